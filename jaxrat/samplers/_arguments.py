@@ -1,0 +1,41 @@
+"""Promotion and checks that every sampler applies to its arguments."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import checkify
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, ArrayLike, Float
+
+
+def broadcast_floats(*values: ArrayLike) -> list[Float[Array, "..."]]:
+    """The values in one shape and one float type, of at least single precision."""
+    arrays = [jnp.asarray(value) for value in values]
+    dtype = jnp.result_type(jnp.float32, *arrays)
+    return jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays))
+
+
+def checked_temperature(temperature: ArrayLike) -> Float[Array, "..."]:
+    """Refuses a temperature of 0 or less.
+
+    A traced value cannot raise without stalling every step on the host. It becomes NaN instead,
+    and raises under `checkify`.
+    """
+    message = "temperature must be above 0, but is {}"
+    if not isinstance(temperature, jax.core.Tracer):
+        if not np.all(np.asarray(temperature) > 0):
+            raise ValueError(message.format(temperature))
+        return jnp.asarray(temperature)
+    positive = temperature > 0
+    checkify.debug_check(jnp.all(positive), message, jnp.min(temperature))
+    return jnp.where(positive, temperature, jnp.nan)
+
+
+def finite_logits(logits: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Replaces infinite logits, whose gradients are NaN, by ones that draw the same."""
+    return jnp.clip(logits, -1e20, 1e20)
