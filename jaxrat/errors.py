@@ -1,6 +1,7 @@
 """What jaxrat raises when the user, not the code, has something to mend."""
 
 import warnings
+from pathlib import Path
 
 
 class JaxratError(ValueError):
@@ -13,3 +14,10 @@ class JaxratWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, JaxratWarning, stacklevel=2)
+
+
+def damaged(path: Path, problem: object) -> JaxratError:
+    """The error for a file of a run folder that cannot be used."""
+    return JaxratError(
+        f"{path} is damaged ({problem}). Restore it from a copy, or train again in a new --workdir."
+    )

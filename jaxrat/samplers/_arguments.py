@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import checkify
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, ArrayLike, Float
+    from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 
 def broadcast_floats(*values: ArrayLike) -> list[Float[Array, "..."]]:
@@ -18,6 +18,18 @@ def broadcast_floats(*values: ArrayLike) -> list[Float[Array, "..."]]:
     arrays = [jnp.asarray(value) for value in values]
     dtype = jnp.result_type(jnp.float32, *arrays)
     return jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays))
+
+
+def broadcast_rows(
+    scores: ArrayLike, k: ArrayLike, valid: ArrayLike | None
+) -> tuple[Real[Array, "... units"], Int[Array, "... 1"], Bool[Array, "... units"]]:
+    """Scores, k and validity over the same rows."""
+    scores, k, valid = jnp.broadcast_arrays(
+        jnp.asarray(scores),
+        jnp.asarray(k)[..., None],
+        jnp.asarray(True if valid is None else valid, bool),
+    )
+    return scores, jnp.max(k, -1, keepdims=True, initial=0), valid
 
 
 def checked_temperature(temperature: ArrayLike) -> Float[Array, "..."]:

@@ -13,7 +13,12 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from jaxrat.samplers._arguments import broadcast_floats, checked_temperature, finite_logits
+from jaxrat.samplers._arguments import (
+    broadcast_floats,
+    broadcast_rows,
+    checked_temperature,
+    finite_logits,
+)
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real
@@ -29,7 +34,7 @@ def top_k_mask(
     >>> top_k_mask(jnp.array([1.0, 3.0, 1.0, 1.0]), 2).tolist()
     [1.0, 1.0, 0.0, 0.0]
     """
-    scores, k, valid = _broadcast_rows(scores, k, valid)
+    scores, k, valid = broadcast_rows(scores, k, valid)
     order = jnp.argsort(stop_gradient(scores), descending=True, stable=True)
     # Counting valid units, not lowering the others' scores, keeps even -inf ahead of padding.
     places = jnp.cumsum(jnp.take_along_axis(valid, order, -1), -1)
@@ -48,7 +53,7 @@ def gumbel_top_k(
     >>> float(gumbel_top_k(jax.random.key(0), jnp.zeros(5), 3).sum())
     3.0
     """
-    logits, k, valid = _broadcast_rows(logits, k, valid)
+    logits, k, valid = broadcast_rows(logits, k, valid)
     return top_k_mask(_perturb(key, logits, valid), k[..., 0], valid)
 
 
@@ -69,7 +74,7 @@ def relaxed_top_k(
     (True, 2.0)
     """
     logits, temperature = broadcast_floats(logits, checked_temperature(temperature)[..., None])
-    logits, k, valid = _broadcast_rows(logits, k, valid)
+    logits, k, valid = broadcast_rows(logits, k, valid)
     if logits.shape[-1] == 0:
         return logits
     scores = _perturb(key, logits, valid)
@@ -78,17 +83,6 @@ def relaxed_top_k(
     relaxed = jax.nn.sigmoid(x - _solve_cut(x, k, valid))
     takes_all = k >= valid.sum(-1, keepdims=True)
     return jnp.select([~valid | (k <= 0), takes_all], [0.0, 1.0], relaxed)
-
-
-def _broadcast_rows(
-    scores: ArrayLike, k: ArrayLike, valid: ArrayLike | None
-) -> tuple[Real[Array, "... units"], Int[Array, "... 1"], Bool[Array, "... units"]]:
-    scores, k, valid = jnp.broadcast_arrays(
-        jnp.asarray(scores),
-        jnp.asarray(k)[..., None],
-        jnp.asarray(True if valid is None else valid, bool),
-    )
-    return scores, jnp.max(k, -1, keepdims=True, initial=0), valid
 
 
 def _perturb(

@@ -1,0 +1,120 @@
+"""Times jaxrat's train loop beside PyTorch's, on the same model, data and batch size, on the CPU.
+
+    python -m benchmarks.speed [--rounds=6] [--steps=57]
+
+The contenders take turns, so that a busy machine slows them alike. The last line is JSON.
+"""
+
+import importlib.util
+import itertools
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from absl import flags
+
+from jaxrat import files
+from jaxrat.errors import JaxratError
+from launch import _command
+
+# Trains for that many steps, batching included, and returns the number of real tokens.
+Contender = Callable[[int], int]
+
+PAPER_EPOCHS = 25
+
+
+def sst_hardkuma(data_dir: str | None) -> tuple[dict[str, Contender], int]:
+    """The contenders, and the tokens in an epoch."""
+    import jax
+
+    from benchmarks import torch_hardkuma
+    from jaxrat.batch import Batch
+    from jaxrat.config import resolve
+    from jaxrat.data.batching import TrainingBatches, encode
+    from jaxrat.data.embeddings import load_embeddings
+    from jaxrat.data.tasks import load_corpus
+    from jaxrat.methods.base import Problem
+    from jaxrat.methods.hardkuma import hardkuma
+    from jaxrat.training import loop, step
+
+    config = resolve({"method": "hardkuma", "task": "sst"}).method
+    folder = files.find_data_dir(data_dir)
+    corpus = load_corpus("sst", folder, None)
+    # Frozen vectors of the paper's size. Their values do not bear on speed.
+    vocabulary, table = load_embeddings("random", corpus, folder, random_size=300, seed=0)
+    data, classes = encode(corpus.splits["train"], vocabulary), len(corpus.labels)
+
+    plan = TrainingBatches(data, config.batch_size, seed=0)
+    stream = itertools.chain.from_iterable(map(plan.epoch, itertools.count()))
+    method, first = hardkuma(config, Problem(classes, 300, len(plan))), next(plan.epoch(0))
+    fixed, [stage] = step.constants(method, table), method.stages
+    weights = step.initial_weights(method, 0, table, first)
+    state, train_step = step.enter_stage(stage, 0, 0, *weights, fixed, first), step.make_step(stage)
+
+    def ours(steps: int) -> int:
+        nonlocal state
+        tokens = []
+
+        def counted() -> Iterator[Batch]:
+            for batch in itertools.islice(stream, steps):
+                tokens.append(int(batch.valid.sum()))
+                yield batch
+
+        for latest in loop.run_steps(train_step, state, fixed, counted()):
+            state = jax.block_until_ready(latest)
+        return sum(tokens)
+
+    def theirs(by_length: bool) -> Contender:
+        training = torch_hardkuma.Training(config, table, classes)
+        batches = torch_hardkuma.batches(data, config.batch_size, by_length)
+        return lambda steps: sum(map(training.step, itertools.islice(batches, steps)))
+
+    contenders = {"jaxrat": ours, "torch_shuffled": theirs(False), "torch_sorted": theirs(True)}
+    return contenders, int(data.lengths.sum())
+
+
+def race(contenders: dict[str, Contender], rounds: int, steps: int) -> dict[str, float]:
+    """Each contender's real tokens a second, after a warm-up that takes the compilation."""
+    for contender in contenders.values():
+        contender(5)
+    tokens, seconds = dict.fromkeys(contenders, 0), dict.fromkeys(contenders, 0.0)
+    for number in range(1, rounds + 1):
+        speeds = []
+        for name, contender in contenders.items():
+            start = time.perf_counter()
+            count = contender(steps)
+            elapsed = time.perf_counter() - start
+            tokens[name] += count
+            seconds[name] += elapsed
+            speeds.append(f"{name} {count / elapsed:,.0f}")
+        print(f"round {number}, tokens/s: {', '.join(speeds)}", file=sys.stderr)
+    return {name: tokens[name] / seconds[name] for name in contenders}
+
+
+def define(values: flags.FlagValues) -> None:
+    turns = "Turns for each contender. Default: 6."
+    flags.DEFINE_integer("rounds", 6, turns, lower_bound=1, flag_values=values)
+    steps = "Steps in a turn. Default: 57, so that six turns are an epoch."
+    flags.DEFINE_integer("steps", 57, steps, lower_bound=1, flag_values=values)
+    _command.define_data_dir(values)
+
+
+def main(values: flags.FlagValues) -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise JaxratError('The baseline needs PyTorch. In the clone: pip install ".[benchmark]"')
+    os.environ["JAX_PLATFORMS"] = "cpu"  # Where the baseline runs.
+    contenders, epoch_tokens = sst_hardkuma(values.data_dir)
+    speeds = race(contenders, values.rounds, values.steps)
+    result = {
+        "ratio": round(speeds["jaxrat"] / speeds["torch_shuffled"], 2),
+        "ratio_sorted": round(speeds["jaxrat"] / speeds["torch_sorted"], 2),
+        "tokens_per_second": {name: round(speed) for name, speed in speeds.items()},
+        "torch_25_epochs_seconds": round(PAPER_EPOCHS * epoch_tokens / speeds["torch_shuffled"]),
+    }
+    print(json.dumps({"sst_hardkuma": result}))
+
+
+if __name__ == "__main__":
+    _command.run(__doc__, define, main)

@@ -1,0 +1,130 @@
+"""`jaxrat.train` and `jaxrat.load`: the path from settings to a finished run folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxrat import files
+from jaxrat.config import Config, default_workdir, resolve
+from jaxrat.data.batching import TrainingBatches, encode
+from jaxrat.data.embeddings import Embeddings, load_embeddings
+from jaxrat.data.examples import Corpus
+from jaxrat.data.tasks import load_corpus
+from jaxrat.errors import JaxratError, warn
+from jaxrat.evaluation.metrics import score
+from jaxrat.explanation import explanation_of
+from jaxrat.methods import METHODS
+from jaxrat.methods.base import Problem, Stage
+from jaxrat.model import Model
+from jaxrat.report import html, terminal
+from jaxrat.report.progress import Monitor
+from jaxrat.report.summary import Case, Summary
+from jaxrat.run_folder import Manifest, RunFolder
+from jaxrat.training.checkpoints import Checkpoints, Record
+from jaxrat.training.choice import best_record, complaints
+from jaxrat.training.loop import Trainer
+
+
+def train(
+    *,
+    workdir: str | os.PathLike | None = None,
+    data_dir: str | os.PathLike | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Model:
+    """Trains a model, or resumes the run in `workdir`, and returns its best checkpoint.
+
+    Args:
+        workdir: The run folder. By default, a name under `runs/` that follows from the options.
+        data_dir: Where corpora are found or put. By default `$JAXRAT_DATA_DIR`, else the cache.
+        quiet: Whether to leave out the progress bar and the printed results.
+        **options: The flags of `python -m launch.train`, such as `task="sst", selection=0.3`.
+
+    Raises:
+        JaxratError: The options, the data or the folder cannot be used, or training diverged.
+    """
+    config = resolve(options)
+    folder = RunFolder(Path(workdir).expanduser() if workdir else default_workdir(config))
+    with folder.locked():
+        resuming = folder.config.exists()
+        corpus, embeddings = _set_up(folder, config, files.find_data_dir(data_dir))
+        checkpoints = Checkpoints(folder.checkpoints)
+        for mark in {checkpoints.latest, checkpoints.best}:
+            if mark:
+                checkpoints.read(mark)  # Damage should stop the run now, not at its end.
+
+        train_data = encode(corpus.splits["train"], embeddings.vocabulary)
+        dev_data = encode(corpus.splits["dev"], embeddings.vocabulary)
+        batches = TrainingBatches(train_data, config.method.batch_size, config.run.seed)
+        problem = Problem(len(corpus.labels), embeddings.table.shape[1], len(batches))
+        method = METHODS[config.run.method].build(config.method, problem)
+        trainer = Trainer(method, embeddings.table, batches, dev_data, config.run.seed, checkpoints)
+
+        with Monitor(folder.history, folder.events, checkpoints.history, quiet) as monitor:
+            title = f"{config.run.method} on {config.run.task}"
+            monitor.begin(title, folder.path, trainer.saved_steps, trainer.total_steps, resuming)
+            trainer.fit(monitor)
+        model, summary = _conclude(folder, corpus, method.stages[-1], checkpoints.history)
+    if not quiet:
+        terminal.print_summary(summary, folder.report)
+    for complaint in summary.complaints:
+        warn(complaint)
+    return model
+
+
+def load(workdir: str | os.PathLike) -> Model:
+    """Opens the best checkpoint of a run folder. It needs no other file, and no network."""
+    model = Model(workdir)
+    if model.metrics is None:
+        warn(f"The run in {model.workdir} has not finished. This is its best checkpoint so far.")
+    return model
+
+
+def _set_up(folder: RunFolder, config: Config, data_dir: Path) -> tuple[Corpus, Embeddings]:
+    """Reads every input before it writes anything."""
+    run = config.run
+    if folder.config.exists():
+        folder.refuse_other_config(config)
+        folder.read_metrics()
+    corpus = load_corpus(run.task, data_dir, run.max_examples)
+    if folder.is_set_up():
+        if folder.read_manifest().corpus != corpus.fingerprint():
+            raise JaxratError(
+                f"The {run.task} in {data_dir} is not the data that {folder.path} was trained on. "
+                "Give the same --data_dir, or choose another --workdir."
+            )
+        return corpus, folder.read_embeddings()
+
+    embeddings = load_embeddings(run.embeddings, corpus, data_dir, run.embedding_size, run.seed)
+    folder.write_manifest(Manifest(config, corpus.labels, corpus.fingerprint()))
+    folder.write_embeddings(embeddings)
+    Checkpoints.create(folder.checkpoints)
+    return corpus, embeddings
+
+
+def _conclude(
+    folder: RunFolder, corpus: Corpus, stage: Stage, history: list[Record]
+) -> tuple[Model, Summary]:
+    """Scores the model as `load` will find it. `metrics.json` comes last, and marks the end."""
+    model = Model(folder.path)
+    predictions = {split: model._predict(corpus.splits[split]) for split in ("dev", "test")}
+    model.metrics = {
+        split: score(corpus.splits[split], predictions[split]) for split in predictions
+    }
+    # Examples come from dev, so that reading the report spends nothing of the test split.
+    cases = [
+        Case(explanation_of(e, p, corpus.labels), corpus.labels[e.label], e.rationale)
+        for e, p in zip(corpus.splits["dev"], predictions["dev"], strict=True)
+    ]
+    summary = Summary(
+        config=model.config,
+        sizes={split: len(examples) for split, examples in corpus.splits.items()},
+        metrics=model.metrics,
+        history=history,
+        best=best_record(stage, history),
+        complaints=complaints(stage, history, model.metrics),
+        cases=cases,
+    )
+    files.write_text(folder.report, html.render_report(summary))
+    files.write_json(folder.metrics, model.metrics)
+    return model, summary

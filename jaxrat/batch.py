@@ -1,0 +1,57 @@
+"""A batch of texts, in the two layouts that methods and networks want.
+
+Methods think in one padded row a text, `[texts, units]`. Recurrent networks would spend most of
+their time on that padding, so they read a dense `[steps, lanes]` grid, in which each lane holds
+several texts end to end. `Packing` moves values between the two.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+
+class Packing(NamedTuple):
+    """Flat indices from each layout into the other. Padding points past the end."""
+
+    sources: Int[Array, "steps lanes"]
+    slots: Int[Array, "texts units"]
+    starts: Bool[Array, "steps lanes"]
+    ends: Bool[Array, "steps lanes"]
+
+    def pack(self, padded: Shaped[Array, "texts units *f"]) -> Shaped[Array, "steps lanes *f"]:
+        return _gather(padded, self.sources)
+
+    def unpack(self, packed: Shaped[Array, "steps lanes *f"]) -> Shaped[Array, "texts units *f"]:
+        return _gather(packed, self.slots)
+
+    def at_first_unit(self, packed: Float[Array, "steps lanes f"]) -> Float[Array, "texts f"]:
+        """Each text's first value; zeros for an empty text."""
+        return _gather(packed, self.slots[:, 0])
+
+    def at_last_unit(self, packed: Float[Array, "steps lanes f"]) -> Float[Array, "texts f"]:
+        """Each text's last value; zeros for an empty text."""
+        last = jnp.sum(self.slots < self.sources.size, axis=1, keepdims=True) - 1
+        return _gather(packed, jnp.take_along_axis(self.slots, last, axis=1)[:, 0])
+
+
+class Batch(NamedTuple):
+    """`ids` are rows of the embedding table; `real` is false for texts that only fill the shape."""
+
+    ids: Int[Array, "texts units pieces"]
+    valid: Bool[Array, "texts units"]
+    labels: Int[Array, " texts"]
+    real: Bool[Array, " texts"]
+    packing: Packing
+
+    def mean(self, values: Float[Array, " texts"]) -> Float[Array, ""]:
+        """The mean over real texts."""
+        return jnp.sum(values, where=self.real) / jnp.maximum(self.real.sum(), 1)
+
+    def rate(self, counts: Float[Array, " texts"]) -> Float[Array, ""]:
+        """The mean over real texts of a count divided by the text's length."""
+        return self.mean(counts / jnp.maximum(self.valid.sum(-1), 1))
+
+
+def _gather(grid: Shaped[Array, "m n *f"], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
+    return jnp.take(grid.reshape(-1, *grid.shape[2:]), index, axis=0, mode="fill", fill_value=0)

@@ -1,0 +1,157 @@
+"""Packs texts into batches of few shapes, because every new shape is compiled anew."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxrat.batch import Batch, Packing
+from jaxrat.data.examples import Example
+from jaxrat.data.vocabulary import Vocabulary
+
+_NOBODY = -1
+
+
+class Encoded(NamedTuple):
+    """The ids of many texts, end to end."""
+
+    ids: Int[np.ndarray, "words pieces"]
+    starts: Int[np.ndarray, " texts"]
+    lengths: Int[np.ndarray, " texts"]
+    labels: Int[np.ndarray, " texts"]
+
+
+class Shape(NamedTuple):
+    texts: int
+    steps: int
+    lanes: int
+
+
+def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
+    ids = vocabulary.encode([word for example in examples for word in example.tokens])
+    lengths = np.array([len(example.offsets) for example in examples], np.int64)
+    labels = np.array([example.label for example in examples], np.int32)
+    return Encoded(ids, np.cumsum(lengths) - lengths, lengths, labels)
+
+
+def assemble(
+    data: Encoded,
+    members: Int[np.ndarray, " texts"],
+    lanes: Int[np.ndarray, " texts"],
+    first_steps: Int[np.ndarray, " texts"],
+    shape: Shape,
+) -> Batch:
+    """A batch with each member in its lane from its first step on. A member of -1 is nobody."""
+    real = members != _NOBODY
+    lengths = np.where(real, data.lengths[members], 0)
+    valid = np.arange(shape.steps) < lengths[:, None]
+    text, unit = np.nonzero(valid)
+    step, lane = first_steps[text] + unit, lanes[text]
+
+    def grid(size: tuple[int, ...], padding: Any, index: Any, values: Any) -> Any:
+        array = np.full(size, padding, bool if isinstance(padding, bool) else np.int32)
+        array[index] = values
+        return array
+
+    packed = (shape.steps, shape.lanes)
+    packing = Packing(
+        sources=grid(packed, valid.size, (step, lane), text * shape.steps + unit),
+        slots=grid(valid.shape, shape.steps * shape.lanes, valid, step * shape.lanes + lane),
+        starts=grid(packed, True, (step, lane), unit == 0),
+        ends=grid(packed, True, (step, lane), unit == lengths[text] - 1),
+    )
+    words = data.ids[data.starts[members][text] + unit]
+    ids = grid((*valid.shape, data.ids.shape[1]), 0, valid, words)
+    labels = grid(real.shape, 0, real, data.labels[members[real]])
+    return Batch(ids, valid, labels, real, packing)  # type: ignore[arg-type]
+
+
+class TrainingBatches:
+    """Every text once an epoch, in batches of one shape that are nearly free of padding.
+
+    Seats are planned once, so that each batch has short and long texts and about as many words
+    as any other. An epoch deals the texts at random to the seats of their size, and shuffles the
+    batches. Its order depends on the seed and the epoch alone.
+    """
+
+    def __init__(self, data: Encoded, batch_size: int, seed: int) -> None:
+        self._data, self._seed = data, seed
+        # Long texts seldom have equal lengths; rounding up lets them trade seats.
+        grain = max(data.lengths.max() // 64, 1)
+        self._sizes = np.maximum(-(-data.lengths // grain), 1) * grain
+        descending = np.sort(self._sizes)[::-1]
+        self._seats = _balance_batches(descending, -(-len(descending) // batch_size))
+        seat_sizes = np.where(self._seats == _NOBODY, 0, descending[self._seats])
+        lane_count = int(-(-seat_sizes.sum(axis=1).max() // descending[0]))
+        self._lanes, self._first_steps = _fill_lanes(seat_sizes, lane_count)
+        steps = int((self._first_steps + seat_sizes).max())
+        self.shape = Shape(self._seats.shape[1], steps, lane_count)
+
+    def __len__(self) -> int:
+        return len(self._seats)
+
+    def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
+        rng = np.random.RandomState([self._seed, number])
+        descending = np.lexsort((rng.permutation(len(self._sizes)), -self._sizes))
+        members = np.where(self._seats == _NOBODY, _NOBODY, descending[self._seats])
+        for i in rng.permutation(len(self))[skip:]:
+            yield assemble(self._data, members[i], self._lanes[i], self._first_steps[i], self.shape)
+
+
+def _balance_batches(
+    descending: Int[np.ndarray, " texts"], batches: int
+) -> Int[np.ndarray, "batches seats"]:
+    """Deals the sizes in rounds, the largest of each round to the lightest batch."""
+    seats = np.full((batches, -(-len(descending) // batches)), _NOBODY)
+    load = np.zeros(batches, np.int64)
+    for seat in range(seats.shape[1]):
+        ranks = np.arange(seat * batches, min((seat + 1) * batches, len(descending)))
+        lightest = np.argsort(load, kind="stable")[: len(ranks)]
+        seats[lightest, seat] = ranks
+        load[lightest] += descending[ranks]
+    return seats
+
+
+def _fill_lanes(
+    sizes: Int[np.ndarray, "batches seats"], lane_count: int
+) -> tuple[Int[np.ndarray, "batches seats"], Int[np.ndarray, "batches seats"]]:
+    """Each seat's lane and first step: in turn, they join their batch's shortest lane."""
+    lanes, first_steps = np.zeros_like(sizes), np.zeros_like(sizes)
+    filled = np.zeros((len(sizes), lane_count), np.int64)
+    for seat in range(sizes.shape[1]):
+        lanes[:, seat], first_steps[:, seat] = filled.argmin(axis=1), filled.min(axis=1)
+        filled[np.arange(len(sizes)), lanes[:, seat]] += sizes[:, seat]
+    return lanes, first_steps
+
+
+def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
+    """Batches with the indices of their texts. A text's shape depends on its own length alone."""
+    order = np.argsort(-data.lengths, kind="stable").tolist()
+    for shape, texts in itertools.groupby(order, lambda i: _inference_shape(data.lengths[i])):
+        seats: list[tuple[int, int, int]] = []
+        filled = np.zeros(shape.lanes, np.int64)
+        for text in texts:
+            if len(seats) == shape.texts or filled.min() + data.lengths[text] > shape.steps:
+                yield _seated(data, seats, shape)
+                seats, filled = [], np.zeros_like(filled)
+            lane = int(filled.argmin())
+            seats.append((text, lane, filled[lane]))
+            filled[lane] += data.lengths[text]
+        yield _seated(data, seats, shape)
+
+
+def _inference_shape(length: int) -> Shape:
+    steps = 64
+    while steps < length:
+        steps *= 4
+    lanes = max(2048 // steps, 1)
+    return Shape(4 * lanes, steps, lanes)
+
+
+def _seated(
+    data: Encoded, seats: list[tuple[int, int, int]], shape: Shape
+) -> tuple[list[int], Batch]:
+    members, lanes, first_steps = np.array(seats + [(_NOBODY, 0, 0)] * (shape.texts - len(seats))).T
+    return members[: len(seats)].tolist(), assemble(data, members, lanes, first_steps, shape)

@@ -1,0 +1,93 @@
+"""Turns `--embeddings` into a vocabulary and a table of vectors."""
+
+import collections
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrat.data import hub
+from jaxrat.data.downloads import Download, fetch
+from jaxrat.data.examples import Corpus
+from jaxrat.data.lines import TextFile
+from jaxrat.data.vector_files import read_vectors
+from jaxrat.data.vocabulary import UNKNOWN, Vocabulary, WordVocabulary, spellings
+from jaxrat.errors import JaxratError, warn
+
+# Each archive, and its member that has 300 dimensions.
+GLOVE = {
+    "glove.840B": (
+        Download("https://nlp.stanford.edu/data/glove.840B.300d.zip"),
+        "glove.840B.300d.txt",
+    ),
+    "glove.6B": (Download("https://nlp.stanford.edu/data/glove.6B.zip"), "glove.6B.300d.txt"),
+}
+# A file's commonest words are kept even if the corpus lacks them, for the sake of new text.
+_COMMON_WORDS = 50_000
+# The deviation of GloVe's entries, which the learning rates suit.
+_DEVIATION = 0.4
+
+
+class Embeddings(NamedTuple):
+    vocabulary: Vocabulary
+    table: Float[np.ndarray, "rows size"]
+
+
+def load_embeddings(
+    source: str, corpus: Corpus, data_dir: Path, random_size: int, seed: int
+) -> Embeddings:
+    if source == "random":
+        return _random(corpus, random_size, seed)
+    if source.startswith("hf:"):
+        vocabulary, table = hub.read_input_table(source.removeprefix("hf:"))
+        # These tables are tiny and off centre, because their own models normalise them.
+        table -= table.mean(axis=0)
+        return Embeddings(vocabulary, _under_zero_row(table * (_DEVIATION / table.std())))
+    return _from_file(_find_file(source, data_dir), corpus)
+
+
+def _random(corpus: Corpus, size: int, seed: int) -> Embeddings:
+    """Lower-cased words of the training split. The rarest are left to train the unknown row."""
+    counts = collections.Counter(
+        word.lower() for example in corpus.splits["train"] for word in example.tokens
+    )
+    vocabulary = WordVocabulary([word for word, count in counts.most_common() if count > 1])
+    table = np.random.RandomState(seed).normal(0, _DEVIATION, (vocabulary.rows - 1, size))
+    return Embeddings(vocabulary, _under_zero_row(table))
+
+
+def _from_file(file: TextFile, corpus: Corpus) -> Embeddings:
+    words = [word for split in corpus.splits.values() for e in split for word in e.tokens]
+    wanted = {spelling for word in set(words) for spelling in spellings(word)}
+    vectors = read_vectors(file, wanted, _COMMON_WORDS)
+    vocabulary = WordVocabulary(list(vectors))
+
+    known = np.mean(vocabulary.encode(words) != UNKNOWN)
+    if known == 0:
+        raise JaxratError(f"{file} has a vector for none of the task's words. Choose another.")
+    if known < 0.5:
+        warn(f"{file} has vectors for only {known:.0%} of the task's words.")
+    size = len(next(iter(vectors.values())))
+    unknown = np.random.RandomState(0).uniform(-0.05, 0.05, size).astype(np.float32)
+    return Embeddings(vocabulary, _under_zero_row(np.stack([unknown, *vectors.values()])))
+
+
+def _find_file(source: str, data_dir: Path) -> TextFile:
+    if source in GLOVE:
+        archive, member = GLOVE[source]
+        unpacked = data_dir / "vectors" / member
+        if unpacked.exists():
+            return TextFile(unpacked)
+        return TextFile(fetch(archive, data_dir / "vectors"), member)
+    for path in (Path(source).expanduser(), data_dir / source):
+        if path.is_file():
+            return TextFile(path)
+    raise JaxratError(
+        f"--embeddings is {source!r}, which is not a file here or in {data_dir}. "
+        f"Give a file of word vectors, {', '.join(GLOVE)}, hf:MODEL or random."
+    )
+
+
+def _under_zero_row(table: Float[np.ndarray, "rows size"]) -> Float[np.ndarray, "rows+1 size"]:
+    return np.pad(table.astype(np.float32, copy=False), [(1, 0), (0, 0)])

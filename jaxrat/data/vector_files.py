@@ -1,0 +1,76 @@
+"""Reads word vectors in the text formats of GloVe, word2vec and fastText."""
+
+import itertools
+from collections.abc import Container, Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrat.data.lines import TextFile
+
+
+def read_vectors(
+    file: TextFile, wanted: Container[str], leading: int
+) -> dict[str, Float[np.ndarray, " size"]]:
+    """The vectors of the wanted words and of the first `leading` ones, which are the commonest."""
+    vectors = {}
+    for rank, (number, word, values) in enumerate(_rows(file)):
+        if (rank < leading or word in wanted) and word not in vectors:
+            try:
+                with np.errstate(over="ignore"):
+                    vectors[word] = np.array(values.split(" "), np.float32)
+            except ValueError as error:
+                problem = f"{error}. A line should be a word and then numbers such as 0.25."
+                raise file.error(number, problem) from error
+            if not np.isfinite(vectors[word]).all():
+                raise file.error(number, f"the vector of {word!r} holds NaN or infinity.")
+    return vectors
+
+
+def _rows(file: TextFile) -> Iterator[tuple[int, str, str]]:
+    """Each line's number, word and unparsed values. Every line's length is checked."""
+    lines = ((number, _single_spaced(line)) for number, line in file.lines() if line.strip())
+    opening = list(itertools.islice(lines, 2))
+    if not opening:
+        raise file.error(1, "the file holds no vectors.")
+    number, fields = opening[0][0], opening[0][1].split(" ")
+    promised, size = None, len(fields) - 1
+    if len(fields) == 2 and all(field.isdecimal() for field in fields):
+        promised, size = map(int, fields)
+        del opening[0]
+    if size == 0:
+        raise file.error(number, "expected a word and then its numbers, separated by spaces.")
+
+    count = 0
+    for number, line in itertools.chain(opening, lines):
+        found = line.count(" ")
+        # GloVe 840B has a few words with spaces in them.
+        *word, values = line.split(" ", max(found - size, 0) + 1)
+        if found < size or (found > size and _is_number(word[-1])):
+            raise file.error(
+                number,
+                f"expected a word and {size} numbers, but found {found}. "
+                "The file is cut short or damaged: fetch it again.",
+            )
+        count += 1
+        yield number, " ".join(word), values
+    if promised is not None and (count != promised or not count):
+        raise file.error(
+            number,
+            f"the file ends after {count:,} vectors, but its first line promises {promised:,}. "
+            "Fetch it again, or correct that line.",
+        )
+
+
+def _single_spaced(line: str) -> str:
+    # Not str.split(): words may hold no-break spaces.
+    line = line.replace("\t", " ").strip(" ")
+    return " ".join(filter(None, line.split(" "))) if "  " in line else line
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,82 @@
+"""Maps words to rows of an embedding table. Row 0 is zeros, and stands for nothing."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Int
+
+UNKNOWN = 1
+_PLAIN_SIGNS = str.maketrans(
+    {"\u2018": "`", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2013": "--", "\u2014": "--"}
+)
+
+
+class Vocabulary(Protocol):
+    @property
+    def rows(self) -> int:
+        """The height of the table that it indexes."""
+
+    def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]: ...
+
+    def to_json(self) -> dict[str, Any]: ...
+
+
+def spellings(word: str) -> tuple[str, ...]:
+    """The forms under which to look for a word, the closest first."""
+    plain = unicodedata.normalize("NFKC", word).translate(_PLAIN_SIGNS)
+    return word, plain, plain.lower(), "''" if plain == '"' else plain
+
+
+class WordVocabulary:
+    """One row a word. Row 1 is shared by all unknown words."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self._words = list(words)
+        self._index = {word: row for row, word in enumerate(words, UNKNOWN + 1)}
+        self.rows = len(words) + UNKNOWN + 1
+
+    def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words 1"]:
+        rows = [self._index.get(word) or self._nearest(word) for word in words]
+        return np.array(rows, np.int32).reshape(-1, 1)
+
+    def _nearest(self, word: str) -> int:
+        return next((self._index[s] for s in spellings(word) if s in self._index), UNKNOWN)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"words": self._words}
+
+
+class PieceVocabulary:
+    """A word is its first few pieces under a subword tokenizer, so hardly any word is unknown."""
+
+    PIECES = 6
+
+    def __init__(self, tokenizer_json: str) -> None:
+        import tokenizers
+
+        self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self.rows = self._tokenizer.get_vocab_size() + 1
+
+    def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]:
+        distinct = {word: row for row, word in enumerate(dict.fromkeys(words))}
+        ids = np.zeros((len(distinct), self.PIECES), np.int32)
+        for word, row in distinct.items():
+            # Byte-level tokenizers mark the start of a word by the space before it.
+            spaced = " " + word.translate(_PLAIN_SIGNS).encode(errors="replace").decode()
+            pieces = self._tokenizer.encode(spaced, add_special_tokens=False).ids[: self.PIECES]
+            ids[row, : len(pieces)] = np.add(pieces, 1)
+        return ids[[distinct[word] for word in words]]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"tokenizer": json.loads(self._tokenizer.to_str())}
+
+
+def vocabulary_from_json(saved: dict[str, Any]) -> Vocabulary:
+    if "tokenizer" in saved:
+        return PieceVocabulary(json.dumps(saved["tokenizer"]))
+    return WordVocabulary(saved["words"])

@@ -1,0 +1,213 @@
+"""The laws of `jaxrat.samplers` as `distrax.Distribution` classes.
+
+Nothing else in jaxrat imports this module, because distrax is slow to load.
+
+>>> gate = HardKuma(a=1.0, b=1.0)
+>>> gate.sample(seed=0, sample_shape=3).shape
+(3,)
+>>> round(float(gate.prob(0.0)), 4)
+0.0833
+"""
+
+import distrax
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from jaxrat import samplers
+from jaxrat.samplers._arguments import (
+    broadcast_floats,
+    broadcast_rows,
+    checked_temperature,
+    finite_logits,
+)
+from jaxrat.samplers._log_space import log_cdf_from_log_hazard
+from jaxrat.samplers.stretch import rectified_log_prob, unstretch
+
+__all__ = ["GumbelTopK", "HardConcrete", "HardKuma", "Kumaraswamy", "RelaxedTopK"]
+
+Values = Float[Array, "..."]
+
+
+class _TwoShapes(distrax.Distribution):
+    def __init__(self, a: Float[ArrayLike, "..."], b: Float[ArrayLike, "..."]) -> None:
+        self.a, self.b = broadcast_floats(a, b)
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.a.shape
+
+
+class Kumaraswamy(_TwoShapes):
+    """The law on (0, 1) with CDF 1 - (1 - x^a)^b."""
+
+    def _sample_n(self, key: PRNGKeyArray, n: int) -> Values:
+        return self.quantile(jax.random.uniform(key, (n, *self.batch_shape), self.a.dtype))
+
+    def log_prob(self, value: Values) -> Values:
+        return samplers.kumaraswamy_log_prob(value, self.a, self.b)
+
+    def cdf(self, value: Values) -> Values:
+        return samplers.kumaraswamy_cdf(value, self.a, self.b)
+
+    def log_cdf(self, value: Values) -> Values:
+        return jnp.log(self.cdf(value))
+
+    def quantile(self, u: Float[ArrayLike, "..."]) -> Values:
+        return samplers.kumaraswamy_quantile(u, self.a, self.b)
+
+    def mean(self) -> Values:
+        return samplers.kumaraswamy_mean(self.a, self.b)
+
+    def median(self) -> Values:
+        return self.quantile(0.5)
+
+
+class HardKuma(_TwoShapes):
+    """A Kumaraswamy, stretched and rectified. `log_prob` is a log mass at 0 and at 1."""
+
+    def _sample_n(self, key: PRNGKeyArray, n: int) -> Values:
+        return samplers.hardkuma_sample(key, _repeated(self.a, n), self.b)
+
+    def log_prob(self, value: Values) -> Values:
+        return samplers.hardkuma_log_prob(value, self.a, self.b)
+
+    def cdf(self, value: Values) -> Values:
+        z, a, b = broadcast_floats(value, self.a, self.b)
+        return jnp.select([z < 0, z >= 1], [0.0, 1.0], samplers.kumaraswamy_cdf(unstretch(z), a, b))
+
+    def log_cdf(self, value: Values) -> Values:
+        return jnp.log(self.cdf(value))
+
+    def masses(self) -> tuple[Values, Values, Values]:
+        """P(z = 0), P(z = 1) and P(0 < z < 1)."""
+        return samplers.hardkuma_masses(self.a, self.b)
+
+    def deterministic(self) -> Values:
+        """The paper's test-time gate."""
+        return samplers.hardkuma_deterministic(self.a, self.b)
+
+
+class HardConcrete(distrax.Distribution):
+    """A binary concrete, stretched and rectified. `log_prob` is a log mass at 0 and at 1."""
+
+    def __init__(
+        self, logits: Float[ArrayLike, "..."], temperature: Float[ArrayLike, "..."]
+    ) -> None:
+        self.logits, self.temperature = broadcast_floats(logits, checked_temperature(temperature))
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.logits.shape
+
+    def _sample_n(self, key: PRNGKeyArray, n: int) -> Values:
+        return samplers.hard_concrete_sample(key, _repeated(self.logits, n), self.temperature)
+
+    def log_prob(self, value: Values) -> Values:
+        z, temperature = broadcast_floats(value, self.temperature)
+        x, noise = unstretch(z.clip(0, 1)), self._noise_at(z)
+        log_p0, log_p1 = jax.nn.log_sigmoid(noise), jax.nn.log_sigmoid(-noise)
+        log_density = log_p0 + log_p1 + jnp.log(temperature / (x * (1 - x)))
+        return rectified_log_prob(z, log_p0, log_p1, log_density)
+
+    def cdf(self, value: Values) -> Values:
+        z, below = broadcast_floats(value, jax.nn.sigmoid(self._noise_at(value)))
+        return jnp.select([z < 0, z >= 1], [0.0, 1.0], below)
+
+    def log_cdf(self, value: Values) -> Values:
+        return jnp.log(self.cdf(value))
+
+    def masses(self) -> tuple[Values, Values, Values]:
+        """P(z = 0), P(z = 1) and P(0 < z < 1)."""
+        low, high = self._noise_at(0.0), self._noise_at(1.0)
+        between = jax.nn.sigmoid(high) * jax.nn.sigmoid(-low) * -jnp.expm1(low - high)
+        return jax.nn.sigmoid(low), jax.nn.sigmoid(-high), between
+
+    def _noise_at(self, value: ArrayLike) -> Values:
+        """The logistic noise that the stretch would take to this value."""
+        z, logits, temperature = broadcast_floats(value, self.logits, self.temperature)
+        return temperature * jax.scipy.special.logit(unstretch(z.clip(0, 1))) - finite_logits(
+            logits
+        )
+
+
+class _Subsets(distrax.Distribution):
+    def __init__(
+        self,
+        logits: Float[ArrayLike, "... units"],
+        k: Int[ArrayLike, "..."],
+        valid: Bool[ArrayLike, "... units"] | None = None,
+    ) -> None:
+        self.logits, k, self.valid = broadcast_rows(broadcast_floats(logits)[0], k, valid)
+        self.k = k[..., 0]
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return self.logits.shape[-1:]
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.logits.shape[:-1]
+
+
+class GumbelTopK(_Subsets):
+    """A k-hot vector: k draws from softmax(logits) without replacement, in no order."""
+
+    def _sample_n(self, key: PRNGKeyArray, n: int) -> Float[Array, "n ... units"]:
+        return samplers.gumbel_top_k(key, _repeated(self.logits, n), self.k, self.valid)
+
+    def log_prob(self, value: Float[Array, "... units"]) -> Values:
+        """The chance that every chosen unit's Gumbel score beats the best of the others.
+
+        That is a sum over k! orders, but also an integral over the others' best score, which is
+        Gumbel too. The integrand is smooth, so a fixed grid is enough for k up to about 500.
+        """
+        value, logits, valid = jnp.broadcast_arrays(value, finite_logits(self.logits), self.valid)
+        chosen, others = value == 1, valid & (value != 1)
+        rival = jax.nn.logsumexp(jnp.where(others, logits, -1e30), axis=-1, keepdims=True)
+        grid, spacing = jnp.linspace(-8, 24, 641, retstep=True)
+
+        def log_integrand(t: Float[Array, ""]) -> Values:
+            beats = log_cdf_from_log_hazard(jnp.minimum(logits - rival, 100.0) - t)
+            return jnp.sum(beats, axis=-1, where=chosen) - t - jnp.exp(-t)
+
+        log_prob = jax.nn.logsumexp(jax.lax.map(log_integrand, grid), axis=0) + jnp.log(spacing)
+        count, wanted = jnp.broadcast_arrays(chosen.sum(-1), self.k.clip(0, self.valid.sum(-1)))
+        possible = (count == wanted) & jnp.all((value == 0) | (chosen & valid), axis=-1)
+        return jnp.where(possible, log_prob, -jnp.inf)
+
+    def mode(self) -> Float[Array, "... units"]:
+        return samplers.top_k_mask(self.logits, self.k, self.valid)
+
+
+class RelaxedTopK(_Subsets):
+    """The differentiable relaxation of `GumbelTopK`. It can be sampled, but has no `log_prob`."""
+
+    def __init__(
+        self,
+        logits: Float[ArrayLike, "... units"],
+        k: Int[ArrayLike, "..."],
+        temperature: Float[ArrayLike, "..."],
+        valid: Bool[ArrayLike, "... units"] | None = None,
+    ) -> None:
+        self.temperature = checked_temperature(temperature)
+        super().__init__(broadcast_floats(logits, self.temperature[..., None])[0], k, valid)
+
+    def _sample_n(self, key: PRNGKeyArray, n: int) -> Float[Array, "n ... units"]:
+        logits = _repeated(self.logits, n)
+        return samplers.relaxed_top_k(key, logits, self.k, self.temperature, self.valid)
+
+    def log_prob(self, value: Float[Array, "... units"]) -> Values:
+        raise NotImplementedError("RelaxedTopK has no closed-form density. GumbelTopK has one.")
+
+
+def _repeated(parameter: Values, n: int) -> Float[Array, "n ..."]:
+    return jnp.broadcast_to(parameter, (n, *parameter.shape))

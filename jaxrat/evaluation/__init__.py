@@ -1,0 +1,1 @@
+"""Runs a model over texts, and scores what it returns."""

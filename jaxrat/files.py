@@ -1,0 +1,58 @@
+"""Where jaxrat keeps files, and how it writes them whole or not at all."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxrat.errors import JaxratError, damaged
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrat"
+
+
+def find_data_dir(given: str | os.PathLike | None) -> Path:
+    return Path(given or os.environ.get("JAXRAT_DATA_DIR") or cache_dir() / "data").expanduser()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a place to write, which becomes `path` only if the block finishes."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    """Whatever goes wrong in making sense of a file that jaxrat wrote, the file is damaged."""
+    try:
+        yield path
+    except FileNotFoundError as error:
+        raise damaged(path, "it is missing") from error
+    except PermissionError as error:
+        raise JaxratError(f"Cannot read {path}: {error.strerror}.") from error
+    except KeyError as error:
+        raise damaged(path, f"it lacks {error}") from error
+    except Exception as error:
+        reason = str(error).partition("\n")[0][:120].rstrip(".")
+        raise damaged(path, reason or type(error).__name__) from error

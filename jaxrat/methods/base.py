@@ -1,0 +1,86 @@
+"""A method is data: what to initialise, which updates to run, and how to explain."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrat.batch import Batch
+
+Params = dict[str, Any]  # A pytree for each player, by name.
+Extra = dict[str, Any]  # What a method carries without a gradient: multipliers, thresholds.
+Info = dict[str, Float[Array, ""]]  # What a step reports. It goes to the history as an epoch mean.
+Loss = Callable[
+    [Params, Extra, Batch, PRNGKeyArray, Int[Array, ""]],
+    tuple[Float[Array, ""], tuple[Extra, Info]],
+]
+
+# The player that the trainer adds to every method: the table of word vectors.
+EMBEDDINGS = "embeddings"
+# Beside a constrained statistic NAME, a step reports NAME + GAP: how far it is from its target.
+GAP = "_gap"
+
+
+class Problem(NamedTuple):
+    """All that a method knows about the data."""
+
+    classes: int
+    embedding_size: int
+    steps_per_epoch: int
+
+
+class Output(NamedTuple):
+    """A deterministic prediction. A unit is selected if its gate is above 0."""
+
+    logits: Float[Array, "texts classes"]
+    gates: Float[Array, "texts units"]
+    scores: Float[Array, "texts units"]
+
+
+class Update(NamedTuple):
+    """One gradient step on `loss(params, extra, batch, key, step)`. Only `players` move."""
+
+    players: tuple[str, ...]
+    loss: Loss
+    optimizer: optax.GradientTransformation
+
+
+class Stage(NamedTuple):
+    """Epochs in which `updates` run in order on each batch.
+
+    A stage starts from the best checkpoint of the one before, passed through `enter`. Its own
+    best is chosen among the epochs whose dev masks meet `selection`, if that is set. With an
+    `average_decay`, a moving average of the weights is what gets scored and kept.
+    """
+
+    name: str
+    updates: tuple[Update, ...]
+    epochs: int
+    selection: float | None = None
+    average_decay: float = 0.0
+    enter: Callable[[Params, Extra, PRNGKeyArray], tuple[Params, Extra]] | None = None
+
+
+class Method(NamedTuple):
+    """`predict` classifies under given gates. `calibrate` sees the scores of all dev units."""
+
+    init: Callable[[PRNGKeyArray, Batch], tuple[Params, Extra]]
+    stages: tuple[Stage, ...]
+    explain: Callable[[Params, Extra, Batch], Output]
+    predict: Callable[[Params, Batch, Float[Array, "texts units"]], Float[Array, "texts classes"]]
+    calibrate: Callable[[Extra, Float[np.ndarray, " units"]], Extra] | None = None
+
+
+class Recipe(NamedTuple):
+    """A registry entry. Presets and tasks, in that order, override the config's defaults."""
+
+    config: type[Any]
+    build: Callable[[Any, Problem], Method]
+    presets: Mapping[str, Mapping[str, Any]]
+    tasks: Mapping[str, Mapping[str, Any]]
+
+
+def cross_entropy(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, ""]:
+    return batch.mean(optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels))

@@ -1,0 +1,58 @@
+"""The full-text baseline: the predictor alone, reading every word."""
+
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrat.batch import Batch
+from jaxrat.methods import classifier
+from jaxrat.methods.base import (
+    EMBEDDINGS,
+    Extra,
+    Info,
+    Method,
+    Output,
+    Params,
+    Problem,
+    Recipe,
+    Stage,
+    Update,
+    cross_entropy,
+)
+from jaxrat.methods.classifier import ClassifierConfig
+from jaxrat.nets.embedding import embed
+
+
+def full(config: ClassifierConfig, problem: Problem) -> Method:
+    predictor = classifier.make_predictor(config, problem)
+
+    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        vectors = classifier.blank_vectors(problem, batch)
+        return {"predictor": predictor.init(key, vectors, batch.packing)}, {}
+
+    def predict(
+        params: Params,
+        batch: Batch,
+        gates: Float[Array, "texts units"] | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> Float[Array, "texts classes"]:
+        vectors = embed(params[EMBEDDINGS], batch)
+        return predictor.apply(params["predictor"], vectors, batch.packing, gates, key)
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        task_loss = cross_entropy(predict(params, batch, key=key), batch)
+        return task_loss, (extra, {"loss": task_loss})
+
+    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+        everything = batch.valid.astype(float)
+        return Output(predict(params, batch), gates=everything, scores=everything)
+
+    players = classifier.trained_players(config, "predictor")
+    update = Update(players, loss, classifier.make_optimizer(config, problem))
+    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    return Method(init, (stage,), explain, predict)
+
+
+RECIPE = Recipe(
+    ClassifierConfig, full, presets={"paper": classifier.PAPER}, tasks={"toy": classifier.TOY}
+)

@@ -1,0 +1,1 @@
+"""Flax networks. They read the packed layout of `jaxrat.batch`."""

@@ -1,0 +1,75 @@
+"""Declares a hyperparameter once, with its help text and its range, on a frozen dataclass."""
+
+import dataclasses
+import math
+import numbers
+import os
+import typing
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from jaxrat.errors import JaxratError
+
+
+class Allowed(NamedTuple):
+    """A test of a value, and the words that finish "must be ..."."""
+
+    test: Callable[[Any], bool]
+    words: str
+
+
+POSITIVE = Allowed(lambda value: value > 0, "above 0")
+NOT_NEGATIVE = Allowed(lambda value: value >= 0, "0 or more")
+FRACTION = Allowed(lambda value: 0 < value <= 1, "a fraction above 0 and at most 1, such as 0.3")
+BELOW_ONE = Allowed(lambda value: 0 <= value < 1, "at least 0 and below 1")
+
+_KINDS: dict[type, tuple[Any, str]] = {
+    bool: (bool, "true or false"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a finite number"),
+    str: ((str, os.PathLike), "text"),
+}
+
+
+def one_of(names: Iterable[str]) -> Allowed:
+    known = tuple(names)
+    return Allowed(known.__contains__, f"one of: {', '.join(known)}")
+
+
+def option(
+    default: Any,
+    description: str,
+    allowed: Allowed | None = None,
+    needs: tuple[str, Any] | None = None,
+) -> Any:
+    """A dataclass field. `needs` names another option's value, without which it has no effect."""
+    metadata = {"help": description, "allowed": allowed, "needs": needs}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def option_type(field: dataclasses.Field) -> type:
+    """The field's type, without its `| None`."""
+    return (typing.get_args(field.type) or (field.type,))[0]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checks every field on construction, and stores it as a plain Python value."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, _checked(field, value))
+
+
+def _checked(field: dataclasses.Field, value: Any) -> Any:
+    kind = option_type(field)
+    accepted, words = _KINDS[kind]
+    fits = isinstance(value, accepted) and isinstance(value, bool) == (kind is bool)
+    if not fits or (kind is float and not math.isfinite(value)):
+        raise JaxratError(f"--{field.name} is {value!r}, but must be {words}.")
+    allowed = field.metadata["allowed"]
+    if allowed and not allowed.test(kind(value)):
+        raise JaxratError(f"--{field.name} is {value!r}, but must be {allowed.words}.")
+    return kind(value)

@@ -1,0 +1,1 @@
+"""What people read: the terminal, HTML, plots and output files."""

@@ -1,0 +1,93 @@
+"""Shows a run as it goes: a progress bar, `history.jsonl` and TensorBoard events."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any, Self
+
+from rich import progress
+
+from jaxrat import files
+from jaxrat.report.terminal import make_console
+from jaxrat.report.text import inert
+
+Record = dict[str, Any]
+
+
+class Monitor:
+    """The files are written anew from the saved history, so a resumed run repeats no epoch."""
+
+    def __init__(
+        self, history_file: Path, events: Path, history: list[Record], quiet: bool
+    ) -> None:
+        self._history_file, self._events, self._history = history_file, events, list(history)
+        self._console = make_console(stderr=True)
+        self._console.quiet = quiet
+        self._bar = progress.Progress(
+            progress.BarColumn(bar_width=None),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.description}"),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            disable=quiet or not (self._console.is_terminal or self._console.is_jupyter),
+        )
+
+    def __enter__(self) -> Self:
+        from tensorboardX.event_file_writer import EventsWriter
+
+        self._events.mkdir(exist_ok=True)
+        for old in self._events.glob("events.out.tfevents.*"):
+            old.unlink()
+        self._writer = EventsWriter(str(self._events / "events"))
+        self._write(self._history)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()
+        self._writer.close()
+
+    def begin(self, title: str, workdir: Path, step: int, total: int, resuming: bool) -> None:
+        where = inert(str(workdir))
+        if resuming:
+            self._console.print(f"Resuming from step {step} of {total}: {title}, in {where}")
+        else:
+            self._console.print(f"Training {title} for {total} steps, in {where}")
+        self._task = self._bar.add_task("compiling", total=total, completed=step)
+        self._bar.start()
+
+    def on_steps(self, step: int, means: dict[str, float]) -> None:
+        dev = self._history[-1]["dev"] if self._history else {}
+        rate = {"selected": means["selection"]} if "selection" in means else {}
+        status = _status(means, dev | rate)
+        self._bar.update(self._task, completed=step, description=status)
+
+    def on_epoch(self, record: Record) -> None:
+        self._history.append(record)
+        self._write([record])
+        status = _status(record["train"], record["dev"])
+        self._console.print(f"epoch {record['epoch']:>2}  {status}")
+
+    def _write(self, new: list[Record]) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
+
+        files.write_text(self._history_file, "".join(json.dumps(r) + "\n" for r in self._history))
+        for record in new:
+            for split in ("train", "dev"):
+                for name, value in record[split].items():
+                    summary = scalar(f"{split}/{name}", value)
+                    event = Event(wall_time=time.time(), step=record["step"], summary=summary)
+                    self._writer.write_event(event)
+        self._writer.flush()
+
+
+def _status(train: dict[str, float], dev: dict[str, float]) -> str:
+    parts = [f"loss {train.get('loss', train['objective']):.3f}"]
+    if "accuracy" in dev:
+        parts.append(f"dev accuracy {dev['accuracy']:.1%}")
+    if "selected" in dev:
+        parts.append(f"selected {dev['selected']:.1%}")
+    return "  ".join(parts)

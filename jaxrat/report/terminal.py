@@ -1,0 +1,48 @@
+"""Results for the terminal. Without colour, as in a log, kept words are in [brackets]."""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from jaxrat.report.summary import Case, Summary
+from jaxrat.report.text import inert, spans
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    """A console that takes every string literally."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def print_summary(summary: Summary, report: Path) -> None:
+    console = make_console()
+    table = Table(box=None, pad_edge=False)
+    table.add_column(f"epoch {summary.best['epoch']}")
+    for split in summary.metrics:
+        table.add_column(split, justify="right")
+    for name in summary.metrics["test"]:
+        table.add_row(name, *(f"{scores[name]:.3f}" for scores in summary.metrics.values()))
+    console.print()
+    console.print(table)
+    console.print()
+    for case in summary.sample(3, wrong=False) + summary.sample(1, wrong=True):
+        print_case(console, case, highlight=summary.selects)
+    console.print(f"\nReport: {inert(str(report))}")
+
+
+def print_case(console: Console, case: Case, *, highlight: bool = True) -> None:
+    explanation = case.explanation
+    line = Text()
+    line.append(inert(explanation.label), "bold")
+    line.append(f" {explanation.probabilities[explanation.label]:.2f}")
+    if case.wrong:
+        line.append(f", but is {inert(str(case.label))}", "red")
+    line.append(": ")
+    coloured = console.color_system is not None and not console.no_color
+    for span in spans(explanation, highlight=highlight):
+        if span.kept and not coloured:
+            line.append(f"[{span.text}]")
+        else:
+            line.append(span.text, "black on yellow" if span.kept else "")
+    console.print(line)

@@ -1,0 +1,41 @@
+"""Cuts a text into highlighted spans, and keeps it from acting on whatever displays it."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxrat.explanation import Explanation
+
+# Control codes but for tab and newline, direction overrides, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Span(NamedTuple):
+    text: str
+    kept: bool = False
+    gold: bool = False
+
+
+def inert(text: str) -> str:
+    r"""The text with its control codes spelled out.
+
+    >>> print(inert("a\x1b[2Jb"))
+    a\x1b[2Jb
+    """
+    return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def spans(
+    explanation: Explanation, gold: Sequence[bool] | None = None, *, highlight: bool = True
+) -> list[Span]:
+    """The whole text in order, with neighbouring tokens of one kind joined."""
+    text, found, position = explanation.text, [Span("")], 0
+    for i, (start, end) in enumerate(explanation.offsets):
+        kind = highlight and explanation.mask[i], bool(gold and gold[i])
+        if found[-1][1:] == kind:
+            found[-1] = Span(found[-1].text + text[position:end], *kind)
+        else:
+            found += [Span(text[position:start]), Span(text[start:end], *kind)]
+        position = end
+    found.append(Span(text[position:]))
+    return [span._replace(text=inert(span.text)) for span in found if span.text]

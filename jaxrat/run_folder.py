@@ -1,0 +1,156 @@
+"""The files of a run, apart from its checkpoints. `docs/run-folder.md` describes the format."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+
+import jaxrat
+from jaxrat import files
+from jaxrat.config import Config, from_flat
+from jaxrat.data.embeddings import Embeddings
+from jaxrat.data.vocabulary import vocabulary_from_json
+from jaxrat.errors import JaxratError
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+class Manifest(NamedTuple):
+    """What `config.json` says."""
+
+    config: Config
+    labels: tuple[str, ...]
+    corpus: str  # The fingerprint of the examples.
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.json"
+        self.vocabulary = path / "vocabulary.json"
+        self.vectors = path / "vectors.npz"
+        self.checkpoints = path / "checkpoints"
+        self.history = path / "history.jsonl"
+        self.events = path / "tensorboard"
+        self.report = path / "report.html"
+        self.metrics = path / "metrics.json"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds the folder for one process. The system frees it if that process is killed."""
+        self._refuse_foreign()
+        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        lock = filelock.FileLock(self.path / _LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise JaxratError(
+                f"Another process is training in {self.path}. Wait for it, or choose another "
+                "--workdir."
+            ) from error
+        except OSError as error:
+            raise JaxratError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            for leftover in self.path.glob(f".*{files.PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+            if not self.config.exists():  # The run never began, so it leaves no trace.
+                with contextlib.suppress(OSError):
+                    (self.path / _LOCK).unlink(missing_ok=True)
+                    for folder in created:
+                        folder.rmdir()
+
+    def _refuse_foreign(self) -> None:
+        if self.config.exists():
+            self.read_manifest()
+        elif self.path.is_file() or any(self.path.glob("[!.]*")):
+            raise JaxratError(
+                f"{self.path} is not empty and has no config.json, so it is not a whole run. "
+                "Choose a new or empty --workdir."
+            )
+
+    def is_set_up(self) -> bool:
+        """Whether all that precedes the first step was written. If so, it is never rewritten."""
+        return any(self.checkpoints.glob("[!.]*")) or self.history.exists() or self.metrics.exists()
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+        saved = {
+            "format_version": FORMAT_VERSION,
+            **manifest.config.flat(),
+            "labels": manifest.labels,
+            "corpus": manifest.corpus,
+            "versions": {"jaxrat": jaxrat.__version__, **versions},
+        }
+        files.write_json(self.config, saved)
+
+    def read_manifest(self) -> Manifest:
+        if not self.config.exists():
+            problem = "has no config.json" if self.path.exists() else "does not exist"
+            raise JaxratError(f"{self.path} {problem}. Give the --workdir of a training run.")
+        with files.reading(self.config):
+            saved = json.loads(self.config.read_bytes())
+            newer = saved["format_version"] > FORMAT_VERSION
+        if newer:
+            raise JaxratError(
+                f"{self.path} is in run format {saved['format_version']}, which is newer than "
+                f"this jaxrat's ({FORMAT_VERSION}). Upgrade jaxrat to open it."
+            )
+        with files.reading(self.config):
+            config = from_flat(saved)
+            for name in config.flat():
+                if name not in saved:  # Today's default need not be what the run used.
+                    raise KeyError(name)
+            return Manifest(config, tuple(saved["labels"]), saved["corpus"])
+
+    def refuse_other_config(self, config: Config) -> None:
+        saved, asked = self.read_manifest().config.flat(), config.flat()
+        changes = [
+            f"--{name} was {saved[name]} and is now {value}"
+            for name, value in asked.items()
+            if name in saved and saved[name] != value
+        ]
+        if changes:
+            raise JaxratError(
+                f"{self.path} holds a run with a different config: {'; '.join(changes[:4])}. "
+                "Repeat its settings to resume it, or choose another --workdir."
+            )
+
+    def write_embeddings(self, embeddings: Embeddings) -> None:
+        text = json.dumps(embeddings.vocabulary.to_json())
+        files.write_text(self.vocabulary, text)
+        with files.replacing(self.vectors) as partial, partial.open("wb") as file:
+            np.savez(file, table=embeddings.table, vocabulary_sha256=_sha256(text.encode()))
+
+    def read_embeddings(self) -> Embeddings:
+        with files.reading(self.vectors), self.vectors.open("rb") as file:
+            arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)  # It checks a CRC.
+            table, expected = arrays["table"], arrays["vocabulary_sha256"].item()
+        with files.reading(self.vocabulary):
+            text = self.vocabulary.read_bytes()
+            if _sha256(text) != expected:
+                raise ValueError("its checksum is wrong")
+            return Embeddings(vocabulary_from_json(json.loads(text)), table)
+
+    def read_metrics(self) -> dict[str, dict[str, Any]] | None:
+        """None until the run has finished."""
+        if not self.metrics.exists():
+            return None
+        with files.reading(self.metrics):
+            saved = json.loads(self.metrics.read_bytes())
+            return {split: dict(saved[split]) for split in ("dev", "test")}
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

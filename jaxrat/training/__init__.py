@@ -1,0 +1,1 @@
+"""The one trainer. It runs any `Method`, and knows none by name."""

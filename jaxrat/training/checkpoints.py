@@ -1,0 +1,124 @@
+"""The latest and the best state of a run, saved with Orbax.
+
+A checkpoint counts only once `index.json` names it, and that file is replaced in one step. So
+wherever a process dies, the folder holds a whole state and the history that led to it. Arrays are
+saved from the host, by name, so that they load on any devices.
+"""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jaxrat import files
+from jaxrat.training.step import State
+
+Tree = TypeVar("Tree")
+Record = dict[str, Any]  # One epoch of the history.
+
+
+class Mark(NamedTuple):
+    """Names a checkpoint. `step` counts from the start of its stage."""
+
+    stage: int
+    step: int
+    sha256: str
+
+    @property
+    def name(self) -> str:
+        return f"stage{self.stage}-step{self.step}"
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        """Opens a folder that `create` has made."""
+        self._folder = folder
+        with files.reading(folder / "index.json") as index:
+            saved = json.loads(index.read_bytes())
+            if saved.pop("sha256") != _digest_of_json(saved):
+                raise ValueError("its checksum is wrong")
+        self.latest: Mark | None = saved["latest"] and Mark(**saved["latest"])
+        self.best: Mark | None = saved["best"] and Mark(**saved["best"])
+        self.history: list[Record] = saved["history"]
+
+    @staticmethod
+    def create(folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        _write_index(folder, None, None, [])
+
+    def save(
+        self, state: State, stage: int, record: Record | None = None, *, best: bool = False
+    ) -> None:
+        """Makes `state` the latest, and adds the record of the epoch that it ends, if any."""
+        from orbax.checkpoint import v1 as ocp
+
+        arrays = {name: np.asarray(leaf) for name, leaf in _by_name(state).items()}
+        mark = Mark(stage, int(state.step), _digest_of_arrays(arrays))
+        self._remove_unnamed()
+        ocp.save((self._folder / mark.name).resolve(), arrays)
+        self.latest, self.best = mark, mark if best else self.best
+        self.history = [*self.history, record] if record else self.history
+        _write_index(self._folder, self.latest, self.best, self.history)
+        self._remove_unnamed()
+
+    def restore(self, mark: Mark, template: Tree) -> Tree:
+        """The parts of a saved state that `template` has, in its structure."""
+        arrays = self.read(mark)
+        leaves = []
+        with files.reading(self._folder / mark.name):
+            for name, expected in _by_name(template).items():
+                if arrays[name].shape != expected.shape:
+                    raise ValueError("its weights do not have the sizes that config.json gives")
+                leaves.append(jax.numpy.array(arrays[name]))
+        return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+    def read(self, mark: Mark) -> dict[str, np.ndarray]:
+        """A checkpoint's arrays, checked against the index."""
+        from orbax.checkpoint import v1 as ocp
+
+        with files.reading(self._folder / mark.name) as path:
+            path.stat()
+            try:
+                arrays = jax.tree.map(np.asarray, ocp.load(path.resolve()))
+            except Exception as error:
+                raise ValueError("Orbax cannot read it") from error
+            if _digest_of_arrays(arrays) != mark.sha256:
+                raise ValueError("its checksum is wrong")
+        return arrays
+
+    def _remove_unnamed(self) -> None:
+        named = {"index.json", *(mark.name for mark in (self.latest, self.best) if mark)}
+        for path in self._folder.iterdir():
+            if path.name.startswith("stage") and path.name not in named:
+                shutil.rmtree(path)
+
+
+def _write_index(
+    folder: Path, latest: Mark | None, best: Mark | None, history: list[Record]
+) -> None:
+    index = {
+        "latest": latest and latest._asdict(),
+        "best": best and best._asdict(),
+        "history": history,
+    }
+    files.write_json(folder / "index.json", {**index, "sha256": _digest_of_json(index)})
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def _digest_of_arrays(arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+def _digest_of_json(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

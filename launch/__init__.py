@@ -1,0 +1,1 @@
+"""The command line: `python -m launch.train`, `launch.explain` and `launch.evaluate`."""

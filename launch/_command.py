@@ -1,0 +1,109 @@
+"""What every command shares: flag parsing, one-line errors, Ctrl-C and a quiet terminal."""
+
+import contextlib
+import inspect
+import logging
+import os
+import signal
+import sys
+import textwrap
+import warnings
+from collections.abc import Callable
+from typing import NoReturn
+
+from absl import flags
+
+from jaxrat import files
+from jaxrat.errors import JaxratError, JaxratWarning
+
+
+def run(
+    usage: str | None,
+    define: Callable[[flags.FlagValues], None],
+    main: Callable[[flags.FlagValues], None],
+    interrupted: str = "Interrupted.",
+) -> None:
+    """Runs a command. It imports JAX in `define` or `main`, after the set-up here."""
+    signal.signal(signal.SIGINT, lambda *_: _exit_now(interrupted))
+    _silence_libraries()
+    _cache_compilations()
+    values = flags.FlagValues()
+    values.set_gnu_getopt(True)
+    define(values)
+    try:
+        if {"-h", "-help", "--help", "--helpfull", "--helpshort"} & set(sys.argv[1:]):
+            print(_help(usage, values))
+        else:
+            main(_parsed(values))
+        sys.stdout.flush()
+    except JaxratError as error:
+        _fail(str(error))
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os._exit(141)
+    except OSError as error:  # A full disk, a forbidden folder.
+        _fail(f"{error}.")
+
+
+def define_data_dir(values: flags.FlagValues) -> None:
+    description = "Where corpora are found or put. Default: $JAXRAT_DATA_DIR, else your cache."
+    flags.DEFINE_string("data_dir", None, description, flag_values=values)
+
+
+def require(values: flags.FlagValues, name: str) -> str:
+    if not values[name].value:
+        raise JaxratError(f"--{name} is missing. {values[name].help}")
+    return str(values[name].value)
+
+
+def _parsed(values: flags.FlagValues) -> flags.FlagValues:
+    try:
+        _, *stray = values(sys.argv)
+    except flags.Error as error:
+        raise JaxratError(f"{str(error).rstrip('.')}. See --help.") from error
+    if stray:
+        raise JaxratError(f"{stray[0]!r} is not a flag. Write --name=value, and quote any spaces.")
+    return values
+
+
+def _help(usage: str | None, values: flags.FlagValues) -> str:
+    entries = [
+        f"  --{'[no]' * values[name].boolean}{name}\n"
+        + textwrap.indent(textwrap.fill(values[name].help, 74), " " * 6)
+        for name in values
+    ]
+    return "\n".join([inspect.cleandoc(usage or ""), "", *entries])
+
+
+def _say(kind: str, message: object) -> None:
+    from jaxrat.report.text import inert
+
+    print(f"{kind}: {inert(str(message))}", file=sys.stderr)
+
+
+def _fail(message: str) -> NoReturn:
+    _say("Error", message)
+    sys.exit(1)
+
+
+def _exit_now(message: str) -> NoReturn:
+    # An exception could be swallowed by whichever import or callback is running. Every file is
+    # written so that stopping dead is safe.
+    clear_line_and_show_cursor = "\r\x1b[2K\x1b[?25h" if os.isatty(2) else ""
+    os.write(2, f"{clear_line_and_show_cursor}{message}\n".encode())
+    os._exit(130)
+
+
+def _silence_libraries() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logging.disable(logging.ERROR)
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", JaxratWarning)
+        warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
+    with contextlib.suppress(AttributeError):
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
+
+def _cache_compilations() -> None:
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(files.cache_dir() / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")

@@ -1,0 +1,54 @@
+"""Trains a model, or resumes the run in --workdir.
+
+    python -m launch.train --method=hardkuma --task=sst [--selection=0.4] [--workdir=DIR]
+
+A task or a preset may change the defaults below. The run's config.json has the values used.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from absl import flags
+
+import jaxrat
+from jaxrat.options import option_type
+from launch import _command
+
+_DEFINERS: dict[type, Callable[..., Any]] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+
+
+def define(values: flags.FlagValues) -> None:
+    from jaxrat.config import all_options
+
+    workdir = "The run folder. Default: a name under runs/ that follows from the flags."
+    flags.DEFINE_string("workdir", None, workdir, flag_values=values)
+    _command.define_data_dir(values)
+    flags.DEFINE_boolean("quiet", False, "Print only warnings and errors.", flag_values=values)
+    for name, field in all_options().items():
+        # No default here: `resolve` must be able to tell what the user gave.
+        _DEFINERS[option_type(field)](name, None, _describe(field), flag_values=values)
+
+
+def _describe(field: dataclasses.Field) -> str:
+    parts = [field.metadata["help"]]
+    if allowed := field.metadata["allowed"]:
+        parts.append(f"Must be {allowed.words}.")
+    if needs := field.metadata["needs"]:
+        parts.append(f"Only with --{needs[0]}={needs[1]}.")
+    if field.default is not None:
+        parts.append(f"Default: {field.default}.")
+    return " ".join(parts)
+
+
+def main(values: flags.FlagValues) -> None:
+    jaxrat.train(**values.flag_values_dict())
+
+
+if __name__ == "__main__":
+    _command.run(__doc__, define, main, "Interrupted. Run the same command to resume.")

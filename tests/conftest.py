@@ -1,0 +1,120 @@
+import http.server
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+
+# Set before JAX is imported. Child processes inherit them.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "compiled"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+
+TINY = {"task": "toy", "max_examples": 100, "epochs": 2, "hidden_size": 4, "embedding_size": 4}
+
+
+@pytest.fixture(autouse=True)
+def _private_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXRAT_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.chdir(tmp_path)
+
+
+def shared(path):
+    """A reference file that is not part of the project."""
+    if not (SHARED / path).exists():
+        pytest.skip(f"needs ../shared/{path}, which is not distributed")
+    return SHARED / path
+
+
+def as_flags(options):
+    return [f"--{name}={value}" for name, value in options.items()]
+
+
+def start(command, *arguments, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-m", f"launch.{command}", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | environment,
+    )
+
+
+def launch(command, *arguments, **environment):
+    process = start(command, *arguments, **environment)
+    stdout, stderr = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run, to read only."""
+    import warnings
+
+    import jaxrat
+
+    workdir = tmp_path_factory.mktemp("tiny") / "run"
+    with warnings.catch_warnings(action="ignore", category=jaxrat.JaxratWarning):
+        jaxrat.train(workdir=workdir, quiet=True, **TINY)
+    return workdir
+
+
+@pytest.fixture
+def run_copy(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "copy")
+
+
+@pytest.fixture
+def server():
+    """A loopback server of `server.files`. A file that is a function answers for itself."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            served.requests.append(self.path)
+            body = served.files.get(self.path)
+            if body is None:
+                self.send_error(404)
+            elif callable(body):
+                body(self)
+            else:
+                self.send_response(200)
+                self.send_header("Content-Length", str(len(body)))
+                self.send_header("ETag", f'"{abs(hash(body))}"')
+                self.send_header("X-Repo-Commit", "0" * 40)
+                self.end_headers()
+                if self.command == "GET":
+                    self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    served = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    served.files, served.requests, served.closing = {}, [], threading.Event()
+    served.url = f"http://127.0.0.1:{served.server_port}"
+    threading.Thread(target=served.serve_forever, args=[0.01], daemon=True).start()
+    yield served
+    served.closing.set()
+    served.shutdown()
+    served.server_close()
+
+
+@pytest.fixture
+def dead_url():
+    """A loopback port that is held, and refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"

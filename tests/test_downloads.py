@@ -1,0 +1,95 @@
+"""The upstream path, against a loopback server."""
+
+import hashlib
+import io
+import zipfile
+
+import pytest
+from conftest import launch
+
+from jaxrat import JaxratError
+from jaxrat.data import downloads, embeddings, sst
+from jaxrat.data.downloads import Download, fetch
+from jaxrat.data.tasks import load_corpus
+
+
+def zipped(members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return buffer.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+def test_the_treebank_is_downloaded_checked_and_then_found(server, tmp_path, monkeypatch):
+    body = zipped({f"trees/{name}.txt": f"(3 (2 {name}))\n" for name in ("train", "dev", "test")})
+    server.files["/trees.zip"] = body
+    archive = Download(f"{server.url}/trees.zip", len(body), hashlib.sha256(body).hexdigest())
+    monkeypatch.setattr(sst, "ARCHIVE", archive)
+
+    assert load_corpus("sst", tmp_path, None).splits["dev"][0].text == "dev"
+    assert [path.name for path in (tmp_path / "sst").iterdir()] == ["trees.zip"]
+    server.requests.clear()
+    load_corpus("sst", tmp_path, None)
+    assert not server.requests
+
+
+@pytest.mark.parametrize("name", ["glove.6B", "glove.840B"])
+def test_glove_is_downloaded_and_its_300d_member_read(server, tmp_path, monkeypatch, name):
+    server.files["/glove.zip"] = zipped(
+        {f"{name}.50d.txt": "the 1\n", f"{name}.300d.txt": "the 1 2 3\n"}
+    )
+    source = Download(f"{server.url}/glove.zip"), embeddings.GLOVE[name][1]
+    monkeypatch.setitem(embeddings.GLOVE, name, source)
+    with pytest.warns(UserWarning, match="vectors for only"):
+        found = embeddings.load_embeddings(name, load_corpus("toy", tmp_path, 5), tmp_path, 0, 0)
+    assert found.table[-1].tolist() == [1, 2, 3]
+
+
+def refused(download, folder, reason):
+    with pytest.raises(JaxratError, match=reason) as caught:
+        fetch(download, folder)
+    assert download.url in str(caught.value)
+    assert str(folder / "file.zip") in str(caught.value)
+    assert not list(folder.iterdir())
+
+
+def test_a_wrong_checksum_leaves_nothing(server, tmp_path):
+    server.files["/file.zip"] = b"tampered"
+    refused(Download(f"{server.url}/file.zip", 8, "0" * 64), tmp_path, "SHA-256")
+
+
+def test_a_missing_file_and_a_closed_port(server, dead_url, tmp_path):
+    refused(Download(f"{server.url}/file.zip"), tmp_path, "answered 404")
+    refused(Download(f"{dead_url}/file.zip"), tmp_path, "no connection")
+
+
+def test_a_server_that_never_answers(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "PROBE_SECONDS", 0.3)
+    server.files["/file.zip"] = lambda request: server.closing.wait(30)
+    refused(Download(f"{server.url}/file.zip"), tmp_path, "no answer")
+
+
+@pytest.mark.parametrize(("wait", "reason"), [(0, "transfer failed"), (60, "nothing arrived")])
+def test_a_transfer_that_breaks_or_stalls(server, tmp_path, monkeypatch, wait, reason):
+    def half(request):
+        request.send_response(200)
+        request.send_header("Content-Length", "100")
+        request.end_headers()
+        request.wfile.write(b"half")
+        server.closing.wait(wait)
+
+    if wait:
+        monkeypatch.setattr(downloads, "STALL_SECONDS", 3)
+    server.files["/file.zip"] = half
+    refused(Download(f"{server.url}/file.zip"), tmp_path, reason)
+
+
+def test_with_no_network_the_command_says_where_to_put_the_file(dead_url, tmp_path):
+    offline = {"https_proxy": dead_url, "no_proxy": "", "NO_PROXY": ""}
+    result = launch("train", "--task=sst", **offline)
+    assert result.returncode == 1
+    assert sst.ARCHIVE.url in result.stderr
+    assert str(tmp_path / "data/sst/trainDevTestTrees_PTB.zip") in result.stderr
+    assert not (tmp_path / "runs").exists()

@@ -1,0 +1,117 @@
+"""`Model.explain`, and every place where a user's text is shown."""
+
+import csv
+import html.parser
+import io
+import re
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+import jaxrat
+from jaxrat import JaxratError
+from jaxrat.report import outputs, terminal
+from jaxrat.report.summary import Case
+
+HOSTILE = "a<b <!-- & \"q\" 'r' </div><script>x</script> [bold]y[/bold] :smile: {{ 1 }}"
+
+
+@pytest.fixture(scope="module")
+def model(tiny_run):
+    return jaxrat.load(tiny_run)
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.text, self.marked = [], "", []
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        if tag == "mark":
+            self.marked.append(None)
+
+    def handle_data(self, data):
+        self.text += data
+        if self.marked and self.marked[-1] is None:
+            self.marked[-1] = data
+
+
+def test_every_text_gets_one_whole_explanation_in_order(model):
+    texts = ["Superb soup!", "", " \n", "bland  pasta. " * 400, "Ünï 😀 \udc80 it's", "x"]
+    explanations = model.explain(texts)
+    assert [e.text for e in explanations] == texts
+    assert [len(e.tokens) for e in explanations] == [3, 0, 0, 1200, 5, 1]
+    for e in explanations:
+        assert [e.text[start:end] for start, end in e.offsets] == e.tokens
+        assert len(e.scores) == len(e.mask) == len(e.tokens)
+        assert tuple(e.probabilities) == model.labels
+        assert sum(e.probabilities.values()) == pytest.approx(1)
+        assert e.label == max(e.probabilities, key=e.probabilities.get)
+        np.testing.assert_allclose(model.explain([e.text])[0].scores, e.scores, atol=1e-6)
+    assert model.explain([]) == []
+
+
+def test_a_cut_is_reported(model, monkeypatch):
+    monkeypatch.setattr("jaxrat.model.MAX_WORDS", 5)
+    with pytest.warns(jaxrat.JaxratWarning, match="has 9 words. It was cut after 5"):
+        long, empty = model.explain(["soup " * 9, ""])
+    assert (len(long.tokens), len(empty.tokens)) == (5, 0)
+
+
+@pytest.mark.parametrize(("texts", "message"), [("one", "list of texts"), (["a", None], "Text 2")])
+def test_what_is_not_a_list_of_texts_is_refused(model, texts, message):
+    with pytest.raises(JaxratError, match=message):
+        model.explain(texts)
+
+
+def test_evaluating_again_gives_the_saved_metrics(model):
+    assert {split: model.evaluate(split) for split in ("dev", "test")} == model.metrics
+
+
+def test_text_stays_text_in_html(model, tmp_path):
+    [explanation] = model.explain([HOSTILE])
+    explanation.mask[:] = [i in (1, 2, 4) for i in range(len(explanation.mask))]
+    outputs.write_file([explanation], tmp_path / "out.html")
+    for source in (explanation._repr_html_(), (tmp_path / "out.html").read_text()):
+        page = Page(source)
+        assert HOSTILE in page.text
+        assert "script" not in page.tags
+        assert page.marked == ["<b", "!"]
+
+
+def test_text_stays_text_in_the_terminal(model):
+    [explanation] = model.explain([HOSTILE + "\x1b[2J\u202e"])
+    console = Console(file=io.StringIO(), width=500)
+    terminal.print_case(console, Case(explanation), highlight=False)
+    assert console.file.getvalue().endswith(HOSTILE + "\\x1b[2J\\u202e\n")
+
+
+def test_text_stays_text_in_csv(model, tmp_path):
+    texts = ["=SUM(A1)", " @x", "-1", 'two\nlines, "quoted"']
+    outputs.write_file(model.explain(texts), tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
+        found = [row["text"] for row in csv.DictReader(file)]
+    assert found == ["'=SUM(A1)", "' @x", "'-1", texts[3]]
+
+
+def test_a_failed_output_leaves_the_old_file(model, tmp_path):
+    def failing():
+        yield from model.explain(["soup"])
+        raise JaxratError("bad line")
+
+    (tmp_path / "out.jsonl").write_text("old")
+    with pytest.raises(JaxratError, match="bad line"):
+        outputs.write_file(failing(), tmp_path / "out.jsonl")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_report_is_one_offline_file_with_curves_highlights_and_mistakes(tiny_run):
+    source = (tiny_run / "report.html").read_text()
+    page = Page(source)
+    assert page.tags.count("svg") == 3
+    assert page.marked
+    assert "but is" in page.text
+    assert not re.search(r'https?://|src=|href="[^#]|@import', source)

@@ -1,0 +1,128 @@
+import jax
+import numpy as np
+import pytest
+from conftest import TINY
+from texts import packed, random_table, random_texts
+
+import jaxrat
+from jaxrat import samplers
+from jaxrat.config import resolve
+from jaxrat.methods import METHODS
+from jaxrat.methods.base import Problem
+from jaxrat.methods.calibration import threshold_for_rate
+from jaxrat.methods.hardkuma import hardkuma
+
+KEY = jax.random.key(0)
+DATA, TABLE = random_texts([9, 4, 12, 1]), random_table(5)
+BATCH = packed(DATA, [[0, 1], [2, 3]], steps=13)
+
+
+def build(**options):
+    config = resolve({"task": "sst", "hidden_size": 3, "dropout": 0.0, **options}).method
+    method = hardkuma(config, Problem(2, 5, steps_per_epoch=10))
+    params, extra = method.init(KEY, BATCH)
+    return config, method, params | {"embeddings": jax.numpy.array(TABLE)}, extra
+
+
+def with_shapes(params, a, b):
+    """A selector that gives every word the same shapes."""
+    kernel = np.zeros_like(params["selector"]["head"]["kernel"])
+    head = {"kernel": kernel, "bias": np.log(np.expm1(np.float32([a, b])))}
+    return params | {"selector": params["selector"] | {"head": head}}
+
+
+def test_the_loss_is_equation_13():
+    _, method, params, extra = build(selection=0.3, transitions=0.1, warmup=0.0, damping=2.0)
+    extra["multipliers"] = {
+        name: state._replace(value=np.float32(0.5)) for name, state in extra["multipliers"].items()
+    }
+    loss = method.stages[0].updates[0].loss
+    total, (_, info) = loss(with_shapes(params, 1.0, 1.0), extra, BATCH, KEY, 0)
+    p0 = 1 / 12
+    switches = np.mean(2 * p0 * (1 - p0) * (DATA.lengths - 1) / DATA.lengths)
+    violations = np.array([1 - p0 - 0.3, switches - 0.1])
+    assert total - info["loss"] == pytest.approx(np.sum(0.5 * violations + violations**2), rel=1e-5)
+
+
+def test_each_step_draws_fresh_gates_and_they_carry_the_task_gradient():
+    _, method, params, extra = build()
+
+    @jax.jit
+    @jax.value_and_grad
+    def task_loss(params, key):
+        return method.stages[0].updates[0].loss(params, extra, BATCH, key, 0)[1][1]["loss"]
+
+    (first, gradient), (second, _) = (task_loss(params, key) for key in jax.random.split(KEY))
+    assert first != second
+    assert all(leaf.any() for leaf in jax.tree.leaves(gradient["selector"]))
+
+
+@pytest.mark.parametrize("shapes", [(0.1, 1.0), (1.0, 0.1), (0.2, 0.4)])
+def test_the_paper_preset_uses_the_papers_test_time_rule(shapes):
+    _, method, params, extra = build(preset="paper")
+    gates = method.explain(with_shapes(params, *shapes), extra, BATCH).gates
+    np.testing.assert_allclose(gates[BATCH.valid], samplers.hardkuma_deterministic(*shapes), 1e-5)
+    assert method.calibrate is None
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.25, 0.6, 1.0])
+def test_calibration_meets_any_rate(rate):
+    scores = np.random.default_rng(0).random(1000).astype(np.float32) ** 8
+    assert np.mean(scores > threshold_for_rate(scores, rate)) == pytest.approx(rate, abs=1e-3)
+
+
+def test_calibration_comes_as_close_as_ties_allow():
+    scores = np.float32([0] * 5 + [1] * 4 + [np.nextafter(np.float32(1), np.float32(0))])
+    shares = [np.mean(scores > threshold_for_rate(scores, rate)) for rate in (0.1, 0.3, 0.6, 0.9)]
+    assert shares == [0, 0.4, 0.5, 1]
+
+
+@pytest.mark.parametrize("bias", [8.0, -8.0])
+def test_a_selector_that_starts_saturated_recovers_or_is_reported(bias, monkeypatch, recwarn):
+    def saturated(config, problem):
+        method = hardkuma(config, problem)
+
+        def init(key, batch):
+            params, extra = method.init(key, batch)
+            params["selector"]["head"]["bias"] = jax.numpy.array([bias, -bias])
+            return params, extra
+
+        return method._replace(init=init)
+
+    monkeypatch.setitem(METHODS, "hardkuma", METHODS["hardkuma"]._replace(build=saturated))
+    jaxrat.train(quiet=True, **TINY)
+    assert any("collapsed" in str(warning.message) for warning in recwarn)
+
+
+def test_a_target_out_of_reach_is_reported_in_the_report_too(tmp_path):
+    with pytest.warns(jaxrat.JaxratWarning) as caught:
+        jaxrat.train(workdir="run", quiet=True, preset="paper", selection=0.01, **TINY)
+    messages = " ".join(str(warning.message) for warning in caught)
+    assert "above its target" in messages
+    assert "--selection asked for 1.0%" in messages
+    assert "above its target" in (tmp_path / "run/report.html").read_text()
+
+
+def test_the_benchmarks_pytorch_model_is_the_same_model():
+    torch = pytest.importorskip("torch", reason="needs the benchmark extra")
+    from benchmarks.torch_hardkuma import HardKuma
+
+    config, method, params, extra = build()
+    twin, weights = HardKuma(config, TABLE, 2), {"embed.weight": TABLE}
+    for player in ("selector", "predictor"):
+        head = params[player]["head"]
+        weights |= {f"{player}_head.weight": head["kernel"].T, f"{player}_head.bias": head["bias"]}
+        for direction, suffix in [("forward", "l0"), ("backward", "l0_reverse")]:
+            lstm = params[player]["encoder"][direction]
+            weights[f"{player}.weight_ih_{suffix}"] = lstm["input"].reshape(5, -1).T
+            weights[f"{player}.weight_hh_{suffix}"] = lstm["recurrent"].reshape(3, -1).T
+            weights[f"{player}.bias_ih_{suffix}"] = lstm["bias"]
+            weights[f"{player}.bias_hh_{suffix}"] = 0 * lstm["bias"]
+    twin.load_state_dict({name: torch.tensor(np.array(value)) for name, value in weights.items()})
+
+    _, (_, info) = method.stages[0].updates[0].loss(params, extra, BATCH, KEY, 0)
+    noise = np.array(jax.random.uniform(jax.random.split(KEY, 3)[1], BATCH.valid.shape))
+    inputs = BATCH.ids[:, :12, 0], DATA.lengths, noise[:, :12]
+    logits, rate = twin(*map(torch.tensor, inputs))
+    loss = torch.nn.functional.cross_entropy(logits, torch.tensor(DATA.labels).long())
+    assert (loss.item(), rate.item()) == pytest.approx((info["loss"], info["selection"]), rel=1e-4)

@@ -1,0 +1,153 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from conftest import ROOT, TINY, contents
+
+import jaxrat
+from jaxrat import JaxratError
+from jaxrat.data.tasks import TASKS
+from jaxrat.run_folder import FORMAT_VERSION, RunFolder
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+
+
+def refused_untouched(folder, message, action):
+    before = contents(folder)
+    with pytest.raises(JaxratError, match=message):
+        action()
+    assert contents(folder) == before
+
+
+def resume(folder, **changes):
+    return jaxrat.train(workdir=folder, quiet=True, **TINY | changes)
+
+
+def best_checkpoint(folder):
+    best = json.loads((folder / "checkpoints/index.json").read_text())["best"]
+    return folder / f"checkpoints/stage{best['stage']}-step{best['step']}"
+
+
+def largest_file(folder):
+    return max((p for p in folder.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def flip_a_byte(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def edit_config(folder, change):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(change(config)))
+
+
+DAMAGE = {
+    "config cut": lambda run: truncate(run / "config.json"),
+    "config a list": lambda run: edit_config(run, list),
+    "config lacks a key": lambda run: edit_config(run, lambda c: c.pop("pooling") and c),
+    "vocabulary changed": lambda run: flip_a_byte(run / "vocabulary.json"),
+    "vectors cut": lambda run: truncate(run / "vectors.npz"),
+    "vectors changed": lambda run: flip_a_byte(run / "vectors.npz"),
+    "vectors gone": lambda run: (run / "vectors.npz").unlink(),
+    "metrics cut": lambda run: truncate(run / "metrics.json"),
+    "index changed": lambda run: flip_a_byte(run / "checkpoints/index.json"),
+    "index gone": lambda run: (run / "checkpoints/index.json").unlink(),
+    "checkpoints gone": lambda run: shutil.rmtree(run / "checkpoints"),
+    "best gone": lambda run: shutil.rmtree(best_checkpoint(run)),
+    "best cut": lambda run: truncate(largest_file(best_checkpoint(run))),
+    "best changed": lambda run: flip_a_byte(largest_file(best_checkpoint(run))),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_is_named_and_nothing_is_overwritten(run_copy, damage):
+    DAMAGE[damage](run_copy)
+    refused_untouched(run_copy, "is damaged", lambda: jaxrat.load(run_copy))
+    refused_untouched(run_copy, "is damaged", lambda: resume(run_copy))
+
+
+def test_a_newer_format_is_refused(run_copy):
+    edit_config(run_copy, lambda _: {"format_version": FORMAT_VERSION + 1})
+    refused_untouched(run_copy, "Upgrade jaxrat", lambda: jaxrat.load(run_copy))
+    refused_untouched(run_copy, "Upgrade jaxrat", lambda: resume(run_copy))
+
+
+def test_another_config_is_refused(run_copy):
+    refused_untouched(run_copy, "--seed was 0 and is now 1", lambda: resume(run_copy, seed=1))
+
+
+def test_other_data_is_refused(run_copy, monkeypatch):
+    toy = TASKS["toy"]
+    monkeypatch.setitem(TASKS, "toy", toy._replace(load=lambda path: toy.load(path).capped(200)))
+    refused_untouched(run_copy, "is not the data", lambda: resume(run_copy))
+
+
+def test_someone_elses_folder_is_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    refused_untouched(tmp_path, "is not empty", lambda: resume(tmp_path))
+    refused_untouched(tmp_path, "has no config.json", lambda: jaxrat.load(tmp_path))
+
+
+def test_a_locked_folder_is_refused(run_copy):
+    with RunFolder(run_copy).locked():
+        refused_untouched(run_copy, "Another process", lambda: resume(run_copy))
+
+
+def test_bad_input_leaves_no_folder(tmp_path):
+    with pytest.raises(JaxratError, match="not a file"):
+        jaxrat.train(task="toy", embeddings="absent.txt")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_killed_while_it_was_set_up_starts_again(tiny_run, tmp_path):
+    (tmp_path / "run/checkpoints").mkdir(parents=True)
+    shutil.copy(tiny_run / "config.json", tmp_path / "run")
+    (tmp_path / "run/.vectors.npz.1.partial").write_text("half")
+    with pytest.raises(JaxratError, match="has not finished an epoch"):
+        jaxrat.load("run")
+    assert resume("run").metrics == jaxrat.load(tiny_run).metrics
+    assert not list((tmp_path / "run").glob("*.partial"))
+
+
+def test_a_finished_run_is_not_trained_again(run_copy, capsys):
+    before = contents(run_copy / "checkpoints"), (run_copy / "metrics.json").read_text()
+    jaxrat.train(workdir=run_copy, **TINY)
+    assert "Resuming from step 8 of 8" in capsys.readouterr().err
+    assert (contents(run_copy / "checkpoints"), (run_copy / "metrics.json").read_text()) == before
+
+
+def test_tensorboard_events_hold_the_history_once(run_copy):
+    from tensorboardX.proto.event_pb2 import Event
+
+    resume(run_copy)
+    [file] = (run_copy / "tensorboard").iterdir()
+    data, found = file.read_bytes(), {}
+    while data:  # A record is a length, its checksum, an event, and its checksum.
+        size = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        for value in event.summary.value:
+            found.setdefault(value.tag, []).append(value.simple_value)
+    history = map(json.loads, (run_copy / "history.jsonl").read_text().splitlines())
+    assert found["dev/loss"] == pytest.approx([record["dev"]["loss"] for record in history])
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_run_of_every_format_still_opens_whole(version, tmp_path):
+    fixture = ROOT / f"tests/fixtures/format-{version}"
+    model = jaxrat.load(shutil.copytree(fixture / "run", tmp_path / "run"))
+    assert model.evaluate("test") == pytest.approx(model.metrics["test"], abs=0.01)
+    for line in (fixture / "explained.jsonl").read_text().splitlines():
+        saved = json.loads(line)
+        [found] = model.explain([saved["text"]])
+        assert (found.label, found.tokens, found.mask) == tuple(
+            saved[name] for name in ("label", "tokens", "mask")
+        )
+        np.testing.assert_allclose(found.scores, saved["scores"], atol=1e-4)
+        assert found.probabilities == pytest.approx(saved["probabilities"], abs=1e-4)

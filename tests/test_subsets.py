@@ -1,0 +1,144 @@
+"""Top-k samplers and hard concrete."""
+
+import itertools
+import math
+import subprocess
+import sys
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental import checkify
+
+from jaxrat import distributions, samplers
+
+KEY = jax.random.key(0)
+
+
+def subset_probabilities(logits, k):
+    """By enumeration of every order of drawing."""
+    weights, found = np.exp(np.array(logits, np.float64)), {}
+    for order in itertools.permutations(range(len(weights)), k):
+        left = weights.sum() - np.cumsum([0, *weights[list(order[:-1])]])
+        subset = tuple(float(i in order) for i in range(len(weights)))
+        found[subset] = found.get(subset, 0) + np.prod(weights[list(order)] / left)
+    return found
+
+
+@pytest.fixture
+def rows():
+    """Scores with ties, a k for each row, and holes in the valid units."""
+    rng = np.random.default_rng(0)
+    scores = rng.integers(-2, 3, (300, 7)).astype(np.float32)
+    scores[rng.random(scores.shape) < 0.1] = -np.inf
+    return scores, rng.integers(0, 10, 300), rng.random((300, 7)) < rng.random((300, 1))
+
+
+def test_top_k_matches_a_plain_sort(rows):
+    masks = jax.jit(samplers.top_k_mask)(*rows)
+    for mask, scores, k, valid in zip(np.asarray(masks), *rows, strict=True):
+        ranked = sorted(np.flatnonzero(valid), key=lambda i, scores=scores: -scores[i])
+        assert np.flatnonzero(mask).tolist() == sorted(ranked[:k])
+
+
+def test_ties_and_short_rows():
+    assert samplers.top_k_mask(jnp.zeros(6), 3).sum() == 3
+    valid = jnp.array([True, True, False])
+    assert samplers.top_k_mask(jnp.array([0, 0, 9]), 10, valid).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("temperature", [1e-3, 0.5, 50.0])
+def test_relaxed_draws_are_bounded_sum_to_k_and_have_finite_gradients(rows, temperature):
+    logits, k, valid = rows
+    logits = np.where(valid, logits, np.nan)
+    z, pull_back = jax.vjp(
+        lambda x, t: samplers.relaxed_top_k(KEY, x, k, t, valid), logits, temperature
+    )
+    assert 0 <= z.min() <= z.max() <= 1
+    assert not z[~valid].any()
+    np.testing.assert_allclose(z.sum(-1), np.minimum(k, valid.sum(-1)), atol=1e-4)
+    chex.assert_tree_all_finite(pull_back(jax.random.normal(KEY, z.shape)))
+
+
+def test_a_dominant_score_is_not_drawn_twice():
+    z = samplers.relaxed_top_k(KEY, jnp.tile(jnp.array([10.0, 0, 0, 0]), (1000, 1)), 2, 1.0)
+    assert z.max() <= 1
+
+
+def test_a_cold_relaxed_draw_is_the_exact_one():
+    logits = jax.random.normal(jax.random.key(1), (50, 9))
+    exact = samplers.gumbel_top_k(KEY, logits, 4)
+    np.testing.assert_allclose(samplers.relaxed_top_k(KEY, logits, 4, 1e-5), exact, atol=1e-3)
+
+
+def test_the_relaxed_gradient_matches_finite_differences():
+    with jax.enable_x64():
+        draw = jax.jit(lambda x: samplers.relaxed_top_k(KEY, x[:5], 2, x[5]))
+        x = jnp.array([0.3, -1.0, 2.0, 0.0, 0.5, 0.7])
+        expected = np.stack([(draw(x + h) - draw(x - h)) / 2e-6 for h in 1e-6 * np.eye(6)], -1)
+        np.testing.assert_allclose(jax.jacrev(draw)(x), expected, atol=1e-6)
+
+
+def test_gumbel_frequencies_and_log_probabilities_match_enumeration():
+    logits = jnp.array([1.0, 0.0, -1.5, 0.5, 2.0])
+    law = distributions.GumbelTopK(logits, 3)
+    draws = np.asarray(law.sample(seed=KEY, sample_shape=100_000))
+    subsets, expected = map(np.array, zip(*subset_probabilities(logits, 3).items(), strict=True))
+    frequencies = [(draws == subset).all(-1).mean() for subset in subsets]
+    np.testing.assert_allclose(frequencies, expected, atol=0.005)
+    np.testing.assert_allclose(law.prob(subsets), expected, rtol=1e-4)
+
+
+def test_subset_log_probability_for_large_full_and_impossible_sets():
+    half = (jnp.arange(400) < 200).astype(float)
+    found = distributions.GumbelTopK(jnp.zeros(400), 200).log_prob(half)
+    assert found == pytest.approx(-math.log(math.comb(400, 200)), rel=1e-5)
+    law = distributions.GumbelTopK(jnp.zeros(3), 5, jnp.array([True, True, False]))
+    found = law.prob(jnp.array([[1.0, 1, 0], [1, 0, 1], [1, 0, 0]]))
+    np.testing.assert_allclose(found, [1, 0, 0], atol=1e-5)
+
+
+def test_hard_concrete_has_the_masses_of_louizos_et_al():
+    logit, temperature = 0.7, 2 / 3
+    z = samplers.hard_concrete_sample(KEY, jnp.full(200_000, logit), temperature)
+    shift = temperature * math.log(0.1 / 1.1)
+    assert np.mean(z > 0) == pytest.approx(jax.nn.sigmoid(logit - shift), abs=0.003)
+    assert np.mean(z == 1) == pytest.approx(jax.nn.sigmoid(logit + shift), abs=0.003)
+
+
+def test_hard_concrete_gradients_are_finite_for_infinite_logits():
+    logits = jnp.array([-jnp.inf, -100, 0, 100, jnp.inf])
+    total = lambda x, t: samplers.hard_concrete_sample(KEY, x, t).sum()  # noqa: E731
+    chex.assert_tree_all_finite(jax.grad(total, (0, 1))(logits, 0.01))
+
+
+RELAXED = {
+    "hard_concrete": lambda logits, t: samplers.hard_concrete_sample(KEY, logits, t),
+    "relaxed_top_k": lambda logits, t: samplers.relaxed_top_k(KEY, logits, 2, t),
+}
+
+
+@pytest.mark.parametrize("draw", RELAXED.values(), ids=RELAXED)
+@pytest.mark.parametrize("temperature", [0.0, -1.0, jnp.zeros(())])
+def test_a_temperature_of_zero_or_less_is_an_error(draw, temperature):
+    with pytest.raises(ValueError, match="temperature must be above 0"):
+        draw(jnp.zeros(4), temperature)
+    assert jnp.isnan(jax.jit(draw)(jnp.zeros(4), temperature)).all()
+    error, _ = checkify.checkify(jax.jit(draw))(jnp.zeros(4), temperature)
+    assert "temperature must be above 0" in error.get()
+
+
+@pytest.mark.parametrize("draw", RELAXED.values(), ids=RELAXED)
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_half_precision_draws_the_same(draw, dtype):
+    logits = jnp.array([-3.0, 0.5, 1.0, 8.0])
+    chex.assert_trees_all_equal(draw(logits.astype(dtype), 0.5), draw(logits, 0.5))
+
+
+def test_importing_the_samplers_loads_nothing_heavy():
+    code = "import sys, jaxrat.samplers; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "jax" in loaded
+    assert not {"flax", "optax", "distrax", "orbax", "rich", "jaxtyping"} & set(loaded)

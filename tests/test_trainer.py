@@ -1,0 +1,179 @@
+"""The trainer, on a made-up method whose every number can be worked out by hand."""
+
+import os
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from texts import random_table, random_texts
+
+from jaxrat import JaxratError
+from jaxrat.config import resolve
+from jaxrat.data.batching import TrainingBatches
+from jaxrat.methods.base import Method, Output, Problem, Stage, Update
+from jaxrat.methods.classifier import make_optimizer
+from jaxrat.methods.plateau import halve_on_plateau, observe_dev_loss
+from jaxrat.training.checkpoints import Checkpoints
+from jaxrat.training.choice import best_record
+from jaxrat.training.loop import Trainer, restore_best
+
+DATA = random_texts([3] * 4)._replace(labels=np.ones(4, np.int32))
+BATCHES, TABLE = TrainingBatches(DATA, 2, seed=0), random_table(2)
+
+
+def climb(player, slope=lambda params, step: 1.0):
+    """An update that adds `slope` to a player at every step."""
+
+    def loss(params, extra, batch, key, step):
+        value = -params[player] * jax.lax.stop_gradient(slope(params, step))
+        return value, ({"calls": extra["calls"] + 1}, {f"{player}_noise": jax.random.normal(key)})
+
+    return Update((player,), loss, optax.sgd(1.0))
+
+
+def method_of(*stages):
+    """Its dev loss is lowest where x is 4."""
+
+    def init(key, batch):
+        return {"x": jnp.float32(0), "y": jnp.float32(0)}, {"calls": jnp.int32(0)}
+
+    def explain(params, extra, batch):
+        logits = jnp.zeros((len(batch.real), 2)).at[:, 0].set(jnp.abs(params["x"] - 4) + 1)
+        return Output(logits, batch.valid * 1.0, batch.valid * 1.0)
+
+    return Method(init, stages, explain, predict=None)
+
+
+class Silent:
+    def on_steps(self, step, means):
+        pass
+
+    def on_epoch(self, record):
+        pass
+
+
+def fit(method, folder, observer=None):
+    if not folder.exists():
+        Checkpoints.create(folder)
+    checkpoints = Checkpoints(folder)
+    Trainer(method, TABLE, BATCHES, DATA, 0, checkpoints).fit(observer or Silent())
+    return checkpoints
+
+
+def best_weights(method, checkpoints):
+    params, extra = restore_best(method, TABLE, next(BATCHES.epoch(0)), checkpoints)
+    return {name: value.item() for name, value in (params | extra).items()}
+
+
+STAGED = method_of(
+    Stage("first", (climb("x"),), epochs=3),
+    Stage(
+        "second",
+        (climb("x"), climb("y", lambda params, step: params["x"])),
+        epochs=2,
+        enter=lambda params, extra, key: (params | {"x": params["x"] * 10}, extra),
+    ),
+)
+
+
+def test_a_stage_starts_from_the_best_of_the_last_and_has_its_own_best(tmp_path):
+    checkpoints = fit(STAGED, tmp_path / "run")
+    # The first stage is best at x = 4, after four calls. Then each y sees that step's new x.
+    assert best_weights(STAGED, checkpoints) == {"x": 42, "y": 41 + 42, "calls": 4 + 4}
+    assert [record["step"] for record in checkpoints.history] == [2, 4, 6, 8, 10]
+    kept = {path.name for path in (tmp_path / "run").iterdir()}
+    assert kept == {"index.json", "stage1-step2", "stage1-step4"}
+
+
+def test_noise_is_fresh_for_each_stage_step_and_update(tmp_path):
+    history = fit(STAGED, tmp_path / "run").history
+    noise = [v for record in history for name, v in record["train"].items() if "noise" in name]
+    assert len(set(noise)) == len(noise) == 7
+
+
+@pytest.mark.parametrize("step", [2, 6, 8])
+def test_ctrl_c_in_any_stage_resumes_to_the_same_end(tmp_path, step):
+    class Impatient(Silent):
+        def on_steps(self, now, means):
+            if now == step:
+                os.kill(os.getpid(), signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(STAGED, tmp_path / "resumed", Impatient())
+    assert Checkpoints(tmp_path / "resumed").history[-1]["step"] == step
+    resumed, alone = fit(STAGED, tmp_path / "resumed"), fit(STAGED, tmp_path / "alone")
+    assert vars(resumed) | {"_folder": None} == vars(alone) | {"_folder": None}
+
+
+def test_death_between_a_checkpoint_and_its_index_loses_only_that_checkpoint(tmp_path, monkeypatch):
+    from jaxrat import files
+
+    write_json = files.write_json
+
+    def die_at_third(path, index):
+        if len(index["history"]) == 3:
+            (path.parent / "stage0-step6.orbax-checkpoint-tmp").mkdir()
+            raise SystemExit
+        write_json(path, index)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(files, "write_json", die_at_third)
+        fit(STAGED, tmp_path / "resumed")
+    assert fit(STAGED, tmp_path / "resumed").latest == fit(STAGED, tmp_path / "alone").latest
+
+
+def nan_loss(params, step):
+    return jnp.where(step == 4, jnp.nan, 1.0)
+
+
+def nan_update():
+    """The loss stays finite: only the last update of the third epoch is not."""
+    rate = optax.sgd(lambda step: jnp.where(step == 5, jnp.nan, 1.0))
+    return climb("y")._replace(optimizer=rate)
+
+
+@pytest.mark.parametrize("updates", [(climb("x", nan_loss),), (climb("x"), nan_update())])
+def test_a_non_finite_run_stops_and_keeps_the_last_good_checkpoint(tmp_path, updates):
+    method = method_of(Stage("only", updates, epochs=5))
+    with pytest.raises(JaxratError, match=r"non-finite by step 6.*of step 4, is kept"):
+        fit(method, tmp_path / "run")
+    assert best_weights(method, Checkpoints(tmp_path / "run"))["x"] == 4
+
+
+def test_the_moving_average_is_what_is_kept(tmp_path):
+    method = method_of(Stage("only", (climb("x"),), epochs=1, average_decay=0.05))
+    kept = best_weights(method, fit(method, tmp_path / "run"))
+    assert kept["x"] == pytest.approx(0.05 * 1 + 0.95 * 2)
+
+
+def test_the_best_epoch_is_the_best_that_meets_the_rate():
+    def record(accuracy, selected, gap=0.0):
+        dev = {"accuracy": accuracy, "selected": selected, "loss": 1.0}
+        return {"stage": "s", "dev": dev, "train": {"selection_gap": gap}}
+
+    stage = Stage("s", (), 1, selection=0.3)
+    off, near, warming = record(0.9, 0.8), record(0.5, 0.4), record(0.8, 0.3, gap=0.4)
+    good, better = record(0.6, 0.3), record(0.7, 0.315)
+    assert best_record(stage, [off, near, warming, good, better]) is better
+    assert best_record(stage, [off, near]) is near
+    assert best_record(stage._replace(selection=None), [off, near]) is off
+
+
+def test_the_plateau_schedule_halves_when_pytorchs_would():
+    # ReduceLROnPlateau(factor=0.5, patience=5, cooldown=5) on a flat loss acts in epochs 7 and 18.
+    schedule = halve_on_plateau()
+    state, scales = schedule.init(jnp.zeros(())), []
+    for _ in range(18):
+        state = observe_dev_loss(state, 1.0)
+        scales.append(float(schedule.update(jnp.ones(()), state)[0]))
+    assert scales == [1.0] * 6 + [0.5] * 11 + [0.25]
+
+
+def test_weight_decay_is_coupled_as_in_pytorch():
+    config = resolve({"task": "sst", "weight_decay": 0.01, "learning_rate": 0.1}).method
+    optimizer, weight = make_optimizer(config, Problem(2, 2, 10)), jnp.float32(3)
+    change, _ = optimizer.update(jnp.float32(0), optimizer.init(weight), weight)
+    assert change == pytest.approx(-0.1, rel=1e-4)  # Adam rescales it. AdamW would give -0.003.
