@@ -96,6 +96,8 @@ def _set_up(folder: RunFolder, config: Config, data_dir: Path) -> tuple[Corpus, 
         return corpus, folder.read_embeddings()
 
     embeddings = load_embeddings(run.embeddings, corpus, data_dir, run.embedding_size, run.seed)
+    if run.normalize_embeddings:
+        embeddings = embeddings.normalized()
     folder.write_manifest(Manifest(config, corpus.labels, corpus.fingerprint()))
     folder.write_embeddings(embeddings)
     Checkpoints.create(folder.checkpoints)

@@ -38,6 +38,9 @@ class RunConfig(Options):
     embedding_size: int = option(
         300, "Size of the word vectors.", POSITIVE, needs=("embeddings", "random")
     )
+    normalize_embeddings: bool = option(
+        True, "Whether to centre the word vectors and give them all one length."
+    )
 
 
 class Config(NamedTuple):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxrat import JaxratError
-from jaxrat.config import all_options, default_workdir, resolve
+from jaxrat.config import default_workdir, resolve
 from jaxrat.data.tasks import TASKS
 from jaxrat.methods import METHODS
 
@@ -47,11 +47,10 @@ def test_flags_beat_the_preset_which_is_table_5():
 
 
 def test_recipes_set_only_options_that_exist():
-    for recipe in METHODS.values():
+    for method, recipe in METHODS.items():
         assert recipe.tasks.keys() <= TASKS.keys()
         for layer in [*recipe.presets.values(), *recipe.tasks.values()]:
-            assert layer.keys() <= all_options().keys()
-            recipe.config(**layer)
+            assert layer.items() <= resolve({"method": method, "task": "toy", **layer}).flat().items()
 
 
 def test_the_default_folder_follows_from_the_settings():

@@ -33,6 +33,12 @@ class Embeddings(NamedTuple):
     vocabulary: Vocabulary
     table: Float[np.ndarray, "rows size"]
 
+    def normalized(self) -> "Embeddings":
+        """Centred, and all of one length, so that one recipe suits vectors from any source."""
+        table = self.table[1:] - self.table[1:].mean(axis=0)
+        table *= _DEVIATION / np.sqrt(np.mean(table**2, axis=1, keepdims=True) + 1e-12)
+        return Embeddings(self.vocabulary, _under_zero_row(table))
+
 
 def load_embeddings(
     source: str, corpus: Corpus, data_dir: Path, random_size: int, seed: int
@@ -41,9 +47,7 @@ def load_embeddings(
         return _random(corpus, random_size, seed)
     if source.startswith("hf:"):
         vocabulary, table = hub.read_input_table(source.removeprefix("hf:"))
-        # These tables are tiny and off centre, because their own models normalise them.
-        table -= table.mean(axis=0)
-        return Embeddings(vocabulary, _under_zero_row(table * (_DEVIATION / table.std())))
+        return Embeddings(vocabulary, _under_zero_row(table))
     return _from_file(_find_file(source, data_dir), corpus)
 
 

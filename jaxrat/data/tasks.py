@@ -14,7 +14,7 @@ class Task(NamedTuple):
 
     load: Callable[[Path], Corpus]
     selection: float
-    embeddings: str = "hf:distilbert/distilbert-base-uncased"
+    embeddings: str = "hf:sentence-transformers/all-MiniLM-L6-v2"
     embedding_size: int = 300
 
 

@@ -37,10 +37,11 @@ _ASPECTS = {
 _VERDICTS = (
     "{any} {noun}, {first} and {second}",
     "{verb} the {first}, {second} {noun}",
-    "{first} {noun}, and {any} too",
+    "{first} {noun}, {second} and {any}",
     "{first}, {second} and {any} {noun}",
     "the {noun} was {first} and {any}",
-    "we {verb} the {first} {noun}",
+    "{any} {noun} that we {verb}",
+    "{verb} the {first} {noun}",
 )
 _REMARKS = (
     "we came on a {day} with {company}",

@@ -52,7 +52,7 @@ class WordVocabulary:
 class PieceVocabulary:
     """A word is its first few pieces under a subword tokenizer, so hardly any word is unknown."""
 
-    PIECES = 6
+    PIECES = 4
 
     def __init__(self, tokenizer_json: str) -> None:
         import tokenizers

@@ -16,9 +16,9 @@ from jaxrat.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, Options, one_of, o
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifierConfig(Options):
-    epochs: int = option(10, "Passes over the training split.", POSITIVE)
+    epochs: int = option(7, "Passes over the training split.", POSITIVE)
     batch_size: int = option(25, "Texts in a training batch.", POSITIVE)
-    learning_rate: float = option(2e-3, "Adam's first learning rate.", POSITIVE)
+    learning_rate: float = option(3e-3, "Adam's first learning rate.", POSITIVE)
     schedule: str = option(
         "cosine",
         "How the learning rate falls. `plateau` halves it when the dev loss stalls.",
@@ -50,13 +50,13 @@ PAPER = {
     "hidden_size": 150,
     "pooling": "final",
     "dropout": 0.5,
+    "normalize_embeddings": False,
 }
 TOY = {
     "epochs": 8,
     "learning_rate": 5e-3,
     "hidden_size": 32,
-    "dropout": 0.5,
-    "pooling": "final",
+    "dropout": 0.4,
     "average_decay": 0.0,
 }
 

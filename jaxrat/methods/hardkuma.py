@@ -53,7 +53,7 @@ class HardKumaConfig(classifier.ClassifierConfig):
     )
     multiplier_rate: float = option(0.01, "The multipliers' step size.", POSITIVE)
     damping: float = option(
-        1.0,
+        5.0,
         "Weight of the quadratic term.",
         NOT_NEGATIVE,
         needs=("controller", "augmented"),
@@ -174,5 +174,5 @@ RECIPE = Recipe(
     HardKumaConfig,
     hardkuma,
     presets={"paper": classifier.PAPER | _PAPER},
-    tasks={"toy": classifier.TOY | {"transitions": 0.07}},
+    tasks={"toy": classifier.TOY | {"transitions": 0.07, "warmup": 0.25, "damping": 3.0}},
 )

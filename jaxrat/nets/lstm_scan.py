@@ -3,12 +3,15 @@
 Differentiating a scan adds to the recurrent weights' gradient at every step, in many thin matrix
 products. Here the backward scan only carries the state's gradient, and the weights' gradient is
 one large product after it. The price is that forward-mode differentiation is not available.
+
+As sigmoid(x) = (1 + tanh(x / 2)) / 2, one tanh over a contiguous array squashes all four gates.
 """
 
 import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 Gates = Float[Array, "lanes 4*hidden"]
@@ -30,14 +33,13 @@ def lstm_scan(
     return _forward(inputs, weights, carried, reverse)[0]
 
 
-def _cell(gates: Gates, cell: Hidden) -> Carry:
-    enter, forget, candidate, output = jnp.split(gates, 4, axis=-1)
-    cell = _sigmoid(forget) * cell + _sigmoid(enter) * jnp.tanh(candidate)
-    return _sigmoid(output) * jnp.tanh(cell), cell
+def _halves(weights: Float[Array, "hidden 4*hidden"]) -> Float[np.ndarray, "1 4*hidden"]:
+    return np.repeat([[0.5, 0.5, 1.0, 0.5]], len(weights), axis=1).astype(weights.dtype)
 
 
-def _sigmoid(x: Hidden) -> Hidden:
-    return jnp.tanh(x / 2) / 2 + 0.5  # XLA's tanh is cheaper than its logistic.
+def _activations(squashed: Gates) -> tuple[Hidden, Hidden, Hidden, Hidden]:
+    enter, forget, candidate, output = jnp.split(squashed, 4, axis=-1)
+    return enter / 2 + 0.5, forget / 2 + 0.5, candidate, output / 2 + 0.5
 
 
 def _forward(
@@ -45,20 +47,21 @@ def _forward(
 ) -> tuple[Array, tuple[Array, ...]]:
     def step(state: Carry, now: tuple[Gates, Array]) -> tuple[Carry, tuple[Hidden, Hidden, Gates]]:
         (hidden, cell), (projected, keep) = state, now
-        gates = projected + (hidden * keep) @ weights
-        hidden, cell = _cell(gates, cell * keep)
-        return (hidden, cell), (hidden, cell, gates)
+        squashed = jnp.tanh((projected + (hidden * keep) @ weights) * _halves(weights))
+        enter, forget, candidate, output = _activations(squashed)
+        cell = forget * cell * keep + enter * candidate
+        hidden = output * jnp.tanh(cell)
+        return (hidden, cell), (hidden, cell, squashed)
 
-    zeros = jnp.zeros((inputs.shape[1], weights.shape[0]), inputs.dtype)
+    zeros = jnp.zeros((inputs.shape[1], len(weights)), inputs.dtype)
     _, stacked = jax.lax.scan(step, (zeros, zeros), (inputs, carried), reverse=reverse)
-    hidden, cells, gates = stacked
-    return hidden, (hidden, cells, gates, weights, carried)
+    return stacked[0], (*stacked, weights, carried)
 
 
 def _backward(
     reverse: bool, saved: tuple[Array, ...], d_states: Array
 ) -> tuple[Array, Array, None]:
-    hidden, cells, gates, weights, carried = saved
+    hidden, cells, squashed, weights, carried = saved
     transposed = weights.T
 
     def before(states: Array) -> Array:
@@ -66,18 +69,21 @@ def _backward(
         edge = jnp.zeros_like(states[:1])
         return carried * jnp.concatenate([states[1:], edge] if reverse else [edge, states[:-1]])
 
-    def step(later: Carry, now: tuple[Gates, Hidden, Array, Hidden]) -> tuple[Carry, Gates]:
-        (d_hidden, d_cell), (gates, cell, keep, d_state) = later, now
-        # Recomputing the cell is cheaper than storing its parts.
-        d_gates, d_cell = jax.vjp(_cell, gates, cell)[1]((d_hidden + d_state, d_cell))
-        return ((d_gates @ transposed) * keep, d_cell * keep), d_gates
+    def step(later: Carry, now: tuple[Array, ...]) -> tuple[Carry, Gates]:
+        (d_hidden, d_cell), (squashed, old_cell, tanh_cell, keep, d_state) = later, now
+        enter, forget, candidate, output = _activations(squashed)
+        d_hidden += d_state
+        d_cell += d_hidden * output * (1 - tanh_cell**2)
+        # A sigmoid gate's slope has two halves in it: one inside its tanh, and one outside.
+        d_enter, d_forget = d_cell * candidate / 4, d_cell * old_cell / 4
+        parts = [d_enter, d_forget, d_cell * enter, d_hidden * tanh_cell / 4]
+        d_gates = jnp.concatenate(parts, axis=-1) * (1 - squashed**2)
+        return ((d_gates @ transposed) * keep, d_cell * forget * keep), d_gates
 
     zeros = jnp.zeros_like(hidden[0])
-    steps = (gates, before(cells), carried, d_states)
+    steps = (squashed, before(cells), jnp.tanh(cells), carried, d_states)
     _, d_gates = jax.lax.scan(step, (zeros, zeros), steps, reverse=not reverse)
-    d_weights = before(hidden).reshape(-1, hidden.shape[-1]).T @ d_gates.reshape(
-        -1, gates.shape[-1]
-    )
+    d_weights = before(hidden).reshape(-1, len(weights)).T @ d_gates.reshape(-1, weights.shape[1])
     return d_gates, d_weights, None
 
 

@@ -87,8 +87,9 @@ def _final_states(
 def _max_states(
     states: Float[Array, "steps lanes features"], packing: Packing
 ) -> Float[Array, "texts features"]:
-    # States are above -1, so once shifted they all beat the zeros of padding.
-    return packing.unpack(states + 1).max(axis=1) - 1
+    valid = packing.unpack(jnp.ones_like(states[..., :1], bool))
+    peaks = packing.unpack(states).max(axis=1, where=valid, initial=-jnp.inf)
+    return jnp.where(valid[:, 0], peaks, 0)
 
 
 POOLINGS = {"final": _final_states, "max": _max_states}
