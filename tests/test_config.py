@@ -50,7 +50,9 @@ def test_recipes_set_only_options_that_exist():
     for method, recipe in METHODS.items():
         assert recipe.tasks.keys() <= TASKS.keys()
         for layer in [*recipe.presets.values(), *recipe.tasks.values()]:
-            assert layer.items() <= resolve({"method": method, "task": "toy", **layer}).flat().items()
+            assert (
+                layer.items() <= resolve({"method": method, "task": "toy", **layer}).flat().items()
+            )
 
 
 def test_the_default_folder_follows_from_the_settings():

@@ -125,4 +125,4 @@ def test_the_benchmarks_pytorch_model_is_the_same_model():
     inputs = BATCH.ids[:, :12, 0], DATA.lengths, noise[:, :12]
     logits, rate = twin(*map(torch.tensor, inputs))
     loss = torch.nn.functional.cross_entropy(logits, torch.tensor(DATA.labels).long())
-    assert (loss.item(), rate.item()) == pytest.approx((info["loss"], info["selection"]), rel=1e-4)
+    np.testing.assert_allclose([loss.item(), rate.item()], [info["loss"], info["selection"]], 1e-4)

@@ -107,13 +107,14 @@ def test_values_and_gradients_are_finite_at_every_extreme():
 def test_a_million_draws_that_crowd_the_boundary_stay_finite():
     u = jax.random.uniform(KEY, (1_000_000,)).at[0].set(0.0)
 
-    def log_densities(a, b):
+    def log_densities(a, b, u, key):
         x = samplers.kumaraswamy_quantile(u, a, b)
-        z = samplers.hardkuma_sample(KEY, jnp.full(u.shape, a), b)
+        z = samplers.hardkuma_sample(key, jnp.full(u.shape, a), b)
         total = samplers.kumaraswamy_log_prob(x, a, b) + samplers.hardkuma_log_prob(z, a, b)
         return total.mean(), x
 
-    (value, x), gradient = jax.jit(jax.value_and_grad(log_densities, (0, 1), True))(0.2, 0.2)
+    with_gradient = jax.jit(jax.value_and_grad(log_densities, (0, 1), has_aux=True))
+    (value, x), gradient = with_gradient(0.2, 0.2, u, KEY)
     assert (x == 1).any()
     chex.assert_tree_all_finite((value, gradient))
 

@@ -62,7 +62,7 @@ DAMAGE = {
     "checkpoints gone": lambda run: shutil.rmtree(run / "checkpoints"),
     "best gone": lambda run: shutil.rmtree(best_checkpoint(run)),
     "best cut": lambda run: truncate(largest_file(best_checkpoint(run))),
-    "best changed": lambda run: flip_a_byte(largest_file(best_checkpoint(run))),
+    "best changed": lambda run: [flip_a_byte(file) for file in best_checkpoint(run).rglob("d/*")],
 }
 
 

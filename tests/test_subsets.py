@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import checkify
+from scipy.special import expit
 
 from jaxrat import distributions, samplers
 
@@ -104,8 +105,8 @@ def test_hard_concrete_has_the_masses_of_louizos_et_al():
     logit, temperature = 0.7, 2 / 3
     z = samplers.hard_concrete_sample(KEY, jnp.full(200_000, logit), temperature)
     shift = temperature * math.log(0.1 / 1.1)
-    assert np.mean(z > 0) == pytest.approx(jax.nn.sigmoid(logit - shift), abs=0.003)
-    assert np.mean(z == 1) == pytest.approx(jax.nn.sigmoid(logit + shift), abs=0.003)
+    assert np.mean(z > 0) == pytest.approx(expit(logit - shift), abs=0.003)
+    assert np.mean(z == 1) == pytest.approx(expit(logit + shift), abs=0.003)
 
 
 def test_hard_concrete_gradients_are_finite_for_infinite_logits():

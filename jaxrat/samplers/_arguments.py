@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def broadcast_floats(*values: ArrayLike) -> list[Float[Array, "..."]]:
     """The values in one shape and one float type, of at least single precision."""
     arrays = [jnp.asarray(value) for value in values]
-    dtype = jnp.result_type(jnp.float32, *arrays)
+    dtype = jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)
     return jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays))
 
 

@@ -22,7 +22,14 @@ from jaxrat.methods.plateau import observe_dev_loss
 from jaxrat.training.checkpoints import Checkpoints, Record
 from jaxrat.training.choice import best_record
 from jaxrat.training.interrupts import deferred_interrupt
-from jaxrat.training.step import State, constants, enter_stage, initial_weights, make_step
+from jaxrat.training.step import (
+    State,
+    constants,
+    enter_stage,
+    initial_weights,
+    make_step,
+    weight_shapes,
+)
 
 # The host looks at the state this seldom, so that it can run ahead of an accelerator.
 STEPS_PER_LOOK = 20
@@ -56,7 +63,7 @@ def restore_best(
 ) -> tuple[Params, Extra]:
     """The weights that predict in the best checkpoint, without the constants."""
     assert checkpoints.best is not None
-    params, extra = jax.eval_shape(lambda table: initial_weights(method, 0, table, batch), table)
+    params, extra = weight_shapes(method, table, batch)
     field = "average" if method.stages[checkpoints.best.stage].average_decay else "params"
     saved = checkpoints.restore(checkpoints.best, {field: params, "extra": extra})
     return saved[field], saved["extra"]
@@ -107,9 +114,7 @@ class Trainer:
         elif latest.stage < index:
             weights = restore_best(self._method, self._table, batch, self._checkpoints)
         else:
-            blank = jax.eval_shape(
-                lambda t: initial_weights(self._method, 0, t, batch), self._table
-            )
+            blank = weight_shapes(self._method, self._table, batch)
             template = jax.eval_shape(first_state, blank, self._fixed)
             return self._checkpoints.restore(latest, template)
         return first_state(weights, self._fixed)

@@ -1,5 +1,6 @@
 """The training state, and the pure functions that start and advance it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from jaxrat.batch import Batch
 from jaxrat.methods.base import EMBEDDINGS, Extra, Info, Method, Params, Stage, Update
+
+_PRNG = "threefry2x32"  # Named, so that a saved key means the same under any JAX setting.
+_RUN_ONCE = {"xla_backend_optimization_level": 0}  # Optimising would cost more than it saves.
 
 
 class State(NamedTuple):
@@ -32,8 +36,15 @@ class State(NamedTuple):
 def initial_weights(
     method: Method, seed: int, table: Float[ArrayLike, "rows size"], batch: Batch
 ) -> tuple[Params, Extra]:
-    params, extra = jax.jit(method.init)(_key(seed, 0), batch)
-    return (params | {EMBEDDINGS: jnp.array(table)} if _trains_table(method) else params), extra
+    start = jax.jit(functools.partial(_start, method), compiler_options=_RUN_ONCE)
+    return start(_key(seed, 0), table, batch)
+
+
+def weight_shapes(
+    method: Method, table: Float[ArrayLike, "rows size"], batch: Batch
+) -> tuple[Params, Extra]:
+    """The template into which saved weights are loaded."""
+    return jax.eval_shape(functools.partial(_start, method), _key(0, 0), table, batch)
 
 
 def constants(method: Method, table: Float[ArrayLike, "rows size"]) -> Params:
@@ -92,11 +103,13 @@ def make_step(stage: Stage) -> Callable[[State, Params, Batch], State]:
     return jax.jit(step, donate_argnums=0)
 
 
-_PRNG = "threefry2x32"  # Named, so that a saved key means the same under any JAX setting.
-
-
 def _key(seed: int, stream: int) -> Array:
     return jax.random.fold_in(jax.random.key(seed, impl=_PRNG), stream)
+
+
+def _start(method: Method, key: Array, table: Array, batch: Batch) -> tuple[Params, Extra]:
+    params, extra = method.init(key, batch)
+    return (params | {EMBEDDINGS: table} if _trains_table(method) else params), extra
 
 
 def _own(update: Update, params: Params) -> Params:
