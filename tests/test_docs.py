@@ -1,0 +1,27 @@
+import re
+
+import pytest
+from conftest import ROOT
+
+from jaxrat.config import all_options
+
+PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_flags_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    others = {"workdir", "data_dir", "text", "input", "output", "split", "help", "wheel"}
+    known = others | set(all_options()) | {f"no{name}" for name in all_options()}
+    assert set(re.findall(r"[ `]--([a-z]\w+)", text)) <= known
+
+
+def test_the_samplers_example_runs():
+    [code] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/samplers.md").read_text("utf-8"), re.S
+    )
+    names = {}
+    exec(code, names)
+    assert float(names["rate"]) == pytest.approx(0.3, abs=0.01)
