@@ -7,7 +7,7 @@ from typing import Any
 from jaxrat import files
 from jaxrat.config import Config, default_workdir, resolve
 from jaxrat.data.batching import TrainingBatches, encode
-from jaxrat.data.embeddings import Embeddings, load_embeddings
+from jaxrat.data.embeddings import Embeddings, file_fingerprint, load_embeddings
 from jaxrat.data.examples import Corpus
 from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import JaxratError, warn
@@ -44,7 +44,7 @@ def train(
         JaxratError: The options, the data or the folder cannot be used, or training diverged.
     """
     config = resolve(options)
-    folder = RunFolder(Path(workdir).expanduser() if workdir else default_workdir(config))
+    folder = RunFolder(files.user_path(workdir) if workdir else default_workdir(config))
     with folder.locked():
         resuming = folder.config.exists()
         corpus, embeddings = _set_up(folder, config, files.find_data_dir(data_dir))
@@ -87,18 +87,25 @@ def _set_up(folder: RunFolder, config: Config, data_dir: Path) -> tuple[Corpus, 
         folder.refuse_other_config(config)
         folder.read_metrics()
     corpus = load_corpus(run.task, data_dir, run.max_examples)
+    vector_file = file_fingerprint(run.embeddings, data_dir)
     if folder.is_set_up():
-        if folder.read_manifest().corpus != corpus.fingerprint():
+        saved = folder.read_manifest()
+        if saved.corpus != corpus.fingerprint():
             raise JaxratError(
                 f"The {run.task} in {data_dir} is not the data that {folder.path} was trained on. "
                 "Give the same --data_dir, or choose another --workdir."
+            )
+        if vector_file not in (None, saved.vector_file):  # If it is gone, the run has its copy.
+            raise JaxratError(
+                f"{run.embeddings} has changed since {folder.path} was trained on it. "
+                "Choose another --workdir."
             )
         return corpus, folder.read_embeddings()
 
     embeddings = load_embeddings(run.embeddings, corpus, data_dir, run.embedding_size, run.seed)
     if run.normalize_embeddings:
         embeddings = embeddings.normalized()
-    folder.write_manifest(Manifest(config, corpus.labels, corpus.fingerprint()))
+    folder.write_manifest(Manifest(config, corpus.labels, corpus.fingerprint(), vector_file))
     folder.write_embeddings(embeddings)
     Checkpoints.create(folder.checkpoints)
     return corpus, embeddings

@@ -50,6 +50,16 @@ class Config(NamedTuple):
     def flat(self) -> dict[str, Any]:
         return dataclasses.asdict(self.run) | dataclasses.asdict(self.method)
 
+    def in_effect(self) -> dict[str, Any]:
+        """The settings without those that other settings switch off."""
+        values, fields = self.flat(), _fields(RunConfig) | _fields(type(self.method))
+        needs = {name: field.metadata["needs"] for name, field in fields.items()}
+        return {
+            name: values[name]
+            for name, need in needs.items()
+            if not need or values[need[0]] == need[1]
+        }
+
 
 def all_options() -> dict[str, dataclasses.Field]:
     """The fields of the run and of every method, by name."""
@@ -58,7 +68,7 @@ def all_options() -> dict[str, dataclasses.Field]:
 
 
 def resolve(options: Mapping[str, Any]) -> Config:
-    """Later layers win: the declared defaults, the task's, the preset's, then `options`."""
+    """Later layers win: the declared defaults, the preset's or else the task's, then `options`."""
     given = {name: value for name, value in options.items() if value is not None}
     run = RunConfig(**_among(RunConfig, given))
     if run.task is None:
@@ -69,8 +79,7 @@ def resolve(options: Mapping[str, Any]) -> Config:
         "embeddings": task.embeddings,
         "embedding_size": task.embedding_size,
         "train_embeddings": given.get("embeddings", task.embeddings) == "random",
-        **recipe.tasks.get(run.task, {}),
-        **recipe.presets.get(run.preset, {}),
+        **recipe.presets.get(run.preset, recipe.tasks.get(run.task, {})),
     }
     config = from_flat(defaults | given)
     _refuse_ignored(given, config)
@@ -84,27 +93,27 @@ def from_flat(values: Mapping[str, Any]) -> Config:
 
 
 def default_workdir(config: Config) -> Path:
-    """`runs/METHOD-TASK`, with a digest of the settings if any is not the default."""
+    """`runs/METHOD-TASK`, with a digest of the settings that are not the default, if any."""
     name = f"{config.run.method}-{config.run.task}"
-    if config != resolve({"method": config.run.method, "task": config.run.task}):
-        settings = json.dumps(config.flat(), sort_keys=True)
-        name += "-" + hashlib.sha256(settings.encode()).hexdigest()[:6]
+    usual = resolve({"method": config.run.method, "task": config.run.task}).flat()
+    # Only the changes count, so that an option added later renames no folder.
+    if changes := sorted(config.flat().items() - usual.items()):
+        name += "-" + hashlib.sha256(json.dumps(changes).encode()).hexdigest()[:6]
     return Path("runs", name)
 
 
 def _refuse_ignored(given: Mapping[str, Any], config: Config) -> None:
-    known, values = all_options(), config.flat()
-    fields = _fields(RunConfig) | _fields(type(config.method))
+    known, used, in_effect = all_options(), config.flat(), config.in_effect()
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f" Did you mean --{close[0]}?" if close else ""
             raise JaxratError(f"There is no option --{name}.{hint}")
-        if name not in fields:
+        if name not in used:
             raise JaxratError(f"--method={config.run.method} does not use --{name}. Leave it out.")
-        needs = fields[name].metadata["needs"]
-        if needs and values[needs[0]] != needs[1]:
-            raise JaxratError(f"--{name} only acts with --{needs[0]}={needs[1]}. Leave it out.")
+        if name not in in_effect:
+            other, value = known[name].metadata["needs"]
+            raise JaxratError(f"--{name} only acts with --{other}={value}. Leave it out.")
 
 
 def _fields(cls: type[Any]) -> dict[str, dataclasses.Field]:

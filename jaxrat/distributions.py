@@ -9,6 +9,8 @@ Nothing else in jaxrat imports this module, because distrax is slow to load.
 0.0833
 """
 
+import abc
+
 import distrax
 import jax
 import jax.numpy as jnp
@@ -22,6 +24,7 @@ from jaxrat.samplers._arguments import (
     finite_logits,
 )
 from jaxrat.samplers._log_space import log_cdf_from_log_hazard
+from jaxrat.samplers.kumaraswamy import log_hazard
 from jaxrat.samplers.stretch import rectified_log_prob, unstretch
 
 __all__ = ["GumbelTopK", "HardConcrete", "HardKuma", "Kumaraswamy", "RelaxedTopK"]
@@ -29,17 +32,46 @@ __all__ = ["GumbelTopK", "HardConcrete", "HardKuma", "Kumaraswamy", "RelaxedTopK
 Values = Float[Array, "..."]
 
 
-class _TwoShapes(distrax.Distribution):
-    def __init__(self, a: Float[ArrayLike, "..."], b: Float[ArrayLike, "..."]) -> None:
-        self.a, self.b = broadcast_floats(a, b)
+class _OnUnitInterval(distrax.Distribution):
+    """Both tails come from `_log_tails`, so neither is lost in 1 - p. distrax derives `cdf`."""
+
+    @abc.abstractmethod
+    def _log_tails(self, value: Values) -> tuple[Values, Values]:
+        """log P(X <= value) and log P(X > value), for a value in [0, 1)."""
 
     @property
     def event_shape(self) -> tuple[int, ...]:
         return ()
 
+    def log_cdf(self, value: Values) -> Values:
+        return self._tail(value, 0, below=-jnp.inf, above=0.0)
+
+    def log_survival_function(self, value: Values) -> Values:
+        return self._tail(value, 1, below=0.0, above=-jnp.inf)
+
+    def survival_function(self, value: Values) -> Values:
+        return jnp.exp(self.log_survival_function(value))
+
+    def _tail(self, value: Values, side: int, below: float, above: float) -> Values:
+        [x] = broadcast_floats(value)
+        x, inside = broadcast_floats(
+            x, self._log_tails(jnp.where((x < 0) | (x >= 1), 0.5, x))[side]
+        )
+        return jnp.select([x < 0, x >= 1], [below, above], inside)
+
+
+class _TwoShapes(_OnUnitInterval):
+    def __init__(self, a: Float[ArrayLike, "..."], b: Float[ArrayLike, "..."]) -> None:
+        self.a, self.b = broadcast_floats(a, b)
+
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.a.shape
+
+    def _log_tails(self, value: Values) -> tuple[Values, Values]:
+        x, a, b = broadcast_floats(value, self.a, self.b)
+        hazard = jnp.where(x > 0, log_hazard(jnp.where(x > 0, x, 0.5), a, b), -jnp.inf)
+        return log_cdf_from_log_hazard(hazard), -jnp.exp(hazard)
 
 
 class Kumaraswamy(_TwoShapes):
@@ -50,12 +82,6 @@ class Kumaraswamy(_TwoShapes):
 
     def log_prob(self, value: Values) -> Values:
         return samplers.kumaraswamy_log_prob(value, self.a, self.b)
-
-    def cdf(self, value: Values) -> Values:
-        return samplers.kumaraswamy_cdf(value, self.a, self.b)
-
-    def log_cdf(self, value: Values) -> Values:
-        return jnp.log(self.cdf(value))
 
     def quantile(self, u: Float[ArrayLike, "..."]) -> Values:
         return samplers.kumaraswamy_quantile(u, self.a, self.b)
@@ -76,12 +102,8 @@ class HardKuma(_TwoShapes):
     def log_prob(self, value: Values) -> Values:
         return samplers.hardkuma_log_prob(value, self.a, self.b)
 
-    def cdf(self, value: Values) -> Values:
-        z, a, b = broadcast_floats(value, self.a, self.b)
-        return jnp.select([z < 0, z >= 1], [0.0, 1.0], samplers.kumaraswamy_cdf(unstretch(z), a, b))
-
-    def log_cdf(self, value: Values) -> Values:
-        return jnp.log(self.cdf(value))
+    def _log_tails(self, value: Values) -> tuple[Values, Values]:
+        return super()._log_tails(unstretch(value))
 
     def masses(self) -> tuple[Values, Values, Values]:
         """P(z = 0), P(z = 1) and P(0 < z < 1)."""
@@ -92,17 +114,13 @@ class HardKuma(_TwoShapes):
         return samplers.hardkuma_deterministic(self.a, self.b)
 
 
-class HardConcrete(distrax.Distribution):
+class HardConcrete(_OnUnitInterval):
     """A binary concrete, stretched and rectified. `log_prob` is a log mass at 0 and at 1."""
 
     def __init__(
         self, logits: Float[ArrayLike, "..."], temperature: Float[ArrayLike, "..."]
     ) -> None:
         self.logits, self.temperature = broadcast_floats(logits, checked_temperature(temperature))
-
-    @property
-    def event_shape(self) -> tuple[int, ...]:
-        return ()
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -118,18 +136,15 @@ class HardConcrete(distrax.Distribution):
         log_density = log_p0 + log_p1 + jnp.log(temperature / (x * (1 - x)))
         return rectified_log_prob(z, log_p0, log_p1, log_density)
 
-    def cdf(self, value: Values) -> Values:
-        z, below = broadcast_floats(value, jax.nn.sigmoid(self._noise_at(value)))
-        return jnp.select([z < 0, z >= 1], [0.0, 1.0], below)
-
-    def log_cdf(self, value: Values) -> Values:
-        return jnp.log(self.cdf(value))
-
     def masses(self) -> tuple[Values, Values, Values]:
         """P(z = 0), P(z = 1) and P(0 < z < 1)."""
         low, high = self._noise_at(0.0), self._noise_at(1.0)
         between = jax.nn.sigmoid(high) * jax.nn.sigmoid(-low) * -jnp.expm1(low - high)
         return jax.nn.sigmoid(low), jax.nn.sigmoid(-high), between
+
+    def _log_tails(self, value: Values) -> tuple[Values, Values]:
+        noise = self._noise_at(value)
+        return jax.nn.log_sigmoid(noise), jax.nn.log_sigmoid(-noise)
 
     def _noise_at(self, value: ArrayLike) -> Values:
         """The logistic noise that the stretch would take to this value."""

@@ -1,6 +1,7 @@
 """Where jaxrat keeps files, and how it writes them whole or not at all."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -10,6 +11,12 @@ from typing import Any
 from jaxrat.errors import JaxratError, damaged
 
 PARTIAL_SUFFIX = ".partial"
+_unfinished: set[Path] = set()
+
+
+def user_path(given: str | os.PathLike) -> Path:
+    # Path.expanduser raises on an unknown user, where the shell leaves the name as it is.
+    return Path(os.path.expanduser(given))  # noqa: PTH111
 
 
 def cache_dir() -> Path:
@@ -17,19 +24,27 @@ def cache_dir() -> Path:
 
 
 def find_data_dir(given: str | os.PathLike | None) -> Path:
-    return Path(given or os.environ.get("JAXRAT_DATA_DIR") or cache_dir() / "data").expanduser()
+    return user_path(given or os.environ.get("JAXRAT_DATA_DIR") or cache_dir() / "data")
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a place to write, which becomes `path` only if the block finishes."""
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    _unfinished.add(partial)
     try:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
+        partial.unlink(missing_ok=True)
+        _unfinished.discard(partial)
+
+
+def remove_unfinished() -> None:
+    """For a process that is about to exit without unwinding."""
+    for partial in list(_unfinished):
         partial.unlink(missing_ok=True)
 
 
@@ -40,6 +55,19 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def sealed(content: dict[str, Any]) -> dict[str, Any]:
+    """The content with its checksum, so that damage which leaves valid JSON shows too."""
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    return {**content, "sha256": digest.hexdigest()}
+
+
+def unsealed(saved: dict[str, Any]) -> dict[str, Any]:
+    content = {name: value for name, value in saved.items() if name != "sha256"}
+    if sealed(content) != saved:
+        raise ValueError("its checksum is wrong")
+    return content
 
 
 @contextlib.contextmanager

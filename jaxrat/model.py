@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -33,16 +32,16 @@ class Model:
     Attributes:
         workdir: The run folder.
         labels: The names of the classes.
-        config: Every setting of the run, under its flag's name.
+        config: The settings in effect, as keywords of `jaxrat.train`.
         metrics: What `metrics.json` holds, or None if the run has not finished.
     """
 
     def __init__(self, workdir: str | os.PathLike) -> None:
-        self.workdir = Path(workdir).expanduser()
+        self.workdir = files.user_path(workdir)
         folder = RunFolder(self.workdir)
         manifest = folder.read_manifest()
         self.labels = manifest.labels
-        self.config: dict[str, Any] = manifest.config.flat()
+        self.config: dict[str, Any] = manifest.config.in_effect()
         self.metrics = folder.read_metrics()
         self._run, self._corpus = manifest.config.run, manifest.corpus
 

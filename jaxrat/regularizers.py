@@ -46,6 +46,7 @@ def expected_transitions(
     1.0
     """
     chex.assert_equal_shape([p_zero, valid])
+    valid = jnp.asarray(valid, bool)
     p_zero = _without_padding(p_zero, valid)
     left, right = p_zero[..., :-1], p_zero[..., 1:]
     switches = left * (1 - right) + (1 - left) * right

@@ -29,6 +29,7 @@ class Manifest(NamedTuple):
     config: Config
     labels: tuple[str, ...]
     corpus: str  # The fingerprint of the examples.
+    vector_file: str | None  # That of the file that --embeddings named, if it named one.
 
 
 class RunFolder:
@@ -91,9 +92,10 @@ class RunFolder:
             **manifest.config.flat(),
             "labels": manifest.labels,
             "corpus": manifest.corpus,
+            "vector_file": manifest.vector_file,
             "versions": {"jaxrat": jaxrat.__version__, **versions},
         }
-        files.write_json(self.config, saved)
+        files.write_json(self.config, files.sealed(saved))
 
     def read_manifest(self) -> Manifest:
         if not self.config.exists():
@@ -108,11 +110,11 @@ class RunFolder:
                 f"this jaxrat's ({FORMAT_VERSION}). Upgrade jaxrat to open it."
             )
         with files.reading(self.config):
-            config = from_flat(saved)
+            config = from_flat(files.unsealed(saved))
             for name in config.flat():
                 if name not in saved:  # Today's default need not be what the run used.
                     raise KeyError(name)
-            return Manifest(config, tuple(saved["labels"]), saved["corpus"])
+            return Manifest(config, tuple(saved["labels"]), saved["corpus"], saved["vector_file"])
 
     def refuse_other_config(self, config: Config) -> None:
         saved, asked = self.read_manifest().config.flat(), config.flat()

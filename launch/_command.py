@@ -42,6 +42,10 @@ def run(
         os._exit(141)
     except OSError as error:  # A full disk, a forbidden folder.
         _fail(f"{error}.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+            raise
+        _fail("Out of memory. Try a lower --batch_size or --hidden_size, in a new --workdir.")
 
 
 def define_data_dir(values: flags.FlagValues) -> None:
@@ -90,6 +94,7 @@ def _exit_now(message: str) -> NoReturn:
     # written so that stopping dead is safe.
     clear_line_and_show_cursor = "\r\x1b[2K\x1b[?25h" if os.isatty(2) else ""
     os.write(2, f"{clear_line_and_show_cursor}{message}\n".encode())
+    files.remove_unfinished()
     os._exit(130)
 
 

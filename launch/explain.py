@@ -13,6 +13,7 @@ from pathlib import Path
 from absl import flags
 
 import jaxrat
+from jaxrat import files
 from jaxrat.data.lines import TextFile
 from jaxrat.errors import JaxratError
 from launch import _command
@@ -32,10 +33,10 @@ def define(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    workdir = Path(_command.require(values, "workdir")).expanduser()
+    workdir = files.user_path(_command.require(values, "workdir"))
     if (values.text is None) == (values.input is None):
         raise JaxratError("Give either --text or --input, and not both.")
-    source = None if values.input is None else Path(values.input).expanduser()
+    source = None if values.input is None else files.user_path(values.input)
     texts = iter([values.text]) if source is None else _lines(source)
 
     from jaxrat.report import outputs
@@ -45,7 +46,7 @@ def main(values: flags.FlagValues) -> None:
         drawn = sys.stdout.isatty() and sys.stderr.isatty()
         outputs.write_jsonl(_drawing(explanations) if drawn else explanations, sys.stdout)
         return
-    output = Path(values.output).expanduser()
+    output = files.user_path(values.output)
     own_files = [workdir / "history.jsonl", workdir / "report.html", source]
     if output.resolve() in [path.resolve() for path in own_files if path]:
         raise JaxratError(f"--output would overwrite {output}, which is an input. Name another.")

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 
 import pytest
@@ -83,6 +84,8 @@ def test_explain_gives_a_line_for_each_line(left_alone, tmp_path):
         (["train", "--tsak=toy"], "Did you mean: task"),
         (["train", "toy"], "'toy' is not a flag"),
         (["train", *as_flags(TINY), "--learning_rate=1e38", "--quiet"], "non-finite"),
+        (["train", *as_flags(TINY), "--hidden_size=10000000", "--quiet"], "Out of memory"),
+        (["evaluate", "--workdir=~no-such-user/run"], "does not exist"),
         (["evaluate"], "--workdir is missing"),
         (["evaluate", "--workdir=no\x1bwhere"], "no\\x1bwhere does not exist"),
         (["explain", "--workdir=run"], "either --text or --input"),
@@ -96,6 +99,15 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(arguments, message):
     assert (result.returncode, result.stdout) == (1, "")
     [line] = result.stderr.splitlines()
     assert message in line
+
+
+def test_ctrl_c_leaves_no_part_of_an_output(left_alone, tmp_path):
+    (tmp_path / "texts.txt").write_text("Lovely soup.\n" * 100_000)
+    process = start("explain", f"--workdir={left_alone[0]}", "--input=texts.txt", "--output=o.csv")
+    assert any(list(tmp_path.glob(".o.csv*")) or time.sleep(0.1) for _ in range(600))
+    process.send_signal(signal.SIGINT)
+    assert process.communicate() == ("", "Interrupted.\n")
+    assert [path.name for path in tmp_path.iterdir()] == ["texts.txt"]
 
 
 def test_help_lists_every_option():

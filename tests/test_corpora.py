@@ -112,3 +112,9 @@ def test_tokens_cover_all_but_white_space():
     for _ in range(500):
         text = "".join(rng.choices("ant's.-/1, \n\t\x00é😀\u200d<", k=rng.randrange(30)))
         assert "".join(text[start:end] for start, end in tokenize(text)) == "".join(text.split())
+
+
+def test_a_treebank_with_one_file_cut_between_lines_is_refused(tmp_path):
+    write_trees(tmp_path, "(2 word)\n" * 8544)
+    with pytest.raises(JaxratError, match=r"dev\.txt, line 3: the file ends here"):
+        load_corpus("sst", tmp_path, None)

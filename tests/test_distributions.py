@@ -51,3 +51,13 @@ def test_a_rectified_law_agrees_with_its_own_draws(law):
     grid = np.linspace(0.1, 0.4, 101)
     inside = integrate.simpson(law.prob(grid), x=grid)
     assert inside == pytest.approx(np.mean((z > 0.1) & (z < 0.4)), abs=0.004)
+
+
+def test_far_tails_do_not_round_to_nothing():
+    found = [
+        laws.Kumaraswamy(100.0, 1.0).log_cdf(0.1),
+        laws.HardKuma(0.0708, 3.5888).log_survival_function(0.999999),
+        laws.HardConcrete(-200.0, 1.0).log_survival_function(0.5),
+    ]
+    np.testing.assert_allclose(found, [100 * np.log(0.1), -18.27665, -200], rtol=1e-5)
+    assert laws.Kumaraswamy(2.0, 2.0).cdf(jnp.array([-1.0, 0, 1, 2])).tolist() == [0, 0, 1, 1]

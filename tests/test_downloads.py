@@ -2,6 +2,9 @@
 
 import hashlib
 import io
+import subprocess
+import sys
+import time
 import zipfile
 
 import pytest
@@ -93,3 +96,20 @@ def test_with_no_network_the_command_says_where_to_put_the_file(dead_url, tmp_pa
     assert sst.ARCHIVE.url in result.stderr
     assert str(tmp_path / "data/sst/trainDevTestTrees_PTB.zip") in result.stderr
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_killed_download_leaves_nothing(server, tmp_path):
+    def endless(request):
+        request.send_response(200)
+        request.end_headers()
+        server.closing.wait(60)
+
+    def wait_until(condition):
+        assert any(condition() or time.sleep(0.1) for _ in range(300))
+
+    server.files["/file.zip"] = endless
+    code = "from jaxrat.data.downloads import *; fetch(Download(sys.argv[1]), Path())"
+    with subprocess.Popen([sys.executable, "-c", code, f"{server.url}/file.zip"]) as process:
+        wait_until(lambda: list(tmp_path.rglob("file.zip")))
+        process.kill()
+    wait_until(lambda: not list(tmp_path.iterdir()))

@@ -160,3 +160,9 @@ def test_a_hub_model_is_downloaded_and_the_run_then_needs_no_hub(bert, server, d
     shutil.rmtree(tmp_path / "hub")
     explained = launch("explain", "--workdir=run", "--text=The soups.", **hub)
     assert json.loads(explained.stdout)["tokens"] == ["The", "soups", "."]
+
+
+def test_a_file_that_may_end_inside_a_number_gets_a_warning(tmp_path):
+    (tmp_path / "vectors.txt").write_text(GLOVE + "last 0.11 0.22 -0")
+    with pytest.warns(UserWarning, match="line 7: no line break"):
+        load("vectors.txt", tmp_path)

@@ -78,7 +78,8 @@ def test_calibration_comes_as_close_as_ties_allow():
 
 
 @pytest.mark.parametrize("bias", [8.0, -8.0])
-def test_a_selector_that_starts_saturated_recovers_or_is_reported(bias, monkeypatch, recwarn):
+@pytest.mark.parametrize("controller", ["augmented", "geco"])
+def test_a_selector_that_stays_saturated_is_reported(bias, controller, monkeypatch, recwarn):
     def saturated(config, problem):
         method = hardkuma(config, problem)
 
@@ -90,7 +91,7 @@ def test_a_selector_that_starts_saturated_recovers_or_is_reported(bias, monkeypa
         return method._replace(init=init)
 
     monkeypatch.setitem(METHODS, "hardkuma", METHODS["hardkuma"]._replace(build=saturated))
-    jaxrat.train(quiet=True, **TINY)
+    jaxrat.train(quiet=True, controller=controller, **TINY)
     assert any("collapsed" in str(warning.message) for warning in recwarn)
 
 
@@ -101,6 +102,17 @@ def test_a_target_out_of_reach_is_reported_in_the_report_too(tmp_path):
     assert "above its target" in messages
     assert "--selection asked for 1.0%" in messages
     assert "above its target" in (tmp_path / "run/report.html").read_text()
+
+
+@pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+def test_the_papers_objective_learns_to_select_once_sped_up():
+    faster = {"epochs": 8, "hidden_size": 32, "learning_rate": 5e-3}
+    multiplier = {"multiplier_start": 0.03, "multiplier_decay": 0.5}
+    model = jaxrat.train(task="toy", preset="paper", quiet=True, **faster, **multiplier)
+    scores = model.metrics["dev"]
+    assert scores["accuracy"] > 0.85
+    assert scores["selected"] < 0.35
+    assert scores["token_precision_micro"] > 0.4  # Chance is 0.18.
 
 
 def test_the_benchmarks_pytorch_model_is_the_same_model():

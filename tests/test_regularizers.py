@@ -20,6 +20,7 @@ def test_expectations_match_enumeration_whatever_the_padding_holds():
     ]:
         value, gradient = jax.value_and_grad(penalty)(padded, valid)
         assert value == pytest.approx(chances @ counts, rel=1e-5)
+        assert penalty(padded, valid.astype(float)) == value
         assert jnp.isfinite(gradient).all()
         assert not gradient[6:].any()
 

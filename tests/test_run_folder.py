@@ -29,10 +29,6 @@ def best_checkpoint(folder):
     return folder / f"checkpoints/stage{best['stage']}-step{best['step']}"
 
 
-def largest_file(folder):
-    return max((p for p in folder.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
-
-
 def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
@@ -52,6 +48,7 @@ DAMAGE = {
     "config cut": lambda run: truncate(run / "config.json"),
     "config a list": lambda run: edit_config(run, list),
     "config lacks a key": lambda run: edit_config(run, lambda c: c.pop("pooling") and c),
+    "config edited": lambda run: edit_config(run, lambda c: c | {"pooling": "final"}),
     "vocabulary changed": lambda run: flip_a_byte(run / "vocabulary.json"),
     "vectors cut": lambda run: truncate(run / "vectors.npz"),
     "vectors changed": lambda run: flip_a_byte(run / "vectors.npz"),
@@ -61,7 +58,7 @@ DAMAGE = {
     "index gone": lambda run: (run / "checkpoints/index.json").unlink(),
     "checkpoints gone": lambda run: shutil.rmtree(run / "checkpoints"),
     "best gone": lambda run: shutil.rmtree(best_checkpoint(run)),
-    "best cut": lambda run: truncate(largest_file(best_checkpoint(run))),
+    "best cut": lambda run: [truncate(file) for file in best_checkpoint(run).rglob("d/*")],
     "best changed": lambda run: [flip_a_byte(file) for file in best_checkpoint(run).rglob("d/*")],
 }
 
@@ -87,6 +84,21 @@ def test_other_data_is_refused(run_copy, monkeypatch):
     toy = TASKS["toy"]
     monkeypatch.setitem(TASKS, "toy", toy._replace(load=lambda path: toy.load(path).capped(200)))
     refused_untouched(run_copy, "is not the data", lambda: resume(run_copy))
+
+
+def test_a_replaced_vector_file_is_refused_and_a_missing_one_is_not_needed(tmp_path):
+    options = {"workdir": "run", "embeddings": "v.txt", "embedding_size": None, "method": "full"}
+    (tmp_path / "v.txt").write_text("the 1 2\nand 3 4\n")
+    metrics = jaxrat.train(**TINY | options).metrics
+    (tmp_path / "v.txt").write_text("the 1 2\nand 3 5\n")
+    refused_untouched(tmp_path / "run", "has changed", lambda: jaxrat.train(**TINY | options))
+    (tmp_path / "v.txt").unlink()
+    assert jaxrat.train(**TINY | options).metrics == metrics
+
+
+def test_a_models_config_is_the_keywords_that_train_it(run_copy):
+    model = jaxrat.load(run_copy)
+    assert jaxrat.train(workdir=run_copy, **model.config).metrics == model.metrics
 
 
 def test_someone_elses_folder_is_refused(tmp_path):

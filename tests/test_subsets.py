@@ -143,3 +143,9 @@ def test_importing_the_samplers_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "jax" in loaded
     assert not {"flax", "optax", "distrax", "orbax", "rich", "jaxtyping"} & set(loaded)
+
+
+def test_a_shift_of_all_logits_changes_no_draw_and_nan_ranks_last():
+    zeros = jnp.zeros((20, 4))
+    chex.assert_trees_all_equal(*(samplers.gumbel_top_k(KEY, x, 1) for x in (zeros, zeros - 1e9)))
+    assert samplers.top_k_mask(jnp.array([1, jnp.nan, 3]), 2).tolist() == [1, 0, 1]

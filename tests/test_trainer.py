@@ -159,6 +159,7 @@ def test_the_best_epoch_is_the_best_that_meets_the_rate():
     good, better = record(0.6, 0.3), record(0.7, 0.315)
     assert best_record(stage, [off, near, warming, good, better]) is better
     assert best_record(stage, [off, near]) is near
+    assert best_record(stage, [off, record(0.5, 0.0)]) is off
     assert best_record(stage._replace(selection=None), [off, near]) is off
 
 
@@ -177,3 +178,10 @@ def test_weight_decay_is_coupled_as_in_pytorch():
     optimizer, weight = make_optimizer(config, Problem(2, 2, 10)), jnp.float32(3)
     change, _ = optimizer.update(jnp.float32(0), optimizer.init(weight), weight)
     assert change == pytest.approx(-0.1, rel=1e-4)  # Adam rescales it. AdamW would give -0.003.
+
+
+def test_a_reader_follows_a_run_that_replaces_its_best(tmp_path):
+    reader = fit(method_of(Stage("only", (climb("x"),), epochs=1)), tmp_path / "run")
+    longer = method_of(Stage("only", (climb("x"),), epochs=2))
+    fit(longer, tmp_path / "run")
+    assert best_weights(longer, reader)["x"] == 4

@@ -1,12 +1,14 @@
 """Turns `--embeddings` into a vocabulary and a table of vectors."""
 
 import collections
+import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from jaxrat import files
 from jaxrat.data import hub
 from jaxrat.data.downloads import Download, fetch
 from jaxrat.data.examples import Corpus
@@ -51,6 +53,15 @@ def load_embeddings(
     return _from_file(_find_file(source, data_dir), corpus)
 
 
+def file_fingerprint(source: str, data_dir: Path) -> str | None:
+    """Tells a replaced file of vectors by its size and its opening. None if there is no file."""
+    path = _named_file(source, data_dir)
+    if path is None:
+        return None
+    with files.reading(path), path.open("rb") as file:
+        return f"{path.stat().st_size}-{hashlib.sha256(file.read(2**20)).hexdigest()[:16]}"
+
+
 def _random(corpus: Corpus, size: int, seed: int) -> Embeddings:
     """Lower-cased words of the training split. The rarest are left to train the unknown row."""
     counts = collections.Counter(
@@ -84,13 +95,16 @@ def _find_file(source: str, data_dir: Path) -> TextFile:
         if unpacked.exists():
             return TextFile(unpacked)
         return TextFile(fetch(archive, data_dir / "vectors"), member)
-    for path in (Path(source).expanduser(), data_dir / source):
-        if path.is_file():
-            return TextFile(path)
+    if path := _named_file(source, data_dir):
+        return TextFile(path)
     raise JaxratError(
         f"--embeddings is {source!r}, which is not a file here or in {data_dir}. "
         f"Give a file of word vectors, {', '.join(GLOVE)}, hf:MODEL or random."
     )
+
+
+def _named_file(source: str, data_dir: Path) -> Path | None:
+    return next((p for p in (files.user_path(source), data_dir / source) if p.is_file()), None)
 
 
 def _under_zero_row(table: Float[np.ndarray, "rows size"]) -> Float[np.ndarray, "rows+1 size"]:

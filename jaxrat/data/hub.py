@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from jaxrat import files
 from jaxrat.data.downloads import probe
 from jaxrat.data.vocabulary import PieceVocabulary
 from jaxrat.errors import JaxratError
@@ -52,7 +53,7 @@ def _tokenizer_json(path: Path) -> str:
 
 def _find(model: str, *names: str) -> Path:
     """The first of the named files that the model has."""
-    folder = Path(model).expanduser()
+    folder = files.user_path(model)
     if model and folder.is_dir():
         for name in names:
             if (folder / name).is_file():

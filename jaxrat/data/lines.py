@@ -28,7 +28,7 @@ class TextFile(NamedTuple):
     def error(self, line: int, problem: str) -> JaxratError:
         return JaxratError(f"{self}, line {line}: {problem}")
 
-    def lines(self) -> Iterator[tuple[int, str]]:
+    def lines(self, *, keep_ends: bool = False) -> Iterator[tuple[int, str]]:
         """Each line with its number, from 1. The text is UTF-8, or UTF-16 with a BOM."""
         number = 0
         try:
@@ -38,7 +38,7 @@ class TextFile(NamedTuple):
                         raise self.error(number, "this is binary data. Give a text file.")
                     if not line.isascii() and _UNDECODED.search(line):
                         raise self.error(number, "this is not UTF-8. Save the file as UTF-8.")
-                    yield number, line.removesuffix("\n")
+                    yield number, line if keep_ends else line.removesuffix("\n")
         except (EOFError, UnicodeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
             problem = f"the file is cut short or damaged ({error}). Fetch it again."
             raise self.error(number + 1, problem) from error

@@ -23,7 +23,14 @@ _PART = re.compile(r"\([0-4]\s+([^()\s][^()]*)\)|(\([0-4](?=[\s(]))|(\))|\S")
 def load_sst(data_dir: Path) -> Corpus:
     files = _find_files(data_dir / "sst")
     splits = {name: read_trees(files[name]) for name in SPLITS}
+    genuine = any(len(splits[name]) == _SIZES[name] for name in SPLITS)
     for name, examples in splits.items():
+        if genuine and len(examples) < _SIZES[name]:
+            raise files[name].error(
+                len(examples),
+                f"the file ends here, but the treebank's has {_SIZES[name]:,} trees. "
+                "Fetch it again. To train on fewer, use --max_examples.",
+            )
         if len(examples) != _SIZES[name]:
             warn(
                 f"{files[name]} has {len(examples):,} trees where the treebank has "

@@ -1,13 +1,16 @@
 """The child process of `downloads.py`. It prints the reason if it fails."""
 
 import os
+import shutil
+import signal
 import sys
 import threading
 from pathlib import Path
 
 
 def main(url: str, scratch: str, destination: str, size: str = "", sha256: str = "") -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides; this process tidies up.
+    threading.Thread(target=_exit_with_parent, args=[scratch], daemon=True).start()
 
     from tensorflow_datasets.core import download, units
     from tensorflow_datasets.core.download import checksums, download_manager
@@ -22,8 +25,9 @@ def main(url: str, scratch: str, destination: str, size: str = "", sha256: str =
         print(f"the transfer failed ({error})")
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(scratch: str) -> None:
     os.read(sys.stdin.fileno(), 1)  # Returns when the parent's end of the pipe closes.
+    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
 
 

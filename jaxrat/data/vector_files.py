@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrat.data.lines import TextFile
+from jaxrat.errors import warn
 
 
 def read_vectors(
@@ -29,11 +30,11 @@ def read_vectors(
 
 def _rows(file: TextFile) -> Iterator[tuple[int, str, str]]:
     """Each line's number, word and unparsed values. Every line's length is checked."""
-    lines = ((number, _single_spaced(line)) for number, line in file.lines() if line.strip())
+    lines = ((number, line) for number, line in file.lines(keep_ends=True) if line.strip())
     opening = list(itertools.islice(lines, 2))
     if not opening:
         raise file.error(1, "the file holds no vectors.")
-    number, fields = opening[0][0], opening[0][1].split(" ")
+    number, fields = opening[0][0], _single_spaced(opening[0][1]).split(" ")
     promised, size = None, len(fields) - 1
     if len(fields) == 2 and all(field.isdecimal() for field in fields):
         promised, size = map(int, fields)
@@ -42,7 +43,8 @@ def _rows(file: TextFile) -> Iterator[tuple[int, str, str]]:
         raise file.error(number, "expected a word and then its numbers, separated by spaces.")
 
     count = 0
-    for number, line in itertools.chain(opening, lines):
+    for number, raw in itertools.chain(opening, lines):
+        line = _single_spaced(raw)
         found = line.count(" ")
         # GloVe 840B has a few words with spaces in them.
         *word, values = line.split(" ", max(found - size, 0) + 1)
@@ -52,6 +54,8 @@ def _rows(file: TextFile) -> Iterator[tuple[int, str, str]]:
                 f"expected a word and {size} numbers, but found {found}. "
                 "The file is cut short or damaged: fetch it again.",
             )
+        if not raw[-1].isspace():
+            warn(f"{file}, line {number}: no line break ends it, so its last number may be cut.")
         count += 1
         yield number, " ".join(word), values
     if promised is not None and (count != promised or not count):
@@ -64,7 +68,7 @@ def _rows(file: TextFile) -> Iterator[tuple[int, str, str]]:
 
 def _single_spaced(line: str) -> str:
     # Not str.split(): words may hold no-break spaces.
-    line = line.replace("\t", " ").strip(" ")
+    line = line.replace("\t", " ").strip(" \n")
     return " ".join(filter(None, line.split(" "))) if "  " in line else line
 
 

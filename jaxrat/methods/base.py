@@ -74,7 +74,7 @@ class Method(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """A registry entry. Presets and tasks, in that order, override the config's defaults."""
+    """A registry entry. A preset, or else the task's own recipe, overrides the defaults."""
 
     config: type[Any]
     build: Callable[[Any, Problem], Method]

@@ -59,9 +59,9 @@ class Monitor:
         self._bar.start()
 
     def on_steps(self, step: int, means: dict[str, float]) -> None:
-        dev = self._history[-1]["dev"] if self._history else {}
-        rate = {"selected": means["selection"]} if "selection" in means else {}
-        status = _status(means, dev | rate)
+        status = _status(means, self._history[-1]["dev"] if self._history else {})
+        if not self._history and "selection" in means:
+            status += f"  selection in training {means['selection']:.1%}"
         self._bar.update(self._task, completed=step, description=status)
 
     def on_epoch(self, record: Record) -> None:

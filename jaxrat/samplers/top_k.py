@@ -1,7 +1,7 @@
 """Exact, sampled and relaxed choices of k units along the last axis.
 
-`k` is a whole number, or one for each row, and may be traced. Units outside `valid` are never
-chosen, so a row with fewer than k valid units gets them all.
+`k` is a whole number, or one for each row (with no units axis), and may be traced. Units outside
+`valid` are never chosen, so a row with fewer than k valid units gets them all.
 """
 
 from __future__ import annotations
@@ -35,6 +35,8 @@ def top_k_mask(
     [1.0, 1.0, 0.0, 0.0]
     """
     scores, k, valid = broadcast_rows(scores, k, valid)
+    if jnp.issubdtype(scores.dtype, jnp.floating):
+        scores = jnp.where(jnp.isnan(scores), -jnp.inf, scores)  # A sort would put NaN first.
     order = jnp.argsort(stop_gradient(scores), descending=True, stable=True)
     # Counting valid units, not lowering the others' scores, keeps even -inf ahead of padding.
     places = jnp.cumsum(jnp.take_along_axis(valid, order, -1), -1)
@@ -88,8 +90,10 @@ def relaxed_top_k(
 def _perturb(
     key: PRNGKeyArray, logits: Real[Array, "... units"], valid: Bool[Array, "... units"]
 ) -> Float[Array, "... units"]:
-    [logits] = broadcast_floats(jnp.where(valid, logits, 0))
-    return finite_logits(logits) + jax.random.gumbel(key, logits.shape, logits.dtype)
+    logits = finite_logits(broadcast_floats(jnp.where(valid, logits, 0))[0])
+    # Logits far from 0 would round the noise away.
+    top = jnp.max(stop_gradient(logits), -1, keepdims=True, where=valid, initial=-1e20)
+    return logits - top + jax.random.gumbel(key, logits.shape, logits.dtype)
 
 
 def _gap_centre(

@@ -37,10 +37,11 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         """Opens a folder that `create` has made."""
         self._folder = folder
-        with files.reading(folder / "index.json") as index:
-            saved = json.loads(index.read_bytes())
-            if saved.pop("sha256") != _digest_of_json(saved):
-                raise ValueError("its checksum is wrong")
+        self.reload()
+
+    def reload(self) -> None:
+        with files.reading(self._folder / "index.json") as index:
+            saved = files.unsealed(json.loads(index.read_bytes()))
         self.latest: Mark | None = saved["latest"] and Mark(**saved["latest"])
         self.best: Mark | None = saved["best"] and Mark(**saved["best"])
         self.history: list[Record] = saved["history"]
@@ -105,7 +106,7 @@ def _write_index(
         "best": best and best._asdict(),
         "history": history,
     }
-    files.write_json(folder / "index.json", {**index, "sha256": _digest_of_json(index)})
+    files.write_json(folder / "index.json", files.sealed(index))
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
@@ -118,7 +119,3 @@ def _digest_of_arrays(arrays: dict[str, np.ndarray]) -> str:
     for name in sorted(arrays):
         digest.update(name.encode() + arrays[name].tobytes())
     return digest.hexdigest()
-
-
-def _digest_of_json(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -9,17 +9,21 @@ from jaxrat.training.checkpoints import Record
 RATE_TOLERANCE = 0.02
 # How far an epoch's mean statistic may be from its target, once a warm-up is over.
 GAP_TOLERANCE = 0.05
+# A share this near to 0 or 1 is a collapse, unless it was asked for.
+COLLAPSE = 0.02
 
 
 def best_record(stage: Stage, history: Sequence[Record]) -> Record:
     """The most accurate on dev among the epochs that meet the rate, or else the nearest to it.
 
-    Epochs in which training was still far from its targets come last. Dev loss breaks ties.
+    Empty masks come last, then epochs far from their training targets. Dev loss breaks ties.
     """
 
-    def rank(record: Record) -> tuple[float, bool, float, float]:
+    def rank(record: Record) -> tuple[float, ...]:
         dev = record["dev"]
-        return -_miss(stage, dev["selected"]), not _gaps(record), dev["accuracy"], -dev["loss"]
+        miss = _miss(stage, dev["selected"])
+        empty = miss > 0 and dev["selected"] < COLLAPSE
+        return not empty, -miss, not _gaps(record), dev["accuracy"], -dev["loss"]
 
     return max((record for record in history if record["stage"] == stage.name), key=rank)
 
@@ -29,14 +33,19 @@ def complaints(
 ) -> list[str]:
     """Why the kept checkpoint is not what was asked for, if it is not."""
     record, found = best_record(stage, history), []
-    for name, gap in _gaps(record).items():
-        reached = record["train"][name]
-        if name == "selection" and not 0.02 < reached < 0.98:
-            cause = f"The selector collapsed: in training it kept {reached:.1%} of the words."
-        else:
-            side = "above" if gap > 0 else "below"
-            cause = f"Training held --{name} at {reached:.3f}, {abs(gap):.3f} {side} its target."
-        found.append(f"{cause} Try more --epochs, a higher --multiplier_rate or an easier target.")
+    train, gaps = record["train"], _gaps(record)
+    if _collapsed(stage, train.get("selection", record["dev"]["selected"])):
+        gaps.pop("selection", None)
+        found.append(
+            "The selector collapsed to keeping all words or none, so its highlights mean little. "
+            "Try more --epochs, a longer --warmup or another --seed."
+        )
+    for name, gap in gaps.items():
+        found.append(
+            f"Over the chosen epoch, --{name} averaged {train[name]:.3f} in training, "
+            f"{abs(gap):.3f} {'above' if gap > 0 else 'below'} its target. "
+            "Try more --epochs, a higher --multiplier_rate or an easier target."
+        )
     missed = [
         f"{scores['selected']:.1%} of {split}"
         for split, scores in metrics.items()
@@ -45,9 +54,17 @@ def complaints(
     if missed:
         found.append(
             f"The masks keep {' and '.join(missed)}, where --selection asked for "
-            f"{stage.selection:.1%}. Calibration on a large dev split meets the rate best."
+            f"{stage.selection:.1%}. To meet it takes a selector that has learned, --calibrate, "
+            "and enough dev examples."
         )
     return found
+
+
+def _collapsed(stage: Stage, rate: float) -> bool:
+    if stage.selection is None:
+        return False
+    too_few = rate < min(COLLAPSE, stage.selection / 2)
+    return too_few or 1 - rate < min(COLLAPSE, (1 - stage.selection) / 2)
 
 
 def _miss(stage: Stage, selected: float) -> float:

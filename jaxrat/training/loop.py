@@ -62,11 +62,18 @@ def restore_best(
     method: Method, table: Float[np.ndarray, "rows size"], batch: Batch, checkpoints: Checkpoints
 ) -> tuple[Params, Extra]:
     """The weights that predict in the best checkpoint, without the constants."""
-    assert checkpoints.best is not None
     params, extra = weight_shapes(method, table, batch)
-    field = "average" if method.stages[checkpoints.best.stage].average_decay else "params"
-    saved = checkpoints.restore(checkpoints.best, {field: params, "extra": extra})
-    return saved[field], saved["extra"]
+    while True:
+        best = checkpoints.best
+        assert best is not None
+        field = "average" if method.stages[best.stage].average_decay else "params"
+        try:
+            saved = checkpoints.restore(best, {field: params, "extra": extra})
+            return saved[field], saved["extra"]
+        except JaxratError:
+            checkpoints.reload()  # A run that is still training may have replaced its best.
+            if checkpoints.best == best:
+                raise
 
 
 class Trainer:
