@@ -49,13 +49,17 @@ def main(values: flags.FlagValues) -> None:
     output = files.user_path(values.output)
     own_files = [workdir / "history.jsonl", workdir / "report.html", source]
     if output.resolve() in [path.resolve() for path in own_files if path]:
-        raise JaxratError(f"--output would overwrite {output}, which is an input. Name another.")
+        raise JaxratError(
+            f"--output would overwrite {output}, which is the input or part of the run."
+        )
     outputs.write_file(explanations, output)
 
 
 def _lines(path: Path) -> Iterator[str]:
     if _TABLES & {suffix.lower() for suffix in path.suffixes}:
         raise JaxratError(f"{path} is a table, but --input takes plain text, one text a line.")
+    if path.is_file() and not path.stat().st_size:
+        raise JaxratError(f"{path} is empty. Give a file with one text a line.")
     return (line for _, line in TextFile(path).lines())
 
 

@@ -89,6 +89,7 @@ def test_explain_gives_a_line_for_each_line(left_alone, tmp_path):
         (["evaluate"], "--workdir is missing"),
         (["evaluate", "--workdir=no\x1bwhere"], "no\\x1bwhere does not exist"),
         (["explain", "--workdir=run"], "either --text or --input"),
+        (["explain", "--workdir=run", f"--input={ROOT / 'jaxrat/py.typed'}"], "is empty"),
         (["explain", "--workdir=run", "--input=a.csv"], "is a table"),
         (["explain", "--workdir=run", "--text=a", "--output=a.pdf"], ".jsonl, .csv, .html"),
         (["explain", "--workdir=run", "--text=a", "--output=run/report.html"], "would overwrite"),
