@@ -8,10 +8,9 @@ from jaxrat import files
 from jaxrat.config import Config, default_workdir, resolve
 from jaxrat.data.batching import TrainingBatches, encode
 from jaxrat.data.embeddings import Embeddings, file_fingerprint, load_embeddings
-from jaxrat.data.examples import Corpus
-from jaxrat.data.tasks import load_corpus
+from jaxrat.data.examples import SPLITS, Corpus
+from jaxrat.data.tasks import TASKS, load_corpus
 from jaxrat.errors import JaxratError, warn
-from jaxrat.evaluation.metrics import score
 from jaxrat.explanation import explanation_of
 from jaxrat.methods import METHODS
 from jaxrat.methods.base import Problem, Stage
@@ -55,7 +54,8 @@ def train(
 
         train_data = encode(corpus.splits["train"], embeddings.vocabulary)
         dev_data = encode(corpus.splits["dev"], embeddings.vocabulary)
-        batches = TrainingBatches(train_data, config.method.batch_size, config.run.seed)
+        balanced = TASKS[config.run.task].balanced
+        batches = TrainingBatches(train_data, config.method.batch_size, config.run.seed, balanced)
         problem = Problem(len(corpus.labels), embeddings.table.shape[1], len(batches))
         method = METHODS[config.run.method].build(config.method, problem)
         trainer = Trainer(method, embeddings.table, batches, dev_data, config.run.seed, checkpoints)
@@ -63,6 +63,7 @@ def train(
         with Monitor(folder.history, folder.events, checkpoints.history, quiet) as monitor:
             title = f"{config.run.method} on {config.run.task}"
             monitor.begin(title, folder.path, trainer.saved_steps, trainer.total_steps, resuming)
+            monitor.note(corpus.notes)
             trainer.fit(monitor)
         model, summary = _conclude(folder, corpus, method.stages[-1], checkpoints.history)
     if not quiet:
@@ -86,7 +87,7 @@ def _set_up(folder: RunFolder, config: Config, data_dir: Path) -> tuple[Corpus, 
     if folder.config.exists():
         folder.refuse_other_config(config)
         folder.read_metrics()
-    corpus = load_corpus(run.task, data_dir, run.max_examples)
+    corpus = load_corpus(run, data_dir)
     vector_file = file_fingerprint(run.embeddings, data_dir)
     if folder.is_set_up():
         saved = folder.read_manifest()
@@ -103,6 +104,8 @@ def _set_up(folder: RunFolder, config: Config, data_dir: Path) -> tuple[Corpus, 
         return corpus, folder.read_embeddings()
 
     embeddings = load_embeddings(run.embeddings, corpus, data_dir, run.embedding_size, run.seed)
+    if run.principal_components:
+        embeddings = embeddings.reduced(run.principal_components, corpus)
     if run.normalize_embeddings:
         embeddings = embeddings.normalized()
     folder.write_manifest(Manifest(config, corpus.labels, corpus.fingerprint(), vector_file))
@@ -118,7 +121,7 @@ def _conclude(
     model = Model(folder.path)
     predictions = {split: model._predict(corpus.splits[split]) for split in ("dev", "test")}
     model.metrics = {
-        split: score(corpus.splits[split], predictions[split]) for split in predictions
+        split: model._score(corpus.splits[split], predictions[split]) for split in predictions
     }
     # Examples come from dev, so that reading the report spends nothing of the test split.
     cases = [
@@ -127,7 +130,8 @@ def _conclude(
     ]
     summary = Summary(
         config=model.config,
-        sizes={split: len(examples) for split, examples in corpus.splits.items()},
+        sizes={split: len(corpus.splits[split]) for split in SPLITS},
+        notes=corpus.notes,
         metrics=model.metrics,
         history=history,
         best=best_record(stage, history),

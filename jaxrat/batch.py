@@ -36,10 +36,14 @@ class Packing(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """`ids` are rows of the embedding table; `real` is false for texts that only fill the shape."""
+    """`ids` are rows of the embedding table, and `sentences` numbers each word's, from 0.
+
+    `real` is false for texts that only fill the shape.
+    """
 
     ids: Int[Array, "texts units pieces"]
     valid: Bool[Array, "texts units"]
+    sentences: Int[Array, "texts units"]
     labels: Int[Array, " texts"]
     real: Bool[Array, " texts"]
     packing: Packing
@@ -51,6 +55,31 @@ class Batch(NamedTuple):
     def rate(self, counts: Float[Array, " texts"]) -> Float[Array, ""]:
         """The mean over real texts of a count divided by the text's length."""
         return self.mean(counts / jnp.maximum(self.valid.sum(-1), 1))
+
+
+class Units(NamedTuple):
+    """What a selector chooses among: a batch's words, or its sentences, one to a column."""
+
+    valid: Bool[Array, "texts units"]
+    batch: Batch
+    by_sentence: bool
+
+    def to_words(self, values: Shaped[Array, "texts units"]) -> Shaped[Array, "texts units"]:
+        """Gives each word its unit's value, and padding 0."""
+        if self.by_sentence:
+            values = jnp.take_along_axis(values, self.batch.sentences, axis=1)
+        return jnp.where(self.batch.valid, values, jnp.zeros_like(values))
+
+    def count(self, share: float) -> Int[Array, " texts"]:
+        """That share of each text's units, to the nearest one, and at least one."""
+        return jnp.maximum(jnp.round(share * self.valid.sum(-1)), 1).astype(int)
+
+
+def units_of(batch: Batch, unit: str) -> Units:
+    if unit == "word":
+        return Units(batch.valid, batch, by_sentence=False)
+    last = jnp.max(batch.sentences, axis=1, where=batch.valid, initial=-1, keepdims=True)
+    return Units(jnp.arange(batch.valid.shape[1])[None] <= last, batch, by_sentence=True)
 
 
 def _gather(grid: Shaped[Array, "m n *f"], index: Int[Array, "..."]) -> Shaped[Array, "..."]:

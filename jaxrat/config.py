@@ -8,18 +8,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrat.data.tasks import TASKS
+from jaxrat.data.tasks import TASKS, DataConfig
 from jaxrat.errors import JaxratError
-from jaxrat.methods import METHODS
-from jaxrat.options import POSITIVE, Allowed, Options, one_of, option
+from jaxrat.methods import ALIASES, METHODS
+from jaxrat.options import NOT_NEGATIVE, POSITIVE, Allowed, one_of, option
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunConfig(Options):
+class RunConfig(DataConfig):
     """The settings that are not a method's own."""
 
-    method: str = option("hardkuma", "The method to train.", one_of(METHODS))
-    task: str = option(None, "The corpus to train on.", one_of(TASKS))
+    method: str = option("hardkuma", "The method to train.", one_of([*METHODS, *ALIASES]))
     preset: str = option(
         "default", "`paper` takes the defaults from the paper.", one_of(["default", "paper"])
     )
@@ -28,8 +27,6 @@ class RunConfig(Options):
         "Seeds the weights, the noise and the order of batches.",
         Allowed(lambda seed: 0 <= seed < 2**32, "from 0 to 4294967295"),
     )
-    max_examples: int | None = option(None, "Caps every split, for a quick try.", POSITIVE)
-    unit: str = option("word", "What is selected.", one_of(["word"]))
     embeddings: str = option(
         None,
         "A GloVe, word2vec or fastText text file (plain, .gz or .zip), glove.840B, glove.6B, "
@@ -38,8 +35,14 @@ class RunConfig(Options):
     embedding_size: int = option(
         300, "Size of the word vectors.", POSITIVE, needs=("embeddings", "random")
     )
+    principal_components: int = option(
+        0, "Reduces wider word vectors to this size, for speed. 0: never.", NOT_NEGATIVE
+    )
     normalize_embeddings: bool = option(
         True, "Whether to centre the word vectors and give them all one length."
+    )
+    faithfulness_examples: int = option(
+        500, "Texts of a split on which faithfulness is measured. 0: none.", NOT_NEGATIVE
     )
 
 
@@ -50,15 +53,13 @@ class Config(NamedTuple):
     def flat(self) -> dict[str, Any]:
         return dataclasses.asdict(self.run) | dataclasses.asdict(self.method)
 
+    def idle(self) -> dict[str, str]:
+        return self.run.idle() | self.method.idle()
+
     def in_effect(self) -> dict[str, Any]:
         """The settings without those that other settings switch off."""
-        values, fields = self.flat(), _fields(RunConfig) | _fields(type(self.method))
-        needs = {name: field.metadata["needs"] for name, field in fields.items()}
-        return {
-            name: values[name]
-            for name, need in needs.items()
-            if not need or values[need[0]] == need[1]
-        }
+        idle = self.idle()
+        return {name: value for name, value in self.flat().items() if name not in idle}
 
 
 def all_options() -> dict[str, dataclasses.Field]:
@@ -68,19 +69,25 @@ def all_options() -> dict[str, dataclasses.Field]:
 
 
 def resolve(options: Mapping[str, Any]) -> Config:
-    """Later layers win: the declared defaults, the preset's or else the task's, then `options`."""
+    """Later layers win: the declared defaults, the task's, the method's recipes, then `options`."""
     given = {name: value for name, value in options.items() if value is not None}
     run = RunConfig(**_among(RunConfig, given))
     if run.task is None:
         raise JaxratError(f"--task is missing. It must be one of: {', '.join(TASKS)}.")
-    task, recipe = TASKS[run.task], METHODS[run.method]
+    given["method"] = ALIASES.get(run.method, run.method)
+    task = TASKS[run.task]
+    rate = task.selection[run.aspect] if isinstance(task.selection, Mapping) else task.selection
     defaults = {
-        "selection": task.selection,
+        "unit": "word",
+        "selection": rate,
         "embeddings": task.embeddings,
         "embedding_size": task.embedding_size,
         "train_embeddings": given.get("embeddings", task.embeddings) == "random",
-        **recipe.presets.get(run.preset, recipe.tasks.get(run.task, {})),
     }
+    for conditions, layer in METHODS[given["method"]].layers.items():
+        situation = (run.preset, run.task, run.aspect, (defaults | given)["unit"])
+        if all(condition in situation for condition in conditions.split()):
+            defaults |= layer
     config = from_flat(defaults | given)
     _refuse_ignored(given, config)
     return config
@@ -93,9 +100,10 @@ def from_flat(values: Mapping[str, Any]) -> Config:
 
 
 def default_workdir(config: Config) -> Path:
-    """`runs/METHOD-TASK`, with a digest of the settings that are not the default, if any."""
-    name = f"{config.run.method}-{config.run.task}"
-    usual = resolve({"method": config.run.method, "task": config.run.task}).flat()
+    """`runs/METHOD-TASK[-ASPECT]`, with a digest of any settings that are not the default."""
+    in_effect = config.in_effect()
+    named = {key: in_effect[key] for key in ("method", "task", "aspect") if key in in_effect}
+    name, usual = "-".join(named.values()), resolve(named).flat()
     # Only the changes count, so that an option added later renames no folder.
     if changes := sorted(config.flat().items() - usual.items()):
         name += "-" + hashlib.sha256(json.dumps(changes).encode()).hexdigest()[:6]
@@ -103,7 +111,7 @@ def default_workdir(config: Config) -> Path:
 
 
 def _refuse_ignored(given: Mapping[str, Any], config: Config) -> None:
-    known, used, in_effect = all_options(), config.flat(), config.in_effect()
+    known, used, idle = all_options(), config.flat(), config.idle()
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
@@ -111,9 +119,8 @@ def _refuse_ignored(given: Mapping[str, Any], config: Config) -> None:
             raise JaxratError(f"There is no option --{name}.{hint}")
         if name not in used:
             raise JaxratError(f"--method={config.run.method} does not use --{name}. Leave it out.")
-        if name not in in_effect:
-            other, value = known[name].metadata["needs"]
-            raise JaxratError(f"--{name} only acts with --{other}={value}. Leave it out.")
+        if name in idle:
+            raise JaxratError(f"--{name} only acts with {idle[name]}. Leave it out.")
 
 
 def _fields(cls: type[Any]) -> dict[str, dataclasses.Field]:

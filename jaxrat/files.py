@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from jaxrat.errors import JaxratError, damaged
 
@@ -40,6 +40,16 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         partial.unlink(missing_ok=True)
         _unfinished.discard(partial)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[TextIO]:
+    """A stream to a file that the user asked for, which appears whole or not at all."""
+    try:
+        with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
+            yield stream
+    except OSError as error:
+        raise JaxratError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def remove_unfinished() -> None:

@@ -1,20 +1,22 @@
 """A trained model, opened from its run folder."""
 
 import functools
+import json
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 
 from jaxrat import files
-from jaxrat.data.batching import encode, inference_batches
-from jaxrat.data.examples import SPLITS, Example
-from jaxrat.data.tasks import load_corpus
+from jaxrat.data.batching import Encoded, encode, inference_batches
+from jaxrat.data.examples import Example
+from jaxrat.data.tasks import load_corpus, split_of
 from jaxrat.data.tokenizer import tokenize
 from jaxrat.errors import JaxratError, warn
+from jaxrat.evaluation import eraser, metrics
 from jaxrat.evaluation.inference import Prediction, infer
-from jaxrat.evaluation.metrics import score
 from jaxrat.explanation import Explanation, explanation_of
 from jaxrat.methods import METHODS
 from jaxrat.methods.base import Problem
@@ -68,19 +70,54 @@ class Model:
         return [explanation_of(example, prediction, self.labels) for example, prediction in pairs]
 
     def evaluate(
-        self, split: str = "test", data_dir: str | os.PathLike | None = None
+        self,
+        split: str = "test",
+        data_dir: str | os.PathLike | None = None,
+        *,
+        output: str | os.PathLike | None = None,
     ) -> dict[str, float]:
-        """The metrics on a split of the run's task, computed afresh."""
-        if split not in SPLITS:
-            raise JaxratError(f"--split is {split!r}, but must be one of: {', '.join(SPLITS)}.")
+        """The metrics on a split of the run's task, computed afresh.
+
+        `output` is a .jsonl file, which gets the predictions in ERASER's format.
+        """
+        path = None if output is None else self._predictions_path(output)
         folder = files.find_data_dir(data_dir)
-        corpus = load_corpus(self._run.task, folder, self._run.max_examples)
+        corpus = load_corpus(self._run, folder)
+        examples = split_of(corpus, split)
         if corpus.fingerprint() != self._corpus:
             warn(f"The {self._run.task} in {folder} is not the data that this run was trained on.")
-        return score(corpus.splits[split], self._predict(corpus.splits[split]))
+        if path:
+            data = encode(examples, self._vocabulary)
+            with files.writing(path) as stream:
+                for record in eraser.to_records(examples, self.labels, data, self._infer):
+                    stream.write(json.dumps(record) + "\n")
+        return self._score(examples, self._predict(examples))
+
+    def _predictions_path(self, output: str | os.PathLike) -> Path:
+        path = files.user_path(output)
+        if path.suffix.lower() != ".jsonl":
+            raise JaxratError(f"--output is {path}, but must end in .jsonl.")
+        if path.resolve() == RunFolder(self.workdir).history.resolve():
+            raise JaxratError(f"--output would overwrite {path}, which is part of the run.")
+        if self._run.bias is not None:
+            raise JaxratError(
+                "--bias adds a token to each text, so this run's predictions would not fit the "
+                "task's documents. Leave out --output."
+            )
+        return path
+
+    def _score(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        return metrics.score(examples, predictions) | metrics.faithfulness_scores(
+            examples, predictions, self._infer, self._vocabulary, self._run.faithfulness_examples
+        )
 
     def _predict(self, examples: Sequence[Example]) -> list[Prediction]:
-        return infer(self._explain_batch, encode(examples, self._vocabulary))
+        return self._infer(encode(examples, self._vocabulary))
+
+    def _infer(self, data: Encoded) -> list[Prediction]:
+        return infer(self._explain_batch, data)
 
     def __repr__(self) -> str:
         return f"<jaxrat.Model: {self._run.method} on {self._run.task}, in {self.workdir}>"

@@ -40,11 +40,16 @@ def option(
     default: Any,
     description: str,
     allowed: Allowed | None = None,
-    needs: tuple[str, Any] | None = None,
+    needs: tuple[Any, ...] | None = None,
 ) -> Any:
-    """A dataclass field. `needs` names another option's value, without which it has no effect."""
+    """A dataclass field. `needs` is another option, and its values with which this one acts."""
     metadata = {"help": description, "allowed": allowed, "needs": needs}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def need_words(field: dataclasses.Field) -> str:
+    other, *values = field.metadata["needs"]
+    return f"--{other}={' or '.join(map(str, values))}"
 
 
 def option_type(field: dataclasses.Field) -> type:
@@ -61,6 +66,14 @@ class Options:
             value = getattr(self, field.name)
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, _checked(field, value))
+
+    def idle(self) -> dict[str, str]:
+        """The options that the others switch off, each with the setting that it lacks."""
+        return {
+            field.name: need_words(field)
+            for field in dataclasses.fields(self)
+            if (needs := field.metadata["needs"]) and getattr(self, needs[0]) not in needs[1:]
+        }
 
 
 def _checked(field: dataclasses.Field, value: Any) -> Any:

@@ -1,6 +1,9 @@
-"""Scores a trained model on a split of its task, and prints one flat JSON object.
+"""Scores a trained model, or a file of predictions, and prints one flat JSON object.
 
-python -m launch.evaluate --workdir=DIR [--split=test]
+    python -m launch.evaluate --workdir=DIR [--split=test] [--output=predictions.jsonl]
+    python -m launch.evaluate --task=movies --split=dev --predictions=FILE
+
+Files of predictions are in ERASER's format.
 """
 
 import json
@@ -8,18 +11,49 @@ import json
 from absl import flags
 
 import jaxrat
+from jaxrat import files
+from jaxrat.errors import JaxratError
 from launch import _command
 
 
 def define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("workdir", None, "The folder of a training run.", flag_values=values)
-    flags.DEFINE_string("split", "test", "train, dev or test. Default: test.", flag_values=values)
+    for name, description in {
+        "workdir": "The folder of a training run.",
+        "output": "A .jsonl file to which the run's predictions are written too.",
+        "predictions": "A file of predictions to score, in place of a run.",
+        "task": "The corpus that --predictions is about.",
+        "aspect": "The rating that --predictions is about, with --task=beer.",
+    }.items():
+        flags.DEFINE_string(name, None, description, flag_values=values)
+    split = "train, dev or test. Beer also has test_head and test_tail. Default: test."
+    flags.DEFINE_string("split", "test", split, flag_values=values)
     _command.define_data_dir(values)
 
 
 def main(values: flags.FlagValues) -> None:
+    of_file = values.predictions is not None
+    for name in ("workdir", "output") if of_file else ("task", "aspect"):
+        if values[name].value is not None:
+            word = "with" if of_file else "without"
+            raise JaxratError(f"--{name} has no effect {word} --predictions. Leave it out.")
+    print(json.dumps(_score_file(values) if of_file else _score_run(values)))
+
+
+def _score_run(values: flags.FlagValues) -> dict[str, float]:
     model = jaxrat.load(_command.require(values, "workdir"))
-    print(json.dumps(model.evaluate(values.split, values.data_dir)))
+    return model.evaluate(values.split, values.data_dir, output=values.output)
+
+
+def _score_file(values: flags.FlagValues) -> dict[str, float]:
+    from jaxrat.config import resolve
+    from jaxrat.data.lines import TextFile
+    from jaxrat.data.tasks import load_corpus, split_of
+    from jaxrat.evaluation.eraser import score_file
+
+    run = resolve({"task": _command.require(values, "task"), "aspect": values.aspect}).run
+    file = TextFile(files.user_path(_command.require(values, "predictions")))
+    corpus = load_corpus(run, files.find_data_dir(values.data_dir))
+    return score_file(file, split_of(corpus, values.split), corpus.labels)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python -m launch.train --method=hardkuma --task=sst [--selection=0.4] [--workdir=DIR]
 
-A task or a preset may change the defaults below. The run's config.json has the values used.
+A method, a task or a preset may change the defaults below. config.json has the values used.
 """
 
 import dataclasses
@@ -12,7 +12,7 @@ from typing import Any
 from absl import flags
 
 import jaxrat
-from jaxrat.options import option_type
+from jaxrat.options import need_words, option_type
 from launch import _command
 
 _DEFINERS: dict[type, Callable[..., Any]] = {
@@ -39,8 +39,8 @@ def _describe(field: dataclasses.Field) -> str:
     parts = [field.metadata["help"]]
     if allowed := field.metadata["allowed"]:
         parts.append(f"Must be {allowed.words}.")
-    if needs := field.metadata["needs"]:
-        parts.append(f"Only with --{needs[0]}={needs[1]}.")
+    if field.metadata["needs"]:
+        parts.append(f"Only with {need_words(field)}.")
     if field.default is not None:
         parts.append(f"Default: {field.default}.")
     return " ".join(parts)

@@ -18,6 +18,7 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
 TINY = {"task": "toy", "max_examples": 100, "epochs": 2, "hidden_size": 4, "embedding_size": 4}
+TINY["faithfulness_examples"] = 10
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +32,12 @@ def shared(path):
     if not (SHARED / path).exists():
         pytest.skip(f"needs ../shared/{path}, which is not distributed")
     return SHARED / path
+
+
+def corpus_of(task, data_dir, max_examples=None, **options):
+    from jaxrat.data.tasks import DataConfig, load_corpus
+
+    return load_corpus(DataConfig(task=task, max_examples=max_examples, **options), data_dir)
 
 
 def as_flags(options):

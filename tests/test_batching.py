@@ -59,3 +59,26 @@ def test_batches_are_dense_and_follow_from_seed_and_epoch(longest):
     assert not set(groups(0, 1)) & {*groups(0, 2), *groups(1, 1)}
     batches = TrainingBatches(data, 25, 0)
     assert data.lengths.sum() / (len(batches) * batches.shape.steps * batches.shape.lanes) > 0.85
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_balanced_epochs_are_even_and_between_them_see_every_text(seed):
+    rng = np.random.default_rng(seed)
+    data = numbered(rng.integers(1, 40, 90))
+    data = data._replace(labels=rng.permutation(np.repeat(np.int32([0, 1, 2]), [12, 47, 31])))
+    batches, seen = TrainingBatches(data, 8, seed, balanced=True), set()
+    for epoch in range(4):
+        rows = [(b.labels[b.real], b.ids[b.real, 0, 0]) for b in batches.epoch(epoch)]
+        labels, first_words = map(np.concatenate, zip(*rows, strict=True))
+        assert np.bincount(labels).tolist() == [12, 12, 12]
+        assert len(set(first_words)) == 36
+        seen |= set(first_words)
+    assert seen == set(data.starts + 1)
+
+
+def test_deleting_words_renumbers_the_sentences_that_are_left():
+    data = numbered([7, 2, 4])
+    left = data.keeping(np.isin(data.ids[:, 0], [2, 3, 7, 13]))
+    assert (left.lengths.tolist(), left.starts.tolist()) == ([3, 0, 1], [0, 3, 3])
+    assert (left.ids[:, 0].tolist(), left.sentences.tolist()) == ([2, 3, 7, 13], [0, 0, 1, 0])
+    assert data.keeping(np.zeros(13, bool)).lengths.tolist() == [0, 0, 0]

@@ -1,8 +1,11 @@
+import itertools
+
 import numpy as np
 import pytest
 
 from jaxrat import JaxratError
-from jaxrat.config import default_workdir, resolve
+from jaxrat.config import RunConfig, default_workdir, resolve
+from jaxrat.data.beer import ASPECTS
 from jaxrat.data.tasks import TASKS
 from jaxrat.methods import METHODS
 
@@ -24,6 +27,18 @@ from jaxrat.methods import METHODS
         ({"method": "full", "selection": 0.3}, "--method=full does not use --selection"),
         ({"preset": "paper", "damping": 2}, "only acts with --controller=augmented"),
         ({"embedding_size": 50}, "only acts with --embeddings=random"),
+        ({"aspect": "aroma"}, "only acts with --task=beer"),
+        ({"method": "full", "unit": "sentence"}, "does not use --unit"),
+        ({"method": "a2r", "gate": "hardkuma"}, "does not use --gate"),
+        ({"method": "a2r", "unit": "sentence", "selection": 0.2}, "--budget=corpus or text"),
+        ({"method": "rnp", "unit": "sentence", "transitions": 0.1}, "--budget=corpus or text"),
+        ({"method": "dr", "gate": "hardkuma", "temperature": 2}, "another --gate"),
+        ({"method": "dr", "temperature": 0}, "above 0"),
+        ({"method": "gumbel_topk", "damping": 2}, "top-k meets the rate"),
+        ({"method": "fr", "selector_encoder": "conv"}, "one encoder"),
+        ({"budget": "one"}, "needs --unit=sentence"),
+        ({"encoder": "conv", "pooling": "final"}, "no final states"),
+        ({"calibrate": False, "switch_cost": 1}, "only acts with --calibrate"),
     ],
 )
 def test_a_bad_option_is_named(options, message):
@@ -46,13 +61,35 @@ def test_flags_beat_the_preset_which_is_table_5():
     assert type(config["epochs"]) is int
 
 
-def test_recipes_set_only_options_that_exist():
-    for method, recipe in METHODS.items():
-        assert recipe.tasks.keys() <= TASKS.keys()
-        for layer in [*recipe.presets.values(), *recipe.tasks.values()]:
-            assert (
-                layer.items() <= resolve({"method": method, "task": "toy", **layer}).flat().items()
-            )
+def test_recipes_name_only_situations_and_options_that_exist():
+    situations = {"default", "paper", "word", "sentence", *TASKS, *ASPECTS}
+    for recipe in METHODS.values():
+        known = vars(RunConfig()) | vars(recipe.config())
+        for conditions, layer in recipe.layers.items():
+            assert set(conditions.split()) <= situations
+            assert layer.keys() <= known.keys()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_settings_in_effect_can_be_given_back(method):
+    units = [None] if method == "full" else [None, "word", "sentence"]
+    for task, preset, unit in itertools.product(TASKS, ["default", "paper"], units):
+        config = resolve({"method": method, "task": task, "preset": preset, "unit": unit})
+        assert resolve(config.in_effect()) == config
+
+
+def test_defaults_follow_the_aspect_and_the_unit():
+    def settings(**options):
+        return resolve({"method": "rnp", "task": "beer", **options}).in_effect()
+
+    assert {
+        "method": "bernoulli",
+        "unit": "sentence",
+        "budget": "one",
+    }.items() <= settings().items()
+    assert "selection" not in settings()
+    rates = [settings(unit="word", aspect=aspect)["selection"] for aspect in ("aroma", "palate")]
+    assert rates == [0.16, 0.12]
 
 
 def test_the_default_folder_follows_from_the_settings():
@@ -60,4 +97,5 @@ def test_the_default_folder_follows_from_the_settings():
         return default_workdir(resolve({"task": "sst", **options})).as_posix()
 
     assert name() == name(seed=0) == "runs/hardkuma-sst"
+    assert name(task="beer", method="rnp", aspect="aroma") == "runs/bernoulli-beer-aroma"
     assert len({name(), name(seed=1), name(seed=2), name(selection=0.2)}) == 4

@@ -3,10 +3,10 @@ import random
 
 import numpy as np
 import pytest
-from conftest import shared
+from conftest import corpus_of, shared
 
 from jaxrat import JaxratError, JaxratWarning
-from jaxrat.data.tasks import TASKS, load_corpus
+from jaxrat.data.tasks import TASKS
 from jaxrat.data.tokenizer import tokenize
 
 TREES = (
@@ -35,7 +35,7 @@ def write_trees(folder, train, encoding="utf-8"):
 def test_trees_are_read_however_they_were_saved(tmp_path, text, encoding):
     write_trees(tmp_path, text, encoding)
     with pytest.warns(JaxratWarning, match="has 3 trees where the treebank has"):
-        five, two = (load_corpus(task, tmp_path, None).splits["train"] for task in ("sst", "sst2"))
+        five, two = (corpus_of(task, tmp_path).splits["train"] for task in ("sst", "sst2"))
     assert [e.tokens for e in five] == [
         ["(", "Café", "and/or", ")"],
         ["8\xa01/2", "."],
@@ -51,25 +51,25 @@ def test_trees_are_read_however_they_were_saved(tmp_path, text, encoding):
 def test_a_broken_tree_is_named_with_its_line(tmp_path, line):
     write_trees(tmp_path, TREES + line)
     with pytest.raises(JaxratError, match=r"train\.txt, line 4: this is not a whole tree"):
-        load_corpus("sst", tmp_path, None)
+        corpus_of("sst", tmp_path)
 
 
 def test_empty_wrongly_encoded_and_missing_files_are_named(tmp_path):
     write_trees(tmp_path, "")
     train = tmp_path / "sst/trees/train.txt"
     with pytest.raises(JaxratError, match="holds no trees"):
-        load_corpus("sst", tmp_path, None)
+        corpus_of("sst", tmp_path)
     train.write_bytes(TREES.encode("cp1252"))
     with pytest.raises(JaxratError, match="line 1: this is not UTF-8"):
-        load_corpus("sst", tmp_path, None)
+        corpus_of("sst", tmp_path)
     train.unlink()
     with pytest.raises(JaxratError, match=r"train\.txt is missing"):
-        load_corpus("sst", tmp_path, None)
+        corpus_of("sst", tmp_path)
 
 
 def test_the_real_treebank_has_its_published_counts():
     data_dir = shared("data/sst").parent
-    five, two = (load_corpus(task, data_dir, None).splits for task in ("sst", "sst2"))
+    five, two = (corpus_of(task, data_dir).splits for task in ("sst", "sst2"))
     assert [len(split) for split in five.values()] == [8544, 1101, 2210]
     assert [len(split) for split in two.values()] == [6920, 872, 1821]
     counts = collections.Counter(example.label for example in five["train"])
@@ -79,7 +79,7 @@ def test_the_real_treebank_has_its_published_counts():
 
 
 def test_toy_plants_one_span_anywhere_at_its_default_rate(tmp_path):
-    splits = load_corpus("toy", tmp_path, None).splits
+    splits = corpus_of("toy", tmp_path).splits
     gold = [np.array(example.rationale) for example in splits["train"]]
     assert np.concatenate(gold).mean() == pytest.approx(TASKS["toy"].selection, abs=0.005)
     assert all(np.count_nonzero(np.diff(mask, prepend=False)) == 2 for mask in gold)
@@ -89,7 +89,7 @@ def test_toy_plants_one_span_anywhere_at_its_default_rate(tmp_path):
 
 
 def test_max_examples_caps_every_split_with_the_same_sample(tmp_path):
-    first, second = (load_corpus("toy", tmp_path, 7) for _ in range(2))
+    first, second = (corpus_of("toy", tmp_path, 7) for _ in range(2))
     assert [len(split) for split in first.splits.values()] == [7, 7, 7]
     assert first == second
 
@@ -117,4 +117,4 @@ def test_tokens_cover_all_but_white_space():
 def test_a_treebank_with_one_file_cut_between_lines_is_refused(tmp_path):
     write_trees(tmp_path, "(2 word)\n" * 8544)
     with pytest.raises(JaxratError, match=r"dev\.txt, line 3: the file ends here"):
-        load_corpus("sst", tmp_path, None)
+        corpus_of("sst", tmp_path)

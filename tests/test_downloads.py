@@ -8,12 +8,11 @@ import time
 import zipfile
 
 import pytest
-from conftest import launch
+from conftest import corpus_of, launch
 
 from jaxrat import JaxratError
 from jaxrat.data import downloads, embeddings, sst
 from jaxrat.data.downloads import Download, fetch
-from jaxrat.data.tasks import load_corpus
 
 
 def zipped(members):
@@ -31,10 +30,10 @@ def test_the_treebank_is_downloaded_checked_and_then_found(server, tmp_path, mon
     archive = Download(f"{server.url}/trees.zip", len(body), hashlib.sha256(body).hexdigest())
     monkeypatch.setattr(sst, "ARCHIVE", archive)
 
-    assert load_corpus("sst", tmp_path, None).splits["dev"][0].text == "dev"
+    assert corpus_of("sst", tmp_path).splits["dev"][0].text == "dev"
     assert [path.name for path in (tmp_path / "sst").iterdir()] == ["trees.zip"]
     server.requests.clear()
-    load_corpus("sst", tmp_path, None)
+    corpus_of("sst", tmp_path)
     assert not server.requests
 
 
@@ -46,7 +45,7 @@ def test_glove_is_downloaded_and_its_300d_member_read(server, tmp_path, monkeypa
     source = Download(f"{server.url}/glove.zip"), embeddings.GLOVE[name][1]
     monkeypatch.setitem(embeddings.GLOVE, name, source)
     with pytest.warns(UserWarning, match="vectors for only"):
-        found = embeddings.load_embeddings(name, load_corpus("toy", tmp_path, 5), tmp_path, 0, 0)
+        found = embeddings.load_embeddings(name, corpus_of("toy", tmp_path, 5), tmp_path, 0, 0)
     assert found.table[-1].tolist() == [1, 2, 3]
 
 

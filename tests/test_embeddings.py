@@ -69,7 +69,7 @@ def test_a_long_file_keeps_its_commonest_words_and_the_corpus_words(tmp_path, mo
         (b"the,1,2\n", "line 1: expected a word and then its numbers"),
         (b"1 2\nthe \x00\x00\x80\x3f", "line 2: this is binary"),
         (b"", "line 1: the file holds no vectors"),
-        (gzip.compress(GLOVE.encode())[:-20], r"line \d: the file is cut short"),
+        (gzip.compress(GLOVE.encode(), mtime=0)[:-20], r"line \d: the file is cut short"),
         (b"PK\x03\x04 and no more", "line 1: the file is cut short"),
         (b"other 1 2\n", "none of the task's words"),
     ],

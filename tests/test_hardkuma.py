@@ -9,7 +9,6 @@ from jaxrat import samplers
 from jaxrat.config import resolve
 from jaxrat.methods import METHODS
 from jaxrat.methods.base import Problem
-from jaxrat.methods.calibration import threshold_for_rate
 from jaxrat.methods.hardkuma import hardkuma
 
 KEY = jax.random.key(0)
@@ -63,18 +62,6 @@ def test_the_paper_preset_uses_the_papers_test_time_rule(shapes):
     gates = method.explain(with_shapes(params, *shapes), extra, BATCH).gates
     np.testing.assert_allclose(gates[BATCH.valid], samplers.hardkuma_deterministic(*shapes), 1e-5)
     assert method.calibrate is None
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.25, 0.6, 1.0])
-def test_calibration_meets_any_rate(rate):
-    scores = np.random.default_rng(0).random(1000).astype(np.float32) ** 8
-    assert np.mean(scores > threshold_for_rate(scores, rate)) == pytest.approx(rate, abs=1e-3)
-
-
-def test_calibration_comes_as_close_as_ties_allow():
-    scores = np.float32([0] * 5 + [1] * 4 + [np.nextafter(np.float32(1), np.float32(0))])
-    shares = [np.mean(scores > threshold_for_rate(scores, rate)) for rate in (0.1, 0.3, 0.6, 0.9)]
-    assert shares == [0, 0.4, 0.5, 1]
 
 
 @pytest.mark.parametrize("bias", [8.0, -8.0])

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
-from sklearn.metrics import f1_score, precision_recall_fscore_support
+from sklearn.metrics import auc, f1_score, precision_recall_curve, precision_recall_fscore_support
 
-from jaxrat.data.examples import from_tokens
+from jaxrat.data.batching import encode
+from jaxrat.data.examples import from_sentences, from_tokens
+from jaxrat.data.vocabulary import WordVocabulary
+from jaxrat.evaluation.agreement import auprc, span_agreement, token_agreement
 from jaxrat.evaluation.inference import Prediction
-from jaxrat.evaluation.metrics import score, token_agreement
+from jaxrat.evaluation.metrics import faithfulness_scores, score
 
 
 def test_micro_and_macro_are_different_f1s():
@@ -29,10 +32,71 @@ def test_agreement_matches_scikit_learn():
 def test_task_metrics_and_the_rate_pooled_over_words():
     examples = [from_tokens("a" * length, label) for length, label in [(1, 0), (3, 1), (4, 1)]]
     predictions = [
-        Prediction(np.log(probabilities), None, np.arange(len(example.offsets)) < 1)
+        Prediction(
+            np.log(probabilities),
+            np.ones(len(example.offsets)),
+            np.arange(len(example.offsets)) < 1,
+        )
         for example, probabilities in zip(
             examples, [(0.9, 0.1), (0.6, 0.4), (0.2, 0.8)], strict=True
         )
     ]
-    expected = {"accuracy": 2 / 3, "macro_f1": 2 / 3, "selected": 3 / 8}
-    assert score(examples, predictions) == pytest.approx(expected)
+    expected = {"accuracy": 2 / 3, "balanced_accuracy": 3 / 4, "macro_f1": 2 / 3, "selected": 3 / 8}
+    found = score(examples, predictions)
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:No positive class")
+def test_auprc_is_the_trapezoid_under_scikit_learns_curve():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        gold, scores = rng.random(6) < 0.3, rng.integers(0, 4, 6).astype(float)
+        precision, recall, _ = precision_recall_curve(gold, scores)
+        assert auprc([gold], [scores]) == pytest.approx(auc(recall, precision))
+
+
+def test_spans_hit_at_half_their_union_and_macro_is_the_f1_of_the_means():
+    gold = [[(0, 4)], [(0, 5), (8, 9)], []]
+    predicted = [[(0, 2), (2, 4), (6, 7)], [(0, 2)], [(0, 1)]]
+    precision, recall = (2 / 3 + 0 + 0) / 3, (2 + 0) / 2
+    expected = {"iou_f1_micro": 0.5, "iou_f1_macro": 2 * precision * recall / (precision + recall)}
+    assert span_agreement(gold, predicted) == pytest.approx(expected)
+
+
+def test_the_floors_keep_as_many_words_as_the_model():
+    example = from_sentences(["abcd", "efghij"], 0)._replace(evidence=((2, 7),))
+    mask = np.isin(np.arange(10), [3, 4, 5])
+    found = score([example] * 2000, [Prediction(np.log([0.9, 0.1]), mask * 1.0, mask)] * 2000)
+
+    def with_floors(name):
+        return [found[name + suffix] for suffix in ("", "_random", "_first", "_everything")]
+
+    assert with_floors("token_precision_micro") == pytest.approx([1, 0.5, 1 / 3, 0.5], abs=0.02)
+    assert with_floors("token_recall_micro") == pytest.approx([0.6, 0.3, 0.2, 1], abs=0.02)
+    assert with_floors("first_sentence_share") == pytest.approx([1 / 3, 0.4, 1, 0.4], abs=0.02)
+
+
+def test_faithfulness_of_a_model_that_counts_one_word():
+    vocabulary = WordVocabulary(["good", "and"])
+    example = from_tokens(["and"] * 26 + ["good"] * 4, 1)
+
+    def predict(data):
+        texts = np.split(data.ids[:, 0] == vocabulary.encode(["good"]).item(), data.starts[1:])
+        shares = [0.5 + good.sum() / 10 for good in texts]
+        pairs = zip(shares, texts, strict=True)
+        return [Prediction(np.log([1 - p, p]), good * 1.0, good) for p, good in pairs]
+
+    predictions = predict(encode([example], vocabulary))
+    found = faithfulness_scores([example], predictions, predict, vocabulary, 5)
+    erased = np.array([1, 2, 3, 4, 4])  # Of the four, among the best 1, 2, 3, 6 and 15 words.
+    expected = {
+        "comprehensiveness": 0.4,
+        "sufficiency": 0,
+        "comprehensiveness_aopc": erased.mean() / 10,
+        "sufficiency_aopc": (4 - erased).mean() / 10,
+        "comprehensiveness_first": 0,
+        "sufficiency_first": 0.4,
+        "comprehensiveness_everything": 0.4,
+        "sufficiency_everything": 0,
+    }
+    assert {name: found[name] for name in expected} == pytest.approx(expected)

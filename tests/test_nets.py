@@ -6,35 +6,62 @@ import numpy as np
 import pytest
 from texts import packed, random_table, random_texts
 
+from jaxrat.batch import units_of
+from jaxrat.nets.convolution import Convolution
 from jaxrat.nets.dropout import dropout
 from jaxrat.nets.embedding import embed
-from jaxrat.nets.players import POOLINGS
-from jaxrat.nets.recurrent import BiLSTM
+from jaxrat.nets.pooling import POOLINGS, by_unit
+from jaxrat.nets.recurrent import Bidirectional
 
 KEY = jax.random.key(0)
 DATA = random_texts([3, 1, 5, 2, 0])
 BATCH = packed(DATA, [[0, 1, 3], [4, 2]], steps=7, spare=1)
 
 
-def flax_bilstm(params, inputs):
-    """The same weights in Flax's own LSTM, on padded rows."""
+def flax_lstm(weights):
+    cell = {}
+    for i, gate in enumerate("ifgo"):
+        cell[f"i{gate}"] = {"kernel": weights["input"][:, i]}
+        bias = weights["bias"].reshape(4, -1)[i]
+        cell[f"h{gate}"] = {"kernel": weights["recurrent"][:, i], "bias": bias}
+    return nn.LSTMCell(3), cell
+
+
+def flax_gru(weights):
+    cell = {}
+    for i, gate in enumerate("rzn"):
+        bias = weights["bias"].reshape(3, -1)[i]
+        cell[f"i{gate}"] = {"kernel": weights["input"][:, i], "bias": bias}
+        cell[f"h{gate}"] = {"kernel": weights["recurrent"][:, i]}
+    cell["hn"]["bias"] = weights["candidate_bias"]
+    return nn.GRUCell(3), cell
+
+
+def in_flax(net, params, inputs):
+    """The same weights in Flax's own layers, on padded rows."""
 
     def run(weights, reverse):
-        cell = {}
-        for i, gate in enumerate("ifgo"):
-            cell[f"i{gate}"] = {"kernel": weights["input"][:, i]}
-            bias = weights["bias"].reshape(4, -1)[i]
-            cell[f"h{gate}"] = {"kernel": weights["recurrent"][:, i], "bias": bias}
-        rnn = nn.RNN(nn.LSTMCell(3), reverse=reverse, keep_order=True)
-        with jax.numpy_rank_promotion("allow"):
-            return rnn.apply({"params": {"cell": cell}}, inputs, seq_lengths=BATCH.valid.sum(-1))
+        cell, weights = {"lstm": flax_lstm, "gru": flax_gru}[net.cell](weights)
+        rnn = nn.RNN(cell, reverse=reverse, keep_order=True)
+        return rnn.apply({"params": {"cell": weights}}, inputs, seq_lengths=BATCH.valid.sum(-1))
 
-    states = [run(params["forward"], False), run(params["backward"], True)]
-    return jnp.concatenate(states, -1) * BATCH.valid[..., None]
+    valid = BATCH.valid[..., None]
+    with jax.numpy_rank_promotion("allow"):
+        if isinstance(net, Convolution):
+            return nn.relu(nn.Conv(3, net.width).apply({"params": params}, inputs * valid)) * valid
+        return (
+            jnp.concatenate([run(params["forward"], False), run(params["backward"], True)], -1)
+            * valid
+        )
 
 
-def test_packed_bilstm_matches_flax_in_values_and_every_gradient():
-    net, packing = BiLSTM(3), BATCH.packing
+@pytest.mark.parametrize(
+    "net",
+    [Bidirectional("lstm", 3), Bidirectional("gru", 3), Convolution(3, 5), Convolution(3, 2)],
+    ids=["lstm", "gru", "conv5", "conv2"],
+)
+def test_a_packed_encoder_matches_flax_in_values_and_every_gradient(net):
+    packing = BATCH.packing
     vectors = jax.random.normal(KEY, (*BATCH.valid.shape, 4))
     gates = jax.random.uniform(KEY, BATCH.valid.shape)
     params = net.init(KEY, packing.pack(vectors), packing)["params"]
@@ -45,7 +72,7 @@ def test_packed_bilstm_matches_flax_in_values_and_every_gradient():
         return packing.unpack(states)
 
     def theirs(params, vectors, gates):
-        return flax_bilstm(params, vectors * gates[..., None])
+        return in_flax(net, params, vectors * gates[..., None])
 
     def with_gradients(function):
         states, pull_back = jax.vjp(function, params, vectors, gates)
@@ -60,23 +87,39 @@ def test_pooling_matches_slicing_in_values_and_gradients(name):
     # Rounded, so that maxima tie.
     states = jax.random.uniform(KEY, (*BATCH.valid.shape, 4), minval=-1).round(0)
     weights = jax.random.normal(KEY, (4, 4))
+    gates = np.tile(np.float32([1, 0, 0.5, 0, 1, 1, 1]), (6, 1))
 
     def sliced(states):
         rows = [states[i, :length] for i, length in enumerate(DATA.lengths[:4])]
         if name == "max":
             return jnp.stack([row.max(0) for row in rows])
+        if name == "max_kept":
+            return jnp.stack([row[gates[0, : len(row)] > 0].max(0) for row in rows])
+        if name == "mean":
+            return jnp.stack([jnp.average(row, 0, gates[0, : len(row)]) for row in rows])
         return jnp.stack([jnp.concatenate([row[-1, :2], row[0, 2:]]) for row in rows])
 
     def pooled(states):
-        return POOLINGS[name](BATCH.packing.pack(states), BATCH.packing)
+        return POOLINGS[name](BATCH.packing.pack(states), BATCH, gates)
 
-    np.testing.assert_allclose(pooled(states)[:4], sliced(states))
+    np.testing.assert_allclose(pooled(states)[:4], sliced(states), atol=1e-6)
     assert not pooled(states)[4:].any()
     np.testing.assert_allclose(
         jax.grad(lambda s: (pooled(s)[:4] * weights).sum())(states),
         jax.grad(lambda s: (sliced(s) * weights).sum())(states),
         atol=1e-6,
     )
+
+
+def test_a_sentence_is_the_maximum_of_its_words():
+    states = np.asarray(jax.random.normal(KEY, (*BATCH.valid.shape, 4)))
+    units = units_of(BATCH, "sentence")
+    pooled = by_unit(BATCH.packing.pack(states), units)
+    assert units.valid.sum(-1).tolist() == [1, 1, 2, 1, 0, 0]
+    np.testing.assert_array_equal(pooled[2, :2], [states[2, :3].max(0), states[2, 3:5].max(0)])
+    assert not pooled[~units.valid].any()
+    numbers = np.tile(np.arange(1, 8), (6, 1))
+    assert units.to_words(numbers)[2].tolist() == [1, 1, 1, 2, 2, 0, 0]
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])

@@ -5,13 +5,15 @@ import numpy as np
 from jaxrat.data.batching import Encoded, Shape, assemble
 
 ROWS = 30
+SENTENCE = 3  # Words in a sentence.
 
 
 def random_texts(lengths, seed=0):
     rng, lengths = np.random.default_rng(seed), np.array(lengths)
     ids = rng.integers(1, ROWS, (lengths.sum(), 1), np.int32)
     labels = rng.integers(0, 2, len(lengths), np.int32)
-    return Encoded(ids, np.cumsum(lengths) - lengths, lengths, labels)
+    sentences = np.concatenate([np.arange(length) // SENTENCE for length in lengths])
+    return Encoded(ids, sentences, np.cumsum(lengths) - lengths, lengths, labels)
 
 
 def packed(data, lanes, steps, spare=0):

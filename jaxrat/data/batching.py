@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from jaxrat.batch import Batch, Packing
 from jaxrat.data.examples import Example
+from jaxrat.data.sentences import sentence_numbers
 from jaxrat.data.vocabulary import Vocabulary
 
 _NOBODY = -1
@@ -18,9 +19,20 @@ class Encoded(NamedTuple):
     """The ids of many texts, end to end."""
 
     ids: Int[np.ndarray, "words pieces"]
+    sentences: Int[np.ndarray, " words"]
     starts: Int[np.ndarray, " texts"]
     lengths: Int[np.ndarray, " texts"]
     labels: Int[np.ndarray, " texts"]
+
+    def keeping(self, kept: Bool[np.ndarray, " words"]) -> "Encoded":
+        """The same texts with the other words deleted. What is left of a sentence stays one."""
+        texts = np.repeat(np.arange(len(self.lengths)), self.lengths)[kept]
+        lengths = np.bincount(texts, minlength=len(self.lengths))
+        starts = np.cumsum(lengths) - lengths
+        running = np.cumsum(np.diff(self.sentences[kept], prepend=0) != 0)
+        return Encoded(
+            self.ids[kept], running - running[starts[texts]], starts, lengths, self.labels
+        )
 
 
 class Shape(NamedTuple):
@@ -33,7 +45,10 @@ def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
     ids = vocabulary.encode([word for example in examples for word in example.tokens])
     lengths = np.array([len(example.offsets) for example in examples], np.int64)
     labels = np.array([example.label for example in examples], np.int32)
-    return Encoded(ids, np.cumsum(lengths) - lengths, lengths, labels)
+    numbers = itertools.chain.from_iterable(sentence_numbers(e.text, e.offsets) for e in examples)
+    return Encoded(
+        ids, np.fromiter(numbers, np.int32), np.cumsum(lengths) - lengths, lengths, labels
+    )
 
 
 def assemble(
@@ -62,10 +77,11 @@ def assemble(
         starts=grid(packed, True, (step, lane), unit == 0),
         ends=grid(packed, True, (step, lane), unit == lengths[text] - 1),
     )
-    words = data.ids[data.starts[members][text] + unit]
-    ids = grid((*valid.shape, data.ids.shape[1]), 0, valid, words)
+    words = data.starts[members][text] + unit
+    ids = grid((*valid.shape, data.ids.shape[1]), 0, valid, data.ids[words])
+    sentences = grid(valid.shape, 0, valid, data.sentences[words])
     labels = grid(real.shape, 0, real, data.labels[members[real]])
-    return Batch(ids, valid, labels, real, packing)  # type: ignore[arg-type]
+    return Batch(ids, valid, sentences, labels, real, packing)  # type: ignore[arg-type]
 
 
 class TrainingBatches:
@@ -74,13 +90,18 @@ class TrainingBatches:
     Seats are planned once, so that each batch has short and long texts and about as many words
     as any other. An epoch deals the texts at random to the seats of their size, and shuffles the
     batches. Its order depends on the seed and the epoch alone.
+
+    If `balanced`, each class has only as many seats as the rarest. Texts of about one length then
+    share a seat, and take it in turns, an epoch each.
     """
 
-    def __init__(self, data: Encoded, batch_size: int, seed: int) -> None:
-        self._data, self._seed = data, seed
+    def __init__(self, data: Encoded, batch_size: int, seed: int, balanced: bool = False) -> None:
+        self._data, self._seed, self.balanced = data, seed, balanced
+        self._queue, self._firsts, self._counts = _share_seats(data, seed, balanced)
+        lengths = np.maximum.reduceat(data.lengths[self._queue], self._firsts)
         # Long texts seldom have equal lengths; rounding up lets them trade seats.
-        grain = max(data.lengths.max() // 64, 1)
-        self._sizes = np.maximum(-(-data.lengths // grain), 1) * grain
+        grain = max(lengths.max() // 64, 1)
+        self._sizes = np.maximum(-(-lengths // grain), 1) * grain
         descending = np.sort(self._sizes)[::-1]
         self._seats = _balance_batches(descending, -(-len(descending) // batch_size))
         seat_sizes = np.where(self._seats == _NOBODY, 0, descending[self._seats])
@@ -95,9 +116,28 @@ class TrainingBatches:
     def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
         rng = np.random.RandomState([self._seed, number])
         descending = np.lexsort((rng.permutation(len(self._sizes)), -self._sizes))
-        members = np.where(self._seats == _NOBODY, _NOBODY, descending[self._seats])
+        texts = self._queue[self._firsts + number % self._counts]
+        members = np.where(self._seats == _NOBODY, _NOBODY, texts[descending][self._seats])
         for i in rng.permutation(len(self))[skip:]:
             yield assemble(self._data, members[i], self._lanes[i], self._first_steps[i], self.shape)
+
+
+def _share_seats(
+    data: Encoded, seed: int, balanced: bool
+) -> tuple[Int[np.ndarray, " texts"], Int[np.ndarray, " seats"], Int[np.ndarray, " seats"]]:
+    """The texts in a queue, where each seat's part of it starts, and how long that part is."""
+    everyone = np.arange(len(data.labels))
+    if not balanced:
+        return everyone, everyone, np.ones_like(everyone)
+    rng = np.random.RandomState(seed)
+    ascending = np.lexsort((rng.permutation(everyone), data.lengths))
+    classes = [ascending[data.labels[ascending] == label] for label in np.unique(data.labels)]
+    fewest = min(map(len, classes))
+    # Spread evenly, the longer turns fall on short and long texts alike.
+    cuts = [np.split(texts, np.arange(1, fewest) * len(texts) // fewest) for texts in classes]
+    parts = [rng.permutation(part) for cut in cuts for part in cut]
+    counts = np.array([len(part) for part in parts])
+    return np.concatenate(parts), np.cumsum(counts) - counts, counts
 
 
 def _balance_batches(

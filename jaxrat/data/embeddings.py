@@ -41,6 +41,20 @@ class Embeddings(NamedTuple):
         table *= _DEVIATION / np.sqrt(np.mean(table**2, axis=1, keepdims=True) + 1e-12)
         return Embeddings(self.vocabulary, _under_zero_row(table))
 
+    def reduced(self, size: int, corpus: Corpus) -> "Embeddings":
+        """Projected on the directions in which the training words differ most, if wider."""
+        if size >= self.table.shape[1]:
+            return self
+        counts = collections.Counter(
+            w for example in corpus.splits["train"] for w in example.tokens
+        )
+        ids = self.vocabulary.encode(list(counts))
+        # By the root of their counts, so that neither stop words nor typing errors decide.
+        weights = np.sqrt(list(counts.values()))[:, None] * (ids > 0)
+        covariance = np.cov(self.table[ids.ravel()].T, aweights=weights.ravel(), ddof=0)
+        axes = np.linalg.eigh(covariance)[1][:, ::-1][:, :size]
+        return Embeddings(self.vocabulary, self.table @ axes.astype(np.float32))
+
 
 def load_embeddings(
     source: str, corpus: Corpus, data_dir: Path, random_size: int, seed: int

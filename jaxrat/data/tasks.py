@@ -1,33 +1,71 @@
-"""The registry of tasks."""
+"""The registry of tasks, and the options that decide which examples a run sees."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxrat.data import sst, toy
-from jaxrat.data.examples import SPLITS, Corpus
+from jaxrat.data import beer, movies, sst, toy
+from jaxrat.data.bias import with_bias
+from jaxrat.data.examples import SPLITS, Corpus, Example
 from jaxrat.errors import JaxratError
+from jaxrat.options import FRACTION, POSITIVE, Options, one_of, option
 
 
 class Task(NamedTuple):
-    """How to load a corpus from the data folder, and the defaults that suit it."""
+    """How to load a corpus, and the defaults that suit it.
 
-    load: Callable[[Path], Corpus]
-    selection: float
+    `load` takes the data folder, and the options that need this task. `selection` may differ by
+    aspect. A `balanced` task trains on as many texts of one class as of another.
+    """
+
+    load: Callable[..., Corpus]
+    selection: float | Mapping[str, float]
     embeddings: str = "hf:sentence-transformers/all-MiniLM-L6-v2"
     embedding_size: int = 300
+    balanced: bool = False
 
 
 TASKS = {
     "toy": Task(toy.load_toy, selection=0.18, embeddings="random", embedding_size=32),
     "sst": Task(sst.load_sst, selection=0.4),
     "sst2": Task(sst.load_sst2, selection=0.4),
+    "beer": Task(beer.load_beer, selection=beer.ASPECTS, balanced=True),
+    "movies": Task(movies.load_movies, selection=0.195),
 }
 
 
-def load_corpus(task: str, data_dir: Path, max_examples: int | None) -> Corpus:
-    corpus = TASKS[task].load(data_dir).capped(max_examples)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataConfig(Options):
+    task: str = option(None, "The corpus to train on.", one_of(TASKS))
+    aspect: str = option(
+        "appearance", "The rating to predict.", one_of(beer.ASPECTS), needs=("task", "beer")
+    )
+    extra_data: bool = option(
+        False, "Whether to train on the other aspects' held-out files too.", needs=("task", "beer")
+    )
+    bias: float | None = option(
+        None, "A trap: starts each text with a sign that gives its label this often.", FRACTION
+    )
+    max_examples: int | None = option(None, "Caps every split, for a quick try.", POSITIVE)
+
+
+def load_corpus(config: DataConfig, data_dir: Path) -> Corpus:
+    own = {
+        field.name: getattr(config, field.name)
+        for field in dataclasses.fields(DataConfig)
+        if field.metadata["needs"] == ("task", config.task)
+    }
+    corpus = TASKS[config.task].load(data_dir, **own).capped(config.max_examples)
     for name in SPLITS:
         if not corpus.splits[name]:
-            raise JaxratError(f"The {name} split of {task} in {data_dir} has no examples.")
-    return corpus
+            raise JaxratError(f"The {name} split of {config.task} in {data_dir} has no examples.")
+    return corpus if config.bias is None else with_bias(corpus, config.bias)
+
+
+def split_of(corpus: Corpus, name: str) -> list[Example]:
+    """A split, with a name on each example: its own, or else its place."""
+    known = [split for split, examples in corpus.splits.items() if examples]
+    if name not in known:
+        raise JaxratError(f"--split is {name!r}, but must be one of: {', '.join(known)}.")
+    return [e._replace(name=e.name or f"{name}-{i}") for i, e in enumerate(corpus.splits[name])]

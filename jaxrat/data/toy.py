@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from jaxrat.data.examples import Corpus, Example
+from jaxrat.data.examples import Corpus, Example, spans_of
 from jaxrat.data.tokenizer import tokenize
 
 T = TypeVar("T")
@@ -79,8 +79,8 @@ def _review(rng: random.Random) -> Example:
             gold = range(len(text), len(text) + len(sentence))
         text += f"{sentence[0].upper()}{sentence[1:]}. "
     offsets = tokenize(text)
-    rationale = tuple(start in gold for start, _ in offsets)
-    return Example(text.rstrip(), offsets, polarity["food"], rationale)
+    evidence = spans_of([start in gold for start, _ in offsets])
+    return Example(text.rstrip(), offsets, polarity["food"], evidence)
 
 
 def _verdict(rng: random.Random, aspect: str, polarity: int) -> str:

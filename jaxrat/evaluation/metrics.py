@@ -1,35 +1,100 @@
 """The metrics of `metrics.json`. A name always means one definition; rates are fractions."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
 
-from jaxrat.data.examples import Example
+from jaxrat.data.batching import encode
+from jaxrat.data.examples import Example, fixed_sample, mask_of, spans_of
+from jaxrat.data.sentences import sentence_numbers
+from jaxrat.data.vocabulary import Vocabulary
+from jaxrat.evaluation import agreement, faithfulness
+from jaxrat.evaluation.agreement import Masks, Scores, Spans, ratio
 from jaxrat.evaluation.inference import Prediction
 
-Masks = Sequence[Bool[np.ndarray, " units"]]
+# What choosing words without a model would score. A floor's key is NAME_FLOOR.
+FLOORS = ("random", "first", "everything")
+
+
+class Highlights(NamedTuple):
+    """A choice of words in each text. `spans` are the masks' runs, unless they are given."""
+
+    masks: Masks | None
+    scores: Scores | None
+    spans: Spans | None = None
 
 
 def score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> dict[str, float]:
+    """All that needs no further pass of the model."""
+    labels = [example.label for example in examples]
+    metrics = task_scores(labels, [prediction.label for prediction in predictions])
+    return metrics | highlight_scores(examples, _highlights(predictions))
+
+
+def task_scores(labels: Sequence[int], predicted: Sequence[int]) -> dict[str, float]:
     from sklearn.metrics import f1_score
 
-    labels = [example.label for example in examples]
-    predicted = [prediction.label for prediction in predictions]
-    metrics = {
-        "accuracy": accuracy(labels, predictions),
+    return {
+        "accuracy": accuracy(labels, predicted),
+        "balanced_accuracy": balanced_accuracy(labels, predicted),
         "macro_f1": float(f1_score(labels, predicted, average="macro", zero_division=0)),
-        "selected": selected(predictions),
     }
-    annotated = [i for i, example in enumerate(examples) if example.rationale is not None]
-    if annotated:
-        gold = [np.array(examples[i].rationale, bool) for i in annotated]
-        metrics |= token_agreement(gold, [predictions[i].mask for i in annotated])
+
+
+def highlight_scores(examples: Sequence[Example], found: Highlights) -> dict[str, float]:
+    """The rate, and the agreement with any gold rationales, beside their floors."""
+    annotated = all(example.evidence is not None for example in examples)
+    evidence = [example.evidence or () for example in examples]
+    gold = [mask_of(spans, len(e.offsets)) for spans, e in zip(evidence, examples, strict=True)]
+    first = [np.equal(sentence_numbers(e.text, e.offsets), 0) for e in examples]
+
+    metrics = {"selected": selected(found.masks)} if found.masks else {}
+    for suffix, (masks, scores, spans) in _with_floors(found).items():
+        own = {}
+        if masks:
+            shares = [opening[m].mean() for opening, m in zip(first, masks, strict=True) if m.any()]
+            own["first_sentence_share"] = ratio(sum(shares), len(shares))
+        if masks and annotated:
+            own |= agreement.token_agreement(gold, masks)
+            own |= agreement.span_agreement(evidence, spans or [spans_of(m) for m in masks])
+        if scores and annotated:
+            own["auprc"] = agreement.auprc(gold, scores)
+        metrics |= {name + suffix: value for name, value in own.items()}
     return metrics
 
 
-def accuracy(labels: Sequence[int], predictions: Sequence[Prediction]) -> float:
-    return float(np.mean([p.label == y for y, p in zip(labels, predictions, strict=True)]))
+def faithfulness_scores(
+    examples: Sequence[Example],
+    predictions: Sequence[Prediction],
+    predict: faithfulness.Predict,
+    vocabulary: Vocabulary,
+    limit: int,
+) -> dict[str, float]:
+    """On a fixed sample of at most `limit` texts, because it takes 38 more passes over each."""
+    chosen = fixed_sample(range(len(examples)), limit)
+    predictions = [predictions[i] for i in chosen]
+    if all(prediction.mask.all() for prediction in predictions):  # Nothing was chosen.
+        return {}
+    data = encode([examples[i] for i in chosen], vocabulary)
+    probabilities = faithfulness.probabilities_of(predictions)
+    metrics = {}
+    for suffix, (masks, scores, _) in _with_floors(_highlights(predictions)).items():
+        erased = faithfulness.erase(predict, data, masks) if masks else None
+        by_rank = faithfulness.erase_by_rank(predict, data, scores) if scores else None
+        own = faithfulness.faithfulness(probabilities, probabilities.argmax(-1), erased, by_rank)
+        metrics |= {name + suffix: value for name, value in own.items()}
+    return metrics
+
+
+def accuracy(labels: Sequence[int], predicted: Sequence[int]) -> float:
+    return float(np.mean(np.equal(labels, predicted)))
+
+
+def balanced_accuracy(labels: Sequence[int], predicted: Sequence[int]) -> float:
+    """The mean recall of the classes that occur."""
+    right = np.equal(labels, predicted)
+    return float(np.mean([right[np.equal(labels, label)].mean() for label in np.unique(labels)]))
 
 
 def log_loss(labels: Sequence[int], predictions: Sequence[Prediction]) -> float:
@@ -37,27 +102,30 @@ def log_loss(labels: Sequence[int], predictions: Sequence[Prediction]) -> float:
     return float(-np.mean([p.log_probabilities[y] for y, p in pairs]))
 
 
-def selected(predictions: Sequence[Prediction]) -> float:
-    """The share of all units that the masks keep."""
-    kept = np.concatenate([prediction.mask for prediction in predictions])
-    return _ratio(kept.sum(), kept.size)
+def selected(masks: Masks) -> float:
+    """The share of all words that the masks keep."""
+    kept = np.concatenate(masks)
+    return ratio(kept.sum(), kept.size)
 
 
-def token_agreement(gold: Masks, masks: Masks) -> dict[str, float]:
-    """ERASER's token scores (DeYoung et al., 2020).
-
-    Micro pools all tokens. Macro averages the F1 of each text that has gold or selected tokens.
-    """
-    counts = [((g & m).sum(), g.sum(), m.sum()) for g, m in zip(gold, masks, strict=True)]
-    hits, wanted, chosen = np.sum(counts, axis=0)
-    each_f1 = [2 * hit / (want + chose) for hit, want, chose in counts if want + chose]
-    return {
-        "token_precision_micro": _ratio(hits, chosen),
-        "token_recall_micro": _ratio(hits, wanted),
-        "token_f1_micro": _ratio(2 * hits, wanted + chosen),
-        "token_f1_macro": _ratio(sum(each_f1), len(each_f1)),
-    }
+def _highlights(predictions: Sequence[Prediction]) -> Highlights:
+    return Highlights([p.mask for p in predictions], [p.scores for p in predictions])
 
 
-def _ratio(part: float, whole: float) -> float:
-    return float(part / whole) if whole else 0.0
+def _with_floors(found: Highlights) -> dict[str, Highlights]:
+    """The highlights and their floors, by the suffix of their keys."""
+    lengths = [len(values) for values in found.masks or found.scores or ()]
+    rng = np.random.RandomState(0)
+
+    def ranked_by(scores: Scores) -> Highlights:
+        """As many words of each text as were found in it."""
+        pairs = zip(scores, found.masks or (), strict=False)
+        masks = [faithfulness.top_words(values, mask.sum()) for values, mask in pairs]
+        return Highlights(masks, found.scores and scores)
+
+    floors = (
+        ranked_by([rng.rand(length) for length in lengths]),
+        ranked_by([-np.arange(length, dtype=float) for length in lengths]),
+        Highlights(found.masks and [np.ones(length, bool) for length in lengths], None),
+    )
+    return {"": found} | {f"_{name}": floor for name, floor in zip(FLOORS, floors, strict=True)}

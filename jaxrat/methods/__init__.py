@@ -1,9 +1,17 @@
 """The registry of methods: one file and one line each."""
 
-from jaxrat.methods import full, hardkuma
+from jaxrat.methods import a2r, bernoulli, dr, fr, full, gumbel_topk, hardkuma, mcd
 from jaxrat.methods.base import Recipe
 
 METHODS: dict[str, Recipe] = {
     "full": full.RECIPE,
     "hardkuma": hardkuma.RECIPE,
+    "bernoulli": bernoulli.RECIPE,
+    "gumbel_topk": gumbel_topk.RECIPE,
+    "3player": bernoulli.THREE_PLAYER_RECIPE,
+    "a2r": a2r.RECIPE,
+    "fr": fr.RECIPE,
+    "dr": dr.RECIPE,
+    "mcd": mcd.RECIPE,
 }
+ALIASES = {"rnp": "bernoulli"}

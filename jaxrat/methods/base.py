@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
 
@@ -40,11 +40,15 @@ class Output(NamedTuple):
 
 
 class Update(NamedTuple):
-    """One gradient step on `loss(params, extra, batch, key, step)`. Only `players` move."""
+    """One gradient step on `loss(params, extra, batch, key, step)`. Only `players` move.
+
+    From what the loss reported, `pace` gives factors on some players' learning rates.
+    """
 
     players: tuple[str, ...]
     loss: Loss
     optimizer: optax.GradientTransformation
+    pace: Callable[[Info], Mapping[str, Float[ArrayLike, ""]]] | None = None
 
 
 class Stage(NamedTuple):
@@ -53,6 +57,9 @@ class Stage(NamedTuple):
     A stage starts from the best checkpoint of the one before, passed through `enter`. Its own
     best is chosen among the epochs whose dev masks meet `selection`, if that is set. With an
     `average_decay`, a moving average of the weights is what gets scored and kept.
+
+    A stage that trains the predictor on gates of its own making gives them as `rehearsal`. It is
+    scored on dev under those gates, and its last epoch counts as its best.
     """
 
     name: str
@@ -61,6 +68,7 @@ class Stage(NamedTuple):
     selection: float | None = None
     average_decay: float = 0.0
     enter: Callable[[Params, Extra, PRNGKeyArray], tuple[Params, Extra]] | None = None
+    rehearsal: Callable[[Batch], Float[Array, "texts units"]] | None = None
 
 
 class Method(NamedTuple):
@@ -74,12 +82,15 @@ class Method(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """A registry entry. A preset, or else the task's own recipe, overrides the defaults."""
+    """A registry entry.
+
+    `layers` override the config's defaults, in order. A layer applies if each word of its key is
+    the run's preset, task, aspect or unit: "" always does, and "paper beer" needs both.
+    """
 
     config: type[Any]
     build: Callable[[Any, Problem], Method]
-    presets: Mapping[str, Mapping[str, Any]]
-    tasks: Mapping[str, Mapping[str, Any]]
+    layers: Mapping[str, Mapping[str, Any]]
 
 
 def cross_entropy(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, ""]:

@@ -26,7 +26,7 @@ def full(config: ClassifierConfig, problem: Problem) -> Method:
 
     def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
         vectors = classifier.blank_vectors(problem, batch)
-        return {"predictor": predictor.init(key, vectors, batch.packing)}, {}
+        return {"predictor": predictor.init(key, vectors, batch)}, {}
 
     def predict(
         params: Params,
@@ -35,7 +35,7 @@ def full(config: ClassifierConfig, problem: Problem) -> Method:
         key: PRNGKeyArray | None = None,
     ) -> Float[Array, "texts classes"]:
         vectors = embed(params[EMBEDDINGS], batch)
-        return predictor.apply(params["predictor"], vectors, batch.packing, gates, key)
+        return predictor.apply(params["predictor"], vectors, batch, gates, key)
 
     def loss(
         params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
@@ -54,5 +54,12 @@ def full(config: ClassifierConfig, problem: Problem) -> Method:
 
 
 RECIPE = Recipe(
-    ClassifierConfig, full, presets={"paper": classifier.PAPER}, tasks={"toy": classifier.TOY}
+    ClassifierConfig,
+    full,
+    {
+        "default toy": classifier.TOY,
+        "default beer": classifier.LONG,
+        "default movies": classifier.LONG,
+        "paper": classifier.PAPER,
+    },
 )

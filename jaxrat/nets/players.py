@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrat.batch import Packing
+from jaxrat.batch import Batch, Units
+from jaxrat.nets.convolution import Convolution
 from jaxrat.nets.dropout import dropout
-from jaxrat.nets.recurrent import ENCODERS
+from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit
+from jaxrat.nets.recurrent import Bidirectional
+
+ENCODERS = ("lstm", "gru", "conv")
 
 _glorot = nn.initializers.glorot_uniform()
 
@@ -26,70 +29,84 @@ def as_network(module: nn.Module) -> Network:
     def init(key: PRNGKeyArray, *inputs: Any) -> Any:
         return module.init(key, *inputs)["params"]
 
-    def apply(params: Any, *inputs: Any) -> Any:
-        return module.apply({"params": params}, *inputs)
+    def apply(params: Any, *inputs: Any, method: str | None = None) -> Any:
+        return module.apply({"params": params}, *inputs, method=method)
 
     return Network(init, apply)
 
 
-class Selector(nn.Module):
+class Encoding(NamedTuple):
+    """How a player reads a text."""
+
+    encoder: str
+    size: int
+    kernel_size: int
+    layer_norm: bool
+    dropout: float
+
+
+class _Player(nn.Module):
+    """An encoder, which is all of the parameters but one, and a linear `head`."""
+
+    encoding: Encoding
+    outputs: int
+
+    def setup(self) -> None:
+        name, size, kernel_size, *_ = self.encoding
+        self.encoder = (
+            Convolution(size, kernel_size) if name == "conv" else Bidirectional(name, size)
+        )
+        self.norm = nn.LayerNorm(epsilon=1e-5)
+        self.head = nn.Dense(self.outputs, kernel_init=_glorot)
+
+    def read(
+        self, vectors: States, batch: Batch, gates: Gates | None, key: PRNGKeyArray | None
+    ) -> States:
+        vectors = dropout(key, vectors, self.encoding.dropout)
+        packed_gates = None if gates is None else batch.packing.pack(gates)
+        states = self.encoder(vectors, batch.packing, packed_gates)
+        return self.norm(states) if self.encoding.layer_norm else states
+
+
+class Selector(_Player):
     """Reads the whole text, and gives each unit `outputs` numbers: the parameters of its gate."""
 
-    encoder: str
-    size: int
-    outputs: int
-    dropout_rate: float
-
-    @nn.compact
     def __call__(
-        self,
-        vectors: Float[Array, "steps lanes features"],
-        packing: Packing,
-        key: PRNGKeyArray | None = None,
+        self, vectors: States, units: Units, key: PRNGKeyArray | None = None
     ) -> Float[Array, "texts units outputs"]:
-        vectors = dropout(key, vectors, self.dropout_rate)
-        states = ENCODERS[self.encoder](self.size, name="encoder")(vectors, packing)
-        return packing.unpack(nn.Dense(self.outputs, kernel_init=_glorot, name="head")(states))
+        states = self.read(vectors, units.batch, None, key)
+        if units.by_sentence:
+            return self.head(by_unit(states, units))
+        return units.batch.packing.unpack(self.head(states))
 
 
-class Predictor(nn.Module):
+class Predictor(_Player):
     """Classifies gated word vectors. A word whose gate is 0 cannot reach the logits."""
 
-    encoder: str
-    size: int
-    classes: int
-    dropout_rate: float
     pooling: str
 
-    @nn.compact
     def __call__(
         self,
-        vectors: Float[Array, "steps lanes features"],
-        packing: Packing,
-        gates: Float[Array, "texts units"] | None = None,
+        vectors: States,
+        batch: Batch,
+        gates: Gates | None = None,
         key: PRNGKeyArray | None = None,
     ) -> Float[Array, "texts classes"]:
         input_key, output_key = (None, None) if key is None else jax.random.split(key)
-        vectors = dropout(input_key, vectors, self.dropout_rate)
-        packed_gates = None if gates is None else packing.pack(gates)
-        states = ENCODERS[self.encoder](self.size, name="encoder")(vectors, packing, packed_gates)
-        summary = dropout(output_key, POOLINGS[self.pooling](states, packing), self.dropout_rate)
-        return nn.Dense(self.classes, kernel_init=_glorot, name="head")(summary)
+        summary = POOLINGS[self.pooling](self.read(vectors, batch, gates, input_key), batch, gates)
+        return self.head(dropout(output_key, summary, self.encoding.dropout))
 
 
-def _final_states(
-    states: Float[Array, "steps lanes features"], packing: Packing
-) -> Float[Array, "texts features"]:
-    forward, backward = jnp.split(states, 2, axis=-1)
-    return jnp.concatenate([packing.at_last_unit(forward), packing.at_first_unit(backward)], -1)
+class AttentionHead(nn.Module):
+    """Classifies the units' states, weighted by attention that sums to 1."""
 
+    classes: int
+    dropout_rate: float
 
-def _max_states(
-    states: Float[Array, "steps lanes features"], packing: Packing
-) -> Float[Array, "texts features"]:
-    valid = packing.unpack(jnp.ones_like(states[..., :1], bool))
-    peaks = packing.unpack(states).max(axis=1, where=valid, initial=-jnp.inf)
-    return jnp.where(valid[:, 0], peaks, 0)
-
-
-POOLINGS = {"final": _final_states, "max": _max_states}
+    @nn.compact
+    def __call__(
+        self, states: States, units: Units, attention: Gates, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "texts classes"]:
+        summary = (attention[..., None] * by_unit(states, units)).sum(axis=1)
+        head = nn.Dense(self.classes, kernel_init=_glorot, name="head")
+        return head(dropout(key, summary, self.dropout_rate))

@@ -5,15 +5,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxrat.batch import Packing
+from jaxrat.nets.gru_scan import gru_scan
 from jaxrat.nets.lstm_scan import lstm_scan
 
-# Glorot's rule with the fan-out of one gate, not of all four side by side.
+# Glorot's rule with the fan-out of one gate, not of all side by side.
 _gate_init = nn.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=1)
+# The gates are in PyTorch's order. LSTM: input, forget, candidate, output. GRU: reset, update,
+# candidate.
+_GATES = {"lstm": 4, "gru": 3}
 
 
-class LSTM(nn.Module):
-    """One direction. Its gates are in PyTorch's order: input, forget, candidate, output."""
+class Recurrent(nn.Module):
+    """One direction."""
 
+    cell: str
     size: int
     reverse: bool
 
@@ -24,10 +29,10 @@ class LSTM(nn.Module):
         resets: Bool[Array, "steps lanes"],
         gates: Float[Array, "steps lanes"] | None,
     ) -> Float[Array, "steps lanes size"]:
-        steps, lanes, features = vectors.shape
-        input_weights = self.param("input", _gate_init, (features, 4, self.size))
-        recurrent_weights = self.param("recurrent", _gate_init, (self.size, 4, self.size))
-        bias = self.param("bias", nn.initializers.zeros, (4 * self.size,))
+        (steps, lanes, features), count = vectors.shape, _GATES[self.cell]
+        input_weights = self.param("input", _gate_init, (features, count, self.size))
+        recurrent_weights = self.param("recurrent", _gate_init, (self.size, count, self.size))
+        bias = self.param("bias", nn.initializers.zeros, (count * self.size,))
 
         projected = vectors.reshape(-1, features) @ input_weights.reshape(features, -1)
         if gates is not None:
@@ -35,12 +40,17 @@ class LSTM(nn.Module):
             projected *= gates.reshape(-1, 1)
         inputs = (projected + bias[None]).reshape(steps, lanes, -1)
         carried = (~resets)[..., None].astype(inputs.dtype)
-        return lstm_scan(inputs, recurrent_weights.reshape(self.size, -1), carried, self.reverse)
+        weights = recurrent_weights.reshape(self.size, -1)
+        if self.cell == "lstm":
+            return lstm_scan(inputs, weights, carried, self.reverse)
+        candidate_bias = self.param("candidate_bias", nn.initializers.zeros, (self.size,))
+        return gru_scan(inputs, weights, candidate_bias, carried, self.reverse)
 
 
-class BiLSTM(nn.Module):
+class Bidirectional(nn.Module):
     """Reads `gates * vectors` both ways, and joins the forward and the backward states."""
 
+    cell: str
     size: int
 
     @nn.compact
@@ -50,9 +60,7 @@ class BiLSTM(nn.Module):
         packing: Packing,
         gates: Float[Array, "steps lanes"] | None = None,
     ) -> Float[Array, "steps lanes 2*size"]:
-        forward = LSTM(self.size, reverse=False, name="forward")(vectors, packing.starts, gates)
-        backward = LSTM(self.size, reverse=True, name="backward")(vectors, packing.ends, gates)
-        return jnp.concatenate([forward, backward], axis=-1)
-
-
-ENCODERS = {"lstm": BiLSTM}
+        forward = Recurrent(self.cell, self.size, reverse=False, name="forward")
+        backward = Recurrent(self.cell, self.size, reverse=True, name="backward")
+        both = forward(vectors, packing.starts, gates), backward(vectors, packing.ends, gates)
+        return jnp.concatenate(both, axis=-1)

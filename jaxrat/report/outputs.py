@@ -43,14 +43,8 @@ def write_file(explanations: Iterable[Explanation], path: Path) -> None:
     writer = _WRITERS.get(path.suffix.lower())
     if writer is None:
         raise JaxratError(f"--output is {path}, but must end in one of: {', '.join(_WRITERS)}.")
-    try:
-        with (
-            files.replacing(path) as partial,
-            partial.open("w", encoding="utf-8", newline="") as stream,
-        ):
-            writer(explanations, stream)
-    except OSError as error:
-        raise JaxratError(f"Cannot write {path}: {error.strerror}.") from error
+    with files.writing(path) as stream:
+        writer(explanations, stream)
 
 
 def _not_a_formula(text: str) -> str:

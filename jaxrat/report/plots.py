@@ -18,10 +18,12 @@ def training_curves(summary: Summary) -> list[str]:
         values = [record[split].get(name, float("nan")) for record in summary.history]
         return {split: values} if name in summary.history[-1][split] else {}
 
+    balanced = series("dev", "balanced_accuracy")
+    accuracy = balanced or series("dev", "accuracy")
     kept = summary.history.index(summary.best) + 1
     plots = [
         _plot("Loss", series("train", "loss") | series("dev", "loss"), kept),
-        _plot("Accuracy", series("dev", "accuracy"), kept),
+        _plot("Balanced accuracy" if balanced else "Accuracy", accuracy, kept),
     ]
     if "selection" in summary.config:
         rates = series("train", "selection") | series("dev", "selected")

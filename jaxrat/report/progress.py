@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -58,6 +59,10 @@ class Monitor:
         self._task = self._bar.add_task("compiling", total=total, completed=step)
         self._bar.start()
 
+    def note(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            self._console.print(f"Note: {note}")
+
     def on_steps(self, step: int, means: dict[str, float]) -> None:
         status = _status(means, self._history[-1]["dev"] if self._history else {})
         if not self._history and "selection" in means:
@@ -68,7 +73,8 @@ class Monitor:
         self._history.append(record)
         self._write([record])
         status = _status(record["train"], record["dev"])
-        self._console.print(f"epoch {record['epoch']:>2}  {status}")
+        stage = "" if record["stage"] == "train" else f"{record['stage']} "
+        self._console.print(f"{stage}epoch {record['epoch']:>2}  {status}")
 
     def _write(self, new: list[Record]) -> None:
         from tensorboardX.proto.event_pb2 import Event
@@ -86,7 +92,9 @@ class Monitor:
 
 def _status(train: dict[str, float], dev: dict[str, float]) -> str:
     parts = [f"loss {train.get('loss', train['objective']):.3f}"]
-    if "accuracy" in dev:
+    if "balanced_accuracy" in dev:
+        parts.append(f"dev balanced accuracy {dev['balanced_accuracy']:.1%}")
+    elif "accuracy" in dev:
         parts.append(f"dev accuracy {dev['accuracy']:.1%}")
     if "selected" in dev:
         parts.append(f"selected {dev['selected']:.1%}")

@@ -19,12 +19,15 @@ def print_summary(summary: Summary, report: Path) -> None:
     console = make_console()
     table = Table(box=None, pad_edge=False)
     table.add_column(f"epoch {summary.best['epoch']}")
-    for split in summary.metrics:
-        table.add_column(split, justify="right")
-    for name in summary.metrics["test"]:
-        table.add_row(name, *(f"{scores[name]:.3f}" for scores in summary.metrics.values()))
+    header, *rows = summary.table()
+    for name in header[1:]:
+        table.add_column(name, justify="right")
+    for row in rows:
+        table.add_row(*row)
     console.print()
     console.print(table)
+    if summary.selects:
+        console.print("The last three columns are floors on test: words chosen with no model.")
     console.print()
     for case in summary.sample(3, wrong=False) + summary.sample(1, wrong=True):
         print_case(console, case, highlight=summary.selects)

@@ -23,9 +23,11 @@ def best_record(stage: Stage, history: Sequence[Record]) -> Record:
         dev = record["dev"]
         miss = _miss(stage, dev["selected"])
         empty = miss > 0 and dev["selected"] < COLLAPSE
-        return not empty, -miss, not _gaps(record), dev["accuracy"], -dev["loss"]
+        accuracy = dev.get("balanced_accuracy", dev["accuracy"])
+        return not empty, -miss, not _gaps(record), accuracy, -dev["loss"]
 
-    return max((record for record in history if record["stage"] == stage.name), key=rank)
+    records = [record for record in history if record["stage"] == stage.name]
+    return records[-1] if stage.rehearsal else max(records, key=rank)
 
 
 def complaints(

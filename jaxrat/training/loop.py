@@ -17,7 +17,7 @@ from jaxrat.data.batching import Encoded, TrainingBatches
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation import metrics
 from jaxrat.evaluation.inference import infer
-from jaxrat.methods.base import Extra, Method, Params
+from jaxrat.methods.base import Extra, Method, Output, Params, Stage
 from jaxrat.methods.plateau import observe_dev_loss
 from jaxrat.training.checkpoints import Checkpoints, Record
 from jaxrat.training.choice import best_record
@@ -76,6 +76,15 @@ def restore_best(
                 raise
 
 
+def _dev_pass(method: Method, stage: Stage) -> Callable[[Params, Extra, Batch], Output]:
+    def rehearse(params: Params, extra: Extra, batch: Batch) -> Output:
+        assert stage.rehearsal
+        gates = stage.rehearsal(batch)
+        return Output(method.predict(params, batch, gates), gates, gates)
+
+    return jax.jit(rehearse if stage.rehearsal else method.explain)
+
+
 class Trainer:
     def __init__(
         self,
@@ -89,7 +98,7 @@ class Trainer:
         self._method, self._table, self._seed = method, table, seed
         self._batches, self._dev, self._checkpoints = batches, dev, checkpoints
         self._fixed = constants(method, table)
-        self._explain = jax.jit(method.explain)
+        self._explain = {stage.name: _dev_pass(method, stage) for stage in method.stages}
         self._stage_steps = [stage.epochs * len(batches) for stage in method.stages]
         self.total_steps = sum(self._stage_steps)
 
@@ -156,7 +165,7 @@ class Trainer:
         self, index: int, epoch: int, state: State, means: dict[str, float], observer: Observer
     ) -> State:
         stage = self._method.stages[index]
-        extra, dev = self._assess(self._fixed | state.weights, state.extra)
+        extra, dev = self._assess(stage, self._fixed | state.weights, state.extra)
         self._require_finite(dev, "dev loss", index, state)
         record = {
             "stage": stage.name,
@@ -175,18 +184,22 @@ class Trainer:
         observer.on_epoch(record)
         return state
 
-    def _assess(self, params: Params, extra: Extra) -> tuple[Extra, dict[str, float]]:
+    def _assess(self, stage: Stage, params: Params, extra: Extra) -> tuple[Extra, dict[str, float]]:
         """Calibrates on dev, if the method does, and scores there."""
-        predictions = infer(functools.partial(self._explain, params, extra), self._dev)
-        if self._method.calibrate:
+        explain = functools.partial(self._explain[stage.name], params)
+        predictions = infer(functools.partial(explain, extra), self._dev)
+        if self._method.calibrate and not stage.rehearsal:
             extra = self._method.calibrate(extra, np.concatenate([p.scores for p in predictions]))
-            predictions = infer(functools.partial(self._explain, params, extra), self._dev)
-        labels = self._dev.labels.tolist()
-        return extra, {
+            predictions = infer(functools.partial(explain, extra), self._dev)
+        labels, predicted = self._dev.labels.tolist(), [p.label for p in predictions]
+        scores = {
             "loss": metrics.log_loss(labels, predictions),
-            "accuracy": metrics.accuracy(labels, predictions),
-            "selected": metrics.selected(predictions),
+            "accuracy": metrics.accuracy(labels, predicted),
+            "selected": metrics.selected([p.mask for p in predictions]),
         }
+        if self._batches.balanced:
+            scores["balanced_accuracy"] = metrics.balanced_accuracy(labels, predicted)
+        return extra, scores
 
     def _save(
         self, index: int, state: State, record: Record | None = None, *, best: bool = False

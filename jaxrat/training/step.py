@@ -88,6 +88,9 @@ def make_step(stage: Stage) -> Callable[[State, Params, Batch], State]:
                 own, fixed | params, extra, batch, jax.random.fold_in(key, i), state.step
             )
             change, opt[i] = update.optimizer.update(gradient, opt[i], own)
+            # After the optimizer, because Adam would undo a factor on the gradient.
+            for player, factor in (update.pace(reported) if update.pace else {}).items():
+                change[player] = optax.tree.scale(factor, change[player])
             params = params | optax.apply_updates(own, change)
             info |= reported
             objective += value

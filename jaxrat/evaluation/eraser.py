@@ -1,0 +1,163 @@
+"""ERASER's file of predictions (DeYoung et al., 2020): writes one, and scores anyone's."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrat.data import records
+from jaxrat.data.batching import Encoded
+from jaxrat.data.examples import Example, mask_of, spans_of
+from jaxrat.data.lines import TextFile
+from jaxrat.data.records import Malformed, field
+from jaxrat.errors import JaxratError
+from jaxrat.evaluation import faithfulness, metrics
+from jaxrat.evaluation.faithfulness import AOPC_SHARES, Erased
+from jaxrat.evaluation.inference import Prediction
+
+HARD, SOFT = "hard_rationale_predictions", "soft_rationale_predictions"
+LABEL, PROBABILITIES, BY_RANK = "classification", "classification_scores", "thresholded_scores"
+ERASED = "comprehensiveness_classification_scores", "sufficiency_classification_scores"
+
+Fields = dict[str, Any]
+
+
+def to_records(
+    examples: Sequence[Example],
+    labels: Sequence[str],
+    data: Encoded,
+    predict: faithfulness.Predict,
+) -> Iterator[Fields]:
+    predictions: list[Prediction] = predict(data)
+    probabilities = faithfulness.probabilities_of(predictions)
+    erased = faithfulness.erase(predict, data, [p.mask for p in predictions])
+    by_rank = faithfulness.erase_by_rank(predict, data, [p.scores for p in predictions])
+
+    def named(keys: Sequence[str], arrays: Sequence[np.ndarray], text: int) -> Fields:
+        rows = (dict(zip(labels, array[text].tolist(), strict=True)) for array in arrays)
+        return dict(zip(keys, rows, strict=True))
+
+    for i, (example, prediction) in enumerate(zip(examples, predictions, strict=True)):
+        spans = [
+            {"start_token": start, "end_token": end} for start, end in spans_of(prediction.mask)
+        ]
+        yield {
+            "annotation_id": example.name,
+            "rationales": [{"docid": example.name, HARD: spans, SOFT: prediction.scores.tolist()}],
+            LABEL: labels[prediction.label],
+            **named([PROBABILITIES, *ERASED], [probabilities, *erased], i),
+            BY_RANK: [
+                {"threshold": share, **named(ERASED, case, i)}
+                for share, case in zip(AOPC_SHARES, by_rank, strict=True)
+            ],
+        }
+
+
+def score_file(
+    file: TextFile, examples: Sequence[Example], labels: Sequence[str]
+) -> dict[str, float]:
+    """Every metric that the file has the fields for."""
+    rows = _read(file, examples, labels)
+    found = {key: [row[key] for row in rows] for key in rows[0]}
+    scores = {}
+    if LABEL in found:
+        scores |= metrics.task_scores([example.label for example in examples], found[LABEL])
+    pairs = zip(found.get(HARD, ()), examples, strict=False)
+    masks = [mask_of(spans, len(example.offsets)) for spans, example in pairs]
+    highlights = metrics.Highlights(masks, found.get(SOFT), found.get(HARD))
+    scores |= metrics.highlight_scores(examples, highlights)
+    if LABEL in found:
+        probabilities, predicted = np.array(found[PROBABILITIES]), np.array(found[LABEL])
+        given = [np.array(found.get(key, probabilities)) for key in ERASED]
+        by_rank = (
+            [Erased(*case) for case in np.stack(found[BY_RANK], 2)] if BY_RANK in found else []
+        )
+        scores |= faithfulness.faithfulness(probabilities, predicted, Erased(*given), by_rank)
+        for key in set(ERASED) - found.keys():  # A file may have either without the other.
+            del scores[key.partition("_")[0]]
+    if not scores:
+        raise JaxratError(f'{file} has nothing to score: no "{LABEL}", "{HARD}" or "{SOFT}".')
+    return scores
+
+
+def _read(file: TextFile, examples: Sequence[Example], labels: Sequence[str]) -> list[Fields]:
+    """One row an example, in their order. All rows have the same fields."""
+    lengths = {example.name: len(example.offsets) for example in examples}
+    rows: dict[str, Fields] = {}
+    parse = functools.partial(_row, lengths, labels)
+    for number, (name, row) in records.read_records(file, file.lines(), parse):
+        if name in rows:
+            raise file.error(number, f"{records.shown(name)} has a prediction already.")
+        if odd := sorted(row.keys() ^ next(iter(rows.values()), row).keys()):
+            raise file.error(number, f'"{odd[0]}" must be on every line or on none.')
+        rows[name] = row
+    if missing := [name for name in lengths if name not in rows]:
+        raise JaxratError(
+            f"{file} has no prediction for {len(missing):,} of the split's {len(lengths):,} "
+            f"examples, such as {missing[0]}. It must have one line for each."
+        )
+    return [rows[example.name] for example in examples]
+
+
+def _row(lengths: Mapping[str, int], labels: Sequence[str], record: Any) -> tuple[str, Fields]:
+    name = field(record, "annotation_id", str)
+    if name not in lengths:
+        raise Malformed(f"{records.shown(name)} is not in this split. Check --task and --split.")
+    row = _rationale(field(record, "rationales", list), name, lengths[name])
+    given = {key for key in (LABEL, PROBABILITIES, *ERASED, BY_RANK) if record.get(key) is not None}
+    if given:
+        if (label := field(record, LABEL, str)) not in labels:
+            raise Malformed(
+                f'"{LABEL}" is {records.shown(label)}, not one of: {", ".join(labels)}.'
+            )
+        row[LABEL] = labels.index(label)
+        for key in [PROBABILITIES, *(key for key in ERASED if given & {key, BY_RANK})]:
+            row[key] = _probabilities(record, key, labels)
+    if BY_RANK in given:
+        row[BY_RANK] = _by_rank(field(record, BY_RANK, list), labels)
+    return name, row
+
+
+def _rationale(documents: list[Any], name: str, length: int) -> Fields:
+    if len(documents) != 1 or field(documents[0], "docid", str) != name:
+        raise Malformed(
+            f'"rationales" must hold one object, whose "docid" is {records.shown(name)}.'
+        )
+    document, row = documents[0], dict[str, Any]()
+    if document.get(HARD) is not None:
+        row[HARD] = sorted(records.token_span(span, length) for span in field(document, HARD, list))
+        if empty := [span for span in row[HARD] if span[0] == span[1]]:
+            raise Malformed(f"the span {list(empty[0])} is empty.")
+        for one, other in itertools.pairwise(row[HARD]):
+            if other[0] < one[1]:
+                raise Malformed(f"the spans {list(one)} and {list(other)} overlap.")
+    if document.get(SOFT) is not None:
+        row[SOFT] = np.array(records.numbers(field(document, SOFT, list), SOFT))
+        if len(row[SOFT]) != length:
+            raise Malformed(f'"{SOFT}" has {len(row[SOFT])} scores for {length} tokens.')
+    return row
+
+
+def _by_rank(cases: list[Any], labels: Sequence[str]) -> list[list[list[float]]]:
+    found = {}
+    for case in cases:
+        erased = [_probabilities(case, key, labels) for key in ERASED]
+        [share] = records.numbers([case.get("threshold")], "threshold")
+        if round(share, 6) in found:
+            raise Malformed(f'"{BY_RANK}" has the threshold {share} twice.')
+        found[round(share, 6)] = erased
+    if missing := [share for share in AOPC_SHARES if share not in found]:
+        raise Malformed(f'"{BY_RANK}" lacks the threshold {missing[0]}.')
+    return [found[share] for share in AOPC_SHARES]
+
+
+def _probabilities(record: Any, key: str, labels: Sequence[str]) -> list[float]:
+    given = field(record, key, dict)
+    if given.keys() != set(labels):
+        raise Malformed(f'"{key}" must have exactly the keys {", ".join(labels)}.')
+    values = records.numbers((given[label] for label in labels), key)
+    if not all(0 <= value <= 1 + 1e-6 for value in values):
+        raise Malformed(f'"{key}" must hold probabilities, from 0 to 1.')
+    return values

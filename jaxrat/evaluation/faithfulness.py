@@ -1,0 +1,75 @@
+"""What a prediction loses when words are deleted, as ERASER defines it (DeYoung et al., 2020).
+
+The whole model, selector included, reads each shortened text afresh.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxrat.data.batching import Encoded
+from jaxrat.evaluation.agreement import Masks, Scores
+from jaxrat.evaluation.inference import Prediction
+
+AOPC_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
+
+Predict = Callable[[Encoded], list[Prediction]]
+Probabilities = Float[np.ndarray, "texts classes"]
+
+
+class Erased(NamedTuple):
+    """The class probabilities without some words, and from those words alone."""
+
+    without: Probabilities
+    alone: Probabilities
+
+
+def erase(predict: Predict, data: Encoded, masks: Masks) -> Erased:
+    kept = np.concatenate(masks)
+    return Erased(*(probabilities_of(predict(data.keeping(words))) for words in (~kept, kept)))
+
+
+def erase_by_rank(predict: Predict, data: Encoded, scores: Scores) -> list[Erased]:
+    """For each of `AOPC_SHARES`, erases that share of each text's best words, rounded up."""
+    # Rounded first, or a tenth of 30 words would be 4.
+    return [
+        erase(predict, data, [top_words(s, math.ceil(round(share * len(s), 6))) for s in scores])
+        for share in AOPC_SHARES
+    ]
+
+
+def losses(
+    probabilities: Probabilities, predicted: Int[np.ndarray, " texts"], erased: Sequence[Erased]
+) -> tuple[float, float]:
+    """Comprehensiveness and sufficiency: the mean falls in the predicted class's probability."""
+    falls = (probabilities - np.array(erased))[..., np.arange(len(predicted)), predicted]
+    comprehensiveness, sufficiency = falls.mean(axis=(0, 2)).tolist()
+    return comprehensiveness, sufficiency
+
+
+def faithfulness(
+    probabilities: Probabilities,
+    predicted: Int[np.ndarray, " texts"],
+    erased: Erased | None,
+    by_rank: Sequence[Erased] | None,
+) -> dict[str, float]:
+    scores = {}
+    for suffix, cases in {"": erased and [erased], "_aopc": by_rank}.items():
+        if cases:
+            names = f"comprehensiveness{suffix}", f"sufficiency{suffix}"
+            scores |= dict(zip(names, losses(probabilities, predicted, cases), strict=True))
+    return scores
+
+
+def probabilities_of(predictions: Sequence[Prediction]) -> Probabilities:
+    return np.exp([prediction.log_probabilities for prediction in predictions])
+
+
+def top_words(scores: Float[np.ndarray, " units"], count: int) -> Bool[np.ndarray, " units"]:
+    """A tie goes to the earlier word."""
+    mask = np.zeros(len(scores), bool)
+    mask[np.argsort(-scores, kind="stable")[:count]] = True
+    return mask

@@ -1,0 +1,55 @@
+"""From a selector's scores to a test-time mask that keeps the requested share of words."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+# A step carries a score one word on, so this also bounds how far a span can even out.
+_FUSING_STEPS = 200
+
+
+def threshold_for_rate(scores: Float[np.ndarray, " units"], rate: float) -> np.float32:
+    """The threshold that a share of the scores closest to `rate` exceeds, ties allowing.
+
+    >>> float(threshold_for_rate(np.array([0.0, 0.25, 0.5, 1.0]), 0.5))
+    0.375
+    """
+    levels, counts = np.unique(scores.astype(np.float32), return_counts=True)
+    # Halfway between two scores, rounding on another device is least likely to flip a unit.
+    halfway = levels[:-1] + np.diff(levels) / 2
+    halfway = np.where(halfway < levels[1:], halfway, levels[:-1])
+    thresholds = np.concatenate([[np.finfo(np.float32).min], halfway, levels[-1:]])
+    shares = 1 - np.concatenate([[0], np.cumsum(counts)]) / scores.size
+    return np.float32(thresholds[np.argmin(np.abs(shares - rate))])
+
+
+def fused(
+    scores: Float[Array, "texts units"],
+    valid: Bool[Array, "texts units"],
+    sentences: Int[Array, "texts units"],
+    switch_cost: float,
+) -> Float[Array, "texts units"]:
+    """Evens out scores in [0, 1], so that any threshold on them cuts out whole spans.
+
+    For every threshold t, the words above it are the mask z that maximises
+    sum z (score - t) - switch_cost * (switches inside a sentence). That is because the result is
+    the fused lasso's proximal point. It is found by accelerated projected ascent on the dual.
+
+    >>> x, valid = jnp.array([[1.0, 0.25, 1.0, 0.0]]), jnp.ones((1, 4), bool)
+    >>> (fused(x, valid, jnp.zeros((1, 4)), 0.25) > 0.5).tolist()
+    [[True, True, True, False]]
+    """
+    limit = switch_cost * (valid[:, 1:] & (sentences[:, 1:] == sentences[:, :-1]))
+
+    def evened(flow: Array) -> Array:
+        return scores + jnp.diff(jnp.pad(flow, [(0, 0), (1, 1)]))
+
+    def step(i: Int[Array, ""], flows: tuple[Array, Array]) -> tuple[Array, Array]:
+        flow, earlier = flows
+        ahead = flow + i / (i + 3) * (flow - earlier)
+        return jnp.clip(ahead + jnp.diff(evened(ahead)) / 4, -limit, limit), flow
+
+    still = jnp.zeros(limit.shape, scores.dtype)
+    flow, _ = jax.lax.fori_loop(0, _FUSING_STEPS, step, (still, still))
+    return jnp.clip(evened(flow), 0, 1)

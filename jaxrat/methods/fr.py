@@ -1,0 +1,37 @@
+"""Folded rationalization (Liu et al., NeurIPS 2022): selector and predictor share one encoder.
+
+What the selector learns from whole texts then keeps the predictor from fitting poor rationales.
+"""
+
+import dataclasses
+
+from jaxrat.errors import JaxratError
+from jaxrat.methods import classifier, cooperative
+from jaxrat.methods.base import Method, Problem, Recipe
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FoldedConfig(cooperative.GatedConfig):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.selector_encoder not in (None, self.encoder):
+            raise JaxratError("--method=fr has one encoder. Leave out --selector_encoder.")
+
+
+def fr(config: FoldedConfig, problem: Problem) -> Method:
+    return cooperative.Game(config, problem, config.make_gate(), shared=True).joint()
+
+
+_PAPER = {"learning_rate": 1e-4, "batch_size": 256, "epochs": 300}
+RECIPE = Recipe(
+    FoldedConfig,
+    fr,
+    {
+        "default toy": classifier.TOY | cooperative.TOY,
+        "default beer": classifier.LONG,
+        "default movies": classifier.LONG,
+        "paper": cooperative.LIU | _PAPER | cooperative.weights(10, 10),
+        "paper beer aroma": {"epochs": 500} | cooperative.weights(12, 10),
+        "paper beer palate": {"batch_size": 64},
+    },
+)

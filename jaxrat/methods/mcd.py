@@ -1,0 +1,78 @@
+"""Minimum conditional dependence (Liu et al., NeurIPS 2023).
+
+The predictor learns from rationales and from whole texts. The selector never sees a label: it
+learns to make the predictor say from the rationale what it says from the whole.
+"""
+
+import dataclasses
+
+import jax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrat.batch import Batch
+from jaxrat.methods import classifier, cooperative
+from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, cross_entropy
+from jaxrat.methods.divergences import DIVERGENCES
+from jaxrat.options import one_of, option
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MCDConfig(cooperative.GatedConfig):
+    divergence: str = option(
+        "kl",
+        "Between mcd's predictions from the whole and from the rationale.",
+        one_of(DIVERGENCES),
+    )
+    penalty_step: bool = option(
+        False, "Whether mcd's selector also steps on the penalties alone, as the predictor learns."
+    )
+
+
+def mcd(config: MCDConfig, problem: Problem) -> Method:
+    game = cooperative.Game(config, problem, config.make_gate())
+    players = game.players
+
+    def predictor_loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        selector_key, gate_key, predictor_key = jax.random.split(key, 3)
+        z, penalty, _, _ = game.draw(params, extra, batch, (selector_key, gate_key), step)
+        part = players.predict(params, batch, jax.lax.stop_gradient(z), predictor_key)
+        whole = players.predict(params, batch, None, predictor_key)
+        info = {"loss": cross_entropy(part, batch), "full_loss": cross_entropy(whole, batch)}
+        total = info["loss"] + info["full_loss"]
+        return total + penalty if config.penalty_step else total, (extra, info)
+
+    def selector_loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        selector_key, gate_key = jax.random.split(key)
+        z, penalty, extra, info = game.draw(params, extra, batch, (selector_key, gate_key), step)
+        whole = players.predict(params, batch, None)
+        gap = batch.mean(DIVERGENCES[config.divergence](whole, players.predict(params, batch, z)))
+        return gap + penalty, (extra, {"divergence": gap, **info})
+
+    first = (*players.predicting, *["selector"] * config.penalty_step)
+    return game.method(
+        players.update(first, predictor_loss), players.update(("selector",), selector_loss)
+    )
+
+
+_PAPER = {
+    "learning_rate": 1e-4,
+    "batch_size": 128,
+    "epochs": 150,
+    "penalty_step": True,
+    "sparsity_weight": 6.0,
+    "continuity_weight": 6.0,
+}
+RECIPE = Recipe(
+    MCDConfig,
+    mcd,
+    {
+        "default toy": classifier.TOY | cooperative.TOY,
+        "default beer": classifier.LONG,
+        "default movies": classifier.LONG,
+        "paper": cooperative.LIU | _PAPER,
+    },
+)

@@ -1,0 +1,240 @@
+"""What all select-then-predict methods share: the two players, the test-time mask, the stages."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxrat import samplers
+from jaxrat.batch import Batch, Units, units_of
+from jaxrat.errors import JaxratError
+from jaxrat.methods import classifier, decoding
+from jaxrat.methods.base import (
+    EMBEDDINGS,
+    Extra,
+    Info,
+    Loss,
+    Method,
+    Output,
+    Params,
+    Problem,
+    Stage,
+    Update,
+    cross_entropy,
+)
+from jaxrat.nets.embedding import embed
+from jaxrat.nets.players import ENCODERS, AttentionHead, Selector, as_network
+from jaxrat.options import FRACTION, NOT_NEGATIVE, POSITIVE, one_of, option
+
+PerUnit = Float[Array, "texts units"]
+Logits = Float[Array, "texts classes"]
+Outputs = Float[Array, "texts units outputs"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SelectingConfig(classifier.ClassifierConfig):
+    unit: str = option("word", "What is selected.", one_of(["word", "sentence"]))
+    selection: float = option(
+        0.4,
+        "The share of words to keep. Each task has a default.",
+        FRACTION,
+        needs=("budget", "corpus", "text"),
+    )
+    budget: str = option(
+        "corpus",
+        "Whether --selection holds over the `corpus` or in each `text`. `one` keeps one sentence.",
+        one_of(["corpus", "text", "one"]),
+    )
+    calibrate: bool = option(
+        True,
+        "Whether to set the test-time threshold on dev, so that masks meet --selection.",
+        needs=("budget", "corpus"),
+    )
+    switch_cost: float = option(
+        0.0,
+        "Decodes spans: the score that a mask pays to start or stop inside a sentence.",
+        NOT_NEGATIVE,
+        needs=("unit", "word"),
+    )
+    selector_encoder: str | None = option(
+        None, "The selector's encoder, if it is not --encoder.", one_of(ENCODERS)
+    )
+    selector_rate: float = option(1.0, "Factor on the selector's learning rate.", POSITIVE)
+    pretrain: int = option(
+        0, "Epochs in which the predictor first learns from whole texts.", NOT_NEGATIVE
+    )
+    skew: int = option(
+        0, "A trap: epochs in which the predictor first learns from first sentences.", NOT_NEGATIVE
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.budget == "one" and self.unit != "sentence":
+            raise JaxratError("--budget=one keeps one sentence, so it needs --unit=sentence.")
+
+    def idle(self) -> dict[str, str]:
+        idle = super().idle()
+        if self.selector_encoder == "conv":
+            idle.pop("kernel_size", None)
+        if self.budget == "corpus" and not self.calibrate:
+            idle["switch_cost"] = "--calibrate"
+        return idle
+
+    def quota(self, units: Units) -> Int[Array, " texts"]:
+        """How many units each text keeps, if each has a budget of its own."""
+        return units.count(0 if self.budget == "one" else self.selection)
+
+
+class Verdict(NamedTuple):
+    """What a selector makes of each unit at test time.
+
+    `scores` are in [0, 1]. `kept` is the method's own rule, for when nothing calibrates it.
+    `openings` are the gates of the units that are kept.
+    """
+
+    scores: PerUnit
+    kept: Bool[Array, "texts units"]
+    openings: PerUnit | float = 1.0
+
+
+class Players:
+    """A selector and a predictor. If they share an encoder, that is a third player."""
+
+    def __init__(
+        self, config: SelectingConfig, problem: Problem, outputs: int, shared: bool = False
+    ) -> None:
+        encoding = config.encoding._replace(encoder=config.selector_encoder or config.encoder)
+        self.selector = as_network(Selector(encoding, outputs))
+        self.predictor = classifier.make_predictor(config, problem)
+        self._attention = as_network(AttentionHead(problem.classes, config.dropout))
+        self.config, self.problem, self._shared = config, problem, shared
+        # The players that a prediction depends on, given its gates.
+        self.predicting = classifier.trained_players(config, "predictor", *["encoder"] * shared)
+
+    def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
+        selector_key, predictor_key = jax.random.split(key)
+        vectors = classifier.blank_vectors(self.problem, batch)
+        selector = self.selector.init(selector_key, vectors, self.units(batch))
+        predictor = self.predictor.init(predictor_key, vectors, batch)
+        if not self._shared:
+            return {"selector": selector, "predictor": predictor}
+        heads = {
+            "selector": {"head": selector["head"]},
+            "predictor": {"head": predictor.pop("head")},
+        }
+        return heads | {"encoder": predictor}
+
+    def units(self, batch: Batch) -> Units:
+        return units_of(batch, self.config.unit)
+
+    def select(self, params: Params, units: Units, key: PRNGKeyArray | None = None) -> Outputs:
+        own = params.get("encoder", {}) | params["selector"]
+        return self.selector.apply(own, embed(params[EMBEDDINGS], units.batch), units, key)
+
+    def predict(
+        self, params: Params, batch: Batch, gates: PerUnit | None, key: PRNGKeyArray | None = None
+    ) -> Logits:
+        """`gates` has one column a word. None shows every word."""
+        own = params.get("encoder", {}) | params["predictor"]
+        return self.predictor.apply(own, embed(params[EMBEDDINGS], batch), batch, gates, key)
+
+    def attend(
+        self, params: Params, head: Any, units: Units, logits: PerUnit, key: PRNGKeyArray
+    ) -> Logits:
+        """What `head` makes of the predictor's states for the whole text, weighted by a softmax."""
+        read_key, head_key = jax.random.split(key)
+        own, batch = params.get("encoder", {}) | params["predictor"], units.batch
+        vectors = embed(params[EMBEDDINGS], batch)
+        states = self.predictor.apply(own, vectors, batch, None, read_key, method="read")
+        alpha = jax.nn.softmax(logits, where=units.valid)
+        return self._attention.apply({"head": head}, states, units, alpha, head_key)
+
+    def update(
+        self,
+        players: tuple[str, ...],
+        loss: Loss,
+        pace: Callable[[Info], Mapping[str, Any]] = lambda info: {},
+    ) -> Update:
+        slower = {"selector": self.config.selector_rate} if "selector" in players else {}
+        optimizer = classifier.make_optimizer(self.config, self.problem)
+        return Update(players, loss, optimizer, lambda info: {**slower, **pace(info)})
+
+
+def select_then_predict(
+    players: Players,
+    init: Callable[[PRNGKeyArray, Batch], tuple[Params, Extra]],
+    updates: tuple[Update, ...],
+    judge: Callable[[Outputs, Units], Verdict],
+    warm_starts: tuple[Stage, ...] = (),
+) -> Method:
+    config = players.config
+    calibrated = config.budget == "corpus" and config.calibrate
+
+    def init_all(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        params, extra = init(key, batch)
+        return params, {**extra, "threshold": jnp.float32(0.5)}
+
+    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+        units = players.units(batch)
+        verdict = judge(players.select(params, units), units)
+        scores = in_spans(config, verdict.scores, units)
+        if config.budget != "corpus":
+            kept = samplers.top_k_mask(scores, config.quota(units), units.valid)
+        else:
+            kept = scores > extra["threshold"] if calibrated else verdict.kept
+        gates = units.to_words(kept * jnp.maximum(verdict.openings, 1e-6))
+        return Output(players.predict(params, batch, gates), gates, units.to_words(scores))
+
+    def calibrate(extra: Extra, scores: Float[np.ndarray, " units"]) -> Extra:
+        return {**extra, "threshold": decoding.threshold_for_rate(scores, config.selection)}
+
+    # A count of sentences promises no share of words.
+    rate = config.selection if config.budget == "corpus" or config.unit == "word" else None
+    stages = (
+        _rehearsal(players, "pretrain", config.pretrain, lambda batch: batch.valid),
+        _rehearsal(
+            players, "skew", config.skew, lambda batch: batch.valid & (batch.sentences == 0)
+        ),
+        *warm_starts,
+        Stage("train", updates, config.epochs, rate, config.average_decay),
+    )
+    stages_run = tuple(stage for stage in stages if stage.epochs)
+    return Method(init_all, stages_run, explain, players.predict, calibrate if calibrated else None)
+
+
+def in_spans(config: SelectingConfig, scores: PerUnit, units: Units) -> PerUnit:
+    if not config.switch_cost or "switch_cost" in config.idle():
+        return scores
+    return decoding.fused(scores, units.valid, units.batch.sentences, config.switch_cost)
+
+
+def attention_verdict(outputs: Outputs, units: Units) -> Verdict:
+    """For units that compete within a text. One with an even share of the softmax scores 1/2."""
+    logits = outputs[..., 0]
+    log_share = jax.nn.log_softmax(logits, where=units.valid)
+    scores = jax.nn.sigmoid(log_share + jnp.log(jnp.maximum(units.valid.sum(-1, keepdims=True), 1)))
+    scores = jnp.where(units.valid, scores, 0)
+    return Verdict(scores, scores > 0.5)
+
+
+def _rehearsal(
+    players: Players, name: str, epochs: int, shown: Callable[[Batch], Bool[Array, "texts units"]]
+) -> Stage:
+    """Trains the predictor alone, on the words that are `shown`."""
+
+    def gates(batch: Batch) -> PerUnit:
+        return shown(batch).astype(jnp.float32)
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        task_loss = cross_entropy(players.predict(params, batch, gates(batch), key), batch)
+        return task_loss, (extra, {"loss": task_loss})
+
+    steady = dataclasses.replace(players.config, schedule="constant")
+    update = Update(players.predicting, loss, classifier.make_optimizer(steady, players.problem))
+    return Stage(name, (update,), epochs, rehearsal=gates)

@@ -1,0 +1,62 @@
+"""From a state for each word to one for each text, or for each unit."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrat.batch import Batch, Units
+
+States = Float[Array, "steps lanes features"]
+Gates = Float[Array, "texts units"]
+
+
+def by_unit(states: States, units: Units) -> Float[Array, "texts units features"]:
+    """A word's state, or the maximum over a sentence's."""
+    batch = units.batch
+    if not units.by_sentence:
+        return batch.packing.unpack(states)
+    texts, columns = batch.valid.shape
+    groups = jnp.arange(texts)[:, None] * columns + batch.sentences
+    return _maxima(states, batch, groups, batch.valid, texts * columns).reshape(texts, columns, -1)
+
+
+def _final(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
+    forward, backward = jnp.split(states, 2, axis=-1)
+    ends = batch.packing.at_last_unit(forward), batch.packing.at_first_unit(backward)
+    return jnp.concatenate(ends, -1)
+
+
+def _max(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
+    return _max_kept(states, batch, None)
+
+
+def _max_kept(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
+    counted = batch.valid if gates is None else batch.valid & (gates > 0)
+    return _maxima(states, batch, jnp.arange(len(counted))[:, None], counted, len(counted))
+
+
+def _mean(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
+    weights = batch.valid * (1.0 if gates is None else gates)
+    weights /= jnp.maximum(weights.sum(-1, keepdims=True), 1)
+    texts = batch.packing.sources // weights.shape[1]
+    return _sums(states * batch.packing.pack(weights)[..., None], texts, len(weights))
+
+
+def _maxima(
+    states: States,
+    batch: Batch,
+    groups: Int[Array, "texts #units"],
+    counted: Bool[Array, "texts units"],
+    size: int,
+) -> Float[Array, "size features"]:
+    """The maximum over each group's counted words; zeros if it has none."""
+    index = batch.packing.pack(jnp.where(counted, groups + 1, 0)).ravel() - 1
+    peaks = jax.ops.segment_max(states.reshape(len(index), -1), index, size)
+    return jnp.where(peaks == -jnp.inf, 0, peaks)
+
+
+def _sums(states: States, groups: Int[Array, "steps lanes"], size: int) -> Array:
+    return jax.ops.segment_sum(states.reshape(groups.size, -1), groups.ravel(), size)
+
+
+POOLINGS = {"final": _final, "max": _max, "max_kept": _max_kept, "mean": _mean}

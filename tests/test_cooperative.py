@@ -1,0 +1,213 @@
+"""Each method's own mathematics. `test_contract` has what they share."""
+
+import itertools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy.spatial.distance import jensenshannon
+from scipy.special import softmax
+from scipy.stats import entropy
+from texts import packed, random_table, random_texts
+
+from jaxrat import JaxratError
+from jaxrat.batch import units_of
+from jaxrat.config import resolve
+from jaxrat.methods import METHODS, policies
+from jaxrat.methods.base import Problem
+from jaxrat.methods.divergences import jensen_shannon, kullback_leibler
+from jaxrat.training.step import enter_stage, initial_weights, make_step
+
+KEY = jax.random.key(0)
+DATA, FIXED = random_texts([9, 4, 12, 1]), {"embeddings": jnp.array(random_table(5))}
+BATCH = packed(DATA, [[0, 1], [2, 3]], steps=13)
+GATES = ["gumbel", "hardkuma", "hard_concrete", "topk"]
+
+
+def configured(name, **options):
+    small = {"task": "sst", "encoder": "conv", "hidden_size": 3, "dropout": 0.0}
+    return resolve({"method": name} | small | options).method
+
+
+def build(name, **options):
+    method = METHODS[name].build(configured(name, **options), Problem(2, 5, steps_per_epoch=10))
+    return method, *initial_weights(method, 0, FIXED["embeddings"], BATCH)
+
+
+def pushed(update, params, extra, term, batch=BATCH):
+    """The players to which one term of a loss sends a gradient."""
+
+    def value(params):
+        total, (_, info) = update.loss(params | FIXED, extra, batch, KEY, 99)
+        return (info | {"total": total})[term]
+
+    gradient = jax.jit(jax.grad(value))(params)
+    return {name for name in gradient if optax.tree.norm(gradient[name]) > 0}
+
+
+def test_divergences_match_scipy_and_stay_finite():
+    p, q = np.random.default_rng(0).normal(0, 3, (2, 20, 4))
+    probabilities = softmax(p, -1), softmax(q, -1)
+    np.testing.assert_allclose(kullback_leibler(p, q), entropy(*probabilities, axis=-1), 1e-4)
+    np.testing.assert_allclose(
+        jensen_shannon(p, q), jensenshannon(*probabilities, axis=-1) ** 2, 1e-4
+    )
+    value, gradient = jax.value_and_grad(jensen_shannon)(jnp.array([1e4, 0]), jnp.array([0, 1e4]))
+    assert value == pytest.approx(np.log(2))
+    assert np.isfinite(gradient).all()
+
+
+@pytest.mark.parametrize("unit", ["word", "sentence"])
+def test_a2r_sends_each_gradient_where_equations_11_and_12_do(unit):
+    method, params, extra = build("a2r", unit=unit, js_weight=3.0)
+    [update] = method.stages[0].updates
+    assert pushed(update, params, extra, "loss") == {"predictor"}
+    assert pushed(update, params, extra, "divergence") == {"selector", "predictor", "soft_head"}
+    total, (_, info) = jax.jit(update.loss)(params | FIXED, extra, BATCH, KEY, 0)
+    assert total == pytest.approx(info["loss"] + info["soft_loss"] + 3 * info["divergence"])
+
+
+def test_a2r_keeps_its_best_sentence_whole():
+    method, params, extra = build("a2r", unit="sentence", js_weight=0.0)
+    output = jax.device_get(jax.jit(method.explain)(params | FIXED, extra, BATCH))
+    best = np.take_along_axis(BATCH.sentences, output.scores.argmax(-1)[:, None], axis=1)
+    np.testing.assert_array_equal(output.gates, BATCH.valid & (BATCH.sentences == best))
+
+
+@pytest.mark.parametrize("name", ["a2r", "gumbel_topk"])
+def test_a_budget_for_each_text_is_met_exactly(name):
+    method, params, extra = build(name, selection=0.3, switch_cost=0.5)
+    gates = jax.jit(method.explain)(params | FIXED, extra, BATCH).gates
+    assert gates.sum(-1).tolist() == [3, 1, 4, 1]
+
+
+@pytest.mark.parametrize("samples", [1, 3])
+@pytest.mark.parametrize("policy", [policies.each_unit, policies.one_unit])
+def test_reinforce_has_the_mean_of_the_exact_gradient(policy, samples):
+    rng, exploration, draws = np.random.default_rng(0), 0.2, 100_000
+    logits, payoffs = jnp.array(rng.normal(size=7), float), jnp.array(rng.random(64))
+    valid = np.tile(np.arange(7) < 6, (draws, 1))
+
+    def reward(masks):
+        return payoffs[(masks[..., :6] @ 2 ** jnp.arange(6)).astype(int)]
+
+    def exact(logits):
+        if policy is policies.one_unit:
+            law = (1 - exploration) * jax.nn.softmax(logits[:6]) + exploration / 6
+            return -law @ reward(jnp.eye(6))
+        p = (1 - exploration) * jax.nn.sigmoid(logits[None, :6]) + exploration / 2
+        masks = jnp.array(list(itertools.product([0, 1], repeat=6)))
+        return -jnp.where(masks, p, 1 - p).prod(-1) @ reward(masks)
+
+    def estimate(logits):
+        draw = jax.vmap(lambda key: policy(key, jnp.tile(logits, (draws, 1)), valid, exploration))
+        masks, log_probabilities = draw(jax.random.split(KEY, samples))
+        return policies.reinforce(reward(masks), log_probabilities, 0.4).mean()
+
+    expected = jax.grad(exact)(logits)
+    assert np.abs(expected).max() > 0.01
+    np.testing.assert_allclose(jax.jit(jax.grad(estimate))(logits), expected, atol=1.5e-3)
+
+
+def test_the_third_player_learns_from_the_rest_and_costs_the_selector():
+    infos = []
+    for weight in (0.0, 1.0):
+        method, params, extra = build("3player", complement_weight=weight, samples=1)
+        params["complement"]["head"]["kernel"] *= 0  # It now gives the right class a half.
+        [update] = method.stages[0].updates
+        infos.append(jax.jit(update.loss)(params | FIXED, extra, BATCH, KEY, 0)[1][1])
+    assert infos[0]["reward"] - infos[1]["reward"] == pytest.approx(0.5)
+    assert pushed(update, params, extra, "complement_loss") == {"complement"}
+
+
+@pytest.mark.parametrize("name", GATES)
+def test_a_gate_is_closed_as_often_as_it_says_and_has_a_gradient(name):
+    gate = configured("dr", gate=name).make_gate()
+    outputs = jax.random.normal(KEY, (*BATCH.valid.shape, gate.outputs))
+    units = units_of(BATCH, "word")
+    draw = jax.vmap(lambda key, outputs: gate.draw(key, outputs, units), (0, None))
+    (z, p_zero), pull_back = jax.vjp(lambda x: draw(jax.random.split(KEY, 4000), x), outputs)
+    closed = np.mean(z == 0, axis=0)[BATCH.valid]
+    np.testing.assert_allclose(closed, p_zero.mean(0)[BATCH.valid], atol=0.03)
+    [gradient] = pull_back((jnp.zeros_like(z).at[:, 0, 0].set(1), jnp.zeros_like(z)))
+    assert gradient[0, 0, 0] > 0
+    if gate.exact:
+        assert (z.sum(-1) == np.array([[4, 2, 5, 1]])).all()
+    else:
+        np.testing.assert_allclose(gate.judge(outputs, units).scores, 1 - p_zero[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "gate"), list(itertools.product(["fr", "dr", "mcd"], GATES)))
+def test_every_remedy_reaches_the_selector_through_every_gate(name, gate):
+    method, params, extra = build(name, gate=gate)
+    term = "divergence" if name == "mcd" else "loss"
+    assert "selector" in pushed(method.stages[0].updates[-1], params, extra, term)
+
+
+def test_one_sentence_needs_gates_that_compete():
+    with pytest.raises(JaxratError, match="gates that compete"):
+        build("dr", unit="sentence", budget="one")
+
+
+def test_fr_has_one_encoder_which_both_players_use():
+    method, params, extra = build("fr", layer_norm=True)
+    assert {name: set(own) for name, own in params.items()} == {
+        "encoder": {"encoder", "norm"},
+        "selector": {"head"},
+        "predictor": {"head"},
+    }
+    assert pushed(method.stages[0].updates[0], params, extra, "selection") == {
+        "selector",
+        "encoder",
+    }
+
+
+@pytest.mark.parametrize("bias", [0.0, -6.0])
+def test_dr_slows_the_predictor_by_the_selected_share_down_to_a_floor(bias):
+    method, params, extra = build("dr", learning_rate=0.1)
+    params["selector"]["head"]["bias"] += bias
+    [stage] = method.stages
+    after = make_step(stage)(enter_stage(stage, 0, 0, params, extra, FIXED, BATCH), FIXED, BATCH)
+    moves = optax.tree.sub(after.params, params)
+    # Adam's first step is its learning rate, whatever the gradient's size.
+    selector, predictor = (
+        np.abs(moves[p]["head"]["bias"]).max() for p in ("selector", "predictor")
+    )
+    assert selector == pytest.approx(0.1, rel=1e-2)
+    assert predictor == pytest.approx(0.1 * max(after.sums["selection"], 0.05), rel=1e-2)
+
+
+def test_no_label_reaches_the_selector_of_mcd():
+    method, params, extra = build("mcd", penalty_step=True)
+    first, second = method.stages[0].updates
+    assert pushed(first, params, extra, "loss") == {"predictor"}
+    assert pushed(first, params, extra, "total") == {"predictor", "selector"}
+    assert second.players == ("selector",)
+    loss = jax.jit(lambda batch: second.loss(params | FIXED, extra, batch, KEY, 0))
+    chex.assert_trees_all_equal(loss(BATCH), loss(BATCH._replace(labels=1 - BATCH.labels)))
+
+
+def test_fixed_weights_give_the_published_penalty():
+    fixed = {"controller": "fixed", "sparsity_weight": 10, "continuity_weight": 4, "warmup": 0}
+    method, params, extra = build("dr", selection=0.7, **fixed)
+    params["selector"]["head"]["kernel"] *= 0  # Every gate is now a fair coin.
+    total, (_, info) = method.stages[0].updates[0].loss(params | FIXED, extra, BATCH, KEY, 0)
+    switches = np.mean(0.5 * (DATA.lengths - 1) / DATA.lengths)
+    assert total - info["loss"] == pytest.approx(10 * 0.2 + 4 * switches, rel=1e-5)
+
+
+def test_skew_trains_the_predictor_alone_on_first_sentences():
+    method, params, extra = build("a2r", skew=3)
+    skew, _ = method.stages
+    assert (skew.epochs, skew.updates[0].players) == (3, ("predictor",))
+
+    def loss_after_changing(where):
+        batch = BATCH._replace(ids=np.where(where[..., None], 1, BATCH.ids))
+        return skew.updates[0].loss(params | FIXED, extra, batch, KEY, 0)[0]
+
+    untouched = loss_after_changing(~BATCH.valid)
+    assert loss_after_changing(BATCH.sentences > 0) == untouched
+    assert loss_after_changing(BATCH.sentences == 0) != untouched

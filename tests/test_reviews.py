@@ -1,0 +1,199 @@
+"""Beer and Movies, on small made-up files and on the real ones; sentences; the planted bias."""
+
+import gzip
+import io
+import json
+import tarfile
+
+import numpy as np
+import pytest
+from conftest import corpus_of, launch, shared
+
+from jaxrat import JaxratError
+from jaxrat.data import beer, movies
+from jaxrat.data.downloads import Download
+from jaxrat.data.sentences import sentence_numbers
+from jaxrat.data.tokenizer import tokenize
+
+ANNOTATION = {
+    "x": ["dark", "body", "smells", "fine", ".", "very", "fine", "."],
+    "y": [0.8, 0.5, 0.2, 0.2, 0.2],
+    "0": [[0, 2]],
+    "1": [[2, 5], [5, 8]],
+    "2": [],
+    "raw": repr({"review/text": "Dark body.\t\tSmells fine. Very fine."}),
+    "rid": 7,
+}
+REVIEW = {"annotation_id": "a.txt", "classification": "POS", "evidences": []}
+
+
+def reviews(word, ratings=(0.4, 0.5, 0.6, 0.2, 1.0, 0.9)):
+    lines = [f"{r} {r} {r} {r} {r}\t{word} number {i} .\n" for i, r in enumerate(ratings)]
+    return gzip.compress("".join(lines).encode())
+
+
+@pytest.fixture
+def beer_files(tmp_path, monkeypatch, dead_url):
+    monkeypatch.setattr(beer, "DEV_SIZE", 2)
+    monkeypatch.setattr(beer, "UPSTREAM", dead_url + "/")
+    (folder := tmp_path / "beer").mkdir()
+    (folder / "annotations.json").write_text(json.dumps(ANNOTATION) + "\n")
+    for aspect in range(4):
+        (folder / f"reviews.aspect{aspect}.heldout.txt.gz").write_bytes(reviews(f"h{aspect % 3}"))
+    return folder
+
+
+def test_without_train_files_the_heldout_one_is_split_and_a_note_says_so(beer_files, tmp_path):
+    corpus = corpus_of("beer", tmp_path, aspect="aroma")
+    assert [len(corpus.splits[name]) for name in ("train", "dev", "test")] == [3, 2, 1]
+    found = {e.tokens[2]: e.label for e in corpus.splits["train"] + corpus.splits["dev"]}
+    assert found == {"0": 0, "2": 1, "3": 0, "4": 1, "5": 1}
+    assert "held-out file is split" in corpus.notes[0]
+
+    [example] = corpus.splits["test"]
+    assert (example.label, example.evidence, example.name) == (0, ((2, 8),), "7")
+    assert example.tokens == ANNOTATION["x"]
+    assert sentence_numbers(example.text, example.offsets) == [0, 0, 1, 1, 1, 2, 2, 2]
+
+
+def test_extra_data_is_declared_and_repeats_no_review(beer_files, tmp_path):
+    plain, extra = (corpus_of("beer", tmp_path, extra_data=more) for more in (False, True))
+    assert extra.splits["dev"] == plain.splits["dev"]
+    assert [e.tokens[0] for e in extra.splits["train"]] == ["h0"] * 3 + ["h1"] * 5 + ["h2"] * 5
+    assert "10 reviews from the other" in extra.notes[1]
+
+
+def test_beer_is_downloaded_with_its_train_file(server, tmp_path, monkeypatch):
+    server.files |= {
+        "/reviews.aspect0.train.txt.gz": reviews("train"),
+        "/reviews.aspect0.heldout.txt.gz": reviews("held"),
+        "/annotations.json": json.dumps(ANNOTATION).encode(),
+    }
+    monkeypatch.setattr(beer, "UPSTREAM", server.url + "/")
+    monkeypatch.setattr(beer, "CHECKSUMS", {})
+    corpus = corpus_of("beer", tmp_path)
+    assert [e.tokens[0] for e in corpus.splits["train"]] == ["train"] * 5
+    assert [e.tokens[0] for e in corpus.splits["dev"]] == ["held"] * 5
+    assert not any("split" in note for note in corpus.notes)
+
+
+@pytest.mark.parametrize(
+    "line", ["1 1 1 1 1 no tab", "1 1 1\tfew", "1 1 1 1 7\tx", "nan 1 1 1 1\tx"]
+)
+def test_a_bad_review_is_named_with_its_line(beer_files, tmp_path, line):
+    (beer_files / "reviews.aspect0.train.txt").write_text(f"1 1 1 1 1\tfine\n{line}\n")
+    with pytest.raises(JaxratError, match=r"train.txt, line 2: expected five ratings"):
+        corpus_of("beer", tmp_path)
+
+
+@pytest.mark.parametrize("change", [{"0": [[0, 9]]}, {"0": [3]}, {"y": [1]}, {"x": [1]}, {"x": 1}])
+def test_a_bad_annotation_is_named_with_its_line(beer_files, tmp_path, change):
+    lines = json.dumps(ANNOTATION), json.dumps(ANNOTATION | change)
+    (beer_files / "annotations.json").write_text("\n".join(lines))
+    with pytest.raises(JaxratError, match=r"annotations.json, line 2: "):
+        corpus_of("beer", tmp_path)
+
+
+def test_a_beer_run_and_its_report_say_which_data_they_had(beer_files, tmp_path):
+    (beer_files / "reviews.aspect0.heldout.txt.gz").write_bytes(reviews("x", [0.2, 0.8, 0.9] * 350))
+    flags = ["--method=a2r", "--task=beer", "--embeddings=random", "--embedding_size=4", "--skew=1"]
+    done = launch(
+        "train",
+        *flags,
+        "--epochs=1",
+        "--max_examples=40",
+        f"--data_dir={tmp_path}",
+        "--workdir=run",
+    )
+    assert done.returncode == 0, done.stderr
+    assert "held-out file is split" in done.stderr
+    assert "held-out file is split" in (tmp_path / "run/report.html").read_text()
+    assert "skew epoch" in done.stderr
+    assert "first_sentence_share" in done.stdout
+
+
+@pytest.mark.parametrize(("aspect", "size"), [("appearance", 960), ("palate", 828)])
+def test_the_real_beer(aspect, size):
+    splits = corpus_of("beer", shared("data/beer").parent, aspect=aspect).splits
+    assert (len(splits["dev"]), len(splits["test"])) == (1000, size)
+    assert splits["test_head"] + splits["test_tail"] == splits["test"]
+    gold = np.concatenate([example.rationale for example in splits["test"]])
+    assert gold.mean() == pytest.approx(beer.ASPECTS[aspect], abs=0.005)
+    assert max(len(example.offsets) for example in splits["test"]) > beer.TRAINING_WORDS
+
+
+def movie_archive(review=REVIEW):
+    members = {"docs/a.txt": "one two\n\nthree .\n"}
+    members |= dict.fromkeys(["train.jsonl", "val.jsonl", "test.jsonl"], json.dumps(review))
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, text in members.items():
+            member = tarfile.TarInfo(f"movies/{name}")
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+def test_movies_is_downloaded_and_reads_the_same_unpacked(server, tmp_path, monkeypatch):
+    server.files["/movies.tar.gz"] = movie_archive()
+    monkeypatch.setattr(movies, "ARCHIVE", Download(f"{server.url}/movies.tar.gz"))
+    corpus = corpus_of("movies", tmp_path)
+    [example] = corpus.splits["dev"]
+    assert (example.text, example.label, example.evidence) == ("one two\nthree .", 1, ())
+    with tarfile.open(tmp_path / "movies/movies.tar.gz") as archive:
+        for member in archive:
+            (path := tmp_path / "other" / member.name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(archive.extractfile(member).read())
+    assert corpus_of("movies", tmp_path / "other") == corpus
+
+
+@pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+@pytest.mark.parametrize(
+    ("change", "cut", "message"),
+    [
+        ({}, -4, "cut short"),
+        ({}, 60, "cut short"),
+        ({"annotation_id": "b.txt"}, None, r"\(train.jsonl\), line 1: there is no document"),
+        ({"classification": "pos"}, None, "line 1: .* not NEG or POS"),
+        ({"evidences": [[{"start_token": 2, "end_token": 5}]]}, None, "line 1: .* 4 tokens"),
+    ],
+)
+def test_a_bad_movie_archive_is_named(tmp_path, change, cut, message):
+    (tmp_path / "movies").mkdir()
+    (tmp_path / "movies/movies.tar.gz").write_bytes(movie_archive(REVIEW | change)[:cut])
+    with pytest.raises(JaxratError, match=message):
+        corpus_of("movies", tmp_path)
+
+
+def test_the_real_movies_are_whole_even_without_evidence():
+    splits = corpus_of("movies", shared("data/movies").parent).splits
+    assert [len(split) for split in splits.values()] == [1600, 200, 199]
+    [bare] = [example for example in splits["train"] if example.name == "posR_161.txt"]
+    assert bare.evidence == ()
+    assert len(bare.tokens) > 100
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ['He said "no."', '"Why?!"', "(Because...)", "Mr. Li paid 3.50 in the U.S. today"],
+        ["... and so on .", "next"],
+        ["a heading\n", "its text"],
+    ],
+)
+def test_sentences(sentences):
+    text = " ".join(sentences)
+    expected = [number for number, part in enumerate(sentences) for _ in tokenize(part)]
+    assert sentence_numbers(text, tokenize(text)) == expected
+
+
+def test_the_planted_sign_agrees_at_its_rate_joins_the_first_sentence_and_is_not_gold(tmp_path):
+    plain, biased = corpus_of("toy", tmp_path), corpus_of("toy", tmp_path, bias=0.8)
+    for name in ("train", "test"):
+        agrees = [e.tokens[0] == ".,"[e.label] for e in biased.splits[name]]
+        assert np.mean(agrees) == pytest.approx(0.8, abs=0.04)
+    for before, after in zip(plain.splits["dev"], biased.splits["dev"], strict=True):
+        assert (after.tokens[1:], after.rationale) == (before.tokens, (False, *before.rationale))
+        numbers = sentence_numbers(before.text, before.offsets)
+        assert sentence_numbers(after.text, after.offsets) == [0, *numbers]
