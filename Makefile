@@ -11,7 +11,7 @@ demo: $(READY)
 	$(BIN)/python -m launch.train --method=hardkuma --task=toy
 
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Times jaxrat's train loop beside PyTorch's, on the same model, data and batch size, on the CPU.
 
-    python -m benchmarks.speed [--rounds=6] [--steps=57]
+    python -m benchmarks.speed [--cases=sst_hardkuma,beer_a2r] [--rounds=6] [--steps=57]
 
 The contenders take turns, so that a busy machine slows them alike. The last line is JSON.
 """
@@ -22,33 +22,37 @@ from launch import _command
 # Trains for that many steps, batching included, and returns the number of real tokens.
 Contender = Callable[[int], int]
 
-PAPER_EPOCHS = 25
+# Each case's task, method, and width of word vectors. Its baseline is benchmarks/torch_METHOD.py.
+CASES = {"sst_hardkuma": ("sst", "hardkuma", 300), "beer_a2r": ("beer", "a2r", 100)}
+PAPER_EPOCHS = 25  # HardKuma's.
 
 
-def sst_hardkuma(data_dir: str | None) -> tuple[dict[str, Contender], int]:
+def contenders_of(case: str, data_dir: str | None) -> tuple[dict[str, Contender], int]:
     """The contenders, and the tokens in an epoch."""
     import jax
 
-    from benchmarks import torch_hardkuma
     from jaxrat.batch import Batch
     from jaxrat.config import resolve
     from jaxrat.data.batching import TrainingBatches, encode
     from jaxrat.data.embeddings import load_embeddings
     from jaxrat.data.tasks import load_corpus
+    from jaxrat.methods import METHODS
     from jaxrat.methods.base import Problem
-    from jaxrat.methods.hardkuma import hardkuma
     from jaxrat.training import loop, step
 
-    config = resolve({"method": "hardkuma", "task": "sst"}).method
+    task, name, width = CASES[case]
+    baseline = importlib.import_module(f"benchmarks.torch_{name}")
+    run, config = resolve({"method": name, "task": task})
     folder = files.find_data_dir(data_dir)
-    corpus = load_corpus("sst", folder, None)
-    # Frozen vectors of the paper's size. Their values do not bear on speed.
-    vocabulary, table = load_embeddings("random", corpus, folder, random_size=300, seed=0)
+    corpus = load_corpus(run, folder)
+    # The frozen vectors' values do not bear on speed.
+    vocabulary, table = load_embeddings("random", corpus, folder, random_size=width, seed=0)
     data, classes = encode(corpus.splits["train"], vocabulary), len(corpus.labels)
 
     plan = TrainingBatches(data, config.batch_size, seed=0)
     stream = itertools.chain.from_iterable(map(plan.epoch, itertools.count()))
-    method, first = hardkuma(config, Problem(classes, 300, len(plan))), next(plan.epoch(0))
+    method = METHODS[name].build(config, Problem(classes, width, len(plan)))
+    first = next(plan.epoch(0))
     fixed, [stage] = step.constants(method, table), method.stages
     weights = step.initial_weights(method, 0, table, first)
     state, train_step = step.enter_stage(stage, 0, 0, *weights, fixed, first), step.make_step(stage)
@@ -67,8 +71,8 @@ def sst_hardkuma(data_dir: str | None) -> tuple[dict[str, Contender], int]:
         return sum(tokens)
 
     def theirs(by_length: bool) -> Contender:
-        training = torch_hardkuma.Training(config, table, classes)
-        batches = torch_hardkuma.batches(data, config.batch_size, by_length)
+        training = baseline.Training(config, table, classes)
+        batches = baseline.batches(data, config.batch_size, by_length)
         return lambda steps: sum(map(training.step, itertools.islice(batches, steps)))
 
     contenders = {"jaxrat": ours, "torch_shuffled": theirs(False), "torch_sorted": theirs(True)}
@@ -94,9 +98,11 @@ def race(contenders: dict[str, Contender], rounds: int, steps: int) -> dict[str,
 
 
 def define(values: flags.FlagValues) -> None:
+    cases = f"Any of {', '.join(CASES)}, with commas. Default: all."
+    flags.DEFINE_list("cases", list(CASES), cases, flag_values=values)
     turns = "Turns for each contender. Default: 6."
     flags.DEFINE_integer("rounds", 6, turns, lower_bound=1, flag_values=values)
-    steps = "Steps in a turn. Default: 57, so that six turns are an epoch."
+    steps = "Steps in a turn. Default: 57, so that six turns are an epoch of SST."
     flags.DEFINE_integer("steps", 57, steps, lower_bound=1, flag_values=values)
     _command.define_data_dir(values)
 
@@ -104,16 +110,25 @@ def define(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues) -> None:
     if importlib.util.find_spec("torch") is None:
         raise JaxratError('The baseline needs PyTorch. In the clone: pip install ".[benchmark]"')
+    if unknown := [case for case in values.cases if case not in CASES]:
+        raise JaxratError(f"--cases has {unknown[0]!r}, but may have: {', '.join(CASES)}.")
     os.environ["JAX_PLATFORMS"] = "cpu"  # Where the baseline runs.
-    contenders, epoch_tokens = sst_hardkuma(values.data_dir)
+    print(json.dumps({case: _measure(case, values) for case in values.cases}))
+
+
+def _measure(case: str, values: flags.FlagValues) -> dict[str, object]:
+    print(case, file=sys.stderr)
+    contenders, epoch_tokens = contenders_of(case, values.data_dir)
     speeds = race(contenders, values.rounds, values.steps)
-    result = {
+    result: dict[str, object] = {
         "ratio": round(speeds["jaxrat"] / speeds["torch_shuffled"], 2),
         "ratio_sorted": round(speeds["jaxrat"] / speeds["torch_sorted"], 2),
         "tokens_per_second": {name: round(speed) for name, speed in speeds.items()},
-        "torch_25_epochs_seconds": round(PAPER_EPOCHS * epoch_tokens / speeds["torch_shuffled"]),
     }
-    print(json.dumps({"sst_hardkuma": result}))
+    if case == "sst_hardkuma":
+        seconds = PAPER_EPOCHS * epoch_tokens / speeds["torch_shuffled"]
+        result["torch_25_epochs_seconds"] = round(seconds)
+    return result
 
 
 if __name__ == "__main__":

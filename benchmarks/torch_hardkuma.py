@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
 from jaxrat.data.batching import Encoded
-from jaxrat.methods.hardkuma import HardKumaConfig
+from jaxrat.methods.cooperative import GameConfig
 
 TorchBatch = tuple[Tensor, Tensor, Tensor]  # Padded ids, lengths and labels.
 
 
 class HardKuma(nn.Module):
-    def __init__(self, config: HardKumaConfig, table: np.ndarray, classes: int) -> None:
+    def __init__(self, config: GameConfig, table: np.ndarray, classes: int) -> None:
         super().__init__()
         size, hidden = table.shape[1], config.hidden_size
         self.embed = nn.Embedding.from_pretrained(torch.tensor(table), freeze=True)
@@ -44,23 +44,27 @@ def _read(lstm: nn.LSTM, inputs: Tensor, lengths: Tensor, padding: float) -> Ten
     return pad_packed_sequence(lstm(packed)[0], batch_first=True, padding_value=padding)[0]
 
 
-def batches(data: Encoded, batch_size: int, by_length: bool) -> Iterator[TorchBatch]:
+def batch_members(data: Encoded, batch_size: int, by_length: bool) -> Iterator[np.ndarray]:
     """Endless epochs of shuffled batches. With `by_length`, a batch's texts are of one length."""
     rng = np.random.default_rng(0)
-    texts = torch.tensor(data.ids[:, 0], dtype=torch.long).split(data.lengths.tolist())
-    lengths, labels = torch.tensor(data.lengths), torch.tensor(data.labels, dtype=torch.long)
     while True:
-        order = rng.permutation(len(texts))
+        order = rng.permutation(len(data.lengths))
         if by_length:
             order = order[np.argsort(data.lengths[order], kind="stable")]
         for start in rng.permutation(range(0, len(order), batch_size)):
-            chosen = order[start : start + batch_size]
-            ids = pad_sequence([texts[i] for i in chosen], batch_first=True)
-            yield ids, lengths[chosen], labels[chosen]
+            yield order[start : start + batch_size]
+
+
+def batches(data: Encoded, batch_size: int, by_length: bool) -> Iterator[TorchBatch]:
+    texts = torch.tensor(data.ids[:, 0], dtype=torch.long).split(data.lengths.tolist())
+    lengths, labels = torch.tensor(data.lengths), torch.tensor(data.labels, dtype=torch.long)
+    for chosen in batch_members(data, batch_size, by_length):
+        ids = pad_sequence([texts[i] for i in chosen], batch_first=True)
+        yield ids, lengths[chosen], labels[chosen]
 
 
 class Training:
-    def __init__(self, config: HardKumaConfig, table: np.ndarray, classes: int) -> None:
+    def __init__(self, config: GameConfig, table: np.ndarray, classes: int) -> None:
         torch.manual_seed(0)
         self.config, self.model = config, HardKuma(config, table, classes)
         self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]

@@ -70,7 +70,7 @@ class Units(NamedTuple):
             values = jnp.take_along_axis(values, self.batch.sentences, axis=1)
         return jnp.where(self.batch.valid, values, jnp.zeros_like(values))
 
-    def count(self, share: float) -> Int[Array, " texts"]:
+    def quota(self, share: float) -> Int[Array, " texts"]:
         """That share of each text's units, to the nearest one, and at least one."""
         return jnp.maximum(jnp.round(share * self.valid.sum(-1)), 1).astype(int)
 

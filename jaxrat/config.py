@@ -102,7 +102,8 @@ def from_flat(values: Mapping[str, Any]) -> Config:
 def default_workdir(config: Config) -> Path:
     """`runs/METHOD-TASK[-ASPECT]`, with a digest of any settings that are not the default."""
     in_effect = config.in_effect()
-    named = {key: in_effect[key] for key in ("method", "task", "aspect") if key in in_effect}
+    named = {key: value for key, value in in_effect.items() if key in ("task", "aspect")}
+    named = {"method": config.run.method, **named}
     name, usual = "-".join(named.values()), resolve(named).flat()
     # Only the changes count, so that an option added later renames no folder.
     if changes := sorted(config.flat().items() - usual.items()):

@@ -1,5 +1,6 @@
 """What every registered method promises."""
 
+import functools
 import warnings
 
 import chex
@@ -25,8 +26,13 @@ BATCH = packed(DATA, [[0, 1], [2, 3], [4, 5]], steps=16)
 TABLE = random_table(4)
 
 
+def quick(name):
+    """A convolution compiles soonest. Two methods try a recurrent encoder each."""
+    return {"encoder": {"hardkuma": "lstm", "fr": "gru"}.get(name, "conv"), "pooling": "max"}
+
+
 def build(name, **options):
-    config = resolve({"method": name, "task": "sst", "hidden_size": 4, **options})
+    config = resolve({"method": name, "task": "sst", "hidden_size": 4} | quick(name) | options)
     method = METHODS[name].build(config.method, Problem(2, 4, steps_per_epoch=3))
     return method, *initial_weights(method, 0, TABLE, BATCH), constants(method, TABLE)
 
@@ -54,7 +60,8 @@ def test_exactly_the_listed_players_move(name):
     for stage in method.stages:
         for update in stage.updates:
             # With the table unlisted, its gradient is there, and must be ignored.
-            for players in {update.players, tuple(set(update.players) - {EMBEDDINGS})}:
+            without_table = tuple(player for player in update.players if player != EMBEDDINGS)
+            for players in {update.players, without_table}:
                 alone = stage._replace(updates=(update._replace(players=players),))
                 state = first_state(alone, params, extra, fixed)
                 before = jax.tree.map(np.array, state.params)
@@ -64,7 +71,7 @@ def test_exactly_the_listed_players_move(name):
 
 
 def test_padding_and_neighbours_change_nothing(name):
-    method, params, extra, fixed = build(name)
+    method, params, extra, fixed = build(name, **{"full": {}}.get(name, {"switch_cost": 0.01}))
     explain = jax.jit(lambda batch: method.explain(params | fixed, extra, batch))
     alone = explain(packed(DATA, [[0]], steps=16))
     for batch in (BATCH, packed(DATA, [[3, 2, 0, 1], [4]], steps=256, spare=3)):
@@ -75,26 +82,26 @@ def test_padding_and_neighbours_change_nothing(name):
         assert not together.gates[~batch.valid].any()
 
 
-def test_padding_changes_no_penalty(name):
+def test_padding_changes_no_loss_and_no_penalty(name):
     method, params, extra, fixed = build(name, dropout=0.0)
+    # Noise depends on the padded shape, so whole losses can only be compared within one.
+    repacked = packed(DATA, [[5, 4, 0], [1, 2], [3]], steps=19)
+    littered = packed(DATA, [[0, 1], [2, 3], [4, 5]], steps=19)
+    littered = littered._replace(ids=np.where(littered.valid[..., None], littered.ids, 7))
     wide = packed(DATA, [[5, 4, 3, 2, 1, 0]], steps=256, spare=3)
     for update in (update for stage in method.stages for update in stage.updates):
-
-        @jax.jit
-        def penalties(batch, update=update):
-            total, (carried, info) = update.loss(
-                params | fixed, extra, batch, jax.random.key(0), 99
-            )
-            # The task loss alone depends on the noise, which depends on the shape.
-            return total - info.pop("loss"), carried, info
-
-        chex.assert_trees_all_close(penalties(BATCH), penalties(wide), atol=1e-5)
+        loss = functools.partial(jax.jit(update.loss), params | fixed, extra)
+        one, other, widest = (loss(b, jax.random.key(0), 99) for b in (repacked, littered, wide))
+        chex.assert_trees_all_close(one, other, atol=1e-5)
+        rates = {"selection"} | ({"transitions"} if name != "gumbel_topk" else set())
+        for rate in rates & one[1][1].keys():
+            assert widest[1][1][rate] == pytest.approx(one[1][1][rate], abs=1e-5)
 
 
 def test_an_unselected_word_cannot_reach_the_prediction(name):
     method, params, extra, fixed = build(name)
     predict = jax.jit(lambda batch, gates: method.predict(params | fixed, batch, gates))
-    output = method.explain(params | fixed, extra, BATCH)
+    output = jax.jit(method.explain)(params | fixed, extra, BATCH)
     np.testing.assert_allclose(predict(BATCH, output.gates), output.logits, atol=1e-6)
 
     kept = BATCH.valid & (np.random.default_rng(0).random(BATCH.valid.shape) < 0.5)
@@ -118,7 +125,8 @@ def test_the_step_lowers_for_accelerators(name):
 
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, monkeypatch):
-    options = TINY | {"method": name, "average_decay": 0.9, "quiet": True}
+    options = TINY | quick(name) | {"method": name, "faithfulness_examples": 0}
+    options |= {"average_decay": 0.9, "quiet": True}
     jaxrat.train(workdir="alone", **options)
 
     save = Checkpoints.save
@@ -143,9 +151,10 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, mon
 
 def test_by_default_it_learns_toy_and_finds_the_planted_rationale(name):
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):
-        model = jaxrat.train(method=name, task="toy", quiet=True)
+        model = jaxrat.train(method=name, task="toy", quiet=True, faithfulness_examples=0)
     scores = model.metrics["test"]
     assert scores["accuracy"] > 0.95
     if "selection" in model.config:
         assert scores["selected"] == pytest.approx(model.config["selection"], abs=0.02)
+    if name != "full":
         assert scores["token_f1_micro"] >= 0.8

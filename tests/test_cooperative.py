@@ -77,6 +77,12 @@ def test_a2r_keeps_its_best_sentence_whole():
     np.testing.assert_array_equal(output.gates, BATCH.valid & (BATCH.sentences == best))
 
 
+def test_no_threshold_leaves_a2r_without_a_sentence():
+    method, params, extra = build("a2r", unit="sentence", budget="corpus")
+    output = jax.jit(method.explain)(params | FIXED, extra | {"threshold": 0.99}, BATCH)
+    assert output.gates.any(-1).all()
+
+
 @pytest.mark.parametrize("name", ["a2r", "gumbel_topk"])
 def test_a_budget_for_each_text_is_met_exactly(name):
     method, params, extra = build(name, selection=0.3, switch_cost=0.5)
@@ -211,3 +217,41 @@ def test_skew_trains_the_predictor_alone_on_first_sentences():
     untouched = loss_after_changing(~BATCH.valid)
     assert loss_after_changing(BATCH.sentences > 0) == untouched
     assert loss_after_changing(BATCH.sentences == 0) != untouched
+
+
+def test_gates_that_have_all_closed_still_feel_the_target():
+    method, params, extra = build("dr", warmup=0.0)
+    params["selector"]["head"]["bias"] -= 11
+    loss = method.stages[0].updates[0].loss
+    gradient = jax.grad(lambda p: loss(p | FIXED, extra, BATCH, KEY, 0)[0])(params)
+    assert gradient["selector"]["head"]["bias"] < -1
+
+
+def test_the_benchmarks_pytorch_a2r_is_the_same_model():
+    torch = pytest.importorskip("torch", reason="needs the benchmark extra")
+    from benchmarks.torch_a2r import A2R
+
+    options = {"task": "beer", "js_weight": 5.0, "exploration": 0.0}
+    method, params, extra = build("a2r", **options)
+    params["selector"]["head"]["kernel"] *= 1e4  # So that the draw is the best sentence.
+    conv = params["predictor"]["encoder"]
+    weights = {"embed.weight": FIXED["embeddings"]}
+    weights |= {"encoder.weight": conv["kernel"].transpose(2, 1, 0), "encoder.bias": conv["bias"]}
+    heads = params["selector"]["head"], params["predictor"]["head"], params["soft_head"]
+    for name, head in zip(["selector", "hard", "soft"], heads, strict=True):
+        weights |= {f"{name}_head.weight": head["kernel"].T, f"{name}_head.bias": head["bias"]}
+    for direction, suffix in [("forward", "l0"), ("backward", "l0_reverse")]:
+        gru = params["selector"]["encoder"][direction]
+        weights[f"selector.weight_ih_{suffix}"] = gru["input"].reshape(5, -1).T
+        weights[f"selector.weight_hh_{suffix}"] = gru["recurrent"].reshape(3, -1).T
+        weights[f"selector.bias_ih_{suffix}"] = gru["bias"]
+        weights[f"selector.bias_hh_{suffix}"] = np.pad(gru["candidate_bias"], (6, 0))
+    twin = A2R(configured("a2r", **options), np.array(FIXED["embeddings"]), 2)
+    twin.load_state_dict({name: torch.tensor(np.array(value)) for name, value in weights.items()})
+
+    best = method.explain(params | FIXED, extra, BATCH).scores.argmax(-1)
+    chosen = BATCH.sentences[np.arange(4), best][:, None]
+    inputs = BATCH.ids[:, :12, 0], BATCH.sentences[:, :12], DATA.lengths, DATA.labels
+    theirs = twin([torch.tensor(x).long() for x in inputs], torch.tensor(chosen))
+    ours, _ = jax.jit(method.stages[0].updates[0].loss)(params | FIXED, extra, BATCH, KEY, 0)
+    assert theirs.item() == pytest.approx(ours, rel=1e-4)

@@ -61,7 +61,7 @@ def score_file(
     """Every metric that the file has the fields for."""
     rows = _read(file, examples, labels)
     found = {key: [row[key] for row in rows] for key in rows[0]}
-    scores = {}
+    scores: dict[str, float] = {}
     if LABEL in found:
         scores |= metrics.task_scores([example.label for example in examples], found[LABEL])
     pairs = zip(found.get(HARD, ()), examples, strict=False)

@@ -56,7 +56,7 @@ def faithfulness(
     erased: Erased | None,
     by_rank: Sequence[Erased] | None,
 ) -> dict[str, float]:
-    scores = {}
+    scores: dict[str, float] = {}
     for suffix, cases in {"": erased and [erased], "_aopc": by_rank}.items():
         if cases:
             names = f"comprehensiveness{suffix}", f"sufficiency{suffix}"

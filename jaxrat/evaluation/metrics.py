@@ -78,7 +78,7 @@ def faithfulness_scores(
         return {}
     data = encode([examples[i] for i in chosen], vocabulary)
     probabilities = faithfulness.probabilities_of(predictions)
-    metrics = {}
+    metrics: dict[str, float] = {}
     for suffix, (masks, scores, _) in _with_floors(_highlights(predictions)).items():
         erased = faithfulness.erase(predict, data, masks) if masks else None
         by_rank = faithfulness.erase_by_rank(predict, data, scores) if scores else None

@@ -12,15 +12,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat import samplers
 from jaxrat.batch import Batch, Units
-from jaxrat.methods import classifier, policies
+from jaxrat.methods import policies
 from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, cross_entropy
 from jaxrat.methods.divergences import jensen_shannon
 from jaxrat.methods.selecting import (
+    BEER,
+    MOVIES,
     Outputs,
     PerUnit,
     Players,
     attention_verdict,
-    in_spans,
     select_then_predict,
 )
 from jaxrat.options import NOT_NEGATIVE, option
@@ -45,7 +46,7 @@ def a2r(config: A2RConfig, problem: Problem) -> Method:
         """M ~ alpha(X) for sentences, or the largest q% of alpha(X) for words."""
         if units.by_sentence:
             return policies.one_unit(key, outputs[..., 0], units.valid, config.exploration)[0]
-        scores = in_spans(config, attention_verdict(outputs, units).scores, units)
+        scores = outputs[..., 0]
         explore_key, noise_key = jax.random.split(key)
         explores = jax.random.bernoulli(explore_key, config.exploration, (len(scores), 1))
         scores = jnp.where(explores, jax.random.uniform(noise_key, scores.shape), scores)
@@ -75,12 +76,16 @@ RECIPE = Recipe(
     a2r,
     {
         "": {"pooling": "max_kept"},
-        "default toy": classifier.TOY | {"unit": "sentence", "encoder": "conv"},
-        "default beer": classifier.LONG | {"unit": "sentence"},
-        "default movies": classifier.LONG,
+        "default toy": policies.TOY,
+        "default beer": BEER | {"unit": "sentence", "selector_rate": 1.0},
+        "default beer appearance": {"selector_rate": 0.2},
+        "default movies": MOVIES,
         **policies.YU,
         "paper movies": policies.YU["paper movies"] | {"selector_rate": 1.0, "exploration": 0.0},
         "word": {"budget": "text"},
         "sentence": {"budget": "one"},
+        "default toy word": {"switch_cost": 1.0},
+        "default beer word": {"switch_cost": 2.0},
+        "default beer sentence": {"budget": "corpus"},
     },
 )

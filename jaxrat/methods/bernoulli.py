@@ -6,6 +6,7 @@ Zhang and Jaakkola, "Rethinking Cooperative Rationalization", 2019.
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +14,13 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
-from jaxrat.methods import classifier, cooperative, policies
+from jaxrat.methods import policies
 from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe
 from jaxrat.methods.constraints import ConstrainedConfig, Constraints
 from jaxrat.methods.gates import bernoulli_verdict
 from jaxrat.methods.selecting import (
+    BEER,
+    MOVIES,
     Players,
     attention_verdict,
     select_then_predict,
@@ -115,11 +118,13 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
 
 
 _PAPER = {"samples": 1, "reward": "correctness", "controller": "fixed", "warmup": 0.0}
-_LAYERS = {
+_LAYERS: dict[str, dict[str, Any]] = {
     "": {"pooling": "max_kept"},
-    "default toy": classifier.TOY | cooperative.TOY | {"unit": "sentence", "encoder": "conv"},
-    "default beer": classifier.LONG | {"unit": "sentence"},
-    "default movies": classifier.LONG,
+    "default toy": policies.TOY,
+    "default toy word": {"switch_cost": 1.0, "pretrain": 2},
+    "default beer": BEER | {"unit": "sentence", "samples": 2, "epochs": 6},
+    "default beer word": {"budget": "text", "switch_cost": 2.0, "pretrain": 1},
+    "default movies": MOVIES | {"samples": 2, "pretrain": 2},
     **policies.YU,
     "paper": policies.YU["paper"] | _PAPER,
     "paper word": {"exploration": 0.05},

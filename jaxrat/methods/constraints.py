@@ -61,6 +61,7 @@ class Constraints:
 
     def __init__(self, config: ConstrainedConfig, problem: Problem, exact: bool = False) -> None:
         self._warmup_steps = config.warmup * config.epochs * problem.steps_per_epoch
+        self._floor = config.selection / 2 if config.controller == "augmented" else 0.0
         self._rules = {}
         if not exact:
             self._rules["selection"] = _rule(
@@ -92,6 +93,10 @@ class Constraints:
             info[f"{name}_multiplier"] = multipliers[name].value
             if target:
                 info[name + GAP] = jnp.maximum(rates[name] - target, 0 if at_most else -1)
+        if self._floor and "selection" in self._rules:
+            # The pull of the other terms fades with the rate itself, so gates that have all closed
+            # would stay closed. That of a logarithm does not.
+            total += jnp.maximum(jnp.log(self._floor / (rates["selection"] + 1e-6)), 0) ** 2
         return total, {**extra, "multipliers": multipliers}, info
 
 

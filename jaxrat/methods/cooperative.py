@@ -9,11 +9,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
 from jaxrat.errors import JaxratError
-from jaxrat.methods import gates
+from jaxrat.methods import classifier, gates
 from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Stage, Update, cross_entropy
-from jaxrat.methods.classifier import make_optimizer
 from jaxrat.methods.constraints import ConstrainedConfig, Constraints
-from jaxrat.methods.selecting import PerUnit, Players, select_then_predict
+from jaxrat.methods.selecting import BEER, MOVIES, PerUnit, Players, select_then_predict
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, one_of, option
 
 
@@ -134,7 +133,7 @@ class Game:
             penalty, extra, info = constraints.penalty(extra, p_zero, units, step)
             return task_loss + penalty, (extra, {"loss": task_loss, **info})
 
-        optimizer = make_optimizer(config, players.problem)
+        optimizer = classifier.make_optimizer(config, players.problem)
         update = Update(("selector", *players.predicting), loss, optimizer)
         return Stage("warm_start", (update,), config.warm_start)
 
@@ -144,7 +143,16 @@ def weights(sparsity: float, continuity: float) -> dict[str, float]:
     return {"sparsity_weight": sparsity / 0.9, "continuity_weight": continuity / 0.9}
 
 
-TOY = {"transitions": 0.07, "warmup": 0.25, "damping": 3.0}
+_WARM = {"warm_start": 2, "warmup": 0.0, "pooling": "max_kept"}
+# The default recipes of every gate. Beer's test reviews are shorter than its others, and a
+# threshold from dev keeps too many of their words.
+LAYERS: dict[str, dict[str, Any]] = {
+    "default toy": classifier.TOY | _WARM | {"encoder": "conv", "epochs": 3},
+    "default toy word": {"budget": "text", "switch_cost": 1.0},
+    "default beer": BEER | _WARM | {"epochs": 3, "multiplier_rate": 0.002, "layer_norm": True},
+    "default beer word": {"budget": "text", "switch_cost": 2.0},
+    "default movies": MOVIES | _WARM | {"epochs": 3},
+}
 # What the code of FR, DR and MCD has in common.
 LIU = {
     "encoder": "gru",

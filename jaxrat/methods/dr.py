@@ -6,7 +6,7 @@ Its learning rate is the selector's times the share of words that the batch sele
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.methods import classifier, cooperative
+from jaxrat.methods import cooperative
 from jaxrat.methods.base import Info, Method, Problem, Recipe
 
 _SLOWEST = 0.05
@@ -26,9 +26,7 @@ RECIPE = Recipe(
     cooperative.GatedConfig,
     dr,
     {
-        "default toy": classifier.TOY | cooperative.TOY,
-        "default beer": classifier.LONG,
-        "default movies": classifier.LONG,
+        **cooperative.LAYERS,
         "paper": cooperative.LIU | _PAPER | cooperative.weights(11, 12),
     },
 )

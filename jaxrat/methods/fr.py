@@ -6,7 +6,7 @@ What the selector learns from whole texts then keeps the predictor from fitting 
 import dataclasses
 
 from jaxrat.errors import JaxratError
-from jaxrat.methods import classifier, cooperative
+from jaxrat.methods import cooperative
 from jaxrat.methods.base import Method, Problem, Recipe
 
 
@@ -22,14 +22,14 @@ def fr(config: FoldedConfig, problem: Problem) -> Method:
     return cooperative.Game(config, problem, config.make_gate(), shared=True).joint()
 
 
+_FOLDED = {"encoder": "gru", "selector_encoder": None, "learning_rate": 3e-3, "selector_rate": 1.0}
 _PAPER = {"learning_rate": 1e-4, "batch_size": 256, "epochs": 300}
 RECIPE = Recipe(
     FoldedConfig,
     fr,
     {
-        "default toy": classifier.TOY | cooperative.TOY,
-        "default beer": classifier.LONG,
-        "default movies": classifier.LONG,
+        **cooperative.LAYERS,
+        "default beer": cooperative.LAYERS["default beer"] | _FOLDED,
         "paper": cooperative.LIU | _PAPER | cooperative.weights(10, 10),
         "paper beer aroma": {"epochs": 500} | cooperative.weights(12, 10),
         "paper beer palate": {"batch_size": 64},

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jaxrat.methods import classifier, cooperative
+from jaxrat.methods import cooperative
 from jaxrat.methods.base import Method, Problem, Recipe
 from jaxrat.methods.gates import top_k_gate
 
@@ -22,8 +22,6 @@ RECIPE = Recipe(
     gumbel_topk,
     {
         "": {"budget": "text"},
-        "default toy": classifier.TOY | cooperative.TOY,
-        "default beer": classifier.LONG,
-        "default movies": classifier.LONG,
+        **cooperative.LAYERS,
     },
 )

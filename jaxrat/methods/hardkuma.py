@@ -19,9 +19,9 @@ RECIPE = Recipe(
     cooperative.GameConfig,
     hardkuma,
     {
-        "default toy": classifier.TOY | cooperative.TOY,
-        "default beer": classifier.LONG,
-        "default movies": classifier.LONG,
+        **cooperative.LAYERS,
+        "default toy": classifier.TOY | {"transitions": 0.07, "warmup": 0.25, "damping": 3.0},
+        "default toy word": {},
         "paper": classifier.PAPER | _PAPER,
     },
 )

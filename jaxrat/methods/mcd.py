@@ -10,7 +10,7 @@ import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
-from jaxrat.methods import classifier, cooperative
+from jaxrat.methods import cooperative
 from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, cross_entropy
 from jaxrat.methods.divergences import DIVERGENCES
 from jaxrat.options import one_of, option
@@ -70,9 +70,7 @@ RECIPE = Recipe(
     MCDConfig,
     mcd,
     {
-        "default toy": classifier.TOY | cooperative.TOY,
-        "default beer": classifier.LONG,
-        "default movies": classifier.LONG,
+        **cooperative.LAYERS,
         "paper": cooperative.LIU | _PAPER,
     },
 )

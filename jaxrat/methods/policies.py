@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxrat.methods import classifier
 from jaxrat.methods.selecting import PerUnit, SelectingConfig
 from jaxrat.options import BELOW_ONE, option
 
@@ -63,6 +64,7 @@ def _mixed(log_p: PerUnit, uniform: Array | float, exploration: float) -> PerUni
     return jnp.logaddexp(log_p + jnp.log1p(-exploration), jnp.log(exploration * uniform))
 
 
+TOY = classifier.TOY | {"unit": "sentence", "encoder": "conv", "epochs": 4}
 # Section 5.2 of Yu et al. (2021). The batch sizes and the epochs come from their code.
 YU: dict[str, dict[str, Any]] = {
     "paper": {

@@ -86,7 +86,20 @@ class SelectingConfig(classifier.ClassifierConfig):
 
     def quota(self, units: Units) -> Int[Array, " texts"]:
         """How many units each text keeps, if each has a budget of its own."""
-        return units.count(0 if self.budget == "one" else self.selection)
+        return units.quota(0 if self.budget == "one" else self.selection)
+
+
+# A recurrent selector follows a topic across sentences. A convolutional predictor cannot, so it
+# rewards a unit only for what that unit says.
+BEER = classifier.LONG | {"selector_encoder": "gru", "selector_rate": 0.2}
+MOVIES = classifier.LONG | {
+    "kernel_size": 5,
+    "dropout": 0.2,
+    "learning_rate": 3e-3,
+    "hidden_size": 64,
+    "budget": "text",
+    "switch_cost": 0.7,
+}
 
 
 class Verdict(NamedTuple):
@@ -181,7 +194,9 @@ def select_then_predict(
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
         units = players.units(batch)
         verdict = judge(players.select(params, units), units)
-        scores = in_spans(config, verdict.scores, units)
+        scores = verdict.scores
+        if config.switch_cost and "switch_cost" not in config.idle():
+            scores = decoding.fused(scores, units.valid, batch.sentences, config.switch_cost)
         if config.budget != "corpus":
             kept = samplers.top_k_mask(scores, config.quota(units), units.valid)
         else:
@@ -206,18 +221,16 @@ def select_then_predict(
     return Method(init_all, stages_run, explain, players.predict, calibrate if calibrated else None)
 
 
-def in_spans(config: SelectingConfig, scores: PerUnit, units: Units) -> PerUnit:
-    if not config.switch_cost or "switch_cost" in config.idle():
-        return scores
-    return decoding.fused(scores, units.valid, units.batch.sentences, config.switch_cost)
-
-
 def attention_verdict(outputs: Outputs, units: Units) -> Verdict:
-    """For units that compete within a text. One with an even share of the softmax scores 1/2."""
-    logits = outputs[..., 0]
-    log_share = jax.nn.log_softmax(logits, where=units.valid)
-    scores = jax.nn.sigmoid(log_share + jnp.log(jnp.maximum(units.valid.sum(-1, keepdims=True), 1)))
-    scores = jnp.where(units.valid, scores, 0)
+    """For units that compete within a text. One with an even share of the softmax scores 1/2.
+
+    The best sentence scores 1, so that no threshold leaves a text without one.
+    """
+    log_share = jax.nn.log_softmax(outputs[..., 0], where=units.valid)
+    count = jnp.maximum(units.valid.sum(-1, keepdims=True), 1)
+    scores = jnp.where(units.valid, jax.nn.sigmoid(log_share + jnp.log(count)), 0)
+    if units.by_sentence:
+        scores = jnp.maximum(scores, jax.nn.one_hot(scores.argmax(-1), scores.shape[-1]))
     return Verdict(scores, scores > 0.5)
 
 

@@ -9,6 +9,15 @@ from jaxrat.report.summary import Summary
 # All three can be read on a light and on a dark page.
 _COLOURS = {"train": "#d9822b", "dev": "#3d8bd4"}
 _GREY = "#858585"
+STYLE = {
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    **dict.fromkeys(
+        ["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], _GREY
+    ),
+}
 
 
 def training_curves(summary: Summary) -> list[str]:
@@ -36,16 +45,7 @@ def _plot(title: str, lines: dict[str, list[float]], kept: int, target: float | 
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    style: Any = {
-        "svg.fonttype": "none",
-        "svg.hashsalt": title,
-        "font.size": 9,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        **dict.fromkeys(
-            ["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], _GREY
-        ),
-    }
+    style: Any = STYLE | {"svg.hashsalt": title}
     with matplotlib.rc_context(style):
         figure = Figure(figsize=(3.2, 2.4), layout="constrained")
         axes = figure.subplots()

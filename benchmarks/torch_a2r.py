@@ -1,0 +1,92 @@
+"""The baseline: jaxrat's default A2R for beer, as one would write it in PyTorch."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
+
+from benchmarks.torch_hardkuma import batch_members
+from jaxrat.data.batching import Encoded
+from jaxrat.methods.a2r import A2RConfig
+
+TorchBatch = tuple[Tensor, Tensor, Tensor, Tensor]  # Padded ids and sentences, lengths, labels.
+
+
+class A2R(nn.Module):
+    def __init__(self, config: A2RConfig, table: np.ndarray, classes: int) -> None:
+        super().__init__()
+        size, hidden = table.shape[1], config.hidden_size
+        self.config = config
+        self.embed = nn.Embedding.from_pretrained(torch.tensor(table), freeze=True)
+        self.dropout = nn.Dropout(config.dropout)
+        self.selector = nn.GRU(size, hidden, bidirectional=True, batch_first=True)
+        self.selector_head = nn.Linear(2 * hidden, 1)
+        self.encoder = nn.Conv1d(size, hidden, config.kernel_size, padding="same")
+        self.hard_head, self.soft_head = nn.Linear(hidden, classes), nn.Linear(hidden, classes)
+
+    def forward(self, batch: TorchBatch, chosen: Tensor | None = None) -> Tensor:
+        """The loss, with each text's sentence drawn unless it is `chosen`."""
+        ids, sentences, lengths, labels = batch
+        valid = torch.arange(ids.shape[1]) < lengths[:, None]
+        counts = sentences.amax(1, keepdim=True) + 1
+        real = torch.arange(int(counts.max())) < counts
+        vectors = self.embed(ids)
+
+        packed = pack_padded_sequence(self.dropout(vectors), lengths, True, enforce_sorted=False)
+        states = pad_packed_sequence(self.selector(packed)[0], batch_first=True)[0]
+        scores = self.selector_head(_by_sentence(states, sentences, valid))[..., 0]
+        alpha = scores.masked_fill(~real, -math.inf).softmax(-1)
+        if chosen is None:
+            law = (1 - self.config.exploration) * alpha + self.config.exploration * real / counts
+            chosen = torch.multinomial(law, 1)
+        mask = (valid & (sentences == chosen))[..., None]
+
+        f_r = self.hard_head(self.dropout((self._read(vectors * mask) * mask).amax(1)))
+        pooled = _by_sentence(self._read(vectors), sentences, valid)
+        f_a = self.soft_head(self.dropout((alpha[..., None] * pooled).sum(1)))
+        log_p = torch.stack([f_r, f_a]).log_softmax(-1)
+        js = (log_p.exp() * (log_p - log_p.logsumexp(0) + math.log(2))).sum(-1).mean()
+        return cross_entropy(f_r, labels) + cross_entropy(f_a, labels) + self.config.js_weight * js
+
+    def _read(self, vectors: Tensor) -> Tensor:
+        return self.encoder(self.dropout(vectors).transpose(1, 2)).relu().transpose(1, 2)
+
+
+def _by_sentence(states: Tensor, sentences: Tensor, valid: Tensor) -> Tensor:
+    slots = int(sentences.max()) + 1
+    index = sentences.masked_fill(~valid, slots)[..., None].expand_as(states)
+    pooled = states.new_zeros(len(states), slots + 1, states.shape[-1])
+    return pooled.scatter_reduce(1, index, states, "amax", include_self=False)[:, :-1]
+
+
+def batches(data: Encoded, batch_size: int, by_length: bool) -> Iterator[TorchBatch]:
+    columns = [
+        torch.tensor(column, dtype=torch.long).split(data.lengths.tolist())
+        for column in (data.ids[:, 0], data.sentences)
+    ]
+    lengths, labels = torch.tensor(data.lengths), torch.tensor(data.labels, dtype=torch.long)
+    for chosen in batch_members(data, batch_size, by_length):
+        ids, sentences = (pad_sequence([c[i] for i in chosen], batch_first=True) for c in columns)
+        yield ids, sentences, lengths[chosen], labels[chosen]
+
+
+class Training:
+    def __init__(self, config: A2RConfig, table: np.ndarray, classes: int) -> None:
+        torch.manual_seed(0)
+        self.config, self.model = config, A2R(config, table, classes)
+        self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        self.optimizer = torch.optim.Adam(
+            self.weights, config.learning_rate, weight_decay=config.weight_decay
+        )
+
+    def step(self, batch: TorchBatch) -> int:
+        """Trains on the batch, and returns its number of real tokens."""
+        self.optimizer.zero_grad()
+        self.model(batch).backward()
+        nn.utils.clip_grad_norm_(self.weights, self.config.clip_norm, error_if_nonfinite=True)
+        self.optimizer.step()
+        return int(batch[2].sum())

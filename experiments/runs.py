@@ -1,0 +1,35 @@
+"""Trains what an experiment needs, and reuses what has finished."""
+
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+import jaxrat
+from launch import _command
+
+
+def define(values: flags.FlagValues) -> None:
+    description = "The word vectors, as in launch.train."
+    flags.DEFINE_string("embeddings", None, description, flag_values=values)
+    _command.define_data_dir(values)
+
+
+def finished(values: flags.FlagValues, **options: Any) -> Path:
+    """The folder of a finished run, under `runs/`. Faithfulness is left out, to save time."""
+    from jaxrat.config import default_workdir, resolve
+    from jaxrat.run_folder import RunFolder
+
+    options |= {"embeddings": values.embeddings, "faithfulness_examples": 0}
+    config = resolve(options)
+    folder = RunFolder(default_workdir(config))
+    if folder.read_metrics() is None:
+        jaxrat.train(data_dir=values.data_dir, quiet=True, **options)
+    folder.refuse_other_config(config)
+    return folder.path
+
+
+def metrics(values: flags.FlagValues, **options: Any) -> dict[str, dict[str, float]]:
+    from jaxrat.run_folder import RunFolder
+
+    return RunFolder(finished(values, **options)).read_metrics() or {}
