@@ -10,7 +10,7 @@ from absl import flags
 from experiments import figures, runs
 from launch import _command
 
-WEIGHTS = (0.0, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0)
+WEIGHTS = (0.0, 0.1, 1.0, 10.0, 100.0)
 
 
 def define(values: flags.FlagValues) -> None:

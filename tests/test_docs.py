@@ -15,6 +15,7 @@ def test_links_and_flags_exist(page):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
     others = {"workdir", "data_dir", "text", "input", "output", "split", "help", "wheel"}
+    others |= {"predictions", "table", "cases"}
     known = others | set(all_options()) | {f"no{name}" for name in all_options()}
     assert set(re.findall(r"[ `]--([a-z]\w+)", text)) <= known
 

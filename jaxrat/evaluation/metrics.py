@@ -71,7 +71,7 @@ def faithfulness_scores(
     vocabulary: Vocabulary,
     limit: int,
 ) -> dict[str, float]:
-    """On a fixed sample of at most `limit` texts, because it takes 38 more passes over each."""
+    """On a fixed sample of at most `limit` texts, because it costs 19 more passes over each."""
     chosen = fixed_sample(range(len(examples)), limit)
     predictions = [predictions[i] for i in chosen]
     if all(prediction.mask.all() for prediction in predictions):  # Nothing was chosen.
