@@ -79,7 +79,7 @@ RECIPE = Recipe(
         "default toy": policies.TOY,
         "default beer": BEER | {"unit": "sentence", "selector_rate": 1.0},
         "default beer appearance": {"selector_rate": 0.2},
-        "default movies": MOVIES,
+        "default movies": MOVIES | {"js_weight": 0.1},
         **policies.YU,
         "paper movies": policies.YU["paper movies"] | {"selector_rate": 1.0, "exploration": 0.0},
         "word": {"budget": "text"},

@@ -93,12 +93,13 @@ class SelectingConfig(classifier.ClassifierConfig):
 # rewards a unit only for what that unit says.
 BEER = classifier.LONG | {"selector_encoder": "gru", "selector_rate": 0.2}
 MOVIES = classifier.LONG | {
+    "batch_size": 16,
     "kernel_size": 5,
     "dropout": 0.2,
     "learning_rate": 3e-3,
     "hidden_size": 64,
     "budget": "text",
-    "switch_cost": 0.7,
+    "switch_cost": 1.0,
 }
 
 
