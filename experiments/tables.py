@@ -53,6 +53,7 @@ def variants(values: flags.FlagValues) -> Rows:
         ("a2r", {"unit": "word"}),
         ("a2r", {"extra_data": True, "epochs": 2}),
         ("bernoulli", {"unit": "word"}),
+        ("gumbel_topk", {"switch_cost": 0.0}),
         ("hardkuma", sentences),
         ("dr", sentences | {"gate": "hardkuma"}),
         ("dr", {"warm_start": 0, "epochs": 5}),
@@ -67,7 +68,7 @@ def traps(values: flags.FlagValues) -> Rows:
         ("rnp", {"bias": 0.8}),
         ("rnp", {"bias": 0.8, "selector_rate": 1.0}),
         ("rnp", {"bias": 0.8, "exploration": 0.5}),
-        ("a2r", {"skew": 10}),
+        ("a2r", {"skew": 10, "budget": "one"}),
         ("rnp", {"skew": 10}),
     ]
     return _on_aroma(values, cases)

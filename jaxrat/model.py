@@ -87,6 +87,11 @@ class Model:
         if corpus.fingerprint() != self._corpus:
             warn(f"The {self._run.task} in {folder} is not the data that this run was trained on.")
         if path:
+            if self._run.max_examples:
+                warn(
+                    f"This run has --max_examples, so {path} may cover only a sample of {split}. "
+                    "--predictions takes whole splits."
+                )
             data = encode(examples, self._vocabulary)
             with files.writing(path) as stream:
                 for record in eraser.to_records(examples, self.labels, data, self._infer):

@@ -37,6 +37,8 @@ from jaxrat.methods import METHODS
         ({"method": "gumbel_topk", "damping": 2}, "top-k meets the rate"),
         ({"method": "fr", "selector_encoder": "conv"}, "one encoder"),
         ({"budget": "one"}, "needs --unit=sentence"),
+        ({"method": "dr", "unit": "sentence", "budget": "one"}, "gates that compete"),
+        ({"method": "a2r", "budget": "corpus", "calibrate": False}, "no threshold of their own"),
         ({"encoder": "conv", "pooling": "final"}, "no final states"),
         ({"calibrate": False, "switch_cost": 1}, "only acts with --calibrate"),
     ],

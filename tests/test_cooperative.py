@@ -13,7 +13,6 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from texts import packed, random_table, random_texts
 
-from jaxrat import JaxratError
 from jaxrat.batch import units_of
 from jaxrat.config import resolve
 from jaxrat.methods import METHODS, policies
@@ -78,9 +77,10 @@ def test_a2r_keeps_its_best_sentence_whole():
 
 
 def test_no_threshold_leaves_a2r_without_a_sentence():
-    method, params, extra = build("a2r", unit="sentence", budget="corpus")
-    output = jax.jit(method.explain)(params | FIXED, extra | {"threshold": 0.99}, BATCH)
-    assert output.gates.any(-1).all()
+    method, params, extra = build("a2r", unit="sentence", budget="corpus", selection=0.01)
+    explain = jax.jit(lambda extra: method.explain(params | FIXED, extra, BATCH))
+    extra = method.calibrate(extra, np.asarray(explain(extra).scores)[BATCH.valid])
+    assert explain(extra).gates.any(-1).all()
 
 
 @pytest.mark.parametrize("name", ["a2r", "gumbel_topk"])
@@ -153,11 +153,6 @@ def test_every_remedy_reaches_the_selector_through_every_gate(name, gate):
     assert "selector" in pushed(method.stages[0].updates[-1], params, extra, term)
 
 
-def test_one_sentence_needs_gates_that_compete():
-    with pytest.raises(JaxratError, match="gates that compete"):
-        build("dr", unit="sentence", budget="one")
-
-
 def test_fr_has_one_encoder_which_both_players_use():
     method, params, extra = build("fr", layer_norm=True)
     assert {name: set(own) for name, own in params.items()} == {
@@ -173,7 +168,7 @@ def test_fr_has_one_encoder_which_both_players_use():
 
 @pytest.mark.parametrize("bias", [0.0, -6.0])
 def test_dr_slows_the_predictor_by_the_selected_share_down_to_a_floor(bias):
-    method, params, extra = build("dr", learning_rate=0.1)
+    method, params, extra = build("dr", learning_rate=0.2, selector_rate=0.5)
     params["selector"]["head"]["bias"] += bias
     [stage] = method.stages
     after = make_step(stage)(enter_stage(stage, 0, 0, params, extra, FIXED, BATCH), FIXED, BATCH)

@@ -32,3 +32,11 @@ def test_every_threshold_on_fused_scores_gives_the_best_of_all_masks(cost):
         switches = np.abs(np.diff(candidates)) @ (np.diff(sentences[text, :10]) == 0)
         worth = candidates @ (scores[text, :10] - threshold) - cost * switches
         assert worth[0] == pytest.approx(worth.max(), abs=1e-3)
+
+
+def test_a_high_cost_levels_each_sentence_exactly():
+    scores = np.random.default_rng(0).random((20, 150)).astype(np.float32)
+    sentences = np.tile(np.arange(150) // 30, (20, 1))
+    evened = np.asarray(jax.jit(fused)(scores, sentences >= 0, sentences, 100.0)).reshape(-1, 30)
+    assert not np.diff(evened).any()
+    np.testing.assert_allclose(evened[:, 0], scores.reshape(-1, 30).mean(-1), atol=1e-5)

@@ -10,6 +10,7 @@ from jaxrat.data.examples import from_tokens
 from jaxrat.data.lines import TextFile
 from jaxrat.data.tasks import split_of
 from jaxrat.evaluation.eraser import BY_RANK, ERASED, HARD, SOFT, score_file
+from jaxrat.evaluation.metrics import FLOORS
 
 EXAMPLES = [from_tokens("xyz", 0)._replace(evidence=((0, 2),), name=name) for name in "ab"]
 EVEN = {"no": 0.5, "yes": 0.5}
@@ -47,8 +48,11 @@ def test_it_reproduces_the_scores_of_erasers_own_scorer():
 def test_a_runs_own_file_scores_as_the_run_does(tmp_path):
     options = TINY | {"method": "a2r", "faithfulness_examples": 100}
     model = jaxrat.train(quiet=True, **options)
-    own = model.evaluate("test", output="p.jsonl")
+    with pytest.warns(jaxrat.JaxratWarning, match="only a sample"):
+        own = model.evaluate("test", output="p.jsonl")
+    whole = {example.name: example for example in corpus_of("toy", tmp_path).splits["test"]}
     corpus = corpus_of("toy", tmp_path, TINY["max_examples"])
+    assert all(whole[example.name] == example for example in corpus.splits["test"])
     found = score_file(TextFile(tmp_path / "p.jsonl"), split_of(corpus, "test"), corpus.labels)
     assert {"comprehensiveness_aopc", "auprc_random", "iou_f1_macro"} <= found.keys()
     assert found == pytest.approx({name: own[name] for name in found})
@@ -65,7 +69,7 @@ def test_an_empty_first_prediction_skips_no_metric(tmp_path):
 
 def test_only_what_the_file_has_is_scored(tmp_path):
     soft = [{"annotation_id": n, "rationales": [{"docid": n, SOFT: [3, 2, 1]}]} for n in "ba"]
-    assert scored(tmp_path, *soft).keys() == {"auprc", "auprc_random", "auprc_first"}
+    assert scored(tmp_path, *soft).keys() == {"auprc", *(f"auprc_{floor}" for floor in FLOORS)}
     rows = [{k: v for k, v in record(n).items() if k not in (ERASED[0], BY_RANK)} for n in "ab"]
     found = scored(tmp_path, *rows)
     assert found["sufficiency"] == 0.25

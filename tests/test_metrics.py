@@ -73,6 +73,7 @@ def test_the_floors_keep_as_many_words_as_the_model():
 
     assert with_floors("token_precision_micro") == pytest.approx([1, 0.5, 1 / 3, 0.5], abs=0.02)
     assert with_floors("token_recall_micro") == pytest.approx([0.6, 0.3, 0.2, 1], abs=0.02)
+    assert (found["auprc_everything"], found["auprc_random"] < 0.6) == (0.75, True)
     assert with_floors("first_sentence_share") == pytest.approx([1 / 3, 0.4, 1, 0.4], abs=0.02)
 
 

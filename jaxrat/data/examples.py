@@ -44,6 +44,14 @@ class Corpus(NamedTuple):
     splits: dict[str, list[Example]]
     notes: tuple[str, ...] = ()
 
+    def named(self) -> "Corpus":
+        """Each example without a name gets its place as one."""
+        splits = {
+            name: [e if e.name else e._replace(name=f"{name}-{i}") for i, e in enumerate(split)]
+            for name, split in self.splits.items()
+        }
+        return self._replace(splits=splits)
+
     def capped(self, limit: int | None) -> "Corpus":
         splits = {name: fixed_sample(split, limit) for name, split in self.splits.items()}
         return self._replace(splits=splits)

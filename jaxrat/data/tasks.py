@@ -56,7 +56,7 @@ def load_corpus(config: DataConfig, data_dir: Path) -> Corpus:
         for field in dataclasses.fields(DataConfig)
         if field.metadata["needs"] == ("task", config.task)
     }
-    corpus = TASKS[config.task].load(data_dir, **own).capped(config.max_examples)
+    corpus = TASKS[config.task].load(data_dir, **own).named().capped(config.max_examples)
     for name in SPLITS:
         if not corpus.splits[name]:
             raise JaxratError(f"The {name} split of {config.task} in {data_dir} has no examples.")
@@ -64,8 +64,7 @@ def load_corpus(config: DataConfig, data_dir: Path) -> Corpus:
 
 
 def split_of(corpus: Corpus, name: str) -> list[Example]:
-    """A split, with a name on each example: its own, or else its place."""
     known = [split for split, examples in corpus.splits.items() if examples]
     if name not in known:
         raise JaxratError(f"--split is {name!r}, but must be one of: {', '.join(known)}.")
-    return [e._replace(name=e.name or f"{name}-{i}") for i, e in enumerate(corpus.splits[name])]
+    return corpus.splits[name]

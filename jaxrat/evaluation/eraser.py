@@ -104,7 +104,9 @@ def _read(file: TextFile, examples: Sequence[Example], labels: Sequence[str]) ->
 def _row(lengths: Mapping[str, int], labels: Sequence[str], record: Any) -> tuple[str, Fields]:
     name = field(record, "annotation_id", str)
     if name not in lengths:
-        raise Malformed(f"{records.shown(name)} is not in this split. Check --task and --split.")
+        raise Malformed(
+            f"{records.shown(name)} is not in this split. Check --task, --split and any --aspect."
+        )
     row = _rationale(field(record, "rationales", list), name, lengths[name])
     given = {key for key in (LABEL, PROBABILITIES, *ERASED, BY_RANK) if record.get(key) is not None}
     if given:

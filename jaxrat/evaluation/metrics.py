@@ -81,7 +81,8 @@ def faithfulness_scores(
     metrics: dict[str, float] = {}
     for suffix, (masks, scores, _) in _with_floors(_highlights(predictions)).items():
         erased = faithfulness.erase(predict, data, masks) if masks else None
-        by_rank = faithfulness.erase_by_rank(predict, data, scores) if scores else None
+        ranks = scores if suffix != "_everything" else None  # Equal scores rank nothing.
+        by_rank = faithfulness.erase_by_rank(predict, data, ranks) if ranks else None
         own = faithfulness.faithfulness(probabilities, probabilities.argmax(-1), erased, by_rank)
         metrics |= {name + suffix: value for name, value in own.items()}
     return metrics
@@ -123,9 +124,10 @@ def _with_floors(found: Highlights) -> dict[str, Highlights]:
         masks = [faithfulness.top_words(values, mask.sum()) for values, mask in pairs]
         return Highlights(masks, found.scores and scores)
 
+    ones = [np.ones(length) for length in lengths]
     floors = (
         ranked_by([rng.rand(length) for length in lengths]),
         ranked_by([-np.arange(length, dtype=float) for length in lengths]),
-        Highlights(found.masks and [np.ones(length, bool) for length in lengths], None),
+        Highlights(found.masks and [row > 0 for row in ones], found.scores and ones),
     )
     return {"": found} | {f"_{name}": floor for name, floor in zip(FLOORS, floors, strict=True)}

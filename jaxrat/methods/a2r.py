@@ -33,6 +33,9 @@ class A2RConfig(policies.ExploringConfig):
         1.0, "Weight of the Jensen-Shannon term between a2r's two predictors.", NOT_NEGATIVE
     )
 
+    def competes(self) -> bool:
+        return True
+
 
 def a2r(config: A2RConfig, problem: Problem) -> Method:
     players = Players(config, problem, outputs=1)

@@ -6,6 +6,7 @@ Zhang and Jaakkola, "Rethinking Cooperative Rationalization", 2019.
 """
 
 import dataclasses
+import inspect
 from typing import Any
 
 import jax
@@ -42,10 +43,13 @@ class BernoulliConfig(ConstrainedConfig, policies.ExploringConfig):
         one_of(["probability", "log_probability", "correctness"]),
     )
 
+    def competes(self) -> bool:
+        return self.budget == "one"
+
     def idle(self) -> dict[str, str]:
         if self.budget != "one":
             return super().idle()
-        penalties = vars(ConstrainedConfig)["__annotations__"]
+        penalties = inspect.get_annotations(ConstrainedConfig)
         return super().idle() | dict.fromkeys(penalties, "--budget=corpus or text")
 
 
@@ -60,7 +64,7 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
     players, constraints = Players(config, problem, outputs=1), Constraints(config, problem)
     complement_weight = config.complement_weight if isinstance(config, ThreePlayerConfig) else None
     rivals = () if complement_weight is None else ("complement",)
-    single = config.budget == "one"
+    single = config.competes()
     policy = policies.one_unit if single else policies.each_unit
 
     def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:

@@ -8,7 +8,6 @@ import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
-from jaxrat.errors import JaxratError
 from jaxrat.methods import classifier, gates
 from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Stage, Update, cross_entropy
 from jaxrat.methods.constraints import ConstrainedConfig, Constraints
@@ -42,6 +41,9 @@ class GatedConfig(TemperedConfig):
             idle["temperature"] = "another --gate"
         return idle | idle_at_exact_rate(self) if self.gate == "topk" else idle
 
+    def competes(self) -> bool:
+        return self.gate == "topk"
+
     def make_gate(self) -> gates.Gate:
         return {
             "gumbel": gates.gumbel_gate(self.temperature),
@@ -65,11 +67,6 @@ class Game:
     def __init__(
         self, config: GameConfig, problem: Problem, gate: gates.Gate, shared: bool = False
     ) -> None:
-        if config.budget == "one" and not gate.exact:
-            raise JaxratError(
-                "--budget=one needs gates that compete, as those of a2r, rnp and top-k do. "
-                "Leave it out."
-            )
         self.players = Players(config, problem, gate.outputs, shared)
         self._config, self._gate = config, gate
         self._constraints = Constraints(config, problem, gate.exact)

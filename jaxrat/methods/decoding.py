@@ -52,4 +52,7 @@ def fused(
 
     still = jnp.zeros(limit.shape, scores.dtype)
     flow, _ = jax.lax.fori_loop(0, _FUSING_STEPS, step, (still, still))
-    return jnp.clip(evened(flow), 0, 1)
+    # A span ends only where the flow is at its limit. Within one, what still differs is error.
+    spans = jnp.cumsum(jnp.pad(jnp.abs(flow) >= limit, [(0, 0), (1, 0)]), axis=1)
+    total = jax.vmap(lambda x, span: jax.ops.segment_sum(x, span, len(x))[span])
+    return jnp.clip(total(evened(flow), spans) / total(jnp.ones_like(scores), spans), 0, 1)

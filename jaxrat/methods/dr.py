@@ -16,7 +16,7 @@ def dr(config: cooperative.GatedConfig, problem: Problem) -> Method:
     def pace(info: Info) -> dict[str, Float[Array, ""]]:
         share = info["selection"]
         factor = jnp.where(share > 0, jnp.maximum(share, _SLOWEST), 1.0)
-        return {"predictor": factor}
+        return {"predictor": config.selector_rate * factor}
 
     return cooperative.Game(config, problem, config.make_gate()).joint(pace)
 

@@ -9,6 +9,9 @@ from jaxrat.methods.gates import top_k_gate
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GumbelTopKConfig(cooperative.TemperedConfig):
+    def competes(self) -> bool:
+        return True
+
     def idle(self) -> dict[str, str]:
         return super().idle() | cooperative.idle_at_exact_rate(self)
 

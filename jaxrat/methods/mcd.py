@@ -1,7 +1,7 @@
 """Minimum conditional dependence (Liu et al., NeurIPS 2023).
 
-The predictor learns from rationales and from whole texts. The selector never sees a label: it
-learns to make the predictor say from the rationale what it says from the whole.
+The predictor learns from rationales and from whole texts. The selector's loss has no label in it:
+it learns to make the predictor say from the rationale what it says from the whole.
 """
 
 import dataclasses

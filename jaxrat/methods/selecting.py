@@ -34,6 +34,8 @@ PerUnit = Float[Array, "texts units"]
 Logits = Float[Array, "texts classes"]
 Outputs = Float[Array, "texts units outputs"]
 
+_HIGHEST_THRESHOLD = np.nextafter(np.float32(1), np.float32(0))  # A score of 1 is always kept.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SelectingConfig(classifier.ClassifierConfig):
@@ -75,6 +77,20 @@ class SelectingConfig(classifier.ClassifierConfig):
         super().__post_init__()
         if self.budget == "one" and self.unit != "sentence":
             raise JaxratError("--budget=one keeps one sentence, so it needs --unit=sentence.")
+        if self.budget == "one" and not self.competes():
+            raise JaxratError(
+                "--budget=one needs gates that compete, as those of a2r, rnp and top-k do. "
+                "Leave it out."
+            )
+        if self.budget == "corpus" and self.competes() and not self.calibrate:
+            raise JaxratError(
+                "Gates that compete, as those of a2r and top-k do, have no threshold of their own. "
+                "Leave out --nocalibrate, or give --budget=text."
+            )
+
+    def competes(self) -> bool:
+        """Whether a text's units share one softmax, instead of having a gate each."""
+        return False
 
     def idle(self) -> dict[str, str]:
         idle = super().idle()
@@ -206,7 +222,8 @@ def select_then_predict(
         return Output(players.predict(params, batch, gates), gates, units.to_words(scores))
 
     def calibrate(extra: Extra, scores: Float[np.ndarray, " units"]) -> Extra:
-        return {**extra, "threshold": decoding.threshold_for_rate(scores, config.selection)}
+        threshold = decoding.threshold_for_rate(scores, config.selection)
+        return {**extra, "threshold": min(threshold, _HIGHEST_THRESHOLD)}
 
     # A count of sentences promises no share of words.
     rate = config.selection if config.budget == "corpus" or config.unit == "word" else None

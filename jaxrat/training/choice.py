@@ -40,7 +40,7 @@ def complaints(
         gaps.pop("selection", None)
         found.append(
             "The selector collapsed to keeping all words or none, so its highlights mean little. "
-            "Try more --epochs, a longer --warmup or another --seed."
+            "Try more --epochs, a lower --learning_rate or another --seed."
         )
     for name, gap in gaps.items():
         found.append(
@@ -56,8 +56,8 @@ def complaints(
     if missed:
         found.append(
             f"The masks keep {' and '.join(missed)}, where --selection asked for "
-            f"{stage.selection:.1%}. To meet it takes a selector that has learned, --calibrate, "
-            "and enough dev examples."
+            f"{stage.selection:.1%}. A threshold meets it only if it is calibrated on enough "
+            "similar texts, whose scores are not tied. Try --unit=word --budget=text."
         )
     return found
 
