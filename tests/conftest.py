@@ -27,6 +27,16 @@ def _private_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def unoptimised():
+    """For tests that compile many programs and run each once."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 def shared(path):
     """A reference file that is not part of the project."""
     if not (SHARED / path).exists():

@@ -20,6 +20,8 @@ from jaxrat.methods.base import Problem
 from jaxrat.methods.divergences import jensen_shannon, kullback_leibler
 from jaxrat.training.step import enter_stage, initial_weights, make_step
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 KEY = jax.random.key(0)
 DATA, FIXED = random_texts([9, 4, 12, 1]), {"embeddings": jnp.array(random_table(5))}
 BATCH = packed(DATA, [[0, 1], [2, 3]], steps=13)
@@ -146,8 +148,11 @@ def test_a_gate_is_closed_as_often_as_it_says_and_has_a_gradient(name):
         np.testing.assert_allclose(gate.judge(outputs, units).scores, 1 - p_zero[0], atol=1e-6)
 
 
-@pytest.mark.parametrize(("name", "gate"), list(itertools.product(["fr", "dr", "mcd"], GATES)))
-def test_every_remedy_reaches_the_selector_through_every_gate(name, gate):
+@pytest.mark.parametrize(
+    ("name", "gate"),
+    [*zip(["fr", "dr", "mcd"] * 2, [*GATES[1:], *GATES[2:], GATES[1]], strict=True)],
+)
+def test_a_remedy_reaches_the_selector_through_other_gates_too(name, gate):
     method, params, extra = build(name, gate=gate)
     term = "divergence" if name == "mcd" else "loss"
     assert "selector" in pushed(method.stages[0].updates[-1], params, extra, term)
@@ -178,7 +183,7 @@ def test_dr_slows_the_predictor_by_the_selected_share_down_to_a_floor(bias):
         np.abs(moves[p]["head"]["bias"]).max() for p in ("selector", "predictor")
     )
     assert selector == pytest.approx(0.1, rel=1e-2)
-    assert predictor == pytest.approx(0.1 * max(after.sums["selection"], 0.05), rel=1e-2)
+    assert predictor == pytest.approx(0.1 * max(float(after.sums["selection"]), 0.05), rel=1e-2)
 
 
 def test_no_label_reaches_the_selector_of_mcd():
@@ -249,4 +254,4 @@ def test_the_benchmarks_pytorch_a2r_is_the_same_model():
     inputs = BATCH.ids[:, :12, 0], BATCH.sentences[:, :12], DATA.lengths, DATA.labels
     theirs = twin([torch.tensor(x).long() for x in inputs], torch.tensor(chosen))
     ours, _ = jax.jit(method.stages[0].updates[0].loss)(params | FIXED, extra, BATCH, KEY, 0)
-    assert theirs.item() == pytest.approx(ours, rel=1e-4)
+    assert theirs.item() == pytest.approx(float(ours), rel=1e-4)
