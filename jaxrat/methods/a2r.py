@@ -82,7 +82,8 @@ RECIPE = Recipe(
         "default toy": policies.TOY,
         "default beer": BEER | {"unit": "sentence", "selector_rate": 1.0},
         "default beer appearance": {"selector_rate": 0.2},
-        "default movies": MOVIES | {"js_weight": 0.1},
+        # From a cold start, attention often learns the words of one class only.
+        "default movies": MOVIES | {"pretrain": 1, "selector_rate": 2.0},
         **policies.YU,
         "paper movies": policies.YU["paper movies"] | {"selector_rate": 1.0, "exploration": 0.0},
         "word": {"budget": "text"},

@@ -110,10 +110,10 @@ class SelectingConfig(classifier.ClassifierConfig):
 BEER = classifier.LONG | {"selector_encoder": "gru", "selector_rate": 0.2}
 MOVIES = classifier.LONG | {
     "batch_size": 16,
-    "kernel_size": 5,
+    "kernel_size": 7,
     "dropout": 0.2,
     "learning_rate": 3e-3,
-    "hidden_size": 64,
+    "hidden_size": 48,
     "budget": "text",
     "switch_cost": 1.0,
 }
