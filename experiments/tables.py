@@ -48,14 +48,11 @@ def methods(values: flags.FlagValues) -> Rows:
 
 
 def variants(values: flags.FlagValues) -> Rows:
-    sentences = {"unit": "sentence"}
     cases: list[tuple[str, Options]] = [
         ("a2r", {"unit": "word"}),
         ("a2r", {"extra_data": True, "epochs": 2}),
-        ("bernoulli", {"unit": "word"}),
         ("gumbel_topk", {"switch_cost": 0.0}),
-        ("hardkuma", sentences),
-        ("dr", sentences | {"gate": "hardkuma"}),
+        ("dr", {"unit": "sentence", "gate": "hardkuma"}),
         ("dr", {"warm_start": 0, "epochs": 5}),
     ]
     return _on_aroma(values, cases)
@@ -77,7 +74,7 @@ def traps(values: flags.FlagValues) -> Rows:
 def movies(values: flags.FlagValues) -> Rows:
     names = ["token_f1_macro", "iou_f1_macro", "auprc", "selected", "accuracy"]
     yield ["Test", *(f"`{name}`" for name in names)]
-    for method, seeds in {"a2r": SEEDS, "bernoulli": (0,), "hardkuma": (0,)}.items():
+    for method, seeds in {"a2r": SEEDS, "bernoulli": (0,)}.items():
         tests = [runs.metrics(values, method=method, task="movies", seed=s)["test"] for s in seeds]
         yield [f"`{method}`", *(_percent([test[name] for test in tests]) for name in names)]
     for floor in ("random", "first", "everything"):

@@ -16,6 +16,7 @@ SHARED = ROOT.parent / "shared"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "compiled"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Most programs here run once.
 
 TINY = {"task": "toy", "max_examples": 100, "epochs": 2, "hidden_size": 4, "embedding_size": 4}
 TINY["faithfulness_examples"] = 10
@@ -28,13 +29,13 @@ def _private_folders(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def unoptimised():
-    """For tests that compile many programs and run each once."""
+def optimised():
+    """For tests that train at length, or that check the precision of the code that users run."""
     import jax
 
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
     jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 def shared(path):

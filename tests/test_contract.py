@@ -71,7 +71,7 @@ def test_each_step_lowers_for_accelerators_and_never_needs_a_second_trace(name, 
         assert before == after
 
 
-def test_exactly_the_listed_players_move(name, unoptimised):
+def test_exactly_the_listed_players_move(name):
     for stage in build(name).stages:
         for update in stage.updates:
             alone = stage._replace(updates=(update,))
@@ -81,7 +81,7 @@ def test_exactly_the_listed_players_move(name, unoptimised):
             assert {p for p in same if not jax.tree.all(same[p])} == set(update.players)
 
 
-def test_padding_and_neighbours_change_nothing(name, unoptimised):
+def test_padding_and_neighbours_change_nothing(name):
     narrow, wide = jax.device_get([explainer(name)(batch) for batch in (BATCH, WIDE)])
     np.testing.assert_allclose(wide.logits[:6], narrow.logits, atol=1e-5)
     np.testing.assert_allclose(wide.scores[:6, :16], narrow.scores, atol=1e-5)
@@ -89,7 +89,7 @@ def test_padding_and_neighbours_change_nothing(name, unoptimised):
     assert not wide.gates[~WIDE.valid].any()
 
 
-def test_padding_changes_no_loss_and_no_penalty(name, unoptimised):
+def test_padding_changes_no_loss_and_no_penalty(name):
     # Noise depends on the padded shape, so whole losses can only be compared within one.
     repacked = packed(DATA, [[5, 2], [1, 0, 3], [4]], steps=16)
     repacked = repacked._replace(ids=np.where(repacked.valid[..., None], repacked.ids, 7))
@@ -104,7 +104,7 @@ def test_padding_changes_no_loss_and_no_penalty(name, unoptimised):
                 np.testing.assert_allclose(wide[rate], info[rate], atol=1e-5)
 
 
-def test_an_unselected_word_cannot_reach_the_prediction(name, unoptimised):
+def test_an_unselected_word_cannot_reach_the_prediction(name):
     predict = functools.partial(jax.jit(build(name).predict), start(name)[0])
     output = explainer(name)(BATCH)
     np.testing.assert_allclose(predict(BATCH, output.gates), output.logits, atol=1e-6)
@@ -120,9 +120,7 @@ def test_an_unselected_word_cannot_reach_the_prediction(name, unoptimised):
     assert not np.allclose(replacing(kept), original)
 
 
-def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(
-    name, tmp_path, monkeypatch, unoptimised
-):
+def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, monkeypatch):
     compiled = {}
     monkeypatch.setattr(loop, "make_step", lambda s: compiled.setdefault(s.name, make_step(s)))
     monkeypatch.setattr(loop, "initial_weights", lambda *_: start(name))
@@ -158,7 +156,7 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(
     assert fit("resumed") == fit("alone")
 
 
-def test_by_default_it_learns_toy_and_finds_the_planted_rationale(name):
+def test_by_default_it_learns_toy_and_finds_the_planted_rationale(name, optimised):
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):
         model = jaxrat.train(method=name, task="toy", quiet=True, faithfulness_examples=0)
     scores = model.metrics["test"]

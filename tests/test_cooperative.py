@@ -20,8 +20,6 @@ from jaxrat.methods.base import Problem
 from jaxrat.methods.divergences import jensen_shannon, kullback_leibler
 from jaxrat.training.step import enter_stage, initial_weights, make_step
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 KEY = jax.random.key(0)
 DATA, FIXED = random_texts([9, 4, 12, 1]), {"embeddings": jnp.array(random_table(5))}
 BATCH = packed(DATA, [[0, 1], [2, 3]], steps=13)
@@ -200,7 +198,9 @@ def test_fixed_weights_give_the_published_penalty():
     fixed = {"controller": "fixed", "sparsity_weight": 10, "continuity_weight": 4, "warmup": 0}
     method, params, extra = build("dr", selection=0.7, **fixed)
     params["selector"]["head"]["kernel"] *= 0  # Every gate is now a fair coin.
-    total, (_, info) = method.stages[0].updates[0].loss(params | FIXED, extra, BATCH, KEY, 0)
+    total, (_, info) = jax.jit(method.stages[0].updates[0].loss)(
+        params | FIXED, extra, BATCH, KEY, 0
+    )
     switches = np.mean(0.5 * (DATA.lengths - 1) / DATA.lengths)
     assert total - info["loss"] == pytest.approx(10 * 0.2 + 4 * switches, rel=1e-5)
 
@@ -223,7 +223,7 @@ def test_gates_that_have_all_closed_still_feel_the_target():
     method, params, extra = build("dr", warmup=0.0)
     params["selector"]["head"]["bias"] -= 11
     loss = method.stages[0].updates[0].loss
-    gradient = jax.grad(lambda p: loss(p | FIXED, extra, BATCH, KEY, 0)[0])(params)
+    gradient = jax.jit(jax.grad(lambda p: loss(p | FIXED, extra, BATCH, KEY, 0)[0]))(params)
     assert gradient["selector"]["head"]["bias"] < -1
 
 

@@ -35,7 +35,7 @@ def test_the_loss_is_equation_13():
     extra["multipliers"] = {
         name: state._replace(value=np.float32(0.5)) for name, state in extra["multipliers"].items()
     }
-    loss = method.stages[0].updates[0].loss
+    loss = jax.jit(method.stages[0].updates[0].loss)
     total, (_, info) = loss(with_shapes(params, 1.0, 1.0), extra, BATCH, KEY, 0)
     p0 = 1 / 12
     switches = np.mean(2 * p0 * (1 - p0) * (DATA.lengths - 1) / DATA.lengths)
@@ -92,7 +92,7 @@ def test_a_target_out_of_reach_is_reported_in_the_report_too(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
-def test_the_papers_objective_learns_to_select_once_sped_up():
+def test_the_papers_objective_learns_to_select_once_sped_up(optimised):
     faster = {"epochs": 8, "hidden_size": 32, "learning_rate": 5e-3}
     multiplier = {"multiplier_start": 0.03, "multiplier_decay": 0.5}
     model = jaxrat.train(task="toy", preset="paper", quiet=True, **faster, **multiplier)

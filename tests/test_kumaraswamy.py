@@ -14,6 +14,8 @@ from scipy import integrate, stats
 
 from jaxrat import samplers
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 KEY = jax.random.key(0)
 EXTREMES = [1e-6, 1e-3, 0.2, 1.0, 7.0, 100.0, 2.0**30]
 

@@ -13,8 +13,6 @@ from jaxrat.nets.embedding import embed
 from jaxrat.nets.pooling import POOLINGS, by_unit
 from jaxrat.nets.recurrent import Bidirectional
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 KEY = jax.random.key(0)
 DATA = random_texts([3, 1, 5, 2, 0])
 BATCH = packed(DATA, [[0, 1, 3], [4, 2]], steps=7, spare=1)
