@@ -42,7 +42,7 @@ class RunConfig(DataConfig):
         True, "Whether to centre the word vectors and give them all one length."
     )
     faithfulness_examples: int = option(
-        500, "Texts of a split on which faithfulness is measured. 0: none.", NOT_NEGATIVE
+        200, "Texts of a split on which faithfulness is measured. 0: none.", NOT_NEGATIVE
     )
 
 
