@@ -80,6 +80,7 @@ def resolve(options: Mapping[str, Any]) -> Config:
     defaults = {
         "unit": "word",
         "selection": rate,
+        "faithfulness_examples": task.faithfulness_examples,
         "embeddings": task.embeddings,
         "embedding_size": task.embedding_size,
         "train_embeddings": given.get("embeddings", task.embeddings) == "random",

@@ -24,12 +24,13 @@ class Task(NamedTuple):
     embeddings: str = "hf:sentence-transformers/all-MiniLM-L6-v2"
     embedding_size: int = 300
     balanced: bool = False
+    faithfulness_examples: int = 200
 
 
 TASKS = {
     "toy": Task(toy.load_toy, selection=0.18, embeddings="random", embedding_size=32),
-    "sst": Task(sst.load_sst, selection=0.4),
-    "sst2": Task(sst.load_sst2, selection=0.4),
+    "sst": Task(sst.load_sst, selection=0.4, faithfulness_examples=100),
+    "sst2": Task(sst.load_sst2, selection=0.4, faithfulness_examples=100),
     "beer": Task(beer.load_beer, selection=beer.ASPECTS, balanced=True),
     "movies": Task(movies.load_movies, selection=0.195),
 }
