@@ -1,6 +1,6 @@
-"""Times jaxrat's train loop beside PyTorch's, on the same model, data and batch size, on the CPU.
+"""Times jaxrat's train loop beside PyTorch's, on the same model, data and batch size.
 
-    python -m benchmarks.speed [--cases=sst_hardkuma,beer_a2r] [--rounds=6] [--steps=57]
+    python -m benchmarks.speed [--cases=sst_hardkuma,...] [--device=cuda] [--rounds=6] [--steps=57]
 
 The contenders take turns, so that a busy machine slows them alike. The last line is JSON.
 """
@@ -22,15 +22,21 @@ from launch import _command
 # Trains for that many steps, batching included, and returns the number of real tokens.
 Contender = Callable[[int], int]
 
-# Each case's task, method, and width of word vectors. Its baseline is benchmarks/torch_METHOD.py.
-CASES = {"sst_hardkuma": ("sst", "hardkuma", 300), "beer_a2r": ("beer", "a2r", 100)}
+# Each case's task, method, and width of word vectors. Its baseline is benchmarks/CASE.py.
+CASES = {
+    "sst_hardkuma": ("sst", "hardkuma", 300),
+    "beer_a2r": ("beer", "a2r", 100),
+    "beer_dependent": ("beer_rating", "hardkuma", 100),
+}
 PAPER_EPOCHS = 25  # HardKuma's.
 
 
-def contenders_of(case: str, data_dir: str | None) -> tuple[dict[str, Contender], int]:
+def contenders_of(case: str, data_dir: str | None, device: str) -> tuple[dict[str, Contender], int]:
     """The contenders, and the tokens in an epoch."""
     import jax
+    import torch
 
+    from benchmarks import torch_training
     from jaxrat.batch import Batch
     from jaxrat.config import resolve
     from jaxrat.data.batching import TrainingBatches, encode
@@ -41,7 +47,7 @@ def contenders_of(case: str, data_dir: str | None) -> tuple[dict[str, Contender]
     from jaxrat.training import loop, step
 
     task, name, width = CASES[case]
-    baseline = importlib.import_module(f"benchmarks.torch_{name}")
+    baseline = importlib.import_module(f"benchmarks.{case}")
     run, config = resolve({"method": name, "task": task})
     folder = files.find_data_dir(data_dir)
     corpus = load_corpus(run, folder)
@@ -53,7 +59,7 @@ def contenders_of(case: str, data_dir: str | None) -> tuple[dict[str, Contender]
     stream = itertools.chain.from_iterable(map(plan.epoch, itertools.count()))
     method = METHODS[name].build(config, Problem(classes, width, len(plan)))
     first = next(plan.epoch(0))
-    fixed, [stage] = step.constants(method, table), method.stages
+    fixed, stage = step.constants(method, table), method.stages[-1]
     weights = step.initial_weights(method, 0, table, first)
     state, train_step = step.enter_stage(stage, 0, 0, *weights, fixed, first), step.make_step(stage)
 
@@ -71,9 +77,11 @@ def contenders_of(case: str, data_dir: str | None) -> tuple[dict[str, Contender]
         return sum(tokens)
 
     def theirs(by_length: bool) -> Contender:
-        training = baseline.Training(config, table, classes)
-        batches = baseline.batches(data, config.batch_size, by_length)
-        return lambda steps: sum(map(training.step, itertools.islice(batches, steps)))
+        torch.manual_seed(0)
+        model = baseline.Baseline(config, table, classes).to(device)
+        training = torch_training.Training(model, config)
+        batches = torch_training.batches(data, config.batch_size, by_length, device)
+        return lambda steps: training.run(itertools.islice(batches, steps))
 
     contenders = {"jaxrat": ours, "torch_shuffled": theirs(False), "torch_sorted": theirs(True)}
     return contenders, int(data.lengths.sum())
@@ -100,6 +108,8 @@ def race(contenders: dict[str, Contender], rounds: int, steps: int) -> dict[str,
 def define(values: flags.FlagValues) -> None:
     cases = f"Any of {', '.join(CASES)}, with commas. Default: all."
     flags.DEFINE_list("cases", list(CASES), cases, flag_values=values)
+    where = "Where both libraries run: cpu or cuda. Default: cpu."
+    flags.DEFINE_enum("device", "cpu", ["cpu", "cuda"], where, flag_values=values)
     turns = "Turns for each contender. Default: 6."
     flags.DEFINE_integer("rounds", 6, turns, lower_bound=1, flag_values=values)
     steps = "Steps in a turn. Default: 57, so that six turns are an epoch of SST."
@@ -112,13 +122,24 @@ def main(values: flags.FlagValues) -> None:
         raise JaxratError('The baseline needs PyTorch. In the clone: pip install ".[benchmark]"')
     if unknown := [case for case in values.cases if case not in CASES]:
         raise JaxratError(f"--cases has {unknown[0]!r}, but may have: {', '.join(CASES)}.")
-    os.environ["JAX_PLATFORMS"] = "cpu"  # Where the baseline runs.
+    os.environ["JAX_PLATFORMS"] = values.device
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch needs its share of a GPU.
+    if values.device == "cuda":
+        _prepare_gpu()
     print(json.dumps({case: _measure(case, values) for case in values.cases}))
+
+
+def _prepare_gpu() -> None:
+    import torch
+
+    if not torch.cuda.is_available() or importlib.util.find_spec("jax_plugins") is None:
+        raise JaxratError("--device=cuda needs a GPU, and the CUDA builds of JAX and PyTorch.")
+    torch.set_float32_matmul_precision("high")  # TensorFloat-32, which is JAX's default.
 
 
 def _measure(case: str, values: flags.FlagValues) -> dict[str, object]:
     print(case, file=sys.stderr)
-    contenders, epoch_tokens = contenders_of(case, values.data_dir)
+    contenders, epoch_tokens = contenders_of(case, values.data_dir, values.device)
     speeds = race(contenders, values.rounds, values.steps)
     result: dict[str, object] = {
         "ratio": round(speeds["jaxrat"] / speeds["torch_shuffled"], 2),

@@ -20,7 +20,9 @@ def finished(values: flags.FlagValues, **options: Any) -> Path:
     from jaxrat.config import default_workdir, resolve
     from jaxrat.run_folder import RunFolder
 
-    options |= {"embeddings": values.embeddings, "faithfulness_examples": 0}
+    options["embeddings"] = values.embeddings
+    if "faithfulness_examples" in resolve(options).in_effect():
+        options["faithfulness_examples"] = 0
     config = resolve(options)
     folder = RunFolder(default_workdir(config))
     if folder.read_metrics() is None:

@@ -1,6 +1,6 @@
-"""Prints a table of docs/results-reviews.md, and trains the runs that it lacks.
+"""Prints a table of the docs' results, and trains the runs that it lacks.
 
-python -m experiments.tables --table=a2r|methods|variants|traps|movies
+python -m experiments.tables --table=a2r|methods|variants|traps|movies|ratings|snli
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ Options = dict[str, Any]
 
 ASPECTS = ("appearance", "aroma", "palate")
 SEEDS = (0, 1, 2)
-F1 = "token_f1_micro"
+F1, PRECISION = "token_f1_micro", "token_precision_micro"
 
 
 def a2r(values: flags.FlagValues) -> Rows:
@@ -82,6 +82,35 @@ def movies(values: flags.FlagValues) -> Rows:
         yield [f"Floor: {floor}", *("" if value is None else _percent([value]) for value in floors)]
 
 
+def ratings(values: flags.FlagValues) -> Rows:
+    yield ["Precision (words kept)", *ASPECTS, "Dev MSE"]
+
+    def options(method: str) -> list[Options]:
+        return [{"method": method, "task": "beer_rating", "aspect": aspect} for aspect in ASPECTS]
+
+    def precision(scores: dict[str, float]) -> str:
+        return f"{_percent([scores[PRECISION]])} ({_percent([scores['selected']])})"
+
+    for method in ("hardkuma", "bernoulli", "attention_topk", "full"):
+        found = [runs.metrics(values, **run) for run in options(method)]
+        errors = " / ".join(f"{run['dev']['mse']:.4f}" for run in found)
+        yield [f"`{method}`", *(precision(run["test"]) for run in found), errors]
+    models = [jaxrat.load(runs.finished(values, **run)) for run in options("hardkuma")]
+    tails = [model.evaluate("test_tail", values.data_dir) for model in models]
+    yield ["`hardkuma`, on `test_tail`", *map(precision, tails), ""]
+    tests = [runs.metrics(values, **run)["test"] for run in options("hardkuma")]
+    for floor in ("random", "first"):
+        yield [f"Floor: {floor}", *(_percent([t[f"{PRECISION}_{floor}"]]) for t in tests), ""]
+
+
+def snli(values: flags.FlagValues) -> Rows:
+    yield ["SNLI", "Dev", "Test", "Test cells that are not 0"]
+    for method in ("attention", "hardkuma"):
+        dev, test = runs.metrics(values, method=method, task="snli").values()
+        shares = dev["accuracy"], test["accuracy"], test["selected"]
+        yield [f"`{method}`", *(_percent([share]) for share in shares)]
+
+
 def _on_aroma(values: flags.FlagValues, cases: list[tuple[str, Options]]) -> Rows:
     yield ["Aroma", "Token F1 (words kept)", "In the first sentence", "Dev balanced accuracy"]
     for method, options in cases:
@@ -107,7 +136,7 @@ def _percent(fractions: list[float], spread: bool = True) -> str:
 
 
 TABLES: dict[str, Callable[[flags.FlagValues], Rows]] = {
-    table.__name__: table for table in (a2r, methods, variants, traps, movies)
+    table.__name__: table for table in (a2r, methods, variants, traps, movies, ratings, snli)
 }
 
 

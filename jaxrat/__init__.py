@@ -7,20 +7,34 @@ from jaxrat.errors import JaxratError, JaxratWarning
 
 if TYPE_CHECKING:
     from jaxrat.api import load, train
-    from jaxrat.explanation import Explanation
+    from jaxrat.explanation import Explanation, PairExplanation
     from jaxrat.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["Explanation", "JaxratError", "JaxratWarning", "Model", "load", "train"]
+__all__ = [
+    "Explanation",
+    "JaxratError",
+    "JaxratWarning",
+    "Model",
+    "PairExplanation",
+    "load",
+    "train",
+]
 
 # Loaded on first use, so that `import jaxrat.samplers` does not pay for the trainer.
-_HOMES = {"Explanation": "explanation", "Model": "model", "load": "api", "train": "api"}
+_HOMES = {
+    "Explanation": "explanation",
+    "PairExplanation": "explanation",
+    "Model": "model",
+    "load": "api",
+    "train": "api",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"jaxrat.{_HOMES[name]}"), name)
-    if name in ("distributions", "regularizers", "samplers"):
+    if name in ("attention", "distributions", "regularizers", "samplers"):
         return importlib.import_module(f"jaxrat.{name}")
     raise AttributeError(f"module 'jaxrat' has no attribute {name!r}")
 

@@ -11,8 +11,7 @@ from jaxrat.data.embeddings import Embeddings, file_fingerprint, load_embeddings
 from jaxrat.data.examples import SPLITS, Corpus
 from jaxrat.data.tasks import TASKS, load_corpus
 from jaxrat.errors import JaxratError, warn
-from jaxrat.explanation import explanation_of
-from jaxrat.methods import METHODS
+from jaxrat.explanation import named
 from jaxrat.methods.base import Problem, Stage
 from jaxrat.model import Model
 from jaxrat.report import html, terminal
@@ -57,7 +56,7 @@ def train(
         balanced = TASKS[config.run.task].balanced
         batches = TrainingBatches(train_data, config.method.batch_size, config.run.seed, balanced)
         problem = Problem(len(corpus.labels), embeddings.table.shape[1], len(batches))
-        method = METHODS[config.run.method].build(config.method, problem)
+        method = config.run.recipe.build(config.method, problem)
         trainer = Trainer(method, embeddings.table, batches, dev_data, config.run.seed, checkpoints)
 
         with Monitor(folder.history, folder.events, checkpoints.history, quiet) as monitor:
@@ -103,7 +102,9 @@ def _set_up(folder: RunFolder, config: Config, data_dir: Path) -> tuple[Corpus, 
             )
         return corpus, folder.read_embeddings()
 
-    embeddings = load_embeddings(run.embeddings, corpus, data_dir, run.embedding_size, run.seed)
+    embeddings = load_embeddings(
+        run.embeddings, corpus, data_dir, run.embedding_size, run.seed, run.unknown_buckets
+    )
     if run.principal_components:
         embeddings = embeddings.reduced(run.principal_components, corpus)
     if run.normalize_embeddings:
@@ -125,7 +126,7 @@ def _conclude(
     }
     # Examples come from dev, so that reading the report spends nothing of the test split.
     cases = [
-        Case(explanation_of(e, p, corpus.labels), corpus.labels[e.label], e.rationale)
+        Case(model._explanation(e, p), named(e.label, corpus.labels), e.rationale)
         for e, p in zip(corpus.splits["dev"], predictions["dev"], strict=True)
     ]
     summary = Summary(

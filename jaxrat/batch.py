@@ -38,23 +38,24 @@ class Packing(NamedTuple):
 class Batch(NamedTuple):
     """`ids` are rows of the embedding table, and `sentences` numbers each word's, from 0.
 
-    `real` is false for texts that only fill the shape.
+    `real` is false for texts that only fill the shape. A pair is one text, whose premise is
+    sentence 0 and whose hypothesis is sentence 1.
     """
 
     ids: Int[Array, "texts units pieces"]
     valid: Bool[Array, "texts units"]
     sentences: Int[Array, "texts units"]
-    labels: Int[Array, " texts"]
+    labels: Int[Array, " texts"] | Float[Array, "texts ratings"]
     real: Bool[Array, " texts"]
     packing: Packing
+
+    @property
+    def rated(self) -> bool:
+        return self.labels.ndim == 2
 
     def mean(self, values: Float[Array, " texts"]) -> Float[Array, ""]:
         """The mean over real texts."""
         return jnp.sum(values, where=self.real) / jnp.maximum(self.real.sum(), 1)
-
-    def rate(self, counts: Float[Array, " texts"]) -> Float[Array, ""]:
-        """The mean over real texts of a count divided by the text's length."""
-        return self.mean(counts / jnp.maximum(self.valid.sum(-1), 1))
 
 
 class Units(NamedTuple):

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrat.data.tasks import TASKS, DataConfig
+from jaxrat.data.tasks import CLASSIFIES_TEXTS, TASKS, DataConfig
 from jaxrat.errors import JaxratError
-from jaxrat.methods import ALIASES, METHODS
+from jaxrat.methods import ALIASES, METHODS, PAIR_METHODS
+from jaxrat.methods.base import Recipe
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, Allowed, one_of, option
 
 
@@ -18,7 +19,9 @@ from jaxrat.options import NOT_NEGATIVE, POSITIVE, Allowed, one_of, option
 class RunConfig(DataConfig):
     """The settings that are not a method's own."""
 
-    method: str = option("hardkuma", "The method to train.", one_of([*METHODS, *ALIASES]))
+    method: str = option(
+        "hardkuma", "The method to train.", one_of(METHODS | PAIR_METHODS | ALIASES)
+    )
     preset: str = option(
         "default", "`paper` takes the defaults from the paper.", one_of(["default", "paper"])
     )
@@ -35,6 +38,9 @@ class RunConfig(DataConfig):
     embedding_size: int = option(
         300, "Size of the word vectors.", POSITIVE, needs=("embeddings", "random")
     )
+    unknown_buckets: int = option(
+        1, "Random vectors that unknown words share, each by its hash. snli has 100.", POSITIVE
+    )
     principal_components: int = option(
         0, "Reduces wider word vectors to this size, for speed. 0: never.", NOT_NEGATIVE
     )
@@ -44,6 +50,28 @@ class RunConfig(DataConfig):
     faithfulness_examples: int = option(
         200, "Texts of a split on which faithfulness is measured. 0: none.", NOT_NEGATIVE
     )
+
+    def idle(self) -> dict[str, str]:
+        idle = super().idle()
+        if self.embeddings.startswith("hf:"):
+            idle["unknown_buckets"] = "--embeddings of whole words"
+        if not TASKS[self.task].classifies_texts:
+            idle["faithfulness_examples"] = CLASSIFIES_TEXTS
+        return idle
+
+    @property
+    def recipe(self) -> Recipe:
+        """The method's, for this kind of task."""
+        task = TASKS[self.task]
+        recipes = PAIR_METHODS if task.paired else METHODS
+        fitting = {name: r for name, r in recipes.items() if r.regression or not task.rated}
+        if (name := ALIASES.get(self.method, self.method)) not in fitting:
+            kind = "pairs" if task.paired else "ratings" if task.rated else "single texts"
+            raise JaxratError(
+                f"--method={self.method} does not fit --task={self.task}, which has {kind}. "
+                f"Choose one of: {', '.join(fitting)}."
+            )
+        return fitting[name]
 
 
 class Config(NamedTuple):
@@ -64,7 +92,8 @@ class Config(NamedTuple):
 
 def all_options() -> dict[str, dataclasses.Field]:
     """The fields of the run and of every method, by name."""
-    classes: list[type] = [RunConfig, *(recipe.config for recipe in METHODS.values())]
+    recipes = (*METHODS.values(), *PAIR_METHODS.values())
+    classes: list[type] = [RunConfig, *(recipe.config for recipe in recipes)]
     return {name: field for cls in classes for name, field in _fields(cls).items()}
 
 
@@ -80,12 +109,11 @@ def resolve(options: Mapping[str, Any]) -> Config:
     defaults = {
         "unit": "word",
         "selection": rate,
-        "faithfulness_examples": task.faithfulness_examples,
         "embeddings": task.embeddings,
-        "embedding_size": task.embedding_size,
         "train_embeddings": given.get("embeddings", task.embeddings) == "random",
+        **task.defaults,
     }
-    for conditions, layer in METHODS[given["method"]].layers.items():
+    for conditions, layer in run.recipe.layers.items():
         situation = (run.preset, run.task, run.aspect, (defaults | given)["unit"])
         if all(condition in situation for condition in conditions.split()):
             defaults |= layer
@@ -96,7 +124,7 @@ def resolve(options: Mapping[str, Any]) -> Config:
 
 def from_flat(values: Mapping[str, Any]) -> Config:
     run = RunConfig(**_among(RunConfig, values))
-    method_class = METHODS[run.method].config
+    method_class = run.recipe.config
     return Config(run, method_class(**_among(method_class, values)))
 
 
@@ -120,7 +148,9 @@ def _refuse_ignored(given: Mapping[str, Any], config: Config) -> None:
             hint = f" Did you mean --{close[0]}?" if close else ""
             raise JaxratError(f"There is no option --{name}.{hint}")
         if name not in used:
-            raise JaxratError(f"--method={config.run.method} does not use --{name}. Leave it out.")
+            method, task = config.run.method, config.run.task
+            where = f" on {task}" if method in METHODS and method in PAIR_METHODS else ""
+            raise JaxratError(f"--method={method} does not use --{name}{where}. Leave it out.")
         if name in idle:
             raise JaxratError(f"--{name} only acts with {idle[name]}. Leave it out.")
 

@@ -1,12 +1,15 @@
-"""What a model says about one text."""
+"""What a model says about one text, or one pair."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from jaxrat.data.examples import Example
+from jaxrat.data.examples import Example, Label
 from jaxrat.evaluation.inference import Prediction
+
+NamedLabel = str | float | dict[str, float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,8 +18,9 @@ class Explanation:
 
     Attributes:
         text: The text, as it was given.
-        label: The predicted class.
-        probabilities: Each class's probability, by name, in the order of `Model.labels`.
+        label: The predicted class, or the predicted rating. Several ratings are a dict by name.
+        probabilities: Each class's probability, by name, in the order of `Model.labels`. A model
+            of ratings has none.
         tokens: The words.
         offsets: Each token's place: `text[start:end] == token`.
         scores: How much the selector wants each token, from 0 to 1.
@@ -24,7 +28,7 @@ class Explanation:
     """
 
     text: str
-    label: str
+    label: NamedLabel
     probabilities: dict[str, float]
     tokens: list[str]
     offsets: list[tuple[int, int]]
@@ -32,18 +36,81 @@ class Explanation:
     mask: list[bool]
 
     def _repr_html_(self) -> str:
-        from jaxrat.report.html import render_explanation
-
-        return render_explanation(self)
+        return _html(self)
 
 
-def explanation_of(example: Example, prediction: Prediction, labels: Sequence[str]) -> Explanation:
-    return Explanation(
-        text=example.text,
-        label=labels[prediction.label],
-        probabilities=dict(zip(labels, np.exp(prediction.log_probabilities).tolist(), strict=True)),
-        tokens=example.tokens,
-        offsets=list(example.offsets),
-        scores=prediction.scores.tolist(),
-        mask=prediction.mask.tolist(),
+@dataclasses.dataclass(frozen=True)
+class PairExplanation:
+    """A prediction and the links between two sentences' words. It draws itself in a notebook.
+
+    `text`, `tokens` and `offsets` hold the premise's, then the hypothesis's. Each side's first
+    token is "", for the other's words to align with nothing. A matrix has a row for each token of
+    the premise, and a column for each of the hypothesis.
+
+    Attributes:
+        text: The two sentences, as they were given.
+        label: The predicted class.
+        probabilities: Each class's probability, by name, in the order of `Model.labels`.
+        tokens: Each side's words.
+        offsets: Each token's place in its own sentence.
+        scores: How much the model wants each link, from 0 to 1.
+        mask: Whether each link has any weight.
+        alignment: Each link's weight. Under softmax, a row sums to 1.
+    """
+
+    text: tuple[str, str]
+    label: NamedLabel
+    probabilities: dict[str, float]
+    tokens: tuple[list[str], list[str]]
+    offsets: tuple[list[tuple[int, int]], list[tuple[int, int]]]
+    scores: list[list[float]]
+    mask: list[list[bool]]
+    alignment: list[list[float]]
+
+    def _repr_html_(self) -> str:
+        return _html(self)
+
+
+AnyExplanation = Explanation | PairExplanation
+
+
+def explanation_of(
+    example: Example, prediction: Prediction, labels: Sequence[str], rated: bool
+) -> AnyExplanation:
+    label = named(tuple(prediction.ratings.tolist()) if rated else prediction.label, labels)
+    probabilities = {} if rated else _by_name(np.exp(prediction.log_probabilities).tolist(), labels)
+    text, tokens, offsets = example.text, example.tokens, list(example.offsets)
+    if (rows := example.boundary) is None:
+        scores, mask = prediction.scores.tolist(), prediction.mask.tolist()
+        return Explanation(text, label, probabilities, tokens, offsets, scores, mask)
+
+    def matrix(cells: np.ndarray) -> Any:
+        return cells.reshape(rows, -1).tolist()
+
+    shift = offsets[rows][0]
+    return PairExplanation(
+        text=(text[: shift - 1], text[shift:]),
+        label=label,
+        probabilities=probabilities,
+        tokens=(tokens[:rows], tokens[rows:]),
+        offsets=(offsets[:rows], [(start - shift, end - shift) for start, end in offsets[rows:]]),
+        scores=matrix(prediction.scores),
+        mask=matrix(prediction.mask),
+        alignment=matrix(prediction.gates),
     )
+
+
+def named(label: Label, labels: Sequence[str]) -> NamedLabel:
+    if not isinstance(label, tuple):
+        return labels[label]
+    return label[0] if len(label) == 1 else _by_name(label, labels)
+
+
+def _by_name(values: Iterable[float], labels: Sequence[str]) -> dict[str, float]:
+    return dict(zip(labels, values, strict=True))
+
+
+def _html(explanation: AnyExplanation) -> str:
+    from jaxrat.report.html import render_explanation
+
+    return render_explanation(explanation)

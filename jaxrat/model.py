@@ -2,30 +2,28 @@
 
 import functools
 import json
+import operator
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import jax
 
 from jaxrat import files
 from jaxrat.data.batching import Encoded, encode, inference_batches
 from jaxrat.data.examples import Example
-from jaxrat.data.tasks import load_corpus, split_of
-from jaxrat.data.tokenizer import tokenize
+from jaxrat.data.new_texts import pair_examples, text_examples
+from jaxrat.data.tasks import TASKS, load_corpus, split_of
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser, metrics
 from jaxrat.evaluation.inference import Prediction, infer
-from jaxrat.explanation import Explanation, explanation_of
-from jaxrat.methods import METHODS
+from jaxrat.explanation import AnyExplanation, Explanation, PairExplanation, explanation_of
 from jaxrat.methods.base import Problem
 from jaxrat.run_folder import RunFolder
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.loop import restore_best
 from jaxrat.training.step import constants
-
-MAX_WORDS = 65_536
 
 
 class Model:
@@ -33,7 +31,7 @@ class Model:
 
     Attributes:
         workdir: The run folder.
-        labels: The names of the classes.
+        labels: The names of the classes, or of the ratings.
         config: The settings in effect, as keywords of `jaxrat.train`.
         metrics: What `metrics.json` holds, or None if the run has not finished.
     """
@@ -46,6 +44,7 @@ class Model:
         self.config: dict[str, Any] = manifest.config.in_effect()
         self.metrics = folder.read_metrics()
         self._run, self._corpus = manifest.config.run, manifest.corpus
+        self._task = TASKS[self._run.task]
 
         checkpoints = Checkpoints(folder.checkpoints) if folder.is_set_up() else None
         if checkpoints is None or checkpoints.best is None:
@@ -55,19 +54,25 @@ class Model:
             )
         self._vocabulary, table = folder.read_embeddings()
         problem = Problem(len(self.labels), table.shape[1], steps_per_epoch=1)
-        method = METHODS[self._run.method].build(manifest.config.method, problem)
+        method = self._run.recipe.build(manifest.config.method, problem)
         _, batch = next(inference_batches(encode([Example("", ())], self._vocabulary)))
         params, extra = restore_best(method, table, batch, checkpoints)
         params |= constants(method, table)
         self._explain_batch = functools.partial(jax.jit(method.explain), params, extra)
 
-    def explain(self, texts: Iterable[str]) -> list[Explanation]:
-        """One explanation a text, in order. Past 65,536 words, a text is cut, with a warning."""
-        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-            raise JaxratError("explain takes a list of texts. For one text, pass [text].")
-        examples = [_example_of(text, number) for number, text in enumerate(texts, 1)]
-        pairs = zip(examples, self._predict(examples), strict=True)
-        return [explanation_of(example, prediction, self.labels) for example, prediction in pairs]
+    @overload
+    def explain(self, texts: Iterable[str]) -> list[Explanation]: ...
+
+    @overload
+    def explain(self, texts: Iterable[tuple[str, str]]) -> list[PairExplanation]: ...
+
+    def explain(self, texts: Iterable[Any]) -> list[Any]:
+        """One explanation a text, in order. A model of pairs takes (premise, hypothesis).
+
+        A text is cut after 65,536 words, and a pair's side after 500, with a warning.
+        """
+        examples = pair_examples(texts) if self._task.paired else text_examples(texts)
+        return list(map(self._explanation, examples, self._predict(examples)))
 
     def evaluate(
         self,
@@ -86,17 +91,21 @@ class Model:
         examples = split_of(corpus, split)
         if corpus.fingerprint() != self._corpus:
             warn(f"The {self._run.task} in {folder} is not the data that this run was trained on.")
+        predictions = self._predict(examples)
         if path:
             if self._run.max_examples:
                 warn(
                     f"This run has --max_examples, so {path} may cover only a sample of {split}. "
                     "--predictions takes whole splits."
                 )
-            data = encode(examples, self._vocabulary)
+            records = eraser.rationale_records(examples, predictions)
+            if not self._task.rated:
+                data = encode(examples, self._vocabulary)
+                verdicts = eraser.class_records(predictions, self.labels, data, self._infer)
+                records = map(operator.or_, records, verdicts)
             with files.writing(path) as stream:
-                for record in eraser.to_records(examples, self.labels, data, self._infer):
-                    stream.write(json.dumps(record) + "\n")
-        return self._score(examples, self._predict(examples))
+                stream.writelines(json.dumps(record) + "\n" for record in records)
+        return self._score(examples, predictions)
 
     def _predictions_path(self, output: str | os.PathLike) -> Path:
         path = files.user_path(output)
@@ -104,6 +113,11 @@ class Model:
             raise JaxratError(f"--output is {path}, but must end in .jsonl.")
         if path.resolve() == RunFolder(self.workdir).history.resolve():
             raise JaxratError(f"--output would overwrite {path}, which is part of the run.")
+        if self._task.paired:
+            raise JaxratError(
+                "ERASER's format has no place for the links of a pair. Leave out --output, and "
+                "write them with launch.explain."
+            )
         if self._run.bias is not None:
             raise JaxratError(
                 "--bias adds a token to each text, so this run's predictions would not fit the "
@@ -114,9 +128,15 @@ class Model:
     def _score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
-        return metrics.score(examples, predictions) | metrics.faithfulness_scores(
+        scores = metrics.score(examples, predictions)
+        if not self._task.classifies_texts:  # Faithfulness follows a class as words are deleted.
+            return scores
+        return scores | metrics.faithfulness_scores(
             examples, predictions, self._infer, self._vocabulary, self._run.faithfulness_examples
         )
+
+    def _explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
+        return explanation_of(example, prediction, self.labels, self._task.rated)
 
     def _predict(self, examples: Sequence[Example]) -> list[Prediction]:
         return self._infer(encode(examples, self._vocabulary))
@@ -126,15 +146,3 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<jaxrat.Model: {self._run.method} on {self._run.task}, in {self.workdir}>"
-
-
-def _example_of(text: object, number: int) -> Example:
-    if not isinstance(text, str):
-        raise JaxratError(f"Text {number} is a {type(text).__name__}, not a string.")
-    offsets = tokenize(text)
-    if len(offsets) > MAX_WORDS:
-        warn(
-            f"The text that begins {text[:30]!r} has {len(offsets):,} words. "
-            f"It was cut after {MAX_WORDS:,}."
-        )
-    return Example(text, offsets[:MAX_WORDS])

@@ -22,7 +22,7 @@ def define(values: flags.FlagValues) -> None:
         "output": "A .jsonl file to which the run's predictions are written too.",
         "predictions": "A file of predictions to score, in place of a run.",
         "task": "The corpus that --predictions is about.",
-        "aspect": "The rating that --predictions is about, with --task=beer.",
+        "aspect": "The rating that --predictions is about, on beer or beer_rating.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
     split = "train, dev or test. Beer also has test_head and test_tail. Default: test."
@@ -47,10 +47,12 @@ def _score_run(values: flags.FlagValues) -> dict[str, float]:
 def _score_file(values: flags.FlagValues) -> dict[str, float]:
     from jaxrat.config import resolve
     from jaxrat.data.lines import TextFile
-    from jaxrat.data.tasks import load_corpus, split_of
+    from jaxrat.data.tasks import TASKS, load_corpus, split_of
     from jaxrat.evaluation.eraser import score_file
 
     run = resolve({"task": _command.require(values, "task"), "aspect": values.aspect}).run
+    if TASKS[run.task].paired:
+        raise JaxratError(f"--predictions marks words, but {run.task} has links between them.")
     file = TextFile(files.user_path(_command.require(values, "predictions")))
     corpus = load_corpus(run, files.find_data_dir(values.data_dir))
     return score_file(file, split_of(corpus, values.split), corpus.labels)

@@ -1,6 +1,7 @@
-"""Classifies new text, and shows which words the model decided on.
+"""Predicts from new text, and shows which words the model decided on.
 
     python -m launch.explain --workdir=DIR (--text="..." | --input=FILE) [--output=FILE]
+    python -m launch.explain --workdir=DIR --premise="..." --hypothesis="..."
 
 It prints one JSON object a text. In a terminal, it also draws the highlights, on stderr.
 """
@@ -9,6 +10,7 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -19,6 +21,7 @@ from jaxrat.errors import JaxratError
 from launch import _command
 
 _TEXTS_AT_ONCE = 512
+_SOURCES = ("text", "input", "premise", "hypothesis")
 _TABLES = {".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".parquet"}
 
 
@@ -26,7 +29,9 @@ def define(values: flags.FlagValues) -> None:
     for name, description in {
         "workdir": "The folder of a training run.",
         "text": "One text to explain.",
-        "input": "A file with one text a line.",
+        "premise": "The first sentence of one pair to explain.",
+        "hypothesis": "Its second sentence.",
+        "input": "A file with one text a line, or one pair with a tab between its sides.",
         "output": "A file to write instead of printing: .jsonl, .csv or .html.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
@@ -34,14 +39,16 @@ def define(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> None:
     workdir = files.user_path(_command.require(values, "workdir"))
-    if (values.text is None) == (values.input is None):
-        raise JaxratError("Give either --text or --input, and not both.")
+    given = [name for name in _SOURCES if values[name].value is not None]
     source = None if values.input is None else files.user_path(values.input)
-    texts = iter([values.text]) if source is None else _lines(source)
+    if given not in (["text"], ["input"], ["premise", "hypothesis"]):
+        raise JaxratError("Give either --text, or --input, or --premise with --hypothesis.")
+    if source and source.is_file() and not source.stat().st_size:
+        raise JaxratError(f"{source} is empty. Give a file with one text a line.")
 
     from jaxrat.report import outputs
 
-    explanations = _explain(workdir, texts)
+    explanations = _explain(workdir, source, values)
     if values.output is None:
         drawn = sys.stdout.isatty() and sys.stderr.isatty()
         outputs.write_jsonl(_drawing(explanations) if drawn else explanations, sys.stdout)
@@ -55,21 +62,49 @@ def main(values: flags.FlagValues) -> None:
     outputs.write_file(explanations, output)
 
 
-def _lines(path: Path) -> Iterator[str]:
-    if _TABLES & {suffix.lower() for suffix in path.suffixes}:
-        raise JaxratError(f"{path} is a table, but --input takes plain text, one text a line.")
-    if path.is_file() and not path.stat().st_size:
-        raise JaxratError(f"{path} is empty. Give a file with one text a line.")
-    return (line for _, line in TextFile(path).lines())
+def _explain(workdir: Path, source: Path | None, values: flags.FlagValues) -> Iterator[Any]:
+    from jaxrat.data.tasks import TASKS
 
-
-def _explain(workdir: Path, texts: Iterator[str]) -> Iterator["jaxrat.Explanation"]:
     model = jaxrat.load(workdir)
+    paired = TASKS[model.config["task"]].paired
+    texts: Iterator[Any]
+    if source:
+        texts = _pairs(source) if paired else _lines(source)
+    elif paired != (values.text is None):
+        wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
+        raise JaxratError(f"The model in {workdir} explains {wanted}, or --input.")
+    else:
+        texts = iter([(values.premise, values.hypothesis) if paired else values.text])
+    chunk: list[Any]
     while chunk := list(itertools.islice(texts, _TEXTS_AT_ONCE)):
         yield from model.explain(chunk)
 
 
-def _drawing(explanations: Iterable["jaxrat.Explanation"]) -> Iterator["jaxrat.Explanation"]:
+def _lines(path: Path) -> Iterator[str]:
+    _refuse_tables(path, _TABLES, "one text a line")
+    return (line for _, line in TextFile(path).lines())
+
+
+def _pairs(path: Path) -> Iterator[tuple[str, str]]:
+    _refuse_tables(path, _TABLES - {".tsv"}, "a premise, a tab and a hypothesis on each line")
+    file = TextFile(path)
+    for number, line in file.lines():
+        premise, *rest = line.split("\t")
+        if len(rest) != 1:
+            found = f"has {len(rest)} tabs" if rest else "has no tab" if line else "is empty"
+            raise file.error(number, f"expected a premise, a tab and a hypothesis, but it {found}.")
+        for side, text in {"premise": premise, "hypothesis": rest[0]}.items():
+            if not text.strip():
+                raise file.error(number, f"the {side} is empty, but a pair needs both its sides.")
+        yield premise, rest[0]
+
+
+def _refuse_tables(path: Path, tables: set[str], layout: str) -> None:
+    if tables & {suffix.lower() for suffix in path.suffixes}:
+        raise JaxratError(f"{path} is a table, but --input takes plain text, {layout}.")
+
+
+def _drawing(explanations: Iterable[Any]) -> Iterator[Any]:
     from jaxrat.report import summary, terminal
 
     console = terminal.make_console(stderr=True)

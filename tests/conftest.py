@@ -1,4 +1,5 @@
 import http.server
+import importlib
 import os
 import shutil
 import signal
@@ -72,6 +73,16 @@ def launch(command, *arguments, **environment):
     process = start(command, *arguments, **environment)
     stdout, stderr = process.communicate(timeout=300)
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def run_command(name, *arguments):
+    """In this process, which is quicker than `launch`, and lets an error through."""
+    from absl import flags
+
+    command, values = importlib.import_module(f"launch.{name}"), flags.FlagValues()
+    command.define(values)
+    values([name, *arguments])
+    command.main(values)
 
 
 def contents(folder):

@@ -10,8 +10,9 @@ import time
 import zipfile
 
 import pytest
-from conftest import ROOT, TINY, as_flags, launch, start
+from conftest import ROOT, TINY, as_flags, launch, run_command, start
 
+from jaxrat import JaxratError
 from jaxrat.config import all_options
 
 LONGER = as_flags(TINY | {"epochs": 30})
@@ -79,7 +80,6 @@ def test_explain_gives_a_line_for_each_line(left_alone, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["train", "--task=toy", "--method=nope"], "full, hardkuma"),
         (["train", "--task=toy", "--epochs=many"], "--epochs=many"),
         (["train", "--tsak=toy"], "Did you mean: task"),
         (["train", "toy"], "'toy' is not a flag"),
@@ -88,11 +88,6 @@ def test_explain_gives_a_line_for_each_line(left_alone, tmp_path):
         (["evaluate", "--workdir=~no-such-user/run"], "does not exist"),
         (["evaluate"], "--workdir is missing"),
         (["evaluate", "--workdir=no\x1bwhere"], "no\\x1bwhere does not exist"),
-        (["explain", "--workdir=run"], "either --text or --input"),
-        (["explain", "--workdir=run", f"--input={ROOT / 'jaxrat/py.typed'}"], "is empty"),
-        (["explain", "--workdir=run", "--input=a.csv"], "is a table"),
-        (["explain", "--workdir=run", "--text=a", "--output=a.pdf"], ".jsonl, .csv, .html"),
-        (["explain", "--workdir=run", "--text=a", "--output=run/report.html"], "would overwrite"),
     ],
 )
 def test_a_mistake_gets_one_line_and_a_failing_exit(arguments, message):
@@ -100,6 +95,23 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(arguments, message):
     assert (result.returncode, result.stdout) == (1, "")
     [line] = result.stderr.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "either --text, or --input"),
+        (["--premise=a"], "--premise with --hypothesis"),
+        (["--premise=a", "--hypothesis=b"], "explains single texts"),
+        ([f"--input={ROOT / 'jaxrat/py.typed'}"], "is empty"),
+        (["--input=a.csv"], "is a table"),
+        (["--text=a", "--output=a.pdf"], ".jsonl, .csv, .html"),
+        (["--text=a", "--output=copy/report.html"], "would overwrite"),
+    ],
+)
+def test_explain_names_what_it_cannot_take(arguments, message, run_copy):
+    with pytest.raises(JaxratError, match=message):
+        run_command("explain", f"--workdir={run_copy}", *arguments)
 
 
 def test_ctrl_c_leaves_no_part_of_an_output(left_alone, tmp_path):

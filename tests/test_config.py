@@ -5,9 +5,9 @@ import pytest
 
 from jaxrat import JaxratError
 from jaxrat.config import RunConfig, default_workdir, resolve
-from jaxrat.data.beer import ASPECTS
+from jaxrat.data.beer import RATING_RATES
 from jaxrat.data.tasks import TASKS
-from jaxrat.methods import METHODS
+from jaxrat.methods import METHODS, PAIR_METHODS
 
 
 @pytest.mark.parametrize(
@@ -41,6 +41,19 @@ from jaxrat.methods import METHODS
         ({"method": "a2r", "budget": "corpus", "calibrate": False}, "no threshold of their own"),
         ({"encoder": "conv", "pooling": "final"}, "no final states"),
         ({"calibrate": False, "switch_cost": 1}, "only acts with --calibrate"),
+        ({"method": "gumbel_topk", "controller": "geco"}, "top-k meets the rate"),
+        ({"method": "mcd", "gate": "topk", "penalty_step": True}, "a penalty"),
+        ({"memory_size": 8}, "only acts with --dependent"),
+        ({"method": "rnp", "unit": "sentence", "dependent": True}, "--budget=corpus or text"),
+        ({"method": "rnp", "preset": "paper", "selection": 0.2}, "another --controller"),
+        ({"method": "attention"}, "which has single texts. Choose one of: full"),
+        ({"method": "full", "task": "snli"}, "which has pairs. Choose one of: attention, hardkuma"),
+        ({"method": "a2r", "task": "beer_rating"}, "which has ratings"),
+        ({"task": "snli", "encoder": "gru"}, "does not use --encoder on snli"),
+        ({"task": "snli", "bias": 0.8}, "classifies single texts"),
+        ({"task": "snli", "unknown_buckets": 10}, "whole words"),
+        ({"task": "beer", "aspect": "all"}, "needs --task=beer_rating"),
+        ({"task": "beer_rating", "aspect": "all", "extra_data": True}, "a single --aspect"),
     ],
 )
 def test_a_bad_option_is_named(options, message):
@@ -64,18 +77,22 @@ def test_flags_beat_the_preset_which_is_table_5():
 
 
 def test_recipes_name_only_situations_and_options_that_exist():
-    situations = {"default", "paper", "word", "sentence", *TASKS, *ASPECTS}
-    for recipe in METHODS.values():
+    situations = {"default", "paper", "word", "sentence", *TASKS, *RATING_RATES}
+    for recipe in (*METHODS.values(), *PAIR_METHODS.values()):
         known = vars(RunConfig()) | vars(recipe.config())
         for conditions, layer in recipe.layers.items():
             assert set(conditions.split()) <= situations
             assert layer.keys() <= known.keys()
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_the_settings_in_effect_can_be_given_back(method):
-    units = [None] if method == "full" else [None, "word", "sentence"]
-    for task, preset, unit in itertools.product(TASKS, ["default", "paper"], units):
+@pytest.mark.parametrize("task", TASKS)
+def test_the_settings_in_effect_can_be_given_back(task):
+    recipes = PAIR_METHODS if TASKS[task].paired else METHODS
+    units = [None, "word", "sentence"]
+    for method, preset, unit in itertools.product(recipes, ["default", "paper"], units):
+        recipe = recipes[method]
+        if (unit and not hasattr(recipe.config, "unit")) or TASKS[task].rated > recipe.regression:
+            continue
         config = resolve({"method": method, "task": task, "preset": preset, "unit": unit})
         assert resolve(config.in_effect()) == config
 

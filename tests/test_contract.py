@@ -7,7 +7,7 @@ import chex
 import jax
 import numpy as np
 import pytest
-from texts import ROWS, packed, random_table, random_texts
+from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
 
 import jaxrat
 from jaxrat.config import resolve
@@ -16,7 +16,7 @@ from jaxrat.methods import METHODS
 from jaxrat.methods.base import Problem
 from jaxrat.training import loop
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.step import constants, enter_stage, initial_weights, make_step, weight_shapes
+from jaxrat.training.step import enter_stage, initial_weights, make_step
 
 pytestmark = pytest.mark.parametrize("name", METHODS)
 
@@ -52,23 +52,7 @@ def explainer(name):
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_each_step_lowers_for_accelerators_and_never_needs_a_second_trace(name, preset):
-    method = make(name, task="beer", preset=preset)
-    fixed = constants(method, TABLE)
-    for stage in method.stages:
-
-        def first_state(weights, stage=stage, fixed=fixed):
-            return enter_stage(stage, 0, 0, *weights, fixed, BATCH)
-
-        state = jax.eval_shape(first_state, weight_shapes(method, TABLE, BATCH))
-        lowered = jax.export.export(make_step(stage), platforms=["tpu", "cuda"])(
-            state, fixed, BATCH
-        )
-        assert "callback" not in lowered.mlir_module()
-        before, after = (
-            [(x.shape, x.dtype, x.weak_type) for x in leaves]
-            for leaves in (jax.tree.leaves(state), lowered.out_avals)
-        )
-        assert before == after
+    assert_lowers_for_accelerators(make(name, task="beer", preset=preset), TABLE, BATCH)
 
 
 def test_exactly_the_listed_players_move(name):

@@ -90,6 +90,18 @@ def test_a_budget_for_each_text_is_met_exactly(name):
     assert gates.sum(-1).tolist() == [3, 1, 4, 1]
 
 
+def test_attention_topk_keeps_the_heaviest_words_and_uncut_is_the_model_that_trained():
+    method, params, extra = build("attention_topk", selection=0.3)
+    cut = jax.device_get(jax.jit(method.explain)(params | FIXED, extra, BATCH))
+    uncut = jax.jit(build("attention_topk", selection=1.0)[0].explain)(params | FIXED, extra, BATCH)
+    np.testing.assert_allclose(uncut.gates.sum(-1), 1, atol=1e-5)
+    for kept, weights, count in zip(cut.gates, uncut.gates, [3, 1, 4, 1], strict=True):
+        assert set(np.flatnonzero(kept)) == set(np.argsort(-weights)[:count].tolist())
+    loss, _ = jax.jit(method.stages[0].updates[0].loss)(params | FIXED, extra, BATCH, KEY, 0)
+    chosen = softmax(uncut.logits, -1)[np.arange(4), DATA.labels]
+    assert loss == pytest.approx(-np.log(chosen).mean(), rel=1e-5)
+
+
 @pytest.mark.parametrize("samples", [1, 3])
 @pytest.mark.parametrize("policy", [policies.each_unit, policies.one_unit])
 def test_reinforce_has_the_mean_of_the_exact_gradient(policy, samples):
@@ -229,7 +241,8 @@ def test_gates_that_have_all_closed_still_feel_the_target():
 
 def test_the_benchmarks_pytorch_a2r_is_the_same_model():
     torch = pytest.importorskip("torch", reason="needs the benchmark extra")
-    from benchmarks.torch_a2r import A2R
+    from benchmarks.beer_a2r import Baseline
+    from benchmarks.torch_training import padded
 
     options = {"task": "beer", "js_weight": 5.0, "exploration": 0.0}
     method, params, extra = build("a2r", **options)
@@ -246,12 +259,11 @@ def test_the_benchmarks_pytorch_a2r_is_the_same_model():
         weights[f"selector.weight_hh_{suffix}"] = gru["recurrent"].reshape(3, -1).T
         weights[f"selector.bias_ih_{suffix}"] = gru["bias"]
         weights[f"selector.bias_hh_{suffix}"] = np.pad(gru["candidate_bias"], (6, 0))
-    twin = A2R(configured("a2r", **options), np.array(FIXED["embeddings"]), 2)
+    twin = Baseline(configured("a2r", **options), np.array(FIXED["embeddings"]), 2)
     twin.load_state_dict({name: torch.tensor(np.array(value)) for name, value in weights.items()})
 
     best = method.explain(params | FIXED, extra, BATCH).scores.argmax(-1)
     chosen = BATCH.sentences[np.arange(4), best][:, None]
-    inputs = BATCH.ids[:, :12, 0], BATCH.sentences[:, :12], DATA.lengths, DATA.labels
-    theirs = twin([torch.tensor(x).long() for x in inputs], torch.tensor(chosen))
+    theirs = twin(padded(DATA, np.arange(4)), torch.tensor(chosen))
     ours, _ = jax.jit(method.stages[0].updates[0].loss)(params | FIXED, extra, BATCH, KEY, 0)
     assert theirs.item() == pytest.approx(float(ours), rel=1e-4)

@@ -104,10 +104,11 @@ def test_the_papers_objective_learns_to_select_once_sped_up(optimised):
 
 def test_the_benchmarks_pytorch_model_is_the_same_model():
     torch = pytest.importorskip("torch", reason="needs the benchmark extra")
-    from benchmarks.torch_hardkuma import HardKuma
+    from benchmarks.sst_hardkuma import Baseline
+    from benchmarks.torch_training import padded
 
-    config, method, params, extra = build()
-    twin, weights = HardKuma(config, TABLE, 2), {"embed.weight": TABLE}
+    config, method, params, extra = build(warmup=0.0)
+    twin, weights = Baseline(config, TABLE, 2), {"embed.weight": TABLE}
     for player in ("selector", "predictor"):
         head = params[player]["head"]
         weights |= {f"{player}_head.weight": head["kernel"].T, f"{player}_head.bias": head["bias"]}
@@ -119,9 +120,7 @@ def test_the_benchmarks_pytorch_model_is_the_same_model():
             weights[f"{player}.bias_hh_{suffix}"] = 0 * lstm["bias"]
     twin.load_state_dict({name: torch.tensor(np.array(value)) for name, value in weights.items()})
 
-    _, (_, info) = method.stages[0].updates[0].loss(params, extra, BATCH, KEY, 0)
+    total, _ = jax.jit(method.stages[0].updates[0].loss)(params, extra, BATCH, KEY, 0)
     noise = np.array(jax.random.uniform(jax.random.split(KEY, 3)[1], BATCH.valid.shape))
-    inputs = BATCH.ids[:, :12, 0], DATA.lengths, noise[:, :12]
-    logits, rate = twin(*map(torch.tensor, inputs))
-    loss = torch.nn.functional.cross_entropy(logits, torch.tensor(DATA.labels).long())
-    np.testing.assert_allclose([loss.item(), rate.item()], [info["loss"], info["selection"]], 1e-4)
+    loss = twin(padded(DATA, np.arange(4)), torch.tensor(noise[:, :12]))
+    assert loss.item() == pytest.approx(float(total), rel=1e-4)

@@ -77,13 +77,40 @@ def test_beer_is_downloaded_with_its_train_file(server, tmp_path, monkeypatch):
     assert not any("split" in note for note in corpus.notes)
 
 
+def test_ratings_keep_every_review_and_all_aspects_pool_the_heldout_files(beer_files, tmp_path):
+    one = corpus_of("beer_rating", tmp_path, aspect="aroma")
+    found = sorted(e.label for e in one.splits["train"] + one.splits["dev"])
+    assert found == [(0.2,), (0.4,), (0.5,), (0.6,), (0.9,), (1.0,)]
+    assert (one.labels, one.splits["test"][0].label) == (("aroma",), (0.5,))
+
+    every = corpus_of("beer_rating", tmp_path, aspect="all")
+    assert [len(every.splits[name]) for name in ("train", "dev", "test")] == [16, 2, 1]
+    assert every.splits["test"][0].label == tuple(ANNOTATION["y"])
+    assert "are pooled" in every.notes[0]
+
+
+def test_the_files_for_all_aspects_are_downloaded(server, tmp_path, monkeypatch):
+    server.files |= {f"/reviews.260k.{part}.txt.gz": reviews(part) for part in ("train", "heldout")}
+    server.files["/annotations.json"] = json.dumps(ANNOTATION).encode()
+    monkeypatch.setattr(beer, "UPSTREAM", server.url + "/")
+    monkeypatch.setattr(beer, "CHECKSUMS", {})
+    splits = corpus_of("beer_rating", tmp_path, aspect="all").splits
+    assert [splits[name][0].tokens[0] for name in ("train", "dev")] == ["train", "heldout"]
+
+
 @pytest.mark.parametrize(
-    "line", ["1 1 1 1 1 no tab", "1 1 1\tfew", "1 1 1 1 7\tx", "nan 1 1 1 1\tx"]
+    ("line", "message"),
+    [
+        ("1 1 1 1 1 no tab", "there is no tab"),
+        ("1 1 1\tfew", "expected five ratings before the tab, not 3"),
+        ("1 1 1 1 7\tx", "the overall rating is '7'"),
+        ("nan 1 1 1 1\tx", "the appearance rating is 'nan'"),
+    ],
 )
-def test_a_bad_review_is_named_with_its_line(beer_files, tmp_path, line):
+def test_a_bad_review_is_named_with_its_line(beer_files, tmp_path, line, message):
     (beer_files / "reviews.aspect0.train.txt").write_text(f"1 1 1 1 1\tfine\n{line}\n")
-    with pytest.raises(JaxratError, match=r"train.txt, line 2: expected five ratings"):
-        corpus_of("beer", tmp_path)
+    with pytest.raises(JaxratError, match=f"train.txt, line 2: {message}"):
+        corpus_of("beer_rating", tmp_path)
 
 
 @pytest.mark.parametrize("change", [{"0": [[0, 9]]}, {"0": [3]}, {"y": [1]}, {"x": [1]}, {"x": 1}])

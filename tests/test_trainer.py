@@ -14,7 +14,7 @@ from jaxrat import JaxratError
 from jaxrat.config import resolve
 from jaxrat.data.batching import TrainingBatches
 from jaxrat.methods.base import Method, Output, Problem, Stage, Update
-from jaxrat.methods.classifier import make_optimizer
+from jaxrat.methods.optimizer import make_optimizer
 from jaxrat.methods.plateau import halve_on_plateau, observe_dev_loss
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.choice import best_record

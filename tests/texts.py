@@ -1,8 +1,10 @@
-"""Made-up encoded texts, and batches of them in a chosen shape."""
+"""Made-up encoded texts, and batches of them in a chosen shape, and a check on any step."""
 
+import jax
 import numpy as np
 
 from jaxrat.data.batching import Encoded, Shape, assemble
+from jaxrat.training.step import constants, enter_stage, make_step, weight_shapes
 
 ROWS = 30
 SENTENCE = 3  # Words in a sentence.
@@ -31,3 +33,22 @@ def random_table(size, seed=0):
     table = np.random.default_rng(seed).normal(size=(ROWS, size)).astype(np.float32)
     table[0] = 0
     return table
+
+
+def assert_lowers_for_accelerators(method, table, batch):
+    """With no call to the host, and no change in the state's types that would need a new trace."""
+    fixed = constants(method, table)
+    for stage in method.stages:
+
+        def first_state(weights, stage=stage):
+            return enter_stage(stage, 0, 0, *weights, fixed, batch)
+
+        state = jax.eval_shape(first_state, weight_shapes(method, table, batch))
+        export = jax.export.export(make_step(stage), platforms=["tpu", "cuda"])
+        lowered = export(state, fixed, batch)
+        assert "callback" not in lowered.mlir_module()
+        before, after = (
+            [(x.shape, x.dtype, x.weak_type) for x in leaves]
+            for leaves in (jax.tree.leaves(state), lowered.out_avals)
+        )
+        assert before == after

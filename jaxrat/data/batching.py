@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxrat.batch import Batch, Packing
 from jaxrat.data.examples import Example
@@ -22,7 +22,8 @@ class Encoded(NamedTuple):
     sentences: Int[np.ndarray, " words"]
     starts: Int[np.ndarray, " texts"]
     lengths: Int[np.ndarray, " texts"]
-    labels: Int[np.ndarray, " texts"]
+    labels: Int[np.ndarray, " texts"] | Float[np.ndarray, "texts ratings"]
+    paired: bool = False
 
     def keeping(self, kept: Bool[np.ndarray, " words"]) -> "Encoded":
         """The same texts with the other words deleted. What is left of a sentence stays one."""
@@ -44,11 +45,20 @@ class Shape(NamedTuple):
 def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
     ids = vocabulary.encode([word for example in examples for word in example.tokens])
     lengths = np.array([len(example.offsets) for example in examples], np.int64)
-    labels = np.array([example.label for example in examples], np.int32)
-    numbers = itertools.chain.from_iterable(sentence_numbers(e.text, e.offsets) for e in examples)
-    return Encoded(
-        ids, np.fromiter(numbers, np.int32), np.cumsum(lengths) - lengths, lengths, labels
-    )
+    labels = np.array([example.label for example in examples])
+    labels = labels.astype(np.float32 if labels.ndim == 2 else np.int32)
+    numbers = np.fromiter(itertools.chain.from_iterable(map(_sentences, examples)), np.int32)
+    starts = np.cumsum(lengths) - lengths
+    boundaries = [example.boundary for example in examples if example.boundary is not None]
+    if boundaries:  # The empty tokens get no vector. A network's first bias stands for them.
+        ids[starts] = ids[starts + boundaries] = 0
+    return Encoded(ids, numbers, starts, lengths, labels, paired=bool(boundaries))
+
+
+def _sentences(example: Example) -> list[int]:
+    if example.boundary is None:
+        return sentence_numbers(example.text, example.offsets)
+    return [0] * example.boundary + [1] * (len(example.offsets) - example.boundary)
 
 
 def assemble(
@@ -80,7 +90,8 @@ def assemble(
     words = data.starts[members][text] + unit
     ids = grid((*valid.shape, data.ids.shape[1]), 0, valid, data.ids[words])
     sentences = grid(valid.shape, 0, valid, data.sentences[words])
-    labels = grid(real.shape, 0, real, data.labels[members[real]])
+    labels = np.zeros((len(real), *data.labels.shape[1:]), data.labels.dtype)
+    labels[real] = data.labels[members[real]]
     return Batch(ids, valid, sentences, labels, real, packing)  # type: ignore[arg-type]
 
 

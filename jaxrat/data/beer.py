@@ -4,6 +4,7 @@ import ast
 import functools
 import math
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from jaxrat.data.downloads import Download, fetch
 from jaxrat.data.examples import (
     Corpus,
     Example,
+    Label,
+    Span,
     fixed_sample,
     from_sentences,
     from_tokens,
@@ -24,6 +27,11 @@ from jaxrat.errors import JaxratError
 UPSTREAM = "http://people.csail.mit.edu/taolei/beer/"
 # In the order of the ratings, with the share of words that each one's gold spans cover.
 ASPECTS = {"appearance": 0.18, "aroma": 0.16, "palate": 0.12, "taste": 0.28}
+RATINGS = (*ASPECTS, "overall")
+ALL = "all"
+# The rates in table 2 of Bastings et al. (2019), which has no taste and no run on all aspects.
+RATING_RATES = {"appearance": 0.13, "aroma": 0.07, "palate": 0.07, "taste": 0.13, ALL: 0.3}
+_ALL_TRAIN, _ALL_HELDOUT = "reviews.260k.train.txt.gz", "reviews.260k.heldout.txt.gz"
 CHECKSUMS = {
     "annotations.json": (
         2_314_369,
@@ -51,38 +59,47 @@ TRAINING_WORDS = 256
 # Recipes may be tuned against the gold spans of these first lines of the annotations.
 TUNING_LINES = 200
 
-Review = tuple[str, int]  # Its text and its label.
+Ratings = tuple[float, ...]
+Review = tuple[str, Label]
+# A review's label from its five ratings, or None to leave the review out.
+Labeller = Callable[[Ratings], Label | None]
 
 
 def load_beer(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
-    folder, index = data_dir / "beer", list(ASPECTS).index(aspect)
-    train_name, heldout_name = (_name(index, part) for part in ("train", "heldout"))
-    notes = []
-    # The train file is fetched first, so that a broken download cannot pass for a choice.
-    if _present(folder, train_name) or not _present(folder, heldout_name):
-        train = _read_reviews(_find(folder, train_name), index)
-        dev = _read_reviews(_find(folder, heldout_name), index)
-    else:
-        train, dev = _split_heldout(_find(folder, heldout_name), index)
-        notes.append(
-            f"The data folder has no beer/{train_name}, so the held-out file is split: "
-            f"{len(dev):,} fixed reviews are dev, and {len(train):,} are train. Published "
-            "results used about eight times as many, and do not compare."
-        )
-    if extra_data:
-        seen = {text for text, _ in train + dev}
-        others = (_name(other, "heldout") for other in range(len(ASPECTS)) if other != index)
-        found = {t: y for name in others for t, y in _read_reviews(_find(folder, name), index)}
-        extra = [review for review in found.items() if review[0] not in seen]
-        train += extra
-        notes.append(
-            f"Train also has {len(extra):,} reviews from the other aspects' held-out files."
-        )
-    notes.append(f"Training reads a review's first {TRAINING_WORDS} words. Dev and test are whole.")
+    """Ratings of at most 0.4 against those of at least 0.6. Test has the others too."""
+    index = RATINGS.index(aspect)
 
-    file = _find(folder, "annotations.json")
-    parse = functools.partial(_annotated, index)
-    test = [(n, e) for n, e in records.read_records(file, file.lines(), parse) if e.evidence]
+    def polarity(ratings: Ratings) -> int:
+        return int(ratings[index] >= 0.6)
+
+    def if_clear(ratings: Ratings) -> int | None:
+        return None if 0.4 < ratings[index] < 0.6 else polarity(ratings)
+
+    folder = data_dir / "beer"
+    parts = _train_and_dev(folder, index, if_clear, extra_data)
+    return _corpus(("negative", "positive"), *parts, _test(folder, index, polarity))
+
+
+def load_beer_rating(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
+    folder = data_dir / "beer"
+    if aspect == ALL:
+        return _corpus(RATINGS, *_all_aspects(folder), _test(folder, None, tuple))
+    index = RATINGS.index(aspect)
+
+    def own(ratings: Ratings) -> Ratings:
+        return (ratings[index],)
+
+    parts = _train_and_dev(folder, index, own, extra_data)
+    return _corpus((aspect,), *parts, _test(folder, index, own))
+
+
+def _corpus(
+    labels: tuple[str, ...],
+    train: list[Review],
+    dev: list[Review],
+    notes: list[str],
+    test: list[tuple[int, Example]],
+) -> Corpus:
     splits = {
         "train": [from_tokens(text.split()[:TRAINING_WORDS], label) for text, label in train],
         "dev": [from_tokens(text.split(), label) for text, label in dev],
@@ -90,7 +107,68 @@ def load_beer(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
         "test_head": [example for line, example in test if line <= TUNING_LINES],
         "test_tail": [example for line, example in test if line > TUNING_LINES],
     }
-    return Corpus(("negative", "positive"), splits, tuple(notes))
+    cut = f"Training reads a review's first {TRAINING_WORDS} words. Dev and test are whole."
+    return Corpus(labels, splits, (*notes, cut))
+
+
+def _train_and_dev(
+    folder: Path, aspect: int, labeller: Labeller, extra_data: bool
+) -> tuple[list[Review], list[Review], list[str]]:
+    train_name, heldout_name = (_name(aspect, part) for part in ("train", "heldout"))
+    notes = []
+    # The train file is fetched first, so that a broken download cannot pass for a choice.
+    if _present(folder, train_name) or not _present(folder, heldout_name):
+        train = _read_reviews(_find(folder, train_name), labeller)
+        dev = _read_reviews(_find(folder, heldout_name), labeller)
+    else:
+        heldout = _find(folder, heldout_name)
+        train, dev = _split_off_dev(_read_reviews(heldout, labeller), heldout)
+        notes.append(
+            f"The data folder has no beer/{train_name}, so the held-out file is split: "
+            f"{len(dev):,} fixed reviews are dev, and {len(train):,} are train. Published "
+            "results used about eight times as many, and do not compare."
+        )
+    if extra_data:
+        seen = {text for text, _ in train + dev}
+        others = [other for other in range(len(ASPECTS)) if other != aspect]
+        extra = [review for review in _pooled(folder, others, labeller) if review[0] not in seen]
+        train += extra
+        notes.append(
+            f"Train also has {len(extra):,} reviews from the other aspects' held-out files."
+        )
+    return train, dev, notes
+
+
+def _all_aspects(folder: Path) -> tuple[list[Review], list[Review], list[str]]:
+    aspects = range(len(ASPECTS))
+    if _present(folder, _ALL_TRAIN) or not all(
+        _present(folder, _name(a, "heldout")) for a in aspects
+    ):
+        train, dev = (_read_reviews(_find(folder, n), tuple) for n in (_ALL_TRAIN, _ALL_HELDOUT))
+        return train, dev, []
+    train, dev = _split_off_dev(_pooled(folder, aspects, tuple), folder)
+    note = (
+        f"The data folder has no beer/{_ALL_TRAIN}, so the aspects' held-out files are pooled: "
+        f"{len(dev):,} fixed reviews are dev, and {len(train):,} are train. Published results "
+        "used about six times as many, and do not compare."
+    )
+    return train, dev, [note]
+
+
+def _pooled(folder: Path, aspects: Iterable[int], labeller: Labeller) -> list[Review]:
+    """The distinct reviews in these aspects' held-out files."""
+    files = (_find(folder, _name(aspect, "heldout")) for aspect in aspects)
+    return list({text: y for file in files for text, y in _read_reviews(file, labeller)}.items())
+
+
+def _test(
+    folder: Path, aspect: int | None, labeller: Callable[[Ratings], Label]
+) -> list[tuple[int, Example]]:
+    """The annotated reviews with their lines. For one aspect, those that have a span for it."""
+    file = _find(folder, "annotations.json")
+    parse = functools.partial(_annotated, aspect, labeller)
+    found = records.read_records(file, file.lines(), parse)
+    return [(line, example) for line, example in found if aspect is None or example.evidence]
 
 
 def _name(aspect: int, part: str) -> str:
@@ -106,11 +184,10 @@ def _find(folder: Path, name: str) -> TextFile:
     return TextFile(_present(folder, name) or fetch(download, folder))
 
 
-def _split_heldout(file: TextFile, aspect: int) -> tuple[list[Review], list[Review]]:
-    reviews = _read_reviews(file, aspect)
+def _split_off_dev(reviews: list[Review], source: object) -> tuple[list[Review], list[Review]]:
     if len(reviews) <= DEV_SIZE:
         raise JaxratError(
-            f"{file} has {len(reviews):,} usable reviews, and dev alone takes {DEV_SIZE:,}. "
+            f"{source} has {len(reviews):,} usable reviews, and dev alone takes {DEV_SIZE:,}. "
             "Fetch it again, or put the train file beside it."
         )
     dev = fixed_sample(reviews, DEV_SIZE)
@@ -118,18 +195,23 @@ def _split_heldout(file: TextFile, aspect: int) -> tuple[list[Review], list[Revi
     return [review for review in reviews if review[0] not in taken], dev
 
 
-def _read_reviews(file: TextFile, aspect: int) -> list[Review]:
-    """The reviews whose rating is at most 0.4 or at least 0.6."""
+def _read_reviews(file: TextFile, labeller: Labeller) -> list[Review]:
     reviews = []
     for number, line in file.lines():
         if not line.strip():
             continue
         head, tab, text = line.partition("\t")
-        ratings = [_rating(part) for part in head.split()]
-        if not tab or len(ratings) != 5 or not all(0 <= rating <= 1 for rating in ratings):
-            raise file.error(number, "expected five ratings from 0 to 1, a tab and the review.")
-        if text.strip() and not 0.4 < ratings[aspect] < 0.6:
-            reviews.append((text.strip(), int(ratings[aspect] >= 0.6)))
+        if not tab:
+            raise file.error(number, "there is no tab between the ratings and the review.")
+        if len(parts := head.split()) != len(RATINGS):
+            raise file.error(number, f"expected five ratings before the tab, not {len(parts)}.")
+        ratings = tuple(map(_rating, parts))
+        for name, part, rating in zip(RATINGS, parts, ratings, strict=True):
+            if not 0 <= rating <= 1:
+                problem = f"the {name} rating is {part[:20]!r}, but must be a number from 0 to 1."
+                raise file.error(number, problem)
+        if text.strip() and (label := labeller(ratings)) is not None:
+            reviews.append((text.strip(), label))
     return reviews
 
 
@@ -140,21 +222,25 @@ def _rating(text: str) -> float:
         return math.nan
 
 
-def _annotated(aspect: int, record: Any) -> Example:
+def _annotated(aspect: int | None, labeller: Callable[[Ratings], Label], record: Any) -> Example:
     tokens = records.field(record, "x", list)
-    ratings = records.numbers(records.field(record, "y", list), "y")
-    pairs = records.field(record, str(aspect), list)
-    if len(ratings) != 5 or not all(0 <= rating <= 1 for rating in ratings):
+    ratings = tuple(records.numbers(records.field(record, "y", list), "y"))
+    if len(ratings) != len(RATINGS) or not all(0 <= rating <= 1 for rating in ratings):
         raise records.Malformed('"y" must hold five ratings from 0 to 1.')
     if not all(isinstance(token, str) and token for token in tokens):
         raise records.Malformed('"x" must hold words.')
+    example = from_sentences(_paragraphs(tokens, _source(record)), labeller(ratings))
+    evidence = None if aspect is None else _evidence(record, aspect, len(tokens))
+    return example._replace(evidence=evidence, name=str(record.get("rid", "")))
+
+
+def _evidence(record: Any, aspect: int, length: int) -> tuple[Span, ...]:
+    pairs = records.field(record, str(aspect), list)
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise records.Malformed(f'"{aspect}" must hold [start, end] pairs.')
-    spans = [records.checked_span(start, end, len(tokens)) for start, end in pairs]
-    example = from_sentences(_paragraphs(tokens, _source(record)), int(ratings[aspect] >= 0.6))
+    spans = [records.checked_span(start, end, length) for start, end in pairs]
     # People marked sentences. Neighbouring ones are one span, as they are in a prediction.
-    evidence = spans_of(mask_of(spans, len(tokens)))
-    return example._replace(evidence=evidence, name=str(record.get("rid", "")))
+    return spans_of(mask_of(spans, length))
 
 
 def _source(record: dict[str, Any]) -> str:

@@ -18,6 +18,7 @@ def with_bias(corpus: Corpus, agreement: float) -> Corpus:
     for split in corpus.splits.values():
         for example in split:
             if id(example) not in planted:  # One split may be part of another.
+                assert isinstance(example.label, int)
                 shift = 0 if rng.rand() < agreement else rng.randint(1, classes)
                 planted[id(example)] = _prefixed(example, SIGNS[(example.label + shift) % classes])
     splits = {name: [planted[id(e)] for e in split] for name, split in corpus.splits.items()}

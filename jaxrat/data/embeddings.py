@@ -57,14 +57,14 @@ class Embeddings(NamedTuple):
 
 
 def load_embeddings(
-    source: str, corpus: Corpus, data_dir: Path, random_size: int, seed: int
+    source: str, corpus: Corpus, data_dir: Path, random_size: int, seed: int, buckets: int = 1
 ) -> Embeddings:
     if source == "random":
-        return _random(corpus, random_size, seed)
+        return _random(corpus, random_size, seed, buckets)
     if source.startswith("hf:"):
         vocabulary, table = hub.read_input_table(source.removeprefix("hf:"))
         return Embeddings(vocabulary, _under_zero_row(table))
-    return _from_file(_find_file(source, data_dir), corpus)
+    return _from_file(_find_file(source, data_dir), corpus, buckets)
 
 
 def file_fingerprint(source: str, data_dir: Path) -> str | None:
@@ -76,30 +76,39 @@ def file_fingerprint(source: str, data_dir: Path) -> str | None:
         return f"{path.stat().st_size}-{hashlib.sha256(file.read(2**20)).hexdigest()[:16]}"
 
 
-def _random(corpus: Corpus, size: int, seed: int) -> Embeddings:
+def _random(corpus: Corpus, size: int, seed: int, buckets: int) -> Embeddings:
     """Lower-cased words of the training split. The rarest are left to train the unknown row."""
     counts = collections.Counter(
         word.lower() for example in corpus.splits["train"] for word in example.tokens
     )
-    vocabulary = WordVocabulary([word for word, count in counts.most_common() if count > 1])
+    vocabulary = WordVocabulary(
+        [w for w, count in counts.most_common() if w and count > 1], buckets
+    )
     table = np.random.RandomState(seed).normal(0, _DEVIATION, (vocabulary.rows - 1, size))
     return Embeddings(vocabulary, _under_zero_row(table))
 
 
-def _from_file(file: TextFile, corpus: Corpus) -> Embeddings:
-    words = [word for split in corpus.splits.values() for e in split for word in e.tokens]
+def _from_file(file: TextFile, corpus: Corpus, buckets: int) -> Embeddings:
+    words = [w for split in corpus.splits.values() for e in split for w in e.tokens if w]
     wanted = {spelling for word in set(words) for spelling in spellings(word)}
     vectors = read_vectors(file, wanted, _COMMON_WORDS)
-    vocabulary = WordVocabulary(list(vectors))
+    vocabulary = WordVocabulary(list(vectors), buckets)
 
-    known = np.mean(vocabulary.encode(words) != UNKNOWN)
+    known = np.mean(vocabulary.encode(words) >= UNKNOWN + buckets)
     if known == 0:
         raise JaxratError(f"{file} has a vector for none of the task's words. Choose another.")
     if known < 0.5:
         warn(f"{file} has vectors for only {known:.0%} of the task's words.")
     size = len(next(iter(vectors.values())))
-    unknown = np.random.RandomState(0).uniform(-0.05, 0.05, size).astype(np.float32)
-    return Embeddings(vocabulary, _under_zero_row(np.stack([unknown, *vectors.values()])))
+    # A single row should say little. Several should tell words apart, as real vectors do.
+    rng = np.random.RandomState(0)
+    unknown = (
+        rng.normal(0, _DEVIATION, (buckets, size))
+        if buckets > 1
+        else rng.uniform(-0.05, 0.05, size)
+    )
+    table = np.vstack([unknown, *vectors.values()], dtype=np.float32)
+    return Embeddings(vocabulary, _under_zero_row(table))
 
 
 def _find_file(source: str, data_dir: Path) -> TextFile:

@@ -12,6 +12,7 @@ from jaxtyping import Bool
 
 T = TypeVar("T")
 Span = tuple[int, int]  # [start, end)
+Label = int | tuple[float, ...]  # A class, or ratings from 0 to 1.
 
 SPLITS = ("train", "dev", "test")
 
@@ -21,9 +22,10 @@ class Example(NamedTuple):
 
     text: str
     offsets: tuple[Span, ...]
-    label: int = 0
+    label: Label = 0
     evidence: tuple[Span, ...] | None = None
     name: str = ""  # What a file of predictions calls it.
+    boundary: int | None = None  # In a pair, the first token of the hypothesis.
 
     @property
     def tokens(self) -> list[str]:
@@ -38,7 +40,7 @@ class Example(NamedTuple):
 
 
 class Corpus(NamedTuple):
-    """`notes` are what a reader of the results must know about the data."""
+    """`labels` name the classes or the ratings. `notes` are what a reader of results must know."""
 
     labels: tuple[str, ...]
     splits: dict[str, list[Example]]
@@ -71,7 +73,7 @@ def fixed_sample(items: Sequence[T], limit: int | None) -> list[T]:
     return [items[index] for index in sorted(chosen)]
 
 
-def from_tokens(tokens: Iterable[str], label: int) -> Example:
+def from_tokens(tokens: Iterable[str], label: Label) -> Example:
     """An example whose text is its tokens, with a space between each two."""
     tokens = list(tokens)
     offsets, start = [], 0
@@ -81,10 +83,23 @@ def from_tokens(tokens: Iterable[str], label: int) -> Example:
     return Example(" ".join(tokens), tuple(offsets), label)
 
 
-def from_sentences(sentences: Sequence[Sequence[str]], label: int) -> Example:
+def from_sentences(sentences: Sequence[Sequence[str]], label: Label) -> Example:
     """An example whose text has one sentence a line."""
     example = from_tokens((token for sentence in sentences for token in sentence), label)
     return example._replace(text="\n".join(" ".join(tokens) for tokens in sentences if tokens))
+
+
+def from_pair(premise: Example, hypothesis: Example, label: Label = 0) -> Example:
+    """Both sides with a tab between. Each starts with an empty token, to which words may align.
+
+    >>> from_pair(from_tokens(["A", "dog"], 0), from_tokens(["Fur"], 0)).tokens
+    ['', 'A', 'dog', '', 'Fur']
+    """
+    shift = len(premise.text) + 1
+    second = [(start + shift, end + shift) for start, end in ((0, 0), *hypothesis.offsets)]
+    offsets = tuple(_span(*span) for span in ((0, 0), *premise.offsets, *second))
+    text = f"{premise.text}\t{hypothesis.text}"
+    return Example(text, offsets, label, boundary=len(premise.offsets) + 1)
 
 
 def mask_of(spans: Iterable[Span], length: int) -> Bool[np.ndarray, " units"]:

@@ -1,7 +1,6 @@
 """Reads JSON Lines, and says which line and field is not what it should be."""
 
 import json
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -43,7 +42,7 @@ def field(record: Any, name: str, kind: type[T]) -> T:
 
 def numbers(values: Iterable[Any], name: str) -> list[float]:
     for value in (values := list(values)):
-        if type(value) not in (int, float) or not abs(value) < 1e308 or math.isnan(value):
+        if type(value) not in (int, float) or not abs(value) < 1e308:
             raise Malformed(f'"{name}" holds {shown(value)}, but must hold finite numbers.')
     return [float(value) for value in values]
 

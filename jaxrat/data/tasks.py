@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jaxrat.data import beer, movies, sst, toy
+from jaxrat.data import beer, movies, snli, sst, toy
 from jaxrat.data.bias import with_bias
 from jaxrat.data.examples import SPLITS, Corpus, Example
 from jaxrat.errors import JaxratError
@@ -16,46 +16,73 @@ class Task(NamedTuple):
     """How to load a corpus, and the defaults that suit it.
 
     `load` takes the data folder, and the options that need this task. `selection` may differ by
-    aspect. A `balanced` task trains on as many texts of one class as of another.
+    aspect. A `balanced` task trains on as many texts of one class as of another. A `rated` one has
+    ratings from 0 to 1 for labels, and a `paired` one has two sentences for a text.
     """
 
     load: Callable[..., Corpus]
     selection: float | Mapping[str, float]
     embeddings: str = "hf:sentence-transformers/all-MiniLM-L6-v2"
-    embedding_size: int = 300
     balanced: bool = False
-    faithfulness_examples: int = 200
+    rated: bool = False
+    paired: bool = False
+    defaults: Mapping[str, Any] = {}  # Of any other option.
+
+    @property
+    def classifies_texts(self) -> bool:
+        return not (self.rated or self.paired)
 
 
+_SHORT = {"faithfulness_examples": 100}
 TASKS = {
-    "toy": Task(toy.load_toy, selection=0.18, embeddings="random", embedding_size=32),
-    "sst": Task(sst.load_sst, selection=0.4, faithfulness_examples=100),
-    "sst2": Task(sst.load_sst2, selection=0.4, faithfulness_examples=100),
-    "beer": Task(beer.load_beer, selection=beer.ASPECTS, balanced=True),
-    "movies": Task(movies.load_movies, selection=0.195),
+    "toy": Task(toy.load_toy, 0.18, embeddings="random", defaults={"embedding_size": 32}),
+    "sst": Task(sst.load_sst, 0.4, defaults=_SHORT),
+    "sst2": Task(sst.load_sst2, 0.4, defaults=_SHORT),
+    "beer": Task(beer.load_beer, beer.ASPECTS, balanced=True),
+    "beer_rating": Task(beer.load_beer_rating, beer.RATING_RATES, rated=True),
+    "movies": Task(movies.load_movies, 0.195),
+    "snli": Task(snli.load_snli, 0.1, paired=True, defaults={"unknown_buckets": 100}),
 }
+CLASSIFIES_TEXTS = "a task that classifies single texts"
+_BEER = ("task", "beer", "beer_rating")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig(Options):
     task: str = option(None, "The corpus to train on.", one_of(TASKS))
     aspect: str = option(
-        "appearance", "The rating to predict.", one_of(beer.ASPECTS), needs=("task", "beer")
+        "appearance",
+        "The rating to predict. Only beer_rating has `all`.",
+        one_of(beer.RATING_RATES),
+        needs=_BEER,
     )
     extra_data: bool = option(
-        False, "Whether to train on the other aspects' held-out files too.", needs=("task", "beer")
+        False, "Whether to train on the other aspects' held-out files too.", needs=_BEER
     )
     bias: float | None = option(
         None, "A trap: starts each text with a sign that gives its label this often.", FRACTION
     )
     max_examples: int | None = option(None, "Caps every split, for a quick try.", POSITIVE)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.task, self.aspect) == ("beer", beer.ALL):
+            raise JaxratError("--aspect=all predicts five ratings, so it needs --task=beer_rating.")
+
+    def idle(self) -> dict[str, str]:
+        idle = super().idle()
+        if self.aspect == beer.ALL:
+            idle.setdefault("extra_data", "a single --aspect")
+        if not TASKS[self.task].classifies_texts:
+            idle["bias"] = CLASSIFIES_TEXTS
+        return idle
+
 
 def load_corpus(config: DataConfig, data_dir: Path) -> Corpus:
     own = {
         field.name: getattr(config, field.name)
         for field in dataclasses.fields(DataConfig)
-        if field.metadata["needs"] == ("task", config.task)
+        if config.task in (field.metadata["needs"] or ())
     }
     corpus = TASKS[config.task].load(data_dir, **own).named().capped(config.max_examples)
     for name in SPLITS:

@@ -1,5 +1,6 @@
 """Maps words to rows of an embedding table. Row 0 is zeros, and stands for nothing."""
 
+import hashlib
 import json
 import unicodedata
 from collections.abc import Sequence
@@ -31,22 +32,26 @@ def spellings(word: str) -> tuple[str, ...]:
 
 
 class WordVocabulary:
-    """One row a word. Row 1 is shared by all unknown words."""
+    """One row a word. Unknown words share the `buckets` rows from 1 on, by their MD5 hash."""
 
-    def __init__(self, words: Sequence[str]) -> None:
-        self._words = list(words)
-        self._index = {word: row for row, word in enumerate(words, UNKNOWN + 1)}
-        self.rows = len(words) + UNKNOWN + 1
+    def __init__(self, words: Sequence[str], buckets: int = 1) -> None:
+        self._words, self._buckets = list(words), buckets
+        self._index = {word: row for row, word in enumerate(words, UNKNOWN + buckets)}
+        self.rows = len(words) + UNKNOWN + buckets
 
     def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words 1"]:
         rows = [self._index.get(word) or self._nearest(word) for word in words]
         return np.array(rows, np.int32).reshape(-1, 1)
 
     def _nearest(self, word: str) -> int:
-        return next((self._index[s] for s in spellings(word) if s in self._index), UNKNOWN)
+        for spelling in spellings(word):
+            if spelling in self._index:
+                return self._index[spelling]
+        digest = hashlib.md5(word.encode(errors="replace"), usedforsecurity=False)
+        return UNKNOWN + int(digest.hexdigest(), 16) % self._buckets
 
     def to_json(self) -> dict[str, Any]:
-        return {"words": self._words}
+        return {"words": self._words, "buckets": self._buckets}
 
 
 class PieceVocabulary:
@@ -79,4 +84,4 @@ class PieceVocabulary:
 def vocabulary_from_json(saved: dict[str, Any]) -> Vocabulary:
     if "tokenizer" in saved:
         return PieceVocabulary(json.dumps(saved["tokenizer"]))
-    return WordVocabulary(saved["words"])
+    return WordVocabulary(saved["words"], saved["buckets"])

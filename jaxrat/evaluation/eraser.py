@@ -24,13 +24,26 @@ ERASED = "comprehensiveness_classification_scores", "sufficiency_classification_
 Fields = dict[str, Any]
 
 
-def to_records(
-    examples: Sequence[Example],
+def rationale_records(
+    examples: Sequence[Example], predictions: Sequence[Prediction]
+) -> Iterator[Fields]:
+    for example, prediction in zip(examples, predictions, strict=True):
+        spans = [
+            {"start_token": start, "end_token": end} for start, end in spans_of(prediction.mask)
+        ]
+        yield {
+            "annotation_id": example.name,
+            "rationales": [{"docid": example.name, HARD: spans, SOFT: prediction.scores.tolist()}],
+        }
+
+
+def class_records(
+    predictions: Sequence[Prediction],
     labels: Sequence[str],
     data: Encoded,
     predict: faithfulness.Predict,
 ) -> Iterator[Fields]:
-    predictions: list[Prediction] = predict(data)
+    """The rest of each record, which only a classifier has."""
     probabilities = faithfulness.probabilities_of(predictions)
     erased = faithfulness.erase(predict, data, [p.mask for p in predictions])
     by_rank = faithfulness.erase_by_rank(predict, data, [p.scores for p in predictions])
@@ -39,13 +52,8 @@ def to_records(
         rows = (dict(zip(labels, array[text].tolist(), strict=True)) for array in arrays)
         return dict(zip(keys, rows, strict=True))
 
-    for i, (example, prediction) in enumerate(zip(examples, predictions, strict=True)):
-        spans = [
-            {"start_token": start, "end_token": end} for start, end in spans_of(prediction.mask)
-        ]
+    for i, prediction in enumerate(predictions):
         yield {
-            "annotation_id": example.name,
-            "rationales": [{"docid": example.name, HARD: spans, SOFT: prediction.scores.tolist()}],
             LABEL: labels[prediction.label],
             **named([PROBABILITIES, *ERASED], [probabilities, *erased], i),
             BY_RANK: [
@@ -63,7 +71,10 @@ def score_file(
     found = {key: [row[key] for row in rows] for key in rows[0]}
     scores: dict[str, float] = {}
     if LABEL in found:
-        scores |= metrics.task_scores([example.label for example in examples], found[LABEL])
+        gold: list[Any] = [example.label for example in examples]
+        if isinstance(gold[0], tuple):
+            raise JaxratError(f'{file} has a "{LABEL}", but this task has ratings, not classes.')
+        scores |= metrics.task_scores(gold, found[LABEL])
     pairs = zip(found.get(HARD, ()), examples, strict=False)
     masks = [mask_of(spans, len(example.offsets)) for spans, example in pairs]
     highlights = metrics.Highlights(masks, found.get(SOFT), found.get(HARD))

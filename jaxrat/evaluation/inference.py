@@ -13,13 +13,28 @@ from jaxrat.methods.base import Output
 
 
 class Prediction(NamedTuple):
-    log_probabilities: Float[np.ndarray, " classes"]
+    """A pair's units are its cells: row by row, a row for each token of the premise."""
+
+    logits: Float[np.ndarray, " classes"]
     scores: Float[np.ndarray, " units"]
-    mask: Bool[np.ndarray, " units"]
+    gates: Float[np.ndarray, " units"]
+
+    @property
+    def mask(self) -> Bool[np.ndarray, " units"]:
+        return self.gates > 0
 
     @property
     def label(self) -> int:
-        return int(self.log_probabilities.argmax())
+        return int(self.logits.argmax())
+
+    @property
+    @np.errstate(invalid="ignore")  # A diverged model is the trainer's to report.
+    def log_probabilities(self) -> Float[np.ndarray, " classes"]:
+        return self.logits - np.logaddexp.reduce(self.logits)
+
+    @property
+    def ratings(self) -> Float[np.ndarray, " ratings"]:
+        return np.tanh(self.logits / 2) / 2 + 0.5
 
 
 def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]:
@@ -28,11 +43,12 @@ def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]
     for texts, batch in inference_batches(data):
         output = jax.device_get(explain(batch))
         logits = output.logits.astype(np.float64)
-        with np.errstate(invalid="ignore"):  # A diverged model is the trainer's to report.
-            log_probabilities = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
         for row, text in enumerate(texts):
-            units = np.s_[row, : data.lengths[text]]
-            predictions[text] = Prediction(
-                log_probabilities[row], output.scores[units].copy(), output.gates[units] > 0
-            )
+            length = data.lengths[text]
+            units: tuple[int | slice, ...] = np.s_[row, :length]
+            if data.paired:
+                boundary = length - batch.sentences[row].sum()
+                units = np.s_[row, :boundary, boundary:length]
+            scores, gates = output.scores[units].flatten(), output.gates[units].flatten()
+            predictions[text] = Prediction(logits[row], scores, gates)
     return [predictions[text] for text in range(len(predictions))]

@@ -1,11 +1,11 @@
 """The metrics of `metrics.json`. A name always means one definition; rates are fractions."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrat.data.batching import encode
+from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.examples import Example, fixed_sample, mask_of, spans_of
 from jaxrat.data.sentences import sentence_numbers
 from jaxrat.data.vocabulary import Vocabulary
@@ -27,9 +27,29 @@ class Highlights(NamedTuple):
 
 def score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> dict[str, float]:
     """All that needs no further pass of the model."""
-    labels = [example.label for example in examples]
-    metrics = task_scores(labels, [prediction.label for prediction in predictions])
+    labels: Any = [example.label for example in examples]
+    if isinstance(labels[0], tuple):
+        metrics = {"mse": mse(labels, predictions)}
+    else:
+        metrics = task_scores(labels, [prediction.label for prediction in predictions])
+    if examples[0].boundary is not None:  # Cells have no gold, and no order to make floors of.
+        return metrics | {"selected": selected([p.mask for p in predictions])}
     return metrics | highlight_scores(examples, _highlights(predictions))
+
+
+def progress_scores(
+    data: Encoded, predictions: Sequence[Prediction], balanced: bool
+) -> dict[str, float]:
+    """The few that follow every epoch, and pick the checkpoint."""
+    labels, predicted = data.labels.tolist(), [prediction.label for prediction in predictions]
+    if data.labels.ndim == 2:
+        scores = dict.fromkeys(["loss", "mse"], mse(labels, predictions))
+    else:
+        scores = {"loss": log_loss(labels, predictions), "accuracy": accuracy(labels, predicted)}
+    scores["selected"] = selected([prediction.mask for prediction in predictions])
+    if balanced:
+        scores["balanced_accuracy"] = balanced_accuracy(labels, predicted)
+    return scores
 
 
 def task_scores(labels: Sequence[int], predicted: Sequence[int]) -> dict[str, float]:
@@ -46,7 +66,7 @@ def highlight_scores(examples: Sequence[Example], found: Highlights) -> dict[str
     """The rate, and the agreement with any gold rationales, beside their floors."""
     annotated = all(example.evidence is not None for example in examples)
     evidence = [example.evidence or () for example in examples]
-    gold = [mask_of(spans, len(e.offsets)) for spans, e in zip(evidence, examples, strict=True)]
+    gold = [mask_of(e.evidence or (), len(e.offsets)) for e in examples if annotated]
     first = [np.equal(sentence_numbers(e.text, e.offsets), 0) for e in examples]
 
     metrics = {"selected": selected(found.masks)} if found.masks else {}
@@ -103,8 +123,13 @@ def log_loss(labels: Sequence[int], predictions: Sequence[Prediction]) -> float:
     return float(-np.mean([p.log_probabilities[y] for y, p in pairs]))
 
 
+def mse(ratings: Sequence[Sequence[float]], predictions: Sequence[Prediction]) -> float:
+    """The mean over texts and ratings."""
+    return float(np.mean(np.subtract(ratings, [p.ratings for p in predictions]) ** 2))
+
+
 def selected(masks: Masks) -> float:
-    """The share of all words that the masks keep."""
+    """The share of all words, or cells, that the masks keep."""
     kept = np.concatenate(masks)
     return ratio(kept.sum(), kept.size)
 

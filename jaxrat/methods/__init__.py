@@ -1,6 +1,17 @@
 """The registry of methods: one file and one line each."""
 
-from jaxrat.methods import a2r, bernoulli, dr, fr, full, gumbel_topk, hardkuma, mcd
+from jaxrat.methods import (
+    a2r,
+    alignment,
+    attention_topk,
+    bernoulli,
+    dr,
+    fr,
+    full,
+    gumbel_topk,
+    hardkuma,
+    mcd,
+)
 from jaxrat.methods.base import Recipe
 
 METHODS: dict[str, Recipe] = {
@@ -13,5 +24,10 @@ METHODS: dict[str, Recipe] = {
     "fr": fr.RECIPE,
     "dr": dr.RECIPE,
     "mcd": mcd.RECIPE,
+    "attention_topk": attention_topk.RECIPE,
+}
+PAIR_METHODS: dict[str, Recipe] = {
+    "attention": alignment.SOFTMAX_RECIPE,
+    "hardkuma": alignment.HARDKUMA_RECIPE,
 }
 ALIASES = {"rnp": "bernoulli"}

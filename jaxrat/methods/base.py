@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
@@ -24,19 +26,22 @@ GAP = "_gap"
 
 
 class Problem(NamedTuple):
-    """All that a method knows about the data."""
+    """All that a method knows about the data. It has a logit for each class, or each rating."""
 
-    classes: int
+    logits: int
     embedding_size: int
     steps_per_epoch: int
 
 
 class Output(NamedTuple):
-    """A deterministic prediction. A unit is selected if its gate is above 0."""
+    """A deterministic prediction. A unit is selected if its gate is above 0.
+
+    In a pair, a unit is a cell: a word of the premise, and one of the hypothesis.
+    """
 
     logits: Float[Array, "texts classes"]
-    gates: Float[Array, "texts units"]
-    scores: Float[Array, "texts units"]
+    gates: Float[Array, "texts *units"]
+    scores: Float[Array, "texts *units"]
 
 
 class Update(NamedTuple):
@@ -72,12 +77,12 @@ class Stage(NamedTuple):
 
 
 class Method(NamedTuple):
-    """`predict` classifies under given gates. `calibrate` sees the scores of all dev units."""
+    """`predict` gives logits under given gates. `calibrate` sees the scores of all dev units."""
 
     init: Callable[[PRNGKeyArray, Batch], tuple[Params, Extra]]
     stages: tuple[Stage, ...]
     explain: Callable[[Params, Extra, Batch], Output]
-    predict: Callable[[Params, Batch, Float[Array, "texts units"]], Float[Array, "texts classes"]]
+    predict: Callable[[Params, Batch, Float[Array, "texts units"]], Array] | None = None
     calibrate: Callable[[Extra, Float[np.ndarray, " units"]], Extra] | None = None
 
 
@@ -86,12 +91,21 @@ class Recipe(NamedTuple):
 
     `layers` override the config's defaults, in order. A layer applies if each word of its key is
     the run's preset, task, aspect or unit: "" always does, and "paper beer" needs both.
+    `regression` is whether the method can predict ratings too.
     """
 
     config: type[Any]
     build: Callable[[Any, Problem], Method]
     layers: Mapping[str, Mapping[str, Any]]
+    regression: bool = True
 
 
-def cross_entropy(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, ""]:
-    return batch.mean(optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels))
+def task_losses(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, " texts"]:
+    """The cross-entropy of a class, or the mean squared error of ratings after a sigmoid."""
+    if batch.rated:
+        return jnp.mean((jax.nn.sigmoid(logits) - batch.labels) ** 2, axis=-1)
+    return optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+
+
+def task_loss(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, ""]:
+    return batch.mean(task_losses(logits, batch))

@@ -11,35 +11,48 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxrat.batch import Batch
-from jaxrat.methods import policies
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe
-from jaxrat.methods.constraints import ConstrainedConfig, Constraints
+from jaxrat.batch import Batch, Units
+from jaxrat.methods import classifier, policies
+from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_losses
+from jaxrat.methods.constraints import (
+    ConstrainedConfig,
+    Constraints,
+    ControlledConfig,
+    Counts,
+    expected_counts,
+)
+from jaxrat.methods.cooperative import RATING_GAME
 from jaxrat.methods.gates import bernoulli_verdict
 from jaxrat.methods.selecting import (
     BEER,
+    BEER_RATING,
+    DEPENDENT,
     MOVIES,
+    DependentConfig,
+    Outputs,
+    PerUnit,
     Players,
     attention_verdict,
     select_then_predict,
 )
+from jaxrat.methods.warm_start import WarmStartConfig, warm_start
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, one_of, option
 
 Samples = Float[Array, "samples texts"]
 
 # The authors' baseline is the mean of the last 200 batches, whose mean age this decay shares.
 _BASELINE_DECAY = 0.99
+_NEAR = 0.1  # A rating this near, which is half a star of beer's, counts as correct.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BernoulliConfig(ConstrainedConfig, policies.ExploringConfig):
+class BernoulliConfig(WarmStartConfig, DependentConfig, policies.ExploringConfig):
     samples: int = option(4, "Masks drawn for each text in a step of REINFORCE.", POSITIVE)
     reward: str = option(
         "probability",
-        "What REINFORCE earns from a prediction of the right class.",
+        "What REINFORCE earns from a prediction. Minus the loss is `log_probability`.",
         one_of(["probability", "log_probability", "correctness"]),
     )
 
@@ -49,8 +62,9 @@ class BernoulliConfig(ConstrainedConfig, policies.ExploringConfig):
     def idle(self) -> dict[str, str]:
         if self.budget != "one":
             return super().idle()
-        penalties = inspect.get_annotations(ConstrainedConfig)
-        return super().idle() | dict.fromkeys(penalties, "--budget=corpus or text")
+        of_each_gate = (ControlledConfig, ConstrainedConfig, DependentConfig)
+        names = [name for config in of_each_gate for name in inspect.get_annotations(config)]
+        return super().idle() | dict.fromkeys(names, "--budget=corpus or text")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,17 +87,46 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
         params |= {rival: players.init(rival_key, batch)["predictor"] for rival in rivals}
         return params, {"baseline": jnp.float32(0), **constraints.init()}
 
+    def draw(
+        params: Params, outputs: Outputs, units: Units, key: PRNGKeyArray
+    ) -> tuple[PerUnit, Float[Array, " texts"], PerUnit]:
+        """A mask, its log-probability, and the logits that it was drawn from."""
+        if not config.memory():
+            return *policy(key, outputs[..., 0], units.valid, config.exploration), outputs[..., 0]
+
+        def decide(outputs: Outputs, u: PerUnit) -> PerUnit:
+            return policies.bernoulli_quantile(outputs[..., 0], u, config.exploration)
+
+        z, outputs = players.unroll(params, outputs, decide, key)
+        logits = outputs[..., 0]
+        log_p = policies.bernoulli_log_probability(z, logits, units.valid, config.exploration)
+        return z, log_p, logits
+
+    def expected(
+        logits: Float[Array, "samples texts units"], log_probabilities: Samples, units: Units
+    ) -> Counts:
+        """The penalties' expectations have a closed form, given the gates before each."""
+        counts = jax.vmap(lambda each: expected_counts(jax.nn.sigmoid(-each), units))(logits)
+        means = {name: count.mean(0) for name, count in counts.items()}
+        if not config.memory():
+            return means
+        # A draw moves the expectations after it, and only REINFORCE sees how.
+        return {
+            name: mean - policies.reinforce(counts[name], log_probabilities, jnp.float32(0))
+            for name, mean in means.items()
+        }
+
     def play(
         params: Params, batch: Batch, masks: Float[Array, "samples texts units"], key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], Samples]:
         """The predictor's loss on these masks, and the reward of each."""
         logits = jax.vmap(lambda mask: players.predict(params, batch, mask, key))(masks)
-        labels = jnp.broadcast_to(batch.labels, logits.shape[:-1])
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+        losses = jax.vmap(lambda each: task_losses(each, batch))(logits)
+        correct = losses <= _NEAR**2 if batch.rated else logits.argmax(-1) == batch.labels[None]
         rewards = {
             "probability": jnp.exp(-losses),
             "log_probability": -losses,
-            "correctness": (logits.argmax(-1) == labels).astype(losses.dtype),
+            "correctness": correct.astype(losses.dtype),
         }
         return batch.mean(losses.mean(0)), rewards[config.reward]
 
@@ -92,9 +135,9 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
     ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
         selector_key, mask_key, predictor_key, rival_key = jax.random.split(key, 4)
         units = players.units(batch)
-        logits = players.select(params, units, selector_key)[..., 0]
-        draw = jax.vmap(lambda key: policy(key, logits, units.valid, config.exploration))
-        z, log_probabilities = draw(jax.random.split(mask_key, config.samples))
+        outputs = players.select(params, units, selector_key)
+        keys = jax.random.split(mask_key, config.samples)
+        z, log_probabilities, logits = jax.vmap(lambda key: draw(params, outputs, units, key))(keys)
         masks = jax.vmap(units.to_words)(z)
 
         total, rewards = play(params, batch, masks, predictor_key)
@@ -108,8 +151,8 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
         total += batch.mean(policies.reinforce(rewards, log_probabilities, extra["baseline"]))
 
         if not single:
-            # The penalties' expectations have a closed form, so they add no variance.
-            penalty, extra, rates = constraints.penalty(extra, jax.nn.sigmoid(-logits), units, step)
+            counts = expected(logits, log_probabilities, units)
+            penalty, extra, rates = constraints.penalty(extra, counts, batch, step)
             total, info = total + penalty, info | rates
         reward = jax.lax.stop_gradient(batch.mean(rewards.mean(0)))
         decay = jnp.minimum(_BASELINE_DECAY, step / (step + 1))
@@ -118,20 +161,37 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
 
     update = players.update(("selector", *rivals, *players.predicting), loss)
     judge = attention_verdict if single else bernoulli_verdict
-    return select_then_predict(players, init, (update,), judge)
+    warm = warm_start(config, players, lambda key, outputs, units: jax.nn.sigmoid(-outputs[..., 0]))
+    return select_then_predict(players, init, (update,), judge, (warm,))
 
 
 _PAPER = {"samples": 1, "reward": "correctness", "controller": "fixed", "warmup": 0.0}
+# Lei's objective, with the networks and the weights that Bastings et al. (2019) gave it.
+_LEI = {
+    **classifier.PAPER,
+    "encoder": "lstm",
+    "selector_rate": 1.0,
+    "exploration": 0.0,
+    "reward": "log_probability",
+    "controller": "counts",
+    "calibrate": False,
+    "sparsity_weight": 0.01,
+    "continuity_weight": 0.0,
+}
+_LEI_BEER = {"dependent": True, "sparsity_weight": 3e-4, "continuity_weight": 6e-4}
 _LAYERS: dict[str, dict[str, Any]] = {
     "": {"pooling": "max_kept"},
     "default toy": policies.TOY,
     "default toy word": {"switch_cost": 1.0, "pretrain": 2},
     "default beer": BEER | {"unit": "sentence", "samples": 2, "epochs": 6},
     "default beer word": {"budget": "text", "switch_cost": 2.0, "pretrain": 1},
+    "default beer_rating": BEER_RATING | RATING_GAME | DEPENDENT | {"samples": 2},
     "default movies": MOVIES | {"samples": 2, "pretrain": 2},
     **policies.YU,
     "paper": policies.YU["paper"] | _PAPER,
     "paper word": {"exploration": 0.05},
+    "paper sst word": _LEI,
+    "paper beer_rating word": _LEI | classifier.PAPER_BEER | _LEI_BEER,
     "sentence": {"budget": "one"},
 }
 RECIPE = Recipe(BernoulliConfig, bernoulli, _LAYERS)

@@ -1,46 +1,25 @@
-"""The hyperparameters that every text classifier here shares, and what they build."""
+"""The hyperparameters that every model of a single text shares, and what they build."""
 
 import dataclasses
 
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
 from jaxrat.batch import Batch
 from jaxrat.errors import JaxratError
-from jaxrat.methods.base import EMBEDDINGS, Problem
-from jaxrat.methods.plateau import halve_on_plateau
+from jaxrat.methods.base import Problem
+from jaxrat.methods.optimizer import TrainingConfig
 from jaxrat.nets.players import ENCODERS, Encoding, Network, Predictor, as_network
 from jaxrat.nets.pooling import POOLINGS
-from jaxrat.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, Options, one_of, option
+from jaxrat.options import POSITIVE, one_of, option
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifierConfig(Options):
-    epochs: int = option(7, "Passes over the training split.", POSITIVE)
-    batch_size: int = option(25, "Texts in a training batch.", POSITIVE)
-    learning_rate: float = option(3e-3, "Adam's first learning rate.", POSITIVE)
-    schedule: str = option(
-        "cosine",
-        "How the learning rate falls. `plateau` halves it when the dev loss stalls.",
-        one_of(["cosine", "plateau", "constant"]),
-    )
-    weight_decay: float = option(1e-6, "L2 weight, added to the gradient.", NOT_NEGATIVE)
-    clip_norm: float = option(5.0, "Largest global norm of a gradient. 0: any.", NOT_NEGATIVE)
-    average_decay: float = option(
-        0.998, "Decay of the weights' moving average, which is what predicts. 0: none.", BELOW_ONE
-    )
+class ClassifierConfig(TrainingConfig):
     encoder: str = option("lstm", "The network that reads a text.", one_of(ENCODERS))
-    hidden_size: int = option(
-        150, "Size of the encoder's state in each direction, or its number of filters.", POSITIVE
-    )
     kernel_size: int = option(5, "Words in a filter's window.", POSITIVE, needs=("encoder", "conv"))
     layer_norm: bool = option(False, "Whether to normalise the encoder's states.")
     pooling: str = option("max", "How the predictor sums up its states.", one_of(POOLINGS))
-    dropout: float = option(0.5, "Dropout on word vectors and before the output.", BELOW_ONE)
-    train_embeddings: bool = option(
-        False, "Whether the word vectors learn too. They do with --embeddings=random."
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,6 +46,16 @@ PAPER = {
     "dropout": 0.5,
     "normalize_embeddings": False,
 }
+# Their table 4, for beer ratings.
+PAPER_BEER = {
+    "epochs": 100,
+    "batch_size": 256,
+    "learning_rate": 4e-4,
+    "schedule": "exponential",
+    "encoder": "rcnn",
+    "hidden_size": 200,
+    "dropout": 0.2,
+}
 TOY = {
     "epochs": 8,
     "learning_rate": 5e-3,
@@ -89,25 +78,7 @@ LONG = {
 
 
 def make_predictor(config: ClassifierConfig, problem: Problem) -> Network:
-    return as_network(Predictor(config.encoding, problem.classes, config.pooling))
-
-
-def make_optimizer(config: ClassifierConfig, problem: Problem) -> optax.GradientTransformation:
-    """Adam with PyTorch's weight decay, which joins the gradient after clipping. Not AdamW."""
-    rate: optax.ScalarOrSchedule = config.learning_rate
-    if config.schedule == "cosine":
-        steps = config.epochs * problem.steps_per_epoch
-        rate = optax.cosine_decay_schedule(config.learning_rate, steps)
-    return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
-        optax.add_decayed_weights(config.weight_decay),
-        optax.adam(rate),
-        halve_on_plateau() if config.schedule == "plateau" else optax.identity(),
-    )
-
-
-def trained_players(config: ClassifierConfig, *players: str) -> tuple[str, ...]:
-    return (*players, EMBEDDINGS) if config.train_embeddings else players
+    return as_network(Predictor(config.encoding, problem.logits, config.pooling))
 
 
 def blank_vectors(problem: Problem, batch: Batch) -> Float[Array, "steps lanes size"]:

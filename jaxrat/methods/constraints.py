@@ -1,38 +1,43 @@
-"""The sparsity and continuity terms of a loss, taken in expectation over independent gates."""
+"""The sparsity and continuity terms of a loss, and the multipliers that weigh them."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrat import regularizers
-from jaxrat.batch import Units
+from jaxrat.batch import Batch, Units
 from jaxrat.methods.base import GAP, Extra, Info, Problem
+from jaxrat.methods.decoding import RateConfig
 from jaxrat.methods.selecting import PerUnit, SelectingConfig
 from jaxrat.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, one_of, option
 from jaxrat.regularizers import Controller, Multiplier
 
+Counts = Mapping[str, Float[Array, " texts"]]
+
+_ADAPTIVE = ("controller", "augmented", "geco")
+_BY_HAND = ("controller", "fixed", "counts")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ConstrainedConfig(SelectingConfig):
-    transitions: float = option(
-        0.0,
-        "Ceiling on switches between kept and dropped words, per word (fused lasso). 0: none.",
-        BELOW_ONE,
-        needs=("controller", "augmented", "geco"),
-    )
-    warmup: float = option(
-        0.2, "The share of training over which the targets fall from 1.", BELOW_ONE
-    )
+class ControlledConfig(RateConfig):
+    """How the rate is held at --selection."""
+
     controller: str = option(
         "augmented",
-        "The rule that moves the multipliers. `fixed` weighs the penalties by hand.",
-        one_of(["augmented", "geco", "fixed"]),
+        "The rule that moves the multipliers. `fixed` weighs the distance from --selection by "
+        "hand. `counts` weighs the number of kept units, as Lei et al. do, and has no target.",
+        one_of(["augmented", "geco", "fixed", "counts"]),
     )
-    multiplier_rate: float = option(
-        0.01, "The multipliers' step size.", POSITIVE, needs=("controller", "augmented", "geco")
+    warmup: float = option(
+        0.2,
+        "The share of training over which the targets fall from 1.",
+        BELOW_ONE,
+        needs=(*_ADAPTIVE, "fixed"),
     )
+    multiplier_rate: float = option(0.01, "The multipliers' step size.", POSITIVE, needs=_ADAPTIVE)
     damping: float = option(
         5.0, "Weight of the quadratic term.", NOT_NEGATIVE, needs=("controller", "augmented")
     )
@@ -42,52 +47,86 @@ class ConstrainedConfig(SelectingConfig):
     multiplier_decay: float = option(
         0.99, "Decay of the violations' moving average.", BELOW_ONE, needs=("controller", "geco")
     )
-    sparsity_weight: float = option(
-        1.0, "Weight on the distance from --selection.", NOT_NEGATIVE, needs=("controller", "fixed")
-    )
-    continuity_weight: float = option(
-        1.0, "Weight on the switches per word.", NOT_NEGATIVE, needs=("controller", "fixed")
-    )
+    sparsity_weight: float = option(1.0, "Weight on the kept units.", NOT_NEGATIVE, needs=_BY_HAND)
+
+    def idle(self) -> dict[str, str]:
+        idle = super().idle()
+        if self.controller == "counts" and not self.uses_selection_to_decode():
+            idle.setdefault("selection", "--calibrate, or another --controller")
+        return idle
+
+    def rules(self) -> dict[str, "Rule"]:
+        return {"selection": _rule(self, self.selection, self.sparsity_weight, at_most=False)}
 
 
-class _Constraint(NamedTuple):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ConstrainedConfig(ControlledConfig, SelectingConfig):
+    """Units in a row can be held together too."""
+
+    transitions: float = option(
+        0.0,
+        "Ceiling on switches between kept and dropped words, per word (fused lasso). 0: none.",
+        BELOW_ONE,
+        needs=_ADAPTIVE,
+    )
+    continuity_weight: float = option(1.0, "Weight on the switches.", NOT_NEGATIVE, needs=_BY_HAND)
+
+    def penalises_switches(self) -> bool:
+        return self.controller in _BY_HAND or self.transitions > 0
+
+    def rules(self) -> dict[str, "Rule"]:
+        rules = {} if self.competes() else super().rules()  # Gates that compete meet the rate.
+        if self.penalises_switches():
+            target = 0.0 if self.controller in _BY_HAND else self.transitions
+            rules["transitions"] = _rule(self, target, self.continuity_weight, at_most=True)
+        return rules
+
+
+class Rule(NamedTuple):
     target: float
     at_most: bool
     controller: Controller
 
 
-class Constraints:
-    """lambda (R - r) for the rate and the transitions. An `exact` rate needs no term."""
+def expected_counts(p_zero: PerUnit, units: Units) -> Counts:
+    """Each text's kept words and switches. Dependent gates give P(z = 0 | the drawn prefix)."""
+    return {
+        "selection": regularizers.expected_l0(units.to_words(p_zero), units.batch.valid),
+        "transitions": regularizers.expected_transitions(p_zero, units.valid),
+    }
 
-    def __init__(self, config: ConstrainedConfig, problem: Problem, exact: bool = False) -> None:
-        self._warmup_steps = config.warmup * config.epochs * problem.steps_per_epoch
+
+class Constraints:
+    """lambda (R - r), with a multiplier lambda for each statistic R that has a rule."""
+
+    def __init__(self, config: ControlledConfig, problem: Problem) -> None:
+        self._rules, self._raw = config.rules(), config.controller == "counts"
+        warmup = 0.0 if self._raw else config.warmup
+        self._warmup_steps = warmup * config.epochs * problem.steps_per_epoch
         self._floor = config.selection / 2 if config.controller == "augmented" else 0.0
-        self._rules = {}
-        if not exact:
-            self._rules["selection"] = _rule(
-                config, config.selection, config.sparsity_weight, False
-            )
-        if config.controller == "fixed":
-            self._rules["transitions"] = _rule(config, 0.0, config.continuity_weight, True)
-        elif config.transitions:
-            self._rules["transitions"] = _rule(config, config.transitions, 0.0, True)
 
     def init(self) -> Extra:
         return {"multipliers": {name: rule.controller.init() for name, rule in self._rules.items()}}
 
     def penalty(
-        self, extra: Extra, p_zero: PerUnit, units: Units, step: Int[Array, ""]
+        self,
+        extra: Extra,
+        counts: Counts,
+        batch: Batch,
+        step: Int[Array, ""],
+        sizes: Int[Array, " texts"] | None = None,
     ) -> tuple[Float[Array, ""], Extra, Info]:
-        """The term to add to the loss, `extra` with its multipliers moved, and what to report."""
-        batch = units.batch
-        rates = {
-            "selection": batch.rate(regularizers.expected_l0(units.to_words(p_zero), batch.valid)),
-            "transitions": batch.rate(regularizers.expected_transitions(p_zero, units.valid)),
-        }
+        """The term to add to the loss, `extra` with its multipliers moved, and what to report.
+
+        A rate is a count over its text's size, which is its number of words unless given.
+        """
+        sizes = jnp.maximum(batch.valid.sum(-1) if sizes is None else sizes, 1)
+        rates = {name: batch.mean(count / sizes) for name, count in counts.items()}
         slack = jnp.maximum(1 - step / self._warmup_steps, 0) if self._warmup_steps else 0.0
-        total, info, multipliers = jnp.float32(0), dict(rates), {}
+        total, info, multipliers = jnp.float32(0), dict(rates), dict(extra["multipliers"])
         for name, (target, at_most, controller) in self._rules.items():
-            violation = rates[name] - (target + slack * (1 - target))
+            statistic = batch.mean(counts[name]) if self._raw else rates[name]
+            violation = statistic - (target + slack * (1 - target))
             term, multipliers[name] = controller.update(extra["multipliers"][name], violation)
             total += term
             info[f"{name}_multiplier"] = multipliers[name].value
@@ -100,15 +139,17 @@ class Constraints:
         return total, {**extra, "multipliers": multipliers}, info
 
 
-def _rule(config: ConstrainedConfig, target: float, weight: float, at_most: bool) -> _Constraint:
+def _rule(config: ControlledConfig, target: float, weight: float, at_most: bool) -> Rule:
     rate = config.multiplier_rate
     if config.controller == "geco":
         geco = regularizers.geco(rate, config.multiplier_decay, config.multiplier_start)
-        return _Constraint(target, True, geco)
+        return Rule(target, True, geco)
+    if config.controller == "counts":
+        return Rule(0.0, True, _fixed(weight, at_most=True))
     if config.controller == "fixed":
-        return _Constraint(target, at_most, _fixed(weight, at_most))
+        return Rule(target, at_most, _fixed(weight, at_most))
     augmented = regularizers.augmented_lagrangian(rate, config.damping, at_most=at_most)
-    return _Constraint(target, at_most, augmented)
+    return Rule(target, at_most, augmented)
 
 
 def _fixed(weight: float, at_most: bool) -> Controller:

@@ -1,6 +1,7 @@
 """A selector and a predictor that minimise one loss through a differentiable gate."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,21 +10,27 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
 from jaxrat.methods import classifier, gates
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Stage, Update, cross_entropy
-from jaxrat.methods.constraints import ConstrainedConfig, Constraints
-from jaxrat.methods.selecting import BEER, MOVIES, PerUnit, Players, select_then_predict
-from jaxrat.options import NOT_NEGATIVE, POSITIVE, one_of, option
+from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Update, task_loss
+from jaxrat.methods.constraints import (
+    ConstrainedConfig,
+    Constraints,
+    ControlledConfig,
+    expected_counts,
+)
+from jaxrat.methods.selecting import (
+    BEER,
+    BEER_RATING,
+    MOVIES,
+    PerUnit,
+    Players,
+    select_then_predict,
+)
+from jaxrat.methods.warm_start import WarmStartConfig, warm_start
+from jaxrat.options import POSITIVE, one_of, option
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GameConfig(ConstrainedConfig):
-    warm_start: int = option(
-        0, "Epochs in which the selector first learns as soft attention, as in a2r.", NOT_NEGATIVE
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TemperedConfig(GameConfig):
+class TemperedConfig(WarmStartConfig):
     temperature: float = option(1.0, "Temperature of the gate's relaxation.", POSITIVE)
 
 
@@ -55,8 +62,8 @@ class GatedConfig(TemperedConfig):
 
 def idle_at_exact_rate(config: ConstrainedConfig) -> dict[str, str]:
     idle = {"sparsity_weight": "a gate that is not top-k"}
-    if config.controller != "fixed" and not config.transitions:
-        steering = ("warmup", "multiplier_rate", "damping", "multiplier_start", "multiplier_decay")
+    if not config.penalises_switches():
+        steering = inspect.get_annotations(ControlledConfig).keys() - idle.keys()
         idle |= dict.fromkeys(steering, "--transitions, since top-k meets the rate by itself")
     return idle
 
@@ -65,11 +72,11 @@ class Game:
     """The players, their gate and their constraints."""
 
     def __init__(
-        self, config: GameConfig, problem: Problem, gate: gates.Gate, shared: bool = False
+        self, config: WarmStartConfig, problem: Problem, gate: gates.Gate, shared: bool = False
     ) -> None:
         self.players = Players(config, problem, gate.outputs, shared)
         self._config, self._gate = config, gate
-        self._constraints = Constraints(config, problem, gate.exact)
+        self._constraints = Constraints(config, problem)
 
     def draw(
         self,
@@ -81,8 +88,15 @@ class Game:
     ) -> tuple[PerUnit, Float[Array, ""], Extra, Info]:
         """A gate for each word, the penalty, the moved multipliers, and what to report."""
         units = self.players.units(batch)
-        z, p_zero = self._gate.draw(keys[1], self.players.select(params, units, keys[0]), units)
-        return units.to_words(z), *self._constraints.penalty(extra, p_zero, units, step)
+        outputs = self.players.select(params, units, keys[0])
+        if self._config.memory():
+            assert self._gate.quantile
+            z, outputs = self.players.unroll(params, outputs, self._gate.quantile, keys[1])
+            _, p_zero = self._gate.draw(keys[1], outputs, units)  # Equation 29.
+        else:
+            z, p_zero = self._gate.draw(keys[1], outputs, units)
+        counts = expected_counts(p_zero, units)
+        return units.to_words(z), *self._constraints.penalty(extra, counts, batch, step)
 
     def loss(
         self, params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
@@ -93,8 +107,8 @@ class Game:
         """
         selector_key, gate_key, predictor_key = jax.random.split(key, 3)
         z, penalty, extra, info = self.draw(params, extra, batch, (selector_key, gate_key), step)
-        task_loss = cross_entropy(self.players.predict(params, batch, z, predictor_key), batch)
-        return task_loss + penalty, (extra, {"loss": task_loss, **info})
+        error = task_loss(self.players.predict(params, batch, z, predictor_key), batch)
+        return error + penalty, (extra, {"loss": error, **info})
 
     def joint(self, pace: Callable[[Info], Mapping[str, Any]] = lambda info: {}) -> Method:
         """The method in which one update on `loss` moves everyone."""
@@ -105,34 +119,9 @@ class Game:
         def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
             return self.players.init(key, batch), self._constraints.init()
 
-        return select_then_predict(self.players, init, updates, self._gate.judge, (self._warm(),))
-
-    def _warm(self) -> Stage:
-        """Attention reaches every unit with a gradient, where a closed gate gives its unit none."""
-        players = self.players
-        config = dataclasses.replace(self._config, warmup=0.0, schedule="constant")
-        constraints = Constraints(config, players.problem, self._gate.exact)
-
-        def loss(
-            params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-        ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-            selector_key, gate_key, predictor_key = jax.random.split(key, 3)
-            units = players.units(batch)
-            outputs = players.select(params, units, selector_key)
-            # HardKuma's first output opens the gate, and its second closes it.
-            wanted = outputs[..., 0] - outputs[..., 1:].sum(-1)
-            head = params["predictor"]["head"]
-            task_loss = cross_entropy(
-                players.attend(params, head, units, wanted, predictor_key), batch
-            )
-            # A softmax ignores the outputs' level, so the constraints are free to set it.
-            _, p_zero = self._gate.draw(gate_key, outputs, units)
-            penalty, extra, info = constraints.penalty(extra, p_zero, units, step)
-            return task_loss + penalty, (extra, {"loss": task_loss, **info})
-
-        optimizer = classifier.make_optimizer(config, players.problem)
-        update = Update(("selector", *players.predicting), loss, optimizer)
-        return Stage("warm_start", (update,), config.warm_start)
+        gate = self._gate
+        warm = warm_start(self._config, self.players, lambda *inputs: gate.draw(*inputs)[1])
+        return select_then_predict(self.players, init, updates, gate.judge, (warm,))
 
 
 def weights(sparsity: float, continuity: float) -> dict[str, float]:
@@ -141,6 +130,8 @@ def weights(sparsity: float, continuity: float) -> dict[str, float]:
 
 
 _WARM = {"warm_start": 2, "warmup": 0.0, "pooling": "max_kept"}
+# A squared error is some 25 times smaller than a cross-entropy, and so are the penalties here.
+RATING_GAME = _WARM | {"epochs": 3, "layer_norm": True, "damping": 0.2, "multiplier_rate": 1e-4}
 # The default recipes of every gate. Beer's test reviews are shorter than its others, and a
 # threshold from dev keeps too many of their words.
 LAYERS: dict[str, dict[str, Any]] = {
@@ -148,6 +139,7 @@ LAYERS: dict[str, dict[str, Any]] = {
     "default toy word": {"budget": "text", "switch_cost": 1.0},
     "default beer": BEER | _WARM | {"epochs": 3, "multiplier_rate": 0.002, "layer_norm": True},
     "default beer word": {"budget": "text", "switch_cost": 2.0},
+    "default beer_rating": BEER_RATING | RATING_GAME,
     "default movies": MOVIES | _WARM | {"epochs": 3},
 }
 # What the code of FR, DR and MCD has in common.

@@ -30,6 +30,7 @@ RECIPE = Recipe(
     {
         **cooperative.LAYERS,
         "default beer": cooperative.LAYERS["default beer"] | _FOLDED,
+        "default beer_rating": cooperative.LAYERS["default beer_rating"] | _FOLDED,
         "paper": cooperative.LIU | _PAPER | cooperative.weights(10, 10),
         "paper beer aroma": {"epochs": 500} | cooperative.weights(12, 10),
         "paper beer palate": {"batch_size": 64},

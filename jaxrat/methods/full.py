@@ -15,9 +15,10 @@ from jaxrat.methods.base import (
     Recipe,
     Stage,
     Update,
-    cross_entropy,
+    task_loss,
 )
 from jaxrat.methods.classifier import ClassifierConfig
+from jaxrat.methods.optimizer import make_optimizer, trained_players
 from jaxrat.nets.embedding import embed
 
 
@@ -40,15 +41,15 @@ def full(config: ClassifierConfig, problem: Problem) -> Method:
     def loss(
         params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        task_loss = cross_entropy(predict(params, batch, key=key), batch)
-        return task_loss, (extra, {"loss": task_loss})
+        error = task_loss(predict(params, batch, key=key), batch)
+        return error, (extra, {"loss": error})
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
         everything = batch.valid.astype(float)
         return Output(predict(params, batch), gates=everything, scores=everything)
 
-    players = classifier.trained_players(config, "predictor")
-    update = Update(players, loss, classifier.make_optimizer(config, problem))
+    players = trained_players(config, "predictor")
+    update = Update(players, loss, make_optimizer(config, problem))
     stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
     return Method(init, (stage,), explain, predict)
 
@@ -60,6 +61,8 @@ RECIPE = Recipe(
         "default toy": classifier.TOY,
         "default beer": classifier.LONG,
         "default movies": classifier.LONG,
+        "default beer_rating": classifier.LONG,
         "paper": classifier.PAPER,
+        "paper beer_rating": classifier.PAPER_BEER,
     },
 )

@@ -12,15 +12,16 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from jaxrat import samplers
 from jaxrat.batch import Units
 from jaxrat.methods.selecting import Outputs, PerUnit, Verdict, attention_verdict
+from jaxrat.nets.memory import Decide
 
 
 class Gate(NamedTuple):
-    """`draw` gives the gates z and P(z = 0). An `exact` gate meets the rate by itself."""
+    """`draw` gives the gates z and P(z = 0). Dependent gates need z's `quantile` too."""
 
     outputs: int
     draw: Callable[[PRNGKeyArray, Outputs, Units], tuple[PerUnit, PerUnit]]
     judge: Callable[[Outputs, Units], Verdict]
-    exact: bool = False
+    quantile: Decide | None = None
 
 
 def hardkuma_gate() -> Gate:
@@ -41,7 +42,10 @@ def hardkuma_gate() -> Gate:
         openings = jnp.where(p_between > p_one, samplers.kumaraswamy_mean(a, b), 1.0)
         return Verdict(1 - p_zero, samplers.hardkuma_deterministic(a, b) > 0, openings)
 
-    return Gate(2, draw, judge)
+    def quantile(outputs: Outputs, u: PerUnit) -> PerUnit:
+        return samplers.stretch_and_rectify(samplers.kumaraswamy_quantile(u, *shapes(outputs)))
+
+    return Gate(2, draw, judge, quantile)
 
 
 def gumbel_gate(temperature: float) -> Gate:
@@ -85,7 +89,7 @@ def top_k_gate(temperature: float, quota: Callable[[Units], Int[Array, " texts"]
         z = _straight_through(samplers.gumbel_top_k(key, logits, k, units.valid), relaxed)
         return z, 1 - z  # P(z = 0) has no closed form, and the draw is an unbiased estimate.
 
-    return Gate(1, draw, attention_verdict, exact=True)
+    return Gate(1, draw, attention_verdict)
 
 
 def bernoulli_verdict(outputs: Outputs, units: Units) -> Verdict:

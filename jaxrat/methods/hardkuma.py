@@ -1,27 +1,44 @@
 """HardKuma rationales.
 
 Bastings, Aziz and Titov, "Interpretable Neural Predictions with Differentiable Binary
-Variables", ACL 2019. The model of section 5 is `gates.hardkuma_gate`, and the objective of
-equation 13 is `cooperative.Game.loss`.
+Variables", ACL 2019. The model of section 5 is `gates.hardkuma_gate`, the objective of equation 13
+is `cooperative.Game.loss`, and the dependent gates of equation 16 are `nets.memory.Memory`.
 """
+
+import dataclasses
 
 from jaxrat.methods import classifier, cooperative
 from jaxrat.methods.base import Method, Problem, Recipe
 from jaxrat.methods.gates import hardkuma_gate
+from jaxrat.methods.selecting import DEPENDENT, DependentConfig
+from jaxrat.methods.warm_start import WarmStartConfig
 
 
-def hardkuma(config: cooperative.GameConfig, problem: Problem) -> Method:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HardKumaConfig(WarmStartConfig, DependentConfig):
+    pass
+
+
+def hardkuma(config: HardKumaConfig, problem: Problem) -> Method:
     return cooperative.Game(config, problem, hardkuma_gate()).joint()
 
 
 _PAPER = {"warmup": 0.0, "controller": "geco", "multiplier_rate": 0.01, "calibrate": False}
+_PAPER_BEER = {
+    "dependent": True,
+    "transitions": 0.02,
+    "multiplier_start": 1e-5,
+    "multiplier_rate": 0.05,
+    "multiplier_decay": 0.5,
+}
 RECIPE = Recipe(
-    cooperative.GameConfig,
+    HardKumaConfig,
     hardkuma,
     {
-        **cooperative.LAYERS,
+        **{key: layer for key, layer in cooperative.LAYERS.items() if "toy" not in key},
         "default toy": classifier.TOY | {"transitions": 0.07, "warmup": 0.25, "damping": 3.0},
-        "default toy word": {},
+        "default beer_rating": cooperative.LAYERS["default beer_rating"] | DEPENDENT,
         "paper": classifier.PAPER | _PAPER,
+        "paper beer_rating": classifier.PAPER_BEER | _PAPER_BEER,
     },
 )

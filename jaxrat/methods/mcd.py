@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
 from jaxrat.methods import cooperative
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, cross_entropy
+from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_loss
 from jaxrat.methods.divergences import DIVERGENCES
 from jaxrat.options import one_of, option
 
@@ -27,6 +27,12 @@ class MCDConfig(cooperative.GatedConfig):
         False, "Whether mcd's selector also steps on the penalties alone, as the predictor learns."
     )
 
+    def idle(self) -> dict[str, str]:
+        idle = super().idle()
+        if self.competes() and not self.penalises_switches():
+            idle["penalty_step"] = "a penalty, such as --transitions"
+        return idle
+
 
 def mcd(config: MCDConfig, problem: Problem) -> Method:
     game = cooperative.Game(config, problem, config.make_gate())
@@ -39,7 +45,7 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
         z, penalty, _, _ = game.draw(params, extra, batch, (selector_key, gate_key), step)
         part = players.predict(params, batch, jax.lax.stop_gradient(z), predictor_key)
         whole = players.predict(params, batch, None, predictor_key)
-        info = {"loss": cross_entropy(part, batch), "full_loss": cross_entropy(whole, batch)}
+        info = {"loss": task_loss(part, batch), "full_loss": task_loss(whole, batch)}
         total = info["loss"] + info["full_loss"]
         return total + penalty if config.penalty_step else total, (extra, info)
 
@@ -73,4 +79,5 @@ RECIPE = Recipe(
         **cooperative.LAYERS,
         "paper": cooperative.LIU | _PAPER,
     },
+    regression=False,  # Its divergence is between distributions over classes.
 )

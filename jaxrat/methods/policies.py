@@ -38,9 +38,19 @@ def each_unit(
     key: PRNGKeyArray, logits: PerUnit, valid: Valid, exploration: float
 ) -> tuple[PerUnit, PerText]:
     """Independent Bernoulli draws, each mixed with a fair coin; and their log-probability."""
-    log_on, log_off = (_mixed(jax.nn.log_sigmoid(x), 0.5, exploration) for x in (logits, -logits))
-    mask = valid & jax.random.bernoulli(key, jnp.exp(log_on))
-    return mask.astype(logits.dtype), jnp.sum(jnp.where(mask, log_on, log_off), -1, where=valid)
+    mask = valid * bernoulli_quantile(logits, jax.random.uniform(key, logits.shape), exploration)
+    return mask, bernoulli_log_probability(mask, logits, valid, exploration)
+
+
+def bernoulli_quantile(logits: PerUnit, u: PerUnit, exploration: float) -> PerUnit:
+    return (u < jnp.exp(_mixed(jax.nn.log_sigmoid(logits), 0.5, exploration))).astype(logits.dtype)
+
+
+def bernoulli_log_probability(
+    mask: PerUnit, logits: PerUnit, valid: Valid, exploration: float
+) -> PerText:
+    drawn = jax.nn.log_sigmoid(jnp.where(mask > 0, logits, -logits))
+    return jnp.sum(_mixed(drawn, 0.5, exploration), -1, where=valid)
 
 
 def reinforce(

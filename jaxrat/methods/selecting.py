@@ -1,12 +1,12 @@
 """What all select-then-predict methods share: the two players, the test-time mask, the stages."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxrat import samplers
@@ -24,37 +24,28 @@ from jaxrat.methods.base import (
     Problem,
     Stage,
     Update,
-    cross_entropy,
+    task_loss,
 )
+from jaxrat.methods.optimizer import make_optimizer, trained_players
 from jaxrat.nets.embedding import embed
+from jaxrat.nets.memory import Decide, Memory
 from jaxrat.nets.players import ENCODERS, AttentionHead, Selector, as_network
-from jaxrat.options import FRACTION, NOT_NEGATIVE, POSITIVE, one_of, option
+from jaxrat.options import NOT_NEGATIVE, POSITIVE, one_of, option
 
 PerUnit = Float[Array, "texts units"]
 Logits = Float[Array, "texts classes"]
 Outputs = Float[Array, "texts units outputs"]
 
-_HIGHEST_THRESHOLD = np.nextafter(np.float32(1), np.float32(0))  # A score of 1 is always kept.
+_COUNTED = ("text", "sentence")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SelectingConfig(classifier.ClassifierConfig):
+class SelectingConfig(decoding.RateConfig, classifier.ClassifierConfig):
     unit: str = option("word", "What is selected.", one_of(["word", "sentence"]))
-    selection: float = option(
-        0.4,
-        "The share of words to keep. Each task has a default.",
-        FRACTION,
-        needs=("budget", "corpus", "text"),
-    )
     budget: str = option(
         "corpus",
         "Whether --selection holds over the `corpus` or in each `text`. `one` keeps one sentence.",
         one_of(["corpus", "text", "one"]),
-    )
-    calibrate: bool = option(
-        True,
-        "Whether to set the test-time threshold on dev, so that masks meet --selection.",
-        needs=("budget", "corpus"),
     )
     switch_cost: float = option(
         0.0,
@@ -98,16 +89,40 @@ class SelectingConfig(classifier.ClassifierConfig):
             idle.pop("kernel_size", None)
         if self.budget == "corpus" and not self.calibrate:
             idle["switch_cost"] = "--calibrate"
+        if self.budget != "corpus":
+            idle["calibrate"] = "--budget=corpus"
+        if self.budget == "one":
+            idle["selection"] = "--budget=corpus or text"
         return idle
+
+    def uses_selection_to_decode(self) -> bool:
+        return self.calibrate or self.budget == "text"
+
+    def memory(self) -> int:
+        """The size of the state through which a gate sees the earlier ones, or 0."""
+        return 0
 
     def quota(self, units: Units) -> Int[Array, " texts"]:
         """How many units each text keeps, if each has a budget of its own."""
         return units.quota(0 if self.budget == "one" else self.selection)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DependentConfig(SelectingConfig):
+    dependent: bool = option(False, "Whether each gate depends on those before it.")
+    memory_size: int = option(
+        30, "Size of the state that remembers the gates.", POSITIVE, needs=("dependent", True)
+    )
+
+    def memory(self) -> int:
+        return self.memory_size if self.dependent and not self.competes() else 0
+
+
 # A recurrent selector follows a topic across sentences. A convolutional predictor cannot, so it
 # rewards a unit only for what that unit says.
 BEER = classifier.LONG | {"selector_encoder": "gru", "selector_rate": 0.2}
+BEER_RATING = BEER | {"budget": "text", "switch_cost": 2.0}
+DEPENDENT = {"dependent": True, "encoder": "rcnn", "selector_encoder": None, "transitions": 0.03}
 MOVIES = classifier.LONG | {
     "batch_size": 16,
     "kernel_size": 7,
@@ -138,18 +153,23 @@ class Players:
         self, config: SelectingConfig, problem: Problem, outputs: int, shared: bool = False
     ) -> None:
         encoding = config.encoding._replace(encoder=config.selector_encoder or config.encoder)
-        self.selector = as_network(Selector(encoding, outputs))
+        self.selector = as_network(Selector(encoding, outputs, config.memory()))
+        self._memory = as_network(Memory(config.memory()))
         self.predictor = classifier.make_predictor(config, problem)
-        self._attention = as_network(AttentionHead(problem.classes, config.dropout))
-        self.config, self.problem, self._shared = config, problem, shared
+        self._attention = as_network(AttentionHead(problem.logits, config.dropout))
+        self.config, self.problem, self.outputs, self._shared = config, problem, outputs, shared
         # The players that a prediction depends on, given its gates.
-        self.predicting = classifier.trained_players(config, "predictor", *["encoder"] * shared)
+        self.predicting = trained_players(config, "predictor", *["encoder"] * shared)
 
     def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
         selector_key, predictor_key = jax.random.split(key)
         vectors = classifier.blank_vectors(self.problem, batch)
         selector = self.selector.init(selector_key, vectors, self.units(batch))
         predictor = self.predictor.init(predictor_key, vectors, batch)
+        if size := self.config.memory():
+            features = jnp.zeros((1, 1, self.outputs + 3 * size))
+            blank = features, lambda outputs, u: u, features[..., 0]
+            selector["memory"] = self._memory.init(jax.random.fold_in(key, 2), *blank)
         if not self._shared:
             return {"selector": selector, "predictor": predictor}
         heads = {
@@ -162,8 +182,17 @@ class Players:
         return units_of(batch, self.config.unit)
 
     def select(self, params: Params, units: Units, key: PRNGKeyArray | None = None) -> Outputs:
+        """Each unit's outputs. Those of dependent gates are not final until `unroll`."""
         own = params.get("encoder", {}) | params["selector"]
         return self.selector.apply(own, embed(params[EMBEDDINGS], units.batch), units, key)
+
+    def unroll(
+        self, params: Params, outputs: Outputs, decide: Decide, key: PRNGKeyArray | None = None
+    ) -> tuple[PerUnit, Outputs]:
+        """Dependent gates, each decided after those before it, and their final outputs."""
+        shape = outputs.shape[:2]
+        noise = jnp.zeros(shape) if key is None else jax.random.uniform(key, shape)
+        return self._memory.apply(params["selector"]["memory"], outputs, decide, noise)
 
     def predict(
         self, params: Params, batch: Batch, gates: PerUnit | None, key: PRNGKeyArray | None = None
@@ -171,6 +200,19 @@ class Players:
         """`gates` has one column a word. None shows every word."""
         own = params.get("encoder", {}) | params["predictor"]
         return self.predictor.apply(own, embed(params[EMBEDDINGS], batch), batch, gates, key)
+
+    def weigh(
+        self,
+        params: Params,
+        batch: Batch,
+        gates: PerUnit | None,
+        weights: PerUnit,
+        key: PRNGKeyArray | None = None,
+    ) -> Logits:
+        """As `predict`, but the states' mean under `weights` stands in for the pooling."""
+        own = params.get("encoder", {}) | params["predictor"]
+        vectors = embed(params[EMBEDDINGS], batch)
+        return self.predictor.apply(own, vectors, batch, gates, key, weights)
 
     def attend(
         self, params: Params, head: Any, units: Units, logits: PerUnit, key: PRNGKeyArray
@@ -190,7 +232,7 @@ class Players:
         pace: Callable[[Info], Mapping[str, Any]] = lambda info: {},
     ) -> Update:
         slower = {"selector": self.config.selector_rate} if "selector" in players else {}
-        optimizer = classifier.make_optimizer(self.config, self.problem)
+        optimizer = make_optimizer(self.config, self.problem)
         return Update(players, loss, optimizer, lambda info: {**slower, **pace(info)})
 
 
@@ -210,7 +252,15 @@ def select_then_predict(
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
         units = players.units(batch)
-        verdict = judge(players.select(params, units), units)
+
+        def by_own_rule(outputs: Outputs, _: PerUnit) -> PerUnit:
+            verdict = judge(outputs, units)
+            return jnp.where(verdict.kept, verdict.openings, 0)
+
+        outputs = players.select(params, units)
+        if config.memory():
+            _, outputs = players.unroll(params, outputs, by_own_rule)
+        verdict = judge(outputs, units)
         scores = verdict.scores
         if config.switch_cost and "switch_cost" not in config.idle():
             scores = decoding.fused(scores, units.valid, batch.sentences, config.switch_cost)
@@ -221,12 +271,10 @@ def select_then_predict(
         gates = units.to_words(kept * jnp.maximum(verdict.openings, 1e-6))
         return Output(players.predict(params, batch, gates), gates, units.to_words(scores))
 
-    def calibrate(extra: Extra, scores: Float[np.ndarray, " units"]) -> Extra:
-        threshold = decoding.threshold_for_rate(scores, config.selection)
-        return {**extra, "threshold": min(threshold, _HIGHEST_THRESHOLD)}
-
+    calibrate = functools.partial(decoding.calibrated, rate=config.selection)
     # A count of sentences promises no share of words.
-    rate = config.selection if config.budget == "corpus" or config.unit == "word" else None
+    promised = "selection" not in config.idle() and (config.budget, config.unit) != _COUNTED
+    rate = config.selection if promised else None
     stages = (
         _rehearsal(players, "pretrain", config.pretrain, lambda batch: batch.valid),
         _rehearsal(
@@ -263,9 +311,9 @@ def _rehearsal(
     def loss(
         params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        task_loss = cross_entropy(players.predict(params, batch, gates(batch), key), batch)
-        return task_loss, (extra, {"loss": task_loss})
+        error = task_loss(players.predict(params, batch, gates(batch), key), batch)
+        return error, (extra, {"loss": error})
 
     steady = dataclasses.replace(players.config, schedule="constant")
-    update = Update(players.predicting, loss, classifier.make_optimizer(steady, players.problem))
+    update = Update(players.predicting, loss, make_optimizer(steady, players.problem))
     return Stage(name, (update,), epochs, rehearsal=gates)

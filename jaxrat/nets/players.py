@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrat.batch import Batch, Units
 from jaxrat.nets.convolution import Convolution
 from jaxrat.nets.dropout import dropout
-from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit
+from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
 from jaxrat.nets.recurrent import Bidirectional
 
-ENCODERS = ("lstm", "gru", "conv")
+ENCODERS = ("lstm", "gru", "rcnn", "conv")
 
 _glorot = nn.initializers.glorot_uniform()
 
@@ -22,7 +23,7 @@ class Network(NamedTuple):
     """A Flax module that has only parameters, as two pure functions."""
 
     init: Callable[..., Any]
-    apply: Callable[..., Array]
+    apply: Callable[..., Any]
 
 
 def as_network(module: nn.Module) -> Network:
@@ -69,15 +70,28 @@ class _Player(nn.Module):
 
 
 class Selector(_Player):
-    """Reads the whole text, and gives each unit `outputs` numbers: the parameters of its gate."""
+    """Reads the whole text, and gives each unit `outputs` numbers: the parameters of its gate.
+
+    With a `memory` of that size, they are followed by the unit's input to `memory.Memory`.
+    """
+
+    memory: int = 0
+
+    def setup(self) -> None:
+        super().setup()
+        self.to_memory = nn.Dense(3 * self.memory, use_bias=False, kernel_init=_glorot)
 
     def __call__(
         self, vectors: States, units: Units, key: PRNGKeyArray | None = None
     ) -> Float[Array, "texts units outputs"]:
         states = self.read(vectors, units.batch, None, key)
         if units.by_sentence:
-            return self.head(by_unit(states, units))
-        return units.batch.packing.unpack(self.head(states))
+            return self._project(by_unit(states, units))
+        return units.batch.packing.unpack(self._project(states))
+
+    def _project(self, states: Array) -> Array:
+        outputs = self.head(states)
+        return jnp.concatenate([outputs, self.to_memory(states)], -1) if self.memory else outputs
 
 
 class Predictor(_Player):
@@ -91,9 +105,14 @@ class Predictor(_Player):
         batch: Batch,
         gates: Gates | None = None,
         key: PRNGKeyArray | None = None,
+        weights: Gates | None = None,
     ) -> Float[Array, "texts classes"]:
         input_key, output_key = (None, None) if key is None else jax.random.split(key)
-        summary = POOLINGS[self.pooling](self.read(vectors, batch, gates, input_key), batch, gates)
+        states = self.read(vectors, batch, gates, input_key)
+        if weights is None:
+            summary = POOLINGS[self.pooling](states, batch, gates)
+        else:
+            summary = weighted_mean(states, batch, weights)
         return self.head(dropout(output_key, summary, self.encoding.dropout))
 
 

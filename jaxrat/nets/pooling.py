@@ -20,6 +20,19 @@ def by_unit(states: States, units: Units) -> Float[Array, "texts units features"
     return _maxima(states, batch, groups, batch.valid, texts * columns).reshape(texts, columns, -1)
 
 
+def weighted_mean(
+    states: States, batch: Batch, weights: Gates, least: float = 1e-12
+) -> Float[Array, "texts features"]:
+    """Weights that sum to less than `least` are not scaled up."""
+    weights /= jnp.maximum(weights.sum(-1, keepdims=True), least)
+    texts = batch.packing.sources // weights.shape[1]
+    return sums(states * batch.packing.pack(weights)[..., None], texts, len(weights))
+
+
+def sums(states: States, groups: Int[Array, "steps lanes"], size: int) -> Array:
+    return jax.ops.segment_sum(states.reshape(groups.size, -1), groups.ravel(), size)
+
+
 def _final(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
     forward, backward = jnp.split(states, 2, axis=-1)
     ends = batch.packing.at_last_unit(forward), batch.packing.at_first_unit(backward)
@@ -36,10 +49,7 @@ def _max_kept(states: States, batch: Batch, gates: Gates | None) -> Float[Array,
 
 
 def _mean(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
-    weights = batch.valid * (1.0 if gates is None else gates)
-    weights /= jnp.maximum(weights.sum(-1, keepdims=True), 1)
-    texts = batch.packing.sources // weights.shape[1]
-    return _sums(states * batch.packing.pack(weights)[..., None], texts, len(weights))
+    return weighted_mean(states, batch, batch.valid * (1.0 if gates is None else gates), least=1)
 
 
 def _maxima(
@@ -53,10 +63,6 @@ def _maxima(
     index = batch.packing.pack(jnp.where(counted, groups + 1, 0)).ravel() - 1
     peaks = jax.ops.segment_max(states.reshape(len(index), -1), index, size)
     return jnp.where(peaks == -jnp.inf, 0, peaks)
-
-
-def _sums(states: States, groups: Int[Array, "steps lanes"], size: int) -> Array:
-    return jax.ops.segment_sum(states.reshape(groups.size, -1), groups.ravel(), size)
 
 
 POOLINGS = {"final": _final, "max": _max, "max_kept": _max_kept, "mean": _mean}

@@ -7,16 +7,17 @@ from jaxtyping import Array, Bool, Float
 from jaxrat.batch import Packing
 from jaxrat.nets.gru_scan import gru_scan
 from jaxrat.nets.lstm_scan import lstm_scan
+from jaxrat.nets.rcnn_scan import rcnn_scan
 
 # Glorot's rule with the fan-out of one gate, not of all side by side.
 _gate_init = nn.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=1)
 # The gates are in PyTorch's order. LSTM: input, forget, candidate, output. GRU: reset, update,
-# candidate.
-_GATES = {"lstm": 4, "gru": 3}
+# candidate. RCNN: decay, unigram, bigram.
+_GATES = {"lstm": 4, "gru": 3, "rcnn": 3}
 
 
 class Recurrent(nn.Module):
-    """One direction."""
+    """One direction. At a gate of 0, an RCNN skips the word. The others step on a zero vector."""
 
     cell: str
     size: int
@@ -31,8 +32,11 @@ class Recurrent(nn.Module):
     ) -> Float[Array, "steps lanes size"]:
         (steps, lanes, features), count = vectors.shape, _GATES[self.cell]
         input_weights = self.param("input", _gate_init, (features, count, self.size))
-        recurrent_weights = self.param("recurrent", _gate_init, (self.size, count, self.size))
-        bias = self.param("bias", nn.initializers.zeros, (count * self.size,))
+        # Of an RCNN's three, only the decay has a bias and sees the state.
+        gated = 1 if self.cell == "rcnn" else count
+        recurrent_weights = self.param("recurrent", _gate_init, (self.size, gated, self.size))
+        bias = self.param("bias", nn.initializers.zeros, (gated * self.size,))
+        bias = jnp.pad(bias, (0, (count - gated) * self.size))
 
         projected = vectors.reshape(-1, features) @ input_weights.reshape(features, -1)
         if gates is not None:
@@ -44,7 +48,10 @@ class Recurrent(nn.Module):
         if self.cell == "lstm":
             return lstm_scan(inputs, weights, carried, self.reverse)
         candidate_bias = self.param("candidate_bias", nn.initializers.zeros, (self.size,))
-        return gru_scan(inputs, weights, candidate_bias, carried, self.reverse)
+        if self.cell == "gru":
+            return gru_scan(inputs, weights, candidate_bias, carried, self.reverse)
+        read = jnp.ones_like(carried) if gates is None else (gates[..., None] > 0) * 1.0
+        return rcnn_scan(inputs, weights, candidate_bias, carried, read, self.reverse)
 
 
 class Bidirectional(nn.Module):

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from jaxrat.explanation import Explanation
+from jaxrat.explanation import AnyExplanation
 from jaxrat.report.plots import training_curves
-from jaxrat.report.summary import Case, Summary
-from jaxrat.report.text import inert, spans
+from jaxrat.report.summary import RATING_TOLERANCE, Case, Summary
+from jaxrat.report.text import inert, label_text, spans, word_text
 
 if TYPE_CHECKING:
     import jinja2
@@ -20,15 +20,16 @@ def render_report(summary: Summary) -> str:
         right=summary.sample(20, wrong=False),
         wrong=summary.sample(20, wrong=True),
         mistakes=sum(case.wrong for case in summary.cases),
+        tolerance=RATING_TOLERANCE,
     )
 
 
-def render_explanations(explanations: Iterable[Explanation]) -> Iterator[str]:
+def render_explanations(explanations: Iterable[AnyExplanation]) -> Iterator[str]:
     """A page of explanations, piece by piece."""
     return _template("explanations.html").generate(cases=map(Case, explanations))
 
 
-def render_explanation(explanation: Explanation) -> str:
+def render_explanation(explanation: AnyExplanation) -> str:
     """A fragment for a notebook cell."""
     return _template("fragment.html").render(case=Case(explanation))
 
@@ -45,5 +46,5 @@ def _template(name: str) -> "jinja2.Template":
         lstrip_blocks=True,
     )
     environment.globals["spans"] = spans
-    environment.filters["inert"] = inert
+    environment.filters |= {"inert": inert, "label": label_text, "word": word_text}
     return environment.get_template(name)

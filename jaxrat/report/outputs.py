@@ -8,37 +8,51 @@ from typing import TextIO
 
 from jaxrat import files
 from jaxrat.errors import JaxratError
-from jaxrat.explanation import Explanation
+from jaxrat.explanation import AnyExplanation, PairExplanation
 from jaxrat.report.html import render_explanations
-from jaxrat.report.text import inert, spans
+from jaxrat.report.text import inert, spans, strongest_links
 
-Writer = Callable[[Iterable[Explanation], TextIO], None]
+Writer = Callable[[Iterable[AnyExplanation], TextIO], None]
 
 
-def write_jsonl(explanations: Iterable[Explanation], stream: TextIO) -> None:
+def write_jsonl(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
     for explanation in explanations:
         stream.write(json.dumps(vars(explanation)) + "\n")
 
 
-def write_csv(explanations: Iterable[Explanation], stream: TextIO) -> None:
-    """`rationale` is the kept spans, for reading; the columns after it are JSON."""
-    structured = ["probabilities", "tokens", "offsets", "scores", "mask"]
+def write_csv(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
+    """`rationale` is the kept spans or the strongest links, to read. The columns after are JSON."""
     table = csv.writer(stream)
-    table.writerow(["text", "label", "rationale", *structured])
-    for explanation in explanations:
+    for number, explanation in enumerate(explanations):
+        row = _readable(explanation)
+        structured = {k: v for k, v in vars(explanation).items() if k not in ("text", "label")}
+        row |= {name: json.dumps(value) for name, value in structured.items()}
+        if number == 0:
+            table.writerow(row)
+        table.writerow(row.values())
+
+
+def _readable(explanation: AnyExplanation) -> dict[str, str]:
+    if isinstance(explanation, PairExplanation):
+        texts = dict(zip(("premise", "hypothesis"), explanation.text, strict=True))
+        rationale = strongest_links(explanation)
+    else:
+        texts = {"text": explanation.text}
         rationale = " ... ".join(span.text for span in spans(explanation) if span.kept)
-        cells = map(_not_a_formula, (explanation.text, explanation.label, rationale))
-        table.writerow([*cells, *(json.dumps(getattr(explanation, name)) for name in structured)])
+    label = explanation.label
+    labels = label if isinstance(label, dict) else {"label": label}
+    cells = texts | {name: str(value) for name, value in labels.items()} | {"rationale": rationale}
+    return {name: _not_a_formula(cell) for name, cell in cells.items()}
 
 
-def write_html(explanations: Iterable[Explanation], stream: TextIO) -> None:
+def write_html(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
     stream.writelines(render_explanations(explanations))
 
 
 _WRITERS: dict[str, Writer] = {".jsonl": write_jsonl, ".csv": write_csv, ".html": write_html}
 
 
-def write_file(explanations: Iterable[Explanation], path: Path) -> None:
+def write_file(explanations: Iterable[AnyExplanation], path: Path) -> None:
     """Writes the format that the path's ending names. The file appears whole or not at all."""
     writer = _WRITERS.get(path.suffix.lower())
     if writer is None:

@@ -21,7 +21,7 @@ STYLE = {
 
 
 def training_curves(summary: Summary) -> list[str]:
-    """Loss, accuracy, and the selection rate if there is a target."""
+    """Loss, any accuracy, and the selection rate if there is a target."""
 
     def series(split: str, name: str) -> dict[str, list[float]]:
         values = [record[split].get(name, float("nan")) for record in summary.history]
@@ -30,10 +30,10 @@ def training_curves(summary: Summary) -> list[str]:
     balanced = series("dev", "balanced_accuracy")
     accuracy = balanced or series("dev", "accuracy")
     kept = summary.history.index(summary.best) + 1
-    plots = [
-        _plot("Loss", series("train", "loss") | series("dev", "loss"), kept),
-        _plot("Balanced accuracy" if balanced else "Accuracy", accuracy, kept),
-    ]
+    losses = series("train", "loss") | series("dev", "loss")
+    plots = [_plot("Loss" if accuracy else "Mean squared error", losses, kept)]
+    if accuracy:
+        plots.append(_plot("Balanced accuracy" if balanced else "Accuracy", accuracy, kept))
     if "selection" in summary.config:
         rates = series("train", "selection") | series("dev", "selected")
         plots.append(_plot("Share selected", rates, kept, summary.config["selection"]))

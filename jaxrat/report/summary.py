@@ -3,20 +3,28 @@
 import random
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxrat.evaluation.metrics import FLOORS
-from jaxrat.explanation import Explanation
+from jaxrat.explanation import AnyExplanation, NamedLabel
+
+RATING_TOLERANCE = 0.2  # One star of beer's.
 
 
 class Case(NamedTuple):
     """An explanation beside the right answer."""
 
-    explanation: Explanation
-    label: str | None = None
+    explanation: AnyExplanation
+    label: NamedLabel | None = None
     rationale: tuple[bool, ...] | None = None
 
     @property
     def wrong(self) -> bool:
-        return self.label not in (None, self.explanation.label)
+        if self.label is None or isinstance(self.label, str):
+            return self.label not in (None, self.explanation.label)
+        both = self.label, self.explanation.label
+        gold, found = (list(x.values()) if isinstance(x, dict) else x for x in both)
+        return bool(np.abs(np.subtract(gold, found)).max() > RATING_TOLERANCE)
 
 
 class Summary(NamedTuple):
@@ -34,16 +42,21 @@ class Summary(NamedTuple):
         """A model that reads every word has nothing to highlight."""
         return any(scores["selected"] < 1 for scores in self.metrics.values())
 
+    @property
+    def floors(self) -> tuple[str, ...]:
+        measured = any(name.endswith(FLOORS) for name in self.metrics["test"])
+        return FLOORS if self.selects and measured else ()
+
     def table(self) -> list[list[str]]:
         """A header, then a row a metric: its value on each split, and its floors on test."""
-        test = self.metrics["test"]
-        floors = FLOORS if self.selects else ()
+        test, floors = self.metrics["test"], self.floors
         rows = [["", *self.metrics, *floors]]
         for name in test:
             if name.rpartition("_")[2] not in FLOORS:
                 values = [scores.get(name) for scores in self.metrics.values()]
                 values += [test.get(f"{name}_{floor}") for floor in floors]
-                rows.append([name, *("" if v is None else f"{v:z.3f}" for v in values)])
+                digits = 4 if name == "mse" else 3
+                rows.append([name, *("" if v is None else f"{v:z.{digits}f}" for v in values)])
         return rows
 
     def sample(self, count: int, *, wrong: bool) -> list[Case]:

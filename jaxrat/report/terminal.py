@@ -6,8 +6,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from jaxrat.explanation import PairExplanation
 from jaxrat.report.summary import Case, Summary
-from jaxrat.report.text import inert, spans
+from jaxrat.report.text import inert, label_text, spans, strongest_links
 
 
 def make_console(*, stderr: bool = False) -> Console:
@@ -26,7 +27,7 @@ def print_summary(summary: Summary, report: Path) -> None:
         table.add_row(*row)
     console.print()
     console.print(table)
-    if summary.selects:
+    if summary.floors:
         console.print("The last three columns are floors on test: words chosen with no model.")
     console.print()
     for case in summary.sample(3, wrong=False) + summary.sample(1, wrong=True):
@@ -37,11 +38,17 @@ def print_summary(summary: Summary, report: Path) -> None:
 def print_case(console: Console, case: Case, *, highlight: bool = True) -> None:
     explanation = case.explanation
     line = Text()
-    line.append(inert(explanation.label), "bold")
-    line.append(f" {explanation.probabilities[explanation.label]:.2f}")
-    if case.wrong:
-        line.append(f", but is {inert(str(case.label))}", "red")
+    line.append(label_text(explanation.label), "bold")
+    if isinstance(explanation.label, str):
+        line.append(f" {explanation.probabilities[explanation.label]:.2f}")
+    if case.label is not None and case.wrong:
+        line.append(f", but is {label_text(case.label)}", "red")
     line.append(": ")
+    if isinstance(explanation, PairExplanation):
+        line.append(" | ".join(map(inert, explanation.text)))
+        line.append(f"\n    {strongest_links(explanation) or 'no links'}", "dim")
+        console.print(line)
+        return
     coloured = console.color_system is not None and not console.no_color
     for span in spans(explanation, highlight=highlight):
         if span.kept and not coloured:

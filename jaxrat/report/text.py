@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxrat.explanation import Explanation
+from jaxrat.explanation import Explanation, NamedLabel, PairExplanation
 
 # Control codes but for tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -23,6 +23,30 @@ def inert(text: str) -> str:
     a\x1b[2Jb
     """
     return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def label_text(label: NamedLabel) -> str:
+    if isinstance(label, dict):
+        return ", ".join(f"{inert(name)} {rating:.2f}" for name, rating in label.items())
+    return inert(label) if isinstance(label, str) else f"{label:.2f}"
+
+
+def word_text(token: str) -> str:
+    return inert(token) or "(none)"
+
+
+def strongest_links(explanation: PairExplanation, count: int = 8) -> str:
+    """A pair's matrix, in one line."""
+    premise, hypothesis = (list(map(word_text, side)) for side in explanation.tokens)
+    links = [
+        (weight, f"{word} ~ {other} {weight:.2f}")
+        for word, row in zip(premise, explanation.alignment, strict=True)
+        for other, weight in zip(hypothesis, row, strict=True)
+        if weight
+    ]
+    links.sort(key=lambda link: -link[0])
+    rest = [f"and {len(links) - count} more"] if len(links) > count else []
+    return "; ".join([text for _, text in links[:count]] + rest)
 
 
 def spans(

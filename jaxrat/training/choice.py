@@ -16,14 +16,15 @@ COLLAPSE = 0.02
 def best_record(stage: Stage, history: Sequence[Record]) -> Record:
     """The most accurate on dev among the epochs that meet the rate, or else the nearest to it.
 
-    Empty masks come last, then epochs far from their training targets. Dev loss breaks ties.
+    Empty masks come last, then epochs far from their training targets. Dev loss breaks ties,
+    and is all that ratings have.
     """
 
     def rank(record: Record) -> tuple[float, ...]:
         dev = record["dev"]
         miss = _miss(stage, dev["selected"])
         empty = miss > 0 and dev["selected"] < COLLAPSE
-        accuracy = dev.get("balanced_accuracy", dev["accuracy"])
+        accuracy = dev.get("balanced_accuracy", dev.get("accuracy", 0))
         return not empty, -miss, not _gaps(record), accuracy, -dev["loss"]
 
     records = [record for record in history if record["stage"] == stage.name]

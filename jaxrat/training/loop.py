@@ -78,7 +78,7 @@ def restore_best(
 
 def _dev_pass(method: Method, stage: Stage) -> Callable[[Params, Extra, Batch], Output]:
     def rehearse(params: Params, extra: Extra, batch: Batch) -> Output:
-        assert stage.rehearsal
+        assert stage.rehearsal and method.predict
         gates = stage.rehearsal(batch)
         return Output(method.predict(params, batch, gates), gates, gates)
 
@@ -191,15 +191,7 @@ class Trainer:
         if self._method.calibrate and not stage.rehearsal:
             extra = self._method.calibrate(extra, np.concatenate([p.scores for p in predictions]))
             predictions = infer(functools.partial(explain, extra), self._dev)
-        labels, predicted = self._dev.labels.tolist(), [p.label for p in predictions]
-        scores = {
-            "loss": metrics.log_loss(labels, predictions),
-            "accuracy": metrics.accuracy(labels, predicted),
-            "selected": metrics.selected([p.mask for p in predictions]),
-        }
-        if self._batches.balanced:
-            scores["balanced_accuracy"] = metrics.balanced_accuracy(labels, predicted)
-        return extra, scores
+        return extra, metrics.progress_scores(self._dev, predictions, self._batches.balanced)
 
     def _save(
         self, index: int, state: State, record: Record | None = None, *, best: bool = False

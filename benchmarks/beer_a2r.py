@@ -1,22 +1,18 @@
 """The baseline: jaxrat's default A2R for beer, as one would write it in PyTorch."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from benchmarks.torch_hardkuma import batch_members
-from jaxrat.data.batching import Encoded
+from benchmarks.torch_training import TorchBatch
 from jaxrat.methods.a2r import A2RConfig
 
-TorchBatch = tuple[Tensor, Tensor, Tensor, Tensor]  # Padded ids and sentences, lengths, labels.
 
-
-class A2R(nn.Module):
+class Baseline(nn.Module):
     def __init__(self, config: A2RConfig, table: np.ndarray, classes: int) -> None:
         super().__init__()
         size, hidden = table.shape[1], config.hidden_size
@@ -30,10 +26,9 @@ class A2R(nn.Module):
 
     def forward(self, batch: TorchBatch, chosen: Tensor | None = None) -> Tensor:
         """The loss, with each text's sentence drawn unless it is `chosen`."""
-        ids, sentences, lengths, labels = batch
-        valid = torch.arange(ids.shape[1]) < lengths[:, None]
+        ids, sentences, valid, labels, lengths = batch
         counts = sentences.amax(1, keepdim=True) + 1
-        real = torch.arange(int(counts.max())) < counts
+        real = torch.arange(int(counts.max()), device=ids.device) < counts
         vectors = self.embed(ids)
 
         packed = pack_padded_sequence(self.dropout(vectors), lengths, True, enforce_sorted=False)
@@ -61,32 +56,3 @@ def _by_sentence(states: Tensor, sentences: Tensor, valid: Tensor) -> Tensor:
     index = sentences.masked_fill(~valid, slots)[..., None].expand_as(states)
     pooled = states.new_zeros(len(states), slots + 1, states.shape[-1])
     return pooled.scatter_reduce(1, index, states, "amax", include_self=False)[:, :-1]
-
-
-def batches(data: Encoded, batch_size: int, by_length: bool) -> Iterator[TorchBatch]:
-    columns = [
-        torch.tensor(column, dtype=torch.long).split(data.lengths.tolist())
-        for column in (data.ids[:, 0], data.sentences)
-    ]
-    lengths, labels = torch.tensor(data.lengths), torch.tensor(data.labels, dtype=torch.long)
-    for chosen in batch_members(data, batch_size, by_length):
-        ids, sentences = (pad_sequence([c[i] for i in chosen], batch_first=True) for c in columns)
-        yield ids, sentences, lengths[chosen], labels[chosen]
-
-
-class Training:
-    def __init__(self, config: A2RConfig, table: np.ndarray, classes: int) -> None:
-        torch.manual_seed(0)
-        self.config, self.model = config, A2R(config, table, classes)
-        self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        self.optimizer = torch.optim.Adam(
-            self.weights, config.learning_rate, weight_decay=config.weight_decay
-        )
-
-    def step(self, batch: TorchBatch) -> int:
-        """Trains on the batch, and returns its number of real tokens."""
-        self.optimizer.zero_grad()
-        self.model(batch).backward()
-        nn.utils.clip_grad_norm_(self.weights, self.config.clip_norm, error_if_nonfinite=True)
-        self.optimizer.step()
-        return int(batch[2].sum())

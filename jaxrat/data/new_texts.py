@@ -1,0 +1,50 @@
+"""Turns what a user asks to have explained into examples."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from jaxrat.data.examples import Example, from_pair
+from jaxrat.data.tokenizer import tokenize
+from jaxrat.errors import JaxratError, warn
+
+MAX_WORDS = 65_536
+MAX_WORDS_A_SIDE = 500  # A pair's cells grow with the square of its length.
+
+
+def text_examples(texts: object) -> list[Example]:
+    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+        raise JaxratError("explain takes a list of texts. For one text, pass [text].")
+    return [_example(text, f"Text {number}", MAX_WORDS) for number, text in enumerate(texts, 1)]
+
+
+def pair_examples(pairs: object) -> list[Example]:
+    hint = "For one pair, pass [(premise, hypothesis)]."
+    if isinstance(pairs, str | bytes) or not isinstance(pairs, Iterable):
+        raise JaxratError(f"This model explains a list of pairs. {hint}")
+    examples = []
+    for number, pair in enumerate(pairs, 1):
+        if not isinstance(pair, tuple | list | np.ndarray) or np.shape(np.array(pair, object)) != (
+            2,
+        ):
+            raise JaxratError(f"This model explains pairs, but item {number} is not one. {hint}")
+        sides = []
+        for side, text in zip(("premise", "hypothesis"), pair, strict=True):
+            name = f"The {side} of pair {number}"
+            sides.append(_example(text, name, MAX_WORDS_A_SIDE))
+            if not sides[-1].offsets:
+                raise JaxratError(f"{name} is empty, but a pair needs both its sides.")
+        examples.append(from_pair(sides[0], sides[1]))
+    return examples
+
+
+def _example(text: object, name: str, limit: int) -> Example:
+    if not isinstance(text, str):
+        raise JaxratError(f"{name} is a {type(text).__name__}, not a string.")
+    offsets = tokenize(text)
+    if len(offsets) > limit:
+        warn(
+            f"The text that begins {text[:30]!r} has {len(offsets):,} words. "
+            f"It was cut after {limit:,}."
+        )
+    return Example(text, offsets[:limit])
