@@ -13,18 +13,15 @@ from launch import _command
 
 
 class Curve(NamedTuple):
-    """`options` go to every run, and `selecting` to those that select."""
-
     title: str
     split: str
     metric: str
     rates: tuple[float, ...]
     options: dict[str, Any]
-    selecting: dict[str, Any]
 
 
 CURVES = {
-    "sst": Curve("SST", "dev", "accuracy", (0.1, 0.25, 0.4, 0.7), {}, {}),
+    "sst": Curve("SST", "dev", "accuracy", (0.1, 0.25, 0.4, 0.7), {}),
     # Short runs, on a part of the data.
     "beer_rating": Curve(
         "Beer, all aspects",
@@ -32,7 +29,6 @@ CURVES = {
         "mse",
         (0.1, 0.3, 0.6),
         {"aspect": "all", "max_examples": 8000},
-        {"warm_start": 1, "epochs": 2},
     ),
 }
 
@@ -54,7 +50,7 @@ def main(values: flags.FlagValues) -> None:
 
     with figures.drawing(values.output, 1) as [axes]:
         points = {
-            method: [point(method=method, selection=r, **curve.selecting) for r in curve.rates]
+            method: [point(method=method, selection=r) for r in curve.rates]
             for method in ("hardkuma", "bernoulli")
         }
         points["full"] = [point(method="full")]

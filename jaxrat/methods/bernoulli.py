@@ -179,10 +179,13 @@ _LEI = {
     "continuity_weight": 0.0,
 }
 _LEI_BEER = {"dependent": True, "sparsity_weight": 3e-4, "continuity_weight": 6e-4}
+_SST = {"warm_start": 2, "epochs": 4, "warmup": 0.0, "samples": 2, "learning_rate": 2e-3}
 _LAYERS: dict[str, dict[str, Any]] = {
     "": {"pooling": "max_kept"},
     "default toy": policies.TOY,
     "default toy word": {"switch_cost": 1.0, "pretrain": 2},
+    "default sst word": _SST,
+    "default sst2 word": _SST,
     "default beer": BEER | {"unit": "sentence", "samples": 2, "epochs": 6},
     "default beer word": {"budget": "text", "switch_cost": 2.0, "pretrain": 1},
     "default beer_rating": BEER_RATING | RATING_GAME | DEPENDENT | {"samples": 2},

@@ -122,7 +122,14 @@ class DependentConfig(SelectingConfig):
 # rewards a unit only for what that unit says.
 BEER = classifier.LONG | {"selector_encoder": "gru", "selector_rate": 0.2}
 BEER_RATING = BEER | {"budget": "text", "switch_cost": 2.0}
-DEPENDENT = {"dependent": True, "encoder": "rcnn", "selector_encoder": None, "transitions": 0.03}
+DEPENDENT = {
+    "dependent": True,
+    "encoder": "rcnn",
+    "selector_encoder": None,
+    "transitions": 0.03,
+    "warm_start": 1,
+    "epochs": 2,
+}
 MOVIES = classifier.LONG | {
     "batch_size": 16,
     "kernel_size": 7,
