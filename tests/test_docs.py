@@ -15,15 +15,20 @@ def test_links_and_flags_exist(page):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
     others = {"workdir", "data_dir", "text", "input", "output", "split", "help", "wheel"}
-    others |= {"predictions", "table", "cases"}
+    others |= {"predictions", "table", "cases", "device", "premise", "hypothesis"}
     known = others | set(all_options()) | {f"no{name}" for name in all_options()}
     assert set(re.findall(r"[ `]--([a-z]\w+)", text)) <= known
 
 
+def run_example(page):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)
+    exec(code, names := {})
+    return names
+
+
 def test_the_samplers_example_runs():
-    [code] = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/samplers.md").read_text("utf-8"), re.S
-    )
-    names = {}
-    exec(code, names)
-    assert float(names["rate"]) == pytest.approx(0.3, abs=0.01)
+    assert float(run_example("samplers.md")["rate"]) == pytest.approx(0.3, abs=0.01)
+
+
+def test_the_attention_example_runs():
+    assert run_example("pairs.md")["attended"].shape == (2, 5, 16)
