@@ -20,15 +20,16 @@ class Curve(NamedTuple):
     options: dict[str, Any]
 
 
+# Short runs: a small network on SST, and a part of the data on beer.
+SMALL = {"hidden_size": 50, "principal_components": 100, "dropout": 0.3}
 CURVES = {
-    "sst": Curve("SST", "dev", "accuracy", (0.1, 0.25, 0.4, 0.7), {}),
-    # Short runs, on a part of the data.
+    "sst": Curve("SST", "dev", "accuracy", (0.1, 0.25, 0.4, 0.7), SMALL),
     "beer_rating": Curve(
         "Beer, all aspects",
         "dev",
         "mse",
         (0.1, 0.3, 0.6),
-        {"aspect": "all", "max_examples": 8000},
+        {"aspect": "all", "max_examples": 5000},
     ),
 }
 

@@ -12,6 +12,7 @@ from jaxtyping import Bool
 
 import jaxrat
 from experiments import figures, runs
+from experiments.rate_curve import SMALL
 from jaxrat import files
 from jaxrat.data import sst
 from launch import _command
@@ -36,7 +37,8 @@ def main(values: flags.FlagValues) -> None:
     labels = [label for sentence in sst.word_sentiments(folder, "dev") for label in sentence]
     with figures.drawing(values.output, 2) as panels:
         for axes, method in zip(panels, ("hardkuma", "bernoulli"), strict=True):
-            model = jaxrat.load(runs.finished(values, method=method, task="sst", selection=RATE))
+            run = runs.finished(values, method=method, task="sst", selection=RATE, **SMALL)
+            model = jaxrat.load(run)
             # Not `explain`, which would split the treebank's words anew.
             mask = np.concatenate([prediction.mask for prediction in model._predict(dev)])
             counts[method] = kept_by_label(labels, mask)

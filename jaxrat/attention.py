@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrat import samplers
+from jaxrat.nets.affinity import Affinity
 from jaxrat.nets.feed_forward import FeedForward
 
 __all__ = ["Cells", "HardKumaAttention"]
@@ -31,6 +32,9 @@ class HardKumaAttention(nn.Module):
     Attributes:
         features: The width of the two-layer networks f_a and f_b.
         dropout_rate: Dropout inside them.
+        matching: Whether to draw from HardKuma(softplus(t), softplus(-t)) instead, where t is one
+            network's scaled product plus a learnt multiple of cos(q_i, k_j). Similar vectors are
+            then linked from the first step, which matters on little data.
 
     >>> attention = HardKumaAttention(features=8)
     >>> queries, keys = jnp.ones((2, 5, 3)), jnp.ones((2, 4, 3))
@@ -42,6 +46,7 @@ class HardKumaAttention(nn.Module):
 
     features: int = 200
     dropout_rate: float = 0.0
+    matching: bool = False
 
     @nn.compact
     def __call__(
@@ -63,16 +68,18 @@ class HardKumaAttention(nn.Module):
             threshold: If given, a deterministic cell is open where P(z > 0) is above it.
         """
 
-        def shape(name: str) -> Float[Array, "*batch queries keys"]:
+        def product(name: str) -> Float[Array, "*batch queries keys"]:
             f = FeedForward(self.features, self.dropout_rate, name=name)
             rows = f(queries, deterministic)
             columns = rows if keys is None else f(keys, deterministic)
-            products = jnp.einsum("...if,...jf->...ij", rows, columns)
-            return jnp.clip(jax.nn.softplus(products), 1e-3, 100.0)
+            return jnp.einsum("...if,...jf->...ij", rows, columns)
 
         if threshold is not None and not deterministic:
             raise ValueError("threshold only acts with deterministic=True")
-        a, b = shape("f_a"), shape("f_b")
+        if self.matching:
+            t = Affinity(self.features, self.dropout_rate, name="t")(queries, keys, deterministic)
+        raw = (t, -t) if self.matching else (product("f_a"), product("f_b"))
+        a, b = (jnp.clip(jax.nn.softplus(x), 1e-3, 100.0) for x in raw)
         p_zero, p_one, p_between = samplers.hardkuma_masses(a, b)
         if not deterministic:
             z = samplers.hardkuma_sample(self.make_rng("gates"), a, b)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import corpus_of, run_command, shared
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from texts import assert_lowers_for_accelerators, packed, random_table, random_texts
 
@@ -72,6 +73,18 @@ def test_the_module_draws_each_allowed_cell_from_its_hardkuma():
     cut = np.median(1 - p_zero)
     settled = attention.apply(variables, queries, keys, mask, deterministic=True, threshold=cut)
     np.testing.assert_array_equal(settled.weights > 0, 1 - p_zero > cut)
+
+
+def test_with_matching_one_score_gives_both_shapes_and_equal_words_start_linked():
+    words = np.float32(np.random.default_rng(0).normal(size=(4, 64)))
+    attention = HardKumaAttention(features=5, matching=True)
+    variables = jax.device_get(attention.init(KEY, words, words[:3]))
+    f = feed_forward(variables["params"]["t"]["f"], words)
+    t = (f @ f.T / 5**0.5 + 10 * (1 - cdist(words, words, "cosine")) - 3)[:, :3]
+    p_zero = attention.apply(variables, words, words[:3], deterministic=True).p_zero
+    expected = 1 - (1 - (1 / 12) ** np.logaddexp(0, t)) ** np.logaddexp(0, -t).clip(1e-3)
+    np.testing.assert_allclose(p_zero, expected, atol=1e-4)
+    assert p_zero.argmin(0).tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("name", PAIR_METHODS)
@@ -176,7 +189,7 @@ def model(tmp_path_factory):
         rows.append({"gold_label": label, "sentence1": premise, "sentence2": f"one {noun}"})
     write_splits(folder, lines(*rows))
     options = {"embeddings": "random", "embedding_size": 16, "hidden_size": 32, "dropout": 0.0}
-    options |= {"epochs": 8, "batch_size": 8, "learning_rate": 5e-3, "average_decay": 0.0}
+    options |= {"epochs": 5, "batch_size": 8, "learning_rate": 5e-3, "average_decay": 0.0}
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):
         return jaxrat.train(task="snli", data_dir=folder, workdir=folder / "run", **options)
 

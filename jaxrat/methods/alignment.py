@@ -37,6 +37,7 @@ from jaxrat.options import option
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AlignmentConfig(TrainingConfig):
     unit_vectors: bool = option(False, "Whether a pair's word vectors are scaled to length 1.")
+    matching: bool = option(True, "Whether a link's score includes the cosine of its two words.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ def alignment(config: AlignmentConfig, problem: Problem) -> Method:
     sparse = config if isinstance(config, SparseAlignmentConfig) else None
     constraints = Constraints(sparse, problem) if sparse else None
     network = DecomposableAttention(
-        config.hidden_size, problem.logits, config.dropout, sparse is not None
+        config.hidden_size, problem.logits, config.dropout, sparse is not None, config.matching
     )
     calibrate = None
     if sparse and sparse.calibrate:
@@ -89,11 +90,11 @@ def alignment(config: AlignmentConfig, problem: Problem) -> Method:
 
 
 _DEFAULT = {
-    "epochs": 12,
+    "epochs": 6,
     "batch_size": 64,
-    "learning_rate": 1e-3,
-    "hidden_size": 200,
-    "dropout": 0.2,
+    "learning_rate": 2e-3,
+    "hidden_size": 100,
+    "dropout": 0.1,
 }
 # Table 6. The weight decay and the multiplier come from the authors' code.
 _PAPER = {
@@ -106,6 +107,7 @@ _PAPER = {
     "dropout": 0.2,
     "normalize_embeddings": False,
     "unit_vectors": True,
+    "matching": False,
 }
 _PAPER_SPARSE = {"controller": "geco", "multiplier_start": 1e-5, "warmup": 0.0, "calibrate": False}
 SOFTMAX_RECIPE = Recipe(AlignmentConfig, alignment, {"default": _DEFAULT, "paper": _PAPER})

@@ -127,6 +127,7 @@ DEPENDENT = {
     "encoder": "rcnn",
     "selector_encoder": None,
     "transitions": 0.03,
+    "multiplier_rate": 4e-4,
     "warm_start": 1,
     "epochs": 2,
 }

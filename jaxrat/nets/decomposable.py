@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 
 from jaxrat.attention import HardKumaAttention
 from jaxrat.batch import Batch
+from jaxrat.nets.affinity import Affinity
 from jaxrat.nets.dropout import dropout
 from jaxrat.nets.feed_forward import FeedForward
 from jaxrat.nets.pooling import States, sums
@@ -37,6 +38,7 @@ class DecomposableAttention(nn.Module):
     classes: int
     dropout_rate: float
     sparse: bool
+    matching: bool
 
     @nn.compact
     def __call__(
@@ -55,14 +57,20 @@ class DecomposableAttention(nn.Module):
 
         linked = links(batch)
         if self.sparse:
-            attend = HardKumaAttention(self.size, self.dropout_rate, name="attend")
+            attend = HardKumaAttention(self.size, self.dropout_rate, self.matching, name="attend")
             weights, p_zero = attend(
                 words, mask=linked, deterministic=deterministic, threshold=threshold
             )
             both_ways, scores = weights + weights.mT, 1 - p_zero
         else:
-            features = network("attend", words)
-            both_ways = jax.nn.softmax(features @ features.mT, where=linked | linked.mT)
+            if self.matching:
+                e = Affinity(self.size, self.dropout_rate, name="attend")(
+                    words, None, deterministic
+                )
+            else:
+                features = network("attend", words)
+                e = features @ features.mT
+            both_ways = jax.nn.softmax(e, where=linked | linked.mT)
             # A softmax has no zeros, even where float32 rounds to one.
             weights = scores = linked * jnp.maximum(both_ways, 1e-30)
 
