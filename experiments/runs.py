@@ -16,13 +16,16 @@ def define(values: flags.FlagValues) -> None:
 
 
 def finished(values: flags.FlagValues, **options: Any) -> Path:
-    """The folder of a finished run, under `runs/`. Faithfulness is left out, to save time."""
+    """The folder of a finished run, under `runs/`. Faithfulness is left out unless asked for."""
     from jaxrat.config import default_workdir, resolve
     from jaxrat.run_folder import RunFolder
+    from jaxrat.teacher import with_teachers_settings
 
-    options["embeddings"] = values.embeddings
+    if not options.get("encoder", "").startswith("hf:"):
+        options["embeddings"] = values.embeddings
+    options = with_teachers_settings(options)
     if "faithfulness_examples" in resolve(options).in_effect():
-        options["faithfulness_examples"] = 0
+        options.setdefault("faithfulness_examples", 0)
     config = resolve(options)
     folder = RunFolder(default_workdir(config))
     if folder.read_metrics() is None:

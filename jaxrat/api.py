@@ -1,23 +1,29 @@
 """`jaxrat.train` and `jaxrat.load`: the path from settings to a finished run folder."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxrat import files
 from jaxrat.config import Config, default_workdir, resolve
+from jaxrat.data import pretrained
 from jaxrat.data.batching import TrainingBatches, encode
-from jaxrat.data.embeddings import Embeddings, file_fingerprint, load_embeddings
+from jaxrat.data.embeddings import Embeddings, file_fingerprint, load_embeddings, model_embeddings
 from jaxrat.data.examples import SPLITS, Corpus
 from jaxrat.data.tasks import TASKS, load_corpus
 from jaxrat.errors import JaxratError, warn
 from jaxrat.explanation import named
-from jaxrat.methods.base import Problem, Stage
+from jaxrat.methods.base import EMBEDDINGS, Params, Stage
 from jaxrat.model import Model
+from jaxrat.nets.bert import with_pretrained
 from jaxrat.report import html, terminal
 from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Case, Summary
 from jaxrat.run_folder import Manifest, RunFolder
+from jaxrat.teacher import teacher_folder, with_teachers_settings
 from jaxrat.training.checkpoints import Checkpoints, Record
 from jaxrat.training.choice import best_record, complaints
 from jaxrat.training.loop import Trainer
@@ -41,7 +47,7 @@ def train(
     Raises:
         JaxratError: The options, the data or the folder cannot be used, or training diverged.
     """
-    config = resolve(options)
+    config = resolve(with_teachers_settings(options))
     folder = RunFolder(files.user_path(workdir) if workdir else default_workdir(config))
     with folder.locked():
         resuming = folder.config.exists()
@@ -55,9 +61,11 @@ def train(
         dev_data = encode(corpus.splits["dev"], embeddings.vocabulary)
         balanced = TASKS[config.run.task].balanced
         batches = TrainingBatches(train_data, config.method.batch_size, config.run.seed, balanced)
-        problem = Problem(len(corpus.labels), embeddings.table.shape[1], len(batches))
+        problem = folder.read_manifest().problem(embeddings, len(batches))
         method = config.run.recipe.build(config.method, problem)
-        trainer = Trainer(method, embeddings.table, batches, dev_data, config.run.seed, checkpoints)
+        inherit = functools.partial(_inherited, config)
+        seed = config.run.seed
+        trainer = Trainer(method, embeddings.table, batches, dev_data, seed, checkpoints, inherit)
 
         with Monitor(folder.history, folder.events, checkpoints.history, quiet) as monitor:
             title = f"{config.run.method} on {config.run.task}"
@@ -102,17 +110,42 @@ def _set_up(folder: RunFolder, config: Config, data_dir: Path) -> tuple[Corpus, 
             )
         return corpus, folder.read_embeddings()
 
+    embeddings, sizes = _first_vectors(config, corpus, data_dir)
+    folder.write_manifest(Manifest(config, corpus.labels, corpus.fingerprint(), vector_file, sizes))
+    folder.write_embeddings(embeddings)
+    Checkpoints.create(folder.checkpoints)
+    return corpus, embeddings
+
+
+def _first_vectors(
+    config: Config, corpus: Corpus, data_dir: Path
+) -> tuple[Embeddings, pretrained.Architecture | None]:
+    """The table that training starts from, and the sizes of any pretrained encoder."""
+    run = config.run
+    if path := config.flat().get("teacher"):
+        folder, teacher = teacher_folder(path), Model(path)
+        if (manifest := folder.read_manifest()).corpus != corpus.fingerprint():
+            raise JaxratError(f"The teacher in {path} was not trained on the data in {data_dir}.")
+        table = np.asarray(teacher._params[EMBEDDINGS])
+        return folder.read_embeddings()._replace(table=table), manifest.pretrained
+    if model := config.method.pretrained():
+        sizes = pretrained.read_architecture(model)
+        pretrained.read_weights(model)  # Damage should stop the run before it has a folder.
+        return model_embeddings(model, by_piece=True), sizes
     embeddings = load_embeddings(
         run.embeddings, corpus, data_dir, run.embedding_size, run.seed, run.unknown_buckets
     )
     if run.principal_components:
         embeddings = embeddings.reduced(run.principal_components, corpus)
-    if run.normalize_embeddings:
-        embeddings = embeddings.normalized()
-    folder.write_manifest(Manifest(config, corpus.labels, corpus.fingerprint(), vector_file))
-    folder.write_embeddings(embeddings)
-    Checkpoints.create(folder.checkpoints)
-    return corpus, embeddings
+    return embeddings.normalized() if run.normalize_embeddings else embeddings, None
+
+
+def _inherited(config: Config, params: Params) -> Params:
+    if path := config.flat().get("teacher"):
+        theirs = Model(path)._params
+        return {player: theirs[player] for player in params}
+    model = config.method.pretrained()
+    return with_pretrained(params, pretrained.read_weights(model)) if model else params
 
 
 def _conclude(
@@ -138,6 +171,7 @@ def _conclude(
         best=best_record(stage, history),
         complaints=complaints(stage, history, model.metrics),
         cases=cases,
+        reads_all=model._reads_all,
     )
     files.write_text(folder.report, html.render_report(summary))
     files.write_json(folder.metrics, model.metrics)

@@ -12,6 +12,7 @@ from jaxrat.data.tasks import CLASSIFIES_TEXTS, TASKS, DataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.methods import ALIASES, METHODS, PAIR_METHODS
 from jaxrat.methods.base import Recipe
+from jaxrat.methods.classifier import FINE_TUNING
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, Allowed, one_of, option
 
 
@@ -117,6 +118,8 @@ def resolve(options: Mapping[str, Any]) -> Config:
         situation = (run.preset, run.task, run.aspect, (defaults | given)["unit"])
         if all(condition in situation for condition in conditions.split()):
             defaults |= layer
+    if str(encoder := given.get("encoder")).startswith("hf:"):
+        defaults |= FINE_TUNING | _own_vectors(encoder, given)
     config = from_flat(defaults | given)
     _refuse_ignored(given, config)
     return config
@@ -138,6 +141,16 @@ def default_workdir(config: Config) -> Path:
     if changes := sorted(config.flat().items() - usual.items()):
         name += "-" + hashlib.sha256(json.dumps(changes).encode()).hexdigest()[:6]
     return Path("runs", name)
+
+
+def _own_vectors(encoder: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    own = {"embeddings": encoder, "normalize_embeddings": False, "principal_components": 0}
+    for name, value in own.items():
+        if given.get(name, value) != value:
+            raise JaxratError(
+                f"--encoder={encoder} needs its own word vectors, as they are. Leave out --{name}."
+            )
+    return own
 
 
 def _refuse_ignored(given: Mapping[str, Any], config: Config) -> None:

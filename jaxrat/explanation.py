@@ -23,8 +23,9 @@ class Explanation:
             of ratings has none.
         tokens: The words.
         offsets: Each token's place: `text[start:end] == token`.
-        scores: How much the selector wants each token, from 0 to 1.
-        mask: Whether the predictor saw each token.
+        scores: How much the selector wants each token, from 0 to 1, or its attention.
+        mask: Whether the predictor saw each token. An attention model sees them all, and its mask
+            marks those that it attends to most.
     """
 
     text: str

@@ -18,8 +18,8 @@ from jaxrat.data.tasks import TASKS, load_corpus, split_of
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser, metrics
 from jaxrat.evaluation.inference import Prediction, infer
+from jaxrat.evaluation.stability import Stability, compared
 from jaxrat.explanation import AnyExplanation, Explanation, PairExplanation, explanation_of
-from jaxrat.methods.base import Problem
 from jaxrat.run_folder import RunFolder
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.loop import restore_best
@@ -52,13 +52,18 @@ class Model:
                 f"The run in {self.workdir} has not finished an epoch. "
                 "Run its training command again to go on with it."
             )
-        self._vocabulary, table = folder.read_embeddings()
-        problem = Problem(len(self.labels), table.shape[1], steps_per_epoch=1)
+        self._embeddings = folder.read_embeddings()
+        self._vocabulary, table = self._embeddings
+        problem = manifest.problem(self._embeddings, steps_per_epoch=1)
         method = self._run.recipe.build(manifest.config.method, problem)
         _, batch = next(inference_batches(encode([Example("", ())], self._vocabulary)))
         params, extra = restore_best(method, table, batch, checkpoints)
         params |= constants(method, table)
         self._explain_batch = functools.partial(jax.jit(method.explain), params, extra)
+        self._params, self._reads_all = params, method.attend is not None
+        self._stability = None
+        if method.attend and self._task.classifies_texts:
+            self._stability = Stability(method, params, extra, problem, self._embeddings)
 
     @overload
     def explain(self, texts: Iterable[str]) -> list[Explanation]: ...
@@ -80,11 +85,14 @@ class Model:
         data_dir: str | os.PathLike | None = None,
         *,
         output: str | os.PathLike | None = None,
+        against: str | os.PathLike | None = None,
     ) -> dict[str, float]:
         """The metrics on a split of the run's task, computed afresh.
 
-        `output` is a .jsonl file, which gets the predictions in ERASER's format.
+        `output` is a .jsonl file, which gets the predictions in ERASER's format. `against` is
+        the run folder of another attention model, such as another seed's, to compare this one with.
         """
+        other = None if against is None else self._comparable(against)
         path = None if output is None else self._predictions_path(output)
         folder = files.find_data_dir(data_dir)
         corpus = load_corpus(self._run, folder)
@@ -105,7 +113,20 @@ class Model:
                 records = map(operator.or_, records, verdicts)
             with files.writing(path) as stream:
                 stream.writelines(json.dumps(record) + "\n" for record in records)
-        return self._score(examples, predictions)
+        scores = self._score(examples, predictions)
+        return scores | compared(predictions, other._predict(examples)) if other else scores
+
+    def _comparable(self, workdir: str | os.PathLike) -> "Model":
+        other = Model(workdir)
+        for model in (self, other):
+            if not model._stability:
+                raise JaxratError(
+                    f"--against compares attention over a text's words, and the classes that it "
+                    f"gives. {model.workdir} is {model._run.method} on {model._run.task}."
+                )
+        if other.labels != self.labels:
+            raise JaxratError(f"--against is {other.workdir}, which has other classes.")
+        return other
 
     def _predictions_path(self, output: str | os.PathLike) -> Path:
         path = files.user_path(output)
@@ -131,8 +152,13 @@ class Model:
         scores = metrics.score(examples, predictions)
         if not self._task.classifies_texts:  # Faithfulness follows a class as words are deleted.
             return scores
+        limit = self._run.faithfulness_examples
+        if self._stability:
+            scores |= self._stability.scores(
+                examples, predictions, self._infer, self.config["swaps"], limit
+            )
         return scores | metrics.faithfulness_scores(
-            examples, predictions, self._infer, self._vocabulary, self._run.faithfulness_examples
+            examples, predictions, self._infer, self._vocabulary, limit
         )
 
     def _explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:

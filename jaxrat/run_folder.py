@@ -15,8 +15,10 @@ import jaxrat
 from jaxrat import files
 from jaxrat.config import Config, from_flat
 from jaxrat.data.embeddings import Embeddings
+from jaxrat.data.pretrained import Architecture
 from jaxrat.data.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
+from jaxrat.methods.base import Problem
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
@@ -30,6 +32,11 @@ class Manifest(NamedTuple):
     labels: tuple[str, ...]
     corpus: str  # The fingerprint of the examples.
     vector_file: str | None  # That of the file that --embeddings named, if it named one.
+    pretrained: Architecture | None
+
+    def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
+        (rows, size), deviation = embeddings.table.shape, embeddings.deviation
+        return Problem(len(self.labels), size, steps_per_epoch, rows, deviation, self.pretrained)
 
 
 class RunFolder:
@@ -93,6 +100,7 @@ class RunFolder:
             "labels": manifest.labels,
             "corpus": manifest.corpus,
             "vector_file": manifest.vector_file,
+            "pretrained": manifest.pretrained and manifest.pretrained._asdict(),
             "versions": {"jaxrat": jaxrat.__version__, **versions},
         }
         files.write_json(self.config, files.sealed(saved))
@@ -114,7 +122,9 @@ class RunFolder:
             for name in config.flat():
                 if name not in saved:  # Today's default need not be what the run used.
                     raise KeyError(name)
-            return Manifest(config, tuple(saved["labels"]), saved["corpus"], saved["vector_file"])
+            labels, sizes = tuple(saved["labels"]), saved["pretrained"]
+            pretrained = sizes and Architecture(**sizes)
+            return Manifest(config, labels, saved["corpus"], saved["vector_file"], pretrained)
 
     def refuse_other_config(self, config: Config) -> None:
         saved, asked = self.read_manifest().config.flat(), config.flat()

@@ -20,6 +20,7 @@ def define(values: flags.FlagValues) -> None:
     for name, description in {
         "workdir": "The folder of a training run.",
         "output": "A .jsonl file to which the run's predictions are written too.",
+        "against": "Another attention model's run folder, to compare the run with.",
         "predictions": "A file of predictions to score, in place of a run.",
         "task": "The corpus that --predictions is about.",
         "aspect": "The rating that --predictions is about, on beer or beer_rating.",
@@ -32,7 +33,7 @@ def define(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> None:
     of_file = values.predictions is not None
-    for name in ("workdir", "output") if of_file else ("task", "aspect"):
+    for name in ("workdir", "output", "against") if of_file else ("task", "aspect"):
         if values[name].value is not None:
             word = "with" if of_file else "without"
             raise JaxratError(f"--{name} has no effect {word} --predictions. Leave it out.")
@@ -41,7 +42,9 @@ def main(values: flags.FlagValues) -> None:
 
 def _score_run(values: flags.FlagValues) -> dict[str, float]:
     model = jaxrat.load(_command.require(values, "workdir"))
-    return model.evaluate(values.split, values.data_dir, output=values.output)
+    return model.evaluate(
+        values.split, values.data_dir, output=values.output, against=values.against
+    )
 
 
 def _score_file(values: flags.FlagValues) -> dict[str, float]:

@@ -48,7 +48,8 @@ def main(values: flags.FlagValues) -> None:
 
     from jaxrat.report import outputs
 
-    explanations = _explain(workdir, source, values)
+    model = jaxrat.load(workdir)
+    explanations = _explain(model, source, values)
     if values.output is None:
         drawn = sys.stdout.isatty() and sys.stderr.isatty()
         outputs.write_jsonl(_drawing(explanations) if drawn else explanations, sys.stdout)
@@ -59,20 +60,19 @@ def main(values: flags.FlagValues) -> None:
         raise JaxratError(
             f"--output would overwrite {output}, which is the input or part of the run."
         )
-    outputs.write_file(explanations, output)
+    outputs.write_file(explanations, output, model._reads_all)
 
 
-def _explain(workdir: Path, source: Path | None, values: flags.FlagValues) -> Iterator[Any]:
+def _explain(model: "jaxrat.Model", source: Path | None, values: flags.FlagValues) -> Iterator[Any]:
     from jaxrat.data.tasks import TASKS
 
-    model = jaxrat.load(workdir)
     paired = TASKS[model.config["task"]].paired
     texts: Iterator[Any]
     if source:
         texts = _pairs(source) if paired else _lines(source)
     elif paired != (values.text is None):
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
-        raise JaxratError(f"The model in {workdir} explains {wanted}, or --input.")
+        raise JaxratError(f"The model in {model.workdir} explains {wanted}, or --input.")
     else:
         texts = iter([(values.premise, values.hypothesis) if paired else values.text])
     chunk: list[Any]

@@ -28,7 +28,7 @@ TABLE = random_table(4)
 
 def make(name, **options):
     config = resolve({"method": name, "hidden_size": 4, **options})
-    return METHODS[name].build(config.method, Problem(2, 4, steps_per_epoch=3))
+    return METHODS[name].build(config.method, Problem(2, 4, steps_per_epoch=3, rows=ROWS))
 
 
 @functools.cache
@@ -36,13 +36,15 @@ def build(name, dropout=0.5):
     # A convolution compiles soonest. Two methods try a recurrent encoder each.
     encoder = {"hardkuma": "lstm", "fr": "gru"}.get(name, "conv")
     options = {"encoder": encoder, "epochs": 2, "weight_decay": 0.0, "train_embeddings": True}
-    spans = {} if name == "full" else {"switch_cost": 0.01}
-    return make(name, task="sst", dropout=dropout, **options, **spans)
+    own = {"switch_cost": 0.01, "teacher_epochs": 1}
+    options |= {key: value for key, value in own.items() if hasattr(METHODS[name].config, key)}
+    return make(name, task="sst", dropout=dropout, **options)
 
 
 @functools.cache
 def start(name):
-    return initial_weights(build(name), 0, TABLE, BATCH)
+    params, extra = initial_weights(method := build(name), 0, TABLE, BATCH)
+    return params, method.study(extra, TABLE, DATA.ids) if method.study else extra
 
 
 @functools.cache
@@ -89,6 +91,9 @@ def test_padding_changes_no_loss_and_no_penalty(name):
 
 
 def test_an_unselected_word_cannot_reach_the_prediction(name):
+    if build(name).attend:  # It reads every word, and so must not offer a masked prediction.
+        assert build(name).predict is None
+        return
     predict = functools.partial(jax.jit(build(name).predict), start(name)[0])
     output = explainer(name)(BATCH)
     np.testing.assert_allclose(predict(BATCH, output.gates), output.logits, atol=1e-6)
@@ -147,5 +152,5 @@ def test_by_default_it_learns_toy_and_finds_the_planted_rationale(name, optimise
     assert scores["accuracy"] > 0.95
     if "selection" in model.config:
         assert scores["selected"] == pytest.approx(model.config["selection"], abs=0.02)
-    if name != "full":
+    if name != "full" and not build(name).attend:
         assert scores["token_f1_micro"] >= 0.8

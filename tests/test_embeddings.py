@@ -118,7 +118,7 @@ def test_a_models_input_table_is_read_by_pieces(bert, tmp_path):
             [6, 0, 0],
             [2, 0, 0],
         ]
-        assert each.encode([]).shape == (0, each.PIECES)
+        assert each.encode([]).shape == (0, each.pieces)
     np.testing.assert_array_equal(table[1:], original)
 
 

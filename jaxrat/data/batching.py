@@ -24,6 +24,14 @@ class Encoded(NamedTuple):
     lengths: Int[np.ndarray, " texts"]
     labels: Int[np.ndarray, " texts"] | Float[np.ndarray, "texts ratings"]
     paired: bool = False
+    by_piece: bool = False
+
+    def room(self) -> Int[np.ndarray, " texts"]:
+        """The steps of a lane that each text needs: its words, or its pieces and two marks."""
+        if not self.by_piece:
+            return self.lengths
+        before = np.pad(np.cumsum(np.maximum((self.ids > 0).sum(-1), 1)), (1, 0))
+        return before[self.starts + self.lengths] - before[self.starts] + 2
 
     def keeping(self, kept: Bool[np.ndarray, " words"]) -> "Encoded":
         """The same texts with the other words deleted. What is left of a sentence stays one."""
@@ -31,8 +39,9 @@ class Encoded(NamedTuple):
         lengths = np.bincount(texts, minlength=len(self.lengths))
         starts = np.cumsum(lengths) - lengths
         running = np.cumsum(np.diff(self.sentences[kept], prepend=0) != 0)
-        return Encoded(
-            self.ids[kept], running - running[starts[texts]], starts, lengths, self.labels
+        sentences = running - running[starts[texts]]
+        return self._replace(
+            ids=self.ids[kept], sentences=sentences, starts=starts, lengths=lengths
         )
 
 
@@ -52,7 +61,7 @@ def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
     boundaries = [example.boundary for example in examples if example.boundary is not None]
     if boundaries:  # The empty tokens get no vector. A network's first bias stands for them.
         ids[starts] = ids[starts + boundaries] = 0
-    return Encoded(ids, numbers, starts, lengths, labels, paired=bool(boundaries))
+    return Encoded(ids, numbers, starts, lengths, labels, bool(boundaries), vocabulary.by_piece)
 
 
 def _sentences(example: Example) -> list[int]:
@@ -107,9 +116,9 @@ class TrainingBatches:
     """
 
     def __init__(self, data: Encoded, batch_size: int, seed: int, balanced: bool = False) -> None:
-        self._data, self._seed, self.balanced = data, seed, balanced
+        self.data, self._seed, self.balanced = data, seed, balanced
         self._queue, self._firsts, self._counts = _share_seats(data, seed, balanced)
-        lengths = np.maximum.reduceat(data.lengths[self._queue], self._firsts)
+        lengths = np.maximum.reduceat(data.room()[self._queue], self._firsts)
         # Long texts seldom have equal lengths; rounding up lets them trade seats.
         grain = max(lengths.max() // 64, 1)
         self._sizes = np.maximum(-(-lengths // grain), 1) * grain
@@ -130,7 +139,7 @@ class TrainingBatches:
         texts = self._queue[self._firsts + number % self._counts]
         members = np.where(self._seats == _NOBODY, _NOBODY, texts[descending][self._seats])
         for i in rng.permutation(len(self))[skip:]:
-            yield assemble(self._data, members[i], self._lanes[i], self._first_steps[i], self.shape)
+            yield assemble(self.data, members[i], self._lanes[i], self._first_steps[i], self.shape)
 
 
 def _share_seats(
@@ -179,17 +188,18 @@ def _fill_lanes(
 
 def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
     """Batches with the indices of their texts. A text's shape depends on its own length alone."""
-    order = np.argsort(-data.lengths, kind="stable").tolist()
-    for shape, texts in itertools.groupby(order, lambda i: _inference_shape(data.lengths[i])):
+    room = data.room()
+    order = np.argsort(-room, kind="stable").tolist()
+    for shape, texts in itertools.groupby(order, lambda i: _inference_shape(room[i])):
         seats: list[tuple[int, int, int]] = []
         filled = np.zeros(shape.lanes, np.int64)
         for text in texts:
-            if len(seats) == shape.texts or filled.min() + data.lengths[text] > shape.steps:
+            if len(seats) == shape.texts or filled.min() + room[text] > shape.steps:
                 yield _seated(data, seats, shape)
                 seats, filled = [], np.zeros_like(filled)
             lane = int(filled.argmin())
             seats.append((text, lane, filled[lane]))
-            filled[lane] += data.lengths[text]
+            filled[lane] += room[text]
         yield _seated(data, seats, shape)
 
 

@@ -35,6 +35,10 @@ class Embeddings(NamedTuple):
     vocabulary: Vocabulary
     table: Float[np.ndarray, "rows size"]
 
+    @property
+    def deviation(self) -> float:
+        return float(self.table[1:].std())
+
     def normalized(self) -> "Embeddings":
         """Centred, and all of one length, so that one recipe suits vectors from any source."""
         table = self.table[1:] - self.table[1:].mean(axis=0)
@@ -62,9 +66,13 @@ def load_embeddings(
     if source == "random":
         return _random(corpus, random_size, seed, buckets)
     if source.startswith("hf:"):
-        vocabulary, table = hub.read_input_table(source.removeprefix("hf:"))
-        return Embeddings(vocabulary, _under_zero_row(table))
+        return model_embeddings(source.removeprefix("hf:"))
     return _from_file(_find_file(source, data_dir), corpus, buckets)
+
+
+def model_embeddings(model: str, by_piece: bool = False) -> Embeddings:
+    vocabulary, table = hub.read_input_table(model, by_piece)
+    return Embeddings(vocabulary, _under_zero_row(table))
 
 
 def file_fingerprint(source: str, data_dir: Path) -> str | None:

@@ -66,6 +66,15 @@ class Corpus(NamedTuple):
         return digest.hexdigest()[:16]
 
 
+def size_notes(splits: dict[str, list[Example]], published: Sequence[int]) -> tuple[str, ...]:
+    return tuple(
+        f"The {name} split has {len(splits[name]):,} texts where the corpus has {size:,}, so "
+        "results do not compare with published ones."
+        for name, size in zip(SPLITS, published, strict=True)
+        if len(splits[name]) != size
+    )
+
+
 def fixed_sample(items: Sequence[T], limit: int | None) -> list[T]:
     """At most `limit` items, in order. Not the first ones: files are often sorted by label."""
     # RandomState's stream, unlike Generator's, is the same in every NumPy release.

@@ -1,4 +1,4 @@
-"""The input table and tokenizer of a BERT-family model, from the Hugging Face Hub or a folder."""
+"""The weights and tokenizer of a BERT-family model, from the Hugging Face Hub or a folder."""
 
 import sys
 from pathlib import Path
@@ -11,34 +11,41 @@ from jaxrat.data.downloads import probe
 from jaxrat.data.vocabulary import PieceVocabulary
 from jaxrat.errors import JaxratError
 
-_WEIGHTS = "model.safetensors"
-_TABLE = "embeddings.word_embeddings.weight"
+TABLE = "embeddings.word_embeddings.weight"
 
 
-def read_input_table(model: str) -> tuple[PieceVocabulary, Float[np.ndarray, "pieces size"]]:
-    weights = _find(model, _WEIGHTS)
-    tokenizer = _find(model, "tokenizer.json", "vocab.txt")
-    try:
-        vocabulary = PieceVocabulary(_tokenizer_json(tokenizer))
-    except Exception as error:  # The tokenizers library raises nothing narrower.
-        raise JaxratError(f"{tokenizer} is damaged ({error}). Fetch it again.") from error
-    table = _read_table(weights)
+def read_input_table(
+    model: str, by_piece: bool = False
+) -> tuple[PieceVocabulary, Float[np.ndarray, "pieces size"]]:
+    path, tables = read_tensors(model, TABLE)
+    vocabulary = read_vocabulary(model, by_piece)
+    if not tables:
+        raise JaxratError(f"{path} has no {TABLE}. Choose a model of the BERT family.")
+    table = next(iter(tables.values()))
     if len(table) < vocabulary.rows - 1:
         raise JaxratError(f"The tokenizer of hf:{model} has more pieces than its table has rows.")
     return vocabulary, table[: vocabulary.rows - 1]
 
 
-def _read_table(path: Path) -> Float[np.ndarray, "pieces size"]:
+def read_vocabulary(model: str, by_piece: bool = False) -> PieceVocabulary:
+    path = find(model, "tokenizer.json", "vocab.txt")
+    try:
+        return PieceVocabulary(_tokenizer_json(path), by_piece)
+    except Exception as error:  # The tokenizers library raises nothing narrower.
+        raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
+
+
+def read_tensors(model: str, ending: str = "") -> tuple[Path, dict[str, np.ndarray]]:
+    """The file of weights, and those in it whose names have that ending."""
     import safetensors
 
+    path = find(model, "model.safetensors")
     try:
         with safetensors.safe_open(path, framework="numpy") as tensors:
-            for name in tensors.keys():  # noqa: SIM118 (it is no dict)
-                if name.endswith(_TABLE):
-                    return tensors.get_tensor(name).astype(np.float32)
+            names = [name for name in tensors.keys() if name.endswith(ending)]  # noqa: SIM118
+            return path, {name: tensors.get_tensor(name).astype(np.float32) for name in names}
     except safetensors.SafetensorError as error:
         raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
-    raise JaxratError(f"{path} has no {_TABLE}. Choose a model of the BERT family.")
 
 
 def _tokenizer_json(path: Path) -> str:
@@ -51,7 +58,7 @@ def _tokenizer_json(path: Path) -> str:
     return BertWordPieceTokenizer(str(path), lowercase=not cased).to_str()
 
 
-def _find(model: str, *names: str) -> Path:
+def find(model: str, *names: str) -> Path:
     """The first of the named files that the model has."""
     folder = files.user_path(model)
     if model and folder.is_dir():
@@ -85,6 +92,6 @@ def _find_on_hub(model: str, names: tuple[str, ...]) -> Path:
                 problems[url] = f"the download failed ({type(error).__name__})"
     url, problem = next(iter(problems.items()))
     raise JaxratError(
-        f"Cannot download {url}: {problem}. Check the model's name, or put its {_WEIGHTS} and "
-        "tokenizer.json in a folder and pass --embeddings=hf:FOLDER."
+        f"Cannot download {url}: {problem}. Check the model's name, or put its config.json, "
+        "model.safetensors and tokenizer.json in a folder and pass hf:FOLDER."
     )

@@ -1,14 +1,11 @@
 """ERASER's movie reviews (Pang and Lee, 2004; Zaidan et al., 2007; DeYoung et al., 2020)."""
 
 import functools
-import gzip
-import tarfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrat.data import records
+from jaxrat.data import archives, records
 from jaxrat.data.downloads import Download, fetch
 from jaxrat.data.examples import Corpus, Example, from_sentences
 from jaxrat.errors import JaxratError, warn
@@ -51,16 +48,7 @@ def _unpacked(folder: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def _members(archive: Path) -> Iterator[tuple[str, bytes]]:
-    try:
-        with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-            for member in tar:
-                if member.isfile() and (file := tar.extractfile(member)):
-                    yield member.name.removeprefix("./").removeprefix("movies/"), file.read()
-            stream.read()  # The checksum comes last.
-    except (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError) as error:
-        raise JaxratError(
-            f"{archive} is cut short or damaged ({error}). Delete it to fetch it again."
-        ) from error
+    return ((name.removeprefix("movies/"), content) for name, content in archives.members(archive))
 
 
 def _review(texts: dict[str, str], record: Any) -> Example:

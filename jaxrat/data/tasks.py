@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrat.data import beer, movies, snli, sst, toy
+from jaxrat.data import beer, movies, rotten_tomatoes, snli, sst, toy, tweeteval
 from jaxrat.data.bias import with_bias
 from jaxrat.data.examples import SPLITS, Corpus, Example
 from jaxrat.errors import JaxratError
@@ -38,6 +38,9 @@ TASKS = {
     "toy": Task(toy.load_toy, 0.18, embeddings="random", defaults={"embedding_size": 32}),
     "sst": Task(sst.load_sst, 0.4, defaults=_SHORT),
     "sst2": Task(sst.load_sst2, 0.4, defaults=_SHORT),
+    "rotten_tomatoes": Task(rotten_tomatoes.load_rotten_tomatoes, 0.4, defaults=_SHORT),
+    "emotion": Task(tweeteval.load_emotion, 0.4, defaults=_SHORT),
+    "hate": Task(tweeteval.load_hate, 0.4, defaults=_SHORT),
     "beer": Task(beer.load_beer, beer.ASPECTS, balanced=True),
     "beer_rating": Task(beer.load_beer_rating, beer.RATING_RATES, rated=True),
     "movies": Task(movies.load_movies, 0.195),

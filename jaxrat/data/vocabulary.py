@@ -16,11 +16,16 @@ _PLAIN_SIGNS = str.maketrans(
 
 
 class Vocabulary(Protocol):
+    by_piece: bool  # Whether each piece of a word is a step of the encoder.
+
     @property
     def rows(self) -> int:
         """The height of the table that it indexes."""
 
     def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]: ...
+
+    def whole_words(self) -> dict[str, int]:
+        """The words that have a row of their own."""
 
     def to_json(self) -> dict[str, Any]: ...
 
@@ -33,6 +38,8 @@ def spellings(word: str) -> tuple[str, ...]:
 
 class WordVocabulary:
     """One row a word. Unknown words share the `buckets` rows from 1 on, by their MD5 hash."""
+
+    by_piece = False
 
     def __init__(self, words: Sequence[str], buckets: int = 1) -> None:
         self._words, self._buckets = list(words), buckets
@@ -50,6 +57,9 @@ class WordVocabulary:
         digest = hashlib.md5(word.encode(errors="replace"), usedforsecurity=False)
         return UNKNOWN + int(digest.hexdigest(), 16) % self._buckets
 
+    def whole_words(self) -> dict[str, int]:
+        return self._index
+
     def to_json(self) -> dict[str, Any]:
         return {"words": self._words, "buckets": self._buckets}
 
@@ -57,11 +67,10 @@ class WordVocabulary:
 class PieceVocabulary:
     """A word is its first few pieces under a subword tokenizer, so hardly any word is unknown."""
 
-    PIECES = 4
-
-    def __init__(self, tokenizer_json: str) -> None:
+    def __init__(self, tokenizer_json: str, by_piece: bool = False) -> None:
         import tokenizers
 
+        self.by_piece, self.pieces = by_piece, 8 if by_piece else 4
         self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
@@ -69,19 +78,27 @@ class PieceVocabulary:
 
     def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]:
         distinct = {word: row for row, word in enumerate(dict.fromkeys(words))}
-        ids = np.zeros((len(distinct), self.PIECES), np.int32)
+        ids = np.zeros((len(distinct), self.pieces), np.int32)
         for word, row in distinct.items():
             # Byte-level tokenizers mark the start of a word by the space before it.
             spaced = " " + word.translate(_PLAIN_SIGNS).encode(errors="replace").decode()
-            pieces = self._tokenizer.encode(spaced, add_special_tokens=False).ids[: self.PIECES]
+            pieces = self._tokenizer.encode(spaced, add_special_tokens=False).ids[: self.pieces]
             ids[row, : len(pieces)] = np.add(pieces, 1)
         return ids[[distinct[word] for word in words]]
 
+    def piece(self, name: str) -> int | None:
+        """A piece's number in the model's own table."""
+        return self._tokenizer.token_to_id(name)
+
+    def whole_words(self) -> dict[str, int]:
+        numbered = sorted(self._tokenizer.get_vocab().items(), key=lambda item: item[1])
+        return {piece: number + 1 for piece, number in numbered}
+
     def to_json(self) -> dict[str, Any]:
-        return {"tokenizer": json.loads(self._tokenizer.to_str())}
+        return {"tokenizer": json.loads(self._tokenizer.to_str()), "by_piece": self.by_piece}
 
 
 def vocabulary_from_json(saved: dict[str, Any]) -> Vocabulary:
     if "tokenizer" in saved:
-        return PieceVocabulary(json.dumps(saved["tokenizer"]))
+        return PieceVocabulary(json.dumps(saved["tokenizer"]), saved["by_piece"])
     return WordVocabulary(saved["words"], saved["buckets"])

@@ -33,12 +33,14 @@ def erase(predict: Predict, data: Encoded, masks: Masks) -> Erased:
 
 
 def erase_by_rank(predict: Predict, data: Encoded, scores: Scores) -> list[Erased]:
-    """For each of `AOPC_SHARES`, erases that share of each text's best words, rounded up."""
+    """For each of `AOPC_SHARES`, erases that share of each text's best words."""
+    return [erase(predict, data, top_shares(scores, share)) for share in AOPC_SHARES]
+
+
+def top_shares(scores: Scores, share: float) -> Masks:
+    """That share of each text's best words, rounded up."""
     # Rounded first, or a tenth of 30 words would be 4.
-    return [
-        erase(predict, data, [top_words(s, math.ceil(round(share * len(s), 6))) for s in scores])
-        for share in AOPC_SHARES
-    ]
+    return [top_words(values, math.ceil(round(share * len(values), 6))) for values in scores]
 
 
 def losses(

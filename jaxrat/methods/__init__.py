@@ -3,6 +3,7 @@
 from jaxrat.methods import (
     a2r,
     alignment,
+    attention,
     attention_topk,
     bernoulli,
     dr,
@@ -11,6 +12,8 @@ from jaxrat.methods import (
     gumbel_topk,
     hardkuma,
     mcd,
+    robust,
+    seat,
 )
 from jaxrat.methods.base import Recipe
 
@@ -25,6 +28,9 @@ METHODS: dict[str, Recipe] = {
     "dr": dr.RECIPE,
     "mcd": mcd.RECIPE,
     "attention_topk": attention_topk.RECIPE,
+    "attention": attention.RECIPE,
+    "seat": seat.RECIPE,
+    **robust.RECIPES,
 }
 PAIR_METHODS: dict[str, Recipe] = {
     "attention": alignment.SOFTMAX_RECIPE,

@@ -26,7 +26,6 @@ from jaxrat.methods.base import (
     Update,
     task_loss,
 )
-from jaxrat.methods.classifier import blank_vectors
 from jaxrat.methods.constraints import Constraints, ControlledConfig
 from jaxrat.methods.optimizer import TrainingConfig, make_optimizer, trained_players
 from jaxrat.nets.decomposable import Aligned, DecomposableAttention, by_pair, links, total_by_pair
@@ -56,7 +55,8 @@ def alignment(config: AlignmentConfig, problem: Problem) -> Method:
         calibrate = functools.partial(decoding.calibrated, rate=sparse.selection)
 
     def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
-        params = network.init(key, blank_vectors(problem, batch), batch, True)["params"]
+        blank = jnp.zeros((*batch.packing.sources.shape, problem.embedding_size))
+        params = network.init(key, blank, batch, True)["params"]
         extra = {**constraints.init(), "threshold": jnp.float32(0.5)} if constraints else {}
         return {"predictor": params}, extra
 

@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
+from jaxrat.data.pretrained import Architecture
 
 Params = dict[str, Any]  # A pytree for each player, by name.
 Extra = dict[str, Any]  # What a method carries without a gradient: multipliers, thresholds.
@@ -19,6 +20,8 @@ Loss = Callable[
     tuple[Float[Array, ""], tuple[Extra, Info]],
 ]
 
+Shift = Float[Array, "texts units size"]  # A perturbation of the word vectors.
+
 # The player that the trainer adds to every method: the table of word vectors.
 EMBEDDINGS = "embeddings"
 # Beside a constrained statistic NAME, a step reports NAME + GAP: how far it is from its target.
@@ -26,11 +29,17 @@ GAP = "_gap"
 
 
 class Problem(NamedTuple):
-    """All that a method knows about the data. It has a logit for each class, or each rating."""
+    """All that a method knows about the data. It has a logit for each class, or each rating.
+
+    The table of word vectors has `rows`, and its entries a `deviation`.
+    """
 
     logits: int
     embedding_size: int
     steps_per_epoch: int
+    rows: int = 0
+    deviation: float = 1.0
+    pretrained: Architecture | None = None
 
 
 class Output(NamedTuple):
@@ -42,6 +51,11 @@ class Output(NamedTuple):
     logits: Float[Array, "texts classes"]
     gates: Float[Array, "texts *units"]
     scores: Float[Array, "texts *units"]
+
+
+class Attended(NamedTuple):
+    logits: Float[Array, "texts classes"]
+    attention: Float[Array, "texts units"]
 
 
 class Update(NamedTuple):
@@ -64,7 +78,7 @@ class Stage(NamedTuple):
     `average_decay`, a moving average of the weights is what gets scored and kept.
 
     A stage that trains the predictor on gates of its own making gives them as `rehearsal`. It is
-    scored on dev under those gates, and its last epoch counts as its best.
+    scored on dev under those gates, and its last epoch counts as its best, as it does with `last`.
     """
 
     name: str
@@ -74,16 +88,25 @@ class Stage(NamedTuple):
     average_decay: float = 0.0
     enter: Callable[[Params, Extra, PRNGKeyArray], tuple[Params, Extra]] | None = None
     rehearsal: Callable[[Batch], Float[Array, "texts units"]] | None = None
+    last: bool = False
 
 
 class Method(NamedTuple):
-    """`predict` gives logits under given gates. `calibrate` sees the scores of all dev units."""
+    """`predict` gives logits under given gates. `calibrate` sees the scores of all dev units.
+
+    `study` sees the table and the ids of the training words, once, before the first step. A model
+    that reads every word has `attend` in place of `predict`, and a student has its teacher's
+    output as `teach`.
+    """
 
     init: Callable[[PRNGKeyArray, Batch], tuple[Params, Extra]]
     stages: tuple[Stage, ...]
     explain: Callable[[Params, Extra, Batch], Output]
     predict: Callable[[Params, Batch, Float[Array, "texts units"]], Array] | None = None
     calibrate: Callable[[Extra, Float[np.ndarray, " units"]], Extra] | None = None
+    study: Callable[[Extra, np.ndarray, np.ndarray], Extra] | None = None
+    attend: Callable[[Params, Batch, Shift], Attended] | None = None
+    teach: Callable[[Params, Extra, Batch], Attended] | None = None
 
 
 class Recipe(NamedTuple):

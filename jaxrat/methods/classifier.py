@@ -11,25 +11,42 @@ from jaxrat.methods.base import Problem
 from jaxrat.methods.optimizer import TrainingConfig
 from jaxrat.nets.players import ENCODERS, Encoding, Network, Predictor, as_network
 from jaxrat.nets.pooling import POOLINGS
-from jaxrat.options import POSITIVE, one_of, option
+from jaxrat.options import POSITIVE, Allowed, one_of, option
+
+_ENCODER = Allowed(
+    lambda name: name in ENCODERS or (name.startswith("hf:") and name != "hf:"),
+    f"one of: {', '.join(ENCODERS)}, hf:MODEL",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifierConfig(TrainingConfig):
-    encoder: str = option("lstm", "The network that reads a text.", one_of(ENCODERS))
+class EncoderConfig(TrainingConfig):
+    encoder: str = option("lstm", "The network that reads a text.", _ENCODER)
     kernel_size: int = option(5, "Words in a filter's window.", POSITIVE, needs=("encoder", "conv"))
     layer_norm: bool = option(False, "Whether to normalise the encoder's states.")
+
+    def pretrained(self) -> str | None:
+        return self.encoder.removeprefix("hf:") if self.encoder.startswith("hf:") else None
+
+    def idle(self) -> dict[str, str]:
+        sized = {"hidden_size": "an --encoder that is not pretrained"} if self.pretrained() else {}
+        return super().idle() | sized
+
+    def encoding(self, problem: Problem) -> Encoding:
+        sizes = self.hidden_size, self.kernel_size
+        return Encoding(problem.pretrained or self.encoder, *sizes, self.layer_norm, self.dropout)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierConfig(EncoderConfig):
     pooling: str = option("max", "How the predictor sums up its states.", one_of(POOLINGS))
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.encoder, self.pooling) == ("conv", "final"):
-            raise JaxratError("--encoder=conv has no final states. Choose another --pooling.")
-
-    @property
-    def encoding(self) -> Encoding:
-        sizes = self.hidden_size, self.kernel_size
-        return Encoding(self.encoder, *sizes, self.layer_norm, self.dropout)
+        if self.pooling == "final" and self.encoder not in ("lstm", "gru", "rcnn"):
+            raise JaxratError(
+                f"--encoder={self.encoder} has no final states each way. Choose another --pooling."
+            )
 
 
 # Table 5 of Bastings et al. (2019). The epochs, schedule and clipping come from their code.
@@ -75,12 +92,24 @@ LONG = {
     "dropout": 0.1,
     "average_decay": 0.99,
 }
+# For --encoder=hf:MODEL. It comes after a method's own recipes, as far as the method has options.
+FINE_TUNING = {
+    "epochs": 3,
+    "teacher_epochs": 3,
+    "learning_rate": 1e-4,
+    "weight_decay": 0.0,
+    "dropout": 0.1,
+    "average_decay": 0.0,
+    "pooling": "mean",
+    "selector_encoder": None,
+    "train_embeddings": False,
+}
 
 
 def make_predictor(config: ClassifierConfig, problem: Problem) -> Network:
-    return as_network(Predictor(config.encoding, problem.logits, config.pooling))
+    return as_network(Predictor(config.encoding(problem), problem.logits, config.pooling))
 
 
-def blank_vectors(problem: Problem, batch: Batch) -> Float[Array, "steps lanes size"]:
+def blank_vectors(encoding: Encoding, problem: Problem, batch: Batch) -> Float[Array, "..."]:
     """What Flax needs to see to shape the weights."""
-    return jnp.zeros((*batch.packing.sources.shape, problem.embedding_size))
+    return encoding.embed(jnp.zeros((1, problem.embedding_size)), batch)

@@ -17,10 +17,14 @@ _HIGHEST_THRESHOLD = np.nextafter(np.float32(1), np.float32(0))  # A score of 1 
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RateConfig(TrainingConfig):
+class SelectionConfig(TrainingConfig):
     selection: float = option(
         0.4, "The share of words, or of a pair's cells, to keep. Each task has a default.", FRACTION
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RateConfig(SelectionConfig):
     calibrate: bool = option(
         True, "Whether to set the test-time threshold on dev, so that masks meet --selection."
     )

@@ -19,14 +19,13 @@ from jaxrat.methods.base import (
 )
 from jaxrat.methods.classifier import ClassifierConfig
 from jaxrat.methods.optimizer import make_optimizer, trained_players
-from jaxrat.nets.embedding import embed
 
 
 def full(config: ClassifierConfig, problem: Problem) -> Method:
-    predictor = classifier.make_predictor(config, problem)
+    encoding, predictor = config.encoding(problem), classifier.make_predictor(config, problem)
 
     def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
-        vectors = classifier.blank_vectors(problem, batch)
+        vectors = classifier.blank_vectors(encoding, problem, batch)
         return {"predictor": predictor.init(key, vectors, batch)}, {}
 
     def predict(
@@ -35,7 +34,7 @@ def full(config: ClassifierConfig, problem: Problem) -> Method:
         gates: Float[Array, "texts units"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> Float[Array, "texts classes"]:
-        vectors = embed(params[EMBEDDINGS], batch)
+        vectors = encoding.embed(params[EMBEDDINGS], batch)
         return predictor.apply(params["predictor"], vectors, batch, gates, key)
 
     def loss(

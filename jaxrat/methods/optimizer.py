@@ -33,6 +33,10 @@ class TrainingConfig(Options):
         False, "Whether the word vectors learn too. They do with --embeddings=random."
     )
 
+    def pretrained(self) -> str | None:
+        """The model whose weights the encoders start from."""
+        return None
+
 
 def make_optimizer(config: TrainingConfig, problem: Problem) -> optax.GradientTransformation:
     """Adam with PyTorch's weight decay, which joins the gradient after clipping. Not AdamW."""

@@ -27,7 +27,6 @@ from jaxrat.methods.base import (
     task_loss,
 )
 from jaxrat.methods.optimizer import make_optimizer, trained_players
-from jaxrat.nets.embedding import embed
 from jaxrat.nets.memory import Decide, Memory
 from jaxrat.nets.players import ENCODERS, AttentionHead, Selector, as_network
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, one_of, option
@@ -87,6 +86,8 @@ class SelectingConfig(decoding.RateConfig, classifier.ClassifierConfig):
         idle = super().idle()
         if self.selector_encoder == "conv":
             idle.pop("kernel_size", None)
+        if self.selector_encoder:
+            idle.pop("hidden_size", None)
         if self.budget == "corpus" and not self.calibrate:
             idle["switch_cost"] = "--calibrate"
         if self.budget != "corpus":
@@ -160,7 +161,10 @@ class Players:
     def __init__(
         self, config: SelectingConfig, problem: Problem, outputs: int, shared: bool = False
     ) -> None:
-        encoding = config.encoding._replace(encoder=config.selector_encoder or config.encoder)
+        self._encoding = encoding = config.encoding(problem)
+        if config.selector_encoder:
+            encoding = encoding._replace(encoder=config.selector_encoder)
+        self._selector_encoding = encoding
         self.selector = as_network(Selector(encoding, outputs, config.memory()))
         self._memory = as_network(Memory(config.memory()))
         self.predictor = classifier.make_predictor(config, problem)
@@ -171,8 +175,9 @@ class Players:
 
     def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
         selector_key, predictor_key = jax.random.split(key)
-        vectors = classifier.blank_vectors(self.problem, batch)
+        vectors = classifier.blank_vectors(self._selector_encoding, self.problem, batch)
         selector = self.selector.init(selector_key, vectors, self.units(batch))
+        vectors = classifier.blank_vectors(self._encoding, self.problem, batch)
         predictor = self.predictor.init(predictor_key, vectors, batch)
         if size := self.config.memory():
             features = jnp.zeros((1, 1, self.outputs + 3 * size))
@@ -192,7 +197,8 @@ class Players:
     def select(self, params: Params, units: Units, key: PRNGKeyArray | None = None) -> Outputs:
         """Each unit's outputs. Those of dependent gates are not final until `unroll`."""
         own = params.get("encoder", {}) | params["selector"]
-        return self.selector.apply(own, embed(params[EMBEDDINGS], units.batch), units, key)
+        vectors = self._selector_encoding.embed(params[EMBEDDINGS], units.batch)
+        return self.selector.apply(own, vectors, units, key)
 
     def unroll(
         self, params: Params, outputs: Outputs, decide: Decide, key: PRNGKeyArray | None = None
@@ -207,7 +213,8 @@ class Players:
     ) -> Logits:
         """`gates` has one column a word. None shows every word."""
         own = params.get("encoder", {}) | params["predictor"]
-        return self.predictor.apply(own, embed(params[EMBEDDINGS], batch), batch, gates, key)
+        vectors = self._encoding.embed(params[EMBEDDINGS], batch)
+        return self.predictor.apply(own, vectors, batch, gates, key)
 
     def weigh(
         self,
@@ -219,7 +226,7 @@ class Players:
     ) -> Logits:
         """As `predict`, but the states' mean under `weights` stands in for the pooling."""
         own = params.get("encoder", {}) | params["predictor"]
-        vectors = embed(params[EMBEDDINGS], batch)
+        vectors = self._encoding.embed(params[EMBEDDINGS], batch)
         return self.predictor.apply(own, vectors, batch, gates, key, weights)
 
     def attend(
@@ -228,7 +235,7 @@ class Players:
         """What `head` makes of the predictor's states for the whole text, weighted by a softmax."""
         read_key, head_key = jax.random.split(key)
         own, batch = params.get("encoder", {}) | params["predictor"], units.batch
-        vectors = embed(params[EMBEDDINGS], batch)
+        vectors = self._encoding.embed(params[EMBEDDINGS], batch)
         states = self.predictor.apply(own, vectors, batch, None, read_key, method="read")
         alpha = jax.nn.softmax(logits, where=units.valid)
         return self._attention.apply({"head": head}, states, units, alpha, head_key)

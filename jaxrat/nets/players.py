@@ -1,4 +1,4 @@
-"""The two networks of a select-then-predict model. Both drop out only if given a key."""
+"""The networks that read a single text. They drop out only if given a key."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,12 +9,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrat.batch import Batch, Units
+from jaxrat.data.pretrained import Architecture
+from jaxrat.nets.bert import Bert
 from jaxrat.nets.convolution import Convolution
 from jaxrat.nets.dropout import dropout
+from jaxrat.nets.embedding import embed
 from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
-from jaxrat.nets.recurrent import Bidirectional
+from jaxrat.nets.recurrent import Bidirectional, Elman
 
-ENCODERS = ("lstm", "gru", "rcnn", "conv")
+ENCODERS = ("lstm", "gru", "rnn", "rcnn", "conv")
 
 _glorot = nn.initializers.glorot_uniform()
 
@@ -37,13 +40,26 @@ def as_network(module: nn.Module) -> Network:
 
 
 class Encoding(NamedTuple):
-    """How a player reads a text."""
+    """How a player reads a text. `encoder` is one of `ENCODERS`, or the sizes of a BERT."""
 
-    encoder: str
+    encoder: str | Architecture
     size: int
     kernel_size: int
     layer_norm: bool
     dropout: float
+
+    def embed(self, table: Float[Array, "rows size"], batch: Batch) -> Array:
+        """A vector for each word, or for each of its pieces if the encoder reads those."""
+        if isinstance(self.encoder, Architecture):
+            return table[batch.packing.pack(batch.ids)]
+        return embed(table, batch)
+
+    def network(self) -> nn.Module:
+        if isinstance(self.encoder, Architecture):
+            return Bert(self.encoder, self.dropout)
+        if self.encoder == "conv":
+            return Convolution(self.size, self.kernel_size)
+        return Elman(self.size) if self.encoder == "rnn" else Bidirectional(self.encoder, self.size)
 
 
 class _Player(nn.Module):
@@ -53,19 +69,19 @@ class _Player(nn.Module):
     outputs: int
 
     def setup(self) -> None:
-        name, size, kernel_size, *_ = self.encoding
-        self.encoder = (
-            Convolution(size, kernel_size) if name == "conv" else Bidirectional(name, size)
-        )
+        self.encoder = self.encoding.network()
         self.norm = nn.LayerNorm(epsilon=1e-5)
         self.head = nn.Dense(self.outputs, kernel_init=_glorot)
 
     def read(
         self, vectors: States, batch: Batch, gates: Gates | None, key: PRNGKeyArray | None
     ) -> States:
-        vectors = dropout(key, vectors, self.encoding.dropout)
-        packed_gates = None if gates is None else batch.packing.pack(gates)
-        states = self.encoder(vectors, batch.packing, packed_gates)
+        if isinstance(self.encoder, Bert):
+            states = self.encoder(vectors, batch, gates, key)
+        else:
+            vectors = dropout(key, vectors, self.encoding.dropout)
+            packed_gates = None if gates is None else batch.packing.pack(gates)
+            states = self.encoder(vectors, batch.packing, packed_gates)
         return self.norm(states) if self.encoding.layer_norm else states
 
 
@@ -114,6 +130,18 @@ class Predictor(_Player):
         else:
             summary = weighted_mean(states, batch, weights)
         return self.head(dropout(output_key, summary, self.encoding.dropout))
+
+
+class Voter(_Player):
+    """Gives each word its state, and what the head makes of that state, without the bias."""
+
+    def __call__(
+        self, vectors: States, batch: Batch, key: PRNGKeyArray | None = None
+    ) -> tuple[States, Float[Array, "steps lanes classes"]]:
+        input_key, output_key = (None, None) if key is None else jax.random.split(key)
+        states = self.read(vectors, batch, None, input_key)
+        votes = self.head(dropout(output_key, states, self.encoding.dropout))
+        return states, votes - self.head(jnp.zeros_like(states[:1, :1]))
 
 
 class AttentionHead(nn.Module):

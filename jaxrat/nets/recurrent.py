@@ -1,6 +1,7 @@
-"""Bidirectional recurrent encoders."""
+"""Recurrent encoders."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -71,3 +72,33 @@ class Bidirectional(nn.Module):
         backward = Recurrent(self.cell, self.size, reverse=True, name="backward")
         both = forward(vectors, packing.starts, gates), backward(vectors, packing.ends, gates)
         return jnp.concatenate(both, axis=-1)
+
+
+class Elman(nn.Module):
+    """The plain RNN, h = tanh(W x + U h + b), which reads forwards only."""
+
+    size: int
+
+    @nn.compact
+    def __call__(
+        self,
+        vectors: Float[Array, "steps lanes features"],
+        packing: Packing,
+        gates: Float[Array, "steps lanes"] | None = None,
+    ) -> Float[Array, "steps lanes size"]:
+        gated = vectors if gates is None else vectors * gates[..., None]
+        inputs = nn.Dense(self.size, kernel_init=nn.initializers.glorot_uniform(), name="input")(
+            gated
+        )
+        weights = self.param(
+            "recurrent",
+            nn.initializers.variance_scaling(0.25, "fan_in", "uniform"),
+            (self.size, self.size),
+        )
+
+        def step(hidden: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            projected, starts = now
+            hidden = jnp.tanh(projected + jnp.where(starts[:, None], 0, hidden) @ weights)
+            return hidden, hidden
+
+        return jax.lax.scan(step, jnp.zeros_like(inputs[0]), (inputs, packing.starts))[1]

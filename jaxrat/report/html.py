@@ -24,9 +24,11 @@ def render_report(summary: Summary) -> str:
     )
 
 
-def render_explanations(explanations: Iterable[AnyExplanation]) -> Iterator[str]:
+def render_explanations(explanations: Iterable[AnyExplanation], reads_all: bool) -> Iterator[str]:
     """A page of explanations, piece by piece."""
-    return _template("explanations.html").generate(cases=map(Case, explanations))
+    return _template("explanations.html").generate(
+        cases=map(Case, explanations), reads_all=reads_all
+    )
 
 
 def render_explanation(explanation: AnyExplanation) -> str:

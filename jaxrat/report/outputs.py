@@ -1,6 +1,7 @@
 """Explanations as JSON Lines, CSV or HTML."""
 
 import csv
+import functools
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -45,18 +46,17 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
     return {name: _not_a_formula(cell) for name, cell in cells.items()}
 
 
-def write_html(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
-    stream.writelines(render_explanations(explanations))
+def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, reads_all: bool) -> None:
+    stream.writelines(render_explanations(explanations, reads_all))
 
 
-_WRITERS: dict[str, Writer] = {".jsonl": write_jsonl, ".csv": write_csv, ".html": write_html}
-
-
-def write_file(explanations: Iterable[AnyExplanation], path: Path) -> None:
+def write_file(explanations: Iterable[AnyExplanation], path: Path, reads_all: bool = False) -> None:
     """Writes the format that the path's ending names. The file appears whole or not at all."""
-    writer = _WRITERS.get(path.suffix.lower())
+    page = functools.partial(write_html, reads_all=reads_all)
+    writers: dict[str, Writer] = {".jsonl": write_jsonl, ".csv": write_csv, ".html": page}
+    writer = writers.get(path.suffix.lower())
     if writer is None:
-        raise JaxratError(f"--output is {path}, but must end in one of: {', '.join(_WRITERS)}.")
+        raise JaxratError(f"--output is {path}, but must end in one of: {', '.join(writers)}.")
     with files.writing(path) as stream:
         writer(explanations, stream)
 

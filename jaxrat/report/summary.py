@@ -36,6 +36,7 @@ class Summary(NamedTuple):
     best: dict[str, Any]
     complaints: list[str]
     cases: list[Case]
+    reads_all: bool
 
     @property
     def selects(self) -> bool:
@@ -55,8 +56,8 @@ class Summary(NamedTuple):
             if name.rpartition("_")[2] not in FLOORS:
                 values = [scores.get(name) for scores in self.metrics.values()]
                 values += [test.get(f"{name}_{floor}") for floor in floors]
-                digits = 4 if name == "mse" else 3
-                rows.append([name, *("" if v is None else f"{v:z.{digits}f}" for v in values)])
+                style = ".1e" if "jsd" in name else "z.4f" if name == "mse" else "z.3f"
+                rows.append([name, *("" if v is None else format(v, style) for v in values)])
         return rows
 
     def sample(self, count: int, *, wrong: bool) -> list[Case]:

@@ -30,6 +30,8 @@ def print_summary(summary: Summary, report: Path) -> None:
     if summary.floors:
         console.print("The last three columns are floors on test: words chosen with no model.")
     console.print()
+    if summary.reads_all:
+        console.print("This model reads every word. The marked ones get the most attention.")
     for case in summary.sample(3, wrong=False) + summary.sample(1, wrong=True):
         print_case(console, case, highlight=summary.selects)
     console.print(f"\nReport: {inert(str(report))}")

@@ -28,7 +28,7 @@ def best_record(stage: Stage, history: Sequence[Record]) -> Record:
         return not empty, -miss, not _gaps(record), accuracy, -dev["loss"]
 
     records = [record for record in history if record["stage"] == stage.name]
-    return records[-1] if stage.rehearsal else max(records, key=rank)
+    return records[-1] if stage.rehearsal or stage.last else max(records, key=rank)
 
 
 def complaints(

@@ -94,7 +94,10 @@ class Trainer:
         dev: Encoded,
         seed: int,
         checkpoints: Checkpoints,
+        inherit: Callable[[Params], Params] = lambda params: params,
     ) -> None:
+        """`inherit` puts weights that were trained elsewhere into the first, random ones."""
+        self._inherit = inherit
         self._method, self._table, self._seed = method, table, seed
         self._batches, self._dev, self._checkpoints = batches, dev, checkpoints
         self._fixed = constants(method, table)
@@ -126,7 +129,10 @@ class Trainer:
             return enter_stage(stage, index, self._seed, *weights, fixed, batch)
 
         if latest is None:
-            weights = initial_weights(self._method, self._seed, self._table, batch)
+            params, extra = initial_weights(self._method, self._seed, self._table, batch)
+            if self._method.study:
+                extra = self._method.study(extra, self._table, self._batches.data.ids)
+            weights = self._inherit(params), extra
         elif latest.stage < index:
             weights = restore_best(self._method, self._table, batch, self._checkpoints)
         else:

@@ -1,0 +1,48 @@
+"""A finished run of vanilla attention, from which `--teacher` starts a student."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrat import files
+from jaxrat.config import resolve
+from jaxrat.errors import JaxratError
+from jaxrat.run_folder import RunFolder
+
+# What decides the data, the vectors and the network. The student must have the teacher's.
+_SHARED = (
+    *("task", "aspect", "extra_data", "bias", "max_examples"),
+    *("embeddings", "embedding_size", "unknown_buckets", "principal_components"),
+    *("normalize_embeddings", "train_embeddings"),
+    *("encoder", "hidden_size", "kernel_size", "layer_norm", "similarity"),
+)
+
+
+def teacher_folder(path: str) -> RunFolder:
+    folder = RunFolder(files.user_path(path))
+    advice = "Give a finished run of --method=attention, or leave out --teacher to train one."
+    if not folder.config.exists():
+        raise JaxratError(f"--teacher is {path}, but there is no run there. {advice}")
+    if (method := folder.read_manifest().config.run.method) != "attention":
+        raise JaxratError(f"--teacher is {path}, which is a run of {method}. {advice}")
+    if folder.read_metrics() is None:
+        raise JaxratError(f"--teacher is {path}, which has not finished. {advice}")
+    return folder
+
+
+def with_teachers_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, and the teacher's for the data and the network, if there is a teacher."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "teacher" not in given:
+        return given
+    # On any task, so that a method without teachers is refused before the folder is opened.
+    own = {name: given.get(name) for name in ("method", "teacher")}
+    path = resolve(own | {"task": "toy"}).method.teacher
+    theirs = teacher_folder(path).read_manifest().config.in_effect()
+    shared = {name: theirs[name] for name in _SHARED if name in theirs}
+    for name, value in shared.items():
+        if str(given.get(name, value)) != str(value):
+            raise JaxratError(
+                f"--{name} is {given[name]}, but the teacher in {path} has {value}. "
+                "Leave it out, or choose another --teacher."
+            )
+    return given | shared
