@@ -27,6 +27,7 @@ CASES = {
     "sst_hardkuma": ("sst", "hardkuma", 300),
     "beer_a2r": ("beer", "a2r", 100),
     "beer_dependent": ("beer_rating", "hardkuma", 100),
+    "sst_seat": ("sst2", "seat", 300),
 }
 PAPER_EPOCHS = 25  # HardKuma's.
 
@@ -52,12 +53,14 @@ def contenders_of(case: str, data_dir: str | None, device: str) -> tuple[dict[st
     folder = files.find_data_dir(data_dir)
     corpus = load_corpus(run, folder)
     # The frozen vectors' values do not bear on speed.
-    vocabulary, table = load_embeddings("random", corpus, folder, random_size=width, seed=0)
+    embeddings = load_embeddings("random", corpus, folder, random_size=width, seed=0)
+    vocabulary, table = embeddings
     data, classes = encode(corpus.splits["train"], vocabulary), len(corpus.labels)
 
     plan = TrainingBatches(data, config.batch_size, seed=0)
     stream = itertools.chain.from_iterable(map(plan.epoch, itertools.count()))
-    method = METHODS[name].build(config, Problem(classes, width, len(plan)))
+    problem = Problem(classes, width, len(plan), len(table), embeddings.deviation)
+    method = METHODS[name].build(config, problem)
     first = next(plan.epoch(0))
     fixed, stage = step.constants(method, table), method.stages[-1]
     weights = step.initial_weights(method, 0, table, first)
