@@ -71,7 +71,9 @@ class Baseline(nn.Module):
             "embedding": cross_entropy(student.logits(*shaken), batch.labels),
             "consistency": surrogate(w, shaken[1], config.top_k, batch.valid),
         }
-        return torch.stack([weight * terms[name] for name, weight in config.weights().items()]).sum()
+        return torch.stack(
+            [weight * terms[name] for name, weight in config.weights().items()]
+        ).sum()
 
 
 def pgd(

@@ -1,9 +1,9 @@
 """Prints a table of the docs' results, and trains the runs that it lacks.
 
-python -m experiments.tables --table=a2r|methods|variants|traps|movies|ratings|snli
+python -m experiments.tables --table=NAME
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from absl import flags
 
 import jaxrat
 from experiments import runs
+from experiments.seat_tables import SMALL_BERT, Rows, ablation, encoders, robust, seat
 from launch import _command
 
-Rows = Iterator[list[str]]
 Options = dict[str, Any]
 
 ASPECTS = ("appearance", "aroma", "palate")
@@ -111,6 +111,14 @@ def snli(values: flags.FlagValues) -> Rows:
         yield [f"`{method}`", *(_percent([share]) for share in shares)]
 
 
+def pretrained(values: flags.FlagValues) -> Rows:
+    yield ["Test", "Accuracy", "Words kept", "`token_f1_macro`", "`iou_f1_macro`"]
+    for method, task in [("full", "sst2"), ("hardkuma", "sst2"), ("bernoulli", "movies")]:
+        test = runs.metrics(values, method=method, task=task, encoder=SMALL_BERT)["test"]
+        found = map(test.get, ("accuracy", "selected", "token_f1_macro", "iou_f1_macro"))
+        yield [f"`{method}` on `{task}`", *("" if x is None else _percent([x]) for x in found)]
+
+
 def _on_aroma(values: flags.FlagValues, cases: list[tuple[str, Options]]) -> Rows:
     yield ["Aroma", "Token F1 (words kept)", "In the first sentence", "Dev balanced accuracy"]
     for method, options in cases:
@@ -136,7 +144,12 @@ def _percent(fractions: list[float], spread: bool = True) -> str:
 
 
 TABLES: dict[str, Callable[[flags.FlagValues], Rows]] = {
-    table.__name__: table for table in (a2r, methods, variants, traps, movies, ratings, snli)
+    table.__name__: table
+    for tables in (
+        (a2r, methods, variants, traps, movies, ratings, snli),
+        (seat, robust, encoders, ablation, pretrained),
+    )
+    for table in tables
 }
 
 

@@ -15,7 +15,7 @@ def test_links_and_flags_exist(page):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
     others = {"workdir", "data_dir", "text", "input", "output", "split", "help", "wheel"}
-    others |= {"predictions", "table", "cases", "device", "premise", "hypothesis"}
+    others |= {"predictions", "table", "cases", "device", "premise", "hypothesis", "against"}
     known = others | set(all_options()) | {f"no{name}" for name in all_options()}
     assert set(re.findall(r"[ `]--([a-z]\w+)", text)) <= known
 
@@ -28,6 +28,10 @@ def run_example(page):
 
 def test_the_samplers_example_runs():
     assert float(run_example("samplers.md")["rate"]) == pytest.approx(0.3, abs=0.01)
+
+
+def test_the_attack_example_runs():
+    assert run_example("seat.md")["overlap"].tolist() == [0, 1]
 
 
 def test_the_attention_example_runs():

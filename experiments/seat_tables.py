@@ -1,0 +1,111 @@
+"""The tables of SEAT and its baselines, for `experiments.tables`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+import jaxrat
+from experiments import runs
+
+Rows = Iterator[list[str]]
+Scores = dict[str, float]
+
+TASKS = ("sst2", "emotion", "hate", "rotten_tomatoes")
+BASELINES = ("word_at", "word_iat", "attention_rp", "attention_at", "attention_iat")
+SMALL_BERT = "hf:google/bert_uncased_L-2_H-128_A-2"
+# Each column's metric, the factor that it is shown with, and its decimals.
+_COLUMNS = {
+    "F1": ("macro_f1", 100, 1),
+    "JSD": ("attention_jsd", 1e4, 2),
+    "TVD": ("prediction_tvd", 100, 2),
+    "Overlap": ("topk_overlap", 1, 2),
+    "Entropy": ("attention_entropy", 1, 2),
+    "JSD, PGD": ("attention_jsd_pgd", 1e4, 0),
+    "TVD, PGD": ("prediction_tvd_pgd", 100, 1),
+    "JSD, swap": ("attention_jsd_swap", 1e4, 0),
+    "TVD, swap": ("prediction_tvd_swap", 100, 1),
+    "Comp.": ("comprehensiveness", 100, 1),
+    "Suff.": ("sufficiency", 100, 1),
+    "Sens.": ("sensitivity", 1, 2),
+}
+
+
+def trained(values: flags.FlagValues, method: str, task: str, **options: Any) -> Path:
+    """A student's teacher is the vanilla run of its seed."""
+    options = {"task": task, "seed": 0, "faithfulness_examples": 100} | options
+    if method == "seat":
+        options["teacher"] = str(_vanilla(values, **options))
+    return runs.finished(values, method=method, **options)
+
+
+def seat(values: flags.FlagValues) -> Rows:
+    yield ["Three seeds", *_COLUMNS]
+    for task in TASKS[:2]:
+        for method in ("attention", "seat"):
+            seeds = [_scores(values, method, task, seed=seed) for seed in (0, 1, 2)]
+            yield _row(f"`{task}`, `{method}`", seeds)
+
+
+def robust(values: flags.FlagValues) -> Rows:
+    yield ["BiLSTM", *_COLUMNS]
+    for task in TASKS:
+        for method in ("attention", "seat", *BASELINES):
+            yield _row(f"`{task}`, `{method}`", [_scores(values, method, task)])
+
+
+def encoders(values: flags.FlagValues) -> Rows:
+    yield ["Other encoders", *_COLUMNS]
+    for name, encoder in {"RNN": "rnn", "BERT": SMALL_BERT}.items():
+        for task in TASKS:
+            for method in ("attention", "seat"):
+                scores = _scores(values, method, task, encoder=encoder)
+                yield _row(f"{name}, `{task}`, `{method}`", [scores])
+
+
+def ablation(values: flags.FlagValues) -> Rows:
+    yield ["`sst2`", *_COLUMNS]
+    six = {"embedding_weight": 0.0, "consistency_weight": 0.0}
+    cases: dict[str, dict[str, Any]] = {
+        "Default": {},
+        "Equation 6": six,
+        "Equation 6, no stability term": six | {"stability_weight": 0.0},
+        "Equation 6, no top-k term": six | {"topk_weight": 0.0},
+        "Closeness alone": six | {"stability_weight": 0.0, "topk_weight": 0.0},
+        "Equation 6, `--trainable=attention`": six | {"trainable": "attention"},
+    }
+    for name, options in cases.items():
+        yield _row(name, [_scores(values, "seat", "sst2", **options)])
+
+
+def _vanilla(values: flags.FlagValues, **options: Any) -> Path:
+    shared = {name: options[name] for name in ("task", "seed", "encoder") if name in options}
+    return trained(values, "attention", **shared)
+
+
+def _scores(values: flags.FlagValues, method: str, task: str, **options: Any) -> Scores:
+    """Those of the test split."""
+    from jaxrat.data.tasks import load_corpus
+    from jaxrat.evaluation import stability
+    from jaxrat.files import find_data_dir
+
+    model = jaxrat.load(trained(values, method, task, **options))
+    assert model.metrics
+    scores = {"topk_overlap": 1.0} | model.metrics["test"]
+    if method in BASELINES:  # Not `evaluate`, which would repeat the attacks.
+        test = load_corpus(model._run, find_data_dir(values.data_dir)).splits["test"]
+        vanilla = jaxrat.load(_vanilla(values, task=task, **options))
+        scores["topk_overlap"] = stability.overlap(model._predict(test), vanilla._predict(test))
+    return scores
+
+
+def _row(title: str, seeds: Sequence[Scores]) -> list[str]:
+    cells = [title]
+    for name, factor, decimals in _COLUMNS.values():
+        found = [factor * scores[name] for scores in seeds]
+        spread = seeds[1:] and name in ("macro_f1", "attention_jsd", "prediction_tvd")
+        deviation = f" ± {np.std(found, ddof=1):.{decimals}f}" if spread else ""
+        cells.append(f"{np.mean(found):z.{decimals}f}{deviation}")
+    return cells
