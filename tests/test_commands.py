@@ -1,6 +1,7 @@
 """The commands, in processes of their own."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -20,8 +21,11 @@ LONGER = as_flags(TINY | {"epochs": 30})
 
 @pytest.fixture(scope="module")
 def left_alone(tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("alone")
-    return workdir, launch("train", *LONGER, f"--workdir={workdir}")
+    """Beside a PyTorch that training must not load."""
+    workdir, others = tmp_path_factory.mktemp("alone"), tmp_path_factory.mktemp("others")
+    (others / "torch.py").write_text("raise SystemExit('PyTorch was imported')")
+    path = os.pathsep.join([str(ROOT), str(others)])
+    return workdir, launch("train", *LONGER, f"--workdir={workdir}", PYTHONPATH=path)
 
 
 def test_results_go_to_stdout_and_only_progress_to_stderr(left_alone):

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-_QUERIES_AT_ONCE = 512
+_QUERIES_AT_ONCE = 128
 
 
 def nearest(

@@ -1,8 +1,10 @@
 """Shows a run as it goes: a progress bar, `history.jsonl` and TensorBoard events."""
 
+import contextlib
 import json
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,7 +39,8 @@ class Monitor:
         )
 
     def __enter__(self) -> Self:
-        from tensorboardX.event_file_writer import EventsWriter
+        with _hidden("torch"):  # tensorboardX would load it for a type's name, at 450 MB.
+            from tensorboardX.event_file_writer import EventsWriter
 
         self._events.mkdir(exist_ok=True)
         for old in self._events.glob("events.out.tfevents.*"):
@@ -88,6 +91,19 @@ class Monitor:
                     event = Event(wall_time=time.time(), step=record["step"], summary=summary)
                     self._writer.write_event(event)
         self._writer.flush()
+
+
+@contextlib.contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Makes a module that has not been imported look absent."""
+    modules: dict[str, Any] = sys.modules
+    was_there = module in modules
+    modules.setdefault(module, None)
+    try:
+        yield
+    finally:
+        if not was_there:
+            del modules[module]
 
 
 def _status(train: dict[str, float], dev: dict[str, float]) -> str:
