@@ -1,5 +1,6 @@
 """The tables of SEAT and its baselines, for `experiments.tables`."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from experiments import runs
 Rows = Iterator[list[str]]
 Scores = dict[str, float]
 
+SEEDS = (0, 1, 2)
 TASKS = ("sst2", "emotion", "hate", "rotten_tomatoes")
 BASELINES = ("word_at", "word_iat", "attention_rp", "attention_at", "attention_iat")
 SMALL_BERT = "hf:google/bert_uncased_L-2_H-128_A-2"
@@ -45,8 +47,36 @@ def seat(values: flags.FlagValues) -> Rows:
     yield ["Three seeds", *_COLUMNS]
     for task in TASKS[:2]:
         for method in ("attention", "seat"):
-            seeds = [_scores(values, method, task, seed=seed) for seed in (0, 1, 2)]
+            seeds = [_scores(values, method, task, seed=seed) for seed in SEEDS]
             yield _row(f"`{task}`, `{method}`", seeds)
+
+
+def controls(values: flags.FlagValues) -> Rows:
+    """What could explain SEAT's gain away, and how far the seeds differ."""
+    from jaxrat.data.batching import encode
+    from jaxrat.evaluation import faithfulness, stability
+
+    yield ["Three seeds", "Confidence", "Flips", "JSD, as flat", "JSD, seeds", "TVD, seeds"]
+    for task in TASKS[:2]:
+        entropies = []
+        for method in ("seat", "attention"):
+            found, cleans = [], []
+            for seed in SEEDS:
+                model = jaxrat.load(trained(values, method, task, seed=seed))
+                assert model._stability
+                data = encode(_test(values, model), model._vocabulary)
+                clean, noisy = model._infer(data), model._stability.under_noise(data)
+                entropies.append(stability.entropy(clean))
+                power = _flattening(clean, entropies[seed])
+                flat = stability.differences(_raised(clean, power), _raised(noisy, power))
+                flips = np.mean([a.label != b.label for a, b in zip(clean, noisy, strict=True)])
+                confidence = faithfulness.probabilities_of(clean).max(-1).mean()
+                found.append([100 * confidence, 100 * flips, 1e4 * flat["attention_jsd"]])
+                cleans.append(clean)
+            pairs = [stability.differences(*pair) for pair in itertools.combinations(cleans, 2)]
+            across = np.mean([list(pair.values()) for pair in pairs], 0) * [1e4, 100]
+            cells = zip([*np.mean(found, 0), *across], (1, 2, 2, 0, 1), strict=True)
+            yield [f"`{task}`, `{method}`", *(f"{x:.{decimals}f}" for x, decimals in cells)]
 
 
 def robust(values: flags.FlagValues) -> Rows:
@@ -70,6 +100,8 @@ def ablation(values: flags.FlagValues) -> Rows:
     six = {"embedding_weight": 0.0, "consistency_weight": 0.0}
     cases: dict[str, dict[str, Any]] = {
         "Default": {},
+        "No embedding term": {"embedding_weight": 0.0},
+        "No consistency term": {"consistency_weight": 0.0},
         "Equation 6": six,
         "Equation 6, no stability term": six | {"stability_weight": 0.0},
         "Equation 6, no top-k term": six | {"topk_weight": 0.0},
@@ -87,18 +119,39 @@ def _vanilla(values: flags.FlagValues, **options: Any) -> Path:
 
 def _scores(values: flags.FlagValues, method: str, task: str, **options: Any) -> Scores:
     """Those of the test split."""
-    from jaxrat.data.tasks import load_corpus
     from jaxrat.evaluation import stability
-    from jaxrat.files import find_data_dir
 
     model = jaxrat.load(trained(values, method, task, **options))
     assert model.metrics
     scores = {"topk_overlap": 1.0} | model.metrics["test"]
     if method in BASELINES:  # Not `evaluate`, which would repeat the attacks.
-        test = load_corpus(model._run, find_data_dir(values.data_dir)).splits["test"]
+        test = _test(values, model)
         vanilla = jaxrat.load(_vanilla(values, task=task, **options))
         scores["topk_overlap"] = stability.overlap(model._predict(test), vanilla._predict(test))
     return scores
+
+
+def _test(values: flags.FlagValues, model: "jaxrat.Model") -> Sequence[Any]:
+    from jaxrat.data.tasks import load_corpus
+    from jaxrat.files import find_data_dir
+
+    return load_corpus(model._run, find_data_dir(values.data_dir)).splits["test"]
+
+
+def _raised(predictions: Sequence[Any], power: float) -> list[Any]:
+    """With each attention raised to that power: the softmax at another temperature."""
+    return [p._replace(scores=p.scores**power / np.sum(p.scores**power)) for p in predictions]
+
+
+def _flattening(predictions: Sequence[Any], entropy: float) -> float:
+    """The power that gives the attention that entropy."""
+    from scipy.optimize import brentq
+
+    from jaxrat.evaluation import stability
+
+    return brentq(
+        lambda p: stability.entropy(_raised(predictions, p)) - entropy, 0.01, 4, xtol=1e-3
+    )
 
 
 def _row(title: str, seeds: Sequence[Scores]) -> list[str]:

@@ -12,12 +12,11 @@ from jaxtyping import Float, Int
 
 import jaxrat
 from experiments import figures, runs
-from experiments.seat_tables import trained
+from experiments.seat_tables import SEEDS, trained
 from jaxrat import files
 from jaxrat.data import sst
 from launch import _command
 
-SEEDS = (0, 1, 2)
 EDGES = (0.25, 0.5, 0.75)
 COLOURS = {"negative": figures.COLOURS["hardkuma"], "positive": figures.COLOURS["bernoulli"]}
 
@@ -38,7 +37,7 @@ def main(values: flags.FlagValues) -> None:
             divergences = np.max([list(map(jsd, base, other)) for other in others], axis=0)
             bins = np.digitize([weights.max() for weights in base], EDGES)
             _violins(axes, divergences, bins, np.array([example.label for example in test]))
-            axes.set(title=method, xlabel="largest JSD from another seed", xlim=(0, 0.4))
+            axes.set(title=method, xlabel="largest JSD from another seed", xlim=(0, 0.7))
             means[method] = float(divergences.mean())
         panels[0].set_ylabel("largest weight in the text")
         panels[1].legend(frameon=False)

@@ -11,13 +11,21 @@ from absl import flags
 
 import jaxrat
 from experiments import runs
-from experiments.seat_tables import SMALL_BERT, Rows, ablation, encoders, robust, seat
+from experiments.seat_tables import (
+    SEEDS,
+    SMALL_BERT,
+    Rows,
+    ablation,
+    controls,
+    encoders,
+    robust,
+    seat,
+)
 from launch import _command
 
 Options = dict[str, Any]
 
 ASPECTS = ("appearance", "aroma", "palate")
-SEEDS = (0, 1, 2)
 F1, PRECISION = "token_f1_micro", "token_precision_micro"
 
 
@@ -147,7 +155,7 @@ TABLES: dict[str, Callable[[flags.FlagValues], Rows]] = {
     table.__name__: table
     for tables in (
         (a2r, methods, variants, traps, movies, ratings, snli),
-        (seat, robust, encoders, ablation, pretrained),
+        (seat, controls, robust, encoders, ablation, pretrained),
     )
     for table in tables
 }

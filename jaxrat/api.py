@@ -5,8 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxrat import files
 from jaxrat.config import Config, default_workdir, resolve
 from jaxrat.data import pretrained
@@ -16,7 +14,7 @@ from jaxrat.data.examples import SPLITS, Corpus
 from jaxrat.data.tasks import TASKS, load_corpus
 from jaxrat.errors import JaxratError, warn
 from jaxrat.explanation import named
-from jaxrat.methods.base import EMBEDDINGS, Params, Stage
+from jaxrat.methods.base import Params, Stage
 from jaxrat.model import Model
 from jaxrat.nets.bert import with_pretrained
 from jaxrat.report import html, terminal
@@ -123,11 +121,11 @@ def _first_vectors(
     """The table that training starts from, and the sizes of any pretrained encoder."""
     run = config.run
     if path := config.flat().get("teacher"):
-        folder, teacher = teacher_folder(path), Model(path)
+        folder = teacher_folder(path)
         if (manifest := folder.read_manifest()).corpus != corpus.fingerprint():
             raise JaxratError(f"The teacher in {path} was not trained on the data in {data_dir}.")
-        table = np.asarray(teacher._params[EMBEDDINGS])
-        return folder.read_embeddings()._replace(table=table), manifest.pretrained
+        Model(path)  # Damage should stop the run before it has a folder.
+        return folder.read_embeddings(), manifest.pretrained
     if model := config.method.pretrained():
         sizes = pretrained.read_architecture(model)
         pretrained.read_weights(model)  # Damage should stop the run before it has a folder.

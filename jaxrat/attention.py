@@ -24,17 +24,17 @@ class Cells(NamedTuple):
 class HardKumaAttention(nn.Module):
     """Attention in which every cell is a gate of its own, so that most can be exactly 0.
 
-        z_ij ~ HardKuma(softplus(f_a(q_i) . f_a(k_j)), softplus(f_b(q_i) . f_b(k_j)))
+        z_ij ~ HardKuma(softplus(t_ij), softplus(-t_ij))
+        t_ij = f(q_i) . f(k_j) / sqrt(features) + gain cos(q_i, k_j) - cut
 
     Nothing is normalised: `weights @ values` is what each query attends to, and the transpose
     serves the other way. `regularizers.expected_l0(p_zero, mask)` counts a row's open cells.
 
     Attributes:
-        features: The width of the two-layer networks f_a and f_b.
-        dropout_rate: Dropout inside them.
-        matching: Whether to draw from HardKuma(softplus(t), softplus(-t)) instead, where t is one
-            network's scaled product plus a learnt multiple of cos(q_i, k_j). Similar vectors are
-            then linked from the first step, which matters on little data.
+        features: The width of the two-layer network f.
+        dropout_rate: Dropout inside it.
+        matching: False gives the paper's shapes, softplus(f_a(q_i) . f_a(k_j)) and the same of
+            f_b. They need inputs of length near 1: on longer ones, no gradient can close a cell.
 
     >>> attention = HardKumaAttention(features=8)
     >>> queries, keys = jnp.ones((2, 5, 3)), jnp.ones((2, 4, 3))
@@ -46,7 +46,7 @@ class HardKumaAttention(nn.Module):
 
     features: int = 200
     dropout_rate: float = 0.0
-    matching: bool = False
+    matching: bool = True
 
     @nn.compact
     def __call__(
@@ -63,7 +63,7 @@ class HardKumaAttention(nn.Module):
         Args:
             queries: One vector a row of the result.
             keys: One vector a column. By default the queries, for self-attention.
-            mask: False where a cell must be 0, as in padding.
+            mask: False where a cell must be 0. For padded keys, pass `valid[..., None, :]`.
             deterministic: Whether to take each cell's likeliest case: 0, 1 or the mean between.
             threshold: If given, a deterministic cell is open where P(z > 0) is above it.
         """

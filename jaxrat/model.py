@@ -58,7 +58,7 @@ class Model:
         method = self._run.recipe.build(manifest.config.method, problem)
         _, batch = next(inference_batches(encode([Example("", ())], self._vocabulary)))
         params, extra = restore_best(method, table, batch, checkpoints)
-        params |= constants(method, table)
+        params = constants(method, table) | params
         self._explain_batch = functools.partial(jax.jit(method.explain), params, extra)
         self._params, self._reads_all = params, method.attend is not None
         self._stability = None

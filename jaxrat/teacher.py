@@ -6,6 +6,7 @@ from typing import Any
 from jaxrat import files
 from jaxrat.config import resolve
 from jaxrat.errors import JaxratError
+from jaxrat.methods import METHODS
 from jaxrat.run_folder import RunFolder
 
 # What decides the data, the vectors and the network. The student must have the teacher's.
@@ -34,9 +35,11 @@ def with_teachers_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     if "teacher" not in given:
         return given
-    # On any task, so that a method without teachers is refused before the folder is opened.
-    own = {name: given.get(name) for name in ("method", "teacher")}
-    path = resolve(own | {"task": "toy"}).method.teacher
+    taught = [name for name, recipe in METHODS.items() if hasattr(recipe.config, "teacher")]
+    if given.get("method") not in taught:
+        raise JaxratError(f"--teacher only acts with --method={' or '.join(taught)}.")
+    own = {name: given[name] for name in ("method", "teacher")}
+    path = resolve(own | {"task": "toy"}).method.teacher  # Any task will do to check the path.
     theirs = teacher_folder(path).read_manifest().config.in_effect()
     shared = {name: theirs[name] for name in _SHARED if name in theirs}
     for name, value in shared.items():

@@ -16,13 +16,12 @@ from absl import flags
 
 import jaxrat
 from jaxrat import files
-from jaxrat.data.lines import TextFile
+from jaxrat.data.inputs import read_pairs, read_texts
 from jaxrat.errors import JaxratError
 from launch import _command
 
 _TEXTS_AT_ONCE = 512
 _SOURCES = ("text", "input", "premise", "hypothesis")
-_TABLES = {".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".parquet"}
 
 
 def define(values: flags.FlagValues) -> None:
@@ -69,7 +68,7 @@ def _explain(model: "jaxrat.Model", source: Path | None, values: flags.FlagValue
     paired = TASKS[model.config["task"]].paired
     texts: Iterator[Any]
     if source:
-        texts = _pairs(source) if paired else _lines(source)
+        texts = read_pairs(source) if paired else read_texts(source)
     elif paired != (values.text is None):
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
         raise JaxratError(f"The model in {model.workdir} explains {wanted}, or --input.")
@@ -78,30 +77,6 @@ def _explain(model: "jaxrat.Model", source: Path | None, values: flags.FlagValue
     chunk: list[Any]
     while chunk := list(itertools.islice(texts, _TEXTS_AT_ONCE)):
         yield from model.explain(chunk)
-
-
-def _lines(path: Path) -> Iterator[str]:
-    _refuse_tables(path, _TABLES, "one text a line")
-    return (line for _, line in TextFile(path).lines())
-
-
-def _pairs(path: Path) -> Iterator[tuple[str, str]]:
-    _refuse_tables(path, _TABLES - {".tsv"}, "a premise, a tab and a hypothesis on each line")
-    file = TextFile(path)
-    for number, line in file.lines():
-        premise, *rest = line.split("\t")
-        if len(rest) != 1:
-            found = f"has {len(rest)} tabs" if rest else "has no tab" if line else "is empty"
-            raise file.error(number, f"expected a premise, a tab and a hypothesis, but it {found}.")
-        for side, text in {"premise": premise, "hypothesis": rest[0]}.items():
-            if not text.strip():
-                raise file.error(number, f"the {side} is empty, but a pair needs both its sides.")
-        yield premise, rest[0]
-
-
-def _refuse_tables(path: Path, tables: set[str], layout: str) -> None:
-    if tables & {suffix.lower() for suffix in path.suffixes}:
-        raise JaxratError(f"{path} is a table, but --input takes plain text, {layout}.")
 
 
 def _drawing(explanations: Iterable[Any]) -> Iterator[Any]:

@@ -162,6 +162,7 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
         ({"num_hidden_layers": 3}, "has no encoder.layer.2.attention"),
         ({"intermediate_size": 16}, "of the size that its config.json gives"),
         ({"num_attention_heads": 3}, "config.json is damaged"),
+        ({"hidden_size": float("inf")}, "config.json is damaged"),
         ({"hidden_size": None}, "config.json is damaged"),
     ],
 )

@@ -23,6 +23,7 @@ from jaxrat.attention import HardKumaAttention
 from jaxrat.config import resolve
 from jaxrat.data import snli
 from jaxrat.data.downloads import Download
+from jaxrat.data.inputs import read_pairs
 from jaxrat.data.vocabulary import WordVocabulary, vocabulary_from_json
 from jaxrat.evaluation.inference import infer
 from jaxrat.methods import PAIR_METHODS
@@ -59,7 +60,7 @@ def shapes(weights, rows, columns):
 
 def test_the_module_draws_each_allowed_cell_from_its_hardkuma():
     queries, keys = np.float32(np.random.default_rng(0).normal(size=(2, 4, 3)))
-    attention, mask = HardKumaAttention(features=5), np.arange(4) < 3
+    attention, mask = HardKumaAttention(features=5, matching=False), np.arange(4) < 3
     variables = jax.device_get(attention.init(KEY, queries, keys))
     a, b = shapes(variables["params"], queries, keys)
     p_zero = np.where(mask, 1 - (1 - (1 / 12) ** a) ** b, 1)
@@ -77,7 +78,7 @@ def test_the_module_draws_each_allowed_cell_from_its_hardkuma():
 
 def test_with_matching_one_score_gives_both_shapes_and_equal_words_start_linked():
     words = np.float32(np.random.default_rng(0).normal(size=(4, 64)))
-    attention = HardKumaAttention(features=5, matching=True)
+    attention = HardKumaAttention(features=5)
     variables = jax.device_get(attention.init(KEY, words, words[:3]))
     f = feed_forward(variables["params"]["t"]["f"], words)
     t = (f @ f.T / 5**0.5 + 10 * (1 - cdist(words, words, "cosine")) - 3)[:, :3]
@@ -85,6 +86,14 @@ def test_with_matching_one_score_gives_both_shapes_and_equal_words_start_linked(
     expected = 1 - (1 - (1 / 12) ** np.logaddexp(0, t)) ** np.logaddexp(0, -t).clip(1e-3)
     np.testing.assert_allclose(p_zero, expected, atol=1e-4)
     assert p_zero.argmin(0).tolist() == [0, 1, 2]
+
+
+def test_cells_can_close_on_wide_normalised_inputs():
+    queries, keys = np.float32(np.random.default_rng(0).normal(size=(2, 6, 256)))
+    attention = HardKumaAttention()
+    variables = jax.jit(attention.init)(KEY, queries, keys)
+    cells = jax.jit(attention.apply)(variables, queries, keys, rngs={"gates": KEY})
+    assert 0.1 < cells.p_zero.mean() < 0.9
 
 
 @pytest.mark.parametrize("name", PAIR_METHODS)
@@ -236,13 +245,18 @@ def test_what_is_not_a_list_of_pairs_is_refused(model, pairs, message):
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("cat", "no tab"), ("a\tb\tc", "2 tabs"), ("cat\t ", "hypothesis is empty")],
+    [("cat", "no tab"), ("a\tb\tc", "2 tabs"), ("cat\t ", "hypothesis is"), ("\na\tb", "empty")],
 )
 def test_a_bad_line_of_pairs_is_named(model, tmp_path, monkeypatch, line, message):
     monkeypatch.setattr(jaxrat, "load", lambda _: model, raising=False)
     (tmp_path / "in.tsv").write_text(f"cat runs\tone cat\n{line}\n")
     with pytest.raises(JaxratError, match=f"in.tsv, line 2: .*{message}"):
         run_command("explain", "--workdir=run", "--input=in.tsv")
+
+
+def test_a_spreadsheets_quotes_and_last_empty_lines_are_not_text(tmp_path):
+    (tmp_path / "in.tsv").write_text('"He said ""hi"""\t"Hi," he said\r\n\r\n\t\r\n')
+    assert list(read_pairs(tmp_path / "in.tsv")) == [('He said "hi"', '"Hi," he said')]
 
 
 def test_the_command_explains_one_pair(model, monkeypatch, capsys):

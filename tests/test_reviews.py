@@ -113,6 +113,12 @@ def test_a_bad_review_is_named_with_its_line(beer_files, tmp_path, line, message
         corpus_of("beer_rating", tmp_path)
 
 
+def test_reviews_without_text_are_counted(beer_files, tmp_path):
+    (beer_files / "reviews.aspect0.train.txt").write_text("1 1 1 1 1\tfine\n1 1 1 1 1\t \n")
+    with pytest.warns(UserWarning, match="left out: 1, from line 2"):
+        assert len(corpus_of("beer_rating", tmp_path).splits["train"]) == 1
+
+
 @pytest.mark.parametrize("change", [{"0": [[0, 9]]}, {"0": [3]}, {"y": [1]}, {"x": [1]}, {"x": 1}])
 def test_a_bad_annotation_is_named_with_its_line(beer_files, tmp_path, change):
     lines = json.dumps(ANNOTATION), json.dumps(ANNOTATION | change)

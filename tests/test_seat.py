@@ -116,7 +116,9 @@ def test_the_released_terms_attack_the_word_vectors():
     for ids, label in TEXTS:
         x = TABLE[ids]
         loss = functools.partial(error, params, label)
-        moved = x + 1e-3 * np.sign(ascent(lambda r, x=x, loss=loss: loss(x + r), x.shape, 1))
+        moved = x + 1e-3 / x.size**0.5 * np.sign(
+            ascent(lambda r, x=x, loss=loss: loss(x + r), x.shape, 1)
+        )
         errors.append(loss(moved))
         gaps.append(top_k_gap(*(softmax(read(params, v)[1]) for v in (x, moved)), 2))
     found = reported(method, params, extra)
@@ -168,12 +170,16 @@ def test_random_perturbations_of_the_scores_lie_on_a_sphere():
 def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run, capsys):
     small = TINY | {"faithfulness_examples": 0, "quiet": True}
     student = {"method": "seat", "preset": "default", "epochs": 1, "embedding_weight": 0.0}
-    student["consistency_weight"] = 0.0
+    student |= {"consistency_weight": 0.0, "trainable": "attention"}
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):
         jaxrat.train(method="attention", workdir="vanilla", **small)
         own = jaxrat.train(teacher_epochs=2, **small | student)
         taught = jaxrat.train(teacher="vanilla", faithfulness_examples=0, quiet=True, **student)
     assert taught.config["hidden_size"] == 4
+    # It reads the trained vectors, but its noise and swaps come from the first, as the teacher's.
+    vanilla = jaxrat.load("vanilla")
+    np.testing.assert_array_equal(taught._embeddings.table, vanilla._embeddings.table)
+    np.testing.assert_allclose(taught._params["embeddings"], vanilla._params["embeddings"], 1e-5)
     assert taught.metrics["test"]["topk_overlap"] > 0.7
     assert "The highlighted ones get the most" in (taught.workdir / "report.html").read_text()
     for model in (own, taught):
@@ -190,6 +196,8 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
     ]:
         with pytest.raises(JaxratError, match=message):
             jaxrat.train(method="seat", **options)
+    with pytest.raises(JaxratError, match="only acts with --method=seat"):
+        jaxrat.train(teacher="vanilla")
     with pytest.raises(JaxratError, match="is hardkuma on toy"):
         own.evaluate(against=tiny_run)
     (tmp_path / "vanilla").rename(tmp_path / "moved")

@@ -22,7 +22,7 @@ from jaxrat.data.examples import (
     spans_of,
 )
 from jaxrat.data.lines import TextFile
-from jaxrat.errors import JaxratError
+from jaxrat.errors import JaxratError, warn
 
 UPSTREAM = "http://people.csail.mit.edu/taolei/beer/"
 # In the order of the ratings, with the share of words that each one's gold spans cover.
@@ -196,7 +196,7 @@ def _split_off_dev(reviews: list[Review], source: object) -> tuple[list[Review],
 
 
 def _read_reviews(file: TextFile, labeller: Labeller) -> list[Review]:
-    reviews = []
+    reviews, empty = [], []
     for number, line in file.lines():
         if not line.strip():
             continue
@@ -210,8 +210,12 @@ def _read_reviews(file: TextFile, labeller: Labeller) -> list[Review]:
             if not 0 <= rating <= 1:
                 problem = f"the {name} rating is {part[:20]!r}, but must be a number from 0 to 1."
                 raise file.error(number, problem)
-        if text.strip() and (label := labeller(ratings)) is not None:
+        if not text.strip():
+            empty.append(number)
+        elif (label := labeller(ratings)) is not None:
             reviews.append((text.strip(), label))
+    if empty:
+        warn(f"{file}: reviews with no text are left out: {len(empty):,}, from line {empty[0]:,}.")
     return reviews
 
 

@@ -130,7 +130,7 @@ def _read_config(model: str) -> tuple[Architecture, str]:
             raise ValueError("its sizes do not fit together")
     except JaxratError:
         raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
         raise JaxratError(f"{path} is damaged ({problem}). Fetch it again.") from error
     return architecture, kind

@@ -106,7 +106,7 @@ class Stability:
         found = {"attention_entropy": entropy(clean)}
         if self._teach:
             found["topk_overlap"] = overlap(clean, infer(self._teach, data))
-        found |= self.under_noise(data, clean) | differences(clean, reworded, "_swap")
+        found |= differences(clean, self.under_noise(data)) | differences(clean, reworded, "_swap")
         if not limit:
             return found
         data, clean = encode(fixed_sample(examples, limit), vocabulary), fixed_sample(clean, limit)
@@ -117,9 +117,9 @@ class Stability:
             f"sensitivity{k}": self.sensitivity(data, clean, v) for k, v in ranks.items()
         }
 
-    def under_noise(self, data: Encoded, clean: Predictions) -> dict[str, float]:
+    def under_noise(self, data: Encoded) -> list[Prediction]:
         keys = _keys()
-        return differences(clean, infer(lambda batch: self._noisy(batch, next(keys)), data))
+        return infer(lambda batch: self._noisy(batch, next(keys)), data)
 
     def under_attack(self, data: Encoded, clean: Predictions) -> dict[str, float]:
         """Each metric has its own attack, whose length is the noise's."""

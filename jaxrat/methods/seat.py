@@ -61,7 +61,7 @@ class SeatConfig(PerturbedConfig):
         0.0, "Weight on the change in top-k attention under that attack.", NOT_NEGATIVE
     )
     embedding_radius: float = option(
-        1.0, "Size of that attack on a text, in deviations of the word vectors.", POSITIVE
+        2.0, "Longest L2 length of that attack on a text, in the vectors' deviations.", POSITIVE
     )
     top_k: int = option(7, "The k of the top-k terms.", POSITIVE)
     norm: str = option("l2", "The norm in which an attack is bounded.", one_of(NORMS))
@@ -100,8 +100,9 @@ def seat(config: SeatConfig, problem: Problem) -> Method:
 
     def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
         params, _ = model.init(key, batch)
-        table = jnp.zeros((problem.rows, problem.embedding_size))
-        return params, {"teacher": params | {EMBEDDINGS: table} if table_learns else params}
+        if config.train_embeddings:  # Room for the teacher's table, even if the student's is fixed.
+            params |= {EMBEDDINGS: jnp.zeros((problem.rows, problem.embedding_size))}
+        return params, {"teacher": params}
 
     def teach(params: Params, extra: Extra, batch: Batch) -> Attended:
         return model.read(params | extra["teacher"], batch).attended()
@@ -124,6 +125,8 @@ def seat(config: SeatConfig, problem: Problem) -> Method:
             return task_losses(read(shift).logits, batch)
 
         radius, words = config.embedding_radius * problem.deviation, batch.valid[..., None]
+        if config.norm == "linf":  # The cube whose corners are that far out.
+            radius *= jax.lax.rsqrt(jnp.maximum(batch.valid.sum(-1), 1.0) * problem.embedding_size)
         return read(pgd(keys[1], error, model.no_shift(batch), radius, mask=words, **attack))
 
     def loss(
@@ -147,7 +150,6 @@ def seat(config: SeatConfig, problem: Problem) -> Method:
         total = jnp.sum(jnp.stack([weight * info[name] for name, weight in weights.items()]))
         return total, (extra, info | {"loss": task_loss(logits, batch)})
 
-    table_learns = config.train_embeddings and (config.trainable == "all" or not config.teacher)
     first = dataclasses.replace(config, epochs=config.teacher_epochs)
     second = dataclasses.replace(config, learning_rate=config.student_rate * config.learning_rate)
     student = model.stage("train", loss, second, *["attention"] * (config.trainable == "attention"))
@@ -158,14 +160,14 @@ def seat(config: SeatConfig, problem: Problem) -> Method:
 
 
 _DEFAULT = {
-    "epochs": 3,
-    "student_rate": 0.5,
+    "epochs": 6,
+    "student_rate": 1.5,
     "radius": 0.1,
     "stability_weight": 0.1,
     "topk_weight": 10.0,
-    "embedding_weight": 1.0,
-    "consistency_weight": 30.0,
-    "embedding_radius": 2.0,
+    "embedding_weight": 3.0,
+    "consistency_weight": 40.0,
+    "embedding_radius": 2.25,
     "pgd_steps": 1,
 }
 # The weights of the authors' README, whose top-k term is equation 5 divided by k.
@@ -176,6 +178,7 @@ RECIPE = Recipe(
     {
         key: layer | {"teacher_epochs": layer["epochs"]} | (_PAPER if key == "paper" else _DEFAULT)
         for key, layer in attention.LAYERS.items()
-    },
+    }
+    | {"toy": {"epochs": 2}},
     regression=False,
 )

@@ -58,7 +58,8 @@ def complaints(
         found.append(
             f"The masks keep {' and '.join(missed)}, where --selection asked for "
             f"{stage.selection:.1%}. A threshold meets it only if it is calibrated on enough "
-            "similar texts, whose scores are not tied. Try --unit=word --budget=text."
+            "similar texts, whose scores are not tied. Try --calibrate or, on single texts, "
+            "--unit=word --budget=text."
         )
     return found
 
