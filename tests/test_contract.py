@@ -18,12 +18,20 @@ from jaxrat.training import loop
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.step import enter_stage, initial_weights, make_step
 
-pytestmark = pytest.mark.parametrize("name", METHODS)
+# These differ from `word_iat` and `attention_rp` in one function, which test_seat.py checks.
+SIBLINGS = ("word_at", "attention_at", "attention_iat")
 
 DATA = random_texts([9, 4, 12, 1, 7, 3])
 BATCH = packed(DATA, [[0, 1], [2, 3], [4, 5]], steps=16)
 WIDE = packed(DATA, [[3, 2, 0, 1], [5, 4]], steps=256, spare=3)
 TABLE = random_table(4)
+BATCHES = TrainingBatches(DATA, 3, seed=0)
+
+
+@pytest.fixture(scope="module", params=[name for name in METHODS if name not in SIBLINGS])
+def name(request):
+    """As a fixture, it runs a method's tests in a row, so that they share what is compiled."""
+    return request.param
 
 
 def make(name, **options):
@@ -36,7 +44,7 @@ def build(name, dropout=0.5):
     # A convolution compiles soonest. Two methods try a recurrent encoder each.
     encoder = {"hardkuma": "lstm", "fr": "gru"}.get(name, "conv")
     options = {"encoder": encoder, "epochs": 2, "weight_decay": 0.0, "train_embeddings": True}
-    own = {"switch_cost": 0.01, "teacher_epochs": 1}
+    own = {"switch_cost": 0.01, "teacher_epochs": 2}
     options |= {key: value for key, value in own.items() if hasattr(METHODS[name].config, key)}
     return make(name, task="sst", dropout=dropout, **options)
 
@@ -52,17 +60,22 @@ def explainer(name):
     return functools.partial(jax.jit(build(name).explain), *start(name))
 
 
+step_of = functools.cache(make_step)
+
+
 @pytest.mark.parametrize("preset", ["default", "paper"])
-def test_each_step_lowers_for_accelerators_and_never_needs_a_second_trace(name, preset):
-    assert_lowers_for_accelerators(make(name, task="beer", preset=preset), TABLE, BATCH)
+@pytest.mark.parametrize("method", METHODS)
+def test_each_step_lowers_for_accelerators_and_never_needs_a_second_trace(method, preset):
+    assert_lowers_for_accelerators(make(method, task="beer", preset=preset), TABLE, BATCH)
 
 
 def test_exactly_the_listed_players_move(name):
-    for stage in build(name).stages:
+    batch = next(BATCHES.epoch(0))
+    for index, stage in enumerate(build(name).stages):
         for update in stage.updates:
             alone = stage._replace(updates=(update,))
-            state = enter_stage(alone, 0, 0, *start(name), {}, BATCH)
-            after = make_step(alone)(state, {}, BATCH).params
+            state = enter_stage(alone, index, 0, *start(name), {}, batch)
+            after = step_of(alone)(state, {}, batch).params
             same = jax.tree.map(np.array_equal, start(name)[0], after)
             assert {p for p in same if not jax.tree.all(same[p])} == set(update.players)
 
@@ -110,8 +123,8 @@ def test_an_unselected_word_cannot_reach_the_prediction(name):
 
 
 def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, monkeypatch):
-    compiled = {}
-    monkeypatch.setattr(loop, "make_step", lambda s: compiled.setdefault(s.name, make_step(s)))
+    monkeypatch.setattr(loop, "make_step", step_of)
+    monkeypatch.setattr(loop, "_dev_pass", functools.cache(loop._dev_pass))
     monkeypatch.setattr(loop, "initial_weights", lambda *_: start(name))
     monkeypatch.setattr(loop, "STEPS_PER_LOOK", 1)
     monkeypatch.setattr(loop, "SECONDS_PER_SAVE", 0)
@@ -131,11 +144,9 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, mon
     def fit(folder, last=None):
         if not (tmp_path / folder).exists():
             Checkpoints.create(tmp_path / folder)
-        observer, batches = Observer(), TrainingBatches(DATA, 3, seed=0)
+        observer, checkpoints = Observer(), Checkpoints(tmp_path / folder)
         observer.last = last
-        loop.Trainer(build(name), TABLE, batches, DATA, 0, Checkpoints(tmp_path / folder)).fit(
-            observer
-        )
+        loop.Trainer(build(name), TABLE, BATCHES, DATA, 0, checkpoints).fit(observer)
         # The index holds the history, and a checksum of every saved array.
         return (tmp_path / folder / "index.json").read_text()
 

@@ -135,7 +135,7 @@ def test_the_third_player_learns_from_the_rest_and_costs_the_selector():
     for weight in (0.0, 1.0):
         method, params, extra = build("3player", complement_weight=weight, samples=1)
         params["complement"]["head"]["kernel"] *= 0  # It now gives the right class a half.
-        [update] = method.stages[0].updates
+        [update] = method.stages[-1].updates
         infos.append(jax.jit(update.loss)(params | FIXED, extra, BATCH, KEY, 0)[1][1])
     assert infos[0]["reward"] - infos[1]["reward"] == pytest.approx(0.5)
     assert pushed(update, params, extra, "complement_loss") == {"complement"}
@@ -152,7 +152,7 @@ def test_a_gate_is_closed_as_often_as_it_says_and_has_a_gradient(name):
     np.testing.assert_allclose(closed, p_zero.mean(0)[BATCH.valid], atol=0.03)
     [gradient] = pull_back((jnp.zeros_like(z).at[:, 0, 0].set(1), jnp.zeros_like(z)))
     assert gradient[0, 0, 0] > 0
-    if gate.exact:
+    if name == "topk":
         assert (z.sum(-1) == np.array([[4, 2, 5, 1]])).all()
     else:
         np.testing.assert_allclose(gate.judge(outputs, units).scores, 1 - p_zero[0], atol=1e-6)

@@ -111,7 +111,7 @@ def test_dependent_bernoulli_has_the_exact_gradient_of_its_error_and_its_rate(op
     options |= {"sparsity_weight": weight, "continuity_weight": 0.0, "samples": draws}
     config, method, params, extra = build(**options)
     params["selector"]["memory"]["recall"] *= 6
-    params["selector"]["memory"]["gate"] *= 3
+    params["selector"]["memory"]["gate"] *= 5
     batch, players = packed(DATA, [[0]], steps=4), Players(config, Problem(1, 5, 10), outputs=1)
     masks = np.float32(list(itertools.product([0, 1], repeat=4)))
 
@@ -133,7 +133,7 @@ def test_dependent_bernoulli_has_the_exact_gradient_of_its_error_and_its_rate(op
 
 
 def test_dependent_gates_ignore_padding_and_give_each_constraint_its_multiplier():
-    _, method, params, extra = build(selection=0.5, transitions=0.01)
+    config, method, params, extra = build(selection=0.5, transitions=0.01)
     repacked = packed(DATA, [[1, 2], [0]], steps=7)
     repacked = repacked._replace(ids=np.where(repacked.valid[..., None], repacked.ids, 7))
     loss = jax.jit(method.stages[-1].updates[0].loss)
@@ -141,7 +141,7 @@ def test_dependent_gates_ignore_padding_and_give_each_constraint_its_multiplier(
     chex.assert_trees_all_close(one, other, atol=1e-6)
     _, (moved, info) = one
     for name, target in {"selection": 0.5, "transitions": 0.01}.items():
-        step = 1e-4 * (info[name] - target)
+        step = config.multiplier_rate * (info[name] - target)
         assert moved["multipliers"][name].value == pytest.approx(float(step), rel=1e-3)
 
 

@@ -198,7 +198,7 @@ def model(tmp_path_factory):
         rows.append({"gold_label": label, "sentence1": premise, "sentence2": f"one {noun}"})
     write_splits(folder, lines(*rows))
     options = {"embeddings": "random", "embedding_size": 16, "hidden_size": 32, "dropout": 0.0}
-    options |= {"epochs": 5, "batch_size": 8, "learning_rate": 5e-3, "average_decay": 0.0}
+    options |= {"epochs": 5, "batch_size": 8, "warmup": 0.0, "average_decay": 0.0}
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):
         return jaxrat.train(task="snli", data_dir=folder, workdir=folder / "run", **options)
 

@@ -85,7 +85,9 @@ class Stability:
         self._embeddings, self._size = embeddings, problem.embedding_size
         self._deviation, teach = problem.deviation, method.teach
         noisy = jax.jit(functools.partial(_noisy, method.attend, problem))
-        attacked = jax.jit(functools.partial(_attacked, method.attend, self._size))
+        attacked = jax.jit(
+            functools.partial(_attacked, method.attend, self._size), static_argnames="on_attention"
+        )
         self._noisy, self._attack = (functools.partial(f, params) for f in (noisy, attacked))
         self._teach = teach and functools.partial(
             jax.jit(lambda *inputs: as_output(teach(*inputs))), params, extra
@@ -155,7 +157,7 @@ class Stability:
             free, limits = np.zeros(batch.valid.shape, bool), np.ones(len(batch.real), np.float32)
             for row, text in enumerate(next(members)):
                 free[row, : len(words[text])], limits[row] = words[text], radii[text]
-            return self._attack(batch, next(keys), free, limits, on_attention, steps)
+            return self._attack(batch, next(keys), free, limits, steps, on_attention=on_attention)
 
         return infer(attack, data)
 
@@ -179,8 +181,8 @@ def _attacked(
     key: PRNGKeyArray,
     free: Bool[Array, "texts units"],
     radii: Float[Array, " texts"],
-    on_attention: Bool[Array, ""],
     steps: int,
+    on_attention: bool,
 ) -> Output:
     still = jnp.zeros((*free.shape, size))
     logits, p = attend(params, batch, still)
@@ -188,11 +190,14 @@ def _attacked(
 
     def harm(shift: Shift) -> Float[Array, " texts"]:
         logits, q = attend(params, batch, shift)
+        if on_attention:
+            mixture = (p + q) / 2
+            return jnp.sum(sum(x * jnp.log((x + 1e-12) / (mixture + 1e-12)) for x in (p, q)), -1)
         # The predicted class's log odds, whose slope does not fade with the model's confidence.
-        odds = logits.sum(-1, where=predicted) - jax.nn.logsumexp(logits, -1, where=~predicted)
-        mixture = (p + q) / 2
-        divergence = sum(x * jnp.log((x + 1e-12) / (mixture + 1e-12)) for x in (p, q)) / 2
-        return jnp.where(on_attention, jnp.sum(divergence, -1), -odds)
+        return jax.nn.logsumexp(logits, -1, where=~predicted) - logits.sum(-1, where=predicted)
 
-    shift = pgd(key, harm, still, radii, steps=steps, mask=free[..., None])
+    # A divergence has no slope at 0, so only its attack needs a random start.
+    shift = pgd(
+        key if on_attention else None, harm, still, radii, steps=steps, mask=free[..., None]
+    )
     return as_output(attend(params, batch, shift))

@@ -151,16 +151,17 @@ def _with_neighbours(method: Method, config: Any, problem: Problem) -> Method:
     return method._replace(init=init, study=study)
 
 
-def _recipe(perturbed: Callable[[Scene], Logits], radius: float) -> Recipe:
+def _recipe(perturbed: Callable[[Scene], Logits], radius: float, **own: Any) -> Recipe:
     config = NeighbourConfig if perturbed is word_iat else RobustConfig
-    layers = {"": {"radius": radius}} | attention.LAYERS
+    layers = {"": {"radius": radius}} | attention.LAYERS | {"default": attention.SHORT | own}
     return Recipe(config, functools.partial(robust, perturbed), layers)
 
 
+# A model learns slowly from attacked words, so it gets about the epochs of SEAT and its teacher.
 RECIPES = {
-    "word_at": _recipe(word_at, 2.0),
-    "word_iat": _recipe(word_iat, 2.0),
-    "attention_rp": _recipe(attention_rp, 2.0),
-    "attention_at": _recipe(attention_at, 1.0),
-    "attention_iat": _recipe(attention_iat, 1.0),
+    "word_at": _recipe(word_at, 3.0, epochs=10),
+    "word_iat": _recipe(word_iat, 6.0, epochs=10),
+    "attention_rp": _recipe(attention_rp, 1.0),
+    "attention_at": _recipe(attention_at, 0.5),
+    "attention_iat": _recipe(attention_iat, 0.5),
 }
