@@ -17,7 +17,11 @@ Scores = dict[str, float]
 SEEDS = (0, 1, 2)
 TASKS = ("sst2", "emotion", "hate", "rotten_tomatoes")
 BASELINES = ("word_at", "word_iat", "attention_rp", "attention_at", "attention_iat")
-SMALL_BERT = "hf:google/bert_uncased_L-2_H-128_A-2"
+# So small a model needs a higher rate than the recipe's.
+SMALL_BERT: dict[str, Any] = {
+    "encoder": "hf:google/bert_uncased_L-2_H-128_A-2",
+    "learning_rate": 5e-4,
+}
 # Each column's metric, the factor that it is shown with, and its decimals.
 _COLUMNS = {
     "F1": ("macro_f1", 100, 1),
@@ -32,6 +36,7 @@ _COLUMNS = {
     "Comp.": ("comprehensiveness", 100, 1),
     "Suff.": ("sufficiency", 100, 1),
     "Sens.": ("sensitivity", 1, 2),
+    "Sens., random": ("sensitivity_random", 1, 2),
 }
 
 
@@ -88,10 +93,10 @@ def robust(values: flags.FlagValues) -> Rows:
 
 def encoders(values: flags.FlagValues) -> Rows:
     yield ["Other encoders", *_COLUMNS]
-    for name, encoder in {"RNN": "rnn", "BERT": SMALL_BERT}.items():
-        for task in TASKS:
+    for name, options, tasks in ("RNN", {"encoder": "rnn"}, TASKS), ("BERT", SMALL_BERT, TASKS[:2]):
+        for task in tasks:
             for method in ("attention", "seat"):
-                scores = _scores(values, method, task, encoder=encoder)
+                scores = _scores(values, method, task, **options)
                 yield _row(f"{name}, `{task}`, `{method}`", [scores])
 
 
@@ -113,7 +118,7 @@ def ablation(values: flags.FlagValues) -> Rows:
 
 
 def _vanilla(values: flags.FlagValues, **options: Any) -> Path:
-    shared = {name: options[name] for name in ("task", "seed", "encoder") if name in options}
+    shared = {name: options[name] for name in ("task", "seed", *SMALL_BERT) if name in options}
     return trained(values, "attention", **shared)
 
 

@@ -122,7 +122,7 @@ def snli(values: flags.FlagValues) -> Rows:
 def pretrained(values: flags.FlagValues) -> Rows:
     yield ["Test", "Accuracy", "Words kept", "`token_f1_macro`", "`iou_f1_macro`"]
     for method, task in [("full", "sst2"), ("hardkuma", "sst2"), ("bernoulli", "movies")]:
-        test = runs.metrics(values, method=method, task=task, encoder=SMALL_BERT)["test"]
+        test = runs.metrics(values, method=method, task=task, **SMALL_BERT)["test"]
         found = map(test.get, ("accuracy", "selected", "token_f1_macro", "iou_f1_macro"))
         yield [f"`{method}` on `{task}`", *("" if x is None else _percent([x]) for x in found)]
 
