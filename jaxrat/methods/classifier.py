@@ -103,6 +103,8 @@ FINE_TUNING = {
     "pooling": "mean",
     "selector_encoder": None,
     "train_embeddings": False,
+    "warmup": 0.0,  # A target near 1 opens a transformer's gates so far that none closes again.
+    "embedding_radius": 0.5,  # At the BiLSTM's, SEAT's student gives up and predicts one class.
 }
 
 

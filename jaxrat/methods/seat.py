@@ -124,7 +124,8 @@ def seat(config: SeatConfig, problem: Problem) -> Method:
         def error(shift: Shift) -> PerText:
             return task_losses(read(shift).logits, batch)
 
-        radius, words = config.embedding_radius * problem.deviation, batch.valid[..., None]
+        words = batch.valid[..., None]
+        radius = jnp.full(len(words), config.embedding_radius * problem.deviation)
         if config.norm == "linf":  # The cube whose corners are that far out.
             radius *= jax.lax.rsqrt(jnp.maximum(batch.valid.sum(-1), 1.0) * problem.embedding_size)
         return read(pgd(keys[1], error, model.no_shift(batch), radius, mask=words, **attack))

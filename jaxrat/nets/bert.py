@@ -78,7 +78,9 @@ def _read_row(
     """A piece attends to those of its own text."""
 
     def norm(own: Any, x: Array) -> Array:
-        standard = jax.nn.standardize(x, epsilon=architecture.epsilon, algorithm="stable")
+        centred = x - x.mean(-1, keepdims=True)
+        variance = jnp.mean(centred**2, -1, keepdims=True)
+        standard = centred * jax.lax.rsqrt(variance + architecture.epsilon)
         return standard * own["weight"][None] + own["bias"][None]
 
     def dense(own: Any, x: Array) -> Array:

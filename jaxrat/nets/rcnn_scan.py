@@ -82,7 +82,7 @@ def _backward(
     by_unigrams = decay * (1 - decay) * (unigrams - x_first)
     by_bigrams = decay * (1 - decay) * (bigrams - unigrams - x_second)
 
-    def step(later: Carry, now: tuple[Array, ...]) -> tuple[Carry, Carry]:
+    def step(later: Carry, now: tuple[Array, ...]) -> tuple[Carry, tuple[Array, ...]]:
         d_hidden, d_unigrams, d_bigrams = later
         decay, by_output, by_unigrams, by_bigrams, keep, seen, d_state = now
         d_output = (d_hidden + d_state) * by_output
