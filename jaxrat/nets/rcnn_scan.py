@@ -82,7 +82,7 @@ def _backward(
     by_unigrams = decay * (1 - decay) * (unigrams - x_first)
     by_bigrams = decay * (1 - decay) * (bigrams - unigrams - x_second)
 
-    def step(later: Carry, now: tuple[Array, ...]) -> tuple[Carry, tuple[Array, ...]]:
+    def step(later: Carry, now: tuple[Array, ...]) -> tuple[Carry, Carry]:
         d_hidden, d_unigrams, d_bigrams = later
         decay, by_output, by_unigrams, by_bigrams, keep, seen, d_state = now
         d_output = (d_hidden + d_state) * by_output
@@ -97,7 +97,8 @@ def _backward(
 
     steps = (decay, by_output, by_unigrams, by_bigrams, carried, read, d_states)
     zeros = edge[0], edge[0], edge[0]
-    _, (d_output, d_unigrams, d_bigrams) = jax.lax.scan(step, zeros, steps, reverse=not reverse)
+    _, gradients = jax.lax.scan(step, zeros, steps, reverse=not reverse)
+    d_output, d_unigrams, d_bigrams = gradients
     d_decay = d_unigrams * by_unigrams + d_bigrams * by_bigrams
     d_inputs = jnp.concatenate([d_decay, (1 - decay) * d_unigrams, (1 - decay) * d_bigrams], -1)
     d_weights = hidden.reshape(-1, size).T @ d_decay.reshape(-1, size)
