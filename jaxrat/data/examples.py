@@ -1,4 +1,4 @@
-"""Texts with their tokens and labels."""
+"""Texts with their tokens, or images, and their labels."""
 
 import functools
 import hashlib
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, UInt8
 
 T = TypeVar("T")
 Span = tuple[int, int]  # [start, end)
@@ -26,6 +26,12 @@ class Example(NamedTuple):
     evidence: tuple[Span, ...] | None = None
     name: str = ""  # What a file of predictions calls it.
     boundary: int | None = None  # In a pair, the first token of the hypothesis.
+    pixels: UInt8[np.ndarray, "height width channels"] | None = None  # An image has no text.
+
+    @property
+    def size(self) -> int:
+        """How many units it has: tokens, or pixels."""
+        return len(self.offsets) if self.pixels is None else self.pixels[..., 0].size
 
     @property
     def tokens(self) -> list[str]:
@@ -63,6 +69,8 @@ class Corpus(NamedTuple):
         for name in SPLITS:
             rows = [(example.text, example.label) for example in self.splits[name]]
             digest.update(json.dumps(rows).encode())
+            for example in self.splits[name]:
+                digest.update(b"" if example.pixels is None else example.pixels.tobytes())
         return digest.hexdigest()[:16]
 
 
@@ -90,6 +98,10 @@ def from_tokens(tokens: Iterable[str], label: Label) -> Example:
         offsets.append(_span(start, start + len(token)))
         start += len(token) + 1
     return Example(" ".join(tokens), tuple(offsets), label)
+
+
+def from_pixels(pixels: UInt8[np.ndarray, "height width channels"], label: Label = 0) -> Example:
+    return Example("", (), label, pixels=pixels)
 
 
 def from_sentences(sentences: Sequence[Sequence[str]], label: Label) -> Example:
