@@ -1,12 +1,17 @@
 """Groups tokens into sentences. One rule serves the corpora and new text."""
 
+import bisect
+import operator
 import re
 from collections.abc import Sequence
 
 _STOPS = frozenset(".!?\u2026\u3002\uff01\uff1f")
 _CLOSERS = frozenset(")]}\u201d\u2019")
 _QUOTES = frozenset({'"', "'", "''"})
-_BREAK = re.compile(r"[\t\n\r\u2028\u2029]")
+_BREAKS = "\t\n\r\u2028\u2029"
+_BREAK = re.compile(f"[{_BREAKS}]")
+_STOP_OR_BREAK = re.compile(f"[{''.join(sorted(_STOPS))}{_BREAKS}]")
+_END = operator.itemgetter(1)
 
 
 def sentence_numbers(text: str, offsets: Sequence[tuple[int, int]]) -> list[int]:
@@ -20,19 +25,21 @@ def sentence_numbers(text: str, offsets: Sequence[tuple[int, int]]) -> list[int]
     >>> sentence_numbers(text, tokenize(text))
     [0, 0, 0, 0, 0, 1, 2]
     """
-    numbers = []
+    numbers: list[int] = []
     number, position, has_word, stopped = 0, 0, False, False
-    breaks = _BREAK.search(text) is not None
-    for start, end in offsets:
+    while len(numbers) < len(offsets):
+        start, end = offsets[len(numbers)]
         token = text[start:end]
         stop = token[0] in _STOPS and _STOPS.issuperset(token)
         trails = stop or token in _CLOSERS or (token in _QUOTES and start == position)
-        if has_word and (
-            (stopped and not trails) or (breaks and _BREAK.search(text, position, start))
-        ):
+        if has_word and ((stopped and not trails) or _BREAK.search(text, position, start)):
             number, has_word, stopped = number + 1, False, False
-        has_word = has_word or any(map(str.isalnum, token))
+        has_word = has_word or token.isalnum() or any(map(str.isalnum, token))
         stopped = has_word and (stopped or stop)
         numbers.append(number)
-        position = end
+        if has_word and not stopped:  # Nothing changes before the next stop or break.
+            sign = _STOP_OR_BREAK.search(text, end)
+            reach = bisect.bisect(offsets, sign.start() if sign else len(text), key=_END)
+            numbers += [number] * (reach - len(numbers))
+        position = offsets[len(numbers) - 1][1]
     return numbers
