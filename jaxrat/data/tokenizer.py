@@ -1,8 +1,12 @@
 """Splits new text into words as the Penn Treebank does, since corpora and vectors follow it."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable
+
+import numpy as np
+from jaxtyping import Int, Shaped
 
 from jaxrat.data.examples import Span
 
@@ -14,7 +18,7 @@ _RUN = rf"{_LETTER}(?:(?!{_CLITIC}){_LETTER})*"
 _PLAIN = r"(?-i: [a-zA-Z]++ (?=[ ,]) | [,.] (?=[ ]) )"
 _TOKEN = re.compile(
     rf"""
-    (?=\S) (?: {_PLAIN}
+    (?=\S) ( {_PLAIN}
     | {_CLITIC}                                                  # do|n't, film|'s
     | (?:[a-z]\.){{2,}} | (?:mrs?|ms|dr|vs|jr)\.                 # U.S., Mr.
     | {_RUN} (?: (?: [-/&] | (?!{_CLITIC})['\u2019] | (?<=\d)[.,:](?=\d) ) {_RUN} )*
@@ -23,8 +27,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_MAX_SHARED = 200_000
-_SHARED: dict[Span, Span] = {}
+_SHARED_STARTS, _SHARED_LENGTHS = 4096, 16
 
 
 def tokenize(text: str, limit: int | None = None) -> tuple[Span, ...]:
@@ -34,7 +37,7 @@ def tokenize(text: str, limit: int | None = None) -> tuple[Span, ...]:
     >>> [text[start:end] for start, end in tokenize(text)]
     ['It', 'is', "n't", 'well-made', '.']
     """
-    return _shared(list(map(re.Match.span, itertools.islice(_TOKEN.finditer(text), limit))))
+    return _shared(_bounds(text, limit))
 
 
 def tokenize_end(text: str, limit: int) -> tuple[str, tuple[Span, ...]]:
@@ -46,19 +49,34 @@ def tokenize_end(text: str, limit: int) -> tuple[str, tuple[Span, ...]]:
     # No token crosses white space, so what comes before the last `limit` words need not be read.
     words = text.rsplit(None, limit)
     skipped = len(words[0]) if len(words) > limit else 0
-    spans = list(map(re.Match.span, _TOKEN.finditer(text, skipped)))
-    if not skipped and len(spans) <= limit:
-        return text, _shared(spans)
-    start = spans[-limit][0]
-    return text[start:], shifted(spans[-limit:], -start)
+    bounds = _bounds(text[skipped:]) + skipped
+    start = int(bounds[-limit, 0]) if skipped or len(bounds) > limit else 0
+    return text[start:], _shared(bounds[-limit:] - start)
 
 
 def shifted(offsets: Iterable[Span], distance: int) -> tuple[Span, ...]:
-    return _shared([(start + distance, end + distance) for start, end in offsets])
+    bounds = np.fromiter(itertools.chain.from_iterable(offsets), int).reshape(-1, 2)
+    return _shared(bounds + distance)
 
 
-def _shared(spans: list[Span]) -> tuple[Span, ...]:
+def _bounds(text: str, limit: int | None = None) -> Int[np.ndarray, "tokens 2"]:
+    pieces = _TOKEN.split(text, limit or 0)[:-1]  # Gaps and tokens, in turn.
+    return np.fromiter(map(len, pieces), int, len(pieces)).cumsum().reshape(-1, 2)[:limit]
+
+
+def _shared(bounds: Int[np.ndarray, "tokens 2"]) -> tuple[Span, ...]:
     """Millions of tokens share some thousands of places, and a tuple each would fill the memory."""
-    if len(_SHARED) > _MAX_SHARED:
-        _SHARED.clear()
-    return tuple(map(_SHARED.setdefault, spans, spans))
+    starts, lengths = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
+    spans = _places().take(starts * _SHARED_LENGTHS + lengths, mode="clip").tolist()
+    (rare,) = ((starts >= _SHARED_STARTS) | (lengths >= _SHARED_LENGTHS)).nonzero()
+    for index in rare.tolist():
+        spans[index] = tuple(bounds[index].tolist())
+    return tuple(spans)
+
+
+@functools.cache
+def _places() -> Shaped[np.ndarray, " places"]:
+    """The spans to share, by start and then by length. A dict takes far longer to look in."""
+    ends = list(range(_SHARED_STARTS + _SHARED_LENGTHS))
+    spans = ((i, end) for i in ends[:_SHARED_STARTS] for end in ends[i : i + _SHARED_LENGTHS])
+    return np.fromiter(spans, object)
