@@ -7,12 +7,13 @@ from jaxrat.errors import JaxratError, JaxratWarning
 
 if TYPE_CHECKING:
     from jaxrat.api import load, train
-    from jaxrat.explanation import Explanation, PairExplanation
+    from jaxrat.explanation import Explanation, ImageExplanation, PairExplanation
     from jaxrat.model import Model
 
 __version__ = "0.1.0"
 __all__ = [
     "Explanation",
+    "ImageExplanation",
     "JaxratError",
     "JaxratWarning",
     "Model",
@@ -24,6 +25,7 @@ __all__ = [
 # Loaded on first use, so that `import jaxrat.samplers` does not pay for the trainer.
 _HOMES = {
     "Explanation": "explanation",
+    "ImageExplanation": "explanation",
     "PairExplanation": "explanation",
     "Model": "model",
     "load": "api",

@@ -2,27 +2,29 @@
 
 import functools
 import os
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-from jaxrat import files
-from jaxrat.config import Config, default_workdir, resolve
-from jaxrat.data import pretrained
+import numpy as np
+
+from jaxrat import black_box_sources, files
+from jaxrat.config import default_workdir, resolve
 from jaxrat.data.batching import TrainingBatches, encode
-from jaxrat.data.embeddings import Embeddings, file_fingerprint, load_embeddings, model_embeddings
-from jaxrat.data.examples import SPLITS, Corpus
-from jaxrat.data.tasks import TASKS, load_corpus
-from jaxrat.errors import JaxratError, warn
+from jaxrat.data.embeddings import Embeddings
+from jaxrat.data.examples import SPLITS, Corpus, fixed_sample
+from jaxrat.data.tasks import load_corpus, with_kind
+from jaxrat.errors import warn
+from jaxrat.evaluation import posthoc
 from jaxrat.explanation import named
-from jaxrat.methods.base import Params, Stage
+from jaxrat.methods.base import Stage
 from jaxrat.model import Model
-from jaxrat.nets.bert import with_pretrained
 from jaxrat.report import html, terminal
 from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Case, Summary
-from jaxrat.run_folder import Manifest, RunFolder
-from jaxrat.teacher import teacher_folder, with_teachers_settings
-from jaxrat.training.checkpoints import Checkpoints, Record
+from jaxrat.run_folder import RunFolder
+from jaxrat.setting_up import Request, inherited, set_up
+from jaxrat.teacher import with_teachers_settings
+from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.choice import best_record, complaints
 from jaxrat.training.loop import Trainer
 
@@ -41,36 +43,19 @@ def train(
         data_dir: Where corpora are found or put. By default `$JAXRAT_DATA_DIR`, else the cache.
         quiet: Whether to leave out the progress bar and the printed results.
         **options: The flags of `python -m launch.train`, such as `task="sst", selection=0.3`.
+            `black_box` may also be a function or a `Model`.
 
     Raises:
         JaxratError: The options, the data or the folder cannot be used, or training diverged.
     """
-    config = resolve(with_teachers_settings(options))
+    data, black_box = files.find_data_dir(data_dir), options.get("black_box")
+    options["black_box"] = black_box_sources.setting_of(black_box)
+    config = resolve(with_teachers_settings(with_kind(options, data)))
+    function = None
+    if config.posthoc and black_box_sources.is_function(config.method.black_box):
+        function = black_box_sources.function_of(black_box)
     folder = RunFolder(files.user_path(workdir) if workdir else default_workdir(config))
-    with folder.locked():
-        resuming = folder.config.exists()
-        corpus, embeddings = _set_up(folder, config, files.find_data_dir(data_dir))
-        checkpoints = Checkpoints(folder.checkpoints)
-        for mark in {checkpoints.latest, checkpoints.best}:
-            if mark:
-                checkpoints.read(mark)  # Damage should stop the run now, not at its end.
-
-        train_data = encode(corpus.splits["train"], embeddings.vocabulary)
-        dev_data = encode(corpus.splits["dev"], embeddings.vocabulary)
-        balanced = TASKS[config.run.task].balanced
-        batches = TrainingBatches(train_data, config.method.batch_size, config.run.seed, balanced)
-        problem = folder.read_manifest().problem(embeddings, len(batches))
-        method = config.run.recipe.build(config.method, problem)
-        inherit = functools.partial(_inherited, config)
-        seed = config.run.seed
-        trainer = Trainer(method, embeddings.table, batches, dev_data, seed, checkpoints, inherit)
-
-        with Monitor(folder.history, folder.events, checkpoints.history, quiet) as monitor:
-            title = f"{config.run.method} on {config.run.task}"
-            monitor.begin(title, folder.path, trainer.saved_steps, trainer.total_steps, resuming)
-            monitor.note(corpus.notes)
-            trainer.fit(monitor)
-        model, summary = _conclude(folder, corpus, method.stages[-1], checkpoints.history)
+    model, summary = _run(Request(config, folder, data, function), quiet)
     if not quiet:
         terminal.print_summary(summary, folder.report)
     for complaint in summary.complaints:
@@ -78,98 +63,108 @@ def train(
     return model
 
 
-def load(workdir: str | os.PathLike) -> Model:
-    """Opens the best checkpoint of a run folder. It needs no other file, and no network."""
-    model = Model(workdir)
+def load(
+    workdir: str | os.PathLike, *, black_box: Callable[[Any], Any] | str | None = None
+) -> Model:
+    """Opens the best checkpoint of a run folder. It needs no other file, and no network.
+
+    A folder cannot hold a function. If the run explains one, give it again as `black_box`.
+    """
+    model = Model(workdir, black_box)
     if model.metrics is None:
         warn(f"The run in {model.workdir} has not finished. This is its best checkpoint so far.")
     return model
 
 
-def _set_up(folder: RunFolder, config: Config, data_dir: Path) -> tuple[Corpus, Embeddings]:
-    """Reads every input before it writes anything."""
-    run = config.run
-    if folder.config.exists():
-        folder.refuse_other_config(config)
-        folder.read_metrics()
-    corpus = load_corpus(run, data_dir)
-    vector_file = file_fingerprint(run.embeddings, data_dir)
-    if folder.is_set_up():
-        saved = folder.read_manifest()
-        if saved.corpus != corpus.fingerprint():
-            raise JaxratError(
-                f"The {run.task} in {data_dir} is not the data that {folder.path} was trained on. "
-                "Give the same --data_dir, or choose another --workdir."
-            )
-        if vector_file not in (None, saved.vector_file):  # If it is gone, the run has its copy.
-            raise JaxratError(
-                f"{run.embeddings} has changed since {folder.path} was trained on it. "
-                "Choose another --workdir."
-            )
-        return corpus, folder.read_embeddings()
+def _run(request: Request, quiet: bool, corpus: Corpus | None = None) -> tuple[Model, Summary]:
+    config, folder = request.config, request.folder
+    with folder.locked():
+        if resuming := folder.config.exists():
+            folder.refuse_other_config(config)
+            folder.read_metrics()
+        corpus = corpus or load_corpus(config.run, request.data_dir)
+        embeddings = set_up(request, corpus, functools.partial(_run, quiet=quiet, corpus=corpus))
+        checkpoints = Checkpoints(folder.checkpoints)
+        for mark in {checkpoints.latest, checkpoints.best}:
+            if mark:
+                checkpoints.read(mark)  # Damage should stop the run now, not at its end.
 
-    embeddings, sizes = _first_vectors(config, corpus, data_dir)
-    folder.write_manifest(Manifest(config, corpus.labels, corpus.fingerprint(), vector_file, sizes))
-    folder.write_embeddings(embeddings)
-    Checkpoints.create(folder.checkpoints)
-    return corpus, embeddings
+        stage = None
+        with Monitor(folder.history, folder.events, checkpoints.history, quiet) as monitor:
+            title = f"{config.run.method} on {config.run.task}"
+            monitor.note(_notes(request, corpus))
+            if config.learns:
+                trainer, stage = _trainer(request, corpus, embeddings, checkpoints)
+                monitor.begin(
+                    title, folder.path, trainer.saved_steps, trainer.total_steps, resuming
+                )
+                trainer.fit(monitor)
+        return _conclude(request, corpus, stage, checkpoints)
 
 
-def _first_vectors(
-    config: Config, corpus: Corpus, data_dir: Path
-) -> tuple[Embeddings, pretrained.Architecture | None]:
-    """The table that training starts from, and the sizes of any pretrained encoder."""
-    run = config.run
-    if path := config.flat().get("teacher"):
-        folder = teacher_folder(path)
-        if (manifest := folder.read_manifest()).corpus != corpus.fingerprint():
-            raise JaxratError(f"The teacher in {path} was not trained on the data in {data_dir}.")
-        Model(path)  # Damage should stop the run before it has a folder.
-        return folder.read_embeddings(), manifest.pretrained
-    if model := config.method.pretrained():
-        sizes = pretrained.read_architecture(model)
-        pretrained.read_weights(model)  # Damage should stop the run before it has a folder.
-        return model_embeddings(model, by_piece=True), sizes
-    embeddings = load_embeddings(
-        run.embeddings, corpus, data_dir, run.embedding_size, run.seed, run.unknown_buckets
-    )
-    if run.principal_components:
-        embeddings = embeddings.reduced(run.principal_components, corpus)
-    return embeddings.normalized() if run.normalize_embeddings else embeddings, None
+def _trainer(
+    request: Request, corpus: Corpus, embeddings: Embeddings, checkpoints: Checkpoints
+) -> tuple[Trainer, Stage]:
+    """The trainer, and the stage that will give the model."""
+    config, folder = request.config, request.folder
+    manifest, seed, balanced = folder.read_manifest(), config.run.seed, config.run.source.balanced
+    build = functools.partial(config.run.recipe.build, config.method)
+    examples, dev_examples = corpus.splits["train"], corpus.splits["dev"]
+    box = black_box_sources.reopened(folder, manifest, embeddings, request.function)
+    if box:
+        examples = fixed_sample(examples, config.method.limit(training=True))
+    data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
+    hooks: dict[str, Any] = {"inherit": functools.partial(inherited, config)}
+    if box:
+        survey = None if folder.read_metrics() else build(manifest.problem(embeddings, 1)).survey
+        data = posthoc.briefed(data, examples, box, survey, seed)
+        dev = posthoc.briefed(dev, dev_examples, box)
+        hooks["judge"] = functools.partial(posthoc.judged, box.on(dev_examples))
+
+    batches = TrainingBatches(data, config.method.batch_size, seed, balanced)
+    problem = manifest.problem(embeddings, len(batches))
+    if data.labels.ndim == 1 and not balanced:
+        counts = np.bincount(data.labels, minlength=problem.logits)
+        problem = problem._replace(shares=tuple((counts / counts.sum()).tolist()))
+    method = build(problem)
+    trainer = Trainer(method, embeddings.table, batches, dev, seed, checkpoints, **hooks)
+    return trainer, method.stages[-1]
 
 
-def _inherited(config: Config, params: Params) -> Params:
-    if path := config.flat().get("teacher"):
-        theirs = Model(path)._params
-        return {player: theirs[player] for player in params}
-    model = config.method.pretrained()
-    return with_pretrained(params, pretrained.read_weights(model)) if model else params
+def _notes(request: Request, corpus: Corpus) -> tuple[str, ...]:
+    config = request.config
+    if "sample" not in config.flat():
+        return corpus.notes
+    use = "learns from" if config.learns else "is scored on"
+    sample = f"a fixed sample of at most {config.method.sample:,} examples of a split"
+    return (*corpus.notes, f"{config.run.method} {use} {sample}. --sample changes that.")
 
 
 def _conclude(
-    folder: RunFolder, corpus: Corpus, stage: Stage, history: list[Record]
+    request: Request, corpus: Corpus, stage: Stage | None, checkpoints: Checkpoints
 ) -> tuple[Model, Summary]:
     """Scores the model as `load` will find it. `metrics.json` comes last, and marks the end."""
-    model = Model(folder.path)
-    predictions = {split: model._predict(corpus.splits[split]) for split in ("dev", "test")}
-    model.metrics = {
-        split: model._score(corpus.splits[split], predictions[split]) for split in predictions
-    }
+    folder, history = request.folder, checkpoints.history
+    model = Model(folder.path, request.function)
+    examples = {split: model._affordable(corpus.splits[split]) for split in ("dev", "test")}
+    predictions = {split: model._predict(each) for split, each in examples.items()}
+    model.metrics = {split: model._score(examples[split], predictions[split]) for split in examples}
     # Examples come from dev, so that reading the report spends nothing of the test split.
     cases = [
         Case(model._explanation(e, p), named(e.label, corpus.labels), e.rationale)
-        for e, p in zip(corpus.splits["dev"], predictions["dev"], strict=True)
+        for e, p in zip(examples["dev"], predictions["dev"], strict=True)
     ]
+    found = complaints(stage, history, model.metrics) if stage else []
     summary = Summary(
         config=model.config,
         sizes={split: len(corpus.splits[split]) for split in SPLITS},
-        notes=corpus.notes,
+        notes=_notes(request, corpus),
         metrics=model.metrics,
         history=history,
-        best=best_record(stage, history),
-        complaints=complaints(stage, history, model.metrics),
+        best=best_record(stage, history) if stage else None,
+        complaints=found + posthoc.complaints(model.metrics["dev"]),
         cases=cases,
-        reads_all=model._reads_all,
+        marking=model._marking,
     )
     files.write_text(folder.report, html.render_report(summary))
     files.write_json(folder.metrics, model.metrics)

@@ -39,7 +39,10 @@ class Batch(NamedTuple):
     """`ids` are rows of the embedding table, and `sentences` numbers each word's, from 0.
 
     `real` is false for texts that only fill the shape. A pair is one text, whose premise is
-    sentence 0 and whose hypothesis is sentence 1.
+    sentence 0 and whose hypothesis is sentence 1. An image is a text whose units are pixels.
+
+    When a black box is being explained, `labels` are its classes and `answers` its probabilities.
+    `importance` is what a method's survey found.
     """
 
     ids: Int[Array, "texts units pieces"]
@@ -48,6 +51,8 @@ class Batch(NamedTuple):
     labels: Int[Array, " texts"] | Float[Array, "texts ratings"]
     real: Bool[Array, " texts"]
     packing: Packing
+    answers: Float[Array, "texts classes"] | None = None
+    importance: Float[Array, "texts units"] | None = None
 
     @property
     def rated(self) -> bool:
@@ -56,6 +61,20 @@ class Batch(NamedTuple):
     def mean(self, values: Float[Array, " texts"]) -> Float[Array, ""]:
         """The mean over real texts."""
         return jnp.sum(values, where=self.real) / jnp.maximum(self.real.sum(), 1)
+
+    def first(self, units: int) -> "Batch":
+        """The opening of each text, in a lane of its own."""
+        valid = self.valid[:, :units]
+        (texts, units), steps = valid.shape, jnp.arange(valid.shape[1])[:, None]
+        cells = jnp.arange(valid.size)
+        packing = Packing(
+            sources=jnp.where(valid, cells.reshape(texts, units), valid.size).T,
+            slots=jnp.where(valid, cells.reshape(units, texts).T, valid.size),
+            starts=(steps == 0) | ~valid.T,
+            ends=steps >= valid.sum(-1)[None] - 1,
+        )
+        ids, sentences = self.ids[:, :units], self.sentences[:, :units]
+        return Batch(ids, valid, sentences, self.labels, self.real, packing)
 
 
 class Units(NamedTuple):

@@ -4,16 +4,25 @@ import dataclasses
 import difflib
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrat.data.tasks import CLASSIFIES_TEXTS, TASKS, DataConfig
+from jaxrat.data.tasks import CLASSIFIES_TEXTS, TASK_NAMES, DataConfig
 from jaxrat.errors import JaxratError
-from jaxrat.methods import ALIASES, METHODS, PAIR_METHODS
+from jaxrat.methods import ALIASES, FITTING
 from jaxrat.methods.base import Recipe
 from jaxrat.methods.classifier import FINE_TUNING
+from jaxrat.methods.optimizer import TrainingConfig
+from jaxrat.methods.posthoc import PosthocConfig
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, Allowed, one_of, option
+
+_METHOD_NAMES = dict.fromkeys(name for recipes in FITTING.values() for name in recipes)
+_OF_WORD_VECTORS = (
+    *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets"),
+    *("principal_components", "normalize_embeddings", "train_embeddings"),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,7 +30,7 @@ class RunConfig(DataConfig):
     """The settings that are not a method's own."""
 
     method: str = option(
-        "hardkuma", "The method to train.", one_of(METHODS | PAIR_METHODS | ALIASES)
+        "hardkuma", "The method to train. On images it is l2x.", one_of(_METHOD_NAMES | ALIASES)
     )
     preset: str = option(
         "default", "`paper` takes the defaults from the paper.", one_of(["default", "paper"])
@@ -38,6 +47,9 @@ class RunConfig(DataConfig):
     )
     embedding_size: int = option(
         300, "Size of the word vectors.", POSITIVE, needs=("embeddings", "random")
+    )
+    vocabulary_size: int | None = option(
+        None, "Keeps only that many of the commonest words.", POSITIVE, ("embeddings", "random")
     )
     unknown_buckets: int = option(
         1, "Random vectors that unknown words share, each by its hash. snli has 100.", POSITIVE
@@ -56,20 +68,19 @@ class RunConfig(DataConfig):
         idle = super().idle()
         if self.embeddings.startswith("hf:"):
             idle["unknown_buckets"] = "--embeddings of whole words"
-        if not TASKS[self.task].classifies_texts:
+        if not self.source.classifies_texts or self.source.prepare:
             idle["faithfulness_examples"] = CLASSIFIES_TEXTS
         return idle
 
     @property
     def recipe(self) -> Recipe:
         """The method's, for this kind of task."""
-        task = TASKS[self.task]
-        recipes = PAIR_METHODS if task.paired else METHODS
-        fitting = {name: r for name, r in recipes.items() if r.regression or not task.rated}
+        kind = self.source.kind
+        fitting = FITTING.get(self.task, FITTING[kind])
         if (name := ALIASES.get(self.method, self.method)) not in fitting:
-            kind = "pairs" if task.paired else "ratings" if task.rated else "single texts"
+            has = f", which has {kind}" if kind != "texts" else ""
             raise JaxratError(
-                f"--method={self.method} does not fit --task={self.task}, which has {kind}. "
+                f"--method={self.method} does not fit --task={self.task}{has}. "
                 f"Choose one of: {', '.join(fitting)}."
             )
         return fitting[name]
@@ -79,11 +90,24 @@ class Config(NamedTuple):
     run: RunConfig
     method: Any
 
+    @property
+    def posthoc(self) -> bool:
+        return isinstance(self.method, PosthocConfig)
+
+    @property
+    def learns(self) -> bool:
+        return isinstance(self.method, TrainingConfig)
+
     def flat(self) -> dict[str, Any]:
         return dataclasses.asdict(self.run) | dataclasses.asdict(self.method)
 
     def idle(self) -> dict[str, str]:
-        return self.run.idle() | self.method.idle()
+        idle = self.run.idle() | self.method.idle()
+        if self.run.source.pictured or not self.learns:
+            idle |= dict.fromkeys(_OF_WORD_VECTORS, "a method that learns from texts")
+        if self.posthoc:
+            idle["faithfulness_examples"] = "a method that makes its own predictions"
+        return idle
 
     def in_effect(self) -> dict[str, Any]:
         """The settings without those that other settings switch off."""
@@ -93,9 +117,11 @@ class Config(NamedTuple):
 
 def all_options() -> dict[str, dataclasses.Field]:
     """The fields of the run and of every method, by name."""
-    recipes = (*METHODS.values(), *PAIR_METHODS.values())
-    classes: list[type] = [RunConfig, *(recipe.config for recipe in recipes)]
-    return {name: field for cls in classes for name, field in _fields(cls).items()}
+    recipes = [recipe for each in FITTING.values() for recipe in each.values()]
+    found: dict[str, dataclasses.Field] = {}
+    for cls in (RunConfig, *(recipe.config for recipe in recipes)):
+        found |= {name: field for name, field in _fields(cls).items() if name not in found}
+    return found
 
 
 def resolve(options: Mapping[str, Any]) -> Config:
@@ -103,25 +129,36 @@ def resolve(options: Mapping[str, Any]) -> Config:
     given = {name: value for name, value in options.items() if value is not None}
     run = RunConfig(**_among(RunConfig, given))
     if run.task is None:
-        raise JaxratError(f"--task is missing. It must be one of: {', '.join(TASKS)}.")
-    given["method"] = ALIASES.get(run.method, run.method)
-    task = TASKS[run.task]
+        raise JaxratError(f"--task is missing. It must be {TASK_NAMES.words}.")
+    task = run.source
+    method = given.get("method", task.defaults.get("method", run.method))
+    given["method"] = ALIASES.get(method, method)
+    run = dataclasses.replace(run, method=given["method"])
     rate = task.selection[run.aspect] if isinstance(task.selection, Mapping) else task.selection
     defaults = {
         "unit": "word",
         "selection": rate,
         "embeddings": task.embeddings,
-        "train_embeddings": given.get("embeddings", task.embeddings) == "random",
         **task.defaults,
     }
     for conditions, layer in run.recipe.layers.items():
-        situation = (run.preset, run.task, run.aspect, (defaults | given)["unit"])
+        situation = (
+            run.preset,
+            run.task,
+            task.like,
+            task.kind,
+            run.aspect,
+            (defaults | given)["unit"],
+        )
         if all(condition in situation for condition in conditions.split()):
             defaults |= layer
+    defaults.setdefault("train_embeddings", (defaults | given)["embeddings"] == "random")
     if str(encoder := given.get("encoder")).startswith("hf:"):
         defaults |= FINE_TUNING | _own_vectors(encoder, given)
     config = from_flat(defaults | given)
     _refuse_ignored(given, config)
+    if task.rated and given.get("mitigation") == "weight":
+        raise JaxratError("--mitigation=weight needs classes. On ratings, use pretrain.")
     return config
 
 
@@ -135,8 +172,8 @@ def default_workdir(config: Config) -> Path:
     """`runs/METHOD-TASK[-ASPECT]`, with a digest of any settings that are not the default."""
     in_effect = config.in_effect()
     named = {key: value for key, value in in_effect.items() if key in ("task", "aspect")}
-    named = {"method": config.run.method, **named}
-    name, usual = "-".join(named.values()), resolve(named).flat()
+    named, kind = {"method": config.run.method, **named}, {"kind": config.run.kind}
+    name, usual = re.sub(r"[^\w-]", "_", "-".join(named.values())), resolve(named | kind).flat()
     # Only the changes count, so that an option added later renames no folder.
     if changes := sorted(config.flat().items() - usual.items()):
         name += "-" + hashlib.sha256(json.dumps(changes).encode()).hexdigest()[:6]
@@ -162,10 +199,16 @@ def _refuse_ignored(given: Mapping[str, Any], config: Config) -> None:
             raise JaxratError(f"There is no option --{name}.{hint}")
         if name not in used:
             method, task = config.run.method, config.run.task
-            where = f" on {task}" if method in METHODS and method in PAIR_METHODS else ""
+            where = f" on {task}" if name in _options_of(method) else ""
             raise JaxratError(f"--method={method} does not use --{name}{where}. Leave it out.")
         if name in idle:
             raise JaxratError(f"--{name} only acts with {idle[name]}. Leave it out.")
+
+
+def _options_of(method: str) -> set[str]:
+    """On any task."""
+    recipes = (each[method] for each in FITTING.values() if method in each)
+    return {name for recipe in recipes for name in _fields(recipe.config)}
 
 
 def _fields(cls: type[Any]) -> dict[str, dataclasses.Field]:

@@ -1,4 +1,4 @@
-"""What a model says about one text, or one pair."""
+"""What a model says about one text, pair or image."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,8 @@ class Explanation:
         offsets: Each token's place: `text[start:end] == token`.
         scores: How much the selector wants each token, from 0 to 1, or its attention.
         mask: Whether the predictor saw each token. An attention model sees them all, and its mask
-            marks those that it attends to most.
+            marks those that it attends to most. So does a black box, and its mask marks the k words
+            that explain its answer.
     """
 
     text: str
@@ -72,7 +73,29 @@ class PairExplanation:
         return _html(self)
 
 
-AnyExplanation = Explanation | PairExplanation
+@dataclasses.dataclass(frozen=True)
+class ImageExplanation:
+    """A prediction and the pixels that explain it. It draws itself in a notebook.
+
+    Attributes:
+        image: Rows of levels from 0 to 1. In colour, a pixel is a list of its channels.
+        label: The predicted class.
+        probabilities: Each class's probability, by name, in the order of `Model.labels`.
+        scores: How much each pixel matters, from 0 to 1, in the same rows.
+        mask: Whether each pixel is kept.
+    """
+
+    image: list[list[Any]]
+    label: NamedLabel
+    probabilities: dict[str, float]
+    scores: list[list[float]]
+    mask: list[list[bool]]
+
+    def _repr_html_(self) -> str:
+        return _html(self)
+
+
+AnyExplanation = Explanation | PairExplanation | ImageExplanation
 
 
 def explanation_of(
@@ -80,6 +103,10 @@ def explanation_of(
 ) -> AnyExplanation:
     label = named(tuple(prediction.ratings.tolist()) if rated else prediction.label, labels)
     probabilities = {} if rated else _by_name(np.exp(prediction.log_probabilities).tolist(), labels)
+    if (pixels := example.pixels) is not None:
+        image = (pixels[..., 0] if pixels.shape[-1] == 1 else pixels) / 255
+        grids = (x.reshape(pixels.shape[:2]).tolist() for x in (prediction.scores, prediction.mask))
+        return ImageExplanation(image.tolist(), label, probabilities, *grids)
     text, tokens, offsets = example.text, example.tokens, list(example.offsets)
     if (rows := example.boundary) is None:
         scores, mask = prediction.scores.tolist(), prediction.mask.tolist()

@@ -4,26 +4,33 @@ import functools
 import json
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, overload
 
 import jax
+from numpy.typing import ArrayLike
 
-from jaxrat import files
-from jaxrat.data.batching import Encoded, encode, inference_batches
-from jaxrat.data.examples import Example
+from jaxrat import black_box_sources, files
+from jaxrat.data.batching import Encoded, encode
+from jaxrat.data.examples import Example, fixed_sample
+from jaxrat.data.new_images import image_examples
 from jaxrat.data.new_texts import pair_examples, text_examples
-from jaxrat.data.tasks import TASKS, load_corpus, split_of
+from jaxrat.data.tasks import load_corpus, split_of
 from jaxrat.errors import JaxratError, warn
-from jaxrat.evaluation import eraser, metrics
+from jaxrat.evaluation import eraser, metrics, posthoc, shortcuts
 from jaxrat.evaluation.inference import Prediction, infer
 from jaxrat.evaluation.stability import Stability, compared
-from jaxrat.explanation import AnyExplanation, Explanation, PairExplanation, explanation_of
+from jaxrat.explanation import (
+    AnyExplanation,
+    Explanation,
+    ImageExplanation,
+    PairExplanation,
+    explanation_of,
+)
+from jaxrat.methods.base import BlackBox
 from jaxrat.run_folder import RunFolder
-from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.loop import restore_best
-from jaxrat.training.step import constants
+from jaxrat.trained import open_run
 
 
 class Model:
@@ -36,34 +43,27 @@ class Model:
         metrics: What `metrics.json` holds, or None if the run has not finished.
     """
 
-    def __init__(self, workdir: str | os.PathLike) -> None:
+    def __init__(
+        self, workdir: str | os.PathLike, black_box: Callable[[Any], Any] | str | None = None
+    ) -> None:
         self.workdir = files.user_path(workdir)
         folder = RunFolder(self.workdir)
-        manifest = folder.read_manifest()
+        manifest, embeddings, problem, method, params, extra = open_run(folder)
         self.labels = manifest.labels
         self.config: dict[str, Any] = manifest.config.in_effect()
         self.metrics = folder.read_metrics()
-        self._run, self._corpus = manifest.config.run, manifest.corpus
-        self._task = TASKS[self._run.task]
-
-        checkpoints = Checkpoints(folder.checkpoints) if folder.is_set_up() else None
-        if checkpoints is None or checkpoints.best is None:
-            raise JaxratError(
-                f"The run in {self.workdir} has not finished an epoch. "
-                "Run its training command again to go on with it."
-            )
-        self._embeddings = folder.read_embeddings()
-        self._vocabulary, table = self._embeddings
-        problem = manifest.problem(self._embeddings, steps_per_epoch=1)
-        method = self._run.recipe.build(manifest.config.method, problem)
-        _, batch = next(inference_batches(encode([Example("", ())], self._vocabulary)))
-        params, extra = restore_best(method, table, batch, checkpoints)
-        params = constants(method, table) | params
+        self._settings, self._corpus = manifest.config, manifest.corpus
+        self._run, self._vocabulary = manifest.config.run, embeddings.vocabulary
+        self._task, self._params = self._run.source, params
         self._explain_batch = functools.partial(jax.jit(method.explain), params, extra)
-        self._params, self._reads_all = params, method.attend is not None
         self._stability = None
         if method.attend and self._task.classifies_texts:
-            self._stability = Stability(method, params, extra, problem, self._embeddings)
+            self._stability = Stability(method, params, extra, problem, embeddings)
+
+        self._box = black_box_sources.reopened(folder, manifest, embeddings, black_box)
+        self._survey = None if method.stages else method.survey
+        attends = method.attend or self._task.prepare
+        self._marking = "posthoc" if self._settings.posthoc else "attended" if attends else "seen"
 
     @overload
     def explain(self, texts: Iterable[str]) -> list[Explanation]: ...
@@ -71,12 +71,21 @@ class Model:
     @overload
     def explain(self, texts: Iterable[tuple[str, str]]) -> list[PairExplanation]: ...
 
+    @overload
+    def explain(self, texts: Iterable[ArrayLike]) -> list[ImageExplanation]: ...
+
     def explain(self, texts: Iterable[Any]) -> list[Any]:
         """One explanation a text, in order. A model of pairs takes (premise, hypothesis).
 
+        A model of images takes arrays, of whole numbers up to 255 or of fractions up to 1.
         A text is cut after 65,536 words, and a pair's side after 500, with a warning.
         """
-        examples = pair_examples(texts) if self._task.paired else text_examples(texts)
+        if self._vocabulary.image:
+            examples = image_examples(texts, self._vocabulary.image)
+        else:
+            examples = pair_examples(texts) if self._task.paired else text_examples(texts)
+        if self._task.prepare:
+            examples = list(map(self._task.prepare, examples))
         return list(map(self._explanation, examples, self._predict(examples)))
 
     def evaluate(
@@ -96,18 +105,19 @@ class Model:
         path = None if output is None else self._predictions_path(output)
         folder = files.find_data_dir(data_dir)
         corpus = load_corpus(self._run, folder)
-        examples = split_of(corpus, split)
+        examples = self._affordable(split_of(corpus, split))
         if corpus.fingerprint() != self._corpus:
             warn(f"The {self._run.task} in {folder} is not the data that this run was trained on.")
         predictions = self._predict(examples)
         if path:
-            if self._run.max_examples:
+            if self._run.max_examples or len(examples) < len(corpus.splits[split]):
+                cap = "--max_examples" if self._run.max_examples else "--sample"
                 warn(
-                    f"This run has --max_examples, so {path} may cover only a sample of {split}. "
+                    f"This run has {cap}, so {path} may cover only a sample of {split}. "
                     "--predictions takes whole splits."
                 )
             records = eraser.rationale_records(examples, predictions)
-            if not self._task.rated:
+            if not (self._task.rated or self._settings.posthoc):
                 data = encode(examples, self._vocabulary)
                 verdicts = eraser.class_records(predictions, self.labels, data, self._infer)
                 records = map(operator.or_, records, verdicts)
@@ -134,9 +144,9 @@ class Model:
             raise JaxratError(f"--output is {path}, but must end in .jsonl.")
         if path.resolve() == RunFolder(self.workdir).history.resolve():
             raise JaxratError(f"--output would overwrite {path}, which is part of the run.")
-        if self._task.paired:
+        if self._task.paired or self._task.pictured:
             raise JaxratError(
-                "ERASER's format has no place for the links of a pair. Leave out --output, and "
+                f"ERASER's format has no place for {self._task.kind}. Leave out --output, and "
                 "write them with launch.explain."
             )
         if self._run.bias is not None:
@@ -149,8 +159,10 @@ class Model:
     def _score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
-        scores = metrics.score(examples, predictions)
-        if not self._task.classifies_texts:  # Faithfulness follows a class as words are deleted.
+        scores = metrics.score(examples, predictions) | self._shortcuts(examples, predictions)
+        if self._settings.posthoc:
+            return scores | posthoc.posthoc_scores(self._black_box(), examples, predictions)
+        if "faithfulness_examples" not in self.config:
             return scores
         limit = self._run.faithfulness_examples
         if self._stability:
@@ -161,11 +173,40 @@ class Model:
             examples, predictions, self._infer, self._vocabulary, limit
         )
 
+    def _shortcuts(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        if self._task.rated or self._task.paired or all(p.mask.all() for p in predictions):
+            return {}
+        labels: Any = [x.label for x in (predictions if self._settings.posthoc else examples)]
+        masks = [p.scores if self._marking == "attended" else 1.0 * p.mask for p in predictions]
+        scores = shortcuts.mask_label_scores(masks, labels, self._task.pictured)
+        if self._task.prepare:
+            scores |= shortcuts.default_token_scores(masks, labels, self.labels)
+        return scores
+
+    def _affordable(self, examples: Sequence[Example]) -> list[Example]:
+        limit = self._settings.method.limit(training=False) if self._settings.posthoc else None
+        return fixed_sample(examples, limit)
+
+    def _black_box(self) -> BlackBox:
+        if self._box is None:
+            raise JaxratError(
+                f"The run in {self.workdir} explains a function, which a folder cannot hold. Give "
+                "it again, as --black_box=MODULE:FUNCTION or jaxrat.load(workdir, black_box=f)."
+            )
+        return self._box
+
     def _explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
         return explanation_of(example, prediction, self.labels, self._task.rated)
 
     def _predict(self, examples: Sequence[Example]) -> list[Prediction]:
-        return self._infer(encode(examples, self._vocabulary))
+        if not examples:
+            return []
+        data = encode(examples, self._vocabulary)
+        if self._settings.posthoc:
+            data = posthoc.briefed(data, examples, self._black_box(), self._survey, self._run.seed)
+        return self._infer(data)
 
     def _infer(self, data: Encoded) -> list[Prediction]:
         return infer(self._explain_batch, data)

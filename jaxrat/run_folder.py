@@ -33,10 +33,12 @@ class Manifest(NamedTuple):
     corpus: str  # The fingerprint of the examples.
     vector_file: str | None  # That of the file that --embeddings named, if it named one.
     pretrained: Architecture | None
+    answers: str | None = None  # That of the classes that a black box function gave.
 
     def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
         (rows, size), deviation = embeddings.table.shape, embeddings.deviation
-        return Problem(len(self.labels), size, steps_per_epoch, rows, deviation, self.pretrained)
+        sizes = len(self.labels), size, steps_per_epoch, rows
+        return Problem(*sizes, deviation, self.pretrained, embeddings.vocabulary.image)
 
 
 class RunFolder:
@@ -50,6 +52,11 @@ class RunFolder:
         self.events = path / "tensorboard"
         self.report = path / "report.html"
         self.metrics = path / "metrics.json"
+
+    @property
+    def black_box(self) -> "RunFolder":
+        """A post-hoc run's copy of the run that it explains."""
+        return RunFolder(self.path / "black_box")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -101,6 +108,7 @@ class RunFolder:
             "corpus": manifest.corpus,
             "vector_file": manifest.vector_file,
             "pretrained": manifest.pretrained and manifest.pretrained._asdict(),
+            "answers": manifest.answers,
             "versions": {"jaxrat": jaxrat.__version__, **versions},
         }
         files.write_json(self.config, files.sealed(saved))
@@ -124,7 +132,8 @@ class RunFolder:
                     raise KeyError(name)
             labels, sizes = tuple(saved["labels"]), saved["pretrained"]
             pretrained = sizes and Architecture(**sizes)
-            return Manifest(config, labels, saved["corpus"], saved["vector_file"], pretrained)
+            fingerprints = saved["corpus"], saved["vector_file"]
+            return Manifest(config, labels, *fingerprints, pretrained, saved["answers"])
 
     def refuse_other_config(self, config: Config) -> None:
         saved, asked = self.read_manifest().config.flat(), config.flat()

@@ -11,8 +11,8 @@ from jaxrat.run_folder import RunFolder
 
 # What decides the data, the vectors and the network. The student must have the teacher's.
 _SHARED = (
-    *("task", "aspect", "extra_data", "bias", "max_examples"),
-    *("embeddings", "embedding_size", "unknown_buckets", "principal_components"),
+    *("task", "kind", "aspect", "extra_data", "bias", "max_examples"),
+    *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets", "principal_components"),
     *("normalize_embeddings", "train_embeddings"),
     *("encoder", "hidden_size", "kernel_size", "layer_norm", "similarity"),
 )

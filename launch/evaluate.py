@@ -24,6 +24,7 @@ def define(values: flags.FlagValues) -> None:
         "predictions": "A file of predictions to score, in place of a run.",
         "task": "The corpus that --predictions is about.",
         "aspect": "The rating that --predictions is about, on beer or beer_rating.",
+        "black_box": "MODULE:FUNCTION, if the run explains a function.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
     split = "train, dev or test. Beer also has test_head and test_tail. Default: test."
@@ -33,7 +34,7 @@ def define(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> None:
     of_file = values.predictions is not None
-    for name in ("workdir", "output", "against") if of_file else ("task", "aspect"):
+    for name in ("workdir", "output", "against", "black_box") if of_file else ("task", "aspect"):
         if values[name].value is not None:
             word = "with" if of_file else "without"
             raise JaxratError(f"--{name} has no effect {word} --predictions. Leave it out.")
@@ -41,7 +42,7 @@ def main(values: flags.FlagValues) -> None:
 
 
 def _score_run(values: flags.FlagValues) -> dict[str, float]:
-    model = jaxrat.load(_command.require(values, "workdir"))
+    model = jaxrat.load(_command.require(values, "workdir"), black_box=values.black_box)
     return model.evaluate(
         values.split, values.data_dir, output=values.output, against=values.against
     )
@@ -50,14 +51,17 @@ def _score_run(values: flags.FlagValues) -> dict[str, float]:
 def _score_file(values: flags.FlagValues) -> dict[str, float]:
     from jaxrat.config import resolve
     from jaxrat.data.lines import TextFile
-    from jaxrat.data.tasks import TASKS, load_corpus, split_of
+    from jaxrat.data.tasks import load_corpus, split_of, with_kind
     from jaxrat.evaluation.eraser import score_file
 
-    run = resolve({"task": _command.require(values, "task"), "aspect": values.aspect}).run
-    if TASKS[run.task].paired:
-        raise JaxratError(f"--predictions marks words, but {run.task} has links between them.")
+    data_dir = files.find_data_dir(values.data_dir)
+    options = {"task": _command.require(values, "task"), "aspect": values.aspect}
+    run = resolve(with_kind(options, data_dir)).run
+    if run.source.paired or run.source.pictured:
+        units = "links between them" if run.source.paired else "pixels"
+        raise JaxratError(f"--predictions marks words, but {run.task} has {units}.")
     file = TextFile(files.user_path(_command.require(values, "predictions")))
-    corpus = load_corpus(run, files.find_data_dir(values.data_dir))
+    corpus = load_corpus(run, data_dir)
     return score_file(file, split_of(corpus, values.split), corpus.labels)
 
 

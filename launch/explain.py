@@ -30,7 +30,9 @@ def define(values: flags.FlagValues) -> None:
         "text": "One text to explain.",
         "premise": "The first sentence of one pair to explain.",
         "hypothesis": "Its second sentence.",
-        "input": "A file with one text a line, or one pair with a tab between its sides.",
+        "input": "A file with one text a line, or one pair with a tab between its sides. "
+        "For a model of images, a picture or a .npy file.",
+        "black_box": "MODULE:FUNCTION, if the run explains a function.",
         "output": "A file to write instead of printing: .jsonl, .csv or .html.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
@@ -47,7 +49,7 @@ def main(values: flags.FlagValues) -> None:
 
     from jaxrat.report import outputs
 
-    model = jaxrat.load(workdir)
+    model = jaxrat.load(workdir, black_box=values.black_box)
     explanations = _explain(model, source, values)
     if values.output is None:
         drawn = sys.stdout.isatty() and sys.stderr.isatty()
@@ -59,15 +61,19 @@ def main(values: flags.FlagValues) -> None:
         raise JaxratError(
             f"--output would overwrite {output}, which is the input or part of the run."
         )
-    outputs.write_file(explanations, output, model._reads_all)
+    outputs.write_file(explanations, output, model._marking)
 
 
 def _explain(model: "jaxrat.Model", source: Path | None, values: flags.FlagValues) -> Iterator[Any]:
-    from jaxrat.data.tasks import TASKS
+    from jaxrat.data.new_images import read_images
 
-    paired = TASKS[model.config["task"]].paired
+    paired, image = model._task.paired, model._vocabulary.image
     texts: Iterator[Any]
-    if source:
+    if image:
+        if source is None:
+            raise JaxratError(f"The model in {model.workdir} explains images. Give --input.")
+        texts = iter(read_images(source, image))
+    elif source:
         texts = read_pairs(source) if paired else read_texts(source)
     elif paired != (values.text is None):
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"

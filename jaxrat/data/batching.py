@@ -13,6 +13,7 @@ from jaxrat.data.sentences import sentence_numbers
 from jaxrat.data.vocabulary import Vocabulary
 
 _NOBODY = -1
+_KINDS: dict[type, type] = {bool: bool, int: np.int32, float: np.float32}
 
 
 class Encoded(NamedTuple):
@@ -25,6 +26,9 @@ class Encoded(NamedTuple):
     labels: Int[np.ndarray, " texts"] | Float[np.ndarray, "texts ratings"]
     paired: bool = False
     by_piece: bool = False
+    pictured: bool = False
+    answers: Float[np.ndarray, "texts classes"] | None = None
+    importance: Float[np.ndarray, " words"] | None = None
 
     def room(self) -> Int[np.ndarray, " texts"]:
         """The steps of a lane that each text needs: its words, or its pieces and two marks."""
@@ -44,6 +48,18 @@ class Encoded(NamedTuple):
             ids=self.ids[kept], sentences=sentences, starts=starts, lengths=lengths
         )
 
+    def hiding(self, copies: Sequence[Bool[np.ndarray, "copies units"]]) -> "Encoded":
+        """Each text once for each of its masks, with an id of 0 where the mask is false."""
+        texts = np.repeat(np.arange(len(copies)), [len(masks) for masks in copies])
+        lengths = self.lengths[texts]
+        starts = np.cumsum(lengths) - lengths
+        words = np.repeat(self.starts[texts] - starts, lengths) + np.arange(lengths.sum())
+        ids = self.ids[words] * np.concatenate([masks.ravel() for masks in copies])[:, None]
+        labels, sentences = self.labels[texts], self.sentences[words]
+        return self._replace(
+            ids=ids, sentences=sentences, starts=starts, lengths=lengths, labels=labels
+        )
+
 
 class Shape(NamedTuple):
     texts: int
@@ -52,12 +68,16 @@ class Shape(NamedTuple):
 
 
 def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
-    ids = vocabulary.encode([word for example in examples for word in example.tokens])
-    lengths = np.array([len(example.offsets) for example in examples], np.int64)
+    lengths = np.array([example.size for example in examples], np.int64)
     labels = np.array([example.label for example in examples])
     labels = labels.astype(np.float32 if labels.ndim == 2 else np.int32)
-    numbers = np.fromiter(itertools.chain.from_iterable(map(_sentences, examples)), np.int32)
     starts = np.cumsum(lengths) - lengths
+    if vocabulary.image:
+        levels = np.array([example.pixels for example in examples], np.int16)
+        ids = 1 + levels.reshape(-1, vocabulary.image[-1])
+        return Encoded(ids, np.zeros(len(ids), np.int8), starts, lengths, labels, pictured=True)
+    ids = vocabulary.encode([word for example in examples for word in example.tokens])
+    numbers = np.fromiter(itertools.chain.from_iterable(map(_sentences, examples)), np.int32)
     boundaries = [example.boundary for example in examples if example.boundary is not None]
     if boundaries:  # The empty tokens get no vector. A network's first bias stands for them.
         ids[starts] = ids[starts + boundaries] = 0
@@ -85,7 +105,7 @@ def assemble(
     step, lane = first_steps[text] + unit, lanes[text]
 
     def grid(size: tuple[int, ...], padding: Any, index: Any, values: Any) -> Any:
-        array = np.full(size, padding, bool if isinstance(padding, bool) else np.int32)
+        array = np.full(size, padding, _KINDS[type(padding)])
         array[index] = values
         return array
 
@@ -101,7 +121,12 @@ def assemble(
     sentences = grid(valid.shape, 0, valid, data.sentences[words])
     labels = np.zeros((len(real), *data.labels.shape[1:]), data.labels.dtype)
     labels[real] = data.labels[members[real]]
-    return Batch(ids, valid, sentences, labels, real, packing)  # type: ignore[arg-type]
+    fields: list[Any] = [ids, valid, sentences, labels, real, packing]
+    if data.answers is not None:
+        fields.append(data.answers[members])
+    if data.importance is not None:
+        fields.append(grid(valid.shape, 0.0, valid, data.importance[words]))
+    return Batch(*fields)
 
 
 class TrainingBatches:
@@ -120,7 +145,7 @@ class TrainingBatches:
         self._queue, self._firsts, self._counts = _share_seats(data, seed, balanced)
         lengths = np.maximum.reduceat(data.room()[self._queue], self._firsts)
         # Long texts seldom have equal lengths; rounding up lets them trade seats.
-        grain = max(lengths.max() // 64, 1)
+        grain = 1 if data.pictured else max(lengths.max() // 64, 1)
         self._sizes = np.maximum(-(-lengths // grain), 1) * grain
         descending = np.sort(self._sizes)[::-1]
         self._seats = _balance_batches(descending, -(-len(descending) // batch_size))
@@ -190,7 +215,8 @@ def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
     """Batches with the indices of their texts. A text's shape depends on its own length alone."""
     room = data.room()
     order = np.argsort(-room, kind="stable").tolist()
-    for shape, texts in itertools.groupby(order, lambda i: _inference_shape(room[i])):
+    shape_for = _image_shape if data.pictured else _text_shape
+    for shape, texts in itertools.groupby(order, lambda i: shape_for(int(room[i]))):
         seats: list[tuple[int, int, int]] = []
         filled = np.zeros(shape.lanes, np.int64)
         for text in texts:
@@ -203,7 +229,11 @@ def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
         yield _seated(data, seats, shape)
 
 
-def _inference_shape(length: int) -> Shape:
+def _image_shape(pixels: int) -> Shape:
+    return Shape(32, pixels, 32)
+
+
+def _text_shape(length: int) -> Shape:
     steps = 64
     while steps < length:
         steps *= 4

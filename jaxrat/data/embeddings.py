@@ -14,7 +14,7 @@ from jaxrat.data.downloads import Download, fetch
 from jaxrat.data.examples import Corpus
 from jaxrat.data.lines import TextFile
 from jaxrat.data.vector_files import read_vectors
-from jaxrat.data.vocabulary import UNKNOWN, Vocabulary, WordVocabulary, spellings
+from jaxrat.data.vocabulary import UNKNOWN, PixelVocabulary, Vocabulary, WordVocabulary, spellings
 from jaxrat.errors import JaxratError, warn
 
 # Each archive, and its member that has 300 dimensions.
@@ -61,13 +61,25 @@ class Embeddings(NamedTuple):
 
 
 def load_embeddings(
-    source: str, corpus: Corpus, data_dir: Path, random_size: int, seed: int, buckets: int = 1
+    source: str,
+    corpus: Corpus,
+    data_dir: Path,
+    random_size: int,
+    seed: int,
+    buckets: int = 1,
+    most_words: int | None = None,
 ) -> Embeddings:
     if source == "random":
-        return _random(corpus, random_size, seed, buckets)
+        return _random(corpus, random_size, seed, buckets, most_words)
     if source.startswith("hf:"):
         return model_embeddings(source.removeprefix("hf:"))
     return _from_file(_find_file(source, data_dir), corpus, buckets)
+
+
+def pixel_means(corpus: Corpus) -> Embeddings:
+    images = np.array([example.pixels for example in corpus.splits["train"]])
+    means = images.mean(0).reshape(-1, images.shape[-1]) / 255
+    return Embeddings(PixelVocabulary(images.shape[1:]), means.astype(np.float32))
 
 
 def model_embeddings(model: str, by_piece: bool = False) -> Embeddings:
@@ -84,14 +96,13 @@ def file_fingerprint(source: str, data_dir: Path) -> str | None:
         return f"{path.stat().st_size}-{hashlib.sha256(file.read(2**20)).hexdigest()[:16]}"
 
 
-def _random(corpus: Corpus, size: int, seed: int, buckets: int) -> Embeddings:
+def _random(corpus: Corpus, size: int, seed: int, buckets: int, most: int | None) -> Embeddings:
     """Lower-cased words of the training split. The rarest are left to train the unknown row."""
     counts = collections.Counter(
         word.lower() for example in corpus.splits["train"] for word in example.tokens
     )
-    vocabulary = WordVocabulary(
-        [w for w, count in counts.most_common() if w and count > 1], buckets
-    )
+    words = [word for word, count in counts.most_common() if word and count > 1]
+    vocabulary = WordVocabulary(words[:most], buckets)
     table = np.random.RandomState(seed).normal(0, _DEVIATION, (vocabulary.rows - 1, size))
     return Embeddings(vocabulary, _under_zero_row(table))
 

@@ -1,15 +1,16 @@
 """The registry of tasks, and the options that decide which examples a run sees."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrat.data import beer, movies, rotten_tomatoes, snli, sst, toy, tweeteval
+from jaxrat.data import beer, imdb, mnist, movies, rotten_tomatoes, snli, sst, toy, tweeteval, yelp
 from jaxrat.data.bias import with_bias
 from jaxrat.data.examples import SPLITS, Corpus, Example
 from jaxrat.errors import JaxratError
-from jaxrat.options import FRACTION, POSITIVE, Options, one_of, option
+from jaxrat.options import FRACTION, POSITIVE, Allowed, Options, one_of, option
 
 
 class Task(NamedTuple):
@@ -17,7 +18,9 @@ class Task(NamedTuple):
 
     `load` takes the data folder, and the options that need this task. `selection` may differ by
     aspect. A `balanced` task trains on as many texts of one class as of another. A `rated` one has
-    ratings from 0 to 1 for labels, and a `paired` one has two sentences for a text.
+    ratings from 0 to 1 for labels, and a `paired` one has two sentences for a text. A `pictured` one
+    has images. A task takes the recipes of the one that it is `like`. `prepare` does to a new text
+    what `load` did to the corpus's.
     """
 
     load: Callable[..., Corpus]
@@ -26,11 +29,25 @@ class Task(NamedTuple):
     balanced: bool = False
     rated: bool = False
     paired: bool = False
+    pictured: bool = False
+    like: str = ""
+    prepare: Callable[[Example], Example] | None = None
     defaults: Mapping[str, Any] = {}  # Of any other option.
 
     @property
+    def kind(self) -> str:
+        if self.paired or self.rated:
+            return "pairs" if self.paired else "ratings"
+        return "images" if self.pictured else "texts"
+
+    @property
     def classifies_texts(self) -> bool:
-        return not (self.rated or self.paired)
+        return self.kind == "texts"
+
+
+def _pictures(load: Callable[..., Corpus], k: int) -> Task:
+    defaults = {"method": "l2x", "k": k, "train_embeddings": False}
+    return Task(load, 1.0, embeddings="random", pictured=True, defaults=defaults)
 
 
 _SHORT = {"faithfulness_examples": 100}
@@ -45,14 +62,32 @@ TASKS = {
     "beer_rating": Task(beer.load_beer_rating, beer.RATING_RATES, rated=True),
     "movies": Task(movies.load_movies, 0.195),
     "snli": Task(snli.load_snli, 0.1, paired=True, defaults={"unknown_buckets": 100}),
+    "imdb": Task(imdb.load_imdb, 0.1, like="movies", defaults={"k": 10}),
+    "imdb_shortcut": Task(
+        imdb.load_imdb_shortcut,
+        0.1,
+        prepare=imdb.with_default_tokens,
+        defaults={"method": "attention"},
+    ),
+    "yelp": Task(yelp.load_yelp, 0.1, like="movies", defaults={"k": 5}),
+    "mnist": _pictures(mnist.load_mnist, k=25),
+    "fashion_mnist": _pictures(mnist.load_fashion_mnist, k=64),
 }
+TFDS = "tfds:"
+TASK_NAMES = Allowed(
+    lambda name: name in TASKS or (name.startswith(TFDS) and name != TFDS),
+    f"one of: {', '.join(TASKS)}, {TFDS}NAME",
+)
 CLASSIFIES_TEXTS = "a task that classifies single texts"
 _BEER = ("task", "beer", "beer_rating")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig(Options):
-    task: str = option(None, "The corpus to train on.", one_of(TASKS))
+    task: str = option(None, "The corpus to train on.", TASK_NAMES)
+    kind: str | None = option(
+        None, "What a tfds: task holds. It is found out by itself.", one_of(["texts", "images"])
+    )
     aspect: str = option(
         "appearance",
         "The rating to predict. Only beer_rating has `all`.",
@@ -72,13 +107,37 @@ class DataConfig(Options):
         if (self.task, self.aspect) == ("beer", beer.ALL):
             raise JaxratError("--aspect=all predicts five ratings, so it needs --task=beer_rating.")
 
+    @property
+    def source(self) -> Task:
+        if self.task in TASKS:
+            return TASKS[self.task]
+        from jaxrat.data.tfds_sets import load_tfds
+
+        load = functools.partial(load_tfds, self.task.removeprefix(TFDS))
+        return _pictures(load, k=25) if self.kind == "images" else Task(load, 0.3)
+
     def idle(self) -> dict[str, str]:
         idle = super().idle()
         if self.aspect == beer.ALL:
             idle.setdefault("extra_data", "a single --aspect")
-        if not TASKS[self.task].classifies_texts:
+        if self.task in TASKS:
+            idle["kind"] = f"--task={TFDS}NAME"
+        if not self.source.classifies_texts or self.source.prepare:
             idle["bias"] = CLASSIFIES_TEXTS
         return idle
+
+
+def with_kind(options: Mapping[str, Any], data_dir: Path) -> dict[str, Any]:
+    """The options, and the kind of a task whose name does not tell it."""
+    task = options.get("task")
+    if not (isinstance(task, str) and task.startswith(TFDS) and TASK_NAMES.test(task)):
+        return dict(options)
+    from jaxrat.data.tfds_sets import kind_of
+
+    kind = kind_of(task.removeprefix(TFDS), data_dir)
+    if options.get("kind") not in (None, kind):
+        raise JaxratError(f"--kind is {options['kind']}, but {task} has {kind}. Leave it out.")
+    return {**options, "kind": kind}
 
 
 def load_corpus(config: DataConfig, data_dir: Path) -> Corpus:
@@ -87,7 +146,7 @@ def load_corpus(config: DataConfig, data_dir: Path) -> Corpus:
         for field in dataclasses.fields(DataConfig)
         if config.task in (field.metadata["needs"] or ())
     }
-    corpus = TASKS[config.task].load(data_dir, **own).named().capped(config.max_examples)
+    corpus = config.source.load(data_dir, **own).named().capped(config.max_examples)
     for name in SPLITS:
         if not corpus.splits[name]:
             raise JaxratError(f"The {name} split of {config.task} in {data_dir} has no examples.")

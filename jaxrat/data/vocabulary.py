@@ -17,6 +17,7 @@ _PLAIN_SIGNS = str.maketrans(
 
 class Vocabulary(Protocol):
     by_piece: bool  # Whether each piece of a word is a step of the encoder.
+    image: tuple[int, int, int] | None  # The height, width and channels, if the units are pixels.
 
     @property
     def rows(self) -> int:
@@ -40,6 +41,7 @@ class WordVocabulary:
     """One row a word. Unknown words share the `buckets` rows from 1 on, by their MD5 hash."""
 
     by_piece = False
+    image: tuple[int, int, int] | None = None
 
     def __init__(self, words: Sequence[str], buckets: int = 1) -> None:
         self._words, self._buckets = list(words), buckets
@@ -66,6 +68,8 @@ class WordVocabulary:
 
 class PieceVocabulary:
     """A word is its first few pieces under a subword tokenizer, so hardly any word is unknown."""
+
+    image: tuple[int, int, int] | None = None
 
     def __init__(self, tokenizer_json: str, by_piece: bool = False) -> None:
         import tokenizers
@@ -98,7 +102,21 @@ class PieceVocabulary:
         return {"tokenizer": json.loads(self._tokenizer.to_str()), "by_piece": self.by_piece}
 
 
+class PixelVocabulary(WordVocabulary):
+    """It has no words. The table has a row for each place in an image, which is its mean."""
+
+    def __init__(self, image: Sequence[int]) -> None:
+        super().__init__([])
+        height, width, channels = image
+        self.image, self.rows = (height, width, channels), height * width
+
+    def to_json(self) -> dict[str, Any]:
+        return {"image": self.image}
+
+
 def vocabulary_from_json(saved: dict[str, Any]) -> Vocabulary:
+    if "image" in saved:
+        return PixelVocabulary(saved["image"])
     if "tokenizer" in saved:
         return PieceVocabulary(json.dumps(saved["tokenizer"]), saved["by_piece"])
     return WordVocabulary(saved["words"], saved["buckets"])

@@ -32,7 +32,8 @@ def score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> dic
         metrics = {"mse": mse(labels, predictions)}
     else:
         metrics = task_scores(labels, [prediction.label for prediction in predictions])
-    if examples[0].boundary is not None:  # Cells have no gold, and no order to make floors of.
+    if examples[0].boundary is not None or examples[0].pixels is not None:
+        # Cells and pixels have no gold, and no order to make floors of.
         return metrics | {"selected": selected([p.mask for p in predictions])}
     return metrics | highlight_scores(examples, _highlights(predictions))
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxrat import samplers
 from jaxrat.batch import Batch, Units
 from jaxrat.methods import policies
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_loss
+from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_losses
 from jaxrat.methods.divergences import jensen_shannon
 from jaxrat.methods.selecting import (
     BEER,
@@ -65,10 +65,11 @@ def a2r(config: A2RConfig, problem: Problem) -> Method:
         mask = units.to_words(draw(mask_key, jax.lax.stop_gradient(outputs), units))
         f_r = players.predict(params, batch, mask, hard_key)
         f_a = players.attend(params, params["soft_head"], units, outputs[..., 0], soft_key)
-        l_r, l_a = task_loss(f_r, batch), task_loss(f_a, batch)
-        l_js = batch.mean(jensen_shannon(f_r, f_a))
-        info = {"loss": l_r, "soft_loss": l_a, "divergence": l_js}
-        return l_r + l_a + config.js_weight * l_js, (extra, info)
+        weights, mask_loss, info = players.mitigation.weigh(params, batch, mask)
+        l_r, l_a = (batch.mean(weights * task_losses(f, batch)) for f in (f_r, f_a))
+        l_js = batch.mean(weights * jensen_shannon(f_r, f_a))
+        info = {"loss": l_r, "soft_loss": l_a, "divergence": l_js, **info}
+        return l_r + l_a + config.js_weight * l_js + mask_loss, (extra, info)
 
     update = players.update(("selector", "soft_head", *players.predicting), loss)
     return select_then_predict(players, init, (update,), attention_verdict)

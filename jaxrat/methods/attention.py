@@ -30,8 +30,10 @@ from jaxrat.methods.base import (
     Stage,
     Update,
     task_loss,
+    task_losses,
 )
 from jaxrat.methods.decoding import SelectionConfig
+from jaxrat.methods.mitigation import MitigatedConfig, Mitigation, random_attention
 from jaxrat.methods.optimizer import TrainingConfig, make_optimizer, trained_players
 from jaxrat.nets.players import Voter, as_network
 from jaxrat.nets.scorer import SIMILARITIES, Scorer
@@ -46,6 +48,11 @@ class AttentionConfig(SelectionConfig, classifier.EncoderConfig):
     swaps: int = option(
         1, "Words of a text that are swapped for their neighbours, to measure stability.", POSITIVE
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VanillaConfig(AttentionConfig, MitigatedConfig):
+    pass
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -139,9 +146,30 @@ class AttentionModel:
         return Method(init or self.init, stages, explain, attend=attend)
 
 
-def attention(config: AttentionConfig, problem: Problem) -> Method:
-    model = AttentionModel(config, problem)
-    return model.method(model.stage("train", model.loss, config))
+def attention(config: VanillaConfig, problem: Problem) -> Method:
+    model, mitigation = AttentionModel(config, problem), Mitigation(config, problem)
+
+    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        params, extra = model.init(key, batch)
+        return params | mitigation.init(jax.random.fold_in(key, 3), batch), extra
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        logits, attention = model.read(params, batch, key).attended()
+        weights, mask_loss, info = mitigation.weigh(params, batch, attention)
+        error = batch.mean(weights * task_losses(logits, batch))
+        return error + mask_loss, (extra, {"loss": error, **info})
+
+    def random_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        attention_key, dropout_key = jax.random.split(key)
+        attention = random_attention(attention_key, batch.valid)
+        return task_loss(model.read(params, batch, dropout_key).logits(attention), batch)
+
+    stage = model.stage("train", loss, config)
+    stage = stage._replace(updates=tuple(map(mitigation.with_classifier, stage.updates)))
+    stages = mitigation.stages((stage,), trained_players(config, "predictor"), random_loss)
+    return model.method(*stages, init=init)
 
 
 SHORT = {
@@ -170,4 +198,4 @@ LAYERS: dict[str, dict[str, Any]] = {
     **{f"default {task}": classifier.LONG for task in ("beer", "beer_rating", "movies")},
     "paper": PAPER,
 }
-RECIPE = Recipe(AttentionConfig, attention, LAYERS)
+RECIPE = Recipe(VanillaConfig, attention, LAYERS)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch, Units
 from jaxrat.methods import classifier
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_loss
+from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_losses
 from jaxrat.methods.selecting import (
     BEER,
     BEER_RATING,
@@ -56,8 +56,10 @@ def attention_topk(config: AttentionTopKConfig, problem: Problem) -> Method:
         selector_key, predictor_key = jax.random.split(key)
         units = players.units(batch)
         alpha = units.to_words(attention(players.select(params, units, selector_key), units))
-        error = task_loss(players.weigh(params, batch, None, alpha, predictor_key), batch)
-        return error, (extra, {"loss": error})
+        weights, mask_loss, info = players.mitigation.weigh(params, batch, alpha)
+        logits = players.weigh(params, batch, None, alpha, predictor_key)
+        error = batch.mean(weights * task_losses(logits, batch))
+        return error + mask_loss, (extra, {"loss": error, **info})
 
     def judge(outputs: Outputs, units: Units) -> Verdict:
         return attention_verdict(outputs, units)._replace(openings=attention(outputs, units))

@@ -1,15 +1,16 @@
 """A method is data: what to initialise, which updates to run, and how to explain."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
+from jaxrat.data.examples import Example
 from jaxrat.data.pretrained import Architecture
 
 Params = dict[str, Any]  # A pytree for each player, by name.
@@ -31,7 +32,8 @@ GAP = "_gap"
 class Problem(NamedTuple):
     """All that a method knows about the data. It has a logit for each class, or each rating.
 
-    The table of word vectors has `rows`, and its entries a `deviation`.
+    The table of word vectors has `rows`, and its entries a `deviation`. `shares` are those of the
+    classes in training. `image` is the height, width and channels, if the units are pixels.
     """
 
     logits: int
@@ -40,6 +42,30 @@ class Problem(NamedTuple):
     rows: int = 0
     deviation: float = 1.0
     pretrained: Architecture | None = None
+    image: tuple[int, int, int] | None = None
+    shares: tuple[float, ...] = ()
+
+
+Answers = Float[np.ndarray, "answers classes"]
+Copies = Sequence[Bool[np.ndarray, "copies units"]]  # For each example, some masks of what to show.
+Importance = Sequence[Float[np.ndarray, " units"]]
+
+
+class Probe(Protocol):
+    def __call__(self, copies: Copies | None = None) -> Answers:
+        """The probabilities for each whole example, or for each masked copy of each."""
+
+
+class BlackBox(Protocol):
+    """A model that is being explained."""
+
+    def on(self, examples: Sequence[Example]) -> Probe: ...
+
+    def saliency(self, examples: Sequence[Example], times_input: bool) -> Importance:
+        """The summed sizes of each unit's gradients, of the predicted class's log odds."""
+
+
+Survey = Callable[[BlackBox, Sequence[Example], int], Importance]  # The number is a seed.
 
 
 class Output(NamedTuple):
@@ -96,7 +122,8 @@ class Method(NamedTuple):
 
     `study` sees the table and the ids of the training words, once, before the first step. A model
     that reads every word has `attend` in place of `predict`, and a student has its teacher's
-    output as `teach`.
+    output as `teach`. `survey` asks a black box about each training example, for
+    `batch.importance`. If the method has no stages, it asks about each example to be explained.
     """
 
     init: Callable[[PRNGKeyArray, Batch], tuple[Params, Extra]]
@@ -107,13 +134,14 @@ class Method(NamedTuple):
     study: Callable[[Extra, np.ndarray, np.ndarray], Extra] | None = None
     attend: Callable[[Params, Batch, Shift], Attended] | None = None
     teach: Callable[[Params, Extra, Batch], Attended] | None = None
+    survey: Survey | None = None
 
 
 class Recipe(NamedTuple):
     """A registry entry.
 
     `layers` override the config's defaults, in order. A layer applies if each word of its key is
-    the run's preset, task, aspect or unit: "" always does, and "paper beer" needs both.
+    the run's preset, task, kind, aspect or unit: "" always does, and "paper beer" needs both.
     `regression` is whether the method can predict ratings too.
     """
 

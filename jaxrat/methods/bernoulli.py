@@ -118,8 +118,8 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
 
     def play(
         params: Params, batch: Batch, masks: Float[Array, "samples texts units"], key: PRNGKeyArray
-    ) -> tuple[Float[Array, ""], Samples]:
-        """The predictor's loss on these masks, and the reward of each."""
+    ) -> tuple[Samples, Samples]:
+        """The predictor's loss on each mask, and its reward."""
         logits = jax.vmap(lambda mask: players.predict(params, batch, mask, key))(masks)
         losses = jax.vmap(lambda each: task_losses(each, batch))(logits)
         correct = losses <= _NEAR**2 if batch.rated else logits.argmax(-1) == batch.labels[None]
@@ -128,7 +128,7 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
             "log_probability": -losses,
             "correctness": correct.astype(losses.dtype),
         }
-        return batch.mean(losses.mean(0)), rewards[config.reward]
+        return losses, rewards[config.reward]
 
     def loss(
         params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
@@ -140,15 +140,18 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
         z, log_probabilities, logits = jax.vmap(lambda key: draw(params, outputs, units, key))(keys)
         masks = jax.vmap(units.to_words)(z)
 
-        total, rewards = play(params, batch, masks, predictor_key)
-        info = {"loss": total}
+        weights, mask_loss, info = players.mitigation.weigh(params, batch, masks)
+        losses, rewards = play(params, batch, masks, predictor_key)
+        info = {"loss": batch.mean((weights * losses).mean(0)), **info}
+        total = info["loss"] + mask_loss
         if complement_weight is not None:
             rival = params | {"predictor": params["complement"]}
-            info["complement_loss"], leaked = play(
-                rival, batch, batch.valid[None] - masks, rival_key
-            )
+            losses, leaked = play(rival, batch, batch.valid[None] - masks, rival_key)
+            info["complement_loss"] = batch.mean(losses.mean(0))
             total, rewards = total + info["complement_loss"], rewards - complement_weight * leaked
-        total += batch.mean(policies.reinforce(rewards, log_probabilities, extra["baseline"]))
+        # A weight on the reward itself would pay the selector for masks that mislead.
+        weighted = weights * log_probabilities
+        total += batch.mean(policies.reinforce(rewards, weighted, extra["baseline"]))
 
         if not single:
             counts = expected(logits, log_probabilities, units)

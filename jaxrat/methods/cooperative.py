@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
 from jaxrat.methods import classifier, gates
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Update, task_loss
+from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Update, task_losses
 from jaxrat.methods.constraints import (
     ConstrainedConfig,
     Constraints,
@@ -107,8 +107,10 @@ class Game:
         """
         selector_key, gate_key, predictor_key = jax.random.split(key, 3)
         z, penalty, extra, info = self.draw(params, extra, batch, (selector_key, gate_key), step)
-        error = task_loss(self.players.predict(params, batch, z, predictor_key), batch)
-        return error + penalty, (extra, {"loss": error, **info})
+        weights, mask_loss, mask_info = self.players.mitigation.weigh(params, batch, z)
+        logits = self.players.predict(params, batch, z, predictor_key)
+        error = batch.mean(weights * task_losses(logits, batch))
+        return error + penalty + mask_loss, (extra, {"loss": error, **info, **mask_info})
 
     def joint(self, pace: Callable[[Info], Mapping[str, Any]] = lambda info: {}) -> Method:
         """The method in which one update on `loss` moves everyone."""

@@ -3,6 +3,8 @@
 Its learning rate is the selector's times the share of words that the batch selects.
 """
 
+import dataclasses
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -12,7 +14,14 @@ from jaxrat.methods.base import Info, Method, Problem, Recipe
 _SLOWEST = 0.05
 
 
-def dr(config: cooperative.GatedConfig, problem: Problem) -> Method:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DecoupledConfig(cooperative.GatedConfig):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_freezing("dr is all about its learning rate")
+
+
+def dr(config: DecoupledConfig, problem: Problem) -> Method:
     def pace(info: Info) -> dict[str, Float[Array, ""]]:
         share = info["selection"]
         factor = jnp.where(share > 0, jnp.maximum(share, _SLOWEST), 1.0)
@@ -23,7 +32,7 @@ def dr(config: cooperative.GatedConfig, problem: Problem) -> Method:
 
 _PAPER = {"learning_rate": 2e-4, "batch_size": 128, "epochs": 200}
 RECIPE = Recipe(
-    cooperative.GatedConfig,
+    DecoupledConfig,
     dr,
     {
         **cooperative.LAYERS,

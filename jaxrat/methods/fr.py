@@ -16,6 +16,7 @@ class FoldedConfig(cooperative.GatedConfig):
         super().__post_init__()
         if self.selector_encoder not in (None, self.encoder):
             raise JaxratError("--method=fr has one encoder. Leave out --selector_encoder.")
+        self.refuse_freezing("fr's selector shares its encoder")
 
 
 def fr(config: FoldedConfig, problem: Problem) -> Method:

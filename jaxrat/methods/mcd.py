@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
 from jaxrat.methods import cooperative
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_loss
+from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_loss, task_losses
 from jaxrat.methods.divergences import DIVERGENCES
 from jaxrat.options import one_of, option
 
@@ -26,6 +26,10 @@ class MCDConfig(cooperative.GatedConfig):
     penalty_step: bool = option(
         False, "Whether mcd's selector also steps on the penalties alone, as the predictor learns."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_freezing("mcd's predictor must learn from whole texts")
 
     def idle(self) -> dict[str, str]:
         idle = super().idle()
@@ -45,8 +49,10 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
         z, penalty, _, _ = game.draw(params, extra, batch, (selector_key, gate_key), step)
         part = players.predict(params, batch, jax.lax.stop_gradient(z), predictor_key)
         whole = players.predict(params, batch, None, predictor_key)
-        info = {"loss": task_loss(part, batch), "full_loss": task_loss(whole, batch)}
-        total = info["loss"] + info["full_loss"]
+        weights, mask_loss, info = players.mitigation.weigh(params, batch, z)
+        error = batch.mean(weights * task_losses(part, batch))
+        info = {"loss": error, "full_loss": task_loss(whole, batch), **info}
+        total = error + info["full_loss"] + mask_loss
         return total + penalty if config.penalty_step else total, (extra, info)
 
     def selector_loss(
@@ -55,8 +61,10 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
         selector_key, gate_key = jax.random.split(key)
         z, penalty, extra, info = game.draw(params, extra, batch, (selector_key, gate_key), step)
         whole = players.predict(params, batch, None)
-        gap = batch.mean(DIVERGENCES[config.divergence](whole, players.predict(params, batch, z)))
-        return gap + penalty, (extra, {"divergence": gap, **info})
+        weights, mask_loss, _ = players.mitigation.weigh(params, batch, z)
+        part = players.predict(params, batch, z)
+        gap = batch.mean(weights * DIVERGENCES[config.divergence](whole, part))
+        return gap + penalty + mask_loss, (extra, {"divergence": gap, **info})
 
     first = (*players.predicting, *["selector"] * config.penalty_step)
     return game.method(

@@ -26,6 +26,7 @@ from jaxrat.methods.base import (
     Update,
     task_loss,
 )
+from jaxrat.methods.mitigation import MitigatedConfig, Mitigation
 from jaxrat.methods.optimizer import make_optimizer, trained_players
 from jaxrat.nets.memory import Decide, Memory
 from jaxrat.nets.players import ENCODERS, AttentionHead, Selector, as_network
@@ -39,7 +40,7 @@ _COUNTED = ("text", "sentence")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SelectingConfig(decoding.RateConfig, classifier.ClassifierConfig):
+class SelectingConfig(decoding.RateConfig, classifier.ClassifierConfig, MitigatedConfig):
     unit: str = option("word", "What is selected.", one_of(["word", "sentence"]))
     budget: str = option(
         "corpus",
@@ -169,6 +170,7 @@ class Players:
         self._memory = as_network(Memory(config.memory()))
         self.predictor = classifier.make_predictor(config, problem)
         self._attention = as_network(AttentionHead(problem.logits, config.dropout))
+        self.mitigation = Mitigation(config, problem)
         self.config, self.problem, self.outputs, self._shared = config, problem, outputs, shared
         # The players that a prediction depends on, given its gates.
         self.predicting = trained_players(config, "predictor", *["encoder"] * shared)
@@ -248,7 +250,8 @@ class Players:
     ) -> Update:
         slower = {"selector": self.config.selector_rate} if "selector" in players else {}
         optimizer = make_optimizer(self.config, self.problem)
-        return Update(players, loss, optimizer, lambda info: {**slower, **pace(info)})
+        update = Update(players, loss, optimizer, lambda info: {**slower, **pace(info)})
+        return self.mitigation.with_classifier(update)
 
 
 def select_then_predict(
@@ -263,6 +266,7 @@ def select_then_predict(
 
     def init_all(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
         params, extra = init(key, batch)
+        params |= players.mitigation.init(jax.random.fold_in(key, 3), batch)
         return params, {**extra, "threshold": jnp.float32(0.5)}
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
@@ -286,17 +290,23 @@ def select_then_predict(
         gates = units.to_words(kept * jnp.maximum(verdict.openings, 1e-6))
         return Output(players.predict(params, batch, gates), gates, units.to_words(scores))
 
+    def random_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        (mask_key, predictor_key), units = jax.random.split(key), players.units(batch)
+        even = jnp.zeros(units.valid.shape)
+        mask = samplers.gumbel_top_k(mask_key, even, config.quota(units), units.valid)
+        return task_loss(players.predict(params, batch, units.to_words(mask), predictor_key), batch)
+
     calibrate = functools.partial(decoding.calibrated, rate=config.selection)
     # A count of sentences promises no share of words.
     promised = "selection" not in config.idle() and (config.budget, config.unit) != _COUNTED
     rate = config.selection if promised else None
+    selecting = *warm_starts, Stage("train", updates, config.epochs, rate, config.average_decay)
     stages = (
         _rehearsal(players, "pretrain", config.pretrain, lambda batch: batch.valid),
         _rehearsal(
             players, "skew", config.skew, lambda batch: batch.valid & (batch.sentences == 0)
         ),
-        *warm_starts,
-        Stage("train", updates, config.epochs, rate, config.average_decay),
+        *players.mitigation.stages(selecting, players.predicting, random_loss),
     )
     stages_run = tuple(stage for stage in stages if stage.epochs)
     return Method(init_all, stages_run, explain, players.predict, calibrate if calibrated else None)

@@ -15,9 +15,9 @@ from jaxrat.nets.convolution import Convolution
 from jaxrat.nets.dropout import dropout
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
-from jaxrat.nets.recurrent import Bidirectional, Elman
+from jaxrat.nets.recurrent import Bidirectional, Elman, LaiRCNN
 
-ENCODERS = ("lstm", "gru", "rnn", "rcnn", "conv")
+ENCODERS = ("lstm", "gru", "rnn", "rcnn", "lai_rcnn", "conv")
 
 _glorot = nn.initializers.glorot_uniform()
 
@@ -59,6 +59,8 @@ class Encoding(NamedTuple):
             return Bert(self.encoder, self.dropout)
         if self.encoder == "conv":
             return Convolution(self.size, self.kernel_size)
+        if self.encoder == "lai_rcnn":
+            return LaiRCNN(self.size)
         return Elman(self.size) if self.encoder == "rnn" else Bidirectional(self.encoder, self.size)
 
 

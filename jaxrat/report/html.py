@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from jaxrat.explanation import AnyExplanation
+from jaxrat.report.pictures import pictures
 from jaxrat.report.plots import training_curves
 from jaxrat.report.summary import RATING_TOLERANCE, Case, Summary
-from jaxrat.report.text import inert, label_text, spans, word_text
+from jaxrat.report.text import MARKINGS, inert, label_text, spans, word_text
 
 if TYPE_CHECKING:
     import jinja2
@@ -24,11 +25,9 @@ def render_report(summary: Summary) -> str:
     )
 
 
-def render_explanations(explanations: Iterable[AnyExplanation], reads_all: bool) -> Iterator[str]:
+def render_explanations(explanations: Iterable[AnyExplanation], marking: str) -> Iterator[str]:
     """A page of explanations, piece by piece."""
-    return _template("explanations.html").generate(
-        cases=map(Case, explanations), reads_all=reads_all
-    )
+    return _template("explanations.html").generate(cases=map(Case, explanations), marking=marking)
 
 
 def render_explanation(explanation: AnyExplanation) -> str:
@@ -47,6 +46,6 @@ def _template(name: str) -> "jinja2.Template":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["spans"] = spans
+    environment.globals |= {"spans": spans, "pictures": pictures, "markings": MARKINGS}
     environment.filters |= {"inert": inert, "label": label_text, "word": word_text}
     return environment.get_template(name)

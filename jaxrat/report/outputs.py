@@ -9,7 +9,7 @@ from typing import TextIO
 
 from jaxrat import files
 from jaxrat.errors import JaxratError
-from jaxrat.explanation import AnyExplanation, PairExplanation
+from jaxrat.explanation import AnyExplanation, ImageExplanation, PairExplanation
 from jaxrat.report.html import render_explanations
 from jaxrat.report.text import inert, spans, strongest_links
 
@@ -34,6 +34,8 @@ def write_csv(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
 
 
 def _readable(explanation: AnyExplanation) -> dict[str, str]:
+    if isinstance(explanation, ImageExplanation):
+        return {"label": _not_a_formula(str(explanation.label))}
     if isinstance(explanation, PairExplanation):
         texts = dict(zip(("premise", "hypothesis"), explanation.text, strict=True))
         rationale = strongest_links(explanation)
@@ -46,13 +48,13 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
     return {name: _not_a_formula(cell) for name, cell in cells.items()}
 
 
-def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, reads_all: bool) -> None:
-    stream.writelines(render_explanations(explanations, reads_all))
+def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, marking: str) -> None:
+    stream.writelines(render_explanations(explanations, marking))
 
 
-def write_file(explanations: Iterable[AnyExplanation], path: Path, reads_all: bool = False) -> None:
+def write_file(explanations: Iterable[AnyExplanation], path: Path, marking: str = "seen") -> None:
     """Writes the format that the path's ending names. The file appears whole or not at all."""
-    page = functools.partial(write_html, reads_all=reads_all)
+    page = functools.partial(write_html, marking=marking)
     writers: dict[str, Writer] = {".jsonl": write_jsonl, ".csv": write_csv, ".html": page}
     writer = writers.get(path.suffix.lower())
     if writer is None:

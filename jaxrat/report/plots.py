@@ -22,6 +22,8 @@ STYLE = {
 
 def training_curves(summary: Summary) -> list[str]:
     """Loss, any accuracy, and the selection rate if there is a target."""
+    if summary.best is None:
+        return []
 
     def series(split: str, name: str) -> dict[str, list[float]]:
         values = [record[split].get(name, float("nan")) for record in summary.history]
@@ -33,7 +35,9 @@ def training_curves(summary: Summary) -> list[str]:
     losses = series("train", "loss") | series("dev", "loss")
     plots = [_plot("Loss" if accuracy else "Mean squared error", losses, kept)]
     if accuracy:
-        plots.append(_plot("Balanced accuracy" if balanced else "Accuracy", accuracy, kept))
+        title = "Balanced accuracy" if balanced else "Accuracy"
+        title = f"Post-hoc {title.lower()}" if summary.marking == "posthoc" else title
+        plots.append(_plot(title, accuracy, kept))
     if "selection" in summary.config:
         rates = series("train", "selection") | series("dev", "selected")
         plots.append(_plot("Share selected", rates, kept, summary.config["selection"]))

@@ -33,10 +33,10 @@ class Summary(NamedTuple):
     notes: tuple[str, ...]
     metrics: dict[str, dict[str, float]]
     history: list[dict[str, Any]]
-    best: dict[str, Any]
+    best: dict[str, Any] | None  # None if the method learns nothing.
     complaints: list[str]
     cases: list[Case]
-    reads_all: bool
+    marking: str  # A key of `text.MARKINGS`.
 
     @property
     def selects(self) -> bool:
@@ -45,8 +45,8 @@ class Summary(NamedTuple):
 
     @property
     def floors(self) -> tuple[str, ...]:
-        measured = any(name.endswith(FLOORS) for name in self.metrics["test"])
-        return FLOORS if self.selects and measured else ()
+        endings = {name.rpartition("_")[2] for name in self.metrics["test"]}
+        return tuple(floor for floor in FLOORS if self.selects and floor in endings)
 
     def table(self) -> list[list[str]]:
         """A header, then a row a metric: its value on each split, and its floors on test."""

@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from jaxrat.explanation import PairExplanation
+from jaxrat.explanation import ImageExplanation, PairExplanation
 from jaxrat.report.summary import Case, Summary
-from jaxrat.report.text import inert, label_text, spans, strongest_links
+from jaxrat.report.text import MARKINGS, inert, label_text, spans, strongest_links
 
 
 def make_console(*, stderr: bool = False) -> Console:
@@ -19,7 +19,7 @@ def make_console(*, stderr: bool = False) -> Console:
 def print_summary(summary: Summary, report: Path) -> None:
     console = make_console()
     table = Table(box=None, pad_edge=False)
-    table.add_column(f"epoch {summary.best['epoch']}")
+    table.add_column(f"epoch {summary.best['epoch']}" if summary.best else "")
     header, *rows = summary.table()
     for name in header[1:]:
         table.add_column(name, justify="right")
@@ -28,10 +28,10 @@ def print_summary(summary: Summary, report: Path) -> None:
     console.print()
     console.print(table)
     if summary.floors:
-        console.print("The last three columns are floors on test: words chosen with no model.")
+        console.print("The columns after test are its floors: units chosen with no model.")
     console.print()
-    if summary.reads_all:
-        console.print("This model reads every word. The marked ones get the most attention.")
+    if summary.marking != "seen":
+        console.print(MARKINGS[summary.marking])
     for case in summary.sample(3, wrong=False) + summary.sample(1, wrong=True):
         print_case(console, case, highlight=summary.selects)
     console.print(f"\nReport: {inert(str(report))}")
@@ -50,6 +50,10 @@ def print_case(console: Console, case: Case, *, highlight: bool = True) -> None:
         line.append(" | ".join(map(inert, explanation.text)))
         line.append(f"\n    {strongest_links(explanation) or 'no links'}", "dim")
         console.print(line)
+        return
+    if isinstance(explanation, ImageExplanation):
+        kept = [pixel for row in explanation.mask for pixel in row]
+        console.print(line.append(f"{sum(kept):,} of {len(kept):,} pixels"))
         return
     coloured = console.color_system is not None and not console.no_color
     for span in spans(explanation, highlight=highlight):

@@ -9,6 +9,13 @@ from jaxrat.explanation import Explanation, NamedLabel, PairExplanation
 # Control codes but for tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+# What a highlight means.
+MARKINGS = {
+    "seen": "The predictor saw only the highlighted words.",
+    "attended": "This model reads every word. The highlighted ones get the most attention.",
+    "posthoc": "The answers are the black box's, from all its input. The highlights explain them.",
+}
+
 
 class Span(NamedTuple):
     text: str

@@ -16,7 +16,7 @@ from jaxrat.batch import Batch
 from jaxrat.data.batching import Encoded, TrainingBatches
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation import metrics
-from jaxrat.evaluation.inference import infer
+from jaxrat.evaluation.inference import Prediction, infer
 from jaxrat.methods.base import Extra, Method, Output, Params, Stage
 from jaxrat.methods.plateau import observe_dev_loss
 from jaxrat.training.checkpoints import Checkpoints, Record
@@ -95,9 +95,13 @@ class Trainer:
         seed: int,
         checkpoints: Checkpoints,
         inherit: Callable[[Params], Params] = lambda params: params,
+        judge: Callable[[list[Prediction]], list[Prediction]] = lambda predictions: predictions,
     ) -> None:
-        """`inherit` puts weights that were trained elsewhere into the first, random ones."""
-        self._inherit = inherit
+        """`inherit` puts weights that were trained elsewhere into the first, random ones.
+
+        `judge` replaces the classes in dev's predictions, if another model is to score the masks.
+        """
+        self._inherit, self._judge = inherit, judge
         self._method, self._table, self._seed = method, table, seed
         self._batches, self._dev, self._checkpoints = batches, dev, checkpoints
         self._fixed = constants(method, table)
@@ -197,6 +201,7 @@ class Trainer:
         if self._method.calibrate and not stage.rehearsal:
             extra = self._method.calibrate(extra, np.concatenate([p.scores for p in predictions]))
             predictions = infer(functools.partial(explain, extra), self._dev)
+        predictions = self._judge(predictions)
         return extra, metrics.progress_scores(self._dev, predictions, self._batches.balanced)
 
     def _save(

@@ -1,0 +1,115 @@
+"""Finds the model that `--black_box` names, and keeps a run's own copy of it."""
+
+import importlib
+import os
+import re
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+from jaxrat import files
+from jaxrat.black_boxes import FunctionBox, RunBox
+from jaxrat.config import Config
+from jaxrat.data.embeddings import Embeddings
+from jaxrat.errors import JaxratError
+from jaxrat.methods.base import BlackBox
+from jaxrat.run_folder import Manifest, RunFolder
+from jaxrat.trained import open_run
+
+Function = Callable[[Any], Any]
+
+_FUNCTION = re.compile(r"([\w.]{2,}):([\w.]+)")  # One letter before the colon is a drive.
+_IN_MEMORY = "<function>"
+
+
+def setting_of(black_box: Any) -> Any:
+    """What `config.json` says of a black box that was given in Python."""
+    if callable(black_box):
+        return _IN_MEMORY
+    if hasattr(black_box, "predict_proba"):
+        raise JaxratError("black_box is an estimator. Give its method: black_box=it.predict_proba.")
+    return getattr(black_box, "workdir", black_box)
+
+
+def is_function(setting: str | None) -> bool:
+    return setting == _IN_MEMORY or bool(setting and _FUNCTION.fullmatch(setting))
+
+
+def function_of(black_box: Any) -> Function:
+    """Only what the caller gives is imported, never what a run folder names."""
+    if callable(black_box):
+        return black_box
+    named = _FUNCTION.fullmatch(black_box) if isinstance(black_box, str) else None
+    if named is None:
+        raise JaxratError(f"--black_box is {black_box}, but must be the run's MODULE:FUNCTION.")
+    try:
+        found: Any = importlib.import_module(named[1].removesuffix(".py"))
+        for name in named[2].split("."):
+            found = getattr(found, name)
+    except Exception as error:
+        raise JaxratError(
+            f"--black_box is {black_box}, which cannot be imported ({type(error).__name__}: {error})."
+        ) from error
+    if not callable(found):
+        raise JaxratError(f"--black_box is {black_box}, which is not a function.")
+    return found
+
+
+def function_box(
+    function: Function, config: Config, labels: tuple[str, ...], embeddings: Embeddings
+) -> BlackBox:
+    if reason := config.method.needs_gradients():
+        raise JaxratError(
+            f"The black box is a plain function, which has no gradients, and "
+            f"--method={config.run.method} {reason}."
+        )
+    return FunctionBox(function, labels, embeddings.table)
+
+
+def checked_run(
+    path: str | os.PathLike, labels: tuple[str, ...], embeddings: Embeddings
+) -> RunFolder:
+    folder = RunFolder(files.user_path(path))
+
+    def refuse(problem: str) -> JaxratError:
+        return JaxratError(
+            f"--black_box is {path}, {problem}. Give a finished run of a classifier for this task, "
+            "or MODULE:FUNCTION, or leave it out to use the paper's CNN."
+        )
+
+    if not folder.config.exists():
+        raise refuse("but there is no run there")
+    theirs = folder.read_manifest()
+    if folder.read_metrics() is None:
+        raise refuse("which has not finished")
+    task = theirs.config.run.source
+    if theirs.config.posthoc or task.rated or task.paired or task.prepare:
+        raise refuse(f"which is {theirs.config.run.method} on {theirs.config.run.task}")
+    if theirs.labels != labels:
+        raise refuse(f"whose classes are {', '.join(theirs.labels)}, not {', '.join(labels)}")
+    if open_run(folder).problem.image != embeddings.vocabulary.image:
+        raise refuse("which reads another kind or size of input")
+    return folder
+
+
+def copy_run(source: RunFolder, owner: RunFolder) -> None:
+    """What `open_run` reads. It precedes the owner's checkpoints, so a part is never used."""
+    target = owner.black_box
+    shutil.rmtree(target.path, ignore_errors=True)
+    shutil.copytree(source.checkpoints, target.checkpoints)
+    for path in (source.config, source.vocabulary, source.vectors, source.metrics):
+        shutil.copyfile(path, target.path / path.name)
+
+
+def reopened(
+    folder: RunFolder, manifest: Manifest, embeddings: Embeddings, given: Any
+) -> BlackBox | None:
+    """A run's black box. None if it has none, or if that is a function and was not `given`."""
+    config = manifest.config
+    if config.posthoc and is_function(config.method.black_box):
+        if given is None:
+            return None
+        return function_box(function_of(given), config, manifest.labels, embeddings)
+    if given is not None:
+        raise JaxratError(f"The run in {folder.path} explains no function. Leave out --black_box.")
+    return RunBox(open_run(folder.black_box)) if config.posthoc else None

@@ -1,0 +1,54 @@
+"""Turns the images that a user asks to have explained into examples."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrat.data.examples import Example, from_pixels
+from jaxrat.errors import JaxratError
+
+
+def image_examples(images: object, shape: tuple[int, int, int]) -> list[Example]:
+    """Levels are whole numbers from 0 to 255, or fractions from 0 to 1."""
+    shapes = (shape[:2], shape) if shape[2] == 1 else (shape,)
+    hint = f"This model explains a list of arrays of the shape {shapes[0]}."
+    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
+        raise JaxratError(f"{hint} For one image, pass [image].")
+    examples = []
+    for number, image in enumerate(images, 1):
+        try:
+            levels = np.asarray(image)
+        except ValueError as error:
+            raise JaxratError(f"Image {number} has rows of different lengths. {hint}") from error
+        if levels.dtype.kind not in "buif":
+            raise JaxratError(f"Image {number} is a {type(image).__name__}, not numbers. {hint}")
+        if levels.shape not in shapes:
+            raise JaxratError(f"Image {number} has the shape {levels.shape}. {hint}")
+        scaled = levels * 255.0 if levels.dtype.kind in "bf" else levels
+        if not ((scaled >= 0) & (scaled <= 255)).all():
+            raise JaxratError(
+                f"Image {number} has levels from {levels.min():g} to {levels.max():g}. "
+                "Give whole numbers from 0 to 255, or fractions from 0 to 1."
+            )
+        examples.append(from_pixels(np.rint(scaled).astype(np.uint8).reshape(shape)))
+    return examples
+
+
+def read_images(path: Path, shape: tuple[int, int, int]) -> Iterable[Any]:
+    """One image or a stack of them in a .npy file, or one picture in any common format."""
+    from PIL import Image
+
+    try:
+        if path.suffix.lower() == ".npy":
+            array = np.load(path, mmap_mode="r", allow_pickle=False)
+            return [array] if array.shape in (shape, shape[:2]) or array.ndim < 3 else array
+        with Image.open(path) as picture:
+            return [np.asarray(picture.convert({1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}[shape[2]]))]
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise JaxratError(f"Cannot read {path}: {error.strerror}.") from error
+    except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
+        raise JaxratError(
+            f"{path} is damaged, or is not an image. Give a picture, or a .npy file of numbers."
+        ) from error

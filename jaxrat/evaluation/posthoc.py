@@ -1,0 +1,68 @@
+"""Puts a black box's answers beside the examples, and lets it judge their explanations."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxrat.data.batching import Encoded
+from jaxrat.data.examples import Example, fixed_sample
+from jaxrat.evaluation.faithfulness import top_words
+from jaxrat.evaluation.inference import Prediction
+from jaxrat.methods.base import BlackBox, Probe, Survey
+
+FLOOR_EXAMPLES = 2000
+
+
+def briefed(
+    data: Encoded,
+    examples: Sequence[Example],
+    black_box: BlackBox,
+    survey: Survey | None = None,
+    seed: int = 0,
+) -> Encoded:
+    """The data, with the black box's classes for labels, and with what `survey` finds."""
+    answers = black_box.on(examples)().astype(np.float32)
+    data = data._replace(labels=answers.argmax(-1).astype(np.int32), answers=answers)
+    if survey is None:
+        return data
+    return data._replace(importance=np.concatenate(survey(black_box, examples, seed), dtype="f"))
+
+
+def judged(ask: Probe, predictions: Sequence[Prediction]) -> list[Prediction]:
+    """The predictions, with what the black box makes of their kept units alone."""
+    logits = np.log(np.maximum(ask([p.mask[None] for p in predictions]), 1e-30))
+    return [p._replace(logits=row) for p, row in zip(predictions, logits, strict=True)]
+
+
+def posthoc_scores(
+    black_box: BlackBox, examples: Sequence[Example], predictions: Sequence[Prediction]
+) -> dict[str, float]:
+    """How often the kept units alone get the same class. The floor keeps as many, at random."""
+
+    def accuracy(examples: Sequence[Example], predictions: Sequence[Prediction]) -> float:
+        pairs = zip(predictions, judged(black_box.on(examples), predictions), strict=True)
+        return float(np.mean([whole.label == part.label for whole, part in pairs]))
+
+    rng = np.random.RandomState(0)
+    at_random = [
+        p._replace(gates=1.0 * top_words(rng.rand(len(p.mask)), p.mask.sum()))
+        for p in fixed_sample(predictions, FLOOR_EXAMPLES)
+    ]
+    return {
+        "posthoc_accuracy": accuracy(examples, predictions),
+        "posthoc_accuracy_random": accuracy(fixed_sample(examples, FLOOR_EXAMPLES), at_random),
+    }
+
+
+def complaints(dev: Mapping[str, float]) -> list[str]:
+    """An explanation should at least halve the errors of a random one."""
+    if "posthoc_accuracy" not in dev:
+        return []
+    accuracy, floor = dev["posthoc_accuracy"], dev["posthoc_accuracy_random"]
+    if 1 - accuracy <= (1 - floor) / 2:
+        return []
+    return [
+        f"From the kept units, the black box gives its own answer on {accuracy:.1%} of dev, and "
+        f"from random ones on {floor:.1%}. So the highlights explain little. "
+        "Try --method=l2x with --mitigation=pretrain or weight, or a larger --k."
+    ]

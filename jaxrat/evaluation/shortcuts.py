@@ -1,0 +1,62 @@
+"""Measures whether a mask carries the label by itself (Bai et al., 2021)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrat.data.examples import fixed_sample
+from jaxrat.data.imdb import DEFAULT_TOKENS
+
+PROBE_EXAMPLES = 4000
+_PLACES = 400  # From each end of a text.
+_FOLDS = 3
+
+Rows = Sequence[Float[np.ndarray, " units"]]
+
+
+def mask_label_scores(masks: Rows, labels: Sequence[int], pictured: bool) -> dict[str, float]:
+    """The accuracy of a fresh classifier that sees only where the masks are, by cross-validation.
+
+    The floor's masks are shuffled within each example. Too few examples give no score.
+    """
+    masks, y = fixed_sample(masks, PROBE_EXAMPLES), np.array(fixed_sample(labels, PROBE_EXAMPLES))
+    if (np.bincount(y) >= 2 * _FOLDS).sum() < 2:
+        return {}
+    rng = np.random.RandomState(0)
+    both = {"": masks, "_random": [rng.permutation(mask) for mask in masks]}
+    return {
+        f"mask_label_accuracy{suffix}": _probe(np.array(rows) if pictured else _by_place(rows), y)
+        for suffix, rows in both.items()
+    }
+
+
+def default_token_scores(
+    attention: Rows, labels: Sequence[int], names: Sequence[str]
+) -> dict[str, float]:
+    """The mean attention on the default tokens in each class, and the mean over the classes."""
+    shares = np.array([row[: len(DEFAULT_TOKENS)].sum() for row in attention])
+    each = {names[y]: float(shares[np.equal(labels, y)].mean()) for y in np.unique(labels)}
+    overall = {"default_token_attention": float(np.mean(list(each.values())))}
+    return overall | {f"default_token_attention_{name}": share for name, share in each.items()}
+
+
+def _by_place(masks: Rows) -> Float[np.ndarray, "texts places"]:
+    features = np.zeros((len(masks), 2, _PLACES), np.float32)
+    for row, mask in zip(features, masks, strict=True):
+        row[:, : len(mask)] = mask[:_PLACES], mask[::-1][:_PLACES]
+    return features.reshape(len(masks), -1)
+
+
+def _probe(features: Float[np.ndarray, "texts places"], labels: np.ndarray) -> float:
+    from scipy.sparse import csr_matrix
+    from sklearn.linear_model import RidgeClassifier
+
+    # Dealt out class by class, so that each fold has its share of every class.
+    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
+    x, right = csr_matrix(features, dtype=float), 0
+    for fold in range(_FOLDS):
+        held = folds == fold
+        fitted = RidgeClassifier(alpha=10).fit(x[~held], labels[~held])
+        right += np.sum(fitted.predict(x[held]) == labels[held])
+    return float(right / len(labels))

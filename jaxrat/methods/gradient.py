@@ -1,0 +1,28 @@
+"""The units whose gradients are largest in size (Simonyan et al., 2013)."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jaxrat.data.examples import Example
+from jaxrat.methods import cnn, posthoc
+from jaxrat.methods.base import BlackBox, Importance, Method, Problem, Recipe
+from jaxrat.options import option
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GradientConfig(posthoc.PosthocConfig):
+    times_input: bool = option(True, "Whether `gradient` multiplies each gradient by its input.")
+
+    def needs_gradients(self) -> str | None:
+        return "ranks by them. Give a finished run, or use --method=lime or l2x"
+
+
+def gradient(config: GradientConfig, problem: Problem) -> Method:
+    def survey(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
+        return black_box.saliency(examples, config.times_input)
+
+    return posthoc.untrained(config, survey)
+
+
+_LAYERS = {"": cnn.OWN_VECTORS, "paper": {"times_input": False}}
+RECIPE = Recipe(GradientConfig, gradient, _LAYERS, regression=False)

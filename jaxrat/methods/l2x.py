@@ -1,0 +1,147 @@
+"""Learning to explain: an explainer picks k units, from which an approximator mimics a black box.
+
+Chen, Song, Wainwright and Jordan, ICML 2018, with the query and the mitigations of Bai et al.
+(2021), section 5.2.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxrat import samplers
+from jaxrat.batch import Batch
+from jaxrat.methods import cnn, posthoc
+from jaxrat.methods.base import (
+    EMBEDDINGS,
+    Extra,
+    Info,
+    Method,
+    Params,
+    Problem,
+    Recipe,
+    Stage,
+    Update,
+)
+from jaxrat.methods.mitigation import MitigatedConfig, Mitigation
+from jaxrat.methods.optimizer import make_optimizer, trained_players
+from jaxrat.methods.posthoc import Explainer, ExplainerConfig, PerUnit
+from jaxrat.nets.classifiers import BagOfWords, Logits, PixelPerceptron
+from jaxrat.nets.players import as_network
+from jaxrat.options import POSITIVE, one_of, option
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ApproximatingConfig(ExplainerConfig):
+    temperature: float = option(1.0, "Temperature of the gate's relaxation.", POSITIVE)
+    relaxation: str = option(
+        "max",
+        "`max` is L2X's, over k Gumbel-softmax draws. `sum` is samplers.relaxed_top_k.",
+        one_of(["max", "sum"]),
+    )
+    approximator: str = option(
+        "simple",
+        "What mimics the black box: one `simple` layer over the kept units, or its own `cnn`.",
+        one_of(["simple", "cnn"]),
+    )
+    approximator_size: int = option(64, "Size of the approximator's layers.", POSITIVE)
+
+    def relaxed(self, key: PRNGKeyArray, logits: PerUnit, batch: Batch) -> PerUnit:
+        relax = concrete_max if self.relaxation == "max" else samplers.relaxed_top_k
+        return relax(key, logits, self.k, self.temperature, batch.valid)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class L2XConfig(ApproximatingConfig, MitigatedConfig):
+    query_prediction: bool = option(
+        True, "Whether l2x's explainer sees the black box's answer. The original's does not."
+    )
+    random_masks: int = option(
+        8, "Random masks drawn for each example.", POSITIVE, needs=("mitigation", "pretrain")
+    )
+
+
+def concrete_max(
+    key: PRNGKeyArray,
+    logits: PerUnit,
+    k: int,
+    temperature: float,
+    valid: Bool[Array, "texts units"],
+) -> PerUnit:
+    """m_i = max_j softmax_i((s + g_j) / tau). Draws can collide, so it sums to at most k."""
+    noisy = logits[None] + jax.random.gumbel(key, (k, *logits.shape))
+    return jax.nn.softmax(noisy / temperature, where=valid[None]).max(0)
+
+
+class Approximator:
+    """Predicts the black box's answer from masked input. If word vectors learn, it has its own."""
+
+    def __init__(self, config: ApproximatingConfig, problem: Problem) -> None:
+        size, classes = config.approximator_size, problem.logits
+        if config.approximator == "cnn":
+            self._network = cnn.make_cnn(size, 0.0, problem)  # Dropout would spoil its calibration.
+        elif problem.image:
+            self._network = as_network(PixelPerceptron(size, classes))
+        else:
+            self._network = as_network(BagOfWords(size, classes, config.k))
+        self._problem, self._owns_table = problem, config.train_embeddings
+
+    def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
+        (network_key, table_key), table = jax.random.split(key), cnn.blank_table(self._problem)
+        own = {"network": self._network.init(network_key, table, batch, batch.valid * 1.0)}
+        if self._owns_table:
+            own["table"] = 0.05 * jax.random.normal(table_key, table.shape)
+        return own
+
+    def logits(self, params: Params, player: str, batch: Batch, mask: PerUnit) -> Logits:
+        table = params[player].get("table", params[EMBEDDINGS])
+        return self._network.apply(params[player]["network"], table, batch, mask)
+
+
+def l2x(config: L2XConfig, problem: Problem) -> Method:
+    explainer = Explainer(config, problem, config.query_prediction)
+    approximator, mitigation = Approximator(config, problem), Mitigation(config, problem)
+
+    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        keys = jax.random.split(key, 3)
+        params = explainer.init(keys[0], batch) | mitigation.init(keys[1], batch)
+        return params | {"approximator": approximator.init(keys[2], batch)}, {}
+
+    def losses(params: Params, batch: Batch, mask: PerUnit) -> Float[Array, " texts"]:
+        logits = approximator.logits(params, "approximator", batch, mask)
+        return optax.softmax_cross_entropy(logits, batch.answers)
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        mask = config.relaxed(key, explainer.logits(params, batch), batch)
+        weights, mask_loss, info = mitigation.weigh(params, batch, mask)
+        error = batch.mean(weights * losses(params, batch, mask))
+        return error + mask_loss, (extra, {"loss": error, **info})
+
+    def random_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        def at_random(key: PRNGKeyArray) -> Float[Array, " texts"]:
+            return losses(params, batch, random_mask(key, config.k, batch.valid))
+
+        return batch.mean(jax.vmap(at_random)(jax.random.split(key, config.random_masks)).mean(0))
+
+    players = trained_players(config, "explainer", "approximator")
+    update = mitigation.with_classifier(Update(players, loss, make_optimizer(config, problem)))
+    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    stages = mitigation.stages((stage,), ("approximator",), random_loss)
+    return Method(init, stages, explainer.explain)
+
+
+def random_mask(key: PRNGKeyArray, k: int, valid: Bool[Array, "texts units"]) -> PerUnit:
+    """`concrete_max` of equal logits at a temperature of 0, from k numbers a text."""
+    places = jax.random.randint(key, (len(valid), k), 0, valid.sum(-1, keepdims=True))
+    return jnp.zeros(valid.shape).at[jnp.arange(len(valid))[:, None], places].set(1) * valid
+
+
+LAYERS = posthoc.LAYERS | {
+    "": posthoc.LAYERS[""] | {"temperature": 0.5},
+    "paper": posthoc.LAYERS["paper"] | {"approximator_size": 250},
+}
+RECIPE = Recipe(L2XConfig, l2x, LAYERS, regression=False)

@@ -1,0 +1,106 @@
+"""What all explainers of a black box share: they keep the k units that they score highest."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxrat import samplers
+from jaxrat.batch import Batch
+from jaxrat.methods import cnn
+from jaxrat.methods.base import EMBEDDINGS, Extra, Method, Output, Params, Problem, Stage, Survey
+from jaxrat.methods.optimizer import TrainingConfig
+from jaxrat.nets.explainers import ImageExplainer, TextExplainer
+from jaxrat.nets.players import as_network
+from jaxrat.options import POSITIVE, Options, option
+
+PerUnit = Float[Array, "texts units"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PosthocConfig(Options):
+    black_box: str | None = option(
+        None,
+        "The model to explain: a finished run's folder, or MODULE:FUNCTION. "
+        "Default: the paper's CNN, which is trained once for a task.",
+    )
+    k: int = option(
+        5, "Words or pixels to keep of each example. A task may have its own.", POSITIVE
+    )
+
+    def needs_gradients(self) -> str | None:
+        """If the black box must be differentiable: why, and the way out."""
+        return None
+
+    def limit(self, training: bool) -> int | None:
+        """The most examples that it can afford to learn from, or to be scored on."""
+        return None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SampledConfig(PosthocConfig):
+    sample: int = option(
+        1000, "Examples that cxplain learns from, or of a split that lime is scored on.", POSITIVE
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExplainerConfig(PosthocConfig, TrainingConfig):
+    def idle(self) -> dict[str, str]:
+        return super().idle() | {"dropout": "a method that trains its own classifier"}
+
+
+class Explainer:
+    """The player that gives each unit a logit."""
+
+    def __init__(self, config: ExplainerConfig, problem: Problem, query_prediction: bool) -> None:
+        size, image = config.hidden_size, problem.image
+        self._network = as_network(ImageExplainer(size, image) if image else TextExplainer(size))
+        self._k, self._problem, self._queries = config.k, problem, query_prediction
+
+    def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
+        answers = jnp.zeros((len(batch.real), self._problem.logits)) if self._queries else None
+        return {
+            "explainer": self._network.init(key, cnn.blank_table(self._problem), batch, answers)
+        }
+
+    def logits(self, params: Params, batch: Batch) -> PerUnit:
+        answers = batch.answers if self._queries else None
+        return self._network.apply(params["explainer"], params[EMBEDDINGS], batch, answers)
+
+    def explain(self, params: Params, extra: Extra, batch: Batch) -> Output:
+        logits = self.logits(params, batch)
+        scores = jax.nn.softmax(logits, where=batch.valid)
+        return Output(_answer(batch), samplers.top_k_mask(logits, self._k, batch.valid), scores)
+
+
+def untrained(config: PosthocConfig, survey: Survey) -> Method:
+    """A method that learns nothing, and asks the black box about each example anew."""
+
+    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+        assert batch.importance is not None
+        low = jnp.min(batch.importance, -1, keepdims=True, where=batch.valid, initial=jnp.inf)
+        above = jnp.where(batch.valid, batch.importance - low, 0)
+        scores = above / jnp.maximum(above.max(-1, keepdims=True), 1e-30)
+        mask = samplers.top_k_mask(batch.importance, config.k, batch.valid)
+        return Output(_answer(batch), mask, scores)
+
+    no_stages: tuple[Stage, ...] = ()
+    return Method(lambda key, batch: ({}, {}), no_stages, explain, survey=survey)
+
+
+def _answer(batch: Batch) -> Float[Array, "texts classes"]:
+    assert batch.answers is not None
+    return jnp.log(jnp.maximum(batch.answers, 1e-30))
+
+
+LAYERS = {
+    "": cnn.OWN_VECTORS | {"average_decay": 0.0, "weight_decay": 0.0},
+    "default texts": {"hidden_size": 32, "batch_size": 40, "epochs": 3, "learning_rate": 5e-3},
+    "default images": {"hidden_size": 8, "batch_size": 64, "epochs": 4, "learning_rate": 3e-3},
+    # The paper gives none. These are L2X's and AIL's, which train with RMSprop and Adadelta.
+    "paper": {"learning_rate": 1e-3, "schedule": "constant"},
+    "paper texts": {"hidden_size": 100, "batch_size": 40, "epochs": 5},
+    "paper images": {"hidden_size": 32, "batch_size": 128, "epochs": 12},
+}

@@ -1,0 +1,138 @@
+"""Reads all that a run starts from, and only then gives it a folder."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+
+from jaxrat import black_box_sources, files
+from jaxrat.config import Config, resolve
+from jaxrat.data import pretrained
+from jaxrat.data.embeddings import (
+    Embeddings,
+    file_fingerprint,
+    load_embeddings,
+    model_embeddings,
+    pixel_means,
+)
+from jaxrat.data.examples import Corpus, fixed_sample
+from jaxrat.data.tasks import DataConfig
+from jaxrat.errors import JaxratError
+from jaxrat.methods.base import BlackBox, Params
+from jaxrat.nets.bert import with_pretrained
+from jaxrat.run_folder import Manifest, RunFolder
+from jaxrat.teacher import teacher_folder
+from jaxrat.trained import open_run
+from jaxrat.training.checkpoints import Checkpoints
+
+
+class Request(NamedTuple):
+    """A run that was asked for. `function` is the black box, if that is one."""
+
+    config: Config
+    folder: RunFolder
+    data_dir: Path
+    function: Callable[[Any], Any] | None = None
+
+
+def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object]) -> Embeddings:
+    """The run's first vectors. `train` makes the default black box, if that is needed."""
+    config, folder, data_dir, _ = request
+    run = config.run
+    vector_file = file_fingerprint(run.embeddings, data_dir)
+    if folder.is_set_up():
+        saved, embeddings = folder.read_manifest(), folder.read_embeddings()
+        if saved.corpus != corpus.fingerprint():
+            raise JaxratError(
+                f"The {run.task} in {data_dir} is not the data that {folder.path} was trained on. "
+                "Give the same --data_dir, or choose another --workdir."
+            )
+        if vector_file not in (None, saved.vector_file):  # If it is gone, the run has its copy.
+            raise JaxratError(
+                f"{run.embeddings} has changed since {folder.path} was trained on it. "
+                "Choose another --workdir."
+            )
+        if saved.answers != _tried(request, corpus, embeddings):
+            raise JaxratError(
+                f"The black box does not answer as the one that {folder.path} explains. "
+                "Give the same function, or choose another --workdir."
+            )
+        return embeddings
+
+    embeddings, sizes = _first_vectors(config, corpus, data_dir)
+    answers, explained = _tried(request, corpus, embeddings), None
+    if config.posthoc and not request.function:
+        path = config.method.black_box or _default_black_box(request, corpus, train)
+        explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
+    fingerprint = corpus.fingerprint()
+    folder.write_manifest(Manifest(config, corpus.labels, fingerprint, vector_file, sizes, answers))
+    folder.write_embeddings(embeddings)
+    if explained:
+        black_box_sources.copy_run(explained, folder)
+    Checkpoints.create(folder.checkpoints)
+    return embeddings
+
+
+def inherited(config: Config, params: Params) -> Params:
+    """The first weights, with those of any teacher or pretrained encoder."""
+    if path := config.flat().get("teacher"):
+        theirs = open_run(teacher_folder(path)).params
+        return {player: theirs[player] for player in params}
+    model = config.method.pretrained()
+    return with_pretrained(params, pretrained.read_weights(model)) if model else params
+
+
+def _first_vectors(
+    config: Config, corpus: Corpus, data_dir: Path
+) -> tuple[Embeddings, pretrained.Architecture | None]:
+    """The table that training starts from, and the sizes of any pretrained encoder."""
+    run = config.run
+    if run.source.pictured:
+        return pixel_means(corpus), None
+    if path := config.flat().get("teacher"):
+        teacher = open_run(teacher_folder(path))  # Damage should stop the run now.
+        if teacher.manifest.corpus != corpus.fingerprint():
+            raise JaxratError(f"The teacher in {path} was not trained on the data in {data_dir}.")
+        return teacher.embeddings, teacher.manifest.pretrained
+    if model := config.learns and config.method.pretrained():
+        sizes = pretrained.read_architecture(model)
+        pretrained.read_weights(model)  # Damage should stop the run now.
+        return model_embeddings(model, by_piece=True), sizes
+    random = run.embedding_size, run.seed, run.unknown_buckets, run.vocabulary_size
+    embeddings = load_embeddings(run.embeddings, corpus, data_dir, *random)
+    if run.principal_components:
+        embeddings = embeddings.reduced(run.principal_components, corpus)
+    return embeddings.normalized() if run.normalize_embeddings else embeddings, None
+
+
+def _tried(request: Request, corpus: Corpus, embeddings: Embeddings) -> str | None:
+    """Checks a function on whole and on hidden examples, and gives its classes' fingerprint."""
+    if request.function is None:
+        return None
+    config, labels = request.config, corpus.labels
+    box: BlackBox = black_box_sources.function_box(request.function, config, labels, embeddings)
+    examples = fixed_sample(corpus.splits["train"], 64)
+    ask = box.on(examples)
+    classes = ask().argmax(-1)
+    ask([np.arange(example.size)[None] < config.method.k for example in examples])
+    return hashlib.sha256(str(classes.tolist()).encode()).hexdigest()[:16]
+
+
+def _default_black_box(
+    request: Request, corpus: Corpus, train: Callable[[Request], object]
+) -> Path:
+    """The paper's CNN for this data, from the cache. Runs that want it at once take turns."""
+    in_effect, names = request.config.in_effect(), dataclasses.fields(DataConfig)
+    config = resolve({"method": "cnn"} | {name.name: in_effect.get(name.name) for name in names})
+    identity = json.dumps([config.flat(), corpus.fingerprint()]).encode()
+    path = files.cache_dir() / "black_boxes" / hashlib.sha256(identity).hexdigest()[:16]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if RunFolder(path).read_metrics() is None:
+            train(Request(config, RunFolder(path), request.data_dir))
+    return path

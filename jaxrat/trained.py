@@ -1,0 +1,44 @@
+"""The best checkpoint of a run folder, with the method that can use it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrat.data.batching import encode, inference_batches
+from jaxrat.data.embeddings import Embeddings
+from jaxrat.data.examples import Example, from_pixels
+from jaxrat.errors import JaxratError
+from jaxrat.methods.base import Extra, Method, Params, Problem
+from jaxrat.run_folder import Manifest, RunFolder
+from jaxrat.training.checkpoints import Checkpoints
+from jaxrat.training.loop import restore_best
+from jaxrat.training.step import constants
+
+
+class Trained(NamedTuple):
+    manifest: Manifest
+    embeddings: Embeddings
+    problem: Problem
+    method: Method
+    params: Params
+    extra: Extra
+
+
+def open_run(folder: RunFolder) -> Trained:
+    manifest = folder.read_manifest()
+    checkpoints = Checkpoints(folder.checkpoints) if folder.is_set_up() else None
+    if checkpoints is None or (checkpoints.best is None and manifest.config.learns):
+        raise JaxratError(
+            f"The run in {folder.path} has not finished an epoch. "
+            "Run its training command again to go on with it."
+        )
+    embeddings = folder.read_embeddings()
+    problem = manifest.problem(embeddings, steps_per_epoch=1)
+    method = manifest.config.run.recipe.build(manifest.config.method, problem)
+    if not method.stages:
+        return Trained(manifest, embeddings, problem, method, {}, {})
+    blank = from_pixels(np.zeros(problem.image, np.uint8)) if problem.image else Example("", ())
+    _, batch = next(inference_batches(encode([blank], embeddings.vocabulary)))
+    params, extra = restore_best(method, embeddings.table, batch, checkpoints)
+    params = constants(method, embeddings.table) | params
+    return Trained(manifest, embeddings, problem, method, params, extra)
