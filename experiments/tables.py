@@ -120,12 +120,12 @@ def snli(values: flags.FlagValues) -> Rows:
 
 
 def pretrained(values: flags.FlagValues) -> Rows:
-    yield ["Test", "Accuracy", "Words kept", "`token_f1_macro`", "`iou_f1_macro`"]
+    yield ["Test", "Accuracy", "Words kept", "`token_f1_macro`"]
     short = {"epochs": 1, "samples": 1}  # The recipe's would take an hour.
     for method, task in [("full", "sst2"), ("hardkuma", "sst2"), ("bernoulli", "movies")]:
         options = SMALL_BERT | short if task == "movies" else SMALL_BERT
         test = runs.metrics(values, method=method, task=task, **options)["test"]
-        found = map(test.get, ("accuracy", "selected", "token_f1_macro", "iou_f1_macro"))
+        found = map(test.get, ("accuracy", "selected", "token_f1_macro"))
         yield [f"`{method}` on `{task}`", *("" if x is None else _percent([x]) for x in found)]
 
 

@@ -48,7 +48,8 @@ def function_of(black_box: Any) -> Function:
             found = getattr(found, name)
     except Exception as error:
         raise JaxratError(
-            f"--black_box is {black_box}, which cannot be imported ({type(error).__name__}: {error})."
+            f"--black_box is {black_box}, which cannot be imported "
+            f"({type(error).__name__}: {error})."
         ) from error
     if not callable(found):
         raise JaxratError(f"--black_box is {black_box}, which is not a function.")

@@ -119,7 +119,8 @@ def all_options() -> dict[str, dataclasses.Field]:
     """The fields of the run and of every method, by name."""
     recipes = [recipe for each in FITTING.values() for recipe in each.values()]
     found: dict[str, dataclasses.Field] = {}
-    for cls in (RunConfig, *(recipe.config for recipe in recipes)):
+    classes: list[type] = [RunConfig, *(recipe.config for recipe in recipes)]
+    for cls in classes:
         found |= {name: field for name, field in _fields(cls).items() if name not in found}
     return found
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, overload
 
 import jax
-from numpy.typing import ArrayLike
+import numpy as np
 
 from jaxrat import black_box_sources, files
 from jaxrat.data.batching import Encoded, encode
@@ -72,7 +72,7 @@ class Model:
     def explain(self, texts: Iterable[tuple[str, str]]) -> list[PairExplanation]: ...
 
     @overload
-    def explain(self, texts: Iterable[ArrayLike]) -> list[ImageExplanation]: ...
+    def explain(self, texts: Iterable[np.ndarray]) -> list[ImageExplanation]: ...
 
     def explain(self, texts: Iterable[Any]) -> list[Any]:
         """One explanation a text, in order. A model of pairs takes (premise, hypothesis).

@@ -14,7 +14,18 @@ def test_links_and_flags_exist(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)", text):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
-    others = {"workdir", "data_dir", "text", "input", "output", "split", "help", "wheel"}
+    others = {
+        "workdir",
+        "data_dir",
+        "rounds",
+        "steps",
+        "text",
+        "input",
+        "output",
+        "split",
+        "help",
+        "wheel",
+    }
     others |= {"predictions", "table", "cases", "device", "premise", "hypothesis", "against"}
     known = others | set(all_options()) | {f"no{name}" for name in all_options()}
     assert set(re.findall(r"[ `]--([a-z]\w+)", text)) <= known

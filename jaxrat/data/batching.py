@@ -105,7 +105,7 @@ def assemble(
     step, lane = first_steps[text] + unit, lanes[text]
 
     def grid(size: tuple[int, ...], padding: Any, index: Any, values: Any) -> Any:
-        array = np.full(size, padding, _KINDS[type(padding)])
+        array: np.ndarray = np.full(size, padding, _KINDS[type(padding)])
         array[index] = values
         return array
 

@@ -18,8 +18,8 @@ class Task(NamedTuple):
 
     `load` takes the data folder, and the options that need this task. `selection` may differ by
     aspect. A `balanced` task trains on as many texts of one class as of another. A `rated` one has
-    ratings from 0 to 1 for labels, and a `paired` one has two sentences for a text. A `pictured` one
-    has images. A task takes the recipes of the one that it is `like`. `prepare` does to a new text
+    ratings from 0 to 1 for labels, a `paired` one two sentences for a text, and a `pictured` one
+    images. A task takes the recipes of the one that it is `like`. `prepare` does to a new text
     what `load` did to the corpus's.
     """
 

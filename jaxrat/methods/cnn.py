@@ -1,5 +1,7 @@
 """The black boxes of Bai et al. (2021), tables 6 and 7: one CNN for texts, and one for images."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -57,7 +59,11 @@ def cnn(config: TrainingConfig, problem: Problem) -> Method:
 
 
 # L2X's table: 50 numbers for each of the 5,000 commonest words, learnt from scratch.
-OWN_VECTORS = {"embeddings": "random", "embedding_size": 50, "vocabulary_size": 5000}
+OWN_VECTORS: dict[str, Any] = {
+    "embeddings": "random",
+    "embedding_size": 50,
+    "vocabulary_size": 5000,
+}
 _COMMON = {"average_decay": 0.0, "weight_decay": 0.0}
 RECIPE = Recipe(
     TrainingConfig,

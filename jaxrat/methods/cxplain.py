@@ -38,6 +38,7 @@ def omega(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Import
     """Each unit's share of the rises in the loss on the true label, as one unit is hidden."""
     found = []
     for example in examples:
+        assert isinstance(example.label, int)
         masks = ~np.eye(example.size + 1, example.size, -1, dtype=bool)  # The first hides none.
         losses = -np.log(np.maximum(black_box.on([example])([masks])[:, example.label], 1e-30))
         delta = np.maximum(losses[1:] - losses[0], _EPSILON)

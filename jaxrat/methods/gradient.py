@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from jaxrat.data.examples import Example
 from jaxrat.methods import cnn, posthoc
@@ -24,5 +25,5 @@ def gradient(config: GradientConfig, problem: Problem) -> Method:
     return posthoc.untrained(config, survey)
 
 
-_LAYERS = {"": cnn.OWN_VECTORS, "paper": {"times_input": False}}
+_LAYERS: dict[str, dict[str, Any]] = {"": cnn.OWN_VECTORS, "paper": {"times_input": False}}
 RECIPE = Recipe(GradientConfig, gradient, _LAYERS, regression=False)

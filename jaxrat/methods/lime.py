@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -55,5 +56,8 @@ def lime(config: LimeConfig, problem: Problem) -> Method:
     return posthoc.untrained(config, survey)
 
 
-_LAYERS = {"": cnn.OWN_VECTORS | {"sample": 200}, "paper": {"perturbations": 5000}}
+_LAYERS: dict[str, dict[str, Any]] = {
+    "": cnn.OWN_VECTORS | {"sample": 200},
+    "paper": {"perturbations": 5000},
+}
 RECIPE = Recipe(LimeConfig, lime, _LAYERS, regression=False)

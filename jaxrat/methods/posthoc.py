@@ -1,6 +1,7 @@
 """What all explainers of a black box share: they keep the k units that they score highest."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrat import samplers
 from jaxrat.batch import Batch
 from jaxrat.methods import cnn
-from jaxrat.methods.base import EMBEDDINGS, Extra, Method, Output, Params, Problem, Stage, Survey
+from jaxrat.methods.base import EMBEDDINGS, Extra, Method, Output, Params, Problem, Survey
 from jaxrat.methods.optimizer import TrainingConfig
 from jaxrat.nets.explainers import ImageExplainer, TextExplainer
 from jaxrat.nets.players import as_network
@@ -86,8 +87,7 @@ def untrained(config: PosthocConfig, survey: Survey) -> Method:
         mask = samplers.top_k_mask(batch.importance, config.k, batch.valid)
         return Output(_answer(batch), mask, scores)
 
-    no_stages: tuple[Stage, ...] = ()
-    return Method(lambda key, batch: ({}, {}), no_stages, explain, survey=survey)
+    return Method(lambda key, batch: ({}, {}), (), explain, survey=survey)
 
 
 def _answer(batch: Batch) -> Float[Array, "texts classes"]:
@@ -95,7 +95,7 @@ def _answer(batch: Batch) -> Float[Array, "texts classes"]:
     return jnp.log(jnp.maximum(batch.answers, 1e-30))
 
 
-LAYERS = {
+LAYERS: dict[str, dict[str, Any]] = {
     "": cnn.OWN_VECTORS | {"average_decay": 0.0, "weight_decay": 0.0},
     "default texts": {"hidden_size": 32, "batch_size": 40, "epochs": 3, "learning_rate": 5e-3},
     "default images": {"hidden_size": 8, "batch_size": 64, "epochs": 4, "learning_rate": 3e-3},

@@ -1,6 +1,6 @@
 """The networks that score a black box's input, after Chen et al. (2018) and Liang et al. (2020).
 
-Each joins local features to a query about the whole input, which may include the black box's answer.
+Each joins local features to a query about the whole input, and perhaps the black box's answer.
 """
 
 import flax.linen as nn
