@@ -155,6 +155,7 @@ def _conclude(
         for e, p in zip(examples["dev"], predictions["dev"], strict=True)
     ]
     found = complaints(stage, history, model.metrics) if stage else []
+    found += posthoc.complaints(model.metrics["dev"], [p.label for p in predictions["dev"]])
     summary = Summary(
         config=model.config,
         sizes={split: len(corpus.splits[split]) for split in SPLITS},
@@ -162,7 +163,7 @@ def _conclude(
         metrics=model.metrics,
         history=history,
         best=best_record(stage, history) if stage else None,
-        complaints=found + posthoc.complaints(model.metrics["dev"]),
+        complaints=found,
         cases=cases,
         marking=model._marking,
     )

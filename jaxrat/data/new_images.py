@@ -45,10 +45,23 @@ def read_images(path: Path, shape: tuple[int, int, int]) -> Iterable[Any]:
             array = np.load(path, mmap_mode="r", allow_pickle=False)
             return [array] if array.shape in (shape, shape[:2]) or array.ndim < 3 else array
         with Image.open(path) as picture:
-            return [np.asarray(picture.convert({1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}[shape[2]]))]
+            return [_as_seen(picture, channels=shape[2])]
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise JaxratError(f"Cannot read {path}: {error.strerror}.") from error
     except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
         raise JaxratError(
             f"{path} is damaged, or is not an image. Give a picture, or a .npy file of numbers."
         ) from error
+
+
+def _as_seen(picture: Any, channels: int) -> np.ndarray:
+    """Upright, in 8 bits, and on white where it is see-through and the model has no alpha."""
+    from PIL import Image, ImageOps
+
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith("I;16"):  # Pillow would clip these levels, not scale them.
+        picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
+    mode, picture = ("L", "LA", "RGB", "RGBA")[channels - 1], picture.convert("RGBA")
+    if not mode.endswith("A"):
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    return np.asarray(picture.convert(mode))

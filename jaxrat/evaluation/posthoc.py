@@ -54,10 +54,12 @@ def posthoc_scores(
     }
 
 
-def complaints(dev: Mapping[str, float]) -> list[str]:
-    """An explanation should at least halve the errors of a random one."""
+def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[str]:
+    """An explanation should at least halve the errors of a random one. `classes` are dev's."""
     if "posthoc_accuracy" not in dev:
         return []
+    if len(set(classes)) == 1:
+        return ["The black box gives all of dev one class, so the highlights explain no decision."]
     accuracy, floor = dev["posthoc_accuracy"], dev["posthoc_accuracy_random"]
     if 1 - accuracy <= (1 - floor) / 2:
         return []

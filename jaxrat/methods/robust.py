@@ -154,6 +154,8 @@ def _with_neighbours(method: Method, config: Any, problem: Problem) -> Method:
 def _recipe(perturbed: Callable[[Scene], Logits], radius: float, **own: Any) -> Recipe:
     config = NeighbourConfig if perturbed is word_iat else RobustConfig
     layers = {"": {"radius": radius}} | attention.LAYERS | {"default": attention.SHORT | own}
+    # Random vectors are far apart, so an attack of the usual radius would drown them.
+    layers["default toy"] = layers["default toy"] | {"radius": min(radius, 1.0)}
     return Recipe(config, functools.partial(robust, perturbed), layers)
 
 

@@ -1,0 +1,217 @@
+"""Explaining a black box from end to end: a function, a finished run, or the paper's CNN."""
+
+import json
+import shutil
+import struct
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import corpus_of, run_command
+from PIL import Image
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import jaxrat
+from jaxrat import JaxratError
+from jaxrat.black_boxes import FunctionBox, RunBox
+from jaxrat.data.examples import from_pixels, from_tokens
+from jaxrat.data.new_images import image_examples, read_images
+from jaxrat.run_folder import RunFolder
+from jaxrat.trained import open_run
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+TOY = {"task": "toy", "quiet": True, "workdir": "run"}
+SMALL = {"max_examples": 40, "epochs": 1, "hidden_size": 4}
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    examples = corpus_of("toy", Path()).splits["train"]
+    steps = make_pipeline(CountVectorizer(), LogisticRegression())
+    return steps.fit([e.text for e in examples], [e.label for e in examples])
+
+
+def test_l2x_explains_a_scikit_learn_pipeline(pipeline, optimised, monkeypatch, capsys):
+    ask = pipeline.predict_proba
+    model = jaxrat.train(method="l2x", mitigation="pretrain", k=2, black_box=ask, **TOY)
+    scores, examples = model.metrics["test"], corpus_of("toy", Path()).splits["test"]
+    assert scores["posthoc_accuracy"] > 0.95 > 0.8 > scores["posthoc_accuracy_random"]
+
+    found = model.explain([e.text for e in examples])
+    kept = [" ".join(np.array(e.tokens)[e.mask]) for e in found]
+    agree = pipeline.predict(kept) == pipeline.predict([e.text for e in examples])
+    assert scores["posthoc_accuracy"] == pytest.approx(agree.mean())
+    np.testing.assert_allclose([*found[0].probabilities.values()], ask([found[0].text])[0], 1e-5)
+
+    with pytest.raises(JaxratError, match="Give it again"):
+        jaxrat.load("run").explain(["Good."])
+    monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(pipeline=pipeline))
+    flags = "--workdir=run", "--black_box=mine:pipeline.predict_proba", f"--text={found[0].text}"
+    run_command("explain", *flags)
+    assert json.loads(capsys.readouterr().out)["mask"] == found[0].mask
+    with pytest.raises(JaxratError, match="does not answer as"):
+        jaxrat.train(
+            method="l2x", mitigation="pretrain", k=2, black_box=lambda x: 1 - ask(x), **TOY
+        )
+
+
+def test_lime_needs_no_training_and_states_its_sample(pipeline):
+    options = {"sample": 20, "perturbations": 100, "black_box": pipeline.predict_proba}
+    model = jaxrat.train(method="lime", **options, **TOY)
+    assert model.metrics["test"]["posthoc_accuracy"] == 1
+    assert "at most 20 examples" in Path("run/report.html").read_text()
+    assert [sum(e.mask) for e in model.explain(["", "Soup", "The soup was cold , we left"])] == [
+        0,
+        1,
+        5,
+    ]
+
+
+def rows(*row):
+    return lambda texts: [row] * len(texts)
+
+
+@pytest.mark.parametrize(
+    "black_box, message",
+    [
+        (rows(0.2, 0.3, 0.5), r"the shape \(40, 3\) where \(40, 2\)"),
+        (lambda texts: [1] * len(texts), r"the shape \(40,\)"),
+        (rows(np.nan, 1), "NaN"),
+        (lambda texts: [[np.nan if "  " in text else 0, 1] for text in texts], "NaN"),
+        (rows(2, -1), r"not probabilities, such as \[2, -1\]"),
+        (rows(0.9, 0.9), "not probabilities"),
+        (rows("yes", "no"), "not a table of numbers"),
+        (lambda texts: 1 / 0, "failed on a list of strings: ZeroDivisionError"),
+        (LogisticRegression(), "predict_proba"),
+        ("no_such_module:f", "cannot be imported"),
+        ("math:pi", "not a function"),
+        ("nowhere", "there is no run there"),
+    ],
+)
+def test_a_bad_black_box_is_refused_before_anything_is_written(black_box, message):
+    with pytest.raises(JaxratError, match=message):
+        jaxrat.train(method="l2x", black_box=black_box, **SMALL, **TOY)
+    assert not Path("run/config.json").exists()
+
+
+@pytest.mark.parametrize("method", ["gradient", "ail"])
+def test_methods_that_need_gradients_refuse_a_function(method):
+    with pytest.raises(JaxratError, match="plain function, which has no gradients"):
+        jaxrat.train(method=method, black_box=rows(0.5, 0.5), **TOY)
+
+
+def test_a_function_gets_words_blanked_in_place_and_pixels_at_their_mean():
+    seen = []
+
+    def function(inputs):
+        seen.append(inputs)
+        return [[1, 0]] * len(inputs)
+
+    box = FunctionBox(function, "ab", means=np.array([[0.25], [0.5]]))
+    box.on([from_tokens(["not", "bad", "!"], 0)])([np.array([[0, 1, 1], [1, 0, 1]], bool)])
+    box.on([from_pixels(np.array([[[255], [0]]], np.uint8))])([np.array([[True, False]])])
+    assert seen[0] == ["    bad !", "not     !"] and seen[1].tolist() == [[[1, 0.5]]]
+
+
+def test_a_finished_run_is_explained_from_the_explainers_own_copy(run_copy):
+    text, options = "The soup was cold and bland", {"max_examples": 20, "k": 2}
+    [own] = jaxrat.load(run_copy).explain([text])
+    jaxrat.train(method="gradient", black_box=run_copy, **options, **TOY)
+    shutil.rmtree(run_copy)
+    [found] = jaxrat.load("run").explain([text])
+    assert found.probabilities == pytest.approx(own.probabilities) and sum(found.mask) == 2
+    with pytest.raises(JaxratError, match="which is gradient on toy"):
+        jaxrat.train(method="l2x", black_box="run", **TOY | {"workdir": "other"})
+
+
+def log_odds(run, table, example):
+    box = RunBox(run._replace(params=run.params | {"embeddings": table}))
+    return abs(np.diff(np.log(box.on([example])()[0]))[0])
+
+
+def test_a_words_saliency_is_the_slope_of_the_log_odds():
+    jaxrat.train(method="cnn", embedding_size=1, **SMALL, **TOY)
+    run, example = open_run(RunFolder(Path("run"))), from_tokens(["the", "was", "and"], 0)
+    table, step = np.asarray(run.params["embeddings"]), 1e-2
+    row = run.embeddings.vocabulary.encode(["was"])[0, 0]
+    nudge = step * table * (np.arange(len(table)) == row)[:, None]
+    slope = (
+        (log_odds(run, table + nudge, example) - log_odds(run, table - nudge, example)) / step / 2
+    )
+    (times_input,), (plain,) = (RunBox(run).saliency([example], flag) for flag in (True, False))
+    assert times_input[1] == pytest.approx(abs(slope), rel=0.02) and abs(slope) > 1e-4
+    assert plain[1] * abs(table[row, 0]) == pytest.approx(times_input[1], rel=1e-4)
+
+
+@pytest.fixture
+def digits(tmp_path):
+    """MNIST's files, in which an 8 has a bright corner."""
+    (folder := tmp_path / "data" / "mnist").mkdir(parents=True)
+    labels = np.tile(np.uint8([3, 8]), 20)
+    images = np.random.default_rng(0).integers(0, 50, (40, 28, 28), np.uint8)
+    images[labels == 8, :5, :5] = 255
+    for split in ("train", "t10k"):
+        for name, values in {"images-idx3": images, "labels-idx1": labels}.items():
+            header = struct.pack(f">2x2B{values.ndim}I", 8, values.ndim, *values.shape)
+            (folder / f"{split}-{name}-ubyte").write_bytes(header + values.tobytes())
+    return images
+
+
+def test_images_are_explained_and_drawn_and_their_cnn_is_trained_once(digits, tmp_path, capsys):
+    options = {"task": "mnist", "quiet": True}
+    model = jaxrat.train(workdir="run", epochs=1, hidden_size=2, **options)
+    [trained] = tmp_path.glob("cache/jaxrat/black_boxes/*/metrics.json")
+    written = trained.stat().st_mtime_ns
+    assert "data:image/png" in Path("run/report.html").read_text()
+    found = model.explain(digits[:2])
+    assert [e.label for e in found] == ["3", "8"] and np.sum(found[0].mask) == 25
+    assert model.explain(digits[:2] / 255) == found and "data:image/png" in found[0]._repr_html_()
+
+    Image.fromarray(digits[1]).save("eight.png")
+    run_command("explain", "--workdir=run", "--input=eight.png")
+    assert json.loads(capsys.readouterr().out)["mask"] == found[1].mask
+
+    [salient] = jaxrat.train(method="gradient", **options).explain(digits[1:2])
+    assert np.array(salient.mask)[:5, :5].mean() > 0.5
+    assert trained.stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize(
+    "images, message",
+    [
+        ("three.png", "list of arrays"),
+        (np.zeros((2, 2)), r"Image 1 has the shape \(2,\)"),
+        ([np.zeros((2, 2)), [[1], [1, 2]]], "Image 2 has rows of different lengths"),
+        (["text"], "is a str"),
+        ([np.full((2, 2), 7.0)], "levels from 7 to 7"),
+        ([np.full((2, 2), np.nan)], "levels from nan"),
+    ],
+)
+def test_what_is_no_image_is_refused(images, message):
+    with pytest.raises(JaxratError, match=message):
+        image_examples(images, (2, 2, 1))
+
+
+def test_a_picture_reads_the_same_however_it_was_saved():
+    levels = np.uint8([[0, 60], [200, 255]])
+    picture = Image.fromarray(levels)
+    for mode in ("L", "RGB", "RGBA", "P"):
+        picture.convert(mode).save(f"{mode}.png")
+    Image.fromarray(levels.astype(np.uint16) * 257).save("deep.png")
+    ink = Image.new("LA", (2, 2))  # Black, on a ground that is see-through.
+    ink.putalpha(Image.fromarray(255 - levels))
+    ink.save("ink.png")
+    (exif := Image.Exif())[0x0112] = 3  # Upside down.
+    picture.rotate(180).save("turned.png", exif=exif)
+    np.save("one.npy", levels)
+    np.save("stack.npy", levels[None] / 255)
+    for path in [*Path().glob("*.png"), *Path().glob("*.npy")]:
+        [example] = image_examples(read_images(path, (2, 2, 1)), (2, 2, 1))
+        assert example.pixels[..., 0].tolist() == levels.tolist(), path
+        path.write_bytes(path.read_bytes()[:40])
+        with pytest.raises(JaxratError, match="is damaged"):
+            read_images(path, (2, 2, 1))

@@ -1,0 +1,150 @@
+"""The mathematics of the post-hoc methods, and what each promises."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
+
+from jaxrat.config import resolve
+from jaxrat.data.batching import Encoded
+from jaxrat.data.examples import from_tokens
+from jaxrat.evaluation import posthoc
+from jaxrat.evaluation.inference import Prediction
+from jaxrat.methods import cxplain, l2x, lime
+from jaxrat.methods.base import EMBEDDINGS, Problem
+from jaxrat.training.step import initial_weights
+
+IMAGE = (4, 3, 2)
+LEARNING = ["l2x", "vibi", "ail", "cxplain"]
+
+
+def briefed(data):
+    rng = np.random.default_rng(0)
+    answers = rng.dirichlet([1, 1], len(data.labels)).astype(np.float32)
+    return data._replace(answers=answers, importance=rng.random(len(data.ids), np.float32))
+
+
+TEXTS = briefed(random_texts([9, 4, 12, 1, 7, 3]))
+BATCH = packed(TEXTS, [[0, 1], [2, 3], [4, 5]], steps=16)
+TABLE = random_table(4)
+
+
+def images():
+    ids = np.random.default_rng(0).integers(1, 257, (24, 2), np.int32)
+    data = Encoded(ids, np.zeros(24, int), np.array([0, 12]), np.array([12, 12]), np.arange(2))
+    return packed(briefed(data), [[0], [1]], steps=12)
+
+
+def make(name, task="toy", **options):
+    run, config = resolve({"method": name, "task": task, "hidden_size": 4, **options})
+    problem = Problem(2, 2, 3, 12, image=IMAGE) if task == "mnist" else Problem(2, 4, 3, ROWS)
+    return run.recipe.build(config, problem)
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        *((name, {"preset": "paper"}) for name in [*LEARNING, "cnn"]),
+        ("l2x", {"mitigation": "pretrain", "relaxation": "sum"}),
+        ("l2x", {"mitigation": "weight", "query_prediction": False}),
+    ],
+)
+def test_each_step_lowers_for_accelerators(name, options):
+    assert_lowers_for_accelerators(make(name, **options), TABLE, BATCH)
+    means = np.full((12, 2), 0.5, np.float32)
+    assert_lowers_for_accelerators(make(name, "mnist", **options), means, images())
+
+
+@pytest.mark.parametrize("query_prediction", [True, False])
+def test_the_explainer_keeps_k_words_and_sees_only_its_text_and_its_query(query_prediction):
+    method = make("l2x", k=3, query_prediction=query_prediction, hidden_size=8)
+    weights, explain = initial_weights(method, 0, TABLE, BATCH), jax.jit(method.explain)
+    output = explain(*weights, BATCH)
+    assert output.gates.sum(-1).tolist() == [3, 3, 3, 1, 3, 3]
+    np.testing.assert_allclose(jax.nn.softmax(output.logits), TEXTS.answers, atol=1e-6)
+
+    repacked = explain(*weights, packed(TEXTS, [[5, 2], [1, 0, 3], [4]], steps=16))
+    np.testing.assert_allclose(repacked.scores, output.scores, atol=1e-6)
+    flipped = explain(*weights, BATCH._replace(answers=1 - BATCH.answers))
+    assert np.array_equal(flipped.scores, output.scores) != query_prediction
+
+
+def test_cold_relaxed_masks_are_k_draws_with_replacement():
+    p, k, count = np.array([0.5, 0.3, 0.2, 0.0]), 2, 20_000
+    valid, key = np.tile(p > 0, (count, 1)), jax.random.key(0)
+    logits = np.tile(np.log([0.5, 0.3, 0.2, 9.0]), (count, 1))
+    relaxed = jax.jit(l2x.concrete_max, static_argnums=2)(key, logits, k, 1e-3, valid)
+    np.testing.assert_allclose(relaxed.mean(0), 1 - (1 - p) ** k, atol=0.01)
+    even = jax.jit(l2x.random_mask, static_argnums=1)(key, k, valid)
+    np.testing.assert_allclose(even.mean(0), [5 / 9] * 3 + [0], atol=0.01)
+
+
+def test_vibi_adds_the_divergence_from_even_scores():
+    method = make("vibi", beta=0.3, k=2)
+    weights = initial_weights(method, 0, TABLE, BATCH)
+    [update] = method.stages[0].updates
+    total, (_, info) = jax.jit(update.loss)(*weights, BATCH, jax.random.key(0), 0)
+    scores = np.asarray(jax.jit(method.explain)(*weights, BATCH).scores)
+    each = [-np.log(n * row[:n]).mean() for row, n in zip(scores, TEXTS.lengths, strict=True)]
+    assert info["divergence"] == pytest.approx(np.mean(each), abs=1e-5)
+    assert total == pytest.approx(info["loss"] / np.log(2) + 0.6 * np.mean(each), abs=1e-5)
+
+
+def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
+    method = make("ail", gradient_prior=False, rival_weight=2.0)
+    params, extra = initial_weights(method, 0, TABLE, BATCH)
+    # With no weights but its last bias, the rival says (0.9, 0.1) of everything.
+    params["rival"] = jax.tree.map(jnp.zeros_like, params["rival"])
+    params["rival"]["network"]["Dense_1"]["bias"] = jnp.log(jnp.array([0.9, 0.1]))
+    theirs, own = method.stages[0].updates
+    assert (theirs.players, own.players) == (("approximator", "rival"), ("explainer", EMBEDDINGS))
+    (first, (_, info)), (second, _) = (
+        jax.jit(update.loss)(params, extra, BATCH, jax.random.key(0), 0) for update in (theirs, own)
+    )
+    for total, target in [(first, TEXTS.answers), (second, 1 - TEXTS.answers)]:
+        rival = -(target @ np.log([0.9, 0.1])).mean()
+        assert total == pytest.approx(info["loss"] + 2 * rival, abs=1e-5)
+
+
+class Additive:
+    """A black box whose probability of class 1 is a half, plus the effects of the shown words."""
+
+    EFFECTS = np.array([0.3, -0.2, 0.0, 0.1])
+
+    def on(self, examples):
+        def ask(copies=None):
+            masks = np.ones((len(examples), 4)) if copies is None else np.concatenate(copies)
+            p = 0.5 + masks @ self.EFFECTS
+            return np.stack([1 - p, p], -1)
+
+        return ask
+
+
+EXAMPLE = from_tokens(list("abcd"), 1)
+
+
+def test_lime_recovers_the_effects_of_an_additive_model():
+    masks = lime.neighbourhood(4, 5000, seed=0)
+    assert masks[0].all() and set(masks[1:].sum(-1)) == {0, 1, 2, 3}
+    found = lime.coefficients(masks, Additive().on([EXAMPLE])([masks]))
+    np.testing.assert_allclose(found, Additive.EFFECTS, atol=0.005)
+
+
+def test_cxplains_target_shares_out_the_rises_in_the_loss():
+    [omega] = cxplain.omega(Additive(), [EXAMPLE], 0)
+    rises = np.array([np.log(0.7 / 0.4), 0, 0, np.log(0.7 / 0.6)])
+    np.testing.assert_allclose(omega, rises / rises.sum(), atol=1e-6)
+
+
+def test_posthoc_accuracy_asks_the_black_box_about_the_kept_words():
+    kept = itertools.islice(itertools.cycle(np.eye(4)[[0, 0, 1, 3, 3]]), 1000)
+    predictions = [Prediction(np.log([0.3, 0.7]), gates, gates) for gates in kept]
+    scores = posthoc.posthoc_scores(Additive(), [EXAMPLE] * 1000, predictions)
+    assert scores["posthoc_accuracy"] == 0.8
+    assert scores["posthoc_accuracy_random"] == pytest.approx(0.5, abs=0.05)  # A tie is class 0.
+    assert not posthoc.complaints(scores, [0, 1])
+    assert "explain little" in posthoc.complaints(scores | {"posthoc_accuracy": 0.6}, [0, 1])[0]
+    assert "one class" in posthoc.complaints(scores, [1, 1])[0]
