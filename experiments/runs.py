@@ -1,12 +1,16 @@
 """Trains what an experiment needs, and reuses what has finished."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 import jaxrat
+from jaxrat.data.examples import Example
 from launch import _command
+
+Rows = Iterator[list[str]]
 
 
 def define(values: flags.FlagValues) -> None:
@@ -21,7 +25,7 @@ def finished(values: flags.FlagValues, **options: Any) -> Path:
     from jaxrat.run_folder import RunFolder
     from jaxrat.teacher import with_teachers_settings
 
-    if not options.get("encoder", "").startswith("hf:"):
+    if values.embeddings and not options.get("encoder", "").startswith("hf:"):
         options["embeddings"] = values.embeddings
     options = with_teachers_settings(options)
     if "faithfulness_examples" in resolve(options).in_effect():
@@ -35,6 +39,17 @@ def finished(values: flags.FlagValues, **options: Any) -> Path:
 
 
 def metrics(values: flags.FlagValues, **options: Any) -> dict[str, dict[str, float]]:
+    return scores_in(finished(values, **options))
+
+
+def scores_in(folder: Path) -> dict[str, dict[str, float]]:
     from jaxrat.run_folder import RunFolder
 
-    return RunFolder(finished(values, **options)).read_metrics() or {}
+    return RunFolder(folder).read_metrics() or {}
+
+
+def test_split(values: flags.FlagValues, model: "jaxrat.Model") -> list[Example]:
+    from jaxrat.data.tasks import load_corpus
+    from jaxrat.files import find_data_dir
+
+    return load_corpus(model._run, find_data_dir(values.data_dir)).splits["test"]

@@ -1,7 +1,7 @@
 """The tables of SEAT and its baselines, for `experiments.tables`."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,8 @@ from absl import flags
 
 import jaxrat
 from experiments import runs
+from experiments.runs import Rows
 
-Rows = Iterator[list[str]]
 Scores = dict[str, float]
 
 SEEDS = (0, 1, 2)
@@ -69,7 +69,7 @@ def controls(values: flags.FlagValues) -> Rows:
             for seed in SEEDS:
                 model = jaxrat.load(trained(values, method, task, seed=seed))
                 assert model._stability
-                data = encode(_test(values, model), model._vocabulary)
+                data = encode(runs.test_split(values, model), model._vocabulary)
                 clean, noisy = model._infer(data), model._stability.under_noise(data)
                 entropies.append(stability.entropy(clean))
                 power = _flattening(clean, entropies[seed])
@@ -130,17 +130,10 @@ def _scores(values: flags.FlagValues, method: str, task: str, **options: Any) ->
     assert model.metrics
     scores = {"topk_overlap": 1.0} | model.metrics["test"]
     if method in BASELINES:  # Not `evaluate`, which would repeat the attacks.
-        test = _test(values, model)
+        test = runs.test_split(values, model)
         vanilla = jaxrat.load(_vanilla(values, task=task, **options))
         scores["topk_overlap"] = stability.overlap(model._predict(test), vanilla._predict(test))
     return scores
-
-
-def _test(values: flags.FlagValues, model: "jaxrat.Model") -> Sequence[Any]:
-    from jaxrat.data.tasks import load_corpus
-    from jaxrat.files import find_data_dir
-
-    return load_corpus(model._run, find_data_dir(values.data_dir)).splits["test"]
 
 
 def _raised(predictions: Sequence[Any], power: float) -> list[Any]:

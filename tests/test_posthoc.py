@@ -90,7 +90,7 @@ def test_vibi_adds_the_divergence_from_even_scores():
     scores = np.asarray(jax.jit(method.explain)(*weights, BATCH).scores)
     each = [-np.log(n * row[:n]).mean() for row, n in zip(scores, TEXTS.lengths, strict=True)]
     assert info["divergence"] == pytest.approx(np.mean(each), abs=1e-5)
-    assert total == pytest.approx(info["loss"] / np.log(2) + 0.6 * np.mean(each), abs=1e-5)
+    assert total == pytest.approx(float(info["loss"]) / np.log(2) + 0.6 * np.mean(each), abs=1e-5)
 
 
 def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
@@ -98,7 +98,7 @@ def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
     params, extra = initial_weights(method, 0, TABLE, BATCH)
     # With no weights but its last bias, the rival says (0.9, 0.1) of everything.
     params["rival"] = jax.tree.map(jnp.zeros_like, params["rival"])
-    params["rival"]["network"]["Dense_1"]["bias"] = jnp.log(jnp.array([0.9, 0.1]))
+    params["rival"]["network"]["Dense_0"]["bias"] = jnp.log(jnp.array([0.9, 0.1]))
     theirs, own = method.stages[0].updates
     assert (theirs.players, own.players) == (("approximator", "rival"), ("explainer", EMBEDDINGS))
     (first, (_, info)), (second, _) = (
@@ -106,7 +106,7 @@ def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
     )
     for total, target in [(first, TEXTS.answers), (second, 1 - TEXTS.answers)]:
         rival = -(target @ np.log([0.9, 0.1])).mean()
-        assert total == pytest.approx(info["loss"] + 2 * rival, abs=1e-5)
+        assert total == pytest.approx(float(info["loss"]) + 2 * rival, abs=1e-5)
 
 
 class Additive:

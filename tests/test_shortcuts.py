@@ -1,5 +1,7 @@
 """The two mitigations, the measures of a shortcut, and the demonstration's parts."""
 
+import functools
+
 import chex
 import jax
 import numpy as np
@@ -15,7 +17,7 @@ from jaxrat.methods.mitigation import MitigatedConfig, Mitigation
 from jaxrat.nets.recurrent import LaiRCNN
 from jaxrat.training.step import initial_weights
 
-DATA = random_texts([9, 4, 12, 1, 7, 3])
+DATA = random_texts([9, 4, 12, 1, 7, 3])._replace(labels=np.array([0, 1, 1, 0, 1, 0]))
 DATA = DATA._replace(answers=np.eye(2, dtype=np.float32)[DATA.labels])
 BATCH = packed(DATA, [[0, 1], [2, 3], [4, 5]], steps=16)
 TABLE = random_table(4)
@@ -121,7 +123,7 @@ def test_the_demonstration_attends_only_to_the_opening_but_reads_the_rest():
     method = make("attention", "imdb_shortcut", encoder="lai_rcnn", mitigation="weight")
     assert_lowers_for_accelerators(method, TABLE, BATCH)
     params, extra = initial_weights(method, 0, TABLE, BATCH)
-    explain = jax.jit(lambda batch: method.explain(params | {"embeddings": TABLE}, extra, batch))
+    explain = functools.partial(jax.jit(method.explain), params | {"embeddings": TABLE}, extra)
     scores = explain(BATCH).scores
     np.testing.assert_allclose(scores[:, :9].sum(-1), 1, atol=1e-6)
     assert not scores[:, 9:].any() and not scores[~BATCH.valid].any()
