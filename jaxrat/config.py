@@ -105,6 +105,8 @@ class Config(NamedTuple):
         idle = self.run.idle() | self.method.idle()
         if self.run.source.pictured or not self.learns:
             idle |= dict.fromkeys(_OF_WORD_VECTORS, "a method that learns from texts")
+        if not self.run.source.pictured:
+            idle["pixel_scorer"] = "a --task of images"
         if self.posthoc:
             idle["faithfulness_examples"] = "a method that makes its own predictions"
         return idle

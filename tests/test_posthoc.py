@@ -94,7 +94,7 @@ def test_vibi_adds_the_divergence_from_even_scores():
 
 
 def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
-    method = make("ail", gradient_prior=False, rival_weight=2.0)
+    method = make("ail", gradient_prior=False, rival_weight=2.0, target="probabilities")
     params, extra = initial_weights(method, 0, TABLE, BATCH)
     # With no weights but its last bias, the rival says (0.9, 0.1) of everything.
     params["rival"] = jax.tree.map(jnp.zeros_like, params["rival"])

@@ -17,6 +17,8 @@ import jaxrat
 from jaxrat import JaxratError
 from jaxrat.config import resolve
 from jaxrat.methods.base import Problem
+from jaxrat.run_folder import RunFolder
+from jaxrat.trained import open_run
 from jaxrat.training.step import weight_shapes
 
 DATA, TABLE, KEY = random_texts([5, 3, 4]), random_table(3), jax.random.key(0)
@@ -178,7 +180,8 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
     assert taught.config["hidden_size"] == 4
     # It reads the trained vectors, but its noise and swaps come from the first, as the teacher's.
     vanilla = jaxrat.load("vanilla")
-    np.testing.assert_array_equal(taught._embeddings.table, vanilla._embeddings.table)
+    tables = (open_run(RunFolder(model.workdir)).embeddings.table for model in (taught, vanilla))
+    np.testing.assert_array_equal(*tables)
     np.testing.assert_allclose(taught._params["embeddings"], vanilla._params["embeddings"], 1e-5)
     assert taught.metrics["test"]["topk_overlap"] > 0.7
     assert "The highlighted ones get the most" in (taught.workdir / "report.html").read_text()

@@ -13,7 +13,7 @@ from jaxrat import JaxratError
 from jaxrat.config import resolve
 from jaxrat.evaluation import shortcuts
 from jaxrat.methods.base import Problem
-from jaxrat.methods.mitigation import MitigatedConfig, Mitigation
+from jaxrat.methods.mitigation import BorrowingConfig, MitigatedConfig, Mitigation
 from jaxrat.nets.recurrent import LaiRCNN
 from jaxrat.training.step import initial_weights
 
@@ -68,6 +68,24 @@ def test_weighting_reaches_the_loss_and_trains_its_classifier(name):
     total, (_, after) = loss(params)
     assert abs(after["loss"] - before["loss"]) > 1e-6
     assert total != blank and after["mask_loss"] > before["mask_loss"]
+
+
+def test_a_borrowed_mask_is_a_real_examples_and_carries_no_gradient():
+    batch = packed(random_texts([5, 2, 5]), [[0], [1], [2]], steps=8, spare=1)
+    masks = np.eye(8, dtype=np.float32)[[4, 0, 3, 7]] * batch.valid
+    config = BorrowingConfig(mitigation="weight", borrowing=0.6)
+
+    @jax.jit
+    @jax.vmap
+    def draw(key):
+        return jax.jvp(lambda m: config.borrowed(key, batch, m), (masks,), (np.ones_like(masks),))
+
+    drawn, slopes = map(np.asarray, draw(jax.random.split(jax.random.key(0), 4000)))
+    expected = np.zeros((4, 8))
+    expected[0, [4, 0, 3]] = expected[2, [3, 0, 4]] = 0.6, 0.2, 0.2
+    expected[1, :2] = 0.8, 0.2  # Places 4 and 3 wrap round to 0 and 1.
+    np.testing.assert_allclose(drawn.mean(0), expected, atol=0.025)
+    np.testing.assert_allclose(slopes[:, :3, 0].mean(0), 0.4, atol=0.025)
 
 
 @pytest.mark.parametrize("name", FREEZING)

@@ -62,21 +62,18 @@ def ail(config: AILConfig, problem: Problem) -> Method:
             params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
         ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
             assert batch.answers is not None
-            logits, y = explainer.logits(params, batch), batch.answers
+            logits, y = explainer.logits(params, batch), config.targets(batch)
             if config.gradient_prior:
                 assert batch.importance is not None
                 # The sign is the authors'. The prior's log-softmax would only shift the logits.
-                sure = y.max(-1, keepdims=True)
-                prior, epoch = (
-                    -sure * (1 - sure) * batch.importance,
-                    step // problem.steps_per_epoch,
-                )
+                sure = batch.answers.max(-1, keepdims=True)
+                prior = -sure * (1 - sure) * batch.importance
+                epoch = step // problem.steps_per_epoch
                 logits = (epoch * logits + prior) / (epoch + 1)
             mask = config.relaxed(key, logits, batch)
-            kept = approximator.logits(params, "approximator", batch, mask)
             rest = approximator.logits(params, "rival", batch, batch.valid - mask)
             target = (1 - y) / (problem.logits - 1) if flipped else y
-            error = batch.mean(optax.softmax_cross_entropy(kept, y))
+            error = batch.mean(approximator.errors(params, batch, mask))
             rival = batch.mean(optax.softmax_cross_entropy(rest, target))
             info = {} if flipped else {"loss": error, "rival_loss": rival}
             return error + config.rival_weight * rival, (extra, info)

@@ -25,5 +25,9 @@ def gradient(config: GradientConfig, problem: Problem) -> Method:
     return posthoc.untrained(config, survey)
 
 
-_LAYERS: dict[str, dict[str, Any]] = {"": cnn.OWN_VECTORS, "paper": {"times_input": False}}
+_LAYERS: dict[str, dict[str, Any]] = {
+    "": cnn.OWN_VECTORS,
+    "images": {"times_input": False},
+    "paper": {"times_input": False},
+}
 RECIPE = Recipe(GradientConfig, gradient, _LAYERS, regression=False)

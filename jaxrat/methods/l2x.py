@@ -9,6 +9,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import optax
+from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxrat import samplers
@@ -25,7 +26,7 @@ from jaxrat.methods.base import (
     Stage,
     Update,
 )
-from jaxrat.methods.mitigation import MitigatedConfig, Mitigation
+from jaxrat.methods.mitigation import BorrowingConfig, Mitigation
 from jaxrat.methods.optimizer import make_optimizer, trained_players
 from jaxrat.methods.posthoc import Explainer, ExplainerConfig, PerUnit
 from jaxrat.nets.classifiers import BagOfWords, Logits, PixelPerceptron
@@ -47,6 +48,22 @@ class ApproximatingConfig(ExplainerConfig):
         one_of(["simple", "cnn"]),
     )
     approximator_size: int = option(64, "Size of the approximator's layers.", POSITIVE)
+    target: str = option(
+        "class",
+        "What the approximator learns: the black box's `class`, or its `probabilities`.",
+        one_of(["class", "probabilities"]),
+    )
+    softening: float = option(
+        1.0,
+        "Divides the approximator's logits in the explainer's loss, which then goes on asking for "
+        "evidence once the approximator is sure.",
+        POSITIVE,
+    )
+
+    def targets(self, batch: Batch) -> Float[Array, "texts classes"]:
+        assert batch.answers is not None
+        classes = jax.nn.one_hot(batch.labels, batch.answers.shape[-1])
+        return classes if self.target == "class" else batch.answers
 
     def relaxed(self, key: PRNGKeyArray, logits: PerUnit, batch: Batch) -> PerUnit:
         relax = concrete_max if self.relaxation == "max" else samplers.relaxed_top_k
@@ -54,7 +71,7 @@ class ApproximatingConfig(ExplainerConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class L2XConfig(ApproximatingConfig, MitigatedConfig):
+class L2XConfig(ApproximatingConfig, BorrowingConfig):
     query_prediction: bool = option(
         True, "Whether l2x's explainer sees the black box's answer. The original's does not."
     )
@@ -86,18 +103,30 @@ class Approximator:
             self._network = as_network(PixelPerceptron(size, classes))
         else:
             self._network = as_network(BagOfWords(size, classes, config.k))
-        self._problem, self._owns_table = problem, config.train_embeddings
+        self._config, self._problem = config, problem
 
     def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
         (network_key, table_key), table = jax.random.split(key), cnn.blank_table(self._problem)
         own = {"network": self._network.init(network_key, table, batch, batch.valid * 1.0)}
-        if self._owns_table:
+        if self._config.train_embeddings:
             own["table"] = 0.05 * jax.random.normal(table_key, table.shape)
         return own
 
     def logits(self, params: Params, player: str, batch: Batch, mask: PerUnit) -> Logits:
         table = params[player].get("table", params[EMBEDDINGS])
         return self._network.apply(params[player]["network"], table, batch, mask)
+
+    def errors(self, params: Params, batch: Batch, mask: PerUnit) -> Float[Array, " texts"]:
+        """The cross-entropy. The gradient that reaches the mask is that of the softened logits."""
+
+        def error(params: Params, mask: PerUnit, softening: float) -> Float[Array, " texts"]:
+            logits = self.logits(params, "approximator", batch, mask) / softening
+            return optax.softmax_cross_entropy(logits, self._config.targets(batch))
+
+        if self._config.softening == 1:
+            return error(params, mask, 1)
+        softened = error(stop_gradient(params), mask, self._config.softening)
+        return error(params, stop_gradient(mask), 1) + softened - stop_gradient(softened)
 
 
 def l2x(config: L2XConfig, problem: Problem) -> Method:
@@ -109,21 +138,19 @@ def l2x(config: L2XConfig, problem: Problem) -> Method:
         params = explainer.init(keys[0], batch) | mitigation.init(keys[1], batch)
         return params | {"approximator": approximator.init(keys[2], batch)}, {}
 
-    def losses(params: Params, batch: Batch, mask: PerUnit) -> Float[Array, " texts"]:
-        logits = approximator.logits(params, "approximator", batch, mask)
-        return optax.softmax_cross_entropy(logits, batch.answers)
-
     def loss(
         params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        mask = config.relaxed(key, explainer.logits(params, batch), batch)
+        drawing, borrowing = jax.random.split(key)
+        mask = config.relaxed(drawing, explainer.logits(params, batch), batch)
+        mask = config.borrowed(borrowing, batch, mask)
         weights, mask_loss, info = mitigation.weigh(params, batch, mask)
-        error = batch.mean(weights * losses(params, batch, mask))
+        error = batch.mean(weights * approximator.errors(params, batch, mask))
         return error + mask_loss, (extra, {"loss": error, **info})
 
     def random_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
         def at_random(key: PRNGKeyArray) -> Float[Array, " texts"]:
-            return losses(params, batch, random_mask(key, config.k, batch.valid))
+            return approximator.errors(params, batch, random_mask(key, config.k, batch.valid))
 
         return batch.mean(jax.vmap(at_random)(jax.random.split(key, config.random_masks)).mean(0))
 
@@ -142,6 +169,8 @@ def random_mask(key: PRNGKeyArray, k: int, valid: Bool[Array, "texts units"]) ->
 
 LAYERS = posthoc.LAYERS | {
     "": posthoc.LAYERS[""] | {"temperature": 0.5},
-    "paper": posthoc.LAYERS["paper"] | {"approximator_size": 250},
+    "paper": posthoc.LAYERS["paper"] | {"approximator_size": 250, "target": "probabilities"},
+    "default images": posthoc.LAYERS["default images"]
+    | {"relaxation": "sum", "temperature": 2.0, "softening": 4.0},
 }
-RECIPE = Recipe(L2XConfig, l2x, LAYERS, regression=False)
+RECIPE = Recipe(L2XConfig, l2x, LAYERS | {"default": {"borrowing": 0.5}}, regression=False)

@@ -20,7 +20,7 @@ from jaxrat.errors import JaxratError
 from jaxrat.methods.base import Extra, Info, Params, Problem, Stage, Update
 from jaxrat.methods.optimizer import TrainingConfig, make_optimizer
 from jaxrat.nets.players import as_network
-from jaxrat.options import POSITIVE, one_of, option
+from jaxrat.options import BELOW_ONE, POSITIVE, one_of, option
 
 Masks = Float[Array, "*samples texts units"]
 
@@ -53,6 +53,30 @@ class MitigatedConfig(TrainingConfig):
                 f"--mitigation=pretrain freezes the predictor, but {reason}. "
                 "Use --mitigation=weight, or another --method."
             )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BorrowingConfig(MitigatedConfig):
+    borrowing: float = option(
+        0.0,
+        "Share of training examples that are read through another example's mask.",
+        BELOW_ONE,
+        needs=("mitigation", "weight"),
+    )
+
+    def borrowed(self, key: PRNGKeyArray, batch: Batch, masks: Masks) -> Masks:
+        """The weights need each mask to occur with each label (equation 3). This sees to it.
+
+        A mask that is longer than its borrower wraps round.
+        """
+        if self.mitigation != "weight" or not self.borrowing:
+            return masks
+        (texts, units), (who, whose) = masks.shape, jax.random.split(key)
+        lent = masks[jax.random.choice(whose, texts, (texts,), p=batch.real / batch.real.sum())]
+        places = jnp.arange(units)[None] % jnp.maximum(batch.valid.sum(-1, keepdims=True), 1)
+        lent = jnp.zeros_like(masks).at[jnp.arange(texts)[:, None], places].max(stop_gradient(lent))
+        borrows = jax.random.bernoulli(who, self.borrowing, (texts, 1))
+        return jnp.where(borrows & batch.valid, lent, masks)
 
 
 class Weighing(NamedTuple):

@@ -12,9 +12,9 @@ from jaxrat.batch import Batch
 from jaxrat.methods import cnn
 from jaxrat.methods.base import EMBEDDINGS, Extra, Method, Output, Params, Problem, Survey
 from jaxrat.methods.optimizer import TrainingConfig
-from jaxrat.nets.explainers import ImageExplainer, TextExplainer
+from jaxrat.nets.explainers import PixelConvolutions, PixelSlopes, TextExplainer
 from jaxrat.nets.players import as_network
-from jaxrat.options import POSITIVE, Options, option
+from jaxrat.options import POSITIVE, Options, one_of, option
 
 PerUnit = Float[Array, "texts units"]
 
@@ -48,6 +48,12 @@ class SampledConfig(PosthocConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExplainerConfig(PosthocConfig, TrainingConfig):
+    pixel_scorer: str = option(
+        "slopes",
+        "What scores an image: two `slopes` for each pixel, or the paper's `convolutions`.",
+        one_of(["slopes", "convolutions"]),
+    )
+
     def idle(self) -> dict[str, str]:
         return super().idle() | {"dropout": "a method that trains its own classifier"}
 
@@ -56,8 +62,12 @@ class Explainer:
     """The player that gives each unit a logit."""
 
     def __init__(self, config: ExplainerConfig, problem: Problem, query_prediction: bool) -> None:
-        size, image = config.hidden_size, problem.image
-        self._network = as_network(ImageExplainer(size, image) if image else TextExplainer(size))
+        if not problem.image:
+            self._network = as_network(TextExplainer(config.hidden_size))
+        elif config.pixel_scorer == "slopes":
+            self._network = as_network(PixelSlopes(config.hidden_size))
+        else:
+            self._network = as_network(PixelConvolutions(config.hidden_size, problem.image))
         self._k, self._problem, self._queries = config.k, problem, query_prediction
 
     def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
@@ -100,7 +110,7 @@ LAYERS: dict[str, dict[str, Any]] = {
     "default texts": {"hidden_size": 32, "batch_size": 40, "epochs": 3, "learning_rate": 5e-3},
     "default images": {"hidden_size": 8, "batch_size": 64, "epochs": 4, "learning_rate": 3e-3},
     # The paper gives none. These are L2X's and AIL's, which train with RMSprop and Adadelta.
-    "paper": {"learning_rate": 1e-3, "schedule": "constant"},
+    "paper": {"learning_rate": 1e-3, "schedule": "constant", "pixel_scorer": "convolutions"},
     "paper texts": {"hidden_size": 100, "batch_size": 40, "epochs": 5},
     "paper images": {"hidden_size": 32, "batch_size": 128, "epochs": 12},
 }

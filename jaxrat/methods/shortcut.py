@@ -34,7 +34,7 @@ from jaxrat.nets.embedding import embed
 from jaxrat.nets.players import as_network
 from jaxrat.nets.pooling import POOLINGS, States, weighted_mean
 from jaxrat.nets.recurrent import LaiRCNN
-from jaxrat.options import one_of, option
+from jaxrat.options import BELOW_ONE, one_of, option
 
 _OPEN = len(DEFAULT_TOKENS) + 5
 
@@ -45,6 +45,9 @@ Attention = Float[Array, "texts open"]
 class ShortcutConfig(MitigatedConfig):
     encoder: str = option(
         "pooling", "What reads the weighted words.", one_of(["pooling", "lai_rcnn"])
+    )
+    exploration: float = option(
+        0.0, "Share of texts read through random attention.", BELOW_ONE, ("mitigation", "weight")
     )
 
     def idle(self) -> dict[str, str]:
@@ -104,7 +107,12 @@ def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
         params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
         attention = attender.apply(params["attention"], params[EMBEDDINGS], batch)
-        weights, mask_loss, info = mitigation.weigh(params, batch.first(_OPEN), attention)
+        opening = batch.first(_OPEN)
+        if config.mitigation == "weight":  # Each mask must occur with each label (equation 3).
+            who, how = jax.random.split(key)
+            explores = jax.random.bernoulli(who, config.exploration, (len(attention), 1))
+            attention = jnp.where(explores, random_attention(how, opening.valid), attention)
+        weights, mask_loss, info = mitigation.weigh(params, opening, attention)
         error = batch.mean(weights * task_losses(predict(params, batch, attention), batch))
         return error + mask_loss, (extra, {"loss": error, **info})
 
@@ -129,7 +137,12 @@ RECIPE = Recipe(
     shortcut,
     {
         "": {"hidden_size": 32, "batch_size": 64, "average_decay": 0.0, "train_embeddings": False},
-        "default": {"epochs": 3, "principal_components": 50, "learning_rate": 5e-3},
+        "default": {
+            "epochs": 8,
+            "principal_components": 50,
+            "learning_rate": 5e-3,
+            "exploration": 0.5,
+        },
         "paper": {"epochs": 25, "learning_rate": 1e-3, "schedule": "constant"},
     },
     regression=False,

@@ -18,7 +18,6 @@ from jaxrat.methods.base import (
     Recipe,
     Stage,
     Update,
-    task_loss,
 )
 from jaxrat.methods.optimizer import make_optimizer, trained_players
 from jaxrat.methods.posthoc import Explainer
@@ -44,7 +43,7 @@ def vibi(config: VIBIConfig, problem: Problem) -> Method:
         """The cross-entropy in bits + beta k KL(uniform || p), as in the authors' code."""
         logits = explainer.logits(params, batch)
         mask = config.relaxed(key, logits, batch)
-        error = task_loss(approximator.logits(params, "approximator", batch, mask), batch)
+        error = batch.mean(approximator.errors(params, batch, mask))
         units = jnp.maximum(batch.valid.sum(-1), 1)
         log_p = jnp.where(batch.valid, jax.nn.log_softmax(jnp.where(batch.valid, logits, -1e9)), 0)
         divergence = batch.mean(-jnp.log(units) - log_p.sum(-1) / units)
@@ -57,4 +56,8 @@ def vibi(config: VIBIConfig, problem: Problem) -> Method:
     return Method(init, (stage,), explainer.explain)
 
 
-RECIPE = Recipe(VIBIConfig, vibi, l2x.LAYERS | {"texts": {"temperature": 0.7}}, regression=False)
+_LAYERS = l2x.LAYERS | {
+    "texts": {"temperature": 0.7},
+    "paper": l2x.LAYERS["paper"] | {"target": "class"},
+}
+RECIPE = Recipe(VIBIConfig, vibi, _LAYERS, regression=False)

@@ -16,6 +16,8 @@ from jaxrat.nets.pooling import POOLINGS
 
 Answers = Float[Array, "texts classes"]
 
+_GAIN = 4  # A pixel deviates by about a quarter.
+
 
 class TextExplainer(nn.Module):
     size: int
@@ -36,7 +38,26 @@ class TextExplainer(nn.Module):
         return packing.unpack(nn.Dense(1, use_bias=False)(hidden))[..., 0]
 
 
-class ImageExplainer(nn.Module):
+class PixelSlopes(nn.Module):
+    """The query gives each pixel two slopes: for being above its mean, and for being below.
+
+    So a score is a product of the class and the pixel, which convolutions learn only by luck.
+    """
+
+    size: int
+
+    @nn.compact
+    def __call__(
+        self, table: Table, batch: Batch, answers: Answers | None
+    ) -> Float[Array, "texts units"]:
+        x = deviations(table, batch)
+        query = _query(x.reshape(len(x), -1), answers, 4 * self.size)
+        sides = nn.relu(jnp.stack([x, -x], 1))
+        slopes = nn.Dense(sides[0].size, kernel_init=nn.initializers.zeros)(query)
+        return _GAIN * jnp.sum(slopes.reshape(sides.shape) * sides, (1, 3))
+
+
+class PixelConvolutions(nn.Module):
     """The query becomes one more channel, ahead of three convolutions."""
 
     size: int
