@@ -45,5 +45,10 @@ def test_the_attack_example_runs():
     assert run_example("seat.md")["overlap"].tolist() == [0, 1]
 
 
+def test_the_black_box_example_runs():
+    e = run_example("black-boxes.md")["e"]
+    assert (e.label, e.tokens[e.mask.index(True)]) == ("positive", "tasty")
+
+
 def test_the_attention_example_runs():
     assert run_example("pairs.md")["attended"].shape == (2, 5, 16)
