@@ -101,7 +101,8 @@ def encoders(values: flags.FlagValues) -> Rows:
 
 
 def ablation(values: flags.FlagValues) -> Rows:
-    yield ["`sst2`", *_COLUMNS]
+    """On dev, where the recipe was chosen."""
+    yield ["`sst2`, dev", *list(_COLUMNS)[:5]]
     six = {"embedding_weight": 0.0, "consistency_weight": 0.0}
     cases: dict[str, dict[str, Any]] = {
         "Default": {},
@@ -114,7 +115,7 @@ def ablation(values: flags.FlagValues) -> Rows:
         "Equation 6, `--trainable=attention`": six | {"trainable": "attention"},
     }
     for name, options in cases.items():
-        yield _row(name, [_scores(values, "seat", "sst2", **options)])
+        yield _row(name, [runs.scores_in(trained(values, "seat", "sst2", **options))["dev"]])[:6]
 
 
 def _vanilla(values: flags.FlagValues, **options: Any) -> Path:

@@ -36,7 +36,7 @@ def demonstration(values: flags.FlagValues) -> Rows:
     yield ["Encoder", "Mitigation", *columns]
     for encoder in ("pooling", "lai_rcnn"):
         for mitigation in ("none", "pretrain", "weight"):
-            options = {"encoder": encoder, "mitigation": mitigation, "max_examples": 10_000}
+            options = {"encoder": encoder, "mitigation": mitigation}
             test = runs.metrics(values, method="attention", task="imdb_shortcut", **options)["test"]
             cells = (f"{100 * test[name]:.1f}" for name in columns.values())
             yield [f"`{encoder}`", f"`{mitigation}`", *cells]

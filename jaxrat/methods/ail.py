@@ -99,7 +99,8 @@ RECIPE = Recipe(
     l2x.LAYERS
     | {
         "images": {"rival_weight": 1e-3},
-        "texts paper": _PAPER | {"batch_size": 32, "epochs": 20, "gradient_prior": False},
+        "texts": {"gradient_prior": False},  # As in the authors' code, and far better on dev.
+        "texts paper": _PAPER | {"batch_size": 32, "epochs": 20},
         "images paper": _PAPER | {"approximator_size": 128},
     },
     regression=False,

@@ -27,7 +27,7 @@ from jaxrat.methods.base import (
     task_loss,
     task_losses,
 )
-from jaxrat.methods.mitigation import MitigatedConfig, Mitigation, random_attention
+from jaxrat.methods.mitigation import BorrowingConfig, Mitigation, random_attention
 from jaxrat.methods.optimizer import make_optimizer
 from jaxrat.nets.convolution import Convolution
 from jaxrat.nets.embedding import embed
@@ -42,7 +42,7 @@ Attention = Float[Array, "texts open"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ShortcutConfig(MitigatedConfig):
+class ShortcutConfig(BorrowingConfig):
     encoder: str = option(
         "pooling", "What reads the weighted words.", one_of(["pooling", "lai_rcnn"])
     )
@@ -108,8 +108,10 @@ def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
     ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
         attention = attender.apply(params["attention"], params[EMBEDDINGS], batch)
         opening = batch.first(_OPEN)
-        if config.mitigation == "weight":  # Each mask must occur with each label (equation 3).
-            who, how = jax.random.split(key)
+        if config.mitigation == "weight":
+            whose, who, how = jax.random.split(key, 3)
+            attention = config.borrowed(whose, opening, attention)
+            # Attention that has settled on the default tokens would show the reader no words.
             explores = jax.random.bernoulli(who, config.exploration, (len(attention), 1))
             attention = jnp.where(explores, random_attention(how, opening.valid), attention)
         weights, mask_loss, info = mitigation.weigh(params, opening, attention)
@@ -138,9 +140,10 @@ RECIPE = Recipe(
     {
         "": {"hidden_size": 32, "batch_size": 64, "average_decay": 0.0, "train_embeddings": False},
         "default": {
-            "epochs": 8,
+            "epochs": 6,
             "principal_components": 50,
             "learning_rate": 5e-3,
+            "borrowing": 0.5,
             "exploration": 0.5,
         },
         "paper": {"epochs": 25, "learning_rate": 1e-3, "schedule": "constant"},
