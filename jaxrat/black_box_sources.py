@@ -7,14 +7,18 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from jaxrat import files
 from jaxrat.black_boxes import FunctionBox, RunBox
 from jaxrat.config import Config
 from jaxrat.data.embeddings import Embeddings
+from jaxrat.data.examples import Corpus, fixed_sample
 from jaxrat.errors import JaxratError
 from jaxrat.methods.base import BlackBox
 from jaxrat.run_folder import Manifest, RunFolder
 from jaxrat.trained import open_run
+from jaxrat.training.checkpoints import Checkpoints, Mark
 
 Function = Callable[[Any], Any]
 
@@ -65,6 +69,38 @@ def function_box(
             f"--method={config.run.method} {reason}."
         )
     return FunctionBox(function, labels, embeddings.table)
+
+
+def sample_answers(box: BlackBox, corpus: Corpus, k: int) -> list[list[float]]:
+    """On whole and on partly hidden examples, so that a faulty function fails before training."""
+    examples = fixed_sample(corpus.splits["dev"], 16)
+    ask, openings = box.on(examples), [np.arange(e.size)[None] < k for e in examples]
+    return np.concatenate([ask(), ask(openings)]).round(4).tolist()
+
+
+def refuse_other_function(box: BlackBox, corpus: Corpus, folder: RunFolder) -> None:
+    manifest = folder.read_manifest()
+    answers = sample_answers(box, corpus, manifest.config.method.k)
+    # Other hardware may round differently.
+    if not np.allclose(answers, manifest.answers or 0, rtol=0, atol=0.01):
+        raise JaxratError(
+            f"The black box does not answer as the one that {folder.path} explains. "
+            "Give the same function, or train in another --workdir."
+        )
+
+
+def refuse_other_run(path: str, owner: RunFolder) -> None:
+    """If the run at `path` is gone, the owner has its copy."""
+    source = RunFolder(files.user_path(path))
+    if source.is_set_up() and _identity(source) != _identity(owner.black_box):
+        raise JaxratError(
+            f"The run in {path} is not the one that {owner.path} explains. "
+            "Choose another --workdir."
+        )
+
+
+def _identity(run: RunFolder) -> tuple[Manifest, Mark | None]:
+    return run.read_manifest(), Checkpoints(run.checkpoints).best
 
 
 def checked_run(

@@ -108,6 +108,8 @@ class Model:
         examples = self._affordable(split_of(corpus, split))
         if corpus.fingerprint() != self._corpus:
             warn(f"The {self._run.task} in {folder} is not the data that this run was trained on.")
+        elif self._box and black_box_sources.is_function(self.config["black_box"]):
+            black_box_sources.refuse_other_function(self._box, corpus, RunFolder(self.workdir))
         predictions = self._predict(examples)
         if path:
             if self._run.max_examples or len(examples) < len(corpus.splits[split]):

@@ -33,7 +33,7 @@ class Manifest(NamedTuple):
     corpus: str  # The fingerprint of the examples.
     vector_file: str | None  # That of the file that --embeddings named, if it named one.
     pretrained: Architecture | None
-    answers: str | None = None  # That of the classes that a black box function gave.
+    answers: list[list[float]] | None = None  # A black-box function's, to know it again.
 
     def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
         (rows, size), deviation = embeddings.table.shape, embeddings.deviation

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
-import numpy as np
 
 from jaxrat import black_box_sources, files
 from jaxrat.config import Config, resolve
@@ -20,7 +19,7 @@ from jaxrat.data.embeddings import (
     model_embeddings,
     pixel_means,
 )
-from jaxrat.data.examples import Corpus, fixed_sample
+from jaxrat.data.examples import Corpus
 from jaxrat.data.tasks import DataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.methods.base import BlackBox, Params
@@ -57,15 +56,15 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
                 f"{run.embeddings} has changed since {folder.path} was trained on it. "
                 "Choose another --workdir."
             )
-        if saved.answers != _tried(request, corpus, embeddings):
-            raise JaxratError(
-                f"The black box does not answer as the one that {folder.path} explains. "
-                "Give the same function, or choose another --workdir."
-            )
+        if box := _function_box(request, corpus, embeddings):
+            black_box_sources.refuse_other_function(box, corpus, folder)
+        elif config.posthoc and config.method.black_box:
+            black_box_sources.refuse_other_run(config.method.black_box, folder)
         return embeddings
 
     embeddings, sizes = _first_vectors(config, corpus, data_dir)
-    answers, explained = _tried(request, corpus, embeddings), None
+    box, explained = _function_box(request, corpus, embeddings), None
+    answers = box and black_box_sources.sample_answers(box, corpus, config.method.k)
     if config.posthoc and not request.function:
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
@@ -110,17 +109,9 @@ def _first_vectors(
     return embeddings.normalized() if run.normalize_embeddings else embeddings, None
 
 
-def _tried(request: Request, corpus: Corpus, embeddings: Embeddings) -> str | None:
-    """Checks a function on whole and on hidden examples, and gives its classes' fingerprint."""
-    if request.function is None:
-        return None
-    config, labels = request.config, corpus.labels
-    box: BlackBox = black_box_sources.function_box(request.function, config, labels, embeddings)
-    examples = fixed_sample(corpus.splits["train"], 64)
-    ask = box.on(examples)
-    classes = ask().argmax(-1)
-    ask([np.arange(example.size)[None] < config.method.k for example in examples])
-    return hashlib.sha256(str(classes.tolist()).encode()).hexdigest()[:16]
+def _function_box(request: Request, corpus: Corpus, embeddings: Embeddings) -> BlackBox | None:
+    config, _, _, function = request
+    return function and black_box_sources.function_box(function, config, corpus.labels, embeddings)
 
 
 def _default_black_box(

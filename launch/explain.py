@@ -45,7 +45,7 @@ def main(values: flags.FlagValues) -> None:
     if given not in (["text"], ["input"], ["premise", "hypothesis"]):
         raise JaxratError("Give either --text, or --input, or --premise with --hypothesis.")
     if source and source.is_file() and not source.stat().st_size:
-        raise JaxratError(f"{source} is empty. Give a file with one text a line.")
+        raise JaxratError(f"{source} is empty, so there is nothing to explain.")
 
     from jaxrat.report import outputs
 

@@ -1,5 +1,5 @@
 import http.server
-import importlib
+import importlib.metadata
 import os
 import shutil
 import signal
@@ -19,6 +19,9 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / 
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Most programs here run once.
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on an unknown flag.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")  # Compiles sooner.
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # Each core has a worker already.
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import corpus_of, run_command
+from conftest import ROOT, corpus_of, run_command
 from PIL import Image
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -53,10 +53,14 @@ def test_l2x_explains_a_scikit_learn_pipeline(pipeline, optimised, monkeypatch, 
     flags = "--workdir=run", "--black_box=mine:pipeline.predict_proba", f"--text={found[0].text}"
     run_command("explain", *flags)
     assert json.loads(capsys.readouterr().out)["mask"] == found[0].mask
+
+    def less_sure(texts):
+        return 0.1 + 0.8 * ask(texts)
+
     with pytest.raises(JaxratError, match="does not answer as"):
-        jaxrat.train(
-            method="l2x", mitigation="pretrain", k=2, black_box=lambda x: 1 - ask(x), **TOY
-        )
+        jaxrat.train(method="l2x", mitigation="pretrain", k=2, black_box=less_sure, **TOY)
+    with pytest.raises(JaxratError, match="does not answer as"):
+        jaxrat.load("run", black_box=less_sure).evaluate()
 
 
 def test_lime_needs_no_training_and_states_its_sample(pipeline):
@@ -98,10 +102,10 @@ def test_a_bad_black_box_is_refused_before_anything_is_written(black_box, messag
     assert not Path("run/config.json").exists()
 
 
-@pytest.mark.parametrize("method", ["gradient", "ail"])
-def test_methods_that_need_gradients_refuse_a_function(method):
+@pytest.mark.parametrize("own", [{"method": "gradient"}, {"method": "ail", "gradient_prior": True}])
+def test_methods_that_need_gradients_refuse_a_function(own):
     with pytest.raises(JaxratError, match="plain function, which has no gradients"):
-        jaxrat.train(method=method, black_box=rows(0.5, 0.5), **TOY)
+        jaxrat.train(black_box=rows(0.5, 0.5), **own, **TOY)
 
 
 def test_a_function_gets_words_blanked_in_place_and_pixels_at_their_mean():
@@ -126,6 +130,16 @@ def test_a_finished_run_is_explained_from_the_explainers_own_copy(run_copy):
     assert found.probabilities == pytest.approx(own.probabilities) and sum(found.mask) == 2
     with pytest.raises(JaxratError, match="which is gradient on toy"):
         jaxrat.train(method="l2x", black_box="run", **TOY | {"workdir": "other"})
+
+
+def test_another_run_in_the_black_boxs_place_is_refused(run_copy):
+    options = {"method": "gradient", "black_box": run_copy, "max_examples": 20, **TOY}
+    first = jaxrat.train(**options)
+    assert jaxrat.train(**options).metrics == first.metrics
+    shutil.rmtree(run_copy)
+    shutil.copytree(ROOT / "tests/fixtures/format-1/run", run_copy)
+    with pytest.raises(JaxratError, match="is not the one that run explains"):
+        jaxrat.train(**options)
 
 
 def log_odds(run, table, example):
@@ -184,7 +198,8 @@ def test_images_are_explained_and_drawn_and_their_cnn_is_trained_once(digits, tm
     "images, message",
     [
         ("three.png", "list of arrays"),
-        (np.zeros((2, 2)), r"Image 1 has the shape \(2,\)"),
+        (np.zeros((2, 2)), r"pass \[image\]"),
+        ([np.zeros((2, 3))], r"Image 1 has the shape \(2, 3\)"),
         ([np.zeros((2, 2)), [[1], [1, 2]]], "Image 2 has rows of different lengths"),
         (["text"], "is a str"),
         ([np.full((2, 2), 7.0)], "levels from 7 to 7"),
@@ -205,6 +220,11 @@ def test_a_picture_reads_the_same_however_it_was_saved():
     ink = Image.new("LA", (2, 2))  # Black, on a ground that is see-through.
     ink.putalpha(Image.fromarray(255 - levels))
     ink.save("ink.png")
+    chalk = Image.new("LA", (2, 2), (255, 0))
+    chalk.putalpha(picture)
+    chalk.save("chalk.png")
+    with pytest.raises(JaxratError, match=r"L\.png is 2 by 2 pixels\. Resize it to 4 by 3"):
+        read_images(Path("L.png"), (3, 4, 1))
     (exif := Image.Exif())[0x0112] = 3  # Upside down.
     picture.rotate(180).save("turned.png", exif=exif)
     np.save("one.npy", levels)

@@ -2,6 +2,7 @@
 
 import itertools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,6 +50,7 @@ def make(name, task="toy", **options):
     [
         *((name, {"preset": "paper"}) for name in [*LEARNING, "cnn"]),
         ("l2x", {"mitigation": "pretrain", "relaxation": "sum"}),
+        ("ail", {"gradient_prior": True}),
         ("l2x", {"mitigation": "weight", "query_prediction": False}),
     ],
 )
@@ -82,6 +84,28 @@ def test_cold_relaxed_masks_are_k_draws_with_replacement():
     np.testing.assert_allclose(even.mean(0), [5 / 9] * 3 + [0], atol=0.01)
 
 
+def test_softening_changes_the_gradient_of_the_mask_alone():
+    def slopes(softening):
+        config = l2x.L2XConfig(softening=softening, train_embeddings=True)
+        approximator = l2x.Approximator(config, Problem(2, 4, 3, ROWS))
+
+        def error(params, mask):
+            return approximator.errors(params, BATCH, mask).sum()
+
+        def by_hand(mask):
+            logits = approximator.logits(params, "approximator", BATCH, mask) / softening
+            return -jax.nn.log_softmax(logits)[np.arange(6), BATCH.labels].sum()
+
+        params = {"approximator": approximator.init(jax.random.key(0), BATCH), EMBEDDINGS: TABLE}
+        value, (own, theirs) = jax.value_and_grad(error, (0, 1))(params, BATCH.valid * 0.5)
+        return (value, own), theirs, jax.grad(by_hand)(BATCH.valid * 0.5)
+
+    plain, softened = (jax.jit(slopes, static_argnums=0)(factor) for factor in (1.0, 4.0))
+    chex.assert_trees_all_close(plain[0], softened[0], atol=1e-6)
+    np.testing.assert_allclose(*softened[1:], atol=1e-7)
+    assert np.abs(plain[1]).sum() > 3 * np.abs(softened[1]).sum() > 0
+
+
 def test_vibi_adds_the_divergence_from_even_scores():
     method = make("vibi", beta=0.3, k=2)
     weights = initial_weights(method, 0, TABLE, BATCH)
@@ -107,6 +131,16 @@ def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
     for total, target in [(first, TEXTS.answers), (second, 1 - TEXTS.answers)]:
         rival = -(target @ np.log([0.9, 0.1])).mean()
         assert total == pytest.approx(float(info["loss"]) + 2 * rival, abs=1e-5)
+
+
+def test_ails_explainer_learns_under_the_prior_from_the_first_step():
+    method = make("ail", gradient_prior=True)
+    params, extra = initial_weights(method, 0, TABLE, BATCH)
+    slope = jax.jit(jax.grad(method.stages[0].updates[1].loss, has_aux=True))
+    assert jax.tree.reduce(
+        max,
+        jax.tree.map(jnp.max, slope(params, extra, BATCH, jax.random.key(0), 0)[0]["explainer"]),
+    )
 
 
 class Additive:

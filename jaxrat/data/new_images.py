@@ -14,7 +14,8 @@ def image_examples(images: object, shape: tuple[int, int, int]) -> list[Example]
     """Levels are whole numbers from 0 to 255, or fractions from 0 to 1."""
     shapes = (shape[:2], shape) if shape[2] == 1 else (shape,)
     hint = f"This model explains a list of arrays of the shape {shapes[0]}."
-    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
+    single = isinstance(images, np.ndarray) and images.shape in shapes and images.ndim == 2
+    if single or isinstance(images, str | bytes) or not isinstance(images, Iterable):
         raise JaxratError(f"{hint} For one image, pass [image].")
     examples = []
     for number, image in enumerate(images, 1):
@@ -45,17 +46,23 @@ def read_images(path: Path, shape: tuple[int, int, int]) -> Iterable[Any]:
             array = np.load(path, mmap_mode="r", allow_pickle=False)
             return [array] if array.shape in (shape, shape[:2]) or array.ndim < 3 else array
         with Image.open(path) as picture:
-            return [_as_seen(picture, channels=shape[2])]
+            seen = _as_seen(picture, channels=shape[2])
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise JaxratError(f"Cannot read {path}: {error.strerror}.") from error
     except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
         raise JaxratError(
             f"{path} is damaged, or is not an image. Give a picture, or a .npy file of numbers."
         ) from error
+    if seen.shape[:2] != shape[:2]:
+        raise JaxratError(
+            f"{path} is {seen.shape[1]} by {seen.shape[0]} pixels. "
+            f"Resize it to {shape[1]} by {shape[0]}, as the model's images are."
+        )
+    return [seen]
 
 
 def _as_seen(picture: Any, channels: int) -> np.ndarray:
-    """Upright, in 8 bits, and on white where it is see-through and the model has no alpha."""
+    """Upright, in 8 bits, and on a ground that contrasts with it, unless the model has alpha."""
     from PIL import Image, ImageOps
 
     picture = ImageOps.exif_transpose(picture)
@@ -63,5 +70,7 @@ def _as_seen(picture: Any, channels: int) -> np.ndarray:
         picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
     mode, picture = ("L", "LA", "RGB", "RGBA")[channels - 1], picture.convert("RGBA")
     if not mode.endswith("A"):
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+        grey, alpha = np.asarray(picture.convert("LA"), float).transpose(2, 0, 1)
+        ground = "black" if np.sum(alpha * (grey - 128)) > 0 else "white"
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, ground), picture)
     return np.asarray(picture.convert(mode))

@@ -68,7 +68,7 @@ def ail(config: AILConfig, problem: Problem) -> Method:
                 # The sign is the authors'. The prior's log-softmax would only shift the logits.
                 sure = batch.answers.max(-1, keepdims=True)
                 prior = -sure * (1 - sure) * batch.importance
-                epoch = step // problem.steps_per_epoch
+                epoch = 1 + step // problem.steps_per_epoch
                 logits = (epoch * logits + prior) / (epoch + 1)
             mask = config.relaxed(key, logits, batch)
             rest = approximator.logits(params, "rival", batch, batch.valid - mask)

@@ -145,6 +145,7 @@ RECIPE = Recipe(
             "learning_rate": 5e-3,
             "borrowing": 0.5,
             "exploration": 0.5,
+            "weight_decay": 1e-4,  # Or the softmax saturates, and stays on its first choice.
         },
         "paper": {"epochs": 25, "learning_rate": 1e-3, "schedule": "constant"},
     },
