@@ -12,6 +12,7 @@ from experiments import runs
 from experiments.runs import Rows
 
 TASKS = ("imdb", "yelp", "mnist", "fashion_mnist")
+_WEIGHT: dict[str, Any] = {"method": "l2x", "mitigation": "weight"}
 EXPLAINERS: dict[str, dict[str, Any]] = {
     "Gradient": {"method": "gradient"},
     "LIME": {"method": "lime"},
@@ -21,7 +22,7 @@ EXPLAINERS: dict[str, dict[str, Any]] = {
     "AIL": {"method": "ail"},
     "L2X with ŷ": {"method": "l2x"},
     "The same, `pretrain`": {"method": "l2x", "mitigation": "pretrain"},
-    "The same, `weight`": {"method": "l2x", "mitigation": "weight"},
+    "The same, `weight`": _WEIGHT,
 }
 
 
@@ -53,6 +54,14 @@ def posthoc(values: flags.FlagValues) -> Rows:
     yield ["Floor: random units", *(f"{100 * floor:.1f}" for floor in floors)]
     own = (runs.scores_in(folder / "black_box")["test"]["accuracy"] for folder in folders)
     yield ["The black box's own accuracy", *(f"{100 * accuracy:.1f}" for accuracy in own)]
+
+
+def weighting(values: flags.FlagValues) -> Rows:
+    yield ["Post-hoc accuracy", *(f"`{task}`" for task in TASKS)]
+    halves = {"Weights alone": {"borrowing": 0.0}, "Borrowing alone": {"mask_rate": 1e-9}}
+    for name, options in halves.items():
+        each = (runs.metrics(values, task=task, **_WEIGHT, **options)["test"] for task in TASKS)
+        yield [name, *(f"{100 * test['posthoc_accuracy']:.1f}" for test in each)]
 
 
 def explaining(values: flags.FlagValues) -> Rows:

@@ -13,7 +13,7 @@ import jaxrat
 from experiments import runs
 from experiments.runs import Rows
 from experiments.seat_tables import SEEDS, SMALL_BERT, ablation, controls, encoders, robust, seat
-from experiments.shortcut_tables import demonstration, explaining, posthoc
+from experiments.shortcut_tables import demonstration, explaining, posthoc, weighting
 from launch import _command
 
 Options = dict[str, Any]
@@ -151,7 +151,7 @@ TABLES: dict[str, Callable[[flags.FlagValues], Rows]] = {
     for tables in (
         (a2r, methods, variants, traps, movies, ratings, snli),
         (seat, controls, robust, encoders, ablation, pretrained),
-        (demonstration, posthoc, explaining),
+        (demonstration, posthoc, weighting, explaining),
     )
     for table in tables
 }

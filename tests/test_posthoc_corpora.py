@@ -20,6 +20,7 @@ import pytest
 from conftest import shared
 from PIL import Image
 
+import jaxrat
 from jaxrat import JaxratError
 from jaxrat.data import archives, downloads, imdb, mnist, preparation, tfds_sets, tokenizer, yelp
 from jaxrat.data.downloads import Download
@@ -445,6 +446,16 @@ def test_tfds_images_get_one_size(tfds, tmp_path, declared, pictures, shape, res
     assert any("resized" in note for note in corpus.notes) == resized
     for example in itertools.chain(*corpus.splits.values()):
         np.testing.assert_array_equal(example.pixels, np.full(shape, 204, np.uint8), strict=True)
+
+
+@pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+def test_a_tfds_set_of_colour_images_is_explained(tfds):
+    pictures = [{"x": np.full((4, 3, 3), 200 * (i % 2), np.uint8), "y": i % 2} for i in range(20)]
+    name = define(tfds, {"train": pictures}, {"x": tfds.features.Image(shape=(4, 3, 3))})
+    jaxrat.train(task=f"tfds:{name}", k=2, epochs=1, hidden_size=2, workdir="run", quiet=True)
+    [found] = jaxrat.load("run").explain([pictures[1]["x"]])
+    assert (np.shape(found.mask), np.sum(found.mask)) == ((4, 3), 2)
+    assert np.shape(found.image) == (4, 3, 3)
 
 
 def test_tfds_sets_that_cannot_be_used(tfds, tmp_path, dead_url):
