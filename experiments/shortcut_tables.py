@@ -70,7 +70,7 @@ def explaining(values: flags.FlagValues) -> Rows:
         model = jaxrat.load(folder)
         count = 20 if model.config["method"] == "lime" else 1000
         examples = runs.test_split(values, model)[:count]
-        inputs = [e.text if e.pixels is None else e.pixels for e in examples]
+        inputs: list[Any] = [e.text if e.pixels is None else e.pixels for e in examples]
         model.explain(inputs)
         start = time.perf_counter()
         model.explain(inputs)

@@ -64,7 +64,7 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
 
     embeddings, sizes = _first_vectors(config, corpus, data_dir)
     box, explained = _function_box(request, corpus, embeddings), None
-    answers = box and black_box_sources.sample_answers(box, corpus, config.method.k)
+    answers = black_box_sources.sample_answers(box, corpus, config.method.k) if box else None
     if config.posthoc and not request.function:
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)

@@ -6,9 +6,11 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
 
+from jaxrat import JaxratError
 from jaxrat.config import resolve
 from jaxrat.data.batching import Encoded
 from jaxrat.data.examples import from_tokens
@@ -133,14 +135,14 @@ def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
         assert total == pytest.approx(float(info["loss"]) + 2 * rival, abs=1e-5)
 
 
-def test_ails_explainer_learns_under_the_prior_from_the_first_step():
+def test_ails_prior_holds_the_explainer_for_one_epoch():
     method = make("ail", gradient_prior=True)
     params, extra = initial_weights(method, 0, TABLE, BATCH)
     slope = jax.jit(jax.grad(method.stages[0].updates[1].loss, has_aux=True))
-    assert jax.tree.reduce(
-        max,
-        jax.tree.map(jnp.max, slope(params, extra, BATCH, jax.random.key(0), 0)[0]["explainer"]),
-    )
+    before, after = (slope(params, extra, BATCH, jax.random.key(0), step)[0] for step in (2, 3))
+    assert optax.tree.norm(after["explainer"]) > optax.tree.norm(before["explainer"]) == 0
+    with pytest.raises(JaxratError, match="second epoch"):
+        make("ail", gradient_prior=True, epochs=1)
 
 
 class Additive:

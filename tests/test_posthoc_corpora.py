@@ -450,10 +450,10 @@ def test_tfds_images_get_one_size(tfds, tmp_path, declared, pictures, shape, res
 
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 def test_a_tfds_set_of_colour_images_is_explained(tfds):
-    pictures = [{"x": np.full((4, 3, 3), 200 * (i % 2), np.uint8), "y": i % 2} for i in range(20)]
+    pictures = [{"x": picture(4, 3, "RGB"), "y": i % 2} for i in range(20)]
     name = define(tfds, {"train": pictures}, {"x": tfds.features.Image(shape=(4, 3, 3))})
     jaxrat.train(task=f"tfds:{name}", k=2, epochs=1, hidden_size=2, workdir="run", quiet=True)
-    [found] = jaxrat.load("run").explain([pictures[1]["x"]])
+    [found] = jaxrat.load("run").explain([np.zeros((4, 3, 3))])
     assert (np.shape(found.mask), np.sum(found.mask)) == ((4, 3), 2)
     assert np.shape(found.image) == (4, 3, 3)
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
 from jaxrat.data.examples import Example
+from jaxrat.errors import JaxratError
 from jaxrat.methods import l2x
 from jaxrat.methods.base import (
     BlackBox,
@@ -38,6 +39,14 @@ class AILConfig(l2x.ApproximatingConfig):
     gradient_prior: bool = option(
         True, "Whether ail's scores start from the black box's gradients, which fade by the epoch."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gradient_prior and self.epochs < 2:
+            raise JaxratError(
+                "With --gradient_prior, ail's explainer starts to learn in the second epoch. "
+                "Give more --epochs, or --nogradient_prior."
+            )
 
     def needs_gradients(self) -> str | None:
         if self.gradient_prior:
@@ -68,7 +77,7 @@ def ail(config: AILConfig, problem: Problem) -> Method:
                 # The sign is the authors'. The prior's log-softmax would only shift the logits.
                 sure = batch.answers.max(-1, keepdims=True)
                 prior = -sure * (1 - sure) * batch.importance
-                epoch = 1 + step // problem.steps_per_epoch
+                epoch = step // problem.steps_per_epoch  # From 0, which is better on dev than 1.
                 logits = (epoch * logits + prior) / (epoch + 1)
             mask = config.relaxed(key, logits, batch)
             rest = approximator.logits(params, "rival", batch, batch.valid - mask)
