@@ -82,8 +82,8 @@ def rows(*row):
 @pytest.mark.parametrize(
     "black_box, message",
     [
-        (rows(0.2, 0.3, 0.5), r"the shape \(40, 3\) where \(40, 2\)"),
-        (lambda texts: [1] * len(texts), r"the shape \(40,\)"),
+        (rows(0.2, 0.3, 0.5), r"the shape \(16, 3\) where \(16, 2\)"),
+        (lambda texts: [1] * len(texts), r"the shape \(16,\)"),
         (rows(np.nan, 1), "NaN"),
         (lambda texts: [[np.nan if "  " in text else 0, 1] for text in texts], "NaN"),
         (rows(2, -1), r"not probabilities, such as \[2, -1\]"),
@@ -189,7 +189,7 @@ def test_images_are_explained_and_drawn_and_their_cnn_is_trained_once(digits, tm
     run_command("explain", "--workdir=run", "--input=eight.png")
     assert json.loads(capsys.readouterr().out)["mask"] == found[1].mask
 
-    [salient] = jaxrat.train(method="gradient", **options).explain(digits[1:2])
+    [salient] = jaxrat.train(method="gradient", times_input=True, **options).explain(digits[1:2])
     assert np.array(salient.mask)[:5, :5].mean() > 0.5
     assert trained.stat().st_mtime_ns == written
 

@@ -7,7 +7,7 @@ from jaxrat import JaxratError
 from jaxrat.config import RunConfig, default_workdir, resolve
 from jaxrat.data.beer import RATING_RATES
 from jaxrat.data.tasks import TASKS
-from jaxrat.methods import METHODS, PAIR_METHODS
+from jaxrat.methods import FITTING, METHODS, PAIR_METHODS
 
 
 @pytest.mark.parametrize(
@@ -93,11 +93,11 @@ def test_recipes_name_only_situations_and_options_that_exist():
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_settings_in_effect_can_be_given_back(task):
-    recipes = PAIR_METHODS if TASKS[task].paired else METHODS
+    recipes = FITTING.get(task, FITTING[TASKS[task].kind])
     units = [None, "word", "sentence"]
     for method, preset, unit in itertools.product(recipes, ["default", "paper"], units):
         recipe = recipes[method]
-        if (unit and not hasattr(recipe.config, "unit")) or TASKS[task].rated > recipe.regression:
+        if unit and not hasattr(recipe.config, "unit"):
             continue
         config = resolve({"method": method, "task": task, "preset": preset, "unit": unit})
         assert resolve(config.in_effect()) == config

@@ -7,7 +7,7 @@ from texts import packed, random_table, random_texts
 import jaxrat
 from jaxrat import samplers
 from jaxrat.config import resolve
-from jaxrat.methods import METHODS
+from jaxrat.methods import FITTING, METHODS
 from jaxrat.methods.base import Problem
 from jaxrat.methods.hardkuma import hardkuma
 
@@ -77,7 +77,7 @@ def test_a_selector_that_stays_saturated_is_reported(bias, controller, monkeypat
 
         return method._replace(init=init)
 
-    monkeypatch.setitem(METHODS, "hardkuma", METHODS["hardkuma"]._replace(build=saturated))
+    monkeypatch.setitem(FITTING["texts"], "hardkuma", METHODS["hardkuma"]._replace(build=saturated))
     jaxrat.train(quiet=True, controller=controller, **TINY)
     assert any("collapsed" in str(warning.message) for warning in recwarn)
 

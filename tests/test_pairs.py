@@ -248,7 +248,7 @@ def test_what_is_not_a_list_of_pairs_is_refused(model, pairs, message):
     [("cat", "no tab"), ("a\tb\tc", "2 tabs"), ("cat\t ", "hypothesis is"), ("\na\tb", "empty")],
 )
 def test_a_bad_line_of_pairs_is_named(model, tmp_path, monkeypatch, line, message):
-    monkeypatch.setattr(jaxrat, "load", lambda _: model, raising=False)
+    monkeypatch.setattr(jaxrat, "load", lambda _, black_box: model, raising=False)
     (tmp_path / "in.tsv").write_text(f"cat runs\tone cat\n{line}\n")
     with pytest.raises(JaxratError, match=f"in.tsv, line 2: .*{message}"):
         run_command("explain", "--workdir=run", "--input=in.tsv")
@@ -260,7 +260,7 @@ def test_a_spreadsheets_quotes_and_last_empty_lines_are_not_text(tmp_path):
 
 
 def test_the_command_explains_one_pair(model, monkeypatch, capsys):
-    monkeypatch.setattr(jaxrat, "load", lambda _: model, raising=False)
+    monkeypatch.setattr(jaxrat, "load", lambda _, black_box: model, raising=False)
     run_command("explain", "--workdir=run", "--premise=cat runs", "--hypothesis=one cat")
     assert json.loads(capsys.readouterr().out)["tokens"] == [
         ["", "cat", "runs"],
