@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from absl import flags
 
 import jaxrat
@@ -53,3 +54,8 @@ def test_split(values: flags.FlagValues, model: "jaxrat.Model") -> list[Example]
     from jaxrat.files import find_data_dir
 
     return load_corpus(model._run, find_data_dir(values.data_dir)).splits["test"]
+
+
+def percent(fractions: list[float], spread: bool = True) -> str:
+    mean = f"{100 * np.mean(fractions):.1f}"
+    return f"{mean} ± {100 * np.std(fractions, ddof=1):.1f}" if spread and fractions[1:] else mean

@@ -9,7 +9,7 @@ from absl import flags
 
 import jaxrat
 from experiments import runs
-from experiments.runs import Rows
+from experiments.runs import Rows, percent
 
 TASKS = ("imdb", "yelp", "mnist", "fashion_mnist")
 _WEIGHT: dict[str, Any] = {"method": "l2x", "mitigation": "weight"}
@@ -39,21 +39,21 @@ def demonstration(values: flags.FlagValues) -> Rows:
         for mitigation in ("none", "pretrain", "weight"):
             options = {"encoder": encoder, "mitigation": mitigation}
             test = runs.metrics(values, method="attention", task="imdb_shortcut", **options)["test"]
-            cells = (f"{100 * test[name]:.1f}" for name in columns.values())
+            cells = (percent([test[name]]) for name in columns.values())
             yield [f"`{encoder}`", f"`{mitigation}`", *cells]
 
 
 def posthoc(values: flags.FlagValues) -> Rows:
     def scores(folder: Path) -> str:
         test = runs.scores_in(folder)["test"]
-        return f"{100 * test['posthoc_accuracy']:.1f} ({100 * test['mask_label_accuracy']:.0f})"
+        return f"{percent([test['posthoc_accuracy']])} ({100 * test['mask_label_accuracy']:.0f})"
 
     yield from _table(values, "Post-hoc accuracy (label from the mask)", scores)
     folders = [runs.finished(values, task=task, method="l2x") for task in TASKS]
     floors = (runs.scores_in(folder)["test"]["posthoc_accuracy_random"] for folder in folders)
-    yield ["Floor: random units", *(f"{100 * floor:.1f}" for floor in floors)]
+    yield ["Floor: random units", *(percent([floor]) for floor in floors)]
     own = (runs.scores_in(folder / "black_box")["test"]["accuracy"] for folder in folders)
-    yield ["The black box's own accuracy", *(f"{100 * accuracy:.1f}" for accuracy in own)]
+    yield ["The black box's own accuracy", *(percent([accuracy]) for accuracy in own)]
 
 
 def weighting(values: flags.FlagValues) -> Rows:
@@ -61,7 +61,7 @@ def weighting(values: flags.FlagValues) -> Rows:
     halves = {"Weights alone": {"borrowing": 0.0}, "Borrowing alone": {"mask_rate": 1e-9}}
     for name, options in halves.items():
         each = (runs.metrics(values, task=task, **_WEIGHT, **options)["test"] for task in TASKS)
-        yield [name, *(f"{100 * test['posthoc_accuracy']:.1f}" for test in each)]
+        yield [name, *(percent([test["posthoc_accuracy"]]) for test in each)]
 
 
 def explaining(values: flags.FlagValues) -> Rows:

@@ -6,12 +6,11 @@ python -m experiments.tables --table=NAME
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from absl import flags
 
 import jaxrat
 from experiments import runs
-from experiments.runs import Rows
+from experiments.runs import Rows, percent
 from experiments.seat_tables import SEEDS, SMALL_BERT, ablation, controls, encoders, robust, seat
 from experiments.shortcut_tables import demonstration, explaining, posthoc, weighting
 from launch import _command
@@ -36,7 +35,7 @@ def a2r(values: flags.FlagValues) -> Rows:
     for floor in ("random", "first", "everything"):
         yield [
             f"Floor: {floor}",
-            *(_percent([t[f"{F1}_{floor}"] for t in ts], False) for ts in tests),
+            *(percent([t[f"{F1}_{floor}"] for t in ts], False) for ts in tests),
         ]
 
 
@@ -44,7 +43,7 @@ def methods(values: flags.FlagValues) -> Rows:
     yield ["Token F1 (words kept)", *ASPECTS, "Dev balanced accuracy"]
     for method in ("a2r", "bernoulli", "3player", "hardkuma", "gumbel_topk", "fr", "dr", "mcd"):
         found = [runs.metrics(values, **_beer(method, aspect)) for aspect in ASPECTS]
-        accuracy = " / ".join(_percent([run["dev"]["balanced_accuracy"]]) for run in found)
+        accuracy = " / ".join(percent([run["dev"]["balanced_accuracy"]]) for run in found)
         yield [f"`{method}`", *(_f1_and_rate([run["test"]]) for run in found), accuracy]
 
 
@@ -77,10 +76,10 @@ def movies(values: flags.FlagValues) -> Rows:
     yield ["Test", *(f"`{name}`" for name in names)]
     for method, seeds in {"a2r": SEEDS, "bernoulli": (0,)}.items():
         tests = [runs.metrics(values, method=method, task="movies", seed=s)["test"] for s in seeds]
-        yield [f"`{method}`", *(_percent([test[name] for test in tests]) for name in names)]
+        yield [f"`{method}`", *(percent([test[name] for test in tests]) for name in names)]
     for floor in ("random", "first", "everything"):
         floors = (tests[0].get(f"{name}_{floor}") for name in names)
-        yield [f"Floor: {floor}", *("" if value is None else _percent([value]) for value in floors)]
+        yield [f"Floor: {floor}", *("" if value is None else percent([value]) for value in floors)]
 
 
 def ratings(values: flags.FlagValues) -> Rows:
@@ -90,7 +89,7 @@ def ratings(values: flags.FlagValues) -> Rows:
         return [{"method": method, "task": "beer_rating", "aspect": aspect} for aspect in ASPECTS]
 
     def precision(scores: dict[str, float]) -> str:
-        return f"{_percent([scores[PRECISION]])} ({_percent([scores['selected']])})"
+        return f"{percent([scores[PRECISION]])} ({percent([scores['selected']])})"
 
     for method in ("hardkuma", "bernoulli", "attention_topk", "full"):
         found = [runs.metrics(values, **run) for run in options(method)]
@@ -101,7 +100,7 @@ def ratings(values: flags.FlagValues) -> Rows:
     yield ["`hardkuma`, on `test_tail`", *map(precision, tails), ""]
     tests = [runs.metrics(values, **run)["test"] for run in options("hardkuma")]
     for floor in ("random", "first"):
-        yield [f"Floor: {floor}", *(_percent([t[f"{PRECISION}_{floor}"]]) for t in tests), ""]
+        yield [f"Floor: {floor}", *(percent([t[f"{PRECISION}_{floor}"]]) for t in tests), ""]
 
 
 def snli(values: flags.FlagValues) -> Rows:
@@ -109,7 +108,7 @@ def snli(values: flags.FlagValues) -> Rows:
     for method in ("attention", "hardkuma"):
         dev, test = runs.metrics(values, method=method, task="snli").values()
         shares = dev["accuracy"], test["accuracy"], test["selected"]
-        yield [f"`{method}`", *(_percent([share]) for share in shares)]
+        yield [f"`{method}`", *(percent([share]) for share in shares)]
 
 
 def pretrained(values: flags.FlagValues) -> Rows:
@@ -119,7 +118,7 @@ def pretrained(values: flags.FlagValues) -> Rows:
         options = SMALL_BERT | short if task == "movies" else SMALL_BERT
         test = runs.metrics(values, method=method, task=task, **options)["test"]
         found = map(test.get, ("accuracy", "selected", "token_f1_macro"))
-        yield [f"`{method}` on `{task}`", *("" if x is None else _percent([x]) for x in found)]
+        yield [f"`{method}` on `{task}`", *("" if x is None else percent([x]) for x in found)]
 
 
 def _on_aroma(values: flags.FlagValues, cases: list[tuple[str, Options]]) -> Rows:
@@ -129,7 +128,7 @@ def _on_aroma(values: flags.FlagValues, cases: list[tuple[str, Options]]) -> Row
         shares = found["test"]["first_sentence_share"], found["dev"]["balanced_accuracy"]
         given = (f"--{k}" if v is True else f"--{k}={v}" for k, v in options.items())
         title = f"`{method} {' '.join(given)}`"
-        yield [title, _f1_and_rate([found["test"]]), *(_percent([share]) for share in shares)]
+        yield [title, _f1_and_rate([found["test"]]), *(percent([share]) for share in shares)]
 
 
 def _beer(method: str, aspect: str, **options: Any) -> Options:
@@ -138,12 +137,7 @@ def _beer(method: str, aspect: str, **options: Any) -> Options:
 
 def _f1_and_rate(seeds: list[dict[str, float]]) -> str:
     f1, rate = ([scores[name] for scores in seeds] for name in (F1, "selected"))
-    return f"{_percent(f1)} ({_percent(rate, spread=False)})"
-
-
-def _percent(fractions: list[float], spread: bool = True) -> str:
-    mean = f"{100 * np.mean(fractions):.1f}"
-    return f"{mean} ± {100 * np.std(fractions, ddof=1):.1f}" if spread and fractions[1:] else mean
+    return f"{percent(f1)} ({percent(rate, spread=False)})"
 
 
 TABLES: dict[str, Callable[[flags.FlagValues], Rows]] = {
