@@ -34,7 +34,7 @@ def finished(values: flags.FlagValues, **options: Any) -> Path:
     config = resolve(options)
     folder = RunFolder(default_workdir(config))
     if folder.read_metrics() is None:
-        jaxrat.train(data_dir=values.data_dir, quiet=True, **options)
+        jaxrat.train(data_dir=values.data_dir, quiet=True, audit=False, **options)
     folder.refuse_other_config(config)
     return folder.path
 

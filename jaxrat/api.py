@@ -2,31 +2,27 @@
 
 import functools
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from jaxrat import black_box_sources, files
-from jaxrat.config import default_workdir, resolve
-from jaxrat.data.batching import TrainingBatches, encode
-from jaxrat.data.embeddings import Embeddings
-from jaxrat.data.examples import SPLITS, Corpus, fixed_sample
-from jaxrat.data.tasks import load_corpus, with_kind
+from jaxrat.concluding import conclude
+from jaxrat.config import Config, default_workdir, resolve
+from jaxrat.data.examples import Corpus
+from jaxrat.data.own import read_own, set_aside
+from jaxrat.data.tables.table import counted
+from jaxrat.data.tasks import finished, load_corpus, with_kind
 from jaxrat.errors import warn
-from jaxrat.evaluation import posthoc
-from jaxrat.explanation import named
-from jaxrat.methods.base import Stage
+from jaxrat.fitting import make_trainer
 from jaxrat.model import Model
-from jaxrat.report import html, terminal
+from jaxrat.report import terminal
 from jaxrat.report.progress import Monitor
-from jaxrat.report.summary import Case, Summary
+from jaxrat.report.summary import Summary
 from jaxrat.run_folder import RunFolder
-from jaxrat.setting_up import Request, inherited, set_up
+from jaxrat.setting_up import Request, set_up
 from jaxrat.teacher import with_teachers_settings
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.choice import best_record, complaints
-from jaxrat.training.loop import Trainer
 
 
 def train(
@@ -34,6 +30,7 @@ def train(
     workdir: str | os.PathLike | None = None,
     data_dir: str | os.PathLike | None = None,
     quiet: bool = False,
+    audit: bool = True,
     **options: Any,
 ) -> Model:
     """Trains a model, or resumes the run in `workdir`, and returns its best checkpoint.
@@ -42,24 +39,32 @@ def train(
         workdir: The run folder. By default, a name under `runs/` that follows from the options.
         data_dir: Where corpora are found or put. By default `$JAXRAT_DATA_DIR`, else the cache.
         quiet: Whether to leave out the progress bar and the printed results.
+        audit: Whether to end with a verdict on the highlights.
         **options: The flags of `python -m launch.train`, such as `task="sst", selection=0.3`.
-            `black_box` may also be a function or a `Model`.
+            `task`, `dev_file` and `test_file` may also be a data frame, `(texts, labels)`, a dict
+            of columns or a list of rows. `black_box` may also be a function or a `Model`.
 
     Raises:
         JaxratError: The options, the data or the folder cannot be used, or training diverged.
     """
     data, black_box = files.find_data_dir(data_dir), options.get("black_box")
     options["black_box"] = black_box_sources.setting_of(black_box)
-    config = resolve(with_teachers_settings(with_kind(options, data)))
+    options, held = set_aside(options)
+    options, corpus, profile = read_own(with_teachers_settings(with_kind(options, data)), held)
+    config = resolve(options, profile)
+    corpus = corpus and finished(corpus, config.run)
     function = None
     if config.posthoc and black_box_sources.is_function(config.method.black_box):
         function = black_box_sources.function_of(black_box)
-    folder = RunFolder(files.user_path(workdir) if workdir else default_workdir(config))
-    model, summary = _run(Request(config, folder, data, function), quiet)
+    nameless = corpus.fingerprint() if corpus and held else ""
+    path = files.user_path(workdir) if workdir else default_workdir(config, profile, nameless)
+    folder = RunFolder(path)
+    model, summary = _run(Request(config, folder, data, function, audit), quiet, corpus)
     if not quiet:
         terminal.print_summary(summary, folder.report)
-    for complaint in summary.complaints:
-        warn(complaint)
+    if quiet or not summary.audit:  # Otherwise the verdict has just said them.
+        for problem in summary.problems:
+            warn(problem)
     return model
 
 
@@ -77,7 +82,7 @@ def load(
 
 
 def _run(request: Request, quiet: bool, corpus: Corpus | None = None) -> tuple[Model, Summary]:
-    config, folder = request.config, request.folder
+    config, folder, start = request.config, request.folder, time.monotonic()
     with folder.locked():
         if resuming := folder.config.exists():
             folder.refuse_other_config(config)
@@ -89,84 +94,37 @@ def _run(request: Request, quiet: bool, corpus: Corpus | None = None) -> tuple[M
             if mark:
                 checkpoints.read(mark)  # Damage should stop the run now, not at its end.
 
-        stage = None
+        stage, notes = None, list(_notes(config, corpus))
         with Monitor(folder.history, folder.events, checkpoints.history, quiet) as monitor:
             title = f"{config.run.method} on {config.run.task}"
-            monitor.note(_notes(request, corpus))
+            monitor.note(notes)
             if config.learns:
-                trainer, stage = _trainer(request, corpus, embeddings, checkpoints)
+                manifest, unfinished = folder.read_manifest(), folder.read_metrics() is None
+                box = black_box_sources.reopened(folder, manifest, embeddings, request.function)
+                trainer = make_trainer(manifest, corpus, embeddings, checkpoints, box, unfinished)
                 monitor.begin(
                     title, folder.path, trainer.saved_steps, trainer.total_steps, resuming
                 )
                 trainer.fit(monitor)
-        return _conclude(request, corpus, stage, checkpoints)
+                monitor.end(time.monotonic() - start)
+                stage = trainer.last_stage
+        return conclude(request, corpus, stage, checkpoints.history, notes)
 
 
-def _trainer(
-    request: Request, corpus: Corpus, embeddings: Embeddings, checkpoints: Checkpoints
-) -> tuple[Trainer, Stage]:
-    """The trainer, and the stage that will give the model."""
-    config, folder = request.config, request.folder
-    manifest, seed, balanced = folder.read_manifest(), config.run.seed, config.run.source.balanced
-    build = functools.partial(config.run.recipe.build, config.method)
-    examples, dev_examples = corpus.splits["train"], corpus.splits["dev"]
-    box = black_box_sources.reopened(folder, manifest, embeddings, request.function)
-    if box:
-        examples = fixed_sample(examples, config.method.limit(training=True))
-    data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
-    hooks: dict[str, Any] = {"inherit": functools.partial(inherited, config)}
-    if box:
-        survey = None if folder.read_metrics() else build(manifest.problem(embeddings, 1)).survey
-        data = posthoc.briefed(data, examples, box, survey, seed)
-        dev = posthoc.briefed(dev, dev_examples, box)
-        hooks["judge"] = functools.partial(posthoc.judged, box.on(dev_examples))
-
-    batches = TrainingBatches(data, config.method.batch_size, seed, balanced)
-    problem = manifest.problem(embeddings, len(batches))
-    if data.labels.ndim == 1 and not balanced:
-        counts = np.bincount(data.labels, minlength=problem.logits)
-        problem = problem._replace(shares=tuple((counts / counts.sum()).tolist()))
-    method = build(problem)
-    trainer = Trainer(method, embeddings.table, batches, dev, seed, checkpoints, **hooks)
-    return trainer, method.stages[-1]
-
-
-def _notes(request: Request, corpus: Corpus) -> tuple[str, ...]:
-    config = request.config
-    if "sample" not in config.flat():
-        return corpus.notes
-    use = "learns from" if config.learns else "is scored on"
-    sample = f"a fixed sample of at most {config.method.sample:,} examples of a split"
-    return (*corpus.notes, f"{config.run.method} {use} {sample}. --sample changes that.")
-
-
-def _conclude(
-    request: Request, corpus: Corpus, stage: Stage | None, checkpoints: Checkpoints
-) -> tuple[Model, Summary]:
-    """Scores the model as `load` will find it. `metrics.json` comes last, and marks the end."""
-    folder, history = request.folder, checkpoints.history
-    model = Model(folder.path, request.function)
-    examples = {split: model._affordable(corpus.splits[split]) for split in ("dev", "test")}
-    predictions = {split: model._predict(each) for split, each in examples.items()}
-    model.metrics = {split: model._score(examples[split], predictions[split]) for split in examples}
-    # Examples come from dev, so that reading the report spends nothing of the test split.
-    cases = [
-        Case(model._explanation(e, p), named(e.label, corpus.labels), e.rationale)
-        for e, p in zip(examples["dev"], predictions["dev"], strict=True)
-    ]
-    found = complaints(stage, history, model.metrics) if stage else []
-    found += posthoc.complaints(model.metrics["dev"], [p.label for p in predictions["dev"]])
-    summary = Summary(
-        config=model.config,
-        sizes={split: len(corpus.splits[split]) for split in SPLITS},
-        notes=_notes(request, corpus),
-        metrics=model.metrics,
-        history=history,
-        best=best_record(stage, history) if stage else None,
-        complaints=found,
-        cases=cases,
-        marking=model._marking,
-    )
-    files.write_text(folder.report, html.render_report(summary))
-    files.write_json(folder.metrics, model.metrics)
-    return model, summary
+def _notes(config: Config, corpus: Corpus) -> Iterator[str]:
+    yield from corpus.notes
+    if config.run.balance:
+        yield (
+            "The classes are uneven, so training repeats the rare ones, and balanced accuracy "
+            "picks the checkpoint. --nobalance changes that."
+        )
+    limit = config.run.training_words
+    if long := limit and sum(example.size > limit for example in corpus.splits["train"]):
+        yield (
+            f"Training reads only the first {limit:,} words of {counted(long, 'long text')}, for "
+            "speed. --training_words=0 reads them whole, as dev, test and explain do."
+        )
+    if "sample" in config.flat():
+        use = "learns from" if config.learns else "is scored on"
+        sample = f"a fixed sample of at most {config.method.sample:,} examples of a split"
+        yield f"{config.run.method} {use} {sample}. --sample changes that."

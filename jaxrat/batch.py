@@ -64,17 +64,24 @@ class Batch(NamedTuple):
 
     def first(self, units: int) -> "Batch":
         """The opening of each text, in a lane of its own."""
-        valid = self.valid[:, :units]
-        (texts, units), steps = valid.shape, jnp.arange(valid.shape[1])[:, None]
-        cells = jnp.arange(valid.size)
-        packing = Packing(
-            sources=jnp.where(valid, cells.reshape(texts, units), valid.size).T,
-            slots=jnp.where(valid, cells.reshape(units, texts).T, valid.size),
-            starts=(steps == 0) | ~valid.T,
-            ends=steps >= valid.sum(-1)[None] - 1,
+        ids, valid, sentences = (
+            self.ids[:, :units],
+            self.valid[:, :units],
+            self.sentences[:, :units],
         )
-        ids, sentences = self.ids[:, :units], self.sentences[:, :units]
-        return Batch(ids, valid, sentences, self.labels, self.real, packing)
+        return Batch(ids, valid, sentences, self.labels, self.real, own_lanes(valid))
+
+
+def own_lanes(valid: Bool[Array, "texts units"]) -> Packing:
+    """The packing in which each text has a lane to itself."""
+    (texts, units), steps = valid.shape, jnp.arange(valid.shape[1])[:, None]
+    cells = jnp.arange(valid.size)
+    return Packing(
+        sources=jnp.where(valid, cells.reshape(texts, units), valid.size).T,
+        slots=jnp.where(valid, cells.reshape(units, texts).T, valid.size),
+        starts=(steps == 0) | ~valid.T,
+        ends=steps >= valid.sum(-1)[None] - 1,
+    )
 
 
 class Units(NamedTuple):

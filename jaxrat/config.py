@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrat.data.own import Profile
 from jaxrat.data.tasks import CLASSIFIES_TEXTS, TASK_NAMES, DataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.methods import ALIASES, FITTING
@@ -16,7 +17,7 @@ from jaxrat.methods.base import Recipe
 from jaxrat.methods.classifier import FINE_TUNING
 from jaxrat.methods.optimizer import TrainingConfig
 from jaxrat.methods.posthoc import PosthocConfig
-from jaxrat.options import NOT_NEGATIVE, POSITIVE, Allowed, one_of, option
+from jaxrat.options import NOT_NEGATIVE, POSITIVE, SEED, one_of, option
 
 _METHOD_NAMES = dict.fromkeys(name for recipes in FITTING.values() for name in recipes)
 _OF_WORD_VECTORS = (
@@ -38,7 +39,7 @@ class RunConfig(DataConfig):
     seed: int = option(
         0,
         "Seeds the weights, the noise and the order of batches.",
-        Allowed(lambda seed: 0 <= seed < 2**32, "from 0 to 4294967295"),
+        SEED,
     )
     embeddings: str = option(
         None,
@@ -107,6 +108,8 @@ class Config(NamedTuple):
             idle |= dict.fromkeys(_OF_WORD_VECTORS, "a method that learns from texts")
         if not self.run.source.pictured:
             idle["pixel_scorer"] = "a --task of images"
+        if not self.learns:
+            idle |= dict.fromkeys(("balance", "training_words"), "a method that learns")
         if self.posthoc:
             idle["faithfulness_examples"] = "a method that makes its own predictions"
         return idle
@@ -127,8 +130,12 @@ def all_options() -> dict[str, dataclasses.Field]:
     return found
 
 
-def resolve(options: Mapping[str, Any]) -> Config:
-    """Later layers win: the declared defaults, the task's, the method's recipes, then `options`."""
+def resolve(options: Mapping[str, Any], profile: Profile | None = None) -> Config:
+    """Later layers win: the declared defaults, the task's, the method's recipes, then `options`.
+
+    A user's own data has a `profile` in place of a task's defaults.
+    """
+    profile = profile or Profile()
     given = {name: value for name, value in options.items() if value is not None}
     run = RunConfig(**_among(RunConfig, given))
     if run.task is None:
@@ -143,12 +150,13 @@ def resolve(options: Mapping[str, Any]) -> Config:
         "selection": rate,
         "embeddings": task.embeddings,
         **task.defaults,
+        **profile.defaults,
     }
     for conditions, layer in run.recipe.layers.items():
         situation = (
             run.preset,
             run.task,
-            task.like,
+            profile.like or task.like,
             task.kind,
             run.aspect,
             (defaults | given)["unit"],
@@ -159,6 +167,9 @@ def resolve(options: Mapping[str, Any]) -> Config:
     if str(encoder := given.get("encoder")).startswith("hf:"):
         defaults |= FINE_TUNING | _own_vectors(encoder, given)
     config = from_flat(defaults | given)
+    if profile.rows and config.learns and run.preset == "default":
+        epochs = profile.paced(config.method.epochs, config.method.batch_size)
+        config = from_flat(defaults | {"epochs": epochs} | given)
     _refuse_ignored(given, config)
     if task.rated and given.get("mitigation") == "weight":
         raise JaxratError("--mitigation=weight needs classes. On ratings, use pretrain.")
@@ -171,14 +182,20 @@ def from_flat(values: Mapping[str, Any]) -> Config:
     return Config(run, method_class(**_among(method_class, values)))
 
 
-def default_workdir(config: Config) -> Path:
-    """`runs/METHOD-TASK[-ASPECT]`, with a digest of any settings that are not the default."""
-    in_effect = config.in_effect()
+def default_workdir(config: Config, profile: Profile | None = None, data: str = "") -> Path:
+    """`runs/METHOD-TASK[-ASPECT]`, with a digest of any settings that are not the default.
+
+    `data` tells apart those that have no name.
+    """
+    in_effect, run = config.in_effect(), config.run
     named = {key: value for key, value in in_effect.items() if key in ("task", "aspect")}
-    named, kind = {"method": config.run.method, **named}, {"kind": config.run.kind}
-    name, usual = re.sub(r"[^\w-]", "_", "-".join(named.values())), resolve(named | kind).flat()
+    named, found = {"method": run.method, **named}, profile.found if profile else {}
+    usual = resolve({**named, "kind": run.kind, **found}, profile).flat()
+    if run.own:
+        named["task"] = Path(run.task).name.partition(".")[0][:60]
+    name = re.sub(r"[^\w-]", "_", "-".join(named.values()))
     # Only the changes count, so that an option added later renames no folder.
-    if changes := sorted(config.flat().items() - usual.items()):
+    if changes := sorted(config.flat().items() - usual.items()) + [("data", data)] * bool(data):
         name += "-" + hashlib.sha256(json.dumps(changes).encode()).hexdigest()[:6]
     return Path("runs", name)
 

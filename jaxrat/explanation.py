@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrat.data.examples import Example, Label
+from jaxrat.data.examples import Example, Label, Scale
 from jaxrat.evaluation.inference import Prediction
 
 NamedLabel = str | float | dict[str, float]
@@ -99,9 +99,13 @@ AnyExplanation = Explanation | PairExplanation | ImageExplanation
 
 
 def explanation_of(
-    example: Example, prediction: Prediction, labels: Sequence[str], rated: bool
+    example: Example,
+    prediction: Prediction,
+    labels: Sequence[str],
+    rated: bool,
+    scale: Scale | None = None,
 ) -> AnyExplanation:
-    label = named(tuple(prediction.ratings.tolist()) if rated else prediction.label, labels)
+    label = named(tuple(prediction.ratings.tolist()) if rated else prediction.label, labels, scale)
     probabilities = {} if rated else _by_name(np.exp(prediction.log_probabilities).tolist(), labels)
     if (pixels := example.pixels) is not None:
         image = (pixels[..., 0] if pixels.shape[-1] == 1 else pixels) / 255
@@ -117,7 +121,7 @@ def explanation_of(
 
     shift = offsets[rows][0]
     return PairExplanation(
-        text=(text[: shift - 1], text[shift:]),
+        text=(example.sides[0], example.sides[1]),
         label=label,
         probabilities=probabilities,
         tokens=(tokens[:rows], tokens[rows:]),
@@ -128,9 +132,11 @@ def explanation_of(
     )
 
 
-def named(label: Label, labels: Sequence[str]) -> NamedLabel:
+def named(label: Label, labels: Sequence[str], scale: Scale | None = None) -> NamedLabel:
     if not isinstance(label, tuple):
         return labels[label]
+    if scale:
+        return scale.low + scale.spread * label[0]
     return label[0] if len(label) == 1 else _by_name(label, labels)
 
 

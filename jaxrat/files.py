@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -30,7 +31,7 @@ def find_data_dir(given: str | os.PathLike | None) -> Path:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a place to write, which becomes `path` only if the block finishes."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    partial = _partial(path)
     _unfinished.add(partial)
     try:
         yield partial
@@ -52,9 +53,30 @@ def writing(path: Path) -> Iterator[TextIO]:
         raise JaxratError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+@contextlib.contextmanager
+def writing_folder(path: Path) -> Iterator[Path]:
+    """A new folder that the user asked for, which appears whole or not at all."""
+    partial = _partial(path.resolve())
+    _unfinished.add(partial)
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        partial.replace(path.resolve())
+    except OSError as error:
+        raise JaxratError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        _unfinished.discard(partial)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+
+
 def remove_unfinished() -> None:
     """For a process that is about to exit without unwinding."""
     for partial in list(_unfinished):
+        shutil.rmtree(partial, ignore_errors=True)
         partial.unlink(missing_ok=True)
 
 

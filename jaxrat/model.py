@@ -16,6 +16,7 @@ from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.examples import Example, fixed_sample
 from jaxrat.data.new_images import image_examples
 from jaxrat.data.new_texts import pair_examples, text_examples
+from jaxrat.data.saved_splits import read_splits
 from jaxrat.data.tasks import load_corpus, split_of
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser, metrics, posthoc, shortcuts
@@ -41,6 +42,7 @@ class Model:
         labels: The names of the classes, or of the ratings.
         config: The settings in effect, as keywords of `jaxrat.train`.
         metrics: What `metrics.json` holds, or None if the run has not finished.
+        audit: The verdict on the highlights, as `audit.json` holds it, or None if there was none.
     """
 
     def __init__(
@@ -48,10 +50,12 @@ class Model:
     ) -> None:
         self.workdir = files.user_path(workdir)
         folder = RunFolder(self.workdir)
-        manifest, embeddings, problem, method, params, extra = open_run(folder)
+        self._trained = open_run(folder)
+        manifest, embeddings, problem, method, params, extra = self._trained
         self.labels = manifest.labels
         self.config: dict[str, Any] = manifest.config.in_effect()
-        self.metrics = folder.read_metrics()
+        self.metrics, self.audit = folder.read_metrics(), folder.read_audit()
+        self._scale = manifest.scale
         self._settings, self._corpus = manifest.config, manifest.corpus
         self._run, self._vocabulary = manifest.config.run, embeddings.vocabulary
         self._task, self._params = self._run.source, params
@@ -104,7 +108,10 @@ class Model:
         other = None if against is None else self._comparable(against)
         path = None if output is None else self._predictions_path(output)
         folder = files.find_data_dir(data_dir)
-        corpus = load_corpus(self._run, folder)
+        if self._run.own:
+            corpus = read_splits(RunFolder(self.workdir).splits, self.labels, self._corpus)
+        else:
+            corpus = load_corpus(self._run, folder)
         examples = self._affordable(split_of(corpus, split))
         if corpus.fingerprint() != self._corpus:
             warn(f"The {self._run.task} in {folder} is not the data that this run was trained on.")
@@ -144,7 +151,7 @@ class Model:
         path = files.user_path(output)
         if path.suffix.lower() != ".jsonl":
             raise JaxratError(f"--output is {path}, but must end in .jsonl.")
-        if path.resolve() == RunFolder(self.workdir).history.resolve():
+        if RunFolder(self.workdir).holds(path):
             raise JaxratError(f"--output would overwrite {path}, which is part of the run.")
         if self._task.paired or self._task.pictured:
             raise JaxratError(
@@ -161,7 +168,8 @@ class Model:
     def _score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
-        scores = metrics.score(examples, predictions) | self._shortcuts(examples, predictions)
+        scores = metrics.score(examples, predictions, self._scale.spread if self._scale else 1.0)
+        scores |= self._shortcuts(examples, predictions)
         if self._settings.posthoc:
             return scores | posthoc.posthoc_scores(self._black_box(), examples, predictions)
         if "faithfulness_examples" not in self.config:
@@ -200,7 +208,7 @@ class Model:
         return self._box
 
     def _explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
-        return explanation_of(example, prediction, self.labels, self._task.rated)
+        return explanation_of(example, prediction, self.labels, self._task.rated, self._scale)
 
     def _predict(self, examples: Sequence[Example]) -> list[Prediction]:
         if not examples:

@@ -22,6 +22,7 @@ POSITIVE = Allowed(lambda value: value > 0, "above 0")
 NOT_NEGATIVE = Allowed(lambda value: value >= 0, "0 or more")
 FRACTION = Allowed(lambda value: 0 < value <= 1, "a fraction above 0 and at most 1, such as 0.3")
 BELOW_ONE = Allowed(lambda value: 0 <= value < 1, "at least 0 and below 1")
+SEED = Allowed(lambda seed: 0 <= seed < 2**32, "from 0 to 4294967295")
 
 _KINDS: dict[type, tuple[Any, str]] = {
     bool: (bool, "true or false"),

@@ -15,6 +15,7 @@ import jaxrat
 from jaxrat import files
 from jaxrat.config import Config, from_flat
 from jaxrat.data.embeddings import Embeddings
+from jaxrat.data.examples import Scale
 from jaxrat.data.pretrained import Architecture
 from jaxrat.data.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
@@ -34,6 +35,7 @@ class Manifest(NamedTuple):
     vector_file: str | None  # That of the file that --embeddings named, if it named one.
     pretrained: Architecture | None
     answers: list[list[float]] | None = None  # A black-box function's, to know it again.
+    scale: Scale | None = None  # Of a user's numeric labels.
 
     def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
         (rows, size), deviation = embeddings.table.shape, embeddings.deviation
@@ -50,6 +52,8 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.history = path / "history.jsonl"
         self.events = path / "tensorboard"
+        self.splits = path / "splits.jsonl"
+        self.audit = path / "audit.json"
         self.report = path / "report.html"
         self.metrics = path / "metrics.json"
 
@@ -109,6 +113,7 @@ class RunFolder:
             "vector_file": manifest.vector_file,
             "pretrained": manifest.pretrained and manifest.pretrained._asdict(),
             "answers": manifest.answers,
+            "scale": manifest.scale,
             "versions": {"jaxrat": jaxrat.__version__, **versions},
         }
         files.write_json(self.config, files.sealed(saved))
@@ -133,7 +138,8 @@ class RunFolder:
             labels, sizes = tuple(saved["labels"]), saved["pretrained"]
             pretrained = sizes and Architecture(**sizes)
             fingerprints = saved["corpus"], saved["vector_file"]
-            return Manifest(config, labels, *fingerprints, pretrained, saved["answers"])
+            scale = saved["scale"] and Scale(*saved["scale"])
+            return Manifest(config, labels, *fingerprints, pretrained, saved["answers"], scale)
 
     def refuse_other_config(self, config: Config) -> None:
         saved, asked = self.read_manifest().config.flat(), config.flat()
@@ -171,6 +177,17 @@ class RunFolder:
         with files.reading(self.metrics):
             saved = json.loads(self.metrics.read_bytes())
             return {split: dict(saved[split]) for split in ("dev", "test")}
+
+    def read_audit(self) -> dict[str, Any] | None:
+        if not self.audit.exists():
+            return None
+        with files.reading(self.audit):
+            return files.unsealed(json.loads(self.audit.read_bytes()))
+
+    def holds(self, path: Path) -> bool:
+        """Whether writing there would harm the run."""
+        own = [place.resolve() for place in vars(self).values() if place != self.path]
+        return any(map(path.resolve().is_relative_to, [*own, self.black_box.path.resolve()]))
 
 
 def _sha256(content: bytes) -> str:

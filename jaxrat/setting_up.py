@@ -20,6 +20,7 @@ from jaxrat.data.embeddings import (
     pixel_means,
 )
 from jaxrat.data.examples import Corpus
+from jaxrat.data.saved_splits import write_splits
 from jaxrat.data.tasks import DataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.methods.base import BlackBox, Params
@@ -37,16 +38,27 @@ class Request(NamedTuple):
     folder: RunFolder
     data_dir: Path
     function: Callable[[Any], Any] | None = None
+    audit: bool = False
 
 
 def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object]) -> Embeddings:
     """The run's first vectors. `train` makes the default black box, if that is needed."""
-    config, folder, data_dir, _ = request
-    run = config.run
+    config, folder, data_dir, *_ = request
+    run, fingerprint = config.run, corpus.fingerprint()
     vector_file = file_fingerprint(run.embeddings, data_dir)
     if folder.is_set_up():
         saved, embeddings = folder.read_manifest(), folder.read_embeddings()
-        if saved.corpus != corpus.fingerprint():
+        same = (saved.corpus, saved.labels, saved.scale) == (
+            fingerprint,
+            corpus.labels,
+            corpus.scale,
+        )
+        if not same and run.own:
+            raise JaxratError(
+                f"The rows of {run.task} are not those that {folder.path} was trained on. "
+                "Choose another --workdir."
+            )
+        if not same:
             raise JaxratError(
                 f"The {run.task} in {data_dir} is not the data that {folder.path} was trained on. "
                 "Give the same --data_dir, or choose another --workdir."
@@ -68,8 +80,10 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
     if config.posthoc and not request.function:
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
-    fingerprint = corpus.fingerprint()
-    folder.write_manifest(Manifest(config, corpus.labels, fingerprint, vector_file, sizes, answers))
+    facts = fingerprint, vector_file, sizes, answers, corpus.scale
+    folder.write_manifest(Manifest(config, corpus.labels, *facts))
+    if run.own:
+        write_splits(corpus, folder.splits)
     folder.write_embeddings(embeddings)
     if explained:
         black_box_sources.copy_run(explained, folder)
@@ -110,7 +124,7 @@ def _first_vectors(
 
 
 def _function_box(request: Request, corpus: Corpus, embeddings: Embeddings) -> BlackBox | None:
-    config, _, _, function = request
+    config, function = request.config, request.function
     return function and black_box_sources.function_box(function, config, corpus.labels, embeddings)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxrat import files
 from jaxrat.config import resolve
+from jaxrat.data.tasks import OwnDataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.methods import METHODS
 from jaxrat.run_folder import RunFolder
@@ -12,6 +13,7 @@ from jaxrat.run_folder import RunFolder
 # What decides the data, the vectors and the network. The student must have the teacher's.
 _SHARED = (
     *("task", "kind", "aspect", "extra_data", "bias", "max_examples"),
+    *OwnDataConfig.__dataclass_fields__,
     *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets", "principal_components"),
     *("normalize_embeddings", "train_embeddings"),
     *("encoder", "hidden_size", "kernel_size", "layer_norm", "similarity"),
@@ -41,7 +43,7 @@ def with_teachers_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     own = {name: given[name] for name in ("method", "teacher")}
     path = resolve(own | {"task": "toy"}).method.teacher  # Any task will do to check the path.
     theirs = teacher_folder(path).read_manifest().config.in_effect()
-    shared = {name: theirs[name] for name in _SHARED if name in theirs}
+    shared = {name: theirs[name] for name in _SHARED if theirs.get(name) is not None}
     for name, value in shared.items():
         if str(given.get(name, value)) != str(value):
             raise JaxratError(

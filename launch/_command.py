@@ -1,6 +1,7 @@
 """What every command shares: flag parsing, one-line errors, Ctrl-C and a quiet terminal."""
 
 import contextlib
+import functools
 import inspect
 import logging
 import os
@@ -57,6 +58,11 @@ def require(values: flags.FlagValues, name: str) -> str:
     if not values[name].value:
         raise JaxratError(f"--{name} is missing. {values[name].help}")
     return str(values[name].value)
+
+
+def note_once() -> Callable[[str], None]:
+    """Says a thing on stderr, the first time only."""
+    return functools.cache(functools.partial(_say, "Note"))
 
 
 def _parsed(values: flags.FlagValues) -> flags.FlagValues:

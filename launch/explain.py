@@ -6,7 +6,6 @@
 It prints one JSON object a text. In a terminal, it also draws the highlights, on stderr.
 """
 
-import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,12 +15,12 @@ from absl import flags
 
 import jaxrat
 from jaxrat import files
-from jaxrat.data.inputs import read_pairs, read_texts
 from jaxrat.errors import JaxratError
 from launch import _command
 
-_TEXTS_AT_ONCE = 512
+_TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 1024, 1_000_000
 _SOURCES = ("text", "input", "premise", "hypothesis")
+_OF_INPUT = ("text_column", "pair_column", "sheet", "encoding")
 
 
 def define(values: flags.FlagValues) -> None:
@@ -30,8 +29,12 @@ def define(values: flags.FlagValues) -> None:
         "text": "One text to explain.",
         "premise": "The first sentence of one pair to explain.",
         "hypothesis": "Its second sentence.",
-        "input": "A file with one text a line, or one pair with a tab between its sides. "
-        "For a model of images, a picture or a .npy file.",
+        "input": "A .csv, .tsv, .jsonl, .xlsx or .parquet file. Any other has one text a line, or "
+        "one pair with a tab between its sides. For a model of images, a picture or a .npy file.",
+        "text_column": "The column of texts. Default: that of training, or else it is inferred.",
+        "pair_column": "The column of second sentences, for a model of pairs.",
+        "sheet": "The sheet of an .xlsx file that has several.",
+        "encoding": "That of a file which is not UTF-8, UTF-16 or Windows-1252.",
         "black_box": "MODULE:FUNCTION, if the run explains a function.",
         "output": "A file to write instead of printing: .jsonl, .csv or .html.",
     }.items():
@@ -44,45 +47,65 @@ def main(values: flags.FlagValues) -> None:
     source = None if values.input is None else files.user_path(values.input)
     if given not in (["text"], ["input"], ["premise", "hypothesis"]):
         raise JaxratError("Give either --text, or --input, or --premise with --hypothesis.")
+    for name in _OF_INPUT:
+        if values[name].value is not None and not source:
+            raise JaxratError(f"--{name} only acts with --input. Leave it out.")
     if source and source.is_file() and not source.stat().st_size:
         raise JaxratError(f"{source} is empty, so there is nothing to explain.")
 
     from jaxrat.report import outputs
+    from jaxrat.run_folder import RunFolder
 
     model = jaxrat.load(workdir, black_box=values.black_box)
-    explanations = _explain(model, source, values)
+    chunks = _chunks(_inputs(model, source, values))
+    explanations = (explanation for chunk in chunks for explanation in model.explain(chunk))
     if values.output is None:
         drawn = sys.stdout.isatty() and sys.stderr.isatty()
         outputs.write_jsonl(_drawing(explanations) if drawn else explanations, sys.stdout)
         return
     output = files.user_path(values.output)
-    own_files = [workdir / "history.jsonl", workdir / "report.html", source]
-    if output.resolve() in [path.resolve() for path in own_files if path]:
+    trained_on = [model.config.get(name) for name in ("task", "dev_file", "test_file")]
+    read = [files.user_path(path).resolve() for path in (source, *trained_on) if path]
+    if output.resolve() in read or RunFolder(workdir).holds(output):
         raise JaxratError(
-            f"--output would overwrite {output}, which is the input or part of the run."
+            f"--output would overwrite {output}, which is the input, or the run's data or files."
         )
     outputs.write_file(explanations, output, model._marking)
 
 
-def _explain(model: "jaxrat.Model", source: Path | None, values: flags.FlagValues) -> Iterator[Any]:
+def _inputs(model: "jaxrat.Model", source: Path | None, values: flags.FlagValues) -> Iterable[Any]:
     from jaxrat.data.new_images import read_images
+    from jaxrat.data.tables.columns import Columns
+    from jaxrat.data.tables.streams import read_inputs
+    from jaxrat.data.tasks import OwnDataConfig
 
     paired, image = model._task.paired, model._vocabulary.image
-    texts: Iterator[Any]
     if image:
         if source is None:
             raise JaxratError(f"The model in {model.workdir} explains images. Give --input.")
-        texts = iter(read_images(source, image))
-    elif source:
-        texts = read_pairs(source) if paired else read_texts(source)
-    elif paired != (values.text is None):
+        return read_images(source, image)
+    if source:
+        options: dict[str, Any] = {name: values[name].value for name in _OF_INPUT}
+        asked = OwnDataConfig(**options)
+        given = Columns(asked.text_column, asked.pair_column)
+        trained = Columns(model._run.text_column, model._run.pair_column, model._run.label_column)
+        reading = given.reading(_command.note_once(), asked.encoding, asked.sheet, *trained)
+        return read_inputs(source, paired, given, trained, reading)
+    if paired != (values.text is None):
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
         raise JaxratError(f"The model in {model.workdir} explains {wanted}, or --input.")
-    else:
-        texts = iter([(values.premise, values.hypothesis) if paired else values.text])
-    chunk: list[Any]
-    while chunk := list(itertools.islice(texts, _TEXTS_AT_ONCE)):
-        yield from model.explain(chunk)
+    return [(values.premise, values.hypothesis) if paired else values.text]
+
+
+def _chunks(inputs: Iterable[Any]) -> Iterator[list[Any]]:
+    chunk, size = [], 0
+    for item in inputs:
+        chunk.append(item)
+        size += len(item)
+        if len(chunk) == _TEXTS_AT_ONCE or size > _CHARACTERS_AT_ONCE:
+            yield chunk
+            chunk, size = [], 0
+    yield chunk
 
 
 def _drawing(explanations: Iterable[Any]) -> Iterator[Any]:

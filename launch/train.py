@@ -1,6 +1,7 @@
 """Trains a model, or resumes the run in --workdir.
 
     python -m launch.train --method=hardkuma --task=sst [--selection=0.4] [--workdir=DIR]
+    python -m launch.train --task=reviews.csv [--text_column=review --label_column=stars]
 
 A method, a task or a preset may change the defaults below. config.json has the values used.
 """
@@ -30,6 +31,8 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("workdir", None, workdir, flag_values=values)
     _command.define_data_dir(values)
     flags.DEFINE_boolean("quiet", False, "Print only warnings and errors.", flag_values=values)
+    audit = "Whether to end with a verdict on the highlights. Default: True."
+    flags.DEFINE_boolean("audit", True, audit, flag_values=values)
     for name, field in all_options().items():
         # No default here: `resolve` must be able to tell what the user gave.
         _DEFINERS[option_type(field)](name, None, _describe(field), flag_values=values)

@@ -1,5 +1,6 @@
 import http.server
 import importlib.metadata
+import json
 import os
 import shutil
 import signal
@@ -26,7 +27,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # Each core has a worker already.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 TINY = {"task": "toy", "max_examples": 100, "epochs": 2, "hidden_size": 4, "embedding_size": 4}
-TINY["faithfulness_examples"] = 10
+TINY |= {"faithfulness_examples": 10, "audit": False}
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +88,36 @@ def run_command(name, *arguments):
     command.define(values)
     values([name, *arguments])
     command.main(values)
+
+
+def assert_same_results(found, expected):
+    """Dicts from an export, and explanations."""
+    import numpy as np
+
+    for one, other in zip(json.loads(json.dumps(found)), expected, strict=True):
+        other = json.loads(json.dumps(vars(other)))
+        assert one.keys() == other.keys()
+        for name, value in other.items():
+            if name in ("scores", "alignment"):
+                np.testing.assert_allclose(one[name], value, atol=1e-5)
+            elif name in ("label", "probabilities"):
+                assert one[name] == pytest.approx(value, abs=1e-4)
+            else:
+                assert one[name] == value
+
+
+def assert_exports_the_same(model, texts):
+    import importlib.util
+
+    from jaxrat.export.package import write_package
+
+    folder = Path(f"exported{len(sys.modules)}").resolve()
+    write_package(model._trained, folder)
+    spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
+    sys.modules[folder.name] = package = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    assert_same_results(package.explain(texts), model.explain(texts))
+    return package
 
 
 def contents(folder):

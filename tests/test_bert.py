@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from conftest import assert_exports_the_same
 from scipy.special import erf, softmax
 from texts import assert_lowers_for_accelerators
 
@@ -152,6 +153,9 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
         assert 0 < np.abs(found - weights["layers"]["widen"]["weight"]).max() < 1e-3
     [e] = run.explain([TEXTS[-1]])
     assert len(e.scores) == len(e.tokens) == 14
+    package = assert_exports_the_same(run, TEXTS[:-1])
+    with pytest.warns(UserWarning, match="cut after 9 words"):
+        package.explain([TEXTS[-1]])
 
 
 @pytest.mark.parametrize(

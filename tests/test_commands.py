@@ -108,9 +108,11 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(arguments, message):
         (["--premise=a"], "--premise with --hypothesis"),
         (["--premise=a", "--hypothesis=b"], "explains single texts"),
         ([f"--input={ROOT / 'jaxrat/py.typed'}"], "is empty"),
-        (["--input=a.csv"], "is a table"),
+        (["--input=a.csv"], "does not exist"),
+        (["--text=a", "--sheet=b"], "only acts with --input"),
         (["--text=a", "--output=a.pdf"], ".jsonl, .csv, .html"),
         (["--text=a", "--output=copy/report.html"], "would overwrite"),
+        (["--text=a", "--output=copy/splits.jsonl"], "would overwrite"),
     ],
 )
 def test_explain_names_what_it_cannot_take(arguments, message, run_copy):

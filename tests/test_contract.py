@@ -12,6 +12,7 @@ from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, ra
 import jaxrat
 from jaxrat.config import resolve
 from jaxrat.data.batching import TrainingBatches
+from jaxrat.export.function import explain_for_any_shape
 from jaxrat.methods import METHODS
 from jaxrat.methods.base import Problem
 from jaxrat.training import loop
@@ -88,6 +89,10 @@ def test_padding_and_neighbours_change_nothing(name):
     assert not wide.gates[~WIDE.valid].any()
 
 
+def test_it_can_be_exported_for_any_shape(name):
+    explain_for_any_shape(build(name), *start(name), pieces=BATCH.ids.shape[-1])
+
+
 def test_padding_changes_no_loss_and_no_penalty(name):
     # Noise depends on the padded shape, so whole losses can only be compared within one.
     repacked = packed(DATA, [[5, 2], [1, 0, 3], [4]], steps=16)
@@ -158,7 +163,9 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, mon
 
 def test_by_default_it_learns_toy_and_finds_the_planted_rationale(name, optimised):
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):
-        model = jaxrat.train(method=name, task="toy", quiet=True, faithfulness_examples=0)
+        model = jaxrat.train(
+            method=name, task="toy", quiet=True, audit=False, faithfulness_examples=0
+        )
     scores = model.metrics["test"]
     assert scores["accuracy"] > 0.95
     if "selection" in model.config:

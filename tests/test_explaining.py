@@ -56,7 +56,7 @@ def test_every_text_gets_one_whole_explanation_in_order(model):
 
 def test_a_cut_is_reported(model, monkeypatch):
     monkeypatch.setattr("jaxrat.data.new_texts.MAX_WORDS", 5)
-    with pytest.warns(jaxrat.JaxratWarning, match="has 9 words. It was cut after 5"):
+    with pytest.warns(jaxrat.JaxratWarning, match="too long. It was cut after 5"):
         long, empty = model.explain(["soup " * 9, ""])
     assert (len(long.tokens), len(empty.tokens)) == (5, 0)
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import corpus_of, run_command, shared
+from conftest import assert_exports_the_same, corpus_of, run_command, shared
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from texts import assert_lowers_for_accelerators, packed, random_table, random_texts
@@ -23,7 +23,6 @@ from jaxrat.attention import HardKumaAttention
 from jaxrat.config import resolve
 from jaxrat.data import snli
 from jaxrat.data.downloads import Download
-from jaxrat.data.inputs import read_pairs
 from jaxrat.data.vocabulary import WordVocabulary, vocabulary_from_json
 from jaxrat.evaluation.inference import infer
 from jaxrat.methods import PAIR_METHODS
@@ -249,14 +248,13 @@ def test_what_is_not_a_list_of_pairs_is_refused(model, pairs, message):
 )
 def test_a_bad_line_of_pairs_is_named(model, tmp_path, monkeypatch, line, message):
     monkeypatch.setattr(jaxrat, "load", lambda _, black_box: model, raising=False)
-    (tmp_path / "in.tsv").write_text(f"cat runs\tone cat\n{line}\n")
-    with pytest.raises(JaxratError, match=f"in.tsv, line 2: .*{message}"):
-        run_command("explain", "--workdir=run", "--input=in.tsv")
+    (tmp_path / "in.txt").write_text(f"cat runs\tone cat\n{line}\n")
+    with pytest.raises(JaxratError, match=f"in.txt, line 2: .*{message}"):
+        run_command("explain", "--workdir=run", "--input=in.txt")
 
 
-def test_a_spreadsheets_quotes_and_last_empty_lines_are_not_text(tmp_path):
-    (tmp_path / "in.tsv").write_text('"He said ""hi"""\t"Hi," he said\r\n\r\n\t\r\n')
-    assert list(read_pairs(tmp_path / "in.tsv")) == [('He said "hi"', '"Hi," he said')]
+def test_an_export_gives_the_same_links(model):
+    assert_exports_the_same(model, [("cat runs", "one cat"), ("owl " * 70, "elk")])
 
 
 def test_the_command_explains_one_pair(model, monkeypatch, capsys):

@@ -1,7 +1,7 @@
 """Packs texts into batches of few shapes, because every new shape is compiled anew."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from jaxrat.data.sentences import sentence_numbers
 from jaxrat.data.vocabulary import Vocabulary
 
 _NOBODY = -1
+_MOST_REPEATS = 10
 _KINDS: dict[type, type] = {bool: bool, int: np.int32, float: np.float32}
 
 
@@ -29,6 +30,7 @@ class Encoded(NamedTuple):
     pictured: bool = False
     answers: Float[np.ndarray, "texts classes"] | None = None
     importance: Float[np.ndarray, " words"] | None = None
+    spread: float = 1.0  # The range of a rating, in the user's units.
 
     def room(self) -> Int[np.ndarray, " texts"]:
         """The steps of a lane that each text needs: its words, or its pieces and two marks."""
@@ -121,12 +123,11 @@ def assemble(
     sentences = grid(valid.shape, 0, valid, data.sentences[words])
     labels = np.zeros((len(real), *data.labels.shape[1:]), data.labels.dtype)
     labels[real] = data.labels[members[real]]
-    fields: list[Any] = [ids, valid, sentences, labels, real, packing]
-    if data.answers is not None:
-        fields.append(data.answers[members])
-    if data.importance is not None:
-        fields.append(grid(valid.shape, 0.0, valid, data.importance[words]))
-    return Batch(*fields)
+    answers = None if data.answers is None else data.answers[members]
+    importance = data.importance
+    importance = None if importance is None else grid(valid.shape, 0.0, valid, importance[words])
+    arrays: list[Any] = [ids, valid, sentences, labels, real, packing, answers, importance]
+    return Batch(*arrays)
 
 
 class TrainingBatches:
@@ -136,13 +137,15 @@ class TrainingBatches:
     as any other. An epoch deals the texts at random to the seats of their size, and shuffles the
     batches. Its order depends on the seed and the epoch alone.
 
-    If `balanced`, each class has only as many seats as the rarest. Texts of about one length then
-    share a seat, and take it in turns, an epoch each.
+    `seats` are those of each class, if it is not to have one for each text. With too few, texts
+    of about one length share a seat, and take it in turns, an epoch each.
     """
 
-    def __init__(self, data: Encoded, batch_size: int, seed: int, balanced: bool = False) -> None:
-        self.data, self._seed, self.balanced = data, seed, balanced
-        self._queue, self._firsts, self._counts = _share_seats(data, seed, balanced)
+    def __init__(
+        self, data: Encoded, batch_size: int, seed: int, seats: Mapping[int, int] | None = None
+    ) -> None:
+        self.data, self._seed, self.balanced = data, seed, seats is not None
+        self._queue, self._firsts, self._counts = _share_seats(data, seed, seats)
         lengths = np.maximum.reduceat(data.room()[self._queue], self._firsts)
         # Long texts seldom have equal lengths; rounding up lets them trade seats.
         grain = 1 if data.pictured else max(lengths.max() // 64, 1)
@@ -167,20 +170,34 @@ class TrainingBatches:
             yield assemble(self.data, members[i], self._lanes[i], self._first_steps[i], self.shape)
 
 
+def class_seats(labels: Int[np.ndarray, " texts"], repeating: bool = False) -> dict[int, int]:
+    """As many for each class as the rarest has texts, or the mean class if `repeating` them.
+
+    >>> class_seats(np.repeat([0, 1, 2], [500, 99, 1]), repeating=True)
+    {0: 200, 1: 200, 2: 10}
+    """
+    classes, counts = np.unique(labels, return_counts=True)
+    even = round(counts.mean()) if repeating else counts.min()
+    return dict(
+        zip(classes.tolist(), np.minimum(even, _MOST_REPEATS * counts).tolist(), strict=True)
+    )
+
+
 def _share_seats(
-    data: Encoded, seed: int, balanced: bool
+    data: Encoded, seed: int, seats: Mapping[int, int] | None
 ) -> tuple[Int[np.ndarray, " texts"], Int[np.ndarray, " seats"], Int[np.ndarray, " seats"]]:
     """The texts in a queue, where each seat's part of it starts, and how long that part is."""
     everyone = np.arange(len(data.labels))
-    if not balanced:
+    if seats is None:
         return everyone, everyone, np.ones_like(everyone)
     rng = np.random.RandomState(seed)
     ascending = np.lexsort((rng.permutation(everyone), data.lengths))
-    classes = [ascending[data.labels[ascending] == label] for label in np.unique(data.labels)]
-    fewest = min(map(len, classes))
-    # Spread evenly, the longer turns fall on short and long texts alike.
-    cuts = [np.split(texts, np.arange(1, fewest) * len(texts) // fewest) for texts in classes]
-    parts = [rng.permutation(part) for cut in cuts for part in cut]
+    parts: list[np.ndarray] = []
+    for label, count in seats.items():
+        texts = ascending[data.labels[ascending] == label]
+        texts = np.repeat(texts, -(-count // len(texts)))
+        # Spread evenly, the longer turns fall on short and long texts alike.
+        parts += map(rng.permutation, np.split(texts, np.arange(1, count) * len(texts) // count))
     counts = np.array([len(part) for part in parts])
     return np.concatenate(parts), np.cumsum(counts) - counts, counts
 

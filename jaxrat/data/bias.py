@@ -23,7 +23,7 @@ def with_bias(corpus: Corpus, agreement: float) -> Corpus:
                 planted[id(example)] = _prefixed(example, SIGNS[(example.label + shift) % classes])
     splits = {name: [planted[id(e)] for e in split] for name, split in corpus.splits.items()}
     note = f"Each text starts with a planted sign that gives its label {agreement:.0%} of the time."
-    return Corpus(corpus.labels, splits, (*corpus.notes, note))
+    return corpus._replace(splits=splits, notes=(*corpus.notes, note))
 
 
 def _prefixed(example: Example, sign: str) -> Example:

@@ -38,11 +38,37 @@ class Example(NamedTuple):
         return [sys.intern(self.text[start:end]) for start, end in self.offsets]
 
     @property
+    def sides(self) -> tuple[str, ...]:
+        """Its text, or a pair's two."""
+        if self.boundary is None:
+            return (self.text,)
+        second = self.offsets[self.boundary][0]
+        return self.text[: second - 1], self.text[second:]
+
+    @property
     def rationale(self) -> tuple[bool, ...] | None:
         """Whether each token is gold."""
         if self.evidence is None:
             return None
         return tuple(mask_of(self.evidence, len(self.offsets)).tolist())
+
+    def first(self, words: int) -> "Example":
+        """For training, which needs no evidence."""
+        if len(self.offsets) <= words:
+            return self
+        text = self.text[: self.offsets[words - 1][1]]
+        return self._replace(text=text, offsets=self.offsets[:words], evidence=None)
+
+
+class Scale(NamedTuple):
+    """What ratings of 0 and 1 stand for, in a user's own units."""
+
+    low: float
+    high: float
+
+    @property
+    def spread(self) -> float:
+        return self.high - self.low
 
 
 class Corpus(NamedTuple):
@@ -51,6 +77,7 @@ class Corpus(NamedTuple):
     labels: tuple[str, ...]
     splits: dict[str, list[Example]]
     notes: tuple[str, ...] = ()
+    scale: Scale | None = None
 
     def named(self) -> "Corpus":
         """Each example without a name gets its place as one."""

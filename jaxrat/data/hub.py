@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jaxrat import files
 from jaxrat.data.downloads import probe
-from jaxrat.data.vocabulary import PieceVocabulary
+from jaxrat.data.vocabulary import HubSplitter, PieceVocabulary
 from jaxrat.errors import JaxratError
 
 TABLE = "embeddings.word_embeddings.weight"
@@ -30,7 +30,7 @@ def read_input_table(
 def read_vocabulary(model: str, by_piece: bool = False) -> PieceVocabulary:
     path = find(model, "tokenizer.json", "vocab.txt")
     try:
-        return PieceVocabulary(_tokenizer_json(path), by_piece)
+        return PieceVocabulary(HubSplitter(_tokenizer_json(path)), by_piece)
     except Exception as error:  # The tokenizers library raises nothing narrower.
         raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
 

@@ -41,10 +41,7 @@ def pair_examples(pairs: object) -> list[Example]:
 def _example(text: object, name: str, limit: int) -> Example:
     if not isinstance(text, str):
         raise JaxratError(f"{name} is a {type(text).__name__}, not a string.")
-    offsets = tokenize(text)
+    offsets = tokenize(text, limit + 1)
     if len(offsets) > limit:
-        warn(
-            f"The text that begins {text[:30]!r} has {len(offsets):,} words. "
-            f"It was cut after {limit:,}."
-        )
+        warn(f"The text that begins {text[:30]!r} is too long. It was cut after {limit:,} words.")
     return Example(text, offsets[:limit])

@@ -1,5 +1,6 @@
 """The registry of tasks, and the options that decide which examples a run sees."""
 
+import codecs
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from jaxrat.data import beer, imdb, mnist, movies, rotten_tomatoes, snli, sst, t
 from jaxrat.data.bias import with_bias
 from jaxrat.data.examples import SPLITS, Corpus, Example
 from jaxrat.errors import JaxratError
-from jaxrat.options import FRACTION, POSITIVE, Allowed, Options, one_of, option
+from jaxrat.options import FRACTION, NOT_NEGATIVE, POSITIVE, SEED, Allowed, Options, one_of, option
 
 
 class Task(NamedTuple):
@@ -74,17 +75,65 @@ TASKS = {
     "fashion_mnist": _pictures(mnist.load_fashion_mnist, k=64),
 }
 TFDS = "tfds:"
+IN_MEMORY = "data"  # What a run calls a data frame or lists.
+
+
+def _is_own(name: str) -> bool:
+    """By the name alone, because a run must open when its file is gone."""
+    return name == IN_MEMORY or (not name.startswith(TFDS) and bool(set(name) & set("./\\")))
+
+
+def _is_text_encoding(name: str) -> bool:
+    try:
+        "".encode(codecs.lookup(name).name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
 TASK_NAMES = Allowed(
-    lambda name: name in TASKS or (name.startswith(TFDS) and name != TFDS),
-    f"one of: {', '.join(TASKS)}, {TFDS}NAME",
+    lambda name: name in TASKS or (name.startswith(TFDS) and name != TFDS) or _is_own(name),
+    f"a file such as reviews.csv, or one of: {', '.join(TASKS)}, {TFDS}NAME",
 )
+ENCODING = Allowed(_is_text_encoding, "the name of an encoding, such as cp1251 or shift_jis")
 CLASSIFIES_TEXTS = "a task that classifies single texts"
 _BEER = ("task", "beer", "beer_rating")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DataConfig(Options):
-    task: str = option(None, "The corpus to train on.", TASK_NAMES)
+class OwnDataConfig(Options):
+    """The options that only a user's own data has."""
+
+    dev_file: str | None = option(None, "Your dev rows. Default: a tenth of those in --task.")
+    test_file: str | None = option(None, "Your test rows. Default: a tenth of those in --task.")
+    text_column: str | None = option(None, "The column of texts, if it cannot be inferred.")
+    pair_column: str | None = option(None, "The column of second sentences, for pairs.")
+    label_column: str | None = option(None, "The column of labels, if it cannot be inferred.")
+    rationale_column: str | None = option(
+        None, "A column of gold rationales, as character spans. They are only scored against."
+    )
+    label_type: str | None = option(
+        None, "What a label is, if that cannot be inferred.", one_of(["class", "number"])
+    )
+    sheet: str | None = option(None, "The sheet of an .xlsx file that has several.")
+    encoding: str | None = option(
+        None, "That of a file which is not UTF-8, UTF-16 or Windows-1252.", ENCODING
+    )
+    split_seed: int = option(0, "Seeds the split of your rows, which --seed leaves alone.", SEED)
+    balance: bool = option(
+        False, "Whether to even out your classes in training. On if one is 3 times another."
+    )
+    training_words: int = option(
+        0,
+        "Training reads this many words of a text. 0: all. It is set if a few of your texts are "
+        "far longer than the rest.",
+        NOT_NEGATIVE,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataConfig(OwnDataConfig):
+    task: str = option(None, "The data to train on.", TASK_NAMES)
     kind: str | None = option(
         None, "What a tfds: task holds. It is found out by itself.", one_of(["texts", "images"])
     )
@@ -108,9 +157,20 @@ class DataConfig(Options):
             raise JaxratError("--aspect=all predicts five ratings, so it needs --task=beer_rating.")
 
     @property
+    def own(self) -> bool:
+        return _is_own(self.task)
+
+    @property
+    def balanced(self) -> bool:
+        return self.balance or self.source.balanced
+
+    @property
     def source(self) -> Task:
         if self.task in TASKS:
             return TASKS[self.task]
+        if self.own:
+            paired, rated = self.pair_column is not None, self.label_type == "number"
+            return Task(_only_in_training, 0.1 if paired else 0.3, rated=rated, paired=paired)
         from jaxrat.data.tfds_sets import load_tfds
 
         load = functools.partial(load_tfds, self.task.removeprefix(TFDS))
@@ -120,8 +180,16 @@ class DataConfig(Options):
         idle = super().idle()
         if self.aspect == beer.ALL:
             idle.setdefault("extra_data", "a single --aspect")
-        if self.task in TASKS:
+        if not self.task.startswith(TFDS):
             idle["kind"] = f"--task={TFDS}NAME"
+        if self.source.paired:
+            idle |= dict.fromkeys(("rationale_column", "training_words"), "single texts")
+        if self.source.rated:
+            idle["balance"] = "classes"
+        if self.dev_file and self.test_file:
+            idle["split_seed"] = "a split that is taken from --task"
+        if not self.own:
+            idle |= dict.fromkeys(OwnDataConfig.__dataclass_fields__, "a --task of your own")
         if not self.source.classifies_texts or self.source.prepare:
             idle["bias"] = CLASSIFIES_TEXTS
         return idle
@@ -146,11 +214,21 @@ def load_corpus(config: DataConfig, data_dir: Path) -> Corpus:
         for field in dataclasses.fields(DataConfig)
         if config.task in (field.metadata["needs"] or ())
     }
-    corpus = config.source.load(data_dir, **own).named().capped(config.max_examples)
+    corpus = config.source.load(data_dir, **own)
     for name in SPLITS:
         if not corpus.splits[name]:
             raise JaxratError(f"The {name} split of {config.task} in {data_dir} has no examples.")
+    return finished(corpus, config)
+
+
+def finished(corpus: Corpus, config: DataConfig) -> Corpus:
+    """With its examples named, and any cap and trap."""
+    corpus = corpus.named().capped(config.max_examples)
     return corpus if config.bias is None else with_bias(corpus, config.bias)
+
+
+def _only_in_training(data_dir: Path) -> Corpus:
+    raise JaxratError("Your own file is split by launch.train. Give the --workdir of its run.")
 
 
 def split_of(corpus: Corpus, name: str) -> list[Example]:

@@ -1,32 +1,15 @@
-"""Splits new text into words as the Penn Treebank does, since corpora and vectors follow it."""
+"""Splits new text into words, as places in the original string."""
 
 import functools
 import itertools
-import re
 from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Int, Shaped
 
 from jaxrat.data.examples import Span
+from jaxrat.data.token_pattern import TOKEN
 
-# Python's \w leaves out combining marks: accents, Indic vowel signs, Arabic and Hebrew points.
-_LETTER = r"[\w\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff\u0e31-\u0e4e]"
-_CLITIC = rf"(?:n['\u2019]t|['\u2019](?:s|m|d|re|ve|ll))(?!{_LETTER})"
-_RUN = rf"{_LETTER}(?:(?!{_CLITIC}){_LETTER})*"
-# A short cut for most tokens, which the rules after it would find too, several times more slowly.
-_PLAIN = r"(?-i: [a-zA-Z]++ (?=[ ,]) | [,.] (?=[ ]) )"
-_TOKEN = re.compile(
-    rf"""
-    (?=\S) ( {_PLAIN}
-    | {_CLITIC}                                                  # do|n't, film|'s
-    | (?:[a-z]\.){{2,}} | (?:mrs?|ms|dr|vs|jr)\.                 # U.S., Mr.
-    | {_RUN} (?: (?: [-/&] | (?!{_CLITIC})['\u2019] | (?<=\d)[.,:](?=\d) ) {_RUN} )*
-    | \.{{2,}} | -{{2,}} | `` | ''
-    | \S (?: [\ufe0f\U0001f3fb-\U0001f3ff] | \u200d\S )*         # a sign, or a joined emoji
-    )""",
-    re.VERBOSE | re.IGNORECASE,
-)
 _SHARED_STARTS, _SHARED_LENGTHS = 4096, 16
 
 
@@ -60,7 +43,7 @@ def shifted(offsets: Iterable[Span], distance: int) -> tuple[Span, ...]:
 
 
 def _bounds(text: str, limit: int | None = None) -> Int[np.ndarray, "tokens 2"]:
-    pieces = _TOKEN.split(text, limit or 0)[:-1]  # Gaps and tokens, in turn.
+    pieces = TOKEN.split(text, limit or 0)[:-1]  # Gaps and tokens, in turn.
     return np.fromiter(map(len, pieces), int, len(pieces)).cumsum().reshape(-1, 2)[:limit]
 
 

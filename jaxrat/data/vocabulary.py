@@ -1,13 +1,17 @@
 """Maps words to rows of an embedding table. Row 0 is zeros, and stands for nothing."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import unicodedata
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from jaxtyping import Int
+
+if TYPE_CHECKING:  # An export has a copy of this file, and only JAX.
+    from jaxtyping import Int
 
 UNKNOWN = 1
 _PLAIN_SIGNS = str.maketrans(
@@ -66,19 +70,45 @@ class WordVocabulary:
         return {"words": self._words, "buckets": self._buckets}
 
 
+class Splitter(Protocol):
+    """A subword tokenizer."""
+
+    def split(self, text: str) -> list[int]: ...
+
+    def numbers(self) -> dict[str, int]: ...
+
+    def to_json(self) -> dict[str, Any]: ...
+
+
+class HubSplitter:
+    """Any tokenizer of the Hugging Face Hub, from the text of its `tokenizer.json`."""
+
+    def __init__(self, tokenizer_json: str) -> None:
+        import tokenizers
+
+        self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+
+    def split(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
+
+    def numbers(self) -> dict[str, int]:
+        return self._tokenizer.get_vocab()
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(self._tokenizer.to_str())
+
+
 class PieceVocabulary:
     """A word is its first few pieces under a subword tokenizer, so hardly any word is unknown."""
 
     image: tuple[int, int, int] | None = None
 
-    def __init__(self, tokenizer_json: str, by_piece: bool = False) -> None:
-        import tokenizers
-
+    def __init__(self, splitter: Splitter, by_piece: bool = False) -> None:
         self.by_piece, self.pieces = by_piece, 8 if by_piece else 4
-        self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self.rows = self._tokenizer.get_vocab_size() + 1
+        self._splitter, self._numbers = splitter, splitter.numbers()
+        self.rows = len(self._numbers) + 1
 
     def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]:
         distinct = {word: row for row, word in enumerate(dict.fromkeys(words))}
@@ -86,20 +116,20 @@ class PieceVocabulary:
         for word, row in distinct.items():
             # Byte-level tokenizers mark the start of a word by the space before it.
             spaced = " " + word.translate(_PLAIN_SIGNS).encode(errors="replace").decode()
-            pieces = self._tokenizer.encode(spaced, add_special_tokens=False).ids[: self.pieces]
+            pieces = self._splitter.split(spaced)[: self.pieces]
             ids[row, : len(pieces)] = np.add(pieces, 1)
         return ids[[distinct[word] for word in words]]
 
     def piece(self, name: str) -> int | None:
         """A piece's number in the model's own table."""
-        return self._tokenizer.token_to_id(name)
+        return self._numbers.get(name)
 
     def whole_words(self) -> dict[str, int]:
-        numbered = sorted(self._tokenizer.get_vocab().items(), key=lambda item: item[1])
+        numbered = sorted(self._numbers.items(), key=lambda item: item[1])
         return {piece: number + 1 for piece, number in numbered}
 
     def to_json(self) -> dict[str, Any]:
-        return {"tokenizer": json.loads(self._tokenizer.to_str()), "by_piece": self.by_piece}
+        return {"tokenizer": self._splitter.to_json(), "by_piece": self.by_piece}
 
 
 class PixelVocabulary(WordVocabulary):
@@ -118,5 +148,5 @@ def vocabulary_from_json(saved: dict[str, Any]) -> Vocabulary:
     if "image" in saved:
         return PixelVocabulary(saved["image"])
     if "tokenizer" in saved:
-        return PieceVocabulary(json.dumps(saved["tokenizer"]), saved["by_piece"])
+        return PieceVocabulary(HubSplitter(json.dumps(saved["tokenizer"])), saved["by_piece"])
     return WordVocabulary(saved["words"], saved["buckets"])

@@ -1,5 +1,6 @@
 """The metrics of `metrics.json`. A name always means one definition; rates are fractions."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,11 +26,13 @@ class Highlights(NamedTuple):
     spans: Spans | None = None
 
 
-def score(examples: Sequence[Example], predictions: Sequence[Prediction]) -> dict[str, float]:
-    """All that needs no further pass of the model."""
+def score(
+    examples: Sequence[Example], predictions: Sequence[Prediction], spread: float = 1.0
+) -> dict[str, float]:
+    """All that needs no further pass of the model. `spread` is the range of a rating."""
     labels: Any = [example.label for example in examples]
     if isinstance(labels[0], tuple):
-        metrics = {"mse": mse(labels, predictions)}
+        metrics = {"mse": mse(labels, predictions) * spread**2}
     else:
         metrics = task_scores(labels, [prediction.label for prediction in predictions])
     if examples[0].boundary is not None or examples[0].pixels is not None:
@@ -44,7 +47,8 @@ def progress_scores(
     """The few that follow every epoch, and pick the checkpoint."""
     labels, predicted = data.labels.tolist(), [prediction.label for prediction in predictions]
     if data.labels.ndim == 2:
-        scores = dict.fromkeys(["loss", "mse"], mse(labels, predictions))
+        scores = {"loss": mse(labels, predictions)}
+        scores["mse"] = scores["loss"] * data.spread**2
     else:
         scores = {"loss": log_loss(labels, predictions), "accuracy": accuracy(labels, predicted)}
     scores["selected"] = selected([prediction.mask for prediction in predictions])
@@ -65,9 +69,13 @@ def task_scores(labels: Sequence[int], predicted: Sequence[int]) -> dict[str, fl
 
 def highlight_scores(examples: Sequence[Example], found: Highlights) -> dict[str, float]:
     """The rate, and the agreement with any gold rationales, beside their floors."""
-    annotated = all(example.evidence is not None for example in examples)
-    evidence = [example.evidence or () for example in examples]
-    gold = [mask_of(e.evidence or (), len(e.offsets)) for e in examples if annotated]
+    annotated = [example.evidence is not None for example in examples]
+
+    def marked(values: Sequence[Any]) -> list[Any]:
+        return list(itertools.compress(values, annotated))
+
+    evidence = [example.evidence for example in marked(examples)]
+    gold = [mask_of(example.evidence, example.size) for example in marked(examples)]
     first = [np.equal(sentence_numbers(e.text, e.offsets), 0) for e in examples]
 
     metrics = {"selected": selected(found.masks)} if found.masks else {}
@@ -76,11 +84,11 @@ def highlight_scores(examples: Sequence[Example], found: Highlights) -> dict[str
         if masks:
             shares = [opening[m].mean() for opening, m in zip(first, masks, strict=True) if m.any()]
             own["first_sentence_share"] = ratio(sum(shares), len(shares))
-        if masks and annotated:
-            own |= agreement.token_agreement(gold, masks)
-            own |= agreement.span_agreement(evidence, spans or [spans_of(m) for m in masks])
-        if scores and annotated:
-            own["auprc"] = agreement.auprc(gold, scores)
+        if masks and gold:
+            own |= agreement.token_agreement(gold, marked(masks))
+            own |= agreement.span_agreement(evidence, marked(spans or list(map(spans_of, masks))))
+        if scores and gold:
+            own["auprc"] = agreement.auprc(gold, marked(scores))
         metrics |= {name + suffix: value for name, value in own.items()}
     return metrics
 

@@ -59,7 +59,10 @@ def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[str]:
     if "posthoc_accuracy" not in dev:
         return []
     if len(set(classes)) == 1:
-        return ["The black box gives all of dev one class, so the highlights explain no decision."]
+        return [
+            "The black box gives all of dev one class, so the highlights explain no decision. "
+            "Try another --black_box, or more data."
+        ]
     accuracy, floor = dev["posthoc_accuracy"], dev["posthoc_accuracy_random"]
     if 1 - accuracy <= (1 - floor) / 2:
         return []

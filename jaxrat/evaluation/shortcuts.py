@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxrat.data.examples import fixed_sample
 from jaxrat.data.imdb import DEFAULT_TOKENS
@@ -21,7 +21,7 @@ def mask_label_scores(masks: Rows, labels: Sequence[int], pictured: bool) -> dic
     The floor's masks are shuffled within each example. Too few examples give no score.
     """
     masks, y = fixed_sample(masks, PROBE_EXAMPLES), np.array(fixed_sample(labels, PROBE_EXAMPLES))
-    if (np.bincount(y) >= 2 * _FOLDS).sum() < 2:
+    if _too_few(y):
         return {}
     rng = np.random.RandomState(0)
     both = {"": masks, "_random": [rng.permutation(mask) for mask in masks]}
@@ -29,6 +29,14 @@ def mask_label_scores(masks: Rows, labels: Sequence[int], pictured: bool) -> dic
         f"mask_label_accuracy{suffix}": _probe(np.array(rows) if pictured else _by_place(rows), y)
         for suffix, rows in both.items()
     }
+
+
+def balanced_probe(masks: Rows, labels: Int[np.ndarray, " texts"]) -> float | None:
+    """As `mask_label_accuracy` for texts, but with every class counting alike."""
+    chosen = fixed_sample(range(len(masks)), PROBE_EXAMPLES)
+    if _too_few(labels[chosen]):
+        return None
+    return _probe(_by_place([masks[i] for i in chosen]), labels[chosen], balanced=True)
 
 
 def default_token_scores(
@@ -41,6 +49,10 @@ def default_token_scores(
     return overall | {f"default_token_attention_{name}": share for name, share in each.items()}
 
 
+def _too_few(labels: Int[np.ndarray, " texts"]) -> bool:
+    return (np.bincount(labels) >= 2 * _FOLDS).sum() < 2
+
+
 def _by_place(masks: Rows) -> Float[np.ndarray, "texts places"]:
     features = np.zeros((len(masks), 2, _PLACES), np.float32)
     for row, mask in zip(features, masks, strict=True):
@@ -48,15 +60,17 @@ def _by_place(masks: Rows) -> Float[np.ndarray, "texts places"]:
     return features.reshape(len(masks), -1)
 
 
-def _probe(features: Float[np.ndarray, "texts places"], labels: np.ndarray) -> float:
+def _probe(
+    features: Float[np.ndarray, "texts places"], labels: np.ndarray, balanced: bool = False
+) -> float:
     from scipy.sparse import csr_matrix
     from sklearn.linear_model import RidgeClassifier
 
     # Dealt out class by class, so that each fold has its share of every class.
     folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
-    x, right = csr_matrix(features, dtype=float), 0
+    x, right = csr_matrix(features, dtype=float), np.zeros(len(labels))
+    model = RidgeClassifier(alpha=10, class_weight="balanced" if balanced else None)
     for fold in range(_FOLDS):
         held = folds == fold
-        fitted = RidgeClassifier(alpha=10).fit(x[~held], labels[~held])
-        right += np.sum(fitted.predict(x[held]) == labels[held])
-    return float(right / len(labels))
+        right[held] = model.fit(x[~held], labels[~held]).predict(x[held]) == labels[held]
+    return float(np.average(right, weights=1 / np.bincount(labels)[labels] if balanced else None))

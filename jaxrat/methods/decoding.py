@@ -83,5 +83,5 @@ def fused(
     flow, _ = jax.lax.fori_loop(0, _FUSING_STEPS, step, (still, still))
     # A span ends only where the flow is at its limit. Within one, what still differs is error.
     spans = jnp.cumsum(jnp.pad(jnp.abs(flow) >= limit, [(0, 0), (1, 0)]), axis=1)
-    total = jax.vmap(lambda x, span: jax.ops.segment_sum(x, span, len(x))[span])
+    total = jax.vmap(lambda x, span: jax.ops.segment_sum(x, span, x.size)[span])
     return jnp.clip(total(evened(flow), spans) / total(jnp.ones_like(scores), spans), 0, 1)

@@ -90,7 +90,7 @@ def _read_row(
         own, key = now
         keys = (None, None) if key is None else jax.random.split(key)
         q, k, v = (
-            dense(own[name], x).reshape(len(x), architecture.heads, -1).swapaxes(0, 1)
+            dense(own[name], x).reshape(x.shape[0], architecture.heads, -1).swapaxes(0, 1)
             for name in ("query", "key", "value")
         )
         related = (texts[:, None] == texts[None])[None]

@@ -93,7 +93,7 @@ def links(batch: Batch) -> Bool[Array, "lanes steps steps"]:
 
 def by_pair(grid: Grid, batch: Batch) -> Float[Array, "texts units units"]:
     """Each pair's part of a grid."""
-    rows, steps = batch.packing.unpack(grid.swapaxes(0, 1)), batch.packing.slots // len(grid)
+    rows, steps = batch.packing.unpack(grid.swapaxes(0, 1)), batch.packing.slots // grid.shape[0]
     return jnp.take_along_axis(rows, steps[:, None], axis=-1, mode="fill", fill_value=0)
 
 

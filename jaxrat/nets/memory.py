@@ -46,7 +46,7 @@ class Memory(nn.Module):
             return rcnn_cell(state, heard + z[:, None] * gate_weights, weights, bias), (z, outputs)
 
         own, heard = jnp.split(features.swapaxes(0, 1), [count], axis=-1)
-        blank = jnp.zeros((len(features), size), features.dtype)
+        blank = jnp.zeros((features.shape[0], size), features.dtype)
         inputs = own, heard + decay_bias[None, None], noise.T
         _, (z, outputs) = jax.lax.scan(step, (blank, blank, blank), inputs)
         return z.T, outputs.swapaxes(0, 1)

@@ -26,7 +26,7 @@ def weighted_mean(
     """Weights that sum to less than `least` are not scaled up."""
     weights /= jnp.maximum(weights.sum(-1, keepdims=True), least)
     texts = batch.packing.sources // weights.shape[1]
-    return sums(states * batch.packing.pack(weights)[..., None], texts, len(weights))
+    return sums(states * batch.packing.pack(weights)[..., None], texts, weights.shape[0])
 
 
 def sums(states: States, groups: Int[Array, "steps lanes"], size: int) -> Array:
@@ -45,7 +45,8 @@ def _max(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "tex
 
 def _max_kept(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
     counted = batch.valid if gates is None else batch.valid & (gates > 0)
-    return _maxima(states, batch, jnp.arange(len(counted))[:, None], counted, len(counted))
+    texts = counted.shape[0]
+    return _maxima(states, batch, jnp.arange(texts)[:, None], counted, texts)
 
 
 def _mean(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
@@ -61,7 +62,7 @@ def _maxima(
 ) -> Float[Array, "size features"]:
     """The maximum over each group's counted words; zeros if it has none."""
     index = batch.packing.pack(jnp.where(counted, groups + 1, 0)).ravel() - 1
-    peaks = jax.ops.segment_max(states.reshape(len(index), -1), index, size)
+    peaks = jax.ops.segment_max(states.reshape(index.size, -1), index, size)
     return jnp.where(peaks == -jnp.inf, 0, peaks)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from jaxrat.explanation import AnyExplanation
+from jaxrat.report import browsing
 from jaxrat.report.pictures import pictures
 from jaxrat.report.plots import training_curves
-from jaxrat.report.summary import RATING_TOLERANCE, Case, Summary
+from jaxrat.report.summary import Case, Summary
 from jaxrat.report.text import MARKINGS, inert, label_text, spans, word_text
 
 if TYPE_CHECKING:
@@ -18,10 +19,8 @@ def render_report(summary: Summary) -> str:
     return _template("report.html").render(
         summary=summary,
         curves=training_curves(summary),
-        right=summary.sample(20, wrong=False),
-        wrong=summary.sample(20, wrong=True),
-        mistakes=sum(case.wrong for case in summary.cases),
-        tolerance=RATING_TOLERANCE,
+        cases=browsing.shown(summary.cases),
+        favourites=browsing.most_selected(summary.cases) if summary.selects else {},
     )
 
 
@@ -48,4 +47,5 @@ def _template(name: str) -> "jinja2.Template":
     )
     environment.globals |= {"spans": spans, "pictures": pictures, "markings": MARKINGS}
     environment.filters |= {"inert": inert, "label": label_text, "word": word_text}
+    environment.filters |= {"facets": browsing.facets}
     return environment.get_template(name)

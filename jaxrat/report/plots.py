@@ -33,7 +33,7 @@ def training_curves(summary: Summary) -> list[str]:
     accuracy = balanced or series("dev", "accuracy")
     kept = summary.history.index(summary.best) + 1
     losses = series("train", "loss") | series("dev", "loss")
-    plots = [_plot("Loss" if accuracy else "Mean squared error", losses, kept)]
+    plots = [_plot("Loss", losses, kept)]
     if accuracy:
         title = "Balanced accuracy" if balanced else "Accuracy"
         title = f"Post-hoc {title.lower()}" if summary.marking == "posthoc" else title

@@ -54,7 +54,7 @@ class Monitor:
         self._writer.close()
 
     def begin(self, title: str, workdir: Path, step: int, total: int, resuming: bool) -> None:
-        where = inert(str(workdir))
+        title, where = inert(title), inert(str(workdir))
         if resuming:
             self._console.print(f"Resuming from step {step} of {total}: {title}, in {where}")
         else:
@@ -64,7 +64,11 @@ class Monitor:
 
     def note(self, notes: Iterable[str]) -> None:
         for note in notes:
-            self._console.print(f"Note: {note}")
+            self._console.print(f"Note: {inert(note)}")
+
+    def end(self, seconds: float) -> None:
+        self._bar.stop()
+        self._console.print(f"Training took {seconds:.0f} s. Scoring the model.")
 
     def on_steps(self, step: int, means: dict[str, float]) -> None:
         status = _status(means, self._history[-1]["dev"] if self._history else {})

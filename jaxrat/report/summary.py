@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrat.evaluation.audit.verdict import warnings_in
 from jaxrat.evaluation.metrics import FLOORS
 from jaxrat.explanation import AnyExplanation, NamedLabel
 
-RATING_TOLERANCE = 0.2  # One star of beer's.
+RATING_TOLERANCE = 0.2  # Of the range: one star of beer's.
 
 
 class Case(NamedTuple):
@@ -17,6 +18,7 @@ class Case(NamedTuple):
     explanation: AnyExplanation
     label: NamedLabel | None = None
     rationale: tuple[bool, ...] | None = None
+    tolerance: float = RATING_TOLERANCE
 
     @property
     def wrong(self) -> bool:
@@ -24,7 +26,7 @@ class Case(NamedTuple):
             return self.label not in (None, self.explanation.label)
         both = self.label, self.explanation.label
         gold, found = (list(x.values()) if isinstance(x, dict) else x for x in both)
-        return bool(np.abs(np.subtract(gold, found)).max() > RATING_TOLERANCE)
+        return bool(np.abs(np.subtract(gold, found)).max() > self.tolerance)
 
 
 class Summary(NamedTuple):
@@ -37,6 +39,11 @@ class Summary(NamedTuple):
     complaints: list[str]
     cases: list[Case]
     marking: str  # A key of `text.MARKINGS`.
+    audit: dict[str, Any] | None = None
+
+    @property
+    def problems(self) -> list[str]:
+        return warnings_in(self.audit) if self.audit else self.complaints
 
     @property
     def selects(self) -> bool:

@@ -1,6 +1,7 @@
 """Results for the terminal. Without colour, as in a log, kept words are in [brackets]."""
 
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -34,7 +35,19 @@ def print_summary(summary: Summary, report: Path) -> None:
         console.print(MARKINGS[summary.marking])
     for case in summary.sample(3, wrong=False) + summary.sample(1, wrong=True):
         print_case(console, case, highlight=summary.selects)
+    if summary.audit:
+        _print_audit(console, summary.audit)
     console.print(f"\nReport: {inert(str(report))}")
+
+
+def _print_audit(console: Console, audit: dict[str, Any]) -> None:
+    console.print(f"\nThe audit, on dev, took {audit['seconds']:.0f} s:")
+    for check in audit["checks"]:
+        mark = ("  ok       ", "green") if check["passed"] else ("  WARNING  ", "bold red")
+        console.print(Text.assemble(mark, inert(check["finding"])))
+        if not check["passed"]:
+            console.print(f"{' ' * len(mark[0])}{check['advice']}")
+    console.print(f"Verdict: {audit['verdict']}", style="bold")
 
 
 def print_case(console: Console, case: Case, *, highlight: bool = True) -> None:

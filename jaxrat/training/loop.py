@@ -44,6 +44,14 @@ class Observer(Protocol):
     def on_epoch(self, record: Record) -> None: ...
 
 
+class Unobserved:
+    def on_steps(self, step: int, means: dict[str, float]) -> None:
+        pass
+
+    def on_epoch(self, record: Record) -> None:
+        pass
+
+
 def run_steps(
     step: Callable[[State, Params, Batch], State],
     state: State,
@@ -107,7 +115,7 @@ class Trainer:
         self._fixed = constants(method, table)
         self._explain = {stage.name: _dev_pass(method, stage) for stage in method.stages}
         self._stage_steps = [stage.epochs * len(batches) for stage in method.stages]
-        self.total_steps = sum(self._stage_steps)
+        self.total_steps, self.last_stage = sum(self._stage_steps), method.stages[-1]
 
     @property
     def saved_steps(self) -> int:
@@ -123,6 +131,12 @@ class Trainer:
             with deferred_interrupt() as interrupted:
                 while int(state.step) < steps and not interrupted.is_set():
                     state = self._run_epoch(index, step, state, observer, interrupted)
+
+    def best_on_dev(self) -> list[Prediction]:
+        batch = next(self._batches.epoch(0))
+        params, extra = restore_best(self._method, self._table, batch, self._checkpoints)
+        explain = self._explain[self.last_stage.name]
+        return infer(functools.partial(explain, self._fixed | params, extra), self._dev)
 
     def _enter(self, index: int) -> State:
         """The saved state if the stage is under way, or else its first."""

@@ -1,0 +1,63 @@
+"""The end of a run: its scores, its audit and its report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxrat import auditing, files
+from jaxrat.data.examples import SPLITS, Corpus
+from jaxrat.evaluation import posthoc
+from jaxrat.explanation import named
+from jaxrat.methods.base import Stage
+from jaxrat.model import Model
+from jaxrat.report import html
+from jaxrat.report.summary import RATING_TOLERANCE, Case, Summary
+from jaxrat.setting_up import Request
+from jaxrat.training.checkpoints import Record
+from jaxrat.training.choice import best_record, complaints
+
+
+def conclude(
+    request: Request,
+    corpus: Corpus,
+    stage: Stage | None,
+    history: list[Record],
+    notes: Sequence[str],
+) -> tuple[Model, Summary]:
+    """Scores the model as `load` will find it. `metrics.json` comes last, and marks the end."""
+    folder = request.folder
+    model = Model(folder.path, request.function)
+    examples = {split: model._affordable(corpus.splits[split]) for split in ("dev", "test")}
+    predictions = {split: model._predict(each) for split, each in examples.items()}
+    model.metrics = {split: model._score(examples[split], predictions[split]) for split in examples}
+    # The report and the audit look at dev, so that reading them spends nothing of the test split.
+    dev: Any = examples["dev"], predictions["dev"]
+    tolerance = RATING_TOLERANCE * (corpus.scale.spread if corpus.scale else 1)
+    cases = [
+        Case(
+            model._explanation(e, p),
+            named(e.label, corpus.labels, corpus.scale),
+            e.rationale,
+            tolerance,
+        )
+        for e, p in zip(*dev, strict=True)
+    ]
+    found = complaints(stage, history, model.metrics) if stage else []
+    found += posthoc.complaints(model.metrics["dev"], [p.label for p in predictions["dev"]])
+    if request.audit and not model.audit and auditing.is_audited(request.config, dev[1]):
+        model.audit = auditing.audit(model._trained, corpus, dev[0], dev[1], found)
+        files.write_json(folder.audit, files.sealed(model.audit))
+    summary = Summary(
+        config=model.config,
+        sizes={split: len(corpus.splits[split]) for split in SPLITS},
+        notes=tuple(notes),
+        metrics=model.metrics,
+        history=history,
+        best=best_record(stage, history) if stage else None,
+        complaints=found,
+        cases=cases,
+        marking=model._marking,
+        audit=model.audit,
+    )
+    files.write_text(folder.report, html.render_report(summary))
+    files.write_json(folder.metrics, model.metrics)
+    return model, summary

@@ -1,0 +1,135 @@
+"""A user's own data as a task: reads it, and fits the default recipe to its size."""
+
+import collections
+import math
+import os
+import unicodedata
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrat.data.examples import Corpus, fixed_sample
+from jaxrat.data.tables.columns import Columns
+from jaxrat.data.tables.corpus import Layout, read_corpus
+from jaxrat.data.tables.sources import format_of
+from jaxrat.data.tasks import IN_MEMORY, DataConfig
+from jaxrat.errors import JaxratError, warn
+
+MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_SOURCES = {"train": "task", "dev": "dev_file", "test": "test_file"}
+_LONG_WORDS = 80
+_SMALL_ROWS = 2500
+_FEWEST_STEPS, _MOST_EPOCHS, _MOST_ROWS_SEEN = 300, 30, 500_000
+_IMBALANCE, _COUNTED_CLASS = 3, 10
+
+_SHORT = {
+    "selection": 0.3,
+    "hidden_size": 64,
+    "batch_size": 50,
+    "learning_rate": 5e-3,
+    "dropout": 0.4,
+    "average_decay": 0.99,
+}
+# A squared error is much smaller than a cross-entropy, so the penalties must be too.
+_NUMBERS = {"damping": 0.5, "multiplier_rate": 1e-3}
+
+
+class Profile(NamedTuple):
+    """What the data says about its settings.
+
+    `found` are options that were inferred. `defaults` come before the recipes of the task that
+    the data is `like`.
+    """
+
+    found: Mapping[str, Any] = {}
+    defaults: Mapping[str, Any] = {}
+    like: str = ""
+    rows: int = 0
+
+    def paced(self, epochs: int, batch_size: int) -> int:
+        """More epochs where a recipe's would be too few steps, and fewer on very many rows."""
+        enough = min(math.ceil(_FEWEST_STEPS / math.ceil(self.rows / batch_size)), _MOST_EPOCHS)
+        return max(min(epochs, math.ceil(_MOST_ROWS_SEEN / self.rows)), enough, min(epochs, 2))
+
+
+def set_aside(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options with a name in place of each data frame or list, and those, by option."""
+    held = {
+        name: options[name]
+        for name in _SOURCES.values()
+        if not isinstance(options.get(name), str | os.PathLike | None)
+    }
+    return {**options, **dict.fromkeys(held, IN_MEMORY)}, held
+
+
+def read_own(
+    options: Mapping[str, Any], held: Mapping[str, Any]
+) -> tuple[dict[str, Any], Corpus | None, Profile]:
+    """The options with their columns as the data spells them, the corpus, and its profile."""
+    given = {name: value for name, value in options.items() if value is not None}
+    config = DataConfig(**{k: v for k, v in given.items() if k in DataConfig.__dataclass_fields__})
+    if config.task is None or not config.own:
+        return given, None, Profile()
+    sources = {split: _source(config, name, held) for split, name in _SOURCES.items()}
+    sources = {split: source for split, source in sources.items() if source is not None}
+    _refuse_unused(config, [format_of(s) or "" for s in sources.values() if isinstance(s, str)])
+    columns = Columns(*(getattr(config, f"{role}_column") for role in Columns._fields))
+    layout = Layout(columns, config.label_type, config.encoding, config.sheet, config.split_seed)
+    corpus, layout = read_corpus(sources, layout)
+
+    settled = {f"{role}_column": name for role, name in layout.columns._asdict().items() if name}
+    settled["label_type"] = str(layout.label_type)
+    found = {name: value for name, value in settled.items() if name not in given}
+    if not {"embeddings", "encoder"} & set(given):
+        _warn_of_script(corpus)
+    return given | settled, corpus, _profile(corpus.capped(config.max_examples), found)
+
+
+def _source(config: DataConfig, name: str, held: Mapping[str, Any]) -> Any:
+    if getattr(config, name) == IN_MEMORY and name not in held:
+        raise JaxratError(
+            f"--{name} is {IN_MEMORY!r}, which stands for data in Python. Give a file."
+        )
+    return held.get(name, getattr(config, name))
+
+
+def _refuse_unused(config: DataConfig, formats: list[str]) -> None:
+    if config.sheet and ".xlsx" not in formats:
+        raise JaxratError("--sheet only acts with an .xlsx file. Leave it out.")
+    if config.encoding and not set(formats) - {".xlsx", ".parquet"}:
+        raise JaxratError("--encoding only acts with a text file. Leave it out.")
+
+
+def _profile(corpus: Corpus, found: Mapping[str, Any]) -> Profile:
+    train = corpus.splits["train"]
+    lengths = [example.size for example in train]
+    defaults: dict[str, Any] = {"faithfulness_examples": 100}
+    if not corpus.scale:
+        counts = collections.Counter(example.label for example in train).values()
+        # A stray label or two should not change how all the rest are weighed.
+        fewest = min((count for count in counts if count >= _COUNTED_CLASS), default=min(counts))
+        defaults["balance"] = max(counts) >= _IMBALANCE * fewest
+    if train[0].boundary is not None:
+        return Profile(found, defaults, "snli", len(train))
+
+    # All batches have the shape that the longest text needs.
+    usual = max(2 * int(np.quantile(lengths, 0.99, method="lower")), 128)
+    defaults["training_words"] = usual if max(lengths) > usual else 0
+    if np.minimum(lengths, usual).mean() > _LONG_WORDS:
+        like = "beer_rating" if corpus.scale else "movies"
+        return Profile(found, defaults | {"selection": 0.15}, like, len(train))
+    defaults |= _SHORT | (_NUMBERS if corpus.scale else {})
+    if len(train) < _SMALL_ROWS:
+        defaults |= {"batch_size": 25, "learning_rate": 3e-3}
+    return Profile(found, defaults, "sst2", len(train))
+
+
+def _warn_of_script(corpus: Corpus) -> None:
+    texts = "".join(example.text[:200] for example in fixed_sample(corpus.splits["train"], 200))
+    latin = [unicodedata.name(sign, "").startswith("LATIN") for sign in texts if sign.isalpha()]
+    if latin and np.mean(latin) < 0.7:
+        warn(
+            "Much of this text is not in Latin letters, and the default word vectors are English. "
+            f"Try --embeddings={MULTILINGUAL}."
+        )

@@ -1,0 +1,46 @@
+"""A run's copy of a user's rows, so that it can be evaluated wherever it is moved."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from jaxrat import files
+from jaxrat.data.examples import SPLITS, Corpus, Example, from_pair
+from jaxrat.data.tokenizer import tokenize
+from jaxrat.errors import JaxratError
+
+
+def write_splits(corpus: Corpus, path: Path) -> None:
+    with files.writing(path) as stream:
+        for split, examples in corpus.splits.items():
+            for example in examples:
+                record = {
+                    "split": split,
+                    "name": example.name,
+                    "text": example.sides,
+                    "label": example.label,
+                    "evidence": example.evidence,
+                }
+                stream.write(json.dumps(record) + "\n")
+
+
+def read_splits(path: Path, labels: tuple[str, ...], fingerprint: str) -> Corpus:
+    if not path.exists():
+        raise JaxratError(f"{path} has been removed, so the run has no rows to be evaluated on.")
+    corpus = Corpus(labels, {split: [] for split in SPLITS})
+    with files.reading(path), path.open(encoding="utf-8") as stream:
+        for record in map(json.loads, stream):
+            corpus.splits[record["split"]].append(_example(record))
+        if corpus.fingerprint() != fingerprint:
+            raise ValueError("its checksum is wrong")
+    return corpus
+
+
+def _example(record: dict[str, Any]) -> Example:
+    first, *second = (Example(text, tokenize(text)) for text in record["text"])
+    label, evidence = record["label"], record["evidence"]
+    return (from_pair(first, second[0]) if second else first)._replace(
+        name=record["name"],
+        label=tuple(label) if isinstance(label, list) else label,
+        evidence=None if evidence is None else tuple(map(tuple, evidence)),
+    )

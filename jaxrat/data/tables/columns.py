@@ -1,0 +1,169 @@
+"""Which columns hold the text, the label and the rationale: as named, or else if it is plain."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from jaxrat.data.tables.table import Note, Reading, Table, folded, listed
+from jaxrat.data.tokenizer import tokenize
+from jaxrat.errors import JaxratError
+
+# Folded names. Of each two groups, the first settles a doubt before the second.
+_TEXT = (
+    {"text", "texts"},
+    {
+        "review",
+        "reviewtext",
+        "sentence",
+        "comment",
+        "content",
+        "body",
+        "message",
+        "tweet",
+        "document",
+    },
+)
+_LABEL = (
+    {"label", "labels"},
+    {"class", "target", "category", "sentiment", "polarity", "intent", "rating", "stars", "score"},
+)
+_PAIRS = (
+    ("premise", "hypothesis"),
+    ("sentence1", "sentence2"),
+    ("question1", "question2"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+)
+_RATIONALE = {"rationale", "rationales", "spans", "evidence"}
+_COUNTERS = {"", "id", "idx", "index", "row", "unnamed:0", "indexlevel0"}
+_PROSE_WORDS = 3
+
+
+class Columns(NamedTuple):
+    """Each field is the flag `--FIELD_column`."""
+
+    text: str | None = None
+    pair: str | None = None
+    label: str | None = None
+    rationale: str | None = None
+
+    def reading(
+        self, note: Note, encoding: str | None, sheet: str | None, *also: str | None
+    ) -> Reading:
+        """It knows a header by these names, the usual ones, and `also` those."""
+        given = {folded(name) for name in (*self, *also) if name and not name.isdigit()}
+        numbered = any(name and name.isdigit() for name in self)
+        return Reading(given.union(*_TEXT, *_LABEL, *_PAIRS), note, encoding, sheet, numbered)
+
+
+def find(table: Table, name: str, role: str) -> int:
+    found = _called(table, {folded(name)})
+    if not found and name.isdecimal() and 1 <= int(name) <= len(table.columns):
+        return int(name) - 1
+    if len(found) > 1:
+        found = [column for column in found if table.columns[column] == name]
+    if len(found) != 1:
+        many = len(_called(table, {folded(name)})) > 1
+        problem = "more than one column" if many else "no column"
+        raise JaxratError(
+            f"{table.name} has {problem} {name!r} for --{role}_column. "
+            f"Its columns are: {_names(table, range(len(table.columns)))}."
+        )
+    return found[0]
+
+
+def has(table: Table, name: str | None) -> bool:
+    return bool(name and _called(table, {folded(name)}))
+
+
+def with_texts(table: Table, given: Columns, paired: bool | None = None) -> Columns:
+    """`paired` is whether the model takes pairs, if that is settled."""
+    if paired is not False and not (given.text or given.pair):
+        for names in _PAIRS:
+            if all(has(table, name) for name in names):
+                given = given._replace(text=names[0], pair=names[1])
+    free = _free(table, given)
+    prose = [column for column in free if _is_prose(table.values(column))]
+    if paired and not given.pair:
+        sides = prose if len(prose) == 2 else free
+        if len(sides) != (1 if given.text else 2):
+            raise _doubt(table, "second text", "--text_column and --pair_column", [])
+        given = given._replace(pair=table.columns[sides[-1]])
+        free, prose = sides[:-1], sides[:-1]
+    if not given.text:
+        # A column that is called the text is the text, however short its cells.
+        candidates = _called(table, _TEXT[0], free) or prose or _called(table, _TEXT[1], free)
+        column = _settled(table, candidates or free, _TEXT, "text")
+        given = given._replace(text=table.columns[column])
+    return _as_spelled(table, given)
+
+
+def for_training(table: Table, given: Columns) -> Columns:
+    given = with_texts(table, given)
+    if not (given.rationale or given.pair):
+        named = _called(table, _RATIONALE, _free(table, given))
+        spans = [c for c in named if all(value[0] in "[(0123456789" for value in table.values(c))]
+        given = given._replace(rationale=table.columns[spans[0]] if spans else None)
+    if not given.label:
+        free = _free(table, given)
+        likely = _called(table, _LABEL[0], free) or [c for c in free if _may_label(table, c)]
+        column = _settled(table, likely or free, _LABEL, "label")
+        given = given._replace(label=table.columns[column])
+    return _as_spelled(table, given)
+
+
+def _as_spelled(table: Table, columns: Columns) -> Columns:
+    found = {role: find(table, name, role) for role, name in columns._asdict().items() if name}
+    if len(set(found.values())) < len(found):
+        raise JaxratError(f"One column of {table.name} is named by two flags. Give each its own.")
+    return Columns(**{role: table.columns[column] for role, column in found.items()})
+
+
+def _called(table: Table, names: set[str], among: Iterable[int] | None = None) -> list[int]:
+    among = range(len(table.columns)) if among is None else among
+    return [column for column in among if folded(table.columns[column]) in names]
+
+
+def _free(table: Table, given: Columns) -> list[int]:
+    taken = {find(table, name, role) for role, name in given._asdict().items() if name}
+    taken.update(_called(table, _COUNTERS))
+    return [column for column in range(len(table.columns)) if column not in taken]
+
+
+def _is_prose(values: Sequence[str]) -> bool:
+    """Dates, addresses and the names of classes are not."""
+    values = values[:200]
+    words = sum(v[start].isalpha() for v in values for start, _ in tokenize(v[:200]))
+    spaced = any(" " in value or not value.isascii() for value in values)
+    varied = len(set(values)) > min(len(values) / 2, 30) or words >= 2 * _PROSE_WORDS * len(values)
+    return spaced and varied and words >= _PROSE_WORDS * len(values)
+
+
+def _may_label(table: Table, column: int) -> bool:
+    """Its values repeat, or are measurements."""
+    values = table.values(column)
+    distinct = len({value.casefold() for value in values})
+    if folded(table.columns[column]) in _LABEL[1]:
+        return True
+    measured = all(value.strip("+-0123456789") in ("", ".", ",") for value in values)
+    counting = all(map(str.isdigit, values)) and distinct == len(values)
+    repeating = distinct <= len(values) / 2 and not _is_prose(values)
+    return distinct > 1 and (repeating or (measured and not counting))
+
+
+def _settled(table: Table, candidates: list[int], usual: Iterable[set[str]], role: str) -> int:
+    for found in (candidates, *(_called(table, names, candidates) for names in usual)):
+        if len(found) == 1:
+            return found[0]
+    raise _doubt(table, role, f"--{role}_column", candidates)
+
+
+def _doubt(table: Table, role: str, flags: str, candidates: Sequence[int]) -> JaxratError:
+    could = f" It could be any of {_names(table, candidates)}." if candidates else ""
+    return JaxratError(
+        f"Cannot tell which column of {table.name} holds the {role}.{could} Give {flags}. "
+        f"Its columns are: {_names(table, range(len(table.columns)))}."
+    )
+
+
+def _names(table: Table, columns: Iterable[int]) -> str:
+    return listed((repr(table.columns[column][:60]) for column in columns), 40)

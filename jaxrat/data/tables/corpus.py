@@ -1,0 +1,187 @@
+"""From a user's tables to a corpus. Whatever is guessed or left out goes into its notes."""
+
+import collections
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxrat import files
+from jaxrat.data.examples import SPLITS, Corpus, Example, from_pair
+from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
+from jaxrat.data.records import Malformed
+from jaxrat.data.tables import columns as column_choice
+from jaxrat.data.tables.columns import Columns
+from jaxrat.data.tables.labels import Labelling, labelling
+from jaxrat.data.tables.sources import open_source
+from jaxrat.data.tables.spans import evidence_of
+from jaxrat.data.tables.splitting import completed, identity
+from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, folded, listed, quoted
+from jaxrat.data.tokenizer import tokenize
+from jaxrat.errors import JaxratError
+
+MAX_BYTES = 1_000_000_000  # Of a file, and of the texts in it once it is unpacked.
+MIN_TEXTS = 20
+
+
+class Layout(NamedTuple):
+    """How to read the tables. What is None is found out."""
+
+    columns: Columns
+    label_type: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    split_seed: int = 0
+
+
+class _Entry(NamedTuple):
+    """An example that has yet to get its label."""
+
+    example: Example
+    label: str
+    table: Table
+    row: int
+
+
+def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Layout]:
+    """The corpus, and the layout that it turned out to have. `sources` are by split."""
+    notes: dict[str, None] = {}
+    note: Note = notes.setdefault
+    reading = layout.columns.reading(note, layout.encoding, layout.sheet)
+    tables = {split: _opened(source, split, reading) for split, source in sources.items()}
+    columns = column_choice.for_training(tables["train"], layout.columns)
+    roles = (f"{role} {name!r}" for role, name in columns._asdict().items() if name)
+    note(f"Columns: {', '.join(roles)}.")
+
+    entries = {split: list(_entries(table, columns, note)) for split, table in tables.items()}
+    _require_enough(tables["train"], entries["train"])
+    labels = _labelling([e for each in entries.values() for e in each], columns, layout.label_type)
+    given = {split: _labelled(each, labels, note) for split, each in entries.items()}
+    if not labels.scale:
+        _refuse_new_classes(entries, labels)
+    splits = completed(given, layout.split_seed, note)
+    for split, examples in splits.items():
+        if not examples:
+            raise JaxratError(
+                f"No row is left for {split}. It needs rows with a text and a label, whose texts "
+                "are in no other file. To be split, a class needs three different texts."
+            )
+    _describe(splits, labels, note)
+    corpus = Corpus(labels.names, splits, tuple(notes), labels.scale)
+    return corpus, layout._replace(
+        columns=columns, label_type="number" if labels.scale else "class"
+    )
+
+
+def _opened(source: Any, split: str, reading: Reading) -> Table:
+    path = files.user_path(source) if isinstance(source, str | os.PathLike) else None
+    if path and path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise _too_large(str(path))
+    return open_source(source, "The task" if split == "train" else f"The {split} data", reading)
+
+
+def _too_large(name: str) -> JaxratError:
+    return JaxratError(
+        f"{name} is over the limit of {MAX_BYTES / 1e9:g} GB. Train on a part of it."
+    )
+
+
+def _entries(table: Table, columns: Columns, note: Note) -> Iterator[_Entry]:
+    if not column_choice.has(table, columns.rationale):  # Often only test has them.
+        columns = columns._replace(rationale=None)
+    places = {
+        k: column_choice.find(table, name, k) for k, name in columns._asdict().items() if name
+    }
+    sides = [places[role] for role in ("text", "pair") if role in places]
+    header = [folded(table.columns[column]) for column in (places["text"], places["label"])]
+    left_out: dict[str, list[int]] = collections.defaultdict(list)
+    size = 0
+    for row in table.rows:
+        texts, label = [row.text(column) for column in sides], row.text(places["label"])
+        if (size := size + sum(map(len, texts))) > MAX_BYTES:
+            raise _too_large(table.name)
+        if not all(map(str.strip, texts)):
+            left_out["with no text" if row.filled else "with nothing in it"].append(row.number)
+        elif not label.strip():
+            left_out["with no label"].append(row.number)
+        elif folded(label) == header[1] and folded(texts[0]) == header[0]:
+            left_out["repeating the header"].append(row.number)
+        else:
+            try:
+                yield _Entry(_example(row, texts, places), label, table, row.number)
+            except Malformed as error:
+                raise table.error(row.number, str(error)) from error
+    for reason, numbers in left_out.items():
+        _note_left_out(table, reason, numbers, note)
+
+
+def _example(row: Row, texts: Sequence[str], places: Mapping[str, int]) -> Example:
+    for role in ("text", "pair", "label"):
+        if role in places and isinstance(row.cell(places[role]), list | tuple | dict):
+            raise Malformed(f"the {role} column holds a list or an object, and not a single value.")
+    limit = MAX_WORDS if len(texts) == 1 else MAX_WORDS_A_SIDE
+    sides = [Example(text, tokenize(text, limit + 1)) for text in texts]
+    if any(len(side.offsets) > limit for side in sides):
+        raise Malformed(f"the text is over the limit of {limit:,} words. Shorten it.")
+    if len(sides) == 2:
+        return from_pair(sides[0], sides[1])
+    cell = row.cell(places["rationale"]) if "rationale" in places else None
+    return sides[0]._replace(evidence=evidence_of(cell, texts[0], sides[0].offsets))
+
+
+def _note_left_out(table: Table, reason: str, numbers: Sequence[int], note: Note) -> None:
+    plural = len(numbers) > 1
+    reason = reason.replace("in it", "in them") if plural else reason
+    where = f"{table.unit}{'s' * plural} {listed(numbers)}"
+    note(f"{table.name}: left out {counted(len(numbers), 'row')} {reason} ({where}).")
+
+
+def _require_enough(table: Table, entries: Sequence[_Entry]) -> None:
+    distinct: set[bytes] = set()
+    for entry in entries:
+        distinct.add(identity(entry.example))
+        if len(distinct) >= MIN_TEXTS:
+            return
+    raise JaxratError(
+        f"{table.name} has too few rows: {counted(len(distinct), 'different text')} with a label. "
+        f"Training needs at least {MIN_TEXTS}, and highlights worth trusting need thousands."
+    )
+
+
+def _labelling(entries: Sequence[_Entry], columns: Columns, label_type: str | None) -> Labelling:
+    def blame(cell: str, problem: str) -> JaxratError:
+        entry = next(entry for entry in entries if entry.label == cell)
+        return entry.table.error(entry.row, problem)
+
+    return labelling([entry.label for entry in entries], str(columns.label), label_type, blame)
+
+
+def _labelled(entries: Sequence[_Entry], labels: Labelling, note: Note) -> list[Example]:
+    if lost := [entry for entry in entries if entry.label not in labels.of]:
+        reason = f"with a label such as {quoted(lost[0].label)} among numbers"
+        _note_left_out(lost[0].table, reason, [entry.row for entry in lost], note)
+    return [e.example._replace(label=labels.of[e.label]) for e in entries if e.label in labels.of]
+
+
+def _refuse_new_classes(entries: Mapping[str, Sequence[_Entry]], labels: Labelling) -> None:
+    known = {None, *(labels.of.get(entry.label) for entry in entries["train"])}
+    for entry in (entry for each in entries.values() for entry in each):
+        if labels.of.get(entry.label) not in known:
+            problem = (
+                f"the class {quoted(entry.label)} is in no training row. Mend it, or add some."
+            )
+            raise entry.table.error(entry.row, problem)
+
+
+def _describe(splits: Mapping[str, Sequence[Example]], labels: Labelling, note: Note) -> None:
+    if labels.scale:
+        note(f"Labels: numbers from {labels.scale.low:g} to {labels.scale.high:g}.")
+    else:
+        counts = collections.Counter(e.label for each in splits.values() for e in each)
+        sizes = [f"{quoted(name)} {counts[place]:,}" for place, name in enumerate(labels.names)]
+        ordered = len(sizes) > 2 and all(name.lstrip("-").isdigit() for name in labels.names)
+        hint = " --label_type=number would predict them as amounts." if ordered else ""
+        note(f"Classes: {listed(sizes, 8)}.{hint}")
+        held = {example.label for split in ("dev", "test") for example in splits[split]}
+        if rare := [quoted(name) for place, name in enumerate(labels.names) if place not in held]:
+            note(f"In neither dev nor test, so not scored: {listed(rare)}. Is one a typing error?")
+    note(f"Rows: {', '.join(f'{len(splits[split]):,} {split}' for split in SPLITS)}.")

@@ -1,0 +1,123 @@
+"""From a column's cells to classes, or to numbers from 0 to 1."""
+
+import collections
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from jaxrat.data.examples import Label, Scale
+from jaxrat.data.tables.table import counted, listed, quoted
+from jaxrat.errors import JaxratError
+
+MAX_CLASSES = 2000
+_FEW = 20  # More whole numbers than this could be classes or measurements.
+_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}  # Among numbers.
+_WITH_POINT = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)?(\.\d+|(?<=\d)\.?)([eE][-+]?\d+)?")
+_WITH_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?")
+
+Blame = Callable[[str, str], JaxratError]  # From a cell and a problem, to the error at its row.
+
+
+class Labelling(NamedTuple):
+    """`of` maps each cell that has a label to it. Only numbers have a `scale`."""
+
+    names: tuple[str, ...]
+    of: Mapping[str, Label]
+    scale: Scale | None = None
+
+
+def labelling(cells: Sequence[str], column: str, label_type: str | None, blame: Blame) -> Labelling:
+    """`label_type` is class or number, if the user has said which."""
+    counts = collections.Counter(cells)
+    numbers = _numbers(counts, label_type, blame)
+    if label_type is None and numbers:
+        levels = set(numbers.values())
+        whole = all(level.is_integer() for level in levels)
+        if whole and len(levels) > _FEW:
+            raise JaxratError(
+                f"The column {column!r} holds {len(levels):,} different whole numbers, which could "
+                "be classes or amounts. Give --label_type=class or --label_type=number."
+            )
+        label_type = "class" if whole else "number"
+    if label_type == "number":
+        return _scaled(numbers, column)
+    return _classes(counts, numbers, column)
+
+
+def _numbers(counts: Mapping[str, int], label_type: str | None, blame: Blame) -> dict[str, float]:
+    """Each cell's value, or nothing if the column is not one of numbers."""
+    cells = {cell: _plain(cell) for cell in counts if _key(cell) not in _MISSING}
+    pointed = {cell for cell, plain in cells.items() if _WITH_POINT.fullmatch(plain)}
+    commaed = {cell for cell, plain in cells.items() if _WITH_COMMA.fullmatch(plain)}
+    if words := [cell for cell in cells if cell not in pointed and cell not in commaed]:
+        few = sum(counts[cell] for cell in words) < 0.1 * sum(counts.values())
+        if label_type == "number" or (label_type is None and few):
+            advice = "Mend it, or give --label_type=class."
+            raise blame(words[0], f"the label {quoted(words[0])} is not a number. {advice}")
+        return {}
+    if pointed - commaed and (odd := [cell for cell in cells if cell not in pointed]):
+        if label_type == "class":
+            return {}
+        raise blame(odd[0], f"{quoted(odd[0])} has a decimal comma, but other labels have a point.")
+    if pointed == commaed and (unclear := [cell for cell in cells if "," in cell]):
+        if label_type == "class":
+            return {}
+        problem = "could have a decimal comma, or one between thousands. Write it without a comma."
+        raise blame(unclear[0], f"{quoted(unclear[0])} {problem}")
+    signs = str.maketrans({".": None, ",": "."} if commaed - pointed else {",": None})
+    values = {cell: float(plain.translate(signs)) + 0.0 for cell, plain in cells.items()}
+    for cell, value in values.items():
+        if not abs(value) < 1e150:
+            raise blame(cell, f"the label {quoted(cell)} is too large a number.")
+    return values
+
+
+def _scaled(numbers: Mapping[str, float], column: str) -> Labelling:
+    levels = set(numbers.values())
+    if len(levels) < 2:
+        raise JaxratError(f"The column {column!r} needs at least two different numbers.")
+    low, high = min(levels), max(levels)
+    fractions = {cell: ((value - low) / (high - low),) for cell, value in numbers.items()}
+    return Labelling((column,), fractions, Scale(low, high))
+
+
+def _classes(counts: Mapping[str, int], numbers: Mapping[str, float], column: str) -> Labelling:
+    """A class is named by its commonest spelling."""
+    # Beyond 2**53, two different ids may be one float.
+    if numbers and all(math.ulp(value) <= 1 for value in numbers.values()):
+        keys = {cell: str(value).removesuffix(".0") for cell, value in numbers.items()}
+        order = sorted(set(keys.values()), key=float)
+        names = tuple(order)
+    else:
+        keys = {cell: _key(cell) for cell in counts}
+        spellings: dict[str, collections.Counter[str]] = collections.defaultdict(
+            collections.Counter
+        )
+        for cell, count in counts.items():
+            spellings[keys[cell]][" ".join(cell.split())] += count
+        order = sorted(spellings)
+        names = tuple(max((n, name) for name, n in spellings[key].items())[1] for key in order)
+    if len(names) == 1:
+        raise JaxratError(
+            f"The column {column!r} has only one class, {quoted(names[0])}, and training needs "
+            "two. Add rows of another, or give another --label_column."
+        )
+    if len(names) > min(MAX_CLASSES, max(sum(counts.values()) / 2, _FEW)):
+        raise JaxratError(
+            f"The column {column!r} has {counted(len(names), 'class')} "
+            f"({listed(map(quoted, names), 3)}) in {counted(sum(counts.values()), 'row')}. The "
+            f"limit is {MAX_CLASSES:,}, and one for every two rows. Is it the right --label_column?"
+        )
+    places = {key: place for place, key in enumerate(order)}
+    return Labelling(names, {cell: places[key] for cell, key in keys.items()})
+
+
+def _key(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", cell).casefold().split())
+
+
+def _plain(cell: str) -> str:
+    """With a keyboard's minus, and no spaces between thousands."""
+    return re.sub(r"(?<=\d)[\s'](?=\d{3}\b)", "", cell.strip().replace("\u2212", "-"))

@@ -1,0 +1,52 @@
+"""Gold rationales, from spans of characters to spans of tokens."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrat.data.examples import Span, spans_of
+from jaxrat.data.records import Malformed
+from jaxrat.data.tables.table import as_text, quoted
+
+_RANGES = re.compile(r"(\s*\d+\s*[-:]\s*\d+\s*([,;]|(?=\s)|$))+\s*")
+
+
+def evidence_of(cell: Any, text: str, offsets: Sequence[Span]) -> tuple[Span, ...] | None:
+    """A token is gold if a span touches it. An empty cell means that nobody marked the text.
+
+    >>> evidence_of("[[2, 5]]", "a good film", [(0, 1), (2, 6), (7, 11)])
+    ((1, 2),)
+    """
+    if not (written := as_text(cell).strip()):
+        return None
+    try:
+        spans = _spans(cell)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise Malformed(
+            f"the rationale {quoted(written)} is not a list of character spans, such as "
+            "[[0, 4], [10, 18]]."
+        ) from error
+    starts, ends = np.reshape(offsets, (-1, 2)).T
+    gold = np.zeros(len(offsets), bool)
+    for start, end in spans:
+        if not 0 <= start <= end <= len(text):
+            raise Malformed(
+                f"the span from character {start} to {end} runs backwards, or outside the text's "
+                f"{len(text):,} characters."
+            )
+        gold |= (starts < end) & (ends > start) & (start < end)
+    return spans_of(gold)
+
+
+def _spans(cell: Any) -> list[Span]:
+    if isinstance(cell, str) and _RANGES.fullmatch(cell):
+        return [(int(a), int(b)) for a, b in re.findall(r"(\d+)\s*[-:]\s*(\d+)", cell)]
+    if isinstance(cell, str):  # As JSON, or as pandas saves tuples and dicts.
+        cell = json.loads(cell.translate(str.maketrans("()'", '[]"')))
+    spans = [(span["start"], span["end"]) if isinstance(span, Mapping) else span for span in cell]
+    if any(bound != int(bound) for span in spans for bound in span):
+        raise ValueError(cell)
+    return [(int(start), int(end)) for start, end in spans]

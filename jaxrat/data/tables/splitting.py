@@ -1,0 +1,91 @@
+"""Seeded, stratified splits, in which no text is on two sides."""
+
+import collections
+import hashlib
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from jaxrat.data.examples import Example
+from jaxrat.data.tables.table import Note, counted
+
+HELD_OUT = 0.1  # The share of dev, and of test.
+_LEVELS = 5  # Strata of a numeric label.
+
+
+def identity(example: Example) -> bytes:
+    """Texts are duplicates if they differ only in case and white space."""
+    sides = (unicodedata.normalize("NFKC", side) for side in example.sides)
+    plain = "\t".join("".join(side.casefold().split()) for side in sides)
+    return hashlib.blake2b(plain.encode(errors="replace"), digest_size=12).digest()
+
+
+def completed(
+    given: Mapping[str, list[Example]], seed: int, note: Note
+) -> dict[str, list[Example]]:
+    """All three splits. Those that are not given are taken from train."""
+    splits = _apart(given, note)
+    groups: dict[bytes, list[int]] = collections.defaultdict(list)
+    train = splits["train"]
+    for place, example in enumerate(train):
+        groups[identity(example)].append(place)
+    if repeats := len(train) - len(groups):
+        torn = sum(len({train[place].label for place in group}) > 1 for group in groups.values())
+        clash = f" {counted(torn, 'text')} with different labels." if torn else ""
+        note(f"Duplicates: {counted(repeats, 'row')}, each kept in its text's split.{clash}")
+
+    # By hash, so that the split does not depend on the order of the rows.
+    salt = seed.to_bytes(4, "little")
+    shuffled = [groups[key] for key in sorted(groups, key=lambda k: hashlib.md5(salt + k).digest())]
+    homes = ["train"] * len(train)
+    for stratum in _strata(train, shuffled):
+        quota = max(round(HELD_OUT * sum(map(len, stratum))), 1)
+        for name in ("test", "dev") if len(stratum) >= 3 else ():
+            if name not in splits:
+                for place in _take(stratum, quota):
+                    homes[place] = name
+    return {
+        name: (splits[name] if name != "train" and name in splits else [])
+        + [example for example, home in zip(train, homes, strict=True) if home == name]
+        for name in ("train", "dev", "test")
+    }
+
+
+def _apart(given: Mapping[str, list[Example]], note: Note) -> dict[str, list[Example]]:
+    """Test keeps its texts, and then dev."""
+    splits, seen = {}, set[bytes]()
+    for name in [name for name in ("test", "dev", "train") if name in given]:
+        splits[name] = [e for e in given[name] if not seen or identity(e) not in seen]
+        if lost := len(given[name]) - len(splits[name]):
+            note(f"Left out of {name}: {counted(lost, 'row')} with a duplicate in a held-out file.")
+        if name != "train":
+            seen.update(map(identity, splits[name]))
+    return splits
+
+
+def _strata(examples: Sequence[Example], groups: list[list[int]]) -> list[list[list[int]]]:
+    """The groups of each class, or of each fifth of the numbers, in their order."""
+    labels = [min(examples[place].label for place in group) for group in groups]
+    if labels and isinstance(labels[0], tuple):
+        ranked = sorted(range(len(groups)), key=lambda i: labels[i])
+        for rank, i in enumerate(ranked):
+            labels[i] = rank * _LEVELS // len(groups)
+    strata = collections.defaultdict(list)
+    for label, group in zip(labels, groups, strict=True):
+        strata[label].append(group)
+    return list(strata.values())
+
+
+def _take(stratum: list[list[int]], quota: int) -> list[int]:
+    """Removes groups that fit the quota, so that no much-repeated text is all of a split."""
+    taken: list[int] = []
+    left: list[list[int]] = []
+    for group in stratum:
+        if len(taken) + len(group) <= quota:
+            taken += group
+        else:
+            left.append(group)
+    if not taken:
+        taken = min(left, key=len)
+        left.remove(taken)
+    stratum[:] = left
+    return taken

@@ -1,0 +1,95 @@
+"""The texts or pairs of a file to explain, one for each row, without holding the file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxrat.data.lines import TextFile
+from jaxrat.data.tables import columns as column_choice
+from jaxrat.data.tables.columns import Columns
+from jaxrat.data.tables.sources import format_of, open_file, users_text
+from jaxrat.data.tables.table import Note, Reading, Row, Table, counted
+from jaxrat.errors import JaxratError
+
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+def read_inputs(
+    path: Path, paired: bool, given: Columns, trained: Columns, reading: Reading
+) -> Iterator[Any]:
+    """Columns are as `given`, or else those that the model was `trained` on, or else inferred."""
+    if given.pair and not paired:
+        raise JaxratError("--pair_column needs a model of pairs. Leave it out.")
+    if format_of(path) is None:
+        if given.text or given.pair:
+            raise JaxratError(f"{path} is plain text, which has no columns. Leave out their flags.")
+        file = users_text(path, reading)
+        return _pairs(file) if paired else (line for _, line in file.lines())
+
+    table = open_file(path, reading)
+    for role in ("text", "pair"):
+        name = getattr(trained, role)
+        # A number names a place, and this file's columns may be in other places.
+        if not getattr(given, role) and column_choice.has(table, name) and not name.isdigit():
+            given = given._replace(**{role: name})
+    columns = column_choice.with_texts(table, given, paired)
+    named = {role: name for role, name in columns._asdict().items() if name}
+    reading.note(f"Explaining the column {' with '.join(map(repr, named.values()))} of {path}.")
+    places = [column_choice.find(table, name, role) for role, name in named.items()]
+    rows = _counted_rows(table, reading.note)
+    if paired:
+        return (_pair(table, row.number, *map(row.text, places)) for row in rows)
+    return (row.text(places[0]) for row in rows)
+
+
+def _counted_rows(table: Table, note: Note) -> Iterator[Row]:
+    """Empty rows stay, to keep results in step with a spreadsheet, unless they end the table.
+
+    An empty line among lines of several cells is no row.
+    """
+    skipped, waiting, last = 0, 0, 0
+    single = len(table.columns) == 1
+    for row in table.rows:
+        if row.filled or (single and any(isinstance(cell, str) for cell in row.cells)):
+            yield from (Row(last + 1, ()) for _ in range(waiting))
+            yield row
+            waiting, last = 0, row.number
+        elif row.cells or single:
+            waiting += 1
+        else:
+            skipped += 1
+    if not last and waiting and table.unit == "row":
+        yield from (Row(1, ()) for _ in range(waiting))
+    elif skipped + waiting:
+        note(f"{table.name}: left out {counted(skipped + waiting, f'empty {table.unit}')}.")
+
+
+def _pairs(file: TextFile) -> Iterator[tuple[str, str]]:
+    """Empty lines may end the file. Before a pair, one would put the results out of step."""
+    empty, expected = 0, "expected a premise, a tab and a hypothesis, but it"
+    for number, line in file.lines():
+        if not line.strip():
+            empty = empty or number
+            continue
+        if empty:
+            raise file.error(empty, f"{expected} is empty.")
+        premise, *rest = map(_unquoted, line.split("\t"))
+        if len(rest) != 1:
+            raise file.error(number, f"{expected} has {f'{len(rest)} tabs' if rest else 'no tab'}.")
+        yield _pair(file, number, premise, rest[0])
+    if empty == 1:
+        raise file.error(empty, f"{expected} is empty.")
+
+
+def _pair(source: Table | TextFile, number: int, premise: str, hypothesis: str) -> tuple[str, str]:
+    for side, text in {"premise": premise, "hypothesis": hypothesis}.items():
+        if not text.strip():
+            raise source.error(number, f"the {side} is empty, but a pair needs both its sides.")
+    return premise, hypothesis
+
+
+def _unquoted(field: str) -> str:
+    """Only a field that is quoted whole, as spreadsheets do. `csv` would eat other quotes too."""
+    quoted = _QUOTED.fullmatch(field)
+    return quoted[1].replace('""', '"') if quoted else field

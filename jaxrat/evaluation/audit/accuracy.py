@@ -1,0 +1,66 @@
+"""Checks that compare the model's errors with a rival's, text by text."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from jaxrat.evaluation.audit.rivals import Errors, Marker
+from jaxrat.evaluation.audit.verdict import Check, check
+
+# In standard errors. Dev chose the checkpoint, so luck alone gives the model a lead there.
+_CLEAR_LEAD, _LEAD = 2.5, 2.0
+_ACCURACY_TOLERANCE = 0.04
+_MSE_TOLERANCE = 0.1  # Of the error of the mean.
+
+
+def accuracy_checks(errors: Mapping[str, Errors], marker: Marker) -> Iterator[Check]:
+    """`errors` are those of the `model` and the `majority`, and of any other rivals."""
+    model, show = errors["model"], marker.show
+    metric = "MSE" if marker.rated else marker.metric.replace("_", " ")
+    constant = "the mean" if marker.rated else "the commonest class"
+    yield check(
+        "majority",
+        f"Dev {metric} is {show(model)}. Always answering {constant} gets "
+        f"{show(errors['majority'])}.",
+        not _leads(model, errors["majority"], _CLEAR_LEAD),
+        "That is within chance. Check that each label belongs to its text, add rows, or see "
+        "whether --method=full learns anything.",
+    )
+    tolerance = _MSE_TOLERANCE * errors["majority"].mean() if marker.rated else _ACCURACY_TOLERANCE
+    for name, rival, advice in (
+        (
+            "full_text",
+            "A briefly trained model that reads every word",
+            "The highlights miss words that matter. Try a higher --selection, or more --epochs.",
+        ),
+        (
+            "bag_of_words",
+            "A bag of words",
+            "A linear model does better. Try a higher --selection, --train_embeddings, or "
+            "--embeddings for your language and field.",
+        ),
+    ):
+        if name in errors:
+            lost = (model - errors[name]).mean() > tolerance and _leads(errors[name], model, _LEAD)
+            yield check(name, f"{rival} gets {show(errors[name])}.", lost, advice)
+    if "random_mask" in errors:
+        yield check(
+            "random_mask",
+            f"From as many words at random, the predictor gets {show(errors['random_mask'])}.",
+            not _leads(model, errors["random_mask"], _LEAD),
+            "The highlights are not clearly better than random ones. Try a lower --selection, "
+            "more --epochs, or --method=a2r.",
+        )
+    if "reader" in errors:
+        yield check(
+            "reader",
+            f"The bag of words gets {show(errors['reader'])} from the highlights alone, and "
+            f"{show(errors['reader_random'])} from random words.",
+            errors["reader"].mean() >= errors["reader_random"].mean(),
+            "The highlights may be a code that only this model reads. Try --mitigation=pretrain.",
+        )
+
+
+def _leads(errors: Errors, rivals: Errors, margin: float) -> bool:
+    gains = rivals - errors
+    return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))

@@ -1,0 +1,169 @@
+"""Checks of where the highlights fall, and of what they give away."""
+
+import collections
+import itertools
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from jaxrat.data.examples import Example
+from jaxrat.data.sentences import sentence_numbers
+from jaxrat.evaluation import shortcuts
+from jaxrat.evaluation.agreement import Masks
+from jaxrat.evaluation.audit.verdict import Check, check
+
+Classes = Int[np.ndarray, " texts"]
+
+_EMPTY_SHARE = 0.25
+# How far a zone's overlap with the masks may go, from chance towards the most that it can be.
+_PULL, _PULL_OF_A_WORD = 0.35, 0.8
+_EXCESS = 0.1  # Of punctuation or stop words in the highlights, over their share of the text.
+_LEAK = 0.5  # Of the model's lead over chance.
+_TELLING = 0.5  # The gap between a token's shares of one class's texts and of the others'.
+_FEWEST = 15  # Texts on each side of that gap.
+_NEGATIONS = {
+    "no",
+    "not",
+    "nor",
+    "never",
+    "neither",
+    "none",
+    "nothing",
+    "nobody",
+    "cannot",
+    "without",
+}
+
+
+def collapse(masks: Masks) -> Check:
+    empty = np.mean([not mask.any() for mask in masks])
+    kept = np.concatenate(masks).mean()
+    return check(
+        "collapse",
+        f"{kept:.1%} of the words are highlighted, and {empty:.0%} of the texts have none.",
+        empty > _EMPTY_SHARE,
+        "Those texts' labels rest on no word. Try --budget=text, or a higher --selection.",
+    )
+
+
+def position(examples: Sequence[Example], masks: Masks) -> Check:
+    """Reports the zone that pulls hardest, for its limit."""
+    totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
+    for example, mask in zip(examples, masks, strict=True):
+        for name, zone in _zones(example):
+            kept, size = mask.sum(), zone.sum()
+            totals[name] += (mask & zone).sum(), kept * size / len(mask), min(kept, size)
+
+    def strain(name: str) -> float:
+        found, chance, most = totals[name]
+        pull = (found - chance) / max(most - chance, _FEWEST)
+        return float(pull / (_PULL_OF_A_WORD if name.endswith("word") else _PULL))
+
+    name = max(totals, key=strain)
+    found, chance, _ = totals[name] / max(sum(mask.sum() for mask in masks), 1)
+    return check(
+        "position",
+        f"The {name} of a text holds {found:.0%} of the highlights, and would hold {chance:.0%} "
+        "by chance.",
+        strain(name) > 1,
+        "Unless your texts put their point there, the selector is following a place. Look for a "
+        "clue in that place, or try --method=a2r or another --seed.",
+    )
+
+
+def _zones(example: Example) -> Iterator[tuple[str, Bool[np.ndarray, " words"]]]:
+    sentences = np.array(sentence_numbers(example.text, example.offsets))
+    places = np.arange(example.size)
+    for end, order, outer in (("first", places, 0), ("last", places[::-1], -1)):
+        yield f"{end} fifth", order < len(places) / 5
+        yield f"{end} sentence", sentences == sentences[outer]
+        yield f"{end} word", order == 0
+
+
+def filler(examples: Sequence[Example], masks: Masks) -> Iterator[Check]:
+    tokens = [token.casefold() for example in examples for token in example.tokens]
+    kept = np.concatenate(masks)
+    for name, kind, test in (
+        ("punctuation", "Punctuation is", is_punctuation),
+        ("stop_words", "English stop words are", stop_words().__contains__),
+    ):
+        found = np.fromiter(map(test, tokens), bool, len(tokens))
+        share = found[kept].sum() / max(kept.sum(), 1)
+        yield check(
+            name,
+            f"{kind} {share:.0%} of the highlights, and {found.mean():.0%} of the text.",
+            share > found.mean() + _EXCESS,
+            "The selector may use them as a code, or as padding. Try a lower --selection, or "
+            "--mitigation=pretrain.",
+        )
+
+
+def is_punctuation(token: str) -> bool:
+    """Emoji and other symbols mean something, and are not."""
+    return all(
+        not sign.isalnum() and (sign.isascii() or unicodedata.category(sign).startswith("P"))
+        for sign in token
+    )
+
+
+def stop_words() -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return frozenset(ENGLISH_STOP_WORDS - _NEGATIONS | {"'s"})
+
+
+def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> Iterator[Check]:
+    """Accuracies are balanced. The control sees each text's length, which is no fault of a mask."""
+    found = shortcuts.balanced_probe(masks, classes)
+    control = shortcuts.balanced_probe([np.ones(len(mask)) for mask in masks], classes)
+    if found is None or control is None:
+        return
+    counts = np.bincount(classes)[np.unique(classes)]
+    chance, error = 1 / len(counts), 0.5 * np.sqrt(np.sum(1 / counts)) / len(counts)
+    model = np.mean([np.mean(predicted[classes == y] == y) for y in np.unique(classes)])
+    control = max(control, chance)
+    yield check(
+        "mask_alone",
+        f"From the highlights' places, with the words hidden, a probe reads {found:.0%} of the "
+        f"labels. From the texts' lengths it reads {control:.0%}.",
+        found - control > max(_LEAK * (model - chance), 3 * error),
+        "The mask passes on the label by its shape. Try --mitigation=pretrain or weight.",
+    )
+
+
+def one_token(
+    examples: Sequence[Example], masks: Masks, predicted: Classes, names: Sequence[str]
+) -> Iterator[Check]:
+    """The highlighted token that best tells one predicted class from the rest (Youden's J)."""
+    holders: dict[tuple[str, str], list[int]] = collections.defaultdict(list)
+    for place, (example, mask) in enumerate(zip(examples, masks, strict=True)):
+        tokens = [token.casefold() for token in example.tokens]
+        # A sign that is everywhere may still be a clue at one end.
+        clues = [(token, "") for token in itertools.compress(tokens, mask)]
+        clues += [(tokens[i], end) for i, end in ((0, " first"), (-1, " last")) if mask[i]]
+        for clue in dict.fromkeys(clues):
+            holders[clue].append(place)
+
+    sizes = np.bincount(predicted)
+    judged = np.flatnonzero((sizes >= _FEWEST) & (len(predicted) - sizes >= _FEWEST))
+    if not (judged.size and holders):
+        return
+
+    def shares(clue: tuple[str, str]) -> np.ndarray:
+        inside = np.bincount(predicted[holders[clue]], minlength=len(sizes))[judged]
+        outside = len(holders[clue]) - inside
+        return np.stack([inside / sizes[judged], outside / (len(predicted) - sizes[judged])])
+
+    clue = max(holders, key=lambda clue: np.subtract(*shares(clue)).max())
+    best = np.subtract(*shares(clue)).argmax()
+    inside, outside = shares(clue)[:, best]
+    where = f" as the{clue[1]} word" if clue[1] else ""
+    yield check(
+        "one_token",
+        f"The most telling token is {clue[0][:40]!r}{where}: highlighted in {inside:.0%} of the "
+        f"texts that the model calls {names[judged[best]]!r}, and in {outside:.0%} of the others.",
+        inside - outside > _TELLING,
+        "The model rests on it. Unless it is a fair clue, try training on texts without it.",
+    )

@@ -1,0 +1,91 @@
+"""Simple ways to answer, and their errors on dev beside the model's."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrat.data.examples import Example, fixed_sample
+from jaxrat.evaluation.inference import Prediction
+
+Errors = Float[np.ndarray, " texts"]
+Words = Sequence[Sequence[str]]
+
+_MOST_TEXTS = 30_000
+_MOST_WEIGHTS = 5_000_000
+
+
+class Marker(NamedTuple):
+    """Scores answers to dev's texts. The mean error is 1 - accuracy, or the MSE."""
+
+    labels: np.ndarray
+    balanced: bool
+    spread: float = 1.0  # The range of a rating, in the user's units.
+
+    @property
+    def rated(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
+    def metric(self) -> str:
+        return "mse" if self.rated else "balanced_accuracy" if self.balanced else "accuracy"
+
+    def errors(self, answers: Any) -> Errors:
+        if self.rated:
+            return np.mean((self.spread * (self.labels - answers)) ** 2, axis=-1)
+        weights = 1 / np.bincount(self.labels)[self.labels] if self.balanced else np.ones(1)
+        return (self.labels != answers) * weights / weights.mean()
+
+    def errors_of(self, predictions: Sequence[Prediction]) -> Errors:
+        return self.errors(np.array([p.ratings if self.rated else p.label for p in predictions]))
+
+    def score(self, errors: Errors) -> float:
+        return float(errors.mean() if self.rated else 1 - errors.mean())
+
+    def show(self, errors: Errors) -> str:
+        return format(self.score(errors), ".3g" if self.rated else "z.1%")
+
+
+def constant_answer(train: Sequence[Example], marker: Marker) -> Any:
+    """The commonest class, or the mean rating. Dev's if that does better, as it may by chance."""
+    both = np.array([example.label for example in train]), marker.labels
+    answers = [y.mean(0) if marker.rated else np.bincount(y).argmax() for y in both]
+    return min(answers, key=lambda answer: marker.errors(answer).mean())
+
+
+def bag_of_words(train: Sequence[Example], marker: Marker) -> Callable[[Words], np.ndarray]:
+    """A ridge model of the TF-IDF of words and of pairs of words."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import Ridge, RidgeClassifier
+
+    def terms(words: Sequence[str]) -> list[str]:
+        words = [word.casefold() for word in words]
+        return ["", *words, *map(" ".join, itertools.pairwise(words))]
+
+    train = fixed_sample(train, _MOST_TEXTS)
+    labels = np.array([example.label for example in train])
+    most = _MOST_WEIGHTS // max(len(np.unique(labels)) * (not marker.rated), 20)
+    counter = TfidfVectorizer(analyzer=terms, sublinear_tf=True, max_features=most)
+    weights = "balanced" if marker.balanced else None
+    model = Ridge() if marker.rated else RidgeClassifier(class_weight=weights, tol=1e-3)
+    with warnings.catch_warnings(action="ignore"):  # Of many classes, or of convergence.
+        model.fit(counter.fit_transform(example.tokens for example in train), labels)
+
+    def answer(texts: Words) -> np.ndarray:
+        return model.predict(counter.transform(texts)).reshape(marker.labels.shape)
+
+    return answer
+
+
+def moved_at_random(predictions: Sequence[Prediction]) -> list[Prediction]:
+    """Each mask rotated by a random number of words, which keeps its size and its spans."""
+    rng = np.random.RandomState(0)
+    return [p._replace(gates=np.roll(p.gates, rng.randint(len(p.gates) or 1))) for p in predictions]
+
+
+def kept_words(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Words:
+    pairs = zip(examples, predictions, strict=True)
+    return [list(itertools.compress(example.tokens, p.mask)) for example, p in pairs]

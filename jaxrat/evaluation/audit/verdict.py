@@ -1,0 +1,43 @@
+"""What an audit finds, as `audit.json` holds it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+FEW_TEXTS = 100
+
+
+class Check(NamedTuple):
+    """It has `advice` only if it failed."""
+
+    name: str
+    finding: str
+    advice: str = ""
+
+
+def check(name: str, finding: str, failed: Any, advice: str) -> Check:
+    return Check(name, finding, advice if failed else "")
+
+
+def audit_of(checks: Sequence[Check], scores: dict[str, float], texts: int) -> dict[str, Any]:
+    failed = list(dict.fromkeys(check.name for check in checks if check.advice))
+    if "majority" in failed:
+        verdict = "Do not trust these highlights: the model cannot be told from one that guesses."
+    elif failed and set(failed) <= {"full_text", "bag_of_words"}:
+        verdict = "The highlights pass their checks, but they cost accuracy."
+    elif failed:
+        count = "1 check warns" if len(failed) == 1 else f"{len(failed)} checks warn"
+        verdict = f"Do not trust these highlights yet: {count}."
+    else:
+        verdict = "No check found a reason to distrust these highlights."
+    if texts < FEW_TEXTS:
+        verdict += f" Dev has only {texts} texts, so the checks are rough."
+    return {
+        "passed": not failed,
+        "verdict": verdict,
+        "checks": [{**check._asdict(), "passed": not check.advice} for check in checks],
+        "scores": scores,
+    }
+
+
+def warnings_in(audit: dict[str, Any]) -> list[str]:
+    return [f"{c['finding']} {c['advice']}" for c in audit["checks"] if not c["passed"]]

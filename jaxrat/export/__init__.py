@@ -1,0 +1,1 @@
+"""Writes a model as a small Python package that needs JAX, and not jaxrat."""

@@ -1,0 +1,151 @@
+"""Each check fires on the fault that it names, and is quiet without it."""
+
+import random
+import warnings
+
+import numpy as np
+import pytest
+from conftest import TINY, corpus_of
+
+import jaxrat
+from jaxrat.data.examples import from_tokens
+from jaxrat.evaluation.audit import masks as mask_checks
+from jaxrat.evaluation.audit.accuracy import accuracy_checks
+from jaxrat.evaluation.audit.rivals import Marker, bag_of_words, constant_answer
+from jaxrat.evaluation.audit.verdict import audit_of
+
+TOY = corpus_of("toy", None)
+DEV = TOY.splits["dev"]
+LABELS = np.array([example.label for example in DEV])
+
+
+def failed(checks):
+    return {check.name for check in checks if check.advice}
+
+
+def mask_faults(keep, examples=DEV):
+    masks = [np.array([keep(e, i, word) for i, word in enumerate(e.tokens)]) for e in examples]
+    return failed(
+        [
+            mask_checks.collapse(masks),
+            mask_checks.position(examples, masks),
+            *mask_checks.filler(examples, masks),
+            *mask_checks.mask_alone([1.0 * mask for mask in masks], LABELS, LABELS),
+            *mask_checks.one_token(examples, masks, LABELS, TOY.labels),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("keep", "faults"),
+    [
+        (lambda e, i, word: e.rationale[i], set()),
+        (lambda e, i, word: i < 4, {"position"}),
+        (lambda e, i, word: e.size - 6 < i < e.size - 1, {"position"}),
+        (lambda e, i, word: (word in ",." and i < e.size - 1) or e.rationale[i], {"punctuation"}),
+        (lambda e, i, word: word in ("and", "the") or e.rationale[i], {"stop_words"}),
+        (lambda e, i, word: e.rationale[i] and len(e.text) % 2 == 0, {"collapse"}),
+        (lambda e, i, word: i % 6 == 2 * e.label + 1, {"mask_alone"}),
+    ],
+)
+def test_a_fault_of_the_masks_is_found_and_no_other(keep, faults):
+    assert mask_faults(keep) == faults
+
+
+def test_a_planted_token_is_found_only_if_it_is_highlighted():
+    planted = [
+        from_tokens(
+            [*e.tokens[:9], "zork" if e.label else "fine", *e.tokens[10:]], e.label
+        )._replace(evidence=e.evidence)
+        for e in DEV
+    ]
+    assert mask_faults(lambda e, i, word: e.rationale[i] and i != 9, planted) == set()
+    assert "one_token" in mask_faults(lambda e, i, word: e.rationale[i] or i == 9, planted)
+
+
+@pytest.mark.parametrize(
+    ("change", "faults"),
+    [
+        ({}, set()),
+        ({"majority": 0.83}, {"majority"}),
+        ({"full_text": 0.93}, {"full_text"}),
+        ({"bag_of_words": 0.93}, {"bag_of_words"}),
+        ({"random_mask": 0.85}, {"random_mask"}),
+        ({"reader": 0.6}, {"reader"}),
+    ],
+)
+def test_a_rival_that_does_too_well_is_found(change, faults):
+    accuracies = {"model": 0.85, "majority": 0.5, "full_text": 0.87, "bag_of_words": 0.8}
+    accuracies |= {"random_mask": 0.7, "reader": 0.8, "reader_random": 0.65} | change
+    rng = np.random.RandomState(0)
+    errors = {name: 1.0 * (rng.permutation(1000) >= 1000 * x) for name, x in accuracies.items()}
+    checks = list(accuracy_checks(errors, Marker(np.zeros(1000, int), balanced=False)))
+    assert failed(checks) == faults
+    assert all("--" in check.advice for check in checks if check.advice)
+    assert audit_of(checks, {}, 1000)["passed"] == (not faults)
+
+
+def test_the_marker_agrees_with_scikit_learn():
+    from sklearn.metrics import balanced_accuracy_score, mean_squared_error
+
+    rng = np.random.RandomState(0)
+    labels, answers = rng.choice(3, 200, p=[0.8, 0.15, 0.05]), rng.choice(3, 200)
+    marker = Marker(labels, balanced=True)
+    assert marker.score(marker.errors(answers)) == pytest.approx(
+        balanced_accuracy_score(labels, answers)
+    )
+    ratings, guesses = rng.rand(2, 50, 1)
+    marker = Marker(ratings, False, spread=4)
+    assert marker.score(marker.errors(guesses)) == pytest.approx(
+        mean_squared_error(4 * ratings, 4 * guesses)
+    )
+
+
+def test_the_bag_of_words_learns_classes_and_ratings():
+    texts = [example.tokens for example in DEV]
+    assert np.mean(bag_of_words(TOY.splits["train"], Marker(LABELS, False))(texts) == LABELS) > 0.95
+    train = [example._replace(label=(1.0 * example.label,)) for example in TOY.splits["train"]]
+    marker = Marker(1.0 * LABELS[:, None], False)
+    assert marker.errors(constant_answer(train, marker)).mean() == pytest.approx(0.25, abs=0.01)
+    assert marker.errors(bag_of_words(train, marker)(texts)).mean() < 0.05
+
+
+def audited(**options):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = jaxrat.train(**{"task": "toy", "quiet": True, "faithfulness_examples": 0} | options)
+    faults = [check["name"] for check in model.audit["checks"] if not check["passed"]]
+    assert sum(warning.category is jaxrat.JaxratWarning for warning in caught) == len(faults)
+    return model, set(faults)
+
+
+def test_a_healthy_run_passes_and_keeps_its_verdict(optimised, capsys):
+    model, faults = audited(method="a2r")
+    assert (faults, model.audit["passed"]) == (set(), True)
+    assert model.audit["scores"]["accuracy_model"] == pytest.approx(
+        model.metrics["dev"]["accuracy"]
+    )
+    assert model.audit["scores"]["accuracy_full_text"] > 0.95
+    assert jaxrat.load(model.workdir).audit == model.audit
+    again = jaxrat.train(task="toy", method="a2r", faithfulness_examples=0)
+    assert again.audit == model.audit
+    assert f"Verdict: {model.audit['verdict']}" in capsys.readouterr().out
+    page = (model.workdir / "report.html").read_text()
+    assert page.index(model.audit["verdict"]) < page.index("<h2>Metrics")
+
+
+def test_a_planted_sign_is_caught(optimised):
+    assert audited(method="a2r", bias=1.0)[1] >= {"position", "one_token"}
+
+
+def test_shuffled_labels_are_caught(optimised):
+    rng = random.Random(0)
+    rows = [(example.text, rng.choice("ab")) for example in TOY.splits["train"]]
+    small = {"embeddings": "random", "embedding_size": 8, "hidden_size": 8, "encoder": "conv"}
+    model, faults = audited(task=rows, method="a2r", epochs=3, **small)
+    assert faults >= {"majority", "random_mask"}
+    assert "guesses" in model.audit["verdict"]
+
+
+def test_it_can_be_switched_off(tiny_run):
+    assert TINY["audit"] is False
+    assert jaxrat.load(tiny_run).audit is None

@@ -1,0 +1,188 @@
+"""From a user's file to a run, and on to its explanations and its export."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import ROOT, assert_exports_the_same, assert_same_results, corpus_of, run_command
+
+import jaxrat
+from jaxrat import JaxratError
+from jaxrat.config import default_workdir, resolve
+from jaxrat.data.batching import TrainingBatches, class_seats, encode
+from jaxrat.data.own import read_own, set_aside
+from jaxrat.data.vocabulary import HubSplitter, WordVocabulary
+from jaxrat.export.wordpiece import WordPiece
+
+TOY = corpus_of("toy", None, max_examples=300).splits["train"]
+SMALL = {"embeddings": "random", "embedding_size": 4, "hidden_size": 4, "encoder": "conv"}
+SMALL |= {"epochs": 1, "faithfulness_examples": 0, "audit": False, "quiet": True}
+TEXTS = ["Superb soup! It's Ünï 😀. 好吃", "", "bland  pasta. " * 40, "x"]
+
+
+def train(**options):
+    with warnings.catch_warnings(action="ignore", category=jaxrat.JaxratWarning):
+        return jaxrat.train(**SMALL | options)
+
+
+def settings(task, **options):
+    given, _, profile = read_own(*set_aside({"task": task, **options}))
+    return resolve(given, profile), profile
+
+
+@pytest.fixture(scope="module")
+def rated(tmp_path_factory):
+    """Trained on a file that is then gone, and moved."""
+    folder = tmp_path_factory.mktemp("own")
+    with (folder / "meals.csv").open("w", newline="") as file:
+        table = csv.writer(file, delimiter=";")
+        table.writerow(["What was said", "Tip", "rationale"])
+        for i, e in enumerate(TOY):
+            spans = [[e.offsets[start][0], e.offsets[end - 1][1]] for start, end in e.evidence]
+            table.writerow([e.text, ("100,5", "300,5")[e.label], spans if i % 2 else ""])
+    train(task=folder / "meals.csv", workdir=folder / "run", faithfulness_examples=None)
+    (folder / "meals.csv").unlink()
+    return jaxrat.load(shutil.move(folder / "run", folder / "moved"))
+
+
+def test_numbers_come_back_in_the_users_units(rated):
+    records = map(json.loads, (rated.workdir / "splits.jsonl").read_text().splitlines())
+    dev = [record for record in records if record["split"] == "dev"]
+    found = np.array([e.label for e in rated.explain([record["text"][0] for record in dev])])
+    tips = np.array([100.5 + 200 * record["label"][0] for record in dev])
+    history = json.loads((rated.workdir / "history.jsonl").read_text())
+    assert ((found > 100.5) & (found < 300.5)).all()
+    for mse in (rated.metrics["dev"]["mse"], history["dev"]["mse"]):
+        assert mse == pytest.approx(np.mean((found - tips) ** 2), rel=1e-4)
+
+
+def test_a_run_is_evaluated_without_its_file_and_on_the_rows_that_have_rationales(rated):
+    assert rated.evaluate("test") == rated.metrics["test"]
+    assert rated.metrics["test"]["token_recall_micro_everything"] == 1
+    assert rated.metrics["test"]["token_precision_micro_everything"] == pytest.approx(
+        0.18, abs=0.03
+    )
+
+
+def test_explain_takes_the_column_of_training(rated, capsys):
+    Path("new.csv").write_text("text,what was said\nno,Fine soup\nno,\n")
+    run_command("explain", f"--workdir={rated.workdir}", "--input=new.csv")
+    out, err = capsys.readouterr()
+    assert [json.loads(line)["text"] for line in out.splitlines()] == ["Fine soup", ""]
+    assert "column 'what was said'" in err
+
+
+def test_explain_writes_results_before_it_has_read_all_rows(rated, capsys):
+    Path("new.csv").write_text("id,text\n" + "1,soup\n" * 3000 + "1,2,3\n")
+    with pytest.raises(JaxratError, match="line 3002"):
+        run_command("explain", f"--workdir={rated.workdir}", "--input=new.csv")
+    assert len(capsys.readouterr().out.splitlines()) > 1000
+
+
+def test_lists_resume_their_own_run_and_other_rows_get_another():
+    rows = [(example.text, example.label) for example in TOY[:40]]
+    first = train(task=rows, method="full")
+    assert train(task=rows, method="full").workdir == first.workdir
+    with pytest.raises(JaxratError, match="rows of data are not those"):
+        train(task=rows[1:], method="full", workdir=first.workdir)
+    with pytest.raises(JaxratError, match="rows of data are not those"):
+        train(task=[(t, "ab"[y]) for t, y in rows], method="full", workdir=first.workdir)
+    assert default_workdir(*settings(rows), "one") != default_workdir(*settings(rows), "other")
+
+
+def test_pairs_train_on_numbers_too():
+    rows = [(example.text[:30], "Good soup.", example.label + 0.5) for example in TOY[:60]]
+    model = train(task=rows, encoder=None, faithfulness_examples=None)
+    assert 0.5 < model.explain([("a", "b")])[0].label < 1.5
+    assert model.evaluate("dev") == model.metrics["dev"]
+
+
+def test_the_recipe_follows_the_data():
+    def rows(count, words=5, rare=2):
+        return [(f"{i} " + "word " * words, int(i % rare == 0)) for i in range(count)]
+
+    usual = settings(rows(4000))[0].flat()
+    assert (usual["encoder"], usual["balance"], usual["training_words"]) == ("lstm", False, 0)
+    assert settings(rows(200))[0].method.epochs > usual["epochs"]
+    assert settings(rows(200), epochs=2)[0].method.epochs == 2
+    assert settings(rows(100, words=200))[0].method.encoder == "conv"
+    assert settings(rows(200, rare=10))[0].run.balance
+    assert settings([*rows(200), ("long " * 999, 0)], split_seed=1)[0].run.training_words == 128
+    with pytest.warns(jaxrat.JaxratWarning, match="multilingual"):
+        settings([(f"好吃{i}", i % 2) for i in range(30)])
+
+
+def test_a_rare_class_gets_as_many_seats_as_the_others():
+    examples = [example._replace(label=int(i < 30)) for i, example in enumerate(TOY)]
+    data = encode(examples, WordVocabulary([]))
+    batches = TrainingBatches(data, 25, 0, class_seats(data.labels, repeating=True))
+    labels = np.concatenate([batch.labels[batch.real] for batch in batches.epoch(0)])
+    assert np.bincount(labels).tolist() == [150, 150]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"task": "toy", "text_column": "a"}, "only acts with a --task of your own"),
+        ({"task": "toy", "dev_file": [("a", 1)]}, "only acts with a --task of your own"),
+        ({"task": "a.csv", "sheet": "b"}, "only acts with an .xlsx"),
+        ({"task": "a.csv", "encoding": "rot13"}, "name of an encoding"),
+        ({"task": "data"}, "stands for data in Python"),
+        ({"task": "reviews"}, "a file such as reviews.csv"),
+    ],
+)
+def test_a_flag_without_effect_is_refused(options, message):
+    with pytest.raises(JaxratError, match=message):
+        jaxrat.train(**options)
+    assert not Path("runs").exists()
+
+
+def test_an_export_of_numbers_gives_the_same_results(rated):
+    assert_exports_the_same(rated, TEXTS)
+
+
+def test_the_documented_export_runs_with_only_jax(tiny_run):
+    run_command("export", f"--workdir={tiny_run}", "--output=reviews_model")
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
+    Path("alone").mkdir()
+    for name in ("jax", "jaxlib", "numpy", "scipy", "ml_dtypes", "opt_einsum", "flatbuffers"):
+        home = Path(__import__(name).__file__).parent
+        for path in (home, *home.parent.glob(f"{name}.libs")):
+            Path("alone", path.name).symlink_to(path)
+    program = f"{example}\nimport json\nprint(json.dumps(explain({TEXTS!r})))"
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", program],
+        env=os.environ | {"PYTHONPATH": "alone"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert_same_results(found, jaxrat.load(tiny_run).explain(TEXTS))
+    with pytest.raises(JaxratError, match="is in the way"):
+        run_command("export", f"--workdir={tiny_run}", "--output=reviews_model")
+
+
+@pytest.mark.parametrize("lowercase", [True, False])
+def test_plain_wordpiece_agrees_with_the_library(lowercase):
+    from tokenizers import BertWordPieceTokenizer
+
+    signs = [*"abcAéÉeσςΣİß好吃。-'$€😀\u0301\u200d\u00ad\x00\x1c\x85\ufffd\u0378 ", "ab", "한"]
+    pieces = ["[UNK]", "[CLS]", "[SEP]", *signs[:-8], "ab", "abc", *(f"##{s}" for s in signs[:9])]
+    numbers = {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
+    saved = BertWordPieceTokenizer(numbers, lowercase=lowercase).to_str()
+    theirs, ours, rng = HubSplitter(saved), WordPiece(json.loads(saved)), np.random.RandomState(0)
+    assert WordPiece.fits(json.loads(saved))
+    for text in [
+        "a" * 101,
+        *("".join(rng.choice(np.array(signs, object), 4)) for _ in range(2000)),
+    ]:
+        assert ours.split(text) == theirs.split(text), ascii(text)

@@ -1,0 +1,109 @@
+"""`report.html`, as a reader uses it. Needs Chromium or Chrome on the PATH."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from jaxrat.data.tokenizer import tokenize
+from jaxrat.evaluation.audit.verdict import Check, audit_of
+from jaxrat.explanation import Explanation
+from jaxrat.report.html import render_report
+from jaxrat.report.summary import Case, Summary
+
+GOOD, BAD = "<b>good</b>", 'b"ad'
+HOSTILE = '"><img src=x onerror=alert(1)></script><script>alert(2)</script>'
+FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+def case(text, kept, predicted, label):
+    offsets = list(tokenize(text))
+    tokens = [text[start:end] for start, end in offsets]
+    mask, probabilities = [t in kept for t in tokens], {BAD: 0.5, GOOD: 0.5}
+    return Case(Explanation(text, predicted, probabilities, tokens, offsets, mask, mask), label)
+
+
+CASES = [
+    *[case("The soup was Tasty", ["The", "Tasty"], GOOD, GOOD)] * 50,
+    *[case("The bread was stale", ["The", "stale"], BAD, BAD)] * 30,
+    *[case("It wasn't tasty", ["was"], GOOD, BAD)] * 3,
+    case("汤很好吃", ["好"], GOOD, GOOD),
+    case(HOSTILE, ["<", '"'], BAD, GOOD),
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = list(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])))
+    if not found:
+        pytest.skip("needs Chromium or Chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found[0], args=FLAGS)
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    checks = [Check("majority", "Fine."), Check("one_token", HOSTILE, "Try this.")]
+    metrics = dict.fromkeys(["dev", "test"], dict.fromkeys(["accuracy", "selected"], 0.5))
+    config, audit = {"method": "a2r", "task": HOSTILE}, audit_of(checks, {}, 100)
+    summary = Summary(config, {"dev": 85}, (HOSTILE,), metrics, [], None, [], CASES, "seen", audit)
+    (tmp_path / "report.html").write_text(render_report(summary), encoding="utf-8")
+    page, events = browser.new_page(offline=True), []
+    for event in ("request", "dialog", "pageerror"):
+        page.on(event, lambda what: events.append(what))
+    page.goto((tmp_path / "report.html").as_uri())
+    yield page
+    page.close()
+    assert len(events) == 1  # The request for the page itself.
+
+
+def shown(page):
+    return page.locator("#cases .text:visible").all_inner_texts()
+
+
+def test_the_filters_combine(page):
+    assert (len(shown(page)), page.inner_text("output")) == (40, "85 of 85")
+    page.click("#more")
+    assert len(shown(page)) == 85
+    page.select_option("[name=label]", label=BAD)
+    assert len(shown(page)) == 33
+    page.get_by_label("Mistakes only").check()
+    assert shown(page) == ["It wasn't tasty"] * 3
+    page.select_option("[name=label]", label="any")
+    page.select_option("[name=predicted]", label=BAD)
+    assert shown(page) == [HOSTILE]
+
+
+def test_words_are_found_whole_in_any_case(page):
+    for word, count in {"TASTY": 53, "tast": 0, "wasn't": 3, "bread was": 30, "好吃": 1}.items():
+        page.fill("[name=word]", word)
+        assert page.inner_text("output") == f"{count} of 85"
+
+
+def test_each_class_lists_its_own_words_and_they_lead_to_their_texts(page):
+    assert page.locator("#favourites th").all_inner_texts() == [BAD, GOOD]
+    assert page.locator("#favourites button:first-child").all_inner_texts() == [
+        "stale 30",
+        "tasty 50",
+    ]
+    page.get_by_role("button", name="tasty").click()
+    assert page.inner_text("output") == "50 of 85"
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_verdict_comes_first_and_all_is_legible(page, scheme):
+    page.emulate_media(color_scheme=scheme)
+    assert page.locator("h2").first.inner_text().startswith("Do not trust")
+    assert page.locator("#audit li").first.inner_text().endswith(f"{HOSTILE} Try this.")
+
+    def luminance(selector, style):
+        colour = page.eval_on_selector(selector, f"e => getComputedStyle(e).{style}")
+        red, green, blue = ((int(x) / 255) ** 2.2 for x in re.findall(r"\d+", colour)[:3])
+        return 0.05 + 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+    paper = luminance("#filters", "backgroundColor")
+    assert (paper > 0.5) == (scheme == "light")
+    for selector in ("body", "mark", ".wrong", ".failed b", ".ok b", "#favourites button"):
+        ink = luminance(selector, "color")
+        assert max(ink / paper, paper / ink) > 4.5, selector

@@ -1,0 +1,330 @@
+"""Reading a user's own data, as it is really saved."""
+
+import collections
+import csv
+import gzip
+import io
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas
+import pytest
+
+from jaxrat import JaxratError
+from jaxrat.data.tables.columns import Columns
+from jaxrat.data.tables.corpus import Layout, read_corpus
+from jaxrat.data.tables.splitting import identity
+from jaxrat.data.tables.streams import read_inputs
+from jaxrat.data.tokenizer import tokenize
+
+ODD = [
+    "NA",
+    "null",
+    'She said "très bon"; fine, then',
+    "Two\nlines of café",
+    '"Quoted" at first',
+    "1",
+]
+TEXTS = ODD + [f"dish number {i} was quite {('bad', 'good')[i % 2]}" for i in range(54)]
+ROWS = [(text, ("bad", "good")[i % 2]) for i, text in enumerate(TEXTS)]
+HEADER = ("review", "verdict")
+
+
+def delimited(rows=ROWS, header=HEADER, **dialect):
+    stream = io.StringIO()
+    csv.writer(stream, **{"lineterminator": "\n"} | dialect).writerows(
+        [header, *rows][not header :]
+    )
+    return stream.getvalue()
+
+
+def saved(content, name="in.csv"):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def workbook(name="in.xlsx", **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(name)
+    return name
+
+
+def read(train, *, dev=None, test=None, columns=None, **layout):
+    sources = {"train": train, "dev": dev, "test": test}
+    sources = {name: source for name, source in sources.items() if source is not None}
+    return read_corpus(sources, Layout(Columns(**columns or {}), **layout))[0]
+
+
+def notes(corpus):
+    return "\n".join(corpus.notes)
+
+
+def everything(corpus):
+    return [example for split in corpus.splits.values() for example in split]
+
+
+def parquet(frame):
+    frame.to_parquet("in.parquet")
+    return "in.parquet"
+
+
+CLEAN = delimited()
+FRAME = pandas.DataFrame(ROWS, columns=HEADER)
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+SPELLED = [(t, {3: f" {y.upper()}", 8: f"{y.title()} "}.get(i, y)) for i, (t, y) in enumerate(ROWS)]
+SAME = {
+    "bom": lambda: saved(CLEAN.encode("utf-8-sig")),
+    "utf-16": lambda: saved(delimited(delimiter="\t").encode("utf-16"), "in.txt"),
+    "windows-1252": lambda: saved(CLEAN.encode("cp1252")),
+    "crlf": lambda: saved(CLEAN.replace("\n", "\r\n")),
+    "cr": lambda: saved(CLEAN.replace("\n", "\r")),
+    "semicolons": lambda: saved(delimited(delimiter=";")),
+    "declared": lambda: saved("sep=|\n" + delimited(delimiter="|")),
+    "all quoted": lambda: saved(delimited(quoting=csv.QUOTE_ALL)),
+    "tsv": lambda: saved(delimited(delimiter="\t"), "in.tsv"),
+    "title": lambda: saved("Reviews, as of May\n\n" + CLEAN),
+    "padded title": lambda: saved("Our reviews;\n;\n" + delimited(delimiter=";")),
+    "empty rows": lambda: saved(CLEAN.replace("\ndish number 7", "\n\n,\ndish number 7") + ",\n\n"),
+    "empty columns": lambda: saved(delimited([(*row, "", "") for row in ROWS], (*HEADER, "", ""))),
+    "no header": lambda: saved(delimited(header=())),
+    "header again": lambda: saved(delimited([*ROWS[:9], HEADER, *ROWS[9:]])),
+    "spellings": lambda: saved(delimited(SPELLED)),
+    "pandas index": lambda: saved(FRAME.to_csv()),
+    "gzip": lambda: saved(gzip.compress(CLEAN.encode()), "in.csv.gz"),
+    "jsonl": lambda: saved("\n\n".join(map(json.dumps, RECORDS)), "in.jsonl"),
+    "xlsx": lambda: workbook(reviews=[["Our reviews"], [], HEADER, *ROWS[:5], [], *ROWS[5:]]),
+    "parquet": lambda: parquet(FRAME),
+    "frame": lambda: FRAME,
+    "two lists": lambda: (TEXTS, np.array([label for _, label in ROWS])),
+    "columns": lambda: FRAME.to_dict("list"),
+    "records": lambda: RECORDS,
+    "rows": lambda: ROWS,
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_every_form_gives_the_clean_files_corpus(form):
+    clean, found = read(saved(CLEAN, "clean.csv")), read(SAME[form]())
+    assert sorted((e.text, clean.labels[e.label]) for e in everything(clean)) == sorted(ROWS)
+    assert (found.labels, found.splits) == (clean.labels, clean.splits)
+
+
+def test_a_tsv_without_quoting_keeps_its_quotes():
+    rows = [('"Open', "bad"), ('shut"', "good"), *ROWS[6:]]
+    corpus = read(saved("".join(f"{t}\t{y}\n" for t, y in [HEADER, *rows]), "in.tsv"))
+    assert sorted(e.text for e in everything(corpus)) == sorted(text for text, _ in rows)
+
+
+def test_columns_are_named_loosely_or_inferred_and_printed():
+    rows = [(i, "2024-05-01", *row, "xy"[i % 2]) for i, row in enumerate(ROWS)]
+    file = saved(delimited(rows, ("ID", "when", "What they said", "Mood", "shop")))
+    with pytest.raises(JaxratError, match=r"the label.*any of 'Mood', 'shop'.*--label_column"):
+        read(file)
+    found = read(file, columns={"label": " mood"})
+    assert "Columns: text 'What they said', label 'Mood'." in found.notes
+    assert read(file, columns={"text": "whattheysaid", "label": "5"}).labels == ("x", "y")
+    with pytest.raises(JaxratError, match=r"no column 'txt'.*'ID', 'when', 'What they said'"):
+        read(file, columns={"text": "txt"})
+
+
+def test_rows_that_are_left_out_are_counted_with_their_lines():
+    corpus = read(saved(delimited([(" ", "bad"), ("a", ""), ("b", " "), ("", ""), *ROWS])))
+    assert "left out 1 row with no text (line 2)" in notes(corpus)
+    assert "left out 2 rows with no label (lines 3, 4)" in notes(corpus)
+    assert "left out 1 row with nothing in it (line 5)" in notes(corpus)
+    gaps = pandas.DataFrame({"text": [None, "a", *TEXTS], "label": [0, np.nan, *[0, 1] * 30]})
+    assert (len(everything(read(gaps))), read(gaps).labels) == (60, ("0", "1"))
+
+
+def with_labels(*labels, **dialect):
+    rows = [(text, labels[i % len(labels)]) for i, text in enumerate(TEXTS)]
+    return saved(delimited(rows, ("text", "label"), **dialect))
+
+
+@pytest.mark.parametrize(
+    ("labels", "values"),
+    [
+        (["1.5", "-2", "3e2"], [-2, 1.5, 300]),
+        (["1,5", "−2", "1.234,5"], [-2, 1.5, 1234.5]),
+        (["1,234.5", "2,000", ".5", "NA"], [0.5, 1234.5, 2000]),
+        (["0,125", "1,250"], [0.125, 1.25]),
+    ],
+)
+def test_numbers_are_read_with_either_decimal_sign(labels, values):
+    corpus = read(with_labels(*labels, delimiter=";"))
+    found = {corpus.scale.low + corpus.scale.spread * e.label[0] for e in everything(corpus)}
+    assert sorted(found) == pytest.approx(values)
+
+
+def test_a_few_whole_numbers_are_classes_in_their_order_and_na_may_be_a_class():
+    assert read(with_labels("10", "2", "2.0", " 1")).labels == ("1", "2", "10")
+    assert read(with_labels("10", "2"), label_type="number").scale == (2, 10)
+    assert read(with_labels("NA", "EU")).labels == ("EU", "NA")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: with_labels("ok", "OK"), "only one class"),
+        (lambda: with_labels(*map(str, range(30))), "classes or amounts.*--label_type"),
+        (lambda: with_labels(*(f"x{i}" for i in range(60))), "60 classes"),
+        (lambda: with_labels("1,234", "5"), "line 2: '1,234' could have a decimal comma"),
+        (lambda: with_labels("1.5", "2,5"), "line 3: '2,5' has a decimal comma"),
+        (lambda: with_labels("two", *["1.5"] * 29), "line 2: the label 'two' is not a number"),
+        (lambda: saved(delimited(ROWS[:5])), "too few rows: 5"),
+        (lambda: saved(delimited(ROWS[:5] * 9)), "too few rows: 5"),
+        (lambda: saved(delimited([])), "too few rows: 0"),
+        (lambda: saved("\n \n"), "is empty"),
+        (lambda: "absent.csv", "does not exist"),
+        (lambda: saved(b"\x89PNG\r\n\x1a\n\0\0\0"), "binary data"),
+        (lambda: saved(Path(workbook(a=ROWS)).read_bytes()), "binary file"),
+        (lambda: saved(CLEAN, "in.xlsx"), "not a whole xlsx file"),
+        (lambda: saved(CLEAN, "in.parquet"), "not a whole Parquet file"),
+        (lambda: saved(CLEAN, "in.xls"), "Save it as .xlsx"),
+        (lambda: workbook(a=ROWS, b=ROWS), "several sheets.*'a', 'b'"),
+        (lambda: saved(CLEAN + "one, two,good\n"), "line 63: it has 3 cells"),
+        (lambda: saved(CLEAN + '"open,good\nshut,bad\n'), "line 63: a cell that starts with a"),
+        (lambda: saved(CLEAN.encode() + "é,bad".encode("cp1252")), "line 4 is UTF-8 and line 63"),
+        (lambda: saved(delimited([("a " * 70_000, "bad"), *ROWS])), "line 2: .* 65,536 words"),
+        (lambda: saved('{"text": "a"}\n[1]', "in.jsonl"), "line 2: expected one JSON object"),
+        (lambda: [{"text": "a", "label": ["x"]}], "row 0: the label column holds a list"),
+        (lambda: (TEXTS, ["a"]), "differ in length"),
+        (lambda: TEXTS, "must be a path, a data frame"),
+    ],
+)
+def test_what_cannot_be_read_is_named(make, message):
+    with pytest.raises(JaxratError, match=message):
+        read(make())
+
+
+def test_limits_on_size_are_checked_before_and_while_reading(monkeypatch):
+    monkeypatch.setattr("jaxrat.data.tables.corpus.MAX_BYTES", 1000)
+    for file in (saved(b"\0" * 1001), SAME["gzip"]()):
+        with pytest.raises(JaxratError, match="over the limit"):
+            read(file)
+    monkeypatch.setattr("jaxrat.data.lines.LONGEST_LINE", 10)
+    with pytest.raises(JaxratError, match="line 1: it is over 10 characters"):
+        read(saved("a" * 11))
+
+
+def test_another_encoding_and_a_sheet_can_be_named():
+    file = saved(delimited([("очень вкусно", "good"), *ROWS[6:]]).encode("cp1251"))
+    assert "read as Windows-1252" in notes(read(file))
+    assert "очень вкусно" in [e.text for e in everything(read(file, encoding="cp1251"))]
+    assert len(everything(read(workbook(a=ROWS[:30], b=[HEADER, *ROWS]), sheet="B"))) == 60
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_splits_are_stratified_seeded_and_share_no_text(seed):
+    rng = random.Random(seed)
+    rows = [(f"text {i}", "a" if i % 10 else "b") for i in range(1000)]
+    rows += [(text.upper() + " ", label) for text, label in rng.choices(rows, k=200)]
+    corpus = read(rows, split_seed=seed)
+    assert "Duplicates: 200 rows" in notes(corpus)
+    homes = {name: set(map(identity, split)) for name, split in corpus.splits.items()}
+    assert sum(map(len, homes.values())) == 1000
+    totals = collections.Counter(example.label for example in everything(corpus))
+    for name in ("dev", "test"):
+        counts = collections.Counter(example.label for example in corpus.splits[name])
+        assert counts == {label: round(total / 10) for label, total in totals.items()}
+    again = read(rng.sample(rows, len(rows)), split_seed=seed)
+    assert set(map(identity, again.splits["test"])) == homes["test"]
+    assert set(map(identity, read(rows, split_seed=9).splits["test"])) != homes["test"]
+
+
+def test_given_splits_are_kept_and_their_texts_leave_train():
+    corpus = read(ROWS[:50], test=ROWS[46:])
+    assert [e.text for e in corpus.splits["test"]] == TEXTS[46:]
+    assert sorted(e.text for n in ("train", "dev") for e in corpus.splits[n]) == sorted(TEXTS[:46])
+    assert "Left out of train: 4 rows" in notes(corpus)
+    with pytest.raises(JaxratError, match="dev data, row 0: the class 'meh' is in no training row"):
+        read(ROWS, dev=[("so so", "meh")])
+
+
+def test_a_stray_class_stays_in_train_and_is_pointed_out():
+    assert "not scored: 'goood'" in notes(read([*ROWS, ("nice", "goood")]))
+
+
+@pytest.mark.parametrize(
+    "spans",
+    ["[[2, 5], [7, 8]]", "2-5; 7-8", "[(2, 8)]", [{"start": 3, "end": 11}], np.array([[2, 9]])],
+)
+def test_character_spans_become_tokens(spans):
+    rows = [{"text": "😀 good film!", "label": "good", "rationale": spans}]
+    corpus = read(rows + [{"text": text, "label": label} for text, label in ROWS])
+    [marked] = [example for example in everything(corpus) if example.evidence is not None]
+    assert marked.rationale == (False, True, True, False)
+
+
+@pytest.mark.parametrize("spans", ["[[0, 99]]", "[[3, 1]]", "[[0.5, 2]]", "[0, 2]", "good"])
+def test_bad_spans_are_named(spans):
+    with pytest.raises(JaxratError, match=r"row 0: the (span|rationale)"):
+        read([{"text": "good", "label": 1, "why": spans}], columns={"rationale": "why"})
+
+
+def test_pairs_are_found_by_their_names():
+    corpus = read([{"sentence1": t, "sentence2": "So.", "label": y} for t, y in ROWS])
+    assert {example.sides for example in everything(corpus)} == {(text, "So.") for text in TEXTS}
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("Cafe\u0301 naïve", ["Cafe\u0301", "naïve"]),
+        ("这部iPhone很好。", ["这", "部", "iPhone", "很", "好", "。"]),
+        ("すごいカメラ", list("すごいカメラ")),
+        ("ดีมาก", ["ดี", "ม", "า", "ก"]),
+        ("बहुत अच्छा", ["बहुत", "अच्छा"]),
+        ("좋은 영화", ["좋은", "영화"]),
+        ("ok👍🏽👨‍👩‍👧🇫🇷🇩🇪1️⃣", ["ok", "👍🏽", "👨‍👩‍👧", "🇫🇷", "🇩🇪", "1️⃣"]),
+    ],
+)
+def test_offsets_hold_in_every_script(text, tokens):
+    assert [text[start:end] for start, end in tokenize(text)] == tokens
+
+
+def to_explain(name, paired=False, trained=None, **given):
+    given, trained = Columns(**given), Columns(trained)
+    reading = given.reading(print, None, None, *trained)
+    return list(read_inputs(Path(name), paired, given, trained, reading))
+
+
+@pytest.mark.parametrize("form", ["windows-1252", "semicolons", "title", "jsonl", "parquet"])
+def test_every_row_is_explained_in_order(form):
+    assert to_explain(SAME[form]()) == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('text\ngood, very\n\n"a, b"\n\n', ["good, very", "", "a, b"]),
+        ('text\nfine\n""\n', ["fine", ""]),
+        ("id,text\n1,\n\n,\n3,NA\n,\n", ["", "", "NA"]),
+        ("A truly fine meal.\nNot so good, sadly\n", ["A truly fine meal.", "Not so good, sadly"]),
+    ],
+)
+def test_empty_texts_keep_their_place(content, texts):
+    assert to_explain(saved(content)) == texts
+
+
+def test_a_first_row_that_may_be_a_text_is_not_guessed_at():
+    file = saved("our notes\ngood soup\n")
+    with pytest.raises(JaxratError, match="line 1: cannot tell whether 'our notes' is a header"):
+        to_explain(file)
+    assert to_explain(file, text="1") == ["our notes", "good soup"]
+    assert (
+        to_explain(file, text="Our Notes") == to_explain(file, trained="our notes") == ["good soup"]
+    )
+
+
+def test_a_spreadsheets_quotes_and_last_empty_lines_are_not_part_of_a_pair():
+    file = saved('"He said ""hi"""\t"Hi," he said\r\n\r\n\t\r\n', "in.txt")
+    assert to_explain(file, paired=True) == [('He said "hi"', '"Hi," he said')]
+    assert to_explain(saved("hypothesis,premise\na,b\n"), paired=True) == [("b", "a")]
