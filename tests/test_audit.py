@@ -104,6 +104,8 @@ def test_the_marker_agrees_with_scikit_learn():
 def test_the_bag_of_words_learns_classes_and_ratings():
     texts = [example.tokens for example in DEV]
     assert np.mean(bag_of_words(TOY.splits["train"], Marker(LABELS, False))(texts) == LABELS) > 0.95
+    words = [from_tokens(["a", f"w{i % 60}"], i % 60) for i in range(120)]
+    assert bag_of_words(words, Marker(LABELS, False))([["w7"], ["w59"]]).tolist() == [7, 59]
     train = [example._replace(label=(1.0 * example.label,)) for example in TOY.splits["train"]]
     marker = Marker(1.0 * LABELS[:, None], False)
     assert marker.errors(constant_answer(train, marker)).mean() == pytest.approx(0.25, abs=0.01)

@@ -27,6 +27,7 @@ def test_links_and_flags_exist(page):
         "wheel",
     }
     others |= {"predictions", "table", "cases", "device", "premise", "hypothesis", "against"}
+    others |= {"noaudit", "quiet"}
     known = others | set(all_options()) | {f"no{name}" for name in all_options()}
     assert set(re.findall(r"[ `]--([a-z]\w+)", text)) <= known
 

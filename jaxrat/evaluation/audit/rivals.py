@@ -1,7 +1,6 @@
 """Simple ways to answer, and their errors on dev beside the model's."""
 
 import itertools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ Words = Sequence[Sequence[str]]
 
 _MOST_TEXTS = 30_000
 _MOST_WEIGHTS = 5_000_000
+_RIDGE_CLASSES = 50
 
 
 class Marker(NamedTuple):
@@ -57,9 +57,10 @@ def constant_answer(train: Sequence[Example], marker: Marker) -> Any:
 
 
 def bag_of_words(train: Sequence[Example], marker: Marker) -> Callable[[Words], np.ndarray]:
-    """A ridge model of the TF-IDF of words and of pairs of words."""
+    """Ridge regression on the TF-IDF of words and word pairs. Many classes get naive Bayes."""
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import Ridge, RidgeClassifier
+    from sklearn.linear_model import Ridge
+    from sklearn.naive_bayes import ComplementNB
 
     def terms(words: Sequence[str]) -> list[str]:
         words = [word.casefold() for word in words]
@@ -67,15 +68,22 @@ def bag_of_words(train: Sequence[Example], marker: Marker) -> Callable[[Words], 
 
     train = fixed_sample(train, _MOST_TEXTS)
     labels = np.array([example.label for example in train])
-    most = _MOST_WEIGHTS // max(len(np.unique(labels)) * (not marker.rated), 20)
+    classes = np.zeros(1) if marker.rated else np.unique(labels)
+    most = _MOST_WEIGHTS // max(len(classes), 20)
     counter = TfidfVectorizer(analyzer=terms, sublinear_tf=True, max_features=most)
-    weights = "balanced" if marker.balanced else None
-    model = Ridge() if marker.rated else RidgeClassifier(class_weight=weights, tol=1e-3)
-    with warnings.catch_warnings(action="ignore"):  # Of many classes, or of convergence.
-        model.fit(counter.fit_transform(example.tokens for example in train), labels)
+    features = counter.fit_transform(example.tokens for example in train)
+    if len(classes) > _RIDGE_CLASSES:
+        bayes = ComplementNB().fit(features, labels)
+        return lambda texts: bayes.predict(counter.transform(texts))
+    targets = labels if marker.rated else 1.0 * (labels[:, None] == classes)
+    ridge = Ridge(alpha=0.5, tol=1e-3).fit(features, targets)
 
     def answer(texts: Words) -> np.ndarray:
-        return model.predict(counter.transform(texts)).reshape(marker.labels.shape)
+        found = ridge.predict(counter.transform(texts)).reshape(len(texts), -1)
+        if marker.rated:
+            return found
+        # Weights on the classes do far less, since the fit is nearly exact either way.
+        return classes[(found / targets.mean(0) if marker.balanced else found).argmax(-1)]
 
     return answer
 
