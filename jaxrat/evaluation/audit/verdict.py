@@ -23,7 +23,7 @@ def audit_of(checks: Sequence[Check], scores: dict[str, float], texts: int) -> d
     if "majority" in failed:
         verdict = "Do not trust these highlights: the model cannot be told from one that guesses."
     elif failed and set(failed) <= {"full_text", "bag_of_words"}:
-        verdict = "The highlights pass their checks, but they cost accuracy."
+        verdict = "Use these highlights with care: a model that reads more does clearly better."
     elif failed:
         count = "1 check warns" if len(failed) == 1 else f"{len(failed)} checks warn"
         verdict = f"Do not trust these highlights yet: {count}."
