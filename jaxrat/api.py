@@ -14,6 +14,7 @@ from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.tables.table import counted
 from jaxrat.data.tasks import finished, load_corpus, with_kind
 from jaxrat.errors import warn
+from jaxrat.evaluation.audit.verdict import warnings_in
 from jaxrat.fitting import make_trainer
 from jaxrat.model import Model
 from jaxrat.report import terminal
@@ -62,9 +63,11 @@ def train(
     model, summary = _run(Request(config, folder, data, function, audit), quiet, corpus)
     if not quiet:
         terminal.print_summary(summary, folder.report)
-    if quiet or not summary.audit:  # Otherwise the verdict has just said them.
-        for problem in summary.problems:
-            warn(problem)
+    # The printed verdict has its own warnings.
+    for problem in (
+        warnings_in(summary.audit) if quiet and summary.audit else []
+    ) + summary.complaints:
+        warn(problem)
     return model
 
 

@@ -58,7 +58,8 @@ def audit(
         finding, _, advice = complaint.rpartition(" Try ")
         name = "fidelity" if config.posthoc else "collapse" if "collapsed" in finding else "rate"
         checks.append(Check(name, finding, f"Try {advice}"))
-    checks += _mask_checks(trained, dev, predictions, labels)
+    said = {check.name for check in checks}
+    checks += [c for c in _mask_checks(trained, dev, predictions, labels) if c.name not in said]
     scores = {f"{marker.metric}_{name}": marker.score(each) for name, each in errors.items()}
     return audit_of(checks, scores, len(dev)) | {"seconds": round(time.monotonic() - start, 1)}
 

@@ -28,7 +28,9 @@ def conclude(
     model = Model(folder.path, request.function)
     examples = {split: model._affordable(corpus.splits[split]) for split in ("dev", "test")}
     predictions = {split: model._predict(each) for split, each in examples.items()}
-    model.metrics = {split: model._score(examples[split], predictions[split]) for split in examples}
+    model.metrics = scores = {
+        split: model._score(examples[split], predictions[split]) for split in examples
+    }
     # The report and the audit look at dev, so that reading them spends nothing of the test split.
     dev: Any = examples["dev"], predictions["dev"]
     tolerance = RATING_TOLERANCE * (corpus.scale.spread if corpus.scale else 1)
@@ -41,11 +43,17 @@ def conclude(
         )
         for e, p in zip(*dev, strict=True)
     ]
-    found = complaints(stage, history, model.metrics) if stage else []
-    found += posthoc.complaints(model.metrics["dev"], [p.label for p in predictions["dev"]])
+
+    def faults(*splits: str) -> list[str]:
+        found = complaints(stage, history, {name: scores[name] for name in splits}) if stage else []
+        return found + posthoc.complaints(scores["dev"], [p.label for p in predictions["dev"]])
+
     if request.audit and not model.audit and auditing.is_audited(request.config, dev[1]):
-        model.audit = auditing.audit(model._trained, corpus, dev[0], dev[1], found)
+        model.audit = auditing.audit(model._trained, corpus, dev[0], dev[1], faults("dev"))
         files.write_json(folder.audit, files.sealed(model.audit))
+    found = faults("dev", "test")
+    if model.audit:  # It has said all but what only test shows.
+        found = found[len(faults("dev")) :]
     summary = Summary(
         config=model.config,
         sizes={split: len(corpus.splits[split]) for split in SPLITS},

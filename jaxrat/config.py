@@ -163,6 +163,8 @@ def resolve(options: Mapping[str, Any], profile: Profile | None = None) -> Confi
         )
         if all(condition in situation for condition in conditions.split()):
             defaults |= layer
+    if run.preset == "default":
+        defaults |= profile.changes
     defaults.setdefault("train_embeddings", (defaults | given)["embeddings"] == "random")
     if str(encoder := given.get("encoder")).startswith("hf:"):
         defaults |= FINE_TUNING | _own_vectors(encoder, given)

@@ -17,6 +17,9 @@ from jaxrat.data.examples import Example, fixed_sample
 from jaxrat.data.new_images import image_examples
 from jaxrat.data.new_texts import pair_examples, text_examples
 from jaxrat.data.saved_splits import read_splits
+from jaxrat.data.tables.columns import Columns
+from jaxrat.data.tables.sources import open_source
+from jaxrat.data.tables.streams import inputs_in
 from jaxrat.data.tasks import load_corpus, split_of
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser, metrics, posthoc, shortcuts
@@ -82,8 +85,11 @@ class Model:
         """One explanation a text, in order. A model of pairs takes (premise, hypothesis).
 
         A model of images takes arrays, of whole numbers up to 255 or of fractions up to 1.
+        A data frame is explained row by row, in the column of training.
         A text is cut after 65,536 words, and a pair's side after 500, with a warning.
         """
+        if hasattr(texts, "columns"):
+            texts = self._in_frame(texts)
         if self._vocabulary.image:
             examples = image_examples(texts, self._vocabulary.image)
         else:
@@ -134,6 +140,15 @@ class Model:
                 stream.writelines(json.dumps(record) + "\n" for record in records)
         scores = self._score(examples, predictions)
         return scores | compared(predictions, other._predict(examples)) if other else scores
+
+    @property
+    def _columns(self) -> Columns:
+        return Columns(self._run.text_column, self._run.pair_column, self._run.label_column)
+
+    def _in_frame(self, frame: Any) -> Iterable[Any]:
+        reading = self._columns.reading(lambda _: None, None, None)
+        table = open_source(frame, "The data frame", reading)
+        return inputs_in(table, self._task.paired, Columns(), self._columns, reading.note)
 
     def _comparable(self, workdir: str | os.PathLike) -> "Model":
         other = Model(workdir)

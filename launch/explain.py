@@ -88,7 +88,7 @@ def _inputs(model: "jaxrat.Model", source: Path | None, values: flags.FlagValues
         options: dict[str, Any] = {name: values[name].value for name in _OF_INPUT}
         asked = OwnDataConfig(**options)
         given = Columns(asked.text_column, asked.pair_column)
-        trained = Columns(model._run.text_column, model._run.pair_column, model._run.label_column)
+        trained = model._columns
         reading = given.reading(_command.note_once(), asked.encoding, asked.sheet, *trained)
         return read_inputs(source, paired, given, trained, reading)
     if paired != (values.text is None):

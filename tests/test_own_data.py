@@ -1,6 +1,7 @@
 """From a user's file to a run, and on to its explanations and its export."""
 
 import csv
+import dataclasses
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from conftest import ROOT, assert_exports_the_same, assert_same_results, corpus_of, run_command
 
@@ -21,6 +23,7 @@ from jaxrat.data.batching import TrainingBatches, class_seats, encode
 from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.vocabulary import HubSplitter, WordVocabulary
 from jaxrat.export.wordpiece import WordPiece
+from jaxrat.report import outputs
 
 TOY = corpus_of("toy", None, max_examples=300).splits["train"]
 SMALL = {"embeddings": "random", "embedding_size": 4, "hidden_size": 4, "encoder": "conv"}
@@ -78,6 +81,16 @@ def test_explain_takes_the_column_of_training(rated, capsys):
     out, err = capsys.readouterr()
     assert [json.loads(line)["text"] for line in out.splitlines()] == ["Fine soup", ""]
     assert "column 'what was said'" in err
+
+
+def test_a_data_frame_is_explained_row_by_row(rated):
+    frame = pandas.DataFrame({"Tip": [1, 2], "What was said": ["Fine", None]})
+    assert [e.text for e in rated.explain(frame)] == ["Fine", ""]
+
+
+def test_a_negative_number_stays_a_number_in_csv(rated):
+    outputs.write_file([dataclasses.replace(rated.explain(["-a"])[0], label=-1.25)], Path("o.csv"))
+    assert Path("o.csv").read_text().splitlines()[1].startswith("'-a,-1.25,")
 
 
 def test_explain_writes_results_before_it_has_read_all_rows(rated, capsys):

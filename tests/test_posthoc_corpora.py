@@ -22,7 +22,16 @@ from PIL import Image
 
 import jaxrat
 from jaxrat import JaxratError
-from jaxrat.data import archives, downloads, imdb, mnist, preparation, tfds_sets, tokenizer, yelp
+from jaxrat.data import (
+    archives,
+    downloads,
+    imdb,
+    mnist,
+    preparation,
+    tfds_sets,
+    token_pattern,
+    yelp,
+)
 from jaxrat.data.downloads import Download
 from jaxrat.data.examples import from_tokens
 from jaxrat.data.sentences import sentence_numbers
@@ -82,8 +91,8 @@ damages = pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 
 
 def test_the_tokenizers_short_cuts_change_nothing():
-    pattern = tokenizer._TOKEN.pattern.replace(tokenizer._PLAIN, "(?!)")
-    rules = re.compile(pattern, tokenizer._TOKEN.flags)
+    pattern = token_pattern.TOKEN.pattern.replace(token_pattern._PLAIN, "(?!)")
+    rules = re.compile(pattern, token_pattern.TOKEN.flags)
     pieces = [*"ants'’.,   \n1-é\u0301\u200d\ufe0f!", "Mr", "u.s.", "incomprehensibilities"]
     rng = random.Random(0)
     for text in [LONG * 3, *("".join(rng.choices(pieces, k=i % 15)) for i in range(2000))]:

@@ -75,7 +75,7 @@ def test_dependent_hardkuma_finds_the_word_that_gives_the_rating(run):
     assert (e.label, e.probabilities) == (pytest.approx(0.9, abs=0.15), {})
     assert f"<b>{e.label:.2f}</b>" in e._repr_html_()
     page = (run.workdir / "report.html").read_text()
-    assert "Mean squared error" in page
+    assert "A rating counts as a mistake" in page
     assert "<br>rated 0.90" in page
 
 

@@ -176,7 +176,9 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):
         jaxrat.train(method="attention", workdir="vanilla", **small)
         own = jaxrat.train(teacher_epochs=2, **small | student)
-        taught = jaxrat.train(teacher="vanilla", faithfulness_examples=0, quiet=True, **student)
+        taught = jaxrat.train(
+            teacher="vanilla", audit=False, faithfulness_examples=0, quiet=True, **student
+        )
     assert taught.config["hidden_size"] == 4
     # It reads the trained vectors, but its noise and swaps come from the first, as the teacher's.
     vanilla = jaxrat.load("vanilla")

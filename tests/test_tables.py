@@ -83,8 +83,11 @@ SAME = {
     "bom": lambda: saved(CLEAN.encode("utf-8-sig")),
     "utf-16": lambda: saved(delimited(delimiter="\t").encode("utf-16"), "in.txt"),
     "windows-1252": lambda: saved(CLEAN.encode("cp1252")),
-    "crlf": lambda: saved(CLEAN.replace("\n", "\r\n")),
-    "cr": lambda: saved(CLEAN.replace("\n", "\r")),
+    "crlf": lambda: saved(delimited(lineterminator="\r\n")),
+    "cr": lambda: saved(delimited(lineterminator="\r", quoting=csv.QUOTE_ALL)),
+    "totals": lambda: saved(CLEAN + "Total,60\n"),
+    "errors": lambda: saved(CLEAN + "so so,#N/A\n"),
+    "uneven keys": lambda: [*RECORDS[:-1], {k.title(): v for k, v in RECORDS[-1].items()}],
     "semicolons": lambda: saved(delimited(delimiter=";")),
     "declared": lambda: saved("sep=|\n" + delimited(delimiter="|")),
     "all quoted": lambda: saved(delimited(quoting=csv.QUOTE_ALL)),
@@ -194,7 +197,9 @@ def test_a_few_whole_numbers_are_classes_in_their_order_and_na_may_be_a_class():
         (lambda: saved(CLEAN.encode() + "é,bad".encode("cp1252")), "line 4 is UTF-8 and line 63"),
         (lambda: saved(delimited([("a " * 70_000, "bad"), *ROWS])), "line 2: .* 65,536 words"),
         (lambda: saved('{"text": "a"}\n[1]', "in.jsonl"), "line 2: expected one JSON object"),
-        (lambda: [{"text": "a", "label": ["x"]}], "row 0: the label column holds a list"),
+        (lambda: saved(json.dumps(RECORDS), "in.json"), "a JSON array"),
+        (lambda: with_labels("950", "1.200"), "line 3: '1.200' could have a decimal point"),
+        (lambda: [{"text": "a", "label": ["x"]}], "row 0: 'label' holds a list"),
         (lambda: (TEXTS, ["a"]), "differ in length"),
         (lambda: TEXTS, "must be a path, a data frame"),
     ],
@@ -263,7 +268,9 @@ def test_character_spans_become_tokens(spans):
     assert marked.rationale == (False, True, True, False)
 
 
-@pytest.mark.parametrize("spans", ["[[0, 99]]", "[[3, 1]]", "[[0.5, 2]]", "[0, 2]", "good"])
+@pytest.mark.parametrize(
+    "spans", ["[[0, 99]]", "[[3, 1]]", "[[0.5, 2]]", "[0, 2]", "[[0, Infinity]]"]
+)
 def test_bad_spans_are_named(spans):
     with pytest.raises(JaxratError, match=r"row 0: the (span|rationale)"):
         read([{"text": "good", "label": 1, "why": spans}], columns={"rationale": "why"})
@@ -305,6 +312,7 @@ def test_every_row_is_explained_in_order(form):
     ("content", "texts"),
     [
         ('text\ngood, very\n\n"a, b"\n\n', ["good, very", "", "a, b"]),
+        (",review\n0,Fine\n  \n1,Bad\n", ["Fine", "Bad"]),
         ('text\nfine\n""\n', ["fine", ""]),
         ("id,text\n1,\n\n,\n3,NA\n,\n", ["", "", "NA"]),
         ("A truly fine meal.\nNot so good, sadly\n", ["A truly fine meal.", "Not so good, sadly"]),
@@ -316,12 +324,52 @@ def test_empty_texts_keep_their_place(content, texts):
 
 def test_a_first_row_that_may_be_a_text_is_not_guessed_at():
     file = saved("our notes\ngood soup\n")
-    with pytest.raises(JaxratError, match="line 1: cannot tell whether 'our notes' is a header"):
+    with pytest.raises(
+        JaxratError, match="line 1: cannot tell whether 'our notes' is a header or data"
+    ):
         to_explain(file)
     assert to_explain(file, text="1") == ["our notes", "good soup"]
     assert (
         to_explain(file, text="Our Notes") == to_explain(file, trained="our notes") == ["good soup"]
     )
+
+
+@pytest.mark.parametrize(
+    "content", ["Great\nThe food was bad.\n", "a1,Great film\na2,So very bad\n"]
+)
+def test_no_row_is_taken_for_a_header_without_a_reason(content):
+    with pytest.raises(JaxratError, match="cannot tell whether"):
+        to_explain(saved(content))
+    assert len(to_explain(saved(content), text="1")) == 2
+
+
+def test_records_are_never_dropped_and_a_column_of_no_texts_is_not_explained():
+    assert to_explain(saved('{"text": "a"}\n{"Text": "b"}\n{}', "in.jsonl")) == ["a", "b", ""]
+    with pytest.raises(JaxratError, match="no column 'review', and no column that looks like"):
+        to_explain(saved("id,sentiment\n1,good\n"), trained="review")
+
+
+def test_a_file_that_is_sorted_by_label_does_not_hide_its_label():
+    rows = [(f"it was dish {i}", "xy"[i // 1500], 2000 + i % 5) for i in range(3000)]
+    with pytest.raises(JaxratError, match="any of 'fresh', 'year'"):
+        read(saved(delimited(rows, ("text", "fresh", "year"))))
+
+
+def test_a_class_with_a_columns_name_is_no_header():
+    rows = [("comment" if i == 12 else label, text) for i, (text, label) in enumerate(ROWS[6:])]
+    assert len(everything(read(saved(delimited(rows, ("Type", "Words")))))) == len(rows)
+
+
+def test_spans_count_a_line_break_as_the_file_has_it():
+    rows = [("a\r\n\r\nb c", "good", "5-6"), *((*row, "NA") for row in ROWS)]
+    corpus = read(saved(delimited(rows, ("text", "label", "spans"))))
+    assert [e.rationale for e in everything(corpus) if e.evidence] == [(False, True, False)]
+
+
+def test_rows_that_a_stray_sign_may_have_shaped_are_pointed_out():
+    found = notes(read(saved(CLEAN + "cut in\ntwo,bad\n")))
+    assert "1 row with fewer cells than the header (line 63)" in found
+    assert "1 row with a cell of several lines (line 5)" in found
 
 
 def test_a_spreadsheets_quotes_and_last_empty_lines_are_not_part_of_a_pair():

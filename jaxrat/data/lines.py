@@ -41,15 +41,21 @@ class TextFile(NamedTuple):
     def error(self, line: int, problem: str) -> JaxratError:
         return JaxratError(f"{self}, line {line}: {problem}")
 
-    def lines(self, *, keep_ends: bool = False) -> Iterator[tuple[int, str]]:
-        """Each line with its number, from 1."""
+    def lines(
+        self, *, keep_ends: bool = False, as_written: bool = False
+    ) -> Iterator[tuple[int, str]]:
+        """Each line, numbered from 1. Unless `as_written`, a line break is a newline."""
         number, firsts = 0, dict[str, int]()
         try:
             with self._open() as stream:
+                stream.reconfigure(newline="" if as_written else None)
                 read = functools.partial(stream.readline, LONGEST_LINE + 1)
                 for number, line in enumerate(iter(read, ""), 1):
                     if "\0" in line:
-                        raise self.error(number, "this is binary data. Give a text file.")
+                        raise self.error(
+                            number,
+                            "this is binary data, or UTF-16 without a BOM. Give a text file in UTF-8.",
+                        )
                     if len(line) > LONGEST_LINE:
                         raise self.error(number, f"it is over {LONGEST_LINE:,} characters long.")
                     if not line.isascii():

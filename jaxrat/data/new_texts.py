@@ -1,6 +1,6 @@
 """Turns what a user asks to have explained into examples."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -13,7 +13,7 @@ MAX_WORDS_A_SIDE = 500  # A pair's cells grow with the square of its length.
 
 
 def text_examples(texts: object) -> list[Example]:
-    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+    if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
         raise JaxratError("explain takes a list of texts. For one text, pass [text].")
     return [_example(text, f"Text {number}", MAX_WORDS) for number, text in enumerate(texts, 1)]
 
@@ -40,7 +40,9 @@ def pair_examples(pairs: object) -> list[Example]:
 
 def _example(text: object, name: str, limit: int) -> Example:
     if not isinstance(text, str):
-        raise JaxratError(f"{name} is a {type(text).__name__}, not a string.")
+        raise JaxratError(
+            f"{name} is a {type(text).__name__}, not a string. For a missing one, pass ''."
+        )
     offsets = tokenize(text, limit + 1)
     if len(offsets) > limit:
         warn(f"The text that begins {text[:30]!r} is too long. It was cut after {limit:,} words.")

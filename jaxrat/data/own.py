@@ -31,6 +31,8 @@ _SHORT = {
     "dropout": 0.4,
     "average_decay": 0.99,
 }
+# The recipes of long texts trade accuracy for spans like people's. A user wants the accuracy.
+_LONG = {"switch_cost": 0.0, "kernel_size": 3, "batch_size": 32, "principal_components": 0}
 # A squared error is much smaller than a cross-entropy, so the penalties must be too.
 _NUMBERS = {"damping": 0.5, "multiplier_rate": 1e-3}
 
@@ -39,13 +41,14 @@ class Profile(NamedTuple):
     """What the data says about its settings.
 
     `found` are options that were inferred. `defaults` come before the recipes of the task that
-    the data is `like`.
+    the data is `like`, and `changes` after them.
     """
 
     found: Mapping[str, Any] = {}
     defaults: Mapping[str, Any] = {}
     like: str = ""
     rows: int = 0
+    changes: Mapping[str, Any] = {}
 
     def paced(self, epochs: int, batch_size: int) -> int:
         """More epochs where a recipe's would be too few steps, and fewer on very many rows."""
@@ -118,7 +121,7 @@ def _profile(corpus: Corpus, found: Mapping[str, Any]) -> Profile:
     defaults["training_words"] = usual if max(lengths) > usual else 0
     if np.minimum(lengths, usual).mean() > _LONG_WORDS:
         like = "beer_rating" if corpus.scale else "movies"
-        return Profile(found, defaults | {"selection": 0.15}, like, len(train))
+        return Profile(found, defaults | {"selection": 0.15}, like, len(train), _LONG)
     defaults |= _SHORT | (_NUMBERS if corpus.scale else {})
     if len(train) < _SMALL_ROWS:
         defaults |= {"batch_size": 25, "learning_rate": 3e-3}

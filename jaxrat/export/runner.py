@@ -39,7 +39,7 @@ class _Input(NamedTuple):
 
 def explain(texts: Iterable[Any]) -> list[dict[str, Any]]:
     """One result a text, in order. A model of pairs takes (premise, hypothesis)."""
-    if isinstance(texts, str):
+    if isinstance(texts, str | dict) or hasattr(texts, "columns"):
         raise TypeError("explain takes a list of texts. For one text, pass [text].")
     model = _load()
     inputs = [_encoded(model, text) for text in texts]
@@ -73,7 +73,9 @@ def _load() -> _Model:
 def _encoded(model: _Model, text: Any) -> _Input:
     paired, most = model.facts["paired"], model.facts["most_words"]
     if isinstance(text, str) == paired:
-        raise TypeError(f"This model explains {'pairs of texts' if paired else 'single texts'}.")
+        raise TypeError(
+            f"Expected {'a pair of strings' if paired else 'a string'}, not {text!r:.40}."
+        )
     sides = tuple(text) if paired else (text,)
     offsets = [[m.span() for m in itertools.islice(TOKEN.finditer(s), most + 1)] for s in sides]
     if pieces := model.facts["most_pieces"]:

@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TextIO
@@ -12,6 +13,8 @@ from jaxrat.errors import JaxratError
 from jaxrat.explanation import AnyExplanation, ImageExplanation, PairExplanation
 from jaxrat.report.html import render_explanations
 from jaxrat.report.text import inert, spans, strongest_links
+
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")
 
 Writer = Callable[[Iterable[AnyExplanation], TextIO], None]
 
@@ -45,7 +48,8 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
     label = explanation.label
     labels = label if isinstance(label, dict) else {"label": label}
     cells = texts | {name: str(value) for name, value in labels.items()} | {"rationale": rationale}
-    return {name: _not_a_formula(cell) for name, cell in cells.items()}
+    numbers = {name for name in labels if _NUMBER.fullmatch(cells[name])}
+    return {name: cell if name in numbers else _not_a_formula(cell) for name, cell in cells.items()}
 
 
 def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, marking: str) -> None:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrat.evaluation.audit.verdict import warnings_in
 from jaxrat.evaluation.metrics import FLOORS
 from jaxrat.explanation import AnyExplanation, NamedLabel
 
@@ -40,10 +39,6 @@ class Summary(NamedTuple):
     cases: list[Case]
     marking: str  # A key of `text.MARKINGS`.
     audit: dict[str, Any] | None = None
-
-    @property
-    def problems(self) -> list[str]:
-        return warnings_in(self.audit) if self.audit else self.complaints
 
     @property
     def selects(self) -> bool:

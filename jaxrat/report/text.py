@@ -29,7 +29,7 @@ def inert(text: str) -> str:
     >>> print(inert("a\x1b[2Jb"))
     a\x1b[2Jb
     """
-    return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text)
+    return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text.replace("\r\n", "\n"))
 
 
 def label_text(label: NamedLabel) -> str:

@@ -1,5 +1,6 @@
 """Which columns hold the text, the label and the rationale: as named, or else if it is plain."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -34,7 +35,8 @@ _PAIRS = (
     ("texta", "textb"),
 )
 _RATIONALE = {"rationale", "rationales", "spans", "evidence"}
-_COUNTERS = {"", "id", "idx", "index", "row", "unnamed:0", "indexlevel0"}
+_COUNTERS = {"", "id", "idx", "index", "row", "unnamed:0", "indexlevel0", "split", "fold"}
+_SPANS = re.compile(r"\[|\d+ *[-:] *\d")
 _PROSE_WORDS = 3
 
 
@@ -51,8 +53,11 @@ class Columns(NamedTuple):
     ) -> Reading:
         """It knows a header by these names, the usual ones, and `also` those."""
         given = {folded(name) for name in (*self, *also) if name and not name.isdigit()}
+        usual = {"id"}.union(*_TEXT, *_LABEL, *_PAIRS)
         numbered = any(name and name.isdigit() for name in self)
-        return Reading(given.union(*_TEXT, *_LABEL, *_PAIRS), note, encoding, sheet, numbered)
+        return Reading(
+            dict.fromkeys(usual, 1) | dict.fromkeys(given, 2), note, encoding, sheet, numbered
+        )
 
 
 def find(table: Table, name: str, role: str) -> int:
@@ -101,7 +106,7 @@ def for_training(table: Table, given: Columns) -> Columns:
     given = with_texts(table, given)
     if not (given.rationale or given.pair):
         named = _called(table, _RATIONALE, _free(table, given))
-        spans = [c for c in named if all(value[0] in "[(0123456789" for value in table.values(c))]
+        spans = [c for c in named if any(map(_SPANS.match, table.values(c)))]
         given = given._replace(rationale=table.columns[spans[0]] if spans else None)
     if not given.label:
         free = _free(table, given)
@@ -109,6 +114,13 @@ def for_training(table: Table, given: Columns) -> Columns:
         column = _settled(table, likely or free, _LABEL, "label")
         given = given._replace(label=table.columns[column])
     return _as_spelled(table, given)
+
+
+def holds_texts(table: Table, name: str) -> bool:
+    """By its name or by its cells, and not just for want of another column."""
+    column = find(table, name, "text")
+    named = folded(name) in set[str]().union(*_TEXT, *_PAIRS)
+    return named or len(table.columns) == 1 or _is_prose(table.values(column))
 
 
 def _as_spelled(table: Table, columns: Columns) -> Columns:
@@ -146,7 +158,7 @@ def _may_label(table: Table, column: int) -> bool:
         return True
     measured = all(value.strip("+-0123456789") in ("", ".", ",") for value in values)
     counting = all(map(str.isdigit, values)) and distinct == len(values)
-    repeating = distinct <= len(values) / 2 and not _is_prose(values)
+    repeating = distinct <= 0.8 * len(values) and not _is_prose(values)
     return distinct > 1 and (repeating or (measured and not counting))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrat import files
-from jaxrat.data.examples import SPLITS, Corpus, Example, from_pair
+from jaxrat.data.examples import SPLITS, Corpus, Example, fixed_sample, from_pair
 from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
 from jaxrat.data.records import Malformed
 from jaxrat.data.tables import columns as column_choice
@@ -15,12 +15,24 @@ from jaxrat.data.tables.labels import Labelling, labelling
 from jaxrat.data.tables.sources import open_source
 from jaxrat.data.tables.spans import evidence_of
 from jaxrat.data.tables.splitting import completed, identity
-from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, folded, listed, quoted
+from jaxrat.data.tables.table import (
+    SAMPLE_ROWS,
+    Note,
+    Reading,
+    Row,
+    Table,
+    counted,
+    folded,
+    listed,
+    quoted,
+)
 from jaxrat.data.tokenizer import tokenize
 from jaxrat.errors import JaxratError
 
 MAX_BYTES = 1_000_000_000  # Of a file, and of the texts in it once it is unpacked.
 MIN_TEXTS = 20
+_FOOTERS = {"total", "totals", "grandtotal", "sum", "average", "mean"}
+_NO_LABEL = {"", "#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?"}  # With a spreadsheet's errors.
 
 
 class Layout(NamedTuple):
@@ -53,7 +65,7 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
     note(f"Columns: {', '.join(roles)}.")
 
     entries = {split: list(_entries(table, columns, note)) for split, table in tables.items()}
-    _require_enough(tables["train"], entries["train"])
+    _require_enough(tables["train"], columns, entries["train"])
     labels = _labelling([e for each in entries.values() for e in each], columns, layout.label_type)
     given = {split: _labelled(each, labels, note) for split, each in entries.items()}
     if not labels.scale:
@@ -73,10 +85,21 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
 
 
 def _opened(source: Any, split: str, reading: Reading) -> Table:
+    """Read whole, with a sample from all over it, because files are often sorted by label."""
     path = files.user_path(source) if isinstance(source, str | os.PathLike) else None
     if path and path.is_file() and path.stat().st_size > MAX_BYTES:
         raise _too_large(str(path))
-    return open_source(source, "The task" if split == "train" else f"The {split} data", reading)
+    table = open_source(source, "The task" if split == "train" else f"The {split} data", reading)
+    rows, size = [], 0
+    for row in table.rows:
+        rows.append(row)
+        if (size := size + sum(map(len, row.texts))) > MAX_BYTES:
+            raise _too_large(table.name)
+    last = next((row for row in reversed(rows) if row.filled), None)
+    if table.grid and last and folded(next(filter(None, last.texts))).rstrip(":") in _FOOTERS:
+        _note_left_out(table, "of totals", [last.number], reading.note)
+        rows.remove(last)
+    return table._replace(sample=fixed_sample(rows, SAMPLE_ROWS), rows=iter(rows))
 
 
 def _too_large(name: str) -> JaxratError:
@@ -94,14 +117,11 @@ def _entries(table: Table, columns: Columns, note: Note) -> Iterator[_Entry]:
     sides = [places[role] for role in ("text", "pair") if role in places]
     header = [folded(table.columns[column]) for column in (places["text"], places["label"])]
     left_out: dict[str, list[int]] = collections.defaultdict(list)
-    size = 0
     for row in table.rows:
-        texts, label = [row.text(column) for column in sides], row.text(places["label"])
-        if (size := size + sum(map(len, texts))) > MAX_BYTES:
-            raise _too_large(table.name)
+        *texts, label = (table.single(row, column) for column in (*sides, places["label"]))
         if not all(map(str.strip, texts)):
             left_out["with no text" if row.filled else "with nothing in it"].append(row.number)
-        elif not label.strip():
+        elif label.strip() in _NO_LABEL:
             left_out["with no label"].append(row.number)
         elif folded(label) == header[1] and folded(texts[0]) == header[0]:
             left_out["repeating the header"].append(row.number)
@@ -115,9 +135,6 @@ def _entries(table: Table, columns: Columns, note: Note) -> Iterator[_Entry]:
 
 
 def _example(row: Row, texts: Sequence[str], places: Mapping[str, int]) -> Example:
-    for role in ("text", "pair", "label"):
-        if role in places and isinstance(row.cell(places[role]), list | tuple | dict):
-            raise Malformed(f"the {role} column holds a list or an object, and not a single value.")
     limit = MAX_WORDS if len(texts) == 1 else MAX_WORDS_A_SIDE
     sides = [Example(text, tokenize(text, limit + 1)) for text in texts]
     if any(len(side.offsets) > limit for side in sides):
@@ -135,15 +152,16 @@ def _note_left_out(table: Table, reason: str, numbers: Sequence[int], note: Note
     note(f"{table.name}: left out {counted(len(numbers), 'row')} {reason} ({where}).")
 
 
-def _require_enough(table: Table, entries: Sequence[_Entry]) -> None:
+def _require_enough(table: Table, columns: Columns, entries: Sequence[_Entry]) -> None:
     distinct: set[bytes] = set()
     for entry in entries:
         distinct.add(identity(entry.example))
         if len(distinct) >= MIN_TEXTS:
             return
     raise JaxratError(
-        f"{table.name} has too few rows: {counted(len(distinct), 'different text')} with a label. "
-        f"Training needs at least {MIN_TEXTS}, and highlights worth trusting need thousands."
+        f"{table.name} has too few rows: {counted(len(distinct), 'different text')} in "
+        f"{columns.text!r} with a label in {columns.label!r}. Training needs at least {MIN_TEXTS}, "
+        "and highlights worth trusting need thousands."
     )
 
 

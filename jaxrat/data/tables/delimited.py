@@ -3,24 +3,17 @@
 import csv
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from jaxrat.data.lines import LONGEST_LINE, TextFile
-from jaxrat.data.tables.table import (
-    Reading,
-    Row,
-    Table,
-    find_header,
-    folded,
-    table_of,
-    under_header,
-)
+from jaxrat.data.tables.header import find_opening, under_header
+from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, listed, table_of
 from jaxrat.errors import JaxratError
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\0"  # No line has one, so a whole line is a cell.
 _OPENING_ROWS = 200
-_DECLARED = re.compile(r"sep=(.)\n?")  # Excel's hint, on the first line.
+_DECLARED = re.compile(r"sep=(.)\s*")  # Excel's hint, on the first line.
 
 
 def read_delimited(file: TextFile, usual: str, reading: Reading) -> Table:
@@ -29,11 +22,13 @@ def read_delimited(file: TextFile, usual: str, reading: Reading) -> Table:
     delimiter = _delimiter(file, usual, reading.expected)
     quoting = not (delimiter in ("\t", _ONE_COLUMN) and _ignores_quotes(file, delimiter))
     table = under_header(str(file), "line", _rows(file, delimiter, quoting), reading)
-    return table_of(table.name, table.unit, table.columns, _fitting(table, delimiter))
+    return table_of(
+        table.name, table.unit, table.columns, _fitting(table, delimiter, reading.note), grid=True
+    )
 
 
 def _rows(file: TextFile, delimiter: str, quoting: bool, strict: bool = True) -> Iterator[Row]:
-    lines = (line for _, line in file.lines(keep_ends=True))
+    lines = (line for _, line in file.lines(keep_ends=True, as_written=True))
     opening = list(itertools.islice(lines, _OPENING_ROWS))
     if opening and _DECLARED.fullmatch(opening[0]):
         opening[0] = "\n"
@@ -48,7 +43,12 @@ def _rows(file: TextFile, delimiter: str, quoting: bool, strict: bool = True) ->
     start = 1
     try:
         for cells in reader:
-            yield Row(start, cells)
+            yield Row(
+                start,
+                []
+                if len(cells) == 1 and cells[0].isspace() and delimiter != _ONE_COLUMN
+                else cells,
+            )
             start = reader.line_num + 1
     except csv.Error as error:
         raise file.error(
@@ -58,7 +58,7 @@ def _rows(file: TextFile, delimiter: str, quoting: bool, strict: bool = True) ->
         ) from error
 
 
-def _delimiter(file: TextFile, usual: str, expected: Collection[str]) -> str:
+def _delimiter(file: TextFile, usual: str, expected: Mapping[str, int]) -> str:
     """The one that gives the header expected names, or else most rows the header's width."""
     _, first = next(file.lines(), (1, ""))
     if declared := _DECLARED.fullmatch(first):
@@ -68,8 +68,7 @@ def _delimiter(file: TextFile, usual: str, expected: Collection[str]) -> str:
         rows = itertools.islice(_rows(file, delimiter, quoting=True, strict=False), _OPENING_ROWS)
         if not (filled := [row for row in rows if row.filled]):
             return ()
-        header, named = find_header(filled, expected)
-        known = named * sum(folded(cell) in expected for cell in header.cells)
+        header, _, known = find_opening(filled, expected)
         below = filled[filled.index(header) :]
         even = sum(len(row.cells) == len(header.cells) for row in below) / len(filled)
         if len(header.cells) == 1:
@@ -93,15 +92,25 @@ def _ignores_quotes(file: TextFile, delimiter: str) -> bool:
         return True
 
 
-def _fitting(table: Table, delimiter: str) -> Iterable[Row]:
-    width = len(table.columns)
-    while width > 1 and not table.columns[width - 1]:
-        width -= 1
+def _fitting(table: Table, delimiter: str, note: Note) -> Iterable[Row]:
+    """Refuses rows that are too wide, and tells of those that a stray sign may have shaped."""
+    width, short, joined = len(table.columns), list[int](), list[int]()
     for row in table.rows:
-        if any(cell.strip() for cell in row.cells[width:]):
+        if any(row.texts[width:]):
             raise table.error(
                 row.number,
                 f"it has {len(row.cells)} cells, but the header has {width}. Put quotes around a "
                 f"cell that holds {delimiter!r}.",
             )
+        if row.filled and len(row.cells) < width and all(table.columns[len(row.cells) :]):
+            short.append(row.number)
+        if any("\n" in cell for cell in row.cells):
+            joined.append(row.number)
         yield row
+    for numbers, oddity, cause in (
+        (short, "fewer cells than the header", "A line break outside quotes"),
+        (joined, "a cell of several lines", "A stray quote"),
+    ):
+        if numbers:
+            rows = f"{counted(len(numbers), 'row')} with {oddity}"
+            note(f"{table.name} has {rows} (line {listed(numbers)}). {cause} would do that too.")

@@ -66,6 +66,10 @@ def _numbers(counts: Mapping[str, int], label_type: str | None, blame: Blame) ->
             return {}
         problem = "could have a decimal comma, or one between thousands. Write it without a comma."
         raise blame(unclear[0], f"{quoted(unclear[0])} {problem}")
+    dotted = [cell for cell in cells if "." in cell]
+    if pointed == commaed and dotted and any(re.fullmatch(r"\d{3}", x) for x in cells.values()):
+        problem = "could have a decimal point, or one between thousands. Write it another way."
+        raise blame(dotted[0], f"{quoted(dotted[0])} {problem}")
     signs = str.maketrans({".": None, ",": "."} if commaed - pointed else {",": None})
     values = {cell: float(plain.translate(signs)) + 0.0 for cell, plain in cells.items()}
     for cell, value in values.items():
@@ -115,7 +119,7 @@ def _classes(counts: Mapping[str, int], numbers: Mapping[str, float], column: st
 
 
 def _key(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
 
 
 def _plain(cell: str) -> str:

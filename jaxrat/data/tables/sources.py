@@ -14,15 +14,8 @@ from jaxrat import files
 from jaxrat.data.lines import TextFile
 from jaxrat.data.records import Malformed, read_records, shown
 from jaxrat.data.tables.delimited import read_delimited
-from jaxrat.data.tables.table import (
-    SAMPLE_ROWS,
-    Reading,
-    Row,
-    Table,
-    listed,
-    table_of,
-    under_header,
-)
+from jaxrat.data.tables.header import under_header
+from jaxrat.data.tables.table import SAMPLE_ROWS, Reading, Row, Table, folded, listed, table_of
 from jaxrat.errors import JaxratError
 
 FORMATS = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
@@ -62,6 +55,10 @@ def open_file(path: Path, reading: Reading) -> Table:
             raise JaxratError(f"{path} is a binary file. If it is a workbook, name it .xlsx.")
     file = users_text(path, reading)
     if kind == ".jsonl":
+        if next(file.lines(), (1, ""))[1].lstrip().startswith("["):
+            raise file.error(
+                1, "this is a JSON array. Save it as JSON Lines, with one object a line."
+            )
         return _from_records(str(file), "line", read_records(file, file.lines(), _as_object))
     return read_delimited(file, "\t" if kind == ".tsv" else ",", reading)
 
@@ -126,8 +123,17 @@ def _from_records(name: str, unit: str, records: Iterator[tuple[int, Mapping[str
     if not opening:
         raise JaxratError(f"{name} is empty.")
     keys = list(dict.fromkeys(key for _, record in opening for key in record))
-    everything = itertools.chain(opening, records)
-    return table_of(name, unit, keys, (Row(n, list(map(r.get, keys))) for n, r in everything))
+    spellings: dict[str, list[Any]] = {}
+    for key in keys:
+        spellings.setdefault(folded(str(key)), []).append(key)
+    # Spellings of one name are one column, unless a record has two of them.
+    together = any(len({folded(str(key)) for key in record}) < len(record) for _, record in opening)
+    columns = [[key] for key in keys] if together else list(spellings.values())
+    rows = (
+        Row(number, [next((record[key] for key in own if key in record), None) for own in columns])
+        for number, record in itertools.chain(opening, records)
+    )
+    return table_of(name, unit, (own[0] for own in columns), rows)
 
 
 def _as_object(record: Any) -> Mapping[str, Any]:
@@ -173,7 +179,7 @@ def _chosen_sheet(path: Path, sheets: Sequence[Any], wanted: str | None) -> Any:
 
 def _unescaped(cell: Any) -> Any:
     """Excel spells out the carriage return of a line break."""
-    return cell.replace("_x000D_", "") if isinstance(cell, str) else cell
+    return cell.replace("_x000D_", "\r") if isinstance(cell, str) else cell
 
 
 @contextlib.contextmanager

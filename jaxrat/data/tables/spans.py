@@ -20,11 +20,11 @@ def evidence_of(cell: Any, text: str, offsets: Sequence[Span]) -> tuple[Span, ..
     >>> evidence_of("[[2, 5]]", "a good film", [(0, 1), (2, 6), (7, 11)])
     ((1, 2),)
     """
-    if not (written := as_text(cell).strip()):
+    if (written := as_text(cell).strip()).casefold() in ("", "na", "n/a", "nan", "null", "none"):
         return None
     try:
         spans = _spans(cell)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise Malformed(
             f"the rationale {quoted(written)} is not a list of character spans, such as "
             "[[0, 4], [10, 18]]."

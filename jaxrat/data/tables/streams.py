@@ -9,7 +9,7 @@ from jaxrat.data.lines import TextFile
 from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.sources import format_of, open_file, users_text
-from jaxrat.data.tables.table import Note, Reading, Row, Table, counted
+from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, listed
 from jaxrat.errors import JaxratError
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -27,20 +27,36 @@ def read_inputs(
         file = users_text(path, reading)
         return _pairs(file) if paired else (line for _, line in file.lines())
 
-    table = open_file(path, reading)
+    return inputs_in(open_file(path, reading), paired, given, trained, reading.note)
+
+
+def inputs_in(
+    table: Table, paired: bool, given: Columns, trained: Columns, note: Note
+) -> Iterator[Any]:
     for role in ("text", "pair"):
         name = getattr(trained, role)
         # A number names a place, and this file's columns may be in other places.
         if not getattr(given, role) and column_choice.has(table, name) and not name.isdigit():
             given = given._replace(**{role: name})
     columns = column_choice.with_texts(table, given, paired)
+    if not (given.text or column_choice.holds_texts(table, str(columns.text))):
+        lacks = f"no column {trained.text!r}, and " if trained.text else ""
+        raise JaxratError(
+            f"{table.name} has {lacks}no column that looks like texts. Give --text_column. Its "
+            f"columns are: {listed(map(repr, table.columns), 40)}."
+        )
     named = {role: name for role, name in columns._asdict().items() if name}
-    reading.note(f"Explaining the column {' with '.join(map(repr, named.values()))} of {path}.")
+    note(f"Explaining the column {' with '.join(map(repr, named.values()))} of {table.name}.")
     places = [column_choice.find(table, name, role) for role, name in named.items()]
-    rows = _counted_rows(table, reading.note)
-    if paired:
-        return (_pair(table, row.number, *map(row.text, places)) for row in rows)
-    return (row.text(places[0]) for row in rows)
+    empty = 0
+    for row in _counted_rows(table, note) if table.grid else table.rows:
+        texts = [table.single(row, place) for place in places]
+        empty += not texts[0].strip()
+        yield _pair(table, row.number, *texts) if paired else texts[0]
+    if empty:
+        note(
+            f"{table.name} has {counted(empty, 'row')} with no text, whose results rest on no word."
+        )
 
 
 def _counted_rows(table: Table, note: Note) -> Iterator[Row]:
@@ -59,9 +75,7 @@ def _counted_rows(table: Table, note: Note) -> Iterator[Row]:
             waiting += 1
         else:
             skipped += 1
-    if not last and waiting and table.unit == "row":
-        yield from (Row(1, ()) for _ in range(waiting))
-    elif skipped + waiting:
+    if skipped + waiting:
         note(f"{table.name}: left out {counted(skipped + waiting, f'empty {table.unit}')}.")
 
 

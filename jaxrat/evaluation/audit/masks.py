@@ -124,11 +124,13 @@ def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> I
     chance, error = 1 / len(counts), 0.5 * np.sqrt(np.sum(1 / counts)) / len(counts)
     model = np.mean([np.mean(predicted[classes == y] == y) for y in np.unique(classes)])
     control = max(control, chance)
+    leaks, clear = found - control > _LEAK * max(model - chance, 0), found - control > 3 * error
+    doubt = " Dev is too small to tell these apart." if found - control > 0.1 and not clear else ""
     yield check(
         "mask_alone",
         f"From the highlights' places, with the words hidden, a probe reads {found:.0%} of the "
-        f"labels. From the texts' lengths it reads {control:.0%}.",
-        found - control > max(_LEAK * (model - chance), 3 * error),
+        f"labels. From the texts' lengths it reads {control:.0%}.{doubt}",
+        leaks and clear,
         "The mask passes on the label by its shape. Try --mitigation=pretrain or weight.",
     )
 

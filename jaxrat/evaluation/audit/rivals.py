@@ -81,7 +81,7 @@ def bag_of_words(train: Sequence[Example], marker: Marker) -> Callable[[Words], 
     def answer(texts: Words) -> np.ndarray:
         found = ridge.predict(counter.transform(texts)).reshape(len(texts), -1)
         if marker.rated:
-            return found
+            return found.clip(labels.min(), labels.max())  # A few words alone overshoot.
         # Weights on the classes do far less, since the fit is nearly exact either way.
         return classes[(found / targets.mean(0) if marker.balanced else found).argmax(-1)]
 

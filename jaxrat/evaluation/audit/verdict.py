@@ -22,6 +22,11 @@ def audit_of(checks: Sequence[Check], scores: dict[str, float], texts: int) -> d
     failed = list(dict.fromkeys(check.name for check in checks if check.advice))
     if "majority" in failed:
         verdict = "Do not trust these highlights: the model cannot be told from one that guesses."
+        # The other checks' remedies would only pull against each other.
+        checks = [
+            c._replace(advice="See the first warning.") if c.advice and c.name != "majority" else c
+            for c in checks
+        ]
     elif failed and set(failed) <= {"full_text", "bag_of_words"}:
         verdict = "Use these highlights with care: a model that reads more does clearly better."
     elif failed:

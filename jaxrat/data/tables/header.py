@@ -1,0 +1,95 @@
+"""Finds the header in a grid of cells, which may have a title above it, or no header at all."""
+
+import collections
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from jaxrat.data.tables.table import (
+    SAMPLE_ROWS,
+    Reading,
+    Row,
+    Table,
+    counted,
+    folded,
+    quoted,
+    table_of,
+)
+from jaxrat.errors import JaxratError
+
+_TITLE_ROWS = 30
+_NAME_WORDS = 6  # A longer cell is a text, and no column's name.
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+
+
+class Opening(NamedTuple):
+    """The first row that is no title. `is_header` is None if that cannot be told."""
+
+    row: Row
+    is_header: bool | None
+    weight: int  # Of the expected names in it.
+
+
+def under_header(name: str, unit: str, rows: Iterable[Row], reading: Reading) -> Table:
+    """Without a header, columns are called 1, 2 and so on."""
+    rows = iter(rows)
+    sample = list(itertools.islice(rows, SAMPLE_ROWS))
+    if not (filled := [row for row in sample if row.filled]):
+        raise JaxratError(f"{name} is empty.")
+    first, is_header, _ = find_opening(filled, reading.expected)
+    if is_header is None and not reading.numbered:
+        cells = quoted(", ".join(first.texts))
+        raise JaxratError(
+            f"{name}, {unit} {first.number}: cannot tell whether {cells} is a header or data. "
+            "If it is a header, give --text_column=NAME. If there is none, call "
+            "columns by their numbers, as in --text_column=1."
+        )
+    if above := filled.index(first):
+        reading.note(f"{name} starts at {unit} {first.number}. Left out: {counted(above, unit)}.")
+    below = itertools.chain(sample[sample.index(first) + bool(is_header) :], rows)
+    if is_header:
+        return table_of(name, unit, first.cells, below, grid=True)
+    reading.note(f"{name} has no header, so its columns are called by their numbers, from 1.")
+    return table_of(name, unit, range(1, len(first.cells) + 1), below, grid=True)
+
+
+def find_opening(filled: Sequence[Row], expected: Mapping[str, int]) -> Opening:
+    [(usual, _)] = collections.Counter(row.filled for row in reversed(filled)).most_common(1)
+
+    def weight(row: Row) -> int:
+        return sum(expected.get(name, 0) for name in set(map(folded, row.texts)))
+
+    def is_wide(row: Row) -> bool:
+        nameless = not row.texts[0] and all(row.texts[1:])  # As pandas leaves its row numbers.
+        return row.filled + nameless >= max(usual - 1, min(usual, 2))
+
+    top = filled[:_TITLE_ROWS]
+    likeliest = max(top, key=lambda row: (weight(row), row.filled))
+    wide = next(filter(is_wide, top), top[0])
+    above = sum(map(is_wide, top[: top.index(likeliest)]))
+    # One usual name, such as "comment", could be a row's class. A title with a comma looks wide.
+    if weight(likeliest) > (above > 1):
+        sure = weight(likeliest) > 1 and not above
+        if sure or not any(_signs(likeliest, filled, data=True)):
+            return Opening(likeliest, True, weight(likeliest))
+    if any(_signs(wide, filled, data=True)):
+        return Opening(wide, False, 0)
+    evident = weight(wide) or any(_signs(wide, filled, data=False))
+    return Opening(wide, True if evident else None, weight(wide))
+
+
+def _signs(row: Row, filled: Sequence[Row], data: bool) -> Iterator[bool]:
+    """For each cell, whether it shows that the row is data, or else that it is a header."""
+    others = [other for other in filled if other.number > row.number and other.cells != row.cells]
+    for column, cell in enumerate(row.texts):
+        below = [text for other in others if (text := other.text(column).strip())]
+        numbers = bool(below) and sum(map(bool, map(_NUMBER.fullmatch, below))) > 0.8 * len(below)
+        if data:
+            long = len(cell.split()) > (2 if cell.endswith((".", "!")) else _NAME_WORDS)
+            asked = cell.endswith("?")  # As in a survey's header.
+            yield (
+                cell in below or (numbers and bool(_NUMBER.fullmatch(cell))) or (long and not asked)
+            )
+        else:
+            yield numbers or (bool(below) and len(set(below)) <= len(below) / 2)
