@@ -1,111 +1,30 @@
-"""Times jaxrat's train loop beside PyTorch's, on the same model, data and batch size.
+"""Times jaxrat's train loop beside PyTorch's, on the same model, data, batch size and precision.
 
     python -m benchmarks.speed [--cases=sst_hardkuma,...] [--device=cuda] [--rounds=6] [--steps=57]
 
-The contenders take turns, so that a busy machine slows them alike. The last line is JSON.
+It prints a table, and then the same as one line of JSON.
 """
 
 import importlib.util
-import itertools
 import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from typing import Any
 
 from absl import flags
 
+from benchmarks import timing
+from benchmarks.cases import CASES, Case, Contender, Ours, load_case, theirs
 from jaxrat import files
 from jaxrat.errors import JaxratError
 from launch import _command
 
-# Trains for that many steps, batching included, and returns the number of real tokens.
-Contender = Callable[[int], int]
-
-# Each case's task, method, and width of word vectors. Its baseline is benchmarks/CASE.py.
-CASES = {
-    "sst_hardkuma": ("sst", "hardkuma", 300),
-    "beer_a2r": ("beer", "a2r", 100),
-    "beer_dependent": ("beer_rating", "hardkuma", 100),
-    "sst_seat": ("sst2", "seat", 300),
-}
-PAPER_EPOCHS = 25  # HardKuma's.
-
-
-def contenders_of(case: str, data_dir: str | None, device: str) -> tuple[dict[str, Contender], int]:
-    """The contenders, and the tokens in an epoch."""
-    import jax
-    import torch
-
-    from benchmarks import torch_training
-    from jaxrat.batch import Batch
-    from jaxrat.config import resolve
-    from jaxrat.data.batching import TrainingBatches, encode
-    from jaxrat.data.embeddings import load_embeddings
-    from jaxrat.data.tasks import load_corpus
-    from jaxrat.methods import METHODS
-    from jaxrat.methods.base import Problem
-    from jaxrat.training import loop, step
-
-    task, name, width = CASES[case]
-    baseline = importlib.import_module(f"benchmarks.{case}")
-    run, config = resolve({"method": name, "task": task})
-    folder = files.find_data_dir(data_dir)
-    corpus = load_corpus(run, folder)
-    # The frozen vectors' values do not bear on speed.
-    embeddings = load_embeddings("random", corpus, folder, random_size=width, seed=0)
-    vocabulary, table = embeddings
-    data, classes = encode(corpus.splits["train"], vocabulary), len(corpus.labels)
-
-    plan = TrainingBatches(data, config.batch_size, seed=0)
-    stream = itertools.chain.from_iterable(map(plan.epoch, itertools.count()))
-    problem = Problem(classes, width, len(plan), len(table), embeddings.deviation)
-    method = METHODS[name].build(config, problem)
-    first = next(plan.epoch(0))
-    fixed, stage = step.constants(method, table), method.stages[-1]
-    weights = step.initial_weights(method, 0, table, first)
-    state, train_step = step.enter_stage(stage, 0, 0, *weights, fixed, first), step.make_step(stage)
-
-    def ours(steps: int) -> int:
-        nonlocal state
-        tokens = []
-
-        def counted() -> Iterator[Batch]:
-            for batch in itertools.islice(stream, steps):
-                tokens.append(int(batch.valid.sum()))
-                yield batch
-
-        for latest in loop.run_steps(train_step, state, fixed, counted()):
-            state = jax.block_until_ready(latest)
-        return sum(tokens)
-
-    def theirs(by_length: bool) -> Contender:
-        torch.manual_seed(0)
-        model = baseline.Baseline(config, table, classes).to(device)
-        training = torch_training.Training(model, config)
-        batches = torch_training.batches(data, config.batch_size, by_length, device)
-        return lambda steps: training.run(itertools.islice(batches, steps))
-
-    contenders = {"jaxrat": ours, "torch_shuffled": theirs(False), "torch_sorted": theirs(True)}
-    return contenders, int(data.lengths.sum())
-
-
-def race(contenders: dict[str, Contender], rounds: int, steps: int) -> dict[str, float]:
-    """Each contender's real tokens a second, after a warm-up that takes the compilation."""
-    for contender in contenders.values():
-        contender(5)
-    tokens, seconds = dict.fromkeys(contenders, 0), dict.fromkeys(contenders, 0.0)
-    for number in range(1, rounds + 1):
-        speeds = []
-        for name, contender in contenders.items():
-            start = time.perf_counter()
-            count = contender(steps)
-            elapsed = time.perf_counter() - start
-            tokens[name] += count
-            seconds[name] += elapsed
-            speeds.append(f"{name} {count / elapsed:,.0f}")
-        print(f"round {number}, tokens/s: {', '.join(speeds)}", file=sys.stderr)
-    return {name: tokens[name] / seconds[name] for name in contenders}
+CONTENDERS = ("jaxrat", "torch_shuffled", "torch_sorted")
+_HEADER = (
+    "| Case | jaxrat | PyTorch, shuffled | Ratio | PyTorch, sorted | Ratio | Compile, s "
+    "| Peak GB, in that order | Share of the product rate |"
+)
 
 
 def define(values: flags.FlagValues) -> None:
@@ -121,38 +40,91 @@ def define(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise JaxratError('The baseline needs PyTorch. In the clone: pip install ".[benchmark]"')
+    timing.require_torch()
     if unknown := [case for case in values.cases if case not in CASES]:
         raise JaxratError(f"--cases has {unknown[0]!r}, but may have: {', '.join(CASES)}.")
     os.environ["JAX_PLATFORMS"] = values.device
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch needs its share of a GPU.
     if values.device == "cuda":
-        _prepare_gpu()
-    print(json.dumps({case: _measure(case, values) for case in values.cases}))
+        _require_gpu()
+    results = {name: _measure(name, values) for name in values.cases}
+    print(f"Real tokens a second.\n\n{_HEADER}\n{'|---' * (_HEADER.count('|') - 1)}|")
+    for name, result in results.items():
+        ours, shuffled, by_length = (f"{x:,}" for x in result["tokens_per_second"].values())
+        cells = (
+            *(f"`{name}`", ours, shuffled, result["ratio"], by_length, result["ratio_sorted"]),
+            result["compile_seconds"],
+            " / ".join(map(str, result["peak_gb"].values())),
+            f"{result['product_share']:.0%} of {result['product_gflops']:,} GFLOP/s",
+        )
+        print(f"| {' | '.join(map(str, cells))} |")
+    print(json.dumps(results))
 
 
-def _prepare_gpu() -> None:
+def _require_gpu() -> None:
     import torch
 
     if not torch.cuda.is_available() or importlib.util.find_spec("jax_plugins") is None:
         raise JaxratError("--device=cuda needs a GPU, and the CUDA builds of JAX and PyTorch.")
-    torch.set_float32_matmul_precision("high")  # TensorFloat-32, which is JAX's default.
 
 
-def _measure(case: str, values: flags.FlagValues) -> dict[str, object]:
-    print(case, file=sys.stderr)
-    contenders, epoch_tokens = contenders_of(case, values.data_dir, values.device)
-    speeds = race(contenders, values.rounds, values.steps)
-    result: dict[str, object] = {
+def _measure(name: str, values: flags.FlagValues) -> dict[str, Any]:
+    print(name, file=sys.stderr)
+    case = load_case(name, files.find_data_dir(values.data_dir))
+    starts = {each: timing.alone(_start, each, case, values.device) for each in CONTENDERS}
+    ours = Ours(case)
+    contenders = {each: _contender(each, case, values.device) for each in CONTENDERS[1:]}
+    speeds = timing.race({"jaxrat": ours, **contenders}, values.rounds, values.steps)
+    limit = _product_rate(8192 if values.device == "cuda" else 2048)
+    return {
         "ratio": round(speeds["jaxrat"] / speeds["torch_shuffled"], 2),
         "ratio_sorted": round(speeds["jaxrat"] / speeds["torch_sorted"], 2),
-        "tokens_per_second": {name: round(speed) for name, speed in speeds.items()},
+        "tokens_per_second": {each: round(speed) for each, speed in speeds.items()},
+        "compile_seconds": round(starts["jaxrat"][0], 1),
+        "peak_gb": {each: round(peak, 2) for each, (_, peak) in starts.items()},
+        "product_gflops": round(limit / 1e9),
+        "product_share": round(speeds["jaxrat"] * ours.flops_a_token() / limit, 3),
     }
-    if case == "sst_hardkuma":
-        seconds = PAPER_EPOCHS * epoch_tokens / speeds["torch_shuffled"]
-        result["torch_25_epochs_seconds"] = round(seconds)
-    return result
+
+
+def _contender(name: str, case: Case, device: str) -> Contender:
+    if name == "jaxrat":
+        return Ours(case)
+    import torch
+
+    if device == "cuda":
+        torch.set_float32_matmul_precision("high")  # TensorFloat-32, which is JAX's default.
+    return theirs(case, name == "torch_sorted", device)
+
+
+def _start(name: str, case: Case, device: str) -> tuple[float, float]:
+    """The seconds to the end of a first step with no cache, and the peak memory over ten."""
+    import jax
+
+    jax.config.update("jax_enable_compilation_cache", False)
+    contender, start = _contender(name, case, device), time.perf_counter()
+    contender(1)
+    seconds = time.perf_counter() - start
+    contender(9)
+    if device == "cpu":
+        return seconds, timing.peak_gb()
+    if name == "jaxrat":
+        return seconds, jax.devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9
+    return seconds, sys.modules["torch"].cuda.max_memory_allocated() / 1e9
+
+
+def _product_rate(size: int) -> float:
+    """The best FLOP/s of one large matrix product."""
+    import jax
+
+    matrix, product = jax.random.normal(jax.random.key(0), (size, size)), jax.jit(lambda x: x @ x)
+
+    def seconds() -> float:
+        start = time.perf_counter()
+        product(matrix).block_until_ready()
+        return time.perf_counter() - start
+
+    return 2 * size**3 / min(seconds() for _ in range(12))
 
 
 if __name__ == "__main__":

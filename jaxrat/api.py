@@ -1,39 +1,52 @@
 """`jaxrat.train` and `jaxrat.load`: the path from settings to a finished run folder."""
 
-import functools
+import dataclasses
 import os
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, overload
+
+import jax
 
 from jaxrat import black_box_sources, files
-from jaxrat.concluding import conclude
 from jaxrat.config import Config, default_workdir, resolve
 from jaxrat.data.examples import Corpus
-from jaxrat.data.own import read_own, set_aside
-from jaxrat.data.tables.table import counted
+from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
-from jaxrat.errors import warn
+from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation.audit.verdict import warnings_in
-from jaxrat.fitting import make_trainer
 from jaxrat.model import Model
 from jaxrat.report import terminal
-from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Summary
 from jaxrat.run_folder import RunFolder
-from jaxrat.setting_up import Request, set_up
+from jaxrat.running import run
+from jaxrat.seeds import checked_seeds, in_groups, spread
+from jaxrat.setting_up import Request
 from jaxrat.teacher import with_teachers_settings
-from jaxrat.training.checkpoints import Checkpoints
+from jaxrat.training import hosts
+from jaxrat.training.devices import Devices
+
+Folder = str | os.PathLike | None
+
+
+@overload
+def train(*, seeds: None = None, **options: Any) -> Model: ...
+
+
+@overload
+def train(*, seeds: Iterable[int], **options: Any) -> list[Model]: ...
 
 
 def train(
     *,
-    workdir: str | os.PathLike | None = None,
-    data_dir: str | os.PathLike | None = None,
+    workdir: Folder = None,
+    data_dir: Folder = None,
     quiet: bool = False,
     audit: bool = True,
+    seeds: Iterable[int] | None = None,
+    seeds_at_once: bool | None = None,
     **options: Any,
-) -> Model:
+) -> Model | list[Model]:
     """Trains a model, or resumes the run in `workdir`, and returns its best checkpoint.
 
     Args:
@@ -41,6 +54,8 @@ def train(
         data_dir: Where corpora are found or put. By default `$JAXRAT_DATA_DIR`, else the cache.
         quiet: Whether to leave out the progress bar and the printed results.
         audit: Whether to end with a verdict on the highlights.
+        seeds: Trains each of these in `workdir/seed-N`, and returns a list of models.
+        seeds_at_once: Whether they train in one `vmap`, or in turn. By default, in turn on a CPU.
         **options: The flags of `python -m launch.train`, such as `task="sst", selection=0.3`.
             `task`, `dev_file` and `test_file` may also be a data frame, `(texts, labels)`, a dict
             of columns or a list of rows. `black_box` may also be a function or a `Model`.
@@ -48,6 +63,10 @@ def train(
     Raises:
         JaxratError: The options, the data or the folder cannot be used, or training diverged.
     """
+    if seeds is not None and options.get("seed") is not None:
+        raise JaxratError("Give either --seed or --seeds.")
+    if seeds is None and seeds_at_once is not None:
+        raise JaxratError("--seeds_at_once only acts with --seeds. Leave it out.")
     data, black_box = files.find_data_dir(data_dir), options.get("black_box")
     options["black_box"] = black_box_sources.setting_of(black_box)
     options, held = set_aside(options)
@@ -57,18 +76,17 @@ def train(
     function = None
     if config.posthoc and black_box_sources.is_function(config.method.black_box):
         function = black_box_sources.function_of(black_box)
-    nameless = corpus.fingerprint() if corpus and held else ""
-    path = files.user_path(workdir) if workdir else default_workdir(config, profile, nameless)
-    folder = RunFolder(path)
-    model, summary = _run(Request(config, folder, data, function, audit), quiet, corpus)
-    if not quiet:
-        terminal.print_summary(summary, folder.report)
-    # The printed verdict has its own warnings.
-    for problem in (
-        warnings_in(summary.audit) if quiet and summary.audit else []
-    ) + summary.complaints:
-        warn(problem)
-    return model
+    path = _folder(workdir, config, profile, corpus if held else None)
+    request, quiet = (
+        Request(config, RunFolder(path), data, function, audit),
+        quiet or not hosts.leads(),
+    )
+    with hosts.together():
+        if seeds is None:
+            return _train_one(request, corpus, quiet)
+        if not workdir:
+            request = request._replace(folder=RunFolder(path.with_name(f"{path.name}-seeds")))
+        return _train_seeds(request, checked_seeds(seeds), seeds_at_once, corpus, quiet)
 
 
 def load(
@@ -84,50 +102,51 @@ def load(
     return model
 
 
-def _run(request: Request, quiet: bool, corpus: Corpus | None = None) -> tuple[Model, Summary]:
-    config, folder, start = request.config, request.folder, time.monotonic()
-    with folder.locked():
-        if resuming := folder.config.exists():
-            folder.refuse_other_config(config)
-            folder.read_metrics()
-        corpus = corpus or load_corpus(config.run, request.data_dir)
-        embeddings = set_up(request, corpus, functools.partial(_run, quiet=quiet, corpus=corpus))
-        checkpoints = Checkpoints(folder.checkpoints)
-        for mark in {checkpoints.latest, checkpoints.best}:
-            if mark:
-                checkpoints.read(mark)  # Damage should stop the run now, not at its end.
-
-        stage, notes = None, list(_notes(config, corpus))
-        with Monitor(folder.history, folder.events, checkpoints.history, quiet) as monitor:
-            title = f"{config.run.method} on {config.run.task}"
-            monitor.note(notes)
-            if config.learns:
-                manifest, unfinished = folder.read_manifest(), folder.read_metrics() is None
-                box = black_box_sources.reopened(folder, manifest, embeddings, request.function)
-                trainer = make_trainer(manifest, corpus, embeddings, checkpoints, box, unfinished)
-                monitor.begin(
-                    title, folder.path, trainer.saved_steps, trainer.total_steps, resuming
-                )
-                trainer.fit(monitor)
-                monitor.end(time.monotonic() - start)
-                stage = trainer.last_stage
-        return conclude(request, corpus, stage, checkpoints.history, notes)
+def _folder(workdir: Folder, config: Config, profile: Profile, nameless: Corpus | None) -> Path:
+    if workdir:
+        return files.user_path(workdir)
+    return default_workdir(config, profile, nameless.fingerprint() if nameless else "")
 
 
-def _notes(config: Config, corpus: Corpus) -> Iterator[str]:
-    yield from corpus.notes
-    if config.run.balance:
-        yield (
-            "The classes are uneven, so training repeats the rare ones, and balanced accuracy "
-            "picks the checkpoint. --nobalance changes that."
+def _train_one(request: Request, corpus: Corpus | None, quiet: bool) -> Model:
+    [(model, summary)] = run([request], corpus, quiet, Devices(jax.devices()))
+    if not quiet:
+        terminal.print_summary(summary, request.folder.report)
+    _warn_of(summary, verdict_shown=not quiet)
+    return model
+
+
+def _train_seeds(
+    common: Request, seeds: list[int], at_once: bool | None, corpus: Corpus | None, quiet: bool
+) -> list[Model]:
+    config, parent = common.config, common.folder.path
+    if common.folder.config.exists():
+        raise JaxratError(f"{parent} holds a single run. Choose another --workdir for --seeds.")
+    requests = [
+        common._replace(
+            config=config._replace(run=dataclasses.replace(config.run, seed=seed)),
+            folder=RunFolder(parent / f"seed-{seed}"),
         )
-    limit = config.run.training_words
-    if long := limit and sum(example.size > limit for example in corpus.splits["train"]):
-        yield (
-            f"Training reads only the first {limit:,} words of {counted(long, 'long text')}, for "
-            "speed. --training_words=0 reads them whole, as dev, test and explain do."
-        )
-    if "sample" in config.flat():
-        use = "learns from" if config.learns else "is scored on"
-        sample = f"a fixed sample of at most {config.method.sample:,} examples of a split"
-        yield f"{config.run.method} {use} {sample}. --sample changes that."
+        for seed in seeds
+    ]
+    corpus, devices = corpus or load_corpus(config.run, common.data_dir), Devices(jax.devices())
+    done = [
+        each
+        for group in in_groups(requests, at_once)
+        for each in run(group, corpus, quiet, devices)
+    ]
+    summaries = {seed: summary for seed, (_, summary) in zip(seeds, done, strict=True)}
+    scores = spread([summary.metrics for summary in summaries.values()])
+    if hosts.leads():
+        files.write_json(parent / "seeds.json", {"seeds": seeds, **scores})
+    if not quiet:
+        terminal.print_spread(scores, summaries, parent)
+    for seed, summary in summaries.items():
+        _warn_of(summary, verdict_shown=False, prefix=f"Seed {seed}: ")
+    return [model for model, _ in done]
+
+
+def _warn_of(summary: Summary, verdict_shown: bool, prefix: str = "") -> None:
+    unsaid = warnings_in(summary.audit) if summary.audit and not verdict_shown else []
+    for problem in unsaid + summary.complaints if hosts.leads() else ():
+        warn(prefix + problem)

@@ -79,7 +79,10 @@ class HardKumaAttention(nn.Module):
         if self.matching:
             t = Affinity(self.features, self.dropout_rate, name="t")(queries, keys, deterministic)
         raw = (t, -t) if self.matching else (product("f_a"), product("f_b"))
-        a, b = (jnp.clip(jax.nn.softplus(x), 1e-3, 100.0) for x in raw)
+        a, b = (
+            jnp.clip(jax.nn.softplus(x.astype(jnp.promote_types(x.dtype, "float32"))), 1e-3, 100.0)
+            for x in raw
+        )
         p_zero, p_one, p_between = samplers.hardkuma_masses(a, b)
         if not deterministic:
             z = samplers.hardkuma_sample(self.make_rng("gates"), a, b)

@@ -27,7 +27,8 @@ from jaxrat.methods.base import Output, Params
 from jaxrat.methods.selecting import SelectingConfig
 from jaxrat.trained import Trained
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.loop import Unobserved
+from jaxrat.training.devices import Devices
+from jaxrat.training.loop import Unobserved, fit
 
 # The share of the run's epochs that the full-text model gets. Its steps cost under half as much.
 _REFERENCE_SHARE = 0.4
@@ -97,10 +98,9 @@ def _full_text(trained: Trained, corpus: Corpus) -> list[Prediction]:
     config = config._replace(method=dataclasses.replace(config.method, schedule="cosine"))
     with tempfile.TemporaryDirectory() as folder:
         Checkpoints.create(Path(folder))
-        trainer = make_trainer(
-            manifest._replace(config=config), corpus, trained.embeddings, Checkpoints(Path(folder))
-        )
-        trainer.fit(Unobserved())
+        place = Checkpoints(Path(folder)), Devices(jax.local_devices())
+        trainer = make_trainer(manifest._replace(config=config), corpus, trained.embeddings, *place)
+        fit([(trainer, Unobserved())])
         return trainer.best_on_dev()
 
 

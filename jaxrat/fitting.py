@@ -13,6 +13,7 @@ from jaxrat.methods.base import BlackBox
 from jaxrat.run_folder import Manifest
 from jaxrat.setting_up import inherited
 from jaxrat.training.checkpoints import Checkpoints
+from jaxrat.training.devices import Devices
 from jaxrat.training.loop import Trainer
 
 
@@ -21,6 +22,7 @@ def make_trainer(
     corpus: Corpus,
     embeddings: Embeddings,
     checkpoints: Checkpoints,
+    devices: Devices,
     box: BlackBox | None = None,
     surveying: bool = True,
 ) -> Trainer:
@@ -43,9 +45,11 @@ def make_trainer(
         hooks["judge"] = functools.partial(posthoc.judged, box.on(dev_examples))
 
     seats = class_seats(data.labels, repeating=run.balance) if run.balanced else None
-    batches = TrainingBatches(data, config.method.batch_size, run.seed, seats)
+    batches = TrainingBatches(data, config.method.batch_size, run.seed, seats, devices.count)
     problem = manifest.problem(embeddings, len(batches))
     if data.labels.ndim == 1 and not run.balanced:
         counts = np.bincount(data.labels, minlength=problem.logits)
         problem = problem._replace(shares=tuple((counts / counts.sum()).tolist()))
-    return Trainer(build(problem), embeddings.table, batches, dev, run.seed, checkpoints, **hooks)
+    return Trainer(
+        build(problem), embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks
+    )

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import textwrap
+import threading
 import warnings
 from collections.abc import Callable
 from typing import NoReturn
@@ -16,6 +17,8 @@ from absl import flags
 
 from jaxrat import files
 from jaxrat.errors import JaxratError, JaxratWarning
+
+_hurried = threading.Event()
 
 
 def run(
@@ -60,6 +63,11 @@ def require(values: flags.FlagValues, name: str) -> str:
     return str(values[name].value)
 
 
+def exit_at_once_on_failure() -> None:
+    """JAX's own shutdown would wait for hosts that are gone, or that wait for this one."""
+    _hurried.set()
+
+
 def note_once() -> Callable[[str], None]:
     """Says a thing on stderr, the first time only."""
     return functools.cache(functools.partial(_say, "Note"))
@@ -92,6 +100,9 @@ def _say(kind: str, message: object) -> None:
 
 def _fail(message: str) -> NoReturn:
     _say("Error", message)
+    if _hurried.is_set():
+        sys.stderr.flush()
+        os._exit(1)
     sys.exit(1)
 
 

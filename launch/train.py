@@ -13,6 +13,7 @@ from typing import Any
 from absl import flags
 
 import jaxrat
+from jaxrat.errors import JaxratError
 from jaxrat.options import need_words, option_type
 from launch import _command
 
@@ -21,6 +22,11 @@ _DEFINERS: dict[type, Callable[..., Any]] = {
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
+}
+_OF_HOSTS = {
+    "hosts": "How many hosts train together.",
+    "host_index": "Which of them this is, from 0. Host 0 writes the results.",
+    "coordinator_timeout": "Seconds to wait for all hosts. Default: 120.",
 }
 
 
@@ -33,6 +39,14 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean("quiet", False, "Print only warnings and errors.", flag_values=values)
     audit = "Whether to end with a verdict on the highlights. Default: True."
     flags.DEFINE_boolean("audit", True, audit, flag_values=values)
+    seeds = "Several seeds, as in 0,1,2. Each gets a run in --workdir, and their mean is printed."
+    flags.DEFINE_string("seeds", None, seeds, flag_values=values)
+    at_once = "Whether --seeds train in one vmap, or in turn. Default: in turn on a CPU."
+    flags.DEFINE_boolean("seeds_at_once", None, at_once, flag_values=values)
+    coordinator = "HOST:PORT at which host 0 listens, to train on several hosts."
+    flags.DEFINE_string("coordinator", None, coordinator, flag_values=values)
+    for name, description in _OF_HOSTS.items():
+        flags.DEFINE_integer(name, None, description, lower_bound=0, flag_values=values)
     for name, field in all_options().items():
         # No default here: `resolve` must be able to tell what the user gave.
         _DEFINERS[option_type(field)](name, None, _describe(field), flag_values=values)
@@ -50,7 +64,22 @@ def _describe(field: dataclasses.Field) -> str:
 
 
 def main(values: flags.FlagValues) -> None:
-    jaxrat.train(**values.flag_values_dict())
+    options = values.flag_values_dict()
+    _connect(options.pop("coordinator"), *map(options.pop, _OF_HOSTS))
+    jaxrat.train(**options)
+
+
+def _connect(
+    address: str | None, count: int | None, index: int | None, seconds: int | None
+) -> None:
+    from jaxrat.training import hosts
+
+    if address is None and (count, index, seconds) == (None, None, None):
+        return
+    if address is None or count is None or index is None:
+        raise JaxratError("Several hosts need --coordinator, --hosts and --host_index, all three.")
+    hosts.connect(address, count, index, hosts.SECONDS_TO_MEET if seconds is None else seconds)
+    _command.exit_at_once_on_failure()
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from jaxrat.data.batching import TrainingBatches
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.methods import METHODS
 from jaxrat.methods.base import Problem
-from jaxrat.training import loop
+from jaxrat.training import assessing, lockstep, loop
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.step import enter_stage, initial_weights, make_step
 
@@ -128,10 +128,11 @@ def test_an_unselected_word_cannot_reach_the_prediction(name):
 
 
 def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "make_step", step_of)
-    monkeypatch.setattr(loop, "_dev_pass", functools.cache(loop._dev_pass))
+    monkeypatch.setattr(lockstep, "make_step", step_of)
+    for compiled in ("_dev_pass", "_scores_pass"):
+        monkeypatch.setattr(assessing, compiled, functools.cache(getattr(assessing, compiled)))
     monkeypatch.setattr(loop, "initial_weights", lambda *_: start(name))
-    monkeypatch.setattr(loop, "STEPS_PER_LOOK", 1)
+    monkeypatch.setattr(lockstep, "STEPS_PER_LOOK", 1)
     monkeypatch.setattr(loop, "SECONDS_PER_SAVE", 0)
 
     class Observer:
@@ -151,7 +152,7 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, mon
             Checkpoints.create(tmp_path / folder)
         observer, checkpoints = Observer(), Checkpoints(tmp_path / folder)
         observer.last = last
-        loop.Trainer(build(name), TABLE, BATCHES, DATA, 0, checkpoints).fit(observer)
+        loop.fit([(loop.Trainer(build(name), TABLE, BATCHES, DATA, 0, checkpoints), observer)])
         # The index holds the history, and a checksum of every saved array.
         return (tmp_path / folder / "index.json").read_text()
 

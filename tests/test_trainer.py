@@ -16,6 +16,7 @@ from jaxrat.data.batching import TrainingBatches
 from jaxrat.methods.base import Method, Output, Problem, Stage, Update
 from jaxrat.methods.optimizer import make_optimizer
 from jaxrat.methods.plateau import halve_on_plateau, observe_dev_loss
+from jaxrat.training import loop
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.choice import best_record
 from jaxrat.training.loop import Trainer, restore_best
@@ -59,7 +60,7 @@ def fit(method, folder, observer=None):
     if not folder.exists():
         Checkpoints.create(folder)
     checkpoints = Checkpoints(folder)
-    Trainer(method, TABLE, BATCHES, DATA, 0, checkpoints).fit(observer or Silent())
+    loop.fit([(Trainer(method, TABLE, BATCHES, DATA, 0, checkpoints), observer or Silent())])
     return checkpoints
 
 

@@ -14,6 +14,7 @@ from jaxrat.data.vocabulary import Vocabulary
 
 _NOBODY = -1
 _MOST_REPEATS = 10
+_LANES_A_STEP = 2  # What a step of a scan costs by itself.
 _KINDS: dict[type, type] = {bool: bool, int: np.int32, float: np.float32}
 
 
@@ -139,10 +140,17 @@ class TrainingBatches:
 
     `seats` are those of each class, if it is not to have one for each text. With too few, texts
     of about one length share a seat, and take it in turns, an epoch each.
+
+    Empty texts and lanes follow the others, until the `devices` can share both evenly.
     """
 
     def __init__(
-        self, data: Encoded, batch_size: int, seed: int, seats: Mapping[int, int] | None = None
+        self,
+        data: Encoded,
+        batch_size: int,
+        seed: int,
+        seats: Mapping[int, int] | None = None,
+        devices: int = 1,
     ) -> None:
         self.data, self._seed, self.balanced = data, seed, seats is not None
         self._queue, self._firsts, self._counts = _share_seats(data, seed, seats)
@@ -153,10 +161,20 @@ class TrainingBatches:
         descending = np.sort(self._sizes)[::-1]
         self._seats = _balance_batches(descending, -(-len(descending) // batch_size))
         seat_sizes = np.where(self._seats == _NOBODY, 0, descending[self._seats])
-        lane_count = int(-(-seat_sizes.sum(axis=1).max() // descending[0]))
-        self._lanes, self._first_steps = _fill_lanes(seat_sizes, lane_count)
-        steps = int((self._first_steps + seat_sizes).max())
-        self.shape = Shape(self._seats.shape[1], steps, lane_count)
+        plenty = int(-(-seat_sizes.sum(axis=1).max() // descending[0]))
+        plans = {lanes: _fill_lanes(seat_sizes, lanes) for lanes in (plenty, max(plenty - 1, 1))}
+        steps_with = {
+            lanes: int((firsts + seat_sizes).max()) for lanes, (_, firsts) in plans.items()
+        }
+        lane_count = min(plans, key=lambda lanes: steps_with[lanes] * (lanes + _LANES_A_STEP))
+        (self._lanes, self._first_steps), steps = plans[lane_count], steps_with[lane_count]
+        filler = [(0, 0), (0, -self._seats.shape[1] % devices)]
+        self._seats = np.pad(self._seats, filler, constant_values=_NOBODY)
+        self._lanes, self._first_steps = (
+            np.pad(self._lanes, filler),
+            np.pad(self._first_steps, filler),
+        )
+        self.shape = Shape(self._seats.shape[1], steps, lane_count + -lane_count % devices)
 
     def __len__(self) -> int:
         return len(self._seats)

@@ -44,7 +44,7 @@ class TextFile(NamedTuple):
     def lines(
         self, *, keep_ends: bool = False, as_written: bool = False
     ) -> Iterator[tuple[int, str]]:
-        """Each line, numbered from 1. Unless `as_written`, a line break is a newline."""
+        """Each line, numbered from 1. Unless `as_written`, each break is a newline."""
         number, firsts = 0, dict[str, int]()
         try:
             with self._open() as stream:
@@ -54,7 +54,7 @@ class TextFile(NamedTuple):
                     if "\0" in line:
                         raise self.error(
                             number,
-                            "this is binary data, or UTF-16 without a BOM. Give a text file in UTF-8.",
+                            "this is binary data, or UTF-16 without a BOM. Give text in UTF-8.",
                         )
                     if len(line) > LONGEST_LINE:
                         raise self.error(number, f"it is over {LONGEST_LINE:,} characters long.")

@@ -30,6 +30,7 @@ from jaxrat.methods.constraints import Constraints, ControlledConfig
 from jaxrat.methods.optimizer import TrainingConfig, make_optimizer, trained_players
 from jaxrat.nets.decomposable import Aligned, DecomposableAttention, by_pair, links, total_by_pair
 from jaxrat.nets.embedding import embed
+from jaxrat.nets.network import as_network
 from jaxrat.options import option
 
 
@@ -47,31 +48,32 @@ class SparseAlignmentConfig(AlignmentConfig, ControlledConfig):
 def alignment(config: AlignmentConfig, problem: Problem) -> Method:
     sparse = config if isinstance(config, SparseAlignmentConfig) else None
     constraints = Constraints(sparse, problem) if sparse else None
-    network = DecomposableAttention(
+    module = DecomposableAttention(
         config.hidden_size, problem.logits, config.dropout, sparse is not None, config.matching
     )
-    calibrate = None
+    network, calibrate = as_network(module, config.precision), None
     if sparse and sparse.calibrate:
         calibrate = functools.partial(decoding.calibrated, rate=sparse.selection)
 
     def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
         blank = jnp.zeros((*batch.packing.sources.shape, problem.embedding_size))
-        params = network.init(key, blank, batch, True)["params"]
+        params = network.init(key, blank, batch, True)
         extra = {**constraints.init(), "threshold": jnp.float32(0.5)} if constraints else {}
         return {"predictor": params}, extra
 
-    def align(params: Params, batch: Batch, *arguments: Any, **streams: PRNGKeyArray) -> Aligned:
+    def align(params: Params, batch: Batch, *arguments: Any, **options: Any) -> Aligned:
         vectors = embed(params[EMBEDDINGS], batch)
         if config.unit_vectors:
             vectors *= jax.lax.rsqrt(jnp.sum(vectors**2, -1, keepdims=True) + 1e-12)
-        variables = {"params": params["predictor"]}
-        return Aligned(*network.apply(variables, vectors, batch, *arguments, rngs=streams))
+        return Aligned(*network.apply(params["predictor"], vectors, batch, *arguments, **options))
 
     def loss(
         params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
         dropout_key, gate_key = jax.random.split(key)
-        logits, _, p_open = align(params, batch, False, dropout=dropout_key, gates=gate_key)
+        logits, _, p_open = align(
+            params, batch, False, rngs={"dropout": dropout_key, "gates": gate_key}
+        )
         error = task_loss(logits, batch)
         if not constraints:
             return error, (extra, {"loss": error})
@@ -80,7 +82,9 @@ def alignment(config: AlignmentConfig, problem: Problem) -> Method:
         return error + penalty, (extra, {"loss": error, **info})
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
-        logits, *grids = align(params, batch, True, extra["threshold"] if calibrate else None)
+        logits, *grids = align(
+            params, batch, True, threshold=extra["threshold"] if calibrate else None
+        )
         return Output(logits, *(by_pair(grid, batch) for grid in grids))
 
     update = Update(trained_players(config, "predictor"), loss, make_optimizer(config, problem))

@@ -35,7 +35,8 @@ from jaxrat.methods.base import (
 from jaxrat.methods.decoding import SelectionConfig
 from jaxrat.methods.mitigation import MitigatedConfig, Mitigation, random_attention
 from jaxrat.methods.optimizer import TrainingConfig, make_optimizer, trained_players
-from jaxrat.nets.players import Voter, as_network
+from jaxrat.nets.network import as_network
+from jaxrat.nets.players import Voter
 from jaxrat.nets.scorer import SIMILARITIES, Scorer
 from jaxrat.options import POSITIVE, one_of, option
 
@@ -90,8 +91,8 @@ class AttentionModel:
 
     def __init__(self, config: AttentionConfig, problem: Problem) -> None:
         self._encoding = config.encoding(problem)
-        self._voter = as_network(Voter(self._encoding, problem.logits))
-        self._scorer = as_network(Scorer(config.similarity))
+        self._voter = as_network(Voter(self._encoding, problem.logits), config.precision)
+        self._scorer = as_network(Scorer(config.similarity), config.precision)
         self._config, self._problem = config, problem
         self.players = trained_players(config, "attention", "predictor")
 

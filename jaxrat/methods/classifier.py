@@ -9,7 +9,8 @@ from jaxrat.batch import Batch
 from jaxrat.errors import JaxratError
 from jaxrat.methods.base import Problem
 from jaxrat.methods.optimizer import TrainingConfig
-from jaxrat.nets.players import ENCODERS, Encoding, Network, Predictor, as_network
+from jaxrat.nets.network import Network, as_network
+from jaxrat.nets.players import ENCODERS, Encoding, Predictor
 from jaxrat.nets.pooling import POOLINGS
 from jaxrat.options import POSITIVE, Allowed, one_of, option
 
@@ -109,7 +110,9 @@ FINE_TUNING = {
 
 
 def make_predictor(config: ClassifierConfig, problem: Problem) -> Network:
-    return as_network(Predictor(config.encoding(problem), problem.logits, config.pooling))
+    return as_network(
+        Predictor(config.encoding(problem), problem.logits, config.pooling), config.precision
+    )
 
 
 def blank_vectors(encoding: Encoding, problem: Problem, batch: Batch) -> Float[Array, "..."]:

@@ -21,13 +21,13 @@ from jaxrat.methods.base import (
 )
 from jaxrat.methods.optimizer import TrainingConfig, make_optimizer, trained_players
 from jaxrat.nets.classifiers import ImageCNN, TextCNN
-from jaxrat.nets.players import Network, as_network
+from jaxrat.nets.network import Network, as_network
 
 
-def make_cnn(size: int, dropout: float, problem: Problem) -> Network:
+def make_cnn(size: int, dropout: float, problem: Problem, precision: str) -> Network:
     if problem.image:
-        return as_network(ImageCNN(size, problem.logits, dropout, problem.image))
-    return as_network(TextCNN(size, problem.logits, dropout))
+        return as_network(ImageCNN(size, problem.logits, dropout, problem.image), precision)
+    return as_network(TextCNN(size, problem.logits, dropout), precision)
 
 
 def blank_table(problem: Problem) -> Float[Array, "rows size"]:
@@ -36,7 +36,7 @@ def blank_table(problem: Problem) -> Float[Array, "rows size"]:
 
 
 def cnn(config: TrainingConfig, problem: Problem) -> Method:
-    network = make_cnn(config.hidden_size, config.dropout, problem)
+    network = make_cnn(config.hidden_size, config.dropout, problem, config.precision)
 
     def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
         return {"predictor": network.init(key, blank_table(problem), batch, None)}, {}

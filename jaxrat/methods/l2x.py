@@ -30,7 +30,7 @@ from jaxrat.methods.mitigation import BorrowingConfig, Mitigation
 from jaxrat.methods.optimizer import make_optimizer, trained_players
 from jaxrat.methods.posthoc import Explainer, ExplainerConfig, PerUnit
 from jaxrat.nets.classifiers import BagOfWords, Logits, PixelPerceptron
-from jaxrat.nets.players import as_network
+from jaxrat.nets.network import as_network
 from jaxrat.options import POSITIVE, one_of, option
 
 
@@ -88,8 +88,8 @@ def concrete_max(
     valid: Bool[Array, "texts units"],
 ) -> PerUnit:
     """m_i = max_j softmax_i((s + g_j) / tau). Draws can collide, so it sums to at most k."""
-    noisy = logits[None] + jax.random.gumbel(key, (k, *logits.shape))
-    return jax.nn.softmax(noisy / temperature, where=valid[None]).max(0)
+    noisy = logits[:, None] + jax.random.gumbel(key, (len(logits), k, logits.shape[1]))
+    return jax.nn.softmax(noisy / temperature, where=valid[:, None]).max(1)
 
 
 class Approximator:
@@ -98,11 +98,12 @@ class Approximator:
     def __init__(self, config: ApproximatingConfig, problem: Problem) -> None:
         size, classes = config.approximator_size, problem.logits
         if config.approximator == "cnn":
-            self._network = cnn.make_cnn(size, 0.0, problem)  # Dropout would spoil its calibration.
+            # Dropout would spoil its calibration.
+            self._network = cnn.make_cnn(size, 0.0, problem, config.precision)
         elif problem.image:
-            self._network = as_network(PixelPerceptron(size, classes))
+            self._network = as_network(PixelPerceptron(size, classes), config.precision)
         else:
-            self._network = as_network(BagOfWords(size, classes, config.k))
+            self._network = as_network(BagOfWords(size, classes, config.k), config.precision)
         self._config, self._problem = config, problem
 
     def init(self, key: PRNGKeyArray, batch: Batch) -> Params:

@@ -19,7 +19,7 @@ from jaxrat.batch import Batch
 from jaxrat.errors import JaxratError
 from jaxrat.methods.base import Extra, Info, Params, Problem, Stage, Update
 from jaxrat.methods.optimizer import TrainingConfig, make_optimizer
-from jaxrat.nets.players import as_network
+from jaxrat.nets.network import as_network
 from jaxrat.options import BELOW_ONE, POSITIVE, one_of, option
 
 Masks = Float[Array, "*samples texts units"]

@@ -6,6 +6,7 @@ import optax
 
 from jaxrat.methods.base import EMBEDDINGS, Problem
 from jaxrat.methods.plateau import halve_on_plateau
+from jaxrat.nets.network import PRECISIONS
 from jaxrat.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, Options, one_of, option
 
 
@@ -31,6 +32,11 @@ class TrainingConfig(Options):
     dropout: float = option(0.5, "Dropout on word vectors and before the output.", BELOW_ONE)
     train_embeddings: bool = option(
         False, "Whether the word vectors learn too. They do with --embeddings=random."
+    )
+    precision: str = option(
+        "float32",
+        "What the networks compute in. Weights, samplers, losses and multipliers stay in float32.",
+        one_of(PRECISIONS),
     )
 
     def pretrained(self) -> str | None:

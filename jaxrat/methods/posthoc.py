@@ -13,7 +13,7 @@ from jaxrat.methods import cnn
 from jaxrat.methods.base import EMBEDDINGS, Extra, Method, Output, Params, Problem, Survey
 from jaxrat.methods.optimizer import TrainingConfig
 from jaxrat.nets.explainers import PixelConvolutions, PixelSlopes, TextExplainer
-from jaxrat.nets.players import as_network
+from jaxrat.nets.network import as_network
 from jaxrat.options import POSITIVE, Options, one_of, option
 
 PerUnit = Float[Array, "texts units"]
@@ -63,11 +63,13 @@ class Explainer:
 
     def __init__(self, config: ExplainerConfig, problem: Problem, query_prediction: bool) -> None:
         if not problem.image:
-            self._network = as_network(TextExplainer(config.hidden_size))
+            self._network = as_network(TextExplainer(config.hidden_size), config.precision)
         elif config.pixel_scorer == "slopes":
-            self._network = as_network(PixelSlopes(config.hidden_size))
+            self._network = as_network(PixelSlopes(config.hidden_size), config.precision)
         else:
-            self._network = as_network(PixelConvolutions(config.hidden_size, problem.image))
+            self._network = as_network(
+                PixelConvolutions(config.hidden_size, problem.image), config.precision
+            )
         self._k, self._problem, self._queries = config.k, problem, query_prediction
 
     def init(self, key: PRNGKeyArray, batch: Batch) -> Params:

@@ -29,7 +29,8 @@ from jaxrat.methods.base import (
 from jaxrat.methods.mitigation import MitigatedConfig, Mitigation
 from jaxrat.methods.optimizer import make_optimizer, trained_players
 from jaxrat.nets.memory import Decide, Memory
-from jaxrat.nets.players import ENCODERS, AttentionHead, Selector, as_network
+from jaxrat.nets.network import as_network
+from jaxrat.nets.players import ENCODERS, AttentionHead, Selector
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, one_of, option
 
 PerUnit = Float[Array, "texts units"]
@@ -166,10 +167,12 @@ class Players:
         if config.selector_encoder:
             encoding = encoding._replace(encoder=config.selector_encoder)
         self._selector_encoding = encoding
-        self.selector = as_network(Selector(encoding, outputs, config.memory()))
+        self.selector = as_network(Selector(encoding, outputs, config.memory()), config.precision)
         self._memory = as_network(Memory(config.memory()))
         self.predictor = classifier.make_predictor(config, problem)
-        self._attention = as_network(AttentionHead(problem.logits, config.dropout))
+        self._attention = as_network(
+            AttentionHead(problem.logits, config.dropout), config.precision
+        )
         self.mitigation = Mitigation(config, problem)
         self.config, self.problem, self.outputs, self._shared = config, problem, outputs, shared
         # The players that a prediction depends on, given its gates.

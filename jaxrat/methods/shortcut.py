@@ -31,7 +31,7 @@ from jaxrat.methods.mitigation import BorrowingConfig, Mitigation, random_attent
 from jaxrat.methods.optimizer import make_optimizer
 from jaxrat.nets.convolution import Convolution
 from jaxrat.nets.embedding import embed
-from jaxrat.nets.players import as_network
+from jaxrat.nets.network import as_network
 from jaxrat.nets.pooling import POOLINGS, States, weighted_mean
 from jaxrat.nets.recurrent import LaiRCNN
 from jaxrat.options import BELOW_ONE, one_of, option
@@ -86,8 +86,13 @@ class _Reader(nn.Module):
 
 
 def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
-    attender, mitigation = as_network(_Attender(config.hidden_size)), Mitigation(config, problem)
-    reader = as_network(_Reader(config.encoder, config.hidden_size, problem.logits))
+    attender, mitigation = (
+        as_network(_Attender(config.hidden_size), config.precision),
+        Mitigation(config, problem),
+    )
+    reader = as_network(
+        _Reader(config.encoder, config.hidden_size, problem.logits), config.precision
+    )
 
     def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
         keys, opening = jax.random.split(key, 3), batch.first(_OPEN)

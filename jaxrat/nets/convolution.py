@@ -1,9 +1,11 @@
 """A convolutional encoder. A state sees only its neighbours, so it says where evidence lies."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Shaped
 
 from jaxrat.batch import Packing
 
@@ -28,20 +30,24 @@ class Convolution(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.size,))
         if gates is not None:
             vectors *= gates[..., None]
-        places, sources = _in_one_row(packing, gap=self.width // 2)
-        row = jnp.take(vectors.reshape(-1, features), sources, axis=0, fill_value=0)
-        layout = ("NHC", "HIO", "NHC")
-        sums = jax.lax.conv_general_dilated(
-            row[None], kernel, [1], "SAME", dimension_numbers=layout
-        )
-        return nn.relu(jnp.take(sums[0], places, axis=0, fill_value=0) + bias[None, None])
+        text = packing.sources // packing.slots.shape[1]
+        shifts = [tap - (self.width - 1) // 2 for tap in range(self.width)]
+
+        def neighbour(values: Array, shift: int) -> Array:
+            same = (_shifted(text + 1, shift) == text + 1)[..., None]
+            return jnp.where(same, _shifted(values, shift), 0)
+
+        # The shifts go on whichever side of the product is narrower.
+        if features <= self.size:
+            windows = jnp.concatenate([neighbour(vectors, shift) for shift in shifts], -1)
+            sums = windows @ kernel.reshape(-1, self.size)
+        else:
+            taps = [vectors @ tap for tap in kernel]
+            sums = functools.reduce(jnp.add, map(neighbour, taps, shifts))
+        return nn.relu(sums + bias[None, None])
 
 
-def _in_one_row(packing: Packing, gap: int) -> tuple[Int[Array, "steps lanes"], Int[Array, " row"]]:
-    """Indices into a row of all texts with gaps between, and back. Padding points past both."""
-    (texts, units), cells = packing.slots.shape, packing.sources.size
-    widths = jnp.sum(packing.slots < cells, axis=1) + gap
-    text, unit = jnp.divmod(packing.sources, units)
-    length = cells + texts * gap
-    places = jnp.take(jnp.cumsum(widths) - widths, text, fill_value=length) + unit
-    return places, jnp.full(length, cells).at[places.ravel()].set(jnp.arange(cells), mode="drop")
+def _shifted(values: Shaped[Array, "steps ..."], shift: int) -> Shaped[Array, "steps ..."]:
+    """At each step, the value `shift` steps on, or 0 beyond the ends."""
+    padded = jnp.pad(values, [(abs(shift), abs(shift))] + [(0, 0)] * (values.ndim - 1))
+    return jax.lax.slice_in_dim(padded, abs(shift) + shift, abs(shift) + shift + values.shape[0])

@@ -70,11 +70,13 @@ class DecomposableAttention(nn.Module):
             else:
                 features = network("attend", words)
                 e = features @ features.mT
-            both_ways = jax.nn.softmax(e, where=linked | linked.mT)
+            both_ways = jax.nn.softmax(e.astype(jnp.float32), where=linked | linked.mT)
             # A softmax has no zeros, even where float32 rounds to one.
             weights = scores = linked * jnp.maximum(both_ways, 1e-30)
 
-        compared = network("compare", jnp.concatenate([words, both_ways @ words], -1))
+        compared = network(
+            "compare", jnp.concatenate([words, both_ways.astype(words.dtype) @ words], -1)
+        )
         texts, units = batch.valid.shape
         sides = 2 * (batch.packing.sources // units) + batch.packing.pack(batch.sentences)
         summary = network("aggregate", sums(compared, sides.T, 2 * texts).reshape(texts, -1))

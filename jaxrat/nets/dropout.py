@@ -10,6 +10,14 @@ def dropout(key: PRNGKeyArray | None, x: Float[Array, "..."], rate: float) -> Fl
     level = min(round(rate * 256), 255)
     if key is None or level == 0:
         return x
-    words = jax.random.bits(key, (-(-x.size // 4),), jnp.uint32)
-    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: x.size].reshape(x.shape)
+    *rows, size = x.shape
+    words = jax.random.bits(key, (*rows, -(-size // 4)), jnp.uint32)
+    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*rows, -1)[..., :size]
     return jnp.where(draws >= level, x * (256 / (256 - level)), 0)
+
+
+def dropout_by_lane(
+    key: PRNGKeyArray | None, x: Float[Array, "steps lanes f"], rate: float
+) -> Float[Array, "steps lanes f"]:
+    """Empty lanes, added for the sake of more devices, leave the others' noise as it was."""
+    return dropout(key, x.swapaxes(0, 1), rate).swapaxes(0, 1)

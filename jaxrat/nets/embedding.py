@@ -11,5 +11,6 @@ def embed(table: Float[Array, "rows size"], batch: Batch) -> Float[Array, "steps
     ids = batch.packing.pack(batch.ids)
     present = ids > 0  # Row 0 stands for no piece.
     weights = present / jnp.sqrt(jnp.maximum(present.sum(-1, keepdims=True), 1))
+    weights = weights.astype(table.dtype)
     pieces = [table[ids[..., i]] * weights[..., i, None] for i in range(ids.shape[-1])]
     return sum(pieces[1:], pieces[0])

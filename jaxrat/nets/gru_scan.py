@@ -71,10 +71,10 @@ def _backward(
 
     steps = (slopes, update, carried, d_states)
     _, d_hidden = jax.lax.scan(step, edge[0], steps, reverse=not reverse)
-    d_recurrent = (d_hidden[..., None, :] * slopes).reshape(-1, 3 * size)
+    d_recurrent = (d_hidden[..., None, :] * slopes).reshape(inputs.shape)
     d_inputs = jnp.concatenate([d_hidden * by for by in (by_reset, by_update, by_candidate)], -1)
-    d_weights = before.reshape(-1, size).T @ d_recurrent
-    return d_inputs, d_weights, d_recurrent[:, 2 * size :].sum(0), None
+    d_weights = jnp.tensordot(before, d_recurrent, ((0, 1), (0, 1)))
+    return d_inputs, d_weights, d_recurrent[..., 2 * size :].sum((0, 1)), None
 
 
 gru_scan.defvjp(_forward, _backward)

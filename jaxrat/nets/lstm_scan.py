@@ -62,7 +62,9 @@ def _backward(
     reverse: bool, saved: tuple[Array, ...], d_states: Array
 ) -> tuple[Array, Array, None]:
     hidden, cells, squashed, weights, carried = saved
-    transposed = weights.T
+    # A product is nearly twice as quick when its width fills whole vector registers.
+    size = len(weights)
+    transposed = jnp.pad(weights.T, [(0, 0), (0, -size % 16)])
 
     def before(states: Array) -> Array:
         """The state that each step started from."""
@@ -78,13 +80,12 @@ def _backward(
         d_enter, d_forget = d_cell * candidate / 4, d_cell * old_cell / 4
         parts = [d_enter, d_forget, d_cell * enter, d_hidden * tanh_cell / 4]
         d_gates = jnp.concatenate(parts, axis=-1) * (1 - squashed**2)
-        return ((d_gates @ transposed) * keep, d_cell * forget * keep), d_gates
+        return ((d_gates @ transposed)[:, :size] * keep, d_cell * forget * keep), d_gates
 
     zeros = jnp.zeros_like(hidden[0])
     steps = (squashed, before(cells), jnp.tanh(cells), carried, d_states)
     _, d_gates = jax.lax.scan(step, (zeros, zeros), steps, reverse=not reverse)
-    d_weights = before(hidden).reshape(-1, len(weights)).T @ d_gates.reshape(-1, weights.shape[1])
-    return d_gates, d_weights, None
+    return d_gates, jnp.tensordot(before(hidden), d_gates, ((0, 1), (0, 1))), None
 
 
 lstm_scan.defvjp(_forward, _backward)

@@ -1,7 +1,6 @@
 """The networks that read a single text. They drop out only if given a key."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,7 +11,7 @@ from jaxrat.batch import Batch, Units
 from jaxrat.data.pretrained import Architecture
 from jaxrat.nets.bert import Bert
 from jaxrat.nets.convolution import Convolution
-from jaxrat.nets.dropout import dropout
+from jaxrat.nets.dropout import dropout, dropout_by_lane
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
 from jaxrat.nets.recurrent import Bidirectional, Elman, LaiRCNN
@@ -20,23 +19,6 @@ from jaxrat.nets.recurrent import Bidirectional, Elman, LaiRCNN
 ENCODERS = ("lstm", "gru", "rnn", "rcnn", "lai_rcnn", "conv")
 
 _glorot = nn.initializers.glorot_uniform()
-
-
-class Network(NamedTuple):
-    """A Flax module that has only parameters, as two pure functions."""
-
-    init: Callable[..., Any]
-    apply: Callable[..., Any]
-
-
-def as_network(module: nn.Module) -> Network:
-    def init(key: PRNGKeyArray, *inputs: Any) -> Any:
-        return module.init(key, *inputs)["params"]
-
-    def apply(params: Any, *inputs: Any, method: str | None = None) -> Any:
-        return module.apply({"params": params}, *inputs, method=method)
-
-    return Network(init, apply)
 
 
 class Encoding(NamedTuple):
@@ -81,7 +63,7 @@ class _Player(nn.Module):
         if isinstance(self.encoder, Bert):
             states = self.encoder(vectors, batch, gates, key)
         else:
-            vectors = dropout(key, vectors, self.encoding.dropout)
+            vectors = dropout_by_lane(key, vectors, self.encoding.dropout)
             packed_gates = None if gates is None else batch.packing.pack(gates)
             states = self.encoder(vectors, batch.packing, packed_gates)
         return self.norm(states) if self.encoding.layer_norm else states
@@ -142,7 +124,7 @@ class Voter(_Player):
     ) -> tuple[States, Float[Array, "steps lanes classes"]]:
         input_key, output_key = (None, None) if key is None else jax.random.split(key)
         states = self.read(vectors, batch, None, input_key)
-        votes = self.head(dropout(output_key, states, self.encoding.dropout))
+        votes = self.head(dropout_by_lane(output_key, states, self.encoding.dropout))
         return states, votes - self.head(jnp.zeros_like(states[:1, :1]))
 
 

@@ -1,6 +1,7 @@
 """From a state for each word to one for each text, or for each unit."""
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -8,6 +9,8 @@ from jaxrat.batch import Batch, Units
 
 States = Float[Array, "steps lanes features"]
 Gates = Float[Array, "texts units"]
+
+_INSIDE: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 
 
 def by_unit(states: States, units: Units) -> Float[Array, "texts units features"]:
@@ -30,7 +33,9 @@ def weighted_mean(
 
 
 def sums(states: States, groups: Int[Array, "steps lanes"], size: int) -> Array:
-    return jax.ops.segment_sum(states.reshape(groups.size, -1), groups.ravel(), size)
+    """A group outside the range counts nowhere. Sums are long, so they are taken in float32."""
+    totals = jnp.zeros((size, states.shape[-1])).at[groups]
+    return totals.add(states.astype(jnp.float32), **_INSIDE).astype(states.dtype)
 
 
 def _final(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
@@ -61,8 +66,9 @@ def _maxima(
     size: int,
 ) -> Float[Array, "size features"]:
     """The maximum over each group's counted words; zeros if it has none."""
-    index = batch.packing.pack(jnp.where(counted, groups + 1, 0)).ravel() - 1
-    peaks = jax.ops.segment_max(states.reshape(index.size, -1), index, size)
+    index = batch.packing.pack(jnp.where(counted, groups + 1, 0)) - 1
+    lowest = jnp.full((size, states.shape[-1]), -jnp.inf, states.dtype)
+    peaks = lowest.at[index].max(states, **_INSIDE)
     return jnp.where(peaks == -jnp.inf, 0, peaks)
 
 

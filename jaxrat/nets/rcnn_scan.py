@@ -70,7 +70,7 @@ def _backward(
     reverse: bool, saved: tuple[Array, ...], d_states: Array
 ) -> tuple[Array, Array, Array, None, None]:
     *states, inputs, weights, carried, read = saved
-    size, transposed, edge = len(weights), weights.T, jnp.zeros_like(d_states[:1])
+    transposed, edge = weights.T, jnp.zeros_like(d_states[:1])
     hidden, unigrams, bigrams = (
         carried * jnp.concatenate([part[1:], edge] if reverse else [edge, part[:-1]])
         for part in states
@@ -101,7 +101,7 @@ def _backward(
     d_output, d_unigrams, d_bigrams = gradients
     d_decay = d_unigrams * by_unigrams + d_bigrams * by_bigrams
     d_inputs = jnp.concatenate([d_decay, (1 - decay) * d_unigrams, (1 - decay) * d_bigrams], -1)
-    d_weights = hidden.reshape(-1, size).T @ d_decay.reshape(-1, size)
+    d_weights = jnp.tensordot(hidden, d_decay, ((0, 1), (0, 1)))
     return d_inputs, d_weights, d_output.sum(axis=(0, 1)), None, None
 
 

@@ -31,7 +31,7 @@ class Recurrent(nn.Module):
         resets: Bool[Array, "steps lanes"],
         gates: Float[Array, "steps lanes"] | None,
     ) -> Float[Array, "steps lanes size"]:
-        (steps, lanes, features), count = vectors.shape, _GATES[self.cell]
+        features, count = vectors.shape[-1], _GATES[self.cell]
         input_weights = self.param("input", _gate_init, (features, count, self.size))
         # Of an RCNN's three, only the decay has a bias and sees the state.
         gated = 1 if self.cell == "rcnn" else count
@@ -39,11 +39,11 @@ class Recurrent(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (gated * self.size,))
         bias = jnp.pad(bias, (0, (count - gated) * self.size))
 
-        projected = vectors.reshape(-1, features) @ input_weights.reshape(features, -1)
+        projected = vectors @ input_weights.reshape(features, -1)
         if gates is not None:
             # (z e) W = z (e W), and this way the gate's gradient needs no product with W.
-            projected *= gates.reshape(-1, 1)
-        inputs = (projected + bias[None]).reshape(steps, lanes, -1)
+            projected *= gates[..., None]
+        inputs = projected + bias[None, None]
         carried = (~resets)[..., None].astype(inputs.dtype)
         weights = recurrent_weights.reshape(self.size, -1)
         if self.cell == "lstm":
@@ -51,7 +51,9 @@ class Recurrent(nn.Module):
         candidate_bias = self.param("candidate_bias", nn.initializers.zeros, (self.size,))
         if self.cell == "gru":
             return gru_scan(inputs, weights, candidate_bias, carried, self.reverse)
-        read = jnp.ones_like(carried) if gates is None else (gates[..., None] > 0) * 1.0
+        read = (
+            jnp.ones_like(carried) if gates is None else (gates[..., None] > 0).astype(inputs.dtype)
+        )
         return rcnn_scan(inputs, weights, candidate_bias, carried, read, self.reverse)
 
 

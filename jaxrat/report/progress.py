@@ -21,8 +21,15 @@ class Monitor:
     """The files are written anew from the saved history, so a resumed run repeats no epoch."""
 
     def __init__(
-        self, history_file: Path, events: Path, history: list[Record], quiet: bool
+        self,
+        history_file: Path,
+        events: Path,
+        history: list[Record],
+        quiet: bool,
+        prefix: str = "",
+        bar: bool = True,
     ) -> None:
+        self._prefix = prefix
         self._history_file, self._events, self._history = history_file, events, list(history)
         self._console = make_console(stderr=True)
         self._console.quiet = quiet
@@ -35,7 +42,7 @@ class Monitor:
             transient=True,
             refresh_per_second=4,
             redirect_stdout=False,
-            disable=quiet or not (self._console.is_terminal or self._console.is_jupyter),
+            disable=quiet or not bar or not (self._console.is_terminal or self._console.is_jupyter),
         )
 
     def __enter__(self) -> Self:
@@ -56,7 +63,9 @@ class Monitor:
     def begin(self, title: str, workdir: Path, step: int, total: int, resuming: bool) -> None:
         title, where = inert(title), inert(str(workdir))
         if resuming:
-            self._console.print(f"Resuming from step {step} of {total}: {title}, in {where}")
+            self._console.print(
+                f"Resuming from step {step} of {total}: {title.removesuffix(',')}, in {where}"
+            )
         else:
             self._console.print(f"Training {title} for {total} steps, in {where}")
         self._task = self._bar.add_task("compiling", total=total, completed=step)
@@ -81,7 +90,7 @@ class Monitor:
         self._write([record])
         status = _status(record["train"], record["dev"])
         stage = "" if record["stage"] == "train" else f"{record['stage']} "
-        self._console.print(f"{stage}epoch {record['epoch']:>2}  {status}")
+        self._console.print(f"{self._prefix}{stage}epoch {record['epoch']:>2}  {status}")
 
     def _write(self, new: list[Record]) -> None:
         from tensorboardX.proto.event_pb2 import Event

@@ -11,6 +11,14 @@ from jaxrat.explanation import AnyExplanation, NamedLabel
 RATING_TOLERANCE = 0.2  # Of the range: one star of beer's.
 
 
+def is_floor(metric: str) -> bool:
+    return metric.rpartition("_")[2] in FLOORS
+
+
+def shown(metric: str, value: float) -> str:
+    return format(value, ".1e" if "jsd" in metric else "z.4f" if metric == "mse" else "z.3f")
+
+
 class Case(NamedTuple):
     """An explanation beside the right answer."""
 
@@ -55,11 +63,10 @@ class Summary(NamedTuple):
         test, floors = self.metrics["test"], self.floors
         rows = [["", *self.metrics, *floors]]
         for name in test:
-            if name.rpartition("_")[2] not in FLOORS:
+            if not is_floor(name):
                 values = [scores.get(name) for scores in self.metrics.values()]
                 values += [test.get(f"{name}_{floor}") for floor in floors]
-                style = ".1e" if "jsd" in name else "z.4f" if name == "mse" else "z.3f"
-                rows.append([name, *("" if v is None else format(v, style) for v in values)])
+                rows.append([name, *("" if v is None else shown(name, v) for v in values)])
         return rows
 
     def sample(self, count: int, *, wrong: bool) -> list[Case]:

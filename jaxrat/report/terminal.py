@@ -1,5 +1,6 @@
 """Results for the terminal. Without colour, as in a log, kept words are in [brackets]."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxrat.explanation import ImageExplanation, PairExplanation
-from jaxrat.report.summary import Case, Summary
+from jaxrat.report.summary import Case, Summary, is_floor, shown
 from jaxrat.report.text import MARKINGS, inert, label_text, spans, strongest_links
 
 
@@ -38,6 +39,30 @@ def print_summary(summary: Summary, report: Path) -> None:
     if summary.audit:
         _print_audit(console, summary.audit)
     console.print(f"\nReport: {inert(str(report))}")
+
+
+def print_spread(spread: dict[str, Any], summaries: Mapping[int, Summary], folder: Path) -> None:
+    console, table = make_console(), Table(box=None, pad_edge=False)
+    table.add_column(f"seeds {', '.join(map(str, summaries))}")
+    for split in spread:
+        table.add_column(split, justify="right")
+    for name in spread["test"]:
+        if not is_floor(name):
+            table.add_row(
+                name, *(_mean_and_deviation(name, each.get(name)) for each in spread.values())
+            )
+    console.print()
+    console.print(table)
+    console.print()
+    for seed, summary in summaries.items():
+        if summary.audit:
+            console.print(f"Verdict on seed {seed}: {summary.audit['verdict']}")
+    console.print(f"Each seed's run and report: {inert(str(folder / 'seed-N'))}")
+
+
+def _mean_and_deviation(name: str, both: Mapping[str, float | None] | None) -> str:
+    values = (both or {}).values()
+    return " \u00b1 ".join(shown(name, value) for value in values if value is not None)
 
 
 def _print_audit(console: Console, audit: dict[str, Any]) -> None:

@@ -5,9 +5,11 @@ wherever a process dies, the folder holds a whole state and the history that led
 saved from the host, by name, so that they load on any devices.
 """
 
+import contextlib
 import hashlib
 import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -55,12 +57,11 @@ class Checkpoints:
         self, state: State, stage: int, record: Record | None = None, *, best: bool = False
     ) -> None:
         """Makes `state` the latest, and adds the record of the epoch that it ends, if any."""
-        from orbax.checkpoint import v1 as ocp
-
         arrays = {name: np.asarray(leaf) for name, leaf in _by_name(state).items()}
         mark = Mark(stage, int(state.step), _digest_of_arrays(arrays))
         self._remove_unnamed()
-        ocp.save((self._folder / mark.name).resolve(), arrays)
+        with _orbax() as ocp:
+            ocp.save((self._folder / mark.name).resolve(), arrays)
         self.latest, self.best = mark, mark if best else self.best
         self.history = [*self.history, record] if record else self.history
         _write_index(self._folder, self.latest, self.best, self.history)
@@ -79,9 +80,7 @@ class Checkpoints:
 
     def read(self, mark: Mark) -> dict[str, np.ndarray]:
         """A checkpoint's arrays, checked against the index."""
-        from orbax.checkpoint import v1 as ocp
-
-        with files.reading(self._folder / mark.name) as path:
+        with _orbax() as ocp, files.reading(self._folder / mark.name) as path:
             path.stat()
             try:
                 arrays = jax.tree.map(np.asarray, ocp.load(path.resolve()))
@@ -96,6 +95,22 @@ class Checkpoints:
         for path in self._folder.iterdir():
             if path.name.startswith("stage") and path.name not in named:
                 shutil.rmtree(path)
+
+
+@contextlib.contextmanager
+def _orbax() -> Iterator[Any]:
+    """Each host has a folder of its own, and waits for no other."""
+    from orbax.checkpoint import v1 as ocp
+
+    if jax.process_count() == 1:
+        yield ocp
+        return
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
+    )
+    with ocp.Context(multiprocessing_options=alone):
+        yield ocp
 
 
 def _write_index(

@@ -1,11 +1,10 @@
 """Runs a method's stages from the latest checkpoint to the end."""
 
 import functools
-import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import jax
@@ -15,24 +14,18 @@ from jaxtyping import Float
 from jaxrat.batch import Batch
 from jaxrat.data.batching import Encoded, TrainingBatches
 from jaxrat.errors import JaxratError
-from jaxrat.evaluation import metrics
-from jaxrat.evaluation.inference import Prediction, infer
-from jaxrat.methods.base import Extra, Method, Output, Params, Stage
+from jaxrat.evaluation.inference import Prediction
+from jaxrat.methods.base import Extra, Method, Params
 from jaxrat.methods.plateau import observe_dev_loss
+from jaxrat.training import hosts
+from jaxrat.training.assessing import Assessor
 from jaxrat.training.checkpoints import Checkpoints, Record
 from jaxrat.training.choice import best_record
+from jaxrat.training.devices import Devices
 from jaxrat.training.interrupts import deferred_interrupt
-from jaxrat.training.step import (
-    State,
-    constants,
-    enter_stage,
-    initial_weights,
-    make_step,
-    weight_shapes,
-)
+from jaxrat.training.lockstep import Lockstep
+from jaxrat.training.step import State, constants, enter_stage, initial_weights, weight_shapes
 
-# The host looks at the state this seldom, so that it can run ahead of an accelerator.
-STEPS_PER_LOOK = 20
 SECONDS_PER_SAVE = 60.0
 
 
@@ -52,18 +45,42 @@ class Unobserved:
         pass
 
 
-def run_steps(
-    step: Callable[[State, Params, Batch], State],
-    state: State,
-    fixed: Params,
-    batches: Iterable[Batch],
-) -> Iterator[State]:
-    """Steps through the batches, and yields the state now and then, and at the end."""
-    batches = iter(batches)
-    for first in batches:
-        for batch in itertools.chain([first], itertools.islice(batches, STEPS_PER_LOOK - 1)):
-            state = step(state, fixed, batch)
-        yield state
+def fit(runs: Sequence[tuple["Trainer", Observer]]) -> None:
+    """Trains runs that differ only in their seed, in lockstep. Any that lag catch up first."""
+    lead = runs[0][0]
+
+    @functools.lru_cache(1)
+    def lockstep(index: int, *team: Trainer) -> Lockstep:
+        return Lockstep(lead.method.stages[index], [each.fixed for each in team], lead.devices)
+
+    with deferred_interrupt() as interrupted:
+        while not interrupted.is_set():
+            behind = min(trainer.saved_steps for trainer, _ in runs)
+            if behind == lead.total_steps:
+                return
+            team = [run for run in runs if run[0].saved_steps == behind]
+            index = lead.stage_at(behind)
+            _run_epoch(index, lockstep(index, *(trainer for trainer, _ in team)), team, interrupted)
+
+
+def _run_epoch(
+    index: int,
+    lockstep: Lockstep,
+    team: Sequence[tuple["Trainer", Observer]],
+    interrupted: threading.Event,
+) -> None:
+    """Finishes the epoch that the team is in, unless interrupted, and saves where it got to."""
+    starts, batches = zip(*(trainer.resume(index) for trainer, _ in team), strict=True)
+    saved_at = time.monotonic()
+    for states in lockstep.run(starts, batches):
+        stopping = interrupted.is_set()
+        due = stopping or time.monotonic() - saved_at > SECONDS_PER_SAVE
+        for (trainer, observer), state in zip(team, states, strict=True):
+            trainer.look(index, state, observer, save=due)
+        if stopping:
+            return
+        if due:
+            saved_at = time.monotonic()
 
 
 def restore_best(
@@ -84,16 +101,9 @@ def restore_best(
                 raise
 
 
-def _dev_pass(method: Method, stage: Stage) -> Callable[[Params, Extra, Batch], Output]:
-    def rehearse(params: Params, extra: Extra, batch: Batch) -> Output:
-        assert stage.rehearsal and method.predict
-        gates = stage.rehearsal(batch)
-        return Output(method.predict(params, batch, gates), gates, gates)
-
-    return jax.jit(rehearse if stage.rehearsal else method.explain)
-
-
 class Trainer:
+    """One run: where it stands, and what happens between its steps."""
+
     def __init__(
         self,
         method: Method,
@@ -102,6 +112,7 @@ class Trainer:
         dev: Encoded,
         seed: int,
         checkpoints: Checkpoints,
+        devices: Devices | None = None,
         inherit: Callable[[Params], Params] = lambda params: params,
         judge: Callable[[list[Prediction]], list[Prediction]] = lambda predictions: predictions,
     ) -> None:
@@ -109,87 +120,79 @@ class Trainer:
 
         `judge` replaces the classes in dev's predictions, if another model is to score the masks.
         """
-        self._inherit, self._judge = inherit, judge
-        self._method, self._table, self._seed = method, table, seed
-        self._batches, self._dev, self._checkpoints = batches, dev, checkpoints
-        self._fixed = constants(method, table)
-        self._explain = {stage.name: _dev_pass(method, stage) for stage in method.stages}
-        self._stage_steps = [stage.epochs * len(batches) for stage in method.stages]
-        self.total_steps, self.last_stage = sum(self._stage_steps), method.stages[-1]
+        self.method, self.fixed, self.devices = (
+            method,
+            constants(method, table),
+            devices or Devices(),
+        )
+        self._table, self._seed, self._inherit = table, seed, inherit
+        self._batches, self._checkpoints = batches, checkpoints
+        self._assessor = Assessor(method, dev, batches.balanced, judge)
+        self._firsts = np.cumsum([0, *(stage.epochs * len(batches) for stage in method.stages)])
+        self.total_steps = int(self._firsts[-1])
+        self._latest: State | None = None  # Spares reading it back between epochs.
 
     @property
     def saved_steps(self) -> int:
         latest = self._checkpoints.latest
         return self._overall(latest.stage, latest.step) if latest else 0
 
-    def fit(self, observer: Observer) -> None:
-        for index, steps in enumerate(self._stage_steps):
-            if self.saved_steps >= self._overall(index, steps):
-                continue
+    def stage_at(self, step: int) -> int:
+        return int(np.searchsorted(self._firsts, step, side="right")) - 1
+
+    def resume(self, index: int) -> tuple[State, Iterator[Batch]]:
+        """The state to go on from, and the rest of its epoch."""
+        state, self._latest = self._latest, None
+        if state is None or self.saved_steps == self._overall(index, 0):
             state = self._enter(index)
-            step = make_step(self._method.stages[index])
-            with deferred_interrupt() as interrupted:
-                while int(state.step) < steps and not interrupted.is_set():
-                    state = self._run_epoch(index, step, state, observer, interrupted)
+        return state, self._batches.epoch(*divmod(self.saved_steps, len(self._batches)))
+
+    def look(self, index: int, state: State, observer: Observer, save: bool) -> None:
+        """Reports a state. One that ends an epoch is also scored on dev, and always saved."""
+        step, sums = jax.device_get((state.step, state.sums))
+        epoch, done = divmod(int(step) - 1, len(self._batches))
+        means = {name: float(total) / (done + 1) for name, total in sums.items()}
+        self._require_finite(means, "training loss", index, state)
+        observer.on_steps(self._overall(index, int(step)), means)
+        if done + 1 == len(self._batches):
+            self._latest = self._close_epoch(index, epoch, state, means, observer)
+        elif save:
+            self._save(index, state)
 
     def best_on_dev(self) -> list[Prediction]:
         batch = next(self._batches.epoch(0))
-        params, extra = restore_best(self._method, self._table, batch, self._checkpoints)
-        explain = self._explain[self.last_stage.name]
-        return infer(functools.partial(explain, self._fixed | params, extra), self._dev)
+        params, extra = restore_best(self.method, self._table, batch, self._checkpoints)
+        return self._assessor.predict(self.method.stages[-1], self.fixed | params, extra)
 
     def _enter(self, index: int) -> State:
         """The saved state if the stage is under way, or else its first."""
         batch, latest = next(self._batches.epoch(0)), self._checkpoints.latest
-        stage = self._method.stages[index]
+        stage = self.method.stages[index]
 
         def first_state(weights: tuple[Params, Extra], fixed: Params) -> State:
             return enter_stage(stage, index, self._seed, *weights, fixed, batch)
 
         if latest is None:
-            params, extra = initial_weights(self._method, self._seed, self._table, batch)
-            if self._method.study:
-                extra = self._method.study(extra, self._table, self._batches.data.ids)
+            params, extra = initial_weights(self.method, self._seed, self._table, batch)
+            if self.method.study:
+                extra = self.method.study(extra, self._table, self._batches.data.ids)
             weights = self._inherit(params), extra
+            if self.devices.hosts > 1:  # Other hardware may round differently.
+                weights = hosts.leaders(weights)
         elif latest.stage < index:
-            weights = restore_best(self._method, self._table, batch, self._checkpoints)
+            weights = restore_best(self.method, self._table, batch, self._checkpoints)
         else:
-            blank = weight_shapes(self._method, self._table, batch)
-            template = jax.eval_shape(first_state, blank, self._fixed)
-            return self._checkpoints.restore(latest, template)
-        return first_state(weights, self._fixed)
-
-    def _run_epoch(
-        self,
-        index: int,
-        step: Callable[[State, Params, Batch], State],
-        start: State,
-        observer: Observer,
-        interrupted: threading.Event,
-    ) -> State:
-        """Finishes the epoch that `start` is in, unless interrupted, and saves where it got to."""
-        size = len(self._batches)
-        epoch, skip = divmod(int(start.step), size)
-        batches = self._batches.epoch(self._overall(index, 0) // size + epoch, skip)
-        saved_at = time.monotonic()
-        for state in run_steps(step, start, self._fixed, batches):
-            done = int(state.step) - epoch * size
-            means = {name: float(total) / done for name, total in state.sums.items()}
-            self._require_finite(means, "training loss", index, state)
-            observer.on_steps(self._overall(index, int(state.step)), means)
-            due = interrupted.is_set() or time.monotonic() - saved_at > SECONDS_PER_SAVE
-            if due and done < size:
-                self._save(index, state)
-                saved_at = time.monotonic()
-                if interrupted.is_set():
-                    return state
-        return self._close_epoch(index, epoch, state, means, observer)
+            blank = weight_shapes(self.method, self._table, batch)
+            return self._checkpoints.restore(latest, jax.eval_shape(first_state, blank, self.fixed))
+        return first_state(weights, self.fixed)
 
     def _close_epoch(
         self, index: int, epoch: int, state: State, means: dict[str, float], observer: Observer
     ) -> State:
-        stage = self._method.stages[index]
-        extra, dev = self._assess(stage, self._fixed | state.weights, state.extra)
+        stage = self.method.stages[index]
+        extra, dev = self._assessor.assess(stage, self.fixed | state.weights, state.extra)
+        if self.devices.hosts > 1:
+            extra, dev = hosts.leaders(extra), hosts.leaders_json(dev)
         self._require_finite(dev, "dev loss", index, state)
         record = {
             "stage": stage.name,
@@ -207,16 +210,6 @@ class Trainer:
         self._save(index, state, record, best=best)
         observer.on_epoch(record)
         return state
-
-    def _assess(self, stage: Stage, params: Params, extra: Extra) -> tuple[Extra, dict[str, float]]:
-        """Calibrates on dev, if the method does, and scores there."""
-        explain = functools.partial(self._explain[stage.name], params)
-        predictions = infer(functools.partial(explain, extra), self._dev)
-        if self._method.calibrate and not stage.rehearsal:
-            extra = self._method.calibrate(extra, np.concatenate([p.scores for p in predictions]))
-            predictions = infer(functools.partial(explain, extra), self._dev)
-        predictions = self._judge(predictions)
-        return extra, metrics.progress_scores(self._dev, predictions, self._batches.balanced)
 
     def _save(
         self, index: int, state: State, record: Record | None = None, *, best: bool = False
@@ -239,4 +232,4 @@ class Trainer:
             )
 
     def _overall(self, stage: int, step: int) -> int:
-        return sum(self._stage_steps[:stage]) + step
+        return int(self._firsts[stage]) + step

@@ -1,0 +1,57 @@
+"""Shares out each batch's texts and lanes among the devices. Every device has the whole state.
+
+The step is written for the global batch, and the compiler adds what the devices must exchange.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxrat.batch import Batch, Packing
+
+Tree = TypeVar("Tree")
+
+_AXIS = "devices"
+_TEXTS, _LANES = (_AXIS,), (None, _AXIS)
+
+
+class Devices:
+    """They may be on several hosts. By default, it is this host's first alone."""
+
+    def __init__(self, devices: Sequence[Any] | None = None) -> None:
+        devices = devices or jax.local_devices()[:1]
+        self.count, self.hosts = len(devices), len({device.process_index for device in devices})
+        self._mesh = Mesh(np.array(devices), (_AXIS,))
+        # None leaves a lone device's arrays to JAX's quickest path.
+        self.everywhere = self._sharding() if self.count > 1 else None
+
+    def replicated(self, tree: Tree) -> Tree:
+        return jax.tree.map(self._placed, tree) if self.everywhere else tree
+
+    def shared_out(self, batch: Batch, outer: int = 0) -> Batch:
+        """Each host passes only its own devices' parts. `outer` axes come before the batch's."""
+        if not self.everywhere:
+            return batch
+        by_text: Any = jax.tree.map(lambda _: _TEXTS, batch)
+        axes: Any = _LANES, _TEXTS, _LANES, _LANES
+        return jax.tree.map(
+            lambda array, own: self._placed(array, *[None] * outer, *own),
+            batch,
+            by_text._replace(packing=Packing(*axes)),
+        )
+
+    def local(self, tree: Tree) -> Tree:
+        """This host's copy of what is replicated, on one device."""
+        return jax.tree.map(lambda x: x.addressable_data(0), tree) if self.everywhere else tree
+
+    def _sharding(self, *axes: str | None) -> NamedSharding:
+        return NamedSharding(self._mesh, PartitionSpec(*axes))
+
+    def _placed(self, array: Any, *axes: str | None) -> jax.Array:
+        array = np.asarray(array)
+        return jax.make_array_from_callback(
+            array.shape, self._sharding(*axes), lambda part: array[part].copy()
+        )

@@ -1,0 +1,126 @@
+"""Several devices, hosts and seeds give what one gives."""
+
+import json
+import os
+import re
+import signal
+import socket
+import statistics
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, TINY, as_flags, launch, start
+from four_devices import CASES
+
+import jaxrat
+from jaxrat import JaxratError
+from jaxrat.training import hosts, loop
+
+QUICK = TINY | {"encoder": "conv", "faithfulness_examples": 0}
+
+
+def history(workdir):
+    records = map(json.loads, Path(workdir, "history.jsonl").read_text().splitlines())
+    return [x for r in records for x in (r["step"], *r["train"].values(), r["dev"]["loss"])]
+
+
+def train(**options):
+    with warnings.catch_warnings(action="ignore", category=jaxrat.JaxratWarning):
+        return jaxrat.train(**{"quiet": True} | QUICK | options)
+
+
+@pytest.mark.parametrize("case", [*CASES, "flops"])
+def test_four_devices_take_the_steps_of_one_for_a_quarter_of_the_work_each(case):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, ROOT / "tests/four_devices.py", case]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def test_a_run_takes_all_devices_with_no_flag_and_loads_on_one(tiny_run):
+    done = launch("train", *as_flags(TINY), "--workdir=run", JAX_NUM_CPU_DEVICES="4")
+    assert "on 4 devices" in done.stderr
+    assert history("run") == pytest.approx(history(tiny_run), abs=1e-3)
+    model = jaxrat.load("run")
+    assert model.evaluate("dev") == pytest.approx(model.metrics["dev"])
+
+
+@pytest.fixture
+def address():
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        return f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_two_hosts_train_together_and_resume_after_one_is_killed(address):
+    options = QUICK | {"epochs": 12}
+
+    def both():
+        flags = *as_flags(options), f"--coordinator={address}", "--hosts=2"
+        return [start("train", *flags, f"--host_index={i}", f"--workdir=host{i}") for i in (0, 1)]
+
+    leader, follower = both()
+    next(line for line in leader.stderr if line.startswith("epoch  2"))
+    follower.send_signal(signal.SIGKILL)
+    follower.communicate()
+    assert "Another host has stopped" in leader.communicate(timeout=120)[1]
+    assert leader.returncode == 1
+
+    leader, follower = both()
+    (out, err), silence = leader.communicate(timeout=200), follower.communicate(timeout=60)
+    assert (leader.returncode, follower.returncode, silence) == (0, 0, ("", "")), err
+    assert re.search(r"Resuming from step [1-9]\d* of 48.*on 2 devices", err)
+    assert out.startswith("\nepoch")
+    assert not Path("host1").exists()
+    assert history("host0") == pytest.approx(history(train(**options).workdir), abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [(0, "Host 1 did not reach"), (1, "No coordinator at"), (2, "from 0 to 1")],
+)
+def test_an_absent_host_is_named_in_time(address, index, message):
+    with pytest.raises(JaxratError, match=message):
+        hosts.connect(address, 2, index, seconds=1)
+
+
+def test_seeds_at_once_are_the_runs_that_each_would_be_even_after_a_stop(monkeypatch, capsys):
+    close = loop.Trainer._close_epoch
+
+    def die_between_two_saves(self, index, epoch, *rest):
+        if (self._seed, epoch) == (5, 1):
+            raise KeyboardInterrupt
+        return close(self, index, epoch, *rest)
+
+    options = {"epochs": 3, "seeds": [2, 5], "train_embeddings": False}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop.Trainer, "_close_epoch", die_between_two_saves)
+        train(workdir="both", seeds_at_once=True, **options)
+    together = train(workdir="both", seeds_at_once=True, **options, quiet=False)
+    in_turn = train(workdir="each", **options)
+    for one, other in zip(together, in_turn, strict=True):
+        assert history(one.workdir) == pytest.approx(history(other.workdir), abs=1e-4)
+    assert history("both/seed-2") != pytest.approx(history("both/seed-5"), abs=1e-4)
+
+    scores = [jaxrat.load(f"both/seed-{seed}").metrics["test"]["accuracy"] for seed in (2, 5)]
+    mean, deviation = statistics.mean(scores), statistics.stdev(scores)
+    saved = json.loads(Path("both/seeds.json").read_text())["test"]["accuracy"]
+    assert saved == pytest.approx({"mean": mean, "deviation": deviation})
+    assert f"{mean:.3f} ± {deviation:.3f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        *(({"seeds": seeds}, "different whole numbers") for seeds in ("0,0", "a", "", 3, [0.5])),
+        ({"seeds": [-1]}, "--seed is -1"),
+        ({"seeds": "0", "seed": 1}, "either --seed or --seeds"),
+        ({"seeds_at_once": True}, "only acts with --seeds"),
+    ],
+)
+def test_bad_seeds_are_refused(options, message):
+    with pytest.raises(JaxratError, match=message):
+        train(**options)
+    assert not Path("runs").exists()

@@ -1,0 +1,61 @@
+"""bfloat16 reaches the networks' products, and nothing that needs more digits."""
+
+import jax
+import numpy as np
+import pytest
+from jax.extend.core import jaxprs_in_params
+from texts import ROWS, packed, random_table, random_texts
+
+import jaxrat
+from jaxrat.config import resolve
+from jaxrat.methods import FITTING
+from jaxrat.methods.base import Problem
+from jaxrat.nets.players import ENCODERS
+from jaxrat.training.step import constants, enter_stage, make_step, weight_shapes
+
+DATA = random_texts([9, 4, 12, 5])
+DATA = DATA._replace(answers=np.eye(2, dtype="f")[DATA.labels], importance=np.ones(30, "f"))
+BATCH, TABLE = packed(DATA, [[0, 1], [2], [3]], steps=16), random_table(6)
+SIZE = 7  # No other axis is a multiple of it, so it marks a network's arrays.
+CASES = [
+    *({"method": name} for name in FITTING["texts"] if name not in ("gradient", "lime")),
+    *({"encoder": encoder} for encoder in ENCODERS[1:]),
+    *({"task": "snli", "method": name} for name in FITTING["pairs"]),
+    {"task": "beer_rating"},
+]
+
+
+def equations(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+@pytest.mark.parametrize("options", CASES, ids=lambda options: "-".join(options.values()))
+def test_networks_multiply_in_bfloat16_and_all_else_stays_in_float32(options):
+    run, config = resolve({"task": "sst", "precision": "bfloat16", "hidden_size": SIZE, **options})
+    method = run.recipe.build(config, Problem(2, 6, 3, ROWS, shares=(0.5, 0.5)))
+    stage, fixed = method.stages[-1], constants(method, TABLE)
+    weights = weight_shapes(method, TABLE, BATCH)
+    state = jax.eval_shape(lambda w: enter_stage(stage, 0, 0, *w, fixed, BATCH), weights)
+    traced = jax.make_jaxpr(make_step(stage))(state, fixed, BATCH)
+    assert [x.dtype for x in traced.out_avals] == [x.dtype for x in jax.tree.leaves(state)]
+    assert "bfloat16" not in {x.dtype.name for x in traced.out_avals}
+
+    products, logarithms = set(), set()
+    for equation in equations(traced.jaxpr):
+        arrays = [variable.aval for variable in equation.invars]
+        if equation.primitive.name == "dot_general":
+            if any(size % SIZE == 0 for array in arrays for size in array.shape):
+                products |= {array.dtype.name for array in arrays}
+        elif equation.primitive.name in ("log", "log1p", "expm1"):
+            logarithms.add(arrays[0].dtype.name)
+    assert (products, logarithms - {"float32"}) == ({"bfloat16"}, set())
+
+
+def test_it_learns_toy_in_bfloat16(optimised):
+    options = {"faithfulness_examples": 0, "audit": False, "quiet": True}
+    scores = jaxrat.train(task="toy", method="a2r", precision="bfloat16", **options).metrics["test"]
+    assert scores["accuracy"] > 0.95
+    assert scores["token_f1_micro"] > 0.8
