@@ -16,9 +16,8 @@ _TEXTS, _ROWS = 8, 5000
 
 
 def main(values: flags.FlagValues) -> None:
-    print(
-        "| Words | Train, ms a text | Peak GB | Explain, ms a text | Peak GB |\n|---|---|---|---|---|"
-    )
+    print("| Words | Train, ms a text | Peak GB | Explain, ms a text | Peak GB |")
+    print("|---|---|---|---|---|")
     for words in (25, 250, 2500):
         cells = (timing.alone(_measure, words, training) for training in (True, False))
         print(f"| {words:,} | {' | '.join(cells)} |", flush=True)

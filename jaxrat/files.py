@@ -1,10 +1,12 @@
 """Where jaxrat keeps files, and how it writes them whole or not at all."""
 
+import atexit
 import contextlib
 import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -67,6 +69,14 @@ def writing_folder(path: Path) -> Iterator[Path]:
     finally:
         shutil.rmtree(partial, ignore_errors=True)
         _unfinished.discard(partial)
+
+
+def scratch_folder(prefix: str) -> Path:
+    """It goes when the process ends."""
+    folder = Path(tempfile.mkdtemp(prefix=prefix))
+    _unfinished.add(folder)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def _partial(path: Path) -> Path:

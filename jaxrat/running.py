@@ -1,18 +1,14 @@
 """Takes runs from their folders, through training, to their conclusions."""
 
-import atexit
 import contextlib
 import functools
-import shutil
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-from jaxrat import black_box_sources
+from jaxrat import black_box_sources, files
 from jaxrat.concluding import conclude
 from jaxrat.config import Config
 from jaxrat.data.examples import Corpus
@@ -83,8 +79,7 @@ def _opened(
 ) -> Iterator[_Open]:
     follows = devices.hosts > 1 and not hosts.leads()
     if follows:  # It goes through the same steps, on a copy that it throws away.
-        copy = Path(tempfile.mkdtemp(prefix="copy-of-host-0-"))
-        atexit.register(shutil.rmtree, copy, ignore_errors=True)
+        copy = files.scratch_folder("copy-of-host-0-")
         request = request._replace(folder=RunFolder(copy), audit=False)
         hosts.mirror(copy)
     config, folder = request.config, request.folder

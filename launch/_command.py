@@ -102,6 +102,7 @@ def _fail(message: str) -> NoReturn:
     _say("Error", message)
     if _hurried.is_set():
         sys.stderr.flush()
+        files.remove_unfinished()
         os._exit(1)
     sys.exit(1)
 

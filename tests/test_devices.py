@@ -55,7 +55,7 @@ def address():
 
 
 def test_two_hosts_train_together_and_resume_after_one_is_killed(address):
-    options = QUICK | {"epochs": 12}
+    options = QUICK | {"epochs": 12, "pretrain": 1}  # A new stage reads a checkpoint on every host.
 
     def both():
         flags = *as_flags(options), f"--coordinator={address}", "--hosts=2"
@@ -71,7 +71,7 @@ def test_two_hosts_train_together_and_resume_after_one_is_killed(address):
     leader, follower = both()
     (out, err), silence = leader.communicate(timeout=200), follower.communicate(timeout=60)
     assert (leader.returncode, follower.returncode, silence) == (0, 0, ("", "")), err
-    assert re.search(r"Resuming from step [1-9]\d* of 48.*on 2 devices", err)
+    assert re.search(r"Resuming from step [1-9]\d* of 52.*on 2 devices", err)
     assert out.startswith("\nepoch")
     assert not Path("host1").exists()
     assert history("host0") == pytest.approx(history(train(**options).workdir), abs=2e-3)

@@ -5,11 +5,9 @@ wherever a process dies, the folder holds a whole state and the history that led
 saved from the host, by name, so that they load on any devices.
 """
 
-import contextlib
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +19,8 @@ from jaxrat.training.step import State
 
 Tree = TypeVar("Tree")
 Record = dict[str, Any]  # One epoch of the history.
+
+_FOLLOWERS_FILE = "arrays.npz"
 
 
 class Mark(NamedTuple):
@@ -60,8 +60,7 @@ class Checkpoints:
         arrays = {name: np.asarray(leaf) for name, leaf in _by_name(state).items()}
         mark = Mark(stage, int(state.step), _digest_of_arrays(arrays))
         self._remove_unnamed()
-        with _orbax() as ocp:
-            ocp.save((self._folder / mark.name).resolve(), arrays)
+        _write((self._folder / mark.name).resolve(), arrays)
         self.latest, self.best = mark, mark if best else self.best
         self.history = [*self.history, record] if record else self.history
         _write_index(self._folder, self.latest, self.best, self.history)
@@ -80,10 +79,10 @@ class Checkpoints:
 
     def read(self, mark: Mark) -> dict[str, np.ndarray]:
         """A checkpoint's arrays, checked against the index."""
-        with _orbax() as ocp, files.reading(self._folder / mark.name) as path:
+        with files.reading(self._folder / mark.name) as path:
             path.stat()
             try:
-                arrays = jax.tree.map(np.asarray, ocp.load(path.resolve()))
+                arrays = jax.tree.map(np.asarray, _read(path.resolve()))
             except Exception as error:
                 raise ValueError("Orbax cannot read it") from error
             if _digest_of_arrays(arrays) != mark.sha256:
@@ -97,20 +96,37 @@ class Checkpoints:
                 shutil.rmtree(path)
 
 
-@contextlib.contextmanager
-def _orbax() -> Iterator[Any]:
-    """Each host has a folder of its own, and waits for no other."""
-    from orbax.checkpoint import v1 as ocp
+def _write(path: Path, arrays: dict[str, Any]) -> None:
+    """Among several hosts, Orbax's v1 would make them all save to one path."""
+    import orbax.checkpoint as ocp
+    from orbax.checkpoint import v1
 
     if jax.process_count() == 1:
-        yield ocp
-        return
+        v1.save(path, arrays)
+    elif jax.process_index() == 0:
+        alone = ocp.options.MultiprocessingOptions(**_alone())
+        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+            checkpointer.save(path, arrays)
+    else:  # Orbax writes NumPy's arrays on host 0 only. This folder will be thrown away.
+        path.mkdir()
+        np.savez(path / _FOLLOWERS_FILE, **arrays)
+
+
+def _read(path: Path) -> Any:
+    from orbax.checkpoint import v1
+
+    if (path / _FOLLOWERS_FILE).exists():
+        with np.load(path / _FOLLOWERS_FILE) as arrays:
+            return dict(arrays)
+    with v1.Context(multiprocessing_options=v1.options.MultiprocessingOptions(**_alone())):
+        return v1.load(path)
+
+
+def _alone() -> dict[str, Any]:
+    """So that a host waits for no other."""
     host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(
-        primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
-    )
-    with ocp.Context(multiprocessing_options=alone):
-        yield ocp
+    return {"primary_host": host, "active_processes": {host}, "barrier_sync_key_prefix": f"{host}"}
 
 
 def _write_index(

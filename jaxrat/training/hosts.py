@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import socket
 import tarfile
 import time
@@ -37,6 +38,20 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
         initialization_timeout=seconds + _SECONDS_OF_SILENCE,
         heartbeat_timeout_seconds=_SECONDS_OF_SILENCE,
     )
+    with _without_stdout():  # On CPUs, the first exchange announces itself there.
+        leaders(np.int32(0))
+
+
+@contextlib.contextmanager
+def _without_stdout() -> Iterator[None]:
+    kept = os.dup(1)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _meet(address: tuple[str, int], hosts: int, index: int, deadline: float, seconds: int) -> None:
