@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import inspect
 import logging
 import os
@@ -33,7 +34,10 @@ def run(
     _cache_compilations()
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
+    gc.disable()  # Imports make many objects and little garbage.
     define(values)
+    gc.freeze()
+    gc.enable()
     try:
         if {"-h", "-help", "--help", "--helpfull", "--helpshort"} & set(sys.argv[1:]):
             print(_help(usage, values))

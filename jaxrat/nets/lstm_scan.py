@@ -45,17 +45,23 @@ def _activations(squashed: Gates) -> tuple[Hidden, Hidden, Hidden, Hidden]:
 def _forward(
     inputs: Array, weights: Array, carried: Array, reverse: bool
 ) -> tuple[Array, tuple[Array, ...]]:
-    def step(state: Carry, now: tuple[Gates, Array]) -> tuple[Carry, tuple[Hidden, Hidden, Gates]]:
-        (hidden, cell), (projected, keep) = state, now
+    steps = inputs.shape[0]
+
+    def step(count: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        hidden, cell, *stacks = state
+        now = steps - 1 - count if reverse else count
+        projected, keep = stacks[-1][now], carried[now]
         squashed = jnp.tanh((projected + (hidden * keep) @ weights) * _halves(weights))
         enter, forget, candidate, output = _activations(squashed)
         cell = forget * cell * keep + enter * candidate
         hidden = output * jnp.tanh(cell)
-        return (hidden, cell), (hidden, cell, squashed)
+        rows = zip(stacks, (hidden, cell, squashed), strict=True)
+        return hidden, cell, *(jax.lax.dynamic_update_index_in_dim(*row, now, 0) for row in rows)
 
-    zeros = jnp.zeros((inputs.shape[1], len(weights)), inputs.dtype)
-    _, stacked = jax.lax.scan(step, (zeros, zeros), (inputs, carried), reverse=reverse)
-    return stacked[0], (*stacked, weights, carried)
+    # The gates take the place of the inputs, which a scan would leave for a stack of its own.
+    blank = jnp.zeros_like(inputs[..., : len(weights)])
+    _, _, *stacks = jax.lax.fori_loop(0, steps, step, (blank[0], blank[0], blank, blank, inputs))
+    return stacks[0], (*stacks, weights, carried)
 
 
 def _backward(
