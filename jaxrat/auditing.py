@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrat.batch import Batch
 from jaxrat.config import Config, from_flat
 from jaxrat.data.batching import encode
 from jaxrat.data.examples import Corpus, Example
@@ -21,9 +20,8 @@ from jaxrat.evaluation.audit import rivals
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
 from jaxrat.evaluation.audit.rivals import Errors, Marker
 from jaxrat.evaluation.audit.verdict import Check, audit_of
-from jaxrat.evaluation.inference import Prediction, infer
+from jaxrat.evaluation.inference import Prediction, infer, under_gates
 from jaxrat.fitting import make_trainer
-from jaxrat.methods.base import Output, Params
 from jaxrat.methods.selecting import SelectingConfig
 from jaxrat.trained import Trained
 from jaxrat.training.checkpoints import Checkpoints
@@ -107,14 +105,9 @@ def _full_text(trained: Trained, corpus: Corpus) -> list[Prediction]:
 def _under_gates(
     trained: Trained, examples: Sequence[Example], masks: Sequence[Prediction]
 ) -> list[Prediction]:
-    def predict(params: Params, batch: Batch) -> Output:
-        assert trained.method.predict and batch.importance is not None
-        gates = batch.importance
-        return Output(trained.method.predict(params, batch, gates), gates, gates)
-
     data = encode(examples, trained.embeddings.vocabulary)
     data = data._replace(importance=np.concatenate([mask.gates for mask in masks]))
-    return infer(functools.partial(jax.jit(predict), trained.params), data)
+    return infer(functools.partial(under_gates(trained.method), trained.params), data)
 
 
 def _mask_checks(

@@ -129,7 +129,7 @@ def test_an_unselected_word_cannot_reach_the_prediction(name):
 
 def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, monkeypatch):
     monkeypatch.setattr(lockstep, "make_step", step_of)
-    for compiled in ("_dev_pass", "_scores_pass"):
+    for compiled in ("_dev_pass", "_selector_pass", "under_gates"):
         monkeypatch.setattr(assessing, compiled, functools.cache(getattr(assessing, compiled)))
     monkeypatch.setattr(loop, "initial_weights", lambda *_: start(name))
     monkeypatch.setattr(lockstep, "STEPS_PER_LOOK", 1)

@@ -3,6 +3,7 @@
 import csv
 import html.parser
 import io
+import json
 import re
 
 import numpy as np
@@ -115,3 +116,9 @@ def test_the_report_is_one_offline_file_with_curves_highlights_and_mistakes(tiny
     assert page.marked
     assert "but is" in page.text
     assert not re.search(r'https?://|src=|href="[^#]|@import', source)
+
+
+def test_the_chosen_epochs_dev_scores_are_those_of_the_saved_model(model):
+    records = map(json.loads, (model.workdir / "history.jsonl").read_text().splitlines())
+    saved = [model.metrics["dev"][name] for name in ("accuracy", "selected")]
+    assert saved in [[record["dev"]["accuracy"], record["dev"]["selected"]] for record in records]

@@ -1,5 +1,6 @@
 """Packs texts into batches of few shapes, because every new shape is compiled anew."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -39,6 +40,17 @@ class Encoded(NamedTuple):
             return self.lengths
         before = np.pad(np.cumsum(np.maximum((self.ids > 0).sum(-1), 1)), (1, 0))
         return before[self.starts + self.lengths] - before[self.starts] + 2
+
+    def repeated(self, times: int) -> "Encoded":
+        """All the texts, and then all of them again."""
+        lengths = np.tile(self.lengths, times)
+        ids, sentences, labels = (
+            np.concatenate([x] * times) for x in (self.ids, self.sentences, self.labels)
+        )
+        starts = np.cumsum(lengths) - lengths
+        return self._replace(
+            ids=ids, sentences=sentences, starts=starts, lengths=lengths, labels=labels
+        )
 
     def keeping(self, kept: Bool[np.ndarray, " words"]) -> "Encoded":
         """The same texts with the other words deleted. What is left of a sentence stays one."""
@@ -249,19 +261,21 @@ def _fill_lanes(
 def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
     """Batches with the indices of their texts. A text's shape depends on its own length alone."""
     room = data.room()
-    order = np.argsort(-room, kind="stable").tolist()
+    order = np.argsort(room, kind="stable").tolist()
     shape_for = _image_shape if data.pictured else _text_shape
     for shape, texts in itertools.groupby(order, lambda i: shape_for(int(room[i]))):
-        seats: list[tuple[int, int, int]] = []
-        filled = np.zeros(shape.lanes, np.int64)
-        for text in texts:
-            if len(seats) == shape.texts or filled.min() + room[text] > shape.steps:
-                yield _seated(data, seats, shape)
-                seats, filled = [], np.zeros_like(filled)
-            lane = int(filled.argmin())
-            seats.append((text, lane, filled[lane]))
-            filled[lane] += room[text]
-        yield _seated(data, seats, shape)
+        waiting = list(texts)
+        sizes = room[waiting].tolist()
+        while waiting:
+            seats: list[tuple[int, int, int]] = []
+            for lane in range(shape.lanes):
+                filled = 0  # Each lane takes the longest text that still fits, again and again.
+                while len(seats) < shape.texts and (
+                    fit := bisect.bisect(sizes, shape.steps - filled)
+                ):
+                    seats.append((waiting.pop(fit - 1), lane, filled))
+                    filled += sizes.pop(fit - 1)
+            yield _seated(data, seats, shape)
 
 
 def _image_shape(pixels: int) -> Shape:

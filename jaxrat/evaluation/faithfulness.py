@@ -28,13 +28,21 @@ class Erased(NamedTuple):
 
 
 def erase(predict: Predict, data: Encoded, masks: Masks) -> Erased:
-    kept = np.concatenate(masks)
-    return Erased(*(probabilities_of(predict(data.keeping(words))) for words in (~kept, kept)))
+    return _erase_each(predict, data, [masks])[0]
+
+
+def _erase_each(predict: Predict, data: Encoded, choices: Sequence[Masks]) -> list[Erased]:
+    """In one pass, so that long and short remains share their batches."""
+    kept = np.concatenate(
+        [words for masks in map(np.concatenate, choices) for words in (~masks, masks)]
+    )
+    found = probabilities_of(predict(data.repeated(2 * len(choices)).keeping(kept)))
+    return [Erased(*both) for both in found.reshape(len(choices), 2, len(data.lengths), -1)]
 
 
 def erase_by_rank(predict: Predict, data: Encoded, scores: Scores) -> list[Erased]:
     """For each of `AOPC_SHARES`, erases that share of each text's best words."""
-    return [erase(predict, data, top_shares(scores, share)) for share in AOPC_SHARES]
+    return _erase_each(predict, data, [top_shares(scores, share) for share in AOPC_SHARES])
 
 
 def top_shares(scores: Scores, share: float) -> Masks:

@@ -1,7 +1,8 @@
 """The one deterministic pass behind metrics, explanations and the choice of checkpoint."""
 
+import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from jaxrat.batch import Batch
 from jaxrat.data.batching import Encoded, inference_batches
-from jaxrat.methods.base import Output
+from jaxrat.methods.base import Method, Output, Params
 
 
 class Prediction(NamedTuple):
@@ -37,11 +38,24 @@ class Prediction(NamedTuple):
         return np.tanh(self.logits / 2) / 2 + 0.5
 
 
+def under_gates(method: Method) -> Callable[[Params, Batch], Output]:
+    """The predictor alone, for batches whose `importance` is their gates."""
+
+    def predict(params: Params, batch: Batch) -> Output:
+        assert method.predict and batch.importance is not None
+        gates = batch.importance
+        return Output(method.predict(params, batch, gates), gates, gates)
+
+    return jax.jit(predict)
+
+
 def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]:
     """One prediction a text, in the texts' order."""
     predictions = {}
-    for texts, batch in inference_batches(data):
-        output = jax.device_get(explain(batch))
+    started = ((texts, batch, explain(batch)) for texts, batch in inference_batches(data))
+    # One batch ahead, so that the device works while the host packs and unpacks.
+    for (texts, batch, pending), _ in itertools.pairwise(itertools.chain[Any](started, [None])):
+        output = jax.device_get(pending)
         logits = output.logits.astype(np.float64)
         for row, text in enumerate(texts):
             length = data.lengths[text]

@@ -118,7 +118,8 @@ class Stage(NamedTuple):
 
 
 class Method(NamedTuple):
-    """`predict` gives logits under given gates. `calibrate` sees the scores of all dev units.
+    """`predict` gives logits under given gates. `calibrate` sees the scores of all dev units, and
+    sets the `threshold` in `extra`, which a unit must exceed to be kept.
 
     `study` sees the table and the ids of the training words, once, before the first step. A model
     that reads every word has `attend` in place of `predict`, and a student has its teacher's

@@ -9,7 +9,7 @@ import numpy as np
 from jaxrat.batch import Batch
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import metrics
-from jaxrat.evaluation.inference import Prediction, infer
+from jaxrat.evaluation.inference import Prediction, infer, under_gates
 from jaxrat.methods.base import Extra, Method, Output, Params, Stage
 
 
@@ -23,17 +23,32 @@ class Assessor:
     ) -> None:
         self._method, self._dev, self._balanced, self._judge = method, dev, balanced, judge
         self._passes = {stage.name: _dev_pass(method, stage) for stage in method.stages}
-        self._scores_pass = _scores_pass(method)
+        self._selector, self._predictor = _selector_pass(method), under_gates(method)
 
     def predict(self, stage: Stage, params: Params, extra: Extra) -> list[Prediction]:
         return infer(functools.partial(self._passes[stage.name], params, extra), self._dev)
 
     def assess(self, stage: Stage, params: Params, extra: Extra) -> tuple[Extra, dict[str, float]]:
         if self._method.calibrate and not stage.rehearsal:
-            scored = infer(functools.partial(self._scores_pass, params, extra), self._dev)
-            extra = self._method.calibrate(extra, np.concatenate([p.scores for p in scored]))
-        predictions = self._judge(self.predict(stage, params, extra))
-        return extra, metrics.progress_scores(self._dev, predictions, self._balanced)
+            extra, predictions = self._calibrated(stage, params, extra)
+        else:
+            predictions = self.predict(stage, params, extra)
+        return extra, metrics.progress_scores(self._dev, self._judge(predictions), self._balanced)
+
+    def _calibrated(
+        self, stage: Stage, params: Params, extra: Extra
+    ) -> tuple[Extra, list[Prediction]]:
+        """The selector runs once, with no threshold. The predictor then reads what passes one."""
+        assert self._method.calibrate
+        wide_open = {**extra, "threshold": np.float32(-np.inf)}
+        selected = infer(functools.partial(self._selector, params, wide_open), self._dev)
+        scores = np.concatenate([p.scores for p in selected])
+        extra = self._method.calibrate(extra, scores)
+        if not self._method.predict:
+            return extra, self.predict(stage, params, extra)
+        gates = np.concatenate([p.gates for p in selected]) * (scores > extra["threshold"])
+        predict = functools.partial(self._predictor, params)
+        return extra, infer(predict, self._dev._replace(importance=gates))
 
 
 def _dev_pass(method: Method, stage: Stage) -> Callable[[Params, Extra, Batch], Output]:
@@ -45,11 +60,11 @@ def _dev_pass(method: Method, stage: Stage) -> Callable[[Params, Extra, Batch], 
     return jax.jit(rehearse if stage.rehearsal else method.explain)
 
 
-def _scores_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:
+def _selector_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:
     """The compiler drops the predictor, since nothing here depends on it."""
 
-    def score(params: Params, extra: Extra, batch: Batch) -> Output:
-        logits, _, scores = method.explain(params, extra, batch)
-        return Output(jax.numpy.zeros_like(logits), scores, scores)
+    def select(params: Params, extra: Extra, batch: Batch) -> Output:
+        output = method.explain(params, extra, batch)
+        return output._replace(logits=jax.numpy.zeros_like(output.logits))
 
-    return jax.jit(score)
+    return jax.jit(select)

@@ -119,7 +119,10 @@ def _read(path: Path) -> Any:
     if (path / _FOLLOWERS_FILE).exists():
         with np.load(path / _FOLLOWERS_FILE) as arrays:
             return dict(arrays)
-    with v1.Context(multiprocessing_options=v1.options.MultiprocessingOptions(**_alone())):
+    context = v1.Context()
+    for name, value in _alone().items():
+        setattr(context.multiprocessing, name, value)
+    with context:
         return v1.load(path)
 
 
