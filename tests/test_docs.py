@@ -27,7 +27,8 @@ def test_links_and_flags_exist(page):
         "wheel",
     }
     others |= {"predictions", "table", "cases", "device", "premise", "hypothesis", "against"}
-    others |= {"noaudit", "quiet"}
+    others |= {"noaudit", "quiet", "seeds", "seeds_at_once", "noseeds_at_once", "rows"}
+    others |= {"coordinator", "coordinator_timeout", "hosts", "host_index"}
     known = others | set(all_options()) | {f"no{name}" for name in all_options()}
     assert set(re.findall(r"[ `]--([a-z]\w+)", text)) <= known
 

@@ -1,6 +1,7 @@
 """Packs texts into batches of few shapes, because every new shape is compiled anew."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -262,7 +263,9 @@ def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
     """Batches with the indices of their texts. A text's shape depends on its own length alone."""
     room = data.room()
     order = np.argsort(room, kind="stable").tolist()
-    shape_for = _image_shape if data.pictured else _text_shape
+    shape_for = (
+        _image_shape if data.pictured else functools.partial(_text_shape, paired=data.paired)
+    )
     for shape, texts in itertools.groupby(order, lambda i: shape_for(int(room[i]))):
         waiting = list(texts)
         sizes = room[waiting].tolist()
@@ -282,12 +285,13 @@ def _image_shape(pixels: int) -> Shape:
     return Shape(32, pixels, 32)
 
 
-def _text_shape(length: int) -> Shape:
+def _text_shape(length: int, paired: bool) -> Shape:
     steps = 64
     while steps < length:
         steps *= 4
     lanes = max(2048 // steps, 1)
-    return Shape(4 * lanes, steps, lanes)
+    # Only the first shape gets very short texts. A pair's output grows with its room squared.
+    return Shape((8 if steps == 64 and not paired else 4) * lanes, steps, lanes)
 
 
 def _seated(
