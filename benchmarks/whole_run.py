@@ -45,7 +45,7 @@ def _run(task: str, data_dir: str | None, workdir: str) -> tuple[dict[str, float
     from jaxrat.data.tasks import load_corpus
     from jaxrat.files import find_data_dir
 
-    for library in ("orbax.checkpoint.v1", "sklearn.linear_model", "sklearn.metrics"):
+    for library in ("orbax.checkpoint.experimental.v1", "sklearn.linear_model", "sklearn.metrics"):
         importlib.import_module(library)  # Imports count among the rest, whoever needs them first.
     with _stopwatch() as seconds:
         model = jaxrat.train(task=task, data_dir=data_dir, workdir=workdir, audit=False, quiet=True)

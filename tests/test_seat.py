@@ -207,3 +207,35 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
         own.evaluate(against=tiny_run)
     (tmp_path / "vanilla").rename(tmp_path / "moved")
     assert jaxrat.load(taught.workdir).evaluate() == taught.metrics["test"]
+
+
+def test_the_benchmarks_pytorch_model_is_the_same_model(monkeypatch):
+    torch = pytest.importorskip("torch", reason="needs the benchmark extra")
+    from benchmarks.sst_seat import Baseline
+    from benchmarks.torch_training import padded
+    from jaxrat import adversarial
+
+    # Both attacks start from one point, and not at random.
+    monkeypatch.setattr(torch, "randn_like", torch.ones_like)
+    monkeypatch.setattr(
+        adversarial, "_in_unit_ball", lambda _, free, __: adversarial._unit(1.0 * free)
+    )
+    options = {"encoder": "lstm", "top_k": 2}
+    method, params, extra = build("seat", **options)
+    config = resolve({"method": "seat", "task": "sst", "hidden_size": 4, "dropout": 0.0} | options)
+    twin, weights = Baseline(config.method, TABLE, 2), {"embed.weight": TABLE}
+    twin.deviation = PROBLEM.deviation
+    for who, own in {"student": params, "teacher": extra["teacher"]}.items():
+        for name, layer in {**own["attention"], "head": own["predictor"]["head"]}.items():
+            weights |= {
+                f"{who}.{name}.{k.replace('kernel', 'weight')}": v.T for k, v in layer.items()
+            }
+        for direction, suffix in [("forward", "l0"), ("backward", "l0_reverse")]:
+            lstm = own["predictor"]["encoder"][direction]
+            weights[f"{who}.encoder.weight_ih_{suffix}"] = lstm["input"].reshape(3, -1).T
+            weights[f"{who}.encoder.weight_hh_{suffix}"] = lstm["recurrent"].reshape(4, -1).T
+            weights[f"{who}.encoder.bias_ih_{suffix}"] = lstm["bias"]
+            weights[f"{who}.encoder.bias_hh_{suffix}"] = 0 * lstm["bias"]
+    twin.load_state_dict({name: torch.tensor(np.array(value)) for name, value in weights.items()})
+    loss = twin(padded(DATA, np.arange(3)))
+    assert loss.item() == pytest.approx(reported(method, params, extra)["total"], rel=1e-3)

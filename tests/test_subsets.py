@@ -149,3 +149,21 @@ def test_a_shift_of_all_logits_changes_no_draw_and_nan_ranks_last():
     zeros = jnp.zeros((20, 4))
     chex.assert_trees_all_equal(*(samplers.gumbel_top_k(KEY, x, 1) for x in (zeros, zeros - 1e9)))
     assert samplers.top_k_mask(jnp.array([1, jnp.nan, 3]), 2).tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", "bfloat16", "float16", "int32", "int8", "uint8", "bool"]
+)
+def test_top_k_agrees_with_a_stable_sort_for_every_type(dtype):
+    rng = np.random.default_rng(0)
+    pool = (
+        [-np.inf, -3, -1, -0.0, 0, 1, 2, 100, np.inf, np.nan]
+        if "float" in dtype
+        else [-9, 0, 1, 90]
+    )
+    scores = jnp.asarray(rng.choice(pool, (200, 9))).astype(dtype)
+    k, valid = rng.integers(-1, 11, 200), rng.random((200, 9)) < 0.8
+    plain = np.nan_to_num(np.asarray(scores).astype(float), nan=-1e9, neginf=-1e9, posinf=1e9)
+    places = np.argsort(np.argsort(np.where(valid, -plain, np.inf), kind="stable"))
+    expected = valid & (places < k[:, None])
+    np.testing.assert_array_equal(samplers.top_k_mask(scores, k, valid), expected)

@@ -21,7 +21,7 @@ from jaxrat.samplers._arguments import (
 )
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real
+    from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, UInt
 
 
 def top_k_mask(
@@ -35,13 +35,31 @@ def top_k_mask(
     [1.0, 1.0, 0.0, 0.0]
     """
     scores, k, valid = broadcast_rows(scores, k, valid)
-    if jnp.issubdtype(scores.dtype, jnp.floating):
-        scores = jnp.where(jnp.isnan(scores), -jnp.inf, scores)  # A sort would put NaN first.
-    order = jnp.argsort(stop_gradient(scores), descending=True, stable=True)
-    # Counting valid units, not lowering the others' scores, keeps even -inf ahead of padding.
-    places = jnp.cumsum(jnp.take_along_axis(valid, order, -1), -1)
-    place = jnp.take_along_axis(places, jnp.argsort(order), -1)
-    return (valid & (place <= k)).astype(jnp.result_type(jnp.float32, scores))
+    k, levels = jnp.floor(k), _in_order(stop_gradient(scores))
+    highest = jnp.array(1 << 8 * levels.dtype.itemsize - 1, levels.dtype)
+
+    # The k-th highest level, bit by bit. On a CPU, a sort takes over ten times as long.
+    def refine(place: Int[Array, ""], cut: UInt[Array, "... 1"]) -> UInt[Array, "... 1"]:
+        higher = cut | highest >> jnp.asarray(place, cut.dtype)
+        return jnp.where(jnp.sum(valid & (levels >= higher), -1, keepdims=True) >= k, higher, cut)
+
+    cut = jax.lax.fori_loop(0, 8 * levels.dtype.itemsize, refine, jnp.zeros(k.shape, levels.dtype))
+    above, tied = valid & (levels > cut), valid & (levels == cut)
+    fits = jnp.cumsum(tied, -1) + above.sum(-1, keepdims=True) <= k
+    return (above | tied & fits).astype(jnp.result_type(jnp.float32, scores))
+
+
+def _in_order(scores: Real[Array, "..."]) -> UInt[Array, "..."]:
+    """Unsigned integers that compare as the scores do. NaN counts as -inf, and -0 as 0."""
+    if not jnp.issubdtype(scores.dtype, jnp.inexact) and scores.dtype.kind != "i":
+        return scores.astype(f"uint{8 * scores.dtype.itemsize}")
+    unsigned = jnp.dtype(f"uint{8 * scores.dtype.itemsize}")
+    sign = jnp.array(1 << 8 * unsigned.itemsize - 1, unsigned)
+    if scores.dtype.kind == "i":
+        return jax.lax.bitcast_convert_type(scores, unsigned) ^ sign
+    scores = jnp.where(jnp.isnan(scores), -jnp.inf, scores)
+    bits = jax.lax.bitcast_convert_type(scores, unsigned)
+    return jnp.where(scores == 0, sign, jnp.where(bits >= sign, ~bits, bits | sign))
 
 
 def gumbel_top_k(
