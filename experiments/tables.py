@@ -10,6 +10,7 @@ from absl import flags
 
 import jaxrat
 from experiments import runs
+from experiments.audit_table import audit
 from experiments.runs import Rows, percent
 from experiments.seat_tables import SEEDS, SMALL_BERT, ablation, controls, encoders, robust, seat
 from experiments.shortcut_tables import demonstration, explaining, posthoc, weighting
@@ -146,6 +147,7 @@ TABLES: dict[str, Callable[[flags.FlagValues], Rows]] = {
         (a2r, methods, variants, traps, movies, ratings, snli),
         (seat, controls, robust, encoders, ablation, pretrained),
         (demonstration, posthoc, weighting, explaining),
+        (audit,),
     )
     for table in tables
 }

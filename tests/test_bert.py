@@ -145,7 +145,9 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
     folder, options = model[0], {"max_examples": 20, "epochs": 1, "faithfulness_examples": 0}
     weights = pretrained.read_weights(str(folder))
     with warnings.catch_warnings(action="ignore", category=jaxrat.JaxratWarning):
-        jaxrat.train(task="toy", encoder=f"hf:{folder}", workdir="run", quiet=True, **options)
+        jaxrat.train(
+            task="toy", encoder=f"hf:{folder}", workdir="run", quiet=True, audit=False, **options
+        )
     shutil.rmtree(folder)
     run = jaxrat.load("run")
     for player in ("selector", "predictor"):

@@ -95,7 +95,9 @@ def test_a_target_out_of_reach_is_reported_in_the_report_too(tmp_path):
 def test_the_papers_objective_learns_to_select_once_sped_up(optimised):
     faster = {"epochs": 8, "hidden_size": 32, "learning_rate": 5e-3}
     multiplier = {"multiplier_start": 0.03, "multiplier_decay": 0.5}
-    model = jaxrat.train(task="toy", preset="paper", quiet=True, **faster, **multiplier)
+    model = jaxrat.train(
+        task="toy", preset="paper", quiet=True, audit=False, **faster, **multiplier
+    )
     scores = model.metrics["dev"]
     assert scores["accuracy"] > 0.85
     assert scores["selected"] < 0.35
