@@ -67,7 +67,7 @@ def main(values: flags.FlagValues) -> None:
 
     print("| Million draws a second | jaxrat | PyTorch | Ratio |\n|---|---|---|---|")
     for name, (draw, twin) in pairs.items():
-        gradient = jax.jit(jax.grad(lambda *x, draw=draw: draw(*x).sum(), (1, 2)))
+        gradient = jax.jit(jax.value_and_grad(lambda *x, draw=draw: draw(*x).sum(), (1, 2)))
         both = {
             "jaxrat": functools.partial(ours, gradient),
             "torch": functools.partial(theirs, twin),

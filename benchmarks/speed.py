@@ -98,16 +98,21 @@ def _contender(name: str, case: Case, device: str) -> Contender:
 
 
 def _start(name: str, case: Case, device: str) -> tuple[float, float]:
-    """The seconds to the end of a first step with no cache, and the peak memory over ten."""
+    """The seconds to the end of a first step with no cache, and the peak memory over ten.
+
+    The case's types load JAX in PyTorch's process too, so the peak counts from after all imports.
+    """
     import jax
 
     jax.config.update("jax_enable_compilation_cache", False)
-    contender, start = _contender(name, case, device), time.perf_counter()
+    importlib.import_module("jaxrat.training.lockstep" if name == "jaxrat" else "torch")
+    before, start = timing.peak_gb(), time.perf_counter()
+    contender = _contender(name, case, device)
     contender(1)
     seconds = time.perf_counter() - start
     contender(9)
     if device == "cpu":
-        return seconds, timing.peak_gb()
+        return seconds, timing.peak_gb() - before
     if name == "jaxrat":
         return seconds, jax.devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9
     return seconds, sys.modules["torch"].cuda.max_memory_allocated() / 1e9

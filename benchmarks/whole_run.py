@@ -76,11 +76,17 @@ def _stopwatch() -> Iterator[dict[str, float]]:
 
         return wrapped
 
-    def note(event: str, duration_secs: float, **_: Any) -> None:
-        if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
-            seconds["compiling"] += duration_secs
+    spans: list[tuple[float, float]] = []
 
-    jax.monitoring.register_event_duration_secs_listener(note)
+    def note(event: str, start_time: float, end_time: float, **_: Any) -> None:
+        """Tracing, lowering and compiling. An event replaces those that were nested in it."""
+        if event.startswith("/jax/core/compile/"):
+            while spans and spans[-1][0] >= start_time:
+                seconds["compiling"] -= spans[-1][1] - spans.pop()[0]
+            spans.append((start_time, end_time))
+            seconds["compiling"] += end_time - start_time
+
+    jax.monitoring.register_event_time_span_listener(note)
     with contextlib.ExitStack() as stack:
         for part, owner, name in (
             ("steps", loop, "_run_epoch"),

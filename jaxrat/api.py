@@ -81,12 +81,14 @@ def train(
         Request(config, RunFolder(path), data, function, audit),
         quiet or not hosts.leads(),
     )
+    seeds = None if seeds is None else checked_seeds(seeds)
     with hosts.together():
+        hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **config.flat()})
         if seeds is None:
             return _train_one(request, corpus, quiet)
         if not workdir:
             request = request._replace(folder=RunFolder(path.with_name(f"{path.name}-seeds")))
-        return _train_seeds(request, checked_seeds(seeds), seeds_at_once, corpus, quiet)
+        return _train_seeds(request, seeds, seeds_at_once, corpus, quiet)
 
 
 def load(

@@ -11,12 +11,15 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 from conftest import ROOT, TINY, as_flags, launch, start
 from four_devices import CASES
+from texts import random_texts
 
 import jaxrat
 from jaxrat import JaxratError
+from jaxrat.data.batching import TrainingBatches, class_seats
 from jaxrat.training import hosts, loop
 
 QUICK = TINY | {"encoder": "conv", "faithfulness_examples": 0}
@@ -84,6 +87,22 @@ def test_two_hosts_train_together_and_resume_after_one_is_killed(address):
 def test_an_absent_host_is_named_in_time(address, index, message):
     with pytest.raises(JaxratError, match=message):
         hosts.connect(address, 2, index, seconds=1)
+
+
+def test_a_host_with_other_settings_is_refused(monkeypatch):
+    monkeypatch.setattr("jax.process_count", lambda: 2)
+    monkeypatch.setattr(hosts, "leaders_json", lambda _: {"seeds": [0, 1]})
+    with pytest.raises(JaxratError, match=r"--seeds is \[0\] here, and \[0, 1\] on host 0"):
+        hosts.require_leaders({"seeds": [0]})
+
+
+def test_every_seeds_batches_have_one_shape():
+    rng = np.random.default_rng(0)
+    data = random_texts(rng.integers(5, 9, 300))
+    pieces, labels = rng.integers(0, 2, (len(data.ids), 4)), 1 * (rng.random(300) < 0.12)
+    data = data._replace(ids=pieces, labels=labels, by_piece=True)
+    seats = class_seats(labels, repeating=True)
+    assert len({TrainingBatches(data, 25, seed, seats).shape for seed in range(20)}) == 1
 
 
 def test_seeds_at_once_are_the_runs_that_each_would_be_even_after_a_stop(monkeypatch, capsys):

@@ -14,6 +14,7 @@ from jax.experimental import checkify
 from scipy.special import expit
 
 from jaxrat import distributions, samplers
+from jaxrat.samplers import top_k
 
 KEY = jax.random.key(0)
 
@@ -167,3 +168,5 @@ def test_top_k_agrees_with_a_stable_sort_for_every_type(dtype):
     places = np.argsort(np.argsort(np.where(valid, -plain, np.inf), kind="stable"))
     expected = valid & (places < k[:, None])
     np.testing.assert_array_equal(samplers.top_k_mask(scores, k, valid), expected)
+    on_accelerators = top_k._top_by_sorting(top_k._in_order(scores), k[:, None], valid)
+    np.testing.assert_array_equal(on_accelerators, expected)

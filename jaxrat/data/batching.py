@@ -222,7 +222,7 @@ def _share_seats(
     if seats is None:
         return everyone, everyone, np.ones_like(everyone)
     rng = np.random.RandomState(seed)
-    ascending = np.lexsort((rng.permutation(everyone), data.lengths))
+    ascending = np.lexsort((rng.permutation(everyone), data.room()))
     parts: list[np.ndarray] = []
     for label, count in seats.items():
         texts = ascending[data.labels[ascending] == label]

@@ -50,7 +50,9 @@ def _forward(
     def step(count: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         hidden, cell, *stacks = state
         now = steps - 1 - count if reverse else count
-        projected, keep = stacks[-1][now], carried[now]
+        projected, keep = (
+            jax.lax.dynamic_index_in_dim(x, now, 0, False) for x in (stacks[-1], carried)
+        )
         squashed = jnp.tanh((projected + (hidden * keep) @ weights) * _halves(weights))
         enter, forget, candidate, output = _activations(squashed)
         cell = forget * cell * keep + enter * candidate

@@ -35,18 +35,34 @@ def top_k_mask(
     [1.0, 1.0, 0.0, 0.0]
     """
     scores, k, valid = broadcast_rows(scores, k, valid)
-    k, levels = jnp.floor(k), _in_order(stop_gradient(scores))
-    highest = jnp.array(1 << 8 * levels.dtype.itemsize - 1, levels.dtype)
+    inputs = _in_order(stop_gradient(scores)), jnp.floor(k), valid
+    # On a CPU, a sort takes over ten times as long. Elsewhere, a loop's steps each cost a launch.
+    mask = jax.lax.platform_dependent(*inputs, cpu=_top_by_bisection, default=_top_by_sorting)
+    return mask.astype(jnp.result_type(jnp.float32, scores))
 
-    # The k-th highest level, bit by bit. On a CPU, a sort takes over ten times as long.
+
+def _top_by_sorting(
+    levels: UInt[Array, "... units"], k: Int[Array, "... 1"], valid: Bool[Array, "... units"]
+) -> Bool[Array, "... units"]:
+    order = jnp.argsort(~levels, stable=True)
+    # Counting valid units, not lowering the others' scores, keeps even -inf ahead of padding.
+    places = jnp.cumsum(jnp.take_along_axis(valid, order, -1), -1)
+    return valid & (jnp.take_along_axis(places, jnp.argsort(order), -1) <= k)
+
+
+def _top_by_bisection(
+    levels: UInt[Array, "... units"], k: Int[Array, "... 1"], valid: Bool[Array, "... units"]
+) -> Bool[Array, "... units"]:
+    """Finds the k-th highest level, bit by bit."""
+    bits = 8 * levels.dtype.itemsize
+
     def refine(place: Int[Array, ""], cut: UInt[Array, "... 1"]) -> UInt[Array, "... 1"]:
-        higher = cut | highest >> jnp.asarray(place, cut.dtype)
+        higher = cut | jnp.ones_like(cut) << jnp.asarray(bits - 1 - place, cut.dtype)
         return jnp.where(jnp.sum(valid & (levels >= higher), -1, keepdims=True) >= k, higher, cut)
 
-    cut = jax.lax.fori_loop(0, 8 * levels.dtype.itemsize, refine, jnp.zeros(k.shape, levels.dtype))
+    cut = jax.lax.fori_loop(0, bits, refine, jnp.zeros(k.shape, levels.dtype))
     above, tied = valid & (levels > cut), valid & (levels == cut)
-    fits = jnp.cumsum(tied, -1) + above.sum(-1, keepdims=True) <= k
-    return (above | tied & fits).astype(jnp.result_type(jnp.float32, scores))
+    return above | tied & (jnp.cumsum(tied, -1) + above.sum(-1, keepdims=True) <= k)
 
 
 def _in_order(scores: Real[Array, "..."]) -> UInt[Array, "..."]:

@@ -4,10 +4,11 @@ import contextlib
 import io
 import json
 import os
+import re
 import socket
 import tarfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +81,15 @@ def _meet(address: tuple[str, int], hosts: int, index: int, deadline: float, sec
                         f"Host {absent} did not reach {where} within {seconds} s. {advice}"
                     )
                 server.settimeout(1)
-                with contextlib.suppress(OSError, KeyError):
+                with contextlib.suppress(OSError):
                     caller = stack.enter_context(server.accept()[0])
                     caller.settimeout(1)
-                    present[expected[caller.recv(64)]] = caller
+                    if (call := caller.recv(64)) in expected:
+                        present[expected[call]] = caller
+                    elif re.fullmatch(rb"\d+ of \d+", call):
+                        raise JaxratError(
+                            f"--hosts is {hosts} here, but host {call.decode()} called."
+                        )
         for caller in present.values():
             caller.sendall(b"!")
             caller.recv(1)  # It hangs up first, so that the port is free again at once.
@@ -112,6 +118,16 @@ def leaders(tree: Any) -> Any:
 
 def leaders_json(value: Any) -> Any:
     return json.loads(_leaders_bytes(json.dumps(value).encode()))
+
+
+def require_leaders(settings: Mapping[str, Any]) -> None:
+    """Hosts that differ would not even exchange arrays of one shape."""
+    theirs = leaders_json(settings) if jax.process_count() > 1 else settings
+    for name, value in settings.items():
+        if theirs.get(name) != value:
+            raise JaxratError(
+                f"--{name} is {value} here, and {theirs.get(name)} on host 0. They must agree."
+            )
 
 
 def mirror(folder: Path) -> None:

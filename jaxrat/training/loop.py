@@ -228,7 +228,8 @@ class Trainer:
                 kept = f"The last good checkpoint, of step {self.saved_steps}, is kept"
             raise JaxratError(
                 f"The {what} became non-finite by step {self._overall(index, int(state.step))}, "
-                f"so training stopped. {kept}. Try a lower --learning_rate in a new --workdir."
+                f"so training stopped, at seed {self._seed}. {kept}. "
+                "Try a lower --learning_rate in a new --workdir."
             )
 
     def _overall(self, stage: int, step: int) -> int:
