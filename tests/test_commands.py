@@ -88,7 +88,10 @@ def test_explain_gives_a_line_for_each_line(left_alone, tmp_path):
         (["train", "--tsak=toy"], "Did you mean: task"),
         (["train", "toy"], "'toy' is not a flag"),
         (["train", *as_flags(TINY), "--learning_rate=1e38", "--quiet"], "non-finite"),
-        (["train", *as_flags(TINY), "--hidden_size=10000000", "--quiet"], "Out of memory"),
+        (
+            ["train", *as_flags(TINY), "--encoder=gru", "--hidden_size=10000000", "--quiet"],
+            "Out of memory",
+        ),
         (["evaluate", "--workdir=~no-such-user/run"], "does not exist"),
         (["evaluate"], "--workdir is missing"),
         (["evaluate", "--workdir=no\x1bwhere"], "no\\x1bwhere does not exist"),
