@@ -54,11 +54,12 @@ def run(tmp_path_factory):
     (folder / "beer/reviews.aspect0.train.txt").write_text("".join(lines[:1400]))
     (folder / "beer/reviews.aspect0.heldout.txt").write_text("".join(lines[1400:1450]))
     (folder / "beer/annotations.json").write_text("\n".join(map(json.dumps, records[1450:])))
-    options = {"embeddings": "random", "embedding_size": 8, "hidden_size": 16, "switch_cost": 0.0}
+    options = {"embeddings": "random", "embedding_size": 16, "hidden_size": 8, "switch_cost": 0.0}
     options |= {
         "transitions": 0.3,
         "warm_start": 2,
         "audit": False,
+        "dropout": 0.0,
         "epochs": 3,
         "batch_size": 8,
         "selection": 0.125,
