@@ -263,9 +263,7 @@ def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
     """Batches with the indices of their texts. A text's shape depends on its own length alone."""
     room = data.room()
     order = np.argsort(room, kind="stable").tolist()
-    shape_for = (
-        _image_shape if data.pictured else functools.partial(_text_shape, paired=data.paired)
-    )
+    shape_for = _image_shape if data.pictured else functools.partial(_text_shape, data=data)
     for shape, texts in itertools.groupby(order, lambda i: shape_for(int(room[i]))):
         waiting = list(texts)
         sizes = room[waiting].tolist()
@@ -285,13 +283,14 @@ def _image_shape(pixels: int) -> Shape:
     return Shape(32, pixels, 32)
 
 
-def _text_shape(length: int, paired: bool) -> Shape:
+def _text_shape(length: int, data: Encoded) -> Shape:
     steps = 64
     while steps < length:
         steps *= 4
-    lanes = max(2048 // steps, 1)
+    # A scan over one lane takes nearly as long as over four. Attention's cost has no such floor.
+    lanes = max(2048 // steps, 4 if steps <= 4096 and not (data.paired or data.by_piece) else 1)
     # Only the first shape gets very short texts. A pair's output grows with its room squared.
-    return Shape((8 if steps == 64 and not paired else 4) * lanes, steps, lanes)
+    return Shape((8 if steps == 64 and not data.paired else 4) * lanes, steps, lanes)
 
 
 def _seated(
