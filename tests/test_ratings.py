@@ -83,11 +83,9 @@ def test_dependent_hardkuma_finds_the_word_that_gives_the_rating(run):
 
 def test_the_checkpoint_is_the_one_with_the_least_dev_error(run):
     history = map(json.loads, (run.workdir / "history.jsonl").read_text().splitlines())
-    errors = [
-        record["dev"]["mse"]
-        for record in history
-        if record["stage"] == "train" and abs(record["train"]["selection_gap"]) <= 0.05
-    ]
+    records = [record for record in history if record["stage"] == "train"]
+    on_target = [record for record in records if abs(record["train"]["selection_gap"]) <= 0.05]
+    errors = [record["dev"]["mse"] for record in on_target or records]
     assert run.metrics["dev"]["mse"] == pytest.approx(min(errors), rel=1e-4)
 
 
