@@ -42,8 +42,7 @@ def _run(task: str, data_dir: str | None, workdir: str) -> tuple[dict[str, float
     start = time.perf_counter()
 
     import jaxrat
-    from jaxrat.data.tasks import load_corpus
-    from jaxrat.files import find_data_dir
+    from jaxrat.loaded import load_run
 
     for library in ("orbax.checkpoint.experimental.v1", "sklearn.linear_model", "sklearn.metrics"):
         importlib.import_module(library)  # Imports count among the rest, whoever needs them first.
@@ -51,7 +50,7 @@ def _run(task: str, data_dir: str | None, workdir: str) -> tuple[dict[str, float
         model = jaxrat.train(task=task, data_dir=data_dir, workdir=workdir, audit=False, quiet=True)
     found = dict(seconds, all=time.perf_counter() - start)
     found["the rest"] = 2 * found["all"] - sum(found.values())
-    texts = [e.text for e in load_corpus(model._run, find_data_dir(data_dir)).splits["test"]]
+    texts = [e.text for e in load_run(workdir).corpus(data_dir).splits["test"]]
     [speed] = timing.race({"texts": lambda _: len(model.explain(texts))}, 2, 1).values()
     return found, speed
 

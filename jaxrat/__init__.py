@@ -36,7 +36,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"jaxrat.{_HOMES[name]}"), name)
-    if name in ("adversarial", "attention", "distributions", "regularizers", "samplers"):
+    if name in ("adversarial", "attention", "distributions", "extend", "regularizers", "samplers"):
         return importlib.import_module(f"jaxrat.{name}")
     raise AttributeError(f"module 'jaxrat' has no attribute {name!r}")
 

@@ -15,6 +15,7 @@ from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation.audit.verdict import warnings_in
+from jaxrat.loaded import load_run
 from jaxrat.model import Model
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
@@ -98,10 +99,7 @@ def load(
 
     A folder cannot hold a function. If the run explains one, give it again as `black_box`.
     """
-    model = Model(workdir, black_box)
-    if model.metrics is None:
-        warn(f"The run in {model.workdir} has not finished. This is its best checkpoint so far.")
-    return model
+    return Model(load_run(workdir, black_box))
 
 
 def _folder(workdir: Folder, config: Config, profile: Profile, nameless: Corpus | None) -> Path:

@@ -1,6 +1,5 @@
 """Audits a finished run: gathers its rivals' answers on dev, and runs the checks that apply."""
 
-import dataclasses
 import functools
 import math
 import tempfile
@@ -14,7 +13,7 @@ import numpy as np
 
 from jaxrat.config import Config, from_flat
 from jaxrat.data.batching import encode
-from jaxrat.data.examples import Corpus, Example
+from jaxrat.data.examples import Corpus, Example, spread_of
 from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit import rivals
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
@@ -45,18 +44,15 @@ def audit(
     corpus: Corpus,
     dev: Sequence[Example],
     predictions: Sequence[Prediction],
-    complaints: Sequence[str],
+    complaints: Sequence[Check],
 ) -> dict[str, Any]:
-    """`complaints` are the trainer's or an explainer's, and count as failed checks."""
+    """`complaints` are the trainer's or an explainer's failed checks."""
     start, config = time.monotonic(), trained.manifest.config
     labels = np.array([example.label for example in dev])
-    marker = Marker(labels, config.run.balanced, corpus.scale.spread if corpus.scale else 1.0)
+    marker = Marker(labels, config.run.balanced, spread_of(corpus.scale))
     errors = {} if config.posthoc else _errors(trained, corpus, dev, predictions, marker)
     checks = list(accuracy_checks(errors, marker)) if errors else []
-    for complaint in complaints:
-        finding, _, advice = complaint.rpartition(" Try ")
-        name = "fidelity" if config.posthoc else "collapse" if "collapsed" in finding else "rate"
-        checks.append(Check(name, finding, f"Try {advice}"))
+    checks += complaints
     said = {check.name for check in checks}
     checks += [c for c in _mask_checks(trained, dev, predictions, labels) if c.name not in said]
     scores = {f"{marker.metric}_{name}": marker.score(each) for name, each in errors.items()}
@@ -92,8 +88,7 @@ def _full_text(trained: Trained, corpus: Corpus) -> list[Prediction]:
     manifest = trained.manifest
     own = manifest.config.flat()
     epochs = math.ceil(_REFERENCE_SHARE * sum(stage.epochs for stage in trained.method.stages))
-    config = from_flat(own | {"method": "full", "epochs": epochs})
-    config = config._replace(method=dataclasses.replace(config.method, schedule="cosine"))
+    config = from_flat(own | {"method": "full", "epochs": epochs, "schedule": "cosine"})
     with tempfile.TemporaryDirectory() as folder:
         Checkpoints.create(Path(folder))
         place = Checkpoints(Path(folder)), Devices(jax.local_devices())
@@ -126,7 +121,7 @@ def _mask_checks(
     yield mask_checks.collapse(masks)
     yield mask_checks.position(dev, masks)
     yield from mask_checks.filler(dev, masks)
-    attends = trained.method.attend or trained.manifest.config.run.source.prepare
-    shapes = [p.scores if attends else 1.0 * p.mask for p in predictions]
-    yield from mask_checks.mask_alone(shapes, labels[worded], predicted[worded])
+    yield from mask_checks.mask_alone(
+        trained.shapes(predictions), labels[worded], predicted[worded]
+    )
     yield from mask_checks.one_token(dev, masks, predicted[worded], names)

@@ -121,7 +121,7 @@ def checked_run(
         raise refuse("which has not finished")
     task = theirs.config.run.source
     if theirs.config.posthoc or task.rated or task.paired or task.prepare:
-        raise refuse(f"which is {theirs.config.run.method} on {theirs.config.run.task}")
+        raise refuse(f"which is {theirs.config.title}")
     if theirs.labels != labels:
         raise refuse(f"whose classes are {', '.join(theirs.labels)}, not {', '.join(labels)}")
     if open_run(folder).problem.image != embeddings.vocabulary.image:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxrat import auditing, files
-from jaxrat.data.examples import SPLITS, Corpus
+from jaxrat.data.examples import SPLITS, Corpus, spread_of
 from jaxrat.evaluation import posthoc
+from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.explanation import named
+from jaxrat.loaded import LoadedRun
 from jaxrat.methods.base import Stage
 from jaxrat.model import Model
 from jaxrat.report import html
@@ -25,18 +27,16 @@ def conclude(
 ) -> tuple[Model, Summary]:
     """Scores the model as `load` will find it. `metrics.json` comes last, and marks the end."""
     folder = request.folder
-    model = Model(folder.path, request.function)
-    examples = {split: model._affordable(corpus.splits[split]) for split in ("dev", "test")}
-    predictions = {split: model._predict(each) for split, each in examples.items()}
-    model.metrics = scores = {
-        split: model._score(examples[split], predictions[split]) for split in examples
-    }
+    run, audit = LoadedRun(folder, request.function), folder.read_audit()
+    examples = {split: run.affordable(corpus.splits[split]) for split in ("dev", "test")}
+    predictions = {split: run.predict(each) for split, each in examples.items()}
+    scores = {split: run.score(examples[split], predictions[split]) for split in examples}
     # The report and the audit look at dev, so that reading them spends nothing of the test split.
     dev: Any = examples["dev"], predictions["dev"]
-    tolerance = RATING_TOLERANCE * (corpus.scale.spread if corpus.scale else 1)
+    tolerance = RATING_TOLERANCE * spread_of(corpus.scale)
     cases = [
         Case(
-            model._explanation(e, p),
+            run.explanation(e, p),
             named(e.label, corpus.labels, corpus.scale),
             e.rationale,
             tolerance,
@@ -44,28 +44,28 @@ def conclude(
         for e, p in zip(*dev, strict=True)
     ]
 
-    def faults(*splits: str) -> list[str]:
+    def faults(*splits: str) -> list[Check]:
         found = complaints(stage, history, {name: scores[name] for name in splits}) if stage else []
         return found + posthoc.complaints(scores["dev"], [p.label for p in predictions["dev"]])
 
-    if request.audit and not model.audit and auditing.is_audited(request.config, dev[1]):
-        model.audit = auditing.audit(model._trained, corpus, dev[0], dev[1], faults("dev"))
-        files.write_json(folder.audit, files.sealed(model.audit))
+    if request.audit and not audit and auditing.is_audited(request.config, dev[1]):
+        audit = auditing.audit(run.trained, corpus, dev[0], dev[1], faults("dev"))
+        files.write_json(folder.audit, files.sealed(audit))
     found = faults("dev", "test")
-    if model.audit:  # It has said all but what only test shows.
+    if audit:  # It has said all but what only test shows.
         found = found[len(faults("dev")) :]
     summary = Summary(
-        config=model.config,
+        config=run.config.in_effect(),
         sizes={split: len(corpus.splits[split]) for split in SPLITS},
         notes=tuple(notes),
-        metrics=model.metrics,
+        metrics=scores,
         history=history,
         best=best_record(stage, history) if stage else None,
-        complaints=found,
+        complaints=[check.warning for check in found],
         cases=cases,
-        marking=model._marking,
-        audit=model.audit,
+        marking=run.marking,
+        audit=audit,
     )
     files.write_text(folder.report, html.render_report(summary))
-    files.write_json(folder.metrics, model.metrics)
-    return model, summary
+    files.write_json(folder.metrics, scores)
+    return Model(run), summary

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 from jaxrat.data.own import Profile
 from jaxrat.data.tasks import CLASSIFIES_TEXTS, TASK_NAMES, DataConfig
 from jaxrat.errors import JaxratError
-from jaxrat.methods import ALIASES, FITTING
+from jaxrat.methods import ALIASES, FITTING, method_names
 from jaxrat.methods.base import Recipe
 from jaxrat.methods.classifier import FINE_TUNING
 from jaxrat.methods.optimizer import TrainingConfig
 from jaxrat.methods.posthoc import PosthocConfig
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, SEED, one_of, option
 
-_METHOD_NAMES = dict.fromkeys(name for recipes in FITTING.values() for name in recipes)
 _OF_WORD_VECTORS = (
     *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets"),
     *("principal_components", "normalize_embeddings", "train_embeddings"),
@@ -30,9 +29,7 @@ _OF_WORD_VECTORS = (
 class RunConfig(DataConfig):
     """The settings that are not a method's own."""
 
-    method: str = option(
-        "hardkuma", "The method to train. On images it is l2x.", one_of(_METHOD_NAMES | ALIASES)
-    )
+    method: str = option("hardkuma", "The method to train. On images it is l2x.")
     preset: str = option(
         "default", "`paper` takes the defaults from the paper.", one_of(["default", "paper"])
     )
@@ -64,6 +61,13 @@ class RunConfig(DataConfig):
     faithfulness_examples: int = option(
         200, "Texts of a split on which faithfulness is measured. 0: none.", NOT_NEGATIVE
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method not in method_names():  # Which a plugin may have added to.
+            raise JaxratError(
+                f"--method is {self.method!r}, but must be one of: {', '.join(method_names())}."
+            )
 
     def idle(self) -> dict[str, str]:
         idle = super().idle()
@@ -99,6 +103,10 @@ class Config(NamedTuple):
     def learns(self) -> bool:
         return isinstance(self.method, TrainingConfig)
 
+    @property
+    def title(self) -> str:
+        return f"{self.run.method} on {self.run.task}"
+
     def flat(self) -> dict[str, Any]:
         return dataclasses.asdict(self.run) | dataclasses.asdict(self.method)
 
@@ -131,12 +139,21 @@ def all_options() -> dict[str, dataclasses.Field]:
 
 
 def resolve(options: Mapping[str, Any], profile: Profile | None = None) -> Config:
-    """Later layers win: the declared defaults, the task's, the method's recipes, then `options`.
+    """Every setting of a run. An option that would do nothing is refused.
 
     A user's own data has a `profile` in place of a task's defaults.
     """
-    profile = profile or Profile()
     given = {name: value for name, value in options.items() if value is not None}
+    config = layered(given, profile or Profile())
+    _refuse_ignored(given, config)
+    if config.run.source.rated and given.get("mitigation") == "weight":
+        raise JaxratError("--mitigation=weight needs classes. On ratings, use pretrain.")
+    return config
+
+
+def layered(options: Mapping[str, Any], profile: Profile) -> Config:
+    """Later layers win: the declared defaults, the task's, the method's recipes, then `options`."""
+    given = dict(options)
     run = RunConfig(**_among(RunConfig, given))
     if run.task is None:
         raise JaxratError(f"--task is missing. It must be {TASK_NAMES.words}.")
@@ -172,9 +189,6 @@ def resolve(options: Mapping[str, Any], profile: Profile | None = None) -> Confi
     if profile.rows and config.learns and run.preset == "default":
         epochs = profile.paced(config.method.epochs, config.method.batch_size)
         config = from_flat(defaults | {"epochs": epochs} | given)
-    _refuse_ignored(given, config)
-    if task.rated and given.get("mitigation") == "weight":
-        raise JaxratError("--mitigation=weight needs classes. On ratings, use pretrain.")
     return config
 
 

@@ -24,7 +24,7 @@ FRACTION = Allowed(lambda value: 0 < value <= 1, "a fraction above 0 and at most
 BELOW_ONE = Allowed(lambda value: 0 <= value < 1, "at least 0 and below 1")
 SEED = Allowed(lambda seed: 0 <= seed < 2**32, "from 0 to 4294967295")
 
-_KINDS: dict[type, tuple[Any, str]] = {
+KINDS: dict[type, tuple[Any, str]] = {
     bool: (bool, "true or false"),
     int: (numbers.Integral, "a whole number"),
     float: (numbers.Real, "a finite number"),
@@ -79,7 +79,7 @@ class Options:
 
 def _checked(field: dataclasses.Field, value: Any) -> Any:
     kind = option_type(field)
-    accepted, words = _KINDS[kind]
+    accepted, words = KINDS[kind]
     fits = isinstance(value, accepted) and isinstance(value, bool) == (kind is bool)
     if not fits or (kind is float and not math.isfinite(value)):
         raise JaxratError(f"--{field.name} is {value!r}, but must be {words}.")

@@ -19,9 +19,15 @@ from jaxrat.data.examples import Scale
 from jaxrat.data.pretrained import Architecture
 from jaxrat.data.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
+from jaxrat.methods import method_names
 from jaxrat.methods.base import Problem
 
 FORMAT_VERSION = 1
+# What config.json holds beside the options.
+MANIFEST_KEYS = (
+    *("format_version", "labels", "corpus", "vector_file", "pretrained", "answers", "scale"),
+    *("versions", "sha256"),
+)
 _LOCK = ".lock"
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -131,7 +137,14 @@ class RunFolder:
                 f"this jaxrat's ({FORMAT_VERSION}). Upgrade jaxrat to open it."
             )
         with files.reading(self.config):
-            config = from_flat(files.unsealed(saved))
+            method = files.unsealed(saved)["method"]
+        if method not in method_names():  # A folder never gets to say what is imported.
+            raise JaxratError(
+                f"{self.path} is a run of {method}, which is not one of jaxrat's own methods. Give "
+                "the --plugin that registers it, or in Python import that first."
+            )
+        with files.reading(self.config):
+            config = from_flat(saved)
             for name in config.flat():
                 if name not in saved:  # Today's default need not be what the run used.
                     raise KeyError(name)

@@ -50,8 +50,7 @@ def run(
         with contextlib.ExitStack() as stack:
             monitors = [stack.enter_context(_monitor(each, runs, quiet)) for each in runs]
             monitors[0].note(notes)
-            title = f"{config.run.method} on {config.run.task}"
-            title += f", on {devices.count} devices," * (devices.count > 1)
+            title = config.title + (f" with {devices.count} devices" if devices.count > 1 else "")
             learners = []
             for (request, _, _, trainer, resuming), monitor in zip(runs, monitors, strict=True):
                 if trainer:

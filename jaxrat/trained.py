@@ -1,13 +1,16 @@
 """The best checkpoint of a run folder, with the method that can use it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxrat.data.batching import encode, inference_batches
 from jaxrat.data.embeddings import Embeddings
 from jaxrat.data.examples import Example, from_pixels
 from jaxrat.errors import JaxratError
+from jaxrat.evaluation.inference import Prediction
 from jaxrat.methods.base import Extra, Method, Params, Problem
 from jaxrat.run_folder import Manifest, RunFolder
 from jaxrat.training.checkpoints import Checkpoints
@@ -22,6 +25,15 @@ class Trained(NamedTuple):
     method: Method
     params: Params
     extra: Extra
+
+    @property
+    def attends(self) -> bool:
+        """Whether it reads every word, so that a highlight is only where it attends most."""
+        return bool(self.method.attend or self.manifest.config.run.source.prepare)
+
+    def shapes(self, predictions: Sequence[Prediction]) -> list[Float[np.ndarray, " units"]]:
+        """What the predictor is told besides the words: the attention, or the mask."""
+        return [p.scores if self.attends else 1.0 * p.mask for p in predictions]
 
 
 def open_run(folder: RunFolder) -> Trained:

@@ -1,1 +1,1 @@
-"""The command line: `python -m launch.train`, `launch.explain` and `launch.evaluate`."""
+"""The commands: `python -m launch.train`, `explain`, `evaluate`, `compare` and `export`."""

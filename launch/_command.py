@@ -34,11 +34,11 @@ def run(
     _cache_compilations()
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
-    gc.disable()  # Imports make many objects and little garbage.
-    define(values)
-    gc.freeze()
-    gc.enable()
     try:
+        gc.disable()  # Imports make many objects and little garbage.
+        define(values)
+        gc.freeze()
+        gc.enable()
         if {"-h", "-help", "--help", "--helpfull", "--helpshort"} & set(sys.argv[1:]):
             print(_help(usage, values))
         else:

@@ -13,10 +13,11 @@ from absl import flags
 import jaxrat
 from jaxrat import files
 from jaxrat.errors import JaxratError
-from launch import _command
+from launch import _command, _plugins
 
 
 def define(values: flags.FlagValues) -> None:
+    _plugins.define(values)
     for name, description in {
         "workdir": "The folder of a training run.",
         "output": "A .jsonl file to which the run's predictions are written too.",

@@ -9,14 +9,16 @@ It prints one JSON object a text. In a terminal, it also draws the highlights, o
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-import jaxrat
 from jaxrat import files
 from jaxrat.errors import JaxratError
-from launch import _command
+from launch import _command, _plugins
+
+if TYPE_CHECKING:
+    from jaxrat.loaded import LoadedRun
 
 _TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 1024, 1_000_000
 _SOURCES = ("text", "input", "premise", "hypothesis")
@@ -24,6 +26,7 @@ _OF_INPUT = ("text_column", "pair_column", "sheet", "encoding")
 
 
 def define(values: flags.FlagValues) -> None:
+    _plugins.define(values)
     for name, description in {
         "workdir": "The folder of a training run.",
         "text": "One text to explain.",
@@ -53,47 +56,47 @@ def main(values: flags.FlagValues) -> None:
     if source and source.is_file() and not source.stat().st_size:
         raise JaxratError(f"{source} is empty, so there is nothing to explain.")
 
+    from jaxrat.loaded import load_run
     from jaxrat.report import outputs
-    from jaxrat.run_folder import RunFolder
 
-    model = jaxrat.load(workdir, black_box=values.black_box)
-    chunks = _chunks(_inputs(model, source, values))
-    explanations = (explanation for chunk in chunks for explanation in model.explain(chunk))
+    run = load_run(workdir, values.black_box)
+    chunks = _chunks(_inputs(run, source, values))
+    explanations = (explanation for chunk in chunks for explanation in run.explain(chunk))
     if values.output is None:
         drawn = sys.stdout.isatty() and sys.stderr.isatty()
         outputs.write_jsonl(_drawing(explanations) if drawn else explanations, sys.stdout)
         return
     output = files.user_path(values.output)
-    trained_on = [model.config.get(name) for name in ("task", "dev_file", "test_file")]
+    trained_on = run.config.run.task, run.config.run.dev_file, run.config.run.test_file
     read = [files.user_path(path).resolve() for path in (source, *trained_on) if path]
-    if output.resolve() in read or RunFolder(workdir).holds(output):
+    if output.resolve() in read or run.folder.holds(output):
         raise JaxratError(
             f"--output would overwrite {output}, which is the input, or the run's data or files."
         )
-    outputs.write_file(explanations, output, model._marking)
+    outputs.write_file(explanations, output, run.marking)
 
 
-def _inputs(model: "jaxrat.Model", source: Path | None, values: flags.FlagValues) -> Iterable[Any]:
+def _inputs(run: "LoadedRun", source: Path | None, values: flags.FlagValues) -> Iterable[Any]:
     from jaxrat.data.new_images import read_images
     from jaxrat.data.tables.columns import Columns
     from jaxrat.data.tables.streams import read_inputs
     from jaxrat.data.tasks import OwnDataConfig
 
-    paired, image = model._task.paired, model._vocabulary.image
+    paired, image = run.task.paired, run.vocabulary.image
     if image:
         if source is None:
-            raise JaxratError(f"The model in {model.workdir} explains images. Give --input.")
+            raise JaxratError(f"The model in {run.folder.path} explains images. Give --input.")
         return read_images(source, image)
     if source:
         options: dict[str, Any] = {name: values[name].value for name in _OF_INPUT}
         asked = OwnDataConfig(**options)
         given = Columns(asked.text_column, asked.pair_column)
-        trained = model._columns
+        trained = run.columns
         reading = given.reading(_command.note_once(), asked.encoding, asked.sheet, *trained)
         return read_inputs(source, paired, given, trained, reading)
     if paired != (values.text is None):
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
-        raise JaxratError(f"The model in {model.workdir} explains {wanted}, or --input.")
+        raise JaxratError(f"The model in {run.folder.path} explains {wanted}, or --input.")
     return [(values.premise, values.hypothesis) if paired else values.text]
 
 

@@ -6,23 +6,12 @@
 A method, a task or a preset may change the defaults below. config.json has the values used.
 """
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any
-
 from absl import flags
 
 import jaxrat
 from jaxrat.errors import JaxratError
-from jaxrat.options import need_words, option_type
-from launch import _command
+from launch import _command, _options, _plugins
 
-_DEFINERS: dict[type, Callable[..., Any]] = {
-    bool: flags.DEFINE_boolean,
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-    str: flags.DEFINE_string,
-}
 _OF_HOSTS = {
     "hosts": "How many hosts train together.",
     "host_index": "Which of them this is, from 0. Host 0 writes the results.",
@@ -31,8 +20,7 @@ _OF_HOSTS = {
 
 
 def define(values: flags.FlagValues) -> None:
-    from jaxrat.config import all_options
-
+    _plugins.define(values)
     workdir = "The run folder. Default: a name under runs/ that follows from the flags."
     flags.DEFINE_string("workdir", None, workdir, flag_values=values)
     _command.define_data_dir(values)
@@ -47,24 +35,12 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("coordinator", None, coordinator, flag_values=values)
     for name, description in _OF_HOSTS.items():
         flags.DEFINE_integer(name, None, description, lower_bound=0, flag_values=values)
-    for name, field in all_options().items():
-        # No default here: `resolve` must be able to tell what the user gave.
-        _DEFINERS[option_type(field)](name, None, _describe(field), flag_values=values)
-
-
-def _describe(field: dataclasses.Field) -> str:
-    parts = [field.metadata["help"]]
-    if allowed := field.metadata["allowed"]:
-        parts.append(f"Must be {allowed.words}.")
-    if field.metadata["needs"]:
-        parts.append(f"Only with {need_words(field)}.")
-    if field.default is not None:
-        parts.append(f"Default: {field.default}.")
-    return " ".join(parts)
+    _options.define(values)
 
 
 def main(values: flags.FlagValues) -> None:
     options = values.flag_values_dict()
+    del options["plugin"]
     _connect(options.pop("coordinator"), *map(options.pop, _OF_HOSTS))
     jaxrat.train(**options)
 

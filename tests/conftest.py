@@ -112,7 +112,7 @@ def assert_exports_the_same(model, texts):
     from jaxrat.export.package import write_package
 
     folder = Path(f"exported{len(sys.modules)}").resolve()
-    write_package(model._trained, folder)
+    write_package(model._run.trained, folder)
     spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
     sys.modules[folder.name] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)

@@ -151,7 +151,7 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
     shutil.rmtree(folder)
     run = jaxrat.load("run")
     for player in ("selector", "predictor"):
-        found = run._params[player]["encoder"]["bert"]["layers"]["widen"]["weight"]
+        found = run._run.trained.params[player]["encoder"]["bert"]["layers"]["widen"]["weight"]
         assert 0 < np.abs(found - weights["layers"]["widen"]["weight"]).max() < 1e-3
     [e] = run.explain([TEXTS[-1]])
     assert len(e.scores) == len(e.tokens) == 14

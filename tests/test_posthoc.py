@@ -182,5 +182,8 @@ def test_posthoc_accuracy_asks_the_black_box_about_the_kept_words():
     assert scores["posthoc_accuracy"] == 0.8
     assert scores["posthoc_accuracy_random"] == pytest.approx(0.5, abs=0.05)  # A tie is class 0.
     assert not posthoc.complaints(scores, [0, 1])
-    assert "explain little" in posthoc.complaints(scores | {"posthoc_accuracy": 0.6}, [0, 1])[0]
-    assert "one class" in posthoc.complaints(scores, [1, 1])[0]
+    assert (
+        "explain little"
+        in posthoc.complaints(scores | {"posthoc_accuracy": 0.6}, [0, 1])[0].finding
+    )
+    assert "one class" in posthoc.complaints(scores, [1, 1])[0].finding

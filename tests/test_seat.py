@@ -184,7 +184,9 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
     vanilla = jaxrat.load("vanilla")
     tables = (open_run(RunFolder(model.workdir)).embeddings.table for model in (taught, vanilla))
     np.testing.assert_array_equal(*tables)
-    np.testing.assert_allclose(taught._params["embeddings"], vanilla._params["embeddings"], 1e-5)
+    np.testing.assert_allclose(
+        taught._run.trained.params["embeddings"], vanilla._run.trained.params["embeddings"], 1e-5
+    )
     assert taught.metrics["test"]["topk_overlap"] > 0.7
     assert "The highlighted ones get the most" in (taught.workdir / "report.html").read_text()
     for model in (own, taught):

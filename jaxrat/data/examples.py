@@ -71,6 +71,11 @@ class Scale(NamedTuple):
         return self.high - self.low
 
 
+def spread_of(scale: Scale | None) -> float:
+    """The range of a rating. Those of the built-in tasks run from 0 to 1."""
+    return scale.spread if scale else 1.0
+
+
 class Corpus(NamedTuple):
     """`labels` name the classes or the ratings. `notes` are what a reader of results must know."""
 

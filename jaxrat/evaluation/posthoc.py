@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxrat.data.batching import Encoded
 from jaxrat.data.examples import Example, fixed_sample
+from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.evaluation.faithfulness import top_words
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.methods.base import BlackBox, Probe, Survey
@@ -54,20 +55,19 @@ def posthoc_scores(
     }
 
 
-def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[str]:
+def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
     """An explanation should at least halve the errors of a random one. `classes` are dev's."""
     if "posthoc_accuracy" not in dev:
         return []
     if len(set(classes)) == 1:
-        return [
-            "The black box gives all of dev one class, so the highlights explain no decision. "
-            "Try another --black_box, or more data."
-        ]
+        finding = "The black box gives all of dev one class, so the highlights explain no decision."
+        return [Check("fidelity", finding, "Try another --black_box, or more data.")]
     accuracy, floor = dev["posthoc_accuracy"], dev["posthoc_accuracy_random"]
     if 1 - accuracy <= (1 - floor) / 2:
         return []
-    return [
+    finding = (
         f"From the kept units, the black box gives its own answer on {accuracy:.1%} of dev, and "
-        f"from random ones on {floor:.1%}. So the highlights explain little. "
-        "Try --method=l2x with --mitigation=pretrain or weight, or a larger --k."
-    ]
+        f"from random ones on {floor:.1%}. So the highlights explain little."
+    )
+    advice = "Try --method=l2x with --mitigation=pretrain or weight, or a larger --k."
+    return [Check("fidelity", finding, advice)]

@@ -1,64 +1,53 @@
 """The registry of methods: one file and one line each."""
 
-from jaxrat.methods import (
-    a2r,
-    ail,
-    alignment,
-    attention,
-    attention_topk,
-    bernoulli,
-    cnn,
-    cxplain,
-    dr,
-    fr,
-    full,
-    gradient,
-    gumbel_topk,
-    hardkuma,
-    l2x,
-    lime,
-    mcd,
-    robust,
-    seat,
-    shortcut,
-    vibi,
-)
+import importlib
+from typing import Any
+
 from jaxrat.methods.base import Recipe
 
+
+def _from(file: str, name: str = "RECIPE") -> Any:
+    return getattr(importlib.import_module(f"{__name__}.{file}"), name)
+
+
 METHODS: dict[str, Recipe] = {
-    "full": full.RECIPE,
-    "hardkuma": hardkuma.RECIPE,
-    "bernoulli": bernoulli.RECIPE,
-    "gumbel_topk": gumbel_topk.RECIPE,
-    "3player": bernoulli.THREE_PLAYER_RECIPE,
-    "a2r": a2r.RECIPE,
-    "fr": fr.RECIPE,
-    "dr": dr.RECIPE,
-    "mcd": mcd.RECIPE,
-    "attention_topk": attention_topk.RECIPE,
-    "attention": attention.RECIPE,
-    "seat": seat.RECIPE,
-    **robust.RECIPES,
+    "full": _from("full"),
+    "hardkuma": _from("hardkuma"),
+    "bernoulli": _from("bernoulli"),
+    "gumbel_topk": _from("gumbel_topk"),
+    "3player": _from("bernoulli", "THREE_PLAYER_RECIPE"),
+    "a2r": _from("a2r"),
+    "fr": _from("fr"),
+    "dr": _from("dr"),
+    "mcd": _from("mcd"),
+    "attention_topk": _from("attention_topk"),
+    "attention": _from("attention"),
+    "seat": _from("seat"),
+    **_from("robust", "RECIPES"),
 }
 PAIR_METHODS: dict[str, Recipe] = {
-    "attention": alignment.SOFTMAX_RECIPE,
-    "hardkuma": alignment.HARDKUMA_RECIPE,
+    "attention": _from("alignment", "SOFTMAX_RECIPE"),
+    "hardkuma": _from("alignment", "HARDKUMA_RECIPE"),
 }
 POSTHOC_METHODS: dict[str, Recipe] = {
-    "l2x": l2x.RECIPE,
-    "vibi": vibi.RECIPE,
-    "ail": ail.RECIPE,
-    "cxplain": cxplain.RECIPE,
-    "gradient": gradient.RECIPE,
-    "lime": lime.RECIPE,
+    "l2x": _from("l2x"),
+    "vibi": _from("vibi"),
+    "ail": _from("ail"),
+    "cxplain": _from("cxplain"),
+    "gradient": _from("gradient"),
+    "lime": _from("lime"),
 }
-_IMAGE_METHODS = {"cnn": cnn.RECIPE, **POSTHOC_METHODS}
-# By the task's name, or else by its kind.
+_IMAGE_METHODS = {"cnn": _from("cnn"), **POSTHOC_METHODS}
+# By the task's name, or else by its kind. `jaxrat.extend.register` adds a user's methods.
 FITTING: dict[str, dict[str, Recipe]] = {
     "texts": METHODS | _IMAGE_METHODS,
     "ratings": {name: recipe for name, recipe in METHODS.items() if recipe.regression},
     "pairs": PAIR_METHODS,
     "images": _IMAGE_METHODS,
-    "imdb_shortcut": {"attention": shortcut.RECIPE},
+    "imdb_shortcut": {"attention": _from("shortcut")},
 }
 ALIASES = {"rnp": "bernoulli"}
+
+
+def method_names() -> list[str]:
+    return list(dict.fromkeys(name for names in (*FITTING.values(), ALIASES) for name in names))

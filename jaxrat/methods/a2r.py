@@ -13,13 +13,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxrat import samplers
 from jaxrat.batch import Batch, Units
 from jaxrat.methods import policies
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_losses
+from jaxrat.methods.base import Extra, Info, Method, Params, PerUnit, Problem, Recipe, task_losses
 from jaxrat.methods.divergences import jensen_shannon
 from jaxrat.methods.selecting import (
     BEER,
     MOVIES,
     Outputs,
-    PerUnit,
     Players,
     attention_verdict,
     select_then_predict,

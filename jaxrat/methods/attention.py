@@ -24,6 +24,7 @@ from jaxrat.methods.base import (
     Method,
     Output,
     Params,
+    PerUnit,
     Problem,
     Recipe,
     Shift,
@@ -39,8 +40,6 @@ from jaxrat.nets.network import as_network
 from jaxrat.nets.players import Voter
 from jaxrat.nets.scorer import SIMILARITIES, Scorer
 from jaxrat.options import POSITIVE, one_of, option
-
-PerUnit = Float[Array, "texts units"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,14 +10,22 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch, Units
 from jaxrat.methods import classifier
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_losses
+from jaxrat.methods.base import (
+    Extra,
+    Info,
+    Logits,
+    Method,
+    Params,
+    PerUnit,
+    Problem,
+    Recipe,
+    task_losses,
+)
 from jaxrat.methods.selecting import (
     BEER,
     BEER_RATING,
     MOVIES,
-    Logits,
     Outputs,
-    PerUnit,
     Players,
     SelectingConfig,
     Verdict,

@@ -21,6 +21,8 @@ Loss = Callable[
     tuple[Float[Array, ""], tuple[Extra, Info]],
 ]
 
+PerUnit = Float[Array, "texts units"]
+Logits = Float[Array, "texts classes"]
 Shift = Float[Array, "texts units size"]  # A perturbation of the word vectors.
 
 # The player that the trainer adds to every method: the table of word vectors.
@@ -148,7 +150,7 @@ class Recipe(NamedTuple):
 
     config: type[Any]
     build: Callable[[Any, Problem], Method]
-    layers: Mapping[str, Mapping[str, Any]]
+    layers: Mapping[str, Mapping[str, Any]] = {}
     regression: bool = True
 
 
@@ -160,4 +162,5 @@ def task_losses(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Ar
 
 
 def task_loss(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, ""]:
+    """The batch's mean cross-entropy, or its mean squared error on ratings."""
     return batch.mean(task_losses(logits, batch))

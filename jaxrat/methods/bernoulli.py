@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch, Units
 from jaxrat.methods import classifier, policies
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Recipe, task_losses
+from jaxrat.methods.base import Extra, Info, Method, Params, PerUnit, Problem, Recipe, task_losses
 from jaxrat.methods.constraints import (
     ConstrainedConfig,
     Constraints,
@@ -32,7 +32,6 @@ from jaxrat.methods.selecting import (
     MOVIES,
     DependentConfig,
     Outputs,
-    PerUnit,
     Players,
     attention_verdict,
     select_then_predict,

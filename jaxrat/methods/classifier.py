@@ -7,8 +7,9 @@ from jaxtyping import Array, Float
 
 from jaxrat.batch import Batch
 from jaxrat.errors import JaxratError
-from jaxrat.methods.base import Problem
+from jaxrat.methods.base import EMBEDDINGS, Params, Problem
 from jaxrat.methods.optimizer import TrainingConfig
+from jaxrat.nets.embedding import embed
 from jaxrat.nets.network import Network, as_network
 from jaxrat.nets.players import ENCODERS, Encoding, Predictor
 from jaxrat.nets.pooling import POOLINGS
@@ -118,3 +119,8 @@ def make_predictor(config: ClassifierConfig, problem: Problem) -> Network:
 def blank_vectors(encoding: Encoding, problem: Problem, batch: Batch) -> Float[Array, "..."]:
     """What Flax needs to see to shape the weights."""
     return encoding.embed(jnp.zeros((1, problem.embedding_size)), batch)
+
+
+def word_vectors(params: Params, batch: Batch) -> Float[Array, "texts units size"]:
+    """Each word's vector from the run's table, and zeros for padding."""
+    return batch.packing.unpack(embed(params[EMBEDDINGS], batch))

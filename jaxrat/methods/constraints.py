@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrat import regularizers
 from jaxrat.batch import Batch, Units
-from jaxrat.methods.base import GAP, Extra, Info, Problem
+from jaxrat.methods.base import GAP, Extra, Info, PerUnit, Problem
 from jaxrat.methods.decoding import RateConfig
-from jaxrat.methods.selecting import PerUnit, SelectingConfig
+from jaxrat.methods.selecting import SelectingConfig
 from jaxrat.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, one_of, option
 from jaxrat.regularizers import Controller, Multiplier
 

@@ -10,27 +10,35 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
 from jaxrat.methods import classifier, gates
-from jaxrat.methods.base import Extra, Info, Method, Params, Problem, Update, task_losses
+from jaxrat.methods.base import (
+    Extra,
+    Info,
+    Method,
+    Params,
+    PerUnit,
+    Problem,
+    Recipe,
+    Update,
+    task_losses,
+)
 from jaxrat.methods.constraints import (
     ConstrainedConfig,
     Constraints,
     ControlledConfig,
     expected_counts,
 )
-from jaxrat.methods.selecting import (
-    BEER,
-    BEER_RATING,
-    MOVIES,
-    PerUnit,
-    Players,
-    select_then_predict,
-)
+from jaxrat.methods.selecting import BEER, BEER_RATING, MOVIES, Players, select_then_predict
 from jaxrat.methods.warm_start import WarmStartConfig, warm_start
 from jaxrat.options import POSITIVE, one_of, option
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TemperedConfig(WarmStartConfig):
+class GateConfig(WarmStartConfig):
+    """The options of a selector and a predictor with any gate between them."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TemperedConfig(GateConfig):
     temperature: float = option(1.0, "Temperature of the gate's relaxation.", POSITIVE)
 
 
@@ -158,3 +166,15 @@ LIU = {
     "controller": "fixed",
     "warmup": 0.0,
 }
+
+
+def gated(make_gate: Callable[[Any], gates.Gate], config: type[GateConfig] = GateConfig) -> Recipe:
+    """The recipe that trains a selector and a predictor through the gate `make_gate(config)`.
+
+    It holds `--selection`, and has the default settings of the built-in gates on each task.
+    """
+
+    def build(config: GateConfig, problem: Problem) -> Method:
+        return Game(config, problem, make_gate(config)).joint()
+
+    return Recipe(config, build, LAYERS)

@@ -11,7 +11,8 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrat import samplers
 from jaxrat.batch import Units
-from jaxrat.methods.selecting import Outputs, PerUnit, Verdict, attention_verdict
+from jaxrat.methods.base import PerUnit
+from jaxrat.methods.selecting import Outputs, Verdict, attention_verdict
 from jaxrat.nets.memory import Decide
 
 

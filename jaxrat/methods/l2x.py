@@ -19,8 +19,10 @@ from jaxrat.methods.base import (
     EMBEDDINGS,
     Extra,
     Info,
+    Logits,
     Method,
     Params,
+    PerUnit,
     Problem,
     Recipe,
     Stage,
@@ -28,8 +30,8 @@ from jaxrat.methods.base import (
 )
 from jaxrat.methods.mitigation import BorrowingConfig, Mitigation
 from jaxrat.methods.optimizer import make_optimizer, trained_players
-from jaxrat.methods.posthoc import Explainer, ExplainerConfig, PerUnit
-from jaxrat.nets.classifiers import BagOfWords, Logits, PixelPerceptron
+from jaxrat.methods.posthoc import Explainer, ExplainerConfig
+from jaxrat.nets.classifiers import BagOfWords, PixelPerceptron
 from jaxrat.nets.network import as_network
 from jaxrat.options import POSITIVE, one_of, option
 

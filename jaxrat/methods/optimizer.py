@@ -12,6 +12,8 @@ from jaxrat.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, Options, one_of, o
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingConfig(Options):
+    """The options of every method that learns."""
+
     epochs: int = option(7, "Passes over the training split.", POSITIVE)
     batch_size: int = option(25, "Texts in a training batch.", POSITIVE)
     learning_rate: float = option(3e-3, "Adam's first learning rate.", POSITIVE)
@@ -61,4 +63,5 @@ def make_optimizer(config: TrainingConfig, problem: Problem) -> optax.GradientTr
 
 
 def trained_players(config: TrainingConfig, *players: str) -> tuple[str, ...]:
+    """The players, and the word vectors too under `--train_embeddings`."""
     return (*players, EMBEDDINGS) if config.train_embeddings else players

@@ -9,7 +9,8 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxrat.methods import classifier
-from jaxrat.methods.selecting import PerUnit, SelectingConfig
+from jaxrat.methods.base import PerUnit
+from jaxrat.methods.selecting import SelectingConfig
 from jaxrat.options import BELOW_ONE, option
 
 Valid = Bool[Array, "texts units"]

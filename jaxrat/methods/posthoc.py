@@ -10,13 +10,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxrat import samplers
 from jaxrat.batch import Batch
 from jaxrat.methods import cnn
-from jaxrat.methods.base import EMBEDDINGS, Extra, Method, Output, Params, Problem, Survey
+from jaxrat.methods.base import EMBEDDINGS, Extra, Method, Output, Params, PerUnit, Problem, Survey
 from jaxrat.methods.optimizer import TrainingConfig
 from jaxrat.nets.explainers import PixelConvolutions, PixelSlopes, TextExplainer
 from jaxrat.nets.network import as_network
 from jaxrat.options import POSITIVE, Options, one_of, option
-
-PerUnit = Float[Array, "texts units"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

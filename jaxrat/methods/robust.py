@@ -18,13 +18,15 @@ from jaxrat.adversarial import pgd
 from jaxrat.batch import Batch
 from jaxrat.data.neighbours import nearest
 from jaxrat.methods import attention
-from jaxrat.methods.attention import AttentionModel, PerturbedConfig, PerUnit, Reading
+from jaxrat.methods.attention import AttentionModel, PerturbedConfig, Reading
 from jaxrat.methods.base import (
     EMBEDDINGS,
     Extra,
     Info,
+    Logits,
     Method,
     Params,
+    PerUnit,
     Problem,
     Recipe,
     Shift,
@@ -32,8 +34,6 @@ from jaxrat.methods.base import (
     task_losses,
 )
 from jaxrat.options import POSITIVE, option
-
-Logits = Float[Array, "texts classes"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from jaxrat.adversarial import NORMS, pgd, top_k_surrogate
 from jaxrat.batch import Batch
 from jaxrat.errors import JaxratError
 from jaxrat.methods import attention
-from jaxrat.methods.attention import AttentionModel, PerturbedConfig, PerUnit, Reading
+from jaxrat.methods.attention import AttentionModel, PerturbedConfig, Reading
 from jaxrat.methods.base import (
     EMBEDDINGS,
     Attended,
@@ -25,6 +25,7 @@ from jaxrat.methods.base import (
     Info,
     Method,
     Params,
+    PerUnit,
     Problem,
     Recipe,
     Shift,

@@ -17,10 +17,12 @@ from jaxrat.methods.base import (
     EMBEDDINGS,
     Extra,
     Info,
+    Logits,
     Loss,
     Method,
     Output,
     Params,
+    PerUnit,
     Problem,
     Stage,
     Update,
@@ -33,8 +35,6 @@ from jaxrat.nets.network import as_network
 from jaxrat.nets.players import ENCODERS, AttentionHead, Selector
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, one_of, option
 
-PerUnit = Float[Array, "texts units"]
-Logits = Float[Array, "texts classes"]
 Outputs = Float[Array, "texts units outputs"]
 
 _COUNTED = ("text", "sentence")

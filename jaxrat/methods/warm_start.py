@@ -10,10 +10,10 @@ import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch, Units
-from jaxrat.methods.base import Extra, Info, Params, Stage, Update, task_loss
+from jaxrat.methods.base import Extra, Info, Params, PerUnit, Stage, Update, task_loss
 from jaxrat.methods.constraints import ConstrainedConfig, Constraints, expected_counts
 from jaxrat.methods.optimizer import make_optimizer
-from jaxrat.methods.selecting import Outputs, PerUnit, Players
+from jaxrat.methods.selecting import Outputs, Players
 from jaxrat.options import NOT_NEGATIVE, option
 
 

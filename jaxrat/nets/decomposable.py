@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped
 
-from jaxrat.attention import HardKumaAttention
 from jaxrat.batch import Batch
 from jaxrat.nets.affinity import Affinity
 from jaxrat.nets.dropout import dropout
 from jaxrat.nets.feed_forward import FeedForward
 from jaxrat.nets.pooling import States, sums
+from jaxrat.nets.sparse_attention import HardKumaAttention
 
 Grid = Float[Array, "lanes steps steps"]
 

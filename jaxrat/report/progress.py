@@ -63,9 +63,7 @@ class Monitor:
     def begin(self, title: str, workdir: Path, step: int, total: int, resuming: bool) -> None:
         title, where = inert(title), inert(str(workdir))
         if resuming:
-            self._console.print(
-                f"Resuming from step {step} of {total}: {title.removesuffix(',')}, in {where}"
-            )
+            self._console.print(f"Resuming from step {step} of {total}: {title}, in {where}")
         else:
             self._console.print(f"Training {title} for {total} steps, in {where}")
         self._task = self._bar.add_task("compiling", total=total, completed=step)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.methods.base import GAP, Stage
 from jaxrat.training.checkpoints import Record
 
@@ -33,34 +34,37 @@ def best_record(stage: Stage, history: Sequence[Record]) -> Record:
 
 def complaints(
     stage: Stage, history: Sequence[Record], metrics: Mapping[str, Mapping[str, float]]
-) -> list[str]:
+) -> list[Check]:
     """Why the kept checkpoint is not what was asked for, if it is not."""
     record, found = best_record(stage, history), []
     train, gaps = record["train"], _gaps(record)
     if _collapsed(stage, train.get("selection", record["dev"]["selected"])):
         gaps.pop("selection", None)
-        found.append(
-            "The selector collapsed to keeping all words or none, so its highlights mean little. "
-            "Try more --epochs, a lower --learning_rate or another --seed."
+        finding = (
+            "The selector collapsed to keeping all words or none, so its highlights mean little."
         )
+        advice = "Try more --epochs, a lower --learning_rate or another --seed."
+        found.append(Check("collapse", finding, advice))
     for name, gap in gaps.items():
-        found.append(
+        finding = (
             f"Over the chosen epoch, --{name} averaged {train[name]:.3f} in training, "
-            f"{abs(gap):.3f} {'above' if gap > 0 else 'below'} its target. "
-            "Try more --epochs, a higher --multiplier_rate or an easier target."
+            f"{abs(gap):.3f} {'above' if gap > 0 else 'below'} its target."
         )
+        advice = "Try more --epochs, a higher --multiplier_rate or an easier target."
+        found.append(Check("rate", finding, advice))
     missed = [
         f"{scores['selected']:.1%} of {split}"
         for split, scores in metrics.items()
         if _miss(stage, scores["selected"])
     ]
     if missed:
-        found.append(
+        finding = (
             f"The masks keep {' and '.join(missed)}, where --selection asked for "
             f"{stage.selection:.1%}. A threshold meets it only if it is calibrated on enough "
-            "similar texts, whose scores are not tied. Try --calibrate or, on single texts, "
-            "--unit=word --budget=text."
+            "similar texts, whose scores are not tied."
         )
+        advice = "Try --calibrate or, on single texts, --unit=word --budget=text."
+        found.append(Check("rate", finding, advice))
     return found
 
 

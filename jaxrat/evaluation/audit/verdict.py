@@ -13,6 +13,10 @@ class Check(NamedTuple):
     finding: str
     advice: str = ""
 
+    @property
+    def warning(self) -> str:
+        return f"{self.finding} {self.advice}"
+
 
 def check(name: str, finding: str, failed: Any, advice: str) -> Check:
     return Check(name, finding, advice if failed else "")

@@ -1,0 +1,70 @@
+"""Adds a user's method to the registry, if the commands and a run folder can hold it."""
+
+import dataclasses
+import re
+
+from jaxrat.config import RunConfig, all_options
+from jaxrat.errors import JaxratError
+from jaxrat.methods import FITTING, method_names
+from jaxrat.methods.base import Recipe
+from jaxrat.methods.optimizer import TrainingConfig
+from jaxrat.options import KINDS, option_type
+from jaxrat.run_folder import MANIFEST_KEYS
+
+_BUILT_IN_METHODS, _BUILT_IN_OPTIONS = frozenset(method_names()), all_options()
+_TAKEN = frozenset(
+    [
+        *("workdir", "data_dir", "quiet", "audit", "seeds", "seeds_at_once", "plugin"),
+        # A run that has one of these is taken for a student or an explainer.
+        *("teacher", "sample", "black_box"),
+        *RunConfig.__dataclass_fields__,
+        *MANIFEST_KEYS,
+    ]
+)
+
+
+def register(name: str, recipe: Recipe) -> None:
+    """Makes `name` a method for single texts, in this process.
+
+    Its config's options become keywords of `jaxrat.train`, and flags under `--plugin`. A second
+    call with the same name replaces the first, so that a notebook's cell can run again.
+
+    Raises:
+        JaxratError: The name or an option cannot be used.
+    """
+    if not (isinstance(name, str) and re.fullmatch(r"[a-z0-9_]+", name)):
+        raise JaxratError(f"A method's name is lower-case letters, digits and _, not {name!r}.")
+    if name in _BUILT_IN_METHODS:
+        raise JaxratError(f"jaxrat has a method {name} of its own. Choose another name.")
+    config = getattr(recipe, "config", None)
+    if not (isinstance(config, type) and issubclass(config, TrainingConfig)):
+        raise JaxratError(
+            f"{name} must be a Recipe, whose config is a subclass of TrainingConfig or GateConfig."
+        )
+    _check_options(name, config)
+    for key, layer in recipe.layers.items():
+        if unknown := set(layer) - {*all_options(), *config.__dataclass_fields__}:
+            raise JaxratError(
+                f"The layer {key!r} of {name} sets {min(unknown)}, which is no option."
+            )
+    FITTING["texts"][name] = recipe
+    FITTING["ratings"].pop(name, None)
+    if recipe.regression:
+        FITTING["ratings"][name] = recipe
+
+
+def _check_options(method: str, config: type[TrainingConfig]) -> None:
+    if "__dataclass_fields__" not in vars(config):
+        raise JaxratError(
+            f"{config.__name__} needs @dataclasses.dataclass(frozen=True, kw_only=True)."
+        )
+    for field in dataclasses.fields(config):
+        where = f"The option {field.name} of {method}"
+        if "help" not in field.metadata or option_type(field) not in KINDS:
+            raise JaxratError(
+                f"{where} must be a bool, int, float or str that is set to option(default, help), "
+                "in a file without `from __future__ import annotations`."
+            )
+        namesake = _BUILT_IN_OPTIONS.get(field.name, field)
+        if field.name in _TAKEN or option_type(namesake) is not option_type(field):
+            raise JaxratError(f"{where} has a name that means something else in jaxrat. Rename it.")

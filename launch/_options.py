@@ -1,0 +1,48 @@
+"""A flag for each option of a run."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from absl import flags
+
+from jaxrat.errors import JaxratError
+from jaxrat.options import need_words, option_type
+
+_DEFINERS: dict[type, Callable[..., Any]] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+
+
+def define(values: flags.FlagValues) -> None:
+    from jaxrat.config import all_options
+
+    for name, field in all_options().items():
+        if name in values:
+            raise JaxratError(f"--plugin has an option {name}, which is a flag already. Rename it.")
+        # No default here: `resolve` must be able to tell what the user gave.
+        _DEFINERS[option_type(field)](name, None, describe(field), flag_values=values)
+
+
+def given(values: flags.FlagValues) -> dict[str, Any]:
+    from jaxrat.config import all_options
+
+    return {name: values[name].value for name in all_options() if values[name].value is not None}
+
+
+def describe(field: dataclasses.Field) -> str:
+    from jaxrat.methods import method_names
+
+    parts = [field.metadata["help"]]
+    if field.name == "method":
+        parts.append(f"Must be one of: {', '.join(method_names())}.")
+    if allowed := field.metadata["allowed"]:
+        parts.append(f"Must be {allowed.words}.")
+    if field.metadata["needs"]:
+        parts.append(f"Only with {need_words(field)}.")
+    if field.default is not None:
+        parts.append(f"Default: {field.default}.")
+    return " ".join(parts)
