@@ -72,6 +72,12 @@ def exit_at_once_on_failure() -> None:
     _hurried.set()
 
 
+def say(line: str) -> None:
+    from jaxrat.report.text import inert
+
+    print(inert(line), file=sys.stderr)
+
+
 def note_once() -> Callable[[str], None]:
     """Says a thing on stderr, the first time only."""
     return functools.cache(functools.partial(_say, "Note"))
@@ -97,9 +103,7 @@ def _help(usage: str | None, values: flags.FlagValues) -> str:
 
 
 def _say(kind: str, message: object) -> None:
-    from jaxrat.report.text import inert
-
-    print(f"{kind}: {inert(str(message))}", file=sys.stderr)
+    say(f"{kind}: {message}")
 
 
 def _fail(message: str) -> NoReturn:

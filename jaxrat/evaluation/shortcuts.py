@@ -39,11 +39,15 @@ def balanced_probe(masks: Rows, labels: Int[np.ndarray, " texts"]) -> float | No
     return _probe(_by_place([masks[i] for i in chosen]), labels[chosen], balanced=True)
 
 
+def default_token_shares(attention: Rows) -> Float[np.ndarray, " texts"]:
+    return np.array([row[: len(DEFAULT_TOKENS)].sum() for row in attention])
+
+
 def default_token_scores(
     attention: Rows, labels: Sequence[int], names: Sequence[str]
 ) -> dict[str, float]:
     """The mean attention on the default tokens in each class, and the mean over the classes."""
-    shares = np.array([row[: len(DEFAULT_TOKENS)].sum() for row in attention])
+    shares = default_token_shares(attention)
     each = {names[y]: float(shares[np.equal(labels, y)].mean()) for y in np.unique(labels)}
     overall = {"default_token_attention": float(np.mean(list(each.values())))}
     return overall | {f"default_token_attention_{name}": share for name, share in each.items()}

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def render_report(summary: Summary) -> str:
-    return _template("report.html").render(
+    return template("report.html").render(
         summary=summary,
         curves=training_curves(summary),
         cases=browsing.shown(summary.cases),
@@ -26,16 +26,16 @@ def render_report(summary: Summary) -> str:
 
 def render_explanations(explanations: Iterable[AnyExplanation], marking: str) -> Iterator[str]:
     """A page of explanations, piece by piece."""
-    return _template("explanations.html").generate(cases=map(Case, explanations), marking=marking)
+    return template("explanations.html").generate(cases=map(Case, explanations), marking=marking)
 
 
 def render_explanation(explanation: AnyExplanation) -> str:
     """A fragment for a notebook cell."""
-    return _template("fragment.html").render(case=Case(explanation))
+    return template("fragment.html").render(case=Case(explanation))
 
 
 @functools.cache
-def _template(name: str) -> "jinja2.Template":
+def template(name: str) -> "jinja2.Template":
     import jinja2
 
     environment = jinja2.Environment(

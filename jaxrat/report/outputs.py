@@ -38,7 +38,7 @@ def write_csv(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
 
 def _readable(explanation: AnyExplanation) -> dict[str, str]:
     if isinstance(explanation, ImageExplanation):
-        return {"label": _not_a_formula(str(explanation.label))}
+        return {"label": not_a_formula(str(explanation.label))}
     if isinstance(explanation, PairExplanation):
         texts = dict(zip(("premise", "hypothesis"), explanation.text, strict=True))
         rationale = strongest_links(explanation)
@@ -49,7 +49,7 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
     labels = label if isinstance(label, dict) else {"label": label}
     cells = texts | {name: str(value) for name, value in labels.items()} | {"rationale": rationale}
     numbers = {name for name in labels if _NUMBER.fullmatch(cells[name])}
-    return {name: cell if name in numbers else _not_a_formula(cell) for name, cell in cells.items()}
+    return {name: cell if name in numbers else not_a_formula(cell) for name, cell in cells.items()}
 
 
 def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, marking: str) -> None:
@@ -67,7 +67,7 @@ def write_file(explanations: Iterable[AnyExplanation], path: Path, marking: str 
         writer(explanations, stream)
 
 
-def _not_a_formula(text: str) -> str:
+def not_a_formula(text: str) -> str:
     """Spreadsheets run a cell that begins with one of these signs, unless a quote precedes it."""
     text = inert(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

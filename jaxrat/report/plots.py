@@ -1,14 +1,21 @@
-"""Training curves, as SVG to place in a page."""
+"""Training curves, and score against rate, as SVG."""
 
+import contextlib
 import io
+import itertools
 import re
-from typing import Any
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from jaxrat.report.summary import Summary
+from jaxrat.report.text import inert
 
 # All three can be read on a light and on a dark page.
 _COLOURS = {"train": "#d9822b", "dev": "#3d8bd4"}
 _GREY = "#858585"
+_OF_METHODS = ("#3d8bd4", "#d9822b", "#3a9d5d", "#c9578f", "#8f6fd6", "#2aa5a5", "#b59b1f")
+_PANELS_ABREAST = 3
 STYLE = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -18,6 +25,21 @@ STYLE = {
         ["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], _GREY
     ),
 }
+
+
+class Point(NamedTuple):
+    rate: float
+    score: float
+    deviation: float
+
+
+class Panel(NamedTuple):
+    """A line of points for each method, and those of random words."""
+
+    title: str
+    metric: str
+    lines: Mapping[str, Sequence[Point]]
+    floor: Sequence[Point]
 
 
 def training_curves(summary: Summary) -> list[str]:
@@ -44,14 +66,51 @@ def training_curves(summary: Summary) -> list[str]:
     return plots
 
 
+def score_against_rate(panels: Sequence[Panel]) -> str:
+    """A whole SVG file."""
+    names = list(dict.fromkeys(name for panel in panels for name in panel.lines))
+    looks = zip(names, itertools.cycle(_OF_METHODS), itertools.cycle("osD^v"))
+    styles = {name: {"color": colour, "marker": marker} for name, colour, marker in looks}
+    columns = min(len(panels), _PANELS_ABREAST)
+    rows, longest = -(-len(panels) // columns), max(map(len, names))
+    size = 3.2 * columns + 0.9 + 0.07 * max(longest, 12), max(2.8 * rows, 0.22 * len(names) + 0.5)
+    svg, handles = io.StringIO(), {}
+    with _figure(svg, size, "rates") as figure:
+        for place, panel in enumerate(panels, 1):
+            handles |= _draw(figure.add_subplot(rows, columns, place), panel, styles)
+        labels = list(map(inert, handles))
+        figure.legend(handles.values(), labels, loc="outside right upper", frameon=False)
+    return svg.getvalue()
+
+
+def inline(svg: str) -> str:
+    """Inside HTML, an SVG needs neither its prologue nor its namespaces."""
+    return re.sub(r' xmlns(:\w+)?="[^"]*"', "", "<svg" + svg.partition("<svg")[2])
+
+
+def _draw(axes: Any, panel: Panel, styles: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
+    handles, rates = {}, [0.0]
+    for name, points in panel.lines.items():
+        own, scores, deviations = zip(*sorted(points), strict=True)
+        if min(own) < 1:
+            handles[name] = axes.errorbar(own, scores, deviations, markersize=4, **styles[name])
+            rates += own
+        else:
+            handles[name] = axes.axhline(scores[0], color=styles[name]["color"], linestyle=":")
+    if panel.floor:
+        own, scores, _ = zip(*sorted(panel.floor), strict=True)
+        [handles["random floor"]] = axes.plot(own, scores, "x--", color=_GREY, linewidth=1)
+    axes.xaxis.set_major_formatter("{x:.0%}")
+    axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
+    limits = 0, max(1.15 * max(rates) or 1, 0.05)
+    axes.set(title=inert(panel.title), xlabel="share kept", ylabel=panel.metric, xlim=limits)
+    return handles
+
+
 def _plot(title: str, lines: dict[str, list[float]], kept: int, target: float | None = None) -> str:
-    import matplotlib
-    from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    style: Any = STYLE | {"svg.hashsalt": title}
-    with matplotlib.rc_context(style):
-        figure = Figure(figsize=(3.2, 2.4), layout="constrained")
+    with _figure(svg := io.StringIO(), (3.2, 2.4), title) as figure:
         axes = figure.subplots()
         for split, values in lines.items():
             epochs = range(1, len(values) + 1)
@@ -63,8 +122,18 @@ def _plot(title: str, lines: dict[str, list[float]], kept: int, target: float | 
         axes.set(title=title, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, nbins=6))
         axes.legend(frameon=False)
-        svg = io.StringIO()
+    return inline(svg.getvalue())
+
+
+@contextlib.contextmanager
+def _figure(svg: io.StringIO, size: tuple[float, float], salt: str) -> Iterator[Any]:
+    """Yields a figure, and then writes it. The salt keeps apart the ids of one page's figures."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    style: Any = STYLE | {"svg.hashsalt": salt, "text.parse_math": False}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The reader's browser draws the letters.
+        yield (figure := Figure(figsize=size, layout="constrained"))
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(svg, format="svg", transparent=True, metadata=no_metadata)
-    # Inside HTML, an SVG needs neither its prologue nor its namespaces.
-    return re.sub(r' xmlns(:\w+)?="[^"]*"', "", "<svg" + svg.getvalue().partition("<svg")[2])

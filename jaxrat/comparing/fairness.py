@@ -1,0 +1,72 @@
+"""Gives the methods on one task the same encoder, epochs and share of words."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Settings = Mapping[str, Any]
+
+ENCODER = ("encoder", "hidden_size", "kernel_size", "selector_encoder", "principal_components")
+# `--skew` is a handicap, so its epochs are not charged to a method.
+_EPOCHS = ("epochs", "warm_start", "pretrain", "teacher_epochs", "random_epochs")
+
+
+def total_epochs(settings: Settings) -> int:
+    """With those of a warm start, of pretraining and of a teacher."""
+    counted = set(_EPOCHS) - ({"teacher_epochs"} if settings.get("teacher") else set())
+    return sum(settings.get(name, 0) for name in counted)
+
+
+def shared_encoder(recipes: Sequence[Settings]) -> dict[str, Any]:
+    """The one that most recipes have. A tie goes to the first."""
+    readers = [settings for settings in recipes if "encoder" in settings]
+    if not readers:
+        return {}
+    shapes = [(settings["encoder"], settings.get("hidden_size")) for settings in readers]
+    commonest = statistics.mode(shapes)
+    alike = [
+        settings for settings, shape in zip(readers, shapes, strict=True) if shape == commonest
+    ]
+    shared = {
+        name: value for each in alike[::-1] for name, value in each.items() if name in ENCODER
+    }
+    return shared | {"selector_encoder": shared.get("selector_encoder") or shared["encoder"]}
+
+
+def changes_for(settings: Settings, encoder: Settings, epochs: int) -> dict[str, Any]:
+    """What one method's recipe must give up. No recipe is shortened."""
+    changes = dict(encoder) if "encoder" in settings else {}
+    if not settings.get("selector_encoder") and encoder.get("selector_encoder") == changes.get(
+        "encoder"
+    ):
+        changes.pop("selector_encoder", None)
+    if "epochs" in settings:
+        changes["epochs"] = settings["epochs"] + epochs - total_epochs(settings)
+    return changes
+
+
+def described(recipes: Sequence[Settings]) -> str:
+    """The encoders and the epochs that the methods have.
+
+    >>> warm = {"encoder": "gru", "hidden_size": 8, "epochs": 3, "warm_start": 2}
+    >>> described([warm, {"epochs": 4}])
+    'gru of 8, 4 to 5 epochs'
+    """
+
+    def network(settings: Settings) -> str:
+        size = f" of {settings['hidden_size']}" if "hidden_size" in settings else ""
+        return f"{settings['encoder']}{size}"
+
+    networks = dict.fromkeys(network(settings) for settings in recipes if "encoder" in settings)
+    selectors = dict.fromkeys(
+        settings["selector_encoder"] or settings["encoder"]
+        for settings in recipes
+        if "selector_encoder" in settings
+    )
+    parts = [" or ".join(networks)] if networks else []
+    if any(s.get("selector_encoder") not in (None, s.get("encoder")) for s in recipes):
+        parts.append(f"{' or '.join(selectors)} for a selector")
+    if epochs := sorted({total_epochs(settings) for settings in recipes} - {0}):
+        span = " to ".join(map(str, dict.fromkeys((epochs[0], epochs[-1]))))
+        parts.append(f"{span} epoch{'s' * (epochs[-1] > 1)}")
+    return ", ".join(parts)
