@@ -10,9 +10,8 @@ import numpy as np
 from absl import flags
 from jaxtyping import Float, Int
 
-import jaxrat
 from experiments import figures, runs
-from experiments.seat_tables import SEEDS, trained
+from experiments.seat_controls import SEEDS, trained
 from jaxrat import files
 from jaxrat.data import sst
 from launch import _command
@@ -32,8 +31,8 @@ def main(values: flags.FlagValues) -> None:
     test, means = sst.load_sst2(files.find_data_dir(values.data_dir)).splits["test"], {}
     with figures.drawing(values.output, 2) as panels:
         for axes, method in zip(panels, ("attention", "seat"), strict=True):
-            models = [jaxrat.load(trained(values, method, "sst2", seed=seed)) for seed in SEEDS]
-            base, *others = ([p.scores for p in model._predict(test)] for model in models)
+            seeds = [trained(values, method, "sst2", seed) for seed in SEEDS]
+            base, *others = ([p.scores for p in run.predict(test)] for run in seeds)
             divergences = np.max([list(map(jsd, base, other)) for other in others], axis=0)
             bins = np.digitize([weights.max() for weights in base], EDGES)
             _violins(axes, divergences, bins, np.array([example.label for example in test]))

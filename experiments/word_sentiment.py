@@ -10,9 +10,7 @@ import numpy as np
 from absl import flags
 from jaxtyping import Bool
 
-import jaxrat
 from experiments import figures, runs
-from experiments.rate_curve import SMALL
 from jaxrat import files
 from jaxrat.data import sst
 from launch import _command
@@ -32,15 +30,17 @@ def define(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
+    from jaxrat.comparing.named import SMALL_LSTM
+    from jaxrat.loaded import load_run
+
     folder, counts = files.find_data_dir(values.data_dir), {}
     dev = sst.load_sst(folder).splits["dev"]
     labels = [label for sentence in sst.word_sentiments(folder, "dev") for label in sentence]
     with figures.drawing(values.output, 2) as panels:
         for axes, method in zip(panels, ("hardkuma", "bernoulli"), strict=True):
-            run = runs.finished(values, method=method, task="sst", selection=RATE, **SMALL)
-            model = jaxrat.load(run)
+            run = runs.finished(values, method=method, task="sst", selection=RATE, **SMALL_LSTM)
             # Not `explain`, which would split the treebank's words anew.
-            mask = np.concatenate([prediction.mask for prediction in model._predict(dev)])
+            mask = np.concatenate([prediction.mask for prediction in load_run(run).predict(dev)])
             counts[method] = kept_by_label(labels, mask)
             kept, dropped = np.array(list(counts[method].values())).T
             share, names = kept / (kept + dropped), _with_sizes(counts[method])

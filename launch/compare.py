@@ -66,7 +66,8 @@ def main(values: flags.FlagValues) -> None:
     experiment, data_dir = _experiment(values, options), files.find_data_dir(values.data_dir)
     folder = files.user_path(values.workdir or _default_folder(values.experiment, experiment))
     runs = folder / "runs" if values.workdir else folder.parent
-    rows = plan(experiment, runs, data_dir, [name for name in options if name not in _PLURALS])
+    asked = [name for name in options if name not in _PLURALS]
+    rows = plan(experiment, runs, data_dir, asked)
     writing.claim(folder, experiment)
     comparison = results.gathered(experiment, rows, _train(rows, experiment, data_dir, values))
     failures = comparison.failures()

@@ -2,12 +2,14 @@ import http.server
 import importlib.metadata
 import json
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import unittest.mock
 from pathlib import Path
 
 import pytest
@@ -85,7 +87,8 @@ def run_command(name, *arguments):
     from absl import flags
 
     command, values = importlib.import_module(f"launch.{name}"), flags.FlagValues()
-    command.define(values)
+    with unittest.mock.patch.object(sys, "argv", [name, *arguments]):  # Where --plugin is read.
+        command.define(values)
     values([name, *arguments])
     command.main(values)
 
@@ -118,6 +121,30 @@ def assert_exports_the_same(model, texts):
     spec.loader.exec_module(package)
     assert_same_results(package.explain(texts), model.explain(texts))
     return package
+
+
+def assert_parts_add_up(model, metrics, data_dir=None):
+    """What a comparison resamples gives, over all examples, what `metrics.json` has."""
+    from jaxrat.comparing.outcome import outcome_of
+    from jaxrat.comparing.parts import pooled
+
+    parts = outcome_of(model._run, "test", data_dir).parts
+    assert set(parts) >= set(metrics)
+    for name, each in parts.items():
+        assert pooled(each.sum(0, float)) == pytest.approx(model.metrics["test"][name], rel=1e-4)
+
+
+def python_examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """What the test registers is forgotten after it."""
+    from jaxrat.methods import FITTING
+
+    for kind in FITTING:
+        monkeypatch.setitem(FITTING, kind, dict(FITTING[kind]))
 
 
 def contents(folder):

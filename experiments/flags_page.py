@@ -1,0 +1,84 @@
+"""Writes docs/flags.md from the commands and the configs.
+
+python -m experiments.flags_page
+"""
+
+import collections
+import dataclasses
+import importlib
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from absl import flags
+
+from launch import _command, _options
+
+PAGE = Path(__file__).parents[1] / "docs" / "flags.md"
+COMMANDS = ("train", "compare", "explain", "evaluate", "export")
+_INTRODUCTION = """\
+# Flags
+
+`python -m experiments.flags_page` writes this page from the code.
+
+Each option is a flag of `launch.train` and `launch.compare`, and a keyword of `jaxrat.train`. The
+default here is the declared one, which a task, a method's recipe or `--preset` may replace. A run's
+`config.json` has the values that it used. `--noNAME` turns a switch off."""
+
+
+def flags_of(command: str) -> flags.FlagValues:
+    values = flags.FlagValues()
+    importlib.import_module(f"launch.{command}").define(values)
+    return values
+
+
+def page() -> str:
+    from jaxrat.config import RunConfig, all_options
+
+    parts = [_INTRODUCTION]
+    for command in COMMANDS:
+        values, shared = flags_of(command), all_options() if command in COMMANDS[:2] else ()
+        own = [(name, values[name].help) for name in values if name not in shared]
+        parts += [f"## launch.{command}", _table(own)]
+    parts += ["## Options of every run", _options_table(dataclasses.fields(RunConfig))]
+    parts.append("## Options of methods")
+    for methods, fields in _by_methods():
+        parts += [f"**{', '.join(methods)}**", _options_table(fields)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _by_methods() -> Iterator[tuple[tuple[str, ...], list[dataclasses.Field]]]:
+    """The options that the same methods share, from the most widely shared."""
+    from jaxrat.methods import FITTING
+
+    owners: dict[dataclasses.Field, list[str]] = collections.defaultdict(list)
+    for where, recipes in FITTING.items():
+        for name, recipe in recipes.items():
+            title = name if FITTING["texts"].get(name) is recipe else f"{name} on {where}"
+            for field in dataclasses.fields(recipe.config):
+                owners[field].append(title)
+    groups = collections.defaultdict(list)
+    for field, methods in owners.items():
+        groups[tuple(dict.fromkeys(methods))].append(field)
+    yield from sorted(groups.items(), key=lambda group: -len(group[0]))
+
+
+def _options_table(fields: Iterable[dataclasses.Field]) -> str:
+    return _table((field.name, _options.describe(field)) for field in fields)
+
+
+def _table(entries: Iterable[tuple[str, str]]) -> str:
+    rows = (f"| `--{name}` | {re.sub(r'[|<*]', _escaped, text)} |" for name, text in entries)
+    return "\n".join(["| Flag | Meaning |", "|---|---|", *rows])
+
+
+def _escaped(sign: re.Match) -> str:
+    return "\\" + sign[0]
+
+
+def main(values: flags.FlagValues) -> None:
+    PAGE.write_text(page(), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    _command.run(__doc__, lambda values: None, main)

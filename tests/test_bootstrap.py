@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from conftest import assert_parts_add_up
+from scipy import stats
+from sklearn.metrics import balanced_accuracy_score, f1_score
+
+import jaxrat
+from jaxrat.comparing import bootstrap
+from jaxrat.comparing.outcome import Outcome
+from jaxrat.comparing.parts import class_parts, pooled
+
+
+def means(values):
+    return np.stack([values, np.ones_like(values)], -1)[:, None]
+
+
+def outcome(names, values, masks=()):
+    sizes, flat = np.array(list(map(len, masks))), np.array([x for m in masks for x in m], bool)
+    parts = {"accuracy": means(np.array(values, float))}
+    return Outcome({}, parts, np.array(list(names)), sizes, flat, np.array(values), [], "", [], [])
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+@pytest.mark.parametrize("seed", range(5))
+def test_a_resample_of_the_parts_is_the_metric_of_that_resample(seed):
+    rng = np.random.default_rng(seed)
+    labels, predicted, drawn = (
+        rng.integers(0, 5, 12),
+        rng.integers(0, 6, 12),
+        rng.integers(0, 12, 12),
+    )
+    found = {k: pooled(v[drawn].sum(0)) for k, v in class_parts(labels, predicted).items()}
+    both = labels[drawn], predicted[drawn]
+    assert found["macro_f1"] == pytest.approx(f1_score(*both, average="macro"))
+    assert found["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(*both))
+
+
+def test_a_runs_parts_add_up_to_its_metrics(tiny_run):
+    assert_parts_add_up(jaxrat.load(tiny_run), ["macro_f1", "token_f1_micro", "token_f1_macro"])
+
+
+def test_the_interval_is_that_of_a_paired_t_test_on_normal_data():
+    rng = np.random.default_rng(0)
+    hardness = 10 * rng.normal(size=3000)  # An unpaired interval would be ten times as wide.
+    one, other = hardness + rng.normal(size=(2, 3000))
+    value, *interval = bootstrap.paired_bootstrap([means(one)], [means(other)])
+    assert value == pytest.approx(np.mean(one - other))
+    assert interval == pytest.approx(stats.ttest_rel(one, other).confidence_interval(), abs=0.005)
+
+
+def test_seeds_that_differ_widen_the_interval():
+    """Two seeds at 0 and 1 have a mean of 0, 1/2 or 1, the ends each a quarter of the time."""
+    zeros, ones = means(np.zeros(50)), means(np.ones(50))
+    assert bootstrap.paired_bootstrap([zeros, ones], [zeros]) == (0.5, 0, 1)
+
+
+def test_runs_are_compared_on_the_examples_that_they_share():
+    whole = outcome("cab", [5, 1, 2], [[1, 1, 1], [1, 0], [0, 1, 1]])
+    sample = outcome("ba", [1, 0], [[0, 0, 1], [1, 0]])
+    assert bootstrap.difference([whole], [sample], "accuracy") == (1, 1, 1)
+    assert bootstrap.mask_agreement([(whole, sample)]) == pytest.approx(2 * 2 / (3 + 2))
+    assert bootstrap.difference([whole], [sample], "auprc") is None
+    assert bootstrap.difference([outcome("z", [1])], [sample], "accuracy") is None

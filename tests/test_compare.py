@@ -1,0 +1,225 @@
+import csv
+import json
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pytest
+from conftest import TINY, as_flags, contents, launch, python_examples, run_command, start
+
+import jaxrat
+from jaxrat import JaxratError
+from jaxrat.comparing import fairness, plan, results, writing
+from jaxrat.comparing.experiment import Experiment
+from jaxrat.comparing.named import EXPERIMENTS
+from jaxrat.comparing.outcome import Clock, Sidecar, outcome_of
+from jaxrat.data.examples import Corpus, from_tokens
+from jaxrat.report import tables
+
+SMALL = {name: value for name, value in TINY.items() if name not in ("audit", "task")}
+HOSTILE = "=1+1 <script> a|b & 50% $x_1^2$ \\input{x} [a](b) *ж* é~#"
+
+
+@pytest.fixture
+def any_corpus(monkeypatch):
+    examples = [from_tokens(["a"], 0)]
+    corpus = Corpus(("0", "1"), dict.fromkeys(("train", "dev", "test"), examples))
+    monkeypatch.setattr(plan, "load_corpus", lambda *_: corpus)
+
+
+def planned(methods, tasks, **fields):
+    experiment = Experiment(methods, tasks, **fields)
+    return plan.plan(experiment, Path("runs"), Path("data"), list(experiment.options))
+
+
+def wait_until(condition):
+    assert any(condition() or time.sleep(0.1) for _ in range(1200))
+
+
+def test_a_killed_comparison_goes_on_and_a_failed_cell_stops_no_other(tmp_path, own_registry):
+    Path("gaussian.py").write_text(python_examples("docs/own-methods.md")[0])
+    own = {"encoder": "conv", "warm_start": 0, "faithfulness_examples": 0}
+    flags = "--plugin=gaussian.py", "--task=toy", "--seeds=0,1", *as_flags(SMALL | own)
+    flags += "--workdir=out", "--jobs=2"
+
+    first = start("compare", "--methods=gaussian", *flags)
+    wait_until(lambda: list(tmp_path.glob("out/runs/*/config.json")))
+    first.kill()
+    first.communicate()
+    for lock in tmp_path.glob("out/runs/*/.lock"):  # Its cells die with it.
+        with filelock.FileLock(lock, timeout=20):
+            assert not (lock.parent / "metrics.json").exists()
+
+    methods = "--methods=gaussian,full --encoder=hf:./absent/,l2x --k=0"
+    second = launch("compare", methods, *flags, HF_HUB_OFFLINE="1")
+    assert second.returncode == 1
+    assert second.stderr.splitlines()[-1].startswith("Error: The table is not whole.")
+    assert second.stdout.strip() == Path("out/table.md").read_text("utf-8").strip()
+    assert second.stdout.count(" failed |") == 2
+    assert "failed with seeds 0, 1" in second.stdout
+    assert "cannot run: --k is 0" in second.stdout
+    saved = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/metrics.json")]
+    f1 = [metrics["test"]["token_f1_micro"] for metrics in saved]
+    with Path("out/table.csv").open() as file:
+        lines = {(line["method"], line["metric"]): line for line in csv.DictReader(file)}
+    line = lines["gaussian", "token_f1_micro"]
+    assert [float(line["mean"]), float(line["deviation"])] == pytest.approx(
+        [np.mean(f1), np.std(f1, ddof=1)]
+    )
+    assert float(lines["gaussian", "seconds"]["mean"]) > 1
+
+    before = contents(tmp_path / "out/runs")
+    run_command("compare", "--methods=gaussian", *flags)
+    assert contents(tmp_path / "out/runs") == before
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_cell_of_a_named_experiment_can_be_set_up(name, any_corpus):
+    experiment = EXPERIMENTS[name]._replace(seeds=[0])
+    rows = plan.plan(experiment, Path("runs"), Path("data"), [])
+    assert not [row.misfit for row in rows if row.misfit]
+    assert len(plan.cells_in(rows)) == len(rows)
+    tasks = {row.task.rpartition(" ")[2] for row in rows}
+    assert all(set(figures) == tasks for figures in experiment.published.values())
+
+
+@pytest.mark.parametrize("task", ["toy", "sst", "beer", "movies", "beer_rating"])
+def test_methods_share_an_encoder_the_epochs_and_a_rate(task, any_corpus):
+    methods = ["full", "hardkuma", "rnp", "fr", "attention_topk", "seat"]
+    rows = planned(methods, [task], rates=[0.2])
+    own = planned(methods, [task], own_recipes=True)
+    assert len({(row.settings["encoder"], row.settings["hidden_size"]) for row in rows}) == 1
+    longest = max(fairness.total_epochs(row.settings) for row in own)
+    assert {fairness.total_epochs(row.settings) for row in rows} == {longest}
+    assert [row.settings.get("selection") for row in rows] == [None] + [0.2] * 5
+    selectors = [row.settings["selector_encoder"] or row.settings["encoder"] for row in rows[1:3]]
+    assert selectors[0] == selectors[1]
+
+
+def test_an_option_goes_where_it_acts_and_a_methods_own_flags_win(any_corpus):
+    options = {"js_weight": 3.0, "epochs": 2, "extra_data": True}
+    rows = planned(["full", "a2r --epochs=9"], ["sst", "beer"], aspects=["aroma"], options=options)
+    found = [(r.task, *map(r.cells[0].options.get, options)) for r in rows]
+    assert found == [
+        ("sst", None, 2, None),
+        ("sst", 3.0, 9, None),
+        ("beer aroma", None, 2, True),
+        ("beer aroma", 3.0, 9, True),
+    ]
+
+
+def test_a_run_is_reused_only_while_it_is_current(tiny_run, monkeypatch):
+    def folder():
+        return planned(["hardkuma"], ["toy"], seeds=[0], options=SMALL)[0].cells[0].folder
+
+    shutil.copytree(tiny_run, usual := folder())
+    assert folder() == usual
+    monkeypatch.setattr(Corpus, "fingerprint", lambda _: "other rows")
+    assert folder() != usual
+
+
+def test_files_of_one_name_get_their_own_rows_and_runs():
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        lines = (f"the {folder} text number {i} is here,{'xy'[i % 2]}\n" for i in range(40))
+        Path(folder, "data.csv").write_text("text,label\n" + "".join(lines))
+    rows = planned(["full"], ["a/data.csv", "b/data.csv"])
+    assert [row.task for row in rows] == ["a/data.csv", "b/data.csv"]
+    assert len(plan.cells_in(rows)) == 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--task=toy"], "--methods is missing"),
+        (["--experiment=table9"], "must be one of: sst,"),
+        (["--methods=full,hardkum", "--task=toy"], "'hardkum', but must be one of"),
+        (["--methods=full,full", "--task=toy"], "repeated"),
+        (["--methods=full --epoch=2", "--task=toy"], "no option --epoch"),
+        (["--methods=full --epochs=two", "--task=toy"], "no value that it can take"),
+        (["--methods=full --seed=2", "--task=toy"], "the same for all"),
+        (["--methods=full", "--task=toys"], "--task is 'toys'"),
+        (["--methods=full", "--task=absent.csv"], "does not exist"),
+        (["--methods=full", "--task=toy", "--js_weight=1"], "acts on none"),
+        (["--methods=full", "--task=toy", "--aspect=aroma"], "acts on none"),
+        (["--methods=full", "--task=toy", "--rates=0.1"], "none of these methods"),
+        (["--methods=a2r", "--task=toy", "--rates=10,20"], "must be fractions"),
+        (["--methods=a2r", "--task=toy", "--rates=0.1", "--selection=0.2"], "either"),
+        (["--methods=a2r", "--task=toy", "--split=valid"], "--split is 'valid'"),
+        (["--methods=a2r", "--task=toy", "--epochs=0"], "--epochs is 0"),
+        (["--methods=a2r", "--task=toy", "--workdir=mine"], "holds a report.html"),
+    ],
+)
+def test_a_mistake_stops_it_before_any_training(arguments, message):
+    Path("mine").mkdir()
+    Path("mine/report.html").write_text("mine")
+    with pytest.raises(JaxratError, match=message):
+        run_command("compare", *arguments)
+    assert list(contents(Path()).values()) == [b"mine"]
+
+
+@pytest.fixture
+def written(run_copy):
+    """Two tasks, two rates and two seeds, all of one run, with a hostile name and a failure."""
+    outcome = outcome_of(jaxrat.load(run_copy)._run, "test", None)
+    (sidecar := Sidecar(run_copy)).path.mkdir()
+    sidecar.write_outcome("test", outcome)
+    sidecar.write_clock(Clock(90.0, "1 CPU core"))
+    cells = [plan.Cell(seed, {}, run_copy) for seed in (0, 1)]
+    rows = [
+        plan.Row(task, method, rate, own, {"epochs": len(method)})
+        for task in ("toy", HOSTILE)
+        for method, own in (("a", cells), (HOSTILE, [cells[0], plan.Cell(1, {}, Path("bad"))]))
+        for rate in (0.1, 0.2)
+    ]
+    experiment = Experiment([], [], seeds=[0, 1], metrics=["token_f1_micro", "accuracy"])
+    experiment = experiment._replace(published={"Paper": {"toy": 12.3}})
+    writing.write(results.gathered(experiment, rows, {Path("bad"): HOSTILE}), Path())
+    return outcome.scores
+
+
+def test_the_table_has_scores_intervals_floors_time_and_agreement(written):
+    overview, toy, _ = Path("table.md").read_text("utf-8").split("\n\n")[1:6:2]
+    header, _, *rows = ([c.strip() for c in row[2:-2].split(" | ")] for row in toy.splitlines())
+    rows = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+    f1 = f"{100 * written['token_f1_micro']:.1f}"
+    first, *_, other = list(rows.values())[:4]
+    assert (first["Token F1"], first["Δ Token F1"]) == (f"{f1} ± 0.0", "")
+    assert (first["Minutes"], first["Seeds agree"]) == ("1.5", "100.0 / 100.0")
+    assert other["Token F1"] == f"{f1} (1 of 2 failed)"
+    assert other["Δ Accuracy"] == "+0.0 [+0.0, +0.0]"
+    assert rows["Floor: first at 20%"]["Token F1"] == f"{100 * written['token_f1_micro_first']:.1f}"
+    assert float(rows["Floor: constant"]["Accuracy"]) >= 50
+    assert rows["Paper"]["Token F1"] == "12.3"
+    assert f"{f1} ± 0.0 ({100 * written['selected']:.1f})" in overview
+
+
+def test_users_text_stays_text(written):
+    page = Path("report.html").read_text("utf-8")
+    assert "<script" not in page + Path("plot.svg").read_text("utf-8")
+    assert (page.count('class="example"'), page.count("<svg")) == (16, 1)
+    with Path("table.csv").open(encoding="utf-8") as file:
+        assert {line["method"] for line in csv.DictReader(file)} == {"a", f"'{HOSTILE}"}
+    escaped = tables.markdown([], ["a|b <i> [a](b) *c* _d_ e_f [-1, 2]"])
+    assert escaped == "- a\\|b \\<i\\> [a\\](b) \\*c\\* \\_d\\_ e_f [-1, 2]\n"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
+def test_the_latex_compiles(written):
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "table.tex"]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stdout
+
+
+def test_an_outcome_is_dropped_if_it_is_damaged_or_its_run_has_changed(written, run_copy):
+    sidecar = Sidecar(run_copy)
+    assert sidecar.read_outcome("test").scores == written
+    whole = (saved := sidecar.path / "test.npz").read_bytes()
+    saved.write_bytes(whole[:-9])
+    assert sidecar.read_outcome("test") is None
+    saved.write_bytes(whole)
+    sidecar.run.metrics.write_text(sidecar.run.metrics.read_text() + " ")
+    assert sidecar.read_outcome("test") is None
