@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # pip is told not to compile every module, so Python must be free to cache those that it uses.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-all lint
 
 install: $(READY)
 
@@ -14,6 +14,9 @@ demo: $(READY)
 	$(BIN)/python -m launch.train --method=hardkuma --task=toy
 
 test: $(READY)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m "not slow"
+
+test-all: $(READY)
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 lint: $(READY)

@@ -33,14 +33,17 @@ def flags_of(command: str) -> flags.FlagValues:
 
 
 def page() -> str:
-    from jaxrat.config import RunConfig, all_options
+    from jaxrat.config import RunConfig
 
     parts = [_INTRODUCTION]
     for command in COMMANDS:
-        values, shared = flags_of(command), all_options() if command in COMMANDS[:2] else ()
+        values, shared = flags_of(command), _options.settable() if command in COMMANDS[:2] else ()
         own = [(name, values[name].help) for name in values if name not in shared]
         parts += [f"## launch.{command}", _table(own)]
-    parts += ["## Options of every run", _options_table(dataclasses.fields(RunConfig))]
+    common = [
+        f for name, f in _options.settable().items() if name in RunConfig.__dataclass_fields__
+    ]
+    parts += ["## Options of every run", _options_table(common)]
     parts.append("## Options of methods")
     for methods, fields in _by_methods():
         parts += [f"**{', '.join(methods)}**", _options_table(fields)]

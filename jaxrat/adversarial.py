@@ -24,7 +24,7 @@ def pgd(
     key: PRNGKeyArray | None,
     objective: Callable[[Float[Array, "examples ..."]], Float[Array, " examples"]],
     x: Float[ArrayLike, "examples ..."],
-    radius: Float[ArrayLike, " #examples"],
+    radius: Float[ArrayLike, "*#examples"],
     *,
     norm: str = "l2",
     steps: Int[ArrayLike, ""] = 10,

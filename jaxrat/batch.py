@@ -19,6 +19,11 @@ class Packing(NamedTuple):
     starts: Bool[Array, "steps lanes"]
     ends: Bool[Array, "steps lanes"]
 
+    @property
+    def texts(self) -> Int[Array, "steps lanes"]:
+        """The text that each cell belongs to. Padding's is past the end."""
+        return self.sources // self.slots.shape[1]
+
     def pack(self, padded: Shaped[Array, "texts units *f"]) -> Shaped[Array, "steps lanes *f"]:
         return _gather(padded, self.sources)
 

@@ -118,6 +118,8 @@ class Config(NamedTuple):
             idle["pixel_scorer"] = "a --task of images"
         if not self.learns:
             idle |= dict.fromkeys(("balance", "training_words"), "a method that learns")
+        if self.run.source.rated:
+            idle["swaps"] = CLASSIFIES_TEXTS
         if self.posthoc:
             idle["faithfulness_examples"] = "a method that makes its own predictions"
         return idle

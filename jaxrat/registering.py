@@ -62,8 +62,9 @@ def _check_options(method: str, config: type[TrainingConfig]) -> None:
         where = f"The option {field.name} of {method}"
         if "help" not in field.metadata or option_type(field) not in KINDS:
             raise JaxratError(
-                f"{where} must be a bool, int, float or str that is set to option(default, help), "
-                "in a file without `from __future__ import annotations`."
+                f"{where} must be a bool, int, float or str that is set to "
+                "option(default, description), in a file without "
+                "`from __future__ import annotations`."
             )
         namesake = _BUILT_IN_OPTIONS.get(field.name, field)
         if field.name in _TAKEN or option_type(namesake) is not option_type(field):

@@ -17,10 +17,15 @@ _DEFINERS: dict[type, Callable[..., Any]] = {
 }
 
 
-def define(values: flags.FlagValues) -> None:
+def settable() -> dict[str, dataclasses.Field]:
+    """All options but `kind`, which is found from the data."""
     from jaxrat.config import all_options
 
-    for name, field in all_options().items():
+    return {name: field for name, field in all_options().items() if name != "kind"}
+
+
+def define(values: flags.FlagValues) -> None:
+    for name, field in settable().items():
         if name in values:
             raise JaxratError(f"--plugin has an option {name}, which is a flag already. Rename it.")
         # No default here: `resolve` must be able to tell what the user gave.
@@ -28,9 +33,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def given(values: flags.FlagValues) -> dict[str, Any]:
-    from jaxrat.config import all_options
-
-    return {name: values[name].value for name in all_options() if values[name].value is not None}
+    return {name: values[name].value for name in settable() if values[name].value is not None}
 
 
 def describe(field: dataclasses.Field) -> str:

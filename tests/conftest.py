@@ -1,3 +1,4 @@
+import gc
 import http.server
 import importlib.metadata
 import json
@@ -16,6 +17,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+COMPILING_SOONER = (
+    *("backend_optimization_level=1", "llvm_disable_expensive_passes=true"),
+    *("cpu_use_fusion_emitters=false", "cpu_parallel_codegen_split_count=1"),
+)
 
 # Set before JAX is imported. Child processes inherit them.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "compiled"))
@@ -23,13 +28,22 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Most programs here run once.
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on an unknown flag.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")  # Compiles sooner.
+    os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in COMPILING_SOONER))
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # pytest's stacks are deep.
+os.environ["JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS"] = "false"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Each core has a worker already.
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 TINY = {"task": "toy", "max_examples": 100, "epochs": 2, "hidden_size": 4, "embedding_size": 4}
 TINY |= {"faithfulness_examples": 10, "audit": False}
+
+
+def pytest_collection_finish():
+    """The collector would walk every imported module again and again while JAX traces."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +55,7 @@ def _private_folders(tmp_path, monkeypatch):
 
 @pytest.fixture
 def optimised():
-    """For tests that train at length, or that check the precision of the code that users run."""
+    """For tests that train at length, or that check the precision of optimised code."""
     import jax
 
     jax.config.update("jax_disable_most_optimizations", False)

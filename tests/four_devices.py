@@ -46,12 +46,7 @@ def flops(devices):
     return lowered.compile().cost_analysis()["flops"]
 
 
-if __name__ == "__main__":
-    one, four, name = Devices(), Devices(jax.devices()), sys.argv[1]
-    assert four.count == 4
-    if name == "flops":
-        assert flops(four) < 0.3 * flops(one)
-        sys.exit()
+def assert_same_steps(name, one, four):
     data, options = DATA, {"method": name, **CASES[name]}
     if name == "pairs":
         data, options = (
@@ -67,3 +62,12 @@ if __name__ == "__main__":
         chex.assert_trees_all_close(
             getattr(alone, field), getattr(shared, field), rtol=2e-3, atol=2e-5
         )
+
+
+if __name__ == "__main__":
+    one, four = Devices(), Devices(jax.devices())
+    assert four.count == 4
+    assert flops(four) < 0.3 * flops(one)
+    for name in CASES:
+        print(name, file=sys.stderr)
+        assert_same_steps(name, one, four)

@@ -139,6 +139,7 @@ def test_a_planted_sign_is_caught(optimised):
     assert audited(method="a2r", bias=1.0)[1] >= {"position", "one_token"}
 
 
+@pytest.mark.slow
 def test_shuffled_labels_are_caught(optimised):
     rng = random.Random(0)
     rows = [(example.text, rng.choice("ab")) for example in TOY.splits["train"]]

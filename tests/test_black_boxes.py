@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT, corpus_of, run_command
+from conftest import ROOT, assert_parts_add_up, corpus_of, run_command
 from PIL import Image
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -40,6 +40,7 @@ def test_l2x_explains_a_scikit_learn_pipeline(pipeline, optimised, monkeypatch, 
     model = jaxrat.train(method="l2x", mitigation="pretrain", k=2, black_box=ask, **TOY)
     scores, examples = model.metrics["test"], corpus_of("toy", Path()).splits["test"]
     assert scores["posthoc_accuracy"] > 0.95 > 0.8 > scores["posthoc_accuracy_random"]
+    assert_parts_add_up(model, ["posthoc_accuracy"])
 
     found = model.explain([e.text for e in examples])
     kept = [" ".join(np.array(e.tokens)[e.mask]) for e in found]
@@ -235,3 +236,9 @@ def test_a_picture_reads_the_same_however_it_was_saved():
         path.write_bytes(path.read_bytes()[:40])
         with pytest.raises(JaxratError, match="is damaged"):
             read_images(path, (2, 2, 1))
+
+
+@pytest.mark.parametrize("shape", [(4, 4, 3), (4, 4, 1)])
+def test_one_image_outside_a_list_gets_the_hint(shape):
+    with pytest.raises(JaxratError, match=r"pass \[image\]"):
+        image_examples(np.zeros(shape), shape)

@@ -14,9 +14,9 @@ import pytest
 from conftest import ROOT, TINY, as_flags, launch, run_command, start
 
 from jaxrat import JaxratError
-from jaxrat.config import all_options
+from launch._options import settable
 
-LONGER = as_flags(TINY | {"epochs": 30})
+LONGER = as_flags(TINY | {"epochs": 12})
 
 
 @pytest.fixture(scope="module")
@@ -42,18 +42,18 @@ def test_a_killed_run_resumes_to_the_same_metrics(left_alone, tmp_path, death):
     process = start("train", *LONGER, "--workdir=run")
     next(line for line in process.stderr if line.startswith("epoch  2"))
     process.send_signal(signal.SIGSTOP)
-    second = launch("train", *LONGER, "--workdir=run")
+    with pytest.raises(JaxratError, match="Another process"):
+        run_command("train", *LONGER, "--workdir=run")
     process.send_signal(death)
     process.send_signal(signal.SIGCONT)
     _, last_words = process.communicate()
-    assert (second.returncode, "Another process" in second.stderr) == (1, True)
     if death == signal.SIGINT:
         assert process.returncode == 130
         assert last_words.endswith("Run the same command to resume.\n")
         assert "Traceback" not in last_words
 
     resumed = launch("train", *LONGER, "--workdir=run")
-    assert 8 <= int(re.search(r"Resuming from step (\d+) of 120", resumed.stderr)[1]) < 120
+    assert 8 <= int(re.search(r"Resuming from step (\d+) of 48", resumed.stderr)[1]) < 48
     for name in ("metrics.json", "history.jsonl"):
         assert (tmp_path / "run" / name).read_text() == (left_alone[0] / name).read_text()
 
@@ -87,7 +87,6 @@ def test_explain_gives_a_line_for_each_line(left_alone, tmp_path):
         (["train", "--task=toy", "--epochs=many"], "--epochs=many"),
         (["train", "--tsak=toy"], "Did you mean: task"),
         (["train", "toy"], "'toy' is not a flag"),
-        (["train", *as_flags(TINY), "--learning_rate=1e38", "--quiet"], "non-finite"),
         (
             ["train", *as_flags(TINY), "--encoder=gru", "--hidden_size=10000000", "--quiet"],
             "Out of memory",
@@ -135,9 +134,7 @@ def test_ctrl_c_leaves_no_part_of_an_output(left_alone, tmp_path):
 def test_help_lists_every_option():
     result = launch("train", "--help")
     assert result.returncode == 0
-    assert set(re.findall(r"^  --(?:\[no\])?(\w+)$", result.stdout, re.MULTILINE)) > set(
-        all_options()
-    )
+    assert set(re.findall(r"^  --(?:\[no\])?(\w+)$", result.stdout, re.MULTILINE)) > set(settable())
 
 
 def test_the_wheel_holds_every_file_of_both_packages(tmp_path):

@@ -88,7 +88,14 @@ def test_every_cell_of_a_named_experiment_can_be_set_up(name, any_corpus):
 
 @pytest.mark.parametrize("task", ["toy", "sst", "beer", "movies", "beer_rating"])
 def test_methods_share_an_encoder_the_epochs_and_a_rate(task, any_corpus):
-    methods = ["full", "hardkuma", "rnp", "fr", "attention_topk", "seat"]
+    methods = [
+        "full",
+        "hardkuma",
+        "rnp",
+        "fr",
+        "attention_topk",
+        "attention" if "rating" in task else "seat",
+    ]
     rows = planned(methods, [task], rates=[0.2])
     own = planned(methods, [task], own_recipes=True)
     assert len({(row.settings["encoder"], row.settings["hidden_size"]) for row in rows}) == 1

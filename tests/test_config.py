@@ -124,3 +124,8 @@ def test_the_default_folder_follows_from_the_settings():
     assert name() == name(seed=0) == "runs/hardkuma-sst"
     assert name(task="beer", method="rnp", aspect="aroma") == "runs/bernoulli-beer-aroma"
     assert len({name(), name(seed=1), name(seed=2), name(selection=0.2)}) == 4
+
+
+def test_swaps_are_refused_on_ratings_which_have_no_stability_scores():
+    with pytest.raises(JaxratError, match="--swaps only acts with a task that classifies"):
+        resolve({"method": "attention", "task": "beer_rating", "swaps": 2})

@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import ROOT, TINY, as_flags, launch, start
-from four_devices import CASES
 from texts import random_texts
 
 import jaxrat
@@ -35,17 +34,16 @@ def train(**options):
         return jaxrat.train(**{"quiet": True} | QUICK | options)
 
 
-@pytest.mark.parametrize("case", [*CASES, "flops"])
-def test_four_devices_take_the_steps_of_one_for_a_quarter_of_the_work_each(case):
+def test_four_devices_take_the_steps_of_one_for_a_quarter_of_the_work_each():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "PYTHONPATH": str(ROOT)}
-    command = [sys.executable, ROOT / "tests/four_devices.py", case]
+    command = [sys.executable, ROOT / "tests/four_devices.py"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
 
 
 def test_a_run_takes_all_devices_with_no_flag_and_loads_on_one(tiny_run):
     done = launch("train", *as_flags(TINY), "--workdir=run", JAX_NUM_CPU_DEVICES="4")
-    assert "on 4 devices" in done.stderr
+    assert "with 4 devices" in done.stderr
     assert history("run") == pytest.approx(history(tiny_run), abs=1e-3)
     model = jaxrat.load("run")
     assert model.evaluate("dev") == pytest.approx(model.metrics["dev"])
@@ -74,7 +72,7 @@ def test_two_hosts_train_together_and_resume_after_one_is_killed(address):
     leader, follower = both()
     (out, err), silence = leader.communicate(timeout=200), follower.communicate(timeout=60)
     assert (leader.returncode, follower.returncode, silence) == (0, 0, ("", "")), err
-    assert re.search(r"Resuming from step [1-9]\d* of 52.*on 2 devices", err)
+    assert re.search(r"Resuming from step [1-9]\d* of 52.*with 2 devices", err)
     assert out.startswith("\nepoch")
     assert not Path("host1").exists()
     assert history("host0") == pytest.approx(history(train(**options).workdir), abs=2e-3)

@@ -19,18 +19,20 @@ from jaxrat.teacher import with_teachers_settings
 
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]
 OF_OTHER_PROGRAMS = {"help", "wheel", "table", "only", "rounds", "steps", "cases", "device", "rows"}
+OF_THE_PLUGIN = {"sigma"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_flags_exist(page):
     text = page.read_text(encoding="utf-8")
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
-        assert (path := page.parent / target if target else page).exists()
+        path = page.parent / target if target else page
+        assert path.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
     known = {flag for command in flags_page.COMMANDS for flag in flags_page.flags_of(command)}
-    known |= OF_OTHER_PROGRAMS | {f"no{name}" for name in known}
+    known |= OF_OTHER_PROGRAMS | OF_THE_PLUGIN | {f"no{name}" for name in known}
     assert set(re.findall(r"[ `]--([a-z][a-z_]*\b)", text)) <= known
 
 

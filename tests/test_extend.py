@@ -63,7 +63,7 @@ class Undecorated(extend.TrainingConfig):
         ("My method", extend.TrainingConfig, {}, "lower-case"),
         ("own", dict, {}, "subclass of TrainingConfig"),
         ("own", Undecorated, {}, "needs @dataclasses.dataclass"),
-        ("own", config_with("sigma", float, 0.5), {}, r"option\(default, help\)"),
+        ("own", config_with("sigma", float, 0.5), {}, r"option\(default, description\)"),
         ("own", config_with("sigma", "float", extend.option(0.5, "")), {}, "__future__"),
         ("own", config_with("scale", float, extend.option(0.5, "")), {}, "Rename"),
         ("own", config_with("seed", int, extend.option(1, "")), {}, "Rename"),

@@ -78,7 +78,7 @@ def test_a_selector_that_stays_saturated_is_reported(bias, controller, monkeypat
         return method._replace(init=init)
 
     monkeypatch.setitem(FITTING["texts"], "hardkuma", METHODS["hardkuma"]._replace(build=saturated))
-    jaxrat.train(quiet=True, controller=controller, **TINY)
+    jaxrat.train(quiet=True, controller=controller, **TINY | {"faithfulness_examples": 0})
     assert any("collapsed" in str(warning.message) for warning in recwarn)
 
 
@@ -91,6 +91,7 @@ def test_a_target_out_of_reach_is_reported_in_the_report_too(tmp_path):
     assert "above its target" in (tmp_path / "run/report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 def test_the_papers_objective_learns_to_select_once_sped_up(optimised):
     faster = {"epochs": 8, "hidden_size": 32, "learning_rate": 5e-3}

@@ -199,3 +199,9 @@ def test_plain_wordpiece_agrees_with_the_library(lowercase):
         *("".join(rng.choice(np.array(signs, object), 4)) for _ in range(2000)),
     ]:
         assert ours.split(text) == theirs.split(text), ascii(text)
+
+
+def test_another_script_is_warned_of_whenever_the_vectors_are_the_english_ones():
+    rows = [(f"очень хороший отзыв номер {i}", "ab"[i % 2]) for i in range(40)]
+    with pytest.warns(jaxrat.JaxratWarning, match="not in Latin letters"):
+        read_own({"task": "data", "encoder": "gru"}, {"task": rows})

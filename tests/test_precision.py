@@ -54,6 +54,7 @@ def test_networks_multiply_in_bfloat16_and_all_else_stays_in_float32(options):
     assert (products, logarithms - {"float32"}) == ({"bfloat16"}, set())
 
 
+@pytest.mark.slow
 def test_it_learns_toy_in_bfloat16(optimised):
     options = {"faithfulness_examples": 0, "audit": False, "quiet": True}
     scores = jaxrat.train(task="toy", method="a2r", precision="bfloat16", **options).metrics["test"]

@@ -7,7 +7,7 @@ import warnings
 import jax
 import numpy as np
 import pytest
-from conftest import run_command
+from conftest import assert_parts_add_up, run_command
 from scipy.special import expit
 from texts import assert_lowers_for_accelerators, packed, random_table, random_texts
 
@@ -73,6 +73,7 @@ def test_dependent_hardkuma_finds_the_word_that_gives_the_rating(run):
     assert scores["mse"] < 0.02  # The ratings' variance is 0.107.
     assert scores["token_precision_micro"] > 0.9
     assert "accuracy" not in scores
+    assert_parts_add_up(run, ["mse", "token_precision_micro"], run.workdir.parent)
     [e] = run.explain(["w1 w2 w3 great w4 w5 w6 w7"])
     assert (e.label, e.probabilities) == (pytest.approx(0.9, abs=0.15), {})
     assert f"<b>{e.label:.2f}</b>" in e._repr_html_()

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import TINY, run_command
+from conftest import TINY, assert_parts_add_up, run_command
 from scipy.special import log_softmax, softmax
 from texts import ROWS, packed, random_table, random_texts
 
@@ -188,6 +188,7 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
         taught._run.trained.params["embeddings"], vanilla._run.trained.params["embeddings"], 1e-5
     )
     assert taught.metrics["test"]["topk_overlap"] > 0.7
+    assert_parts_add_up(taught, ["attention_jsd", "prediction_tvd"])
     assert "The highlighted ones get the most" in (taught.workdir / "report.html").read_text()
     for model in (own, taught):
         run_command("evaluate", f"--workdir={model.workdir}", "--against=vanilla")

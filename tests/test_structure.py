@@ -24,6 +24,9 @@ PUBLIC = (
 )
 
 
+OF_FLAX = {"name", "parent", "scope"}
+
+
 def imports_of(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom) and node.module:
@@ -58,7 +61,7 @@ def test_the_trainer_and_the_metrics_name_no_method():
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         assert not {n.value for n in nodes if isinstance(n, ast.Constant)} & set(method_names())
         methods = {name for name in imports_of(path) if name.startswith("jaxrat.methods")}
-        assert all(name.startswith("jaxrat.methods.base.") for name in methods)
+        assert all(name.split(".")[2] in ("base", "plateau") for name in methods)
 
 
 def parameters(name, function):
@@ -77,13 +80,14 @@ def public_surface():
                 yield from parameters(name, thing)
             elif module.__name__ != "jaxrat.extend":  # Its page's examples stand for its classes.
                 fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
-                members = {*vars(thing), *(field.name for field in fields)}
-                for member in sorted(m for m in members if not m.startswith("_")):
+                members = {*vars(thing), *(field.name for field in fields)} - OF_FLAX
+                for member in sorted(m for m in members if m == "__call__" or m[0] != "_"):
                     yield f"{name}.{member}"
                     if inspect.isfunction(vars(thing).get(member)):
                         yield from parameters(f"{name}.{member}", vars(thing)[member])
                 if module.__name__ == "jaxrat.distributions":
                     yield from parameters(name, thing)
+    yield from (f"jaxrat.Model.{n}" for n in ("workdir", "labels", "config", "metrics", "audit"))
     train = set(flags_of("train"))
     for command in COMMANDS:
         own = set(flags_of(command)) - (train if command == "compare" else set())

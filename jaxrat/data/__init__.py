@@ -1,1 +1,1 @@
-"""From files to batches. Nothing here knows a method."""
+"""From files to batches. Nothing here imports a method."""

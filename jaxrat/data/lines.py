@@ -1,4 +1,4 @@
-"""The one reader of text files: plain, gzipped or inside a zip archive."""
+"""Reads a text file by lines: plain, gzipped or inside a zip archive."""
 
 import codecs
 import contextlib

@@ -14,7 +14,7 @@ def image_examples(images: object, shape: tuple[int, int, int]) -> list[Example]
     """Levels are whole numbers from 0 to 255, or fractions from 0 to 1."""
     shapes = (shape[:2], shape) if shape[2] == 1 else (shape,)
     hint = f"This model explains a list of arrays of the shape {shapes[0]}."
-    single = isinstance(images, np.ndarray) and images.shape in shapes and images.ndim == 2
+    single = isinstance(images, np.ndarray) and images.shape in shapes
     if single or isinstance(images, str | bytes) or not isinstance(images, Iterable):
         raise JaxratError(f"{hint} For one image, pass [image].")
     examples = []

@@ -81,10 +81,10 @@ def read_own(
     layout = Layout(columns, config.label_type, config.encoding, config.sheet, config.split_seed)
     corpus, layout = read_corpus(sources, layout)
 
-    settled = {f"{role}_column": name for role, name in layout.columns._asdict().items() if name}
+    settled = {f"{role}_column": name for role, name in layout.columns.named().items()}
     settled["label_type"] = str(layout.label_type)
     found = {name: value for name, value in settled.items() if name not in given}
-    if not {"embeddings", "encoder"} & set(given):
+    if "embeddings" not in given and not str(given.get("encoder")).startswith("hf:"):
         _warn_of_script(corpus)
     return given | settled, corpus, _profile(corpus.capped(config.max_examples), found)
 

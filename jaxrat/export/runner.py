@@ -77,6 +77,8 @@ def _encoded(model: _Model, text: Any) -> _Input:
             f"Expected {'a pair of strings' if paired else 'a string'}, not {text!r:.40}."
         )
     sides = tuple(text) if paired else (text,)
+    if paired and (isinstance(text, dict) or len(sides) != 2 or not all(map(str.strip, sides))):
+        raise ValueError(f"Expected two strings, neither of them empty, not {text!r:.40}.")
     offsets = [[m.span() for m in itertools.islice(TOKEN.finditer(s), most + 1)] for s in sides]
     if pieces := model.facts["most_pieces"]:
         ids = model.vocabulary.encode(_tokens(sides, offsets)[0])

@@ -14,6 +14,7 @@ from jaxrat.batch import Units
 from jaxrat.methods.base import PerUnit
 from jaxrat.methods.selecting import Outputs, Verdict, attention_verdict
 from jaxrat.nets.memory import Decide
+from jaxrat.samplers.hardkuma import opening
 
 
 class Gate(NamedTuple):
@@ -39,9 +40,8 @@ def hardkuma_gate() -> Gate:
 
     def judge(outputs: Outputs, units: Units) -> Verdict:
         a, b = shapes(outputs)
-        p_zero, p_one, p_between = samplers.hardkuma_masses(a, b)
-        openings = jnp.where(p_between > p_one, samplers.kumaraswamy_mean(a, b), 1.0)
-        return Verdict(1 - p_zero, samplers.hardkuma_deterministic(a, b) > 0, openings)
+        p_zero, _, _ = samplers.hardkuma_masses(a, b)
+        return Verdict(1 - p_zero, samplers.hardkuma_deterministic(a, b) > 0, opening(a, b))
 
     def quantile(outputs: Outputs, u: PerUnit) -> PerUnit:
         return samplers.stretch_and_rectify(samplers.kumaraswamy_quantile(u, *shapes(outputs)))

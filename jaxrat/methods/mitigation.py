@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxrat.batch import Batch
 from jaxrat.errors import JaxratError
@@ -162,7 +162,9 @@ class Mitigation:
         return first, *map(frozen, stages)
 
 
-def random_attention(key: PRNGKeyArray, valid: Array) -> Float[Array, "texts units"]:
+def random_attention(
+    key: PRNGKeyArray, valid: Bool[Array, "texts units"]
+) -> Float[Array, "texts units"]:
     """From nearly even to nearly all on one unit, as trained attention may be."""
     return jax.nn.softmax(2 * jax.random.gumbel(key, valid.shape), where=valid)
 

@@ -30,7 +30,7 @@ class Convolution(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.size,))
         if gates is not None:
             vectors *= gates[..., None]
-        text = packing.sources // packing.slots.shape[1]
+        text = packing.texts
         shifts = [tap - (self.width - 1) // 2 for tap in range(self.width)]
 
         def neighbour(values: Array, shift: int) -> Array:

@@ -77,8 +77,8 @@ class DecomposableAttention(nn.Module):
         compared = network(
             "compare", jnp.concatenate([words, both_ways.astype(words.dtype) @ words], -1)
         )
-        texts, units = batch.valid.shape
-        sides = 2 * (batch.packing.sources // units) + batch.packing.pack(batch.sentences)
+        texts = batch.valid.shape[0]
+        sides = 2 * batch.packing.texts + batch.packing.pack(batch.sentences)
         summary = network("aggregate", sums(compared, sides.T, 2 * texts).reshape(texts, -1))
         head = nn.Dense(self.classes, use_bias=False, kernel_init=_glorot, name="head")
         return Aligned(head(summary), weights, scores)
@@ -86,7 +86,7 @@ class DecomposableAttention(nn.Module):
 
 def links(batch: Batch) -> Bool[Array, "lanes steps steps"]:
     """Whether the row is a word of a premise, and the column a word of its hypothesis."""
-    text = (batch.packing.sources // batch.valid.shape[1]).T
+    text = batch.packing.texts.T
     premise, hypothesis = (
         batch.packing.pack(batch.valid & (batch.sentences == side)).T for side in (0, 1)
     )
@@ -99,5 +99,7 @@ def by_pair(grid: Grid, batch: Batch) -> Float[Array, "texts units units"]:
     return jnp.take_along_axis(rows, steps[:, None], axis=-1, mode="fill", fill_value=0)
 
 
-def total_by_pair(grid: Shaped[Array, "lanes steps steps"], batch: Batch) -> Array:
+def total_by_pair(
+    grid: Shaped[Array, "lanes steps steps"], batch: Batch
+) -> Shaped[Array, " texts"]:
     return batch.packing.unpack(grid.sum(-1).T).sum(-1)

@@ -33,7 +33,7 @@ class TextExplainer(nn.Module):
             local = Convolution(self.size, 3)(local, packing)
         # One layer over both, in two parts, so that the query's is not repeated for each word.
         shared = nn.Dense(self.size, use_bias=False)(query)
-        texts = packing.sources // batch.valid.shape[1]
+        texts = packing.texts
         hidden = nn.relu(nn.Dense(self.size)(local) + jnp.take(shared, texts, 0, fill_value=0))
         return packing.unpack(nn.Dense(1, use_bias=False)(hidden))[..., 0]
 
@@ -76,7 +76,9 @@ class PixelConvolutions(nn.Module):
         return nn.Conv(1, (3, 3), use_bias=False)(x).reshape(texts, units)
 
 
-def _query(whole: Float[Array, "texts f"], answers: Answers | None, size: int) -> Array:
+def _query(
+    whole: Float[Array, "texts f"], answers: Answers | None, size: int
+) -> Float[Array, "texts query"]:
     query = nn.relu(nn.Dense(size)(whole))
     if answers is None:
         return query

@@ -30,7 +30,9 @@ class Encoding(NamedTuple):
     layer_norm: bool
     dropout: float
 
-    def embed(self, table: Float[Array, "rows size"], batch: Batch) -> Array:
+    def embed(
+        self, table: Float[Array, "rows size"], batch: Batch
+    ) -> Float[Array, "steps lanes *pieces size"]:
         """A vector for each word, or for each of its pieces if the encoder reads those."""
         if isinstance(self.encoder, Architecture):
             return table[batch.packing.pack(batch.ids)]

@@ -28,11 +28,13 @@ def weighted_mean(
 ) -> Float[Array, "texts features"]:
     """Weights that sum to less than `least` are not scaled up."""
     weights /= jnp.maximum(weights.sum(-1, keepdims=True), least)
-    texts = batch.packing.sources // weights.shape[1]
+    texts = batch.packing.texts
     return sums(states * batch.packing.pack(weights)[..., None], texts, weights.shape[0])
 
 
-def sums(states: States, groups: Int[Array, "steps lanes"], size: int) -> Array:
+def sums(
+    states: States, groups: Int[Array, "steps lanes"], size: int
+) -> Float[Array, "size features"]:
     """A group outside the range counts nowhere. Sums are long, so they are taken in float32."""
     totals = jnp.zeros((size, states.shape[-1])).at[groups]
     return totals.add(states.astype(jnp.float32), **_INSIDE).astype(states.dtype)

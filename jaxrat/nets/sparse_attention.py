@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxrat import samplers
 from jaxrat.nets.affinity import Affinity
 from jaxrat.nets.feed_forward import FeedForward
+from jaxrat.samplers.hardkuma import opening
 
 
 class Cells(NamedTuple):
@@ -81,13 +82,12 @@ class HardKumaAttention(nn.Module):
             jnp.clip(jax.nn.softplus(x.astype(jnp.promote_types(x.dtype, "float32"))), 1e-3, 100.0)
             for x in raw
         )
-        p_zero, p_one, p_between = samplers.hardkuma_masses(a, b)
+        p_zero, _, _ = samplers.hardkuma_masses(a, b)
         if not deterministic:
             z = samplers.hardkuma_sample(self.make_rng("gates"), a, b)
         elif threshold is None:
             z = samplers.hardkuma_deterministic(a, b)
         else:
-            opening = jnp.where(p_between > p_one, samplers.kumaraswamy_mean(a, b), 1.0)
-            z = jnp.where(1 - p_zero > threshold, opening, 0)
+            z = jnp.where(1 - p_zero > threshold, opening(a, b), 0)
         allowed = jnp.broadcast_to(True if mask is None else mask, z.shape)
         return Cells(jnp.where(allowed, z, 0), jnp.where(allowed, p_zero, 1))

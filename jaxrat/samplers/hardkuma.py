@@ -76,6 +76,12 @@ def hardkuma_deterministic(
     return jnp.select([between, log_p0 > log_p1], [kumaraswamy_mean(a, b), 0.0], 1.0)
 
 
+def opening(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
+    """A gate that is known to be open: 1, or the mean if "between" is likelier."""
+    _, p_one, p_between = hardkuma_masses(a, b)
+    return jnp.where(p_between > p_one, kumaraswamy_mean(a, b), 1.0)
+
+
 def _log_masses(
     a: Float[Array, "..."], b: Float[Array, "..."]
 ) -> tuple[Float[Array, "..."], Float[Array, "..."], Float[Array, "..."]]:

@@ -48,6 +48,9 @@ class Columns(NamedTuple):
     label: str | None = None
     rationale: str | None = None
 
+    def named(self) -> dict[str, str]:
+        return {role: name for role, name in self._asdict().items() if name}
+
     def reading(
         self, note: Note, encoding: str | None, sheet: str | None, *also: str | None
     ) -> Reading:
@@ -124,7 +127,7 @@ def holds_texts(table: Table, name: str) -> bool:
 
 
 def _as_spelled(table: Table, columns: Columns) -> Columns:
-    found = {role: find(table, name, role) for role, name in columns._asdict().items() if name}
+    found = {role: find(table, name, role) for role, name in columns.named().items()}
     if len(set(found.values())) < len(found):
         raise JaxratError(f"One column of {table.name} is named by two flags. Give each its own.")
     return Columns(**{role: table.columns[column] for role, column in found.items()})
@@ -136,7 +139,7 @@ def _called(table: Table, names: set[str], among: Iterable[int] | None = None) -
 
 
 def _free(table: Table, given: Columns) -> list[int]:
-    taken = {find(table, name, role) for role, name in given._asdict().items() if name}
+    taken = {find(table, name, role) for role, name in given.named().items()}
     taken.update(_called(table, _COUNTERS))
     return [column for column in range(len(table.columns)) if column not in taken]
 

@@ -61,7 +61,7 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
     reading = layout.columns.reading(note, layout.encoding, layout.sheet)
     tables = {split: _opened(source, split, reading) for split, source in sources.items()}
     columns = column_choice.for_training(tables["train"], layout.columns)
-    roles = (f"{role} {name!r}" for role, name in columns._asdict().items() if name)
+    roles = (f"{role} {name!r}" for role, name in columns.named().items())
     note(f"Columns: {', '.join(roles)}.")
 
     entries = {split: list(_entries(table, columns, note)) for split, table in tables.items()}
@@ -111,9 +111,7 @@ def _too_large(name: str) -> JaxratError:
 def _entries(table: Table, columns: Columns, note: Note) -> Iterator[_Entry]:
     if not column_choice.has(table, columns.rationale):  # Often only test has them.
         columns = columns._replace(rationale=None)
-    places = {
-        k: column_choice.find(table, name, k) for k, name in columns._asdict().items() if name
-    }
+    places = {k: column_choice.find(table, name, k) for k, name in columns.named().items()}
     sides = [places[role] for role in ("text", "pair") if role in places]
     header = [folded(table.columns[column]) for column in (places["text"], places["label"])]
     left_out: dict[str, list[int]] = collections.defaultdict(list)

@@ -35,7 +35,8 @@ def completed(
 
     # By hash, so that the split does not depend on the order of the rows.
     salt = seed.to_bytes(4, "little")
-    shuffled = [groups[key] for key in sorted(groups, key=lambda k: hashlib.md5(salt + k).digest())]
+    order = sorted(groups, key=lambda k: hashlib.md5(salt + k, usedforsecurity=False).digest())
+    shuffled = [groups[key] for key in order]
     homes = ["train"] * len(train)
     for stratum in _strata(train, shuffled):
         quota = max(round(HELD_OUT * sum(map(len, stratum))), 1)

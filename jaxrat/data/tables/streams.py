@@ -45,7 +45,7 @@ def inputs_in(
             f"{table.name} has {lacks}no column that looks like texts. Give --text_column. Its "
             f"columns are: {listed(map(repr, table.columns), 40)}."
         )
-    named = {role: name for role, name in columns._asdict().items() if name}
+    named = columns.named()
     note(f"Explaining the column {' with '.join(map(repr, named.values()))} of {table.name}.")
     places = [column_choice.find(table, name, role) for role, name in named.items()]
     empty = 0

@@ -49,7 +49,7 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
-    """`rows` can be read once. `sample` is the first of them. `unit` is "line" or "row".
+    """`rows` can be read once. `sample` is some of them. `unit` is "line" or "row".
 
     A `grid` came from a spreadsheet or the like, where not every row need be data.
     """
