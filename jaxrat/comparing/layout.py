@@ -1,7 +1,7 @@
 """Lays a comparison's figures out as tables of text."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxrat.comparing.bootstrap import RESAMPLES
 from jaxrat.comparing.results import FLOORS, Block, Comparison, Result
@@ -96,7 +96,7 @@ def legend(comparison: Comparison) -> list[str]:
     return [" ".join(lines)]
 
 
-def records(comparison: Comparison) -> Iterator[dict[str, str | float | None]]:
+def records(comparison: Comparison) -> Iterator[dict[str, Any]]:
     """A line for each metric of each row, in the metric's own units, unrounded."""
     for block in comparison.blocks:
         for result in block.results:
@@ -112,7 +112,10 @@ def records(comparison: Comparison) -> Iterator[dict[str, str | float | None]]:
             for metric in scores:
                 if metric.rpartition("_")[2] in FLOORS or not result.values(metric):
                     continue
-                found = {"mean": result.mean(metric), "deviation": result.deviation(metric)}
+                found: dict[str, Any] = {
+                    "mean": result.mean(metric),
+                    "deviation": result.deviation(metric),
+                }
                 if reference and (difference := block.difference(result, metric)):
                     found |= dict(zip(("difference", "low", "high"), difference, strict=True))
                     found["reference"] = reference.row.method

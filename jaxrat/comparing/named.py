@@ -38,8 +38,8 @@ _BLACK_BOXES = (
 def _named(title: str, methods: Sequence[str], tasks: Sequence[str], **fields: Any) -> Experiment:
     """From one seed and without faithfulness, unless it says otherwise."""
     options = {"faithfulness_examples": 0} | fields.pop("options", {})
-    fields = {"seeds": (0,), "own_recipes": True} | fields
-    return Experiment(methods, tasks, options=options, title=title, **fields)
+    usual = Experiment(methods, tasks, seeds=(0,), options=options, own_recipes=True, title=title)
+    return usual._replace(**fields)
 
 
 def _published(tasks: Sequence[str], rows: dict[str, Sequence[float]]) -> dict[str, Any]:

@@ -130,7 +130,7 @@ class Sidecar:
         """None if there is none that is whole, and of the run as it is now."""
         try:
             with (self.path / f"{split}.npz").open("rb") as file:
-                saved = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+                saved: dict[str, Any] = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
             if saved.pop("source").item() != self._source():
                 return None
             rest = json.loads(saved.pop("rest").item())

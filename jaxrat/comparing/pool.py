@@ -28,14 +28,18 @@ def run_cells(
     sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if jobs > 1 else {}
 
     def run(cell: Cell) -> tuple[Cell, str]:
-        order = {"folder": str(cell.folder), "options": cell.options, "cores": free.get()}
+        order = {
+            "folder": str(cell.folder),
+            "options": cell.options,
+            "cores": (cores := free.get()),
+        }
         order |= {"split": split, "data_dir": str(data_dir)}
         try:
             return cell, _run(command, json.dumps(order), Sidecar(cell.folder), sharing)
         except OSError as error:
             return cell, f"{error}."
         finally:
-            free.put(order["cores"])  # type: ignore[arg-type]
+            free.put(cores)
 
     pool = concurrent.futures.ThreadPoolExecutor(jobs)
     try:

@@ -50,4 +50,4 @@ ALIASES = {"rnp": "bernoulli"}
 
 
 def method_names() -> list[str]:
-    return list(dict.fromkeys(name for names in (*FITTING.values(), ALIASES) for name in names))
+    return [*dict.fromkeys(name for recipes in FITTING.values() for name in recipes), *ALIASES]

@@ -74,8 +74,8 @@ def score_against_rate(panels: Sequence[Panel]) -> str:
     columns = min(len(panels), _PANELS_ABREAST)
     rows, longest = -(-len(panels) // columns), max(map(len, names))
     size = 3.2 * columns + 0.9 + 0.07 * max(longest, 12), max(2.8 * rows, 0.22 * len(names) + 0.5)
-    svg, handles = io.StringIO(), {}
-    with _figure(svg, size, "rates") as figure:
+    handles: dict[str, Any] = {}
+    with _figure(svg := io.StringIO(), size, "rates") as figure:
         for place, panel in enumerate(panels, 1):
             handles |= _draw(figure.add_subplot(rows, columns, place), panel, styles)
         labels = list(map(inert, handles))

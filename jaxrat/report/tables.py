@@ -1,6 +1,7 @@
 """Tables of text as Markdown and as LaTeX. Whatever a cell holds stays text."""
 
 import re
+import string
 import textwrap
 import unicodedata
 from collections.abc import Sequence
@@ -19,6 +20,10 @@ _LATEX = {
     "|": r"\textbar{}",
     "±": r"$\pm$",
     "Δ": r"$\Delta$",
+    **{
+        sign: f"\\{name}{{}}"
+        for sign, name in zip("ßæÆøØåÅ", "ss ae AE o O aa AA".split(), strict=True)
+    },
 }
 _ACCENTS = {
     "\u0300": "`",
@@ -100,9 +105,9 @@ def _latex(text: str) -> str:
 def _latex_sign(sign: str) -> str:
     if sign in _LATEX or sign.isascii():
         return _LATEX.get(sign, sign)
-    letter, *marks = unicodedata.normalize("NFD", sign)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    apart = unicodedata.normalize("NFD", sign)
+    if apart[0] in string.ascii_letters and apart[1:] in _ACCENTS:
+        return f"\\{_ACCENTS[apart[1:]]}{{{apart[0]}}}"
     return f"(U+{ord(sign):04X})"  # pdfLaTeX stops at a letter that it has no font for.
 
 
