@@ -57,6 +57,7 @@ class LoadedRun:
         run, folder = self.config.run, files.find_data_dir(data_dir)
         if run.own:
             corpus = read_splits(self.folder.splits, self.manifest.labels, self.manifest.corpus)
+            corpus = corpus._replace(scale=self.manifest.scale)
         else:
             corpus = load_corpus(run, folder)
         if corpus.fingerprint() != self.manifest.corpus:

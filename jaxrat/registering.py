@@ -11,7 +11,7 @@ from jaxrat.methods.optimizer import TrainingConfig
 from jaxrat.options import KINDS, option_type
 from jaxrat.run_folder import MANIFEST_KEYS
 
-_BUILT_IN_METHODS, _BUILT_IN_OPTIONS = frozenset(method_names()), all_options()
+_BUILT_IN_METHODS = frozenset(method_names())
 _TAKEN = frozenset(
     [
         *("workdir", "data_dir", "quiet", "audit", "seeds", "seeds_at_once", "plugin"),
@@ -58,6 +58,8 @@ def _check_options(method: str, config: type[TrainingConfig]) -> None:
         raise JaxratError(
             f"{config.__name__} needs @dataclasses.dataclass(frozen=True, kw_only=True)."
         )
+    others = [r.config for each in FITTING.values() for name, r in each.items() if name != method]
+    namesakes = {field.name: field for other in others for field in dataclasses.fields(other)}
     for field in dataclasses.fields(config):
         where = f"The option {field.name} of {method}"
         if "help" not in field.metadata or option_type(field) not in KINDS:
@@ -66,6 +68,6 @@ def _check_options(method: str, config: type[TrainingConfig]) -> None:
                 "option(default, description), in a file without "
                 "`from __future__ import annotations`."
             )
-        namesake = _BUILT_IN_OPTIONS.get(field.name, field)
+        namesake = namesakes.get(field.name, field)
         if field.name in _TAKEN or option_type(namesake) is not option_type(field):
-            raise JaxratError(f"{where} has a name that means something else in jaxrat. Rename it.")
+            raise JaxratError(f"{where} has a name that means something else already. Rename it.")

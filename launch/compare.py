@@ -85,7 +85,7 @@ def main(values: flags.FlagValues) -> None:
 
 
 def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experiment":
-    from jaxrat.comparing.experiment import Experiment
+    from jaxrat.comparing.experiment import Experiment, changed
     from jaxrat.comparing.named import EXPERIMENTS
     from jaxrat.seeds import checked_seeds
 
@@ -114,10 +114,8 @@ def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experimen
     else:
         known = ", ".join(EXPERIMENTS)
         raise JaxratError(f"--experiment is {values.experiment!r}, but must be one of: {known}.")
-    if list(fields.get("metrics", base.metrics)[:1]) != list(base.metrics[:1]):
-        fields["published"] = {}
     common = {name: value for name, value in options.items() if name not in (*_PLURALS, "aspect")}
-    return base._replace(options={**base.options, **common}, **fields)
+    return changed(base, fields, common)
 
 
 def _listed(name: str, text: str) -> list[str]:
@@ -157,7 +155,11 @@ def _train(
     say = (lambda _: None) if values.quiet else _command.say
     everything = cells_in(rows)
     names = {cell.folder: f"{row.name}, seed {cell.seed}" for row, cell in everything}
-    left = [c for _, c in everything if not Sidecar(c.folder).read_outcome(experiment.split)]
+    left = [
+        cell
+        for _, cell in everything
+        if cell.explains_function or not Sidecar(cell.folder).read_outcome(experiment.split)
+    ]
     kept = len(everything) - len(left)
     logs = (
         f" Each one's progress goes to {left[0].folder.parent / 'RUN.cell/log.txt'}."

@@ -48,10 +48,21 @@ def test_the_interval_is_that_of_a_paired_t_test_on_normal_data():
     assert interval == pytest.approx(stats.ttest_rel(one, other).confidence_interval(), abs=0.005)
 
 
-def test_seeds_that_differ_widen_the_interval():
-    """Two seeds at 0 and 1 have a mean of 0, 1/2 or 1, the ends each a quarter of the time."""
-    zeros, ones = means(np.zeros(50)), means(np.ones(50))
-    assert bootstrap.paired_bootstrap([zeros, ones], [zeros]) == (0.5, 0, 1)
+def test_where_only_seeds_differ_the_interval_is_welchs():
+    one, other = [0.50, 0.52, 0.57], [0.40, 0.41]
+    sides = ([means(np.full(50, score)) for score in side] for side in (one, other))
+    expected = stats.ttest_ind(one, other, equal_var=False).confidence_interval()
+    assert bootstrap.paired_bootstrap(*sides)[1:] == pytest.approx(expected, abs=1e-6)
+
+
+def test_with_three_seeds_and_noisy_examples_it_covers_the_truth(monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 200)
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        runs = rng.normal(size=(2, 1, 100)) + 0.3 * rng.normal(size=(2, 3, 1))
+        _, low, high = bootstrap.paired_bootstrap(*(list(map(means, side)) for side in runs))
+        covered.append(low < 0 < high)
+    assert 0.92 <= np.mean(covered) < 1
 
 
 def test_runs_are_compared_on_the_examples_that_they_share():

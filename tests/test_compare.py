@@ -11,9 +11,9 @@ import pytest
 from conftest import TINY, as_flags, contents, launch, python_examples, run_command, start
 
 import jaxrat
-from jaxrat import JaxratError
+from jaxrat import JaxratError, files
 from jaxrat.comparing import fairness, plan, results, writing
-from jaxrat.comparing.experiment import Experiment
+from jaxrat.comparing.experiment import Experiment, changed
 from jaxrat.comparing.named import EXPERIMENTS
 from jaxrat.comparing.outcome import Clock, Sidecar, outcome_of
 from jaxrat.data.examples import Corpus, from_tokens
@@ -128,6 +128,30 @@ def test_a_run_is_reused_only_while_it_is_current(tiny_run, monkeypatch):
     assert folder() != usual
 
 
+def test_a_black_box_that_is_trained_anew_gets_new_cells(run_copy):
+    def folder():
+        return planned(["gradient"], ["toy"], options={"black_box": "copy"})[0].cells[0].folder
+
+    before, index = folder(), run_copy / "checkpoints/index.json"
+    saved = files.unsealed(json.loads(index.read_text()))
+    saved["best"]["sha256"] = "0" * 64
+    files.write_json(index, files.sealed(saved))
+    assert folder() != before
+
+
+def test_a_preset_of_its_own_sets_a_method_apart():
+    methods = ["hardkuma", "hardkuma --preset=paper"]
+    fair, own = (planned(methods, ["toy"], own_recipes=each) for each in (False, True))
+    assert [row.settings for row in fair] == [row.settings for row in own]
+
+
+def test_published_figures_are_not_passed_off_as_those_of_other_flags():
+    bias = EXPERIMENTS["beer_bias"]
+    assert changed(bias, {}, {"embeddings": "random"}).differences == bias.differences
+    assert "This has --bias=0.7" in changed(bias, {}, {"bias": 0.7}).differences
+    assert not changed(bias, {"tasks": ["beer_rating"]}, {}).published
+
+
 def test_files_of_one_name_get_their_own_rows_and_runs():
     for folder in ("a", "b"):
         Path(folder).mkdir()
@@ -148,6 +172,8 @@ def test_files_of_one_name_get_their_own_rows_and_runs():
         (["--methods=full --epoch=2", "--task=toy"], "no option --epoch"),
         (["--methods=full --epochs=two", "--task=toy"], "no value that it can take"),
         (["--methods=full --seed=2", "--task=toy"], "the same for all"),
+        (["--methods=full --max_examples=9", "--task=toy"], "the same for all"),
+        (["--methods=full,seat", "--task=toy", "--teacher=absent"], "there is no run there"),
         (["--methods=full", "--task=toys"], "--task is 'toys'"),
         (["--methods=full", "--task=absent.csv"], "does not exist"),
         (["--methods=full", "--task=toy", "--js_weight=1"], "acts on none"),
@@ -200,6 +226,7 @@ def test_the_table_has_scores_intervals_floors_time_and_agreement(written):
     assert other["Δ Accuracy"] == "+0.0 [+0.0, +0.0]"
     assert rows["Floor: first at 20%"]["Token F1"] == f"{100 * written['token_f1_micro_first']:.1f}"
     assert float(rows["Floor: constant"]["Accuracy"]) >= 50
+    assert "the difference from a, with" in Path("table.md").read_text("utf-8")
     assert rows["Paper"]["Token F1"] == "12.3"
     assert f"{f1} ± 0.0 ({100 * written['selected']:.1f})" in overview
 

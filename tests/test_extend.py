@@ -77,6 +77,14 @@ def test_what_a_run_could_not_hold_is_refused(name, config, layers, message):
     assert "own" not in FITTING["texts"]
 
 
+def test_two_methods_cannot_give_one_option_two_types():
+    whole, real = (config_with("sigma", kind, extend.option(1, "")) for kind in (int, float))
+    extend.register("one", extend.Recipe(whole, None))
+    extend.register("one", extend.Recipe(real, None))
+    with pytest.raises(JaxratError, match="Rename"):
+        extend.register("other", extend.Recipe(whole, None))
+
+
 @pytest.mark.parametrize(
     ("plugin", "message"),
     [

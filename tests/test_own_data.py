@@ -18,6 +18,7 @@ from conftest import ROOT, assert_exports_the_same, assert_same_results, corpus_
 
 import jaxrat
 from jaxrat import JaxratError
+from jaxrat.comparing.outcome import outcome_of
 from jaxrat.config import default_workdir, resolve
 from jaxrat.data.batching import TrainingBatches, class_seats, encode
 from jaxrat.data.own import read_own, set_aside
@@ -65,6 +66,12 @@ def test_numbers_come_back_in_the_users_units(rated):
     assert ((found > 100.5) & (found < 300.5)).all()
     for mse in (rated.metrics["dev"]["mse"], history["dev"]["mse"]):
         assert mse == pytest.approx(np.mean((found - tips) ** 2), rel=1e-4)
+
+
+def test_a_comparison_has_its_floor_and_its_examples_in_the_users_units(rated):
+    outcome = outcome_of(rated._run, "test", None)
+    assert outcome.scores["mse_constant"] == pytest.approx(100**2, rel=0.2)
+    assert {case.label for case in outcome.cases} <= {100.5, 300.5}
 
 
 def test_a_run_is_evaluated_without_its_file_and_on_the_rows_that_have_rationales(rated):

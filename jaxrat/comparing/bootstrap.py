@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.special import stdtrit
 
 from jaxrat.comparing.outcome import Outcome
 from jaxrat.comparing.parts import Parts, pooled
@@ -24,29 +25,36 @@ class Difference(NamedTuple):
 
 
 def paired_bootstrap(one: Sequence[Parts], other: Sequence[Parts]) -> Difference:
-    """The mean metric over `one`'s seeds, less that over `other`'s, with a percentile interval.
+    """The mean metric over `one`'s seeds, less that over `other`'s.
 
-    A resample draws examples once, for both sides, and then draws each side's seeds: the
-    multi-bootstrap. All parts must be of the same examples, in one order.
+    The interval joins two margins in quadrature: a percentile bootstrap's, which draws the same
+    examples for every run, and Welch's over the seeds. Resampling three seeds instead would cover
+    only 80%. All parts must be of the same examples, in one order.
     """
     rng, count = np.random.RandomState(0), len(one[0])
 
     def scores(side: Sequence[Parts], weights: np.ndarray) -> Float[np.ndarray, "draws seeds"]:
         return np.stack([pooled(np.tensordot(weights, parts, 1)) for parts in side], -1)
 
-    def over_drawn_seeds(by_seed: np.ndarray) -> Float[np.ndarray, " draws"]:
-        seeds = rng.randint(by_seed.shape[1], size=by_seed.shape)
-        return np.take_along_axis(by_seed, seeds, 1).mean(1)
-
     draws, step = [], max(_WEIGHTS_AT_ONCE // count, 1)
     for start in range(0, RESAMPLES, step):
         drawn = rng.randint(count, size=(min(step, RESAMPLES - start), count))
         weights = np.array([np.bincount(row, minlength=count) for row in drawn], np.float32)
-        first, second = (over_drawn_seeds(scores(side, weights)) for side in (one, other))
-        draws.append(first - second)
-    whole = np.ones((1, count))
-    low, high = np.quantile(np.concatenate(draws), [0.025, 0.975]).tolist()
-    return Difference(float(scores(one, whole).mean() - scores(other, whole).mean()), low, high)
+        draws.append(scores(one, weights).mean(1) - scores(other, weights).mean(1))
+    first, second = (scores(side, np.ones((1, count)))[0] for side in (one, other))
+    value = float(first.mean() - second.mean())
+    of_examples = np.quantile(np.concatenate(draws), [0.025, 0.975]) - value
+    below, above = np.hypot(of_examples, _welch_margin(first, second)).tolist()
+    return Difference(value, value - below, value + above)
+
+
+def _welch_margin(*sides: Float[np.ndarray, " seeds"]) -> float:
+    """A side with one seed adds nothing, since its spread is unknown."""
+    spreads = [(side.var(ddof=1) / len(side), len(side) - 1) for side in sides if len(side) > 1]
+    if not (variance := sum(own for own, _ in spreads)):
+        return 0.0
+    freedom = 1 / sum((own / variance) ** 2 / degrees for own, degrees in spreads)
+    return float(stdtrit(freedom, 0.975) * np.sqrt(variance))
 
 
 def difference(one: Sequence[Outcome], other: Sequence[Outcome], metric: str) -> Difference | None:

@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrat.config import all_options
+from jaxrat.data.tasks import DataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.options import option_type
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
-_OF_THE_GRID = ("method", "task", "aspect", "seed")
+# Another choice of these would change which examples are scored.
+_THE_SAME_FOR_ALL = {"method", "seed", *DataConfig.__dataclass_fields__}
+_THE_SAME_FOR_ALL -= {"extra_data", "balance", "training_words"}
 
 
 class Experiment(NamedTuple):
@@ -34,6 +37,20 @@ class Experiment(NamedTuple):
     differences: str = ""  # From the paper's data and set-up.
 
 
+def changed(base: Experiment, fields: Mapping[str, Any], options: Mapping[str, Any]) -> Experiment:
+    """With a user's flags. Published figures go if they are of another thing, or get a caveat."""
+    new = base._replace(options={**base.options, **options}, **fields)
+    if list(new.metrics[:1]) != list(base.metrics[:1]) or set(new.tasks) - set(base.tasks):
+        new = new._replace(published={})
+    own = {"split": new.split} if new.split != base.split else {}
+    own |= {k: v for k, v in options.items() if k != "embeddings" and v != base.options.get(k)}
+    if own and (new.published or new.differences):
+        flags = " ".join(f"--{name}={value}" for name, value in own.items())
+        caveat = f"This has {flags}, which published figures and the rest of this note ignore."
+        new = new._replace(differences=f"{caveat} {new.differences}".strip())
+    return new
+
+
 def options_of(method: str) -> dict[str, Any]:
     """A method's name and its own flags.
 
@@ -51,7 +68,7 @@ def _option(flag: str, method: str) -> tuple[str, Any]:
         return name.removeprefix("no"), False
     if name not in types:
         raise JaxratError(f"--methods has {method!r}, but there is no option --{name}.")
-    if name in _OF_THE_GRID:
+    if name in _THE_SAME_FOR_ALL:
         raise JaxratError(f"--methods has {method!r}, but --{name} must be the same for all.")
     if not equals and types[name] is bool:
         return name, True

@@ -6,7 +6,10 @@ from typing import Any
 
 Settings = Mapping[str, Any]
 
-ENCODER = ("encoder", "hidden_size", "kernel_size", "selector_encoder", "principal_components")
+ENCODER = (
+    *("encoder", "hidden_size", "kernel_size", "layer_norm"),
+    *("selector_encoder", "principal_components"),
+)
 # `--skew` is a handicap, so its epochs are not charged to a method.
 _EPOCHS = ("epochs", "warm_start", "pretrain", "teacher_epochs", "random_epochs")
 
@@ -35,7 +38,7 @@ def shared_encoder(recipes: Sequence[Settings]) -> dict[str, Any]:
 
 def changes_for(settings: Settings, encoder: Settings, epochs: int) -> dict[str, Any]:
     """What one method's recipe must give up. No recipe is shortened."""
-    changes = dict(encoder) if "encoder" in settings else {}
+    changes = dict(encoder) if "encoder" in settings and not settings.get("teacher") else {}
     if not settings.get("selector_encoder") and encoder.get("selector_encoder") == changes.get(
         "encoder"
     ):

@@ -76,14 +76,17 @@ def legend(comparison: Comparison) -> list[str]:
         f"Figures are {over} {', '.join(map(str, seeds))}, on {comparison.experiment.split}, in "
         f"percent{'.' if not units else ', but ' + ' and '.join(units) + '.'}"
     ]
-    if any(block.reference(result) for block in comparison.blocks for result in block.finished):
+    references = (block.reference(r) for block in comparison.blocks for r in block.finished)
+    if names := dict.fromkeys(reference.row.method for reference in references if reference):
+        first = (
+            f"{' or '.join(names)}{', whichever is the first to have finished' * (len(names) > 1)}"
+        )
+        of_seeds = (
+            "widened by the seeds' spread" if seeds[1:] else "which leave out how seeds differ"
+        )
         lines.append(
-            f"Δ is the difference from the first method, with its 95% interval from {RESAMPLES:,} "
-            + (
-                "paired resamples of the examples and the seeds."
-                if seeds[1:]
-                else "paired resamples of the examples, which leave out how seeds differ."
-            )
+            f"Δ is the difference from {first}, with a 95% interval from {RESAMPLES:,} paired "
+            f"resamples of the examples, {of_seeds}."
         )
     if seeds[1:]:
         lines.append(

@@ -26,11 +26,11 @@ _BEER = (
     "The papers trained on about eight times as many reviews. jaxrat's recipes were tuned against "
     "the gold spans of the test file's first 200 lines, which --split=test_tail leaves out."
 )
-_BEER_F1 = f"{_BEER} Token F1 is micro here and in the DR paper, and a mean over reviews in A2R's."
+_BEER_F1 = f"{_BEER} Token F1 is micro here, and a mean over reviews in the A2R paper."
 _SEAT = "The paper's stability figures come from other formulas, and do not compare."
 _BLACK_BOXES = (
     "The black boxes are trained here. jaxrat's recipe is not the paper's, and was tuned on dev "
-    "for the two mitigations. LIME is scored on 200 examples, and the first run on a task is also "
+    "for the two mitigations. The first run on a task is also "
     "charged with training its black box."
 )
 
@@ -54,7 +54,10 @@ EXPERIMENTS = {
         ["sst"],
         seeds=(0, 1, 2),
         metrics=["accuracy"],
-        published=_published(["sst"], {"Paper: full text": [47.4], "Paper: HardKuma": [45.8]}),
+        published=_published(
+            ["sst"],
+            {"Paper: full text": [47.4], "Paper: HardKuma": [45.8], "Paper: Bernoulli": [42.2]},
+        ),
         differences=_GLOVE,
     ),
     "sst_rates": _named(
@@ -99,7 +102,7 @@ EXPERIMENTS = {
         ["attention", "hardkuma"],
         ["snli"],
         metrics=["accuracy"],
-        published=_published(["snli"], {"Paper: HardKuma": [85.5]}),
+        published=_published(["snli"], {"Paper: attention": [86.5], "Paper: HardKuma": [85.5]}),
         differences=f"Kept counts the links that are not 0. {_GLOVE}",
     ),
     # Yu, Zhang, Chang and Jaakkola (2021).
@@ -154,6 +157,7 @@ EXPERIMENTS = {
         options={"bias": 0.8},
         metrics=_ON_BEER,
         published=_published(["aroma"], {"Paper: RNP": [3.4], "Paper: A2R": [53.2]}),
+        differences=_BEER_F1,
     ),
     "beer_skew": _named(
         "A predictor that first learns from first sentences: table 2 of the A2R paper",
@@ -163,6 +167,7 @@ EXPERIMENTS = {
         options={"skew": 10},
         metrics=_ON_BEER,
         published=_published(["aroma"], {"Paper: RNP": [61.5], "Paper: A2R": [69.2]}),
+        differences=_BEER_F1,
     ),
     "movies": _named(
         "Movies: table 4 of the A2R paper",
@@ -170,6 +175,7 @@ EXPERIMENTS = {
         ["movies"],
         metrics=["token_f1_macro", "accuracy", "iou_f1_macro", "auprc"],
         published=_published(["movies"], {"Paper: RNP": [24.1], "Paper: A2R": [34.9]}),
+        differences="The splits are ERASER's, as in the paper. The networks are far smaller.",
     ),
     "bert": _named(
         "A small BERT on SST-2",
@@ -198,6 +204,8 @@ EXPERIMENTS = {
                 "Paper: RCNN, weight": [20.7],
             },
         ),
+        differences="The paper's figures are from its training set, and are averaged here over its "
+        "two classes.",
     ),
     "posthoc": _named(
         "Explaining a CNN: table 3 of Bai et al.",

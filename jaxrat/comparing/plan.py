@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrat import files
+from jaxrat.black_box_sources import is_function
 from jaxrat.comparing import fairness
 from jaxrat.comparing.experiment import Experiment, options_of
 from jaxrat.config import Config, RunConfig, default_workdir, layered, resolve
@@ -17,6 +19,7 @@ from jaxrat.data.tasks import DataConfig, finished, load_corpus, split_of, with_
 from jaxrat.errors import JaxratError
 from jaxrat.run_folder import RunFolder
 from jaxrat.teacher import with_teachers_settings
+from jaxrat.training.checkpoints import Checkpoints
 
 Options = dict[str, Any]
 
@@ -27,6 +30,11 @@ class Cell(NamedTuple):
     seed: int
     options: Options
     folder: Path
+
+    @property
+    def explains_function(self) -> bool:
+        """Then it is scored afresh each time, which also checks that the function is the same."""
+        return is_function(self.options.get("black_box"))
 
 
 class Row(NamedTuple):
@@ -62,6 +70,8 @@ def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str
         raise JaxratError(rows[0].misfit)
     acting = {name for row in rows for name in row.settings}
     if idle := [name for name in asked if name not in acting]:
+        if misfits := [row for row in rows if row.misfit]:  # It may have been meant for these.
+            raise JaxratError(f"{misfits[0].name} cannot run: {misfits[0].misfit}")
         raise JaxratError(f"--{idle[0]} acts on none of these methods and tasks. Leave it out.")
     if experiment.rates and all(row.rate is None for row in rows):
         raise JaxratError(
@@ -124,8 +134,9 @@ class _Task:
     def _fair_changes(self) -> dict[str, Options]:
         recipes = {}
         for method in self._experiment.methods:
-            with contextlib.suppress(JaxratError):  # Its row says why.
-                recipes[method] = self._config(self._acting(options_of(method), {})).in_effect()
+            if "preset" not in (own := options_of(method)):  # Which is a recipe of its own.
+                with contextlib.suppress(JaxratError):  # Its row says why.
+                    recipes[method] = self._config(self._acting(own, {})).in_effect()
         # A method's own flags set it apart on purpose, so they decide nothing for the others.
         usual = [s for m, s in recipes.items() if not set(options_of(m)) & set(fairness.ENCODER)]
         encoder = fairness.shared_encoder(usual)
@@ -188,11 +199,25 @@ class _Task:
         )
         folder = self._runs / default_workdir(config, profile).name
         identity = config.flat(), corpus, file_fingerprint(config.run.embeddings, self._data_dir)
-        digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:6]
+        others = _other_runs(options)
+        digest = hashlib.sha256(json.dumps([*identity, *others]).encode()).hexdigest()[:6]
         apart = folder.with_name(f"{folder.name}-{digest}")
-        if self._has_namesake or apart.exists() or _holds_another(RunFolder(folder), identity):
+        if (
+            others
+            or self._has_namesake
+            or apart.exists()
+            or _holds_another(RunFolder(folder), identity)
+        ):
             folder = apart
         return Cell(config.run.seed, options, folder)
+
+
+def _other_runs(options: Options) -> list[str]:
+    """The fingerprints of any teacher and black box, whose folders may be trained anew."""
+    paths = [options[name] for name in ("teacher", "black_box") if name in options]
+    folders = [RunFolder(files.user_path(path)) for path in paths if not is_function(path)]
+    bests = [Checkpoints(folder.checkpoints).best for folder in folders if folder.is_set_up()]
+    return list(map(repr, bests))
 
 
 def _holds_another(folder: RunFolder, identity: tuple[Options, str, str | None]) -> bool:

@@ -18,6 +18,7 @@ from jaxrat.training.choice import RATE_TOLERANCE
 T = TypeVar("T")
 
 FLOORS = ("constant", "random", "first", "everything")
+_OF_THE_TASK = ("accuracy", "balanced_accuracy", "macro_f1")
 _ALSO_SHOWN = ("token_f1_micro", "attention_jsd", "prediction_tvd", "default_token_attention")
 
 
@@ -32,6 +33,10 @@ class Result(NamedTuple):
     @property
     def selects(self) -> bool:
         return any(outcome.scores["selected"] < 1 for outcome in self.outcomes.values())
+
+    @property
+    def explains(self) -> bool:
+        return any(outcome.marking == "posthoc" for outcome in self.outcomes.values())
 
     def values(self, metric: str) -> list[float]:
         """One a seed, or none if any seed lacks it."""
@@ -52,7 +57,7 @@ class Result(NamedTuple):
         pairs = list(itertools.combinations(self.outcomes.values(), 2))
         masks = bootstrap.mask_agreement(pairs) if self.selects else None
         # An explainer's class is the black box's, whatever its seed.
-        return masks, bootstrap.label_agreement([p for p in pairs if p[0].marking != "posthoc"])
+        return masks, None if self.explains else bootstrap.label_agreement(pairs)
 
 
 def result_of(row: Row, split: str, failures: Mapping[Path, str]) -> Result:
@@ -81,7 +86,9 @@ class Block:
         """The first method, at the result's rate if it has rates. It has no reference itself."""
         if not self.finished or result.row.method == (first := self.finished[0].row.method):
             return None
-        own = (r for r in self.finished if r.row.method == first)
+        own = [r for r in self.finished if r.row.method == first]
+        if result.row.rate is None and len(own) == 1:
+            return own[0]
         return next((r for r in own if r.row.rate in (None, result.row.rate)), None)
 
     def difference(self, result: Result, metric: str) -> bootstrap.Difference | None:
@@ -99,21 +106,34 @@ class Block:
         """Each one's scores. They keep as many words as the first method that selects."""
         selecting = [result for result in self.finished if result.selects]
         sources = [r for r in selecting if r.row.method == selecting[0].row.method]
-        for floor in FLOORS:
-            follows_rate = floor in ("random", "first")
-            for source in sources if follows_rate else (sources or self.finished)[:1]:
+        explainers = [r for r in selecting if r.explains and not selecting[0].explains][:1]
+        whole = (sources or self.finished)[:1]
+        for floor, own in zip(FLOORS, (whole, sources + explainers, sources, whole), strict=True):
+            for source in own:
                 means = {metric: source.mean(f"{metric}_{floor}") for metric in self.metrics}
-                if scores := {name: mean for name, mean in means.items() if mean is not None}:
-                    kept = source.mean("selected") if follows_rate else 1.0
-                    at = (
-                        f" at {100 * source.row.rate:g}%"
-                        if follows_rate and source.row.rate
-                        else ""
-                    )
-                    yield (
-                        floor + at,
-                        scores | ({"selected": kept or 0.0} if floor != "constant" else {}),
-                    )
+                if not (scores := {name: x for name, x in means.items() if x is not None}):
+                    continue
+                if own is whole:
+                    yield floor, scores | ({"selected": 1.0} if floor == "everything" else {})
+                    continue
+                at = f" at {100 * source.row.rate:g}%" if source.row.rate else ""
+                at += f", for {source.row.method}" * (source.row.method != sources[0].row.method)
+                yield floor + at, scores | {"selected": source.mean("selected") or 0.0}
+
+    def caveats(self) -> Iterator[str]:
+        """Ways in which its rows are not alike."""
+        rates = [r.mean("selected") or 0 for r in self.finished if r.selects and not r.row.rate]
+        if rates and max(rates) - min(rates) > 2 * RATE_TOLERANCE:
+            yield "The methods keep different shares, so read each score beside its own."
+        for name in ("unit", "embeddings"):
+            if len({r.row.settings[name] for r in self.finished if name in r.row.settings}) > 1:
+                yield f"The methods differ in --{name}."
+        if any(r.explains for r in self.finished) and set(self.metrics) & set(_OF_THE_TASK):
+            yield "An explainer's accuracy is that of its black box, on the whole input."
+        sizes = {r.row.method: len(o.names) for r in self.finished for o in r.outcomes.values()}
+        for method, size in sizes.items():
+            if size < max(sizes.values()):
+                yield f"{method} is scored on only {size:,} examples, and so is its Δ."
 
     def _bootstrap(self, place: int, metric: str) -> bootstrap.Difference | None:
         result = self.results[place]
@@ -165,14 +185,7 @@ class Comparison(NamedTuple):
         ]
         notes = [self.experiment.differences, *(n for o in outcomes for n in o.data_notes)]
         notes += [f"On {', '.join(on)}: {how}." for how, on in _grouped(recipes).items() if how]
-        for block in self.blocks:
-            rates = [
-                r.mean("selected") or 0 for r in block.finished if r.selects and not r.row.rate
-            ]
-            if rates and max(rates) - min(rates) > 2 * RATE_TOLERANCE:
-                notes.append(
-                    "The methods keep different shares, so read each score beside its own."
-                )
+        notes += [caveat for block in self.blocks for caveat in block.caveats()]
         for result in self.results:
             said = [(seed, " ".join(o.complaints)) for seed, o in result.outcomes.items()]
             notes += [f"{result.row.name}, seed {seed}: {text}" for seed, text in said if text]

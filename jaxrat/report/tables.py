@@ -22,7 +22,7 @@ _LATEX = {
     "Δ": r"$\Delta$",
     **{
         sign: f"\\{name}{{}}"
-        for sign, name in zip("ßæÆøØåÅ", "ss ae AE o O aa AA".split(), strict=True)
+        for sign, name in zip("ßæÆøØåÅ", ("ss", "ae", "AE", "o", "O", "aa", "AA"), strict=True)
     },
 }
 _ACCENTS = {
