@@ -21,6 +21,7 @@ from jaxrat.training.step import enter_stage, initial_weights, make_step
 
 # These differ from `word_iat` and `attention_rp` in one function, which test_seat.py checks.
 SIBLINGS = ("word_at", "attention_at", "attention_iat")
+SLOW_BASELINES = ("3player", "fr", "dr", "mcd", "word_iat", "attention_rp", "attention_topk")
 
 DATA = random_texts([9, 4, 12, 1, 7, 3])
 BATCH = packed(DATA, [[0, 1], [2, 3], [4, 5]], steps=16)
@@ -64,7 +65,7 @@ def explainer(name):
 step_of = functools.cache(make_step)
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("preset", ["default", pytest.param("paper", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", METHODS)
 def test_each_step_lowers_for_accelerators_and_never_needs_a_second_trace(method, preset):
     assert_lowers_for_accelerators(make(method, task="beer", preset=preset), TABLE, BATCH)
@@ -162,6 +163,14 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, mon
     assert fit("resumed") == fit("alone")
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow if name in SLOW_BASELINES else ())
+        for name in METHODS
+        if name not in SIBLINGS
+    ],
+)
 def test_by_default_it_learns_toy_and_finds_the_planted_rationale(name, optimised):
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):
         model = jaxrat.train(

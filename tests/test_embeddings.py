@@ -147,7 +147,7 @@ def test_a_hub_model_is_downloaded_and_the_run_then_needs_no_hub(bert, server, d
     for file in bert[0].iterdir():
         server.files[f"/some/bert/resolve/main/{file.name}"] = file.read_bytes()
     flags = ["--task=toy", "--max_examples=9", "--epochs=1", "--method=full", "--workdir=run"]
-    flags.append("--encoder=conv")
+    flags += ["--encoder=conv", "--faithfulness_examples=0", "--noaudit"]
     hub = {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0", "HF_ENDPOINT": dead_url}
 
     offline = launch("train", *flags, "--embeddings=hf:some/bert", **hub)
