@@ -114,7 +114,9 @@ class Config(NamedTuple):
         idle = self.run.idle() | self.method.idle()
         if self.run.source.pictured or not self.learns:
             idle |= dict.fromkeys(_OF_WORD_VECTORS, "a method that learns from texts")
-        if not self.run.source.pictured:
+        if self.run.source.pictured:
+            idle["word_slopes"] = "a --task of texts"
+        else:
             idle["pixel_scorer"] = "a --task of images"
         if not self.learns:
             idle |= dict.fromkeys(("balance", "training_words"), "a method that learns")

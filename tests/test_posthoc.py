@@ -62,6 +62,22 @@ def test_each_step_lowers_for_accelerators(name, options):
     assert_lowers_for_accelerators(make(name, "mnist", **options), means, images())
 
 
+def test_slopes_add_a_product_of_word_and_query_and_only_beside_a_frozen_approximator():
+    def scorer(mitigation, **options):
+        method = make("l2x", mitigation=mitigation, hidden_size=8, **options)
+        return method, *initial_weights(method, 0, TABLE, BATCH)
+
+    method, params, extra = scorer("pretrain")
+    [name] = set(params["explainer"]) - set(scorer("pretrain", word_slopes=False)[1]["explainer"])
+    assert name not in scorer("weight")[1]["explainer"]
+
+    before = method.explain(params, extra, BATCH).scores
+    params["explainer"][name]["bias"] = slope = np.float32([1, -2, 0, 3])
+    after = method.explain(params, extra, BATCH).scores
+    added = np.asarray(params[EMBEDDINGS])[BATCH.ids[0, :9]].sum(1) @ slope
+    np.testing.assert_allclose(after[0, :9], jax.nn.softmax(np.log(before[0, :9]) + added), 1e-4)
+
+
 @pytest.mark.parametrize("query_prediction", [True, False])
 def test_the_explainer_keeps_k_words_and_sees_only_its_text_and_its_query(query_prediction):
     method = make("l2x", k=3, query_prediction=query_prediction, hidden_size=8)

@@ -80,6 +80,11 @@ class L2XConfig(ApproximatingConfig, BorrowingConfig):
     random_masks: int = option(
         8, "Random masks drawn for each example.", POSITIVE, needs=("mitigation", "pretrain")
     )
+    word_slopes: bool = option(
+        False,
+        "Whether a word's score has a product of its vector and the explainer's query.",
+        needs=("mitigation", "pretrain"),
+    )
 
 
 def concrete_max(
@@ -133,7 +138,9 @@ class Approximator:
 
 
 def l2x(config: L2XConfig, problem: Problem) -> Method:
-    explainer = Explainer(config, problem, config.query_prediction)
+    # Beside an approximator that is still learning, slopes would quickly agree on a code with it.
+    slopes = config.word_slopes and config.mitigation == "pretrain"
+    explainer = Explainer(config, problem, config.query_prediction, slopes)
     approximator, mitigation = Approximator(config, problem), Mitigation(config, problem)
 
     def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
@@ -176,4 +183,5 @@ LAYERS = posthoc.LAYERS | {
     "default images": posthoc.LAYERS["default images"]
     | {"relaxation": "sum", "temperature": 2.0, "softening": 4.0},
 }
-RECIPE = Recipe(L2XConfig, l2x, LAYERS | {"default": {"borrowing": 0.5}}, regression=False)
+_DEFAULT = {"borrowing": 0.5, "word_slopes": True}
+RECIPE = Recipe(L2XConfig, l2x, LAYERS | {"default": _DEFAULT}, regression=False)

@@ -59,9 +59,16 @@ class ExplainerConfig(PosthocConfig, TrainingConfig):
 class Explainer:
     """The player that gives each unit a logit."""
 
-    def __init__(self, config: ExplainerConfig, problem: Problem, query_prediction: bool) -> None:
+    def __init__(
+        self,
+        config: ExplainerConfig,
+        problem: Problem,
+        query_prediction: bool,
+        word_slopes: bool = False,
+    ) -> None:
         if not problem.image:
-            self._network = as_network(TextExplainer(config.hidden_size), config.precision)
+            module = TextExplainer(config.hidden_size, word_slopes)
+            self._network = as_network(module, config.precision)
         elif config.pixel_scorer == "slopes":
             self._network = as_network(PixelSlopes(config.hidden_size), config.precision)
         else:

@@ -20,14 +20,17 @@ _GAIN = 4  # A pixel deviates by about a quarter.
 
 
 class TextExplainer(nn.Module):
+    """With `slopes`, a score also has a product of the query and the word's vector."""
+
     size: int
+    slopes: bool = False
 
     @nn.compact
     def __call__(
         self, table: Table, batch: Batch, answers: Answers | None
     ) -> Float[Array, "texts units"]:
-        packing = batch.packing
-        local = Convolution(self.size, 3)(embed(table, batch), packing)
+        packing, vectors = batch.packing, embed(table, batch)
+        local = Convolution(self.size, 3)(vectors, packing)
         query = _query(POOLINGS["max"](local, batch, None), answers, self.size)
         for _ in range(2):
             local = Convolution(self.size, 3)(local, packing)
@@ -35,7 +38,11 @@ class TextExplainer(nn.Module):
         shared = nn.Dense(self.size, use_bias=False)(query)
         texts = packing.texts
         hidden = nn.relu(nn.Dense(self.size)(local) + jnp.take(shared, texts, 0, fill_value=0))
-        return packing.unpack(nn.Dense(1, use_bias=False)(hidden))[..., 0]
+        scores = nn.Dense(1, use_bias=False)(hidden)
+        if self.slopes:
+            slopes = nn.Dense(vectors.shape[-1], kernel_init=nn.initializers.zeros)(query)
+            scores += jnp.sum(vectors * jnp.take(slopes, texts, 0, fill_value=0), -1, keepdims=True)
+        return packing.unpack(scores)[..., 0]
 
 
 class PixelSlopes(nn.Module):
