@@ -7,7 +7,7 @@ from jaxrat.data.examples import from_sentences, from_tokens
 from jaxrat.data.vocabulary import WordVocabulary
 from jaxrat.evaluation.agreement import auprc, span_agreement, token_agreement
 from jaxrat.evaluation.inference import Prediction
-from jaxrat.evaluation.metrics import faithfulness_scores, score
+from jaxrat.evaluation.metrics import faithfulness_scores, macro_f1, score
 
 
 def test_micro_and_macro_are_different_f1s():
@@ -18,6 +18,13 @@ def test_micro_and_macro_are_different_f1s():
 
 def test_no_predictions_score_zero():
     assert set(token_agreement([np.ones(3, bool)], [np.zeros(3, bool)]).values()) == {0}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_macro_f1_matches_scikit_learn_when_classes_are_missing(seed):
+    labels, predicted = np.random.default_rng(seed).integers(0, 6, (2, 8)).tolist()
+    expected = f1_score(labels, predicted, average="macro")
+    assert macro_f1(labels, predicted) == pytest.approx(expected)
 
 
 def test_agreement_matches_scikit_learn():

@@ -6,6 +6,7 @@ that sentence without its full stop. The other verdicts use many of the same wor
 praise is not enough.
 """
 
+import functools
 import random
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,9 +61,14 @@ _FILLERS = {
 
 def load_toy(data_dir: Path) -> Corpus:
     """The same corpus every time, whatever the run's seed. It reads no file."""
-    rng = random.Random(0)
-    splits = {name: [_review(rng) for _ in range(size)] for name, size in _SIZES.items()}
+    splits = {name: list(reviews) for name, reviews in _splits().items()}
     return Corpus(("negative", "positive"), splits)
+
+
+@functools.cache
+def _splits() -> dict[str, list[Example]]:
+    rng = random.Random(0)
+    return {name: [_review(rng) for _ in range(size)] for name, size in _SIZES.items()}
 
 
 def _review(rng: random.Random) -> Example:

@@ -58,12 +58,10 @@ def progress_scores(
 
 
 def task_scores(labels: Sequence[int], predicted: Sequence[int]) -> dict[str, float]:
-    from sklearn.metrics import f1_score
-
     return {
         "accuracy": accuracy(labels, predicted),
         "balanced_accuracy": balanced_accuracy(labels, predicted),
-        "macro_f1": float(f1_score(labels, predicted, average="macro", zero_division=0)),
+        "macro_f1": macro_f1(labels, predicted),
     }
 
 
@@ -125,6 +123,13 @@ def balanced_accuracy(labels: Sequence[int], predicted: Sequence[int]) -> float:
     """The mean recall of the classes that occur."""
     right = np.equal(labels, predicted)
     return float(np.mean([right[np.equal(labels, label)].mean() for label in np.unique(labels)]))
+
+
+def macro_f1(labels: Sequence[int], predicted: Sequence[int]) -> float:
+    """The mean over the classes that occur or are predicted. scikit-learn is slow to import."""
+    classes = np.union1d(labels, predicted)
+    gold, found = np.equal.outer(classes, labels), np.equal.outer(classes, predicted)
+    return float(np.mean(2 * (gold & found).sum(1) / (gold.sum(1) + found.sum(1))))
 
 
 def log_loss(labels: Sequence[int], predictions: Sequence[Prediction]) -> float:
