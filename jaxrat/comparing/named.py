@@ -274,6 +274,7 @@ EXPERIMENTS = {
     "seat_terms": _named(
         "SEAT's terms, one at a time: table 4 of its paper",
         [
+            "attention",
             *("seat", "seat --embedding_weight=0", "seat --consistency_weight=0", _EQUATION_6),
             *(f"{_EQUATION_6} --stability_weight=0", f"{_EQUATION_6} --topk_weight=0"),
             f"{_EQUATION_6} --stability_weight=0 --topk_weight=0",
