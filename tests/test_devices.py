@@ -34,6 +34,7 @@ def train(**options):
         return jaxrat.train(**{"quiet": True} | QUICK | options)
 
 
+@pytest.mark.slow
 def test_four_devices_take_the_steps_of_one_for_a_quarter_of_the_work_each():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "PYTHONPATH": str(ROOT)}
     command = [sys.executable, ROOT / "tests/four_devices.py"]
