@@ -21,8 +21,10 @@ from jaxrat.training.step import enter_stage, initial_weights, make_step
 
 # These differ from `word_iat` and `attention_rp` in one function, which test_seat.py checks.
 SIBLINGS = ("word_at", "attention_at", "attention_iat")
-SLOW_BASELINES = ("3player", "fr", "dr", "mcd", "word_iat", "attention_rp", "attention_topk")
-SLOW_BASELINES += ("full", "attention", "bernoulli", "gumbel_topk")
+SLOW_BASELINES = (
+    *("full", "bernoulli", "gumbel_topk", "3player", "fr", "dr", "mcd"),
+    *("attention", "word_iat", "attention_rp", "attention_topk"),
+)
 
 DATA = random_texts([9, 4, 12, 1, 7, 3])
 BATCH = packed(DATA, [[0, 1], [2, 3], [4, 5]], steps=16)
