@@ -202,6 +202,20 @@ def from_flat(values: Mapping[str, Any]) -> Config:
     return Config(run, method_class(**_among(method_class, values)))
 
 
+def from_saved(saved: Mapping[str, Any]) -> Config:
+    """A saved run's settings. Today's default need not be what it used, so none is filled in."""
+
+    def built(cls: type[Any]) -> Any:
+        values = {name: field.metadata["before"] for name, field in _fields(cls).items()}
+        values |= _among(cls, saved)
+        if lacking := [name for name, value in values.items() if value is dataclasses.MISSING]:
+            raise KeyError(lacking[0])
+        return cls(**values)
+
+    run = built(RunConfig)
+    return Config(run, built(run.recipe.config))
+
+
 def default_workdir(config: Config, profile: Profile | None = None, data: str = "") -> Path:
     """`runs/METHOD-TASK[-ASPECT]`, with a digest of any settings that are not the default.
 

@@ -42,9 +42,14 @@ def option(
     description: str,
     allowed: Allowed | None = None,
     needs: tuple[Any, ...] | None = None,
+    *,
+    before: Any = dataclasses.MISSING,
 ) -> Any:
-    """A dataclass field. `needs` is another option, and its values with which this one acts."""
-    metadata = {"help": description, "allowed": allowed, "needs": needs}
+    """A dataclass field. `needs` is another option, and its values with which this one acts.
+
+    A new option gives as `before` the value that was in effect in runs saved without it.
+    """
+    metadata = {"help": description, "allowed": allowed, "needs": needs, "before": before}
     return dataclasses.field(default=default, metadata=metadata)
 
 

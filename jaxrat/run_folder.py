@@ -13,7 +13,7 @@ import numpy as np
 
 import jaxrat
 from jaxrat import files
-from jaxrat.config import Config, from_flat
+from jaxrat.config import Config, from_saved
 from jaxrat.data.embeddings import Embeddings
 from jaxrat.data.examples import Scale
 from jaxrat.data.pretrained import Architecture
@@ -144,10 +144,7 @@ class RunFolder:
                 "the --plugin that registers it, or in Python import that first."
             )
         with files.reading(self.config):
-            config = from_flat(saved)
-            for name in config.flat():
-                if name not in saved:  # Today's default need not be what the run used.
-                    raise KeyError(name)
+            config = from_saved(saved)
             labels, sizes = tuple(saved["labels"]), saved["pretrained"]
             pretrained = sizes and Architecture(**sizes)
             fingerprints = saved["corpus"], saved["vector_file"]
