@@ -13,6 +13,7 @@ from jaxrat import JaxratError
 from jaxrat.data import beer, movies
 from jaxrat.data.downloads import Download
 from jaxrat.data.sentences import sentence_numbers
+from jaxrat.data.stops import STOPS
 from jaxrat.data.tokenizer import tokenize
 
 ANNOTATION = {
@@ -214,12 +215,22 @@ def test_the_real_movies_are_whole_even_without_evidence():
         ['He said "no."', '"Why?!"', "(Because...)", "Mr. Li paid 3.50 in the U.S. today"],
         ["... and so on .", "next"],
         ["a heading\n", "its text"],
+        ["खाना अच्छा था।", "सेवा धीमी थी॥", "ठीक"],
+        ["یہ اچھا ہے\u06d4", "هل هو جيد؟", "نعم، جدا"],
+        ["ጥሩ ነው።", "Լավ է\u0589", "ကောင်းတယ်။", "\U00011103\U00011141", "so\u203d", "end"],
+        ["「好吃。」", "\uff13\uff0e\uff15分\uff0e", "«Bon.»", "»Gut"],
     ],
 )
 def test_sentences(sentences):
     text = " ".join(sentences)
     expected = [number for number, part in enumerate(sentences) for _ in tokenize(part)]
     assert sentence_numbers(text, tokenize(text)) == expected
+
+
+def test_every_stop_is_a_token_of_its_own_and_ends_its_sentence():
+    assert len(STOPS) > 150
+    for text in (f"{word}{stop}{word}" for stop in STOPS for word in ("ab", "कि", "كت", "好")):
+        assert sentence_numbers(text, tokenize(text)) == [0, 0, 1], ascii(text)
 
 
 def test_the_planted_sign_agrees_at_its_rate_joins_the_first_sentence_and_is_not_gold(tmp_path):

@@ -3,14 +3,20 @@
 import bisect
 import operator
 import re
+import unicodedata
 from collections.abc import Sequence
 
-_STOPS = frozenset(".!?\u2026\u3002\uff01\uff1f")
-_CLOSERS = frozenset(")]}\u201d\u2019")
-_QUOTES = frozenset({'"', "'", "''"})
+from jaxrat.data.stops import STOPS
+
+_BRACKETS = (sign for sign in map(chr, range(0x10000)) if unicodedata.category(sign) == "Pe")
+_CLOSERS = frozenset({*_BRACKETS, "\u201d", "\u2019"})
+_QUOTES = frozenset({'"', "'", "''", "\u00bb", "\u203a"})  # After a space, these may open.
+_DECIMAL_POINT = re.compile(r"(?<=\d)[\u2024\ufe52\uff0e]\d")  # ASCII's is inside its token.
 _BREAKS = "\t\n\r\u2028\u2029"
 _BREAK = re.compile(f"[{_BREAKS}]")
-_STOP_OR_BREAK = re.compile(f"[{''.join(sorted(_STOPS))}{_BREAKS}]")
+# `re` tries signs past U+FFFF one by one, so one range stands for the stops among them.
+_EARLY_STOPS = "".join(sorted(stop for stop in STOPS if stop <= "\uffff"))
+_STOP_OR_BREAK = re.compile(f"[{_EARLY_STOPS}{_BREAKS}\U00010000-\U0001ffff]")
 _END = operator.itemgetter(1)
 
 
@@ -30,7 +36,7 @@ def sentence_numbers(text: str, offsets: Sequence[tuple[int, int]]) -> list[int]
     while len(numbers) < len(offsets):
         start, end = offsets[len(numbers)]
         token = text[start:end]
-        stop = token[0] in _STOPS and _STOPS.issuperset(token)
+        stop = STOPS.issuperset(token) and not _DECIMAL_POINT.match(text, start)
         trails = stop or token in _CLOSERS or (token in _QUOTES and start == position)
         if has_word and ((stopped and not trails) or _BREAK.search(text, position, start)):
             number, has_word, stopped = number + 1, False, False

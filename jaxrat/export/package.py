@@ -8,6 +8,7 @@ from pathlib import Path
 import jaxrat
 from jaxrat import files
 from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
+from jaxrat.data.stops import STOPS
 from jaxrat.errors import JaxratError
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.trained import Trained
@@ -47,6 +48,7 @@ def write_package(trained: Trained, path: Path) -> None:
         "explain.jax": bytes(function.serialize()),
         "model.json": json.dumps(facts, indent=2).encode(),
         "vocabulary.json": json.dumps(trained.embeddings.vocabulary.to_json()).encode(),
+        "stops.py": f"STOPS = frozenset({''.join(sorted(STOPS))!a})\n".encode(),
         **{name: _standalone(source).encode() for name, source in _SOURCES.items()},
     }
     with files.writing_folder(path) as folder:
