@@ -92,8 +92,7 @@ def _contender(name: str, case: Case, device: str) -> Contender:
         return Ours(case)
     import torch
 
-    if device == "cuda":
-        torch.set_float32_matmul_precision("high")  # TensorFloat-32, which is JAX's default.
+    torch.backends.cudnn.allow_tf32 = False  # jaxrat multiplies in float32.
     return theirs(case, name == "torch_sorted", device)
 
 
@@ -122,7 +121,9 @@ def _product_rate(size: int) -> float:
     """The best FLOP/s of one large matrix product."""
     import jax
 
-    matrix, product = jax.random.normal(jax.random.key(0), (size, size)), jax.jit(lambda x: x @ x)
+    from jaxrat.nets.precision import jit
+
+    matrix, product = jax.random.normal(jax.random.key(0), (size, size)), jit(lambda x: x @ x)
 
     def seconds() -> float:
         start = time.perf_counter()

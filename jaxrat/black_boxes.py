@@ -20,6 +20,7 @@ from jaxrat.errors import JaxratError
 from jaxrat.evaluation.faithfulness import probabilities_of
 from jaxrat.evaluation.inference import infer
 from jaxrat.methods.base import EMBEDDINGS, Answers, Copies, Importance, Output, Params, Probe
+from jaxrat.nets.precision import jit
 from jaxrat.trained import Trained
 
 _AT_ONCE = 1024
@@ -28,8 +29,8 @@ _AT_ONCE = 1024
 class RunBox:
     def __init__(self, run: Trained) -> None:
         self._run, self._vocabulary = run, run.embeddings.vocabulary
-        self._explain = functools.partial(jax.jit(run.method.explain), run.params, run.extra)
-        self._slopes = jax.jit(self._saliency, static_argnames="times_input")
+        self._explain = functools.partial(jit(run.method.explain), run.params, run.extra)
+        self._slopes = jit(self._saliency, static_argnames="times_input")
 
     def on(self, examples: Sequence[Example]) -> Probe:
         data = encode(examples, self._vocabulary)

@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import jax
-
 from jaxrat import black_box_sources, files
 from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.examples import Corpus, Example, fixed_sample, spread_of
@@ -21,6 +19,7 @@ from jaxrat.evaluation.inference import Prediction, infer
 from jaxrat.evaluation.stability import Stability
 from jaxrat.explanation import AnyExplanation, explanation_of
 from jaxrat.methods.base import BlackBox
+from jaxrat.nets.precision import jit
 from jaxrat.run_folder import RunFolder
 from jaxrat.trained import open_run
 
@@ -36,7 +35,7 @@ class LoadedRun:
         self.stability = None
         if method.attend and self.task.classifies_texts:
             self.stability = Stability(method, params, extra, problem, embeddings)
-        self._explain_batch = functools.partial(jax.jit(method.explain), params, extra)
+        self._explain_batch = functools.partial(jit(method.explain), params, extra)
         self._box = black_box_sources.reopened(folder, manifest, embeddings, function)
         self._survey = None if method.stages else method.survey
 

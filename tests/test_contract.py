@@ -7,7 +7,14 @@ import chex
 import jax
 import numpy as np
 import pytest
-from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
+from texts import (
+    ROWS,
+    assert_lowers_for_accelerators,
+    assert_multiplies_in_float32,
+    packed,
+    random_table,
+    random_texts,
+)
 
 import jaxrat
 from jaxrat.config import resolve
@@ -94,7 +101,8 @@ def test_padding_and_neighbours_change_nothing(name):
 
 
 def test_it_can_be_exported_for_any_shape(name):
-    explain_for_any_shape(build(name), *start(name), pieces=BATCH.ids.shape[-1])
+    exported = explain_for_any_shape(build(name), *start(name), pieces=BATCH.ids.shape[-1])
+    assert_multiplies_in_float32(exported)
 
 
 def test_padding_changes_no_loss_and_no_penalty(name):

@@ -1,16 +1,18 @@
-"""bfloat16 reaches the networks' products, and nothing that needs more digits."""
+"""float32 holds on every device. bfloat16 reaches the networks' products, and nothing else."""
 
 import jax
 import numpy as np
 import pytest
+from conftest import ROOT
 from jax.extend.core import jaxprs_in_params
-from texts import ROWS, packed, random_table, random_texts
+from texts import ROWS, assert_multiplies_in_float32, packed, random_table, random_texts
 
 import jaxrat
 from jaxrat.config import resolve
 from jaxrat.methods import FITTING
 from jaxrat.methods.base import Problem
 from jaxrat.nets.players import ENCODERS
+from jaxrat.nets.precision import jit
 from jaxrat.training.step import constants, enter_stage, make_step, weight_shapes
 
 DATA = random_texts([9, 4, 12, 5])
@@ -52,6 +54,22 @@ def test_networks_multiply_in_bfloat16_and_all_else_stays_in_float32(options):
         elif equation.primitive.name in ("log", "log1p", "expm1"):
             logarithms.add(arrays[0].dtype.name)
     assert (products, logarithms - {"float32"}) == ({"bfloat16"}, set())
+
+
+def test_only_what_jaxrat_compiles_multiplies_in_float32():
+    def lowered(compiled):
+        return jax.export.export(compiled(jax.grad(lambda x: (x @ x).sum())), platforms=["tpu"])(x)
+
+    x = np.eye(2, dtype="f")
+    assert_multiplies_in_float32(lowered(jit))
+    assert "HIGHEST" not in lowered(jax.jit).mlir_module()
+
+
+def test_no_model_is_compiled_at_jaxs_own_precision():
+    """Use `jaxrat.nets.precision.jit`. Lockstep only wraps a step that has, and stacks states."""
+    sources = ROOT.glob("jaxrat/**/*.py")
+    users = {path.name for path in sources if "jax.jit" in path.read_text("utf-8")}
+    assert users <= {"precision.py", "lockstep.py", "runner.py"}
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Made-up encoded texts, and batches of them in a chosen shape, and a check on any step."""
 
+import re
+
 import jax
 import numpy as np
 
@@ -35,6 +37,13 @@ def random_table(size, seed=0):
     return table
 
 
+def assert_multiplies_in_float32(exported):
+    """At the default precision, a TPU would round both sides of a product to bfloat16."""
+    products = re.findall(r"stablehlo\.(?:dot|convolution).*", exported.mlir_module())
+    assert products
+    assert not [product for product in products if product.count("HIGHEST") != 2]
+
+
 def assert_lowers_for_accelerators(method, table, batch):
     """With no call to the host, and no change in the state's types that would need a new trace."""
     fixed = constants(method, table)
@@ -47,6 +56,7 @@ def assert_lowers_for_accelerators(method, table, batch):
         export = jax.export.export(make_step(stage), platforms=["tpu", "cuda"])
         lowered = export(state, fixed, batch)
         assert "callback" not in lowered.mlir_module()
+        assert_multiplies_in_float32(lowered)
         before, after = (
             [(x.shape, x.dtype, x.weak_type) for x in leaves]
             for leaves in (jax.tree.leaves(state), lowered.out_avals)

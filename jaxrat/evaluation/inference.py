@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 from jaxrat.batch import Batch
 from jaxrat.data.batching import Encoded, inference_batches
 from jaxrat.methods.base import Method, Output, Params
+from jaxrat.nets.precision import jit
 
 
 class Prediction(NamedTuple):
@@ -46,7 +47,7 @@ def under_gates(method: Method) -> Callable[[Params, Batch], Output]:
         gates = batch.importance
         return Output(method.predict(params, batch, gates), gates, gates)
 
-    return jax.jit(predict)
+    return jit(predict)
 
 
 def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]:

@@ -23,6 +23,7 @@ from jaxrat.evaluation import faithfulness
 from jaxrat.evaluation.agreement import Masks, Scores
 from jaxrat.evaluation.inference import Prediction, infer
 from jaxrat.methods.base import Attended, Extra, Method, Output, Params, Problem, Shift
+from jaxrat.nets.precision import jit
 
 NOISE = 0.1  # Of the table's deviation.
 TOP_K = 7
@@ -84,13 +85,13 @@ class Stability:
         assert method.attend
         self._embeddings, self._size = embeddings, problem.embedding_size
         self._deviation, teach = problem.deviation, method.teach
-        noisy = jax.jit(functools.partial(_noisy, method.attend, problem))
-        attacked = jax.jit(
+        noisy = jit(functools.partial(_noisy, method.attend, problem))
+        attacked = jit(
             functools.partial(_attacked, method.attend, self._size), static_argnames="on_attention"
         )
         self._noisy, self._attack = (functools.partial(f, params) for f in (noisy, attacked))
         self._teach = teach and functools.partial(
-            jax.jit(lambda *inputs: as_output(teach(*inputs))), params, extra
+            jit(lambda *inputs: as_output(teach(*inputs))), params, extra
         )
 
     def scores(

@@ -6,6 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxrat.batch import Batch, own_lanes
 from jaxrat.methods.base import Extra, Method, Params
+from jaxrat.nets.precision import jit
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 
@@ -28,4 +29,4 @@ def explain_for_any_shape(
     texts, words = jax.export.symbolic_shape("texts, words", constraints=limits)
     shapes = (texts, words, pieces), (texts, words), (texts,)
     inputs = (jax.ShapeDtypeStruct(shape, jnp.int32) for shape in shapes)
-    return jax.export.export(jax.jit(explain), platforms=PLATFORMS)(*inputs)
+    return jax.export.export(jit(explain), platforms=PLATFORMS)(*inputs)

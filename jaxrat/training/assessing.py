@@ -11,6 +11,7 @@ from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import metrics
 from jaxrat.evaluation.inference import Prediction, infer, under_gates
 from jaxrat.methods.base import Extra, Method, Output, Params, Stage
+from jaxrat.nets.precision import jit
 
 
 class Assessor:
@@ -57,7 +58,7 @@ def _dev_pass(method: Method, stage: Stage) -> Callable[[Params, Extra, Batch], 
         gates = stage.rehearsal(batch)
         return Output(method.predict(params, batch, gates), gates, gates)
 
-    return jax.jit(rehearse if stage.rehearsal else method.explain)
+    return jit(rehearse if stage.rehearsal else method.explain)
 
 
 def _selector_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:
@@ -67,4 +68,4 @@ def _selector_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:
         output = method.explain(params, extra, batch)
         return output._replace(logits=jax.numpy.zeros_like(output.logits))
 
-    return jax.jit(select)
+    return jit(select)

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from jaxrat.batch import Batch
 from jaxrat.methods.base import EMBEDDINGS, Extra, Info, Method, Params, Stage, Update
+from jaxrat.nets.precision import jit
 
 _PRNG = "threefry2x32"  # Named, so that a saved key means the same under any JAX setting.
 _RUN_ONCE = {"xla_backend_optimization_level": 0}  # Optimising would cost more than it saves.
@@ -36,7 +37,7 @@ class State(NamedTuple):
 def initial_weights(
     method: Method, seed: int, table: Float[ArrayLike, "rows size"], batch: Batch
 ) -> tuple[Params, Extra]:
-    start = jax.jit(functools.partial(_start, method), compiler_options=_RUN_ONCE)
+    start = jit(functools.partial(_start, method), compiler_options=_RUN_ONCE)
     return start(_key(seed, 0), table, batch)
 
 
@@ -67,7 +68,7 @@ def enter_stage(
         return state._replace(sums=_blank_sums(stage, state, fixed, batch))
 
     # Copies, because a step may not be given one buffer twice.
-    return jax.tree.map(jnp.copy, jax.jit(enter)(params, extra, fixed, batch))
+    return jax.tree.map(jnp.copy, jit(enter)(params, extra, fixed, batch))
 
 
 def make_step(stage: Stage) -> Callable[[State, Params, Batch], State]:
@@ -103,7 +104,7 @@ def make_step(stage: Stage) -> Callable[[State, Params, Batch], State]:
         sums = optax.tree.add(state.sums, info | {"objective": objective})
         return State(params, average, extra, tuple(opt), state.step + 1, state.key, sums)
 
-    return jax.jit(step, donate_argnums=0)
+    return jit(step, donate_argnums=0)
 
 
 def _key(seed: int, stream: int) -> Array:
