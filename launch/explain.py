@@ -37,7 +37,7 @@ def define(values: flags.FlagValues) -> None:
         "text_column": "The column of texts. Default: that of training, or else it is inferred.",
         "pair_column": "The column of second sentences, for a model of pairs.",
         "sheet": "The sheet of an .xlsx file that has several.",
-        "encoding": "That of a file which is not UTF-8, UTF-16 or Windows-1252.",
+        "encoding": "That of a text file, if it is detected wrongly.",
         "black_box": "MODULE:FUNCTION, if the run explains a function.",
         "output": "A file to write instead of printing: .jsonl, .csv or .html.",
     }.items():

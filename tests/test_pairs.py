@@ -223,7 +223,7 @@ def test_a_pair_is_explained_by_a_matrix_and_its_text_stays_text(model, tmp_path
     assert "&lt;" in page
     assert "\x1b" not in page
     outputs.write_file(explanations, tmp_path / "out.csv")
-    row = next(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
+    row = next(csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
     assert row["premise"] == "'=cat <b>\truns"
     assert "cat ~ cat 0.87" in row["rationale"]
 

@@ -102,7 +102,7 @@ def test_several_ratings_get_a_column_each_and_the_worst_decides_a_mistake(tmp_p
     ratings = dict.fromkeys(RATINGS, 0.5)
     e = Explanation("ok", ratings, {}, ["ok"], [(0, 2)], [1.0], [True])
     outputs.write_file([e], tmp_path / "out.csv")
-    [row] = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
+    [row] = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
     assert {name: float(row[name]) for name in RATINGS} == ratings
     assert "aroma 0.50, palate" in e._repr_html_()
     assert [Case(e, ratings | {"taste": taste}).wrong for taste in (0.6, 0.8)] == [False, True]

@@ -194,7 +194,7 @@ def test_a_few_whole_numbers_are_classes_in_their_order_and_na_may_be_a_class():
         (lambda: workbook(a=ROWS, b=ROWS), "several sheets.*'a', 'b'"),
         (lambda: saved(CLEAN + "one, two,good\n"), "line 63: it has 3 cells"),
         (lambda: saved(CLEAN + '"open,good\nshut,bad\n'), "line 63: a cell that starts with a"),
-        (lambda: saved(CLEAN.encode() + "é,bad".encode("cp1252")), "line 4 is UTF-8 and line 63"),
+        (lambda: saved((CLEAN * 400).encode() + b"\xe9,bad"), "line 24801: this is not utf-8"),
         (lambda: saved(delimited([("a " * 70_000, "bad"), *ROWS])), "line 2: .* 65,536 words"),
         (lambda: saved('{"text": "a"}\n[1]', "in.jsonl"), "line 2: expected one JSON object"),
         (lambda: saved(json.dumps(RECORDS), "in.json"), "a JSON array"),
@@ -220,9 +220,8 @@ def test_limits_on_size_are_checked_before_and_while_reading(monkeypatch):
 
 
 def test_another_encoding_and_a_sheet_can_be_named():
-    file = saved(delimited([("очень вкусно", "good"), *ROWS[6:]]).encode("cp1251"))
-    assert "read as Windows-1252" in notes(read(file))
-    assert "очень вкусно" in [e.text for e in everything(read(file, encoding="cp1251"))]
+    file = saved(delimited([("очень вкусно", "good"), *ROWS[6:]]).encode("cp855"))
+    assert "очень вкусно" in [e.text for e in everything(read(file, encoding="cp855"))]
     assert len(everything(read(workbook(a=ROWS[:30], b=[HEADER, *ROWS]), sheet="B"))) == 60
 
 

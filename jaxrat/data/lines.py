@@ -1,6 +1,5 @@
 """Reads a text file by lines: plain, gzipped or inside a zip archive."""
 
-import codecs
 import contextlib
 import functools
 import gzip
@@ -8,32 +7,38 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
+
+import chardet
 
 from jaxrat.errors import JaxratError
 
 LONGEST_LINE = 20_000_000  # In characters.
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_BOMS = {
-    "utf-8-sig": (codecs.BOM_UTF8,),
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
+UNDECODED = re.compile("[\udc80-\udcff]")
+_SAMPLE_BYTES = 16_000
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+# What people's programs save. Among all of chardet's, a few accents often fit a rare one better.
+_IN_USE = (
+    *_UNICODE,
+    *("utf-16-le", "utf-16-be", "mac-roman", "cp850", "cp866", "koi8-r", "koi8-u"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"),
+    *("iso8859-2", "iso8859-5", "iso8859-6", "iso8859-7"),
+    *("cp874", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
+)
+_DAMAGE = (EOFError, UnicodeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
 
 
 class TextFile(NamedTuple):
     """A file, or the `member` of a zip archive. An archive of one file needs no member.
 
-    Without an `encoding`, it is UTF-8, or what its BOM says. It may be Windows-1252 too if there is
-    someone to tell, with the number of the first such line.
+    Without an `encoding`, it is UTF-8, or what its BOM says.
     """
 
     path: Path
     member: str | None = None
     encoding: str | None = None
-    on_windows_1252: Callable[[int], None] | None = None
 
     def __str__(self) -> str:
         return f"{self.path} ({self.member})" if self.member else str(self.path)
@@ -41,58 +46,66 @@ class TextFile(NamedTuple):
     def error(self, line: int, problem: str) -> JaxratError:
         return JaxratError(f"{self}, line {line}: {problem}")
 
+    def detected(self) -> "TextFile":
+        """With the encoding of its first lines that are not ASCII, however late those come."""
+        sample = bytearray()
+        # `lines` reports a file that cannot be read, with the place.
+        with contextlib.suppress(OSError, *_DAMAGE), self._bytes() as stream:
+            for line in iter(functools.partial(stream.readline, LONGEST_LINE), b""):
+                if not line.isascii() or 0 in line:  # UTF-16 pads ASCII with zeros.
+                    sample += line
+                    if len(sample) > _SAMPLE_BYTES:
+                        break
+        return self._replace(encoding=_encoding_of(sample, _IN_USE))
+
     def lines(
-        self, *, keep_ends: bool = False, as_written: bool = False
+        self, *, keep_ends: bool = False, as_written: bool = False, strict: bool = True
     ) -> Iterator[tuple[int, str]]:
-        """Each line, numbered from 1. Unless `as_written`, each break is a newline."""
-        number, firsts = 0, dict[str, int]()
+        """Each line, numbered from 1. Unless `as_written`, each break is a newline.
+
+        Unless `strict`, a line may hold bytes that are `UNDECODED`.
+        """
+        for number, line in self._pieces(as_written, strict):
+            if len(line) > LONGEST_LINE:
+                raise self.error(number, f"it is over {LONGEST_LINE:,} characters long.")
+            yield number, line if keep_ends else line.removesuffix("\n")
+
+    def pieces(self) -> Iterator[str]:
+        """All of its text, by lines. One that is too long comes in parts."""
+        return (piece for _, piece in self._pieces(as_written=False, strict=True))
+
+    def _pieces(self, as_written: bool, strict: bool) -> Iterator[tuple[int, str]]:
+        number = 0
         try:
             with self._open() as stream:
                 stream.reconfigure(newline="" if as_written else None)
                 read = functools.partial(stream.readline, LONGEST_LINE + 1)
                 for number, line in enumerate(iter(read, ""), 1):
                     if "\0" in line:
-                        raise self.error(
-                            number,
-                            "this is binary data, or UTF-16 without a BOM. Give text in UTF-8.",
-                        )
-                    if len(line) > LONGEST_LINE:
-                        raise self.error(number, f"it is over {LONGEST_LINE:,} characters long.")
-                    if not line.isascii():
-                        line = self._decoded(line, number, stream.encoding, firsts)
-                    yield number, line if keep_ends else line.removesuffix("\n")
-        except (EOFError, UnicodeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+                        raise self.error(number, "this is binary data, and not text.")
+                    if strict and not line.isascii() and UNDECODED.search(line):
+                        raise self.error(number, self._undecodable())
+                    yield number, line.removeprefix("\ufeff") if number == 1 else line
+        except _DAMAGE as error:
             problem = f"the file is cut short or damaged ({error}). Fetch it again."
             raise self.error(number + 1, problem) from error
         except OSError as error:
             raise JaxratError(f"Cannot read {self}: {error.strerror or error}.") from error
 
-    def _decoded(self, line: str, number: int, encoding: str, firsts: dict[str, int]) -> str:
-        """`firsts` gathers the first line in each encoding."""
-        if not _UNDECODED.search(line):
-            firsts.setdefault("UTF-8", number)
-        elif self.encoding:
-            raise self.error(number, f"this is not {self.encoding}. Check --encoding.")
-        elif not self.on_windows_1252 or encoding != "utf-8":
-            raise self.error(number, "this is not UTF-8. Save the file as UTF-8.")
-        else:
-            try:
-                line = line.encode(errors="surrogateescape").decode("cp1252")
-            except UnicodeError:
-                raise self.error(
-                    number,
-                    "this is neither UTF-8 nor Windows-1252. If it is not binary data, give its "
-                    "--encoding.",
-                ) from None
-            if firsts.setdefault("Windows-1252", number) == number:
-                self.on_windows_1252(number)
-        if len(firsts) > 1:
-            both = " and ".join(f"line {first} is {name}" for name, first in firsts.items())
-            raise self.error(number, f"{both}. Save the whole file as UTF-8, or give --encoding.")
-        return line
+    def _undecodable(self) -> str:
+        if self.encoding:
+            advice = "Mend the line, or give the file's --encoding."
+            return f"this is not {self.encoding}, or it is binary data. {advice}"
+        return "this is not UTF-8. Save the file as UTF-8."
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[io.TextIOWrapper]:
+        with self._bytes() as stream:
+            encoding = self.encoding or _encoding_of(stream.peek(4)[:4], _UNICODE)
+            yield io.TextIOWrapper(stream, encoding, "surrogateescape")
+
+    @contextlib.contextmanager
+    def _bytes(self) -> Iterator[Any]:
         with contextlib.ExitStack() as stack:
             stream: Any = stack.enter_context(self.path.open("rb"))
             magic = stream.peek(4)
@@ -100,17 +113,16 @@ class TextFile(NamedTuple):
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
             elif magic.startswith(b"PK\x03\x04"):
                 archive = stack.enter_context(zipfile.ZipFile(stream))
-                stream = stack.enter_context(archive.open(self._member_of(archive)))
-            marked = (name for name, marks in _BOMS.items() if stream.peek(4).startswith(marks))
-            yield io.TextIOWrapper(
-                stream, next(marked, self.encoding or "utf-8"), "surrogateescape"
-            )
+                stream = stack.enter_context(archive.open(self.member_of(archive)))
+            yield stream
 
-    def _member_of(self, archive: zipfile.ZipFile) -> str:
+    def member_of(self, archive: zipfile.ZipFile) -> str:
         names = [
             name
             for name in archive.namelist()
-            if not name.endswith("/") and not name.startswith("__MACOSX/")
+            if not name.endswith("/")
+            and not name.startswith("__MACOSX/")
+            and PurePosixPath(name).name != ".DS_Store"
         ]
         if self.member in names:
             return self.member
@@ -122,3 +134,10 @@ class TextFile(NamedTuple):
                 "Unpack it and name the one that you want."
             )
         return names[0]
+
+
+def _encoding_of(sample: bytes | bytearray, among: Sequence[str]) -> str:
+    found = chardet.detect(
+        sample, include_encodings=among, no_match_encoding="utf-8", compat_names=False
+    )
+    return found["encoding"] or "utf-8"  # None stands for binary data, which `lines` refuses.

@@ -116,9 +116,7 @@ class OwnDataConfig(Options):
         None, "What a label is, if that cannot be inferred.", one_of(["class", "number"])
     )
     sheet: str | None = option(None, "The sheet of an .xlsx file that has several.")
-    encoding: str | None = option(
-        None, "That of a file which is not UTF-8, UTF-16 or Windows-1252.", ENCODING
-    )
+    encoding: str | None = option(None, "That of a text file, if it is detected wrongly.", ENCODING)
     split_seed: int = option(0, "Seeds the split of your rows, which --seed leaves alone.", SEED)
     balance: bool = option(
         False, "Whether to even out your classes in training. On if one is 3 times another."

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.data.lines import TextFile
+from jaxrat.data.lines import UNDECODED, TextFile
 from jaxrat.errors import warn
 
 
@@ -14,9 +14,11 @@ def read_vectors(
     file: TextFile, wanted: Container[str], leading: int
 ) -> dict[str, Float[np.ndarray, " size"]]:
     """The vectors of the wanted words and of the first `leading` ones, which are the commonest."""
-    vectors = {}
+    vectors, cut = {}, []
     for rank, (number, word, values) in enumerate(_rows(file)):
-        if (rank < leading or word in wanted) and word not in vectors:
+        if not word.isascii() and UNDECODED.search(word):  # word2vec cuts long words by bytes.
+            cut.append(number)
+        elif (rank < leading or word in wanted) and word not in vectors:
             try:
                 with np.errstate(over="ignore"):
                     vectors[word] = np.array(values.split(" "), np.float32)
@@ -25,12 +27,15 @@ def read_vectors(
                 raise file.error(number, problem) from error
             if not np.isfinite(vectors[word]).all():
                 raise file.error(number, f"the vector of {word!r} holds NaN or infinity.")
+    if cut:
+        warn(f"{file}: left out words that are not UTF-8: {len(cut):,}, first at line {cut[0]}.")
     return vectors
 
 
 def _rows(file: TextFile) -> Iterator[tuple[int, str, str]]:
     """Each line's number, word and unparsed values. Every line's length is checked."""
-    lines = ((number, line) for number, line in file.lines(keep_ends=True) if line.strip())
+    every = file.lines(keep_ends=True, strict=False)
+    lines = ((number, line) for number, line in every if line.strip())
     opening = list(itertools.islice(lines, 2))
     if not opening:
         raise file.error(1, "the file holds no vectors.")

@@ -15,6 +15,8 @@ from jaxrat.report.html import render_explanations
 from jaxrat.report.text import inert, spans, strongest_links
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")
+# A spreadsheet with another list separator starts a cell after each of these, quoted or not.
+_INNER_FORMULA = re.compile(r'[;\t\r\n][ "]*(?=[-=+@])')
 
 Writer = Callable[[Iterable[AnyExplanation], TextIO], None]
 
@@ -26,11 +28,12 @@ def write_jsonl(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
 
 def write_csv(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
     """`rationale` is the kept spans or the strongest links, to read. The columns after are JSON."""
+    stream.write("\ufeff")  # Without it, Excel does not read UTF-8.
     table = csv.writer(stream)
     for number, explanation in enumerate(explanations):
         row = _readable(explanation)
         structured = {k: v for k, v in vars(explanation).items() if k not in ("text", "label")}
-        row |= {name: json.dumps(value) for name, value in structured.items()}
+        row |= {name: json.dumps(v).replace(";", r"\u003b") for name, v in structured.items()}
         if number == 0:
             table.writerow(row)
         table.writerow(row.values())
@@ -68,6 +71,10 @@ def write_file(explanations: Iterable[AnyExplanation], path: Path, marking: str 
 
 
 def not_a_formula(text: str) -> str:
-    """Spreadsheets run a cell that begins with one of these signs, unless a quote precedes it."""
-    text = inert(text)
+    """Spreadsheets run a cell that begins with a sign, unless a quote precedes it.
+
+    >>> print(not_a_formula("=1;+2"))
+    '=1;'+2
+    """
+    text = _INNER_FORMULA.sub(r"\g<0>'", inert(text))
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

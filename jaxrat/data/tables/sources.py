@@ -15,7 +15,16 @@ from jaxrat.data.lines import TextFile
 from jaxrat.data.records import Malformed, read_records, shown
 from jaxrat.data.tables.delimited import read_delimited
 from jaxrat.data.tables.header import under_header
-from jaxrat.data.tables.table import SAMPLE_ROWS, Reading, Row, Table, folded, listed, table_of
+from jaxrat.data.tables.table import (
+    SAMPLE_ROWS,
+    Reading,
+    Row,
+    Table,
+    folded,
+    listed,
+    quoted,
+    table_of,
+)
 from jaxrat.errors import JaxratError
 
 FORMATS = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
@@ -64,13 +73,17 @@ def open_file(path: Path, reading: Reading) -> Table:
 
 
 def users_text(path: Path, reading: Reading) -> TextFile:
-    def guessed(line: int) -> None:
+    if reading.encoding:
+        return TextFile(path, encoding=reading.encoding)
+    file = TextFile(path).detected()
+    if not str(file.encoding).startswith("utf"):
+        words = (word for line in file.pieces() if not line.isascii() for word in line.split())
+        shown = " ".join(itertools.islice((word for word in words if not word.isascii()), 3))
         reading.note(
-            f"{path} is not UTF-8 at line {line}, so it is read as Windows-1252. If its letters "
-            "come out wrong, give --encoding."
+            f"{path} is read as {file.encoding}: {quoted(shown)}. If those letters are wrong, "
+            "give --encoding."
         )
-
-    return TextFile(path, encoding=reading.encoding, on_windows_1252=guessed)
+    return file
 
 
 def open_source(source: Any, name: str, reading: Reading) -> Table:
