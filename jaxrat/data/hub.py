@@ -1,5 +1,7 @@
 """The weights and tokenizer of a BERT-family model, from the Hugging Face Hub or a folder."""
 
+import contextlib
+import functools
 import sys
 from pathlib import Path
 
@@ -7,18 +9,25 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrat import files
-from jaxrat.data.downloads import probe
+from jaxrat.data.bert_tokenizer import read_tokenizer
 from jaxrat.data.vocabulary import HubSplitter, PieceVocabulary
 from jaxrat.errors import JaxratError
 
 TABLE = "embeddings.word_embeddings.weight"
+_NEEDED = "config.json, model.safetensors, tokenizer_config.json, and tokenizer.json or vocab.txt"
+_ANSWER_SECONDS = 6.0
+_NOT_THERE = (401, 403, 404)
+
+
+class _MissingError(JaxratError):
+    """The model has no such file, or it is not in the cache and the hub is out of reach."""
 
 
 def read_input_table(
     model: str, by_piece: bool = False
 ) -> tuple[PieceVocabulary, Float[np.ndarray, "pieces size"]]:
     path, tables = read_tensors(model, TABLE)
-    vocabulary = read_vocabulary(model, by_piece)
+    vocabulary, _ = read_vocabulary(model, by_piece)
     if not tables:
         raise JaxratError(f"{path} has no {TABLE}. Choose a model of the BERT family.")
     table = next(iter(tables.values()))
@@ -27,12 +36,12 @@ def read_input_table(
     return vocabulary, table[: vocabulary.rows - 1]
 
 
-def read_vocabulary(model: str, by_piece: bool = False) -> PieceVocabulary:
-    path = find(model, "tokenizer.json", "vocab.txt")
-    try:
-        return PieceVocabulary(HubSplitter(_tokenizer_json(path)), by_piece)
-    except Exception as error:  # The tokenizers library raises nothing narrower.
-        raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
+def read_vocabulary(model: str, by_piece: bool = False) -> tuple[PieceVocabulary, dict[str, str]]:
+    """Also the special tokens, under keys like cls_token."""
+    optional = functools.partial(_find_optional, model)
+    path = optional("tokenizer.json") or find(model, "vocab.txt")
+    tokenizer, specials = read_tokenizer(path, optional)
+    return PieceVocabulary(HubSplitter(tokenizer.to_str()), by_piece), specials
 
 
 def read_tensors(model: str, ending: str = "") -> tuple[Path, dict[str, np.ndarray]]:
@@ -48,50 +57,48 @@ def read_tensors(model: str, ending: str = "") -> tuple[Path, dict[str, np.ndarr
         raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
 
 
-def _tokenizer_json(path: Path) -> str:
-    if path.suffix == ".json":
-        return path.read_text(encoding="utf-8")
-    from tokenizers import BertWordPieceTokenizer
-
-    pieces = path.read_text(encoding="utf-8").split("\n")
-    cased = any(piece.isalpha() and piece.istitle() for piece in pieces)
-    return BertWordPieceTokenizer(str(path), lowercase=not cased).to_str()
-
-
-def find(model: str, *names: str) -> Path:
-    """The first of the named files that the model has."""
+def find(model: str, name: str) -> Path:
     folder = files.user_path(model)
-    if model and folder.is_dir():
-        for name in names:
-            if (folder / name).is_file():
-                return folder / name
-        raise JaxratError(f"{folder} holds no {' or '.join(names)}.")
-    return _find_on_hub(model, names)
+    if not (model and folder.is_dir()):
+        return _find_on_hub(model, name)
+    if not (folder / name).is_file():
+        raise _MissingError(f"{folder} holds no {name}. It needs the model's {_NEEDED}.")
+    return folder / name
 
 
-def _find_on_hub(model: str, names: tuple[str, ...]) -> Path:
+def _find_optional(model: str, name: str) -> Path | None:
+    with contextlib.suppress(_MissingError):
+        return find(model, name)
+    return None
+
+
+def _find_on_hub(model: str, name: str) -> Path:
     import huggingface_hub as hub
 
     try:
-        urls = {name: hub.hf_hub_url(model, name) for name in names}
+        url = hub.hf_hub_url(model, name)
     except ValueError as error:
         raise JaxratError(f"hf:{model} is neither a folder nor a model's name.") from error
-    for name in names:
-        if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
-            return Path(cached)
+    if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
+        return Path(cached)
 
-    problems = {}
-    for name, url in urls.items():
-        problems[url] = "HF_HUB_OFFLINE is set" if hub.is_offline_mode() else probe(url)
-        # A refusal may only mean that the model wants the token which the hub's client sends.
-        if problems[url] is None or (hub.get_token() and "answered 40" in str(problems[url])):
-            print(f"Downloading {url}", file=sys.stderr)
-            try:
-                return Path(hub.hf_hub_download(model, name))
-            except Exception as error:  # Its errors have no common base.
-                problems[url] = f"the download failed ({type(error).__name__})"
-    url, problem = next(iter(problems.items()))
-    raise JaxratError(
-        f"Cannot download {url}: {problem}. Check the model's name, or put its config.json, "
-        "model.safetensors and tokenizer.json in a folder and pass hf:FOLDER."
-    )
+    def failure(problem: str) -> str:
+        return (
+            f"Cannot download {url}: {problem}. Check the model's name, or put its {_NEEDED} in a "
+            "folder and pass hf:FOLDER."
+        )
+
+    try:  # The download itself would try again and again.
+        hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
+    except hub.errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        kind = _MissingError if status in _NOT_THERE else JaxratError
+        raise kind(failure(f"the server answered {status}")) from error
+    except Exception as error:  # Its errors have no common base.
+        problem = "HF_HUB_OFFLINE is set" if hub.is_offline_mode() else "no connection"
+        raise _MissingError(failure(problem)) from error
+    print(f"Downloading {url}", file=sys.stderr)
+    try:
+        return Path(hub.hf_hub_download(model, name))
+    except Exception as error:
+        raise JaxratError(failure(f"the download failed ({type(error).__name__})")) from error

@@ -49,7 +49,7 @@ _FAMILIES = {
         ),
     ),
 }
-_SPECIALS = ("[CLS]", "[SEP]", "[MASK]")
+_SPECIALS = ("cls_token", "sep_token", "mask_token")
 
 
 def read_architecture(model: str) -> Architecture:
@@ -89,9 +89,11 @@ def read_weights(model: str) -> dict[str, Any]:
         names = (f"{family.layer}.{i}.{theirs}.{kind}" for i in range(count))
         return np.stack([tensor(name, tuple(shape)) for name in names])
 
-    specials = [hub.read_vocabulary(model).piece(name) for name in _SPECIALS]
+    vocabulary, tokens = hub.read_vocabulary(model)
+    specials = [vocabulary.piece(tokens[key]) for key in _SPECIALS]
     if None in specials:
-        raise JaxratError(f"The tokenizer of hf:{model} lacks one of {', '.join(_SPECIALS)}.")
+        names = ", ".join(tokens[key] for key in _SPECIALS)
+        raise JaxratError(f"The tokenizer of hf:{model} lacks one of {names}.")
     positions = tensor("embeddings.position_embeddings.weight", shapes["positions"])
     if kind == "bert":  # Every piece is of the first segment.
         positions = positions + tensor("embeddings.token_type_embeddings.weight")[:1]

@@ -108,7 +108,7 @@ class PieceVocabulary:
     def __init__(self, splitter: Splitter, by_piece: bool = False) -> None:
         self.by_piece, self.pieces = by_piece, 8 if by_piece else 4
         self._splitter, self._numbers = splitter, splitter.numbers()
-        self.rows = len(self._numbers) + 1
+        self.rows = max(self._numbers.values()) + 2  # A repeated piece leaves a number unused.
 
     def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]:
         distinct = {word: row for row, word in enumerate(dict.fromkeys(words))}

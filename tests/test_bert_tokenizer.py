@@ -1,0 +1,144 @@
+"""A model's tokenizer, from each set of files that models ship."""
+
+import json
+
+import huggingface_hub
+import pytest
+from tokenizers import BertWordPieceTokenizer
+
+from jaxrat import JaxratError, JaxratWarning
+from jaxrat.data import hub
+
+# Uncased BERTs have such letters as the last, which are capitals that have no lower case.
+PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "film", "cafe", "café", "好", "##好", "ℝ"]
+CASED = [*PIECES, "Film", "Café"]
+WORDS = ["Film", "Café", "好好", "Zorb"]
+LOWERED, KEPT = "film cafe 好 好 [UNK]", "Film Café 好 好 [UNK]"
+CONFIG = "tokenizer_config.json"
+
+
+def saved(lowercase):
+    numbers = {piece: number for number, piece in enumerate(CASED)}
+    return json.loads(BertWordPieceTokenizer(numbers, lowercase=lowercase).to_str())
+
+
+def vocab(config, **others):
+    return {"vocab.txt": CASED, CONFIG: config} | {f"{k}.json": v for k, v in others.items()}
+
+
+MODELS = {
+    "only vocab.txt": ({"vocab.txt": PIECES}, LOWERED),
+    "a silent config": ({"vocab.txt": PIECES, CONFIG: {"model_max_length": 9}}, LOWERED),
+    "uncased": (vocab({"do_lower_case": True}), LOWERED),
+    "cased": (vocab({"do_lower_case": False}), KEPT),
+    "accents": (vocab({"do_lower_case": True, "strip_accents": False}), "film café 好 好 [UNK]"),
+    "han": (
+        vocab({"do_lower_case": False, "tokenize_chinese_chars": False}),
+        "Film Café 好 ##好 [UNK]",
+    ),
+    "a repeated piece": ({"vocab.txt": [*PIECES[:5], "film", *PIECES[5:]]}, LOWERED),
+    "another unknown": (
+        vocab({"do_lower_case": True}, special_tokens_map={"unk_token": {"content": "[PAD]"}}),
+        "film cafe 好 好 [PAD]",
+    ),
+    "added_tokens.json": (
+        vocab({"do_lower_case": True}, added_tokens={"zorb": 14, "blat": 13}),
+        "film cafe 好 好 zorb",
+    ),
+    "added in the config": (
+        vocab({"do_lower_case": False, "added_tokens_decoder": {"13": {"content": "Zorb"}}}),
+        "Film Café 好 好 Zorb",
+    ),
+    "the config lowers": (
+        {"tokenizer.json": saved(False), CONFIG: {"do_lower_case": True}},
+        LOWERED,
+    ),
+    "the config keeps": ({"tokenizer.json": saved(True), CONFIG: {"do_lower_case": False}}, KEPT),
+    "a class with no rules": (
+        {
+            "tokenizer.json": saved(False),
+            CONFIG: {"do_lower_case": True, "tokenizer_class": "PreTrainedTokenizerFast"},
+        },
+        KEPT,
+    ),
+}
+
+
+def encoded(content):
+    return ("\n".join(content) if isinstance(content, list) else json.dumps(content)).encode()
+
+
+def write(folder, contents):
+    for name, content in (contents | {"config.json": {"model_type": "bert"}}).items():
+        (folder / name).write_bytes(encoded(content))
+    return str(folder)
+
+
+def numbers_of(model, words):
+    vocabulary, _ = hub.read_vocabulary(model, by_piece=True)
+    ids = vocabulary.encode(words)
+    assert ids.max() < vocabulary.rows
+    return [(row[row > 0] - 1).tolist() for row in ids]
+
+
+def pieces_of(model):
+    names = {row - 1: piece for piece, row in hub.read_vocabulary(model)[0].whole_words().items()}
+    return " ".join(names[number] for word in numbers_of(model, WORDS) for number in word)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", MODELS)
+def test_the_files_decide_the_pieces(tmp_path, name):
+    contents, expected = MODELS[name]
+    assert pieces_of(write(tmp_path, contents)) == expected
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *MODELS,
+        "google/bert_uncased_L-2_H-128_A-2",
+        "dslim/bert-base-NER",
+        "google-bert/bert-base-multilingual-cased",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ],
+)
+def test_the_pieces_are_those_of_transformers(tmp_path, name):
+    transformers = pytest.importorskip("transformers")
+    model = write(tmp_path, MODELS[name][0]) if name in MODELS else name
+    words = [*WORDS, "ℝ", "blat", "UNFUNNY", "naïve", "İstanbul", "n't", "Фильм", "well-made"]
+    theirs = transformers.AutoTokenizer.from_pretrained(model)
+    assert numbers_of(model, words) == theirs(words, add_special_tokens=False)["input_ids"]
+
+
+def test_a_cased_tokenizer_json_needs_no_config_and_a_cased_vocab_txt_asks_for_one(tmp_path):
+    with pytest.warns(JaxratWarning, match="has capitals"):
+        assert pieces_of(write(tmp_path, {"vocab.txt": CASED})) == LOWERED
+    assert pieces_of(write(tmp_path, {"tokenizer.json": saved(False)})) == KEPT
+
+
+@pytest.mark.parametrize(
+    "config", [b"{", b"[1]", b'{"do_lower_case": "no"}', b'{"unk_token": "?"}']
+)
+def test_a_damaged_config_is_named(tmp_path, config):
+    (tmp_path / CONFIG).write_bytes(config)
+    with pytest.raises(JaxratError, match=rf"{CONFIG}.* is damaged"):
+        hub.read_vocabulary(write(tmp_path, {"vocab.txt": PIECES}))
+
+
+def test_what_is_in_the_cache_does_not_decide_the_tokenizer(server, tmp_path, monkeypatch):
+    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    for name, content in {"vocab.txt": CASED, "tokenizer.json": saved(False)}.items():
+        server.files[f"/some/bert/resolve/main/{name}"] = encoded(content)
+    hub.find("some/bert", "vocab.txt")
+    assert pieces_of("some/bert") == KEPT
+
+    server.files[f"/some/bert/resolve/main/{CONFIG}"] = lambda reply: reply.send_error(503)
+    with pytest.raises(JaxratError, match=f"{CONFIG}: the server answered 503"):
+        hub.read_vocabulary("some/bert")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert pieces_of("some/bert") == KEPT
