@@ -127,9 +127,22 @@ RELAXED = {
 def test_a_temperature_of_zero_or_less_is_an_error(draw, temperature):
     with pytest.raises(ValueError, match="temperature must be above 0"):
         draw(jnp.zeros(4), temperature)
-    assert jnp.isnan(jax.jit(draw)(jnp.zeros(4), temperature)).all()
-    error, _ = checkify.checkify(jax.jit(draw))(jnp.zeros(4), temperature)
-    assert "temperature must be above 0" in error.get()
+
+
+def test_a_schedule_that_reaches_zero_gives_the_hard_draw():
+    logits = jnp.array([0.3, -0.2, 0.0, 1.0, -jnp.inf, 2.0])
+    hard = {
+        "hard_concrete": logits + jax.random.logistic(KEY, logits.shape) > 0,
+        "relaxed_top_k": samplers.gumbel_top_k(KEY, logits, 2),
+    }
+    for name, draw in RELAXED.items():
+        slopes = jax.jit(jax.grad(lambda x, t, f=draw: f(x, t) @ jnp.arange(6.0), (0, 1)))
+        for temperature in (1e-40, 0.0, -0.1):
+            np.testing.assert_array_equal(jax.jit(draw)(logits, temperature), hard[name])
+            chex.assert_tree_all_finite(slopes(logits, temperature))
+        checked = checkify.checkify(jax.jit(draw))
+        assert checked(logits, 0.0)[0].get() is None
+        assert "temperature must be above 0" in checked(logits, -0.1)[0].get()
 
 
 @pytest.mark.parametrize("draw", RELAXED.values(), ids=RELAXED)

@@ -12,6 +12,8 @@ from jax.experimental import checkify
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
+_COLDEST = 1e-6  # A draw is as good as hard here, and its gradients are still finite.
+
 
 def broadcast_floats(*values: ArrayLike) -> list[Float[Array, "..."]]:
     """The values in one shape and one float type, of at least single precision."""
@@ -35,17 +37,15 @@ def broadcast_rows(
 def checked_temperature(temperature: ArrayLike) -> Float[Array, "..."]:
     """Refuses a temperature of 0 or less.
 
-    A traced value cannot raise without stalling every step on the host. It becomes NaN instead,
-    and raises under `checkify`.
+    A traced value cannot raise without stalling every step on the host. It counts as the coldest,
+    so a schedule may end at 0. One below 0 raises under `checkify`.
     """
     message = "temperature must be above 0, but is {}"
-    if not isinstance(temperature, jax.core.Tracer):
-        if not np.all(np.asarray(temperature) > 0):
-            raise ValueError(message.format(temperature))
-        return jnp.asarray(temperature)
-    positive = temperature > 0
-    checkify.debug_check(jnp.all(positive), message, jnp.min(temperature))
-    return jnp.where(positive, temperature, jnp.nan)
+    if isinstance(temperature, jax.core.Tracer):
+        checkify.debug_check(jnp.all(temperature >= 0), message, jnp.min(temperature))
+    elif not np.all(np.asarray(temperature) > 0):
+        raise ValueError(message.format(temperature))
+    return jnp.maximum(broadcast_floats(temperature)[0], _COLDEST)
 
 
 def finite_logits(logits: Float[Array, "..."]) -> Float[Array, "..."]:
