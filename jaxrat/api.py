@@ -1,25 +1,28 @@
 """`jaxrat.train` and `jaxrat.load`: the path from settings to a finished run folder."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import jax
 
-from jaxrat import black_box_sources, files
-from jaxrat.config import Config, default_workdir, resolve
+from jaxrat import black_box_sources, files, resuming
+from jaxrat.config import Config, default_workdir, from_flat, resolve
 from jaxrat.data.examples import Corpus
 from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation.audit.verdict import warnings_in
 from jaxrat.loaded import load_run
+from jaxrat.methods.posthoc import is_function
 from jaxrat.model import Model
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
-from jaxrat.run_folder import RunFolder
+from jaxrat.resuming import Options
+from jaxrat.run_folder import Manifest, RunFolder
 from jaxrat.running import run
 from jaxrat.seeds import checked_seeds, in_groups, spread
 from jaxrat.setting_up import Request
@@ -59,7 +62,8 @@ def train(
         seeds_at_once: Whether they train in one `vmap`, or in turn. By default, in turn on a CPU.
         **options: The flags of `python -m launch.train`, such as `task="sst", selection=0.3`.
             `task`, `dev_file` and `test_file` may also be a data frame, `(texts, labels)`, a dict
-            of columns or a list of rows. `black_box` may also be a function or a `Model`.
+            of columns or a list of rows. `black_box` may also be a function, an estimator or a
+            `Model`.
 
     Raises:
         JaxratError: The options, the data or the folder cannot be used, or training diverged.
@@ -69,26 +73,21 @@ def train(
     if seeds is None and seeds_at_once is not None:
         raise JaxratError("--seeds_at_once only acts with --seeds. Leave it out.")
     data, black_box = files.find_data_dir(data_dir), options.get("black_box")
-    options["black_box"] = black_box_sources.setting_of(black_box)
-    options, held = set_aside(options)
-    options, corpus, profile = read_own(with_teachers_settings(with_kind(options, data)), held)
-    config = resolve(options, profile)
-    corpus = corpus and finished(corpus, config.run)
-    function = None
-    if config.posthoc and black_box_sources.is_function(config.method.black_box):
-        function = black_box_sources.function_of(black_box)
-    path = _folder(workdir, config, profile, corpus if held else None)
-    request, quiet = (
-        Request(config, RunFolder(path), data, function, audit),
-        quiet or not hosts.leads(),
-    )
+    path = files.user_path(workdir) if workdir else None
     seeds = None if seeds is None else checked_seeds(seeds)
+    options |= black_box_sources.settings_of(options)
+    options, held = set_aside(options)
+    typed = {name: value for name, value in options.items() if value is not None}
     with hosts.together():
+        path, kept, (config, corpus, _) = _placed(path, typed, held, data, bool(seeds))
         hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **config.flat()})
+        function = None
+        if config.posthoc and is_function(config.method.black_box):
+            function = black_box_sources.function_of(black_box)
+        request = Request(config, RunFolder(path), data, function, audit, tuple(typed), kept)
+        quiet = quiet or not hosts.leads()
         if seeds is None:
             return _train_one(request, corpus, quiet)
-        if not workdir:
-            request = request._replace(folder=RunFolder(path.with_name(f"{path.name}-seeds")))
         return _train_seeds(request, seeds, seeds_at_once, corpus, quiet)
 
 
@@ -102,10 +101,46 @@ def load(
     return Model(load_run(workdir, black_box))
 
 
-def _folder(workdir: Folder, config: Config, profile: Profile, nameless: Corpus | None) -> Path:
-    if workdir:
-        return files.user_path(workdir)
-    return default_workdir(config, profile, nameless.fingerprint() if nameless else "")
+class _Settled(NamedTuple):
+    """A user's own data is read first, because defaults follow from it."""
+
+    config: Config
+    corpus: Corpus | None
+    profile: Profile
+
+
+def _settled(options: Options, held: Options, data_dir: Path) -> _Settled:
+    options, corpus, profile = read_own(with_teachers_settings(with_kind(options, data_dir)), held)
+    config = resolve(options, profile)
+    return _Settled(config, corpus and finished(corpus, config.run), profile)
+
+
+def _placed(
+    path: Path | None, typed: Options, held: Options, data_dir: Path, seeds: bool
+) -> tuple[Path, Options, _Settled]:
+    """The run's folder, the former defaults of any run in it, and the settings with those."""
+    today = _settled(typed, held, data_dir)
+
+    def keeping(kept: Options) -> _Settled:
+        with contextlib.suppress(JaxratError):  # Then it is another run, and is refused as one.
+            config, *rest = _settled({**typed, **kept}, held, data_dir) if kept else today
+            return _Settled(from_flat({**config.flat(), **kept}), *rest)  # A None is kept too.
+        return today
+
+    def resumes(saved: Manifest) -> bool:
+        config, corpus, _ = keeping(resuming.former_defaults(saved, typed, today.config))
+        differing = set(resuming.differences(saved, config)) - ({"seed"} if seeds else set())
+        return not differing and not (held and corpus and corpus.fingerprint() != saved.corpus)
+
+    if path is None:
+        nameless = today.corpus.fingerprint() if held and today.corpus else ""
+        usual = default_workdir(today.config, today.profile, nameless)
+        usual = usual.with_name(usual.name + "-seeds" * seeds)
+        path = resuming.find_workdir(usual, typed, today.config, seeds, resumes)
+    kept = resuming.former_defaults(resuming.saved_run(path, seeds), typed, today.config)
+    if jax.process_count() > 1:  # Only host 0 has the folder.
+        kept = hosts.leaders_json(kept)
+    return path, kept, keeping(kept)
 
 
 def _train_one(request: Request, corpus: Corpus | None, quiet: bool) -> Model:

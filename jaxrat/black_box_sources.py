@@ -1,49 +1,48 @@
 """Finds the model that `--black_box` names, and keeps a run's own copy of it."""
 
+import dataclasses
 import importlib
 import os
-import re
+import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxrat import files
+from jaxrat import class_order, files
 from jaxrat.black_boxes import FunctionBox, RunBox
 from jaxrat.config import Config
 from jaxrat.data.embeddings import Embeddings
 from jaxrat.data.examples import Corpus, fixed_sample
-from jaxrat.errors import JaxratError
+from jaxrat.errors import JaxratError, warn
 from jaxrat.methods.base import BlackBox
+from jaxrat.methods.posthoc import FUNCTION, IN_MEMORY, is_function
 from jaxrat.run_folder import Manifest, RunFolder
 from jaxrat.trained import open_run
 from jaxrat.training.checkpoints import Checkpoints, Mark
 
 Function = Callable[[Any], Any]
 
-_FUNCTION = re.compile(r"([\w.]{2,}):([\w.]+)")  # One letter before the colon is a drive.
-_IN_MEMORY = "<function>"
+_ORDER_EXAMPLES = 1000
 
 
-def setting_of(black_box: Any) -> Any:
-    """What `config.json` says of a black box that was given in Python."""
-    if callable(black_box):
-        return _IN_MEMORY
-    if hasattr(black_box, "predict_proba"):
-        raise JaxratError("black_box is an estimator. Give its method: black_box=it.predict_proba.")
-    return getattr(black_box, "workdir", black_box)
-
-
-def is_function(setting: str | None) -> bool:
-    return setting == _IN_MEMORY or bool(setting and _FUNCTION.fullmatch(setting))
+def settings_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """What `config.json` says of a black box, and of its classes, that were given in Python."""
+    box, classes = options.get("black_box"), options.get("black_box_classes")
+    if isinstance(classes, Iterable) and not isinstance(classes, str):
+        classes = class_order.as_setting(classes)
+    in_memory = callable(box) or hasattr(box, "predict_proba")
+    box = IN_MEMORY if in_memory else getattr(box, "workdir", box)
+    return {"black_box": box, "black_box_classes": classes}
 
 
 def function_of(black_box: Any) -> Function:
     """Only what the caller gives is imported, never what a run folder names."""
+    black_box = getattr(black_box, "predict_proba", black_box)
     if callable(black_box):
         return black_box
-    named = _FUNCTION.fullmatch(black_box) if isinstance(black_box, str) else None
+    named = FUNCTION.fullmatch(black_box) if isinstance(black_box, str) else None
     if named is None:
         raise JaxratError(f"--black_box is {black_box}, but must be the run's MODULE:FUNCTION.")
     try:
@@ -55,6 +54,7 @@ def function_of(black_box: Any) -> Function:
             f"--black_box is {black_box}, which cannot be imported "
             f"({type(error).__name__}: {error})."
         ) from error
+    found = getattr(found, "predict_proba", found)
     if not callable(found):
         raise JaxratError(f"--black_box is {black_box}, which is not a function.")
     return found
@@ -68,7 +68,35 @@ def function_box(
             f"The black box is a plain function, which has no gradients, and "
             f"--method={config.run.method} {reason}."
         )
-    return FunctionBox(function, labels, embeddings.table)
+    columns = class_order.columns_of(config.method.black_box_classes, labels)
+    return FunctionBox(function, labels, columns, embeddings.table)
+
+
+def with_class_order(
+    config: Config, function: Function, corpus: Corpus, embeddings: Embeddings
+) -> Config:
+    """The config with the function's own order. Only the user's word outweighs the labels."""
+    given, labels = config.method.black_box_classes, corpus.labels
+    order = given or class_order.declared(function, labels)
+    config = config._replace(method=dataclasses.replace(config.method, black_box_classes=order))
+    examples = fixed_sample(corpus.splits["train"], _ORDER_EXAMPLES)
+    answers = function_box(function, config, labels, embeddings).on(examples)().argmax(-1)
+    wanted = np.array([example.label for example in examples])
+    if (meant := class_order.better_order(wanted, answers, len(labels))) is not None:
+        in_columns = np.argsort(class_order.columns_of(order, labels))
+        now, better = (
+            shlex.quote(class_order.as_setting(labels[label] for label in each))
+            for each in (in_columns, meant[in_columns])
+        )
+        finding = (
+            f"The black box's classes seem to be swapped. With its columns read as {now}, it gets "
+            f"{np.mean(answers == wanted):.0%} of the labels right, and as {better}, "
+            f"{np.mean(meant[answers] == wanted):.0%}."
+        )
+        if not given:
+            raise JaxratError(f"{finding} Give its order, as in --black_box_classes={better}.")
+        warn(finding)
+    return config
 
 
 def sample_answers(box: BlackBox, corpus: Corpus, k: int) -> list[list[float]]:
@@ -146,7 +174,16 @@ def reopened(
     if config.posthoc and is_function(config.method.black_box):
         if given is None:
             return None
-        return function_box(function_of(given), config, manifest.labels, embeddings)
+        function, labels = function_of(given), manifest.labels
+        own = class_order.declared(function, labels)
+        then = config.method.black_box_classes or class_order.as_setting(labels)
+        if own not in (None, then) and "black_box_classes" not in manifest.typed:
+            raise JaxratError(
+                f"The run in {folder.path} read its black box's classes in another order than this "
+                f"one's, which is {own}, so its answers would be swapped. Train it again, in a new "
+                "--workdir."
+            )
+        return function_box(function, config, labels, embeddings)
     if given is not None:
         raise JaxratError(f"The run in {folder.path} explains no function. Leave out --black_box.")
     return RunBox(open_run(folder.black_box)) if config.posthoc else None

@@ -32,6 +32,9 @@ class RunBox:
         self._explain = functools.partial(jit(run.method.explain), run.params, run.extra)
         self._slopes = jit(self._saliency, static_argnames="times_input")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RunBox, (self._run,)
+
     def on(self, examples: Sequence[Example]) -> Probe:
         data = encode(examples, self._vocabulary)
 
@@ -69,15 +72,20 @@ class RunBox:
 
 
 class FunctionBox:
-    """`function` gets a list of strings, or an array of images with levels from 0 to 1."""
+    """`function` gets a list of strings, or an array of images with levels from 0 to 1.
+
+    `columns` are where it gives each of the `labels`.
+    """
 
     def __init__(
         self,
         function: Callable[[Any], Any],
         labels: Sequence[str],
+        columns: Sequence[int],
         means: Float[np.ndarray, "units channels"],
     ) -> None:
-        self._function, self._labels, self._means = function, labels, means
+        self._function, self._columns, self._means = function, columns, means
+        self._order = [labels[label] for label in np.argsort(columns)]
 
     def on(self, examples: Sequence[Example]) -> Probe:
         def ask(copies: Copies | None = None) -> Answers:
@@ -109,7 +117,7 @@ class FunctionBox:
             raise JaxratError(
                 f"The black box failed on {given}: {type(error).__name__}: {error}"
             ) from error
-        return _checked(returned, len(inputs), self._labels)
+        return _checked(returned, len(inputs), self._order)[:, self._columns]
 
 
 def _blanked(example: Example, mask: Bool[np.ndarray, " units"]) -> str:

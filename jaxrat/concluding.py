@@ -9,24 +9,19 @@ from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.explanation import named
 from jaxrat.loaded import LoadedRun
-from jaxrat.methods.base import Stage
 from jaxrat.model import Model
 from jaxrat.report import html
 from jaxrat.report.summary import RATING_TOLERANCE, Case, Summary
 from jaxrat.setting_up import Request
-from jaxrat.training.checkpoints import Record
-from jaxrat.training.choice import best_record, complaints
+from jaxrat.training.checkpoints import Checkpoints
+from jaxrat.training.choice import complaints
 
 
 def conclude(
-    request: Request,
-    corpus: Corpus,
-    stage: Stage | None,
-    history: list[Record],
-    notes: Sequence[str],
+    request: Request, corpus: Corpus, checkpoints: Checkpoints, notes: Sequence[str]
 ) -> tuple[Model, Summary]:
     """Scores the model as `load` will find it. `metrics.json` comes last, and marks the end."""
-    folder = request.folder
+    folder, best = request.folder, checkpoints.best_record
     run, audit = LoadedRun(folder, request.function), folder.read_audit()
     examples = {split: run.affordable(corpus.splits[split]) for split in ("dev", "test")}
     predictions = {split: run.predict(each) for split, each in examples.items()}
@@ -45,7 +40,8 @@ def conclude(
     ]
 
     def faults(*splits: str) -> list[Check]:
-        found = complaints(stage, history, {name: scores[name] for name in splits}) if stage else []
+        own = {name: scores[name] for name in splits}
+        found = complaints(run.trained.method.stages[-1], best, own) if best else []
         return found + posthoc.complaints(scores["dev"], [p.label for p in predictions["dev"]])
 
     if request.audit and not audit and auditing.is_audited(request.config, dev[1]):
@@ -59,8 +55,8 @@ def conclude(
         sizes={split: len(corpus.splits[split]) for split in SPLITS},
         notes=tuple(notes),
         metrics=scores,
-        history=history,
-        best=best_record(stage, history) if stage else None,
+        history=checkpoints.history,
+        best=best,
         complaints=[check.warning for check in found],
         cases=cases,
         marking=run.marking,

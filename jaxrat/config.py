@@ -16,7 +16,7 @@ from jaxrat.methods import ALIASES, FITTING, method_names
 from jaxrat.methods.base import Recipe
 from jaxrat.methods.classifier import FINE_TUNING
 from jaxrat.methods.optimizer import TrainingConfig
-from jaxrat.methods.posthoc import PosthocConfig
+from jaxrat.methods.posthoc import PosthocConfig, is_function
 from jaxrat.options import NOT_NEGATIVE, POSITIVE, SEED, one_of, option
 
 _OF_WORD_VECTORS = (
@@ -124,6 +124,8 @@ class Config(NamedTuple):
             idle["swaps"] = CLASSIFIES_TEXTS
         if self.posthoc:
             idle["faithfulness_examples"] = "a method that makes its own predictions"
+            if not is_function(self.method.black_box):
+                idle["black_box_classes"] = "a --black_box that is a function"
         return idle
 
     def in_effect(self) -> dict[str, Any]:
@@ -186,6 +188,8 @@ def layered(options: Mapping[str, Any], profile: Profile) -> Config:
             defaults |= layer
     if run.preset == "default":
         defaults |= profile.changes
+    else:
+        defaults["keep_one"] = False
     defaults.setdefault("train_embeddings", (defaults | given)["embeddings"] == "random")
     if str(encoder := given.get("encoder")).startswith("hf:"):
         defaults |= FINE_TUNING | _own_vectors(encoder, given)

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -18,6 +19,11 @@ _unfinished: set[Path] = set()
 
 
 def user_path(given: str | os.PathLike) -> Path:
+    if re.match(r"[a-zA-Z][\w+.-]+://|(gs|s3):/", os.fspath(given)):  # Path makes // one slash.
+        raise JaxratError(
+            f"{os.fspath(given)} is a URL, but jaxrat takes only local paths. Use a local folder "
+            "and copy it, or mount the storage."
+        )
     # Path.expanduser raises on an unknown user, where the shell leaves the name as it is.
     return Path(os.path.expanduser(given))  # noqa: PTH111
 

@@ -19,16 +19,25 @@ from jaxrat.evaluation.inference import Prediction, infer
 from jaxrat.evaluation.stability import Stability
 from jaxrat.explanation import AnyExplanation, explanation_of
 from jaxrat.methods.base import BlackBox
+from jaxrat.methods.posthoc import is_function
 from jaxrat.nets.precision import jit
 from jaxrat.run_folder import RunFolder
-from jaxrat.trained import open_run
+from jaxrat.trained import Trained, open_run
 
 Function = Callable[[Any], Any] | str | None
 
 
 class LoadedRun:
     def __init__(self, folder: RunFolder, function: Function = None) -> None:
-        self.folder, self.trained = folder, open_run(folder)
+        trained = open_run(folder)
+        box = black_box_sources.reopened(folder, trained.manifest, trained.embeddings, function)
+        self.__setstate__((folder, trained, box))
+
+    def __getstate__(self) -> tuple[RunFolder, Trained, BlackBox | None]:
+        return RunFolder(self.folder.path.absolute()), self.trained, self._box
+
+    def __setstate__(self, state: tuple[RunFolder, Trained, BlackBox | None]) -> None:
+        self.folder, self.trained, self._box = state
         manifest, embeddings, problem, method, params, extra = self.trained
         self.manifest, self.config = manifest, manifest.config
         self.task, self.vocabulary = self.config.run.source, embeddings.vocabulary
@@ -36,7 +45,6 @@ class LoadedRun:
         if method.attend and self.task.classifies_texts:
             self.stability = Stability(method, params, extra, problem, embeddings)
         self._explain_batch = functools.partial(jit(method.explain), params, extra)
-        self._box = black_box_sources.reopened(folder, manifest, embeddings, function)
         self._survey = None if method.stages else method.survey
 
     @property
@@ -61,7 +69,7 @@ class LoadedRun:
             corpus = load_corpus(run, folder)
         if corpus.fingerprint() != self.manifest.corpus:
             warn(f"The {run.task} in {folder} is not the data that this run was trained on.")
-        elif self._box and black_box_sources.is_function(self.config.method.black_box):
+        elif self._box and is_function(self.config.method.black_box):
             black_box_sources.refuse_other_function(self._box, corpus, self.folder)
         return corpus
 

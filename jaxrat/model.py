@@ -25,6 +25,7 @@ from jaxrat.explanation import (
     ImageExplanation,
     PairExplanation,
 )
+from jaxrat.inputs import refuse_overwriting
 from jaxrat.loaded import LoadedRun
 from jaxrat.run_folder import RunFolder
 
@@ -79,7 +80,7 @@ class Model:
         """
         run = self._run
         other = None if against is None else self._comparable(against)
-        path = None if output is None else self._predictions_path(output)
+        path = None if output is None else self._predictions_path(output, data_dir, other)
         whole = split_of(run.corpus(data_dir), split)
         examples = run.affordable(whole)
         predictions = run.predict(examples)
@@ -111,12 +112,14 @@ class Model:
             raise JaxratError(f"--against is {other.folder.path}, which has other classes.")
         return other
 
-    def _predictions_path(self, output: str | os.PathLike) -> Path:
+    def _predictions_path(
+        self, output: str | os.PathLike, data_dir: str | os.PathLike | None, other: LoadedRun | None
+    ) -> Path:
         path, task = files.user_path(output), self._run.task
         if path.suffix.lower() != ".jsonl":
             raise JaxratError(f"--output is {path}, but must end in .jsonl.")
-        if self._run.folder.holds(path):
-            raise JaxratError(f"--output would overwrite {path}, which is part of the run.")
+        for run in filter(None, (self._run, other)):
+            refuse_overwriting(path, run.folder, files.find_data_dir(data_dir))
         if task.paired or task.pictured:
             raise JaxratError(
                 f"ERASER's format has no place for {task.kind}. Leave out --output, and "

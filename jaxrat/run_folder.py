@@ -4,7 +4,8 @@ import contextlib
 import hashlib
 import importlib.metadata
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,11 +23,11 @@ from jaxrat.errors import JaxratError
 from jaxrat.methods import method_names
 from jaxrat.methods.base import Problem
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # What config.json holds beside the options.
 MANIFEST_KEYS = (
     *("format_version", "labels", "corpus", "vector_file", "pretrained", "answers", "scale"),
-    *("versions", "sha256"),
+    *("typed", "inputs", "versions", "sha256"),
 )
 _LOCK = ".lock"
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -42,6 +43,8 @@ class Manifest(NamedTuple):
     pretrained: Architecture | None
     answers: list[list[float]] | None = None  # A black-box function's, to know it again.
     scale: Scale | None = None  # Of a user's numeric labels.
+    typed: Sequence[str] = ()  # The options that the user gave.
+    inputs: Mapping[str, str] = {}  # The absolute path that an option named.
 
     def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
         (rows, size), deviation = embeddings.table.shape, embeddings.deviation
@@ -72,6 +75,8 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Holds the folder for one process. The system frees it if that process is killed."""
         self._refuse_foreign()
+        if "\\" in str(self.path.resolve()).replace(os.sep, ""):  # Orbax would take it for a /.
+            raise JaxratError(f"{self.path.resolve()} has a backslash. Choose another --workdir.")
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         lock = filelock.FileLock(self.path / _LOCK)
         try:
@@ -120,6 +125,8 @@ class RunFolder:
             "pretrained": manifest.pretrained and manifest.pretrained._asdict(),
             "answers": manifest.answers,
             "scale": manifest.scale,
+            "typed": manifest.typed,
+            "inputs": manifest.inputs,
             "versions": {"jaxrat": jaxrat.__version__, **versions},
         }
         files.write_json(self.config, files.sealed(saved))
@@ -149,19 +156,11 @@ class RunFolder:
             pretrained = sizes and Architecture(**sizes)
             fingerprints = saved["corpus"], saved["vector_file"]
             scale = saved["scale"] and Scale(*saved["scale"])
-            return Manifest(config, labels, *fingerprints, pretrained, saved["answers"], scale)
-
-    def refuse_other_config(self, config: Config) -> None:
-        saved, asked = self.read_manifest().config.flat(), config.flat()
-        changes = [
-            f"--{name} was {saved[name]} and is now {value}"
-            for name, value in asked.items()
-            if name in saved and saved[name] != value
-        ]
-        if changes:
-            raise JaxratError(
-                f"{self.path} holds a run with a different config: {'; '.join(changes[:4])}. "
-                "Repeat its settings to resume it, or choose another --workdir."
+            if saved["format_version"] == 1:
+                saved |= {"typed": _typed_in_format_1(saved, config), "inputs": {}}
+            command = saved["typed"], saved["inputs"]
+            return Manifest(
+                config, labels, *fingerprints, pretrained, saved["answers"], scale, *command
             )
 
     def write_embeddings(self, embeddings: Embeddings) -> None:
@@ -194,10 +193,24 @@ class RunFolder:
         with files.reading(self.audit):
             return files.unsealed(json.loads(self.audit.read_bytes()))
 
+    @property
+    def parts(self) -> list[Path]:
+        return [
+            *(place for place in vars(self).values() if place != self.path),
+            self.black_box.path,
+        ]
+
     def holds(self, path: Path) -> bool:
         """Whether writing there would harm the run."""
-        own = [place.resolve() for place in vars(self).values() if place != self.path]
-        return any(map(path.resolve().is_relative_to, [*own, self.black_box.path.resolve()]))
+        return any(path.resolve().is_relative_to(part.resolve()) for part in self.parts)
+
+
+def _typed_in_format_1(saved: Mapping[str, Any], config: Config) -> list[str]:
+    """It has no record. A setting counts as typed, unless it is a default that has changed."""
+    former = {"training_words": saved["training_words"], "mitigation": "none"}
+    return [
+        name for name in config.flat() if name in saved and saved[name] != former.get(name, ...)
+    ]
 
 
 def _sha256(content: bytes) -> str:

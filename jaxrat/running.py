@@ -10,7 +10,6 @@ import jax
 
 from jaxrat import black_box_sources, files
 from jaxrat.concluding import conclude
-from jaxrat.config import Config
 from jaxrat.data.examples import Corpus
 from jaxrat.data.tables.table import counted
 from jaxrat.data.tasks import load_corpus
@@ -18,6 +17,7 @@ from jaxrat.fitting import make_trainer
 from jaxrat.model import Model
 from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Summary
+from jaxrat.resuming import refuse_other_config
 from jaxrat.run_folder import RunFolder
 from jaxrat.setting_up import Request, set_up
 from jaxrat.training import hosts
@@ -46,7 +46,7 @@ def run(
         for request in requests:
             runs.append(folders.enter_context(_opened(request, corpus, quiet, devices)))
             corpus = runs[-1].corpus
-        notes = list(_notes(config, runs[0].corpus))
+        notes = list(_notes(requests[0], runs[0].corpus))
         with contextlib.ExitStack() as stack:
             monitors = [stack.enter_context(_monitor(each, runs, quiet)) for each in runs]
             monitors[0].note(notes)
@@ -60,16 +60,7 @@ def run(
             if learners:
                 fit(learners)
                 monitors[0].end(time.monotonic() - start)
-        return [
-            conclude(
-                request,
-                corpus,
-                trainer.method.stages[-1] if trainer else None,
-                saved.history,
-                notes,
-            )
-            for request, corpus, saved, trainer, _ in runs
-        ]
+        return [conclude(each.request, each.corpus, each.checkpoints, notes) for each in runs]
 
 
 @contextlib.contextmanager
@@ -84,7 +75,7 @@ def _opened(
     config, folder = request.config, request.folder
     with folder.locked():
         if resuming := folder.config.exists():
-            folder.refuse_other_config(config)
+            refuse_other_config(folder, config)
             folder.read_metrics()
         corpus = corpus or load_corpus(config.run, request.data_dir)
         embeddings = set_up(request, corpus, functools.partial(_run_here, corpus, quiet))
@@ -98,6 +89,7 @@ def _opened(
         if config.learns:
             manifest, unfinished = folder.read_manifest(), folder.read_metrics() is None
             box = black_box_sources.reopened(folder, manifest, embeddings, request.function)
+            manifest = manifest._replace(config=config)  # Its paths as they are spelt from here.
             trainer = make_trainer(
                 manifest, corpus, embeddings, checkpoints, devices, box, unfinished
             )
@@ -116,7 +108,15 @@ def _monitor(own: _Open, runs: Sequence[_Open], quiet: bool) -> Monitor:
     return Monitor(folder.history, folder.events, history, quiet, prefix, bar=own is runs[0])
 
 
-def _notes(config: Config, corpus: Corpus) -> Iterator[str]:
+def _notes(request: Request, corpus: Corpus) -> Iterator[str]:
+    config = request.config
+    if kept := [
+        f"--{name}={value}" for name, value in request.kept.items() if name != "black_box_classes"
+    ]:
+        yield (
+            f"This run keeps the defaults that it began with: {' '.join(kept)}. "
+            "A new --workdir gets today's."
+        )
     yield from corpus.notes
     if config.run.balance:
         yield (

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from jaxrat.data.examples import Corpus
 from jaxrat.data.saved_splits import write_splits
 from jaxrat.data.tasks import DataConfig
 from jaxrat.errors import JaxratError
+from jaxrat.inputs import located
 from jaxrat.methods.base import BlackBox, Params
 from jaxrat.nets.bert import with_pretrained
 from jaxrat.run_folder import Manifest, RunFolder
@@ -32,13 +33,18 @@ from jaxrat.training.checkpoints import Checkpoints
 
 
 class Request(NamedTuple):
-    """A run that was asked for. `function` is the black box, if that is one."""
+    """A run that was asked for. `function` is the black box, if that is one.
+
+    `typed` are the options that the user gave, and `kept` the former defaults of a resumed run.
+    """
 
     config: Config
     folder: RunFolder
     data_dir: Path
     function: Callable[[Any], Any] | None = None
     audit: bool = False
+    typed: tuple[str, ...] = ()
+    kept: Mapping[str, Any] = {}
 
 
 def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object]) -> Embeddings:
@@ -75,12 +81,14 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
         return embeddings
 
     embeddings, sizes = _first_vectors(config, corpus, data_dir)
-    box, explained = _function_box(request, corpus, embeddings), None
+    if request.function:
+        config = black_box_sources.with_class_order(config, request.function, corpus, embeddings)
+    box, explained = _function_box(request._replace(config=config), corpus, embeddings), None
     answers = black_box_sources.sample_answers(box, corpus, config.method.k) if box else None
     if config.posthoc and not request.function:
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
-    facts = fingerprint, vector_file, sizes, answers, corpus.scale
+    facts = fingerprint, vector_file, sizes, answers, corpus.scale, request.typed, located(config)
     folder.write_manifest(Manifest(config, corpus.labels, *facts))
     if run.own:
         write_splits(corpus, folder.splits)

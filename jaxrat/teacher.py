@@ -7,6 +7,7 @@ from jaxrat import files
 from jaxrat.config import resolve
 from jaxrat.data.tasks import OwnDataConfig
 from jaxrat.errors import JaxratError
+from jaxrat.inputs import same_setting
 from jaxrat.methods import METHODS
 from jaxrat.run_folder import RunFolder
 
@@ -42,12 +43,13 @@ def with_teachers_settings(options: Mapping[str, Any]) -> dict[str, Any]:
         raise JaxratError(f"--teacher only acts with --method={' or '.join(taught)}.")
     own = {name: given[name] for name in ("method", "teacher")}
     path = resolve(own | {"task": "toy"}).method.teacher  # Any task will do to check the path.
-    theirs = teacher_folder(path).read_manifest().config.in_effect()
+    teacher = teacher_folder(path).read_manifest()
+    theirs = teacher.config.in_effect()
     shared = {name: theirs[name] for name in _SHARED if theirs.get(name) is not None}
     for name, value in shared.items():
-        if str(given.get(name, value)) != str(value):
+        if not same_setting(name, given.get(name, value), teacher):
             raise JaxratError(
                 f"--{name} is {given[name]}, but the teacher in {path} has {value}. "
                 "Leave it out, or choose another --teacher."
             )
-    return given | shared
+    return shared | given

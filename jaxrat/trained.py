@@ -1,7 +1,7 @@
 """The best checkpoint of a run folder, with the method that can use it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -26,6 +26,10 @@ class Trained(NamedTuple):
     params: Params
     extra: Extra
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A method is closures, which pickle cannot hold, so it is built again."""
+        return _rebuilt, (self.manifest, self.embeddings, self.params, self.extra)
+
     @property
     def attends(self) -> bool:
         """Whether it reads every word, so that a highlight is only where it attends most."""
@@ -44,13 +48,17 @@ def open_run(folder: RunFolder) -> Trained:
             f"The run in {folder.path} has not finished an epoch. "
             "Run its training command again to go on with it."
         )
-    embeddings = folder.read_embeddings()
-    problem = manifest.problem(embeddings, steps_per_epoch=1)
-    method = manifest.config.run.recipe.build(manifest.config.method, problem)
+    trained = _rebuilt(manifest, folder.read_embeddings(), {}, {})
+    _, embeddings, problem, method, *_ = trained
     if not method.stages:
-        return Trained(manifest, embeddings, problem, method, {}, {})
+        return trained
     blank = from_pixels(np.zeros(problem.image, np.uint8)) if problem.image else Example("", ())
     _, batch = next(inference_batches(encode([blank], embeddings.vocabulary)))
     params, extra = restore_best(method, embeddings.table, batch, checkpoints)
-    params = constants(method, embeddings.table) | params
+    return trained._replace(params=constants(method, embeddings.table) | params, extra=extra)
+
+
+def _rebuilt(manifest: Manifest, embeddings: Embeddings, params: Params, extra: Extra) -> Trained:
+    problem = manifest.problem(embeddings, steps_per_epoch=1)
+    method = manifest.config.run.recipe.build(manifest.config.method, problem)
     return Trained(manifest, embeddings, problem, method, params, extra)

@@ -56,6 +56,7 @@ def main(values: flags.FlagValues) -> None:
     if source and source.is_file() and not source.stat().st_size:
         raise JaxratError(f"{source} is empty, so there is nothing to explain.")
 
+    from jaxrat.inputs import refuse_overwriting
     from jaxrat.loaded import load_run
     from jaxrat.report import outputs
 
@@ -67,12 +68,7 @@ def main(values: flags.FlagValues) -> None:
         outputs.write_jsonl(_drawing(explanations) if drawn else explanations, sys.stdout)
         return
     output = files.user_path(values.output)
-    trained_on = run.config.run.task, run.config.run.dev_file, run.config.run.test_file
-    read = [files.user_path(path).resolve() for path in (source, *trained_on) if path]
-    if output.resolve() in read or run.folder.holds(output):
-        raise JaxratError(
-            f"--output would overwrite {output}, which is the input, or the run's data or files."
-        )
+    refuse_overwriting(output, run.folder, files.find_data_dir(None), [source] if source else [])
     outputs.write_file(explanations, output, run.marking)
 
 

@@ -16,8 +16,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import jaxrat
-from jaxrat import JaxratError
+from jaxrat import JaxratError, class_order
 from jaxrat.black_boxes import FunctionBox, RunBox
+from jaxrat.config import resolve
 from jaxrat.data.examples import from_pixels, from_tokens
 from jaxrat.data.new_images import image_examples, read_images
 from jaxrat.run_folder import RunFolder
@@ -69,11 +70,66 @@ def test_lime_needs_no_training_and_states_its_sample(pipeline):
     model = jaxrat.train(method="lime", **options, **TOY)
     assert model.metrics["test"]["posthoc_accuracy"] == 1
     assert "at most 20 examples" in Path("run/report.html").read_text()
-    assert [sum(e.mask) for e in model.explain(["", "Soup", "The soup was cold , we left"])] == [
-        0,
-        1,
-        5,
-    ]
+    found = model.explain(["", "Xylophone zebra", "Xylophone tasty zebra"])
+    assert [e.mask for e in found] == [[], [False, False], [False, True, False]]
+
+
+TEXTS = [f"parcel {n} came with a {('superb', 'broken')[n % 2]} lid" for n in range(60)]
+LABELS = ["Praise", "complaint"] * 30  # scikit-learn sorts capitals first, and jaxrat does not.
+LIME = {"method": "lime", "task": (TEXTS, LABELS), "sample": 4, "perturbations": 20, "quiet": True}
+
+
+def test_the_class_order_is_the_black_boxs_own_or_the_users():
+    box = make_pipeline(CountVectorizer(), LogisticRegression()).fit(TEXTS, LABELS)
+
+    def nameless(texts):
+        return box.predict_proba(texts)
+
+    with pytest.raises(JaxratError, match=r"gets 0% .* --black_box_classes=Praise,complaint\."):
+        jaxrat.train(black_box=nameless, **LIME)
+    jaxrat.train(workdir="own", black_box=box.predict_proba, audit=False, **LIME)
+    jaxrat.train(workdir="own", black_box=box, audit=False, **LIME)
+    told = jaxrat.train(black_box=nameless, black_box_classes=box.classes_, audit=False, **LIME)
+    for model in (jaxrat.load("own", black_box=nameless), told):
+        [e] = model.explain(["a superb lid"])
+        assert (e.label, model.metrics["test"]["accuracy"]) == ("Praise", 1)
+        assert e.probabilities["Praise"] == pytest.approx(nameless([e.text])[0, 0])
+    other = LogisticRegression().fit([[0], [1]], ["complaint", "praise"])
+    with pytest.raises(JaxratError, match="in another order"):
+        jaxrat.load("own", black_box=other)
+
+
+@pytest.mark.parametrize(
+    "theirs, ours, order",
+    [
+        (["10", "2", "3"], ["2", "3", "10"], "10,2,3"),
+        ([2.0, 1.0], ["1", "2"], "2,1"),
+        (["SPAM", "ham, cold"], ["ham, cold", "spam"], 'spam,"ham, cold"'),
+        ([0, 1], ["negative", "positive"], None),
+    ],
+)
+def test_an_estimators_classes_are_matched_by_name(theirs, ours, order):
+    assert class_order.declared(types.SimpleNamespace(classes_=np.array(theirs)), ours) == order
+
+
+def test_only_a_clearly_better_order_is_proposed():
+    rng = np.random.default_rng(0)
+    for classes in (2, 5, 77):
+        for _ in range(20):
+            labels, guesses = rng.integers(classes, size=(2, 1000))
+            right = np.where(rng.random(1000) < 0.7, labels, guesses)
+            order = np.r_[1, 0, 2:classes]
+            assert class_order.better_order(labels, guesses, classes) is None
+            assert class_order.better_order(labels, right, classes) is None
+            if classes < 77:
+                assert (class_order.better_order(labels, order[right], classes) == order).all()
+    assert class_order.better_order(np.arange(1000) // 950, np.ones(1000, int), 2) is None
+
+
+def test_l2x_has_a_mitigation_unless_the_paper_or_none_is_asked_for():
+    asked = {}, {"preset": "paper"}, {"mitigation": "none"}
+    found = [resolve({"method": "l2x", "task": "imdb", **own}).method.mitigation for own in asked]
+    assert found == ["pretrain", "none", "none"]
 
 
 def rows(*row):
@@ -83,15 +139,15 @@ def rows(*row):
 @pytest.mark.parametrize(
     "black_box, message",
     [
-        (rows(0.2, 0.3, 0.5), r"the shape \(16, 3\) where \(16, 2\)"),
-        (lambda texts: [1] * len(texts), r"the shape \(16,\)"),
+        (rows(0.2, 0.3, 0.5), r"the shape \(40, 3\) where \(40, 2\)"),
+        (lambda texts: [1] * len(texts), r"the shape \(40,\)"),
         (rows(np.nan, 1), "NaN"),
         (lambda texts: [[np.nan if "  " in text else 0, 1] for text in texts], "NaN"),
         (rows(2, -1), r"not probabilities, such as \[2, -1\]"),
         (rows(0.9, 0.9), "not probabilities"),
         (rows("yes", "no"), "not a table of numbers"),
         (lambda texts: 1 / 0, "failed on a list of strings: ZeroDivisionError"),
-        (LogisticRegression(), "predict_proba"),
+        (LogisticRegression(), "NotFittedError"),
         ("no_such_module:f", "cannot be imported"),
         ("math:pi", "not a function"),
         ("nowhere", "there is no run there"),
@@ -116,7 +172,7 @@ def test_a_function_gets_words_blanked_in_place_and_pixels_at_their_mean():
         seen.append(inputs)
         return [[1, 0]] * len(inputs)
 
-    box = FunctionBox(function, "ab", means=np.array([[0.25], [0.5]]))
+    box = FunctionBox(function, "ab", [0, 1], means=np.array([[0.25], [0.5]]))
     box.on([from_tokens(["not", "bad", "!"], 0)])([np.array([[0, 1, 1], [1, 0, 1]], bool)])
     box.on([from_pixels(np.array([[[255], [0]]], np.uint8))])([np.array([[True, False]])])
     assert seen[0] == ["    bad !", "not     !"] and seen[1].tolist() == [[[1, 0.5]]]

@@ -1,9 +1,10 @@
 import json
+import pickle
 import shutil
+from pathlib import Path
 
-import numpy as np
 import pytest
-from conftest import ROOT, TINY, contents
+from conftest import TINY, contents
 
 import jaxrat
 from jaxrat import JaxratError
@@ -27,6 +28,10 @@ def resume(folder, **changes):
 def best_checkpoint(folder):
     best = json.loads((folder / "checkpoints/index.json").read_text())["best"]
     return folder / f"checkpoints/stage{best['stage']}-step{best['step']}"
+
+
+def chunks(folder):
+    return [path for path in best_checkpoint(folder).rglob("0") if path.is_file()]
 
 
 def truncate(path):
@@ -58,8 +63,8 @@ DAMAGE = {
     "index gone": lambda run: (run / "checkpoints/index.json").unlink(),
     "checkpoints gone": lambda run: shutil.rmtree(run / "checkpoints"),
     "best gone": lambda run: shutil.rmtree(best_checkpoint(run)),
-    "best cut": lambda run: [truncate(file) for file in best_checkpoint(run).rglob("d/*")],
-    "best changed": lambda run: [flip_a_byte(file) for file in best_checkpoint(run).rglob("d/*")],
+    "best cut": lambda run: [truncate(f) for f in chunks(run)],
+    "best changed": lambda run: [flip_a_byte(f) for f in chunks(run)],
 }
 
 
@@ -150,16 +155,24 @@ def test_tensorboard_events_hold_the_history_once(run_copy):
     assert found["dev/loss"] == pytest.approx([record["dev"]["loss"] for record in history])
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_run_of_every_format_still_opens_whole(version, tmp_path):
-    fixture = ROOT / f"tests/fixtures/format-{version}"
-    model = jaxrat.load(shutil.copytree(fixture / "run", tmp_path / "run"))
-    assert model.evaluate("test") == pytest.approx(model.metrics["test"], abs=0.01)
-    for line in (fixture / "explained.jsonl").read_text().splitlines():
-        saved = json.loads(line)
-        [found] = model.explain([saved["text"]])
-        assert (found.label, found.tokens, found.mask) == tuple(
-            saved[name] for name in ("label", "tokens", "mask")
-        )
-        np.testing.assert_allclose(found.scores, saved["scores"], atol=1e-4)
-        assert found.probabilities == pytest.approx(saved["probabilities"], abs=1e-4)
+@pytest.mark.parametrize("url", ["gs://bucket/run", "s3://bucket/run", Path("gs://bucket/run")])
+def test_a_url_is_refused_at_once(url, tmp_path):
+    with pytest.raises(JaxratError, match="takes only local paths"):
+        resume(url)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_command_resumes_its_run_after_a_default_has_changed(run_copy, monkeypatch, capsys):
+    before, toy = jaxrat.load(run_copy), TASKS["toy"]
+    monkeypatch.setitem(TASKS, "toy", toy._replace(selection=0.5))
+    assert jaxrat.train(workdir=run_copy, **TINY).config == before.config
+    assert "defaults that it began with: --selection=0.18." in capsys.readouterr().err
+    refused_untouched(run_copy, "was 0.18 and is now 0.5", lambda: resume(run_copy, selection=0.5))
+    refused_untouched(run_copy, "--epochs was 2", lambda: resume(run_copy, epochs=None))
+
+
+def test_a_model_can_be_pickled(run_copy):
+    model, texts = jaxrat.load(run_copy), ["The soup was tasty."]
+    pickled = pickle.dumps(model)
+    shutil.rmtree(run_copy)
+    assert pickle.loads(pickled).explain(texts) == model.explain(texts)

@@ -18,7 +18,7 @@ from jaxrat.methods.optimizer import make_optimizer
 from jaxrat.methods.plateau import halve_on_plateau, observe_dev_loss
 from jaxrat.training import loop
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.choice import best_record
+from jaxrat.training.choice import complaints, improves
 from jaxrat.training.loop import Trainer, restore_best
 
 DATA = random_texts([3] * 4)._replace(labels=np.ones(4, np.int32))
@@ -85,6 +85,7 @@ def test_a_stage_starts_from_the_best_of_the_last_and_has_its_own_best(tmp_path)
     # The first stage is best at x = 4, after four calls. Then each y sees that step's new x.
     assert best_weights(STAGED, checkpoints) == {"x": 42, "y": 41 + 42, "calls": 4 + 4}
     assert [record["step"] for record in checkpoints.history] == [2, 4, 6, 8, 10]
+    assert checkpoints.best_record is checkpoints.history[3]
     kept = {path.name for path in (tmp_path / "run").iterdir()}
     assert kept == {"index.json", "stage1-step2", "stage1-step4"}
 
@@ -150,18 +151,59 @@ def test_the_moving_average_is_what_is_kept(tmp_path):
     assert kept["x"] == pytest.approx(0.05 * 1 + 0.95 * 2)
 
 
-def test_the_best_epoch_is_the_best_that_meets_the_rate():
-    def record(accuracy, selected, gap=0.0):
-        dev = {"accuracy": accuracy, "selected": selected, "loss": 1.0}
-        return {"stage": "s", "dev": dev, "train": {"selection_gap": gap}}
+def record(accuracy, selected=0.3, gap=0.0, loss=1.0):
+    dev = {"accuracy": accuracy, "selected": selected, "loss": loss}
+    dev = {name: value for name, value in dev.items() if value is not None}
+    return {"stage": "s", "dev": dev, "train": {"selection": 0.3 + gap, "selection_gap": gap}}
 
-    stage = Stage("s", (), 1, selection=0.3)
-    off, near, warming = record(0.9, 0.8), record(0.5, 0.4), record(0.8, 0.3, gap=0.4)
-    good, better = record(0.6, 0.3), record(0.7, 0.315)
-    assert best_record(stage, [off, near, warming, good, better]) is better
-    assert best_record(stage, [off, near]) is near
-    assert best_record(stage, [off, record(0.5, 0.0)]) is off
-    assert best_record(stage._replace(selection=None), [off, near]) is off
+
+AT_RATE = Stage("s", (), 1, selection=0.3)
+
+
+@pytest.mark.parametrize(
+    "better, worse",
+    [
+        (record(1.0, gap=0.4), record(0.5)),
+        (record(None, gap=-0.2, loss=0.1), record(None, loss=0.2)),
+        (record(0.7, 0.315), record(0.6)),
+        (record(0.6), record(0.9, 0.33)),
+        (record(0.9, 0.351), record(0.6, 0.35)),
+        (record(0.5, 0.4), record(0.9, 0.8)),
+        (record(0.5, 0.8), record(0.9, 0.0)),
+        (record(1.0, loss=0.2), record(1.0, gap=0.4, loss=0.1)),
+        (record(1.0, loss=0.1), record(1.0, loss=0.2)),
+    ],
+)
+def test_the_best_epoch_has_the_best_dev_score_of_those_that_meet_the_rate(better, worse):
+    assert improves(AT_RATE, better, worse) and not improves(AT_RATE, worse, better)
+
+
+def test_the_rate_in_training_is_no_fault_if_the_masks_meet_it():
+    warming = record(0.9, gap=0.4)
+    assert complaints(AT_RATE, warming, {"dev": {"selected": 0.3}}) == []
+    [fault] = complaints(AT_RATE, warming, {"dev": {"selected": 0.7}})
+    assert "keep 70.0% of dev" in fault.finding
+
+
+def test_a_failed_checkpoint_is_one_line_and_loses_nothing(tmp_path, monkeypatch):
+    def full_disk(path, arrays):
+        path.with_suffix(".tmp").mkdir()
+        raise ValueError("RESOURCE_EXHAUSTED: [OS error 28: No space left on device]\n" * 50)
+
+    fit(method_of(Stage("only", (climb("x"),), epochs=1)), tmp_path / "run")
+    longer = method_of(Stage("only", (climb("x"),), epochs=2))
+    with monkeypatch.context() as patch, pytest.raises(JaxratError) as caught:
+        patch.setattr("jaxrat.training.checkpoints._write", full_disk)
+        fit(longer, tmp_path / "run")
+    assert ": No space left on device. The last one is kept" in str(caught.value)
+    assert sorted(os.listdir(tmp_path / "run")) == ["index.json", "stage0-step2"]  # noqa: PTH208
+    assert best_weights(longer, fit(longer, tmp_path / "run"))["x"] == 4
+
+
+@pytest.mark.parametrize("name", ["Thesis [2026]", "50% of #1? *"])
+def test_checkpoints_are_kept_under_any_name(tmp_path, name):
+    method = method_of(Stage("only", (climb("x"),), epochs=1))
+    assert best_weights(method, fit(method, tmp_path / name))["x"] == 2
 
 
 def test_the_plateau_schedule_halves_when_pytorchs_would():

@@ -19,7 +19,7 @@ SMALL_LSTM = {"hidden_size": 50, "principal_components": 100, "dropout": 0.3}
 # So small a model needs a higher rate than the recipe's.
 _SMALL_BERT = "--encoder=hf:google/bert_uncased_L-2_H-128_A-2 --learning_rate=5e-4"
 _EQUATION_6 = "seat --embedding_weight=0 --consistency_weight=0"
-_WEIGHT = "l2x --mitigation=weight"
+_PLAIN, _WEIGHT = "l2x --mitigation=none", "l2x --mitigation=weight"
 
 _GLOVE = "The paper used GloVe 840B, which --embeddings=glove.840B downloads."
 _BEER = (
@@ -210,7 +210,7 @@ EXPERIMENTS = {
     "posthoc": _named(
         "Explaining a CNN: table 3 of Bai et al.",
         [
-            *("l2x", "l2x --mitigation=pretrain", _WEIGHT, "l2x --noquery_prediction"),
+            *(_PLAIN, "l2x --mitigation=pretrain", _WEIGHT, f"{_PLAIN} --noquery_prediction"),
             *("gradient", "lime", "cxplain", "vibi", "ail"),
         ],
         _POSTHOC_TASKS,
@@ -233,7 +233,7 @@ EXPERIMENTS = {
     ),
     "weighting": _named(
         "The two halves of --mitigation=weight",
-        ["l2x", f"{_WEIGHT} --borrowing=0", f"{_WEIGHT} --mask_rate=1e-9", _WEIGHT],
+        [_PLAIN, f"{_WEIGHT} --borrowing=0", f"{_WEIGHT} --mask_rate=1e-9", _WEIGHT],
         _POSTHOC_TASKS,
         metrics=["posthoc_accuracy"],
     ),

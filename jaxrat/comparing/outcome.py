@@ -67,8 +67,8 @@ def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
         )
         for e, p in zip(shown, run.predict(shown), strict=True)
     ]
-    stages, history = run.trained.method.stages, Checkpoints(run.folder.checkpoints).history
-    faults = complaints(stages[-1], history, {split: scores}) if stages else []
+    best = Checkpoints(run.folder.checkpoints).best_record
+    faults = complaints(run.trained.method.stages[-1], best, {split: scores}) if best else []
     return Outcome(
         scores=scores | _constant_scores(run, corpus, examples),
         parts=parts_of(run, examples, predictions),

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrat import files
-from jaxrat.black_box_sources import is_function
 from jaxrat.comparing import fairness
 from jaxrat.comparing.experiment import Experiment, options_of
 from jaxrat.config import Config, RunConfig, default_workdir, layered, resolve
@@ -17,6 +16,7 @@ from jaxrat.data.embeddings import file_fingerprint
 from jaxrat.data.own import Profile, read_own
 from jaxrat.data.tasks import DataConfig, finished, load_corpus, split_of, with_kind
 from jaxrat.errors import JaxratError
+from jaxrat.methods.posthoc import is_function
 from jaxrat.run_folder import RunFolder
 from jaxrat.teacher import with_teachers_settings
 from jaxrat.training.checkpoints import Checkpoints

@@ -11,10 +11,10 @@ from typing import Any
 import jax
 
 from jaxrat.api import train
-from jaxrat.black_box_sources import is_function
 from jaxrat.comparing.outcome import Clock, Sidecar, outcome_of
 from jaxrat.data.tables.table import counted
 from jaxrat.loaded import LoadedRun
+from jaxrat.methods.posthoc import is_function
 
 _SECONDS_PER_TICK = 2.0
 

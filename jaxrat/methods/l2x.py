@@ -183,5 +183,5 @@ LAYERS = posthoc.LAYERS | {
     "default images": posthoc.LAYERS["default images"]
     | {"relaxation": "sum", "temperature": 2.0, "softening": 4.0},
 }
-_DEFAULT = {"borrowing": 0.5, "word_slopes": True}
+_DEFAULT = {"mitigation": "pretrain", "borrowing": 0.5, "word_slopes": True}
 RECIPE = Recipe(L2XConfig, l2x, LAYERS | {"default": _DEFAULT}, regression=False)

@@ -13,6 +13,7 @@ from jaxrat.methods.base import BlackBox, Importance, Method, Problem, Recipe
 from jaxrat.options import Allowed, option
 
 _KERNEL_WIDTH = 0.25  # In cosine distance.
+_LEAK = 0.02  # The ridge spreads less than this share of a unit's effect over the others.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,10 @@ def coefficients(
 
     distances = 1 - np.sqrt(masks.mean(-1))  # The cosine distance from a mask of ones.
     nearness = np.exp(-((distances / _KERNEL_WIDTH) ** 2) / 2)
-    return Ridge(alpha=1).fit(masks * 1.0, answers[:, answers[0].argmax()], nearness).coef_
+    # From the whole example's, so that answers which never move give exact zeros.
+    changes = (answers - answers[0])[:, answers[0].argmax()]
+    found = Ridge(alpha=1).fit(masks * 1.0, changes, nearness).coef_
+    return np.where(np.abs(found) > _LEAK * np.abs(found).max(), found, 0)
 
 
 def lime(config: LimeConfig, problem: Problem) -> Method:

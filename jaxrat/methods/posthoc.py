@@ -1,6 +1,7 @@
 """What all explainers of a black box share: they keep the k units that they score highest."""
 
 import dataclasses
+import re
 from typing import Any
 
 import jax
@@ -16,6 +17,13 @@ from jaxrat.nets.explainers import PixelConvolutions, PixelSlopes, TextExplainer
 from jaxrat.nets.network import as_network
 from jaxrat.options import POSITIVE, Options, one_of, option
 
+FUNCTION = re.compile(r"([\w.]{2,}):([\w.]+)")  # One letter before the colon is a drive.
+IN_MEMORY = "<function>"
+
+
+def is_function(black_box: str | None) -> bool:
+    return black_box == IN_MEMORY or bool(black_box and FUNCTION.fullmatch(black_box))
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PosthocConfig(Options):
@@ -23,6 +31,12 @@ class PosthocConfig(Options):
         None,
         "The model to explain: a finished run's folder, or MODULE:FUNCTION. "
         "Default: the paper's CNN, which is trained once for a task.",
+    )
+    black_box_classes: str | None = option(
+        None,
+        "The classes in the order of a black-box function's columns, as in spam,ham. "
+        "Default: its own `classes_`, or else the task's order.",
+        before=None,
     )
     k: int = option(
         5, "Words or pixels to keep of each example. A task may have its own.", POSITIVE
@@ -101,7 +115,8 @@ def untrained(config: PosthocConfig, survey: Survey) -> Method:
         low = jnp.min(batch.importance, -1, keepdims=True, where=batch.valid, initial=jnp.inf)
         above = jnp.where(batch.valid, batch.importance - low, 0)
         scores = above / jnp.maximum(above.max(-1, keepdims=True), 1e-30)
-        mask = samplers.top_k_mask(batch.importance, config.k, batch.valid)
+        # A unit that does nothing for the answer explains nothing, even if fewer than k are left.
+        mask = samplers.top_k_mask(batch.importance, config.k, batch.valid & (batch.importance > 0))
         return Output(_answer(batch), mask, scores)
 
     return Method(lambda key, batch: ({}, {}), (), explain, survey=survey)

@@ -54,6 +54,12 @@ class SelectingConfig(decoding.RateConfig, classifier.ClassifierConfig, Mitigate
         NOT_NEGATIVE,
         needs=("unit", "word"),
     )
+    keep_one: bool = option(
+        True,
+        "Whether a text keeps its best unit when none passes the threshold. Not in --preset=paper.",
+        needs=("budget", "corpus"),
+        before=False,
+    )
     selector_encoder: str | None = option(
         None, "The selector's encoder, if it is not --encoder.", one_of(ENCODERS)
     )
@@ -290,6 +296,10 @@ def select_then_predict(
             kept = samplers.top_k_mask(scores, config.quota(units), units.valid)
         else:
             kept = scores > extra["threshold"] if calibrated else verdict.kept
+            if config.keep_one:
+                best = jnp.where(units.valid, scores, -jnp.inf).argmax(-1, keepdims=True)
+                none = ~jnp.any(kept, -1, keepdims=True, where=units.valid)
+                kept = jnp.where(none, jnp.arange(scores.shape[1])[None] == best, kept)
         gates = units.to_words(kept * jnp.maximum(verdict.openings, 1e-6))
         return Output(players.predict(params, batch, gates), gates, units.to_words(scores))
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrat.batch import Batch
@@ -41,8 +42,7 @@ class Assessor:
     ) -> tuple[Extra, list[Prediction]]:
         """The selector runs once, with no threshold. The predictor then reads what passes one."""
         assert self._method.calibrate
-        wide_open = {**extra, "threshold": np.float32(-np.inf)}
-        selected = infer(functools.partial(self._selector, params, wide_open), self._dev)
+        selected = infer(functools.partial(self._selector, params, extra), self._dev)
         scores = np.concatenate([p.scores for p in selected])
         extra = self._method.calibrate(extra, scores)
         if not self._method.predict:
@@ -62,10 +62,16 @@ def _dev_pass(method: Method, stage: Stage) -> Callable[[Params, Extra, Batch], 
 
 
 def _selector_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:
-    """The compiler drops the predictor, since nothing here depends on it."""
+    """The gates with no threshold. A unit that every threshold keeps gets the top score, of 1.
+
+    The selector runs once for both, and the compiler drops the predictor, which nothing needs.
+    """
 
     def select(params: Params, extra: Extra, batch: Batch) -> Output:
-        output = method.explain(params, extra, batch)
-        return output._replace(logits=jax.numpy.zeros_like(output.logits))
+        def under(threshold: jax.Array) -> Output:
+            return method.explain(params, {**extra, "threshold": threshold}, batch)
+
+        logits, gates, scores = jax.vmap(under)(jnp.array([-jnp.inf, jnp.inf]))
+        return Output(jnp.zeros_like(logits[0]), gates[0], jnp.where(gates[1] > 0, 1, scores[0]))
 
     return jit(select)

@@ -5,9 +5,13 @@ wherever a process dies, the folder holds a whole state and the history that led
 saved from the host, by name, so that they load on any devices.
 """
 
+import errno
 import hashlib
+import itertools
 import json
+import os
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +19,7 @@ import jax
 import numpy as np
 
 from jaxrat import files
+from jaxrat.errors import JaxratError
 from jaxrat.training.step import State
 
 Tree = TypeVar("Tree")
@@ -48,6 +53,15 @@ class Checkpoints:
         self.best: Mark | None = saved["best"] and Mark(**saved["best"])
         self.history: list[Record] = saved["history"]
 
+    @property
+    def best_record(self) -> Record | None:
+        """The epoch that the best checkpoint ends."""
+        if self.best is None:
+            return None
+        stages = [list(each) for _, each in itertools.groupby(self.history, lambda r: r["stage"])]
+        start = stages[self.best.stage - 1][-1]["step"] if self.best.stage else 0
+        return next(r for r in stages[self.best.stage] if r["step"] == start + self.best.step)
+
     @staticmethod
     def create(folder: Path) -> None:
         folder.mkdir(exist_ok=True)
@@ -60,7 +74,15 @@ class Checkpoints:
         arrays = {name: np.asarray(leaf) for name, leaf in _by_name(state).items()}
         mark = Mark(stage, int(state.step), _digest_of_arrays(arrays))
         self._remove_unnamed()
-        _write((self._folder / mark.name).resolve(), arrays)
+        try:
+            _write((self._folder / mark.name).resolve(), arrays)
+        except Exception as error:  # TensorStore raises a ValueError, of many lines.
+            self._remove_unnamed()
+            kept = " The last one is kept." if self.latest else ""
+            raise JaxratError(
+                f"Cannot write a checkpoint in {self._folder}: {_cause(error)}.{kept} "
+                "Mend that, and run the same command to go on."
+            ) from error
         self.latest, self.best = mark, mark if best else self.best
         self.history = [*self.history, record] if record else self.history
         _write_index(self._folder, self.latest, self.best, self.history)
@@ -97,15 +119,21 @@ class Checkpoints:
 
 
 def _write(path: Path, arrays: dict[str, Any]) -> None:
-    """Among several hosts, Orbax's v1 would make them all save to one path."""
+    """Among several hosts, Orbax's v1 would make them all save to one path.
+
+    OCDBT is off, because Orbax finds its parts by a glob, which misses a path with brackets.
+    """
     import orbax.checkpoint as ocp
     from orbax.checkpoint import v1
 
     if jax.process_count() == 1:
-        v1.save(path, arrays)
+        context = v1.Context()
+        context.array.saving.use_ocdbt = False
+        with context:
+            v1.save(path, arrays)
     elif jax.process_index() == 0:
         alone = ocp.options.MultiprocessingOptions(**_alone())
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
         with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             checkpointer.save(path, arrays)
     else:  # Orbax writes NumPy's arrays on host 0 only. This folder will be thrown away.
@@ -113,9 +141,22 @@ def _write(path: Path, arrays: dict[str, Any]) -> None:
         np.savez(path / _FOLLOWERS_FILE, **arrays)
 
 
+def _cause(error: Exception) -> str:
+    """The system's own words, where a library has wrapped them."""
+    known = (words for words in map(os.strerror, errno.errorcode) if words in str(error))
+    return max(known, key=len, default=str(error).partition("\n")[0][:200])
+
+
 def _read(path: Path) -> Any:
     from orbax.checkpoint import v1
 
+    part = path / "state/ocdbt.process_0"
+    if part.exists() and not (path / "state/manifest.ocdbt").exists():  # Format 1, in brackets.
+        with tempfile.TemporaryDirectory() as folder:
+            whole = shutil.copytree(path, Path(folder, path.name))
+            shutil.copytree(part, whole / "state", dirs_exist_ok=True)
+            (whole / "state/manifest.ocdbt").stat()
+            return _read(whole)
     if (path / _FOLLOWERS_FILE).exists():
         with np.load(path / _FOLLOWERS_FILE) as arrays:
             return dict(arrays)

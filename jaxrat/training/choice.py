@@ -1,6 +1,7 @@
 """Which epoch of a stage is the best, and what to say if even that one is off target."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 
 from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.methods.base import GAP, Stage
@@ -14,32 +15,33 @@ GAP_TOLERANCE = 0.05
 COLLAPSE = 0.02
 
 
-def best_record(stage: Stage, history: Sequence[Record]) -> Record:
-    """The most accurate on dev among the epochs that meet the rate, or else the nearest to it.
+def improves(stage: Stage, record: Record, best: Record | None) -> bool:
+    """Whether an epoch replaces the best so far: the highest dev score whose masks meet the rate.
 
-    Empty masks come last, then epochs far from their training targets. Dev loss breaks ties,
-    and is all that ratings have.
+    If none does, the nearest count, in steps of the tolerance, and empty masks come last. What
+    the gates did in training only breaks a tie, since the masks that users see are dev's.
     """
 
     def rank(record: Record) -> tuple[float, ...]:
         dev = record["dev"]
-        miss = _miss(stage, dev["selected"])
+        miss = math.ceil(_miss(stage, dev["selected"]) / RATE_TOLERANCE)
         empty = miss > 0 and dev["selected"] < COLLAPSE
-        accuracy = dev.get("balanced_accuracy", dev.get("accuracy", 0))
-        return not empty, -miss, not _gaps(record), accuracy, -dev["loss"]
+        score = dev.get("balanced_accuracy", dev.get("accuracy", -dev["loss"]))
+        return not empty, -miss, score, not _gaps(record), -dev["loss"]
 
-    records = [record for record in history if record["stage"] == stage.name]
-    return records[-1] if stage.rehearsal or stage.last else max(records, key=rank)
+    if best is None or best["stage"] != stage.name or stage.rehearsal or stage.last:
+        return True
+    return rank(record) > rank(best)
 
 
 def complaints(
-    stage: Stage, history: Sequence[Record], metrics: Mapping[str, Mapping[str, float]]
+    stage: Stage, record: Record, metrics: Mapping[str, Mapping[str, float]]
 ) -> list[Check]:
-    """Why the kept checkpoint is not what was asked for, if it is not."""
-    record, found = best_record(stage, history), []
-    train, gaps = record["train"], _gaps(record)
-    if _collapsed(stage, train.get("selection", record["dev"]["selected"])):
+    """Why the kept epoch is not what was asked for, if it is not."""
+    train, gaps, found = record["train"], _gaps(record), []
+    if stage.selection is not None:  # Then the masks themselves are checked, below.
         gaps.pop("selection", None)
+    if _collapsed(stage, train.get("selection", record["dev"]["selected"])):
         finding = (
             "The selector collapsed to keeping all words or none, so its highlights mean little."
         )
@@ -61,9 +63,9 @@ def complaints(
         finding = (
             f"The masks keep {' and '.join(missed)}, where --selection asked for "
             f"{stage.selection:.1%}. A threshold meets it only if it is calibrated on enough "
-            "similar texts, whose scores are not tied."
+            "similar texts, whose scores are not tied, and if one word a text is not too many."
         )
-        advice = "Try --calibrate or, on single texts, --unit=word --budget=text."
+        advice = "Try --calibrate, a higher --selection or, on single texts, --budget=text."
         found.append(Check("rate", finding, advice))
     return found
 

@@ -20,7 +20,7 @@ from jaxrat.methods.plateau import observe_dev_loss
 from jaxrat.training import hosts
 from jaxrat.training.assessing import Assessor
 from jaxrat.training.checkpoints import Checkpoints, Record
-from jaxrat.training.choice import best_record
+from jaxrat.training.choice import improves
 from jaxrat.training.devices import Devices
 from jaxrat.training.interrupts import deferred_interrupt
 from jaxrat.training.lockstep import Lockstep
@@ -206,7 +206,7 @@ class Trainer:
             opt=observe_dev_loss(state.opt, dev["loss"]),
             sums=jax.tree.map(jax.numpy.zeros_like, state.sums),
         )
-        best = best_record(stage, [*self._checkpoints.history, record]) is record
+        best = improves(stage, record, self._checkpoints.best_record)
         self._save(index, state, record, best=best)
         observer.on_epoch(record)
         return state

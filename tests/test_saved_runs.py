@@ -1,0 +1,140 @@
+"""What each release wrote opens whole, and its command resumes it. See `saved_runs.py`."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import contents, run_command
+from saved_runs import FAMILIES, FIXTURES
+
+import jaxrat
+from jaxrat import JaxratError
+from jaxrat.run_folder import FORMAT_VERSION, RunFolder
+from jaxrat.training.checkpoints import Checkpoints
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+ARCHIVES = sorted(f"{path.parent.name}/{path.stem}" for path in FIXTURES.glob("format-*/*.zip"))
+
+
+def unpacked(name):
+    shutil.unpack_archive(FIXTURES / f"{name}.zip")
+    return json.loads(Path("saved.json").read_text())
+
+
+def assert_explains_as_saved(model, explained):
+    found = model.explain([saved["text"] for saved in explained])
+    for saved, one in zip(explained, json.loads(json.dumps(list(map(vars, found)))), strict=True):
+        assert (one["tokens"], one["mask"]) == (saved["tokens"], saved["mask"])
+        np.testing.assert_allclose(one["scores"], saved["scores"], atol=1e-4)
+        for name in ("label", "probabilities"):
+            assert one[name] == pytest.approx(saved[name], abs=1e-4)
+
+
+def assert_scores_as_saved(found, saved):
+    assert {name: found[name] for name in saved} == pytest.approx(saved, abs=0.01)
+
+
+def test_every_format_has_its_runs():
+    assert {f"format-1/{family}" for family in FAMILIES} <= set(ARCHIVES)
+    assert {f"format-{n + 1}/own_file" for n in range(FORMAT_VERSION)} <= set(ARCHIVES)
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_a_saved_run_opens_whole_from_its_folder_alone(name):
+    saved = unpacked(name)
+    for path in set(Path().iterdir()) - {Path("runs")}:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    model = jaxrat.load(saved["workdir"])
+    assert_explains_as_saved(model, saved["explained"])
+    if model.metrics:
+        assert_scores_as_saved(model.evaluate("test"), model.metrics["test"])
+
+
+def test_the_first_hardkuma_run_opens_whole():
+    model = jaxrat.load(shutil.copytree(FIXTURES / "format-1/run", "run"))
+    assert_scores_as_saved(model.evaluate("test"), model.metrics["test"])
+    lines = (FIXTURES / "format-1/explained.jsonl").read_text().splitlines()
+    assert_explains_as_saved(model, list(map(json.loads, lines)))
+
+
+@pytest.fixture
+def chosen(monkeypatch):
+    """The folder and the settings with which a command would go on. Nothing trains."""
+
+    def run(request, *_):
+        if request.folder.config.exists():
+            jaxrat.resuming.refuse_other_config(request.folder, request.config)
+        return request.folder.path.as_posix(), request.config.flat()
+
+    monkeypatch.setattr("jaxrat.api._train_one", run)
+    return jaxrat.train
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_the_command_that_started_a_run_finds_it_and_its_settings(name, chosen):
+    saved = unpacked(name)
+    theirs = RunFolder(Path(saved["workdir"])).read_manifest().config
+    workdir, settings = chosen(**saved["options"])
+    assert workdir == saved["workdir"] and theirs.in_effect().items() <= settings.items()
+    assert chosen(**saved["options"], seed=1)[0] != workdir
+
+
+def test_a_flag_that_has_become_the_default_does_not_take_an_older_runs_folder(chosen):
+    saved = unpacked("format-1/l2x")
+    options = saved["options"]
+    today = Path(chosen(**options, mitigation="pretrain")[0])
+    Path(saved["workdir"]).rename(today)
+    assert chosen(**options)[0] == chosen(**options, mitigation="none")[0] == today.as_posix()
+    assert chosen(**options, mitigation="pretrain")[0] != today.as_posix()
+
+
+def test_an_unfinished_run_is_finished_as_it_would_have_been():
+    saved = unpacked("format-1/unfinished")
+    model = jaxrat.train(quiet=True, audit=False, **saved["options"])
+    assert model.workdir.as_posix() == saved["workdir"]
+    assert [r["epoch"] for r in Checkpoints(model.workdir / "checkpoints").history] == [1, 2, 3]
+    for name in ("accuracy", "selected"):
+        assert model.metrics["test"][name] == pytest.approx(saved["finished"]["test"][name])
+
+
+def test_a_run_that_was_trained_under_brackets_opens():
+    """There, Orbax left each checkpoint's parts unmerged."""
+    saved = unpacked("format-1/selector")
+    for state in Path(saved["workdir"]).glob("checkpoints/*/state"):
+        shutil.rmtree(state / "d")
+        (state / "manifest.ocdbt").unlink()
+    checkpoints = Checkpoints(Path(saved["workdir"], "checkpoints"))
+    assert checkpoints.read(checkpoints.best)["step"] == checkpoints.best.step
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_path_is_the_same_setting_however_it_is_spelt(version, chosen):
+    saved = unpacked(f"format-{version}/own_file")
+    Path("link.csv").symlink_to("uneven.csv")
+    for task in ("./uneven.csv", Path("uneven.csv").absolute(), "runs/../uneven.csv"):
+        assert chosen(**saved["options"] | {"task": task})[0] == saved["workdir"]
+    chosen(**saved["options"] | {"task": "link.csv", "workdir": saved["workdir"]})
+    shutil.copy("uneven.csv", "runs")
+    with pytest.raises(JaxratError, match=r"--task was uneven\.csv and is now runs/uneven\.csv"):
+        chosen(**saved["options"] | {"task": "runs/uneven.csv", "workdir": saved["workdir"]})
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_no_output_replaces_what_a_saved_run_read(version, tmp_path):
+    workdir = tmp_path / unpacked(f"format-{version}/own_file")["workdir"]
+    (tmp_path / "elsewhere").mkdir()
+    os.chdir("elsewhere")
+    Path("new.csv").write_text("text\nfine\n")
+    Path("soft.csv").symlink_to("../uneven.csv")
+    Path("hard.jsonl").hardlink_to("../uneven.csv")
+    before = contents(tmp_path)
+    outputs = "../uneven.csv", "soft.csv", "hard.jsonl", "./new.csv", workdir / "report.html"
+    for output in outputs:
+        with pytest.raises(JaxratError, match="would overwrite"):
+            run_command("explain", f"--workdir={workdir}", "--input=new.csv", f"--output={output}")
+    with pytest.raises(JaxratError, match="would overwrite"):
+        jaxrat.load(workdir).evaluate(output="hard.jsonl")
+    assert contents(tmp_path) == before
