@@ -2,13 +2,14 @@
 
 import hashlib
 import io
+import os
 import subprocess
 import sys
-import time
+import threading
 import zipfile
 
 import pytest
-from conftest import corpus_of, launch
+from conftest import ROOT, corpus_of, launch
 
 from jaxrat import JaxratError
 from jaxrat.data import downloads, embeddings, sst
@@ -73,7 +74,7 @@ def test_a_server_that_never_answers(server, tmp_path, monkeypatch):
     refused(Download(f"{server.url}/file.zip"), tmp_path, "no answer")
 
 
-@pytest.mark.parametrize(("wait", "reason"), [(0, "transfer failed"), (60, "nothing arrived")])
+@pytest.mark.parametrize(("wait", "reason"), [(0, "transfer failed"), (60, "timed out")])
 def test_a_transfer_that_breaks_or_stalls(server, tmp_path, monkeypatch, wait, reason):
     def half(request):
         request.send_response(200)
@@ -83,7 +84,7 @@ def test_a_transfer_that_breaks_or_stalls(server, tmp_path, monkeypatch, wait, r
         server.closing.wait(wait)
 
     if wait:
-        monkeypatch.setattr(downloads, "STALL_SECONDS", 3)
+        monkeypatch.setattr(downloads, "STALL_SECONDS", 0.2)
     server.files["/file.zip"] = half
     refused(Download(f"{server.url}/file.zip"), tmp_path, reason)
 
@@ -101,14 +102,15 @@ def test_a_killed_download_leaves_nothing(server, tmp_path):
     def endless(request):
         request.send_response(200)
         request.end_headers()
-        server.closing.wait(60)
+        if len(server.requests) == 2:  # The first is the probe.
+            request.wfile.write(bytes(2**25))  # More than a socket holds, so some has been saved.
+            under_way.set()
+            server.closing.wait(60)
 
-    def wait_until(condition):
-        assert any(condition() or time.sleep(0.1) for _ in range(300))
-
-    server.files["/file.zip"] = endless
+    server.files["/file.zip"], under_way = endless, threading.Event()
     code = "from jaxrat.data.downloads import *; fetch(Download(sys.argv[1]), Path())"
-    with subprocess.Popen([sys.executable, "-c", code, f"{server.url}/file.zip"]) as process:
-        wait_until(lambda: list(tmp_path.rglob("file.zip")))
+    command = [sys.executable, "-c", code, f"{server.url}/file.zip"]
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}) as process:
+        started = under_way.wait(60)
         process.kill()
-    wait_until(lambda: not list(tmp_path.iterdir()))
+    assert started and not list(tmp_path.iterdir())

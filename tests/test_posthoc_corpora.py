@@ -13,12 +13,13 @@ import socket
 import struct
 import sys
 import tarfile
-import urllib.request
+import zipfile
 
 import numpy as np
 import pytest
 from conftest import shared
 from PIL import Image
+from pyarrow import parquet
 
 import jaxrat
 from jaxrat import JaxratError
@@ -59,17 +60,6 @@ def put(folder, files):
 def served(server, name, body):
     server.files[f"/{name}"] = body
     return Download(f"{server.url}/{name}", len(body), hashlib.sha256(body).hexdigest())
-
-
-@pytest.fixture
-def quick_transfer(monkeypatch):
-    """The real one starts a process, which takes seconds. IMDB's test goes through that."""
-
-    def transfer(download, path):
-        with urllib.request.urlopen(download.url) as reply:
-            put(path.parent, {path.name: reply.read()})
-
-    monkeypatch.setattr(downloads, "_transfer", transfer)
 
 
 def sizes(corpus):
@@ -195,7 +185,6 @@ def yelp_with(data_dir, test):
     return yelp.load_yelp(data_dir)
 
 
-@pytest.mark.usefixtures("quick_transfer")
 def test_yelp_is_downloaded_and_reads_as_its_files_do(server, tmp_path, monkeypatch):
     monkeypatch.setattr(yelp, "ARCHIVE", served(server, f"{YELP}.tgz", yelp_archive()))
     corpus = yelp.load_yelp(tmp_path)
@@ -283,7 +272,6 @@ IDX |= {name.replace("train", "t10k"): content for name, content in IDX.items()}
     ("task", "labels", "values"),
     [("mnist", ("3", "8"), (3, 8)), ("fashion_mnist", ("pullover", "shirt"), (2, 6))],
 )
-@pytest.mark.usefixtures("quick_transfer")
 def test_the_idx_files_are_downloaded(server, tmp_path, monkeypatch, task, labels, values):
     files = [served(server, f"{name}.gz", gzip.compress(body)) for name, body in IDX.items()]
     monkeypatch.setattr(mnist, task.upper(), files)
@@ -412,10 +400,48 @@ def test_a_tfds_set_is_downloaded_once(tfds, server, tmp_path, capsys):
     shutil.rmtree(tmp_path / "tfds" / "downloads")
     assert tfds_sets.load_tfds(name, tmp_path) == corpus
 
-    [shard] = tmp_path.rglob("*-train.array_record*")
+    [shard] = tmp_path.rglob("*-train.parquet*")
+    parquet.write_table(parquet.read_table(shard)[:20], shard)
+    with pytest.raises(JaxratError, match="lost rows, and holds only 20"):
+        tfds_sets.load_tfds(name, tmp_path)
     shard.write_bytes(b"damaged")
     with pytest.raises(JaxratError, match=r"Cannot load tfds:.*delete them"):
         tfds_sets.load_tfds(name, tmp_path)
+
+
+def test_glue_sst2_is_prepared_by_its_own_builder(tfds, server, tmp_path, monkeypatch):
+    """Without array_record, which tfds has only on Linux. The tests' tools bring no TensorFlow."""
+    for module in ("array_record", "array_record.python"):
+        monkeypatch.setitem(sys.modules, module, None)
+    labelled = "sentence\tlabel\n" + "".join(f"café {i} \t{i % 2}\n" for i in range(250))
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as packed:
+        packed.writestr("SST-2/train.tsv", labelled)
+        packed.writestr("SST-2/dev.tsv", "sentence\tlabel\nfine\t1\n")
+        packed.writestr("SST-2/test.tsv", "index\tsentence\n0\tunlabelled\n")
+    url = served(server, "SST-2.zip", archive.getvalue()).url
+    monkeypatch.setattr(tfds.builder_cls("glue").builder_configs["sst2"], "data_url", url)
+
+    corpus = tfds_sets.load_tfds("glue/sst2", tmp_path)
+    assert (corpus.labels, sizes(corpus)) == (("negative", "positive"), [225, 25, 1])
+    found = {(*e.tokens, e.label) for e in corpus.splits["train"] + corpus.splits["dev"]}
+    assert found == {("café", str(i), i % 2) for i in range(250)}
+
+
+def test_the_last_of_the_sets_that_tfds_imports_is_registered(tfds):
+    """It stops, in silence, at the first that lacks a module."""
+    assert {"glue", "wmt19_translate", "wit"} <= set(tfds.core.registered.list_imported_builders())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="tfds has array_record only on Linux")
+def test_a_set_that_was_prepared_as_array_record_gives_the_same_corpus(tfds, tmp_path, monkeypatch):
+    monkeypatch.setattr(tfds_sets, "MAX_EXAMPLES", 150)
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    name = define(tfds, {"train": rows("train", 250)})
+    tfds.builder_cls(name)(data_dir=tmp_path / "old/tfds").download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+        file_format="array_record",
+    )
+    assert tfds_sets.load_tfds(name, tmp_path / "old") == tfds_sets.load_tfds(name, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,15 @@
-"""Finds a file in the data folder, or downloads it there.
+"""Finds a file in the data folder, or downloads it there."""
 
-tensorflow-datasets does the download and the checksum. It retries without any time-out, on
-threads that cannot be stopped, so it runs in a child process that is watched for progress.
-"""
-
-import contextlib
+import hashlib
 import queue
-import subprocess
+import shutil
 import sys
 import tempfile
 import threading
-import time
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxrat import files
 from jaxrat.errors import JaxratError
 
 PROBE_SECONDS = 6.0
@@ -68,44 +64,24 @@ def probe(url: str) -> str | None:
 
 def _transfer(download: Download, path: Path) -> str | None:
     """Downloads to `path`, or says what went wrong."""
+    import pooch
+    import requests
+
+    size = f" ({download.size / 1e6:,.1f} MB)" if download.size else ""
+    print(f"Downloading {download.url}{size}", file=sys.stderr)
+    get = pooch.HTTPDownloader(sys.stderr.isatty(), chunk_size=2**16, timeout=STALL_SECONDS)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".download-", dir=path.parent)
+        with tempfile.TemporaryFile(dir=path.parent) as arrived:  # Even a kill leaves nothing.
+            get(download.url, arrived, None)
+            arrived.seek(0)
+            if download.sha256 not in (None, hashlib.file_digest(arrived, "sha256").hexdigest()):
+                return f"what arrived does not have the SHA-256 checksum {download.sha256}"
+            arrived.seek(0)
+            with files.replacing(path) as partial, partial.open("wb") as file:
+                shutil.copyfileobj(arrived, file)
+    except requests.RequestException as error:
+        return f"the transfer failed ({error})"
     except OSError as error:
         return f"{path.parent} cannot be written ({error.strerror})"
-    print(f"Downloading {download.url}", file=sys.stderr)
-    worker = Path(__file__).with_name("tfds_worker.py")
-    checksum = [str(download.size), download.sha256] if download.sha256 else []
-    command = [sys.executable, "-P", str(worker), download.url, scratch.name, str(path), *checksum]
-    pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-    with scratch, subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet) as child:
-        try:
-            if not _finishes(child, Path(scratch.name)):
-                return f"nothing arrived for {STALL_SECONDS:g} s"
-            assert child.stdout is not None
-            reason = child.stdout.read().decode(errors="replace").strip()
-            return None if path.exists() else reason or "the download stopped"
-        finally:
-            child.kill()
-
-
-def _finishes(child: subprocess.Popen, scratch: Path) -> bool:
-    """Waits for the child as long as its files keep growing."""
-    from rich import console, progress
-
-    terminal = console.Console(stderr=True)
-    columns = progress.SpinnerColumn(), progress.FileSizeColumn(), progress.TransferSpeedColumn()
-    hidden = not terminal.is_terminal
-    with progress.Progress(*columns, console=terminal, transient=True, disable=hidden) as bar:
-        task = bar.add_task("download", total=None)
-        size, grew_at = 0, time.monotonic()
-        while child.poll() is None:
-            time.sleep(0.1)
-            with contextlib.suppress(FileNotFoundError):  # The child renames as it finishes.
-                now = sum(file.stat().st_size for file in scratch.rglob("*"))
-                if now != size:
-                    size, grew_at = now, time.monotonic()
-                    bar.update(task, completed=size)
-            if time.monotonic() - grew_at > STALL_SECONDS:
-                return False
-    return True
+    return None

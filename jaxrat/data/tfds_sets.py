@@ -4,10 +4,13 @@ import contextlib
 import difflib
 import inspect
 import io
+import itertools
+import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +26,11 @@ _NAME = re.compile(r"[a-zA-Z]\w*(/[\w+.-]+)?(:(\d+|\*)(\.(\d+|\*)){2})?")
 _BUCKET = re.compile(r"""["']gs://|\bgcs_path\(""")
 _DEV_NAMES = ("validation", "dev", "valid", "val")
 _CATALOGUE = "https://www.tensorflow.org/datasets/catalog"
+# All that tfds asks of TensorFlow to unpack an archive.
+_LOCAL_FILES = SimpleNamespace(
+    compat=SimpleNamespace(as_text=os.fsdecode),
+    io=SimpleNamespace(gfile=SimpleNamespace(GFile=open)),
+)
 
 Kind = Literal["texts", "images"]
 
@@ -158,9 +166,9 @@ def _columns(name: str, builder: Any) -> _Columns:
 
 
 def _prepare(name: str, builder: Any) -> None:
-    """As array_record files, which unlike tfds's usual ones can be read without TensorFlow."""
+    """As Parquet. tfds's usual format needs TensorFlow, and it has array_record only on Linux."""
     from tensorflow_datasets.core import download, file_adapters, utils
-    from tensorflow_datasets.core.download import downloader
+    from tensorflow_datasets.core.download import downloader, extractor
 
     open_url = downloader._open_url
 
@@ -176,13 +184,24 @@ def _prepare(name: str, builder: Any) -> None:
     if not builder.is_prepared():
         print(f"Preparing tfds:{name} in {builder.data_dir}", file=sys.stderr)
         config = download.DownloadConfig(try_download_gcs=False)
-        with utils.temporary_assignment(downloader, "_open_url", impatient):
-            builder.download_and_prepare(download_config=config, file_format="array_record")
+        with (
+            utils.temporary_assignment(downloader, "_open_url", impatient),
+            utils.temporary_assignment(extractor, "tf", _LOCAL_FILES),
+            utils.temporary_assignment(file_adapters, "_batched", _batched),
+        ):
+            builder.download_and_prepare(download_config=config, file_format="parquet")
     if not builder.info.available_file_formats() & file_adapters.FileFormat.with_random_access():
         raise JaxratError(
-            f"{builder.data_dir} is not in the array_record format. Move it away to have the set "
+            f"{builder.data_dir} is neither Parquet nor array_record. Move it away to have the set "
             "prepared again."
         )
+
+
+def _batched(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """In place of that of tfds's Parquet writer, which skips most rows after the first batch."""
+    rest = iter(items)
+    while batch := list(itertools.islice(rest, size)):
+        yield batch
 
 
 def _sources(name: str, offered: list[str]) -> dict[str, str]:
@@ -212,19 +231,18 @@ def _read(
     raw = {
         key: decode.SkipDecoding() for key, f in features.items() if hasattr(f, "encoding_format")
     }
-    source = builder.as_data_source(split, decoders=raw)
     chosen, examples, sizes = fixed_sample(range(total), MAX_EXAMPLES), [], set()
-    for start in range(0, len(chosen), 256):
-        for row in source.__getitems__(chosen[start : start + 256]):
-            content, label = row[columns.input], int(row[columns.label])
-            if label < 0:
-                continue
-            if columns.kind == "images":
-                with Image.open(io.BytesIO(content)) as image:
-                    sizes.add(image.size)
-                    examples.append(_small(image, features[columns.input].shape, label))
-            elif (text := content.decode(errors="replace")).strip():
-                examples.append(Example(text, (), label))
+    for record in _records(builder, split, chosen):
+        row = features.deserialize_example_np(record, decoders=raw)
+        content, label = row[columns.input], int(row[columns.label])
+        if label < 0:
+            continue
+        if columns.kind == "images":
+            with Image.open(io.BytesIO(content)) as image:
+                sizes.add(image.size)
+                examples.append(_small(image, features[columns.input].shape, label))
+        elif (text := content.decode(errors="replace")).strip():
+            examples.append(Example(text, (), label))
     notes = []
     if len(chosen) < total:
         notes.append(f"Only a fixed sample of {len(chosen):,} of the {total:,} in {split} is read.")
@@ -234,6 +252,26 @@ def _read(
             f"Examples that are empty or unlabelled are left out: {unusable:,} of {split}."
         )
     return examples, notes, sizes
+
+
+def _records(builder: Any, split: str, chosen: list[int]) -> Iterator[bytes]:
+    """Those at the rising places `chosen`. tfds would hold a whole Parquet split in memory."""
+    from pyarrow import parquet
+    from tensorflow_datasets.core import decode, file_adapters
+
+    if builder.info.file_format != file_adapters.FileFormat.PARQUET:
+        raw = decode.DeserializeMethod.RAW_BYTES
+        source = builder.as_data_source(split, deserialize_method=raw)
+        yield from (source[place] for place in chosen)
+        return
+    wanted, places = set(chosen), itertools.count()
+    for shard in builder.info.splits[split].filepaths:
+        with parquet.ParquetFile(shard) as file:
+            for group in range(file.num_row_groups):
+                records = file.read_row_group(group).column(0).to_pylist()
+                yield from (record for record in records if next(places) in wanted)
+    if (found := next(places)) != builder.info.splits[split].num_examples:
+        raise ValueError(f"its {split} split has lost rows, and holds only {found:,}")
 
 
 def _three_splits(
