@@ -1,28 +1,35 @@
 """One cell of `launch.compare`, which gives its order on stdin. Not for use by hand."""
 
+import contextlib
 import json
 import os
 import sys
 import threading
+import time
 from pathlib import Path
 
+import psutil
 from absl import flags
 
 from jaxrat import files
 from launch import _command, _plugins
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)
+def _end_with(parent: int) -> None:
+    """It polls, since on Windows a thread that waits on stdin blocks NumPy's import."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
     files.remove_unfinished()
     os._exit(130)
 
 
 def _start() -> None:
-    order = json.loads(sys.stdin.buffer.readline())
+    order = json.load(sys.stdin.buffer)
     if order["cores"]:  # Before any library counts them.
         os.sched_setaffinity(0, order["cores"])
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with, args=[order["parent"]], daemon=True).start()
 
     def main(values: flags.FlagValues) -> None:
         from jaxrat.comparing.worker import finish

@@ -18,7 +18,7 @@ def run_cells(
 ) -> Iterator[tuple[Cell, str]]:
     """Each cell as it ends, with the reason if it failed.
 
-    `command` reads one line of JSON from its stdin, and ends at once when that closes.
+    `command` reads its order from stdin, as JSON, and ends when this process does.
     """
     jobs = max(min(jobs, len(cells)), 1)
     free: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
@@ -32,8 +32,10 @@ def run_cells(
             "folder": str(cell.folder),
             "options": cell.options,
             "cores": (cores := free.get()),
+            "split": split,
+            "data_dir": str(data_dir),
+            "parent": os.getpid(),
         }
-        order |= {"split": split, "data_dir": str(data_dir)}
         try:
             return cell, _run(command, json.dumps(order), Sidecar(cell.folder), sharing)
         except OSError as error:
@@ -58,16 +60,10 @@ def _shares_of_cores(jobs: int) -> list[list[int]]:
 
 def _run(command: Sequence[str], order: str, sidecar: Sidecar, environment: dict[str, str]) -> str:
     sidecar.path.mkdir(parents=True, exist_ok=True)
-    with (
-        sidecar.log.open("wb") as log,
-        subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment | os.environ
-        ) as process,
-    ):
-        assert process.stdin
-        process.stdin.write(order.encode() + b"\n")
-        process.stdin.flush()
-        status = process.wait()
+    with sidecar.log.open("wb") as log:
+        status = subprocess.run(
+            command, input=order.encode(), stdout=log, stderr=log, env=environment | os.environ
+        ).returncode
     if status < 0:
         hint = " Perhaps memory ran out: try fewer --jobs." * (-status == signal.SIGKILL)
         return f"Its process was ended by signal {-status}.{hint}"
