@@ -15,6 +15,7 @@ from jaxrat.report.summary import RATING_TOLERANCE, Case, Summary
 from jaxrat.setting_up import Request
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.choice import complaints
+from jaxrat.training.devices import hardware
 
 
 def conclude(
@@ -61,6 +62,7 @@ def conclude(
         cases=cases,
         marking=run.marking,
         audit=audit,
+        device=hardware(),
     )
     files.write_text(folder.report, html.render_report(summary))
     files.write_json(folder.metrics, scores)

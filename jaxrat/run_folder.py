@@ -22,6 +22,7 @@ from jaxrat.data.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
 from jaxrat.methods import method_names
 from jaxrat.methods.base import Problem
+from jaxrat.training.devices import hardware
 
 FORMAT_VERSION = 2
 # What config.json holds beside the options.
@@ -127,7 +128,7 @@ class RunFolder:
             "scale": manifest.scale,
             "typed": manifest.typed,
             "inputs": manifest.inputs,
-            "versions": {"jaxrat": jaxrat.__version__, **versions},
+            "versions": {"jaxrat": jaxrat.__version__, **versions, "device": hardware()},
         }
         files.write_json(self.config, files.sealed(saved))
 

@@ -22,7 +22,7 @@ from jaxrat.run_folder import RunFolder
 from jaxrat.setting_up import Request, set_up
 from jaxrat.training import hosts
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.devices import Devices
+from jaxrat.training.devices import Devices, hardware
 from jaxrat.training.loop import Trainer, fit
 
 
@@ -49,13 +49,13 @@ def run(
         notes = list(_notes(requests[0], runs[0].corpus))
         with contextlib.ExitStack() as stack:
             monitors = [stack.enter_context(_monitor(each, runs, quiet)) for each in runs]
+            monitors[0].name_device(hardware())
             monitors[0].note(notes)
-            title = config.title + (f" with {devices.count} devices" if devices.count > 1 else "")
             learners = []
             for (request, _, _, trainer, resuming), monitor in zip(runs, monitors, strict=True):
                 if trainer:
                     steps = trainer.saved_steps, trainer.total_steps
-                    monitor.begin(title, request.folder.path, *steps, resuming)
+                    monitor.begin(config.title, request.folder.path, *steps, resuming)
                     learners.append((trainer, monitor))
             if learners:
                 fit(learners)

@@ -18,7 +18,10 @@ from absl import flags
 
 from jaxrat import files
 from jaxrat.errors import JaxratError, JaxratWarning
+from launch import _compilations
 
+FROM_JAX = "Warning from JAX: "
+_BACKENDS = "jax._src.xla_bridge"
 _hurried = threading.Event()
 
 
@@ -31,7 +34,7 @@ def run(
     """Runs a command. It imports JAX in `define` or `main`, after the set-up here."""
     signal.signal(signal.SIGINT, lambda *_: _exit_now(interrupted))
     _silence_libraries()
-    _cache_compilations()
+    _compilations.cache()
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
     try:
@@ -125,16 +128,21 @@ def _exit_now(message: str) -> NoReturn:
 
 
 def _silence_libraries() -> None:
+    """All but what JAX says of its devices, such as that it fell back to the CPU."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    logging.disable(logging.ERROR)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "critical")  # It logs through a handler of its own.
+    logging.root.addHandler(logging.NullHandler())
+    logging.getLogger(_BACKENDS).addHandler(_Relay(logging.WARNING))
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", JaxratWarning)
+        warnings.filterwarnings("default", category=UserWarning, module=_BACKENDS)
         warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
-def _cache_compilations() -> None:
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(files.cache_dir() / "compiled"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+class _Relay(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f" ({record.exc_info[1]})" if record.exc_info else ""
+        say(FROM_JAX + " ".join(f"{record.getMessage()}{cause}".split()))

@@ -54,8 +54,8 @@ def _connect(
         return
     if address is None or count is None or index is None:
         raise JaxratError("Several hosts need --coordinator, --hosts and --host_index, all three.")
-    hosts.connect(address, count, index, hosts.SECONDS_TO_MEET if seconds is None else seconds)
     _command.exit_at_once_on_failure()
+    hosts.connect(address, count, index, hosts.SECONDS_TO_MEET if seconds is None else seconds)
 
 
 if __name__ == "__main__":

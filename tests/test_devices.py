@@ -11,6 +11,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from conftest import ROOT, TINY, as_flags, launch, start
@@ -22,6 +23,32 @@ from jaxrat.data.batching import TrainingBatches, class_seats
 from jaxrat.training import hosts, loop
 
 QUICK = TINY | {"encoder": "conv", "faithfulness_examples": 0}
+# It sees a GPU that JAX cannot use, and finds one of two entries of its cache cut short.
+COMMAND = """
+import logging, pathlib
+from launch import _command
+
+def main(_):
+    import jax, numpy
+    jax._src.hardware_utils.has_visible_nvidia_gpu = lambda: True
+    logging.getLogger("some_library").error("noise")
+
+    def compile_both():
+        jax.clear_caches()
+        for size in (1, 2):
+            jax.jit(jax.numpy.sin)(numpy.ones(size))
+        return {path: path.stat().st_mtime_ns for path in pathlib.Path("compiled").iterdir()}
+
+    before, events = compile_both(), []
+    min(before).write_bytes(min(before).read_bytes()[:50])
+    after = compile_both()
+    jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+    compile_both()
+    same, hits = before.items() & after.items(), sum("cache_hits" in event for event in events)
+    print(f"{len(after)} entries, {len(same)} untouched, {hits} hits")
+
+_command.run("", lambda _: None, main)
+"""
 
 
 def history(workdir):
@@ -44,7 +71,9 @@ def test_four_devices_take_the_steps_of_one_for_a_quarter_of_the_work_each():
 
 def test_a_run_takes_all_devices_with_no_flag_and_loads_on_one(tiny_run):
     done = launch("train", *as_flags(TINY), "--workdir=run", JAX_NUM_CPU_DEVICES="4")
-    assert "with 4 devices" in done.stderr
+    assert "Running on 4 x cpu\n" in done.stderr
+    assert json.loads(Path("run/config.json").read_text())["versions"]["device"] == "4 x cpu"
+    assert "Scored on 4 x cpu." in Path("run/report.html").read_text("utf-8")
     assert history("run") == pytest.approx(history(tiny_run), abs=1e-3)
     model = jaxrat.load("run")
     assert model.evaluate("dev") == pytest.approx(model.metrics["dev"])
@@ -65,27 +94,63 @@ def test_two_hosts_train_together_and_resume_after_one_is_killed(address):
 
     leader, follower = both()
     next(line for line in leader.stderr if line.startswith("epoch  2"))
-    follower.send_signal(signal.SIGKILL)
-    follower.communicate()
+    follower.send_signal(signal.SIGTERM)
+    follower.communicate(timeout=10)
+    assert follower.returncode == -signal.SIGTERM
     assert "Another host has stopped" in leader.communicate(timeout=120)[1]
     assert leader.returncode == 1
 
     leader, follower = both()
     (out, err), silence = leader.communicate(timeout=200), follower.communicate(timeout=60)
     assert (leader.returncode, follower.returncode, silence) == (0, 0, ("", "")), err
-    assert re.search(r"Resuming from step [1-9]\d* of 52.*with 2 devices", err)
+    assert re.search(r"(?s)Running on 2 x cpu on 2 hosts.*Resuming from step [1-9]\d* of 52", err)
     assert out.startswith("\nepoch")
     assert not Path("host1").exists()
     assert history("host0") == pytest.approx(history(train(**options).workdir), abs=2e-3)
 
 
+def test_an_absent_host_ends_the_command_with_one_line(address):
+    hosts = f"--coordinator={address}", "--hosts=2", "--host_index=0", "--coordinator_timeout=1"
+    done = launch("train", "--task=toy", *hosts)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert f"Not all 2 hosts met at {address} within 1 s" in done.stderr
+
+
 @pytest.mark.parametrize(
-    ("index", "message"),
-    [(0, "Host 1 did not reach"), (1, "No coordinator at"), (2, "from 0 to 1")],
+    ("name", "bound"),
+    [
+        ("host0", False),
+        ("host0.test", False),
+        ("localhost", True),
+        ("127.0.0.1", True),
+        ("[::1]", True),
+    ],
 )
-def test_an_absent_host_is_named_in_time(address, index, message):
-    with pytest.raises(JaxratError, match=message):
-        hosts.connect(address, 2, index, seconds=1)
+def test_host_0_does_not_bind_its_name_which_may_be_the_loopback(name, bound, monkeypatch):
+    def initialize(*_, coordinator_bind_address, **__):
+        raise jax.errors.JaxRuntimeError(f"at {coordinator_bind_address}")
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    with pytest.raises(JaxratError, match="a free port") as caught:
+        hosts.connect(f"{name}:1234", 2, 0)
+    assert str(caught.value.__cause__) == f"at {f'{name}:1234' if bound else None}"
+
+
+def test_a_host_beyond_the_last_is_refused(address):
+    with pytest.raises(JaxratError, match="from 0 to 1"):
+        hosts.connect(address, 2, 2)
+
+
+def test_a_command_passes_on_the_fall_back_to_the_cpu_and_mends_its_cache(tmp_path):
+    Path("command.py").write_text(COMMAND)
+    cache = {"JAX_COMPILATION_CACHE_DIR": "compiled", "JAX_PLATFORMS": "", "PYTHONPATH": str(ROOT)}
+    cache |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    done = subprocess.run(
+        [sys.executable, "command.py"], env=os.environ | cache, capture_output=True, text=True
+    )
+    [line] = done.stderr.splitlines()
+    assert re.fullmatch("Warning from JAX: An NVIDIA GPU .* Falling back to cpu.", line)
+    assert done.stdout == "2 entries, 1 untouched, 2 hits\n"
 
 
 def test_a_host_with_other_settings_is_refused(monkeypatch):

@@ -1,7 +1,6 @@
 """Finishes one cell, in a process of its own: trains what is left, and saves the outcome."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,9 +11,9 @@ import jax
 
 from jaxrat.api import train
 from jaxrat.comparing.outcome import Clock, Sidecar, outcome_of
-from jaxrat.data.tables.table import counted
 from jaxrat.loaded import LoadedRun
 from jaxrat.methods.posthoc import is_function
+from jaxrat.training.devices import hardware
 
 _SECONDS_PER_TICK = 2.0
 
@@ -35,15 +34,15 @@ def _timed(sidecar: Sidecar) -> Iterator[None]:
     if before is None:
         yield
         return
-    elapsed, hardware, done = _stopwatch(), _hardware(), threading.Event()
+    elapsed, device, done = _stopwatch(), hardware(), threading.Event()
 
     def tick() -> None:
         stopped = False
         while not stopped:
             stopped = done.wait(_SECONDS_PER_TICK)
-            sidecar.write_clock(Clock(before.seconds + elapsed(), hardware))
+            sidecar.write_clock(Clock(before.seconds + elapsed(), device))
 
-    sidecar.write_clock(before._replace(hardware=hardware))
+    sidecar.write_clock(before._replace(hardware=device))
     (ticking := threading.Thread(target=tick, daemon=True)).start()
     try:
         yield
@@ -57,10 +56,3 @@ def _stopwatch() -> Callable[[], float]:
     clocks = [time.monotonic] + [time.process_time] * (jax.default_backend() == "cpu")
     starts = [(clock, clock()) for clock in clocks]
     return lambda: min(clock() - start for clock, start in starts)
-
-
-def _hardware() -> str:
-    if jax.default_backend() != "cpu":
-        return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return counted(cores or 1, "CPU core")

@@ -69,6 +69,9 @@ class Monitor:
         self._task = self._bar.add_task("compiling", total=total, completed=step)
         self._bar.start()
 
+    def name_device(self, device: str) -> None:
+        self._console.print(f"Running on {device}")
+
     def note(self, notes: Iterable[str]) -> None:
         for note in notes:
             self._console.print(f"Note: {inert(note)}")

@@ -47,6 +47,7 @@ class Summary(NamedTuple):
     cases: list[Case]
     marking: str  # A key of `text.MARKINGS`.
     audit: dict[str, Any] | None = None
+    device: str = ""  # On which it was scored.
 
     @property
     def selects(self) -> bool:

@@ -3,6 +3,7 @@
 The step is written for the global batch, and the compiler adds what the devices must exchange.
 """
 
+import os
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -11,11 +12,21 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrat.batch import Batch, Packing
+from jaxrat.data.tables.table import counted
 
 Tree = TypeVar("Tree")
 
 _AXIS = "devices"
 _TEXTS, _LANES = (_AXIS,), (None, _AXIS)
+
+
+def hardware() -> str:
+    """What JAX computes on, in words: "2 CPU cores", or "8 x NVIDIA H100 on 2 hosts"."""
+    count, hosts = jax.device_count(), jax.process_count()
+    if count > 1 or jax.default_backend() != "cpu":
+        return f"{count} x {jax.devices()[0].device_kind}" + f" on {hosts} hosts" * (hosts > 1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return counted(cores or 1, "CPU core")
 
 
 class Devices:

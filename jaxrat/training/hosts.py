@@ -1,13 +1,12 @@
 """Several hosts that train one model, through `jax.distributed`. The first one leads."""
 
+import concurrent.futures
 import contextlib
 import io
 import json
 import os
 import re
-import socket
-import tarfile
-import time
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,24 +22,44 @@ _BYTES_AT_ONCE = 2**26
 
 
 def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET) -> None:
-    """Host 0 listens at `address`. This must come before JAX's first computation."""
+    """This must come before JAX's first computation. If it fails, the process must end."""
     name, _, port = address.rpartition(":")
     if not (name and port.isdecimal() and 0 < int(port) < 2**16):
         raise JaxratError(f"--coordinator is {address!r}, but must be HOST:PORT.")
     if not 0 <= index < hosts:
         raise JaxratError(f"--host_index is {index}, but must be from 0 to {hosts - 1}.")
-    _meet((name.strip("[]"), int(port)), hosts, index, time.monotonic() + seconds, seconds)
-    jax.distributed.initialize(
+    # The service would catch SIGTERM, and leave it to a training loop that polls for it.
+    jax.config.update("jax_enable_preemption_service", False)
+    # JAX's wait is deaf to Ctrl-C, and ends in a core dump. So it gets a thread, and more time.
+    meeting = concurrent.futures.ThreadPoolExecutor(1).submit(
+        jax.distributed.initialize,
         address,
         hosts,
         index,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=address,
+        coordinator_bind_address=address if _is_an_interface(name) else None,
         initialization_timeout=seconds + _SECONDS_OF_SILENCE,
         heartbeat_timeout_seconds=_SECONDS_OF_SILENCE,
     )
+    try:
+        meeting.result(seconds)
+    except TimeoutError:
+        raise JaxratError(
+            f"Not all {hosts} hosts met at {address} within {seconds} s. Start the command on "
+            "every host, with the same --hosts and its own --host_index."
+        ) from None
+    except jax.errors.JaxRuntimeError as error:
+        raise JaxratError(
+            f"Host {index} cannot use {address} ({error}). Give --coordinator an address of host "
+            "0, and a free port."
+        ) from error
     with _without_stdout():  # On CPUs, the first exchange announces itself there.
         leaders(np.int32(0))
+
+
+def _is_an_interface(name: str) -> bool:
+    """A host's name is none: on Debian it means the loopback there, which no other can reach."""
+    return name == "localhost" or bool(re.fullmatch(r"[\d.]+|\[.+\]", name))
 
 
 @contextlib.contextmanager
@@ -53,56 +72,6 @@ def _without_stdout() -> Iterator[None]:
     finally:
         os.dup2(kept, 1)
         os.close(kept)
-
-
-def _meet(address: tuple[str, int], hosts: int, index: int, deadline: float, seconds: int) -> None:
-    """A roll call on the coordinator's port, because JAX aborts the process if a host is absent."""
-    where = f"{address[0]}:{address[1]}"
-    advice = "Start the command on every host, each with its own --host_index."
-    if index:
-        if not _answer_roll_call(address, hosts, index, deadline):
-            raise JaxratError(
-                f"No coordinator at {where} had all {hosts} hosts within {seconds} s. {advice}"
-            )
-        return
-    try:
-        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        server = socket.create_server(address, family=family)
-    except OSError as error:
-        raise JaxratError(f"Host 0 cannot listen at {where}: {error.strerror}.") from error
-    present: dict[int, socket.socket] = {}
-    expected = {f"{other} of {hosts}".encode(): other for other in range(1, hosts)}
-    with contextlib.ExitStack() as stack:
-        with server:
-            while len(present) < hosts - 1:
-                if time.monotonic() > deadline:
-                    absent = ", ".join(str(i) for i in expected.values() if i not in present)
-                    raise JaxratError(
-                        f"Host {absent} did not reach {where} within {seconds} s. {advice}"
-                    )
-                server.settimeout(1)
-                with contextlib.suppress(OSError):
-                    caller = stack.enter_context(server.accept()[0])
-                    caller.settimeout(1)
-                    if (call := caller.recv(64)) in expected:
-                        present[expected[call]] = caller
-                    elif re.fullmatch(rb"\d+ of \d+", call):
-                        raise JaxratError(
-                            f"--hosts is {hosts} here, but host {call.decode()} called."
-                        )
-        for caller in present.values():
-            caller.sendall(b"!")
-            caller.recv(1)  # It hangs up first, so that the port is free again at once.
-
-
-def _answer_roll_call(address: tuple[str, int], hosts: int, index: int, deadline: float) -> bool:
-    while (left := deadline - time.monotonic()) > 0:
-        with contextlib.suppress(OSError), socket.create_connection(address, left) as call:
-            call.sendall(f"{index} of {hosts}".encode())
-            if call.recv(1) == b"!":
-                return True
-        time.sleep(0.2)
-    return False
 
 
 def leads() -> bool:
@@ -134,13 +103,14 @@ def mirror(folder: Path) -> None:
     """Fills each follower's folder from the leader's, so that hosts need share no disk."""
     archive = io.BytesIO()
     if leads():
-        with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-            for path in folder.glob("[!.]*"):
-                tar.add(path, path.name)
+        with zipfile.ZipFile(archive, "w", strict_timestamps=False) as packed:
+            for top in folder.glob("[!.]*"):
+                for path in (top, *top.rglob("*")):
+                    packed.write(path, path.relative_to(folder))
     content = _leaders_bytes(archive.getvalue())
     if not leads():
-        with tarfile.open(fileobj=io.BytesIO(content)) as tar:
-            tar.extractall(folder, filter="data")
+        with zipfile.ZipFile(io.BytesIO(content)) as packed:
+            packed.extractall(folder)
 
 
 def _leaders_bytes(content: bytes) -> bytes:
