@@ -3,7 +3,7 @@
 import json
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
@@ -63,7 +63,7 @@ class Model:
         A data frame is explained row by row, in the column of training.
         A text is cut after 65,536 words, and a pair's side after 500, with a warning.
         """
-        return self._run.explain(self._in_frame(texts) if hasattr(texts, "columns") else texts)
+        return self._run.explain(self._in_frame(texts))
 
     def evaluate(
         self,
@@ -95,9 +95,14 @@ class Model:
         return scores | compared(predictions, other.predict(examples)) if other else scores
 
     def _in_frame(self, frame: Any) -> Iterable[Any]:
+        """The texts of a frame, a dict of columns or a list of dicts. Anything else is itself."""
+        records = isinstance(frame, list) and frame and all(isinstance(r, Mapping) for r in frame)
+        named = hasattr(frame, "columns") or hasattr(frame, "column_names")
+        if not (records or named or isinstance(frame, Mapping)):
+            return frame
         columns = self._run.columns
         reading = columns.reading(lambda _: None, None, None)
-        table = open_source(frame, "The data frame", reading)
+        table = open_source(frame, "The data", reading)
         return inputs_in(table, self._run.task.paired, Columns(), columns, reading.note)
 
     def _comparable(self, workdir: str | os.PathLike) -> LoadedRun:

@@ -32,7 +32,7 @@ def define(values: flags.FlagValues) -> None:
         "text": "One text to explain.",
         "premise": "The first sentence of one pair to explain.",
         "hypothesis": "Its second sentence.",
-        "input": "A .csv, .tsv, .jsonl, .xlsx or .parquet file. Any other has one text a line, or "
+        "input": "Any file or folder that training reads, or a file with one text a line, or "
         "one pair with a tab between its sides. For a model of images, a picture or a .npy file.",
         "text_column": "The column of texts. Default: that of training, or else it is inferred.",
         "pair_column": "The column of second sentences, for a model of pairs.",

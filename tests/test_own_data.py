@@ -92,7 +92,8 @@ def test_explain_takes_the_column_of_training(rated, capsys):
 
 def test_a_data_frame_is_explained_row_by_row(rated):
     frame = pandas.DataFrame({"Tip": [1, 2], "What was said": ["Fine", None]})
-    assert [e.text for e in rated.explain(frame)] == ["Fine", ""]
+    for form in (frame, frame.to_dict("list"), frame.to_dict("records")):
+        assert [e.text for e in rated.explain(form)] == ["Fine", ""]
 
 
 def test_a_negative_number_stays_a_number_in_csv(rated):

@@ -5,15 +5,22 @@ import csv
 import gzip
 import io
 import json
+import os
 import random
+import threading
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas
+import pyarrow.parquet
 import pytest
 
 from jaxrat import JaxratError
+from jaxrat.data.new_texts import text_examples
+from jaxrat.data.own import read_own
+from jaxrat.data.saved_splits import read_splits, write_splits
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.corpus import Layout, read_corpus
 from jaxrat.data.tables.splitting import identity
@@ -50,10 +57,17 @@ def workbook(name="in.xlsx", **sheets):
     book = openpyxl.Workbook()
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)
+        sheet.sheet_state = "hidden" if title == "hidden" else "visible"
         for row in rows:
             sheet.append(row)
     book.save(name)
     return name
+
+
+def zipped(member, content):
+    with zipfile.ZipFile("in.zip", "w") as archive:
+        archive.writestr(member, content)
+    return "in.zip"
 
 
 def read(train, *, dev=None, test=None, columns=None, **layout):
@@ -104,6 +118,27 @@ SAME = {
     "jsonl": lambda: saved("\n\n".join(map(json.dumps, RECORDS)), "in.jsonl"),
     "xlsx": lambda: workbook(reviews=[["Our reviews"], [], HEADER, *ROWS[:5], [], *ROWS[5:]]),
     "parquet": lambda: parquet(FRAME),
+    "json": lambda: saved(json.dumps(RECORDS, indent=1), "in.json"),
+    "json in a line": lambda: saved(json.dumps(RECORDS), "in.jsonl"),
+    "json wrapped": lambda: saved(json.dumps({"version": 1, "data": RECORDS}), "in.json"),
+    "json by id": lambda: saved(json.dumps(dict(enumerate(RECORDS))), "in.json"),
+    "json by column": lambda: saved(FRAME.to_json(), "in.json"),
+    "json split": lambda: saved(FRAME.to_json(orient="split"), "in.json"),
+    "jsonl as json": lambda: saved(FRAME.to_json(orient="records", lines=True), "in.json"),
+    "jsonl as txt": lambda: saved(FRAME.to_json(orient="records", lines=True), "in.txt"),
+    "csv as txt": lambda: saved(CLEAN, "in.txt"),
+    "txt, no header": lambda: saved(delimited(header=()), "in.txt"),
+    "zip": lambda: zipped("in.csv", CLEAN),
+    "zipped json": lambda: zipped("in.json", json.dumps(RECORDS)),
+    "backslashes": lambda: saved(
+        delimited(quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\")
+    ),
+    "tabs, backslashes": lambda: saved(
+        delimited(delimiter="\t", quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\")
+    ),
+    "title of two cells": lambda: saved("Mai,Export\n\n" + delimited(header=("Was", "Urteil"))),
+    "hidden sheet": lambda: workbook(hidden=[["a", 1]], reviews=[HEADER, *ROWS]),
+    "lists of one label": lambda: [{"text": text, "labels": [label]} for text, label in ROWS],
     "frame": lambda: FRAME,
     "two lists": lambda: (TEXTS, np.array([label for _, label in ROWS])),
     "columns": lambda: FRAME.to_dict("list"),
@@ -197,9 +232,10 @@ def test_a_few_whole_numbers_are_classes_in_their_order_and_na_may_be_a_class():
         (lambda: saved((CLEAN * 400).encode() + b"\xe9,bad"), "line 24801: this is not utf-8"),
         (lambda: saved(delimited([("a " * 70_000, "bad"), *ROWS])), "line 2: .* 65,536 words"),
         (lambda: saved('{"text": "a"}\n[1]', "in.jsonl"), "line 2: expected one JSON object"),
-        (lambda: saved(json.dumps(RECORDS), "in.json"), "a JSON array"),
+        (lambda: saved(json.dumps(RECORDS, indent=0)[:40], "in.json"), "line 6: this is not one"),
+        (lambda: saved("[1, 2]", "in.json"), "holds no rows"),
         (lambda: with_labels("950", "1.200"), "line 3: '1.200' could have a decimal point"),
-        (lambda: [{"text": "a", "label": ["x"]}], "row 0: 'label' holds a list"),
+        (lambda: [{"text": "a", "label": {"x": 1}}], "row 0: 'label' holds a list or an object"),
         (lambda: (TEXTS, ["a"]), "differ in length"),
         (lambda: TEXTS, "must be a path, a data frame"),
     ],
@@ -302,9 +338,12 @@ def to_explain(name, paired=False, trained=None, **given):
     return list(read_inputs(Path(name), paired, given, trained, reading))
 
 
-@pytest.mark.parametrize("form", ["windows-1252", "semicolons", "title", "jsonl", "parquet"])
-def test_every_row_is_explained_in_order(form):
-    assert to_explain(SAME[form]()) == TEXTS
+@pytest.mark.parametrize("form", SAME)
+def test_every_row_that_training_reads_is_explained_in_order(form):
+    more = ("totals", "errors", "empty rows", "header again", "xlsx")
+    if isinstance(file := SAME[form](), str):
+        found = to_explain(file, trained="review")
+        assert ([text for text in found if text in TEXTS] if form in more else found) == TEXTS
 
 
 @pytest.mark.parametrize(
@@ -375,3 +414,229 @@ def test_a_spreadsheets_quotes_and_last_empty_lines_are_not_part_of_a_pair():
     file = saved('"He said ""hi"""\t"Hi," he said\r\n\r\n\t\r\n', "in.txt")
     assert to_explain(file, paired=True) == [('He said "hi"', '"Hi," he said')]
     assert to_explain(saved("hypothesis,premise\na,b\n"), paired=True) == [("b", "a")]
+
+
+@pytest.mark.parametrize(
+    ("labels", "label_type"),
+    [
+        (("007", "07", "7", "010"), None),
+        (("1.1", "1.10", "1.2"), "class"),
+        (("1", "2", "None"), "class"),
+        (("1000", "1e3"), None),
+        (("bad", "bad."), "class"),
+        (("C", "C#", "C++"), None),
+        (("A", "A+", "A-"), None),
+        (("1", "1,5", "2", "2,5", "5"), "class"),
+        (("Lyon, France", "Paris, France", "Rome"), None),
+        (("card", "card payment", "payment"), None),
+    ],
+)
+def test_labels_are_kept_as_typed(labels, label_type):
+    assert read(with_labels(*labels), label_type=label_type).labels == labels
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["1.1", "1.10"], "line 3: '1.10' and '1.1' could be two classes, or one number"),
+        (["good", "bad", "bad", "Bad."], "line 5: is 'Bad.' the same class as 'bad'"),
+        (["not spam", "not spam", "not_spam"], "is 'not_spam' the same class as 'not spam'"),
+    ],
+)
+def test_labels_that_look_alike_are_queried(labels, message):
+    with pytest.raises(JaxratError, match=message):
+        read(with_labels(*labels))
+
+
+@pytest.mark.parametrize("label_type", [None, "class"])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["1", "2", "1,2"],
+        ["3", "7,8,9", "8", "9", "7"],
+        ["price", "taste", "Taste; price"],
+        ["a|b", "b|c", "c|a"],
+        ["['a']", "['b']", "['a', 'b']"],
+        ["a", "b", "c", "a b", "b c", "a c"],
+        [["a"], ["a", "b"]],
+    ],
+)
+def test_several_labels_in_a_cell_are_refused_by_name(labels, label_type):
+    rows = [{"text": text, "label": labels[i % len(labels)]} for i, text in enumerate(TEXTS)]
+    with pytest.raises(JaxratError, match=r"row \d: .* holds several labels"):
+        read(rows, label_type=label_type)
+
+
+def test_halves_with_a_decimal_comma_are_not_several_labels():
+    assert read(with_labels("1", "1,5", "2", "2,5", "5")).scale == (1, 5)
+
+
+@pytest.mark.parametrize("in_file", [True, False])
+def test_class_labels_have_their_names_in_their_order(in_file):
+    features = {"label": {"names": ["worse", "better", "unused"], "_type": "ClassLabel"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pyarrow.table({"text": TEXTS, "label": [0, 1, -1] * 20}, metadata=metadata)
+    pyarrow.parquet.write_table(table, "in.parquet")
+    corpus = read("in.parquet" if in_file else table)
+    assert corpus.labels == ("worse", "better")
+    expected = {text: i % 3 for i, text in enumerate(TEXTS) if i % 3 < 2}
+    assert {e.text: e.label for e in everything(corpus)} == expected
+
+
+def with_splits(train, dev, test, name="split"):
+    marks = [train] * 40 + [dev] * 10 + [test] * 10
+    return saved(delimited([(*r, m) for r, m in zip(ROWS, marks, strict=True)], (*HEADER, name)))
+
+
+def texts_of(corpus, split):
+    return [example.text for example in corpus.splits[split]]
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        ("train", "dev", "test"),
+        ("Training", "VAL", " Test ", "Set"),
+        ("", "validation", "testing", "data_split"),
+    ],
+)
+def test_a_split_column_is_used(marks):
+    corpus = read(with_splits(*marks))
+    assert [texts_of(corpus, split) for split in corpus.splits] == [
+        TEXTS[:40],
+        TEXTS[40:50],
+        TEXTS[50:],
+    ]
+
+
+def test_a_split_that_the_column_lacks_comes_from_train_and_a_file_replaces_one():
+    corpus = read(with_splits("train", "train", "test"))
+    assert texts_of(corpus, "test") == TEXTS[50:]
+    assert sorted(texts_of(corpus, "train") + texts_of(corpus, "dev")) == sorted(TEXTS[:50])
+    corpus = read(
+        with_splits("train", "valid", "test"), test=[{"review": "new", "verdict": "good"}]
+    )
+    assert [texts_of(corpus, split) for split in corpus.splits] == [
+        TEXTS[:40],
+        TEXTS[40:50],
+        ["new"],
+    ]
+    assert "left out 10 rows of test, for --test_file" in notes(corpus)
+    with pytest.raises(JaxratError, match=r"line 43: the split 'tset' .* --split_column=none"):
+        read(with_splits("train", "tset", "test"))
+
+
+@pytest.mark.parametrize(
+    ("marks", "named"),
+    [(("train", "dev", "test"), "none"), (("test",) * 3, None), ((0, 1, 2), None)],
+)
+def test_a_column_that_is_ignored_or_parts_nothing_leaves_the_split_as_it_was(marks, named):
+    assert read(with_splits(*marks), columns={"split": named}).splits == read(ROWS).splits
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: with_labels("1", "2", "NA"), lambda: with_splits("train", "dev", "test")]
+)
+def test_the_settings_that_were_found_read_the_same_corpus_again(make):
+    settled, corpus, _ = read_own({"task": make()}, {})
+    assert read_own(settled, {})[1].splits == corpus.splits
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_folder_per_class(split):
+    for i, (text, label) in enumerate(ROWS):
+        folder = Path("mail", ("train", "test")[i >= 50] * split, label)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{i:02}.txt").write_text(text + "\n", ("utf-8", "utf-16")[i % 3 == 0])
+        (folder / ".DS_Store").write_bytes(b"\0")
+    Path("mail/README").write_text("Some mail.")
+    _, corpus, _ = read_own({"task": "mail"}, {})
+    assert sorted((e.text, corpus.labels[e.label]) for e in everything(corpus)) == sorted(ROWS)
+    assert (sorted(texts_of(corpus, "test")) == sorted(TEXTS[50:])) == split
+    assert "1 file in no class's folder (README)" in notes(corpus)
+    assert sorted(to_explain("mail")) == sorted(TEXTS)
+    assert to_explain(folder)[-1] == TEXTS[-1]
+    with pytest.raises(JaxratError, match="needs a folder for each class"):
+        read(folder)
+
+
+@pytest.mark.parametrize("line", ["__label__{1} {0}", "__label__{1}\t{0}", "{0} __label__{1}"])
+def test_fasttext_lines(line):
+    rows = [(f"Well, {text}", label) for text, label in ROWS[6:]]
+    file = saved("".join(line.format(*row) + "\n" for row in rows), "in.train")
+    assert read(file).splits == read(rows).splits
+    assert (read(file).labels, to_explain(file)) == (("bad", "good"), [text for text, _ in rows])
+    with pytest.raises(JaxratError, match=r"line 1: .* holds several labels"):
+        read(saved("__label__a __label__b soup\n", "in.txt"))
+
+
+@pytest.mark.parametrize(
+    ("written", "text"), [(r'"C:\new \"a\", \\"', 'C:\\new "a", \\'), (r'"a \""b\"', 'a \\"b\\')]
+)
+def test_a_backslash_escapes_only_where_the_file_needs_it(written, text):
+    assert to_explain(saved(f"text,label\n{written},good\n")) == [text]
+
+
+TOKENS = ["isn't", "U.S.", "", "good!"]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "mask"),
+    [
+        (TOKENS, [0, 1, 0, 1]),
+        (np.array(TOKENS), np.array([0.0, 1.0, 0.0, 1.0])),
+        (TOKENS, [False, True, False, True]),
+        (TOKENS, [[0, 1, 0, 1], [1, 1, 0, 0], [0, 0, 0, 1]]),
+        (str(TOKENS), "[0, 1, 0, 1]"),
+        ("isn't U.S.  good!", "0 1 1"),
+    ],
+)
+def test_token_lists_keep_their_tokens_and_masks_are_gold(tokens, mask):
+    as_given = str if isinstance(tokens, str) else list
+    rows = [(tokens, 0, mask), *((as_given([text]), i % 2, None) for i, text in enumerate(TEXTS))]
+    corpus = read(pandas.DataFrame(rows, columns=["text", "label", "rationale"]))
+    [marked] = [example for example in everything(corpus) if example.evidence]
+    assert (marked.tokens, marked.rationale) == (["isn't", "U.S.", "good!"], (False, True, True))
+    write_splits(corpus, Path("splits.jsonl"))
+    again = read_splits(Path("splits.jsonl"), corpus.labels, corpus.fingerprint())
+    assert again.splits == corpus.splits
+
+
+def test_token_lists_are_explained_as_they_are_and_their_masks_must_fit():
+    texts = [*to_explain(saved(json.dumps({"tokens": TOKENS}), "in.jsonl")), TOKENS]
+    assert [e.tokens for e in text_examples(texts)] == [["isn't", "U.S.", "good!"]] * 2
+    for mask, message in (([0, 1], "2 marks, but the text has 4"), ([[0, 2]], "a 0 or 1 for each")):
+        with pytest.raises(JaxratError, match=f"row 0: .*{message}"):
+            read([{"text": TOKENS, "label": 1, "rationale": mask}])
+
+
+def test_a_spreadsheets_errors_and_unsaved_formulas_are_no_texts():
+    file = workbook(a=[HEADER, ("#NAME?", "bad"), *ROWS])
+    assert (read(file).splits, to_explain(file)) == (read(ROWS).splits, ["", *TEXTS])
+    file = workbook(a=[(*HEADER, "id"), *((*row, "=1+1") for row in ROWS)])
+    assert read(file).splits == read(ROWS).splits
+    file = workbook(a=[HEADER, *ROWS, ("=A2", "bad")])
+    for reader in (read, to_explain):
+        with pytest.raises(JaxratError, match="row 62: 'review' holds a formula whose value"):
+            reader(file)
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.txt"])
+def test_a_text_that_is_a_columns_name_hides_no_row_above_it(name):
+    texts = ["The soup was cold and the bread was stale.", "I loved it.", "text", "So dull."]
+    assert to_explain(saved("\n".join(texts), name), trained="text") == texts
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [["Good, really"] * 12, ["It cost 1,000", "Not 2,000"], ["a\tb"], ["[deleted]", "{sic}"]],
+)
+def test_plain_lines_stay_whole(texts):
+    assert to_explain(saved("\n".join(texts), "in.txt")) == texts
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="It needs a named pipe.")
+def test_a_pipe_is_read_like_a_file():
+    os.mkfifo("pipe")
+    threading.Thread(target=saved, args=(CLEAN, "pipe"), daemon=True).start()
+    assert to_explain("pipe") == TEXTS

@@ -1,15 +1,34 @@
 """Turns what a user asks to have explained into examples."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jaxrat.data.examples import Example, from_pair
+from jaxrat.data.examples import Example, from_pair, from_tokens
 from jaxrat.data.tokenizer import tokenize
 from jaxrat.errors import JaxratError, warn
 
 MAX_WORDS = 65_536
 MAX_WORDS_A_SIDE = 500  # A pair's cells grow with the square of its length.
+
+
+class Tokenized(str):
+    """A text that came as tokens, which it keeps. Those that are blank are not in the text."""
+
+    given: Sequence[str]
+
+    def __new__(cls, tokens: Sequence[str]) -> "Tokenized":
+        text = super().__new__(cls, " ".join(filter(str.strip, tokens)))
+        text.given = tokens
+        return text
+
+
+def example_of(text: str, limit: int) -> Example:
+    """With up to `limit` tokens."""
+    if not isinstance(text, Tokenized):
+        return Example(text, tokenize(text, limit))
+    whole = from_tokens(filter(str.strip, text.given), 0)
+    return whole._replace(offsets=whole.offsets[:limit])
 
 
 def text_examples(texts: object) -> list[Example]:
@@ -39,11 +58,13 @@ def pair_examples(pairs: object) -> list[Example]:
 
 
 def _example(text: object, name: str, limit: int) -> Example:
+    if isinstance(text, list) and all(isinstance(t, str) and " " not in t for t in text):
+        text = Tokenized(text)
     if not isinstance(text, str):
         raise JaxratError(
             f"{name} is a {type(text).__name__}, not a string. For a missing one, pass ''."
         )
-    offsets = tokenize(text, limit + 1)
-    if len(offsets) > limit:
+    example = example_of(text, limit + 1)
+    if example.size > limit:
         warn(f"The text that begins {text[:30]!r} is too long. It was cut after {limit:,} words.")
-    return Example(text, offsets[:limit])
+    return example._replace(offsets=example.offsets[:limit])

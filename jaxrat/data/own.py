@@ -5,6 +5,7 @@ import math
 import os
 import unicodedata
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ import numpy as np
 from jaxrat.data.examples import Corpus, fixed_sample
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.corpus import Layout, read_corpus
-from jaxrat.data.tables.sources import format_of
-from jaxrat.data.tasks import IN_MEMORY, DataConfig
+from jaxrat.data.tables.formats import format_of
+from jaxrat.data.tasks import IN_MEMORY, TASK_NAMES, DataConfig
 from jaxrat.errors import JaxratError, warn
 
 MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -71,6 +72,8 @@ def read_own(
 ) -> tuple[dict[str, Any], Corpus | None, Profile]:
     """The options with their columns as the data spells them, the corpus, and its profile."""
     given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(task := given.get("task"), str | os.PathLike) and _is_bare_folder(task):
+        given["task"] = f"{task}/"
     config = DataConfig(**{k: v for k, v in given.items() if k in DataConfig.__dataclass_fields__})
     if config.task is None or not config.own:
         return given, None, Profile()
@@ -81,12 +84,17 @@ def read_own(
     layout = Layout(columns, config.label_type, config.encoding, config.sheet, config.split_seed)
     corpus, layout = read_corpus(sources, layout)
 
-    settled = {f"{role}_column": name for role, name in layout.columns.named().items()}
-    settled["label_type"] = str(layout.label_type)
+    settled = {f"{role}_column": name for role, name in layout.columns._asdict().items()}
+    settled = {k: v for k, v in (settled | {"label_type": layout.label_type}).items() if v}
     found = {name: value for name, value in settled.items() if name not in given}
     if "embeddings" not in given and not str(given.get("encoder")).startswith("hf:"):
         _warn_of_script(corpus)
     return given | settled, corpus, _profile(corpus.capped(config.max_examples), found)
+
+
+def _is_bare_folder(task: str | os.PathLike) -> bool:
+    """A run knows its own data by a dot or a slash in the name."""
+    return not TASK_NAMES.test(os.fspath(task)) and os.fspath(task) != "" and Path(task).is_dir()
 
 
 def _source(config: DataConfig, name: str, held: Mapping[str, Any]) -> Any:

@@ -21,6 +21,10 @@ def write_splits(corpus: Corpus, path: Path) -> None:
                     "label": example.label,
                     "evidence": example.evidence,
                 }
+                if (
+                    _may_be_own(example) and _example(record).offsets != example.offsets
+                ):  # The user's own tokens.
+                    record |= {"offsets": example.offsets, "boundary": example.boundary}
                 stream.write(json.dumps(record) + "\n")
 
 
@@ -36,10 +40,20 @@ def read_splits(path: Path, labels: tuple[str, ...], fingerprint: str) -> Corpus
     return corpus
 
 
+def _may_be_own(example: Example) -> bool:
+    """A user's tokens have a space between each two. Most texts fail that at their last sign."""
+    last = example.offsets[-2:]
+    return len(last) < 2 or last[0][1] != last[1][0] or example.boundary is not None
+
+
 def _example(record: dict[str, Any]) -> Example:
     first, *second = (Example(text, tokenize(text)) for text in record["text"])
     label, evidence = record["label"], record["evidence"]
-    return (from_pair(first, second[0]) if second else first)._replace(
+    example = from_pair(first, second[0]) if second else first
+    if "offsets" in record:
+        offsets = tuple(map(tuple, record["offsets"]))
+        example = example._replace(offsets=offsets, boundary=record["boundary"])
+    return example._replace(
         name=record["name"],
         label=tuple(label) if isinstance(label, list) else label,
         evidence=None if evidence is None else tuple(map(tuple, evidence)),

@@ -93,7 +93,7 @@ def _is_text_encoding(name: str) -> bool:
 
 TASK_NAMES = Allowed(
     lambda name: name in TASKS or (name.startswith(TFDS) and name != TFDS) or _is_own(name),
-    f"a file such as reviews.csv, or one of: {', '.join(TASKS)}, {TFDS}NAME",
+    f"a file such as reviews.csv, a folder, or one of: {', '.join(TASKS)}, {TFDS}NAME",
 )
 ENCODING = Allowed(_is_text_encoding, "the name of an encoding, such as cp1251 or shift_jis")
 CLASSIFIES_TEXTS = "a task that classifies single texts"
@@ -110,7 +110,13 @@ class OwnDataConfig(Options):
     pair_column: str | None = option(None, "The column of second sentences, for pairs.")
     label_column: str | None = option(None, "The column of labels, if it cannot be inferred.")
     rationale_column: str | None = option(
-        None, "A column of gold rationales, as character spans. They are only scored against."
+        None, "A column of gold rationales: spans or 0/1 masks. They are only scored against."
+    )
+    split_column: str | None = option(
+        None,
+        "The column that puts each row in train, dev or test, if it cannot be inferred. `none` "
+        "ignores it.",
+        before="none",
     )
     label_type: str | None = option(
         None, "What a label is, if that cannot be inferred.", one_of(["class", "number"])

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jaxrat.data.tables.table import Note, Reading, Table, folded, listed
+from jaxrat.data.tables.cells import holds_tokens
+from jaxrat.data.tables.spans import mask_in
+from jaxrat.data.tables.table import Note, Reading, Row, Table, folded, listed, split_named
 from jaxrat.data.tokenizer import tokenize
 from jaxrat.errors import JaxratError
 
@@ -21,6 +23,8 @@ _TEXT = (
         "message",
         "tweet",
         "document",
+        "tokens",
+        "posttokens",
     },
 )
 _LABEL = (
@@ -35,9 +39,12 @@ _PAIRS = (
     ("texta", "textb"),
 )
 _RATIONALE = {"rationale", "rationales", "spans", "evidence"}
+_MASK = _RATIONALE | {"mask", "masks", "rationalemask", "highlights"}
+_SPLIT = {"set", "subset", "dataset", "partition", "part", "fold", "usage", "traintest", "datatype"}
 _COUNTERS = {"", "id", "idx", "index", "row", "unnamed:0", "indexlevel0", "split", "fold"}
 _SPANS = re.compile(r"\[|\d+ *[-:] *\d")
 _PROSE_WORDS = 3
+NO_SPLIT = "none"  # As --split_column.
 
 
 class Columns(NamedTuple):
@@ -47,15 +54,18 @@ class Columns(NamedTuple):
     pair: str | None = None
     label: str | None = None
     rationale: str | None = None
+    split: str | None = None
 
     def named(self) -> dict[str, str]:
-        return {role: name for role, name in self._asdict().items() if name}
+        named = {role: name for role, name in self._asdict().items() if name}
+        return {role: name for role, name in named.items() if (role, name) != ("split", NO_SPLIT)}
 
     def reading(
         self, note: Note, encoding: str | None, sheet: str | None, *also: str | None
     ) -> Reading:
         """It knows a header by these names, the usual ones, and `also` those."""
-        given = {folded(name) for name in (*self, *also) if name and not name.isdigit()}
+        names = (*self.named().values(), *also)
+        given = {folded(name) for name in names if name and not name.isdigit()}
         usual = {"id"}.union(*_TEXT, *_LABEL, *_PAIRS)
         numbered = any(name and name.isdigit() for name in self)
         return Reading(
@@ -105,11 +115,15 @@ def with_texts(table: Table, given: Columns, paired: bool | None = None) -> Colu
     return _as_spelled(table, given)
 
 
-def for_training(table: Table, given: Columns) -> Columns:
-    given = with_texts(table, given)
+def for_training(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
+    """`rows` are all of them, because a sample may miss a small split."""
+    if not given.split:
+        given = given._replace(split=_split_column(table, rows, given))
+    given = with_texts(table, _with_masks(table, given))
     if not (given.rationale or given.pair):
         named = _called(table, _RATIONALE, _free(table, given))
         spans = [c for c in named if any(map(_SPANS.match, table.values(c)))]
+        spans = spans or _masks(table, given)
         given = given._replace(rationale=table.columns[spans[0]] if spans else None)
     if not given.label:
         free = _free(table, given)
@@ -126,11 +140,39 @@ def holds_texts(table: Table, name: str) -> bool:
     return named or len(table.columns) == 1 or _is_prose(table.values(column))
 
 
+def _split_column(table: Table, rows: Sequence[Row], given: Columns) -> str | None:
+    """One that has such a name, and parts the rows by the names of splits."""
+    taken = {find(table, name, role) for role, name in given.named().items()}
+    for column, name in enumerate(table.columns):
+        if column not in taken and ("split" in folded(name) or folded(name) in _SPLIT):
+            cells = {row.text(column).strip() for row in rows if row.filled}
+            known = set(map(split_named, cells))
+            # Under a vaguer name, "test" may be one kind of thing among others.
+            sure = "split" in folded(name) or all(map(split_named, cells - {""}))
+            if sure and known - {None} and len(cells) > 1:
+                return name
+    return None
+
+
+def _masks(table: Table, given: Columns) -> list[int]:
+    named = _called(table, _MASK, _free(table, given))
+    return [c for c in named if any(len(mask_in(value) or ()) > 1 for value in table.values(c))]
+
+
+def _with_masks(table: Table, given: Columns) -> Columns:
+    """Masks mark tokens, so where a text is there as tokens too, those are the text."""
+    if given.text or not _masks(table, given):
+        return given
+    lists = [c for c in _free(table, given) if "tokens" in folded(table.columns[c])]
+    lists = [column for column in lists if holds_tokens(table, column)]
+    return given._replace(text=table.columns[lists[0]]) if len(lists) == 1 else given
+
+
 def _as_spelled(table: Table, columns: Columns) -> Columns:
     found = {role: find(table, name, role) for role, name in columns.named().items()}
     if len(set(found.values())) < len(found):
         raise JaxratError(f"One column of {table.name} is named by two flags. Give each its own.")
-    return Columns(**{role: table.columns[column] for role, column in found.items()})
+    return columns._replace(**{role: table.columns[column] for role, column in found.items()})
 
 
 def _called(table: Table, names: set[str], among: Iterable[int] | None = None) -> list[int]:

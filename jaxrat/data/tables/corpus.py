@@ -7,32 +7,34 @@ from typing import Any, NamedTuple
 
 from jaxrat import files
 from jaxrat.data.examples import SPLITS, Corpus, Example, fixed_sample, from_pair
-from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
+from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, example_of
 from jaxrat.data.records import Malformed
 from jaxrat.data.tables import columns as column_choice
-from jaxrat.data.tables.columns import Columns
+from jaxrat.data.tables.cells import ERRORS, label_in, text_reader
+from jaxrat.data.tables.columns import NO_SPLIT, Columns
 from jaxrat.data.tables.labels import Labelling, labelling
 from jaxrat.data.tables.sources import open_source
-from jaxrat.data.tables.spans import evidence_of
+from jaxrat.data.tables.spans import evidence_of, evidence_under, is_unmarked, mask_in
 from jaxrat.data.tables.splitting import completed, identity
 from jaxrat.data.tables.table import (
+    MAX_BYTES,
     SAMPLE_ROWS,
     Note,
     Reading,
     Row,
     Table,
+    as_text,
     counted,
     folded,
     listed,
     quoted,
+    split_named,
+    too_large,
 )
-from jaxrat.data.tokenizer import tokenize
 from jaxrat.errors import JaxratError
 
-MAX_BYTES = 1_000_000_000  # Of a file, and of the texts in it once it is unpacked.
 MIN_TEXTS = 20
 _FOOTERS = {"total", "totals", "grandtotal", "sum", "average", "mean"}
-_NO_LABEL = {"", "#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?"}  # With a spreadsheet's errors.
 
 
 class Layout(NamedTuple):
@@ -52,6 +54,7 @@ class _Entry(NamedTuple):
     label: str
     table: Table
     row: int
+    split: str
 
 
 def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Layout]:
@@ -59,14 +62,18 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
     notes: dict[str, None] = {}
     note: Note = notes.setdefault
     reading = layout.columns.reading(note, layout.encoding, layout.sheet)
-    tables = {split: _opened(source, split, reading) for split, source in sources.items()}
-    columns = column_choice.for_training(tables["train"], layout.columns)
+    opened = {split: _opened(source, split, reading) for split, source in sources.items()}
+    table = opened["train"][0]
+    columns = column_choice.for_training(*opened["train"], layout.columns)
     roles = (f"{role} {name!r}" for role, name in columns.named().items())
     note(f"Columns: {', '.join(roles)}.")
 
-    entries = {split: list(_entries(table, columns, note)) for split, table in tables.items()}
-    _require_enough(tables["train"], columns, entries["train"])
-    labels = _labelling([e for each in entries.values() for e in each], columns, layout.label_type)
+    entries = _by_split({split: own for split, (own, _) in opened.items()}, columns, note)
+    del opened
+    _require_enough(table, columns, entries["train"])
+    every = [entry for each in entries.values() for entry in each]
+    names = table.classes.get(str(columns.label), ())
+    labels = _labelling(every, columns, layout.label_type, names)
     given = {split: _labelled(each, labels, note) for split, each in entries.items()}
     if not labels.scale:
         _refuse_new_classes(entries, labels)
@@ -79,74 +86,108 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
             )
     _describe(splits, labels, note)
     corpus = Corpus(labels.names, splits, tuple(notes), labels.scale)
-    return corpus, layout._replace(
-        columns=columns, label_type="number" if labels.scale else "class"
-    )
+    # Given as `class`, the type would make a class of each NA that was left out here.
+    unlabelled = any(entry.label not in labels.of for entry in every)
+    label_type = "number" if labels.scale else None if unlabelled else "class"
+    columns = columns._replace(split=columns.split or NO_SPLIT)
+    return corpus, layout._replace(columns=columns, label_type=label_type)
 
 
-def _opened(source: Any, split: str, reading: Reading) -> Table:
+def _opened(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]]:
     """Read whole, with a sample from all over it, because files are often sorted by label."""
     path = files.user_path(source) if isinstance(source, str | os.PathLike) else None
     if path and path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise _too_large(str(path))
+        raise too_large(str(path))
     table = open_source(source, "The task" if split == "train" else f"The {split} data", reading)
     rows, size = [], 0
     for row in table.rows:
         rows.append(row)
         if (size := size + sum(map(len, row.texts))) > MAX_BYTES:
-            raise _too_large(table.name)
+            raise too_large(table.name)
     last = next((row for row in reversed(rows) if row.filled), None)
     if table.grid and last and folded(next(filter(None, last.texts))).rstrip(":") in _FOOTERS:
         _note_left_out(table, "of totals", [last.number], reading.note)
         rows.remove(last)
-    return table._replace(sample=fixed_sample(rows, SAMPLE_ROWS), rows=iter(rows))
+    return table._replace(sample=fixed_sample(rows, SAMPLE_ROWS), rows=iter(rows)), rows
 
 
-def _too_large(name: str) -> JaxratError:
-    return JaxratError(
-        f"{name} is over the limit of {MAX_BYTES / 1e9:g} GB. Train on a part of it."
-    )
+def _by_split(tables: Mapping[str, Table], columns: Columns, note: Note) -> dict[str, list[_Entry]]:
+    """A file for dev or test is all of that split, whatever the column says."""
+    entries: dict[str, list[_Entry]] = {split: [] for split in tables}
+    replaced = collections.defaultdict(list)
+    for home, table in tables.items():
+        own = columns if home == "train" else columns._replace(split=None)
+        for entry in _entries(table, own, home, note):
+            if entry.split != home and entry.split in tables:
+                replaced[entry.split].append(entry.row)
+            else:
+                entries.setdefault(entry.split, []).append(entry)
+    for split, numbers in replaced.items():
+        _note_left_out(tables["train"], f"of {split}, for --{split}_file", numbers, note)
+    if "split" in columns.named() and (lacking := [s for s in SPLITS[1:] if s not in entries]):
+        note(f"No row is marked {' or '.join(lacking)}, so train gives a tenth for that.")
+    return entries
 
 
-def _entries(table: Table, columns: Columns, note: Note) -> Iterator[_Entry]:
+def _entries(table: Table, columns: Columns, home: str, note: Note) -> Iterator[_Entry]:
+    """`home` is the split of a row that names none."""
     if not column_choice.has(table, columns.rationale):  # Often only test has them.
         columns = columns._replace(rationale=None)
     places = {k: column_choice.find(table, name, k) for k, name in columns.named().items()}
-    sides = [places[role] for role in ("text", "pair") if role in places]
+    sides = [text_reader(table, places[role]) for role in ("text", "pair") if role in places]
     header = [folded(table.columns[column]) for column in (places["text"], places["label"])]
     left_out: dict[str, list[int]] = collections.defaultdict(list)
     for row in table.rows:
-        *texts, label = (table.single(row, column) for column in (*sides, places["label"]))
-        if not all(map(str.strip, texts)):
+        texts, label = [read(row) for read in sides], label_in(table, row, places["label"])
+        if row.text(places["text"]).strip() in ERRORS:
+            left_out["with a spreadsheet's error for a text"].append(row.number)
+        elif not all(map(str.strip, texts)):
             left_out["with no text" if row.filled else "with nothing in it"].append(row.number)
-        elif label.strip() in _NO_LABEL:
+        elif not label.strip():
             left_out["with no label"].append(row.number)
         elif folded(label) == header[1] and folded(texts[0]) == header[0]:
             left_out["repeating the header"].append(row.number)
         else:
             try:
-                yield _Entry(_example(row, texts, places), label, table, row.number)
+                split = _split(table.single(row, places["split"])) if "split" in places else home
+                yield _Entry(_example(row, texts, places), label, table, row.number, split)
             except Malformed as error:
                 raise table.error(row.number, str(error)) from error
     for reason, numbers in left_out.items():
         _note_left_out(table, reason, numbers, note)
 
 
+def _split(cell: str) -> str:
+    if split := split_named(cell.strip() or "train"):
+        return split
+    raise Malformed(
+        f"the split {quoted(cell)} is not train, dev or test. Mend it, or give "
+        f"--split_column={NO_SPLIT}."
+    )
+
+
 def _example(row: Row, texts: Sequence[str], places: Mapping[str, int]) -> Example:
+    cell = row.cell(places["rationale"]) if "rationale" in places and len(texts) == 1 else None
+    mask, text = None if cell is None else mask_in(cell), texts[0]
+    if mask and not isinstance(text, Tokenized):
+        text = Tokenized(text.split())
     limit = MAX_WORDS if len(texts) == 1 else MAX_WORDS_A_SIDE
-    sides = [Example(text, tokenize(text, limit + 1)) for text in texts]
+    sides = [example_of(side, limit + 1) for side in (text, *texts[1:])]
     if any(len(side.offsets) > limit for side in sides):
         raise Malformed(f"the text is over the limit of {limit:,} words. Shorten it.")
     if len(sides) == 2:
         return from_pair(sides[0], sides[1])
-    cell = row.cell(places["rationale"]) if "rationale" in places else None
-    return sides[0]._replace(evidence=evidence_of(cell, texts[0], sides[0].offsets))
+    if not isinstance(text, Tokenized) or is_unmarked(cell) or as_text(cell) == "[]":
+        return sides[0]._replace(evidence=evidence_of(cell, text, sides[0].offsets))
+    if not mask:  # Spans could count characters or tokens.
+        raise Malformed("the text is a list of tokens, so the rationale must be a 0 or 1 for each.")
+    return sides[0]._replace(evidence=evidence_under(mask, text.given))
 
 
 def _note_left_out(table: Table, reason: str, numbers: Sequence[int], note: Note) -> None:
     plural = len(numbers) > 1
     reason = reason.replace("in it", "in them") if plural else reason
-    where = f"{table.unit}{'s' * plural} {listed(numbers)}"
+    where = f"{table.unit}{'s' * plural} {listed(map(table.place, numbers))}"
     note(f"{table.name}: left out {counted(len(numbers), 'row')} {reason} ({where}).")
 
 
@@ -163,18 +204,23 @@ def _require_enough(table: Table, columns: Columns, entries: Sequence[_Entry]) -
     )
 
 
-def _labelling(entries: Sequence[_Entry], columns: Columns, label_type: str | None) -> Labelling:
+def _labelling(
+    entries: Sequence[_Entry], columns: Columns, label_type: str | None, names: Sequence[str]
+) -> Labelling:
     def blame(cell: str, problem: str) -> JaxratError:
         entry = next(entry for entry in entries if entry.label == cell)
         return entry.table.error(entry.row, problem)
 
-    return labelling([entry.label for entry in entries], str(columns.label), label_type, blame)
+    cells = [entry.label for entry in entries]
+    return labelling(cells, str(columns.label), label_type, blame, names)
 
 
 def _labelled(entries: Sequence[_Entry], labels: Labelling, note: Note) -> list[Example]:
     if lost := [entry for entry in entries if entry.label not in labels.of]:
         reason = f"with a label such as {quoted(lost[0].label)} among numbers"
         _note_left_out(lost[0].table, reason, [entry.row for entry in lost], note)
+        if not labels.scale:
+            note("--label_type=class would keep each such label as a class.")
     return [e.example._replace(label=labels.of[e.label]) for e in entries if e.label in labels.of]
 
 

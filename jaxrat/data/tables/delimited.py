@@ -1,9 +1,10 @@
 """CSV and TSV, as spreadsheets and scripts write them."""
 
+import collections
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from jaxrat.data.lines import LONGEST_LINE, TextFile
 from jaxrat.data.tables.header import find_opening, under_header
@@ -14,21 +15,55 @@ _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\0"  # No line has one, so a whole line is a cell.
 _OPENING_ROWS = 200
 _DECLARED = re.compile(r"sep=(.)\s*")  # Excel's hint, on the first line.
+_FEWEST_ROWS = 10  # In fewer lines, commas may fall into columns by chance.
 
 
 def read_delimited(file: TextFile, usual: str, reading: Reading) -> Table:
     """`usual` is the delimiter that the file's name suggests."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     delimiter = _delimiter(file, usual, reading.expected)
-    quoting = not (delimiter in ("\t", _ONE_COLUMN) and _ignores_quotes(file, delimiter))
-    table = under_header(str(file), "line", _rows(file, delimiter, quoting), reading)
+    escaped = _escapes_quotes(file, delimiter)
+    bare = not escaped and delimiter in ("\t", _ONE_COLUMN) and _ignores_quotes(file, delimiter)
+    table = under_header(str(file), "line", _rows(file, delimiter, not bare, escaped), reading)
     return table_of(
         table.name, table.unit, table.columns, _fitting(table, delimiter, reading.note), grid=True
     )
 
 
-def _rows(file: TextFile, delimiter: str, quoting: bool, strict: bool = True) -> Iterator[Row]:
+def has_columns(file: TextFile, reading: Reading) -> bool:
+    """Whether lines that may be plain texts are a table: by a header, or by a column of labels."""
+    delimiter = _delimiter(file, ",", reading.expected)
+    if delimiter == _ONE_COLUMN or not (filled := _opening(file, delimiter)):
+        return False
+    header, _, known = find_opening(filled, reading.expected)
+    width, below = len(header.cells), filled[filled.index(header) + 1 :]
+    even = [row for row in below if len(row.cells) == width]
+    if header.filled < 2 or known > 1:
+        return header.filled > 1
+    if not even or len(even) < 0.9 * len(below):
+        return False
+    if known or width <= reading.sides:
+        return bool(known)
+    if all(row.text(1).startswith(" ") for row in even):  # The commas of prose.
+        return False
+    columns = ([row.text(column) for row in even] for column in range(width))
+    return any(_are_labels(cells, tabbed=delimiter == "\t") for cells in columns)
+
+
+def _are_labels(cells: Sequence[str], tabbed: bool) -> bool:
+    if any(len(cell.split()) > 3 for cell in cells) or not any(cells):
+        return False
+    few = 2 * len(set(cells)) <= len(cells) or not any(map(str.isalpha, "".join(cells)))
+    return tabbed or (few and len(cells) >= _FEWEST_ROWS)
+
+
+def _rows(
+    file: TextFile, delimiter: str, quoting: bool, escaped: bool = False, strict: bool = True
+) -> Iterator[Row]:
     lines = (line for _, line in file.lines(keep_ends=True, as_written=True))
+    if escaped:  # `csv` would drop a backslash that escapes nothing, as in C:\new.
+        escape = re.compile(rf'(\\["\\\r\n{re.escape(delimiter)}])|\\')
+        lines = (escape.sub(lambda match: match[1] or r"\\", line) for line in lines)
     opening = list(itertools.islice(lines, _OPENING_ROWS))
     if opening and _DECLARED.fullmatch(opening[0]):
         opening[0] = "\n"
@@ -38,6 +73,7 @@ def _rows(file: TextFile, delimiter: str, quoting: bool, strict: bool = True) ->
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
         skipinitialspace=bool(split) and all(f"{delimiter} " in line for line in split),
+        escapechar="\\" if escaped else None,
         strict=strict,
     )
     start = 1
@@ -65,8 +101,7 @@ def _delimiter(file: TextFile, usual: str, expected: Mapping[str, int]) -> str:
         return declared[1]
 
     def fit(delimiter: str) -> tuple[float, ...]:
-        rows = itertools.islice(_rows(file, delimiter, quoting=True, strict=False), _OPENING_ROWS)
-        if not (filled := [row for row in rows if row.filled]):
+        if not (filled := _opening(file, delimiter)):
             return ()
         header, _, known = find_opening(filled, expected)
         below = filled[filled.index(header) :]
@@ -76,6 +111,29 @@ def _delimiter(file: TextFile, usual: str, expected: Mapping[str, int]) -> str:
         return known, even
 
     return max([usual, *_DELIMITERS.replace(usual, ""), _ONE_COLUMN], key=fit)
+
+
+def _opening(file: TextFile, delimiter: str) -> list[Row]:
+    """The first rows that are not empty, with backslashes as escapes if that evens them."""
+
+    def rows(escaped: bool) -> list[Row]:
+        every = _rows(file, delimiter, quoting=True, escaped=escaped, strict=False)
+        return [row for row in itertools.islice(every, _OPENING_ROWS) if row.filled]
+
+    return min(rows(False), rows(True), key=lambda found: len({len(row.cells) for row in found}))
+
+
+def _escapes_quotes(file: TextFile, delimiter: str) -> bool:
+    """Whether the file is whole only if a backslash escapes a quote, as R and MySQL write it."""
+
+    def whole(escaped: bool) -> bool:
+        try:
+            collections.deque(_rows(file, delimiter, quoting=True, escaped=escaped), maxlen=0)
+        except JaxratError:
+            return False
+        return True
+
+    return any('\\"' in line for line in file.pieces()) and not whole(False) and whole(True)
 
 
 def _ignores_quotes(file: TextFile, delimiter: str) -> bool:

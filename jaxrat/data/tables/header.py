@@ -67,9 +67,11 @@ def find_opening(filled: Sequence[Row], expected: Mapping[str, int]) -> Opening:
     top = filled[:_TITLE_ROWS]
     likeliest = max(top, key=lambda row: (weight(row), row.filled))
     wide = next(filter(is_wide, top), top[0])
-    above = sum(map(is_wide, top[: top.index(likeliest)]))
+    above = [row for row in top[: top.index(likeliest)] if is_wide(row)]
+    if weight(likeliest) < 2 and (header := _after_title(list(filter(is_wide, top)), filled)):
+        return Opening(header, True, weight(header))
     # One usual name, such as "comment", could be a row's class. A title with a comma looks wide.
-    if weight(likeliest) > (above > 1):
+    if weight(likeliest) > (len(above) > 1) and not _among_data(likeliest, above, filled):
         sure = weight(likeliest) > 1 and not above
         if sure or not any(_signs(likeliest, filled, data=True)):
             return Opening(likeliest, True, weight(likeliest))
@@ -77,6 +79,27 @@ def find_opening(filled: Sequence[Row], expected: Mapping[str, int]) -> Opening:
         return Opening(wide, False, 0)
     evident = weight(wide) or any(_signs(wide, filled, data=False))
     return Opening(wide, True if evident else None, weight(wide))
+
+
+def _after_title(wide: Sequence[Row], filled: Sequence[Row]) -> Row | None:
+    """A header that an empty line parts from a title, which has as many cells as it has."""
+    for before, row, after in zip(wide, wide[1:], wide[2:], strict=False):
+        cells = {(column, cell) for column, cell in enumerate(before.texts) if cell}
+        later = (other for other in filled if other.number > before.number)
+        if any(cells.intersection(enumerate(other.texts)) for other in later):
+            return None  # What comes again is data.
+        apart = row.number > before.number + 1 and after.number == row.number + 1
+        if apart and not any(_signs(row, filled, True)) and any(_signs(row, filled, False)):
+            return row
+    return None
+
+
+def _among_data(row: Row, above: Sequence[Row], filled: Sequence[Row]) -> bool:
+    """Whether a row with a column's name in it is just one more text, such as "text"."""
+    if row.filled > 1:
+        return sum(any(_signs(other, filled, data=True)) for other in above) > 1
+    sentences = any(other.texts[0].endswith((".", "!", "?")) for other in above)
+    return bool(above) and (sentences or row.number == above[-1].number + 1)
 
 
 def _signs(row: Row, filled: Sequence[Row], data: bool) -> Iterator[bool]:

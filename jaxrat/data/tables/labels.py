@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxrat.data.examples import Label, Scale
+from jaxrat.data.tables.several_labels import first_with_several, refusal
 from jaxrat.data.tables.table import counted, listed, quoted
 from jaxrat.errors import JaxratError
 
@@ -16,6 +17,8 @@ _FEW = 20  # More whole numbers than this could be classes or measurements.
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}  # Among numbers.
 _WITH_POINT = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)?(\.\d+|(?<=\d)\.?)([eE][-+]?\d+)?")
 _WITH_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?")
+_MARKS = ".,;:!?'\"\u201c\u201d\u2018\u2019\u3002 "  # That may stray to a label's ends.
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d])[ _-](?=[^\W\d])")
 
 Blame = Callable[[str, str], JaxratError]  # From a cell and a problem, to the error at its row.
 
@@ -28,27 +31,71 @@ class Labelling(NamedTuple):
     scale: Scale | None = None
 
 
-def labelling(cells: Sequence[str], column: str, label_type: str | None, blame: Blame) -> Labelling:
-    """`label_type` is class or number, if the user has said which."""
+def labelling(
+    cells: Sequence[str],
+    column: str,
+    label_type: str | None,
+    blame: Blame,
+    names: Sequence[str] = (),
+) -> Labelling:
+    """`label_type` is class or number, if the user has said which. A file may list the `names`."""
     counts = collections.Counter(cells)
+    if names and label_type != "number" and set(names).issuperset(counts):
+        used = tuple(name for name in names if name in counts)
+        return _checked(Labelling(used, {name: i for i, name in enumerate(used)}), counts, column)
+    if label_type != "number" and (several := first_with_several(counts)):
+        decimal = label_type is None and all(_WITH_COMMA.fullmatch(_plain(c)) for c in counts)
+        advice = " If it is a decimal, give --label_type=number." if decimal else ""
+        raise blame(several, refusal(several) + advice)
     numbers = _numbers(counts, label_type, blame)
     if label_type is None and numbers:
-        levels = set(numbers.values())
-        whole = all(level.is_integer() for level in levels)
-        if whole and len(levels) > _FEW:
-            raise JaxratError(
-                f"The column {column!r} holds {len(levels):,} different whole numbers, which could "
-                "be classes or amounts. Give --label_type=class or --label_type=number."
-            )
-        label_type = "class" if whole else "number"
+        label_type = _type_of(numbers, counts, column, blame)
     if label_type == "number":
         return _scaled(numbers, column)
-    return _classes(counts, numbers, column)
+    if label_type is None:
+        _query_lookalikes(counts, blame)
+    return _checked(_classes(counts, numbers), counts, column)
+
+
+def _type_of(
+    numbers: Mapping[str, float], counts: collections.Counter[str], column: str, blame: Blame
+) -> str:
+    advice = "Give --label_type=class or --label_type=number."
+    levels = set(numbers.values())
+    if all(level.is_integer() for level in levels):
+        if len(levels) > _FEW:
+            raise JaxratError(
+                f"The column {column!r} holds {len(levels):,} different whole numbers, which could "
+                f"be classes or amounts. {advice}"
+            )
+        return "class"
+    spellings: dict[float, str] = {}
+    for cell, value in numbers.items() if 2 * len(levels) <= counts.total() else ():
+        other = spellings.setdefault(value, cell)
+        if _plain(other) != _plain(cell) and not value.is_integer():
+            both = f"{quoted(cell)} and {quoted(other)}"
+            raise blame(cell, f"{both} could be two classes, or one number. {advice}")
+    return "number"
+
+
+def _query_lookalikes(counts: collections.Counter[str], blame: Blame) -> None:
+    """Such as `bad.` beside `bad`, or `not_spam` beside `not spam`. C# is not like C."""
+    commonest: dict[str, str] = {}
+    for cell, _ in counts.most_common():
+        bare = _BETWEEN_WORDS.sub("", _key(cell).strip(_MARKS))
+        other = commonest.setdefault(bare, cell)
+        if bare and _key(other) != _key(cell):
+            raise blame(
+                cell,
+                f"is {quoted(cell)} the same class as {quoted(other)}? If so, spell them alike. If "
+                "not, give --label_type=class.",
+            )
 
 
 def _numbers(counts: Mapping[str, int], label_type: str | None, blame: Blame) -> dict[str, float]:
     """Each cell's value, or nothing if the column is not one of numbers."""
-    cells = {cell: _plain(cell) for cell in counts if _key(cell) not in _MISSING}
+    missing = () if label_type == "class" else _MISSING
+    cells = {cell: _plain(cell) for cell in counts if _key(cell) not in missing}
     pointed = {cell for cell, plain in cells.items() if _WITH_POINT.fullmatch(plain)}
     commaed = {cell for cell, plain in cells.items() if _WITH_COMMA.fullmatch(plain)}
     if words := [cell for cell in cells if cell not in pointed and cell not in commaed]:
@@ -68,12 +115,16 @@ def _numbers(counts: Mapping[str, int], label_type: str | None, blame: Blame) ->
         raise blame(unclear[0], f"{quoted(unclear[0])} {problem}")
     dotted = [cell for cell in cells if "." in cell]
     if pointed == commaed and dotted and any(re.fullmatch(r"\d{3}", x) for x in cells.values()):
+        if label_type == "class":
+            return {}
         problem = "could have a decimal point, or one between thousands. Write it another way."
         raise blame(dotted[0], f"{quoted(dotted[0])} {problem}")
     signs = str.maketrans({".": None, ",": "."} if commaed - pointed else {",": None})
     values = {cell: float(plain.translate(signs)) + 0.0 for cell, plain in cells.items()}
     for cell, value in values.items():
         if not abs(value) < 1e150:
+            if label_type == "class":
+                return {}
             raise blame(cell, f"the label {quoted(cell)} is too large a number.")
     return values
 
@@ -87,22 +138,27 @@ def _scaled(numbers: Mapping[str, float], column: str) -> Labelling:
     return Labelling((column,), fractions, Scale(low, high))
 
 
-def _classes(counts: Mapping[str, int], numbers: Mapping[str, float], column: str) -> Labelling:
-    """A class is named by its commonest spelling."""
-    # Beyond 2**53, two different ids may be one float.
-    if numbers and all(math.ulp(value) <= 1 for value in numbers.values()):
-        keys = {cell: str(value).removesuffix(".0") for cell, value in numbers.items()}
-        order = sorted(set(keys.values()), key=float)
-        names = tuple(order)
-    else:
-        keys = {cell: _key(cell) for cell in counts}
-        spellings: dict[str, collections.Counter[str]] = collections.defaultdict(
-            collections.Counter
-        )
-        for cell, count in counts.items():
-            spellings[keys[cell]][" ".join(cell.split())] += count
-        order = sorted(spellings)
-        names = tuple(max((n, name) for name, n in spellings[key].items())[1] for key in order)
+def _classes(counts: Mapping[str, int], numbers: Mapping[str, float]) -> Labelling:
+    """A class is named by its commonest spelling. Numbers are in their order."""
+    keys = {cell: _key(cell) for cell in numbers or counts}
+    spelled = {cell: " ".join(cell.split()) for cell in keys}
+    if numbers and all(value.is_integer() for value in numbers.values()):
+        # Programs write 2 as 2.0. Leading zeros, exponents and long digits belong to an id.
+        for cell, value in numbers.items():
+            if math.ulp(value) <= 1 and not re.match(r"[-+]?0\d|.*e", keys[cell]):
+                keys[cell] = spelled[cell] = str(int(value))
+    spellings: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for cell, key in keys.items():
+        spellings[key][spelled[cell]] += counts[cell]
+    values = {keys[cell]: value for cell, value in numbers.items()}
+    order = sorted(spellings, key=lambda key: (values.get(key, 0), key))
+    names = tuple(max((n, name) for name, n in spellings[key].items())[1] for key in order)
+    places = {key: place for place, key in enumerate(order)}
+    return Labelling(names, {cell: places[key] for cell, key in keys.items()})
+
+
+def _checked(classes: Labelling, counts: Mapping[str, int], column: str) -> Labelling:
+    names = classes.names
     if len(names) == 1:
         raise JaxratError(
             f"The column {column!r} has only one class, {quoted(names[0])}, and training needs "
@@ -114,8 +170,7 @@ def _classes(counts: Mapping[str, int], numbers: Mapping[str, float], column: st
             f"({listed(map(quoted, names), 3)}) in {counted(sum(counts.values()), 'row')}. The "
             f"limit is {MAX_CLASSES:,}, and one for every two rows. Is it the right --label_column?"
         )
-    places = {key: place for place, key in enumerate(order)}
-    return Labelling(names, {cell: places[key] for cell, key in keys.items()})
+    return classes
 
 
 def _key(cell: str) -> str:

@@ -57,7 +57,9 @@ def _apart(given: Mapping[str, list[Example]], note: Note) -> dict[str, list[Exa
     for name in [name for name in ("test", "dev", "train") if name in given]:
         splits[name] = [e for e in given[name] if not seen or identity(e) not in seen]
         if lost := len(given[name]) - len(splits[name]):
-            note(f"Left out of {name}: {counted(lost, 'row')} with a duplicate in a held-out file.")
+            note(
+                f"Left out of {name}: {counted(lost, 'row')} with a duplicate in a held-out split."
+            )
         if name != "train":
             seen.update(map(identity, splits[name]))
     return splits

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrat.data.lines import TextFile
 from jaxrat.data.tables import columns as column_choice
+from jaxrat.data.tables.cells import text_reader
 from jaxrat.data.tables.columns import Columns
-from jaxrat.data.tables.sources import format_of, open_file, users_text
+from jaxrat.data.tables.sources import open_file
 from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, listed
 from jaxrat.errors import JaxratError
 
@@ -21,13 +21,11 @@ def read_inputs(
     """Columns are as `given`, or else those that the model was `trained` on, or else inferred."""
     if given.pair and not paired:
         raise JaxratError("--pair_column needs a model of pairs. Leave it out.")
-    if format_of(path) is None:
-        if given.text or given.pair:
-            raise JaxratError(f"{path} is plain text, which has no columns. Leave out their flags.")
-        file = users_text(path, reading)
-        return _pairs(file) if paired else (line for _, line in file.lines())
-
-    return inputs_in(open_file(path, reading), paired, given, trained, reading.note)
+    sides = 0 if given.text or given.pair else 1 + paired
+    table = open_file(path, reading._replace(sides=sides))
+    if not table.columns:
+        return _pairs(table) if paired else (row.text(0) for row in table.rows)
+    return inputs_in(table, paired, given, trained, reading.note)
 
 
 def inputs_in(
@@ -47,10 +45,10 @@ def inputs_in(
         )
     named = columns.named()
     note(f"Explaining the column {' with '.join(map(repr, named.values()))} of {table.name}.")
-    places = [column_choice.find(table, name, role) for role, name in named.items()]
+    sides = [text_reader(table, column_choice.find(table, n, role)) for role, n in named.items()]
     empty = 0
     for row in _counted_rows(table, note) if table.grid else table.rows:
-        texts = [table.single(row, place) for place in places]
+        texts = [read(row) for read in sides]
         empty += not texts[0].strip()
         yield _pair(table, row.number, *texts) if paired else texts[0]
     if empty:
@@ -79,10 +77,10 @@ def _counted_rows(table: Table, note: Note) -> Iterator[Row]:
         note(f"{table.name}: left out {counted(skipped + waiting, f'empty {table.unit}')}.")
 
 
-def _pairs(file: TextFile) -> Iterator[tuple[str, str]]:
+def _pairs(file: Table) -> Iterator[tuple[str, str]]:
     """Empty lines may end the file. Before a pair, one would put the results out of step."""
     empty, expected = 0, "expected a premise, a tab and a hypothesis, but it"
-    for number, line in file.lines():
+    for number, (line,) in file.rows:
         if not line.strip():
             empty = empty or number
             continue
@@ -96,7 +94,7 @@ def _pairs(file: TextFile) -> Iterator[tuple[str, str]]:
         raise file.error(empty, f"{expected} is empty.")
 
 
-def _pair(source: Table | TextFile, number: int, premise: str, hypothesis: str) -> tuple[str, str]:
+def _pair(source: Table, number: int, premise: str, hypothesis: str) -> tuple[str, str]:
     for side, text in {"premise": premise, "hypothesis": hypothesis}.items():
         if not text.strip():
             raise source.error(number, f"the {side} is empty, but a pair needs both its sides.")

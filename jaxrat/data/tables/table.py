@@ -9,6 +9,14 @@ from typing import Any, NamedTuple
 from jaxrat.errors import JaxratError
 
 SAMPLE_ROWS = 1000  # What a guess about a table may look at.
+MAX_BYTES = 1_000_000_000  # Of what is held whole: a file, and the texts in it once it is unpacked.
+UNSAVED = "=\0"  # A workbook's formula that has no saved value. No text holds a zero.
+_SPLITS = {
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validate"), "dev"),
+    **dict.fromkeys(("validation", "eval", "evaluation"), "dev"),
+    **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout"), "test"),
+}
 
 Note = Callable[[str], None]
 
@@ -17,7 +25,8 @@ class Reading(NamedTuple):
     """How to open a table. `note` hears what the user should know.
 
     `expected` are folded names that a header may have: of weight 2 if the user gave them, and else
-    1. `numbered` is whether the user calls a column by its number.
+    1. `numbered` is whether the user calls a column by its number. If the file may be plain
+    lines, `sides` is the number of texts in each.
     """
 
     expected: Mapping[str, int]
@@ -25,6 +34,7 @@ class Reading(NamedTuple):
     encoding: str | None = None
     sheet: str | None = None
     numbered: bool = False
+    sides: int = 0
 
 
 class Row(NamedTuple):
@@ -49,9 +59,10 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
-    """`rows` can be read once. `sample` is some of them. `unit` is "line" or "row".
+    """`rows` can be read once. `sample` is some of them. `unit` is "line", "row" or "file".
 
-    A `grid` came from a spreadsheet or the like, where not every row need be data.
+    A `grid` came from a spreadsheet or the like, where not every row need be data. `classes`
+    are the names that the numbers in a column stand for. `places` name the rows, if numbers do not.
     """
 
     name: str
@@ -60,15 +71,26 @@ class Table(NamedTuple):
     sample: list[Row]
     rows: Iterator[Row]
     grid: bool
+    classes: Mapping[str, Sequence[str]] = {}
+    places: Sequence[object] = ()
+
+    def place(self, row: int) -> object:
+        return self.places[row] if self.places else row
 
     def error(self, row: int, problem: str) -> JaxratError:
-        return JaxratError(f"{self.name}, {self.unit} {row}: {problem}")
+        return JaxratError(f"{self.name}, {self.unit} {self.place(row)}: {problem}")
 
     def single(self, row: Row, column: int) -> str:
         if isinstance(row.cell(column), list | tuple | dict):
             problem = f"{self.columns[column]!r} holds a list or an object, and not a single value."
             raise self.error(row.number, problem)
-        return row.text(column)
+        if (text := row.text(column)) == UNSAVED:
+            raise self.error(
+                row.number,
+                f"{self.columns[column]!r} holds a formula whose value was not saved. Open the "
+                "workbook in a spreadsheet program and save it, or write values.",
+            )
+        return text
 
     def values(self, column: int) -> list[str]:
         """The sample's, without the empty ones."""
@@ -102,6 +124,19 @@ def folded(name: str) -> str:
     True
     """
     return re.sub(r"[\s_\ufeff]", "", name).casefold()
+
+
+def split_named(name: str) -> str | None:
+    """The split that people mean by a name.
+
+    >>> split_named("Validation set")
+    'dev'
+    """
+    return _SPLITS.get(folded(name).replace("-", "").removesuffix("set").removesuffix("data"))
+
+
+def too_large(name: str) -> JaxratError:
+    return JaxratError(f"{name} is over the limit of {MAX_BYTES / 1e9:g} GB. Give a part of it.")
 
 
 def counted(count: int, noun: str) -> str:

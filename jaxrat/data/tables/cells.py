@@ -1,0 +1,60 @@
+"""What a cell means as a text, or as a label."""
+
+import ast
+import re
+from collections.abc import Callable
+from typing import Any
+
+from jaxrat.data.new_texts import Tokenized
+from jaxrat.data.tables.several_labels import refusal
+from jaxrat.data.tables.table import Row, Table, as_text
+
+# What a spreadsheet shows for a formula that fails, such as a text that starts with - or =.
+ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"}
+_WRITTEN_LIST = re.compile(r"""\[((['"]).*['"])?\]""", re.S)
+
+
+def text_reader(table: Table, column: int) -> Callable[[Row], str]:
+    """A list of tokens is `Tokenized`, and a spreadsheet's error is no text."""
+    in_lists = holds_tokens(table, column)
+
+    def read(row: Row) -> str:
+        cell = row.cell(column)
+        if (in_lists or not isinstance(cell, str)) and (tokens := _tokens(cell)) is not None:
+            return Tokenized(tokens)
+        text = table.single(row, column)
+        return "" if text.strip() in ERRORS else text
+
+    return read
+
+
+def holds_tokens(table: Table, column: int) -> bool:
+    """As lists, or as pandas writes lists into a CSV."""
+    cells = [row.cell(column) for row in table.sample if row.text(column).strip()]
+    return bool(cells) and all(_tokens(cell) is not None for cell in cells)
+
+
+def label_in(table: Table, row: Row, column: int) -> str:
+    """Empty if the row has none."""
+    if isinstance(labels := row.cell(column), list | tuple):
+        if len(set(map(as_text, labels))) > 1:
+            raise table.error(row.number, refusal(as_text(labels)))
+        row = Row(row.number, [labels[0] if labels else None] * (column + 1))
+    label = table.single(row, column)
+    names = table.classes.get(table.columns[column], ())
+    if names and label == "-1":  # Hugging Face's mark for no label.
+        return ""
+    if label.isdecimal() and int(label) < len(names):
+        return names[int(label)]
+    return "" if label.strip() in ERRORS else label
+
+
+def _tokens(cell: Any) -> list[str] | None:
+    if isinstance(cell, str) and _WRITTEN_LIST.fullmatch(cell := cell.strip()):
+        try:
+            cell = ast.literal_eval(cell)
+        except (ValueError, SyntaxError, MemoryError, RecursionError):
+            return None
+    if isinstance(cell, list | tuple) and all(isinstance(token, str) for token in cell):
+        return list(cell)
+    return None

@@ -1,0 +1,86 @@
+"""Tables from Python's values: data frames, columns, records and rows."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrat.data.tables.table import SAMPLE_ROWS, Row, Table, folded, listed, table_of
+from jaxrat.errors import JaxratError
+
+
+def from_values(name: str, source: Any, first: int = 0) -> Table | None:
+    """None if the source is no table. Rows count from `first`."""
+    if hasattr(source, "column_names"):  # Arrow's table, or a Dataset, which wraps one.
+        table = _from_frame(name, source, source.column_names)
+        return with_class_names(table, getattr(source, "data", source).schema.metadata)
+    if hasattr(source, "columns"):  # pandas, Polars.
+        return _from_frame(name, source, list(source.columns))
+    if isinstance(source, tuple) and len(source) == 2 and all(map(_is_column, source)):
+        source = dict(zip(("text", "label"), source, strict=True))
+    if isinstance(source, Mapping) and all(map(_is_column, source.values())):
+        return _from_columns(name, {key: _plain(cells) for key, cells in source.items()}, first)
+    rows = _plain(source) if _is_column(source) else []
+    if rows and all(isinstance(row, Mapping) for row in rows):
+        return from_records(name, "row", enumerate(rows, first))
+    widths = {len(row) if _is_column(row) else 0 for row in rows}
+    if widths in ({2}, {3}):
+        names = ["text", "label"] if widths == {2} else ["premise", "hypothesis", "label"]
+        return table_of(name, "row", names, itertools.starmap(Row, enumerate(rows, first)))
+    return None
+
+
+def from_records(name: str, unit: str, records: Iterator[tuple[int, Mapping[str, Any]]]) -> Table:
+    opening = list(itertools.islice(records, SAMPLE_ROWS))
+    if not (keys := list(dict.fromkeys(key for _, record in opening for key in record))):
+        raise JaxratError(f"{name} is empty.")
+    spellings: dict[str, list[Any]] = {}
+    for key in keys:
+        spellings.setdefault(folded(str(key)), []).append(key)
+    # Spellings of one name are one column, unless a record has two of them.
+    together = any(len({folded(str(key)) for key in record}) < len(record) for _, record in opening)
+    columns = [[key] for key in keys] if together else list(spellings.values())
+    rows = (
+        Row(number, [next((record[key] for key in own if key in record), None) for own in columns])
+        for number, record in itertools.chain(opening, records)
+    )
+    return table_of(name, unit, (own[0] for own in columns), rows)
+
+
+def with_class_names(table: Table, metadata: Mapping[bytes, bytes] | None) -> Table:
+    """Hugging Face keeps the names of a `ClassLabel` in the metadata of Arrow's schema."""
+    saved = json.loads((metadata or {}).get(b"huggingface", "{}"))
+    classes = {
+        column: tuple(map(str, feature["names"]))
+        for column, feature in saved.get("info", {}).get("features", {}).items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
+    return table._replace(classes=classes)
+
+
+def _is_column(values: Any) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+
+
+def _plain(column: Any) -> list[Any]:
+    for method in ("to_pylist", "to_list", "tolist"):
+        if hasattr(column, method):
+            column = getattr(column, method)()
+            break
+    return [cell.tolist() if isinstance(cell, np.generic | np.ndarray) else cell for cell in column]
+
+
+def _from_frame(name: str, frame: Any, names: Sequence[Any]) -> Table:
+    if len(set(names)) < len(names):
+        raise JaxratError(f"Two columns of {name} have one name: {listed(names, 20)}.")
+    return _from_columns(name, {column: _plain(frame[column]) for column in names}, 0)
+
+
+def _from_columns(name: str, columns: Mapping[Any, Sequence[Any]], first: int) -> Table:
+    if len({len(column) for column in columns.values()}) > 1:
+        lengths = (f"{key} has {len(column):,}" for key, column in columns.items())
+        raise JaxratError(f"The columns of {name} differ in length: {listed(lengths, 20)}.")
+    rows = enumerate(zip(*columns.values(), strict=True), first)
+    return table_of(name, "row", columns, itertools.starmap(Row, rows))
