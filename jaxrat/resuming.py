@@ -39,6 +39,8 @@ def former_defaults(saved: Manifest | None, typed: Options, config: Config) -> d
 
 def differences(saved: Manifest, config: Config) -> list[str]:
     asked = config.flat()
+    if asked["label_type"] is None:  # It is inferred, and the rows are compared later.
+        del asked["label_type"]
     acting = [name for name in saved.config.in_effect() if name in asked]
     return [name for name in acting if not same_setting(name, asked[name], saved)]
 

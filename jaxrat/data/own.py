@@ -4,7 +4,7 @@ import collections
 import math
 import os
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from jaxrat.errors import JaxratError, warn
 
 MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _SOURCES = {"train": "task", "dev": "dev_file", "test": "test_file"}
-_LONG_WORDS = 80
+_LONG_WORDS, _MOST_TRAINING_WORDS = 80, 4096
 _SMALL_ROWS = 2500
 _FEWEST_STEPS, _MOST_EPOCHS, _MOST_ROWS_SEEN = 300, 30, 500_000
 _IMBALANCE, _COUNTED_CLASS = 3, 10
@@ -125,7 +125,7 @@ def _profile(corpus: Corpus, found: Mapping[str, Any]) -> Profile:
         return Profile(found, defaults, "snli", len(train))
 
     # All batches have the shape that the longest text needs.
-    usual = max(2 * int(np.quantile(lengths, 0.99, method="lower")), 128)
+    usual = _usual_length(lengths)
     defaults["training_words"] = usual if max(lengths) > usual else 0
     if np.minimum(lengths, usual).mean() > _LONG_WORDS:
         like = "beer_rating" if corpus.scale else "movies"
@@ -134,6 +134,16 @@ def _profile(corpus: Corpus, found: Mapping[str, Any]) -> Profile:
     if len(train) < _SMALL_ROWS:
         defaults |= {"batch_size": 25, "learning_rate": 3e-3}
     return Profile(found, defaults, "sst2", len(train))
+
+
+def _usual_length(lengths: Sequence[int]) -> int:
+    """Twice the 99th percentile, within bounds that no share of long texts can lift.
+
+    >>> _usual_length([20] * 300 + [56_000] * 12), _usual_length([56_000] * 300)
+    (512, 4096)
+    """
+    median, high = np.quantile(lengths, [0.5, 0.99], method="lower").tolist()
+    return int(min(max(2 * high, 128), max(16 * median, 512), _MOST_TRAINING_WORDS))
 
 
 def _warn_of_script(corpus: Corpus) -> None:

@@ -44,7 +44,9 @@ def has_columns(file: TextFile, reading: Reading) -> bool:
         return False
     if known or width <= reading.sides:
         return bool(known)
-    if all(row.text(1).startswith(" ") for row in even):  # The commas of prose.
+    lines = itertools.islice(file.pieces(), _OPENING_ROWS)
+    # In prose, a space follows each.
+    if delimiter in ",;" and not any(re.search(rf"{delimiter}\S", line) for line in lines):
         return False
     columns = ([row.text(column) for row in even] for column in range(width))
     return any(_are_labels(cells, tabbed=delimiter == "\t") for cells in columns)
