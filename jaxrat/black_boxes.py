@@ -27,8 +27,11 @@ _AT_ONCE = 1024
 
 
 class RunBox:
+    """It answers with the network's own softmax, whose likeliest class is the run's label."""
+
     def __init__(self, run: Trained) -> None:
         self._run, self._vocabulary = run, run.embeddings.vocabulary
+        self.calibration = run.calibration
         self._explain = functools.partial(jit(run.method.explain), run.params, run.extra)
         self._slopes = jit(self._saliency, static_argnames="times_input")
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrat.data.examples import Example, Label, Scale
+from jaxrat.evaluation.calibration import Calibration
 from jaxrat.evaluation.inference import Prediction
 
 NamedLabel = str | float | dict[str, float]
@@ -19,8 +20,9 @@ class Explanation:
     Attributes:
         text: The text, as it was given.
         label: The predicted class, or the predicted rating. Several ratings are a dict by name.
-        probabilities: Each class's probability, by name, in the order of `Model.labels`. A model
-            of ratings has none.
+            Under --balance, a rare class can be the label without being the likeliest.
+        probabilities: Each class's calibrated probability, by name, in the order of
+            `Model.labels`. A model of ratings has none.
         tokens: The words.
         offsets: Each token's place: `text[start:end] == token`.
         scores: How much the selector wants each token, from 0 to 1, or its attention.
@@ -103,10 +105,12 @@ def explanation_of(
     prediction: Prediction,
     labels: Sequence[str],
     rated: bool,
-    scale: Scale | None = None,
+    scale: Scale | None,
+    calibration: Calibration,
 ) -> AnyExplanation:
     label = named(tuple(prediction.ratings.tolist()) if rated else prediction.label, labels, scale)
-    probabilities = {} if rated else _by_name(np.exp(prediction.log_probabilities).tolist(), labels)
+    shares = np.exp(calibration.log_probabilities(prediction.logits))
+    probabilities = {} if rated else _by_name(shares.tolist(), labels)
     if (pixels := example.pixels) is not None:
         image = (pixels[..., 0] if pixels.shape[-1] == 1 else pixels) / 255
         grids = (x.reshape(pixels.shape[:2]).tolist() for x in (prediction.scores, prediction.mask))

@@ -5,7 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxrat import black_box_sources, files
+from jaxrat.black_boxes import RunBox
 from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.examples import Corpus, Example, fixed_sample, spread_of
 from jaxrat.data.new_images import image_examples
@@ -14,7 +17,7 @@ from jaxrat.data.saved_splits import read_splits
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import JaxratError, warn
-from jaxrat.evaluation import metrics, posthoc, shortcuts
+from jaxrat.evaluation import classes, metrics, posthoc, shortcuts
 from jaxrat.evaluation.inference import Prediction, infer
 from jaxrat.evaluation.stability import Stability
 from jaxrat.explanation import AnyExplanation, explanation_of
@@ -38,9 +41,10 @@ class LoadedRun:
 
     def __setstate__(self, state: tuple[RunFolder, Trained, BlackBox | None]) -> None:
         self.folder, self.trained, self._box = state
-        manifest, embeddings, problem, method, params, extra = self.trained
+        manifest, embeddings, problem, method, params, extra, calibration = self.trained
         self.manifest, self.config = manifest, manifest.config
         self.task, self.vocabulary = self.config.run.source, embeddings.vocabulary
+        self.calibration = self._box.calibration if isinstance(self._box, RunBox) else calibration
         self.stability = None
         if method.attend and self.task.classifies_texts:
             self.stability = Stability(method, params, extra, problem, embeddings)
@@ -89,7 +93,7 @@ class LoadedRun:
 
     def explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
         labels, scale = self.manifest.labels, self.manifest.scale
-        return explanation_of(example, prediction, labels, self.task.rated, scale)
+        return explanation_of(example, prediction, labels, self.task.rated, scale, self.calibration)
 
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:
         if not examples:
@@ -107,6 +111,8 @@ class LoadedRun:
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
         scores = metrics.score(examples, predictions, spread_of(self.manifest.scale))
+        if not self.task.rated:
+            scores |= self._class_scores(examples, predictions)
         scores |= self._shortcuts(examples, predictions)
         if self.config.posthoc:
             return scores | posthoc.posthoc_scores(self.black_box(), examples, predictions)
@@ -128,6 +134,16 @@ class LoadedRun:
                 "jaxrat.load(workdir, black_box=f)."
             )
         return self._box
+
+    def _class_scores(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        labels, logits = (
+            np.array([e.label for e in examples]),
+            np.array([p.logits for p in predictions]),
+        )
+        scores = classes.probability_scores(labels, self.calibration.log_probabilities(logits))
+        return scores | classes.class_scores(labels, logits.argmax(-1), self.manifest.labels)
 
     def _shortcuts(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]

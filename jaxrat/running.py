@@ -120,8 +120,8 @@ def _notes(request: Request, corpus: Corpus) -> Iterator[str]:
     yield from corpus.notes
     if config.run.balance:
         yield (
-            "The classes are uneven, so training repeats the rare ones, and balanced accuracy "
-            "picks the checkpoint. --nobalance changes that."
+            "The classes are uneven, so rare ones count as much as common ones in training and in "
+            "the label, which need not be the likeliest class. --nobalance changes that."
         )
     limit = config.run.training_words
     if long := limit and sum(example.size > limit for example in corpus.splits["train"]):

@@ -10,6 +10,7 @@ from jaxrat.data.batching import encode, inference_batches
 from jaxrat.data.embeddings import Embeddings
 from jaxrat.data.examples import Example, from_pixels
 from jaxrat.errors import JaxratError
+from jaxrat.evaluation.calibration import Calibration
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.methods.base import Extra, Method, Params, Problem
 from jaxrat.run_folder import Manifest, RunFolder
@@ -25,10 +26,11 @@ class Trained(NamedTuple):
     method: Method
     params: Params
     extra: Extra
+    calibration: Calibration
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A method is closures, which pickle cannot hold, so it is built again."""
-        return _rebuilt, (self.manifest, self.embeddings, self.params, self.extra)
+        return _rebuilt, (self.manifest, self.embeddings, self.params, self.extra, self.calibration)
 
     @property
     def attends(self) -> bool:
@@ -48,17 +50,24 @@ def open_run(folder: RunFolder) -> Trained:
             f"The run in {folder.path} has not finished an epoch. "
             "Run its training command again to go on with it."
         )
-    trained = _rebuilt(manifest, folder.read_embeddings(), {}, {})
+    trained = _rebuilt(manifest, folder.read_embeddings(), {}, {}, Calibration())
     _, embeddings, problem, method, *_ = trained
     if not method.stages:
         return trained
     blank = from_pixels(np.zeros(problem.image, np.uint8)) if problem.image else Example("", ())
     _, batch = next(inference_batches(encode([blank], embeddings.vocabulary)))
     params, extra = restore_best(method, embeddings.table, batch, checkpoints)
-    return trained._replace(params=constants(method, embeddings.table) | params, extra=extra)
+    params = constants(method, embeddings.table) | params
+    return trained._replace(params=params, extra=extra, calibration=checkpoints.calibration)
 
 
-def _rebuilt(manifest: Manifest, embeddings: Embeddings, params: Params, extra: Extra) -> Trained:
+def _rebuilt(
+    manifest: Manifest,
+    embeddings: Embeddings,
+    params: Params,
+    extra: Extra,
+    calibration: Calibration,
+) -> Trained:
     problem = manifest.problem(embeddings, steps_per_epoch=1)
     method = manifest.config.run.recipe.build(manifest.config.method, problem)
-    return Trained(manifest, embeddings, problem, method, params, extra)
+    return Trained(manifest, embeddings, problem, method, params, extra, calibration)

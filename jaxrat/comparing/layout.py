@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxrat.comparing.bootstrap import RESAMPLES
 from jaxrat.comparing.results import FLOORS, Block, Comparison, Result
+from jaxrat.evaluation.intervals import ENDS
 from jaxrat.report.tables import Table
 
 _INTERVALS_SHOWN = 2  # The CSV has those of every metric.
@@ -23,6 +24,8 @@ _UNITS = {
     "accuracy": Unit("Accuracy"),
     "balanced_accuracy": Unit("Balanced accuracy"),
     "macro_f1": Unit("Macro F1"),
+    "log_loss": Unit("Log loss", 1, "z.3f"),
+    "auc": Unit("AUC"),
     "mse": Unit("MSE", 1, "z#.3g"),
     "selected": Unit("Kept"),
     "token_f1_micro": Unit("Token F1"),
@@ -70,6 +73,7 @@ def legend(comparison: Comparison) -> list[str]:
     shown = {metric for block in comparison.blocks for metric in block.metrics}
     others = {"jsd": "JSD is in 0.0001 nats", "mse": "MSE is in the ratings' units"}
     others["sensitivity"] = "Sens. is in lengths of a word vector"
+    others["log_loss"] = "log loss is in nats"
     units = [words for key, words in others.items() if any(key in metric for metric in shown)]
     over = "means ± sample deviations over seeds" if seeds[1:] else "from seed"
     lines = [
@@ -113,7 +117,7 @@ def records(comparison: Comparison) -> Iterator[dict[str, Any]]:
             }
             scores = next((outcome.scores for outcome in result.outcomes.values()), {})
             for metric in scores:
-                if metric.rpartition("_")[2] in FLOORS or not result.values(metric):
+                if metric.rpartition("_")[2] in (*FLOORS, *ENDS) or not result.values(metric):
                     continue
                 found: dict[str, Any] = {
                     "mean": result.mean(metric),

@@ -40,6 +40,8 @@ def parts_of(
         found = {"mse": _parts(np.mean(errors**2, -1))}
     else:
         found = class_parts(labels, np.array([prediction.label for prediction in predictions]))
+        log_p = run.calibration.log_probabilities(np.array([p.logits for p in predictions]))
+        found["log_loss"] = _parts(-log_p[np.arange(len(labels)), labels])
     if any(example.evidence is not None for example in examples):
         found |= _token_parts(examples, predictions)
     if run.config.posthoc:

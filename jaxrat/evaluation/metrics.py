@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.examples import Example, fixed_sample, mask_of, spans_of
 from jaxrat.data.sentences import sentence_numbers
 from jaxrat.data.vocabulary import Vocabulary
-from jaxrat.evaluation import agreement, faithfulness
+from jaxrat.evaluation import agreement, faithfulness, intervals
 from jaxrat.evaluation.agreement import Masks, Scores, Spans, ratio
 from jaxrat.evaluation.inference import Prediction
 
@@ -32,9 +33,12 @@ def score(
     """All that needs no further pass of the model. `spread` is the range of a rating."""
     labels: Any = [example.label for example in examples]
     if isinstance(labels[0], tuple):
-        metrics = {"mse": mse(labels, predictions) * spread**2}
+        errors = _squared_errors(labels, predictions) * spread**2
+        metrics = {"mse": float(errors.mean()), **intervals.of_mse(errors)}
     else:
-        metrics = task_scores(labels, [prediction.label for prediction in predictions])
+        predicted = [prediction.label for prediction in predictions]
+        metrics = task_scores(labels, predicted)
+        metrics |= intervals.of_accuracy(np.array(labels), np.array(predicted))
     if examples[0].boundary is not None or examples[0].pixels is not None:
         # Cells and pixels have no gold, and no order to make floors of.
         return metrics | {"selected": selected([p.mask for p in predictions])}
@@ -139,7 +143,13 @@ def log_loss(labels: Sequence[int], predictions: Sequence[Prediction]) -> float:
 
 def mse(ratings: Sequence[Sequence[float]], predictions: Sequence[Prediction]) -> float:
     """The mean over texts and ratings."""
-    return float(np.mean(np.subtract(ratings, [p.ratings for p in predictions]) ** 2))
+    return float(_squared_errors(ratings, predictions).mean())
+
+
+def _squared_errors(
+    ratings: Sequence[Sequence[float]], predictions: Sequence[Prediction]
+) -> Float[np.ndarray, " texts"]:
+    return np.mean(np.subtract(ratings, [p.ratings for p in predictions]) ** 2, -1)
 
 
 def selected(masks: Masks) -> float:

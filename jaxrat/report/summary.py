@@ -5,17 +5,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrat.evaluation.classes import BY_CLASS
+from jaxrat.evaluation.intervals import ENDS
 from jaxrat.evaluation.metrics import FLOORS
 from jaxrat.explanation import AnyExplanation, NamedLabel
+from jaxrat.report.text import inert
 
 RATING_TOLERANCE = 0.2  # Of the range: one star of beer's.
 
 
-def is_floor(metric: str) -> bool:
-    return metric.rpartition("_")[2] in FLOORS
+def has_row(metric: str) -> bool:
+    """Floors, the ends of intervals and the figures by class are shown in other ways."""
+    if metric.startswith("default_token_attention"):  # It ends in a class's name.
+        return True
+    return not metric.endswith("]") and metric.rpartition("_")[2] not in (
+        *FLOORS,
+        *ENDS,
+        "constant",
+    )
 
 
 def shown(metric: str, value: float) -> str:
+    if metric == "count":
+        return f"{value:,.0f}"
     return format(value, ".1e" if "jsd" in metric else "z.4f" if metric == "mse" else "z.3f")
 
 
@@ -64,11 +76,39 @@ class Summary(NamedTuple):
         test, floors = self.metrics["test"], self.floors
         rows = [["", *self.metrics, *floors]]
         for name in test:
-            if not is_floor(name):
+            if has_row(name):
                 values = [scores.get(name) for scores in self.metrics.values()]
                 values += [test.get(f"{name}_{floor}") for floor in floors]
                 rows.append([name, *("" if v is None else shown(name, v) for v in values)])
         return rows
+
+    @property
+    def headline(self) -> str:
+        """The test score that counts, with its interval."""
+        test, best = self.metrics["test"], self.best["dev"] if self.best else {}
+        metric = next((name for name in ("mse", "balanced_accuracy") if name in best), "accuracy")
+        score, low, high = (shown(metric, test[metric + end]) for end in ("", "_low", "_high"))
+        name = "MSE" if metric == "mse" else metric.replace("_", " ")
+        line = f"Test {name} is {score}, with a 95% interval from {low} to {high}."
+        if "log_loss" not in test:
+            return line
+        return (
+            f"{line} Log loss is {test['log_loss']:.3f}, and that of the best constant guess "
+            f"{test['log_loss_constant']:.3f}."
+        )
+
+    def class_table(self, most: int | None = None) -> list[list[str]]:
+        """A header, then test's figures for each class, or for the `most` with the lowest F1."""
+        test = self.metrics["test"]
+        names = [key[len("f1[") : -1] for key in test if key.startswith("f1[")]
+        header = f"test's {most} worst classes" if most and len(names) > most else "test, by class"
+        worst = set(sorted(names, key=lambda name: test[f"f1[{name}]"])[:most])
+        rows = [
+            [inert(name), *(shown(metric, test[f"{metric}[{name}]"]) for metric in BY_CLASS)]
+            for name in names
+            if name in worst
+        ]
+        return [[header, *BY_CLASS], *rows] if rows else []
 
     def sample(self, count: int, *, wrong: bool) -> list[Case]:
         """A fixed random choice, not the flattering ones."""

@@ -9,8 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxrat.explanation import ImageExplanation, PairExplanation
-from jaxrat.report.summary import Case, Summary, is_floor, shown
+from jaxrat.report.summary import Case, Summary, has_row, shown
 from jaxrat.report.text import MARKINGS, inert, label_text, spans, strongest_links
+
+_MOST_CLASSES = 10  # The report has them all.
 
 
 def make_console(*, stderr: bool = False) -> Console:
@@ -20,18 +22,15 @@ def make_console(*, stderr: bool = False) -> Console:
 
 def print_summary(summary: Summary, report: Path) -> None:
     console = make_console()
-    table = Table(box=None, pad_edge=False)
-    table.add_column(f"epoch {summary.best['epoch']}" if summary.best else "")
     header, *rows = summary.table()
-    for name in header[1:]:
-        table.add_column(name, justify="right")
-    for row in rows:
-        table.add_row(*row)
-    console.print()
-    console.print(table)
+    _print_table(
+        console, [f"epoch {summary.best['epoch']}" if summary.best else "", *header[1:]], *rows
+    )
     if summary.floors:
         console.print("The columns after test are its floors: units chosen with no model.")
-    console.print()
+    if by_class := summary.class_table(_MOST_CLASSES):
+        _print_table(console, *by_class)
+    console.print(f"\n{summary.headline}\n")
     if summary.marking != "seen":
         console.print(MARKINGS[summary.marking])
     for case in summary.sample(3, wrong=False) + summary.sample(1, wrong=True):
@@ -42,22 +41,27 @@ def print_summary(summary: Summary, report: Path) -> None:
 
 
 def print_spread(spread: dict[str, Any], summaries: Mapping[int, Summary], folder: Path) -> None:
-    console, table = make_console(), Table(box=None, pad_edge=False)
-    table.add_column(f"seeds {', '.join(map(str, summaries))}")
-    for split in spread:
-        table.add_column(split, justify="right")
-    for name in spread["test"]:
-        if not is_floor(name):
-            table.add_row(
-                name, *(_mean_and_deviation(name, each.get(name)) for each in spread.values())
-            )
-    console.print()
-    console.print(table)
+    console, names = make_console(), filter(has_row, spread["test"])
+    rows = (
+        [name, *(_mean_and_deviation(name, each.get(name)) for each in spread.values())]
+        for name in names
+    )
+    _print_table(console, [f"seeds {', '.join(map(str, summaries))}", *spread], *rows)
     console.print()
     for seed, summary in summaries.items():
         if summary.audit:
             console.print(f"Verdict on seed {seed}: {summary.audit['verdict']}")
     console.print(f"Each seed's run and report: {inert(str(folder / 'seed-N'))}")
+
+
+def _print_table(console: Console, header: list[str], *rows: list[str]) -> None:
+    table = Table(header[0], box=None, pad_edge=False)
+    for name in header[1:]:
+        table.add_column(name, justify="right")
+    for row in rows:
+        table.add_row(*row)
+    console.print()
+    console.print(table)
 
 
 def _mean_and_deviation(name: str, both: Mapping[str, float | None] | None) -> str:

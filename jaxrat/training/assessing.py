@@ -10,6 +10,7 @@ import numpy as np
 from jaxrat.batch import Batch
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import metrics
+from jaxrat.evaluation.calibration import Calibration, fit
 from jaxrat.evaluation.inference import Prediction, infer, under_gates
 from jaxrat.methods.base import Extra, Method, Output, Params, Stage
 from jaxrat.nets.precision import jit
@@ -30,12 +31,23 @@ class Assessor:
     def predict(self, stage: Stage, params: Params, extra: Extra) -> list[Prediction]:
         return infer(functools.partial(self._passes[stage.name], params, extra), self._dev)
 
-    def assess(self, stage: Stage, params: Params, extra: Extra) -> tuple[Extra, dict[str, float]]:
+    def assess(
+        self, stage: Stage, params: Params, extra: Extra
+    ) -> tuple[Extra, dict[str, float], list[Prediction]]:
         if self._method.calibrate and not stage.rehearsal:
             extra, predictions = self._calibrated(stage, params, extra)
         else:
             predictions = self.predict(stage, params, extra)
-        return extra, metrics.progress_scores(self._dev, self._judge(predictions), self._balanced)
+        scores = metrics.progress_scores(self._dev, self._judge(predictions), self._balanced)
+        return extra, scores, predictions
+
+    def calibration(self, predictions: list[Prediction], train: Encoded) -> Calibration:
+        """Ratings have no probabilities, and an explainer's are its black box's."""
+        if train.labels.ndim == 2 or train.answers is not None:
+            return Calibration()
+        logits = np.array([prediction.logits for prediction in predictions])
+        counts = np.bincount(train.labels, minlength=logits.shape[1])
+        return fit(logits, self._dev.labels, counts, with_bias=self._balanced)
 
     def _calibrated(
         self, stage: Stage, params: Params, extra: Extra

@@ -20,6 +20,7 @@ import numpy as np
 
 from jaxrat import files
 from jaxrat.errors import JaxratError
+from jaxrat.evaluation.calibration import Calibration
 from jaxrat.training.step import State
 
 Tree = TypeVar("Tree")
@@ -52,6 +53,7 @@ class Checkpoints:
         self.latest: Mark | None = saved["latest"] and Mark(**saved["latest"])
         self.best: Mark | None = saved["best"] and Mark(**saved["best"])
         self.history: list[Record] = saved["history"]
+        self.calibration = Calibration(**saved.get("calibration", {}))  # Format 1 has none.
 
     @property
     def best_record(self) -> Record | None:
@@ -65,12 +67,20 @@ class Checkpoints:
     @staticmethod
     def create(folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        _write_index(folder, None, None, [])
+        _write_index(folder, None, None, [], Calibration())
 
     def save(
-        self, state: State, stage: int, record: Record | None = None, *, best: bool = False
+        self,
+        state: State,
+        stage: int,
+        record: Record | None = None,
+        *,
+        best: Calibration | None = None,
     ) -> None:
-        """Makes `state` the latest, and adds the record of the epoch that it ends, if any."""
+        """Makes `state` the latest, and adds the record of the epoch that it ends, if any.
+
+        Given the calibration of its probabilities as `best`, it becomes the best too.
+        """
         arrays = {name: np.asarray(leaf) for name, leaf in _by_name(state).items()}
         mark = Mark(stage, int(state.step), _digest_of_arrays(arrays))
         self._remove_unnamed()
@@ -83,9 +93,11 @@ class Checkpoints:
                 f"Cannot write a checkpoint in {self._folder}: {_cause(error)}.{kept} "
                 "Mend that, and run the same command to go on."
             ) from error
-        self.latest, self.best = mark, mark if best else self.best
+        self.latest = mark
+        if best:
+            self.best, self.calibration = mark, best
         self.history = [*self.history, record] if record else self.history
-        _write_index(self._folder, self.latest, self.best, self.history)
+        _write_index(self._folder, self.latest, self.best, self.history, self.calibration)
         self._remove_unnamed()
 
     def restore(self, mark: Mark, template: Tree) -> Tree:
@@ -174,11 +186,16 @@ def _alone() -> dict[str, Any]:
 
 
 def _write_index(
-    folder: Path, latest: Mark | None, best: Mark | None, history: list[Record]
+    folder: Path,
+    latest: Mark | None,
+    best: Mark | None,
+    history: list[Record],
+    calibration: Calibration,
 ) -> None:
     index = {
         "latest": latest and latest._asdict(),
         "best": best and best._asdict(),
+        "calibration": calibration._asdict(),
         "history": history,
     }
     files.write_json(folder / "index.json", files.sealed(index))

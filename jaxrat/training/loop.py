@@ -14,6 +14,7 @@ from jaxtyping import Float
 from jaxrat.batch import Batch
 from jaxrat.data.batching import Encoded, TrainingBatches
 from jaxrat.errors import JaxratError
+from jaxrat.evaluation.calibration import Calibration
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.methods.base import Extra, Method, Params
 from jaxrat.methods.plateau import observe_dev_loss
@@ -190,7 +191,9 @@ class Trainer:
         self, index: int, epoch: int, state: State, means: dict[str, float], observer: Observer
     ) -> State:
         stage = self.method.stages[index]
-        extra, dev = self._assessor.assess(stage, self.fixed | state.weights, state.extra)
+        extra, dev, predictions = self._assessor.assess(
+            stage, self.fixed | state.weights, state.extra
+        )
         if self.devices.hosts > 1:
             extra, dev = hosts.leaders(extra), hosts.leaders_json(dev)
         self._require_finite(dev, "dev loss", index, state)
@@ -206,13 +209,20 @@ class Trainer:
             opt=observe_dev_loss(state.opt, dev["loss"]),
             sums=jax.tree.map(jax.numpy.zeros_like, state.sums),
         )
-        best = improves(stage, record, self._checkpoints.best_record)
+        best = None
+        if improves(stage, record, self._checkpoints.best_record):
+            best = self._assessor.calibration(predictions, self._batches.data)
         self._save(index, state, record, best=best)
         observer.on_epoch(record)
         return state
 
     def _save(
-        self, index: int, state: State, record: Record | None = None, *, best: bool = False
+        self,
+        index: int,
+        state: State,
+        record: Record | None = None,
+        *,
+        best: Calibration | None = None,
     ) -> None:
         # The last step's loss was taken before its update, so it vouches for nothing after.
         largest = [np.abs(np.asarray(leaf)).max() for leaf in jax.tree.leaves(state.params)]

@@ -1,0 +1,65 @@
+"""From a network's logits to probabilities that come true as often as they say.
+
+It is temperature scaling (Guo et al., 2017), with smoothed targets (Platt, 1999). Training on
+evened-out classes adds a bias a class, which restores the mix of the data.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+# What a small dev split falls back on: odds that vary by about this much, in nats. Dev also chose
+# the epoch, so its own estimate is too bold.
+_USUAL_SPREAD, _LOG_SPREAD_DEVIATION = 0.6, 0.7
+_BIAS_DEVIATION = 2.0
+_DOUBTED_LABELS = 4  # So that a dev split with no mistake does not give certainty.
+_MOST_CELLS = 2_000_000
+
+
+class Calibration(NamedTuple):
+    """softmax(scale * logits + bias). By default it changes nothing."""
+
+    scale: float = 1.0
+    bias: Sequence[float] | float = 0.0
+
+    def log_probabilities(
+        self, logits: Float[np.ndarray, "*texts classes"]
+    ) -> Float[np.ndarray, "*texts classes"]:
+        scaled = self.scale * logits + np.asarray(self.bias)
+        return scaled - np.logaddexp.reduce(scaled, -1, keepdims=True)
+
+
+def fit(
+    logits: Float[np.ndarray, "texts classes"],
+    labels: Int[np.ndarray, " texts"],
+    counts: Int[np.ndarray, " classes"],
+    with_bias: bool,
+) -> Calibration:
+    """The most probable calibration, given dev. `counts` are those of the training rows."""
+    from scipy.optimize import minimize
+
+    chosen = np.random.RandomState(0).permutation(len(labels))[: _MOST_CELLS // len(counts)]
+    logits, labels = logits[chosen], labels[chosen]
+    size = np.sqrt(2 * logits.var(-1, ddof=1).mean()) or 1.0  # Of the odds between two classes.
+    shares = counts.clip(1) / counts.clip(1).sum()
+    doubt = _DOUBTED_LABELS / (len(labels) + _DOUBTED_LABELS)
+    targets = (1 - doubt) * (labels[:, None] == np.arange(len(counts))) + doubt * shares
+
+    def calibration(x: Float[np.ndarray, " 1+classes"]) -> Calibration:
+        scale = _USUAL_SPREAD * np.exp(_LOG_SPREAD_DEVIATION * x[0]) / size
+        bias = (np.log(shares) + _BIAS_DEVIATION * x[1:]).tolist() if with_bias else 0.0
+        return Calibration(float(scale), bias)
+
+    def loss_and_slopes(x: Float[np.ndarray, " 1+classes"]) -> tuple[float, np.ndarray]:
+        """Each of `x` has a standard normal prior."""
+        log_p = (found := calibration(x)).log_probabilities(logits)
+        errors = np.exp(log_p) - targets
+        by_scale = _LOG_SPREAD_DEVIATION * found.scale * np.sum(errors * logits)
+        by_bias = _BIAS_DEVIATION * errors.sum(0) * with_bias
+        return x @ x / 2 - np.sum(targets * log_p), x + np.append(by_scale, by_bias)
+
+    start = np.zeros(1 + len(counts))
+    bounds = [(-20, 20)] * len(start)
+    return calibration(minimize(loss_and_slopes, start, jac=True, bounds=bounds).x)

@@ -1,0 +1,113 @@
+"""Calibration, and the scores and intervals that tell whether to believe a probability."""
+
+import numpy as np
+import pytest
+from conftest import shared
+from scipy.special import log_softmax, softmax
+from scipy.stats import binomtest
+from sklearn.metrics import log_loss, precision_recall_fscore_support, roc_auc_score
+
+import jaxrat
+from jaxrat.evaluation import calibration, classes, intervals
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+
+
+def drawn(rng, shares, texts, signal):
+    """Labels, and the logits of a perfect reader of noisy evidence who assumes even classes."""
+    labels = rng.permutation(
+        np.repeat(range(len(shares)), np.round(np.multiply(shares, texts)).astype(int))
+    )
+    evidence = signal * np.eye(len(shares))[labels] + rng.normal(size=(texts, len(shares)))
+    return labels, signal * evidence
+
+
+@pytest.mark.parametrize("shares", [(0.5, 0.5), (0.95, 0.05), (0.7, 0.2, 0.1)])
+def test_bayes_rule_is_recovered_from_bold_logits(shares):
+    labels, logits = drawn(np.random.default_rng(0), shares, 20_000, 1.2)
+    found = calibration.fit(4 * logits, labels, np.bincount(labels), with_bias=shares[0] > 0.5)
+    expected = softmax(logits + np.log(shares), -1)
+    assert np.abs(np.exp(found.log_probabilities(4 * logits)) - expected).mean() < 0.005
+
+
+def test_thirty_texts_are_enough_to_beat_a_constant_guess():
+    rng = np.random.default_rng(0)
+    labels, logits = drawn(rng, (0.5, 0.5), 10_000, 0.6)
+    losses = []
+    for _ in range(50):
+        dev_labels, dev_logits = drawn(rng, (0.5, 0.5), 30, 0.6)
+        found = calibration.fit(5 * dev_logits, dev_labels, np.array([120, 120]), with_bias=False)
+        losses.append(classes.probability_scores(labels, found.log_probabilities(5 * logits)))
+    assert log_loss(labels, softmax(5 * logits, -1)) > 0.9
+    assert np.mean([each["log_loss"] < np.log(2) for each in losses]) > 0.9
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_a_flawless_or_a_blank_dev_split_gives_no_certainty(with_bias):
+    labels, counts = np.arange(30) % 2, np.array([120, 120, 1])
+    sure = calibration.fit(50.0 * np.eye(3)[labels], labels, counts, with_bias)
+    assert 0.8 < np.exp(sure.log_probabilities(np.array([50.0, 0, 0])))[0] < 0.99
+    blank = calibration.fit(np.zeros((30, 3)), labels, counts, with_bias)
+    assert np.isfinite(blank.log_probabilities(np.zeros(3))).all()
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_scores_match_scikit_learns(count):
+    labels, logits = drawn(np.random.default_rng(0), [1 / count] * count, 60, 1.0)
+    log_p, predicted = log_softmax(logits.round(), -1).round(9), logits.argmax(-1)  # With ties.
+    found, p = classes.probability_scores(labels, log_p), np.exp(log_p)
+    auc = roc_auc_score(labels, p[:, 1] if count == 2 else p, multi_class="ovr")
+    assert list(found.values()) == pytest.approx([log_loss(labels, p), np.log(count), auc])
+    by_class = classes.class_scores(labels, predicted, "abcde")
+    expected = np.transpose(precision_recall_fscore_support(labels, predicted))
+    assert list(by_class.values()) == pytest.approx(expected.ravel().tolist())
+    assert list(by_class)[:4] == ["precision[a]", "recall[a]", "f1[a]", "count[a]"]
+
+
+@pytest.mark.parametrize("right", [0, 21, 30])
+def test_the_interval_on_accuracy_is_wilsons(right):
+    found = intervals.of_accuracy(np.zeros(30, int), 1 * (np.arange(30) >= right))
+    expected = binomtest(right, 30).proportion_ci(method="wilson")
+    assert (found["accuracy_low"], found["accuracy_high"]) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_other_intervals_cover_the_truth_about_as_often_as_they_say():
+    rng, labels, covered = np.random.default_rng(0), np.repeat([0, 1], [285, 15]), []
+    for _ in range(1000):
+        right = rng.random(300) < np.array([0.8, 0.6])[labels]
+        found = intervals.of_accuracy(labels, np.where(right, labels, 1 - labels))
+        found |= intervals.of_mse(rng.normal(size=100) ** 2)
+        truths = {"balanced_accuracy": 0.7, "mse": 1}
+        covered.append([found[f"{k}_low"] < v < found[f"{k}_high"] for k, v in truths.items()])
+    assert np.mean(covered, 0) == pytest.approx([0.95, 0.95], abs=0.025)
+
+
+def test_a_balanced_run_gives_probabilities_for_the_files_own_mix(capsys):
+    """Every fifth lid is cracked, and two in five of those are returned."""
+    texts = [f"{'cracked' if n % 5 == 0 else 'plain'} lid {n % 7} {n}" for n in range(1000)]
+    labels = ["returned" if n % 25 in (0, 5) else "kept" for n in range(1000)]
+    options = {"method": "cnn", "vocabulary_size": 8, "embedding_size": 4, "hidden_size": 4}
+    options |= {"epochs": 2, "learning_rate": 0.02, "audit": False, "faithfulness_examples": 0}
+    model = jaxrat.train(task=(texts, labels), **options)
+    found, test = model.explain(texts), model.metrics["test"]
+    assert np.mean([e.probabilities["returned"] for e in found]) == pytest.approx(0.08, abs=0.02)
+    assert found[0].probabilities["returned"] == pytest.approx(0.4, abs=0.15)
+    assert found[0].label == "returned" and test["recall[returned]"] == 1
+    assert test["log_loss"] < 0.7 * test["log_loss_constant"]
+    assert "Test balanced accuracy is 0.9" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("counts", [(150, 150), (2850, 150)])
+def test_real_reviews_beat_a_constant_guess(counts, optimised):
+    rows, others = [], []
+    for name, count in zip(("neg", "pos"), counts, strict=True):
+        lines = shared(f"data/rt-polaritydata/rt-polarity.{name}").read_bytes().splitlines()
+        own = [(line.decode("cp1252"), name) for line in lines]
+        rows += own[:count]
+        others += own[-count * 2400 // sum(counts) :]
+    vectors = shared("data/vectors/explosion.300d.txt.gz")
+    model = jaxrat.train(task=rows, embeddings=vectors, audit=False, quiet=True)
+    texts, labels = zip(*others, strict=True)
+    p = [e.probabilities["pos"] for e in model.explain(texts)]
+    assert log_loss(labels, p) < log_loss(labels, [counts[1] / sum(counts)] * len(p))
