@@ -16,7 +16,7 @@ from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation.audit.verdict import warnings_in
-from jaxrat.loaded import load_run
+from jaxrat.export.opened import ExportedModel, LoadedExport, load_run_or_export
 from jaxrat.methods.posthoc import is_function
 from jaxrat.model import Model
 from jaxrat.report import terminal
@@ -94,11 +94,12 @@ def train(
 def load(
     workdir: str | os.PathLike, *, black_box: Callable[[Any], Any] | str | None = None
 ) -> Model:
-    """Opens the best checkpoint of a run folder. It needs no other file, and no network.
+    """Opens the best checkpoint of a run folder, or an export. It needs no other file or network.
 
     A folder cannot hold a function. If the run explains one, give it again as `black_box`.
     """
-    return Model(load_run(workdir, black_box))
+    opened = load_run_or_export(workdir, black_box)
+    return ExportedModel(opened) if isinstance(opened, LoadedExport) else Model(opened)
 
 
 class _Settled(NamedTuple):

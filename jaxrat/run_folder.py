@@ -132,7 +132,17 @@ class RunFolder:
         }
         files.write_json(self.config, files.sealed(saved))
 
+    def is_export(self) -> bool:
+        return not self.config.exists() and (self.path / "explain.jax").exists()
+
+    def only_an_export(self) -> JaxratError:
+        return JaxratError(
+            f"{self.path} is an export, which can only explain. For this, give its run's folder."
+        )
+
     def read_manifest(self) -> Manifest:
+        if self.is_export():
+            raise self.only_an_export()
         if not self.config.exists():
             problem = "has no config.json" if self.path.exists() else "does not exist"
             raise JaxratError(f"{self.path} {problem}. Give the --workdir of a training run.")

@@ -18,6 +18,7 @@ from jaxrat.errors import JaxratError
 from launch import _command, _plugins
 
 if TYPE_CHECKING:
+    from jaxrat.export.opened import LoadedExport
     from jaxrat.loaded import LoadedRun
 
 _TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 1024, 1_000_000
@@ -28,7 +29,7 @@ _OF_INPUT = ("text_column", "pair_column", "sheet", "encoding")
 def define(values: flags.FlagValues) -> None:
     _plugins.define(values)
     for name, description in {
-        "workdir": "The folder of a training run.",
+        "workdir": "The folder of a training run, or an export.",
         "text": "One text to explain.",
         "premise": "The first sentence of one pair to explain.",
         "hypothesis": "Its second sentence.",
@@ -56,11 +57,11 @@ def main(values: flags.FlagValues) -> None:
     if source and source.is_file() and not source.stat().st_size:
         raise JaxratError(f"{source} is empty, so there is nothing to explain.")
 
-    from jaxrat.inputs import refuse_overwriting
-    from jaxrat.loaded import load_run
+    from jaxrat.export.opened import LoadedExport, load_run_or_export
+    from jaxrat.inputs import refuse_among, refuse_overwriting
     from jaxrat.report import outputs
 
-    run = load_run(workdir, values.black_box)
+    run = load_run_or_export(workdir, values.black_box)
     chunks = _chunks(_inputs(run, source, values))
     explanations = (explanation for chunk in chunks for explanation in run.explain(chunk))
     if values.output is None:
@@ -68,11 +69,17 @@ def main(values: flags.FlagValues) -> None:
         outputs.write_jsonl(_drawing(explanations) if drawn else explanations, sys.stdout)
         return
     output = files.user_path(values.output)
-    refuse_overwriting(output, run.folder, files.find_data_dir(None), [source] if source else [])
+    read = [source] if source else []
+    if isinstance(run, LoadedExport):
+        refuse_among(output, [*read, *run.parts])
+    else:
+        refuse_overwriting(output, run.folder, files.find_data_dir(None), read)
     outputs.write_file(explanations, output, run.marking)
 
 
-def _inputs(run: "LoadedRun", source: Path | None, values: flags.FlagValues) -> Iterable[Any]:
+def _inputs(
+    run: "LoadedRun | LoadedExport", source: Path | None, values: flags.FlagValues
+) -> Iterable[Any]:
     from jaxrat.data.new_images import read_images
     from jaxrat.data.tables.columns import Columns
     from jaxrat.data.tables.streams import read_inputs

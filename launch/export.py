@@ -1,8 +1,9 @@
-"""Writes a trained model as a Python package that runs with JAX, without jaxrat.
+"""Writes a trained model without its rows, to hand on. It runs with JAX, with or without jaxrat.
 
     python -m launch.export --workdir=DIR --output=FOLDER
 
 Then: from FOLDER import explain; explain(["A gorgeous, witty film."])
+Or: jaxrat.load(FOLDER)
 """
 
 from absl import flags
@@ -15,16 +16,19 @@ def define(values: flags.FlagValues) -> None:
     _plugins.define(values)
     flags.DEFINE_string("workdir", None, "The folder of a training run.", flag_values=values)
     flags.DEFINE_string("output", None, "The new folder to write.", flag_values=values)
+    description = "Lists every word of the vocabulary, even those of your rows that may be private."
+    flags.DEFINE_bool("all_words", False, description, flag_values=values)
 
 
 def main(values: flags.FlagValues) -> None:
     workdir, output = (_command.require(values, name) for name in ("workdir", "output"))
 
-    from jaxrat.export.package import write_package
+    from jaxrat.export.package import export_run
     from jaxrat.loaded import load_run
     from jaxrat.report.text import inert
 
-    write_package(load_run(workdir).trained, files.user_path(output))
+    if note := export_run(load_run(workdir), files.user_path(output), values.all_words):
+        _command.say(f"Note: {note}")
     print(inert(output))
 
 

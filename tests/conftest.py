@@ -123,17 +123,27 @@ def assert_same_results(found, expected):
                 assert one[name] == value
 
 
-def assert_exports_the_same(model, texts):
+def imported(folder):
     import importlib.util
 
-    from jaxrat.export.package import write_package
-
-    folder = Path(f"exported{len(sys.modules)}").resolve()
-    write_package(model._run.trained, folder)
-    spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
-    sys.modules[folder.name] = package = importlib.util.module_from_spec(spec)
+    name = f"exported{len(sys.modules)}"
+    spec = importlib.util.spec_from_file_location(name, folder.resolve() / "__init__.py")
+    sys.modules[name] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
-    assert_same_results(package.explain(texts), model.explain(texts))
+    return package
+
+
+def assert_exports_the_same(model, texts):
+    import jaxrat
+    from jaxrat.export.package import export_run
+
+    folder, expected = Path(f"exported{len(sys.modules)}"), model.explain(texts)
+    export_run(model._run, folder)
+    package = imported(folder)
+    assert_same_results(package.explain(texts), expected)
+    opened = jaxrat.load(folder).explain(texts[:1])
+    assert_same_results([vars(opened[0])], expected[:1])
+    assert opened[0].tokens == expected[0].tokens  # Tuples and lists alike.
     return package
 
 

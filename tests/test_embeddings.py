@@ -51,7 +51,7 @@ def test_every_form_of_file_gives_the_same_vectors(tmp_path, name):
 
 
 def test_a_long_file_keeps_its_commonest_words_and_the_corpus_words(tmp_path, monkeypatch):
-    monkeypatch.setattr(embeddings, "_COMMON_WORDS", 4)
+    monkeypatch.setattr(embeddings, "COMMON_WORDS", 4)
     FORMS["glove.txt"](tmp_path / "glove.txt")
     rows = load("glove.txt", tmp_path).vocabulary.encode([". . .", "café", "n't"])
     assert (rows[:, 0] == UNKNOWN).tolist() == [False, False, True]

@@ -26,7 +26,7 @@ GLOVE = {
     "glove.6B": (Download("https://nlp.stanford.edu/data/glove.6B.zip"), "glove.6B.300d.txt"),
 }
 # A file's commonest words are kept even if the corpus lacks them, for the sake of new text.
-_COMMON_WORDS = 50_000
+COMMON_WORDS = 50_000
 # The deviation of GloVe's entries, which the learning rates suit.
 _DEVIATION = 0.4
 
@@ -110,7 +110,7 @@ def _random(corpus: Corpus, size: int, seed: int, buckets: int, most: int | None
 def _from_file(file: TextFile, corpus: Corpus, buckets: int) -> Embeddings:
     words = [w for split in corpus.splits.values() for e in split for w in e.tokens if w]
     wanted = {spelling for word in set(words) for spelling in spellings(word)}
-    vectors = read_vectors(file, wanted, _COMMON_WORDS)
+    vectors = read_vectors(file, wanted, COMMON_WORDS)
     vocabulary = WordVocabulary(list(vectors), buckets)
 
     known = np.mean(vocabulary.encode(words) >= UNKNOWN + buckets)

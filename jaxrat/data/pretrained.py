@@ -1,6 +1,7 @@
 """The sizes and weights of a pretrained BERT or DistilBERT, from its Hugging Face files."""
 
 import json
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +90,8 @@ def read_weights(model: str) -> dict[str, Any]:
         names = (f"{family.layer}.{i}.{theirs}.{kind}" for i in range(count))
         return np.stack([tensor(name, tuple(shape)) for name in names])
 
-    vocabulary, tokens = hub.read_vocabulary(model)
+    with warnings.catch_warnings(action="ignore"):  # Reading the table gives the same ones.
+        vocabulary, tokens = hub.read_vocabulary(model)
     specials = [vocabulary.piece(tokens[key]) for key in _SPECIALS]
     if None in specials:
         names = ", ".join(tokens[key] for key in _SPECIALS)

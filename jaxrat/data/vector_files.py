@@ -14,11 +14,11 @@ def read_vectors(
     file: TextFile, wanted: Container[str], leading: int
 ) -> dict[str, Float[np.ndarray, " size"]]:
     """The vectors of the wanted words and of the first `leading` ones, which are the commonest."""
-    vectors, cut = {}, []
-    for rank, (number, word, values) in enumerate(_rows(file)):
+    vectors, cut = dict[str, np.ndarray](), []
+    for number, word, values in _rows(file):
         if not word.isascii() and UNDECODED.search(word):  # word2vec cuts long words by bytes.
             cut.append(number)
-        elif (rank < leading or word in wanted) and word not in vectors:
+        elif (len(vectors) < leading or word in wanted) and word not in vectors:
             try:
                 with np.errstate(over="ignore"):
                     vectors[word] = np.array(values.split(" "), np.float32)

@@ -41,6 +41,11 @@ def spellings(word: str) -> tuple[str, ...]:
     return word, plain, plain.lower(), "''" if plain == '"' else plain
 
 
+def unknown_row(word: str, buckets: int) -> int:
+    digest = hashlib.md5(word.encode(errors="replace"), usedforsecurity=False)
+    return UNKNOWN + int(digest.hexdigest(), 16) % buckets
+
+
 class WordVocabulary:
     """One row a word. Unknown words share the `buckets` rows from 1 on, by their MD5 hash."""
 
@@ -60,8 +65,7 @@ class WordVocabulary:
         for spelling in spellings(word):
             if spelling in self._index:
                 return self._index[spelling]
-        digest = hashlib.md5(word.encode(errors="replace"), usedforsecurity=False)
-        return UNKNOWN + int(digest.hexdigest(), 16) % self._buckets
+        return unknown_row(word, self._buckets)
 
     def whole_words(self) -> dict[str, int]:
         return self._index

@@ -1,5 +1,8 @@
 """A method's explain function, for any number of texts and of words, through `jax.export`."""
 
+import contextlib
+from collections.abc import Iterator
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -29,4 +32,22 @@ def explain_for_any_shape(
     texts, words = jax.export.symbolic_shape("texts, words", constraints=limits)
     shapes = (texts, words, pieces), (texts, words), (texts,)
     inputs = (jax.ShapeDtypeStruct(shape, jnp.int32) for shape in shapes)
-    return jax.export.export(jit(explain), platforms=PLATFORMS)(*inputs)
+    with _without_source_paths():
+        return jax.export.export(jit(explain), platforms=PLATFORMS)(*inputs)
+
+
+@contextlib.contextmanager
+def _without_source_paths() -> Iterator[None]:
+    """JAX would record the file of each operation's source, and those of its callers."""
+    wanted = {
+        "jax_traceback_in_locations_limit": 0,
+        "jax_include_full_tracebacks_in_locations": True,
+    }
+    before = {name: getattr(jax.config, name) for name in wanted}
+    try:
+        for name, value in wanted.items():
+            jax.config.update(name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            jax.config.update(name, value)

@@ -3,11 +3,13 @@
 `explain(texts)` gives a dict for each text, with the fields of `python -m launch.explain`.
 """
 
+import contextlib
 import functools
+import hashlib
 import itertools
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +19,20 @@ import numpy as np
 from jaxrat.data.sentences import sentence_numbers
 from jaxrat.data.token_pattern import TOKEN
 from jaxrat.data.vocabulary import PieceVocabulary, Vocabulary, vocabulary_from_json
+from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.wordpiece import WordPiece
 
+DATA_FILES = ("model.json", "vocabulary.json", "explain.jax")
 _CELLS_AT_ONCE = 8192
+_FIRST_JAX = "0.10.2"  # That of the exports which do not name theirs.
 
 
-class _Model(NamedTuple):
+class ExportError(RuntimeError):
+    """The export is damaged, or needs another JAX."""
+
+
+class Package(NamedTuple):
+    folder: Path
     function: jax.export.Exported
     vocabulary: Vocabulary
     facts: dict[str, Any]
@@ -41,36 +51,70 @@ def explain(texts: Iterable[Any]) -> list[dict[str, Any]]:
     """One result a text, in order. A model of pairs takes (premise, hypothesis)."""
     if isinstance(texts, str | dict) or hasattr(texts, "columns"):
         raise TypeError("explain takes a list of texts. For one text, pass [text].")
-    model = _load()
-    inputs = [_encoded(model, text) for text in texts]
+    return explain_with(_own_package(), texts, functools.partial(warnings.warn, stacklevel=4))
+
+
+def explain_with(
+    model: Package, texts: Iterable[Any], warn: Callable[[str], None]
+) -> list[dict[str, Any]]:
+    inputs = [_encoded(model, text, warn) for text in texts]
     widths = [_width(model, item.ids) for item in inputs]
     results = {}
     for width in set(widths):
         places = [place for place, own in enumerate(widths) if own == width]
         step = max(_CELLS_AT_ONCE // width, 1)
         for chosen in (places[start : start + step] for start in range(0, len(places), step)):
-            output = jax.device_get(
-                model.function.call(*_padded([inputs[i] for i in chosen], width))
-            )
+            arrays = _padded([inputs[i] for i in chosen], width)
+            with _blaming_another_jax(model.folder, model.facts):
+                output = jax.device_get(model.function.call(*arrays))
             for row, place in enumerate(chosen):
                 own = {name: values[row] for name, values in output.items()}
                 results[place] = _result(model.facts, inputs[place], **own)
     return [results[place] for place in range(len(inputs))]
 
 
+def read_package(folder: Path) -> Package:
+    """It reads the folder's data, and none of its Python."""
+    data = {name: (folder / name).read_bytes() for name in DATA_FILES}
+    facts = json.loads(data["model.json"])
+    for name, expected in facts.get("sha256", {}).items():
+        if hashlib.sha256(data[name]).hexdigest() != expected:
+            raise ExportError(f"{folder / name} is damaged (its checksum is wrong). Copy it again.")
+    with _blaming_another_jax(folder, facts):
+        function = jax.export.deserialize(bytearray(data["explain.jax"]))
+    return Package(folder, function, _vocabulary(json.loads(data["vocabulary.json"])), facts)
+
+
 @functools.cache
-def _load() -> _Model:
-    folder = Path(__file__).parent
-    saved = json.loads((folder / "vocabulary.json").read_bytes())
+def _own_package() -> Package:
+    return read_package(Path(__file__).parent)
+
+
+def _vocabulary(saved: dict[str, Any]) -> Vocabulary:
+    if "digests" in saved:
+        return DigestVocabulary(**saved)
     if "tokenizer" in saved and WordPiece.fits(saved["tokenizer"]):
-        vocabulary: Vocabulary = PieceVocabulary(WordPiece(saved["tokenizer"]), saved["by_piece"])
-    else:
-        vocabulary = vocabulary_from_json(saved)
-    function = jax.export.deserialize(bytearray((folder / "explain.jax").read_bytes()))
-    return _Model(function, vocabulary, json.loads((folder / "model.json").read_bytes()))
+        return PieceVocabulary(WordPiece(saved["tokenizer"]), saved["by_piece"])
+    return vocabulary_from_json(saved)
 
 
-def _encoded(model: _Model, text: Any) -> _Input:
+@contextlib.contextmanager
+def _blaming_another_jax(folder: Path, facts: dict[str, Any]) -> Iterator[None]:
+    """Nearby versions read each other's exports, so only trying tells. The errors are obscure."""
+    try:
+        yield
+    except Exception as error:
+        needed = facts.get("jax", _FIRST_JAX)
+        if needed == jax.__version__ or isinstance(error, ImportError | MemoryError):
+            raise
+        reason = str(error).partition("\n")[0][:120] or type(error).__name__
+        raise ExportError(
+            f"The export in {folder} needs JAX {needed}, and the installed JAX {jax.__version__} "
+            f"cannot read it ({reason}). Run `pip install jax=={needed}`, or export its run again."
+        ) from error
+
+
+def _encoded(model: Package, text: Any, warn: Callable[[str], None]) -> _Input:
     paired, most = model.facts["paired"], model.facts["most_words"]
     if isinstance(text, str) == paired:
         raise TypeError(
@@ -84,7 +128,7 @@ def _encoded(model: _Model, text: Any) -> _Input:
         ids = model.vocabulary.encode(_tokens(sides, offsets)[0])
         most = int(np.searchsorted(_room(ids), pieces, side="right")) - 1
     if any(len(side) > most for side in offsets):
-        warnings.warn(f"The text {sides[0][:30]!r}... was cut after {most:,} words.", stacklevel=2)
+        warn(f"The text {sides[0][:30]!r}... was cut after {most:,} words.")
     # A pair's sides each start with an empty token, which has no vector.
     offsets = [[(0, 0)] * paired + side[:most] for side in offsets]
     words = [word for tokens in _tokens(sides, offsets) for word in tokens]
@@ -103,7 +147,7 @@ def _tokens(sides: tuple[str, ...], offsets: list[list[tuple[int, int]]]) -> lis
     return [[side[a:b] for a, b in spans] for side, spans in zip(sides, offsets, strict=True)]
 
 
-def _width(model: _Model, ids: np.ndarray) -> int:
+def _width(model: Package, ids: np.ndarray) -> int:
     """Few widths, because each shape is compiled anew."""
     pieces = model.facts["most_pieces"]
     width = 1 << max(int(_room(ids)[-1] if pieces else len(ids)) - 1, 63).bit_length()
@@ -111,11 +155,14 @@ def _width(model: _Model, ids: np.ndarray) -> int:
 
 
 def _padded(inputs: list[_Input], width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    ids = np.zeros((len(inputs), width, inputs[0].ids.shape[1]), np.int32)
-    sentences = np.zeros(ids.shape[:2], np.int32)
+    """Empty texts fill it up to a power of two, again for the sake of few shapes."""
+    texts = 1 << (len(inputs) - 1).bit_length()
+    ids = np.zeros((texts, width, inputs[0].ids.shape[1]), np.int32)
+    sentences, lengths = np.zeros((texts, width), np.int32), np.zeros(texts, np.int32)
     for row, item in enumerate(inputs):
-        ids[row, : len(item.ids)], sentences[row, : len(item.ids)] = item.ids, item.sentences
-    return ids, sentences, np.array([len(item.ids) for item in inputs], np.int32)
+        lengths[row] = length = len(item.ids)
+        ids[row, :length], sentences[row, :length] = item.ids, item.sentences
+    return ids, sentences, lengths
 
 
 def _result(
@@ -134,6 +181,7 @@ def _result(
     first = len(item.offsets[0])
     if facts["paired"]:
         units: Any = np.s_[:first, first : len(item.ids)]
+        words = {name: tuple(sides) for name, sides in words.items()}
         words |= {"text": item.sides, "alignment": gates[units].tolist()}
     else:
         units = np.s_[:first]

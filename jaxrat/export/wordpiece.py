@@ -21,7 +21,8 @@ class WordPiece:
         kinds = [
             (saved[part] or {}).get("type") for part in ("normalizer", "pre_tokenizer", "model")
         ]
-        plain = all(token["special"] for token in saved["added_tokens"])
+        # A token in brackets is never inside one word.
+        plain = all(token["content"][0] in "[<" for token in saved["added_tokens"])
         return plain and kinds == ["BertNormalizer", "BertPreTokenizer", "WordPiece"]
 
     def numbers(self) -> dict[str, int]:

@@ -13,6 +13,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 MARKINGS = {
     "seen": "The predictor saw only the highlighted words.",
     "attended": "This model reads every word. The highlighted ones get the most attention.",
+    "unrecorded": "The highlighted words are those that the model kept, or attended to most.",
     "posthoc": "The answers are the black box's, from all its input. The highlights explain them.",
 }
 

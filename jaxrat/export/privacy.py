@@ -1,0 +1,72 @@
+"""Which words of a run on a user's own rows may leave in its export.
+
+A model that answers as its run does shows whether it knows a word, however it stores the word. So
+what may be private is not disguised but withheld: the export reads it as any unknown word.
+"""
+
+import re
+from collections.abc import Iterable, Set
+
+import jax.numpy as jnp
+
+from jaxrat.data.embeddings import COMMON_WORDS
+from jaxrat.data.sentences import sentence_numbers
+from jaxrat.data.tokenizer import tokenize
+from jaxrat.data.vocabulary import UNKNOWN
+from jaxrat.export.digests import DigestVocabulary
+from jaxrat.methods.base import EMBEDDINGS
+from jaxrat.trained import Trained
+
+_SHORT = 2  # So few signs identify nobody.
+_OF_IDENTIFIERS = re.compile(r"[\d_@]")
+_ADDRESS = re.compile(r"(?<![\w.+'-])[\w.+'-]*+@[\w.-]+|(?:https?://|www\.)\S+", re.IGNORECASE)
+# Past this share of the words, as in German or in headlines, a capital does not mark a name.
+_MOST_NAMES = 0.15
+
+
+def names_in(texts: Iterable[str]) -> set[str]:
+    """Words found only in addresses, or capitalised inside a sentence and never in lower case.
+
+    >>> sorted(names_in(["Ask Ann to mail it to bo@mail.example", "The Desk is not my desk"]))
+    ['@', 'ann', 'bo', 'example']
+    """
+    in_addresses, words, capitalised = set[str](), set[str](), list[str]()
+    count = 0
+    for text in texts:
+        addresses = " ".join(_ADDRESS.findall(text)).lower()
+        in_addresses.update(addresses[a:b] for a, b in tokenize(addresses) if addresses[a] != ".")
+        text, begun = _ADDRESS.sub(" ", text), -1
+        offsets = tokenize(text)
+        for (start, end), sentence in zip(offsets, sentence_numbers(text, offsets), strict=True):
+            if (word := text[start:end])[0].isalnum():
+                if sentence == begun and word[0].isupper() and not word.isupper():
+                    capitalised.append(word.lower())
+                words.add(word)
+                count, begun = count + 1, sentence
+    names = [word for word in capitalised if word not in words]
+    addressed = in_addresses - {word.lower() for word in words}
+    return addressed.union(names if len(names) <= _MOST_NAMES * count else ())
+
+
+def without_private_words(trained: Trained, names: Set[str]) -> Trained:
+    """Of a vocabulary of whole words. Vectors go too: a published one would tell its word."""
+    saved = trained.embeddings.vocabulary.to_json()
+    words = saved["words"]
+    if trained.manifest.config.run.embeddings != "random":
+        # A file's later words are here because the rows have them. Among its first, the gap
+        # that a name left would show as much.
+        names = set(words[COMMON_WORDS:])
+    else:
+        names = {name for name in names if len(name) > _SHORT}
+    kept = [None if word in names or _is_identifier(word) else word for word in words]
+    vocabulary = DigestVocabulary.of(kept, saved["buckets"])
+    rows = [row for row, word in enumerate(kept, UNKNOWN + saved["buckets"]) if word is None]
+    table = jnp.asarray(trained.params[EMBEDDINGS]).at[jnp.array(rows, int)].set(0)
+    return trained._replace(
+        embeddings=trained.embeddings._replace(vocabulary=vocabulary),
+        params=trained.params | {EMBEDDINGS: table},
+    )
+
+
+def _is_identifier(word: str) -> bool:
+    return len(word) > _SHORT and bool(_OF_IDENTIFIERS.search(word))

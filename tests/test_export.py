@@ -1,0 +1,194 @@
+"""An export: what it holds of a user's rows, and how it opens."""
+
+import hashlib
+import json
+import pickle
+import re
+import shutil
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas
+import pytest
+from conftest import ROOT, assert_same_results, contents, imported, run_command
+
+import jaxrat
+from jaxrat import JaxratError
+from jaxrat.data import embeddings
+from jaxrat.data.vocabulary import WordVocabulary
+from jaxrat.export import privacy
+from jaxrat.export.digests import DigestVocabulary
+from jaxrat.export.privacy import names_in
+
+RELEASED = ROOT / "tests/fixtures/exports/release"
+WITHHELD = ["4929111122223333", "quillon7", "Vexmoor", "ysolde", "hollowmere"]
+ROWS = [
+    (f"the soup was {word} and we told the cook so , as {private} knows", label)
+    for word, label in (("fine", "good"), ("stale", "bad"))
+    for private in (*WITHHELD[:3], "ysolde@hollowmere.example", "brindlewort", "everyone")
+]
+PLAIN = ["The soup was fine.", "we told brindlewort", "An unheard word", ""]
+SMALL = {"method": "full", "encoder": "conv", "hidden_size": 4, "epochs": 1}
+SMALL |= {"faithfulness_examples": 0, "audit": False, "quiet": True}
+
+
+def train(folder, **options):
+    rows = [{"remark": f"{text} {'!' * i}", "label": y} for i in range(5) for text, y in ROWS]
+    (folder / "clients.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with warnings.catch_warnings(action="ignore", category=jaxrat.JaxratWarning):
+        return jaxrat.train(
+            task=folder / "clients.jsonl", workdir=folder / "run", **SMALL | options
+        )
+
+
+@pytest.fixture(scope="module")
+def private_run(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("thesis"), embeddings="random", embedding_size=4)
+
+
+@pytest.fixture
+def source_locations():
+    """JAX's own defaults, which conftest changes."""
+    jax.config.update("jax_traceback_in_locations_limit", 10)
+    jax.config.update("jax_include_full_tracebacks_in_locations", True)
+    yield
+    assert jax.config.jax_traceback_in_locations_limit == 10
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_include_full_tracebacks_in_locations", False)
+
+
+def export(model, *flags):
+    run_command("export", f"--workdir={model.workdir}", "--output=shared", *flags)
+    return jaxrat.load("shared")
+
+
+def assert_holds_nothing_private(model):
+    held = b"".join(contents(Path("shared")).values()).lower()
+    places = [model.workdir.parent, Path.cwd(), ROOT, "site-packages", "clients", "remark"]
+    for secret in map(str, [*WITHHELD, "brindlewort", "told the cook", *places]):
+        assert secret.lower().encode() not in held, secret
+
+
+def reads_as_unknown(model, word):
+    one, other = model.explain([f"the soup {word}", "the soup unheard"])
+    return one.probabilities == other.probabilities
+
+
+def as_dicts(explanations):
+    return [vars(explanation) for explanation in explanations]
+
+
+def test_it_holds_no_row_private_word_or_path(private_run, source_locations, monkeypatch, capsys):
+    shared = export(private_run)
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
+    package = imported(Path("shared"))
+    assert_holds_nothing_private(private_run)
+    for word in WITHHELD:  # So no search finds it either.
+        assert reads_as_unknown(shared, word)
+        assert not reads_as_unknown(private_run, word)
+    assert re.search(r"6 of \d+ words may be .* of \d+ dev texts", capsys.readouterr().err)
+    assert_same_results(package.explain(PLAIN), private_run.explain(PLAIN))
+    assert_same_results(as_dicts(shared.explain(PLAIN)), private_run.explain(PLAIN))
+
+
+def test_all_words_gives_the_runs_answers_on_private_words_too(private_run):
+    shared = export(private_run, "--all_words")
+    assert_same_results(as_dicts(shared.explain(WITHHELD)), private_run.explain(WITHHELD))
+
+
+def test_a_file_gives_no_word_or_vector_that_the_rows_chose(tmp_path, monkeypatch):
+    words = ["the", "soup", "was", "fine", "stale", "we", "told", "the", "brindlewort", WITHHELD[0]]
+    words += [",", "!", "and", "so", "as", "cook", "knows", *WITHHELD[1:]]
+    vectors = np.random.RandomState(0).normal(size=(len(words), 4)).round(3).astype(np.float32)
+    lines = (" ".join([word, *map(str, row)]) for word, row in zip(words, vectors, strict=True))
+    Path("own.vec").write_text("\n".join(lines) + "\n")
+    for module in (embeddings, privacy):
+        monkeypatch.setattr(module, "COMMON_WORDS", 16)
+    model = train(tmp_path, embeddings=str(tmp_path / "own.vec"), normalize_embeddings=False)
+    shared = export(model)
+    assert_holds_nothing_private(model)
+    function = Path("shared/explain.jax").read_bytes()
+    assert vectors[1].tobytes() in function
+    for word in WITHHELD:
+        assert reads_as_unknown(shared, word)
+        assert vectors[words.index(word)].tobytes() not in function
+    assert_same_results(as_dicts(shared.explain(PLAIN)), model.explain(PLAIN))
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Sadly, it was cold. Never again, said Ann McKay", {"ann", "mckay"}),
+        ("it was AWFUL, and Awful is the word. so awful", set()),
+        ("see https://intra.example/team or @ann", {"https", "intra", "example/team", "ann"}),
+        ("Die Suppe war ein Graus, und der Kellner eine Zumutung", set()),
+    ],
+)
+def test_names(text, names):
+    assert {n for n in names_in([text, "and so on and so forth"]) if len(n) > 2} == names
+
+
+def test_digests_find_the_rows_of_the_words():
+    words = [f"w{number}" for number in range(3000)] + ["Film", "film", "n't"]
+    asked = [*words, "FILM", "n’t", "", "\ud800", *(f"x{number}" for number in range(300))]
+    saved = json.loads(json.dumps(DigestVocabulary.of(words, 7).to_json()))
+    found = DigestVocabulary(**saved).encode(asked)
+    np.testing.assert_array_equal(found, WordVocabulary(words, 7).encode(asked))
+
+
+@pytest.fixture
+def released():
+    folder = Path(shutil.copytree(RELEASED, "released"))
+    for source in folder.glob("*.py"):
+        source.write_text("raise SystemExit('The folder was run.')")
+    return folder
+
+
+def test_an_export_of_the_release_opens_without_running_its_python(released, capsys):
+    expected = list(map(json.loads, RELEASED.with_suffix(".jsonl").read_text().splitlines()))
+    texts = [result["text"] for result in expected]
+    model = pickle.loads(pickle.dumps(jaxrat.load(released)))
+    assert isinstance(model, jaxrat.Model)
+    assert model.labels == tuple(expected[0]["probabilities"])
+    assert_same_results(expected, model.explain(texts))
+    assert_same_results(expected[:2], model.explain(pandas.DataFrame({"text": texts[:2]})))
+
+    Path("new.txt").write_text("\n".join(texts[:2]))
+    flags = [f"--workdir={released}", "--input=new.txt"]
+    run_command("explain", *flags)
+    printed = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert_same_results(printed, model.explain(texts[:2]))
+    run_command("explain", *flags, "--output=new.html")
+    assert "saw only" not in Path("new.html").read_text()  # It does not say how it highlights.
+    for read in ("new.txt", released / "model.json"):
+        with pytest.raises(JaxratError, match="would overwrite"):
+            run_command("explain", *flags, f"--output={read}")
+
+
+def test_what_only_a_run_can_do_is_refused(released):
+    model = jaxrat.load(released)
+    for attempt in (
+        model.evaluate,
+        lambda: run_command("evaluate", f"--workdir={released}"),
+        lambda: run_command("export", f"--workdir={released}", "--output=again"),
+    ):
+        with pytest.raises(JaxratError, match="is an export, which can only explain"):
+            attempt()
+    with pytest.raises(JaxratError, match="a list of texts"):
+        model.explain("one")
+
+
+def test_damage_and_another_jax_are_told_apart(released):
+    facts, function = json.loads((released / "model.json").read_text()), released / "explain.jax"
+    checksums = {function.name: hashlib.sha256(function.read_bytes()).hexdigest()}
+    function.write_bytes(function.read_bytes()[:999])
+    for more, message in [
+        ({"jax": "9.1.0"}, rf"needs JAX 9\.1\.0, and the installed JAX {jax.__version__} cannot"),
+        ({"jax": "9.1.0", "sha256": checksums}, r"explain\.jax is damaged"),
+        ({"jax": jax.__version__}, "is damaged"),
+    ]:
+        (released / "model.json").write_text(json.dumps(facts | more))
+        with pytest.raises(JaxratError, match=message):
+            jaxrat.load(released)
