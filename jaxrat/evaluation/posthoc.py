@@ -69,5 +69,5 @@ def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
         f"From the kept units, the black box gives its own answer on {accuracy:.1%} of dev, and "
         f"from random ones on {floor:.1%}. So the highlights explain little."
     )
-    advice = "Try --method=l2x with --mitigation=pretrain or weight, or a larger --k."
+    advice = "Try a larger --k, more data, or --method=l2x with --mitigation=pretrain or weight."
     return [Check("fidelity", finding, advice)]
