@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.export  # Older versions need this, to get as far as saying that they are too old.
 import numpy as np
 
 from jaxrat.data.sentences import sentence_numbers
