@@ -45,7 +45,10 @@ def train(folder, **options):
 
 @pytest.fixture(scope="module")
 def private_run(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("thesis"), embeddings="random", embedding_size=4)
+    folder = tmp_path_factory.mktemp("thesis")
+    model = train(folder, embeddings="random", embedding_size=4, balance=True)
+    assert all(model._run.calibration.bias)  # So the export must have that too.
+    return model
 
 
 @pytest.fixture

@@ -79,6 +79,7 @@ def write_package(trained: Trained, path: Path) -> None:
         "labels": manifest.labels,
         "rated": run.source.rated,
         "scale": manifest.scale or (0, 1),
+        "calibration": trained.calibration._asdict(),
         "paired": run.source.paired,
         "marking": "attended" if trained.attends else "seen",
         "most_words": MAX_WORDS_A_SIDE if run.source.paired else MAX_WORDS,

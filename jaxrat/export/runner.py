@@ -175,7 +175,9 @@ def _result(
         label = ratings[0] if len(names) == 1 else dict(zip(names, ratings, strict=True))
         answer = {"label": label, "probabilities": {}}
     else:
-        shares = np.exp(logits - np.logaddexp.reduce(logits)).tolist()
+        calibration = facts.get("calibration", {"scale": 1, "bias": 0})
+        calibrated = calibration["scale"] * logits + calibration["bias"]
+        shares = np.exp(calibrated - np.logaddexp.reduce(calibrated)).tolist()
         label = names[logits.argmax()]
         answer = {"label": label, "probabilities": dict(zip(names, shares, strict=True))}
     words: dict[str, Any] = {"tokens": _tokens(item.sides, item.offsets), "offsets": item.offsets}
