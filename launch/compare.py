@@ -8,6 +8,7 @@ The same command goes on with an interrupted comparison. Any flag of launch.trai
 each method and task on which it acts.
 """
 
+import functools
 import hashlib
 import json
 import sys
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from jaxrat import files
-from jaxrat.errors import JaxratError
+from jaxrat.errors import JaxratError, warn
 from launch import _command, _options, _plugins
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def main(values: flags.FlagValues) -> None:
     import jax
 
     from jaxrat.comparing import results, writing
-    from jaxrat.comparing.plan import plan
+    from jaxrat.comparing.plan import plan, require_metrics
 
     jax.config.update("jax_platforms", "cpu")  # An accelerator is for the cells' processes.
     options = _options.given(values)
@@ -68,13 +69,18 @@ def main(values: flags.FlagValues) -> None:
     runs = folder / "runs" if values.workdir else folder.parent
     asked = [name for name in options if name not in _PLURALS]
     rows = plan(experiment, runs, data_dir, asked)
+    if values.metrics:
+        require_metrics(experiment.metrics, rows)
     writing.claim(folder, experiment)
+    for row in rows:
+        if row.misfit:
+            warn(f"{row.name} cannot run, and is left out: {row.misfit}")
     comparison = results.gathered(experiment, rows, _train(rows, experiment, data_dir, values))
     failures = comparison.failures()
     if not any(block.finished for block in comparison.blocks):
         raise JaxratError(f"No run finished. {failures[0]}")
-    if values.metrics:
-        comparison.require_metrics()
+    if values.metrics and (absent := comparison.absent_metrics()):
+        warn(f"No run has {' or '.join(absent)}, so the tables leave that out.")
     markdown = writing.write(comparison, folder)
     if not values.quiet:
         print(markdown)
@@ -169,10 +175,16 @@ def _train(
     say(f"{kept} of {len(everything)} runs are finished.{logs}")
     command = [sys.executable, "-m", "launch._cell", *(f"--plugin={p}" for p in values.plugin)]
     failures, ended = {}, run_cells(left, command, experiment.split, data_dir, values.jobs)
+    pass_on = functools.cache(_command.say)
     for number, (cell, failure) in enumerate(ended, kept + 1):
+        sidecar = Sidecar(cell.folder)
+        for line in sidecar.read_log():
+            if line.startswith(_command.FROM_JAX):
+                pass_on(line)
         if failure:
             failures[cell.folder] = failure
-        state = f"failed. {failure}" if failure else str(cell.folder)
+        device = f", on {clock.hardware}" if (clock := sidecar.read_clock()) else ""
+        state = f"failed. {failure}" if failure else f"{cell.folder}{device}"
         say(f"{number}/{len(everything)}  {names[cell.folder]}: {state}")
     return failures
 

@@ -154,8 +154,19 @@ def assert_parts_add_up(model, metrics, data_dir=None):
 
     parts = outcome_of(model._run, "test", data_dir).parts
     assert set(parts) >= set(metrics)
+    assert_foreseen(model, data_dir)
     for name, each in parts.items():
         assert pooled(each.sum(0, float)) == pytest.approx(model.metrics["test"][name], rel=1e-4)
+
+
+def assert_foreseen(model, data_dir=None):
+    """`launch.compare --metrics` would accept each of the run's metrics."""
+    from jaxrat.comparing import foreseen, plan
+
+    corpus = model._run.corpus(data_dir)
+    names = foreseen.of_the_data(corpus.splits["test"], corpus.labels)
+    names += foreseen.of_the_model(model._run.config, corpus.labels)
+    plan.require_metrics(list(model.metrics["test"]), [plan.Row("", "", metrics=names)])
 
 
 def python_examples(page):

@@ -182,6 +182,9 @@ def test_files_of_one_name_get_their_own_rows_and_runs():
         (["--methods=a2r", "--task=toy", "--rates=10,20"], "must be fractions"),
         (["--methods=a2r", "--task=toy", "--rates=0.1", "--selection=0.2"], "either"),
         (["--methods=a2r", "--task=toy", "--split=valid"], "--split is 'valid'"),
+        (["--methods=a2r", "--task=toy", "--metrics=accuracy,acuracy"], "has acuracy, but"),
+        (["--methods=a2r", "--task=toy", "--metrics=mse"], "can have only: accuracy,"),
+        (["--methods=a2r", "--task=toy", "--metrics=attention_jsd"], "has attention_jsd, but"),
         (["--methods=a2r", "--task=toy", "--epochs=0"], "--epochs is 0"),
         (["--methods=a2r", "--task=toy", "--workdir=mine"], "holds a report.html"),
     ],
@@ -192,6 +195,13 @@ def test_a_mistake_stops_it_before_any_training(arguments, message):
     with pytest.raises(JaxratError, match=message):
         run_command("compare", *arguments)
     assert list(contents(Path()).values()) == [b"mine"]
+
+
+def test_a_runs_metrics_are_foreseen(tiny_run):
+    scores = json.loads((tiny_run / "metrics.json").read_bytes())["test"]
+    rows = planned(["hardkuma"], ["toy"], options={"max_examples": 100})
+    plan.require_metrics([*scores, "accuracy_constant"], rows)
+    assert set(rows[0].metrics) <= set(scores)
 
 
 @pytest.fixture

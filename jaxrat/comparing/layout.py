@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jaxrat.comparing.bootstrap import RESAMPLES
-from jaxrat.comparing.results import FLOORS, Block, Comparison, Result
+from jaxrat.comparing.plan import FLOORS
+from jaxrat.comparing.results import Block, Comparison, Result
 from jaxrat.evaluation.intervals import ENDS
 from jaxrat.report.tables import Table
 

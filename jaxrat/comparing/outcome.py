@@ -105,6 +105,12 @@ class Sidecar:
         self.run, self.path = RunFolder(run), run.with_name(f"{run.name}.cell")
         self.log, self._clock = self.path / "log.txt", self.path / "clock.json"
 
+    def read_log(self) -> list[str]:
+        try:
+            return self.log.read_text("utf-8", "replace").strip().splitlines()
+        except OSError:
+            return []
+
     def write_clock(self, clock: Clock) -> None:
         files.write_json(self._clock, clock._asdict())
 

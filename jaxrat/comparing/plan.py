@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrat import files
-from jaxrat.comparing import fairness
+from jaxrat.comparing import fairness, foreseen
 from jaxrat.comparing.experiment import Experiment, options_of
 from jaxrat.config import Config, RunConfig, default_workdir, layered, resolve
 from jaxrat.data.embeddings import file_fingerprint
@@ -22,6 +22,7 @@ from jaxrat.teacher import with_teachers_settings
 from jaxrat.training.checkpoints import Checkpoints
 
 Options = dict[str, Any]
+FLOORS = ("constant", "random", "first", "everything")
 
 
 class Cell(NamedTuple):
@@ -47,6 +48,7 @@ class Row(NamedTuple):
     settings: Mapping[str, Any] = {}
     balanced: bool = False
     misfit: str = ""
+    metrics: Sequence[str] = ()  # All that its runs can have, apart from some floors.
 
     @property
     def title(self) -> str:
@@ -79,6 +81,20 @@ def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str
             'explainer\'s budget, give --methods="l2x --k=5,l2x --k=10".'
         )
     return rows
+
+
+def require_metrics(asked: Sequence[str], rows: Sequence[Row]) -> None:
+    known = dict.fromkeys(name for row in rows for name in row.metrics if _unfloored(name) == name)
+    for name in asked:
+        if not {name, _unfloored(name)} & {each for row in rows for each in row.metrics}:
+            raise JaxratError(
+                f"--metrics has {name}, but these runs can have only: {', '.join(known)}."
+            )
+
+
+def _unfloored(metric: str) -> str:
+    name, _, ending = metric.rpartition("_")
+    return name if ending in FLOORS else metric
 
 
 def _tasks(experiment: Experiment) -> Iterator[tuple[str, Options]]:
@@ -129,7 +145,8 @@ class _Task:
             at_rate = options if rate is None else options | {"selection": rate}
             cells = [self._cell(at_rate | {"seed": seed}) for seed in self._experiment.seeds]
             config = self._config(at_rate)
-            yield Row(self._title, method, rate, cells, config.in_effect(), config.run.balanced)
+            row = Row(self._title, method, rate, cells, config.in_effect(), config.run.balanced)
+            yield row._replace(metrics=self._metrics + foreseen.of_the_model(config, self._classes))
 
     def _fair_changes(self) -> dict[str, Options]:
         recipes = {}
@@ -187,7 +204,9 @@ class _Task:
             settled = {name: value for name, value in given.items() if name not in vectors}
             data = DataConfig(**settled)
             corpus = finished(corpus, data) if corpus else load_corpus(data, self._data_dir)
-            split_of(corpus, self._experiment.split)
+            self._classes = corpus.labels  # The examples that are scored are the same for all.
+            scored = split_of(corpus, self._experiment.split)
+            self._metrics = foreseen.of_the_data(scored, corpus.labels)
             self._known[key] = settled, profile, corpus.fingerprint()
         return self._known[key]
 

@@ -69,6 +69,6 @@ def _run(command: Sequence[str], order: str, sidecar: Sidecar, environment: dict
         return f"Its process was ended by signal {-status}.{hint}"
     if status == 0:
         return ""
-    lines = sidecar.log.read_text("utf-8", "replace").strip().splitlines() or ["It said nothing."]
+    lines = sidecar.read_log() or ["It said nothing."]
     errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
     return errors[-1] if errors else f"{lines[-1]} (see {sidecar.log})"

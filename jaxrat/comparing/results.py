@@ -11,13 +11,11 @@ from typing import NamedTuple, TypeVar
 from jaxrat.comparing import bootstrap, fairness
 from jaxrat.comparing.experiment import Experiment
 from jaxrat.comparing.outcome import Clock, Outcome, Sidecar
-from jaxrat.comparing.plan import Row
-from jaxrat.errors import JaxratError
+from jaxrat.comparing.plan import FLOORS, Row
 from jaxrat.training.choice import RATE_TOLERANCE
 
 T = TypeVar("T")
 
-FLOORS = ("constant", "random", "first", "everything")
 _OF_THE_TASK = ("accuracy", "balanced_accuracy", "macro_f1")
 _ALSO_SHOWN = ("token_f1_micro", "attention_jsd", "prediction_tvd", "default_token_attention")
 
@@ -168,13 +166,10 @@ class Comparison(NamedTuple):
             for reason, seeds in _grouped(result.failures.items()).items()
         ]
 
-    def require_metrics(self) -> None:
-        known = dict.fromkeys(
-            n for r in self.results for o in r.outcomes.values() for n in o.scores
-        )
-        if unknown := [name for name in self.experiment.metrics if name not in known]:
-            names = ", ".join(name for name in known if name.rpartition("_")[2] not in FLOORS)
-            raise JaxratError(f"--metrics has {unknown[0]}, but these runs have only: {names}.")
+    def absent_metrics(self) -> list[str]:
+        """Those that were asked for, and that no finished run turned out to have."""
+        shown = {metric for block in self.blocks for metric in block.metrics}
+        return [metric for metric in self.experiment.metrics if metric not in shown]
 
     def notes(self) -> list[str]:
         """What a reader must know before trusting the figures."""
