@@ -22,7 +22,7 @@ each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: 
 COLAB = """
     jax==0.7.2 jaxlib==0.7.2 numpy==2.1.3 flax==0.11.2 scipy==1.16.3 scikit-learn==1.6.1
     pandas==2.2.3 pyarrow==18.1.0 matplotlib==3.10.0 pillow==11.3.0 protobuf==5.29.6
-    requests==2.32.4 rich==13.9.4 ipython==7.34.0 ipykernel==6.17.1
+    requests==2.32.4 chardet==5.2.0 psutil==5.9.5 rich==13.9.4 ipython==7.34.0 ipykernel==6.17.1
 """
 KERNEL = """
 import importlib.metadata, json, sys
