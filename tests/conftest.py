@@ -242,6 +242,17 @@ def server():
 
 
 @pytest.fixture
+def hub_at(tmp_path, monkeypatch):
+    """Points the Hugging Face client at an address, with a cache of the test's own."""
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    path = "/{repo_id}/resolve/{revision}/{filename}"
+    return lambda url: monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + path)
+
+
+@pytest.fixture
 def dead_url():
     """A loopback port that is held, and refuses connections."""
     with socket.socket() as held:

@@ -4,12 +4,13 @@ import functools
 import json
 import shutil
 import warnings
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from conftest import assert_exports_the_same
+from conftest import assert_exports_the_same, contents
 from scipy.special import erf, softmax
 from texts import assert_lowers_for_accelerators
 
@@ -130,6 +131,13 @@ def test_real_models_match_transformers(name):
         assert_matches(name, reference, texts, training=True)
 
 
+def test_the_special_tokens_are_those_that_the_config_names(model):
+    usual = pretrained.read_weights(str(model[0]))["specials"]
+    (model[0] / "tokenizer_config.json").write_text('{"cls_token": "[SEP]", "sep_token": "[CLS]"}')
+    named = pretrained.read_weights(str(model[0]))["specials"]
+    np.testing.assert_array_equal(named, usual[[1, 0, 2]])
+
+
 @pytest.mark.parametrize("name", ["bernoulli", "seat"])
 def test_a_step_with_bert_lowers_for_accelerators(model, name):
     folder = str(model[0])
@@ -156,6 +164,9 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
     [e] = run.explain([TEXTS[-1]])
     assert len(e.scores) == len(e.tokens) == 14
     package = assert_exports_the_same(run, TEXTS[:-1])
+    assert not any(
+        bytes(folder) in held for held in contents(Path(package.__file__).parent).values()
+    )
     with pytest.warns(UserWarning, match="cut after 9 words"):
         package.explain([TEXTS[-1]])
 

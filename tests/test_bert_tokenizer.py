@@ -127,11 +127,8 @@ def test_a_damaged_config_is_named(tmp_path, config):
         hub.read_vocabulary(write(tmp_path, {"vocab.txt": PIECES}))
 
 
-def test_what_is_in_the_cache_does_not_decide_the_tokenizer(server, tmp_path, monkeypatch):
-    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+def test_what_is_in_the_cache_does_not_decide_the_tokenizer(server, hub_at, monkeypatch):
+    hub_at(server.url)
     for name, content in {"vocab.txt": CASED, "tokenizer.json": saved(False)}.items():
         server.files[f"/some/bert/resolve/main/{name}"] = encoded(content)
     hub.find("some/bert", "vocab.txt")

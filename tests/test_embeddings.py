@@ -1,12 +1,10 @@
 import gzip
 import json
-import shutil
 import zipfile
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from conftest import launch
 
 from jaxrat import JaxratError
 from jaxrat.data import embeddings
@@ -143,24 +141,15 @@ def test_a_damaged_or_foreign_model_is_refused(bert, tmp_path):
         load("hf:", tmp_path)
 
 
-def test_a_hub_model_is_downloaded_and_the_run_then_needs_no_hub(bert, server, dead_url, tmp_path):
+def test_a_hub_model_is_downloaded_once(bert, server, dead_url, hub_at, tmp_path):
     for file in bert[0].iterdir():
         server.files[f"/some/bert/resolve/main/{file.name}"] = file.read_bytes()
-    flags = ["--task=toy", "--max_examples=9", "--epochs=1", "--method=full", "--workdir=run"]
-    flags += ["--encoder=conv", "--faithfulness_examples=0", "--noaudit"]
-    hub = {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0", "HF_ENDPOINT": dead_url}
-
-    offline = launch("train", *flags, "--embeddings=hf:some/bert", **hub)
-    assert offline.returncode == 1
-    assert f"{dead_url}/some/bert/resolve/main/model.safetensors" in offline.stderr
-    online = launch(
-        "train", *flags, "--embeddings=hf:some/bert", **hub | {"HF_ENDPOINT": server.url}
-    )
-    assert online.returncode == 0, online.stderr
-
-    shutil.rmtree(tmp_path / "hub")
-    explained = launch("explain", "--workdir=run", "--text=The soups.", **hub)
-    assert json.loads(explained.stdout)["tokens"] == ["The", "soups", "."]
+    hub_at(dead_url)
+    with pytest.raises(JaxratError, match=f"{dead_url}/some/bert/resolve/main/model.safetensors"):
+        load("hf:some/bert", tmp_path)
+    for url in (server.url, dead_url):
+        hub_at(url)
+        np.testing.assert_array_equal(load("hf:some/bert", tmp_path).table[1:], bert[1])
 
 
 def test_a_file_that_may_end_inside_a_number_gets_a_warning(tmp_path):
