@@ -22,7 +22,7 @@ from jaxrat.export import privacy
 from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.privacy import names_in
 
-RELEASED = ROOT / "tests/fixtures/exports/release"
+RELEASED = ROOT / "tests/fixtures/exports/release.zip"
 WITHHELD = ["4929111122223333", "quillon7", "Vexmoor", "ysolde", "hollowmere"]
 ROWS = [
     (f"the soup was {word} and we told the cook so , as {private} knows", label)
@@ -143,7 +143,7 @@ def test_digests_find_the_rows_of_the_words():
 
 @pytest.fixture
 def released():
-    folder = Path(shutil.copytree(RELEASED, "released"))
+    shutil.unpack_archive(RELEASED, folder := Path("released"))
     for source in folder.glob("*.py"):
         source.write_text("raise SystemExit('The folder was run.')")
     return folder
