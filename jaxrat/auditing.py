@@ -118,7 +118,8 @@ def _mask_checks(
     worded = [place for place, example in enumerate(dev) if example.size]
     dev, predictions = [dev[i] for i in worded], [predictions[i] for i in worded]
     masks = [prediction.mask for prediction in predictions]
-    yield mask_checks.collapse(masks)
+    if not trained.manifest.config.posthoc:  # A black box's answer may rest on what is absent.
+        yield mask_checks.collapse(masks)
     yield mask_checks.position(dev, masks)
     yield from mask_checks.filler(dev, masks)
     yield from mask_checks.mask_alone(

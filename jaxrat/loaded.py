@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from jaxrat import black_box_sources, files
 from jaxrat.black_boxes import RunBox
 from jaxrat.data.batching import Encoded, encode
@@ -17,7 +15,7 @@ from jaxrat.data.saved_splits import read_splits
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import JaxratError, warn
-from jaxrat.evaluation import classes, metrics, posthoc, shortcuts
+from jaxrat.evaluation import metrics, posthoc, shortcuts
 from jaxrat.evaluation.inference import Prediction, infer
 from jaxrat.evaluation.stability import Stability
 from jaxrat.explanation import AnyExplanation, explanation_of
@@ -110,9 +108,8 @@ class LoadedRun:
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
-        scores = metrics.score(examples, predictions, spread_of(self.manifest.scale))
-        if not self.task.rated:
-            scores |= self._class_scores(examples, predictions)
+        spread, names = spread_of(self.manifest.scale), self.manifest.labels
+        scores = metrics.score(examples, predictions, spread, names, self.calibration)
         scores |= self._shortcuts(examples, predictions)
         if self.config.posthoc:
             return scores | posthoc.posthoc_scores(self.black_box(), examples, predictions)
@@ -134,16 +131,6 @@ class LoadedRun:
                 "jaxrat.load(workdir, black_box=f)."
             )
         return self._box
-
-    def _class_scores(
-        self, examples: Sequence[Example], predictions: Sequence[Prediction]
-    ) -> dict[str, float]:
-        labels, logits = (
-            np.array([e.label for e in examples]),
-            np.array([p.logits for p in predictions]),
-        )
-        scores = classes.probability_scores(labels, self.calibration.log_probabilities(logits))
-        return scores | classes.class_scores(labels, logits.argmax(-1), self.manifest.labels)
 
     def _shortcuts(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]

@@ -6,6 +6,7 @@ from jaxrat.data.batching import encode
 from jaxrat.data.examples import from_sentences, from_tokens
 from jaxrat.data.vocabulary import WordVocabulary
 from jaxrat.evaluation.agreement import auprc, span_agreement, token_agreement
+from jaxrat.evaluation.calibration import Calibration
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.evaluation.metrics import faithfulness_scores, macro_f1, score
 
@@ -49,7 +50,7 @@ def test_task_metrics_and_the_rate_pooled_over_words():
         )
     ]
     expected = {"accuracy": 2 / 3, "balanced_accuracy": 3 / 4, "macro_f1": 2 / 3, "selected": 3 / 8}
-    found = score(examples, predictions)
+    found = score(examples, predictions, 1, "ab", Calibration())
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
@@ -73,7 +74,13 @@ def test_spans_hit_at_half_their_union_and_macro_is_the_f1_of_the_means():
 def test_the_floors_keep_as_many_words_as_the_model():
     example = from_sentences(["abcd", "efghij"], 0)._replace(evidence=((2, 7),))
     mask = np.isin(np.arange(10), [3, 4, 5])
-    found = score([example] * 2000, [Prediction(np.log([0.9, 0.1]), mask * 1.0, mask)] * 2000)
+    found = score(
+        [example] * 2000,
+        [Prediction(np.log([0.9, 0.1]), mask * 1.0, mask)] * 2000,
+        1,
+        "ab",
+        Calibration(),
+    )
 
     def with_floors(name):
         return [found[name + suffix] for suffix in ("", "_random", "_first", "_everything")]

@@ -30,10 +30,6 @@ def best_checkpoint(folder):
     return folder / f"checkpoints/stage{best['stage']}-step{best['step']}"
 
 
-def chunks(folder):
-    return [path for path in best_checkpoint(folder).rglob("0") if path.is_file()]
-
-
 def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
@@ -63,8 +59,8 @@ DAMAGE = {
     "index gone": lambda run: (run / "checkpoints/index.json").unlink(),
     "checkpoints gone": lambda run: shutil.rmtree(run / "checkpoints"),
     "best gone": lambda run: shutil.rmtree(best_checkpoint(run)),
-    "best cut": lambda run: [truncate(f) for f in chunks(run)],
-    "best changed": lambda run: [flip_a_byte(f) for f in chunks(run)],
+    "best cut": lambda run: [truncate(f) for f in best_checkpoint(run).rglob("d/*")],
+    "best changed": lambda run: [flip_a_byte(f) for f in best_checkpoint(run).rglob("d/*")],
 }
 
 

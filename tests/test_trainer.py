@@ -201,9 +201,10 @@ def test_a_failed_checkpoint_is_one_line_and_loses_nothing(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("name", ["Thesis [2026]", "50% of #1? *"])
-def test_checkpoints_are_kept_under_any_name(tmp_path, name):
+def test_checkpoints_are_kept_under_any_name(tmp_path, name, caplog):
     method = method_of(Stage("only", (climb("x"),), epochs=1))
     assert best_weights(method, fit(method, tmp_path / name))["x"] == 2
+    assert not caplog.records
 
 
 def test_the_plateau_schedule_halves_when_pytorchs_would():

@@ -11,8 +11,9 @@ from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.examples import Example, fixed_sample, mask_of, spans_of
 from jaxrat.data.sentences import sentence_numbers
 from jaxrat.data.vocabulary import Vocabulary
-from jaxrat.evaluation import agreement, faithfulness, intervals
+from jaxrat.evaluation import agreement, classes, faithfulness, intervals
 from jaxrat.evaluation.agreement import Masks, Scores, Spans, ratio
+from jaxrat.evaluation.calibration import Calibration
 from jaxrat.evaluation.inference import Prediction
 
 # What choosing words without a model would score. A floor's key is NAME_FLOOR.
@@ -28,7 +29,11 @@ class Highlights(NamedTuple):
 
 
 def score(
-    examples: Sequence[Example], predictions: Sequence[Prediction], spread: float = 1.0
+    examples: Sequence[Example],
+    predictions: Sequence[Prediction],
+    spread: float,
+    names: Sequence[str],
+    calibration: Calibration,
 ) -> dict[str, float]:
     """All that needs no further pass of the model. `spread` is the range of a rating."""
     labels: Any = [example.label for example in examples]
@@ -37,8 +42,10 @@ def score(
         metrics = {"mse": float(errors.mean()), **intervals.of_mse(errors)}
     else:
         predicted = [prediction.label for prediction in predictions]
-        metrics = task_scores(labels, predicted)
-        metrics |= intervals.of_accuracy(np.array(labels), np.array(predicted))
+        wanted, given = np.array(labels), np.array(predicted)
+        log_p = calibration.log_probabilities(np.array([p.logits for p in predictions]))
+        metrics = task_scores(labels, predicted) | classes.probability_scores(wanted, log_p)
+        metrics |= intervals.of_accuracy(wanted, given) | classes.class_scores(wanted, given, names)
     if examples[0].boundary is not None or examples[0].pixels is not None:
         # Cells and pixels have no gold, and no order to make floors of.
         return metrics | {"selected": selected([p.mask for p in predictions])}
@@ -131,8 +138,8 @@ def balanced_accuracy(labels: Sequence[int], predicted: Sequence[int]) -> float:
 
 def macro_f1(labels: Sequence[int], predicted: Sequence[int]) -> float:
     """The mean over the classes that occur or are predicted. scikit-learn is slow to import."""
-    classes = np.union1d(labels, predicted)
-    gold, found = np.equal.outer(classes, labels), np.equal.outer(classes, predicted)
+    present = np.union1d(labels, predicted)
+    gold, found = np.equal.outer(present, labels), np.equal.outer(present, predicted)
     return float(np.mean(2 * (gold & found).sum(1) / (gold.sum(1) + found.sum(1))))
 
 

@@ -6,6 +6,7 @@ saved from the host, by name, so that they load on any devices.
 """
 
 import errno
+import glob
 import hashlib
 import itertools
 import json
@@ -131,21 +132,24 @@ class Checkpoints:
 
 
 def _write(path: Path, arrays: dict[str, Any]) -> None:
-    """Among several hosts, Orbax's v1 would make them all save to one path.
+    if glob.escape(str(path)) == str(path):
+        _save(path, arrays)
+        return
+    with tempfile.TemporaryDirectory() as folder:  # Orbax would take the path for a pattern.
+        _save(Path(folder, path.name), arrays)
+        shutil.move(Path(folder, path.name), path)
 
-    OCDBT is off, because Orbax finds its parts by a glob, which misses a path with brackets.
-    """
+
+def _save(path: Path, arrays: dict[str, Any]) -> None:
+    """Among several hosts, Orbax's v1 would make them all save to one path."""
     import orbax.checkpoint as ocp
     from orbax.checkpoint import v1
 
     if jax.process_count() == 1:
-        context = v1.Context()
-        context.array.saving.use_ocdbt = False
-        with context:
-            v1.save(path, arrays)
+        v1.save(path, arrays)
     elif jax.process_index() == 0:
         alone = ocp.options.MultiprocessingOptions(**_alone())
-        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
+        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
         with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             checkpointer.save(path, arrays)
     else:  # Orbax writes NumPy's arrays on host 0 only. This folder will be thrown away.
@@ -163,11 +167,11 @@ def _read(path: Path) -> Any:
     from orbax.checkpoint import v1
 
     part = path / "state/ocdbt.process_0"
-    if part.exists() and not (path / "state/manifest.ocdbt").exists():  # Format 1, in brackets.
+    if (part / "manifest.ocdbt").exists() and not (path / "state/manifest.ocdbt").exists():
+        # Format 1 left the one part unmerged, if its path had brackets.
         with tempfile.TemporaryDirectory() as folder:
             whole = shutil.copytree(path, Path(folder, path.name))
             shutil.copytree(part, whole / "state", dirs_exist_ok=True)
-            (whole / "state/manifest.ocdbt").stat()
             return _read(whole)
     if (path / _FOLLOWERS_FILE).exists():
         with np.load(path / _FOLLOWERS_FILE) as arrays:
