@@ -34,6 +34,7 @@ def make_trainer(
         examples = fixed_sample(examples, config.method.limit(training=True))
     if run.training_words:
         examples = [example.first(run.training_words) for example in examples]
+        dev_examples = list(map(run.shortened, dev_examples))
     data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
     if corpus.scale:
         dev = dev._replace(spread=corpus.scale.spread)

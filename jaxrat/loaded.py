@@ -1,6 +1,7 @@
 """A run's best checkpoint, ready to predict and to be scored. `Model` is its public face."""
 
 import functools
+import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -116,6 +117,9 @@ class LoadedRun:
         if "faithfulness_examples" not in self.config.in_effect():
             return scores
         limit = self.config.run.faithfulness_examples
+        shortened = list(map(self.config.run.shortened, examples))
+        if limit and any(map(operator.is_not, shortened, examples)):
+            examples, predictions = shortened, self.predict(shortened)
         if self.stability:
             swaps = self.config.method.swaps
             scores |= self.stability.scores(examples, predictions, self.infer, swaps, limit)

@@ -127,7 +127,7 @@ def _notes(request: Request, corpus: Corpus) -> Iterator[str]:
     if long := limit and sum(example.size > limit for example in corpus.splits["train"]):
         yield (
             f"Training reads only the first {limit:,} words of {counted(long, 'long text')}, for "
-            "speed. --training_words=0 reads them whole, as dev, test and explain do."
+            "speed. --training_words=0 reads them whole, as the final scores and explain do."
         )
     if "sample" in config.flat():
         use = "learns from" if config.learns else "is scored on"

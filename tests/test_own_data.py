@@ -21,6 +21,7 @@ from jaxrat import JaxratError
 from jaxrat.comparing.outcome import outcome_of
 from jaxrat.config import default_workdir, resolve
 from jaxrat.data.batching import TrainingBatches, class_seats, encode
+from jaxrat.data.examples import from_tokens
 from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.vocabulary import HubSplitter, WordVocabulary
 from jaxrat.export.wordpiece import WordPiece
@@ -139,6 +140,14 @@ def test_the_recipe_follows_the_data():
     assert settings([*rows(200), ("long " * 999, 0)], split_seed=1)[0].run.training_words == 128
     with pytest.warns(jaxrat.JaxratWarning, match="multilingual"):
         settings([(f"好吃{i}", i % 2) for i in range(30)])
+
+
+@pytest.mark.parametrize(("long", "words"), [(12, 512), (60, 4096)])
+def test_no_share_of_long_texts_lifts_the_training_cap(long, words):
+    rows = [(f"{i} " + "word " * (5000 if i < long else 9), i % 2) for i in range(long + 40)]
+    run = settings(rows)[0].run
+    assert run.training_words == words
+    assert run.shortened(from_tokens(["word"] * 5000, 0)).size == 4096
 
 
 def test_a_rare_class_gets_as_many_seats_as_the_others():

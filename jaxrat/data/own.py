@@ -14,12 +14,12 @@ from jaxrat.data.examples import Corpus, fixed_sample
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.corpus import Layout, read_corpus
 from jaxrat.data.tables.formats import format_of
-from jaxrat.data.tasks import IN_MEMORY, TASK_NAMES, DataConfig
+from jaxrat.data.tasks import IN_MEMORY, TASK_NAMES, VERY_LONG, DataConfig
 from jaxrat.errors import JaxratError, warn
 
 MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _SOURCES = {"train": "task", "dev": "dev_file", "test": "test_file"}
-_LONG_WORDS, _MOST_TRAINING_WORDS = 80, 4096
+_LONG_WORDS = 80
 _SMALL_ROWS = 2500
 _FEWEST_STEPS, _MOST_EPOCHS, _MOST_ROWS_SEEN = 300, 30, 500_000
 _IMBALANCE, _COUNTED_CLASS = 3, 10
@@ -143,7 +143,7 @@ def _usual_length(lengths: Sequence[int]) -> int:
     (512, 4096)
     """
     median, high = np.quantile(lengths, [0.5, 0.99], method="lower").tolist()
-    return int(min(max(2 * high, 128), max(16 * median, 512), _MOST_TRAINING_WORDS))
+    return int(min(max(2 * high, 128), max(16 * median, 512), VERY_LONG))
 
 
 def _warn_of_script(corpus: Corpus) -> None:

@@ -76,6 +76,7 @@ TASKS = {
 }
 TFDS = "tfds:"
 IN_MEMORY = "data"  # What a run calls a data frame or lists.
+VERY_LONG = 4096  # In words.
 
 
 def _is_own(name: str) -> bool:
@@ -179,6 +180,11 @@ class DataConfig(OwnDataConfig):
 
         load = functools.partial(load_tfds, self.task.removeprefix(TFDS))
         return _pictures(load, k=25) if self.kind == "images" else Task(load, 0.3)
+
+    def shortened(self, example: Example) -> Example:
+        """A held-out text, for the passes that are repeated: each epoch's, and faithfulness's."""
+        limit = self.training_words
+        return example.first(max(limit, VERY_LONG)) if limit else example
 
     def idle(self) -> dict[str, str]:
         idle = super().idle()
