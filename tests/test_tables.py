@@ -202,7 +202,7 @@ def test_numbers_are_read_with_either_decimal_sign(labels, values):
 
 
 def test_a_few_whole_numbers_are_classes_in_their_order_and_na_may_be_a_class():
-    assert read(with_labels("10", "2", "2.0", " 1")).labels == ("1", "2", "10")
+    assert read(with_labels("10", "2", "2.0", " 1", "1E+01")).labels == ("1", "2", "10")
     assert read(with_labels("10", "2"), label_type="number").scale == (2, 10)
     assert read(with_labels("NA", "EU")).labels == ("EU", "NA")
 
@@ -524,6 +524,8 @@ def test_a_split_that_the_column_lacks_comes_from_train_and_a_file_replaces_one(
     assert "left out 10 rows of test, for --test_file" in notes(corpus)
     with pytest.raises(JaxratError, match=r"line 43: the split 'tset' .* --split_column=none"):
         read(with_splits("train", "tset", "test"))
+    with pytest.raises(JaxratError, match=r"no row .* that 'split' marks as train"):
+        read(with_splits("dev", "dev", "test"))
 
 
 @pytest.mark.parametrize(
@@ -585,6 +587,7 @@ TOKENS = ["isn't", "U.S.", "", "good!"]
     [
         (TOKENS, [0, 1, 0, 1]),
         (np.array(TOKENS), np.array([0.0, 1.0, 0.0, 1.0])),
+        (TOKENS, ["0", "1", "0", "1"]),
         (TOKENS, [False, True, False, True]),
         (TOKENS, [[0, 1, 0, 1], [1, 1, 0, 0], [0, 0, 0, 1]]),
         (str(TOKENS), "[0, 1, 0, 1]"),

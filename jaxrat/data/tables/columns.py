@@ -149,7 +149,7 @@ def _split_column(table: Table, rows: Sequence[Row], given: Columns) -> str | No
             known = set(map(split_named, cells))
             # Under a vaguer name, "test" may be one kind of thing among others.
             sure = "split" in folded(name) or all(map(split_named, cells - {""}))
-            if sure and known - {None} and len(cells) > 1:
+            if sure and known - {None} and len(known) > 1:
                 return name
     return None
 

@@ -124,6 +124,11 @@ def _by_split(tables: Mapping[str, Table], columns: Columns, note: Note) -> dict
                 entries.setdefault(entry.split, []).append(entry)
     for split, numbers in replaced.items():
         _note_left_out(tables["train"], f"of {split}, for --{split}_file", numbers, note)
+    if "split" in columns.named() and not entries["train"]:
+        raise JaxratError(
+            f"{tables['train'].name} has no row with a text and a label that {columns.split!r} "
+            f"marks as train. To split it anew, give --split_column={NO_SPLIT}."
+        )
     if "split" in columns.named() and (lacking := [s for s in SPLITS[1:] if s not in entries]):
         note(f"No row is marked {' or '.join(lacking)}, so train gives a tenth for that.")
     return entries

@@ -143,9 +143,9 @@ def _classes(counts: Mapping[str, int], numbers: Mapping[str, float]) -> Labelli
     keys = {cell: _key(cell) for cell in numbers or counts}
     spelled = {cell: " ".join(cell.split()) for cell in keys}
     if numbers and all(value.is_integer() for value in numbers.values()):
-        # Programs write 2 as 2.0. Leading zeros, exponents and long digits belong to an id.
+        # Programs write 2 as 2.0 or 2E+00. But 02, 2e0 and very many digits may be ids.
         for cell, value in numbers.items():
-            if math.ulp(value) <= 1 and not re.match(r"[-+]?0\d|.*e", keys[cell]):
+            if math.ulp(value) <= 1 and not re.match(r"[-+]?0\d|.*e\d", keys[cell]):
                 keys[cell] = spelled[cell] = str(int(value))
     spellings: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for cell, key in keys.items():

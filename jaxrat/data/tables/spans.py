@@ -25,7 +25,7 @@ def mask_in(cell: Any) -> list[bool] | None:
     >>> mask_in("[0, 1]"), mask_in([[0, 0, 1], [1, 0, 1], [0, 0, 1]]), mask_in([[0, 1]])
     ([False, True], [False, False, True], None)
     """
-    written = as_text(cell).strip()
+    written = as_text(cell).strip().replace("'", "").replace('"', "")
     nested = written.startswith("[[")
     lists = re.findall(r"\[[^][]*\]", written) if nested else [written]
     if not (lists and all(map(_BITS.fullmatch, lists))):
