@@ -69,7 +69,7 @@ def test_no_model_is_compiled_at_jaxs_own_precision():
     """Use `jaxrat.nets.precision.jit`. Lockstep only wraps a step that has, and stacks states."""
     sources = ROOT.glob("jaxrat/**/*.py")
     users = {path.name for path in sources if "jax.jit" in path.read_text("utf-8")}
-    assert users <= {"precision.py", "lockstep.py", "runner.py"}
+    assert users <= {"precision.py", "lockstep.py"}
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import numpy as np
 from jaxrat.config import Config
 from jaxrat.data.examples import Example
 from jaxrat.evaluation import metrics
-from jaxrat.evaluation.classes import class_scores, probability_scores
+from jaxrat.evaluation.calibration import Calibration
 from jaxrat.evaluation.inference import Prediction
 
 _FAITHFULNESS = ("comprehensiveness", "sufficiency", "comprehensiveness_aopc", "sufficiency_aopc")
@@ -26,12 +26,7 @@ def of_the_data(examples: Sequence[Example], classes: Sequence[str]) -> list[str
     kinds = {(rated or e.label, e.evidence is None): e for e in examples}.values()
     logits = np.zeros(len(first if rated else classes))
     made_up = [Prediction(logits, np.ones(e.size), np.ones(e.size)) for e in kinds]
-    scores = metrics.score(list(kinds), made_up)
-    if not rated:
-        labels = np.array([e.label for e in kinds])
-        even = np.full((len(labels), len(classes)), -np.log(len(classes)))
-        scores |= probability_scores(labels, even) | class_scores(labels, labels, classes)
-    return list(scores)
+    return list(metrics.score(list(kinds), made_up, 1.0, classes, Calibration()))
 
 
 def of_the_model(config: Config, classes: Sequence[str]) -> list[str]:
