@@ -134,6 +134,7 @@ def _silence_libraries() -> None:
     logging.root.addHandler(logging.NullHandler())
     logging.getLogger(_BACKENDS).addHandler(_Relay(logging.WARNING))
     if not sys.warnoptions:
+        sys.unraisablehook = lambda _: None  # After a failed write, TensorStore has one an array.
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", JaxratWarning)
         warnings.filterwarnings("default", category=UserWarning, module=_BACKENDS)

@@ -150,3 +150,12 @@ def test_the_wheel_holds_every_file_of_both_packages(tmp_path):
     assert {
         name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name
     } == expected
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_does_not_fit_is_one_line():
+    resource = pytest.importorskip("resource")
+    process = start("train", "--quiet", *as_flags(TINY | {"hidden_size": 64}))
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
+    [line] = process.communicate(timeout=300)[1].splitlines()
+    assert process.returncode == 1 and "Cannot write a checkpoint" in line
