@@ -247,7 +247,7 @@ def test_what_is_not_a_list_of_pairs_is_refused(model, pairs, message):
     [("cat", "no tab"), ("a\tb\tc", "2 tabs"), ("cat\t ", "hypothesis is"), ("\na\tb", "empty")],
 )
 def test_a_bad_line_of_pairs_is_named(model, tmp_path, monkeypatch, line, message):
-    monkeypatch.setattr("jaxrat.loaded.load_run", lambda *_: model._run)
+    monkeypatch.setattr("jaxrat.export.opened.load_run_or_export", lambda *_: model._run)
     (tmp_path / "in.txt").write_text(f"cat runs\tone cat\n{line}\n")
     with pytest.raises(JaxratError, match=f"in.txt, line 2: .*{message}"):
         run_command("explain", "--workdir=run", "--input=in.txt")
@@ -261,7 +261,7 @@ def test_an_export_gives_the_same_links(model):
 
 
 def test_the_command_explains_one_pair(model, monkeypatch, capsys):
-    monkeypatch.setattr("jaxrat.loaded.load_run", lambda *_: model._run)
+    monkeypatch.setattr("jaxrat.export.opened.load_run_or_export", lambda *_: model._run)
     run_command("explain", "--workdir=run", "--premise=cat runs", "--hypothesis=one cat")
     assert json.loads(capsys.readouterr().out)["tokens"] == [
         ["", "cat", "runs"],
