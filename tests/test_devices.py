@@ -127,13 +127,20 @@ def test_an_absent_host_ends_the_command_with_one_line(address):
     ],
 )
 def test_host_0_does_not_bind_its_name_which_may_be_the_loopback(name, bound, monkeypatch):
-    def initialize(*_, coordinator_bind_address, **__):
-        raise jax.errors.JaxRuntimeError(f"at {coordinator_bind_address}")
+    asked = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: asked.update(named))
+    monkeypatch.setattr(hosts, "_require_free", lambda *place: asked.update(tried=place))
+    monkeypatch.setattr(hosts, "leaders", lambda _: None)
+    hosts.connect(f"{name}:1234", 2, 0)
+    assert asked["coordinator_bind_address"] == (f"{name}:1234" if bound else None)
+    assert asked["tried"] == (name if bound else "", 1234)
 
-    monkeypatch.setattr(jax.distributed, "initialize", initialize)
-    with pytest.raises(JaxratError, match="a free port") as caught:
-        hosts.connect(f"{name}:1234", 2, 0)
-    assert str(caught.value.__cause__) == f"at {f'{name}:1234' if bound else None}"
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        address = f"127.0.0.1:{held.getsockname()[1]}"
+        with pytest.raises(JaxratError, match=f"cannot listen at {address}"):
+            hosts.connect(address, 2, 0)
 
 
 def test_a_host_beyond_the_last_is_refused(address):

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import socket
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -28,6 +29,8 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
         raise JaxratError(f"--coordinator is {address!r}, but must be HOST:PORT.")
     if not 0 <= index < hosts:
         raise JaxratError(f"--host_index is {index}, but must be from 0 to {hosts - 1}.")
+    if index == 0:
+        _require_free(name if _is_an_interface(name) else "", int(port))
     # The service would catch SIGTERM, and leave it to a training loop that polls for it.
     jax.config.update("jax_enable_preemption_service", False)
     # JAX's wait is deaf to Ctrl-C, and ends in a core dump. So it gets a thread, and more time.
@@ -48,13 +51,20 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
             f"Not all {hosts} hosts met at {address} within {seconds} s. Start the command on "
             "every host, with the same --hosts and its own --host_index."
         ) from None
-    except jax.errors.JaxRuntimeError as error:
-        raise JaxratError(
-            f"Host {index} cannot use {address} ({error}). Give --coordinator an address of host "
-            "0, and a free port."
-        ) from error
     with _without_stdout():  # On CPUs, the first exchange announces itself there.
         leaders(np.int32(0))
+
+
+def _require_free(interface: str, port: int) -> None:
+    """JAX may crash, with no message, if it cannot listen."""
+    family = socket.AF_INET6 if ":" in interface else socket.AF_INET
+    try:
+        socket.create_server((interface.strip("[]"), port), family=family).close()
+    except OSError as error:
+        raise JaxratError(
+            f"Host 0 cannot listen at {interface}:{port} ({error.strerror}). Give --coordinator "
+            "an address of host 0, and a free port."
+        ) from error
 
 
 def _is_an_interface(name: str) -> bool:
