@@ -21,6 +21,7 @@ def define(values: flags.FlagValues) -> None:
 def finished(values: flags.FlagValues, **options: Any) -> Path:
     """The folder of a finished run, under `runs/`. Faithfulness is left out unless asked for."""
     from jaxrat.config import default_workdir, resolve
+    from jaxrat.resuming import refuse_other_config
     from jaxrat.run_folder import RunFolder
 
     if values.embeddings:
@@ -31,7 +32,7 @@ def finished(values: flags.FlagValues, **options: Any) -> Path:
     folder = RunFolder(default_workdir(config))
     if folder.read_metrics() is None:
         jaxrat.train(data_dir=values.data_dir, quiet=True, audit=False, **options)
-    folder.refuse_other_config(config)
+    refuse_other_config(folder, config)
     return folder.path
 
 

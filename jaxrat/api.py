@@ -124,8 +124,8 @@ def _placed(
 
     def keeping(kept: Options) -> _Settled:
         with contextlib.suppress(JaxratError):  # Then it is another run, and is refused as one.
-            config, *rest = _settled({**typed, **kept}, held, data_dir) if kept else today
-            return _Settled(from_flat({**config.flat(), **kept}), *rest)  # A None is kept too.
+            then = _settled({**typed, **kept}, held, data_dir) if kept else today
+            return then._replace(config=from_flat({**then.config.flat(), **kept}))  # With any None.
         return today
 
     def resumes(saved: Manifest) -> bool:

@@ -41,7 +41,7 @@ def declared(function: Any, labels: Sequence[str]) -> str | None:
     """The order of a scikit-learn estimator's `classes_`, if those are the task's."""
     names = getattr(getattr(function, "__self__", function), "classes_", ())
     columns = _matched(list(names), labels)
-    return columns and as_setting(labels[label] for label in np.argsort(columns))
+    return as_setting(labels[label] for label in np.argsort(columns)) if columns else None
 
 
 def _matched(names: Sequence[Any], labels: Sequence[str]) -> list[int] | None:

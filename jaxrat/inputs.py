@@ -63,14 +63,14 @@ def refuse_among(output: Path, read: Iterable[Path]) -> None:
 
 def _places(folder: RunFolder, manifest: Manifest, data_dir: Path) -> Iterator[Path]:
     """Where its inputs were, and where they are if the project was copied with its runs."""
-    paths = [*manifest.inputs.items()]
+    paths = [(name, Path(path)) for name, path in manifest.inputs.items()]
     for name, value in _named(manifest.config).items():
-        paths += [(name, base / _path(value)) for base in (".", *folder.path.resolve().parents)]
+        paths += [(name, base / _path(value)) for base in (Path(), *folder.path.resolve().parents)]
     for name, path in paths:
         if name in ("teacher", "black_box"):
-            yield from RunFolder(Path(path)).parts
+            yield from RunFolder(path).parts
         elif name in (*_ROWS, *manifest.inputs):
-            yield Path(path)
+            yield path
     if not manifest.config.run.own:  # A corpus with such files has a folder that is named for it.
         yield from filter(Path.is_dir, data_dir.glob(f"{manifest.config.run.task}*"))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxrat import JaxratWarning
+from jaxrat import JaxratError, JaxratWarning
 from jaxrat.data.lines import TextFile
 from jaxrat.data.tables.sources import open_file
 from jaxrat.data.tables.table import Reading
@@ -60,6 +60,14 @@ def test_letters_that_come_late_in_a_packed_file_count(name, encoding):
     texts, notes = texts_in(name)
     assert texts[-1] == RUSSIAN
     assert ("read as cp1251: 'Очень вкусный суп,'" in notes) == (encoding == "cp1251")
+
+
+@pytest.mark.parametrize("text", [RUSSIAN, JAPANESE, GERMAN])
+def test_one_bad_byte_does_not_make_garbage_of_a_utf_8_file(text):
+    rows = f"{text}\tgood\n".encode() * 3
+    Path("in.tsv").write_bytes(b"text\tlabel\n" + rows + b"caf\xe9\tbad\n" + rows)
+    with pytest.raises(JaxratError, match="mostly UTF-8"):
+        texts_in("in.tsv")
 
 
 def test_a_cut_word_costs_a_vector_file_only_that_word():

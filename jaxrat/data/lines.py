@@ -56,7 +56,14 @@ class TextFile(NamedTuple):
                     sample += line
                     if len(sample) > _SAMPLE_BYTES:
                         break
-        return self._replace(encoding=_encoding_of(sample, _IN_USE))
+        encoding = _encoding_of(sample, _IN_USE)
+        lines = sample.decode(errors="surrogateescape").split("\n")[:-1]
+        if not encoding.startswith("utf") and 2 * sum(map(_is_decoded, lines)) > len(lines):
+            raise JaxratError(
+                f"{self} is mostly UTF-8, but some of it is damaged or in another encoding. "
+                "With --encoding=utf-8, the first such line is named."
+            )
+        return self._replace(encoding=encoding)
 
     def lines(
         self, *, keep_ends: bool = False, as_written: bool = False, strict: bool = True
@@ -134,6 +141,10 @@ class TextFile(NamedTuple):
                 "Unpack it and name the one that you want."
             )
         return names[0]
+
+
+def _is_decoded(line: str) -> bool:
+    return not line.isascii() and not UNDECODED.search(line)
 
 
 def _encoding_of(sample: bytes | bytearray, among: Sequence[str]) -> str:

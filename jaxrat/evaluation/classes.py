@@ -40,6 +40,6 @@ def class_scores(labels: Labels, predicted: Labels, names: Sequence[str]) -> dic
     ratios = right / given.clip(1), right / wanted.clip(1), 2 * right / (wanted + given).clip(1)
     return {
         f"{metric}[{names[c]}]": values[c].item()
-        for c in np.flatnonzero(wanted + given)
+        for c in np.flatnonzero(wanted + given).tolist()
         for metric, values in zip(BY_CLASS, (*ratios, wanted), strict=True)
     }
