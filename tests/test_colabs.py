@@ -100,7 +100,7 @@ def set_up(monkeypatch, statuses, found=None):
 )
 def test_the_set_up_holds_what_is_imported_and_fits_the_accelerator(found, build, monkeypatch):
     held = [f"numpy=={np.__version__}", f"pillow=={PIL.__version__}"]
-    assert set_up(monkeypatch, [0], found) == [(["a/clone", build], held)]
+    assert set_up(monkeypatch, [0], found) == [(["a/clone", f"{build}>=0.10"], held)]
 
 
 @pytest.mark.parametrize(("second", "words"), [(0, "Restart the session"), (1, "pip's words")])
