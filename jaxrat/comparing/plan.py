@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -84,12 +85,12 @@ def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str
 
 
 def require_metrics(asked: Sequence[str], rows: Sequence[Row]) -> None:
-    known = dict.fromkeys(name for row in rows for name in row.metrics if _unfloored(name) == name)
+    known = dict.fromkeys(name for row in rows for name in row.metrics)
     for name in asked:
-        if not {name, _unfloored(name)} & {each for row in rows for each in row.metrics}:
-            raise JaxratError(
-                f"--metrics has {name}, but these runs can have only: {', '.join(known)}."
-            )
+        if name not in known and _unfloored(name) not in known:
+            kinds = (re.sub(r"(?s)\[.*", "[CLASS]", _unfloored(each)) for each in known)
+            listed = ", ".join(dict.fromkeys(kinds))
+            raise JaxratError(f"--metrics has {name}, but these runs can have only: {listed}.")
 
 
 def _unfloored(metric: str) -> str:
