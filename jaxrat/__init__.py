@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from jaxrat.explanation import Explanation, ImageExplanation, PairExplanation
     from jaxrat.model import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Explanation",
     "ImageExplanation",

@@ -1,12 +1,13 @@
 """Tiny runs of each family, as a release wrote them. `test_saved_runs.py` opens them.
 
-To add a format's, run `python tests/saved_runs.py` once, at the commit that is released.
+To add a format's, run `python tests/saved_runs.py [FAMILY ...]`. A release keeps every family.
 """
 
 import json
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import unittest.mock
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 import safetensors.numpy
 
 import jaxrat
+from jaxrat import files
 from jaxrat.report.progress import Monitor
 from jaxrat.run_folder import FORMAT_VERSION
 
@@ -100,12 +102,18 @@ def write_run(family):
     saved |= {"workdir": workdir.as_posix(), "explained": list(map(vars, explained))}
     for note in Path().rglob("commit_success.txt"):  # Orbax writes the absolute path there.
         note.write_text(note.read_text().replace(f"{Path.cwd()}/", ""))
+    for config in Path().rglob("*/config.json"):
+        if "sha256" in (
+            content := json.loads(config.read_text().replace(str(Path.cwd()), "/gone"))
+        ):
+            del content["sha256"]
+            files.write_json(config, files.sealed(content))
     Path("saved.json").write_text(json.dumps(saved))
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    for family in FAMILIES:
+    for family in sys.argv[1:] or FAMILIES:
         archive = FIXTURES / f"format-{FORMAT_VERSION}" / family
         if not archive.with_suffix(".zip").exists():  # A released fixture never changes.
             with tempfile.TemporaryDirectory() as folder:

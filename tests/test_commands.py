@@ -33,7 +33,9 @@ def test_results_go_to_stdout_and_only_progress_to_stderr(left_alone):
     assert result.returncode == 0
     assert re.search(r"^accuracy +\d\.\d{3} +\d\.\d{3} *$", result.stdout, re.MULTILINE)
     assert re.search(r"^(positive|negative) .*\[\w", result.stdout, re.MULTILINE)
-    progress = r"Training .*|epoch +\d+  loss \S+  dev accuracy \S+  selected \S+|Warning: .*"
+    progress = (
+        r"(Running|Training) .*|epoch +\d+  loss \S+  dev accuracy \S+  selected \S+|Warning: .*"
+    )
     assert all(re.fullmatch(progress, line) for line in result.stderr.splitlines())
 
 

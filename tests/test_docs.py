@@ -17,7 +17,12 @@ from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.tasks import TASKS
 from jaxrat.teacher import with_teachers_settings
 
-PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "BUILD.md",
+    ROOT / "CHANGELOG.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 OF_OTHER_PROGRAMS = {"help", "wheel", "table", "only", "rounds", "steps", "cases", "device", "rows"}
 OF_THE_PLUGIN = {"sigma"}
 
@@ -44,7 +49,7 @@ def test_the_page_of_flags_is_current():
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[3:] if f"(docs/{page.name})" not in readme] == []
 
 
 @pytest.fixture
@@ -61,7 +66,7 @@ def stand_ins(tiny_run, monkeypatch, own_registry):
 
     monkeypatch.setattr(jaxrat, "train", train)
     monkeypatch.setattr(plan, "load_corpus", lambda *_: TASKS["toy"].load(Path()))
-    monkeypatch.setattr(plan, "split_of", lambda *_: None)
+    monkeypatch.setattr(plan, "split_of", lambda corpus, _: corpus.splits["test"])
     monkeypatch.syspath_prepend(Path.cwd())
     rows = "".join(f"visit {i} was a very fine one,{1 + i % 2}\n" for i in range(40))
     for name in ("reviews.csv", "new.csv", "reviews.txt"):

@@ -6,12 +6,15 @@ import io
 import json
 import re
 
+import jax
 import numpy as np
 import pytest
 from rich.console import Console
 
 import jaxrat
 from jaxrat import JaxratError
+from jaxrat.data.batching import encode, inference_batches
+from jaxrat.data.new_texts import text_examples
 from jaxrat.report import outputs, terminal
 from jaxrat.report.summary import Case
 
@@ -122,3 +125,21 @@ def test_the_chosen_epochs_dev_scores_are_those_of_the_saved_model(model):
     records = map(json.loads, (model.workdir / "history.jsonl").read_text().splitlines())
     saved = [model.metrics["dev"][name] for name in ("accuracy", "selected")]
     assert saved in [[record["dev"]["accuracy"], record["dev"]["selected"]] for record in records]
+
+
+def test_every_text_keeps_a_word_and_dev_still_meets_the_rate(tiny_run):
+    model = jaxrat.load(tiny_run)
+    assert model.metrics["dev"]["selected"] == pytest.approx(0.18, abs=0.002)
+    trained = model._run.trained
+    batch = next(
+        inference_batches(
+            encode(
+                text_examples(["the", "", "we sat", "The soup was tasty"]),
+                trained.embeddings.vocabulary,
+            )
+        )
+    )[1]
+    closed = trained.extra | {"threshold": np.float32(0.9999999)}
+    _, gates, scores = jax.jit(trained.method.explain)(trained.params, closed, batch)
+    best = np.eye(scores.shape[1], dtype=bool)[scores.argmax(-1)] & batch.valid
+    assert best.sum() == 3 and ((gates > 0) == best).all()

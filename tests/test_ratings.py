@@ -94,7 +94,7 @@ def test_its_file_of_predictions_scores_as_the_run_does(run, capsys):
     data = run.workdir.parent
     scores = run.evaluate("test", data, output="out.jsonl")
     run_command("evaluate", "--task=beer_rating", "--predictions=out.jsonl", f"--data_dir={data}")
-    del scores["mse"]
+    scores = {name: value for name, value in scores.items() if not name.startswith("mse")}
     assert json.loads(capsys.readouterr().out) == pytest.approx(scores)
 
 

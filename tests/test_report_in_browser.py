@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from jaxrat.data.tokenizer import tokenize
 from jaxrat.evaluation.audit.verdict import Check, audit_of
+from jaxrat.evaluation.classes import BY_CLASS
 from jaxrat.explanation import Explanation
 from jaxrat.report.html import render_report
 from jaxrat.report.summary import Case, Summary
@@ -45,7 +46,9 @@ def browser():
 @pytest.fixture
 def page(browser, tmp_path):
     checks = [Check("majority", "Fine."), Check("one_token", HOSTILE, "Try this.")]
-    metrics = dict.fromkeys(["dev", "test"], dict.fromkeys(["accuracy", "selected"], 0.5))
+    names = ["accuracy", "accuracy_low", "accuracy_high", "selected"]
+    names += [f"{metric}[{HOSTILE}]" for metric in BY_CLASS]
+    metrics = dict.fromkeys(["dev", "test"], dict.fromkeys(names, 0.5))
     config, audit = {"method": "a2r", "task": HOSTILE}, audit_of(checks, {}, 100)
     summary = Summary(config, {"dev": 85}, (HOSTILE,), metrics, [], None, [], CASES, "seen", audit)
     (tmp_path / "report.html").write_text(render_report(summary), encoding="utf-8")

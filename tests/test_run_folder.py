@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import TINY, contents
+from conftest import TINY, contents, run_command
 
 import jaxrat
 from jaxrat import JaxratError
@@ -172,3 +172,29 @@ def test_a_model_can_be_pickled(run_copy):
     pickled = pickle.dumps(model)
     shutil.rmtree(run_copy)
     assert pickle.loads(pickled).explain(texts) == model.explain(texts)
+
+
+def test_no_output_replaces_the_training_file_from_anywhere(tmp_path, monkeypatch):
+    (data := tmp_path / "project/data.jsonl").parent.mkdir()
+    rows = ({"text": f"lid {n}", "label": "ab"[n % 2]} for n in range(30))
+    data.write_text(before := "\n".join(map(json.dumps, rows)))
+    monkeypatch.chdir(data.parent)
+    options = TINY | {"task": "data.jsonl", "method": "cnn", "epochs": 1}
+    jaxrat.train(workdir=tmp_path / "run", quiet=True, **options)
+    monkeypatch.chdir(tmp_path)
+    model = resume("run", **options | {"task": "project/data.jsonl"})
+    with pytest.raises(JaxratError, match="which the command or its run reads"):
+        model.evaluate(output="project/../project/data.jsonl")
+    with pytest.raises(JaxratError, match="which the command or its run reads"):
+        run_command("explain", "--workdir=run", "--text=lid", f"--output={data}")
+    assert data.read_text() == before
+    Path("elsewhere").mkdir()
+    for _ in range(2):  # An earlier output may be replaced, whatever its name.
+        model.evaluate(output="elsewhere/data.jsonl")
+
+
+def test_no_output_replaces_a_corpus(run_copy, tmp_path):
+    (file := tmp_path / "data/toy/val.jsonl").parent.mkdir(parents=True)
+    file.write_text("{}")
+    with pytest.raises(JaxratError, match="would overwrite"):
+        jaxrat.load(run_copy).evaluate(output=file)

@@ -39,9 +39,10 @@ def complaints(
 ) -> list[Check]:
     """Why the kept epoch is not what was asked for, if it is not."""
     train, gaps, found = record["train"], _gaps(record), []
-    if stage.selection is not None:  # Then the masks themselves are checked, below.
-        gaps.pop("selection", None)
+    if stage.selection is not None and not _miss(stage, record["dev"]["selected"]):
+        gaps.pop("selection", None)  # The masks are what users see.
     if _collapsed(stage, train.get("selection", record["dev"]["selected"])):
+        gaps.pop("selection", None)
         finding = (
             "The selector collapsed to keeping all words or none, so its highlights mean little."
         )
