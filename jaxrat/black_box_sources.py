@@ -80,9 +80,9 @@ def with_class_order(
     order = given or class_order.declared(function, labels)
     config = config._replace(method=dataclasses.replace(config.method, black_box_classes=order))
     examples = fixed_sample(corpus.splits["train"], _ORDER_EXAMPLES)
-    answers = function_box(function, config, labels, embeddings).on(examples)().argmax(-1)
+    answers = function_box(function, config, labels, embeddings).on(examples)()
     wanted = np.array([example.label for example in examples])
-    if (meant := class_order.better_order(wanted, answers, len(labels))) is not None:
+    if (meant := class_order.better_order(wanted, answers)) is not None:
         in_columns = np.argsort(class_order.columns_of(order, labels))
         now, better = (
             shlex.quote(class_order.as_setting(labels[label] for label in each))
@@ -90,8 +90,8 @@ def with_class_order(
         )
         finding = (
             f"The black box's classes seem to be swapped. With its columns read as {now}, it gets "
-            f"{np.mean(answers == wanted):.0%} of the labels right, and as {better}, "
-            f"{np.mean(meant[answers] == wanted):.0%}."
+            f"{np.mean(answers.argmax(-1) == wanted):.0%} of the labels right, and as {better}, "
+            f"{np.mean(meant[answers.argmax(-1)] == wanted):.0%}."
         )
         if not given:
             raise JaxratError(f"{finding} Give its order, as in --black_box_classes={better}.")

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -89,6 +90,12 @@ class FunctionBox:
     ) -> None:
         self._function, self._columns, self._means = function, columns, means
         self._order = [labels[label] for label in np.argsort(columns)]
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(vars(self))  # The function may be a lambda.
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def on(self, examples: Sequence[Example]) -> Probe:
         def ask(copies: Copies | None = None) -> Answers:

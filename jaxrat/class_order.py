@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jaxrat.errors import JaxratError
 
-_GAIN = 0.2  # In the mean recall of the classes that move.
+_GAIN = 0.15  # In the mean AUC of the classes that move.
 _STANDARD_ERRORS = 3
 
 
@@ -57,25 +57,27 @@ def _matched(names: Sequence[Any], labels: Sequence[str]) -> list[int] | None:
 
 
 def better_order(
-    labels: Int[np.ndarray, " examples"], answers: Int[np.ndarray, " examples"], classes: int
+    labels: Int[np.ndarray, " examples"], answers: Float[np.ndarray, "examples classes"]
 ) -> Int[np.ndarray, " classes"] | None:
-    """The class that each answer seems to stand for, if that fits far better than its own.
+    """The class that each column seems to stand for, if that fits far better than its own.
 
-    Recall decides, so that a model which always gives the rare class is not taken for swapped.
+    The fit is the AUC, since on uneven classes a model may always give one answer, yet rank well.
 
-    >>> better_order(np.arange(30) % 3, (np.arange(30) + 1) % 3, 3).tolist()
+    >>> better_order(np.arange(30) % 3, np.eye(3)[(np.arange(30) + 1) % 3]).tolist()
     [2, 0, 1]
     """
     from scipy.optimize import linear_sum_assignment
+    from scipy.stats import rankdata
 
-    counts = np.zeros((classes, classes))
-    np.add.at(counts, (answers, labels), 1)
-    recalls = counts / np.maximum(counts.sum(0), 1)
-    _, meant = linear_sum_assignment(recalls + 1e-9 * np.eye(classes), maximize=True)
+    examples, classes = answers.shape
+    members = labels[:, None] == np.arange(classes)
+    pairs = np.maximum(members.sum(0) * (~members).sum(0), 1)
+    leads = (rankdata(answers, axis=0) - (examples + 1) / 2).T @ members / pairs  # AUC - 1/2.
+    _, meant = linear_sum_assignment(leads + 1e-9 * np.eye(classes), maximize=True)
     (moved,) = np.nonzero(meant != np.arange(classes))
     if not moved.size:
         return None
-    better, now = recalls[moved, meant[moved]].mean(), recalls[moved, moved].mean()
-    gained, lost = counts[moved, meant[moved]].sum(), counts[moved, moved].sum()
-    clear = gained - lost > _STANDARD_ERRORS * np.sqrt(gained + lost)  # McNemar's test.
-    return meant if clear and better > max(now + _GAIN, 0.5) else None
+    better, now = leads[moved, meant[moved]], leads[moved, moved]
+    by_chance = np.sqrt((examples + 1) / (12 * pairs[meant[moved]]))  # Mann and Whitney's.
+    clear = np.mean(better / by_chance) > _STANDARD_ERRORS
+    return meant if clear and np.mean(better - now) > _GAIN else None

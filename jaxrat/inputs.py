@@ -15,9 +15,10 @@ _ROWS = ("task", "dev_file", "test_file")
 _PATHS = (*_ROWS, "embeddings", "encoder", "teacher", "black_box")
 
 
-def located(config: Config) -> dict[str, str]:
+def located(config: Config, data_dir: Path) -> dict[str, str]:
     """Where each option that names a file or a folder points, from here."""
     paths = {name: _path(value) for name, value in _named(config).items()}
+    paths |= {} if config.run.own else {"data_dir": data_dir}
     return {name: str(path.resolve()) for name, path in paths.items() if os.path.exists(path)}  # noqa: PTH110
 
 
@@ -64,15 +65,16 @@ def refuse_among(output: Path, read: Iterable[Path]) -> None:
 def _places(folder: RunFolder, manifest: Manifest, data_dir: Path) -> Iterator[Path]:
     """Where its inputs were, and where they are if the project was copied with its runs."""
     paths = [(name, Path(path)) for name, path in manifest.inputs.items()]
+    paths += [] if manifest.config.run.own else [("data_dir", data_dir)]
     for name, value in _named(manifest.config).items():
         paths += [(name, base / _path(value)) for base in (Path(), *folder.path.resolve().parents)]
     for name, path in paths:
         if name in ("teacher", "black_box"):
             yield from RunFolder(path).parts
+        elif name == "data_dir":  # A corpus with such files has a folder that is named for it.
+            yield from filter(Path.is_dir, path.glob(f"{manifest.config.run.task}*"))
         elif name in (*_ROWS, *manifest.inputs):
             yield path
-    if not manifest.config.run.own:  # A corpus with such files has a folder that is named for it.
-        yield from filter(Path.is_dir, data_dir.glob(f"{manifest.config.run.task}*"))
 
 
 def _named(config: Config) -> Mapping[str, str]:

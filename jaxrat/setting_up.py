@@ -88,7 +88,15 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
     if config.posthoc and not request.function:
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
-    facts = fingerprint, vector_file, sizes, answers, corpus.scale, request.typed, located(config)
+    facts = (
+        fingerprint,
+        vector_file,
+        sizes,
+        answers,
+        corpus.scale,
+        request.typed,
+        located(config, data_dir),
+    )
     folder.write_manifest(Manifest(config, corpus.labels, *facts))
     if run.own:
         write_splits(corpus, folder.splits)

@@ -1,6 +1,7 @@
 """Explaining a black box from end to end: a function, a finished run, or the paper's CNN."""
 
 import json
+import pickle
 import shutil
 import struct
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from conftest import ROOT, assert_parts_add_up, corpus_of, run_command
 from PIL import Image
+from scipy.special import softmax
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -94,6 +96,7 @@ def test_the_class_order_is_the_black_boxs_own_or_the_users():
         [e] = model.explain(["a superb lid"])
         assert (e.label, model.metrics["test"]["accuracy"]) == ("Praise", 1)
         assert e.probabilities["Praise"] == pytest.approx(nameless([e.text])[0, 0])
+    assert pickle.loads(pickle.dumps(told)).explain([e.text]) == [e]
     other = LogisticRegression().fit([[0], [1]], ["complaint", "praise"])
     with pytest.raises(JaxratError, match="in another order"):
         jaxrat.load("own", black_box=other)
@@ -112,18 +115,19 @@ def test_an_estimators_classes_are_matched_by_name(theirs, ours, order):
     assert class_order.declared(types.SimpleNamespace(classes_=np.array(theirs)), ours) == order
 
 
-def test_only_a_clearly_better_order_is_proposed():
-    rng = np.random.default_rng(0)
-    for classes in (2, 5, 77):
-        for _ in range(20):
-            labels, guesses = rng.integers(classes, size=(2, 1000))
-            right = np.where(rng.random(1000) < 0.7, labels, guesses)
-            order = np.r_[1, 0, 2:classes]
-            assert class_order.better_order(labels, guesses, classes) is None
-            assert class_order.better_order(labels, right, classes) is None
-            if classes < 77:
-                assert (class_order.better_order(labels, order[right], classes) == order).all()
-    assert class_order.better_order(np.arange(1000) // 950, np.ones(1000, int), 2) is None
+@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.95, 0.05], [0.2] * 5, [1 / 77] * 77])
+def test_only_a_clearly_better_order_is_proposed(shares):
+    """With 5% of one class, this model gives the other nearly every time."""
+    rng, classes = np.random.default_rng(0), len(shares)
+    swap = np.r_[1, 0, 2:classes]
+    for _ in range(20):
+        labels = rng.choice(classes, 1000, p=shares)
+        noise = rng.normal(size=(1000, classes)) + np.log(shares)
+        answers = softmax(noise + (1 if classes < 77 else 3) * np.eye(classes)[labels], -1)
+        assert class_order.better_order(labels, softmax(noise, -1)) is None
+        assert class_order.better_order(labels, answers) is None
+        assert class_order.better_order(labels, answers[:, swap]).tolist() == swap.tolist()
+    assert class_order.better_order(labels, np.eye(classes)[[1] * 1000]) is None
 
 
 def test_l2x_has_a_mitigation_unless_the_paper_or_none_is_asked_for():

@@ -35,7 +35,8 @@ def texts_in(name):
         *((encoding, RUSSIAN) for encoding in ("cp1251", "koi8-r", "cp866", "utf-16-le")),
         *((encoding, POLISH) for encoding in ("iso8859-2", "cp1250", "utf-32")),
         *((encoding, JAPANESE) for encoding in ("shift_jis", "euc-jp")),
-        *((encoding, GERMAN) for encoding in ("cp1252", "mac-roman", "cp850")),
+        *(("cp1252", text) for text in (GERMAN, "full of clichés", "it cost 500£", "well…")),
+        ("mac-roman", GERMAN),
         ("gbk", "汤很好喝，但是服务员的态度很差，我们等了很长时间"),
         ("big5", "湯很好喝，但是服務員的態度很差，我們等了很長時間"),
         ("euc-kr", "국물은 정말 맛있었지만 직원이 불친절하고 오래 기다렸습니다"),
@@ -66,7 +67,7 @@ def test_letters_that_come_late_in_a_packed_file_count(name, encoding):
 def test_one_bad_byte_does_not_make_garbage_of_a_utf_8_file(text):
     rows = f"{text}\tgood\n".encode() * 3
     Path("in.tsv").write_bytes(b"text\tlabel\n" + rows + b"caf\xe9\tbad\n" + rows)
-    with pytest.raises(JaxratError, match="mostly UTF-8"):
+    with pytest.raises(JaxratError, match="partly UTF-8"):
         texts_in("in.tsv")
 
 

@@ -157,6 +157,7 @@ def test_an_export_of_the_release_opens_without_running_its_python(released, cap
     assert model.labels == tuple(expected[0]["probabilities"])
     assert_same_results(expected, model.explain(texts))
     assert_same_results(expected[:2], model.explain(pandas.DataFrame({"text": texts[:2]})))
+    assert model.explain([["It", "isn't", "bad."]])[0].tokens == ["It", "isn't", "bad."]
 
     Path("new.txt").write_text("\n".join(texts[:2]))
     flags = [f"--workdir={released}", "--input=new.txt"]

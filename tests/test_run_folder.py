@@ -9,6 +9,7 @@ from conftest import TINY, contents, run_command
 import jaxrat
 from jaxrat import JaxratError
 from jaxrat.data.tasks import TASKS
+from jaxrat.inputs import located
 from jaxrat.run_folder import FORMAT_VERSION, RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
@@ -193,8 +194,12 @@ def test_no_output_replaces_the_training_file_from_anywhere(tmp_path, monkeypatc
         model.evaluate(output="elsewhere/data.jsonl")
 
 
-def test_no_output_replaces_a_corpus(run_copy, tmp_path):
-    (file := tmp_path / "data/toy/val.jsonl").parent.mkdir(parents=True)
+@pytest.mark.parametrize("data_dir", ["data", "that of training"])
+def test_no_output_replaces_a_corpus(run_copy, tmp_path, data_dir):
+    (file := tmp_path / data_dir / "toy/val.jsonl").parent.mkdir(parents=True)
     file.write_text("{}")
+    manifest = (folder := RunFolder(run_copy)).read_manifest()
+    inputs = located(manifest.config, tmp_path / "that of training")
+    folder.write_manifest(manifest._replace(inputs=inputs))
     with pytest.raises(JaxratError, match="would overwrite"):
         jaxrat.load(run_copy).evaluate(output=file)

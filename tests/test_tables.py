@@ -459,12 +459,49 @@ def test_labels_that_look_alike_are_queried(labels, message):
         ["['a']", "['b']", "['a', 'b']"],
         ["a", "b", "c", "a b", "b c", "a c"],
         [["a"], ["a", "b"]],
+        ["1", "2", "3", "1,2", "2,3", "3,3"],
+        ["0", "1", "2", "1,0"],
+        ["1", "2", "3", "1 2"],
+        ["[1]", "[2]", "[1 7]"],
     ],
 )
 def test_several_labels_in_a_cell_are_refused_by_name(labels, label_type):
     rows = [{"text": text, "label": labels[i % len(labels)]} for i, text in enumerate(TEXTS)]
     with pytest.raises(JaxratError, match=r"row \d: .* holds several labels"):
         read(rows, label_type=label_type)
+
+
+@pytest.mark.parametrize(
+    ("labels", "label_type"),
+    [
+        (["1", "2", "1,3", "2,4"], "number"),
+        (["clean", "toxic", "toxic,insult", "toxic,obscene"], "class"),
+        (["Yes", "No", "Yes, definitely"], "class"),
+    ],
+)
+def test_what_may_be_several_labels_is_queried(labels, label_type):
+    with pytest.raises(JaxratError, match=f"several labels.*--label_type={label_type}"):
+        read(with_labels(*labels))
+    corpus = read(with_labels(*labels), label_type=label_type)
+    assert len({example.label for example in everything(corpus)}) == len(labels)
+
+
+def test_folders_of_splits_are_known_by_their_last_word_and_share_an_encoding():
+    texts = [f"{'很好吃' if i else '快'}，送餐{'很' * i}快"[: 1 + 99 * i] for i in range(40)]
+    for i, text in enumerate(texts):
+        folder = Path("news", ("news-train", "news-test")[i >= 30], "ab"[i % 2])
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{i:02}.txt").write_text(text, "gb18030")
+    Path("news/docs").mkdir()
+    Path("news/docs/about.txt").write_text("Some news.")
+    corpus = read("news")
+    assert (corpus.labels, sorted(texts_of(corpus, "test"))) == (("a", "b"), sorted(texts[30:]))
+    assert sorted(e.text for e in everything(corpus)) == sorted(texts)
+
+
+def test_a_split_column_that_cannot_be_used_is_pointed_out():
+    assert "'split' is not used" in notes(read(with_splits(1, 2, 3)))
+    assert "not used" not in notes(read(with_splits(1, 2, 3), columns={"split": "none"}))
 
 
 def test_halves_with_a_decimal_comma_are_not_several_labels():

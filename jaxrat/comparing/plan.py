@@ -18,6 +18,7 @@ from jaxrat.data.own import Profile, read_own
 from jaxrat.data.tasks import DataConfig, finished, load_corpus, split_of, with_kind
 from jaxrat.errors import JaxratError
 from jaxrat.methods.posthoc import is_function
+from jaxrat.resuming import differences
 from jaxrat.run_folder import RunFolder
 from jaxrat.teacher import with_teachers_settings
 from jaxrat.training.checkpoints import Checkpoints
@@ -226,7 +227,7 @@ class _Task:
             others
             or self._has_namesake
             or apart.exists()
-            or _holds_another(RunFolder(folder), identity)
+            or _holds_another(RunFolder(folder), config, *identity[1:])
         ):
             folder = apart
         return Cell(config.run.seed, options, folder)
@@ -240,14 +241,13 @@ def _other_runs(options: Options) -> list[str]:
     return list(map(repr, bests))
 
 
-def _holds_another(folder: RunFolder, identity: tuple[Options, str, str | None]) -> bool:
+def _holds_another(folder: RunFolder, config: Config, corpus: str, vector_file: str | None) -> bool:
     try:
         saved = folder.read_manifest()
     except JaxratError:  # If it is damaged, and not just absent, the cell fails and says so.
         return False
-    settings, corpus, vector_file = identity
     same_vectors = vector_file in (None, saved.vector_file)
-    return not (saved.config.flat() == settings and saved.corpus == corpus and same_vectors)
+    return bool(differences(saved, config)) or saved.corpus != corpus or not same_vectors
 
 
 def cells_in(rows: Sequence[Row]) -> list[tuple[Row, Cell]]:

@@ -19,10 +19,11 @@ LONGEST_LINE = 20_000_000  # In characters.
 UNDECODED = re.compile("[\udc80-\udcff]")
 _SAMPLE_BYTES = 16_000
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
-# What people's programs save. Among all of chardet's, a few accents often fit a rare one better.
+# What people's programs save. Among all of chardet's, a few accents of cp1252 often fit a rare one
+# better, such as cp850.
 _IN_USE = (
     *_UNICODE,
-    *("utf-16-le", "utf-16-be", "mac-roman", "cp850", "cp866", "koi8-r", "koi8-u"),
+    *("utf-16-le", "utf-16-be", "mac-roman", "cp866", "koi8-r", "koi8-u"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"),
     *("iso8859-2", "iso8859-5", "iso8859-6", "iso8859-7"),
     *("cp874", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
@@ -47,7 +48,18 @@ class TextFile(NamedTuple):
         return JaxratError(f"{self}, line {line}: {problem}")
 
     def detected(self) -> "TextFile":
-        """With the encoding of its first lines that are not ASCII, however late those come."""
+        """With its encoding. A file that mixes UTF-8 with another is refused."""
+        encoding = encoding_of(sample := self.sample())
+        lines = sample.decode(errors="surrogateescape").split("\n")[:-1]
+        if not encoding.startswith("utf") and 10 * sum(map(_is_decoded, lines)) > len(lines):
+            raise JaxratError(
+                f"{self} is partly UTF-8, and partly damaged or in another encoding. Give its "
+                "--encoding. With utf-8, the first line that does not fit is named."
+            )
+        return self._replace(encoding=encoding)
+
+    def sample(self) -> bytes:
+        """Its first lines that are not ASCII, however late those come."""
         sample = bytearray()
         # `lines` reports a file that cannot be read, with the place.
         with contextlib.suppress(OSError, *_DAMAGE), self._bytes() as stream:
@@ -56,14 +68,7 @@ class TextFile(NamedTuple):
                     sample += line
                     if len(sample) > _SAMPLE_BYTES:
                         break
-        encoding = _encoding_of(sample, _IN_USE)
-        lines = sample.decode(errors="surrogateescape").split("\n")[:-1]
-        if not encoding.startswith("utf") and 2 * sum(map(_is_decoded, lines)) > len(lines):
-            raise JaxratError(
-                f"{self} is mostly UTF-8, but some of it is damaged or in another encoding. "
-                "With --encoding=utf-8, the first such line is named."
-            )
-        return self._replace(encoding=encoding)
+        return bytes(sample)
 
     def lines(
         self, *, keep_ends: bool = False, as_written: bool = False, strict: bool = True
@@ -108,7 +113,7 @@ class TextFile(NamedTuple):
     @contextlib.contextmanager
     def _open(self) -> Iterator[io.TextIOWrapper]:
         with self._bytes() as stream:
-            encoding = self.encoding or _encoding_of(stream.peek(4)[:4], _UNICODE)
+            encoding = self.encoding or encoding_of(stream.peek(4)[:4], _UNICODE)
             yield io.TextIOWrapper(stream, encoding, "surrogateescape")
 
     @contextlib.contextmanager
@@ -147,7 +152,7 @@ def _is_decoded(line: str) -> bool:
     return not line.isascii() and not UNDECODED.search(line)
 
 
-def _encoding_of(sample: bytes | bytearray, among: Sequence[str]) -> str:
+def encoding_of(sample: bytes, among: Sequence[str] = _IN_USE) -> str:
     found = chardet.detect(
         sample, include_encodings=among, no_match_encoding="utf-8", compat_names=False
     )

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 
 from jaxrat import files
+from jaxrat.data.examples import Example
 from jaxrat.data.new_texts import pair_examples, text_examples
 from jaxrat.data.tables.columns import Columns
 from jaxrat.errors import JaxratError, warn
@@ -40,11 +40,9 @@ class LoadedExport:
 
     def explain(self, inputs: Iterable[Any]) -> list[AnyExplanation]:
         paired = self.task.paired
-        with warnings.catch_warnings(action="ignore"):  # The runner says what it cuts.
-            examples = pair_examples(inputs) if paired else text_examples(inputs)
-        texts = [example.sides if paired else example.text for example in examples]
+        examples = pair_examples(inputs) if paired else text_examples(inputs)
         try:
-            results = runner.explain_with(self._package, texts, warn)
+            results = runner.explain_with(self._package, map(_words, examples), warn)
         except runner.ExportError as error:
             raise JaxratError(str(error)) from error
         return [(PairExplanation if paired else Explanation)(**result) for result in results]
@@ -80,6 +78,15 @@ def load_run_or_export(workdir: str | os.PathLike, black_box: Function) -> Loade
     if black_box is not None:
         raise JaxratError(f"{folder.path} is an export, which has no black box. Leave that out.")
     return LoadedExport(folder.path)
+
+
+def _words(example: Example) -> runner.Words:
+    """As the example has them, since they may have come as a list of tokens."""
+    if (rows := example.boundary) is None:
+        return (example.text,), [list(example.offsets)]
+    shift = example.offsets[rows][0]
+    second = [(start - shift, end - shift) for start, end in example.offsets[rows + 1 :]]
+    return tuple(example.sides), [list(example.offsets[1:rows]), second]
 
 
 @contextlib.contextmanager

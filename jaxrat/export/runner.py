@@ -27,6 +27,8 @@ DATA_FILES = ("model.json", "vocabulary.json", "explain.jax")
 _CELLS_AT_ONCE = 8192
 _FIRST_JAX = "0.10.2"  # That of the exports which do not name theirs.
 
+Words = tuple[tuple[str, ...], list[list[tuple[int, int]]]]  # Each side, and its words' places.
+
 
 class ExportError(RuntimeError):
     """The export is damaged, or needs another JAX."""
@@ -52,13 +54,14 @@ def explain(texts: Iterable[Any]) -> list[dict[str, Any]]:
     """One result a text, in order. A model of pairs takes (premise, hypothesis)."""
     if isinstance(texts, str | dict) or hasattr(texts, "columns"):
         raise TypeError("explain takes a list of texts. For one text, pass [text].")
-    return explain_with(_own_package(), texts, functools.partial(warnings.warn, stacklevel=4))
+    model, warn = _own_package(), functools.partial(warnings.warn, stacklevel=4)
+    return explain_with(model, [_split(model, text) for text in texts], warn)
 
 
 def explain_with(
-    model: Package, texts: Iterable[Any], warn: Callable[[str], None]
+    model: Package, texts: Iterable[Words], warn: Callable[[str], None]
 ) -> list[dict[str, Any]]:
-    inputs = [_encoded(model, text, warn) for text in texts]
+    inputs = [_encoded(model, *text, warn) for text in texts]
     widths = [_width(model, item.ids) for item in inputs]
     results = {}
     for width in set(widths):
@@ -115,7 +118,7 @@ def _blaming_another_jax(folder: Path, facts: dict[str, Any]) -> Iterator[None]:
         ) from error
 
 
-def _encoded(model: Package, text: Any, warn: Callable[[str], None]) -> _Input:
+def _split(model: Package, text: Any) -> Words:
     paired, most = model.facts["paired"], model.facts["most_words"]
     if isinstance(text, str) == paired:
         raise TypeError(
@@ -124,7 +127,16 @@ def _encoded(model: Package, text: Any, warn: Callable[[str], None]) -> _Input:
     sides = tuple(text) if paired else (text,)
     if paired and (isinstance(text, dict) or len(sides) != 2 or not all(map(str.strip, sides))):
         raise ValueError(f"Expected two strings, neither of them empty, not {text!r:.40}.")
-    offsets = [[m.span() for m in itertools.islice(TOKEN.finditer(s), most + 1)] for s in sides]
+    return sides, [[m.span() for m in itertools.islice(TOKEN.finditer(s), most + 1)] for s in sides]
+
+
+def _encoded(
+    model: Package,
+    sides: tuple[str, ...],
+    offsets: list[list[tuple[int, int]]],
+    warn: Callable[[str], None],
+) -> _Input:
+    paired, most = model.facts["paired"], model.facts["most_words"]
     if pieces := model.facts["most_pieces"]:
         ids = model.vocabulary.encode(_tokens(sides, offsets)[0])
         most = int(np.searchsorted(_room(ids), pieces, side="right")) - 1
@@ -136,7 +148,7 @@ def _encoded(model: Package, text: Any, warn: Callable[[str], None]) -> _Input:
     ids = model.vocabulary.encode(words) * np.array(list(map(bool, words)), np.int32)[:, None]
     if paired:
         return _Input(sides, offsets, ids, [0] * len(offsets[0]) + [1] * len(offsets[1]))
-    return _Input(sides, offsets, ids, sentence_numbers(text, offsets[0]))
+    return _Input(sides, offsets, ids, sentence_numbers(sides[0], offsets[0]))
 
 
 def _room(ids: np.ndarray) -> np.ndarray:

@@ -68,6 +68,9 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
     roles = (f"{role} {name!r}" for role, name in columns.named().items())
     note(f"Columns: {', '.join(roles)}.")
 
+    for name in opened["train"][0].columns if not columns.split else ():
+        if folded(name) == "split" and name not in columns:
+            note(f"The column {name!r} is not used: it does not part the rows by train, dev, test.")
     entries = _by_split({split: own for split, (own, _) in opened.items()}, columns, note)
     del opened
     _require_enough(table, columns, entries["train"])

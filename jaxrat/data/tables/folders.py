@@ -1,15 +1,19 @@
 """A folder for each class with a file for each text, perhaps inside folders for the splits."""
 
-from collections.abc import Iterator
+import functools
+import itertools
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jaxrat.data.lines import TextFile
+from jaxrat.data.lines import TextFile, encoding_of
 from jaxrat.data.tables.formats import format_of
 from jaxrat.data.tables.table import Reading, Row, Table, counted, listed, split_named, table_of
 from jaxrat.errors import JaxratError
 
 _SYSTEM = {"__macosx", "thumbs.db", "desktop.ini"}
 _UNLABELLED = {"unsup", "unlabeled", "unlabelled"}
+_SAMPLED_FILES = 100
 
 
 def read_folder(root: Path, reading: Reading) -> Table:
@@ -17,8 +21,11 @@ def read_folder(root: Path, reading: Reading) -> Table:
     paths = [path.relative_to(root) for path in _files(root)]
     if not paths:
         raise JaxratError(f"{root} is empty.")
-    tops = {path.parts[0] for path in paths if len(path.parts) > 1}
-    splits = int(bool(tops) and all(map(split_named, tops)))
+    tops = _splits(paths)
+    if others := sorted({path.parts[0] for path in paths if tops and path.parts[1:]} - set(tops)):
+        reading.note(f"{root}: left out the folders of no split ({listed(others)}).")
+        paths = [path for path in paths if path.parts[0] not in others]
+    splits = int(bool(tops))
     if classed := [path for path in paths if len(path.parts) > 1 + splits]:
         if loose := [path for path in paths if len(path.parts) <= 1 + splits]:
             left_out = f"{counted(len(loose), 'file')} in no class's folder"
@@ -32,10 +39,11 @@ def read_folder(root: Path, reading: Reading) -> Table:
         raise JaxratError(f"{root} needs a folder for each class, with a file for each text in it.")
 
     def rows() -> Iterator[Row]:
-        for number, path in enumerate(paths):
+        texts = _texts([root / path for path in paths], reading)
+        for number, (path, text) in enumerate(zip(paths, texts, strict=True)):
             label = path.parts[splits] if classed else ""
             label = "" if label.casefold() in _UNLABELLED else label
-            yield Row(number, [_text(root / path, reading), label, *path.parts[:splits]])
+            yield Row(number, [text, label, *(tops.get(top, "") for top in path.parts[:splits])])
 
     columns = ("text", "label", "split")[: 2 + splits]
     return table_of(str(root), "file", columns, rows())._replace(places=paths)
@@ -47,9 +55,29 @@ def _files(folder: Path) -> Iterator[Path]:
             yield from _files(path) if path.is_dir() else [path]
 
 
-def _text(path: Path, reading: Reading) -> str:
-    file = TextFile(path, encoding=reading.encoding)
-    file = file if file.encoding else file.detected()
-    if not (reading.encoding or str(file.encoding).startswith("utf")):
-        reading.note(f"Some files are read as {file.encoding}. If that is wrong, give --encoding.")
-    return "".join(file.pieces()).strip()
+def _splits(paths: Sequence[Path]) -> dict[str, str]:
+    """The split of each top folder that is one: `train`, or `news-train` if it holds classes."""
+    tops = {path.parts[0] for path in paths if len(path.parts) > 1}
+    deep = {path.parts[0] for path in paths if len(path.parts) > 2}
+    named = {top: split for top in tops if (split := split_named(re.split(r"[-_. ]", top)[-1]))}
+    if all(map(split_named, tops)):
+        return named
+    named = {top: split for top, split in named.items() if top in deep}
+    return named if len(set(named.values())) > 1 else {}
+
+
+def _texts(paths: Sequence[Path], reading: Reading) -> Iterator[str]:
+    """One short file says too little of its encoding, so all that are not Unicode share one."""
+
+    @functools.cache
+    def legacy() -> str:
+        samples = (TextFile(path).sample() for path in paths)
+        others = (sample for sample in samples if not encoding_of(sample).startswith("utf"))
+        found = encoding_of(b"\n".join(itertools.islice(others, _SAMPLED_FILES)))
+        reading.note(f"Some files are read as {found}. If that is wrong, give --encoding.")
+        return found
+
+    for path in paths:
+        encoding = reading.encoding or str(TextFile(path).detected().encoding)
+        encoding = encoding if reading.encoding or encoding.startswith("utf") else legacy()
+        yield "".join(TextFile(path, encoding=encoding).pieces()).strip()

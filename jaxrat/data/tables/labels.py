@@ -43,9 +43,10 @@ def labelling(
     if names and label_type != "number" and set(names).issuperset(counts):
         used = tuple(name for name in names if name in counts)
         return _checked(Labelling(used, {name: i for i, name in enumerate(used)}), counts, column)
-    if label_type != "number" and (several := first_with_several(counts)):
-        decimal = label_type is None and all(_WITH_COMMA.fullmatch(_plain(c)) for c in counts)
-        advice = " If it is a decimal, give --label_type=number." if decimal else ""
+    if label_type != "number" and (several := first_with_several(counts, label_type is None)):
+        advice = "" if first_with_several(counts) else " If it is one, give --label_type=class."
+        if label_type is None and all(_WITH_COMMA.fullmatch(_plain(c)) for c in counts):
+            advice = " If it is a decimal, give --label_type=number."
         raise blame(several, refusal(several) + advice)
     numbers = _numbers(counts, label_type, blame)
     if label_type is None and numbers:

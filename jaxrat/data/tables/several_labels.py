@@ -9,7 +9,9 @@ from jaxrat.data.tables.table import quoted
 _LISTING = re.compile(r"[,;|\n]")
 _JOINING = re.compile(r"[\s/+&]")  # These are in the names of single classes too.
 _DECIMAL = re.compile(r"\d+,\d+")
-_QUARTERS = {"0", "25", "5", "75"}
+_ITEM = r"""(?:'[^']*'|"[^"]*"|\d+)"""
+_LIST = re.compile(rf"\[\s*{_ITEM}(?:[\s,]+{_ITEM})+\s*\]")  # As Python and NumPy print one.
+_QUARTERS = {"25", "5", "75"}
 
 
 def refusal(cell: str) -> str:
@@ -19,25 +21,31 @@ def refusal(cell: str) -> str:
     )
 
 
-def first_with_several(cells: Collection[str]) -> str | None:
-    """Of a column's different cells.
+def first_with_several(cells: Collection[str], suspected: bool = False) -> str | None:
+    """Of a column's different cells. One is `suspected` if only some of its parts are labels.
 
     >>> first_with_several(["price", "delivery", "price, delivery"])
     'price, delivery'
-    >>> first_with_several(["Paris, France", "Lyon, France", "Rome"])
+    >>> first_with_several(["Paris, France", "Lyon, France", "Rome"], suspected=True)
     """
-    for separator, fewest in ((_LISTING, 1), (_JOINING, 3)):
+    if listed := next((cell for cell in cells if _LIST.fullmatch(cell.strip())), None):
+        return listed
+    for separator in (_LISTING, _JOINING):
         parts = {cell: _parts(cell, separator) for cell in cells}
         split = {cell: own for cell, own in parts.items() if len(own) > 1}
-        labels = {own[0] for own in parts.values() if len(own) == 1}
+        alone = labels = {own[0] for own in parts.values() if len(own) == 1}
         if all(_DECIMAL.fullmatch(cell.strip()) for cell in split):
             if _are_decimals(split.values()):
                 continue
         else:
-            labels |= _movable(split.values())
+            labels = alone | _movable(split.values())
         several = [cell for cell, own in split.items() if labels.issuperset(own)]
-        if len(several) >= max(fewest, len(split) / 2):
+        plain = separator is _LISTING or all(map(str.isdecimal, labels))
+        if len(several) >= max(1 if plain else 3, len(split) / 2):
             return several[0]
+        some = [cell for cell, own in split.items() if alone.intersection(own)]
+        if some and suspected and separator is _LISTING:
+            return some[0]
     return None
 
 
@@ -47,9 +55,11 @@ def _parts(cell: str, separator: re.Pattern[str]) -> list[str]:
 
 
 def _are_decimals(pairs: Collection[list[str]]) -> bool:
-    """No list has a label twice, or one with a leading zero, or always ends in a quarter."""
+    """No list always ends in a quarter, or has a label with a leading zero or far past the rest."""
+    highest = max((float(first) for first, _ in pairs), default=0)
     return all(last in _QUARTERS for _, last in pairs) or any(
-        first == last or (len(last) > 1 and last.startswith("0")) for first, last in pairs
+        len(last) > 1 and (last.startswith("0") or float(last) > 10 * highest + 20)
+        for _, last in pairs
     )
 
 
