@@ -138,7 +138,7 @@ def test_the_special_tokens_are_those_that_the_config_names(model):
     np.testing.assert_array_equal(named, usual[[1, 0, 2]])
 
 
-@pytest.mark.parametrize("name", ["bernoulli", "seat"])
+@pytest.mark.parametrize("name", ["bernoulli", pytest.param("seat", marks=pytest.mark.slow)])
 def test_a_step_with_bert_lowers_for_accelerators(model, name):
     folder = str(model[0])
     vocabulary, table = model_embeddings(folder, by_piece=True)

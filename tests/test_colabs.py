@@ -56,7 +56,13 @@ def test_it_has_the_common_set_up_and_uses_only_public_names(notebook):
                 assert name in public
 
 
-@each_notebook
+@pytest.mark.parametrize(
+    "notebook",
+    [
+        pytest.param(path, id=path.stem, marks=pytest.mark.slow if path.stem[0] in "345" else ())
+        for path in NOTEBOOKS
+    ],
+)
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning", "ignore:FigureCanvasAgg")
 def test_it_runs_at_a_small_size(notebook, tmp_path, monkeypatch, capsys):
     import matplotlib.pyplot as plt

@@ -39,7 +39,9 @@ def test_results_go_to_stdout_and_only_progress_to_stderr(left_alone):
     assert all(re.fullmatch(progress, line) for line in result.stderr.splitlines())
 
 
-@pytest.mark.parametrize("death", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "death", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL]
+)
 def test_a_killed_run_resumes_to_the_same_metrics(left_alone, tmp_path, death):
     process = start("train", *LONGER, "--workdir=run")
     next(line for line in process.stderr if line.startswith("epoch  2"))
@@ -60,6 +62,7 @@ def test_a_killed_run_resumes_to_the_same_metrics(left_alone, tmp_path, death):
         assert (tmp_path / "run" / name).read_text() == (left_alone[0] / name).read_text()
 
 
+@pytest.mark.slow
 def test_a_moved_run_evaluates_the_same_on_another_device_count(left_alone, tmp_path):
     moved = shutil.copytree(left_alone[0], tmp_path / "moved")
     result = launch("evaluate", "--workdir=moved", "--split=dev", JAX_NUM_CPU_DEVICES="4")

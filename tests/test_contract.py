@@ -177,7 +177,7 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, mon
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=pytest.mark.slow if name in SLOW_BASELINES else ())
+        pytest.param(name, marks=pytest.mark.slow if name in (*SLOW_BASELINES, "seat") else ())
         for name in METHODS
         if name not in SIBLINGS
     ],

@@ -85,6 +85,7 @@ def address():
         return f"127.0.0.1:{held.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_two_hosts_train_together_and_resume_after_one_is_killed(address):
     options = QUICK | {"epochs": 12, "pretrain": 1}  # A new stage reads a checkpoint on every host.
 
@@ -176,6 +177,7 @@ def test_every_seeds_batches_have_one_shape():
     assert len({TrainingBatches(data, 25, seed, seats).shape for seed in range(20)}) == 1
 
 
+@pytest.mark.slow
 def test_seeds_at_once_are_the_runs_that_each_would_be_even_after_a_stop(monkeypatch, capsys):
     close = loop.Trainer._close_epoch
 

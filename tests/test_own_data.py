@@ -120,6 +120,7 @@ def test_lists_resume_their_own_run_and_other_rows_get_another():
     assert default_workdir(*settings(rows), "one") != default_workdir(*settings(rows), "other")
 
 
+@pytest.mark.slow
 def test_pairs_train_on_numbers_too():
     rows = [(example.text[:30], "Good soup.", example.label + 0.5) for example in TOY[:60]]
     model = train(task=rows, encoder=None, faithfulness_examples=None)

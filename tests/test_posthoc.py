@@ -62,6 +62,7 @@ def test_each_step_lowers_for_accelerators(name, options):
     assert_lowers_for_accelerators(make(name, "mnist", **options), means, images())
 
 
+@pytest.mark.slow
 def test_slopes_add_a_product_of_word_and_query_and_only_beside_a_frozen_approximator():
     def scorer(mitigation, **options):
         method = make("l2x", mitigation=mitigation, hidden_size=8, **options)

@@ -484,6 +484,7 @@ def test_tfds_images_get_one_size(tfds, tmp_path, declared, pictures, shape, res
 
 
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+@pytest.mark.slow
 def test_a_tfds_set_of_colour_images_is_explained(tfds):
     pictures = [{"x": picture(4, 3, "RGB"), "y": i % 2} for i in range(20)]
     name = define(tfds, {"train": pictures}, {"x": tfds.features.Image(shape=(4, 3, 3))})

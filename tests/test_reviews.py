@@ -128,6 +128,7 @@ def test_a_bad_annotation_is_named_with_its_line(beer_files, tmp_path, change):
         corpus_of("beer", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_beer_run_and_its_report_say_which_data_they_had(beer_files, tmp_path):
     (beer_files / "reviews.aspect0.heldout.txt.gz").write_bytes(reviews("x", [0.2, 0.8, 0.9] * 350))
     flags = ["--method=a2r", "--task=beer", "--embeddings=random", "--embedding_size=4", "--skew=1"]

@@ -169,6 +169,7 @@ def test_random_perturbations_of_the_scores_lie_on_a_sphere():
     assert found.mean() == pytest.approx(np.mean(errors), abs=3 * np.std(errors) / 1500**0.5)
 
 
+@pytest.mark.slow
 def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run, capsys):
     small = TINY | {"faithfulness_examples": 0, "quiet": True}
     student = {"method": "seat", "preset": "default", "epochs": 1, "embedding_weight": 0.0}
