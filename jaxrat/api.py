@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -122,14 +123,15 @@ def _placed(
     """The run's folder, the former defaults of any run in it, and the settings with those."""
     today = _settled(typed, held, data_dir)
 
-    def keeping(kept: Options) -> _Settled:
+    @functools.lru_cache(1)  # It reads the user's data again.
+    def keeping(**kept: Any) -> _Settled:
         with contextlib.suppress(JaxratError):  # Then it is another run, and is refused as one.
             then = _settled({**typed, **kept}, held, data_dir) if kept else today
             return then._replace(config=from_flat({**then.config.flat(), **kept}))  # With any None.
         return today
 
     def resumes(saved: Manifest) -> bool:
-        config, corpus, _ = keeping(resuming.former_defaults(saved, typed, today.config))
+        config, corpus, _ = keeping(**resuming.former_defaults(saved, typed, today.config))
         differing = set(resuming.differences(saved, config)) - ({"seed"} if seeds else set())
         return not differing and not (held and corpus and corpus.fingerprint() != saved.corpus)
 
@@ -141,7 +143,7 @@ def _placed(
     kept = resuming.former_defaults(resuming.saved_run(path, seeds), typed, today.config)
     if jax.process_count() > 1:  # Only host 0 has the folder.
         kept = hosts.leaders_json(kept)
-    return path, kept, keeping(kept)
+    return path, kept, keeping(**kept)
 
 
 def _train_one(request: Request, corpus: Corpus | None, quiet: bool) -> Model:

@@ -79,7 +79,8 @@ def _places(folder: RunFolder, manifest: Manifest, data_dir: Path) -> Iterator[P
 
 def _named(config: Config) -> Mapping[str, str]:
     names = _PATHS if config.run.own else _PATHS[1:]
-    values = {name: config.flat().get(name) for name in names}
+    settings = config.flat()
+    values = {name: settings.get(name) for name in names}
     held = [name for name in _ROWS if values.get(name) == IN_MEMORY]
     return {name: value for name, value in values.items() if value and name not in held}
 

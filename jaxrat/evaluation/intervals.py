@@ -1,9 +1,9 @@
 """95% intervals on a split's main score, for the luck of which texts it has."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-Labels = Int[np.ndarray, " texts"]
+from jaxrat.evaluation.classes import Labels
 
 ENDS = ("low", "high")
 _Z = 1.959964
