@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from benchmarks.torch_training import TorchBatch
-from jaxrat.methods.a2r import A2RConfig
+from jaxrat.methods.rationale.a2r import A2RConfig
 
 
 class Baseline(nn.Module):

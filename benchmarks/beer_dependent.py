@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.sst_hardkuma import noise, p_nonzero, quantile, shapes
 from benchmarks.torch_training import Constraint, TorchBatch
-from jaxrat.methods.hardkuma import HardKumaConfig
+from jaxrat.methods.rationale.hardkuma import HardKumaConfig
 
 State = tuple[Tensor, Tensor, Tensor]
 

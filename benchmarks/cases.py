@@ -31,10 +31,10 @@ class Case(NamedTuple):
 
 
 def load_case(name: str, data_dir: Path) -> Case:
-    from jaxrat.config import resolve
+    from jaxrat.config.settings import resolve
     from jaxrat.data.batching import encode
-    from jaxrat.data.embeddings import load_embeddings
     from jaxrat.data.tasks import load_corpus
+    from jaxrat.data.text.embeddings import load_embeddings
 
     task, method, width = CASES[name]
     run, config = resolve({"method": method, "task": task})
@@ -48,9 +48,9 @@ class Ours:
     """jaxrat's own train loop, on one device."""
 
     def __init__(self, case: Case, seeds: int = 1) -> None:
+        from jaxrat.core.method import Problem
         from jaxrat.data.batching import TrainingBatches
         from jaxrat.methods import METHODS
-        from jaxrat.methods.base import Problem
         from jaxrat.training import step
         from jaxrat.training.devices import Devices
         from jaxrat.training.lockstep import Lockstep

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from absl import flags
 
-from jaxrat import files
+from jaxrat.core import files
 from launch import _command
 
 

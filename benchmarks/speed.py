@@ -16,7 +16,7 @@ from absl import flags
 
 from benchmarks import timing
 from benchmarks.cases import CASES, Case, Contender, Ours, load_case, theirs
-from jaxrat import files
+from jaxrat.core import files
 from jaxrat.errors import JaxratError
 from launch import _command
 
@@ -121,7 +121,7 @@ def _product_rate(size: int) -> float:
     """The best FLOP/s of one large matrix product."""
     import jax
 
-    from jaxrat.nets.precision import jit
+    from jaxrat.core.precision import jit
 
     matrix, product = jax.random.normal(jax.random.key(0), (size, size)), jit(lambda x: x @ x)
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from benchmarks.torch_training import Constraint, TorchBatch
-from jaxrat.methods.hardkuma import HardKumaConfig
+from jaxrat.methods.rationale.hardkuma import HardKumaConfig
 
 
 class Baseline(nn.Module):

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, normalize
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from benchmarks.torch_training import TorchBatch
-from jaxrat.methods.seat import SeatConfig
+from jaxrat.methods.attention.seat import SeatConfig
 
 
 class Attention(nn.Module):

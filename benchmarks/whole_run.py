@@ -42,7 +42,7 @@ def _run(task: str, data_dir: str | None, workdir: str) -> tuple[dict[str, float
     start = time.perf_counter()
 
     import jaxrat
-    from jaxrat.loaded import load_run
+    from jaxrat.run.load import load_run
 
     for library in ("orbax.checkpoint.experimental.v1", "sklearn.linear_model", "sklearn.metrics"):
         importlib.import_module(library)  # Imports count among the rest, whoever needs them first.
@@ -60,7 +60,7 @@ def _stopwatch() -> Iterator[dict[str, float]]:
     """Each part's own time, without that of the parts inside it."""
     import jax
 
-    from jaxrat.model import Model
+    from jaxrat.run.model import Model
     from jaxrat.training import assessing, checkpoints, loop
 
     seconds: dict[str, float] = collections.defaultdict(float)

@@ -11,8 +11,8 @@ from experiments.runs import Rows
 
 
 def explaining(values: flags.FlagValues) -> Rows:
-    from jaxrat.comparing.experiment import options_of
-    from jaxrat.comparing.named import EXPERIMENTS
+    from jaxrat.compare.experiment import options_of
+    from jaxrat.compare.named import EXPERIMENTS
 
     experiment = EXPERIMENTS["posthoc"]
     yield ["Seconds for 1,000 examples", *(f"`{task}`" for task in experiment.tasks)]
@@ -23,7 +23,7 @@ def explaining(values: flags.FlagValues) -> Rows:
 
 def _seconds(folder: Path, data_dir: str | None) -> str:
     """With the black box's answers, and without compilation. LIME is timed on 20."""
-    from jaxrat.loaded import load_run
+    from jaxrat.run.load import load_run
 
     run = load_run(folder)
     count = 20 if run.config.run.method == "lime" else 1000

@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from jaxrat import files
+from jaxrat.core import files
 from jaxrat.errors import JaxratError
 
 COLOURS = {"hardkuma": "#3d8bd4", "bernoulli": "#d9822b", "full": "#858585"}

@@ -33,7 +33,7 @@ def flags_of(command: str) -> flags.FlagValues:
 
 
 def page() -> str:
-    from jaxrat.config import RunConfig
+    from jaxrat.config.settings import RunConfig
 
     parts = [_INTRODUCTION]
     for command in COMMANDS:

@@ -14,7 +14,7 @@ from absl import flags
 from jaxtyping import Float, Int
 
 from experiments import figures, runs
-from jaxrat import files
+from jaxrat.core import files
 from launch import _command
 
 Sentences = Float[np.ndarray, "texts size"]
@@ -52,9 +52,9 @@ def _best_loss(inputs: Sentences, labels: Labels, weights: Float[np.ndarray, " t
 
 
 def _sentences(values: flags.FlagValues) -> tuple[Sentences, Labels]:
-    from jaxrat.config import resolve
-    from jaxrat.data.embeddings import load_embeddings
+    from jaxrat.config.settings import resolve
     from jaxrat.data.tasks import load_corpus
+    from jaxrat.data.text.embeddings import load_embeddings
 
     run = resolve({"task": "sst2", "embeddings": values.embeddings}).run
     folder = files.find_data_dir(values.data_dir)

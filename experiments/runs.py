@@ -20,9 +20,9 @@ def define(values: flags.FlagValues) -> None:
 
 def finished(values: flags.FlagValues, **options: Any) -> Path:
     """The folder of a finished run, under `runs/`. Faithfulness is left out unless asked for."""
-    from jaxrat.config import default_workdir, resolve
-    from jaxrat.resuming import refuse_other_config
-    from jaxrat.run_folder import RunFolder
+    from jaxrat.config.settings import default_workdir, resolve
+    from jaxrat.run.folder import RunFolder
+    from jaxrat.run.resume import refuse_other_config
 
     if values.embeddings:
         options["embeddings"] = values.embeddings
@@ -37,6 +37,6 @@ def finished(values: flags.FlagValues, **options: Any) -> Path:
 
 
 def metrics(values: flags.FlagValues, **options: Any) -> dict[str, dict[str, float]]:
-    from jaxrat.run_folder import RunFolder
+    from jaxrat.run.folder import RunFolder
 
     return RunFolder(finished(values, **options)).read_metrics() or {}

@@ -11,7 +11,7 @@ from experiments import runs
 from experiments.runs import Rows
 
 if TYPE_CHECKING:
-    from jaxrat.loaded import LoadedRun
+    from jaxrat.run.load import LoadedRun
 
 SEEDS = (0, 1, 2)
 TASKS = ("sst2", "emotion")
@@ -19,7 +19,7 @@ TASKS = ("sst2", "emotion")
 
 def trained(values: flags.FlagValues, method: str, task: str, seed: int) -> "LoadedRun":
     """A run of `--experiment=seat`."""
-    from jaxrat.loaded import load_run
+    from jaxrat.run.load import load_run
 
     options = {"method": method, "task": task, "seed": seed, "faithfulness_examples": 100}
     return load_run(runs.finished(values, **options))

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 
 from experiments import figures, runs
 from experiments.seat_controls import SEEDS, trained
-from jaxrat import files
-from jaxrat.data import sst
+from jaxrat.core import files
+from jaxrat.data.datasets import sst
 from launch import _command
 
 EDGES = (0.25, 0.5, 0.75)

@@ -11,8 +11,8 @@ from absl import flags
 from jaxtyping import Bool
 
 from experiments import figures, runs
-from jaxrat import files
-from jaxrat.data import sst
+from jaxrat.core import files
+from jaxrat.data.datasets import sst
 from launch import _command
 
 RATE = 0.25
@@ -30,8 +30,8 @@ def define(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    from jaxrat.comparing.named import SMALL_LSTM
-    from jaxrat.loaded import load_run
+    from jaxrat.compare.named import SMALL_LSTM
+    from jaxrat.run.load import load_run
 
     folder, counts = files.find_data_dir(values.data_dir), {}
     dev = sst.load_sst(folder).splits["dev"]

@@ -7,8 +7,8 @@ from jaxrat.errors import JaxratError, JaxratWarning
 
 if TYPE_CHECKING:
     from jaxrat.api import load, train
-    from jaxrat.explanation import Explanation, ImageExplanation, PairExplanation
-    from jaxrat.model import Model
+    from jaxrat.core.explanation import Explanation, ImageExplanation, PairExplanation
+    from jaxrat.run.model import Model
 
 __version__ = "0.2.0"
 __all__ = [
@@ -24,10 +24,10 @@ __all__ = [
 
 # Loaded on first use, so that `import jaxrat.samplers` does not pay for the trainer.
 _HOMES = {
-    "Explanation": "explanation",
-    "ImageExplanation": "explanation",
-    "PairExplanation": "explanation",
-    "Model": "model",
+    "Explanation": "core.explanation",
+    "ImageExplanation": "core.explanation",
+    "PairExplanation": "core.explanation",
+    "Model": "run.model",
     "load": "api",
     "train": "api",
 }

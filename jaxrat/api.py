@@ -10,24 +10,25 @@ from typing import Any, NamedTuple, overload
 
 import jax
 
-from jaxrat import black_box_sources, files, resuming
-from jaxrat.config import Config, default_workdir, from_flat, resolve
-from jaxrat.data.examples import Corpus
+from jaxrat.config.settings import Config, default_workdir, from_flat, resolve
+from jaxrat.core import files
+from jaxrat.core.examples import Corpus
 from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation.audit.verdict import warnings_in
-from jaxrat.export.opened import ExportedModel, LoadedExport, load_run_or_export
-from jaxrat.methods.posthoc import is_function
-from jaxrat.model import Model
+from jaxrat.families.posthoc import is_function
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
-from jaxrat.resuming import Options
-from jaxrat.run_folder import Manifest, RunFolder
-from jaxrat.running import run
-from jaxrat.seeds import checked_seeds, in_groups, spread
-from jaxrat.setting_up import Request
-from jaxrat.teacher import with_teachers_settings
+from jaxrat.run import black_box_sources, resume
+from jaxrat.run.exported import ExportedModel, LoadedExport, load_run_or_export
+from jaxrat.run.folder import Manifest, RunFolder
+from jaxrat.run.model import Model
+from jaxrat.run.resume import Options
+from jaxrat.run.seeds import checked_seeds, in_groups, spread
+from jaxrat.run.start import Request
+from jaxrat.run.teacher import with_teachers_settings
+from jaxrat.run.train import run
 from jaxrat.training import hosts
 from jaxrat.training.devices import Devices
 
@@ -70,9 +71,9 @@ def train(
         JaxratError: The options, the data or the folder cannot be used, or training diverged.
     """
     if seeds is not None and options.get("seed") is not None:
-        raise JaxratError("Give either --seed or --seeds.")
+        raise JaxratError("Give either `seed` or `seeds`.")
     if seeds is None and seeds_at_once is not None:
-        raise JaxratError("--seeds_at_once only acts with --seeds. Leave it out.")
+        raise JaxratError("`seeds_at_once` only acts with `seeds`. Leave it out.")
     data, black_box = files.find_data_dir(data_dir), options.get("black_box")
     path = files.user_path(workdir) if workdir else None
     seeds = None if seeds is None else checked_seeds(seeds)
@@ -131,16 +132,16 @@ def _placed(
         return today
 
     def resumes(saved: Manifest) -> bool:
-        config, corpus, _ = keeping(**resuming.former_defaults(saved, typed, today.config))
-        differing = set(resuming.differences(saved, config)) - ({"seed"} if seeds else set())
+        config, corpus, _ = keeping(**resume.former_defaults(saved, typed, today.config))
+        differing = set(resume.differences(saved, config)) - ({"seed"} if seeds else set())
         return not differing and not (held and corpus and corpus.fingerprint() != saved.corpus)
 
     if path is None:
         nameless = today.corpus.fingerprint() if held and today.corpus else ""
         usual = default_workdir(today.config, today.profile, nameless)
         usual = usual.with_name(usual.name + "-seeds" * seeds)
-        path = resuming.find_workdir(usual, typed, today.config, seeds, resumes)
-    kept = resuming.former_defaults(resuming.saved_run(path, seeds), typed, today.config)
+        path = resume.find_workdir(usual, typed, today.config, seeds, resumes)
+    kept = resume.former_defaults(resume.saved_run(path, seeds), typed, today.config)
     if jax.process_count() > 1:  # Only host 0 has the folder.
         kept = hosts.leaders_json(kept)
     return path, kept, keeping(**kept)
@@ -159,7 +160,7 @@ def _train_seeds(
 ) -> list[Model]:
     config, parent = common.config, common.folder.path
     if common.folder.config.exists():
-        raise JaxratError(f"{parent} holds a single run. Choose another --workdir for --seeds.")
+        raise JaxratError(f"{parent} holds a single run. Choose another `workdir` for `seeds`.")
     requests = [
         common._replace(
             config=config._replace(run=dataclasses.replace(config.run, seed=seed)),

@@ -19,5 +19,5 @@ def warn(message: str) -> None:
 def damaged(path: Path, problem: object) -> JaxratError:
     """The error for a file of a run folder that cannot be used."""
     return JaxratError(
-        f"{path} is damaged ({problem}). Restore it from a copy, or train again in a new --workdir."
+        f"{path} is damaged ({problem}). Restore it from a copy, or train again in a new `workdir`."
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from absl import flags
 
-from jaxrat import files
+from jaxrat.core import files
 from launch import _command, _plugins
 
 
@@ -32,7 +32,7 @@ def _start() -> None:
     threading.Thread(target=_end_with, args=[order["parent"]], daemon=True).start()
 
     def main(values: flags.FlagValues) -> None:
-        from jaxrat.comparing.worker import finish
+        from jaxrat.compare.worker import finish
 
         finish(Path(order["folder"]), order["options"], order["split"], Path(order["data_dir"]))
 

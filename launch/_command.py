@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from absl import flags
 
-from jaxrat import files
+from jaxrat.core import files
 from jaxrat.errors import JaxratError, JaxratWarning
 from launch import _compilations
 
@@ -106,7 +106,9 @@ def _help(usage: str | None, values: flags.FlagValues) -> str:
 
 
 def _say(kind: str, message: object) -> None:
-    say(f"{kind}: {message}")
+    from jaxrat.config.flags import as_flags
+
+    say(f"{kind}: {as_flags(str(message))}")
 
 
 def _fail(message: str) -> NoReturn:

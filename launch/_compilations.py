@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from jaxrat import files
+from jaxrat.core import files
 
 _UNREADABLE = "Error reading persistent compilation cache entry for '(.+?)'"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from absl import flags
 
+from jaxrat.core.options import need_words, option_type
 from jaxrat.errors import JaxratError
-from jaxrat.options import need_words, option_type
 
 _DEFINERS: dict[type, Callable[..., Any]] = {
     bool: flags.DEFINE_boolean,
@@ -19,7 +19,7 @@ _DEFINERS: dict[type, Callable[..., Any]] = {
 
 def settable() -> dict[str, dataclasses.Field]:
     """All options but `kind`, which is found from the data."""
-    from jaxrat.config import all_options
+    from jaxrat.config.settings import all_options
 
     return {name: field for name, field in all_options().items() if name != "kind"}
 
@@ -37,6 +37,7 @@ def given(values: flags.FlagValues) -> dict[str, Any]:
 
 
 def describe(field: dataclasses.Field) -> str:
+    from jaxrat.config.flags import as_flags
     from jaxrat.methods import method_names
 
     parts = [field.metadata["help"]]
@@ -48,4 +49,4 @@ def describe(field: dataclasses.Field) -> str:
         parts.append(f"Only with {need_words(field)}.")
     if field.default is not None:
         parts.append(f"Default: {field.default}.")
-    return " ".join(parts)
+    return as_flags(" ".join(parts))

@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from jaxrat import files
+from jaxrat.core import files
 from jaxrat.errors import JaxratError, warn
 from launch import _command, _options, _plugins
 
 if TYPE_CHECKING:
-    from jaxrat.comparing.experiment import Experiment
-    from jaxrat.comparing.plan import Row
+    from jaxrat.compare.experiment import Experiment
+    from jaxrat.compare.plan import Row
 
 _PLURALS = {"method": "methods", "task": "tasks", "seed": "seeds"}
 
@@ -31,7 +31,7 @@ _PLURALS = {"method": "methods", "task": "tasks", "seed": "seeds"}
 def define(values: flags.FlagValues) -> None:
     _plugins.define(values)
 
-    from jaxrat.comparing.named import EXPERIMENTS
+    from jaxrat.compare.named import EXPERIMENTS
 
     for name, description in {
         "experiment": f"A paper's table, which other flags may change: {', '.join(EXPERIMENTS)}.",
@@ -59,8 +59,8 @@ def define(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues) -> None:
     import jax
 
-    from jaxrat.comparing import results, writing
-    from jaxrat.comparing.plan import plan, require_metrics
+    from jaxrat.compare import results, writing
+    from jaxrat.compare.plan import plan, require_metrics
 
     jax.config.update("jax_platforms", "cpu")  # An accelerator is for the cells' processes.
     options = _options.given(values)
@@ -91,9 +91,9 @@ def main(values: flags.FlagValues) -> None:
 
 
 def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experiment":
-    from jaxrat.comparing.experiment import Experiment, changed
-    from jaxrat.comparing.named import EXPERIMENTS
-    from jaxrat.seeds import checked_seeds
+    from jaxrat.compare.experiment import Experiment, changed
+    from jaxrat.compare.named import EXPERIMENTS
+    from jaxrat.run.seeds import checked_seeds
 
     texts = {name: values[name].value for name in (*_PLURALS.values(), "rates", "metrics")}
     for one, several in _PLURALS.items():
@@ -154,9 +154,9 @@ def _train(
     rows: "list[Row]", experiment: "Experiment", data_dir: Path, values: flags.FlagValues
 ) -> dict[Path, str]:
     """Finishes the cells that are not finished, and returns why any failed."""
-    from jaxrat.comparing.outcome import Sidecar
-    from jaxrat.comparing.plan import cells_in
-    from jaxrat.comparing.pool import run_cells
+    from jaxrat.compare.outcome import Sidecar
+    from jaxrat.compare.plan import cells_in
+    from jaxrat.compare.pool import run_cells
 
     say = (lambda _: None) if values.quiet else _command.say
     everything = cells_in(rows)

@@ -11,7 +11,7 @@ import json
 from absl import flags
 
 import jaxrat
-from jaxrat import files
+from jaxrat.core import files
 from jaxrat.errors import JaxratError
 from launch import _command, _plugins
 
@@ -50,8 +50,8 @@ def _score_run(values: flags.FlagValues) -> dict[str, float]:
 
 
 def _score_file(values: flags.FlagValues) -> dict[str, float]:
-    from jaxrat.config import resolve
-    from jaxrat.data.lines import TextFile
+    from jaxrat.config.settings import resolve
+    from jaxrat.data.io.lines import TextFile
     from jaxrat.data.tasks import load_corpus, split_of, with_kind
     from jaxrat.evaluation.eraser import score_file
 

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from jaxrat import files
+from jaxrat.core import files
 from jaxrat.errors import JaxratError
 from launch import _command, _plugins
 
 if TYPE_CHECKING:
-    from jaxrat.export.opened import LoadedExport
-    from jaxrat.loaded import LoadedRun
+    from jaxrat.run.exported import LoadedExport
+    from jaxrat.run.load import LoadedRun
 
 _TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 1024, 1_000_000
 _SOURCES = ("text", "input", "premise", "hypothesis")
@@ -57,9 +57,9 @@ def main(values: flags.FlagValues) -> None:
     if source and source.is_file() and not source.stat().st_size:
         raise JaxratError(f"{source} is empty, so there is nothing to explain.")
 
-    from jaxrat.export.opened import LoadedExport, load_run_or_export
-    from jaxrat.inputs import refuse_among, refuse_overwriting
     from jaxrat.report import outputs
+    from jaxrat.run.exported import LoadedExport, load_run_or_export
+    from jaxrat.run.inputs import refuse_among, refuse_overwriting
 
     run = load_run_or_export(workdir, values.black_box)
     chunks = _chunks(_inputs(run, source, values))

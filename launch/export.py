@@ -8,7 +8,7 @@ Or: jaxrat.load(FOLDER)
 
 from absl import flags
 
-from jaxrat import files
+from jaxrat.core import files
 from launch import _command, _plugins
 
 
@@ -24,11 +24,11 @@ def main(values: flags.FlagValues) -> None:
     workdir, output = (_command.require(values, name) for name in ("workdir", "output"))
 
     from jaxrat.export.package import export_run
-    from jaxrat.loaded import load_run
     from jaxrat.report.text import inert
+    from jaxrat.run.load import load_run
 
     if note := export_run(load_run(workdir), files.user_path(output), values.all_words):
-        _command.say(f"Note: {note}")
+        _command.note_once()(note)
     print(inert(output))
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import http.server
 import importlib.metadata
@@ -68,6 +69,17 @@ def shared(path):
     if not (SHARED / path).exists():
         pytest.skip(f"needs ../shared/{path}, which is not distributed")
     return SHARED / path
+
+
+@contextlib.contextmanager
+def refused(pattern):
+    """Expects a `JaxratError` whose message, as a command shows it, has the pattern."""
+    from jaxrat import JaxratError
+    from jaxrat.config.flags import as_flags
+
+    with pytest.raises(JaxratError) as caught:
+        yield caught
+    assert re.search(pattern, as_flags(str(caught.value))), caught.value
 
 
 def corpus_of(task, data_dir, max_examples=None, **options):
@@ -149,8 +161,8 @@ def assert_exports_the_same(model, texts):
 
 def assert_parts_add_up(model, metrics, data_dir=None):
     """What a comparison resamples gives, over all examples, what `metrics.json` has."""
-    from jaxrat.comparing.outcome import outcome_of
-    from jaxrat.comparing.parts import pooled
+    from jaxrat.compare.outcome import outcome_of
+    from jaxrat.compare.parts import pooled
 
     parts = outcome_of(model._run, "test", data_dir).parts
     assert set(parts) >= set(metrics)
@@ -161,7 +173,7 @@ def assert_parts_add_up(model, metrics, data_dir=None):
 
 def assert_foreseen(model, data_dir=None):
     """`launch.compare --metrics` would accept each of the run's metrics."""
-    from jaxrat.comparing import foreseen, plan
+    from jaxrat.compare import foreseen, plan
 
     corpus = model._run.corpus(data_dir)
     names = foreseen.of_the_data(corpus.splits["test"], corpus.labels)

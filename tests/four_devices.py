@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from texts import ROWS, random_table, random_texts
 
-from jaxrat.config import resolve
+from jaxrat.config.settings import resolve
+from jaxrat.core.method import Problem
 from jaxrat.data.batching import TrainingBatches
-from jaxrat.methods.base import Problem
 from jaxrat.training.devices import Devices
 from jaxrat.training.lockstep import Lockstep
 from jaxrat.training.step import constants, enter_stage, initial_weights, make_step
@@ -21,7 +21,7 @@ CASES = {
     "l2x": {"task": "yelp", "k": 2, "mitigation": "weight"},
     "pairs": {"task": "snli"},
 }
-# Batches of 7, 6 and 6, which four devices share neither by texts nor by lanes.
+# Batches of 7, 6 and 6, which four devices share neither by texts nor by rows.
 DATA = random_texts([9, 4, 12, 5, 7, 4, 11, 8, 6, 10, 12, 4, 5, 9, 7, 6, 8, 10, 11])
 DATA = DATA._replace(answers=np.eye(2, dtype="f")[DATA.labels])
 TABLE = random_table(4)

@@ -16,9 +16,9 @@ import numpy as np
 import safetensors.numpy
 
 import jaxrat
-from jaxrat import files
+from jaxrat.core import files
 from jaxrat.report.progress import Monitor
-from jaxrat.run_folder import FORMAT_VERSION
+from jaxrat.run.folder import FORMAT_VERSION
 
 FIXTURES = Path(__file__).absolute().parent / "fixtures"
 TEXTS = ["The soup was tasty. We sat outside.", "A bland and broken lid!", "the", ""]

@@ -8,7 +8,7 @@ import pytest
 from conftest import TINY, corpus_of
 
 import jaxrat
-from jaxrat.data.examples import from_tokens
+from jaxrat.core.examples import from_tokens
 from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
 from jaxrat.evaluation.audit.rivals import Marker, bag_of_words, constant_answer

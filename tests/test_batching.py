@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from texts import random_texts
 
-from jaxrat.data.batching import TrainingBatches, class_seats, inference_batches
+from jaxrat.data.batching import TrainingBatches, class_quotas, inference_batches
 
 
 def numbered(lengths):
@@ -58,7 +58,7 @@ def test_batches_are_dense_and_follow_from_seed_and_epoch(longest):
     assert groups(0, 1, skip=7) == groups(0, 1)[7:]
     assert not set(groups(0, 1)) & {*groups(0, 2), *groups(1, 1)}
     batches = TrainingBatches(data, 25, 0)
-    assert data.lengths.sum() / (len(batches) * batches.shape.steps * batches.shape.lanes) > 0.85
+    assert data.lengths.sum() / (len(batches) * batches.shape.steps * batches.shape.rows) > 0.85
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -66,7 +66,7 @@ def test_balanced_epochs_are_even_and_between_them_see_every_text(seed):
     rng = np.random.default_rng(seed)
     data = numbered(rng.integers(1, 40, 90))
     data = data._replace(labels=rng.permutation(np.repeat(np.int32([0, 1, 2]), [12, 47, 31])))
-    batches, seen = TrainingBatches(data, 8, seed, class_seats(data.labels)), set()
+    batches, seen = TrainingBatches(data, 8, seed, class_quotas(data.labels)), set()
     for epoch in range(4):
         rows = [(b.labels[b.real], b.ids[b.real, 0, 0]) for b in batches.epoch(epoch)]
         labels, first_words = map(np.concatenate, zip(*rows, strict=True))

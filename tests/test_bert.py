@@ -10,19 +10,18 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from conftest import assert_exports_the_same, contents
+from conftest import assert_exports_the_same, contents, refused
 from scipy.special import erf, softmax
 from texts import assert_lowers_for_accelerators
 
 import jaxrat
-from jaxrat import JaxratError
-from jaxrat.config import resolve
-from jaxrat.data import pretrained
+from jaxrat.config.settings import resolve
+from jaxrat.core.examples import from_tokens
+from jaxrat.core.method import Problem
 from jaxrat.data.batching import TrainingBatches, encode, inference_batches
-from jaxrat.data.embeddings import model_embeddings
-from jaxrat.data.examples import from_tokens
-from jaxrat.methods.base import Problem
-from jaxrat.nets.bert import Bert
+from jaxrat.data.text.embeddings import model_embeddings
+from jaxrat.pretrained.transformer import Bert
+from jaxrat.pretrained.weights import read_architecture, read_weights
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "film", "the", "##s", "##y", "."]
 TEXTS = ["the films .", "a filmsy film", "a", "", "the film . " * 3 + "filmsys " * 4 + "a"]
@@ -77,7 +76,7 @@ def assert_matches(folder, reference, texts, *, training, dropped=()):
     """Each word's state is its pieces' mean, with each window of each text read alone."""
     (vocabulary, table), name = model_embeddings(str(folder), by_piece=True), str(folder)
     data = encode([from_tokens(text.split(), i) for i, text in enumerate(texts)], vocabulary)
-    sizes, weights = pretrained.read_architecture(name), {"bert": pretrained.read_weights(name)}
+    sizes, weights = read_architecture(name), {"bert": read_weights(name)}
     cls, sep, mask = map(vocabulary.piece, ("[CLS]", "[SEP]", "[MASK]"))
     [batch] = (
         TrainingBatches(data, 9, 0).epoch(0) if training else [next(inference_batches(data))[1]]
@@ -102,7 +101,7 @@ def assert_matches(folder, reference, texts, *, training, dropped=()):
         np.testing.assert_allclose(states[row, : len(words)], means, atol=1e-4)
 
 
-def test_texts_that_share_a_lane_are_read_as_if_alone(model):
+def test_texts_that_share_a_row_are_read_as_if_alone(model):
     assert_matches(*model, [*TEXTS[:4], "filmsy films filmsy", "a ."], training=True)
 
 
@@ -132,9 +131,9 @@ def test_real_models_match_transformers(name):
 
 
 def test_the_special_tokens_are_those_that_the_config_names(model):
-    usual = pretrained.read_weights(str(model[0]))["specials"]
+    usual = read_weights(str(model[0]))["specials"]
     (model[0] / "tokenizer_config.json").write_text('{"cls_token": "[SEP]", "sep_token": "[CLS]"}')
-    named = pretrained.read_weights(str(model[0]))["specials"]
+    named = read_weights(str(model[0]))["specials"]
     np.testing.assert_array_equal(named, usual[[1, 0, 2]])
 
 
@@ -144,14 +143,14 @@ def test_a_step_with_bert_lowers_for_accelerators(model, name):
     vocabulary, table = model_embeddings(folder, by_piece=True)
     data = encode([from_tokens(text.split(), 0) for text in TEXTS], vocabulary)
     run, config = resolve({"method": name, "task": "emotion", "encoder": f"hf:{folder}"})
-    problem = Problem(2, 8, 3, pretrained=pretrained.read_architecture(folder))
+    problem = Problem(2, 8, 3, pretrained=read_architecture(folder))
     batch = next(TrainingBatches(data, 9, 0).epoch(0))
     assert_lowers_for_accelerators(run.recipe.build(config, problem), table, batch)
 
 
 def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(model):
     folder, options = model[0], {"max_examples": 20, "epochs": 1, "faithfulness_examples": 0}
-    weights = pretrained.read_weights(str(folder))
+    weights = read_weights(str(folder))
     with warnings.catch_warnings(action="ignore", category=jaxrat.JaxratWarning):
         jaxrat.train(
             task="toy", encoder=f"hf:{folder}", workdir="run", quiet=True, audit=False, **options
@@ -185,6 +184,6 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
 )
 def test_an_unsupported_model_is_refused_before_a_folder_is_made(model, tmp_path, change, message):
     (model[0] / "config.json").write_text(json.dumps(SIZES | change))
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         jaxrat.train(task="toy", encoder=f"hf:{model[0]}", workdir="run")
     assert not (tmp_path / "run").exists()

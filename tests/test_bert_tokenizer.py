@@ -4,10 +4,11 @@ import json
 
 import huggingface_hub
 import pytest
+from conftest import refused
 from tokenizers import BertWordPieceTokenizer
 
-from jaxrat import JaxratError, JaxratWarning
-from jaxrat.data import hub
+from jaxrat import JaxratWarning
+from jaxrat.data.io import hub
 
 # Uncased BERTs have such letters as the last, which are capitals that have no lower case.
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "film", "cafe", "café", "好", "##好", "ℝ"]
@@ -123,7 +124,7 @@ def test_a_cased_tokenizer_json_needs_no_config_and_a_cased_vocab_txt_asks_for_o
 )
 def test_a_damaged_config_is_named(tmp_path, config):
     (tmp_path / CONFIG).write_bytes(config)
-    with pytest.raises(JaxratError, match=rf"{CONFIG}.* is damaged"):
+    with refused(rf"{CONFIG}.* is damaged"):
         hub.read_vocabulary(write(tmp_path, {"vocab.txt": PIECES}))
 
 
@@ -135,7 +136,7 @@ def test_what_is_in_the_cache_does_not_decide_the_tokenizer(server, hub_at, monk
     assert pieces_of("some/bert") == KEPT
 
     server.files[f"/some/bert/resolve/main/{CONFIG}"] = lambda reply: reply.send_error(503)
-    with pytest.raises(JaxratError, match=f"{CONFIG}: the server answered 503"):
+    with refused(f"{CONFIG}: the server answered 503"):
         hub.read_vocabulary("some/bert")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert pieces_of("some/bert") == KEPT

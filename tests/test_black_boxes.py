@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT, assert_parts_add_up, corpus_of, run_command
+from conftest import ROOT, assert_parts_add_up, corpus_of, refused, run_command
 from PIL import Image
 from scipy.special import softmax
 from sklearn.feature_extraction.text import CountVectorizer
@@ -18,13 +18,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import jaxrat
-from jaxrat import JaxratError, class_order
-from jaxrat.black_boxes import FunctionBox, RunBox
-from jaxrat.config import resolve
-from jaxrat.data.examples import from_pixels, from_tokens
+from jaxrat.config.settings import resolve
+from jaxrat.core.examples import from_pixels, from_tokens
 from jaxrat.data.new_images import image_examples, read_images
-from jaxrat.run_folder import RunFolder
-from jaxrat.trained import open_run
+from jaxrat.run import class_order
+from jaxrat.run.black_boxes import FunctionBox, RunBox
+from jaxrat.run.checkpoint import open_run
+from jaxrat.run.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 TOY = {"task": "toy", "quiet": True, "workdir": "run"}
@@ -51,7 +51,7 @@ def test_l2x_explains_a_scikit_learn_pipeline(pipeline, optimised, monkeypatch, 
     assert scores["posthoc_accuracy"] == pytest.approx(agree.mean())
     np.testing.assert_allclose([*found[0].probabilities.values()], ask([found[0].text])[0], 1e-5)
 
-    with pytest.raises(JaxratError, match="Give it again"):
+    with refused("Give it again"):
         jaxrat.load("run").explain(["Good."])
     monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(pipeline=pipeline))
     flags = "--workdir=run", "--black_box=mine:pipeline.predict_proba", f"--text={found[0].text}"
@@ -61,9 +61,9 @@ def test_l2x_explains_a_scikit_learn_pipeline(pipeline, optimised, monkeypatch, 
     def less_sure(texts):
         return 0.1 + 0.8 * ask(texts)
 
-    with pytest.raises(JaxratError, match="does not answer as"):
+    with refused("does not answer as"):
         jaxrat.train(method="l2x", mitigation="pretrain", k=2, black_box=less_sure, **TOY)
-    with pytest.raises(JaxratError, match="does not answer as"):
+    with refused("does not answer as"):
         jaxrat.load("run", black_box=less_sure).evaluate()
 
 
@@ -87,7 +87,7 @@ def test_the_class_order_is_the_black_boxs_own_or_the_users():
     def nameless(texts):
         return box.predict_proba(texts)
 
-    with pytest.raises(JaxratError, match=r"gets 0% .* --black_box_classes=Praise,complaint\."):
+    with refused(r"gets 0% .* --black_box_classes=Praise,complaint\."):
         jaxrat.train(black_box=nameless, **LIME)
     jaxrat.train(workdir="own", black_box=box.predict_proba, audit=False, **LIME)
     jaxrat.train(workdir="own", black_box=box, audit=False, **LIME)
@@ -98,7 +98,7 @@ def test_the_class_order_is_the_black_boxs_own_or_the_users():
         assert e.probabilities["Praise"] == pytest.approx(nameless([e.text])[0, 0])
     assert pickle.loads(pickle.dumps(told)).explain([e.text]) == [e]
     other = LogisticRegression().fit([[0], [1]], ["complaint", "praise"])
-    with pytest.raises(JaxratError, match="in another order"):
+    with refused("in another order"):
         jaxrat.load("own", black_box=other)
 
 
@@ -158,14 +158,14 @@ def rows(*row):
     ],
 )
 def test_a_bad_black_box_is_refused_before_anything_is_written(black_box, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         jaxrat.train(method="l2x", black_box=black_box, **SMALL, **TOY)
     assert not Path("run/config.json").exists()
 
 
 @pytest.mark.parametrize("own", [{"method": "gradient"}, {"method": "ail", "gradient_prior": True}])
 def test_methods_that_need_gradients_refuse_a_function(own):
-    with pytest.raises(JaxratError, match="plain function, which has no gradients"):
+    with refused("plain function, which has no gradients"):
         jaxrat.train(black_box=rows(0.5, 0.5), **own, **TOY)
 
 
@@ -189,7 +189,7 @@ def test_a_finished_run_is_explained_from_the_explainers_own_copy(run_copy):
     shutil.rmtree(run_copy)
     [found] = jaxrat.load("run").explain([text])
     assert found.probabilities == pytest.approx(own.probabilities) and sum(found.mask) == 2
-    with pytest.raises(JaxratError, match="which is gradient on toy"):
+    with refused("which is gradient on toy"):
         jaxrat.train(method="l2x", black_box="run", **TOY | {"workdir": "other"})
 
 
@@ -199,7 +199,7 @@ def test_another_run_in_the_black_boxs_place_is_refused(run_copy):
     assert jaxrat.train(**options).metrics == first.metrics
     shutil.rmtree(run_copy)
     shutil.copytree(ROOT / "tests/fixtures/format-1/run", run_copy)
-    with pytest.raises(JaxratError, match="is not the one that run explains"):
+    with refused("is not the one that run explains"):
         jaxrat.train(**options)
 
 
@@ -268,7 +268,7 @@ def test_images_are_explained_and_drawn_and_their_cnn_is_trained_once(digits, tm
     ],
 )
 def test_what_is_no_image_is_refused(images, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         image_examples(images, (2, 2, 1))
 
 
@@ -284,7 +284,7 @@ def test_a_picture_reads_the_same_however_it_was_saved():
     chalk = Image.new("LA", (2, 2), (255, 0))
     chalk.putalpha(picture)
     chalk.save("chalk.png")
-    with pytest.raises(JaxratError, match=r"L\.png is 2 by 2 pixels\. Resize it to 4 by 3"):
+    with refused(r"L\.png is 2 by 2 pixels\. Resize it to 4 by 3"):
         read_images(Path("L.png"), (3, 4, 1))
     (exif := Image.Exif())[0x0112] = 3  # Upside down.
     picture.rotate(180).save("turned.png", exif=exif)
@@ -294,11 +294,11 @@ def test_a_picture_reads_the_same_however_it_was_saved():
         [example] = image_examples(read_images(path, (2, 2, 1)), (2, 2, 1))
         assert example.pixels[..., 0].tolist() == levels.tolist(), path
         path.write_bytes(path.read_bytes()[:40])
-        with pytest.raises(JaxratError, match="is damaged"):
+        with refused("is damaged"):
             read_images(path, (2, 2, 1))
 
 
 @pytest.mark.parametrize("shape", [(4, 4, 3), (4, 4, 1)])
 def test_one_image_outside_a_list_gets_the_hint(shape):
-    with pytest.raises(JaxratError, match=r"pass \[image\]"):
+    with refused(r"pass \[image\]"):
         image_examples(np.zeros(shape), shape)

@@ -5,9 +5,9 @@ from scipy import stats
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 import jaxrat
-from jaxrat.comparing import bootstrap
-from jaxrat.comparing.outcome import Outcome
-from jaxrat.comparing.parts import class_parts, pooled
+from jaxrat.compare import bootstrap
+from jaxrat.compare.outcome import Outcome
+from jaxrat.compare.parts import class_parts, pooled
 
 
 def means(values):

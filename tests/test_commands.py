@@ -11,9 +11,8 @@ import time
 import zipfile
 
 import pytest
-from conftest import ROOT, TINY, as_flags, launch, run_command, start
+from conftest import ROOT, TINY, as_flags, launch, refused, run_command, start
 
-from jaxrat import JaxratError
 from launch._options import settable
 
 LONGER = as_flags(TINY | {"epochs": 12})
@@ -46,7 +45,7 @@ def test_a_killed_run_resumes_to_the_same_metrics(left_alone, tmp_path, death):
     process = start("train", *LONGER, "--workdir=run")
     next(line for line in process.stderr if line.startswith("epoch  2"))
     process.send_signal(signal.SIGSTOP)
-    with pytest.raises(JaxratError, match="Another process"):
+    with refused("Another process"):
         run_command("train", *LONGER, "--workdir=run")
     process.send_signal(death)
     process.send_signal(signal.SIGCONT)
@@ -123,7 +122,7 @@ def test_a_mistake_gets_one_line_and_a_failing_exit(arguments, message):
     ],
 )
 def test_explain_names_what_it_cannot_take(arguments, message, run_copy):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         run_command("explain", f"--workdir={run_copy}", *arguments)
 
 

@@ -8,15 +8,15 @@ from pathlib import Path
 import filelock
 import numpy as np
 import pytest
-from conftest import TINY, as_flags, contents, launch, python_examples, run_command, start
+from conftest import TINY, as_flags, contents, launch, python_examples, refused, run_command, start
 
 import jaxrat
-from jaxrat import JaxratError, files
-from jaxrat.comparing import fairness, plan, results, writing
-from jaxrat.comparing.experiment import Experiment, changed
-from jaxrat.comparing.named import EXPERIMENTS
-from jaxrat.comparing.outcome import Clock, Sidecar, outcome_of
-from jaxrat.data.examples import Corpus, from_tokens
+from jaxrat.compare import fairness, plan, results, writing
+from jaxrat.compare.experiment import Experiment, changed
+from jaxrat.compare.named import EXPERIMENTS
+from jaxrat.compare.outcome import Clock, Sidecar, outcome_of
+from jaxrat.core import files
+from jaxrat.core.examples import Corpus, from_tokens
 from jaxrat.report import tables
 
 SMALL = {name: value for name, value in TINY.items() if name not in ("audit", "task")}
@@ -192,7 +192,7 @@ def test_files_of_one_name_get_their_own_rows_and_runs():
 def test_a_mistake_stops_it_before_any_training(arguments, message):
     Path("mine").mkdir()
     Path("mine/report.html").write_text("mine")
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         run_command("compare", *arguments)
     assert list(contents(Path()).values()) == [b"mine"]
 

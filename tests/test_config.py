@@ -2,10 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
+from conftest import refused
 
-from jaxrat import JaxratError
-from jaxrat.config import RunConfig, default_workdir, resolve
-from jaxrat.data.beer import RATING_RATES
+from jaxrat.config.settings import RunConfig, default_workdir, resolve
+from jaxrat.data.datasets.beer import RATING_RATES
 from jaxrat.data.tasks import TASKS
 from jaxrat.methods import FITTING, METHODS, PAIR_METHODS
 
@@ -63,7 +63,7 @@ from jaxrat.methods import FITTING, METHODS, PAIR_METHODS
     ],
 )
 def test_a_bad_option_is_named(options, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         resolve({"task": "sst"} | options)
 
 
@@ -127,5 +127,5 @@ def test_the_default_folder_follows_from_the_settings():
 
 
 def test_swaps_are_refused_on_ratings_which_have_no_stability_scores():
-    with pytest.raises(JaxratError, match="--swaps only acts with a task that classifies"):
+    with refused("--swaps only acts with a task that classifies"):
         resolve({"method": "attention", "task": "beer_rating", "swaps": 2})

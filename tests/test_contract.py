@@ -17,11 +17,11 @@ from texts import (
 )
 
 import jaxrat
-from jaxrat.config import resolve
+from jaxrat.config.settings import resolve
+from jaxrat.core.method import Problem
 from jaxrat.data.batching import TrainingBatches
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.methods import METHODS
-from jaxrat.methods.base import Problem
 from jaxrat.training import assessing, lockstep, loop
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.step import enter_stage, initial_weights, make_step
@@ -64,7 +64,7 @@ def build(name, dropout=0.5):
 @functools.cache
 def start(name):
     params, extra = initial_weights(method := build(name), 0, TABLE, BATCH)
-    return params, method.study(extra, TABLE, DATA.ids) if method.study else extra
+    return params, method.prepare(extra, TABLE, DATA.ids) if method.prepare else extra
 
 
 @functools.cache

@@ -13,11 +13,13 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from texts import packed, random_table, random_texts
 
-from jaxrat.batch import units_of
-from jaxrat.config import resolve
-from jaxrat.methods import METHODS, policies
-from jaxrat.methods.base import Problem
-from jaxrat.methods.divergences import jensen_shannon, kullback_leibler
+from jaxrat.components import policies
+from jaxrat.components.decoding import calibrated
+from jaxrat.components.divergences import jensen_shannon, kullback_leibler
+from jaxrat.config.settings import resolve
+from jaxrat.core.batch import units_of
+from jaxrat.core.method import Problem
+from jaxrat.methods import METHODS
 from jaxrat.training.step import enter_stage, initial_weights, make_step
 
 KEY = jax.random.key(0)
@@ -79,7 +81,9 @@ def test_a2r_keeps_its_best_sentence_whole():
 def test_no_threshold_leaves_a2r_without_a_sentence():
     method, params, extra = build("a2r", unit="sentence", budget="corpus", selection=0.01)
     explain = jax.jit(lambda extra: method.explain(params | FIXED, extra, BATCH))
-    extra = method.calibrate(extra, np.asarray(explain(extra).scores)[BATCH.valid])
+    extra = calibrated(
+        extra, np.asarray(explain(extra).scores)[BATCH.valid], method.stages[-1].selection
+    )
     assert explain(extra).gates.any(-1).all()
 
 

@@ -3,11 +3,11 @@ import random
 
 import numpy as np
 import pytest
-from conftest import corpus_of, shared
+from conftest import corpus_of, refused, shared
 
-from jaxrat import JaxratError, JaxratWarning
+from jaxrat import JaxratWarning
 from jaxrat.data.tasks import TASKS
-from jaxrat.data.tokenizer import tokenize
+from jaxrat.data.text.tokenizer import tokenize
 
 TREES = (
     "(4 (2 -LRB-) (3 (3 Café) (2 and\\/or)) (2 -RRB-))\n"
@@ -50,20 +50,20 @@ def test_trees_are_read_however_they_were_saved(tmp_path, text, encoding):
 )
 def test_a_broken_tree_is_named_with_its_line(tmp_path, line):
     write_trees(tmp_path, TREES + line)
-    with pytest.raises(JaxratError, match=r"train\.txt, line 4: this is not a whole tree"):
+    with refused(r"train\.txt, line 4: this is not a whole tree"):
         corpus_of("sst", tmp_path)
 
 
 def test_empty_wrongly_encoded_and_missing_files_are_named(tmp_path):
     write_trees(tmp_path, "")
     train = tmp_path / "sst/trees/train.txt"
-    with pytest.raises(JaxratError, match="holds no trees"):
+    with refused("holds no trees"):
         corpus_of("sst", tmp_path)
     train.write_bytes(TREES.encode("cp1252"))
-    with pytest.raises(JaxratError, match="line 1: this is not UTF-8"):
+    with refused("line 1: this is not UTF-8"):
         corpus_of("sst", tmp_path)
     train.unlink()
-    with pytest.raises(JaxratError, match=r"train\.txt is missing"):
+    with refused(r"train\.txt is missing"):
         corpus_of("sst", tmp_path)
 
 
@@ -116,5 +116,5 @@ def test_tokens_cover_all_but_white_space():
 
 def test_a_treebank_with_one_file_cut_between_lines_is_refused(tmp_path):
     write_trees(tmp_path, "(2 word)\n" * 8544)
-    with pytest.raises(JaxratError, match=r"dev\.txt, line 3: the file ends here"):
+    with refused(r"dev\.txt, line 3: the file ends here"):
         corpus_of("sst", tmp_path)

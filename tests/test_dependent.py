@@ -10,11 +10,11 @@ import pytest
 from texts import packed, random_table, random_texts
 
 from jaxrat import samplers
-from jaxrat.batch import units_of
-from jaxrat.config import resolve
-from jaxrat.methods.base import Problem
-from jaxrat.methods.selecting import Players
-from jaxrat.nets.recurrent import Bidirectional
+from jaxrat.config.settings import resolve
+from jaxrat.core.batch import units_of
+from jaxrat.core.method import Problem
+from jaxrat.families.selecting import Players
+from jaxrat.nets.encoders.recurrent import Bidirectional
 from jaxrat.training.step import initial_weights
 
 KEY = jax.random.key(0)

@@ -14,12 +14,11 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from conftest import ROOT, TINY, as_flags, launch, start
+from conftest import ROOT, TINY, as_flags, launch, refused, start
 from texts import random_texts
 
 import jaxrat
-from jaxrat import JaxratError
-from jaxrat.data.batching import TrainingBatches, class_seats
+from jaxrat.data.batching import TrainingBatches, class_quotas
 from jaxrat.training import hosts, loop
 
 QUICK = TINY | {"encoder": "conv", "faithfulness_examples": 0}
@@ -140,12 +139,12 @@ def test_host_0_does_not_bind_its_name_which_may_be_the_loopback(name, bound, mo
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as held:
         address = f"127.0.0.1:{held.getsockname()[1]}"
-        with pytest.raises(JaxratError, match=f"cannot listen at {address}"):
+        with refused(f"cannot listen at {address}"):
             hosts.connect(address, 2, 0)
 
 
 def test_a_host_beyond_the_last_is_refused(address):
-    with pytest.raises(JaxratError, match="from 0 to 1"):
+    with refused("from 0 to 1"):
         hosts.connect(address, 2, 2)
 
 
@@ -164,7 +163,7 @@ def test_a_command_passes_on_the_fall_back_to_the_cpu_and_mends_its_cache(tmp_pa
 def test_a_host_with_other_settings_is_refused(monkeypatch):
     monkeypatch.setattr("jax.process_count", lambda: 2)
     monkeypatch.setattr(hosts, "leaders_json", lambda _: {"seeds": [0, 1]})
-    with pytest.raises(JaxratError, match=r"--seeds is \[0\] here, and \[0, 1\] on host 0"):
+    with refused(r"--seeds is \[0\] here, and \[0, 1\] on host 0"):
         hosts.require_leaders({"seeds": [0]})
 
 
@@ -173,7 +172,7 @@ def test_every_seeds_batches_have_one_shape():
     data = random_texts(rng.integers(5, 9, 300))
     pieces, labels = rng.integers(0, 2, (len(data.ids), 4)), 1 * (rng.random(300) < 0.12)
     data = data._replace(ids=pieces, labels=labels, by_piece=True)
-    seats = class_seats(labels, repeating=True)
+    seats = class_quotas(labels, repeating=True)
     assert len({TrainingBatches(data, 25, seed, seats).shape for seed in range(20)}) == 1
 
 
@@ -213,6 +212,6 @@ def test_seeds_at_once_are_the_runs_that_each_would_be_even_after_a_stop(monkeyp
     ],
 )
 def test_bad_seeds_are_refused(options, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         train(**options)
     assert not Path("runs").exists()

@@ -11,11 +11,11 @@ from conftest import ROOT, python_examples, run_command
 
 import jaxrat
 from experiments import flags_page
-from jaxrat.comparing import plan
-from jaxrat.config import default_workdir, resolve
+from jaxrat.compare import plan
+from jaxrat.config.settings import default_workdir, resolve
 from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.tasks import TASKS
-from jaxrat.teacher import with_teachers_settings
+from jaxrat.run.teacher import with_teachers_settings
 
 PAGES = [
     ROOT / "README.md",

@@ -9,11 +9,12 @@ import threading
 import zipfile
 
 import pytest
-from conftest import ROOT, corpus_of, launch
+from conftest import ROOT, corpus_of, launch, refused
 
-from jaxrat import JaxratError
-from jaxrat.data import downloads, embeddings, sst
-from jaxrat.data.downloads import Download, fetch
+from jaxrat.data.datasets import sst
+from jaxrat.data.io import downloads
+from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.text import embeddings
 
 
 def zipped(members):
@@ -50,8 +51,8 @@ def test_glove_is_downloaded_and_its_300d_member_read(server, tmp_path, monkeypa
     assert found.table[-1].tolist() == [1, 2, 3]
 
 
-def refused(download, folder, reason):
-    with pytest.raises(JaxratError, match=reason) as caught:
+def assert_refused(download, folder, reason):
+    with refused(reason) as caught:
         fetch(download, folder)
     assert download.url in str(caught.value)
     assert str(folder / "file.zip") in str(caught.value)
@@ -60,18 +61,18 @@ def refused(download, folder, reason):
 
 def test_a_wrong_checksum_leaves_nothing(server, tmp_path):
     server.files["/file.zip"] = b"tampered"
-    refused(Download(f"{server.url}/file.zip", 8, "0" * 64), tmp_path, "SHA-256")
+    assert_refused(Download(f"{server.url}/file.zip", 8, "0" * 64), tmp_path, "SHA-256")
 
 
 def test_a_missing_file_and_a_closed_port(server, dead_url, tmp_path):
-    refused(Download(f"{server.url}/file.zip"), tmp_path, "answered 404")
-    refused(Download(f"{dead_url}/file.zip"), tmp_path, "no connection")
+    assert_refused(Download(f"{server.url}/file.zip"), tmp_path, "answered 404")
+    assert_refused(Download(f"{dead_url}/file.zip"), tmp_path, "no connection")
 
 
 def test_a_server_that_never_answers(server, tmp_path, monkeypatch):
     monkeypatch.setattr(downloads, "PROBE_SECONDS", 0.3)
     server.files["/file.zip"] = lambda request: server.closing.wait(30)
-    refused(Download(f"{server.url}/file.zip"), tmp_path, "no answer")
+    assert_refused(Download(f"{server.url}/file.zip"), tmp_path, "no answer")
 
 
 @pytest.mark.parametrize(("wait", "reason"), [(0, "transfer failed"), (60, "timed out")])
@@ -86,7 +87,7 @@ def test_a_transfer_that_breaks_or_stalls(server, tmp_path, monkeypatch, wait, r
     if wait:
         monkeypatch.setattr(downloads, "STALL_SECONDS", 0.2)
     server.files["/file.zip"] = half
-    refused(Download(f"{server.url}/file.zip"), tmp_path, reason)
+    assert_refused(Download(f"{server.url}/file.zip"), tmp_path, reason)
 
 
 def test_with_no_network_the_command_says_where_to_put_the_file(dead_url, tmp_path):
@@ -108,7 +109,7 @@ def test_a_killed_download_leaves_nothing(server, tmp_path):
             server.closing.wait(60)
 
     server.files["/file.zip"], under_way = endless, threading.Event()
-    code = "from jaxrat.data.downloads import *; fetch(Download(sys.argv[1]), Path())"
+    code = "from jaxrat.data.io.downloads import *; fetch(Download(sys.argv[1]), Path())"
     command = [sys.executable, "-c", code, f"{server.url}/file.zip"]
     with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}) as process:
         started = under_way.wait(60)

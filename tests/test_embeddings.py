@@ -5,11 +5,11 @@ import zipfile
 import numpy as np
 import pytest
 import safetensors.numpy
+from conftest import refused
 
-from jaxrat import JaxratError
-from jaxrat.data import embeddings
-from jaxrat.data.examples import Corpus, from_tokens
-from jaxrat.data.vocabulary import UNKNOWN, vocabulary_from_json
+from jaxrat.core.examples import Corpus, from_tokens
+from jaxrat.data.text import embeddings
+from jaxrat.data.text.vocabulary import UNKNOWN, vocabulary_from_json
 
 GLOVE = "the 0.1 0.2 0.3\nFilm 1 2 3\nfilm 4 5 6\n. . . 7 8 9\ncafé -1e-2 0 1\nn't 1 1 1\n"
 EXAMPLE = from_tokens(["The", "Film", "café", "the"], 0)
@@ -74,15 +74,15 @@ def test_a_long_file_keeps_its_commonest_words_and_the_corpus_words(tmp_path, mo
 )
 def test_a_bad_file_is_named_with_its_line(tmp_path, content, message):
     (tmp_path / "vectors.txt").write_bytes(content)
-    with pytest.raises(JaxratError, match=rf"vectors\.txt.*{message}"):
+    with refused(rf"vectors\.txt.*{message}"):
         load("vectors.txt", tmp_path)
 
 
 def test_a_missing_file_and_an_archive_of_several(tmp_path):
-    with pytest.raises(JaxratError, match=r"glove\.840B, glove\.6B, hf:MODEL or random"):
+    with refused(r"glove\.840B, glove\.6B, hf:MODEL or random"):
         load("glove", tmp_path)
     write_zip(tmp_path / "two.zip", {"a.txt": GLOVE, "b.txt": GLOVE})
-    with pytest.raises(JaxratError, match=r"holds 2 files \(a\.txt, b\.txt\)"):
+    with refused(r"holds 2 files \(a\.txt, b\.txt\)"):
         load("two.zip", tmp_path)
 
 
@@ -132,12 +132,12 @@ def test_a_damaged_or_foreign_model_is_refused(bert, tmp_path):
     folder, table = bert
     weights = folder / "model.safetensors"
     safetensors.numpy.save_file({"wte.weight": table}, weights)
-    with pytest.raises(JaxratError, match="BERT family"):
+    with refused("BERT family"):
         load(f"hf:{folder}", tmp_path)
     weights.write_bytes(weights.read_bytes()[:-9])
-    with pytest.raises(JaxratError, match=r"model\.safetensors is damaged"):
+    with refused(r"model\.safetensors is damaged"):
         load(f"hf:{folder}", tmp_path)
-    with pytest.raises(JaxratError, match="neither a folder nor a model's name"):
+    with refused("neither a folder nor a model's name"):
         load("hf:", tmp_path)
 
 
@@ -145,7 +145,7 @@ def test_a_hub_model_is_downloaded_once(bert, server, dead_url, hub_at, tmp_path
     for file in bert[0].iterdir():
         server.files[f"/some/bert/resolve/main/{file.name}"] = file.read_bytes()
     hub_at(dead_url)
-    with pytest.raises(JaxratError, match=f"{dead_url}/some/bert/resolve/main/model.safetensors"):
+    with refused(f"{dead_url}/some/bert/resolve/main/model.safetensors"):
         load("hf:some/bert", tmp_path)
     for url in (server.url, dead_url):
         hub_at(url)

@@ -8,13 +8,14 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from conftest import refused
 
-from jaxrat import JaxratError, JaxratWarning
-from jaxrat.data.lines import TextFile
+from jaxrat import JaxratWarning
+from jaxrat.core.explanation import Explanation
+from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tables.sources import open_file
 from jaxrat.data.tables.table import Reading
-from jaxrat.data.vector_files import read_vectors
-from jaxrat.explanation import Explanation
+from jaxrat.data.text.vector_files import read_vectors
 from jaxrat.report import outputs
 
 RUSSIAN = "Очень вкусный суп, но официант был грубый и мы долго ждали счёт"
@@ -67,7 +68,7 @@ def test_letters_that_come_late_in_a_packed_file_count(name, encoding):
 def test_one_bad_byte_does_not_make_garbage_of_a_utf_8_file(text):
     rows = f"{text}\tgood\n".encode() * 3
     Path("in.tsv").write_bytes(b"text\tlabel\n" + rows + b"caf\xe9\tbad\n" + rows)
-    with pytest.raises(JaxratError, match="partly UTF-8"):
+    with refused("partly UTF-8"):
         texts_in("in.tsv")
 
 

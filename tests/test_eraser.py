@@ -2,12 +2,11 @@ import copy
 import json
 
 import pytest
-from conftest import TINY, corpus_of, launch, shared
+from conftest import TINY, corpus_of, launch, refused, shared
 
 import jaxrat
-from jaxrat import JaxratError
-from jaxrat.data.examples import from_tokens
-from jaxrat.data.lines import TextFile
+from jaxrat.core.examples import from_tokens
+from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tasks import split_of
 from jaxrat.evaluation.eraser import BY_RANK, ERASED, HARD, SOFT, score_file
 from jaxrat.evaluation.metrics import FLOORS
@@ -57,7 +56,7 @@ def test_a_runs_own_file_scores_as_the_run_does(tmp_path):
     assert {"comprehensiveness_aopc", "auprc_random", "iou_f1_macro"} <= found.keys()
     assert found == pytest.approx({name: own[name] for name in found})
     assert own == model.metrics["test"]
-    with pytest.raises(JaxratError, match="part of the run"):
+    with refused("part of the run"):
         model.evaluate(output=model.workdir / "history.jsonl")
 
 
@@ -109,10 +108,10 @@ def spans(*pairs):
 )
 def test_a_malformed_line_is_refused_with_its_number(tmp_path, change, message):
     line = change if isinstance(change, str) else record("b") | change
-    with pytest.raises(JaxratError, match=f"p.jsonl, line 3: .*{message}"):
+    with refused(f"p.jsonl, line 3: .*{message}"):
         scored(tmp_path, record("a"), "", line)
 
 
 def test_a_missing_example_is_named(tmp_path):
-    with pytest.raises(JaxratError, match="1 of the split's 2 examples, such as b"):
+    with refused("1 of the split's 2 examples, such as b"):
         scored(tmp_path, record("a"))

@@ -3,7 +3,7 @@ import pytest
 
 from experiments.landscape import landscapes, partners
 from experiments.word_sentiment import kept_by_label
-from jaxrat.data import sst
+from jaxrat.data.datasets import sst
 
 
 def test_hard_selection_is_concave_and_attention_convex_between_the_same_ends():

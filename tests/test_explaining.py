@@ -9,6 +9,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from conftest import refused
 from rich.console import Console
 
 import jaxrat
@@ -67,7 +68,7 @@ def test_a_cut_is_reported(model, monkeypatch):
 
 @pytest.mark.parametrize(("texts", "message"), [("one", "list of texts"), (["a", None], "Text 2")])
 def test_what_is_not_a_list_of_texts_is_refused(model, texts, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         model.explain(texts)
 
 
@@ -107,7 +108,7 @@ def test_a_failed_output_leaves_the_old_file(model, tmp_path):
         raise JaxratError("bad line")
 
     (tmp_path / "out.jsonl").write_text("old")
-    with pytest.raises(JaxratError, match="bad line"):
+    with refused("bad line"):
         outputs.write_file(failing(), tmp_path / "out.jsonl")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 

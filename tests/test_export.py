@@ -12,12 +12,11 @@ import jax
 import numpy as np
 import pandas
 import pytest
-from conftest import ROOT, assert_same_results, contents, imported, run_command
+from conftest import ROOT, assert_same_results, contents, imported, refused, run_command
 
 import jaxrat
-from jaxrat import JaxratError
-from jaxrat.data import embeddings
-from jaxrat.data.vocabulary import WordVocabulary
+from jaxrat.data.text import embeddings
+from jaxrat.data.text.vocabulary import WordVocabulary
 from jaxrat.export import privacy
 from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.privacy import names_in
@@ -167,7 +166,7 @@ def test_an_export_of_the_release_opens_without_running_its_python(released, cap
     run_command("explain", *flags, "--output=new.html")
     assert "saw only" not in Path("new.html").read_text()  # It does not say how it highlights.
     for read in ("new.txt", released / "model.json"):
-        with pytest.raises(JaxratError, match="would overwrite"):
+        with refused("would overwrite"):
             run_command("explain", *flags, f"--output={read}")
 
 
@@ -178,9 +177,9 @@ def test_what_only_a_run_can_do_is_refused(released):
         lambda: run_command("evaluate", f"--workdir={released}"),
         lambda: run_command("export", f"--workdir={released}", "--output=again"),
     ):
-        with pytest.raises(JaxratError, match="is an export, which can only explain"):
+        with refused("is an export, which can only explain"):
             attempt()
-    with pytest.raises(JaxratError, match="a list of texts"):
+    with refused("a list of texts"):
         model.explain("one")
 
 
@@ -194,5 +193,5 @@ def test_damage_and_another_jax_are_told_apart(released):
         ({"jax": jax.__version__}, "is damaged"),
     ]:
         (released / "model.json").write_text(json.dumps(facts | more))
-        with pytest.raises(JaxratError, match=message):
+        with refused(message):
             jaxrat.load(released)

@@ -3,13 +3,13 @@ import json
 from pathlib import Path
 
 import pytest
-from conftest import assert_exports_the_same, python_examples, run_command
+from conftest import assert_exports_the_same, python_examples, refused, run_command
 from test_contract import BATCH, TABLE
 from texts import ROWS, assert_lowers_for_accelerators
 
 import jaxrat
-from jaxrat import JaxratError, extend
-from jaxrat.config import resolve
+from jaxrat import extend
+from jaxrat.config.settings import resolve
 from jaxrat.methods import FITTING
 
 pytestmark = pytest.mark.usefixtures("own_registry")
@@ -26,7 +26,7 @@ def test_a_gate_from_a_file_learns_and_its_run_needs_that_file(capsys, optimised
     assert min(model.metrics["test"][name] for name in ("accuracy", "token_f1_micro")) > 0.8
 
     del FITTING["texts"]["gaussian"], FITTING["ratings"]["gaussian"]
-    with pytest.raises(JaxratError, match=r"a run of gaussian.*Give the --plugin"):
+    with refused(r"a run of gaussian.*Give the --plugin"):
         run_command("explain", "--workdir=run", "--text=Stale bread.")
     run_command("explain", *flags, "--text=Stale, burnt bread.")
     assert json.loads(capsys.readouterr().out)["label"] == "negative"
@@ -72,7 +72,7 @@ class Undecorated(extend.TrainingConfig):
     ],
 )
 def test_what_a_run_could_not_hold_is_refused(name, config, layers, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         extend.register(name, extend.Recipe(config, None, layers))
     assert "own" not in FITTING["texts"]
 
@@ -81,7 +81,7 @@ def test_two_methods_cannot_give_one_option_two_types():
     whole, real = (config_with("sigma", kind, extend.option(1, "")) for kind in (int, float))
     extend.register("one", extend.Recipe(whole, None))
     extend.register("one", extend.Recipe(real, None))
-    with pytest.raises(JaxratError, match="Rename"):
+    with refused("Rename"):
         extend.register("other", extend.Recipe(whole, None))
 
 
@@ -97,5 +97,5 @@ def test_two_methods_cannot_give_one_option_two_types():
 def test_a_bad_plugin_is_named(plugin, message):
     Path("broken.py").write_text("\n1 / 0\n")
     Path("clashing.py").write_text(GAUSSIAN.replace("sigma", "hosts"))
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         run_command("train", f"--plugin={plugin}", "--task=toy")

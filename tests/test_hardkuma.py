@@ -6,10 +6,10 @@ from texts import packed, random_table, random_texts
 
 import jaxrat
 from jaxrat import samplers
-from jaxrat.config import resolve
+from jaxrat.config.settings import resolve
+from jaxrat.core.method import Problem
 from jaxrat.methods import FITTING, METHODS
-from jaxrat.methods.base import Problem
-from jaxrat.methods.hardkuma import hardkuma
+from jaxrat.methods.rationale.hardkuma import hardkuma
 
 KEY = jax.random.key(0)
 DATA, TABLE = random_texts([9, 4, 12, 1]), random_table(5)
@@ -61,7 +61,7 @@ def test_the_paper_preset_uses_the_papers_test_time_rule(shapes):
     _, method, params, extra = build(preset="paper")
     gates = method.explain(with_shapes(params, *shapes), extra, BATCH).gates
     np.testing.assert_allclose(gates[BATCH.valid], samplers.hardkuma_deterministic(*shapes), 1e-5)
-    assert method.calibrate is None
+    assert not method.calibrates
 
 
 @pytest.mark.parametrize("bias", [8.0, -8.0])

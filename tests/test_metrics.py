@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import auc, f1_score, precision_recall_curve, precision_recall_fscore_support
 
+from jaxrat.core.examples import from_sentences, from_tokens
 from jaxrat.data.batching import encode
-from jaxrat.data.examples import from_sentences, from_tokens
-from jaxrat.data.vocabulary import WordVocabulary
+from jaxrat.data.text.vocabulary import WordVocabulary
 from jaxrat.evaluation.agreement import auprc, span_agreement, token_agreement
 from jaxrat.evaluation.calibration import Calibration
 from jaxrat.evaluation.inference import Prediction

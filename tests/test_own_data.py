@@ -14,16 +14,22 @@ from pathlib import Path
 import numpy as np
 import pandas
 import pytest
-from conftest import ROOT, assert_exports_the_same, assert_same_results, corpus_of, run_command
+from conftest import (
+    ROOT,
+    assert_exports_the_same,
+    assert_same_results,
+    corpus_of,
+    refused,
+    run_command,
+)
 
 import jaxrat
-from jaxrat import JaxratError
-from jaxrat.comparing.outcome import outcome_of
-from jaxrat.config import default_workdir, resolve
-from jaxrat.data.batching import TrainingBatches, class_seats, encode
-from jaxrat.data.examples import from_tokens
+from jaxrat.compare.outcome import outcome_of
+from jaxrat.config.settings import default_workdir, resolve
+from jaxrat.core.examples import from_tokens
+from jaxrat.data.batching import TrainingBatches, class_quotas, encode
 from jaxrat.data.own import read_own, set_aside
-from jaxrat.data.vocabulary import HubSplitter, WordVocabulary
+from jaxrat.data.text.vocabulary import HubSplitter, WordVocabulary
 from jaxrat.export.wordpiece import WordPiece
 from jaxrat.report import outputs
 
@@ -104,7 +110,7 @@ def test_a_negative_number_stays_a_number_in_csv(rated):
 
 def test_explain_writes_results_before_it_has_read_all_rows(rated, capsys):
     Path("new.csv").write_text("id,text\n" + "1,soup\n" * 3000 + "1,2,3\n")
-    with pytest.raises(JaxratError, match="line 3002"):
+    with refused("line 3002"):
         run_command("explain", f"--workdir={rated.workdir}", "--input=new.csv")
     assert len(capsys.readouterr().out.splitlines()) > 1000
 
@@ -113,9 +119,9 @@ def test_lists_resume_their_own_run_and_other_rows_get_another():
     rows = [(example.text, example.label) for example in TOY[:40]]
     first = train(task=rows, method="full")
     assert train(task=rows, method="full").workdir == first.workdir
-    with pytest.raises(JaxratError, match="rows of data are not those"):
+    with refused("rows of data are not those"):
         train(task=rows[1:], method="full", workdir=first.workdir)
-    with pytest.raises(JaxratError, match="rows of data are not those"):
+    with refused("rows of data are not those"):
         train(task=[(t, "ab"[y]) for t, y in rows], method="full", workdir=first.workdir)
     assert default_workdir(*settings(rows), "one") != default_workdir(*settings(rows), "other")
 
@@ -154,7 +160,7 @@ def test_no_share_of_long_texts_lifts_the_training_cap(long, words):
 def test_a_rare_class_gets_as_many_seats_as_the_others():
     examples = [example._replace(label=int(i < 30)) for i, example in enumerate(TOY)]
     data = encode(examples, WordVocabulary([]))
-    batches = TrainingBatches(data, 25, 0, class_seats(data.labels, repeating=True))
+    batches = TrainingBatches(data, 25, 0, class_quotas(data.labels, repeating=True))
     labels = np.concatenate([batch.labels[batch.real] for batch in batches.epoch(0)])
     assert np.bincount(labels).tolist() == [150, 150]
 
@@ -171,7 +177,7 @@ def test_a_rare_class_gets_as_many_seats_as_the_others():
     ],
 )
 def test_a_flag_without_effect_is_refused(options, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         jaxrat.train(**options)
     assert not Path("runs").exists()
 
@@ -198,7 +204,7 @@ def test_the_documented_export_runs_with_only_jax(tiny_run):
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])
     assert_same_results(found, jaxrat.load(tiny_run).explain(TEXTS))
-    with pytest.raises(JaxratError, match="is in the way"):
+    with refused("is in the way"):
         run_command("export", f"--workdir={tiny_run}", "--output=reviews_model")
 
 

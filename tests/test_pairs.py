@@ -12,21 +12,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import assert_exports_the_same, corpus_of, run_command, shared
+from conftest import assert_exports_the_same, corpus_of, refused, run_command, shared
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from texts import assert_lowers_for_accelerators, packed, random_table, random_texts
 
 import jaxrat
-from jaxrat import JaxratError, samplers
+from jaxrat import samplers
 from jaxrat.attention import HardKumaAttention
-from jaxrat.config import resolve
-from jaxrat.data import snli
-from jaxrat.data.downloads import Download
-from jaxrat.data.vocabulary import WordVocabulary, vocabulary_from_json
+from jaxrat.config.settings import resolve
+from jaxrat.core.method import Problem
+from jaxrat.data.datasets import snli
+from jaxrat.data.io.downloads import Download
+from jaxrat.data.text.vocabulary import WordVocabulary, vocabulary_from_json
 from jaxrat.evaluation.inference import infer
 from jaxrat.methods import PAIR_METHODS
-from jaxrat.methods.base import Problem
 from jaxrat.report import outputs
 from jaxrat.training.step import initial_weights
 
@@ -176,7 +176,7 @@ def test_snli_is_downloaded_and_rows_without_a_label_are_counted(server, tmp_pat
 )
 def test_a_bad_pair_is_named_with_its_line(tmp_path, row, message):
     write_splits(tmp_path, lines(ROW, row))
-    with pytest.raises(JaxratError, match=f"train.jsonl.gz, line 2: {message}"):
+    with refused(f"train.jsonl.gz, line 2: {message}"):
         corpus_of("snli", tmp_path)
 
 
@@ -238,7 +238,7 @@ def test_a_pair_is_explained_by_a_matrix_and_its_text_stays_text(model, tmp_path
     ],
 )
 def test_what_is_not_a_list_of_pairs_is_refused(model, pairs, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         model.explain(pairs)
 
 
@@ -247,9 +247,9 @@ def test_what_is_not_a_list_of_pairs_is_refused(model, pairs, message):
     [("cat", "no tab"), ("a\tb\tc", "2 tabs"), ("cat\t ", "hypothesis is"), ("\na\tb", "empty")],
 )
 def test_a_bad_line_of_pairs_is_named(model, tmp_path, monkeypatch, line, message):
-    monkeypatch.setattr("jaxrat.export.opened.load_run_or_export", lambda *_: model._run)
+    monkeypatch.setattr("jaxrat.run.exported.load_run_or_export", lambda *_: model._run)
     (tmp_path / "in.txt").write_text(f"cat runs\tone cat\n{line}\n")
-    with pytest.raises(JaxratError, match=f"in.txt, line 2: .*{message}"):
+    with refused(f"in.txt, line 2: .*{message}"):
         run_command("explain", "--workdir=run", "--input=in.txt")
 
 
@@ -261,11 +261,11 @@ def test_an_export_gives_the_same_links(model):
 
 
 def test_the_command_explains_one_pair(model, monkeypatch, capsys):
-    monkeypatch.setattr("jaxrat.export.opened.load_run_or_export", lambda *_: model._run)
+    monkeypatch.setattr("jaxrat.run.exported.load_run_or_export", lambda *_: model._run)
     run_command("explain", "--workdir=run", "--premise=cat runs", "--hypothesis=one cat")
     assert json.loads(capsys.readouterr().out)["tokens"] == [
         ["", "cat", "runs"],
         ["", "one", "cat"],
     ]
-    with pytest.raises(JaxratError, match="Give --premise and --hypothesis"):
+    with refused("Give --premise and --hypothesis"):
         run_command("explain", "--workdir=run", "--text=cat")

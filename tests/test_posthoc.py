@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from conftest import refused
 from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
 
-from jaxrat import JaxratError
-from jaxrat.config import resolve
+from jaxrat.config.settings import resolve
+from jaxrat.core.examples import from_tokens
+from jaxrat.core.method import EMBEDDINGS, Problem
 from jaxrat.data.batching import Encoded
-from jaxrat.data.examples import from_tokens
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.inference import Prediction
-from jaxrat.methods import cxplain, l2x, lime
-from jaxrat.methods.base import EMBEDDINGS, Problem
+from jaxrat.methods.posthoc import cxplain, l2x, lime
 from jaxrat.training.step import initial_weights
 
 IMAGE = (4, 3, 2)
@@ -158,7 +158,7 @@ def test_ails_prior_holds_the_explainer_for_one_epoch():
     slope = jax.jit(jax.grad(method.stages[0].updates[1].loss, has_aux=True))
     before, after = (slope(params, extra, BATCH, jax.random.key(0), step)[0] for step in (2, 3))
     assert optax.tree.norm(after["explainer"]) > optax.tree.norm(before["explainer"]) == 0
-    with pytest.raises(JaxratError, match="second epoch"):
+    with refused("second epoch"):
         make("ail", gradient_prior=True, epochs=1)
 
 

@@ -17,26 +17,18 @@ import zipfile
 
 import numpy as np
 import pytest
-from conftest import shared
+from conftest import refused, shared
 from PIL import Image
 from pyarrow import parquet
 
 import jaxrat
-from jaxrat import JaxratError
-from jaxrat.data import (
-    archives,
-    downloads,
-    imdb,
-    mnist,
-    preparation,
-    tfds_sets,
-    token_pattern,
-    yelp,
-)
-from jaxrat.data.downloads import Download
-from jaxrat.data.examples import from_tokens
-from jaxrat.data.sentences import sentence_numbers
-from jaxrat.data.tokenizer import tokenize, tokenize_end
+from jaxrat.core.examples import from_tokens
+from jaxrat.data.datasets import imdb, mnist, preparation, tfds_sets, yelp
+from jaxrat.data.io import archives, downloads
+from jaxrat.data.io.downloads import Download
+from jaxrat.data.text import token_pattern
+from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.data.text.tokenizer import tokenize, tokenize_end
 
 LONG = " ".join(f"w{i}" for i in range(450))
 
@@ -146,20 +138,20 @@ def test_the_shortcut_task_keeps_the_start_after_the_default_tokens(tmp_path):
 
 @damages
 def test_a_damaged_imdb_archive(tmp_path, damage):
-    with pytest.raises(JaxratError, match=r"aclImdb_v1.tar.gz is cut short.*Delete it"):
+    with refused(r"aclImdb_v1.tar.gz is cut short.*Delete it"):
         imdb.load_imdb(put_imdb(tmp_path, damage(tarred(reviews()))))
 
 
 @pytest.mark.parametrize("content", [b"", b"<br /> ", b"caf\xe9", b"a\0b"])
 def test_an_imdb_review_that_is_not_text(tmp_path, content):
     body = tarred(reviews() | {"aclImdb/train/neg/3_7.txt": content})
-    with pytest.raises(JaxratError, match=r"train/neg/3_7.txt\) is empty, or is not UTF-8"):
+    with refused(r"train/neg/3_7.txt\) is empty, or is not UTF-8"):
         imdb.load_imdb(put_imdb(tmp_path, body))
 
 
 def test_an_imdb_archive_without_a_class(tmp_path):
     body = tarred({name: text for name, text in reviews().items() if "test/neg" not in name})
-    with pytest.raises(JaxratError, match="no reviews in aclImdb/test/neg"):
+    with refused("no reviews in aclImdb/test/neg"):
         imdb.load_imdb(put_imdb(tmp_path, body))
 
 
@@ -227,25 +219,25 @@ def test_only_a_fixed_sample_of_yelp_is_tokenized(tmp_path, monkeypatch):
     ],
 )
 def test_a_malformed_yelp_row(tmp_path, row, problem):
-    with pytest.raises(JaxratError, match=f"test.csv, line 3: {problem}"):
+    with refused(f"test.csv, line 3: {problem}"):
         yelp_with(tmp_path, b'"1","Two\nlines"\n' + row)
 
 
 @damages
 def test_a_damaged_yelp_archive(tmp_path, damage):
     put(tmp_path / YELP, {f"{YELP}.tgz": damage(yelp_archive())})
-    with pytest.raises(JaxratError, match=r"tgz \(train.csv\), line \d+: .*cut short or damaged"):
+    with refused(r"tgz \(train.csv\), line \d+: .*cut short or damaged"):
         yelp.load_yelp(tmp_path)
 
 
 def test_a_yelp_split_that_is_empty_or_missing(tmp_path):
-    with pytest.raises(JaxratError, match=r"test.csv holds no reviews"):
+    with refused(r"test.csv holds no reviews"):
         yelp_with(tmp_path, b"\n")
     (tmp_path / YELP / "test.csv").unlink()
-    with pytest.raises(JaxratError, match=r"test.csv is missing"):
+    with refused(r"test.csv is missing"):
         yelp.load_yelp(tmp_path)
     put(tmp_path / "other" / YELP, {f"{YELP}.tgz": yelp_archive(["train.csv"])})
-    with pytest.raises(JaxratError, match=r"holds no test.csv"):
+    with refused(r"holds no test.csv"):
         yelp.load_yelp(tmp_path / "other")
 
 
@@ -298,7 +290,7 @@ def test_the_idx_files_are_downloaded(server, tmp_path, monkeypatch, task, label
 )
 def test_a_damaged_idx_file(tmp_path, name, content, problem):
     put(tmp_path / "mnist", IDX | {name: content})
-    with pytest.raises(JaxratError, match=f"{name} .*{problem}.*Delete"):
+    with refused(f"{name} .*{problem}.*Delete"):
         mnist.load_mnist(tmp_path)
 
 
@@ -402,10 +394,10 @@ def test_a_tfds_set_is_downloaded_once(tfds, server, tmp_path, capsys):
 
     [shard] = tmp_path.rglob("*-train.parquet*")
     parquet.write_table(parquet.read_table(shard)[:20], shard)
-    with pytest.raises(JaxratError, match="lost rows, and holds only 20"):
+    with refused("lost rows, and holds only 20"):
         tfds_sets.load_tfds(name, tmp_path)
     shard.write_bytes(b"damaged")
-    with pytest.raises(JaxratError, match=r"Cannot load tfds:.*delete them"):
+    with refused(r"Cannot load tfds:.*delete them"):
         tfds_sets.load_tfds(name, tmp_path)
 
 
@@ -509,7 +501,7 @@ def test_tfds_sets_that_cannot_be_used(tfds, tmp_path, dead_url):
         "": "not of the form",
     }
     for name, problem in refusals.items():
-        with pytest.raises(JaxratError, match=problem) as caught:
+        with refused(problem) as caught:
             tfds_sets.load_tfds(name, tmp_path)
         assert len(str(caught.value)) < 500 and "\n" not in str(caught.value)
 
@@ -517,7 +509,7 @@ def test_tfds_sets_that_cannot_be_used(tfds, tmp_path, dead_url):
 @pytest.mark.skipif(bool(importlib.util.find_spec("tensorflow")), reason="TensorFlow is installed")
 def test_a_tfds_set_that_needs_tensorflow(tfds, tmp_path, capsys):
     arrays = {"train": [{"x": np.zeros((2, 2, 3), np.uint8), "y": 0}]}
-    with pytest.raises(JaxratError, match=r"needs TensorFlow.*jaxrat\[tfds\]"):
+    with refused(r"needs TensorFlow.*jaxrat\[tfds\]"):
         tfds_sets.load_tfds(define(tfds, arrays, {"x": tfds.features.Image()}), tmp_path)
     assert not capsys.readouterr().out
 
@@ -531,7 +523,7 @@ def test_a_tfds_download_that_stalls(tfds, server, tmp_path, monkeypatch):
 
     server.files["/slow"] = stall
     monkeypatch.setattr(downloads, "STALL_SECONDS", 0.1)
-    with pytest.raises(JaxratError, match="timed out"):
+    with refused("timed out"):
         tfds_sets.load_tfds(define(tfds, lambda m: m.download(f"{server.url}/slow")), tmp_path)
 
 
@@ -545,7 +537,7 @@ def test_a_builder_that_names_a_bucket_is_never_made(tfds, tmp_path, monkeypatch
     )
     monkeypatch.syspath_prepend(tmp_path)
     importlib.import_module("bucketed")
-    with pytest.raises(JaxratError, match="Google Cloud Storage bucket"):
+    with refused("Google Cloud Storage bucket"):
         tfds_sets.kind_of("bucketed", tmp_path)
 
 

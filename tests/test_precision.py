@@ -8,11 +8,11 @@ from jax.extend.core import jaxprs_in_params
 from texts import ROWS, assert_multiplies_in_float32, packed, random_table, random_texts
 
 import jaxrat
-from jaxrat.config import resolve
+from jaxrat.config.settings import resolve
+from jaxrat.core.method import Problem
+from jaxrat.core.precision import jit
 from jaxrat.methods import FITTING
-from jaxrat.methods.base import Problem
 from jaxrat.nets.players import ENCODERS
-from jaxrat.nets.precision import jit
 from jaxrat.training.step import constants, enter_stage, make_step, weight_shapes
 
 DATA = random_texts([9, 4, 12, 5])
@@ -66,7 +66,7 @@ def test_only_what_jaxrat_compiles_multiplies_in_float32():
 
 
 def test_no_model_is_compiled_at_jaxs_own_precision():
-    """Use `jaxrat.nets.precision.jit`. Lockstep only wraps a step that has, and stacks states."""
+    """Use `jaxrat.core.precision.jit`. Lockstep only wraps a step that has, and stacks states."""
     sources = ROOT.glob("jaxrat/**/*.py")
     users = {path.name for path in sources if "jax.jit" in path.read_text("utf-8")}
     assert users <= {"precision.py", "lockstep.py"}

@@ -12,10 +12,10 @@ from scipy.special import expit
 from texts import assert_lowers_for_accelerators, packed, random_table, random_texts
 
 import jaxrat
-from jaxrat.config import resolve
-from jaxrat.data.beer import RATINGS
-from jaxrat.explanation import Explanation
-from jaxrat.methods.base import Problem, task_loss
+from jaxrat.config.settings import resolve
+from jaxrat.core.explanation import Explanation
+from jaxrat.core.method import Problem, task_loss
+from jaxrat.data.datasets.beer import RATINGS
 from jaxrat.report import outputs
 from jaxrat.report.summary import Case
 

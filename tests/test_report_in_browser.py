@@ -6,10 +6,10 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from jaxrat.data.tokenizer import tokenize
+from jaxrat.core.explanation import Explanation
+from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.evaluation.audit.verdict import Check, audit_of
 from jaxrat.evaluation.classes import BY_CLASS
-from jaxrat.explanation import Explanation
 from jaxrat.report.html import render_report
 from jaxrat.report.summary import Case, Summary
 

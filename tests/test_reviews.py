@@ -7,14 +7,13 @@ import tarfile
 
 import numpy as np
 import pytest
-from conftest import corpus_of, launch, shared
+from conftest import corpus_of, launch, refused, shared
 
-from jaxrat import JaxratError
-from jaxrat.data import beer, movies
-from jaxrat.data.downloads import Download
-from jaxrat.data.sentences import sentence_numbers
-from jaxrat.data.stops import STOPS
-from jaxrat.data.tokenizer import tokenize
+from jaxrat.data.datasets import beer, movies
+from jaxrat.data.io.downloads import Download
+from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.data.text.stops import STOPS
+from jaxrat.data.text.tokenizer import tokenize
 
 ANNOTATION = {
     "x": ["dark", "body", "smells", "fine", ".", "very", "fine", "."],
@@ -110,7 +109,7 @@ def test_the_files_for_all_aspects_are_downloaded(server, tmp_path, monkeypatch)
 )
 def test_a_bad_review_is_named_with_its_line(beer_files, tmp_path, line, message):
     (beer_files / "reviews.aspect0.train.txt").write_text(f"1 1 1 1 1\tfine\n{line}\n")
-    with pytest.raises(JaxratError, match=f"train.txt, line 2: {message}"):
+    with refused(f"train.txt, line 2: {message}"):
         corpus_of("beer_rating", tmp_path)
 
 
@@ -124,7 +123,7 @@ def test_reviews_without_text_are_counted(beer_files, tmp_path):
 def test_a_bad_annotation_is_named_with_its_line(beer_files, tmp_path, change):
     lines = json.dumps(ANNOTATION), json.dumps(ANNOTATION | change)
     (beer_files / "annotations.json").write_text("\n".join(lines))
-    with pytest.raises(JaxratError, match=r"annotations.json, line 2: "):
+    with refused(r"annotations.json, line 2: "):
         corpus_of("beer", tmp_path)
 
 
@@ -198,7 +197,7 @@ def test_movies_is_downloaded_and_reads_the_same_unpacked(server, tmp_path, monk
 def test_a_bad_movie_archive_is_named(tmp_path, change, cut, message):
     (tmp_path / "movies").mkdir()
     (tmp_path / "movies/movies.tar.gz").write_bytes(movie_archive(REVIEW | change)[:cut])
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         corpus_of("movies", tmp_path)
 
 

@@ -4,20 +4,19 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import TINY, contents, run_command
+from conftest import TINY, contents, refused, run_command
 
 import jaxrat
-from jaxrat import JaxratError
 from jaxrat.data.tasks import TASKS
-from jaxrat.inputs import located
-from jaxrat.run_folder import FORMAT_VERSION, RunFolder
+from jaxrat.run.folder import FORMAT_VERSION, RunFolder
+from jaxrat.run.inputs import located
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 
 
 def refused_untouched(folder, message, action):
     before = contents(folder)
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         action()
     assert contents(folder) == before
 
@@ -115,7 +114,7 @@ def test_a_locked_folder_is_refused(run_copy):
 
 
 def test_bad_input_leaves_no_folder(tmp_path):
-    with pytest.raises(JaxratError, match="not a file"):
+    with refused("not a file"):
         jaxrat.train(task="toy", embeddings="absent.txt")
     assert not list(tmp_path.iterdir())
 
@@ -124,7 +123,7 @@ def test_a_run_killed_while_it_was_set_up_starts_again(tiny_run, tmp_path):
     (tmp_path / "run/checkpoints").mkdir(parents=True)
     shutil.copy(tiny_run / "config.json", tmp_path / "run")
     (tmp_path / "run/.vectors.npz.1.partial").write_text("half")
-    with pytest.raises(JaxratError, match="has not finished an epoch"):
+    with refused("has not finished an epoch"):
         jaxrat.load("run")
     assert resume("run").metrics == jaxrat.load(tiny_run).metrics
     assert not list((tmp_path / "run").glob("*.partial"))
@@ -154,7 +153,7 @@ def test_tensorboard_events_hold_the_history_once(run_copy):
 
 @pytest.mark.parametrize("url", ["gs://bucket/run", "s3://bucket/run", Path("gs://bucket/run")])
 def test_a_url_is_refused_at_once(url, tmp_path):
-    with pytest.raises(JaxratError, match="takes only local paths"):
+    with refused("takes only local paths"):
         resume(url)
     assert not list(tmp_path.iterdir())
 
@@ -184,9 +183,9 @@ def test_no_output_replaces_the_training_file_from_anywhere(tmp_path, monkeypatc
     jaxrat.train(workdir=tmp_path / "run", quiet=True, **options)
     monkeypatch.chdir(tmp_path)
     model = resume("run", **options | {"task": "project/data.jsonl"})
-    with pytest.raises(JaxratError, match="which the command or its run reads"):
+    with refused("which the command or its run reads"):
         model.evaluate(output="project/../project/data.jsonl")
-    with pytest.raises(JaxratError, match="which the command or its run reads"):
+    with refused("which the command or its run reads"):
         run_command("explain", "--workdir=run", "--text=lid", f"--output={data}")
     assert data.read_text() == before
     Path("elsewhere").mkdir()
@@ -201,5 +200,5 @@ def test_no_output_replaces_a_corpus(run_copy, tmp_path, data_dir):
     manifest = (folder := RunFolder(run_copy)).read_manifest()
     inputs = located(manifest.config, tmp_path / "that of training")
     folder.write_manifest(manifest._replace(inputs=inputs))
-    with pytest.raises(JaxratError, match="would overwrite"):
+    with refused("would overwrite"):
         jaxrat.load(run_copy).evaluate(output=file)

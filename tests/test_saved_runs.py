@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import contents, run_command
+from conftest import contents, refused, run_command
 from saved_runs import FAMILIES, FIXTURES
 
 import jaxrat
-from jaxrat import JaxratError
-from jaxrat.run_folder import FORMAT_VERSION, RunFolder
+from jaxrat.run.folder import FORMAT_VERSION, RunFolder
 from jaxrat.training.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
@@ -66,7 +65,7 @@ def chosen(monkeypatch):
 
     def run(request, *_):
         if request.folder.config.exists():
-            jaxrat.resuming.refuse_other_config(request.folder, request.config)
+            jaxrat.run.resume.refuse_other_config(request.folder, request.config)
         return request.folder.path.as_posix(), request.config.flat()
 
     monkeypatch.setattr("jaxrat.api._train_one", run)
@@ -118,7 +117,7 @@ def test_a_path_is_the_same_setting_however_it_is_spelt(version, chosen):
         assert chosen(**saved["options"] | {"task": task})[0] == saved["workdir"]
     chosen(**saved["options"] | {"task": "link.csv", "workdir": saved["workdir"]})
     shutil.copy("uneven.csv", "runs")
-    with pytest.raises(JaxratError, match=r"--task was uneven\.csv and is now runs/uneven\.csv"):
+    with refused(r"--task was uneven\.csv and is now runs/uneven\.csv"):
         chosen(**saved["options"] | {"task": "runs/uneven.csv", "workdir": saved["workdir"]})
 
 
@@ -133,8 +132,8 @@ def test_no_output_replaces_what_a_saved_run_read(version, tmp_path):
     before = contents(tmp_path)
     outputs = "../uneven.csv", "soft.csv", "hard.jsonl", "./new.csv", workdir / "report.html"
     for output in outputs:
-        with pytest.raises(JaxratError, match="would overwrite"):
+        with refused("would overwrite"):
             run_command("explain", f"--workdir={workdir}", "--input=new.csv", f"--output={output}")
-    with pytest.raises(JaxratError, match="would overwrite"):
+    with refused("would overwrite"):
         jaxrat.load(workdir).evaluate(output="hard.jsonl")
     assert contents(tmp_path) == before

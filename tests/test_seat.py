@@ -9,16 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import TINY, assert_parts_add_up, run_command
+from conftest import TINY, assert_parts_add_up, refused, run_command
 from scipy.special import log_softmax, softmax
 from texts import ROWS, packed, random_table, random_texts
 
 import jaxrat
-from jaxrat import JaxratError
-from jaxrat.config import resolve
-from jaxrat.methods.base import Problem
-from jaxrat.run_folder import RunFolder
-from jaxrat.trained import open_run
+from jaxrat.config.settings import resolve
+from jaxrat.core.method import Problem
+from jaxrat.run.checkpoint import open_run
+from jaxrat.run.folder import RunFolder
 from jaxrat.training.step import weight_shapes
 
 DATA, TABLE, KEY = random_texts([5, 3, 4]), random_table(3), jax.random.key(0)
@@ -151,7 +150,7 @@ def perturbed_error(name, params, ids, label):
 def test_a_baseline_takes_one_step_up_its_own_gradient(name):
     options = {"neighbours": 2} if name == "word_iat" else {}
     method, params, extra = build(name, radius=0.8, adversarial_weight=2.0, **options)
-    found = reported(method, params, method.study(extra, TABLE, DATA.ids) if options else extra)
+    found = reported(method, params, method.prepare(extra, TABLE, DATA.ids) if options else extra)
     expected = np.mean([perturbed_error(name, params, *text) for text in TEXTS])
     assert found["perturbed_loss"] == pytest.approx(expected, rel=1e-3)
     assert found["total"] == pytest.approx(found["loss"] + 2 * expected, rel=1e-3)
@@ -203,11 +202,11 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
         ({"teacher": "vanilla", "task": "sst2"}, "--task is sst2, but the teacher .* has toy"),
         ({"teacher": "vanilla", "teacher_epochs": 3}, "only acts with no --teacher"),
     ]:
-        with pytest.raises(JaxratError, match=message):
+        with refused(message):
             jaxrat.train(method="seat", **options)
-    with pytest.raises(JaxratError, match="only acts with --method=seat"):
+    with refused("only acts with --method=seat"):
         jaxrat.train(teacher="vanilla")
-    with pytest.raises(JaxratError, match="is hardkuma on toy"):
+    with refused("is hardkuma on toy"):
         own.evaluate(against=tiny_run)
     (tmp_path / "vanilla").rename(tmp_path / "moved")
     assert jaxrat.load(taught.workdir).evaluate() == taught.metrics["test"]

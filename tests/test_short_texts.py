@@ -4,11 +4,10 @@ import io
 import tarfile
 
 import pytest
-from conftest import corpus_of, shared
+from conftest import corpus_of, refused, shared
 
-from jaxrat import JaxratError
-from jaxrat.data import rotten_tomatoes, tweeteval
-from jaxrat.data.downloads import Download
+from jaxrat.data.datasets import rotten_tomatoes, tweeteval
+from jaxrat.data.io.downloads import Download
 
 
 @pytest.mark.parametrize(
@@ -57,7 +56,7 @@ def test_a_missing_file_of_tweets_is_downloaded(server, tmp_path, monkeypatch):
 )
 def test_a_bad_line_of_tweets_is_named(tmp_path, texts, labels, message):
     write_tweets(tmp_path, texts, labels)
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         corpus_of("hate", tmp_path)
 
 

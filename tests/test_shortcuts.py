@@ -7,14 +7,14 @@ import jax
 import numpy as np
 import optax
 import pytest
+from conftest import refused
 from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
 
-from jaxrat import JaxratError
-from jaxrat.config import resolve
+from jaxrat.config.settings import resolve
+from jaxrat.core.method import Problem
 from jaxrat.evaluation import shortcuts
-from jaxrat.methods.base import Problem
-from jaxrat.methods.mitigation import BorrowingConfig, MitigatedConfig, Mitigation
-from jaxrat.nets.recurrent import LaiRCNN
+from jaxrat.families.mitigation import BorrowingConfig, MitigatedConfig, Mitigation
+from jaxrat.nets.encoders.recurrent import LaiRCNN
 from jaxrat.training.step import initial_weights
 
 DATA = random_texts([9, 4, 12, 1, 7, 3])._replace(labels=np.array([0, 1, 1, 0, 1, 0]))
@@ -110,7 +110,7 @@ def test_after_random_pretraining_the_predictor_is_frozen(name):
     ],
 )
 def test_options_that_cannot_act_are_refused(options, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         resolve({"task": "toy"} | options)
 
 

@@ -7,14 +7,14 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 
 from jaxrat.adversarial import top_k_overlap
+from jaxrat.core.examples import from_tokens
+from jaxrat.core.method import Attended, Method, Problem
 from jaxrat.data.batching import encode
-from jaxrat.data.embeddings import Embeddings
-from jaxrat.data.examples import from_tokens
-from jaxrat.data.swaps import swapped
-from jaxrat.data.vocabulary import WordVocabulary
+from jaxrat.data.text.embeddings import Embeddings
+from jaxrat.data.text.swaps import swapped
+from jaxrat.data.text.vocabulary import WordVocabulary
 from jaxrat.evaluation import stability
 from jaxrat.evaluation.inference import Prediction, infer
-from jaxrat.methods.base import Attended, Method, Problem
 
 WORDS = ["film", "Film", "movie", "good", "great", "!"]
 TABLE = np.float32([[0, 0], [0, 0], [1, 0], [1, 0], [1, 0.2], [0, 1], [0.1, 1], [1, 0.01]])

@@ -9,7 +9,7 @@ import re
 from conftest import ROOT
 
 from experiments.flags_page import COMMANDS, flags_of
-from jaxrat.comparing.named import EXPERIMENTS
+from jaxrat.compare.named import EXPERIMENTS
 from jaxrat.data.tasks import TASKS
 from jaxrat.methods import method_names
 

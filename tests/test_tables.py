@@ -16,16 +16,17 @@ import openpyxl
 import pandas
 import pyarrow.parquet
 import pytest
+from conftest import refused
 
 from jaxrat import JaxratError
+from jaxrat.data.io.saved_splits import read_splits, write_splits
 from jaxrat.data.new_texts import text_examples
 from jaxrat.data.own import read_own
-from jaxrat.data.saved_splits import read_splits, write_splits
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.corpus import Layout, read_corpus
 from jaxrat.data.tables.splitting import identity
 from jaxrat.data.tables.streams import read_inputs
-from jaxrat.data.tokenizer import tokenize
+from jaxrat.data.text.tokenizer import tokenize
 
 ODD = [
     "NA",
@@ -163,12 +164,12 @@ def test_a_tsv_without_quoting_keeps_its_quotes():
 def test_columns_are_named_loosely_or_inferred_and_printed():
     rows = [(i, "2024-05-01", *row, "xy"[i % 2]) for i, row in enumerate(ROWS)]
     file = saved(delimited(rows, ("ID", "when", "What they said", "Mood", "shop")))
-    with pytest.raises(JaxratError, match=r"the label.*any of 'Mood', 'shop'.*--label_column"):
+    with refused(r"the label.*any of 'Mood', 'shop'.*--label_column"):
         read(file)
     found = read(file, columns={"label": " mood"})
     assert "Columns: text 'What they said', label 'Mood'." in found.notes
     assert read(file, columns={"text": "whattheysaid", "label": "5"}).labels == ("x", "y")
-    with pytest.raises(JaxratError, match=r"no column 'txt'.*'ID', 'when', 'What they said'"):
+    with refused(r"no column 'txt'.*'ID', 'when', 'What they said'"):
         read(file, columns={"text": "txt"})
 
 
@@ -241,17 +242,17 @@ def test_a_few_whole_numbers_are_classes_in_their_order_and_na_may_be_a_class():
     ],
 )
 def test_what_cannot_be_read_is_named(make, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         read(make())
 
 
 def test_limits_on_size_are_checked_before_and_while_reading(monkeypatch):
     monkeypatch.setattr("jaxrat.data.tables.corpus.MAX_BYTES", 1000)
     for file in (saved(b"\0" * 1001), SAME["gzip"]()):
-        with pytest.raises(JaxratError, match="over the limit"):
+        with refused("over the limit"):
             read(file)
-    monkeypatch.setattr("jaxrat.data.lines.LONGEST_LINE", 10)
-    with pytest.raises(JaxratError, match="line 1: it is over 10 characters"):
+    monkeypatch.setattr("jaxrat.data.io.lines.LONGEST_LINE", 10)
+    with refused("line 1: it is over 10 characters"):
         read(saved("a" * 11))
 
 
@@ -284,7 +285,7 @@ def test_given_splits_are_kept_and_their_texts_leave_train():
     assert [e.text for e in corpus.splits["test"]] == TEXTS[46:]
     assert sorted(e.text for n in ("train", "dev") for e in corpus.splits[n]) == sorted(TEXTS[:46])
     assert "Left out of train: 4 rows" in notes(corpus)
-    with pytest.raises(JaxratError, match="dev data, row 0: the class 'meh' is in no training row"):
+    with refused("dev data, row 0: the class 'meh' is in no training row"):
         read(ROWS, dev=[("so so", "meh")])
 
 
@@ -307,7 +308,7 @@ def test_character_spans_become_tokens(spans):
     "spans", ["[[0, 99]]", "[[3, 1]]", "[[0.5, 2]]", "[0, 2]", "[[0, Infinity]]"]
 )
 def test_bad_spans_are_named(spans):
-    with pytest.raises(JaxratError, match=r"row 0: the (span|rationale)"):
+    with refused(r"row 0: the (span|rationale)"):
         read([{"text": "good", "label": 1, "why": spans}], columns={"rationale": "why"})
 
 
@@ -376,20 +377,20 @@ def test_a_first_row_that_may_be_a_text_is_not_guessed_at():
     "content", ["Great\nThe food was bad.\n", "a1,Great film\na2,So very bad\n"]
 )
 def test_no_row_is_taken_for_a_header_without_a_reason(content):
-    with pytest.raises(JaxratError, match="cannot tell whether"):
+    with refused("cannot tell whether"):
         to_explain(saved(content))
     assert len(to_explain(saved(content), text="1")) == 2
 
 
 def test_records_are_never_dropped_and_a_column_of_no_texts_is_not_explained():
     assert to_explain(saved('{"text": "a"}\n{"Text": "b"}\n{}', "in.jsonl")) == ["a", "b", ""]
-    with pytest.raises(JaxratError, match="no column 'review', and no column that looks like"):
+    with refused("no column 'review', and no column that looks like"):
         to_explain(saved("id,sentiment\n1,good\n"), trained="review")
 
 
 def test_a_file_that_is_sorted_by_label_does_not_hide_its_label():
     rows = [(f"it was dish {i}", "xy"[i // 1500], 2000 + i % 5) for i in range(3000)]
-    with pytest.raises(JaxratError, match="any of 'fresh', 'year'"):
+    with refused("any of 'fresh', 'year'"):
         read(saved(delimited(rows, ("text", "fresh", "year"))))
 
 
@@ -444,7 +445,7 @@ def test_labels_are_kept_as_typed(labels, label_type):
     ],
 )
 def test_labels_that_look_alike_are_queried(labels, message):
-    with pytest.raises(JaxratError, match=message):
+    with refused(message):
         read(with_labels(*labels))
 
 
@@ -467,7 +468,7 @@ def test_labels_that_look_alike_are_queried(labels, message):
 )
 def test_several_labels_in_a_cell_are_refused_by_name(labels, label_type):
     rows = [{"text": text, "label": labels[i % len(labels)]} for i, text in enumerate(TEXTS)]
-    with pytest.raises(JaxratError, match=r"row \d: .* holds several labels"):
+    with refused(r"row \d: .* holds several labels"):
         read(rows, label_type=label_type)
 
 
@@ -480,7 +481,7 @@ def test_several_labels_in_a_cell_are_refused_by_name(labels, label_type):
     ],
 )
 def test_what_may_be_several_labels_is_queried(labels, label_type):
-    with pytest.raises(JaxratError, match=f"several labels.*--label_type={label_type}"):
+    with refused(f"several labels.*--label_type={label_type}"):
         read(with_labels(*labels))
     corpus = read(with_labels(*labels), label_type=label_type)
     assert len({example.label for example in everything(corpus)}) == len(labels)
@@ -559,9 +560,9 @@ def test_a_split_that_the_column_lacks_comes_from_train_and_a_file_replaces_one(
         ["new"],
     ]
     assert "left out 10 rows of test, for --test_file" in notes(corpus)
-    with pytest.raises(JaxratError, match=r"line 43: the split 'tset' .* --split_column=none"):
+    with refused(r"line 43: the split 'tset' .* --split_column=none"):
         read(with_splits("train", "tset", "test"))
-    with pytest.raises(JaxratError, match=r"no row .* that 'split' marks as train"):
+    with refused(r"no row .* that 'split' marks as train"):
         read(with_splits("dev", "dev", "test"))
 
 
@@ -595,7 +596,7 @@ def test_a_folder_per_class(split):
     assert "1 file in no class's folder (README)" in notes(corpus)
     assert sorted(to_explain("mail")) == sorted(TEXTS)
     assert to_explain(folder)[-1] == TEXTS[-1]
-    with pytest.raises(JaxratError, match="needs a folder for each class"):
+    with refused("needs a folder for each class"):
         read(folder)
 
 
@@ -605,7 +606,7 @@ def test_fasttext_lines(line):
     file = saved("".join(line.format(*row) + "\n" for row in rows), "in.train")
     assert read(file).splits == read(rows).splits
     assert (read(file).labels, to_explain(file)) == (("bad", "good"), [text for text, _ in rows])
-    with pytest.raises(JaxratError, match=r"line 1: .* holds several labels"):
+    with refused(r"line 1: .* holds several labels"):
         read(saved("__label__a __label__b soup\n", "in.txt"))
 
 
@@ -646,7 +647,7 @@ def test_token_lists_are_explained_as_they_are_and_their_masks_must_fit():
     texts = [*to_explain(saved(json.dumps({"tokens": TOKENS}), "in.jsonl")), TOKENS]
     assert [e.tokens for e in text_examples(texts)] == [["isn't", "U.S.", "good!"]] * 2
     for mask, message in (([0, 1], "2 marks, but the text has 4"), ([[0, 2]], "a 0 or 1 for each")):
-        with pytest.raises(JaxratError, match=f"row 0: .*{message}"):
+        with refused(f"row 0: .*{message}"):
             read([{"text": TOKENS, "label": 1, "rationale": mask}])
 
 
@@ -657,7 +658,7 @@ def test_a_spreadsheets_errors_and_unsaved_formulas_are_no_texts():
     assert read(file).splits == read(ROWS).splits
     file = workbook(a=[HEADER, *ROWS, ("=A2", "bad")])
     for reader in (read, to_explain):
-        with pytest.raises(JaxratError, match="row 62: 'review' holds a formula whose value"):
+        with refused("row 62: 'review' holds a formula whose value"):
             reader(file)
 
 

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from conftest import refused
 from texts import random_table, random_texts
 
 from jaxrat import JaxratError
-from jaxrat.config import resolve
+from jaxrat.components.plateau import halve_on_plateau, observe_dev_loss
+from jaxrat.config.settings import resolve
+from jaxrat.core.method import Method, Output, Problem, Stage, Update
 from jaxrat.data.batching import TrainingBatches
-from jaxrat.methods.base import Method, Output, Problem, Stage, Update
-from jaxrat.methods.optimizer import make_optimizer
-from jaxrat.methods.plateau import halve_on_plateau, observe_dev_loss
+from jaxrat.families.training import make_optimizer
 from jaxrat.training import loop
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.choice import complaints, improves
@@ -111,7 +112,7 @@ def test_ctrl_c_in_any_stage_resumes_to_the_same_end(tmp_path, step):
 
 
 def test_death_between_a_checkpoint_and_its_index_loses_only_that_checkpoint(tmp_path, monkeypatch):
-    from jaxrat import files
+    from jaxrat.core import files
 
     write_json = files.write_json
 
@@ -140,7 +141,7 @@ def nan_update():
 @pytest.mark.parametrize("updates", [(climb("x", nan_loss),), (climb("x"), nan_update())])
 def test_a_non_finite_run_stops_and_keeps_the_last_good_checkpoint(tmp_path, updates):
     method = method_of(Stage("only", updates, epochs=5))
-    with pytest.raises(JaxratError, match=r"non-finite by step 6.*of step 4, is kept"):
+    with refused(r"non-finite by step 6.*of step 4, is kept"):
         fit(method, tmp_path / "run")
     assert best_weights(method, Checkpoints(tmp_path / "run"))["x"] == 4
 

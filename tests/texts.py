@@ -20,15 +20,15 @@ def random_texts(lengths, seed=0):
     return Encoded(ids, sentences, np.cumsum(lengths) - lengths, lengths, labels)
 
 
-def packed(data, lanes, steps, spare=0):
-    """A batch whose lanes hold the listed texts end to end, then `spare` rows of nobody."""
-    seats = [
-        (text, number, data.lengths[lane[:place]].sum())
-        for number, lane in enumerate(lanes)
-        for place, text in enumerate(lane)
+def packed(data, rows, steps, spare=0):
+    """A batch whose rows hold the listed texts end to end, then `spare` empty texts."""
+    slots = [
+        (text, number, data.lengths[row[:place]].sum())
+        for number, row in enumerate(rows)
+        for place, text in enumerate(row)
     ]
-    columns = np.array(sorted(seats) + [(-1, 0, 0)] * spare).T
-    return assemble(data, *columns, Shape(len(seats) + spare, steps, len(lanes)))
+    columns = np.array(sorted(slots) + [(-1, 0, 0)] * spare).T
+    return assemble(data, *columns, Shape(len(slots) + spare, steps, len(rows)))
 
 
 def random_table(size, seed=0):

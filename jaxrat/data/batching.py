@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxrat.batch import Batch, Packing
-from jaxrat.data.examples import Example
-from jaxrat.data.sentences import sentence_numbers
-from jaxrat.data.vocabulary import Vocabulary
+from jaxrat.core.batch import Batch, Packing
+from jaxrat.core.examples import Example
+from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.data.text.vocabulary import Vocabulary
 
-_NOBODY = -1
+_PADDING = -1
 _MOST_REPEATS = 10
-_LANES_A_STEP = 2  # What a step of a scan costs by itself.
+_ROWS_A_STEP = 2  # What a step of a scan costs by itself.
 _KINDS: dict[type, type] = {bool: bool, int: np.int32, float: np.float32}
 
 
@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
     spread: float = 1.0  # The range of a rating, in the user's units.
 
     def room(self) -> Int[np.ndarray, " texts"]:
-        """The steps of a lane that each text needs: its words, or its pieces and two marks."""
+        """The steps of a row that each text needs: its words, or its pieces and two marks."""
         if not self.by_piece:
             return self.lengths
         before = np.pad(np.cumsum(np.maximum((self.ids > 0).sum(-1), 1)), (1, 0))
@@ -80,7 +80,7 @@ class Encoded(NamedTuple):
 class Shape(NamedTuple):
     texts: int
     steps: int
-    lanes: int
+    rows: int
 
 
 def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
@@ -109,28 +109,28 @@ def _sentences(example: Example) -> list[int]:
 def assemble(
     data: Encoded,
     members: Int[np.ndarray, " texts"],
-    lanes: Int[np.ndarray, " texts"],
+    rows: Int[np.ndarray, " texts"],
     first_steps: Int[np.ndarray, " texts"],
     shape: Shape,
 ) -> Batch:
-    """A batch with each member in its lane from its first step on. A member of -1 is nobody."""
-    real = members != _NOBODY
+    """A batch with each member in its row from its first step on. A member of -1 is padding."""
+    real = members != _PADDING
     lengths = np.where(real, data.lengths[members], 0)
     valid = np.arange(shape.steps) < lengths[:, None]
     text, unit = np.nonzero(valid)
-    step, lane = first_steps[text] + unit, lanes[text]
+    step, row = first_steps[text] + unit, rows[text]
 
     def grid(size: tuple[int, ...], padding: Any, index: Any, values: Any) -> Any:
         array: np.ndarray = np.full(size, padding, _KINDS[type(padding)])
         array[index] = values
         return array
 
-    packed = (shape.steps, shape.lanes)
+    packed = (shape.steps, shape.rows)
     packing = Packing(
-        sources=grid(packed, valid.size, (step, lane), text * shape.steps + unit),
-        slots=grid(valid.shape, shape.steps * shape.lanes, valid, step * shape.lanes + lane),
-        starts=grid(packed, True, (step, lane), unit == 0),
-        ends=grid(packed, True, (step, lane), unit == lengths[text] - 1),
+        sources=grid(packed, valid.size, (step, row), text * shape.steps + unit),
+        slots=grid(valid.shape, shape.steps * shape.rows, valid, step * shape.rows + row),
+        starts=grid(packed, True, (step, row), unit == 0),
+        ends=grid(packed, True, (step, row), unit == lengths[text] - 1),
     )
     words = data.starts[members][text] + unit
     ids = grid((*valid.shape, data.ids.shape[1]), 0, valid, data.ids[words])
@@ -147,14 +147,14 @@ def assemble(
 class TrainingBatches:
     """Every text once an epoch, in batches of one shape that are nearly free of padding.
 
-    Seats are planned once, so that each batch has short and long texts and about as many words
-    as any other. An epoch deals the texts at random to the seats of their size, and shuffles the
+    Slots are planned once, so that each batch has short and long texts and about as many words
+    as any other. An epoch deals the texts at random to the slots of their size, and shuffles the
     batches. Its order depends on the seed and the epoch alone.
 
-    `seats` are those of each class, if it is not to have one for each text. With too few, texts
-    of about one length share a seat, and take it in turns, an epoch each.
+    `slots` are those of each class, if it is not to have one for each text. With too few, texts
+    of about one length share a slot, and take it in turns, an epoch each.
 
-    Empty texts and lanes follow the others, until the `devices` can share both evenly.
+    Empty texts and rows follow the others, until the `devices` can share both evenly.
     """
 
     def __init__(
@@ -162,49 +162,47 @@ class TrainingBatches:
         data: Encoded,
         batch_size: int,
         seed: int,
-        seats: Mapping[int, int] | None = None,
+        slots: Mapping[int, int] | None = None,
         devices: int = 1,
     ) -> None:
-        self.data, self._seed, self.balanced = data, seed, seats is not None
-        self._queue, self._firsts, self._counts = _share_seats(data, seed, seats)
+        self.data, self._seed, self.balanced = data, seed, slots is not None
+        self._queue, self._firsts, self._counts = _share_slots(data, seed, slots)
         lengths = np.maximum.reduceat(data.room()[self._queue], self._firsts)
-        # Long texts seldom have equal lengths; rounding up lets them trade seats.
+        # Long texts seldom have equal lengths; rounding up lets them trade slots.
         grain = 1 if data.pictured else max(lengths.max() // 64, 1)
         self._sizes = np.maximum(-(-lengths // grain), 1) * grain
         descending = np.sort(self._sizes)[::-1]
-        self._seats = _balance_batches(descending, -(-len(descending) // batch_size))
-        seat_sizes = np.where(self._seats == _NOBODY, 0, descending[self._seats])
-        plenty = int(-(-seat_sizes.sum(axis=1).max() // descending[0]))
-        plans = {lanes: _fill_lanes(seat_sizes, lanes) for lanes in (plenty, max(plenty - 1, 1))}
-        steps_with = {
-            lanes: int((firsts + seat_sizes).max()) for lanes, (_, firsts) in plans.items()
-        }
-        lane_count = min(plans, key=lambda lanes: steps_with[lanes] * (lanes + _LANES_A_STEP))
-        (self._lanes, self._first_steps), steps = plans[lane_count], steps_with[lane_count]
-        filler = [(0, 0), (0, -self._seats.shape[1] % devices)]
-        self._seats = np.pad(self._seats, filler, constant_values=_NOBODY)
-        self._lanes, self._first_steps = (
-            np.pad(self._lanes, filler),
+        self._slots = _balance_batches(descending, -(-len(descending) // batch_size))
+        slot_sizes = np.where(self._slots == _PADDING, 0, descending[self._slots])
+        plenty = int(-(-slot_sizes.sum(axis=1).max() // descending[0]))
+        plans = {rows: _fill_rows(slot_sizes, rows) for rows in (plenty, max(plenty - 1, 1))}
+        steps_with = {rows: int((firsts + slot_sizes).max()) for rows, (_, firsts) in plans.items()}
+        row_count = min(plans, key=lambda rows: steps_with[rows] * (rows + _ROWS_A_STEP))
+        (self._rows, self._first_steps), steps = plans[row_count], steps_with[row_count]
+        filler = [(0, 0), (0, -self._slots.shape[1] % devices)]
+        self._slots = np.pad(self._slots, filler, constant_values=_PADDING)
+        self._rows, self._first_steps = (
+            np.pad(self._rows, filler),
             np.pad(self._first_steps, filler),
         )
-        self.shape = Shape(self._seats.shape[1], steps, lane_count + -lane_count % devices)
+        self.shape = Shape(self._slots.shape[1], steps, row_count + -row_count % devices)
 
     def __len__(self) -> int:
-        return len(self._seats)
+        return len(self._slots)
 
     def epoch(self, number: int, skip: int = 0) -> Iterator[Batch]:
         rng = np.random.RandomState([self._seed, number])
         descending = np.lexsort((rng.permutation(len(self._sizes)), -self._sizes))
         texts = self._queue[self._firsts + number % self._counts]
-        members = np.where(self._seats == _NOBODY, _NOBODY, texts[descending][self._seats])
+        members = np.where(self._slots == _PADDING, _PADDING, texts[descending][self._slots])
         for i in rng.permutation(len(self))[skip:]:
-            yield assemble(self.data, members[i], self._lanes[i], self._first_steps[i], self.shape)
+            yield assemble(self.data, members[i], self._rows[i], self._first_steps[i], self.shape)
 
 
-def class_seats(labels: Int[np.ndarray, " texts"], repeating: bool = False) -> dict[int, int]:
+def class_quotas(labels: Int[np.ndarray, " texts"], repeating: bool = False) -> dict[int, int]:
     """As many for each class as the rarest has texts, or the mean class if `repeating` them.
 
-    >>> class_seats(np.repeat([0, 1, 2], [500, 99, 1]), repeating=True)
+    >>> class_quotas(np.repeat([0, 1, 2], [500, 99, 1]), repeating=True)
     {0: 200, 1: 200, 2: 10}
     """
     classes, counts = np.unique(labels, return_counts=True)
@@ -214,17 +212,17 @@ def class_seats(labels: Int[np.ndarray, " texts"], repeating: bool = False) -> d
     )
 
 
-def _share_seats(
-    data: Encoded, seed: int, seats: Mapping[int, int] | None
-) -> tuple[Int[np.ndarray, " texts"], Int[np.ndarray, " seats"], Int[np.ndarray, " seats"]]:
-    """The texts in a queue, where each seat's part of it starts, and how long that part is."""
+def _share_slots(
+    data: Encoded, seed: int, slots: Mapping[int, int] | None
+) -> tuple[Int[np.ndarray, " texts"], Int[np.ndarray, " slots"], Int[np.ndarray, " slots"]]:
+    """The texts in a queue, where each slot's part of it starts, and how long that part is."""
     everyone = np.arange(len(data.labels))
-    if seats is None:
+    if slots is None:
         return everyone, everyone, np.ones_like(everyone)
     rng = np.random.RandomState(seed)
     ascending = np.lexsort((rng.permutation(everyone), data.room()))
     parts: list[np.ndarray] = []
-    for label, count in seats.items():
+    for label, count in slots.items():
         texts = ascending[data.labels[ascending] == label]
         texts = np.repeat(texts, -(-count // len(texts)))
         # Spread evenly, the longer turns fall on short and long texts alike.
@@ -235,28 +233,28 @@ def _share_seats(
 
 def _balance_batches(
     descending: Int[np.ndarray, " texts"], batches: int
-) -> Int[np.ndarray, "batches seats"]:
+) -> Int[np.ndarray, "batches slots"]:
     """Deals the sizes in rounds, the largest of each round to the lightest batch."""
-    seats = np.full((batches, -(-len(descending) // batches)), _NOBODY)
+    slots = np.full((batches, -(-len(descending) // batches)), _PADDING)
     load = np.zeros(batches, np.int64)
-    for seat in range(seats.shape[1]):
-        ranks = np.arange(seat * batches, min((seat + 1) * batches, len(descending)))
+    for slot in range(slots.shape[1]):
+        ranks = np.arange(slot * batches, min((slot + 1) * batches, len(descending)))
         lightest = np.argsort(load, kind="stable")[: len(ranks)]
-        seats[lightest, seat] = ranks
+        slots[lightest, slot] = ranks
         load[lightest] += descending[ranks]
-    return seats
+    return slots
 
 
-def _fill_lanes(
-    sizes: Int[np.ndarray, "batches seats"], lane_count: int
-) -> tuple[Int[np.ndarray, "batches seats"], Int[np.ndarray, "batches seats"]]:
-    """Each seat's lane and first step: in turn, they join their batch's shortest lane."""
-    lanes, first_steps = np.zeros_like(sizes), np.zeros_like(sizes)
-    filled = np.zeros((len(sizes), lane_count), np.int64)
-    for seat in range(sizes.shape[1]):
-        lanes[:, seat], first_steps[:, seat] = filled.argmin(axis=1), filled.min(axis=1)
-        filled[np.arange(len(sizes)), lanes[:, seat]] += sizes[:, seat]
-    return lanes, first_steps
+def _fill_rows(
+    sizes: Int[np.ndarray, "batches slots"], row_count: int
+) -> tuple[Int[np.ndarray, "batches slots"], Int[np.ndarray, "batches slots"]]:
+    """Each slot's row and first step: in turn, they join their batch's shortest row."""
+    rows, first_steps = np.zeros_like(sizes), np.zeros_like(sizes)
+    filled = np.zeros((len(sizes), row_count), np.int64)
+    for slot in range(sizes.shape[1]):
+        rows[:, slot], first_steps[:, slot] = filled.argmin(axis=1), filled.min(axis=1)
+        filled[np.arange(len(sizes)), rows[:, slot]] += sizes[:, slot]
+    return rows, first_steps
 
 
 def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
@@ -268,15 +266,15 @@ def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
         waiting = list(texts)
         sizes = room[waiting].tolist()
         while waiting:
-            seats: list[tuple[int, int, int]] = []
-            for lane in range(shape.lanes):
-                filled = 0  # Each lane takes the longest text that still fits, again and again.
-                while len(seats) < shape.texts and (
+            slots: list[tuple[int, int, int]] = []
+            for row in range(shape.rows):
+                filled = 0  # Each row takes the longest text that still fits, again and again.
+                while len(slots) < shape.texts and (
                     fit := bisect.bisect(sizes, shape.steps - filled)
                 ):
-                    seats.append((waiting.pop(fit - 1), lane, filled))
+                    slots.append((waiting.pop(fit - 1), row, filled))
                     filled += sizes.pop(fit - 1)
-            yield _seated(data, seats, shape)
+            yield _assembled(data, slots, shape)
 
 
 def _image_shape(pixels: int) -> Shape:
@@ -287,14 +285,14 @@ def _text_shape(length: int, data: Encoded) -> Shape:
     steps = 64
     while steps < length:
         steps *= 4
-    # A scan over one lane takes nearly as long as over four. Attention's cost has no such floor.
-    lanes = max(2048 // steps, 4 if steps <= 4096 and not (data.paired or data.by_piece) else 1)
+    # A scan over one row takes nearly as long as over four. Attention's cost has no such floor.
+    rows = max(2048 // steps, 4 if steps <= 4096 and not (data.paired or data.by_piece) else 1)
     # Only the first shape gets very short texts. A pair's output grows with its room squared.
-    return Shape((8 if steps == 64 and not data.paired else 4) * lanes, steps, lanes)
+    return Shape((8 if steps == 64 and not data.paired else 4) * rows, steps, rows)
 
 
-def _seated(
-    data: Encoded, seats: list[tuple[int, int, int]], shape: Shape
+def _assembled(
+    data: Encoded, slots: list[tuple[int, int, int]], shape: Shape
 ) -> tuple[list[int], Batch]:
-    members, lanes, first_steps = np.array(seats + [(_NOBODY, 0, 0)] * (shape.texts - len(seats))).T
-    return members[: len(seats)].tolist(), assemble(data, members, lanes, first_steps, shape)
+    members, rows, first_steps = np.array(slots + [(_PADDING, 0, 0)] * (shape.texts - len(slots))).T
+    return members[: len(slots)].tolist(), assemble(data, members, rows, first_steps, shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrat.data.examples import Example, from_pixels
+from jaxrat.core.examples import Example, from_pixels
 from jaxrat.errors import JaxratError
 
 

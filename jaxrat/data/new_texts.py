@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jaxrat.data.examples import Example, from_pair, from_tokens
-from jaxrat.data.tokenizer import tokenize
+from jaxrat.core.examples import Example, from_pair, from_tokens
+from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.errors import JaxratError, warn
 
 MAX_WORDS = 65_536

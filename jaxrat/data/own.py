@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrat.data.examples import Corpus, fixed_sample
+from jaxrat.core.examples import Corpus, fixed_sample
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.corpus import Layout, read_corpus
 from jaxrat.data.tables.formats import format_of
@@ -100,16 +100,16 @@ def _is_bare_folder(task: str | os.PathLike) -> bool:
 def _source(config: DataConfig, name: str, held: Mapping[str, Any]) -> Any:
     if getattr(config, name) == IN_MEMORY and name not in held:
         raise JaxratError(
-            f"--{name} is {IN_MEMORY!r}, which stands for data in Python. Give a file."
+            f"`{name}` is {IN_MEMORY!r}, which stands for data in Python. Give a file."
         )
     return held.get(name, getattr(config, name))
 
 
 def _refuse_unused(config: DataConfig, formats: list[str]) -> None:
     if config.sheet and ".xlsx" not in formats:
-        raise JaxratError("--sheet only acts with an .xlsx file. Leave it out.")
+        raise JaxratError("`sheet` only acts with an .xlsx file. Leave it out.")
     if config.encoding and not set(formats) - {".xlsx", ".parquet"}:
-        raise JaxratError("--encoding only acts with a text file. Leave it out.")
+        raise JaxratError("`encoding` only acts with a text file. Leave it out.")
 
 
 def _profile(corpus: Corpus, found: Mapping[str, Any]) -> Profile:
@@ -152,5 +152,5 @@ def _warn_of_script(corpus: Corpus) -> None:
     if latin and np.mean(latin) < 0.7:
         warn(
             "Much of this text is not in Latin letters, and the default word vectors are English. "
-            f"Try --embeddings={MULTILINGUAL}."
+            f"Try `embeddings={MULTILINGUAL!r}`."
         )

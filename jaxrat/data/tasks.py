@@ -7,11 +7,31 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrat.data import beer, imdb, mnist, movies, rotten_tomatoes, snli, sst, toy, tweeteval, yelp
-from jaxrat.data.bias import with_bias
-from jaxrat.data.examples import SPLITS, Corpus, Example
+from jaxrat.core.examples import SPLITS, Corpus, Example
+from jaxrat.core.options import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SEED,
+    Allowed,
+    Options,
+    one_of,
+    option,
+)
+from jaxrat.data.datasets import (
+    beer,
+    imdb,
+    mnist,
+    movies,
+    rotten_tomatoes,
+    snli,
+    sst,
+    toy,
+    tweeteval,
+    yelp,
+)
+from jaxrat.data.datasets.bias import with_bias
 from jaxrat.errors import JaxratError
-from jaxrat.options import FRACTION, NOT_NEGATIVE, POSITIVE, SEED, Allowed, Options, one_of, option
 
 
 class Task(NamedTuple):
@@ -105,8 +125,8 @@ _BEER = ("task", "beer", "beer_rating")
 class OwnDataConfig(Options):
     """The options that only a user's own data has."""
 
-    dev_file: str | None = option(None, "Your dev rows. Default: a tenth of those in --task.")
-    test_file: str | None = option(None, "Your test rows. Default: a tenth of those in --task.")
+    dev_file: str | None = option(None, "Your dev rows. Default: a tenth of those in `task`.")
+    test_file: str | None = option(None, "Your test rows. Default: a tenth of those in `task`.")
     text_column: str | None = option(None, "The column of texts, if it cannot be inferred.")
     pair_column: str | None = option(None, "The column of second sentences, for pairs.")
     label_column: str | None = option(None, "The column of labels, if it cannot be inferred.")
@@ -124,7 +144,7 @@ class OwnDataConfig(Options):
     )
     sheet: str | None = option(None, "The sheet of an .xlsx file that has several.")
     encoding: str | None = option(None, "That of a text file, if it is detected wrongly.", ENCODING)
-    split_seed: int = option(0, "Seeds the split of your rows, which --seed leaves alone.", SEED)
+    split_seed: int = option(0, "Seeds the split of your rows, which `seed` leaves alone.", SEED)
     balance: bool = option(
         False, "Whether to even out your classes in training. On if one is 3 times another."
     )
@@ -159,7 +179,9 @@ class DataConfig(OwnDataConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.task, self.aspect) == ("beer", beer.ALL):
-            raise JaxratError("--aspect=all predicts five ratings, so it needs --task=beer_rating.")
+            raise JaxratError(
+                "`aspect='all'` predicts five ratings, so it needs `task='beer_rating'`."
+            )
 
     @property
     def own(self) -> bool:
@@ -176,7 +198,7 @@ class DataConfig(OwnDataConfig):
         if self.own:
             paired, rated = self.pair_column is not None, self.label_type == "number"
             return Task(_only_in_training, 0.1 if paired else 0.3, rated=rated, paired=paired)
-        from jaxrat.data.tfds_sets import load_tfds
+        from jaxrat.data.datasets.tfds_sets import load_tfds
 
         load = functools.partial(load_tfds, self.task.removeprefix(TFDS))
         return _pictures(load, k=25) if self.kind == "images" else Task(load, 0.3)
@@ -186,23 +208,23 @@ class DataConfig(OwnDataConfig):
         limit = self.training_words
         return example.first(max(limit, VERY_LONG)) if limit else example
 
-    def idle(self) -> dict[str, str]:
-        idle = super().idle()
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
         if self.aspect == beer.ALL:
-            idle.setdefault("extra_data", "a single --aspect")
+            unused.setdefault("extra_data", "a single `aspect`")
         if not self.task.startswith(TFDS):
-            idle["kind"] = f"--task={TFDS}NAME"
+            unused["kind"] = f"`task='{TFDS}NAME'`"
         if self.source.paired:
-            idle |= dict.fromkeys(("rationale_column", "training_words"), "single texts")
+            unused |= dict.fromkeys(("rationale_column", "training_words"), "single texts")
         if self.source.rated:
-            idle["balance"] = "classes"
+            unused["balance"] = "classes"
         if self.dev_file and self.test_file:
-            idle["split_seed"] = "a split that is taken from --task"
+            unused["split_seed"] = "a split that is taken from `task`"
         if not self.own:
-            idle |= dict.fromkeys(OwnDataConfig.__dataclass_fields__, "a --task of your own")
+            unused |= dict.fromkeys(OwnDataConfig.__dataclass_fields__, "a `task` of your own")
         if not self.source.classifies_texts or self.source.prepare:
-            idle["bias"] = CLASSIFIES_TEXTS
-        return idle
+            unused["bias"] = CLASSIFIES_TEXTS
+        return unused
 
 
 def with_kind(options: Mapping[str, Any], data_dir: Path) -> dict[str, Any]:
@@ -210,11 +232,11 @@ def with_kind(options: Mapping[str, Any], data_dir: Path) -> dict[str, Any]:
     task = options.get("task")
     if not (isinstance(task, str) and task.startswith(TFDS) and TASK_NAMES.test(task)):
         return dict(options)
-    from jaxrat.data.tfds_sets import kind_of
+    from jaxrat.data.datasets.tfds_sets import kind_of
 
     kind = kind_of(task.removeprefix(TFDS), data_dir)
     if options.get("kind") not in (None, kind):
-        raise JaxratError(f"--kind is {options['kind']}, but {task} has {kind}. Leave it out.")
+        raise JaxratError(f"`kind` is {options['kind']}, but {task} has {kind}. Leave it out.")
     return {**options, "kind": kind}
 
 
@@ -238,11 +260,11 @@ def finished(corpus: Corpus, config: DataConfig) -> Corpus:
 
 
 def _only_in_training(data_dir: Path) -> Corpus:
-    raise JaxratError("Your own file is split by launch.train. Give the --workdir of its run.")
+    raise JaxratError("Your own file is split by launch.train. Give the `workdir` of its run.")
 
 
 def split_of(corpus: Corpus, name: str) -> list[Example]:
     known = [split for split, examples in corpus.splits.items() if examples]
     if name not in known:
-        raise JaxratError(f"--split is {name!r}, but must be one of: {', '.join(known)}.")
+        raise JaxratError(f"`split` is {name!r}, but must be one of: {', '.join(known)}.")
     return corpus.splits[name]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxrat.data.examples import Span
+from jaxrat.core.examples import Span
 
 Masks = Sequence[Bool[np.ndarray, " units"]]
 Scores = Sequence[Float[np.ndarray, " units"]]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxrat.data import records
+from jaxrat.core.examples import Example, mask_of, spans_of
 from jaxrat.data.batching import Encoded
-from jaxrat.data.examples import Example, mask_of, spans_of
-from jaxrat.data.lines import TextFile
-from jaxrat.data.records import Malformed, field
+from jaxrat.data.io import records
+from jaxrat.data.io.lines import TextFile
+from jaxrat.data.io.records import Malformed, field
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation import faithfulness, metrics
 from jaxrat.evaluation.faithfulness import AOPC_SHARES, Erased
@@ -116,7 +116,7 @@ def _row(lengths: Mapping[str, int], labels: Sequence[str], record: Any) -> tupl
     name = field(record, "annotation_id", str)
     if name not in lengths:
         raise Malformed(
-            f"{records.shown(name)} is not in this split. Check --task, --split and any --aspect."
+            f"{records.shown(name)} is not in this split. Check `task`, `split` and any `aspect`."
         )
     row = _rationale(field(record, "rationales", list), name, lengths[name])
     given = {key for key in (LABEL, PROBABILITIES, *ERASED, BY_RANK) if record.get(key) is not None}

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxrat.batch import Batch
+from jaxrat.core.batch import Batch
+from jaxrat.core.method import Method, Output, Params
+from jaxrat.core.precision import jit
 from jaxrat.data.batching import Encoded, inference_batches
-from jaxrat.methods.base import Method, Output, Params
-from jaxrat.nets.precision import jit
 
 
 class Prediction(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxrat.core.examples import Example, fixed_sample, mask_of, spans_of
 from jaxrat.data.batching import Encoded, encode
-from jaxrat.data.examples import Example, fixed_sample, mask_of, spans_of
-from jaxrat.data.sentences import sentence_numbers
-from jaxrat.data.vocabulary import Vocabulary
+from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.data.text.vocabulary import Vocabulary
 from jaxrat.evaluation import agreement, classes, faithfulness, intervals
 from jaxrat.evaluation.agreement import Masks, Scores, Spans, ratio
 from jaxrat.evaluation.calibration import Calibration

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxrat.core.examples import Example, fixed_sample
+from jaxrat.core.method import Attribute, BlackBox, Probe
 from jaxrat.data.batching import Encoded
-from jaxrat.data.examples import Example, fixed_sample
 from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.evaluation.faithfulness import top_words
 from jaxrat.evaluation.inference import Prediction
-from jaxrat.methods.base import BlackBox, Probe, Survey
 
 FLOOR_EXAMPLES = 2000
 
@@ -18,15 +18,15 @@ def briefed(
     data: Encoded,
     examples: Sequence[Example],
     black_box: BlackBox,
-    survey: Survey | None = None,
+    attribute: Attribute | None = None,
     seed: int = 0,
 ) -> Encoded:
-    """The data, with the black box's classes for labels, and with what `survey` finds."""
+    """The data, with the black box's classes for labels, and with what `attribute` finds."""
     answers = black_box.on(examples)().astype(np.float32)
     data = data._replace(labels=answers.argmax(-1).astype(np.int32), answers=answers)
-    if survey is None:
+    if attribute is None:
         return data
-    return data._replace(importance=np.concatenate(survey(black_box, examples, seed), dtype="f"))
+    return data._replace(importance=np.concatenate(attribute(black_box, examples, seed), dtype="f"))
 
 
 def judged(ask: Probe, predictions: Sequence[Prediction]) -> list[Prediction]:
@@ -61,7 +61,7 @@ def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
         return []
     if len(set(classes)) == 1:
         finding = "The black box gives all of dev one class, so the highlights explain no decision."
-        return [Check("fidelity", finding, "Try another --black_box, or more data.")]
+        return [Check("fidelity", finding, "Try another `black_box`, or more data.")]
     accuracy, floor = dev["posthoc_accuracy"], dev["posthoc_accuracy_random"]
     if 1 - accuracy <= (1 - floor) / 2:
         return []
@@ -69,5 +69,7 @@ def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
         f"From the kept units, the black box gives its own answer on {accuracy:.1%} of dev, and "
         f"from random ones on {floor:.1%}. So the highlights explain little."
     )
-    advice = "Try a larger --k, more data, or --method=l2x with --mitigation=pretrain or weight."
+    advice = (
+        "Try a larger `k`, more data, or `method='l2x'` with `mitigation='pretrain'` or weight."
+    )
     return [Check("fidelity", finding, advice)]

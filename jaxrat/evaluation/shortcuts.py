@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxrat.data.examples import fixed_sample
-from jaxrat.data.imdb import DEFAULT_TOKENS
+from jaxrat.core.examples import fixed_sample
+from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
 
 PROBE_EXAMPLES = 4000
 _PLACES = 400  # From each end of a text.

@@ -14,16 +14,16 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from scipy.special import entr, rel_entr
 
 from jaxrat.adversarial import pgd
-from jaxrat.batch import Batch
+from jaxrat.core.batch import Batch
+from jaxrat.core.examples import Example, fixed_sample
+from jaxrat.core.method import Attended, Extra, Method, Output, Params, Problem, Shift
+from jaxrat.core.precision import jit
 from jaxrat.data.batching import Encoded, encode, inference_batches
-from jaxrat.data.embeddings import Embeddings
-from jaxrat.data.examples import Example, fixed_sample
-from jaxrat.data.swaps import swapped
+from jaxrat.data.text.embeddings import Embeddings
+from jaxrat.data.text.swaps import swapped
 from jaxrat.evaluation import faithfulness
 from jaxrat.evaluation.agreement import Masks, Scores
 from jaxrat.evaluation.inference import Prediction, infer
-from jaxrat.methods.base import Attended, Extra, Method, Output, Params, Problem, Shift
-from jaxrat.nets.precision import jit
 
 NOISE = 0.1  # Of the table's deviation.
 TOP_K = 7
@@ -84,15 +84,16 @@ class Stability:
     ) -> None:
         assert method.attend
         self._embeddings, self._size = embeddings, problem.embedding_size
-        self._deviation, teach = problem.deviation, method.teach
+        self._deviation, attend = problem.deviation, method.attend
         noisy = jit(functools.partial(_noisy, method.attend, problem))
         attacked = jit(
             functools.partial(_attacked, method.attend, self._size), static_argnames="on_attention"
         )
         self._noisy, self._attack = (functools.partial(f, params) for f in (noisy, attacked))
-        self._teach = teach and functools.partial(
-            jit(lambda *inputs: as_output(teach(*inputs))), params, extra
-        )
+        self._teach = None
+        if "teacher" in extra:
+            read = jit(lambda params, batch: as_output(attend(params, batch, None)))
+            self._teach = functools.partial(read, params | extra["teacher"])
 
     def scores(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrat.data.vocabulary import UNKNOWN, spellings, unknown_row
+from jaxrat.data.text.vocabulary import UNKNOWN, spellings, unknown_row
 
 # One unknown word in so many at most passes for a known one. Longer digests would let a search
 # through all strings find the words.

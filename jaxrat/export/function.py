@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrat.batch import Batch, own_lanes
-from jaxrat.methods.base import Extra, Method, Params
-from jaxrat.nets.precision import jit
+from jaxrat.core.batch import Batch, one_text_a_row
+from jaxrat.core.method import Extra, Method, Params
+from jaxrat.core.precision import jit
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 
@@ -25,7 +25,7 @@ def explain_for_any_shape(
         lengths: Int[Array, " texts"],
     ) -> dict[str, Float[Array, "texts ..."]]:
         valid = jnp.arange(ids.shape[1])[None] < lengths[:, None]
-        batch = Batch(ids, valid, sentences, 0 * lengths, lengths >= 0, own_lanes(valid))
+        batch = Batch(ids, valid, sentences, 0 * lengths, lengths >= 0, one_text_a_row(valid))
         return method.explain(params, extra, batch)._asdict()
 
     limits = ["words >= 2", *([f"words <= {widest}"] if widest else [])]

@@ -10,17 +10,17 @@ from pathlib import Path
 import jax
 
 import jaxrat
-from jaxrat import files
+from jaxrat.core import files
+from jaxrat.core.examples import fixed_sample
 from jaxrat.data.batching import encode
-from jaxrat.data.examples import fixed_sample
 from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
-from jaxrat.data.stops import STOPS
+from jaxrat.data.text.stops import STOPS
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.export.privacy import names_in, without_private_words
 from jaxrat.export.wordpiece import WordPiece
-from jaxrat.loaded import LoadedRun
-from jaxrat.trained import Trained
+from jaxrat.run.checkpoint import Trained
+from jaxrat.run.load import LoadedRun
 
 # They import only each other, NumPy and the standard library, so the export splits a text with the
 # code that training did.
@@ -28,9 +28,9 @@ _SOURCES = {
     "__init__.py": "export/runner.py",
     "digests.py": "export/digests.py",
     "wordpiece.py": "export/wordpiece.py",
-    "token_pattern.py": "data/token_pattern.py",
-    "sentences.py": "data/sentences.py",
-    "vocabulary.py": "data/vocabulary.py",
+    "token_pattern.py": "data/text/token_pattern.py",
+    "sentences.py": "data/text/sentences.py",
+    "vocabulary.py": "data/text/vocabulary.py",
 }
 _NO_BYTECODE = "This file keeps out Python's bytecode, which would hold this folder's path.\n"
 _CHECKED_TEXTS = 2000
@@ -56,12 +56,12 @@ def export_run(run: LoadedRun, path: Path, all_words: bool = False) -> str | Non
     if None not in digests:
         return None
     note = f"{digests.count(None):,} of {len(digests):,} words may be private, and were left out."
-    if splits and not config.source.rated:
+    if splits and config.source.kind != "ratings":
         dev = fixed_sample(splits["dev"], _CHECKED_TEXTS)
         both = run.predict(dev), run.infer(encode(dev, shared.embeddings.vocabulary))
         changed = sum(one.label != other.label for one, other in zip(*both, strict=True))
         note += f" That changes the label of {changed:,} of {len(dev):,} dev texts."
-    return f"{note} --all_words keeps them."
+    return f"{note} `all_words` keeps them."
 
 
 def write_package(trained: Trained, path: Path) -> None:
@@ -77,12 +77,12 @@ def write_package(trained: Trained, path: Path) -> None:
     }
     facts = {
         "labels": manifest.labels,
-        "rated": run.source.rated,
+        "rated": run.source.kind == "ratings",
         "scale": manifest.scale or (0, 1),
         "calibration": trained.calibration._asdict(),
-        "paired": run.source.paired,
+        "paired": run.source.kind == "pairs",
         "marking": "attended" if trained.attends else "seen",
-        "most_words": MAX_WORDS_A_SIDE if run.source.paired else MAX_WORDS,
+        "most_words": MAX_WORDS_A_SIDE if run.source.kind == "pairs" else MAX_WORDS,
         "most_pieces": widest,
         "jaxrat": jaxrat.__version__,
         "jax": jax.__version__,
@@ -103,13 +103,13 @@ def write_package(trained: Trained, path: Path) -> None:
 
 def _refuse(trained: Trained, path: Path) -> None:
     config, run = trained.manifest.config, trained.manifest.config.run
-    if config.posthoc or run.source.pictured or run.source.prepare:
+    if config.posthoc or run.source.kind == "images" or run.source.prepare:
         why = "needs its black box" if config.posthoc else "does not read plain texts"
         raise JaxratError(f"{run.method} on {run.task} {why}, so it cannot be exported.")
     if path.is_file() or any(path.glob("*")):
-        raise JaxratError(f"{path} is in the way. Remove it, or choose another --output.")
+        raise JaxratError(f"{path} is in the way. Remove it, or choose another `output`.")
 
 
 def _standalone(source: str) -> str:
     code = resources.files("jaxrat").joinpath(source).read_text(encoding="utf-8")
-    return re.sub(r"^from jaxrat\.\w+\.", "from .", code, flags=re.MULTILINE)
+    return re.sub(r"^from jaxrat\.(?:\w+\.)+", "from .", code, flags=re.MULTILINE)

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Set
 
 import jax.numpy as jnp
 
-from jaxrat.data.embeddings import COMMON_WORDS
-from jaxrat.data.sentences import sentence_numbers
-from jaxrat.data.tokenizer import tokenize
-from jaxrat.data.vocabulary import UNKNOWN
+from jaxrat.core.method import EMBEDDINGS
+from jaxrat.data.text.embeddings import COMMON_WORDS
+from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.data.text.tokenizer import tokenize
+from jaxrat.data.text.vocabulary import UNKNOWN
 from jaxrat.export.digests import DigestVocabulary
-from jaxrat.methods.base import EMBEDDINGS
-from jaxrat.trained import Trained
+from jaxrat.run.checkpoint import Trained
 
 _SHORT = 2  # So few signs identify nobody.
 _OF_IDENTIFIERS = re.compile(r"[\d_@]")

@@ -17,9 +17,9 @@ import jax
 import jax.export  # Older versions need this, to get as far as saying that they are too old.
 import numpy as np
 
-from jaxrat.data.sentences import sentence_numbers
-from jaxrat.data.token_pattern import TOKEN
-from jaxrat.data.vocabulary import PieceVocabulary, Vocabulary, vocabulary_from_json
+from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.data.text.token_pattern import TOKEN
+from jaxrat.data.text.vocabulary import PieceVocabulary, Vocabulary, vocabulary_from_json
 from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.wordpiece import WordPiece
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from jaxrat.methods.base import Recipe
+from jaxrat.core.method import Recipe
 
 
 def _from(file: str, name: str = "RECIPE") -> Any:
@@ -11,40 +11,40 @@ def _from(file: str, name: str = "RECIPE") -> Any:
 
 
 METHODS: dict[str, Recipe] = {
-    "full": _from("full"),
-    "hardkuma": _from("hardkuma"),
-    "bernoulli": _from("bernoulli"),
-    "gumbel_topk": _from("gumbel_topk"),
-    "3player": _from("bernoulli", "THREE_PLAYER_RECIPE"),
-    "a2r": _from("a2r"),
-    "fr": _from("fr"),
-    "dr": _from("dr"),
-    "mcd": _from("mcd"),
-    "attention_topk": _from("attention_topk"),
-    "attention": _from("attention"),
-    "seat": _from("seat"),
-    **_from("robust", "RECIPES"),
+    "full": _from("classifiers.full"),
+    "hardkuma": _from("rationale.hardkuma"),
+    "bernoulli": _from("rationale.bernoulli"),
+    "gumbel_topk": _from("rationale.gumbel_topk"),
+    "3player": _from("rationale.bernoulli", "THREE_PLAYER_RECIPE"),
+    "a2r": _from("rationale.a2r"),
+    "fr": _from("rationale.fr"),
+    "dr": _from("rationale.dr"),
+    "mcd": _from("rationale.mcd"),
+    "attention_topk": _from("rationale.attention_topk"),
+    "attention": _from("attention.vanilla"),
+    "seat": _from("attention.seat"),
+    **_from("attention.robust", "RECIPES"),
 }
 PAIR_METHODS: dict[str, Recipe] = {
-    "attention": _from("alignment", "SOFTMAX_RECIPE"),
-    "hardkuma": _from("alignment", "HARDKUMA_RECIPE"),
+    "attention": _from("attention.alignment", "SOFTMAX_RECIPE"),
+    "hardkuma": _from("attention.alignment", "HARDKUMA_RECIPE"),
 }
 POSTHOC_METHODS: dict[str, Recipe] = {
-    "l2x": _from("l2x"),
-    "vibi": _from("vibi"),
-    "ail": _from("ail"),
-    "cxplain": _from("cxplain"),
-    "gradient": _from("gradient"),
-    "lime": _from("lime"),
+    "l2x": _from("posthoc.l2x"),
+    "vibi": _from("posthoc.vibi"),
+    "ail": _from("posthoc.ail"),
+    "cxplain": _from("posthoc.cxplain"),
+    "gradient": _from("posthoc.gradient"),
+    "lime": _from("posthoc.lime"),
 }
-_IMAGE_METHODS = {"cnn": _from("cnn"), **POSTHOC_METHODS}
+_IMAGE_METHODS = {"cnn": _from("classifiers.cnn"), **POSTHOC_METHODS}
 # By the task's name, or else by its kind. `jaxrat.extend.register` adds a user's methods.
 FITTING: dict[str, dict[str, Recipe]] = {
     "texts": METHODS | _IMAGE_METHODS,
     "ratings": {name: recipe for name, recipe in METHODS.items() if recipe.regression},
     "pairs": PAIR_METHODS,
     "images": _IMAGE_METHODS,
-    "imdb_shortcut": {"attention": _from("shortcut")},
+    "imdb_shortcut": {"attention": _from("attention.shortcut")},
 }
 ALIASES = {"rnp": "bernoulli"}
 

@@ -1,1 +1,1 @@
-"""Flax networks. They read the packed layout of `jaxrat.batch`."""
+"""Flax networks. They read the packed layout of `jaxrat.core.batch`."""

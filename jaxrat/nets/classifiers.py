@@ -7,14 +7,14 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrat.batch import Batch
-from jaxrat.nets.convolution import Convolution
-from jaxrat.nets.dropout import dropout, dropout_by_lane
+from jaxrat.components.dropout import dropout, dropout_by_row
+from jaxrat.core.batch import Batch
 from jaxrat.nets.embedding import embed
+from jaxrat.nets.encoders.convolution import Convolution
 from jaxrat.nets.pixels import ImageShape, deviations
 from jaxrat.nets.pooling import POOLINGS, Gates
 
-Table = Float[Array, "rows size"]
+Table = Float[Array, "vocabulary size"]
 Logits = Float[Array, "texts classes"]
 
 
@@ -30,7 +30,7 @@ class TextCNN(nn.Module):
         self, table: Table, batch: Batch, gates: Gates | None, key: PRNGKeyArray | None = None
     ) -> Logits:
         input_key, output_key = (None, None) if key is None else jax.random.split(key)
-        vectors = dropout_by_lane(input_key, embed(table, batch), self.rate)
+        vectors = dropout_by_row(input_key, embed(table, batch), self.rate)
         packed = None if gates is None else batch.packing.pack(gates)
         states = Convolution(self.size, 3)(vectors, batch.packing, packed)
         hidden = nn.relu(nn.Dense(self.size)(POOLINGS["max"](states, batch, None)))

@@ -1,6 +1,6 @@
 """The decomposable attention model of Parikh et al. (2016): attend, compare, aggregate.
 
-It reads the packed layout. A lane attends to itself, under a mask that links each premise to its
+It reads the packed layout. A row attends to itself, under a mask that links each premise to its
 own hypothesis, so no layer spends time on padding.
 """
 
@@ -11,14 +11,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped
 
-from jaxrat.batch import Batch
+from jaxrat.components.dropout import dropout
+from jaxrat.components.segments import segment_sums
+from jaxrat.core.batch import Batch
 from jaxrat.nets.affinity import Affinity
-from jaxrat.nets.dropout import dropout
 from jaxrat.nets.feed_forward import FeedForward
-from jaxrat.nets.pooling import States, sums
+from jaxrat.nets.pooling import States
 from jaxrat.nets.sparse_attention import HardKumaAttention
 
-Grid = Float[Array, "lanes steps steps"]
+Grid = Float[Array, "rows steps steps"]
 
 _glorot = nn.initializers.glorot_uniform()
 
@@ -79,12 +80,14 @@ class DecomposableAttention(nn.Module):
         )
         texts = batch.valid.shape[0]
         sides = 2 * batch.packing.texts + batch.packing.pack(batch.sentences)
-        summary = network("aggregate", sums(compared, sides.T, 2 * texts).reshape(texts, -1))
+        summary = network(
+            "aggregate", segment_sums(compared, sides.T, 2 * texts).reshape(texts, -1)
+        )
         head = nn.Dense(self.classes, use_bias=False, kernel_init=_glorot, name="head")
         return Aligned(head(summary), weights, scores)
 
 
-def links(batch: Batch) -> Bool[Array, "lanes steps steps"]:
+def links(batch: Batch) -> Bool[Array, "rows steps steps"]:
     """Whether the row is a word of a premise, and the column a word of its hypothesis."""
     text = batch.packing.texts.T
     premise, hypothesis = (
@@ -99,7 +102,5 @@ def by_pair(grid: Grid, batch: Batch) -> Float[Array, "texts units units"]:
     return jnp.take_along_axis(rows, steps[:, None], axis=-1, mode="fill", fill_value=0)
 
 
-def total_by_pair(
-    grid: Shaped[Array, "lanes steps steps"], batch: Batch
-) -> Shaped[Array, " texts"]:
+def total_by_pair(grid: Shaped[Array, "rows steps steps"], batch: Batch) -> Shaped[Array, " texts"]:
     return batch.packing.unpack(grid.sum(-1).T).sum(-1)

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.batch import Batch
+from jaxrat.core.batch import Batch
 
 
-def embed(table: Float[Array, "rows size"], batch: Batch) -> Float[Array, "steps lanes size"]:
+def embed(table: Float[Array, "vocabulary size"], batch: Batch) -> Float[Array, "steps rows size"]:
     """Sums each word's pieces over the root of their number, which keeps the scale of one."""
     ids = batch.packing.pack(batch.ids)
     present = ids > 0  # Row 0 stands for no piece.

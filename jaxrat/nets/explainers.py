@@ -7,10 +7,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.batch import Batch
+from jaxrat.core.batch import Batch
 from jaxrat.nets.classifiers import Table
-from jaxrat.nets.convolution import Convolution
 from jaxrat.nets.embedding import embed
+from jaxrat.nets.encoders.convolution import Convolution
 from jaxrat.nets.pixels import ImageShape, deviations
 from jaxrat.nets.pooling import POOLINGS
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.nets.rcnn_scan import Carry, rcnn_cell
+from jaxrat.nets.encoders.rcnn import Carry, rcnn_cell
 
 PerUnit = Float[Array, "texts units"]
 # From one unit's outputs and its uniform noise to its gate.

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.batch import Batch
+from jaxrat.core.batch import Batch
 
 ImageShape = tuple[int, int, int]  # Height, width, channels.
 

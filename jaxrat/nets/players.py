@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrat.batch import Batch, Units
-from jaxrat.data.pretrained import Architecture
-from jaxrat.nets.bert import Bert
-from jaxrat.nets.convolution import Convolution
-from jaxrat.nets.dropout import dropout, dropout_by_lane
+from jaxrat.components.dropout import dropout, dropout_by_row
+from jaxrat.core.batch import Batch, Units
+from jaxrat.core.method import Architecture
 from jaxrat.nets.embedding import embed
+from jaxrat.nets.encoders.convolution import Convolution
+from jaxrat.nets.encoders.recurrent import Bidirectional, Elman, LaiRCNN
 from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
-from jaxrat.nets.recurrent import Bidirectional, Elman, LaiRCNN
+from jaxrat.pretrained.transformer import Bert
 
 ENCODERS = ("lstm", "gru", "rnn", "rcnn", "lai_rcnn", "conv")
 
@@ -31,8 +31,8 @@ class Encoding(NamedTuple):
     dropout: float
 
     def embed(
-        self, table: Float[Array, "rows size"], batch: Batch
-    ) -> Float[Array, "steps lanes *pieces size"]:
+        self, table: Float[Array, "vocabulary size"], batch: Batch
+    ) -> Float[Array, "steps rows *pieces size"]:
         """A vector for each word, or for each of its pieces if the encoder reads those."""
         if isinstance(self.encoder, Architecture):
             return table[batch.packing.pack(batch.ids)]
@@ -65,7 +65,7 @@ class _Player(nn.Module):
         if isinstance(self.encoder, Bert):
             states = self.encoder(vectors, batch, gates, key)
         else:
-            vectors = dropout_by_lane(key, vectors, self.encoding.dropout)
+            vectors = dropout_by_row(key, vectors, self.encoding.dropout)
             packed_gates = None if gates is None else batch.packing.pack(gates)
             states = self.encoder(vectors, batch.packing, packed_gates)
         return self.norm(states) if self.encoding.layer_norm else states
@@ -123,10 +123,10 @@ class Voter(_Player):
 
     def __call__(
         self, vectors: States, batch: Batch, key: PRNGKeyArray | None = None
-    ) -> tuple[States, Float[Array, "steps lanes classes"]]:
+    ) -> tuple[States, Float[Array, "steps rows classes"]]:
         input_key, output_key = (None, None) if key is None else jax.random.split(key)
         states = self.read(vectors, batch, None, input_key)
-        votes = self.head(dropout_by_lane(output_key, states, self.encoding.dropout))
+        votes = self.head(dropout_by_row(output_key, states, self.encoding.dropout))
         return states, votes - self.head(jnp.zeros_like(states[:1, :1]))
 
 

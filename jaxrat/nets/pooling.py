@@ -1,16 +1,13 @@
 """From a state for each word to one for each text, or for each unit."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrat.batch import Batch, Units
+from jaxrat.components.segments import INSIDE, segment_sums
+from jaxrat.core.batch import Batch, Units
 
-States = Float[Array, "steps lanes features"]
+States = Float[Array, "steps rows features"]
 Gates = Float[Array, "texts units"]
-
-_INSIDE: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 
 
 def by_unit(states: States, units: Units) -> Float[Array, "texts units features"]:
@@ -29,15 +26,7 @@ def weighted_mean(
     """Weights that sum to less than `least` are not scaled up."""
     weights /= jnp.maximum(weights.sum(-1, keepdims=True), least)
     texts = batch.packing.texts
-    return sums(states * batch.packing.pack(weights)[..., None], texts, weights.shape[0])
-
-
-def sums(
-    states: States, groups: Int[Array, "steps lanes"], size: int
-) -> Float[Array, "size features"]:
-    """A group outside the range counts nowhere. Sums are long, so they are taken in float32."""
-    totals = jnp.zeros((size, states.shape[-1])).at[groups]
-    return totals.add(states.astype(jnp.float32), **_INSIDE).astype(states.dtype)
+    return segment_sums(states * batch.packing.pack(weights)[..., None], texts, weights.shape[0])
 
 
 def _final(states: States, batch: Batch, gates: Gates | None) -> Float[Array, "texts features"]:
@@ -70,7 +59,7 @@ def _maxima(
     """The maximum over each group's counted words; zeros if it has none."""
     index = batch.packing.pack(jnp.where(counted, groups + 1, 0)) - 1
     lowest = jnp.full((size, states.shape[-1]), -jnp.inf, states.dtype)
-    peaks = lowest.at[index].max(states, **_INSIDE)
+    peaks = lowest.at[index].max(states, **INSIDE)
     return jnp.where(peaks == -jnp.inf, 0, peaks)
 
 

@@ -15,7 +15,7 @@ class Scorer(nn.Module):
     similarity: str
 
     @nn.compact
-    def __call__(self, states: States) -> Float[Array, "steps lanes"]:
+    def __call__(self, states: States) -> Float[Array, "steps rows"]:
         size = states.shape[-1]
         if self.similarity == "dot":
             return states @ self.param("query", nn.initializers.normal(1.0), (size,)) / size**0.5

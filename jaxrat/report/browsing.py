@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxrat.explanation import Explanation, ImageExplanation, PairExplanation
+from jaxrat.core.explanation import Explanation, ImageExplanation, PairExplanation
 from jaxrat.report.summary import Case
 from jaxrat.report.text import inert
 

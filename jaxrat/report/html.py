@@ -4,7 +4,8 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from jaxrat.explanation import AnyExplanation
+from jaxrat.config.flags import as_flags
+from jaxrat.core.explanation import AnyExplanation
 from jaxrat.report import browsing
 from jaxrat.report.pictures import pictures
 from jaxrat.report.plots import training_curves
@@ -46,6 +47,11 @@ def template(name: str) -> "jinja2.Template":
         lstrip_blocks=True,
     )
     environment.globals |= {"spans": spans, "pictures": pictures, "markings": MARKINGS}
-    environment.filters |= {"inert": inert, "label": label_text, "word": word_text}
+    environment.filters |= {
+        "inert": inert,
+        "flags": as_flags,
+        "label": label_text,
+        "word": word_text,
+    }
     environment.filters |= {"facets": browsing.facets}
     return environment.get_template(name)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TextIO
 
-from jaxrat import files
+from jaxrat.core import files
+from jaxrat.core.explanation import AnyExplanation, ImageExplanation, PairExplanation
 from jaxrat.errors import JaxratError
-from jaxrat.explanation import AnyExplanation, ImageExplanation, PairExplanation
 from jaxrat.report.html import render_explanations
 from jaxrat.report.text import inert, spans, strongest_links
 

@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 
-from jaxrat.explanation import ImageExplanation
+from jaxrat.core.explanation import ImageExplanation
 
 _HIGHLIGHT = np.array([255, 196, 0])
 

@@ -10,7 +10,8 @@ from typing import Any, Self
 
 from rich import progress
 
-from jaxrat import files
+from jaxrat.config.flags import as_flags
+from jaxrat.core import files
 from jaxrat.report.terminal import make_console
 from jaxrat.report.text import inert
 
@@ -74,7 +75,7 @@ class Monitor:
 
     def note(self, notes: Iterable[str]) -> None:
         for note in notes:
-            self._console.print(f"Note: {inert(note)}")
+            self._console.print(f"Note: {inert(as_flags(note))}")
 
     def end(self, seconds: float) -> None:
         self._bar.stop()

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrat.core.explanation import AnyExplanation, NamedLabel
 from jaxrat.evaluation.classes import BY_CLASS
 from jaxrat.evaluation.intervals import ENDS
 from jaxrat.evaluation.metrics import FLOORS
-from jaxrat.explanation import AnyExplanation, NamedLabel
 from jaxrat.report.text import inert
 
 RATING_TOLERANCE = 0.2  # Of the range: one star of beer's.

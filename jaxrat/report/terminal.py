@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from jaxrat.explanation import ImageExplanation, PairExplanation
+from jaxrat.config.flags import as_flags
+from jaxrat.core.explanation import ImageExplanation, PairExplanation
 from jaxrat.report.summary import Case, Summary, has_row, shown
 from jaxrat.report.text import MARKINGS, inert, label_text, spans, strongest_links
 
@@ -73,9 +74,9 @@ def _print_audit(console: Console, audit: dict[str, Any]) -> None:
     console.print(f"\nThe audit, on dev, took {audit['seconds']:.0f} s:")
     for check in audit["checks"]:
         mark = ("  ok       ", "green") if check["passed"] else ("  WARNING  ", "bold red")
-        console.print(Text.assemble(mark, inert(check["finding"])))
+        console.print(Text.assemble(mark, inert(as_flags(check["finding"]))))
         if not check["passed"]:
-            console.print(f"{' ' * len(mark[0])}{check['advice']}")
+            console.print(f"{' ' * len(mark[0])}{as_flags(check['advice'])}")
     console.print(f"Verdict: {audit['verdict']}", style="bold")
 
 

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrat.batch import Batch
+from jaxrat.components import decoding
+from jaxrat.core.batch import Batch
+from jaxrat.core.method import Extra, Method, Output, Params, Stage
+from jaxrat.core.precision import jit
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import metrics
 from jaxrat.evaluation.calibration import Calibration, fit
 from jaxrat.evaluation.inference import Prediction, infer, under_gates
-from jaxrat.methods.base import Extra, Method, Output, Params, Stage
-from jaxrat.nets.precision import jit
 
 
 class Assessor:
@@ -34,7 +35,7 @@ class Assessor:
     def assess(
         self, stage: Stage, params: Params, extra: Extra
     ) -> tuple[Extra, dict[str, float], list[Prediction]]:
-        if self._method.calibrate and not stage.rehearsal:
+        if self._method.calibrates and not stage.pretraining_gates:
             extra, predictions = self._calibrated(stage, params, extra)
         else:
             predictions = self.predict(stage, params, extra)
@@ -53,10 +54,11 @@ class Assessor:
         self, stage: Stage, params: Params, extra: Extra
     ) -> tuple[Extra, list[Prediction]]:
         """The selector runs once, with no threshold. The predictor then reads what passes one."""
-        assert self._method.calibrate
+        rate = self._method.stages[-1].selection
+        assert rate
         selected = infer(functools.partial(self._selector, params, extra), self._dev)
         scores = np.concatenate([p.scores for p in selected])
-        extra = self._method.calibrate(extra, scores)
+        extra = decoding.calibrated(extra, scores, rate)
         if not self._method.predict:
             return extra, self.predict(stage, params, extra)
         gates = np.concatenate([p.gates for p in selected]) * (scores > extra["threshold"])
@@ -65,12 +67,12 @@ class Assessor:
 
 
 def _dev_pass(method: Method, stage: Stage) -> Callable[[Params, Extra, Batch], Output]:
-    def rehearse(params: Params, extra: Extra, batch: Batch) -> Output:
-        assert stage.rehearsal and method.predict
-        gates = stage.rehearsal(batch)
+    def pretrained(params: Params, extra: Extra, batch: Batch) -> Output:
+        assert stage.pretraining_gates and method.predict
+        gates = stage.pretraining_gates(batch)
         return Output(method.predict(params, batch, gates), gates, gates)
 
-    return jit(rehearse if stage.rehearsal else method.explain)
+    return jit(pretrained if stage.pretraining_gates else method.explain)
 
 
 def _selector_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:

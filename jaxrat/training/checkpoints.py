@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxrat import files
+from jaxrat.core import files
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation.calibration import Calibration
 from jaxrat.training.step import State

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
+from jaxrat.core.method import GAP, Stage
 from jaxrat.evaluation.audit.verdict import Check
-from jaxrat.methods.base import GAP, Stage
 from jaxrat.training.checkpoints import Record
 
 # How far the masks' share may be from the requested one.
@@ -29,7 +29,7 @@ def improves(stage: Stage, record: Record, best: Record | None) -> bool:
         score = dev.get("balanced_accuracy", dev.get("accuracy", -dev["loss"]))
         return not empty, -miss, score, not _gaps(record), -dev["loss"]
 
-    if best is None or best["stage"] != stage.name or stage.rehearsal or stage.last:
+    if best is None or best["stage"] != stage.name or stage.pretraining_gates or stage.last:
         return True
     return rank(record) > rank(best)
 
@@ -46,14 +46,14 @@ def complaints(
         finding = (
             "The selector collapsed to keeping all words or none, so its highlights mean little."
         )
-        advice = "Try more --epochs, a lower --learning_rate or another --seed."
+        advice = "Try more `epochs`, a lower `learning_rate` or another `seed`."
         found.append(Check("collapse", finding, advice))
     for name, gap in gaps.items():
         finding = (
-            f"Over the chosen epoch, --{name} averaged {train[name]:.3f} in training, "
+            f"Over the chosen epoch, `{name}` averaged {train[name]:.3f} in training, "
             f"{abs(gap):.3f} {'above' if gap > 0 else 'below'} its target."
         )
-        advice = "Try more --epochs, a higher --multiplier_rate or an easier target."
+        advice = "Try more `epochs`, a higher `multiplier_rate` or an easier target."
         found.append(Check("rate", finding, advice))
     missed = [
         f"{scores['selected']:.1%} of {split}"
@@ -62,11 +62,11 @@ def complaints(
     ]
     if missed:
         finding = (
-            f"The masks keep {' and '.join(missed)}, where --selection asked for "
+            f"The masks keep {' and '.join(missed)}, where `selection` asked for "
             f"{stage.selection:.1%}. A threshold meets it only if it is calibrated on enough "
             "similar texts, whose scores are not tied, and if one word a text is not too many."
         )
-        advice = "Try --calibrate, a higher --selection or, on single texts, --budget=text."
+        advice = "Try `calibrate`, a higher `selection` or, on single texts, `budget='text'`."
         found.append(Check("rate", finding, advice))
     return found
 

@@ -1,4 +1,4 @@
-"""Shares out each batch's texts and lanes among the devices. Every device has the whole state.
+"""Shares out each batch's texts and rows among the devices. Every device has the whole state.
 
 The step is written for the global batch, and the compiler adds what the devices must exchange.
 """
@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrat.batch import Batch, Packing
+from jaxrat.core.batch import Batch, Packing
 from jaxrat.data.tables.table import counted
 
 Tree = TypeVar("Tree")

@@ -26,9 +26,9 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
     """This must come before JAX's first computation. If it fails, the process must end."""
     name, _, port = address.rpartition(":")
     if not (name and port.isdecimal() and 0 < int(port) < 2**16):
-        raise JaxratError(f"--coordinator is {address!r}, but must be HOST:PORT.")
+        raise JaxratError(f"`coordinator` is {address!r}, but must be HOST:PORT.")
     if not 0 <= index < hosts:
-        raise JaxratError(f"--host_index is {index}, but must be from 0 to {hosts - 1}.")
+        raise JaxratError(f"`host_index` is {index}, but must be from 0 to {hosts - 1}.")
     if index == 0:
         _require_free(name if _is_an_interface(name) else "", int(port))
     # The service would catch SIGTERM, and leave it to a training loop that polls for it.
@@ -49,7 +49,7 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
     except TimeoutError:
         raise JaxratError(
             f"Not all {hosts} hosts met at {address} within {seconds} s. Start the command on "
-            "every host, with the same --hosts and its own --host_index."
+            "every host, with the same `hosts` and its own `host_index`."
         ) from None
     with _without_stdout():  # On CPUs, the first exchange announces itself there.
         leaders(np.int32(0))
@@ -62,7 +62,7 @@ def _require_free(interface: str, port: int) -> None:
         socket.create_server((interface.strip("[]"), port), family=family).close()
     except OSError as error:
         raise JaxratError(
-            f"Host 0 cannot listen at {interface}:{port} ({error.strerror}). Give --coordinator "
+            f"Host 0 cannot listen at {interface}:{port} ({error.strerror}). Give `coordinator` "
             "an address of host 0, and a free port."
         ) from error
 
@@ -105,7 +105,7 @@ def require_leaders(settings: Mapping[str, Any]) -> None:
     for name, value in settings.items():
         if theirs.get(name) != value:
             raise JaxratError(
-                f"--{name} is {value} here, and {theirs.get(name)} on host 0. They must agree."
+                f"`{name}` is {value} here, and {theirs.get(name)} on host 0. They must agree."
             )
 
 

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrat.batch import Batch
-from jaxrat.methods.base import Params, Stage
+from jaxrat.core.batch import Batch
+from jaxrat.core.kernel import State
+from jaxrat.core.method import Params, Stage
 from jaxrat.training.devices import Devices
-from jaxrat.training.step import State, make_step
+from jaxrat.training.step import make_step
 
 # The host looks at the state this seldom, so that it can run ahead of an accelerator.
 STEPS_PER_LOOK = 20

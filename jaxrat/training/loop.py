@@ -11,13 +11,14 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.batch import Batch
+from jaxrat.components.plateau import observe_dev_loss
+from jaxrat.core.batch import Batch
+from jaxrat.core.kernel import State
+from jaxrat.core.method import Extra, Method, Params
 from jaxrat.data.batching import Encoded, TrainingBatches
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation.calibration import Calibration
 from jaxrat.evaluation.inference import Prediction
-from jaxrat.methods.base import Extra, Method, Params
-from jaxrat.methods.plateau import observe_dev_loss
 from jaxrat.training import hosts
 from jaxrat.training.assessing import Assessor
 from jaxrat.training.checkpoints import Checkpoints, Record
@@ -25,7 +26,7 @@ from jaxrat.training.choice import improves
 from jaxrat.training.devices import Devices
 from jaxrat.training.interrupts import deferred_interrupt
 from jaxrat.training.lockstep import Lockstep
-from jaxrat.training.step import State, constants, enter_stage, initial_weights, weight_shapes
+from jaxrat.training.step import constants, enter_stage, initial_weights, weight_shapes
 
 SECONDS_PER_SAVE = 60.0
 
@@ -85,7 +86,10 @@ def _run_epoch(
 
 
 def restore_best(
-    method: Method, table: Float[np.ndarray, "rows size"], batch: Batch, checkpoints: Checkpoints
+    method: Method,
+    table: Float[np.ndarray, "vocabulary size"],
+    batch: Batch,
+    checkpoints: Checkpoints,
 ) -> tuple[Params, Extra]:
     """The weights that predict in the best checkpoint, without the constants."""
     params, extra = weight_shapes(method, table, batch)
@@ -108,7 +112,7 @@ class Trainer:
     def __init__(
         self,
         method: Method,
-        table: Float[np.ndarray, "rows size"],
+        table: Float[np.ndarray, "vocabulary size"],
         batches: TrainingBatches,
         dev: Encoded,
         seed: int,
@@ -175,8 +179,8 @@ class Trainer:
 
         if latest is None:
             params, extra = initial_weights(self.method, self._seed, self._table, batch)
-            if self.method.study:
-                extra = self.method.study(extra, self._table, self._batches.data.ids)
+            if self.method.prepare:
+                extra = self.method.prepare(extra, self._table, self._batches.data.ids)
             weights = self._inherit(params), extra
             if self.devices.hosts > 1:  # Other hardware may round differently.
                 weights = hosts.leaders(weights)
@@ -239,7 +243,7 @@ class Trainer:
             raise JaxratError(
                 f"The {what} became non-finite by step {self._overall(index, int(state.step))}, "
                 f"so training stopped, at seed {self._seed}. {kept}. "
-                "Try a lower --learning_rate in a new --workdir."
+                "Try a lower `learning_rate` in a new `workdir`."
             )
 
     def _overall(self, stage: int, step: int) -> int:

@@ -77,7 +77,7 @@ def _chosen_sheet(path: Path, sheets: Sequence[Any], wanted: str | None) -> Any:
     if len(found) != 1:
         problem = "several sheets" if found else f"no sheet {wanted!r}"
         titles = listed((repr(sheet.title) for sheet in found or sheets), 20)
-        raise JaxratError(f"{path} has {problem}. Give --sheet as one of: {titles}.")
+        raise JaxratError(f"{path} has {problem}. Give `sheet` as one of: {titles}.")
     return found[0]
 
 

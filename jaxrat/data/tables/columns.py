@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jaxrat.data.tables.cells import holds_tokens
 from jaxrat.data.tables.spans import mask_in
 from jaxrat.data.tables.table import Note, Reading, Row, Table, folded, listed, split_named
-from jaxrat.data.tokenizer import tokenize
+from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.errors import JaxratError
 
 # Folded names. Of each two groups, the first settles a doubt before the second.
@@ -44,7 +44,7 @@ _SPLIT = {"set", "subset", "dataset", "partition", "part", "fold", "usage", "tra
 _COUNTERS = {"", "id", "idx", "index", "row", "unnamed:0", "indexlevel0", "split", "fold"}
 _SPANS = re.compile(r"\[|\d+ *[-:] *\d")
 _PROSE_WORDS = 3
-NO_SPLIT = "none"  # As --split_column.
+NO_SPLIT = "none"  # As `split_column`.
 
 
 class Columns(NamedTuple):
@@ -83,7 +83,7 @@ def find(table: Table, name: str, role: str) -> int:
         many = len(_called(table, {folded(name)})) > 1
         problem = "more than one column" if many else "no column"
         raise JaxratError(
-            f"{table.name} has {problem} {name!r} for --{role}_column. "
+            f"{table.name} has {problem} {name!r} for `{role}`_column. "
             f"Its columns are: {_names(table, range(len(table.columns)))}."
         )
     return found[0]
@@ -104,7 +104,7 @@ def with_texts(table: Table, given: Columns, paired: bool | None = None) -> Colu
     if paired and not given.pair:
         sides = prose if len(prose) == 2 else free
         if len(sides) != (1 if given.text else 2):
-            raise _doubt(table, "second text", "--text_column and --pair_column", [])
+            raise _doubt(table, "second text", "`text_column` and `pair_column`", [])
         given = given._replace(pair=table.columns[sides[-1]])
         free, prose = sides[:-1], sides[:-1]
     if not given.text:
@@ -211,7 +211,7 @@ def _settled(table: Table, candidates: list[int], usual: Iterable[set[str]], rol
     for found in (candidates, *(_called(table, names, candidates) for names in usual)):
         if len(found) == 1:
             return found[0]
-    raise _doubt(table, role, f"--{role}_column", candidates)
+    raise _doubt(table, role, f"`{role}`_column", candidates)
 
 
 def _doubt(table: Table, role: str, flags: str, candidates: Sequence[int]) -> JaxratError:

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxrat import files
-from jaxrat.data.examples import SPLITS, Corpus, Example, fixed_sample, from_pair
+from jaxrat.core import files
+from jaxrat.core.examples import SPLITS, Corpus, Example, fixed_sample, from_pair
+from jaxrat.data.io.records import Malformed
 from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, example_of
-from jaxrat.data.records import Malformed
 from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.cells import ERRORS, label_in, text_reader
 from jaxrat.data.tables.columns import NO_SPLIT, Columns
@@ -126,11 +126,11 @@ def _by_split(tables: Mapping[str, Table], columns: Columns, note: Note) -> dict
             else:
                 entries.setdefault(entry.split, []).append(entry)
     for split, numbers in replaced.items():
-        _note_left_out(tables["train"], f"of {split}, for --{split}_file", numbers, note)
+        _note_left_out(tables["train"], f"of {split}, for `{split}`_file", numbers, note)
     if "split" in columns.named() and not entries["train"]:
         raise JaxratError(
             f"{tables['train'].name} has no row with a text and a label that {columns.split!r} "
-            f"marks as train. To split it anew, give --split_column={NO_SPLIT}."
+            f"marks as train. To split it anew, give `split_column={NO_SPLIT!r}`."
         )
     if "split" in columns.named() and (lacking := [s for s in SPLITS[1:] if s not in entries]):
         note(f"No row is marked {' or '.join(lacking)}, so train gives a tenth for that.")
@@ -170,7 +170,7 @@ def _split(cell: str) -> str:
         return split
     raise Malformed(
         f"the split {quoted(cell)} is not train, dev or test. Mend it, or give "
-        f"--split_column={NO_SPLIT}."
+        f"`split_column={NO_SPLIT!r}`."
     )
 
 
@@ -228,7 +228,7 @@ def _labelled(entries: Sequence[_Entry], labels: Labelling, note: Note) -> list[
         reason = f"with a label such as {quoted(lost[0].label)} among numbers"
         _note_left_out(lost[0].table, reason, [entry.row for entry in lost], note)
         if not labels.scale:
-            note("--label_type=class would keep each such label as a class.")
+            note("`label_type='class'` would keep each such label as a class.")
     return [e.example._replace(label=labels.of[e.label]) for e in entries if e.label in labels.of]
 
 
@@ -249,7 +249,7 @@ def _describe(splits: Mapping[str, Sequence[Example]], labels: Labelling, note: 
         counts = collections.Counter(e.label for each in splits.values() for e in each)
         sizes = [f"{quoted(name)} {counts[place]:,}" for place, name in enumerate(labels.names)]
         ordered = len(sizes) > 2 and all(name.lstrip("-").isdigit() for name in labels.names)
-        hint = " --label_type=number would predict them as amounts." if ordered else ""
+        hint = " `label_type='number'` would predict them as amounts." if ordered else ""
         note(f"Classes: {listed(sizes, 8)}.{hint}")
         held = {example.label for split in ("dev", "test") for example in splits[split]}
         if rare := [quoted(name) for place, name in enumerate(labels.names) if place not in held]:

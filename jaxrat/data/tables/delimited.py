@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from jaxrat.data.lines import LONGEST_LINE, TextFile
+from jaxrat.data.io.lines import LONGEST_LINE, TextFile
 from jaxrat.data.tables.header import find_opening, under_header
 from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, listed, table_of
 from jaxrat.errors import JaxratError

@@ -2,7 +2,7 @@
 
 import re
 
-from jaxrat.data.lines import TextFile
+from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tables.table import Row, Table, table_of
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,(?= ))?\s*")  # Its own scripts add the comma.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jaxrat.data.lines import TextFile, encoding_of
+from jaxrat.data.io.lines import TextFile, encoding_of
 from jaxrat.data.tables.formats import format_of
 from jaxrat.data.tables.table import Reading, Row, Table, counted, listed, split_named, table_of
 from jaxrat.errors import JaxratError
@@ -74,7 +74,7 @@ def _texts(paths: Sequence[Path], reading: Reading) -> Iterator[str]:
         samples = (TextFile(path).sample() for path in paths)
         others = (sample for sample in samples if not encoding_of(sample).startswith("utf"))
         found = encoding_of(b"\n".join(itertools.islice(others, _SAMPLED_FILES)))
-        reading.note(f"Some files are read as {found}. If that is wrong, give --encoding.")
+        reading.note(f"Some files are read as {found}. If that is wrong, give `encoding`.")
         return found
 
     for path in paths:

@@ -42,8 +42,8 @@ def under_header(name: str, unit: str, rows: Iterable[Row], reading: Reading) ->
         cells = quoted(", ".join(first.texts))
         raise JaxratError(
             f"{name}, {unit} {first.number}: cannot tell whether {cells} is a header or data. "
-            "If it is a header, give --text_column=NAME. If there is none, call "
-            "columns by their numbers, as in --text_column=1."
+            "If it is a header, give `text_column='NAME'`. If there is none, call "
+            "columns by their numbers, as in `text_column=1`."
         )
     if above := filled.index(first):
         reading.note(f"{name} starts at {unit} {first.number}. Left out: {counted(above, unit)}.")

@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrat.data.lines import TextFile
-from jaxrat.data.records import Malformed, read_records, shown
+from jaxrat.data.io.lines import TextFile
+from jaxrat.data.io.records import Malformed, read_records, shown
 from jaxrat.data.tables.table import MAX_BYTES, Table, split_named, too_large
 from jaxrat.data.tables.values import from_records, from_values
 from jaxrat.errors import JaxratError

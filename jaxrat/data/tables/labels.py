@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from jaxrat.data.examples import Label, Scale
+from jaxrat.core.examples import Label, Scale
 from jaxrat.data.tables.several_labels import first_with_several, refusal
 from jaxrat.data.tables.table import counted, listed, quoted
 from jaxrat.errors import JaxratError
@@ -44,9 +44,9 @@ def labelling(
         used = tuple(name for name in names if name in counts)
         return _checked(Labelling(used, {name: i for i, name in enumerate(used)}), counts, column)
     if label_type != "number" and (several := first_with_several(counts, label_type is None)):
-        advice = "" if first_with_several(counts) else " If it is one, give --label_type=class."
+        advice = "" if first_with_several(counts) else " If it is one, give `label_type='class'`."
         if label_type is None and all(_WITH_COMMA.fullmatch(_plain(c)) for c in counts):
-            advice = " If it is a decimal, give --label_type=number."
+            advice = " If it is a decimal, give `label_type='number'`."
         raise blame(several, refusal(several) + advice)
     numbers = _numbers(counts, label_type, blame)
     if label_type is None and numbers:
@@ -61,7 +61,7 @@ def labelling(
 def _type_of(
     numbers: Mapping[str, float], counts: collections.Counter[str], column: str, blame: Blame
 ) -> str:
-    advice = "Give --label_type=class or --label_type=number."
+    advice = "Give `label_type='class'` or `label_type='number'`."
     levels = set(numbers.values())
     if all(level.is_integer() for level in levels):
         if len(levels) > _FEW:
@@ -89,7 +89,7 @@ def _query_lookalikes(counts: collections.Counter[str], blame: Blame) -> None:
             raise blame(
                 cell,
                 f"is {quoted(cell)} the same class as {quoted(other)}? If so, spell them alike. If "
-                "not, give --label_type=class.",
+                "not, give `label_type='class'`.",
             )
 
 
@@ -102,7 +102,7 @@ def _numbers(counts: Mapping[str, int], label_type: str | None, blame: Blame) ->
     if words := [cell for cell in cells if cell not in pointed and cell not in commaed]:
         few = sum(counts[cell] for cell in words) < 0.1 * sum(counts.values())
         if label_type == "number" or (label_type is None and few):
-            advice = "Mend it, or give --label_type=class."
+            advice = "Mend it, or give `label_type='class'`."
             raise blame(words[0], f"the label {quoted(words[0])} is not a number. {advice}")
         return {}
     if pointed - commaed and (odd := [cell for cell in cells if cell not in pointed]):
@@ -163,13 +163,13 @@ def _checked(classes: Labelling, counts: Mapping[str, int], column: str) -> Labe
     if len(names) == 1:
         raise JaxratError(
             f"The column {column!r} has only one class, {quoted(names[0])}, and training needs "
-            "two. Add rows of another, or give another --label_column."
+            "two. Add rows of another, or give another `label_column`."
         )
     if len(names) > min(MAX_CLASSES, max(sum(counts.values()) / 2, _FEW)):
         raise JaxratError(
             f"The column {column!r} has {counted(len(names), 'class')} "
             f"({listed(map(quoted, names), 3)}) in {counted(sum(counts.values()), 'row')}. The "
-            f"limit is {MAX_CLASSES:,}, and one for every two rows. Is it the right --label_column?"
+            f"limit is {MAX_CLASSES:,}, and one for every two rows. Is it the right `label_column`?"
         )
     return classes
 

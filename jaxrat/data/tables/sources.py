@@ -8,8 +8,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from jaxrat import files
-from jaxrat.data.lines import TextFile
+from jaxrat.core import files
+from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tables import fasttext
 from jaxrat.data.tables.binary import read_parquet, read_workbook
 from jaxrat.data.tables.delimited import has_columns, read_delimited
@@ -95,6 +95,6 @@ def _text_file(path: Path, reading: Reading) -> TextFile:
         shown = " ".join(itertools.islice((word for word in words if not word.isascii()), 3))
         reading.note(
             f"{path} is read as {file.encoding}: {quoted(shown)}. If those letters are wrong, "
-            "give --encoding."
+            "give `encoding`."
         )
     return file

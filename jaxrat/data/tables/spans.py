@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrat.data.examples import Span, spans_of
-from jaxrat.data.records import Malformed
+from jaxrat.core.examples import Span, spans_of
+from jaxrat.data.io.records import Malformed
 from jaxrat.data.tables.table import as_text, quoted
 
 _RANGES = re.compile(r"(\s*\d+\s*[-:]\s*\d+\s*([,;]|(?=\s)|$))+\s*")

@@ -5,7 +5,7 @@ import hashlib
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from jaxrat.data.examples import Example
+from jaxrat.core.examples import Example
 from jaxrat.data.tables.table import Note, counted
 
 HELD_OUT = 0.1  # The share of dev, and of test.

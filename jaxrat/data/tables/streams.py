@@ -20,7 +20,7 @@ def read_inputs(
 ) -> Iterator[Any]:
     """Columns are as `given`, or else those that the model was `trained` on, or else inferred."""
     if given.pair and not paired:
-        raise JaxratError("--pair_column needs a model of pairs. Leave it out.")
+        raise JaxratError("`pair_column` needs a model of pairs. Leave it out.")
     sides = 0 if given.text or given.pair else 1 + paired
     table = open_file(path, reading._replace(sides=sides))
     if not table.columns:
@@ -40,7 +40,7 @@ def inputs_in(
     if not (given.text or column_choice.holds_texts(table, str(columns.text))):
         lacks = f"no column {trained.text!r}, and " if trained.text else ""
         raise JaxratError(
-            f"{table.name} has {lacks}no column that looks like texts. Give --text_column. Its "
+            f"{table.name} has {lacks}no column that looks like texts. Give `text_column`. Its "
             f"columns are: {listed(map(repr, table.columns), 40)}."
         )
     named = columns.named()

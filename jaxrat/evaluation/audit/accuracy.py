@@ -24,20 +24,20 @@ def accuracy_checks(errors: Mapping[str, Errors], marker: Marker) -> Iterator[Ch
         f"{show(errors['majority'])}.",
         not _leads(model, errors["majority"], _CLEAR_LEAD),
         "That is within chance. Check that each label belongs to its text, add rows, or see "
-        "whether --method=full learns anything.",
+        "whether `method='full'` learns anything.",
     )
     tolerance = _MSE_TOLERANCE * errors["majority"].mean() if marker.rated else _ACCURACY_TOLERANCE
     for name, rival, advice in (
         (
             "full_text",
             "A briefly trained model that reads every word",
-            "The highlights miss words that matter. Try a higher --selection, or more --epochs.",
+            "The highlights miss words that matter. Try a higher `selection`, or more `epochs`.",
         ),
         (
             "bag_of_words",
             "A bag of words",
-            "A linear model does better. Try a higher --selection, --train_embeddings, or "
-            "--embeddings for your language and field.",
+            "A linear model does better. Try a higher `selection`, `train_embeddings`, or "
+            "`embeddings` for your language and field.",
         ),
     ):
         if name in errors:
@@ -48,8 +48,8 @@ def accuracy_checks(errors: Mapping[str, Errors], marker: Marker) -> Iterator[Ch
             "random_mask",
             f"From as many words at random, the predictor gets {show(errors['random_mask'])}.",
             not _leads(model, errors["random_mask"], _LEAD),
-            "The highlights are not clearly better than random ones. Try a lower --selection, "
-            "more --epochs, or --method=a2r.",
+            "The highlights are not clearly better than random ones. Try a lower `selection`, "
+            "more `epochs`, or `method='a2r'`.",
         )
     if "reader" in errors:
         yield check(
@@ -57,7 +57,7 @@ def accuracy_checks(errors: Mapping[str, Errors], marker: Marker) -> Iterator[Ch
             f"The bag of words gets {show(errors['reader'])} from the highlights alone, and "
             f"{show(errors['reader_random'])} from random words.",
             errors["reader"].mean() >= errors["reader_random"].mean(),
-            "The highlights may be a code that only this model reads. Try --mitigation=pretrain.",
+            "The highlights may be a code that only this model reads. Try `mitigation='pretrain'`.",
         )
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxrat.data.examples import Example
-from jaxrat.data.sentences import sentence_numbers
+from jaxrat.core.examples import Example
+from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.evaluation import shortcuts
 from jaxrat.evaluation.agreement import Masks
 from jaxrat.evaluation.audit.verdict import Check, check
@@ -44,7 +44,7 @@ def collapse(masks: Masks) -> Check:
         "collapse",
         f"{kept:.1%} of the words are highlighted, and {empty:.0%} of the texts have none.",
         empty > _EMPTY_SHARE,
-        "Those texts' labels rest on no word. Try --budget=text, or a higher --selection.",
+        "Those texts' labels rest on no word. Try `budget='text'`, or a higher `selection`.",
     )
 
 
@@ -69,7 +69,7 @@ def position(examples: Sequence[Example], masks: Masks) -> Check:
         "by chance.",
         strain(name) > 1,
         "Unless your texts put their point there, the selector is following a place. Look for a "
-        "clue in that place, or try --method=a2r or another --seed.",
+        "clue in that place, or try `method='a2r'` or another `seed`.",
     )
 
 
@@ -95,8 +95,8 @@ def filler(examples: Sequence[Example], masks: Masks) -> Iterator[Check]:
             name,
             f"{kind} {share:.0%} of the highlights, and {found.mean():.0%} of the text.",
             share > found.mean() + _EXCESS,
-            "The selector may use them as a code, or as padding. Try a lower --selection, or "
-            "--mitigation=pretrain.",
+            "The selector may use them as a code, or as padding. Try a lower `selection`, or "
+            "`mitigation='pretrain'`.",
         )
 
 
@@ -131,7 +131,7 @@ def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> I
         f"From the highlights' places, with the words hidden, a probe reads {found:.0%} of the "
         f"labels. From the texts' lengths it reads {control:.0%}.{doubt}",
         leaks and clear,
-        "The mask passes on the label by its shape. Try --mitigation=pretrain or weight.",
+        "The mask passes on the label by its shape. Try `mitigation='pretrain'` or weight.",
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.data.examples import Example, fixed_sample
+from jaxrat.core.examples import Example, fixed_sample
 from jaxrat.evaluation.inference import Prediction
 
 Errors = Float[np.ndarray, " texts"]

@@ -1,0 +1,80 @@
+"""What to compare, in the words of the command line."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxrat.config.settings import all_options
+from jaxrat.core.options import option_type
+from jaxrat.data.tasks import DataConfig
+from jaxrat.errors import JaxratError
+
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+# Another choice of these would change which examples are scored.
+_THE_SAME_FOR_ALL = {"method", "seed", *DataConfig.__dataclass_fields__}
+_THE_SAME_FOR_ALL -= {"extra_data", "balance", "training_words"}
+
+
+class Experiment(NamedTuple):
+    """A method may carry flags of its own, as in "a2r --budget=one". `options` are for all.
+
+    The first method is the one that the others are measured against, and the first of `metrics`
+    is the headline. `published` has rows of that metric as tables show it, by task or aspect.
+    With `own_recipes`, the methods are not given one encoder and one number of epochs.
+    """
+
+    methods: Sequence[str]
+    tasks: Sequence[str]
+    aspects: Sequence[str] = ()
+    seeds: Sequence[int] = (0, 1, 2)
+    rates: Sequence[float] = ()
+    options: Mapping[str, Any] = {}
+    own_recipes: bool = False
+    split: str = "test"
+    metrics: Sequence[str] = ()
+    title: str = ""
+    published: Mapping[str, Mapping[str, float]] = {}
+    differences: str = ""  # From the paper's data and set-up.
+
+
+def changed(base: Experiment, fields: Mapping[str, Any], options: Mapping[str, Any]) -> Experiment:
+    """With a user's flags. Published figures go if they are of another thing, or get a caveat."""
+    new = base._replace(options={**base.options, **options}, **fields)
+    if list(new.metrics[:1]) != list(base.metrics[:1]) or set(new.tasks) - set(base.tasks):
+        new = new._replace(published={})
+    own = {"split": new.split} if new.split != base.split else {}
+    own |= {k: v for k, v in options.items() if k != "embeddings" and v != base.options.get(k)}
+    if own and (new.published or new.differences):
+        flags = " ".join(f"--{name}={value}" for name, value in own.items())
+        caveat = f"This has {flags}, which published figures and the rest of this note ignore."
+        new = new._replace(differences=f"{caveat} {new.differences}".strip())
+    return new
+
+
+def options_of(method: str) -> dict[str, Any]:
+    """A method's name and its own flags.
+
+    >>> options_of("a2r --budget=one --epochs=2 --nocalibrate")
+    {'method': 'a2r', 'budget': 'one', 'epochs': 2, 'calibrate': False}
+    """
+    name, *flags = re.split(r"\s+--", method.strip())
+    return {"method": name} | dict(_option(flag, method) for flag in flags)
+
+
+def _option(flag: str, method: str) -> tuple[str, Any]:
+    types = {name: option_type(field) for name, field in all_options().items()}
+    name, equals, text = flag.partition("=")
+    if not equals and name not in types and types.get(name.removeprefix("no")) is bool:
+        return name.removeprefix("no"), False
+    if name not in types:
+        raise JaxratError(f"--methods has {method!r}, but there is no option --{name}.")
+    if name in _THE_SAME_FOR_ALL:
+        raise JaxratError(f"--methods has {method!r}, but --{name} must be the same for all.")
+    if not equals and types[name] is bool:
+        return name, True
+    try:
+        if equals:
+            return name, _TRUTHS[text.lower()] if types[name] is bool else types[name](text)
+    except (KeyError, ValueError):
+        pass
+    raise JaxratError(f"--methods has {method!r}, in which --{name} has no value that it can take.")

@@ -1,0 +1,226 @@
+"""Lays a comparison's figures out as tables of text."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from jaxrat.compare.bootstrap import RESAMPLES
+from jaxrat.compare.plan import FLOORS
+from jaxrat.compare.results import Block, Comparison, Result
+from jaxrat.evaluation.intervals import ENDS
+from jaxrat.report.tables import Table
+
+_INTERVALS_SHOWN = 2  # The CSV has those of every metric.
+
+
+class Unit(NamedTuple):
+    title: str
+    factor: float = 100.0
+    form: str = "z.1f"
+
+    def show(self, value: float | None, sign: str = "") -> str:
+        return "" if value is None else format(self.factor * value, sign + self.form)
+
+
+_UNITS = {
+    "accuracy": Unit("Accuracy"),
+    "balanced_accuracy": Unit("Balanced accuracy"),
+    "macro_f1": Unit("Macro F1"),
+    "log_loss": Unit("Log loss", 1, "z.3f"),
+    "auc": Unit("AUC"),
+    "mse": Unit("MSE", 1, "z#.3g"),
+    "selected": Unit("Kept"),
+    "token_f1_micro": Unit("Token F1"),
+    "token_f1_macro": Unit("Macro token F1"),
+    "token_precision_micro": Unit("Token precision"),
+    "token_recall_micro": Unit("Token recall"),
+    "iou_f1_macro": Unit("IOU F1"),
+    "auprc": Unit("AUPRC"),
+    "first_sentence_share": Unit("In first sentence"),
+    "comprehensiveness": Unit("Comp."),
+    "sufficiency": Unit("Suff."),
+    "posthoc_accuracy": Unit("Post-hoc accuracy"),
+    "mask_label_accuracy": Unit("Label from mask"),
+    "default_token_attention": Unit("On default tokens"),
+    "attention_jsd": Unit("JSD", 1e4, "z.2f"),
+    "attention_jsd_pgd": Unit("JSD, PGD", 1e4, "z.0f"),
+    "attention_jsd_swap": Unit("JSD, swap", 1e4, "z.0f"),
+    "prediction_tvd": Unit("TVD", 100, "z.2f"),
+    "prediction_tvd_pgd": Unit("TVD, PGD"),
+    "prediction_tvd_swap": Unit("TVD, swap"),
+    "attention_entropy": Unit("Entropy"),
+    "topk_overlap": Unit("Top 7 shared"),
+    "sensitivity": Unit("Sens.", 1, "z.2f"),
+    "sensitivity_random": Unit("Sens., random", 1, "z.2f"),
+}
+_PERCENT = Unit("")
+
+
+def unit_of(metric: str) -> Unit:
+    return _UNITS.get(metric, Unit(metric))
+
+
+def tables(comparison: Comparison) -> list[Table]:
+    """One of the headline metric across the tasks, if they have one in common, and one a task."""
+    blocks = comparison.blocks
+    each = [_detail(block, comparison) for block in blocks]
+    headlines = {block.metrics[0] for block in blocks if block.metrics}
+    return (
+        [_overview(comparison, *headlines), *each] if blocks[1:] and len(headlines) == 1 else each
+    )
+
+
+def legend(comparison: Comparison) -> list[str]:
+    seeds, results = comparison.experiment.seeds, comparison.results
+    shown = {metric for block in comparison.blocks for metric in block.metrics}
+    others = {"jsd": "JSD is in 0.0001 nats", "mse": "MSE is in the ratings' units"}
+    others["sensitivity"] = "Sens. is in lengths of a word vector"
+    others["log_loss"] = "log loss is in nats"
+    units = [words for key, words in others.items() if any(key in metric for metric in shown)]
+    over = "means ± sample deviations over seeds" if seeds[1:] else "from seed"
+    lines = [
+        f"Figures are {over} {', '.join(map(str, seeds))}, on {comparison.experiment.split}, in "
+        f"percent{'.' if not units else ', but ' + ' and '.join(units) + '.'}"
+    ]
+    references = (block.reference(r) for block in comparison.blocks for r in block.finished)
+    if names := dict.fromkeys(reference.row.method for reference in references if reference):
+        first = (
+            f"{' or '.join(names)}{', whichever is the first to have finished' * (len(names) > 1)}"
+        )
+        of_seeds = (
+            "widened by the seeds' spread" if seeds[1:] else "which leave out how seeds differ"
+        )
+        lines.append(
+            f"Δ is the difference from {first}, with a 95% interval from {RESAMPLES:,} paired "
+            f"resamples of the examples, {of_seeds}."
+        )
+    if seeds[1:]:
+        lines.append(
+            "Seeds agree: the F1 between two seeds' highlights / how often their classes match."
+        )
+    if hardware := dict.fromkeys(clock.hardware for result in results for clock in result.clocks):
+        lines.append(
+            f"Minutes are for one run, with compiling and scoring, on {' or '.join(hardware)}."
+        )
+    return [" ".join(lines)]
+
+
+def records(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    """A line for each metric of each row, in the metric's own units, unrounded."""
+    for block in comparison.blocks:
+        for result in block.results:
+            row, reference = result.row, block.reference(result)
+            failed = len(comparison.experiment.seeds) - len(result.outcomes)
+            head = {"task": row.task, "method": row.method, "rate": row.rate}
+            head |= {
+                "split": comparison.experiment.split,
+                "seeds": len(result.outcomes),
+                "failed": failed,
+            }
+            scores = next((outcome.scores for outcome in result.outcomes.values()), {})
+            for metric in scores:
+                if metric.rpartition("_")[2] in (*FLOORS, *ENDS) or not result.values(metric):
+                    continue
+                found: dict[str, Any] = {
+                    "mean": result.mean(metric),
+                    "deviation": result.deviation(metric),
+                }
+                if reference and (difference := block.difference(result, metric)):
+                    found |= dict(zip(("difference", "low", "high"), difference, strict=True))
+                    found["reference"] = reference.row.method
+                floors = {f"floor_{name}": result.mean(f"{metric}_{name}") for name in FLOORS}
+                yield head | {"metric": metric} | found | floors
+            masks, labels = result.seed_agreement()
+            others = {
+                "seconds": result.seconds(),
+                "seeds_mask_f1": masks,
+                "seeds_same_class": labels,
+            }
+            others["reference_mask_f1"] = block.shared_with_reference(result)
+            yield from (head | {"metric": k, "mean": v} for k, v in others.items() if v is not None)
+            if not result.outcomes:
+                yield head | {"metric": "failed"}
+
+
+COLUMNS = (
+    *("task", "method", "rate", "split", "seeds", "failed", "metric", "mean", "deviation"),
+    *("reference", "difference", "low", "high", *(f"floor_{name}" for name in FLOORS)),
+)
+
+
+def _overview(comparison: Comparison, metric: str) -> Table:
+    unit, blocks = unit_of(metric), comparison.blocks
+    rows: dict[str, dict[str, str]] = {}
+    below: dict[str, dict[str, str]] = {}
+    for block in blocks:
+        for result in block.results:
+            kept = f" ({_PERCENT.show(result.mean('selected'))})" if result.selects else ""
+            score = _score(result, metric) + _failed(result)
+            rows.setdefault(result.row.title, {})[block.task] = (score + kept).strip()
+        for title, scores in _beneath(block, comparison):
+            if metric in scores:
+                below.setdefault(title, {})[block.task] = unit.show(scores[metric])
+    header = ["Method", *(block.task for block in blocks)]
+    groups = [
+        [{"Method": title} | cells for title, cells in each.items()] for each in (rows, below)
+    ]
+    return _table(f"{unit.title}, with the share kept in brackets", header, groups)
+
+
+def _detail(block: Block, comparison: Comparison) -> Table:
+    titles = {metric: unit_of(metric).title for metric in (*block.metrics, "selected")}
+    compared = [
+        m
+        for m in block.metrics
+        if any(m in o.parts for r in block.finished for o in r.outcomes.values())
+    ]
+    deltas = {metric: f"Δ {titles[metric]}" for metric in compared[:_INTERVALS_SHOWN]}
+
+    def cells(result: Result) -> dict[str, str]:
+        found = {title: _score(result, metric) for metric, title in titles.items()}
+        found[first] = (found[first] + _failed(result)).strip()
+        for metric, title in deltas.items():
+            if difference := block.difference(result, metric):
+                value, low, high = (unit_of(metric).show(x, "+") for x in difference)
+                found[title] = f"{value} [{low}, {high}]"
+        seconds, agreement = result.seconds(), [_PERCENT.show(x) for x in result.seed_agreement()]
+        found["Minutes"] = "" if seconds is None else f"{seconds / 60:.1f}"
+        found["Seeds agree"] = " / ".join(x or "-" for x in agreement) if any(agreement) else ""
+        return {"Method": result.row.title} | found
+
+    first = next(iter(titles.values()))
+    below = [
+        {"Method": name} | {titles[m]: unit_of(m).show(value) for m, value in scores.items()}
+        for name, scores in _beneath(block, comparison)
+    ]
+    columns = [title for m in titles for title in (titles[m], deltas.get(m)) if title]
+    header = ["Method", *columns, "Minutes", "Seeds agree"]
+    return _table(block.task, header, [list(map(cells, block.results)), below])
+
+
+def _beneath(block: Block, comparison: Comparison) -> Iterator[tuple[str, Mapping[str, float]]]:
+    """The floors, and the published figures."""
+    experiment = comparison.experiment
+    yield from ((f"Floor: {name}", scores) for name, scores in block.floors())
+    for source, figures in experiment.published.items():
+        figure = figures.get(block.task.rpartition(" ")[2])
+        if figure is not None and experiment.metrics[0] in block.metrics:
+            yield source, {experiment.metrics[0]: figure / unit_of(experiment.metrics[0]).factor}
+
+
+def _table(caption: str, header: list[str], groups: list[list[dict[str, str]]]) -> Table:
+    """Without its empty columns and groups."""
+    header = [name for name in header if any(row.get(name) for group in groups for row in group)]
+    laid_out = [[[row.get(name, "") for name in header] for row in group] for group in groups]
+    return Table(caption, header, [group for group in laid_out if group])
+
+
+def _score(result: Result, metric: str) -> str:
+    shown = map(unit_of(metric).show, (result.mean(metric), result.deviation(metric)))
+    mean, deviation = shown
+    return f"{mean} ± {deviation}" if deviation and metric != "selected" else mean
+
+
+def _failed(result: Result) -> str:
+    if not result.outcomes:
+        return " failed"
+    return f" ({len(result.failures)} of {len(result.row.cells)} failed)" if result.failures else ""

@@ -1,0 +1,152 @@
+"""What a comparison needs of a finished run, and where it keeps that."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+import jaxrat
+from jaxrat.compare.parts import Parts, class_parts, parts_of, pooled
+from jaxrat.core import files
+from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
+from jaxrat.core.explanation import Explanation, ImageExplanation, PairExplanation, named
+from jaxrat.data.tasks import split_of
+from jaxrat.evaluation.audit.rivals import Marker, constant_answer
+from jaxrat.report.summary import RATING_TOLERANCE, Case
+from jaxrat.run.folder import RunFolder
+from jaxrat.run.load import LoadedRun
+from jaxrat.training.checkpoints import Checkpoints
+from jaxrat.training.choice import complaints
+
+_CASES = 8
+_KINDS = {kind.__name__: kind for kind in (Explanation, PairExplanation, ImageExplanation)}
+
+
+class Outcome(NamedTuple):
+    """`names` tell the examples apart. `masks` has all their units end to end.
+
+    `scores` include the floor `NAME_constant`. `cases` are from dev, so that reading them spends
+    nothing of the test split.
+    """
+
+    scores: dict[str, float]
+    parts: dict[str, Parts]
+    names: np.ndarray
+    sizes: Int[np.ndarray, " examples"]
+    masks: Bool[np.ndarray, " units"]
+    predicted: Int[np.ndarray, " examples"]
+    cases: list[Case]
+    marking: str
+    data_notes: list[str]
+    complaints: list[str]
+
+
+class Clock(NamedTuple):
+    """The time of a cell's training and scoring, over all its tries."""
+
+    seconds: float
+    hardware: str
+
+
+def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
+    corpus, saved = run.corpus(data_dir), run.folder.read_metrics() or {}
+    examples = run.affordable(split_of(corpus, split))
+    predictions = run.predict(examples)
+    scores = saved.get(split) or run.score(examples, predictions)
+    shown = fixed_sample(corpus.splits["dev"], _CASES)
+    tolerance = RATING_TOLERANCE * spread_of(corpus.scale)
+    cases = [
+        Case(
+            run.explanation(e, p),
+            named(e.label, corpus.labels, corpus.scale),
+            e.rationale,
+            tolerance,
+        )
+        for e, p in zip(shown, run.predict(shown), strict=True)
+    ]
+    best = Checkpoints(run.folder.checkpoints).best_record
+    faults = complaints(run.trained.method.stages[-1], best, {split: scores}) if best else []
+    return Outcome(
+        scores=scores | _constant_scores(run, corpus, examples),
+        parts=parts_of(run, examples, predictions),
+        names=np.array(_distinct_names(examples)),
+        sizes=np.array([len(prediction.mask) for prediction in predictions]),
+        masks=np.concatenate([prediction.mask for prediction in predictions]),
+        predicted=np.array([prediction.label for prediction in predictions]),
+        cases=cases,
+        marking=run.marking,
+        data_notes=list(corpus.notes),
+        complaints=[fault.finding for fault in faults],
+    )
+
+
+def _distinct_names(examples: list[Example]) -> list[str]:
+    names = [example.name for example in examples]
+    return names if len(set(names)) == len(names) else [f"{n}-{i}" for i, n in enumerate(names)]
+
+
+def _constant_scores(run: LoadedRun, corpus: Corpus, examples: list[Example]) -> dict[str, float]:
+    labels = np.array([example.label for example in examples])
+    marker = Marker(labels, run.config.run.balanced, spread_of(corpus.scale))
+    answer = constant_answer(corpus.splits["train"], marker)
+    if marker.rated:
+        return {"mse_constant": marker.score(marker.errors(answer))}
+    parts = class_parts(labels, np.full_like(labels, answer))
+    return {f"{name}_constant": float(pooled(each.sum(0, float))) for name, each in parts.items()}
+
+
+class Sidecar:
+    """The folder `RUN.cell`. It holds a log, a clock, and outcomes that can be made again."""
+
+    def __init__(self, run: Path) -> None:
+        self.run, self.path = RunFolder(run), run.with_name(f"{run.name}.cell")
+        self.log, self._clock = self.path / "log.txt", self.path / "clock.json"
+
+    def read_log(self) -> list[str]:
+        try:
+            return self.log.read_text("utf-8", "replace").strip().splitlines()
+        except OSError:
+            return []
+
+    def write_clock(self, clock: Clock) -> None:
+        files.write_json(self._clock, clock._asdict())
+
+    def read_clock(self) -> Clock | None:
+        """None if no comparison has timed this run from its start."""
+        try:
+            saved = json.loads(self._clock.read_bytes())
+            return Clock(float(saved["seconds"]), str(saved["hardware"]))
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+
+    def write_outcome(self, split: str, outcome: Outcome) -> None:
+        fields = outcome._asdict()
+        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        rest = {name: value for name, value in fields.items() if name not in (*arrays, "parts")}
+        rest["cases"] = [[type(e).__name__, vars(e), *others] for e, *others in outcome.cases]
+        saved: dict[str, Any] = {f"parts.{name}": each for name, each in outcome.parts.items()}
+        saved |= arrays | {"rest": json.dumps(rest), "source": self._source()}
+        with files.replacing(self.path / f"{split}.npz") as partial, partial.open("wb") as file:
+            np.savez_compressed(file, **saved)
+
+    def read_outcome(self, split: str) -> Outcome | None:
+        """None if there is none that is whole, and of the run as it is now."""
+        try:
+            with (self.path / f"{split}.npz").open("rb") as file:
+                saved: dict[str, Any] = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            if saved.pop("source").item() != self._source():
+                return None
+            rest = json.loads(saved.pop("rest").item())
+            rest["cases"] = [Case(_KINDS[kind](**e), *others) for kind, e, *others in rest["cases"]]
+            names = [name for name in saved if name.startswith("parts.")]
+            parts = {name.removeprefix("parts."): saved.pop(name) for name in names}
+            return Outcome(parts=parts, **saved, **rest)
+        except Exception:  # It is only a cache.
+            return None
+
+    def _source(self) -> str:
+        content = self.run.config.read_bytes() + self.run.metrics.read_bytes()
+        return hashlib.sha256(content + jaxrat.__version__.encode()).hexdigest()

@@ -1,0 +1,207 @@
+"""The figures of a comparison, row by row, before they are laid out."""
+
+import collections
+import functools
+import itertools
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from jaxrat.compare import bootstrap, fairness
+from jaxrat.compare.experiment import Experiment
+from jaxrat.compare.outcome import Clock, Outcome, Sidecar
+from jaxrat.compare.plan import FLOORS, Row
+from jaxrat.config.flags import as_flags
+from jaxrat.training.choice import RATE_TOLERANCE
+
+T = TypeVar("T")
+
+_OF_THE_TASK = ("accuracy", "balanced_accuracy", "macro_f1")
+_ALSO_SHOWN = ("token_f1_micro", "attention_jsd", "prediction_tvd", "default_token_attention")
+
+
+class Result(NamedTuple):
+    """A row's finished cells and its failed ones, by seed."""
+
+    row: Row
+    outcomes: dict[int, Outcome]
+    failures: dict[int, str]
+    clocks: list[Clock]
+
+    @property
+    def selects(self) -> bool:
+        return any(outcome.scores["selected"] < 1 for outcome in self.outcomes.values())
+
+    @property
+    def explains(self) -> bool:
+        return any(outcome.marking == "posthoc" for outcome in self.outcomes.values())
+
+    def values(self, metric: str) -> list[float]:
+        """One a seed, or none if any seed lacks it."""
+        scores = [outcome.scores for outcome in self.outcomes.values()]
+        return [each[metric] for each in scores] if all(metric in s for s in scores) else []
+
+    def mean(self, metric: str) -> float | None:
+        return statistics.fmean(values) if (values := self.values(metric)) else None
+
+    def deviation(self, metric: str) -> float | None:
+        return statistics.stdev(values) if len(values := self.values(metric)) > 1 else None
+
+    def seconds(self) -> float | None:
+        return statistics.fmean(clock.seconds for clock in self.clocks) if self.clocks else None
+
+    def seed_agreement(self) -> tuple[float | None, float | None]:
+        """On the highlights, and on the class."""
+        pairs = list(itertools.combinations(self.outcomes.values(), 2))
+        masks = bootstrap.mask_agreement(pairs) if self.selects else None
+        # An explainer's class is the black box's, whatever its seed.
+        return masks, None if self.explains else bootstrap.label_agreement(pairs)
+
+
+def result_of(row: Row, split: str, failures: Mapping[Path, str]) -> Result:
+    result = Result(row, {}, {}, [])
+    for cell in row.cells:
+        sidecar = Sidecar(cell.folder)
+        if cell.folder not in failures and (outcome := sidecar.read_outcome(split)):
+            result.outcomes[cell.seed] = outcome
+            result.clocks.extend(filter(None, [sidecar.read_clock()]))
+        else:
+            result.failures[cell.seed] = failures.get(cell.folder, "Its run is no longer there.")
+    return result
+
+
+class Block:
+    """The results on one task."""
+
+    def __init__(self, results: Sequence[Result], asked: Sequence[str]) -> None:
+        self.task, self.results = results[0].row.task, results
+        self.finished = [result for result in results if result.outcomes]
+        found = [metric for metric in asked if any(r.values(metric) for r in self.finished)]
+        self.metrics = found or self._usual_metrics()
+        self._difference = functools.cache(self._bootstrap)
+
+    def reference(self, result: Result) -> Result | None:
+        """The first method, at the result's rate if it has rates. It has no reference itself."""
+        if not self.finished or result.row.method == (first := self.finished[0].row.method):
+            return None
+        own = [r for r in self.finished if r.row.method == first]
+        if result.row.rate is None and len(own) == 1:
+            return own[0]
+        return next((r for r in own if r.row.rate in (None, result.row.rate)), None)
+
+    def difference(self, result: Result, metric: str) -> bootstrap.Difference | None:
+        return self._difference([r.row for r in self.results].index(result.row), metric)
+
+    def shared_with_reference(self, result: Result) -> float | None:
+        """The F1 between its highlights and the reference's, seed by seed."""
+        other = self.reference(result)
+        if not (other and other.selects and result.selects):
+            return None
+        seeds = [seed for seed in result.outcomes if seed in other.outcomes]
+        return bootstrap.mask_agreement([(result.outcomes[s], other.outcomes[s]) for s in seeds])
+
+    def floors(self) -> Iterator[tuple[str, dict[str, float]]]:
+        """Each one's scores. They keep as many words as the first method that selects."""
+        selecting = [result for result in self.finished if result.selects]
+        sources = [r for r in selecting if r.row.method == selecting[0].row.method]
+        explainers = [r for r in selecting if r.explains and not selecting[0].explains][:1]
+        whole = (sources or self.finished)[:1]
+        for floor, own in zip(FLOORS, (whole, sources + explainers, sources, whole), strict=True):
+            for source in own:
+                means = {metric: source.mean(f"{metric}_{floor}") for metric in self.metrics}
+                if not (scores := {name: x for name, x in means.items() if x is not None}):
+                    continue
+                if own is whole:
+                    yield floor, scores | ({"selected": 1.0} if floor == "everything" else {})
+                    continue
+                at = f" at {100 * source.row.rate:g}%" if source.row.rate else ""
+                at += f", for {source.row.method}" * (source.row.method != sources[0].row.method)
+                yield floor + at, scores | {"selected": source.mean("selected") or 0.0}
+
+    def caveats(self) -> Iterator[str]:
+        """Ways in which its rows are not alike."""
+        rates = [r.mean("selected") or 0 for r in self.finished if r.selects and not r.row.rate]
+        if rates and max(rates) - min(rates) > 2 * RATE_TOLERANCE:
+            yield "The methods keep different shares, so read each score beside its own."
+        for name in ("unit", "embeddings"):
+            if len({r.row.settings[name] for r in self.finished if name in r.row.settings}) > 1:
+                yield f"The methods differ in --{name}."
+        if any(r.explains for r in self.finished) and set(self.metrics) & set(_OF_THE_TASK):
+            yield "An explainer's accuracy is that of its black box, on the whole input."
+        sizes = {r.row.method: len(o.names) for r in self.finished for o in r.outcomes.values()}
+        for method, size in sizes.items():
+            if size < max(sizes.values()):
+                yield f"{method} is scored on only {size:,} examples, and so is its Δ."
+
+    def _bootstrap(self, place: int, metric: str) -> bootstrap.Difference | None:
+        result = self.results[place]
+        other = self.reference(result)
+        sides = [list(r.outcomes.values()) if r else [] for r in (result, other)]
+        return bootstrap.difference(sides[0], sides[1], metric)
+
+    def _usual_metrics(self) -> list[str]:
+        def have(metric: str) -> list[bool]:
+            return [bool(result.values(metric)) for result in self.finished]
+
+        balanced = any(result.row.balanced for result in self.finished)
+        own = ["mse", "balanced_accuracy" if balanced else "accuracy"]
+        if all(have("posthoc_accuracy")):  # The accuracy would be the black box's.
+            own = []
+        return [m for m in (*own, "posthoc_accuracy", *_ALSO_SHOWN) if any(have(m))]
+
+
+class Comparison(NamedTuple):
+    experiment: Experiment
+    blocks: list[Block]
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for block in self.blocks for result in block.results]
+
+    def failures(self) -> list[str]:
+        found = [f"{r.row.name} cannot run: {r.row.misfit}" for r in self.results if r.row.misfit]
+        return found + [
+            f"{result.row.name} failed with {_seeds(seeds)}: {reason}"
+            for result in self.results
+            for reason, seeds in _grouped(result.failures.items()).items()
+        ]
+
+    def absent_metrics(self) -> list[str]:
+        """Those that were asked for, and that no finished run turned out to have."""
+        shown = {metric for block in self.blocks for metric in block.metrics}
+        return [metric for metric in self.experiment.metrics if metric not in shown]
+
+    def notes(self) -> list[str]:
+        """What a reader must know before trusting the figures."""
+        outcomes = [o for result in self.results for o in result.outcomes.values()]
+        recipes = [
+            (block.task, fairness.described([result.row.settings for result in block.finished]))
+            for block in self.blocks
+        ]
+        notes = [self.experiment.differences, *(n for o in outcomes for n in o.data_notes)]
+        notes += [f"On {', '.join(on)}: {how}." for how, on in _grouped(recipes).items() if how]
+        notes += [caveat for block in self.blocks for caveat in block.caveats()]
+        for result in self.results:
+            said = [(seed, " ".join(o.complaints)) for seed, o in result.outcomes.items()]
+            notes += [f"{result.row.name}, seed {seed}: {text}" for seed, text in said if text]
+        return [as_flags(note) for note in dict.fromkeys(notes) if note]
+
+
+def gathered(
+    experiment: Experiment, rows: Sequence[Row], failures: Mapping[Path, str]
+) -> Comparison:
+    results = [result_of(row, experiment.split, failures) for row in rows]
+    tasks = itertools.groupby(results, key=lambda result: result.row.task)
+    return Comparison(experiment, [Block(list(own), experiment.metrics) for _, own in tasks])
+
+
+def _grouped(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:
+    groups = collections.defaultdict(list)
+    for member, key in pairs:
+        groups[key].append(member)
+    return groups
+
+
+def _seeds(seeds: Sequence[int]) -> str:
+    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"

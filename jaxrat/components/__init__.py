@@ -1,0 +1,1 @@
+"""What objectives are made of. Nothing here imports Flax."""

@@ -1,0 +1,87 @@
+"""From a selector's scores to a test-time mask that keeps the requested share of words."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrat.core.method import Extra
+from jaxrat.core.options import FRACTION, option
+from jaxrat.families.training import TrainingConfig
+
+# A step carries a score one word on, so this also bounds how far a span can even out.
+_FUSING_STEPS = 200
+_HIGHEST_THRESHOLD = np.nextafter(np.float32(1), np.float32(0))  # A score of 1 is always kept.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SelectionConfig(TrainingConfig):
+    selection: float = option(
+        0.4, "The share of words, or of a pair's cells, to keep. Each task has a default.", FRACTION
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RateConfig(SelectionConfig):
+    calibrate: bool = option(
+        True, "Whether to set the test-time threshold on dev, so that masks meet `selection`."
+    )
+
+    def uses_selection_to_decode(self) -> bool:
+        return self.calibrate
+
+
+def calibrated(extra: Extra, scores: Float[np.ndarray, " units"], rate: float) -> Extra:
+    """`extra`, with the threshold at which these scores meet the rate."""
+    return {**extra, "threshold": min(threshold_for_rate(scores, rate), _HIGHEST_THRESHOLD)}
+
+
+def threshold_for_rate(scores: Float[np.ndarray, " units"], rate: float) -> np.float32:
+    """The threshold that a share of the scores closest to `rate` exceeds, ties allowing.
+
+    >>> float(threshold_for_rate(np.array([0.0, 0.25, 0.5, 1.0]), 0.5))
+    0.375
+    """
+    levels, counts = np.unique(scores.astype(np.float32), return_counts=True)
+    # Halfway between two scores, rounding on another device is least likely to flip a unit.
+    halfway = levels[:-1] + np.diff(levels) / 2
+    halfway = np.where(halfway < levels[1:], halfway, levels[:-1])
+    thresholds = np.concatenate([[np.finfo(np.float32).min], halfway, levels[-1:]])
+    shares = 1 - np.concatenate([[0], np.cumsum(counts)]) / scores.size
+    return np.float32(thresholds[np.argmin(np.abs(shares - rate))])
+
+
+def fused(
+    scores: Float[Array, "texts units"],
+    valid: Bool[Array, "texts units"],
+    sentences: Int[Array, "texts units"],
+    switch_cost: float,
+) -> Float[Array, "texts units"]:
+    """Evens out scores in [0, 1], so that any threshold on them cuts out whole spans.
+
+    For every threshold t, the words above it are the mask z that maximises
+    sum z (score - t) - switch_cost * (switches inside a sentence). That is because the result is
+    the fused lasso's proximal point. It is found by accelerated projected ascent on the dual.
+
+    >>> x, valid = jnp.array([[1.0, 0.25, 1.0, 0.0]]), jnp.ones((1, 4), bool)
+    >>> (fused(x, valid, jnp.zeros((1, 4)), 0.25) > 0.5).tolist()
+    [[True, True, True, False]]
+    """
+    limit = switch_cost * (valid[:, 1:] & (sentences[:, 1:] == sentences[:, :-1]))
+
+    def evened(flow: Array) -> Array:
+        return scores + jnp.diff(jnp.pad(flow, [(0, 0), (1, 1)]))
+
+    def step(i: Int[Array, ""], flows: tuple[Array, Array]) -> tuple[Array, Array]:
+        flow, earlier = flows
+        ahead = flow + i / (i + 3) * (flow - earlier)
+        return jnp.clip(ahead + jnp.diff(evened(ahead)) / 4, -limit, limit), flow
+
+    still = jnp.zeros(limit.shape, scores.dtype)
+    flow, _ = jax.lax.fori_loop(0, _FUSING_STEPS, step, (still, still))
+    # A span ends only where the flow is at its limit. Within one, what still differs is error.
+    spans = jnp.cumsum(jnp.pad(jnp.abs(flow) >= limit, [(0, 0), (1, 0)]), axis=1)
+    total = jax.vmap(lambda x, span: jax.ops.segment_sum(x, span, x.size)[span])
+    return jnp.clip(total(evened(flow), spans) / total(jnp.ones_like(scores), spans), 0, 1)

@@ -1,0 +1,1 @@
+"""From flags and keywords to the settings of a run."""

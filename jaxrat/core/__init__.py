@@ -1,0 +1,1 @@
+"""The types, the options and the training kernel that every layer shares."""

@@ -1,0 +1,67 @@
+"""The training step of every method. It never looks inside a batch."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Int, UInt32
+
+from jaxrat.core.method import Extra, Info, Params, Stage, Update
+
+PRNG = "threefry2x32"  # Named, so that a saved key means the same under any JAX setting.
+
+
+class State(NamedTuple):
+    """Everything that changes in a stage. Noise is a function of `key` and `step`."""
+
+    params: Params
+    average: Params  # The moving average of `params`; empty if the stage keeps none.
+    extra: Extra
+    opt: tuple[optax.OptState, ...]  # One for each update.
+    step: Int[Array, ""]
+    key: UInt32[Array, " 2"]
+    sums: Info  # What the updates reported, summed over the epoch so far.
+
+    @property
+    def weights(self) -> Params:
+        """The parameters that predict."""
+        return self.average or self.params
+
+
+def first_state(stage: Stage, params: Params, extra: Extra, key: UInt32[Array, " 2"]) -> State:
+    opt = tuple(update.optimizer.init(_own(update, params)) for update in stage.updates)
+    return State(params, params if stage.average_decay else {}, extra, opt, jnp.int32(0), key, {})
+
+
+def train_step(stage: Stage, state: State, fixed: Params, batch: Any) -> tuple[State, Info]:
+    """The stage's updates on one batch. `fixed` are parameters that are not in the state."""
+    key = jax.random.fold_in(jax.random.wrap_key_data(state.key, impl=PRNG), state.step)
+    params, extra, opt = state.params, state.extra, list(state.opt)
+    info: Info = {"objective": jnp.float32(0)}
+    for i, update in enumerate(stage.updates):
+
+        def loss(own: Params, others: Params, *rest: Any, update: Update = update) -> Any:
+            return update.loss(others | own, *rest)
+
+        own = _own(update, params)
+        (value, (extra, reported)), gradient = jax.value_and_grad(loss, has_aux=True)(
+            own, fixed | params, extra, batch, jax.random.fold_in(key, i), state.step
+        )
+        change, opt[i] = update.optimizer.update(gradient, opt[i], own)
+        # After the optimizer, because Adam would undo a factor on the gradient.
+        for player, factor in update.learning_rate_factors(reported).items():
+            change[player] = optax.tree.scale(factor, change[player])
+        params = params | optax.apply_updates(own, change)
+        info |= reported | {"objective": info["objective"] + value}
+
+    average = state.average
+    if stage.average_decay:
+        # Until the average has seen enough steps, it forgets the random start faster.
+        decay = jnp.minimum(stage.average_decay, state.step / (state.step + 9))
+        average = optax.incremental_update(params, average, 1 - decay)
+    return State(params, average, extra, tuple(opt), state.step + 1, state.key, state.sums), info
+
+
+def _own(update: Update, params: Params) -> Params:
+    return {player: params[player] for player in update.players}

@@ -1,0 +1,179 @@
+"""A method is data: what to initialise, which updates to run, and how to explain."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from jaxrat.core.batch import Batch
+from jaxrat.core.examples import Example
+from jaxrat.core.targets import target_of
+
+Params = dict[str, Any]  # A pytree for each player, by name.
+Extra = dict[str, Any]  # What a method carries without a gradient: multipliers, thresholds.
+Info = dict[str, Float[Array, ""]]  # What a step reports. It goes to the history as an epoch mean.
+Loss = Callable[
+    [Params, Extra, Batch, PRNGKeyArray, Int[Array, ""]],
+    tuple[Float[Array, ""], tuple[Extra, Info]],
+]
+
+PerUnit = Float[Array, "texts units"]
+Logits = Float[Array, "texts classes"]
+Shift = Float[Array, "texts units size"]  # A perturbation of the word vectors.
+
+# The player that the trainer adds to every method: the table of word vectors.
+EMBEDDINGS = "embeddings"
+# Beside a constrained statistic NAME, a step reports NAME + GAP: how far it is from its target.
+GAP = "_gap"
+
+
+class Architecture(NamedTuple):
+    """The sizes of a pretrained transformer."""
+
+    size: int
+    layers: int
+    heads: int
+    inner_size: int
+    positions: int
+    epsilon: float = 1e-12
+
+
+class Problem(NamedTuple):
+    """All that a method knows about the data. It has a logit for each class, or each rating.
+
+    The table of word vectors has `rows`, and its entries a `deviation`. `shares` are those of the
+    classes in training. `image` is the height, width and channels, if the units are pixels.
+    """
+
+    logits: int
+    embedding_size: int
+    steps_per_epoch: int
+    rows: int = 0
+    deviation: float = 1.0
+    pretrained: Architecture | None = None
+    image: tuple[int, int, int] | None = None
+    shares: tuple[float, ...] = ()
+
+
+Answers = Float[np.ndarray, "answers classes"]
+Copies = Sequence[Bool[np.ndarray, "copies units"]]  # For each example, some masks of what to show.
+Importance = Sequence[Float[np.ndarray, " units"]]
+
+
+class Probe(Protocol):
+    def __call__(self, copies: Copies | None = None) -> Answers:
+        """The probabilities for each whole example, or for each masked copy of each."""
+
+
+class BlackBox(Protocol):
+    """A model that is being explained."""
+
+    def on(self, examples: Sequence[Example]) -> Probe: ...
+
+    def saliency(self, examples: Sequence[Example], times_input: bool) -> Importance:
+        """The summed sizes of each unit's gradients, of the predicted class's log odds."""
+
+
+Attribute = Callable[[BlackBox, Sequence[Example], int], Importance]  # The number is a seed.
+
+
+class Output(NamedTuple):
+    """A deterministic prediction. A unit is selected if its gate is above 0.
+
+    In a pair, a unit is a cell: a word of the premise, and one of the hypothesis.
+    """
+
+    logits: Float[Array, "texts classes"]
+    gates: Float[Array, "texts *units"]
+    scores: Float[Array, "texts *units"]
+
+
+class Attended(NamedTuple):
+    logits: Float[Array, "texts classes"]
+    attention: Float[Array, "texts units"]
+
+
+class Update(NamedTuple):
+    """One gradient step on `loss(params, extra, batch, key, step)`. Only `players` move.
+
+    `learning_rate_factors` are by player, and may follow from what the loss reported.
+    """
+
+    players: tuple[str, ...]
+    loss: Loss
+    optimizer: optax.GradientTransformation
+    learning_rate_factors: Callable[[Info], Mapping[str, ArrayLike]] = lambda info: {}
+
+
+class Stage(NamedTuple):
+    """Epochs in which `updates` run in order on each batch.
+
+    A stage starts from the best checkpoint of the one before, passed through `enter`. Its own
+    best is chosen among the epochs whose dev masks meet `selection`, if that is set. With an
+    `average_decay`, a moving average of the weights is what gets scored and kept.
+
+    A stage that trains the predictor on fixed gates gives them as `pretraining_gates`. It is
+    scored on dev under them, and its last epoch counts as its best, as it does with `last`.
+    """
+
+    name: str
+    updates: tuple[Update, ...]
+    epochs: int
+    selection: float | None = None
+    average_decay: float = 0.0
+    enter: Callable[[Params, Extra, PRNGKeyArray], tuple[Params, Extra]] | None = None
+    pretraining_gates: Callable[[Batch], Float[Array, "texts units"]] | None = None
+    last: bool = False
+
+
+class Method(NamedTuple):
+    """What the trainer runs, and what a finished run predicts with.
+
+    Attributes:
+        init: The parameters of each player, and `extra`.
+        stages: Run in order.
+        explain: The deterministic prediction.
+        predict: Logits under given gates.
+        calibrates: Whether `extra["threshold"]`, which a kept unit's score exceeds, is set on dev
+            after each epoch, so that masks meet the last stage's `selection`.
+        prepare: Sets `extra` from the word vectors and the training ids, before the first step.
+        attend: In place of `predict`, for a model that reads every word. A student keeps its
+            teacher's parameters in `extra["teacher"]`.
+        attribute: Asks a black box about each training example, for `batch.importance`. If the
+            method has no stages, it asks about each example to be explained.
+    """
+
+    init: Callable[[PRNGKeyArray, Batch], tuple[Params, Extra]]
+    stages: tuple[Stage, ...]
+    explain: Callable[[Params, Extra, Batch], Output]
+    predict: Callable[[Params, Batch, Float[Array, "texts units"]], Array] | None = None
+    calibrates: bool = False
+    prepare: Callable[[Extra, np.ndarray, np.ndarray], Extra] | None = None
+    attend: Callable[[Params, Batch, Shift | None], Attended] | None = None
+    attribute: Attribute | None = None
+
+
+class Recipe(NamedTuple):
+    """A registry entry.
+
+    `layers` override the config's defaults, in order. A layer applies if each word of its key is
+    the run's preset, task, kind, aspect or unit: "" always does, and "paper beer" needs both.
+    `regression` is whether the method can predict ratings too.
+    """
+
+    config: type[Any]
+    build: Callable[[Any, Problem], Method]
+    layers: Mapping[str, Mapping[str, Any]] = {}
+    regression: bool = True
+
+
+def task_losses(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, " texts"]:
+    """The cross-entropy of a class, or the mean squared error of ratings after a sigmoid."""
+    return target_of(batch.labels).losses(logits, batch.labels)
+
+
+def task_loss(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, ""]:
+    """The batch's mean cross-entropy, or its mean squared error on ratings."""
+    return batch.mean(task_losses(logits, batch))

@@ -1,0 +1,270 @@
+"""BeerAdvocate (McAuley et al., 2012), in the subsets that Lei et al. (2016) released."""
+
+import ast
+import functools
+import math
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from jaxrat.core.examples import (
+    Corpus,
+    Example,
+    Label,
+    Span,
+    fixed_sample,
+    from_sentences,
+    from_tokens,
+    mask_of,
+    spans_of,
+)
+from jaxrat.data.io import records
+from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.io.lines import TextFile
+from jaxrat.errors import JaxratError, warn
+
+UPSTREAM = "http://people.csail.mit.edu/taolei/beer/"
+# In the order of the ratings, with the share of words that each one's gold spans cover.
+ASPECTS = {"appearance": 0.18, "aroma": 0.16, "palate": 0.12, "taste": 0.28}
+RATINGS = (*ASPECTS, "overall")
+ALL = "all"
+# The rates in table 2 of Bastings et al. (2019), which has no taste and no run on all aspects.
+RATING_RATES = {"appearance": 0.13, "aroma": 0.07, "palate": 0.07, "taste": 0.13, ALL: 0.3}
+_ALL_TRAIN, _ALL_HELDOUT = "reviews.260k.train.txt.gz", "reviews.260k.heldout.txt.gz"
+CHECKSUMS = {
+    "annotations.json": (
+        2_314_369,
+        "bb7bc1746bd133ce96be4bd46c2d6eaf265ef4a93b9dee3daf363e7c378a13b0",
+    ),
+    "reviews.aspect0.heldout.txt.gz": (
+        2_680_192,
+        "c1cdef0b9e3b08eceb4dd57d87787b6523b3ddae39da9f9977a32f5c288393dd",
+    ),
+    "reviews.aspect1.heldout.txt.gz": (
+        2_664_605,
+        "d5dd1d719f80a7637316ebe41e75bb2993557f25e7ccbad5b772d5b6be4e23c4",
+    ),
+    "reviews.aspect2.heldout.txt.gz": (
+        2_718_689,
+        "8170d0c5b2804e9ed703e9541ff86319a92bb4e69c60e7c780b2e76f732f1c10",
+    ),
+    "reviews.aspect3.heldout.txt.gz": (
+        2_604_580,
+        "31affcba7488183fd420872a57d03ead532b167adf78c926772e5a22656ba312",
+    ),
+}
+DEV_SIZE = 1000
+TRAINING_WORDS = 256
+# Recipes may be tuned against the gold spans of these first lines of the annotations.
+TUNING_LINES = 200
+
+Ratings = tuple[float, ...]
+Review = tuple[str, Label]
+# A review's label from its five ratings, or None to leave the review out.
+Labeller = Callable[[Ratings], Label | None]
+
+
+def load_beer(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
+    """Ratings of at most 0.4 against those of at least 0.6. Test has the others too."""
+    index = RATINGS.index(aspect)
+
+    def polarity(ratings: Ratings) -> int:
+        return int(ratings[index] >= 0.6)
+
+    def if_clear(ratings: Ratings) -> int | None:
+        return None if 0.4 < ratings[index] < 0.6 else polarity(ratings)
+
+    folder = data_dir / "beer"
+    parts = _train_and_dev(folder, index, if_clear, extra_data)
+    return _corpus(("negative", "positive"), *parts, _test(folder, index, polarity))
+
+
+def load_beer_rating(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
+    folder = data_dir / "beer"
+    if aspect == ALL:
+        return _corpus(RATINGS, *_all_aspects(folder), _test(folder, None, tuple))
+    index = RATINGS.index(aspect)
+
+    def own(ratings: Ratings) -> Ratings:
+        return (ratings[index],)
+
+    parts = _train_and_dev(folder, index, own, extra_data)
+    return _corpus((aspect,), *parts, _test(folder, index, own))
+
+
+def _corpus(
+    labels: tuple[str, ...],
+    train: list[Review],
+    dev: list[Review],
+    notes: list[str],
+    test: list[tuple[int, Example]],
+) -> Corpus:
+    splits = {
+        "train": [from_tokens(text.split()[:TRAINING_WORDS], label) for text, label in train],
+        "dev": [from_tokens(text.split(), label) for text, label in dev],
+        "test": [example for _, example in test],
+        "test_head": [example for line, example in test if line <= TUNING_LINES],
+        "test_tail": [example for line, example in test if line > TUNING_LINES],
+    }
+    cut = f"Training reads a review's first {TRAINING_WORDS} words. Dev and test are whole."
+    return Corpus(labels, splits, (*notes, cut))
+
+
+def _train_and_dev(
+    folder: Path, aspect: int, labeller: Labeller, extra_data: bool
+) -> tuple[list[Review], list[Review], list[str]]:
+    train_name, heldout_name = (_name(aspect, part) for part in ("train", "heldout"))
+    notes = []
+    # The train file is fetched first, so that a broken download cannot pass for a choice.
+    if _present(folder, train_name) or not _present(folder, heldout_name):
+        train = _read_reviews(_find(folder, train_name), labeller)
+        dev = _read_reviews(_find(folder, heldout_name), labeller)
+    else:
+        heldout = _find(folder, heldout_name)
+        train, dev = _split_off_dev(_read_reviews(heldout, labeller), heldout)
+        notes.append(
+            f"The data folder has no beer/{train_name}, so the held-out file is split: "
+            f"{len(dev):,} fixed reviews are dev, and {len(train):,} are train. Published "
+            "results used about eight times as many, and do not compare."
+        )
+    if extra_data:
+        seen = {text for text, _ in train + dev}
+        others = [other for other in range(len(ASPECTS)) if other != aspect]
+        extra = [review for review in _pooled(folder, others, labeller) if review[0] not in seen]
+        train += extra
+        notes.append(
+            f"Train also has {len(extra):,} reviews from the other aspects' held-out files."
+        )
+    return train, dev, notes
+
+
+def _all_aspects(folder: Path) -> tuple[list[Review], list[Review], list[str]]:
+    aspects = range(len(ASPECTS))
+    if _present(folder, _ALL_TRAIN) or not all(
+        _present(folder, _name(a, "heldout")) for a in aspects
+    ):
+        train, dev = (_read_reviews(_find(folder, n), tuple) for n in (_ALL_TRAIN, _ALL_HELDOUT))
+        return train, dev, []
+    train, dev = _split_off_dev(_pooled(folder, aspects, tuple), folder)
+    note = (
+        f"The data folder has no beer/{_ALL_TRAIN}, so the aspects' held-out files are pooled: "
+        f"{len(dev):,} fixed reviews are dev, and {len(train):,} are train. Published results "
+        "used about six times as many, and do not compare."
+    )
+    return train, dev, [note]
+
+
+def _pooled(folder: Path, aspects: Iterable[int], labeller: Labeller) -> list[Review]:
+    """The distinct reviews in these aspects' held-out files."""
+    files = (_find(folder, _name(aspect, "heldout")) for aspect in aspects)
+    return list({text: y for file in files for text, y in _read_reviews(file, labeller)}.items())
+
+
+def _test(
+    folder: Path, aspect: int | None, labeller: Callable[[Ratings], Label]
+) -> list[tuple[int, Example]]:
+    """The annotated reviews with their lines. For one aspect, those that have a span for it."""
+    file = _find(folder, "annotations.json")
+    parse = functools.partial(_annotated, aspect, labeller)
+    found = records.read_records(file, file.lines(), parse)
+    return [(line, example) for line, example in found if aspect is None or example.evidence]
+
+
+def _name(aspect: int, part: str) -> str:
+    return f"reviews.aspect{aspect}.{part}.txt.gz"
+
+
+def _present(folder: Path, name: str) -> Path | None:
+    return next((p for p in (folder / name, folder / name.removesuffix(".gz")) if p.exists()), None)
+
+
+def _find(folder: Path, name: str) -> TextFile:
+    download = Download(UPSTREAM + name, *CHECKSUMS.get(name, ()))
+    return TextFile(_present(folder, name) or fetch(download, folder))
+
+
+def _split_off_dev(reviews: list[Review], source: object) -> tuple[list[Review], list[Review]]:
+    if len(reviews) <= DEV_SIZE:
+        raise JaxratError(
+            f"{source} has {len(reviews):,} usable reviews, and dev alone takes {DEV_SIZE:,}. "
+            "Fetch it again, or put the train file beside it."
+        )
+    dev = fixed_sample(reviews, DEV_SIZE)
+    taken = {text for text, _ in dev}
+    return [review for review in reviews if review[0] not in taken], dev
+
+
+def _read_reviews(file: TextFile, labeller: Labeller) -> list[Review]:
+    reviews, empty = [], []
+    for number, line in file.lines():
+        if not line.strip():
+            continue
+        head, tab, text = line.partition("\t")
+        if not tab:
+            raise file.error(number, "there is no tab between the ratings and the review.")
+        if len(parts := head.split()) != len(RATINGS):
+            raise file.error(number, f"expected five ratings before the tab, not {len(parts)}.")
+        ratings = tuple(map(_rating, parts))
+        for name, part, rating in zip(RATINGS, parts, ratings, strict=True):
+            if not 0 <= rating <= 1:
+                problem = f"the {name} rating is {part[:20]!r}, but must be a number from 0 to 1."
+                raise file.error(number, problem)
+        if not text.strip():
+            empty.append(number)
+        elif (label := labeller(ratings)) is not None:
+            reviews.append((text.strip(), label))
+    if empty:
+        warn(f"{file}: reviews with no text are left out: {len(empty):,}, from line {empty[0]:,}.")
+    return reviews
+
+
+def _rating(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _annotated(aspect: int | None, labeller: Callable[[Ratings], Label], record: Any) -> Example:
+    tokens = records.field(record, "x", list)
+    ratings = tuple(records.numbers(records.field(record, "y", list), "y"))
+    if len(ratings) != len(RATINGS) or not all(0 <= rating <= 1 for rating in ratings):
+        raise records.Malformed('"y" must hold five ratings from 0 to 1.')
+    if not all(isinstance(token, str) and token for token in tokens):
+        raise records.Malformed('"x" must hold words.')
+    example = from_sentences(_paragraphs(tokens, _source(record)), labeller(ratings))
+    evidence = None if aspect is None else _evidence(record, aspect, len(tokens))
+    return example._replace(evidence=evidence, name=str(record.get("rid", "")))
+
+
+def _evidence(record: Any, aspect: int, length: int) -> tuple[Span, ...]:
+    pairs = records.field(record, str(aspect), list)
+    if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        raise records.Malformed(f'"{aspect}" must hold [start, end] pairs.')
+    spans = [records.checked_span(start, end, length) for start, end in pairs]
+    # People marked sentences. Neighbouring ones are one span, as they are in a prediction.
+    return spans_of(mask_of(spans, length))
+
+
+def _source(record: dict[str, Any]) -> str:
+    """The review as it was written, or nothing if the record does not have it."""
+    try:
+        return str(ast.literal_eval(record["raw"])["review/text"]).lower()
+    except (KeyError, TypeError, ValueError, SyntaxError):
+        return ""
+
+
+def _paragraphs(tokens: list[str], source: str) -> list[list[str]]:
+    """The tokens lost the stop at each paragraph's end. The source shows where those were."""
+    paragraphs: list[list[str]] = [[]]
+    position = 0
+    for token in tokens:
+        start = source.find(token, position, position + len(token) + 20)
+        gap = source[position:start]
+        if start >= 0 and (token.isalnum() or not re.search(r"\w", gap)):
+            if re.search(r"[.!?\t]", gap):
+                paragraphs.append([])
+            position = start + len(token)
+        paragraphs[-1].append(token)
+    return paragraphs

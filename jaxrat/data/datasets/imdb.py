@@ -1,0 +1,89 @@
+"""The Large Movie Review Dataset (Maas et al., 2011), from IMDB."""
+
+import re
+from pathlib import Path
+
+from jaxrat.core.examples import Corpus, Example, from_tokens
+from jaxrat.data.datasets.preparation import count_notes, cut_texts, with_dev
+from jaxrat.data.io import archives
+from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.text.tokenizer import shifted
+from jaxrat.errors import JaxratError
+
+ARCHIVE = Download(
+    "http://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz",
+    size=84_125_825,
+    sha256="c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe",
+)
+DEFAULT_TOKENS = ("A", "B", "C", "D")
+_DEFAULTS = from_tokens(DEFAULT_TOKENS, 0)
+_LABELS = {"neg": "negative", "pos": "positive"}
+_REVIEW = re.compile(r"(?:.*/)?(train|test)/(neg|pos)/(\d+_\d+)\.txt")
+
+
+def load_imdb(data_dir: Path) -> Corpus:
+    """The end of each review, where the verdict tends to be."""
+    return _load(data_dir, keep_first=False)
+
+
+def load_imdb_shortcut(data_dir: Path) -> Corpus:
+    """The default tokens and then the start of each review, to which attention is limited."""
+    corpus = _load(data_dir, keep_first=True)
+    splits = {name: list(map(with_default_tokens, split)) for name, split in corpus.splits.items()}
+    return corpus._replace(splits=splits)
+
+
+def with_default_tokens(example: Example) -> Example:
+    """Puts tokens in front that are the same in every text, and so say nothing of its label.
+
+    >>> with_default_tokens(from_tokens(["Fine", "film"], 1)).tokens
+    ['A', 'B', 'C', 'D', 'Fine', 'film']
+    """
+    return example._replace(
+        text=f"{_DEFAULTS.text} {example.text}",
+        offsets=_DEFAULTS.offsets + shifted(example.offsets, len(_DEFAULTS.text) + 1),
+        evidence=example.evidence and shifted(example.evidence, len(DEFAULT_TOKENS)),
+    )
+
+
+def _load(data_dir: Path, *, keep_first: bool) -> Corpus:
+    train, test = _reviews(fetch(ARCHIVE, data_dir / "imdb"))
+    splits, notes = cut_texts(with_dev(train, test), keep_first=keep_first)
+    sizes = count_notes("reviews", (len(train), len(test)), (25_000, 25_000))
+    return Corpus(tuple(_LABELS.values()), splits, (*sizes, *notes))
+
+
+def _reviews(archive: Path) -> tuple[list[Example], list[Example]]:
+    """Train and test, without tokens yet, in the order of their files' names."""
+    found: dict[str, dict[tuple[str, str], str]] = {"train": {}, "test": {}}
+    for name, content in archives.members(archive):
+        if match := _REVIEW.fullmatch(name):
+            split, label, stem = match.groups()
+            found[split][stem, label] = _text(content, archive, name)
+    for split, texts in found.items():
+        if missing := sorted(_LABELS.keys() - {label for _, label in texts}):
+            raise JaxratError(
+                f"{archive} holds no reviews in aclImdb/{split}/{missing[0]}. "
+                "Delete it to fetch it again."
+            )
+    train, test = (
+        [
+            Example(text, (), int(label == "pos"), name=f"{split}-{label}-{stem}")
+            for (stem, label), text in sorted(texts.items())
+        ]
+        for split, texts in found.items()
+    )
+    return train, test
+
+
+def _text(content: bytes, archive: Path, name: str) -> str:
+    try:
+        text = content.decode().removeprefix("\ufeff").replace("<br />", "\n")
+    except UnicodeError:
+        text = ""
+    if "\0" in text or not text.strip():
+        raise JaxratError(
+            f"{archive} ({name}) is empty, or is not UTF-8 text. "
+            "Delete the archive to fetch it again."
+        )
+    return text

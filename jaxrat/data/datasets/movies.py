@@ -1,0 +1,69 @@
+"""ERASER's movie reviews (Pang and Lee, 2004; Zaidan et al., 2007; DeYoung et al., 2020)."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxrat.core.examples import Corpus, Example, from_sentences
+from jaxrat.data.io import archives, records
+from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.errors import JaxratError, warn
+
+ARCHIVE = Download(
+    "http://www.eraserbenchmark.com/zipped/movies.tar.gz",
+    size=3_899_487,
+    sha256="66e18d4e6c9df9e9f5544572b0bfe92a39673f74ecbfc3859b46cedb2f5b2dee",
+)
+_LABELS = ("NEG", "POS")
+_FILES = {"train": ("train.jsonl", 1600), "dev": ("val.jsonl", 200), "test": ("test.jsonl", 199)}
+
+
+def load_movies(data_dir: Path) -> Corpus:
+    """Whole documents, from the archive or from the folder that it unpacks to."""
+    folder = data_dir / "movies"
+    source = folder if (folder / "docs").is_dir() else fetch(ARCHIVE, folder)
+    texts = {}
+    for name, content in _unpacked(source) if source.is_dir() else _members(source):
+        if name.startswith("docs/") or name.endswith(".jsonl"):
+            texts[name] = content.decode("utf-8-sig", errors="replace")
+    splits = {}
+    for split, (name, size) in _FILES.items():
+        if name not in texts:
+            raise JaxratError(f"{source} holds no {name}. Delete it to fetch it again.")
+        lines = enumerate(texts[name].split("\n"), 1)
+        found = records.read_records(f"{source} ({name})", lines, functools.partial(_review, texts))
+        splits[split] = [example for _, example in found]
+        if len(splits[split]) != size:
+            warn(
+                f"{source} ({name}) has {len(splits[split]):,} reviews where ERASER has {size:,}. "
+                "Results will not compare with published ones."
+            )
+    return Corpus(_LABELS, splits)
+
+
+def _unpacked(folder: Path) -> Iterator[tuple[str, bytes]]:
+    for path in [*folder.glob("*.jsonl"), *folder.glob("docs/*.txt")]:
+        yield path.relative_to(folder).as_posix(), path.read_bytes()
+
+
+def _members(archive: Path) -> Iterator[tuple[str, bytes]]:
+    return ((name.removeprefix("movies/"), content) for name, content in archives.members(archive))
+
+
+def _review(texts: dict[str, str], record: Any) -> Example:
+    # The name is the document's too. A review without evidence names it nowhere else.
+    name = records.field(record, "annotation_id", str)
+    label = records.field(record, "classification", str)
+    groups = records.field(record, "evidences", list)
+    if f"docs/{name}" not in texts:
+        raise records.Malformed(f"there is no document docs/{name}.")
+    if label not in _LABELS:
+        raise records.Malformed(f'"classification" is {records.shown(label)}, not NEG or POS.')
+    if not all(isinstance(group, list) for group in groups):
+        raise records.Malformed('"evidences" must be a list of lists.')
+    # Only spaces separate tokens, as in ERASER's reader.
+    lines = (line.strip().split(" ") for line in texts[f"docs/{name}"].split("\n"))
+    example = from_sentences([list(filter(None, line)) for line in lines], _LABELS.index(label))
+    spans = {records.token_span(span, len(example.offsets)) for group in groups for span in group}
+    return example._replace(evidence=tuple(sorted(spans)), name=name)

@@ -1,0 +1,58 @@
+"""What the corpora for post-hoc explanation share: a dev split of their own, and cut texts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from jaxrat.core.examples import Example, fixed_sample
+from jaxrat.data.text.tokenizer import tokenize, tokenize_end
+
+T = TypeVar("T")
+
+MAX_TOKENS = 400  # As in L2X (Chen et al., 2018).
+
+
+def hold_out(items: Sequence[T]) -> tuple[list[T], list[T]]:
+    """The rest, and a fixed random tenth, rounded up. Both keep their order.
+
+    >>> hold_out("abcdefghij")
+    (['a', 'b', 'd', 'e', 'f', 'g', 'h', 'i', 'j'], ['c'])
+    """
+    held = fixed_sample(range(len(items)), -(-len(items) // 10))
+    rest = sorted(set(range(len(items))).difference(held))
+    return [items[index] for index in rest], [items[index] for index in held]
+
+
+def with_dev(train: Sequence[Example], test: Sequence[Example]) -> dict[str, list[Example]]:
+    rest, dev = hold_out(train)
+    return {"train": rest, "dev": dev, "test": list(test)}
+
+
+def cut_texts(
+    splits: Mapping[str, Iterable[Example]], *, keep_first: bool = False
+) -> tuple[dict[str, list[Example]], tuple[str, ...]]:
+    """Gives each text its last MAX_TOKENS tokens, or its first, and notes how many lost some."""
+    kept: dict[str, list[Example]] = {name: [] for name in splits}
+    cut = 0
+    for name, split in splits.items():
+        for example in split:
+            whole = example.text.strip()
+            if keep_first:
+                offsets = tokenize(whole, MAX_TOKENS)
+                text = whole[: offsets[-1][1]] if offsets else whole
+            else:
+                text, offsets = tokenize_end(whole, MAX_TOKENS)
+            cut += len(text) < len(whole)
+            kept[name].append(example._replace(text=text, offsets=offsets))
+    total, side = sum(map(len, kept.values())), "first" if keep_first else "last"
+    note = f"{cut:,} of the {total:,} texts are cut to their {side} {MAX_TOKENS} tokens."
+    return kept, (note,) if cut else ()
+
+
+def count_notes(what: str, found: Sequence[int], published: Sequence[int]) -> tuple[str, ...]:
+    """The counts are of upstream's train and test, before anything is held out."""
+    return tuple(
+        f"The {name} data has {count:,} {what} where the corpus has {size:,}, so results do not "
+        "compare with published ones."
+        for name, count, size in zip(("training", "test"), found, published, strict=True)
+        if count != size
+    )

@@ -1,0 +1,129 @@
+"""Yelp Review Polarity (Zhang, Zhao and LeCun, 2015)."""
+
+import contextlib
+import csv
+import gzip
+import heapq
+import io
+import re
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from jaxrat.core.examples import Corpus, Example
+from jaxrat.data.datasets.preparation import count_notes, cut_texts, with_dev
+from jaxrat.data.io import records
+from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.io.lines import TextFile
+from jaxrat.errors import JaxratError
+
+ARCHIVE = Download(
+    "https://s3.amazonaws.com/fast-ai-nlp/yelp_review_polarity_csv.tgz",
+    size=166_373_201,
+    sha256="528f22e286cad085948acbc3bea7e58188416546b0e364d0ae4ca0ce666abe35",
+)
+MAX_TRAINING_REVIEWS = 100_000
+_LABELS = {"1": 0, "2": 1}
+_FILES = ("train.csv", "test.csv")
+_FORM = 'Each row must be "1" or "2", a comma and the quoted review, with no header.'
+# The reviews still have the escapes of the JSON that they came from.
+_ESCAPE = re.compile(r'\\[nrt"\\]|(?:\\u[0-9a-fA-F]{4})+')
+_ESCAPED = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\"": '"', r"\\": "\\"}
+
+_Row = tuple[int, str]  # The label, and the review as it is written in the file.
+
+
+def load_yelp(data_dir: Path) -> Corpus:
+    train_file, test_file = _find_files(data_dir / "yelp_review_polarity_csv")
+    (sample, count), test_rows = _sample(_rows(train_file)), list(_rows(test_file))
+    train, test = (
+        [Example(_ESCAPE.sub(_unescaped, text), (), label) for label, text in rows]
+        for rows in (sample, test_rows)
+    )
+    notes = count_notes("reviews", (count, len(test)), (560_000, 38_000))
+    if len(train) < count:
+        notes += (f"Train and dev are a fixed sample of {len(train):,} of the {count:,} reviews.",)
+    splits, cuts = cut_texts(with_dev(train, test))
+    return Corpus(("negative", "positive"), splits, (*notes, *cuts))
+
+
+def _sample(rows: Iterator[_Row]) -> tuple[list[_Row], int]:
+    """A fixed sample in order, and how many rows there were. It holds no others in memory."""
+    rng, count = np.random.RandomState(0), 0
+    kept: list[tuple[float, int, _Row]] = []
+    for count, row in enumerate(rows, 1):
+        add = heapq.heappush if count <= MAX_TRAINING_REVIEWS else heapq.heappushpop
+        add(kept, (rng.rand(), count, row))
+    return [row for _, _, row in sorted(kept, key=lambda entry: entry[1])], count
+
+
+def _rows(file: TextFile) -> Iterator[_Row]:
+    reader = csv.reader((line for _, line in file.lines(keep_ends=True)), strict=True)
+    line, empty = 1, True  # Where the row starts: an unclosed quote is only noticed further on.
+    try:
+        for fields in reader:
+            if any(map(str.strip, fields)):
+                yield _row(fields)
+                empty = False
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise file.error(line, f"the row is cut short or is not CSV ({error}). {_FORM}") from error
+    except records.Malformed as error:
+        raise file.error(line, f"{error} {_FORM}") from error
+    if empty:
+        raise JaxratError(f"{file} holds no reviews. Fetch it again.")
+
+
+def _row(fields: list[str]) -> _Row:
+    if len(fields) != 2:
+        raise records.Malformed(f"expected 2 fields, but found {records.shown(fields)}.")
+    label, text = fields
+    if label.strip() not in _LABELS:
+        raise records.Malformed(f"the class is {records.shown(label)}.")
+    if not text.strip():
+        raise records.Malformed("the review is empty.")
+    return _LABELS[label.strip()], text
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    escape = match[0]
+    # An emoji is two escapes, and half of one could not be written to a report.
+    return _ESCAPED.get(escape) or bytes.fromhex(escape.replace(r"\u", "")).decode(
+        "utf-16-be", errors="replace"
+    )
+
+
+def _find_files(folder: Path) -> list[TextFile]:
+    found = {}
+    for name in _FILES:
+        if path := next(filter(Path.exists, (folder / name, folder / f"{name}.gz")), None):
+            found[name] = TextFile(path)
+    if not found:
+        archive = fetch(ARCHIVE, folder)
+        return [_TarMember(archive, name) for name in _FILES]
+    if missing := [name for name in _FILES if name not in found]:
+        raise JaxratError(
+            f"{folder / missing[0]} is missing. Put it back, or remove the other split to "
+            "download the corpus."
+        )
+    return list(found.values())
+
+
+class _TarMember(TextFile):
+    """Read as a stream, where `archives.members` would hold all of train.csv in memory."""
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[io.TextIOWrapper]:
+        try:
+            with gzip.open(self.path) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+                named = (m for m in tar if m.isfile() and PurePosixPath(m.name).name == self.member)
+                if not (member := next(named, None)) or not (file := tar.extractfile(member)):
+                    raise JaxratError(
+                        f"{self.path} holds no {self.member}. Delete it to fetch it again."
+                    )
+                yield io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+                stream.seek(0, io.SEEK_END)  # The checksum comes last.
+        except tarfile.TarError as error:
+            raise gzip.BadGzipFile(error) from error  # Which `lines` reports as damage.

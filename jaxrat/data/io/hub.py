@@ -1,0 +1,104 @@
+"""The weights and tokenizer of a BERT-family model, from the Hugging Face Hub or a folder."""
+
+import contextlib
+import functools
+import sys
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrat.core import files
+from jaxrat.data.text.bert_tokenizer import read_tokenizer
+from jaxrat.data.text.vocabulary import HubSplitter, PieceVocabulary
+from jaxrat.errors import JaxratError
+
+TABLE = "embeddings.word_embeddings.weight"
+_NEEDED = "config.json, model.safetensors, tokenizer_config.json, and tokenizer.json or vocab.txt"
+_ANSWER_SECONDS = 6.0
+_NOT_THERE = (401, 403, 404)
+
+
+class _MissingError(JaxratError):
+    """The model has no such file, or it is not in the cache and the hub is out of reach."""
+
+
+def read_input_table(
+    model: str, by_piece: bool = False
+) -> tuple[PieceVocabulary, Float[np.ndarray, "pieces size"]]:
+    path, tables = read_tensors(model, TABLE)
+    vocabulary, _ = read_vocabulary(model, by_piece)
+    if not tables:
+        raise JaxratError(f"{path} has no {TABLE}. Choose a model of the BERT family.")
+    table = next(iter(tables.values()))
+    if len(table) < vocabulary.rows - 1:
+        raise JaxratError(f"The tokenizer of hf:{model} has more pieces than its table has rows.")
+    return vocabulary, table[: vocabulary.rows - 1]
+
+
+def read_vocabulary(model: str, by_piece: bool = False) -> tuple[PieceVocabulary, dict[str, str]]:
+    """Also the special tokens, under keys like cls_token."""
+    optional = functools.partial(_find_optional, model)
+    path = optional("tokenizer.json") or find(model, "vocab.txt")
+    tokenizer, specials = read_tokenizer(path, optional)
+    return PieceVocabulary(HubSplitter(tokenizer.to_str()), by_piece), specials
+
+
+def read_tensors(model: str, ending: str = "") -> tuple[Path, dict[str, np.ndarray]]:
+    """The file of weights, and those in it whose names have that ending."""
+    import safetensors
+
+    path = find(model, "model.safetensors")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as tensors:
+            names = [name for name in tensors.keys() if name.endswith(ending)]  # noqa: SIM118
+            return path, {name: tensors.get_tensor(name).astype(np.float32) for name in names}
+    except safetensors.SafetensorError as error:
+        raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
+
+
+def find(model: str, name: str) -> Path:
+    folder = files.user_path(model)
+    if not (model and folder.is_dir()):
+        return _find_on_hub(model, name)
+    if not (folder / name).is_file():
+        raise _MissingError(f"{folder} holds no {name}. It needs the model's {_NEEDED}.")
+    return folder / name
+
+
+def _find_optional(model: str, name: str) -> Path | None:
+    with contextlib.suppress(_MissingError):
+        return find(model, name)
+    return None
+
+
+def _find_on_hub(model: str, name: str) -> Path:
+    import huggingface_hub as hub
+
+    try:
+        url = hub.hf_hub_url(model, name)
+    except ValueError as error:
+        raise JaxratError(f"hf:{model} is neither a folder nor a model's name.") from error
+    if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
+        return Path(cached)
+
+    def failure(problem: str) -> str:
+        return (
+            f"Cannot download {url}: {problem}. Check the model's name, or put its {_NEEDED} in a "
+            "folder and pass hf:FOLDER."
+        )
+
+    try:  # The download itself would try again and again.
+        hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
+    except hub.errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        kind = _MissingError if status in _NOT_THERE else JaxratError
+        raise kind(failure(f"the server answered {status}")) from error
+    except Exception as error:  # Its errors have no common base.
+        problem = "HF_HUB_OFFLINE is set" if hub.is_offline_mode() else "no connection"
+        raise _MissingError(failure(problem)) from error
+    print(f"Downloading {url}", file=sys.stderr)
+    try:
+        return Path(hub.hf_hub_download(model, name))
+    except Exception as error:
+        raise JaxratError(failure(f"the download failed ({type(error).__name__})")) from error

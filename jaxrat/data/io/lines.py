@@ -1,0 +1,159 @@
+"""Reads a text file by lines: plain, gzipped or inside a zip archive."""
+
+import contextlib
+import functools
+import gzip
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import chardet
+
+from jaxrat.errors import JaxratError
+
+LONGEST_LINE = 20_000_000  # In characters.
+UNDECODED = re.compile("[\udc80-\udcff]")
+_SAMPLE_BYTES = 16_000
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+# What people's programs save. Among all of chardet's, a few accents of cp1252 often fit a rare one
+# better, such as cp850.
+_IN_USE = (
+    *_UNICODE,
+    *("utf-16-le", "utf-16-be", "mac-roman", "cp866", "koi8-r", "koi8-u"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"),
+    *("iso8859-2", "iso8859-5", "iso8859-6", "iso8859-7"),
+    *("cp874", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
+)
+_DAMAGE = (EOFError, UnicodeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
+
+
+class TextFile(NamedTuple):
+    """A file, or the `member` of a zip archive. An archive of one file needs no member.
+
+    Without an `encoding`, it is UTF-8, or what its BOM says.
+    """
+
+    path: Path
+    member: str | None = None
+    encoding: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.member})" if self.member else str(self.path)
+
+    def error(self, line: int, problem: str) -> JaxratError:
+        return JaxratError(f"{self}, line {line}: {problem}")
+
+    def detected(self) -> "TextFile":
+        """With its encoding. A file that mixes UTF-8 with another is refused."""
+        encoding = encoding_of(sample := self.sample())
+        lines = sample.decode(errors="surrogateescape").split("\n")[:-1]
+        if not encoding.startswith("utf") and 10 * sum(map(_is_decoded, lines)) > len(lines):
+            raise JaxratError(
+                f"{self} is partly UTF-8, and partly damaged or in another encoding. Give its "
+                "`encoding`. With utf-8, the first line that does not fit is named."
+            )
+        return self._replace(encoding=encoding)
+
+    def sample(self) -> bytes:
+        """Its first lines that are not ASCII, however late those come."""
+        sample = bytearray()
+        # `lines` reports a file that cannot be read, with the place.
+        with contextlib.suppress(OSError, *_DAMAGE), self._bytes() as stream:
+            for line in iter(functools.partial(stream.readline, LONGEST_LINE), b""):
+                if not line.isascii() or 0 in line:  # UTF-16 pads ASCII with zeros.
+                    sample += line
+                    if len(sample) > _SAMPLE_BYTES:
+                        break
+        return bytes(sample)
+
+    def lines(
+        self, *, keep_ends: bool = False, as_written: bool = False, strict: bool = True
+    ) -> Iterator[tuple[int, str]]:
+        """Each line, numbered from 1. Unless `as_written`, each break is a newline.
+
+        Unless `strict`, a line may hold bytes that are `UNDECODED`.
+        """
+        for number, line in self._pieces(as_written, strict):
+            if len(line) > LONGEST_LINE:
+                raise self.error(number, f"it is over {LONGEST_LINE:,} characters long.")
+            yield number, line if keep_ends else line.removesuffix("\n")
+
+    def pieces(self) -> Iterator[str]:
+        """All of its text, by lines. One that is too long comes in parts."""
+        return (piece for _, piece in self._pieces(as_written=False, strict=True))
+
+    def _pieces(self, as_written: bool, strict: bool) -> Iterator[tuple[int, str]]:
+        number = 0
+        try:
+            with self._open() as stream:
+                stream.reconfigure(newline="" if as_written else None)
+                read = functools.partial(stream.readline, LONGEST_LINE + 1)
+                for number, line in enumerate(iter(read, ""), 1):
+                    if "\0" in line:
+                        raise self.error(number, "this is binary data, and not text.")
+                    if strict and not line.isascii() and UNDECODED.search(line):
+                        raise self.error(number, self._undecodable())
+                    yield number, line.removeprefix("\ufeff") if number == 1 else line
+        except _DAMAGE as error:
+            problem = f"the file is cut short or damaged ({error}). Fetch it again."
+            raise self.error(number + 1, problem) from error
+        except OSError as error:
+            raise JaxratError(f"Cannot read {self}: {error.strerror or error}.") from error
+
+    def _undecodable(self) -> str:
+        if self.encoding:
+            advice = "Mend the line, or give the file's `encoding`."
+            return f"this is not {self.encoding}, or it is binary data. {advice}"
+        return "this is not UTF-8. Save the file as UTF-8."
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[io.TextIOWrapper]:
+        with self._bytes() as stream:
+            encoding = self.encoding or encoding_of(stream.peek(4)[:4], _UNICODE)
+            yield io.TextIOWrapper(stream, encoding, "surrogateescape")
+
+    @contextlib.contextmanager
+    def _bytes(self) -> Iterator[Any]:
+        with contextlib.ExitStack() as stack:
+            stream: Any = stack.enter_context(self.path.open("rb"))
+            magic = stream.peek(4)
+            if magic.startswith(b"\x1f\x8b"):
+                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+            elif magic.startswith(b"PK\x03\x04"):
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                stream = stack.enter_context(archive.open(self.member_of(archive)))
+            yield stream
+
+    def member_of(self, archive: zipfile.ZipFile) -> str:
+        names = [
+            name
+            for name in archive.namelist()
+            if not name.endswith("/")
+            and not name.startswith("__MACOSX/")
+            and PurePosixPath(name).name != ".DS_Store"
+        ]
+        if self.member in names:
+            return self.member
+        if self.member:
+            raise JaxratError(f"{self.path} holds no {self.member}. Delete it to fetch it again.")
+        if len(names) != 1:
+            raise JaxratError(
+                f"{self.path} holds {len(names)} files ({', '.join(names[:8])}). "
+                "Unpack it and name the one that you want."
+            )
+        return names[0]
+
+
+def _is_decoded(line: str) -> bool:
+    return not line.isascii() and not UNDECODED.search(line)
+
+
+def encoding_of(sample: bytes, among: Sequence[str] = _IN_USE) -> str:
+    found = chardet.detect(
+        sample, include_encodings=among, no_match_encoding="utf-8", compat_names=False
+    )
+    return found["encoding"] or "utf-8"  # None stands for binary data, which `lines` refuses.

@@ -1,0 +1,161 @@
+"""Turns `embeddings` into a vocabulary and a table of vectors."""
+
+import collections
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrat.core import files
+from jaxrat.core.examples import Corpus
+from jaxrat.data.io import hub
+from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.io.lines import TextFile
+from jaxrat.data.text.vector_files import read_vectors
+from jaxrat.data.text.vocabulary import (
+    UNKNOWN,
+    PixelVocabulary,
+    Vocabulary,
+    WordVocabulary,
+    spellings,
+)
+from jaxrat.errors import JaxratError, warn
+
+# Each archive, and its member that has 300 dimensions.
+GLOVE = {
+    "glove.840B": (
+        Download("https://nlp.stanford.edu/data/glove.840B.300d.zip"),
+        "glove.840B.300d.txt",
+    ),
+    "glove.6B": (Download("https://nlp.stanford.edu/data/glove.6B.zip"), "glove.6B.300d.txt"),
+}
+# A file's commonest words are kept even if the corpus lacks them, for the sake of new text.
+COMMON_WORDS = 50_000
+# The deviation of GloVe's entries, which the learning rates suit.
+_DEVIATION = 0.4
+
+
+class Embeddings(NamedTuple):
+    vocabulary: Vocabulary
+    table: Float[np.ndarray, "vocabulary size"]
+
+    @property
+    def deviation(self) -> float:
+        return float(self.table[1:].std())
+
+    def normalized(self) -> "Embeddings":
+        """Centred, and all of one length, so that one recipe suits vectors from any source."""
+        table = self.table[1:] - self.table[1:].mean(axis=0)
+        table *= _DEVIATION / np.sqrt(np.mean(table**2, axis=1, keepdims=True) + 1e-12)
+        return Embeddings(self.vocabulary, _under_zero_row(table))
+
+    def reduced(self, size: int, corpus: Corpus) -> "Embeddings":
+        """Projected on the directions in which the training words differ most, if wider."""
+        if size >= self.table.shape[1]:
+            return self
+        counts = collections.Counter(
+            w for example in corpus.splits["train"] for w in example.tokens
+        )
+        ids = self.vocabulary.encode(list(counts))
+        # By the root of their counts, so that neither stop words nor typing errors decide.
+        weights = np.sqrt(list(counts.values()))[:, None] * (ids > 0)
+        covariance = np.cov(self.table[ids.ravel()].T, aweights=weights.ravel(), ddof=0)
+        axes = np.linalg.eigh(covariance)[1][:, ::-1][:, :size]
+        return Embeddings(self.vocabulary, self.table @ axes.astype(np.float32))
+
+
+def load_embeddings(
+    source: str,
+    corpus: Corpus,
+    data_dir: Path,
+    random_size: int,
+    seed: int,
+    buckets: int = 1,
+    most_words: int | None = None,
+) -> Embeddings:
+    if source == "random":
+        return _random(corpus, random_size, seed, buckets, most_words)
+    if source.startswith("hf:"):
+        return model_embeddings(source.removeprefix("hf:"))
+    return _from_file(_find_file(source, data_dir), corpus, buckets)
+
+
+def pixel_means(corpus: Corpus) -> Embeddings:
+    images = np.array([example.pixels for example in corpus.splits["train"]])
+    means = images.mean(0).reshape(-1, images.shape[-1]) / 255
+    return Embeddings(PixelVocabulary(images.shape[1:]), means.astype(np.float32))
+
+
+def model_embeddings(model: str, by_piece: bool = False) -> Embeddings:
+    vocabulary, table = hub.read_input_table(model, by_piece)
+    return Embeddings(vocabulary, _under_zero_row(table))
+
+
+def file_fingerprint(source: str, data_dir: Path) -> str | None:
+    """Tells a replaced file of vectors by its size and its opening. None if there is no file."""
+    path = _named_file(source, data_dir)
+    if path is None:
+        return None
+    with files.reading(path), path.open("rb") as file:
+        return f"{path.stat().st_size}-{hashlib.sha256(file.read(2**20)).hexdigest()[:16]}"
+
+
+def _random(corpus: Corpus, size: int, seed: int, buckets: int, most: int | None) -> Embeddings:
+    """Lower-cased words of the training split. The rarest are left to train the unknown row."""
+    counts = collections.Counter(
+        word.lower() for example in corpus.splits["train"] for word in example.tokens
+    )
+    words = [word for word, count in counts.most_common() if word and count > 1]
+    vocabulary = WordVocabulary(words[:most], buckets)
+    table = np.random.RandomState(seed).normal(0, _DEVIATION, (vocabulary.rows - 1, size))
+    return Embeddings(vocabulary, _under_zero_row(table))
+
+
+def _from_file(file: TextFile, corpus: Corpus, buckets: int) -> Embeddings:
+    words = [w for split in corpus.splits.values() for e in split for w in e.tokens if w]
+    wanted = {spelling for word in set(words) for spelling in spellings(word)}
+    vectors = read_vectors(file, wanted, COMMON_WORDS)
+    vocabulary = WordVocabulary(list(vectors), buckets)
+
+    known = np.mean(vocabulary.encode(words) >= UNKNOWN + buckets)
+    if known == 0:
+        raise JaxratError(f"{file} has a vector for none of the task's words. Choose another.")
+    if known < 0.5:
+        warn(f"{file} has vectors for only {known:.0%} of the task's words.")
+    size = len(next(iter(vectors.values())))
+    # A single row should say little. Several should tell words apart, as real vectors do.
+    rng = np.random.RandomState(0)
+    unknown = (
+        rng.normal(0, _DEVIATION, (buckets, size))
+        if buckets > 1
+        else rng.uniform(-0.05, 0.05, size)
+    )
+    table = np.vstack([unknown, *vectors.values()], dtype=np.float32)
+    return Embeddings(vocabulary, _under_zero_row(table))
+
+
+def _find_file(source: str, data_dir: Path) -> TextFile:
+    if source in GLOVE:
+        archive, member = GLOVE[source]
+        unpacked = data_dir / "vectors" / member
+        if unpacked.exists():
+            return TextFile(unpacked)
+        return TextFile(fetch(archive, data_dir / "vectors"), member)
+    if path := _named_file(source, data_dir):
+        return TextFile(path)
+    raise JaxratError(
+        f"`embeddings` is {source!r}, which is not a file here or in {data_dir}. "
+        f"Give a file of word vectors, {', '.join(GLOVE)}, hf:MODEL or random."
+    )
+
+
+def _named_file(source: str, data_dir: Path) -> Path | None:
+    return next((p for p in (files.user_path(source), data_dir / source) if p.is_file()), None)
+
+
+def _under_zero_row(
+    table: Float[np.ndarray, "vocabulary size"],
+) -> Float[np.ndarray, "rows+1 size"]:
+    return np.pad(table.astype(np.float32, copy=False), [(1, 0), (0, 0)])

@@ -1,0 +1,201 @@
+"""Vanilla attention: an encoder, a softmax over its states, and a linear head.
+
+The model of Jain and Wallace (2019), in the notation of SEAT (Hu et al., 2023). It reads every
+word. Its highlights are the words that it attends to most.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrat import samplers
+from jaxrat.components.decoding import SelectionConfig
+from jaxrat.core.batch import Batch, units_of
+from jaxrat.core.method import (
+    EMBEDDINGS,
+    Attended,
+    Extra,
+    Info,
+    Loss,
+    Method,
+    Output,
+    Params,
+    PerUnit,
+    Problem,
+    Recipe,
+    Shift,
+    Stage,
+    Update,
+    task_loss,
+    task_losses,
+)
+from jaxrat.core.options import POSITIVE, one_of, option
+from jaxrat.families import classifier
+from jaxrat.families.mitigation import MitigatedConfig, Mitigation, random_attention
+from jaxrat.families.training import TrainingConfig, make_optimizer, trained_players
+from jaxrat.nets.network import as_network
+from jaxrat.nets.players import Voter
+from jaxrat.nets.scorer import SIMILARITIES, Scorer
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AttentionConfig(SelectionConfig, classifier.EncoderConfig):
+    similarity: str = option("additive", "How attention scores a state.", one_of(SIMILARITIES))
+    swaps: int = option(
+        1, "Words of a text that are swapped for their neighbours, to measure stability.", POSITIVE
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VanillaConfig(AttentionConfig, MitigatedConfig):
+    pass
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PerturbedConfig(AttentionConfig):
+    radius: float = option(
+        1.0,
+        "Size of a text's perturbation in training: of seat's attention, of the scores in "
+        "attention_*, or of the word vectors in word_*, in their deviations.",
+        POSITIVE,
+    )
+
+
+class Reading(NamedTuple):
+    """Each word's score phi(h_t, Q) and vote theta . h_t, and the head's bias."""
+
+    scores: PerUnit
+    votes: Float[Array, "texts units classes"]
+    bias: Float[Array, " classes"]
+    batch: Batch
+
+    def attention(self, shift: PerUnit | float = 0.0) -> PerUnit:
+        """w(x), with the scores shifted."""
+        return jax.nn.softmax(self.scores + shift, where=self.batch.valid)
+
+    def logits(self, attention: PerUnit) -> Float[Array, "texts classes"]:
+        """y(x, w), before its softmax. As the head is linear, w can weigh the votes."""
+        return jnp.einsum("tu,tuc->tc", attention, self.votes) + self.bias[None]
+
+    def attended(self) -> Attended:
+        return Attended(self.logits(attention := self.attention()), attention)
+
+
+class AttentionModel:
+    """Two players: the `attention`, and the `predictor`, which is the encoder and the head."""
+
+    def __init__(self, config: AttentionConfig, problem: Problem) -> None:
+        self._encoding = config.encoding(problem)
+        self._voter = as_network(Voter(self._encoding, problem.logits), config.precision)
+        self._scorer = as_network(Scorer(config.similarity), config.precision)
+        self._config, self._problem = config, problem
+        self.players = trained_players(config, "attention", "predictor")
+
+    def init(self, key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        voter_key, scorer_key = jax.random.split(key)
+        vectors = classifier.blank_vectors(self._encoding, self._problem, batch)
+        predictor = self._voter.init(voter_key, vectors, batch)
+        states, _ = jax.eval_shape(self._voter.apply, predictor, vectors, batch)
+        attention = self._scorer.init(scorer_key, jnp.zeros(states.shape))
+        return {"predictor": predictor, "attention": attention}, {}
+
+    def read(
+        self,
+        params: Params,
+        batch: Batch,
+        key: PRNGKeyArray | None = None,
+        shift: Shift | None = None,
+    ) -> Reading:
+        """`shift` is added to the word vectors. The pieces of a word share its shift."""
+        vectors = self._encoding.embed(params[EMBEDDINGS], batch)
+        if shift is not None:
+            vectors += jnp.expand_dims(batch.packing.pack(shift), range(2, vectors.ndim - 1))
+        states, votes = self._voter.apply(params["predictor"], vectors, batch, key)
+        scores = self._scorer.apply(params["attention"], states)
+        bias = params["predictor"]["head"]["bias"]
+        return Reading(batch.packing.unpack(scores), batch.packing.unpack(votes), bias, batch)
+
+    def no_shift(self, batch: Batch) -> Shift:
+        return jnp.zeros((*batch.valid.shape, self._problem.embedding_size))
+
+    def loss(
+        self, params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        error = task_loss(self.read(params, batch, key).attended().logits, batch)
+        return error, (extra, {"loss": error})
+
+    def stage(self, name: str, loss: Loss, config: TrainingConfig, *players: str) -> Stage:
+        update = Update(players or self.players, loss, make_optimizer(config, self._problem))
+        return Stage(name, (update,), config.epochs, average_decay=config.average_decay)
+
+    def method(
+        self, *stages: Stage, init: Callable[..., tuple[Params, Extra]] | None = None
+    ) -> Method:
+        def attend(params: Params, batch: Batch, shift: Shift | None = None) -> Attended:
+            return self.read(params, batch, shift=shift).attended()
+
+        def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+            logits, attention = attend(params, batch)
+            quota = units_of(batch, "word").quota(self._config.selection)
+            return Output(logits, samplers.top_k_mask(attention, quota, batch.valid), attention)
+
+        return Method(init or self.init, stages, explain, attend=attend)
+
+
+def attention(config: VanillaConfig, problem: Problem) -> Method:
+    model, mitigation = AttentionModel(config, problem), Mitigation(config, problem)
+
+    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        params, extra = model.init(key, batch)
+        return params | mitigation.init(jax.random.fold_in(key, 3), batch), extra
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        logits, attention = model.read(params, batch, key).attended()
+        weights, mask_loss, info = mitigation.weigh(params, batch, attention)
+        error = batch.mean(weights * task_losses(logits, batch))
+        return error + mask_loss, (extra, {"loss": error, **info})
+
+    def random_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        attention_key, dropout_key = jax.random.split(key)
+        attention = random_attention(attention_key, batch.valid)
+        return task_loss(model.read(params, batch, dropout_key).logits(attention), batch)
+
+    stage = model.stage("train", loss, config)
+    stage = stage._replace(updates=tuple(map(mitigation.with_classifier, stage.updates)))
+    stages = mitigation.stages((stage,), trained_players(config, "predictor"), random_loss)
+    return model.method(*stages, init=init)
+
+
+SHORT = {
+    "epochs": 5,
+    "batch_size": 32,
+    "learning_rate": 3e-3,
+    "hidden_size": 64,
+    "dropout": 0.3,
+    "average_decay": 0.99,
+}
+# The paper's main text has no hyperparameters. These are from its authors' code.
+PAPER = {
+    "epochs": 20,
+    "batch_size": 32,
+    "learning_rate": 1e-3,
+    "schedule": "constant",
+    "weight_decay": 1e-5,
+    "average_decay": 0.0,
+    "hidden_size": 128,
+    "dropout": 0.0,
+    "normalize_embeddings": False,
+}
+LAYERS: dict[str, dict[str, Any]] = {
+    "default": SHORT,
+    "default toy": classifier.TOY | {"encoder": "conv", "epochs": 3},
+    **{f"default {task}": classifier.LONG for task in ("beer", "beer_rating", "movies")},
+    "paper": PAPER,
+}
+RECIPE = Recipe(VanillaConfig, attention, LAYERS)

@@ -1,0 +1,162 @@
+"""What all explainers of a black box share: they keep the k units that they score highest."""
+
+import dataclasses
+import re
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxrat import samplers
+from jaxrat.core.batch import Batch
+from jaxrat.core.method import (
+    EMBEDDINGS,
+    Attribute,
+    Extra,
+    Method,
+    Output,
+    Params,
+    PerUnit,
+    Problem,
+)
+from jaxrat.core.options import POSITIVE, Options, one_of, option
+from jaxrat.families.training import TrainingConfig
+from jaxrat.nets.classifiers import ImageCNN, TextCNN
+from jaxrat.nets.explainers import PixelConvolutions, PixelSlopes, TextExplainer
+from jaxrat.nets.network import Network, as_network
+
+FUNCTION = re.compile(r"([\w.]{2,}):([\w.]+)")  # One letter before the colon is a drive.
+IN_MEMORY = "<function>"
+
+
+def is_function(black_box: str | None) -> bool:
+    return black_box == IN_MEMORY or bool(black_box and FUNCTION.fullmatch(black_box))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PosthocConfig(Options):
+    black_box: str | None = option(
+        None,
+        "The model to explain: a finished run's folder, or MODULE:FUNCTION. "
+        "Default: the paper's CNN, which is trained once for a task.",
+    )
+    black_box_classes: str | None = option(
+        None,
+        "The classes in the order of a black-box function's columns, as in spam,ham. "
+        "Default: its own `classes_`, or else the task's order.",
+        before=None,
+    )
+    k: int = option(
+        5, "Words or pixels to keep of each example. A task may have its own.", POSITIVE
+    )
+
+    def needs_gradients(self) -> str | None:
+        """If the black box must be differentiable: why, and the way out."""
+        return None
+
+    def limit(self, training: bool) -> int | None:
+        """The most examples that it can afford to learn from, or to be scored on."""
+        return None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SampledConfig(PosthocConfig):
+    sample: int = option(
+        1000, "Examples that cxplain learns from, or of a split that lime is scored on.", POSITIVE
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExplainerConfig(PosthocConfig, TrainingConfig):
+    pixel_scorer: str = option(
+        "slopes",
+        "What scores an image: two `slopes` for each pixel, or the paper's `convolutions`.",
+        one_of(["slopes", "convolutions"]),
+    )
+
+    def unused_options(self) -> dict[str, str]:
+        return super().unused_options() | {"dropout": "a method that trains its own classifier"}
+
+
+def make_cnn(size: int, dropout: float, problem: Problem, precision: str) -> Network:
+    if problem.image:
+        return as_network(ImageCNN(size, problem.logits, dropout, problem.image), precision)
+    return as_network(TextCNN(size, problem.logits, dropout), precision)
+
+
+def blank_table(problem: Problem) -> Float[Array, "vocabulary size"]:
+    """What Flax needs to see to shape the weights."""
+    return jnp.zeros((problem.rows, problem.embedding_size))
+
+
+class Explainer:
+    """The player that gives each unit a logit."""
+
+    def __init__(
+        self,
+        config: ExplainerConfig,
+        problem: Problem,
+        query_prediction: bool,
+        word_slopes: bool = False,
+    ) -> None:
+        if not problem.image:
+            module = TextExplainer(config.hidden_size, word_slopes)
+            self._network = as_network(module, config.precision)
+        elif config.pixel_scorer == "slopes":
+            self._network = as_network(PixelSlopes(config.hidden_size), config.precision)
+        else:
+            self._network = as_network(
+                PixelConvolutions(config.hidden_size, problem.image), config.precision
+            )
+        self._k, self._problem, self._queries = config.k, problem, query_prediction
+
+    def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
+        answers = jnp.zeros((len(batch.real), self._problem.logits)) if self._queries else None
+        return {"explainer": self._network.init(key, blank_table(self._problem), batch, answers)}
+
+    def logits(self, params: Params, batch: Batch) -> PerUnit:
+        answers = batch.answers if self._queries else None
+        return self._network.apply(params["explainer"], params[EMBEDDINGS], batch, answers)
+
+    def explain(self, params: Params, extra: Extra, batch: Batch) -> Output:
+        logits = self.logits(params, batch)
+        scores = jax.nn.softmax(logits, where=batch.valid)
+        return Output(_answer(batch), samplers.top_k_mask(logits, self._k, batch.valid), scores)
+
+
+def untrained(config: PosthocConfig, attribute: Attribute) -> Method:
+    """A method that learns nothing, and asks the black box about each example anew."""
+
+    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+        assert batch.importance is not None
+        low = jnp.min(batch.importance, -1, keepdims=True, where=batch.valid, initial=jnp.inf)
+        above = jnp.where(batch.valid, batch.importance - low, 0)
+        scores = above / jnp.maximum(above.max(-1, keepdims=True), 1e-30)
+        # A unit that does nothing for the answer explains nothing, even if fewer than k are left.
+        mask = samplers.top_k_mask(batch.importance, config.k, batch.valid & (batch.importance > 0))
+        return Output(_answer(batch), mask, scores)
+
+    return Method(lambda key, batch: ({}, {}), (), explain, attribute=attribute)
+
+
+def _answer(batch: Batch) -> Float[Array, "texts classes"]:
+    assert batch.answers is not None
+    return jnp.log(jnp.maximum(batch.answers, 1e-30))
+
+
+# L2X's table: 50 numbers for each of the 5,000 commonest words, learnt from scratch.
+OWN_VECTORS: dict[str, Any] = {
+    "embeddings": "random",
+    "embedding_size": 50,
+    "vocabulary_size": 5000,
+}
+LAYERS: dict[str, dict[str, Any]] = {
+    "": OWN_VECTORS | {"average_decay": 0.0, "weight_decay": 0.0},
+    "default texts": {"hidden_size": 32, "batch_size": 40, "epochs": 3, "learning_rate": 5e-3},
+    "default images": {"hidden_size": 8, "batch_size": 64, "epochs": 4, "learning_rate": 3e-3},
+    # The paper gives none. These are L2X's and AIL's, which train with RMSprop and Adadelta.
+    "paper": {"learning_rate": 1e-3, "schedule": "constant", "pixel_scorer": "convolutions"},
+    "paper texts": {"hidden_size": 100, "batch_size": 40, "epochs": 5},
+    "paper images": {"hidden_size": 32, "batch_size": 128, "epochs": 12},
+}

@@ -1,0 +1,1 @@
+"""Methods whose highlights are attention."""

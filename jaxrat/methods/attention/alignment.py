@@ -1,0 +1,116 @@
+"""`attention` and `hardkuma` on pairs: decomposable attention, with softmax or HardKuma cells.
+
+Section 6.3 and appendix B.3 of Bastings et al. (2019). The network is `nets.decomposable`.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrat.components.constraints import Constraints, ControlledConfig
+from jaxrat.core.batch import Batch
+from jaxrat.core.method import (
+    EMBEDDINGS,
+    Extra,
+    Info,
+    Method,
+    Output,
+    Params,
+    Problem,
+    Recipe,
+    Stage,
+    Update,
+    task_loss,
+)
+from jaxrat.core.options import option
+from jaxrat.families.training import TrainingConfig, make_optimizer, trained_players
+from jaxrat.nets.decomposable import Aligned, DecomposableAttention, by_pair, links, total_by_pair
+from jaxrat.nets.embedding import embed
+from jaxrat.nets.network import as_network
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AlignmentConfig(TrainingConfig):
+    unit_vectors: bool = option(False, "Whether a pair's word vectors are scaled to length 1.")
+    matching: bool = option(True, "Whether a link's score includes the cosine of its two words.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SparseAlignmentConfig(AlignmentConfig, ControlledConfig):
+    pass
+
+
+def alignment(config: AlignmentConfig, problem: Problem) -> Method:
+    sparse = config if isinstance(config, SparseAlignmentConfig) else None
+    constraints = Constraints(sparse, problem) if sparse else None
+    module = DecomposableAttention(
+        config.hidden_size, problem.logits, config.dropout, sparse is not None, config.matching
+    )
+    network, calibrate = as_network(module, config.precision), bool(sparse and sparse.calibrate)
+
+    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        blank = jnp.zeros((*batch.packing.sources.shape, problem.embedding_size))
+        params = network.init(key, blank, batch, True)
+        extra = {**constraints.init(), "threshold": jnp.float32(0.5)} if constraints else {}
+        return {"predictor": params}, extra
+
+    def align(params: Params, batch: Batch, *arguments: Any, **options: Any) -> Aligned:
+        vectors = embed(params[EMBEDDINGS], batch)
+        if config.unit_vectors:
+            vectors *= jax.lax.rsqrt(jnp.sum(vectors**2, -1, keepdims=True) + 1e-12)
+        return Aligned(*network.apply(params["predictor"], vectors, batch, *arguments, **options))
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        dropout_key, gate_key = jax.random.split(key)
+        logits, _, p_open = align(
+            params, batch, False, rngs={"dropout": dropout_key, "gates": gate_key}
+        )
+        error = task_loss(logits, batch)
+        if not constraints:
+            return error, (extra, {"loss": error})
+        l0, cells = total_by_pair(p_open, batch), total_by_pair(links(batch), batch)
+        penalty, extra, info = constraints.penalty(extra, {"selection": l0}, batch, step, cells)
+        return error + penalty, (extra, {"loss": error, **info})
+
+    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+        logits, *grids = align(
+            params, batch, True, threshold=extra["threshold"] if calibrate else None
+        )
+        return Output(logits, *(by_pair(grid, batch) for grid in grids))
+
+    update = Update(trained_players(config, "predictor"), loss, make_optimizer(config, problem))
+    rate = sparse.selection if sparse and "selection" not in sparse.unused_options() else None
+    stage = Stage("train", (update,), config.epochs, rate, config.average_decay)
+    return Method(init, (stage,), explain, calibrates=calibrate)
+
+
+_DEFAULT = {
+    "epochs": 6,
+    "batch_size": 64,
+    "learning_rate": 2e-3,
+    "hidden_size": 100,
+    "dropout": 0.1,
+}
+# Table 6. The weight decay and the multiplier come from the authors' code.
+_PAPER = {
+    "epochs": 100,
+    "batch_size": 64,
+    "learning_rate": 1e-4,
+    "schedule": "constant",
+    "average_decay": 0.0,
+    "hidden_size": 200,
+    "dropout": 0.2,
+    "normalize_embeddings": False,
+    "unit_vectors": True,
+    "matching": False,
+}
+_PAPER_SPARSE = {"controller": "geco", "multiplier_start": 1e-5, "warmup": 0.0, "calibrate": False}
+SOFTMAX_RECIPE = Recipe(AlignmentConfig, alignment, {"default": _DEFAULT, "paper": _PAPER})
+HARDKUMA_RECIPE = Recipe(
+    SparseAlignmentConfig, alignment, {"default": _DEFAULT, "paper": _PAPER | _PAPER_SPARSE}
+)

@@ -1,0 +1,169 @@
+"""SEAT's five baselines: attention trained on each text as it is, and again under a perturbation.
+
+`word_at`: Miyato et al. (2017). `word_iat`: Sato et al. (2018). `attention_rp`, `attention_at` and
+`attention_iat`: Kitada and Iyatomi (2021). Each takes one step of length epsilon, in L2.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrat.adversarial import pgd
+from jaxrat.core.batch import Batch
+from jaxrat.core.method import (
+    EMBEDDINGS,
+    Extra,
+    Info,
+    Logits,
+    Method,
+    Params,
+    PerUnit,
+    Problem,
+    Recipe,
+    Shift,
+    task_loss,
+    task_losses,
+)
+from jaxrat.core.options import POSITIVE, option
+from jaxrat.data.text.neighbours import nearest
+from jaxrat.families import attention
+from jaxrat.families.attention import AttentionModel, PerturbedConfig, Reading
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RobustConfig(PerturbedConfig):
+    adversarial_weight: float = option(1.0, "Weight on the loss under perturbation.", POSITIVE)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NeighbourConfig(RobustConfig):
+    neighbours: int = option(10, "Nearest words towards which word_iat moves a word.", POSITIVE)
+
+
+class Scene(NamedTuple):
+    """What a perturbation may use. `shifted` gives the logits of shifted word vectors."""
+
+    clean: Reading
+    shifted: Callable[[Shift], Logits]
+    table: Float[Array, "vocabulary size"]
+    extra: Extra
+    radius: float
+    deviation: float
+    key: PRNGKeyArray
+
+    def rescored(self, shift: PerUnit) -> Logits:
+        return self.clean.logits(self.clean.attention(shift))
+
+    def worst(self, logits: Callable[[Array], Logits], radius: float, *shape: int) -> Logits:
+        """The logits at epsilon g / |g|, for the loss's gradient g in `shape` numbers a word."""
+        batch = self.clean.batch
+        start = jnp.zeros((*batch.valid.shape, *shape))
+        words = jnp.expand_dims(batch.valid, range(2, start.ndim))
+
+        def error(r: Array) -> Float[Array, " texts"]:
+            return task_losses(logits(r), batch)
+
+        return logits(pgd(None, error, start, radius, steps=1, mask=words))
+
+
+def word_at(scene: Scene) -> Logits:
+    return scene.worst(scene.shifted, scene.radius * scene.deviation, scene.table.shape[1])
+
+
+def word_iat(scene: Scene) -> Logits:
+    """r_t = sum_k alpha_tk d_tk, for unit vectors d_tk from word t towards its neighbours."""
+    words = scene.clean.batch.ids[..., 0]
+    table, neighbours = jax.lax.stop_gradient(scene.table), scene.extra["neighbours"]
+    d = table[neighbours[words]] - table[words][:, :, None]
+    d *= jax.lax.rsqrt(jnp.sum(d**2, -1, keepdims=True) + 1e-12)
+
+    def logits(alpha: Array) -> Logits:
+        return scene.shifted(jnp.einsum("tuk,tuks->tus", alpha, d))
+
+    return scene.worst(logits, scene.radius * scene.deviation, neighbours.shape[1])
+
+
+def attention_rp(scene: Scene) -> Logits:
+    noise = scene.clean.batch.valid * jax.random.normal(scene.key, scene.clean.scores.shape)
+    length = jnp.linalg.norm(noise, axis=-1, keepdims=True)
+    return scene.rescored(scene.radius * noise / jnp.maximum(length, 1e-12))
+
+
+def attention_at(scene: Scene) -> Logits:
+    return scene.worst(scene.rescored, scene.radius)
+
+
+def attention_iat(scene: Scene) -> Logits:
+    """r_t = sum_k alpha_tk d_tk, for the differences d_tk of word t's score from the others'.
+
+    The best alpha_t lies along d_t, so only |d_t| matters, and that has a closed form. A text's
+    |d_t|^2 average 1. If each were 1, this would be `attention_at`.
+    """
+    scores, valid = jax.lax.stop_gradient(scene.clean.scores), scene.clean.batch.valid
+    shares = valid / jnp.maximum(valid.sum(-1, keepdims=True), 1)
+    squares = (scores - jnp.sum(shares * scores, -1, keepdims=True)) ** 2
+    variance = jnp.sum(shares * squares, -1, keepdims=True)
+    lengths = jnp.sqrt((squares + variance) / (2 * variance + 1e-12))
+    return scene.worst(lambda alpha: scene.rescored(alpha * lengths), scene.radius)
+
+
+def robust(perturbed: Callable[[Scene], Logits], config: RobustConfig, problem: Problem) -> Method:
+    model = AttentionModel(config, problem)
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        dropout_key, noise_key = jax.random.split(key)
+
+        def shifted(shift: Shift) -> Logits:
+            return model.read(params, batch, dropout_key, shift).attended().logits
+
+        clean, sizes = model.read(params, batch, dropout_key), (config.radius, problem.deviation)
+        scene = Scene(clean, shifted, params[EMBEDDINGS], extra, *sizes, noise_key)
+        error, under = (task_loss(y, batch) for y in (clean.attended().logits, perturbed(scene)))
+        info = {"loss": error, "perturbed_loss": under}
+        return error + config.adversarial_weight * under, (extra, info)
+
+    method = model.method(model.stage("train", loss, config))
+    return _with_neighbours(method, config, problem) if perturbed is word_iat else method
+
+
+def _with_neighbours(method: Method, config: Any, problem: Problem) -> Method:
+    """Finds each training word's neighbours among the others, once, in the first vectors."""
+
+    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        blank = jnp.zeros((problem.rows, config.neighbours), jnp.int32)
+        return method.init(key, batch)[0], {"neighbours": blank}
+
+    def prepare(extra: Extra, table: np.ndarray, ids: np.ndarray) -> Extra:
+        rows = np.unique(ids[:, 0])
+        found = np.zeros(extra["neighbours"].shape, np.int32)
+        ranked = nearest(table[rows], table[rows], config.neighbours + 1)  # The first is itself.
+        found[rows] = rows[ranked[:, 1:]]
+        return {"neighbours": found}
+
+    return method._replace(init=init, prepare=prepare)
+
+
+def _recipe(perturbed: Callable[[Scene], Logits], radius: float, **own: Any) -> Recipe:
+    config = NeighbourConfig if perturbed is word_iat else RobustConfig
+    layers = {"": {"radius": radius}} | attention.LAYERS | {"default": attention.SHORT | own}
+    # Random vectors are far apart, so an attack of the usual radius would drown them.
+    layers["default toy"] = layers["default toy"] | {"radius": min(radius, 1.0)}
+    return Recipe(config, functools.partial(robust, perturbed), layers)
+
+
+# A model learns slowly from attacked words, so it gets about the epochs of SEAT and its teacher.
+RECIPES = {
+    "word_at": _recipe(word_at, 3.0, epochs=10),
+    "word_iat": _recipe(word_iat, 6.0, epochs=10),
+    "attention_rp": _recipe(attention_rp, 1.0),
+    "attention_at": _recipe(attention_at, 0.5),
+    "attention_iat": _recipe(attention_iat, 0.5),
+}

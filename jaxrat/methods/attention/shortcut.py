@@ -1,0 +1,158 @@
+"""The demonstration of combinatorial shortcuts: section 3.2 and figure 2 of Bai et al. (2021).
+
+A query reads the whole review, but may attend only to its first five words and to four default
+tokens. Those say nothing, so any attention on them is a code for the label.
+"""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrat.core.batch import Batch
+from jaxrat.core.method import (
+    EMBEDDINGS,
+    Extra,
+    Info,
+    Method,
+    Output,
+    Params,
+    Problem,
+    Recipe,
+    Stage,
+    Update,
+    task_loss,
+    task_losses,
+)
+from jaxrat.core.options import BELOW_ONE, one_of, option
+from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
+from jaxrat.families.mitigation import BorrowingConfig, Mitigation, random_attention
+from jaxrat.families.training import make_optimizer
+from jaxrat.nets.embedding import embed
+from jaxrat.nets.encoders.convolution import Convolution
+from jaxrat.nets.encoders.recurrent import LaiRCNN
+from jaxrat.nets.network import as_network
+from jaxrat.nets.pooling import POOLINGS, States, weighted_mean
+
+_OPEN = len(DEFAULT_TOKENS) + 5
+
+Attention = Float[Array, "texts open"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ShortcutConfig(BorrowingConfig):
+    encoder: str = option(
+        "pooling", "What reads the weighted words.", one_of(["pooling", "lai_rcnn"])
+    )
+    exploration: float = option(
+        0.0, "Share of texts read through random attention.", BELOW_ONE, ("mitigation", "weight")
+    )
+
+    def unused_options(self) -> dict[str, str]:
+        another = "another `task`"
+        return super().unused_options() | {"dropout": another, "train_embeddings": another}
+
+
+class _Attender(nn.Module):
+    """Scores each open word against a query that is made from the whole text."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, table: Float[Array, "vocabulary size"], batch: Batch) -> Attention:
+        states = Convolution(self.size, 3)(embed(table, batch), batch.packing)
+        query = nn.Dense(self.size)(POOLINGS["max"](states, batch, None))
+        opening = batch.first(_OPEN)
+        keys = opening.packing.unpack(nn.Dense(self.size)(embed(table, opening)))
+        scores = nn.Dense(1, use_bias=False)(jnp.tanh(keys + query[:, None]))[..., 0]
+        return jax.nn.softmax(scores, where=opening.valid)
+
+
+class _Reader(nn.Module):
+    encoder: str
+    size: int
+    classes: int
+
+    @nn.compact
+    def __call__(self, vectors: States, opening: Batch, attention: Attention) -> Array:
+        if self.encoder == "pooling":
+            summary = weighted_mean(vectors, opening, attention)
+        else:
+            states = LaiRCNN(self.size)(vectors, opening.packing, opening.packing.pack(attention))
+            summary = POOLINGS["max"](states, opening, None)
+        return nn.Dense(self.classes)(summary)
+
+
+def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
+    attender, mitigation = (
+        as_network(_Attender(config.hidden_size), config.precision),
+        Mitigation(config, problem),
+    )
+    reader = as_network(
+        _Reader(config.encoder, config.hidden_size, problem.logits), config.precision
+    )
+
+    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        keys, opening = jax.random.split(key, 3), batch.first(_OPEN)
+        table = jnp.zeros((1, problem.embedding_size))
+        params = {
+            "attention": attender.init(keys[0], table, batch),
+            "predictor": reader.init(keys[1], embed(table, opening), opening, opening.valid * 1.0),
+        }
+        return params | mitigation.init(keys[2], opening), {}
+
+    def predict(params: Params, batch: Batch, attention: Attention) -> Array:
+        opening = batch.first(_OPEN)
+        vectors = embed(params[EMBEDDINGS], opening)
+        return reader.apply(params["predictor"], vectors, opening, attention)
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        attention = attender.apply(params["attention"], params[EMBEDDINGS], batch)
+        opening = batch.first(_OPEN)
+        if config.mitigation == "weight":
+            whose, who, how = jax.random.split(key, 3)
+            attention = config.borrowed(whose, opening, attention)
+            # Attention that has settled on the default tokens would show the reader no words.
+            explores = jax.random.bernoulli(who, config.exploration, (len(attention), 1))
+            attention = jnp.where(explores, random_attention(how, opening.valid), attention)
+        weights, mask_loss, info = mitigation.weigh(params, opening, attention)
+        error = batch.mean(weights * task_losses(predict(params, batch, attention), batch))
+        return error + mask_loss, (extra, {"loss": error, **info})
+
+    def random_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
+        attention = random_attention(key, batch.first(_OPEN).valid)
+        return task_loss(predict(params, batch, attention), batch)
+
+    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+        attention = attender.apply(params["attention"], params[EMBEDDINGS], batch)
+        scores = jnp.zeros(batch.valid.shape).at[:, :_OPEN].set(attention)
+        above_even = scores * (scores > 1 / _OPEN)
+        return Output(predict(params, batch, attention), above_even, scores)
+
+    update = Update(("attention", "predictor"), loss, make_optimizer(config, problem))
+    # Accuracy is what the shortcut buys, so it must not pick the epoch.
+    stage = Stage("train", (mitigation.with_classifier(update),), config.epochs, last=True)
+    return Method(init, mitigation.stages((stage,), ("predictor",), random_loss), explain)
+
+
+RECIPE = Recipe(
+    ShortcutConfig,
+    shortcut,
+    {
+        "": {"hidden_size": 32, "batch_size": 64, "average_decay": 0.0, "train_embeddings": False},
+        "default": {
+            "epochs": 6,
+            "principal_components": 50,
+            "learning_rate": 5e-3,
+            "borrowing": 0.5,
+            "exploration": 0.5,
+            "weight_decay": 1e-4,  # Or the softmax saturates, and stays on its first choice.
+        },
+        "paper": {"epochs": 25, "learning_rate": 1e-3, "schedule": "constant"},
+    },
+    regression=False,
+)

@@ -1,0 +1,1 @@
+from jaxrat.families.attention import RECIPE as RECIPE

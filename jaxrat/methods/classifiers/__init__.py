@@ -1,0 +1,1 @@
+"""Classifiers that read everything, as baselines and as black boxes."""

@@ -1,0 +1,60 @@
+"""The black boxes of Bai et al. (2021), tables 6 and 7: one CNN for texts, and one for images."""
+
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrat.core.batch import Batch
+from jaxrat.core.method import (
+    EMBEDDINGS,
+    Extra,
+    Info,
+    Method,
+    Output,
+    Params,
+    Problem,
+    Recipe,
+    Stage,
+    Update,
+    task_loss,
+)
+from jaxrat.families.posthoc import OWN_VECTORS, blank_table, make_cnn
+from jaxrat.families.training import TrainingConfig, make_optimizer, trained_players
+
+
+def cnn(config: TrainingConfig, problem: Problem) -> Method:
+    network = make_cnn(config.hidden_size, config.dropout, problem, config.precision)
+
+    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        return {"predictor": network.init(key, blank_table(problem), batch, None)}, {}
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        logits = network.apply(params["predictor"], params[EMBEDDINGS], batch, None, key)
+        error = task_loss(logits, batch)
+        return error, (extra, {"loss": error})
+
+    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+        logits = network.apply(params["predictor"], params[EMBEDDINGS], batch, None)
+        everything = batch.valid.astype(float)
+        return Output(logits, gates=everything, scores=everything)
+
+    update = Update(trained_players(config, "predictor"), loss, make_optimizer(config, problem))
+    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    return Method(init, (stage,), explain)
+
+
+_COMMON = {"average_decay": 0.0, "weight_decay": 0.0}
+RECIPE = Recipe(
+    TrainingConfig,
+    cnn,
+    {
+        "": _COMMON | OWN_VECTORS,
+        "texts": {"hidden_size": 250, "dropout": 0.2, "batch_size": 40, "epochs": 3},
+        "images": {"hidden_size": 128, "dropout": 0.5, "batch_size": 64, "epochs": 4},
+        "default texts": {"learning_rate": 5e-3},
+        "default images": {"learning_rate": 2e-3},
+        "default toy": {"hidden_size": 32},
+        "paper": {"learning_rate": 1e-3, "schedule": "constant", "epochs": 5},
+    },
+    regression=False,
+)

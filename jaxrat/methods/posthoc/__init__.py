@@ -1,0 +1,1 @@
+"""Explainers of a black box."""

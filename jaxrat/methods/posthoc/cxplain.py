@@ -1,0 +1,75 @@
+"""CXPlain (Schwab and Karlen, NeurIPS 2019): learns what hiding each unit costs the black box."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrat.core.batch import Batch
+from jaxrat.core.examples import Example
+from jaxrat.core.method import (
+    BlackBox,
+    Extra,
+    Importance,
+    Info,
+    Method,
+    Params,
+    Problem,
+    Recipe,
+    Stage,
+    Update,
+)
+from jaxrat.families import posthoc
+from jaxrat.families.training import make_optimizer, trained_players
+
+_EPSILON = 1e-7
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CXPlainConfig(posthoc.SampledConfig, posthoc.ExplainerConfig):
+    def limit(self, training: bool) -> int | None:
+        return self.sample if training else None
+
+
+def omega(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
+    """Each unit's share of the rises in the loss on the true label, as one unit is hidden."""
+    found = []
+    for example in examples:
+        assert isinstance(example.label, int)
+        masks = ~np.eye(example.size + 1, example.size, -1, dtype=bool)  # The first hides none.
+        losses = -np.log(np.maximum(black_box.on([example])([masks])[:, example.label], 1e-30))
+        delta = np.maximum(losses[1:] - losses[0], _EPSILON)
+        found.append(delta / delta.sum())
+    return found
+
+
+def cxplain(config: CXPlainConfig, problem: Problem) -> Method:
+    explainer = posthoc.Explainer(config, problem, query_prediction=False)
+
+    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+        return explainer.init(key, batch), {}
+
+    def loss(
+        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+        """KL(Omega || the explainer's softmax)."""
+        assert batch.importance is not None
+        log_p = jax.nn.log_softmax(jnp.where(batch.valid, explainer.logits(params, batch), -1e9))
+        terms = jax.scipy.special.xlogy(batch.importance, batch.importance)
+        divergence = batch.mean(jnp.sum(terms - batch.importance * log_p, -1))
+        return divergence, (extra, {"loss": divergence})
+
+    update = Update(trained_players(config, "explainer"), loss, make_optimizer(config, problem))
+    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    return Method(init, (stage,), explainer.explain, attribute=omega)
+
+
+RECIPE = Recipe(
+    CXPlainConfig,
+    cxplain,
+    posthoc.LAYERS | {"texts": {"epochs": 10}, "images": {"epochs": 20, "sample": 300}},
+    regression=False,
+)

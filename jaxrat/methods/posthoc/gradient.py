@@ -1,0 +1,33 @@
+"""The units whose gradients are largest in size (Simonyan et al., 2013)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from jaxrat.core.examples import Example
+from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe
+from jaxrat.core.options import option
+from jaxrat.families import posthoc
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GradientConfig(posthoc.PosthocConfig):
+    times_input: bool = option(True, "Whether `gradient` multiplies each gradient by its input.")
+
+    def needs_gradients(self) -> str | None:
+        return "ranks by them. Give a finished run, or use `method='lime'` or l2x"
+
+
+def gradient(config: GradientConfig, problem: Problem) -> Method:
+    def attribute(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
+        return black_box.saliency(examples, config.times_input)
+
+    return posthoc.untrained(config, attribute)
+
+
+_LAYERS: dict[str, dict[str, Any]] = {
+    "": posthoc.OWN_VECTORS,
+    "images": {"times_input": False},
+    "paper": {"times_input": False},
+}
+RECIPE = Recipe(GradientConfig, gradient, _LAYERS, regression=False)

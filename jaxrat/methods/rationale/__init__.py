@@ -1,0 +1,1 @@
+"""Select-then-predict methods: the predictor sees only the kept words."""

@@ -1,0 +1,41 @@
+"""Decoupled rationalization (Liu et al., KDD 2023): the predictor learns more slowly.
+
+Its learning rate is the selector's times the share of words that the batch selects.
+"""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxrat.core.method import Info, Method, Problem, Recipe
+from jaxrat.families import cooperative
+
+_SLOWEST = 0.05
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DecoupledConfig(cooperative.GatedConfig):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_freezing("dr is all about its learning rate")
+
+
+def dr(config: DecoupledConfig, problem: Problem) -> Method:
+    def learning_rate_factors(info: Info) -> dict[str, Float[Array, ""]]:
+        share = info["selection"]
+        factor = jnp.where(share > 0, jnp.maximum(share, _SLOWEST), 1.0)
+        return {"predictor": config.selector_rate * factor}
+
+    return cooperative.Game(config, problem, config.make_gate()).joint(learning_rate_factors)
+
+
+_PAPER = {"learning_rate": 2e-4, "batch_size": 128, "epochs": 200}
+RECIPE = Recipe(
+    DecoupledConfig,
+    dr,
+    {
+        **cooperative.LAYERS,
+        "paper": cooperative.LIU | _PAPER | cooperative.weights(11, 12),
+    },
+)

@@ -1,0 +1,1 @@
+"""Pretrained transformers: one network, and a short file for each family's names."""

@@ -1,0 +1,190 @@
+"""Finds the model that `black_box` names, and keeps a run's own copy of it."""
+
+import dataclasses
+import importlib
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrat.config.settings import Config
+from jaxrat.core import files
+from jaxrat.core.examples import Corpus, fixed_sample
+from jaxrat.core.method import BlackBox
+from jaxrat.data.text.embeddings import Embeddings
+from jaxrat.errors import JaxratError, warn
+from jaxrat.families.posthoc import FUNCTION, IN_MEMORY, is_function
+from jaxrat.run import class_order
+from jaxrat.run.black_boxes import FunctionBox, RunBox
+from jaxrat.run.checkpoint import open_run
+from jaxrat.run.folder import Manifest, RunFolder
+from jaxrat.training.checkpoints import Checkpoints, Mark
+
+Function = Callable[[Any], Any]
+
+_ORDER_EXAMPLES = 1000
+
+
+def settings_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """What `config.json` says of a black box, and of its classes, that were given in Python."""
+    box, classes = options.get("black_box"), options.get("black_box_classes")
+    if isinstance(classes, Iterable) and not isinstance(classes, str):
+        classes = class_order.as_setting(classes)
+    in_memory = callable(box) or hasattr(box, "predict_proba")
+    box = IN_MEMORY if in_memory else getattr(box, "workdir", box)
+    return {"black_box": box, "black_box_classes": classes}
+
+
+def function_of(black_box: Any) -> Function:
+    """Only what the caller gives is imported, never what a run folder names."""
+    black_box = getattr(black_box, "predict_proba", black_box)
+    if callable(black_box):
+        return black_box
+    named = FUNCTION.fullmatch(black_box) if isinstance(black_box, str) else None
+    if named is None:
+        raise JaxratError(f"`black_box` is {black_box}, but must be the run's MODULE:FUNCTION.")
+    try:
+        found: Any = importlib.import_module(named[1].removesuffix(".py"))
+        for name in named[2].split("."):
+            found = getattr(found, name)
+    except Exception as error:
+        raise JaxratError(
+            f"`black_box` is {black_box}, which cannot be imported "
+            f"({type(error).__name__}: {error})."
+        ) from error
+    found = getattr(found, "predict_proba", found)
+    if not callable(found):
+        raise JaxratError(f"`black_box` is {black_box}, which is not a function.")
+    return found
+
+
+def function_box(
+    function: Function, config: Config, labels: tuple[str, ...], embeddings: Embeddings
+) -> BlackBox:
+    if reason := config.method.needs_gradients():
+        raise JaxratError(
+            f"The black box is a plain function, which has no gradients, and "
+            f"`method={config.run.method!r}` {reason}."
+        )
+    columns = class_order.columns_of(config.method.black_box_classes, labels)
+    return FunctionBox(function, labels, columns, embeddings.table)
+
+
+def with_class_order(
+    config: Config, function: Function, corpus: Corpus, embeddings: Embeddings
+) -> Config:
+    """The config with the function's own order. Only the user's word outweighs the labels."""
+    given, labels = config.method.black_box_classes, corpus.labels
+    order = given or class_order.declared(function, labels)
+    config = config._replace(method=dataclasses.replace(config.method, black_box_classes=order))
+    examples = fixed_sample(corpus.splits["train"], _ORDER_EXAMPLES)
+    answers = function_box(function, config, labels, embeddings).on(examples)()
+    wanted = np.array([example.label for example in examples])
+    if (meant := class_order.better_order(wanted, answers)) is not None:
+        in_columns = np.argsort(class_order.columns_of(order, labels))
+        now, better = (
+            shlex.quote(class_order.as_setting(labels[label] for label in each))
+            for each in (in_columns, meant[in_columns])
+        )
+        finding = (
+            f"The black box's classes seem to be swapped. With its columns read as {now}, it gets "
+            f"{np.mean(answers.argmax(-1) == wanted):.0%} of the labels right, and as {better}, "
+            f"{np.mean(meant[answers.argmax(-1)] == wanted):.0%}."
+        )
+        if not given:
+            raise JaxratError(f"{finding} Give its order, as in `black_box_classes={better!r}`.")
+        warn(finding)
+    return config
+
+
+def sample_answers(box: BlackBox, corpus: Corpus, k: int) -> list[list[float]]:
+    """On whole and on partly hidden examples, so that a faulty function fails before training."""
+    examples = fixed_sample(corpus.splits["dev"], 16)
+    ask, openings = box.on(examples), [np.arange(e.size)[None] < k for e in examples]
+    return np.concatenate([ask(), ask(openings)]).round(4).tolist()
+
+
+def refuse_other_function(box: BlackBox, corpus: Corpus, folder: RunFolder) -> None:
+    manifest = folder.read_manifest()
+    answers = sample_answers(box, corpus, manifest.config.method.k)
+    # Other hardware may round differently.
+    if not np.allclose(answers, manifest.answers or 0, rtol=0, atol=0.01):
+        raise JaxratError(
+            f"The black box does not answer as the one that {folder.path} explains. "
+            "Give the same function, or train in another `workdir`."
+        )
+
+
+def refuse_other_run(path: str, owner: RunFolder) -> None:
+    """If the run at `path` is gone, the owner has its copy."""
+    source = RunFolder(files.user_path(path))
+    if source.is_set_up() and _identity(source) != _identity(owner.black_box):
+        raise JaxratError(
+            f"The run in {path} is not the one that {owner.path} explains. "
+            "Choose another `workdir`."
+        )
+
+
+def _identity(run: RunFolder) -> tuple[Manifest, Mark | None]:
+    return run.read_manifest(), Checkpoints(run.checkpoints).best
+
+
+def checked_run(
+    path: str | os.PathLike, labels: tuple[str, ...], embeddings: Embeddings
+) -> RunFolder:
+    folder = RunFolder(files.user_path(path))
+
+    def refuse(problem: str) -> JaxratError:
+        return JaxratError(
+            f"`black_box` is {path}, {problem}. Give a finished run of a classifier for this task, "
+            "or MODULE:FUNCTION, or leave it out to use the paper's CNN."
+        )
+
+    if not folder.config.exists():
+        raise refuse("but there is no run there")
+    theirs = folder.read_manifest()
+    if folder.read_metrics() is None:
+        raise refuse("which has not finished")
+    task = theirs.config.run.source
+    if theirs.config.posthoc or task.rated or task.paired or task.prepare:
+        raise refuse(f"which is {theirs.config.title}")
+    if theirs.labels != labels:
+        raise refuse(f"whose classes are {', '.join(theirs.labels)}, not {', '.join(labels)}")
+    if open_run(folder).problem.image != embeddings.vocabulary.image:
+        raise refuse("which reads another kind or size of input")
+    return folder
+
+
+def copy_run(source: RunFolder, owner: RunFolder) -> None:
+    """What `open_run` reads. It precedes the owner's checkpoints, so a part is never used."""
+    target = owner.black_box
+    shutil.rmtree(target.path, ignore_errors=True)
+    shutil.copytree(source.checkpoints, target.checkpoints)
+    for path in (source.config, source.vocabulary, source.vectors, source.metrics):
+        shutil.copyfile(path, target.path / path.name)
+
+
+def reopened(
+    folder: RunFolder, manifest: Manifest, embeddings: Embeddings, given: Any
+) -> BlackBox | None:
+    """A run's black box. None if it has none, or if that is a function and was not `given`."""
+    config = manifest.config
+    if config.posthoc and is_function(config.method.black_box):
+        if given is None:
+            return None
+        function, labels = function_of(given), manifest.labels
+        own = class_order.declared(function, labels)
+        then = config.method.black_box_classes or class_order.as_setting(labels)
+        if own not in (None, then) and "black_box_classes" not in manifest.typed:
+            raise JaxratError(
+                f"The run in {folder.path} read its black box's classes in another order than this "
+                f"one's, which is {own}, so its answers would be swapped. Train it again, in a new "
+                "`workdir`."
+            )
+        return function_box(function, config, labels, embeddings)
+    if given is not None:
+        raise JaxratError(f"The run in {folder.path} explains no function. Leave out `black_box`.")
+    return RunBox(open_run(folder.black_box)) if config.posthoc else None

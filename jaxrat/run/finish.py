@@ -1,0 +1,70 @@
+"""The end of a run: its scores, its audit and its report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxrat.core import files
+from jaxrat.core.examples import SPLITS, Corpus, spread_of
+from jaxrat.core.explanation import named
+from jaxrat.evaluation import posthoc
+from jaxrat.evaluation.audit.verdict import Check
+from jaxrat.report import html
+from jaxrat.report.summary import RATING_TOLERANCE, Case, Summary
+from jaxrat.run.audit import audit_run, is_audited
+from jaxrat.run.load import LoadedRun
+from jaxrat.run.model import Model
+from jaxrat.run.start import Request
+from jaxrat.training.checkpoints import Checkpoints
+from jaxrat.training.choice import complaints
+from jaxrat.training.devices import hardware
+
+
+def conclude(
+    request: Request, corpus: Corpus, checkpoints: Checkpoints, notes: Sequence[str]
+) -> tuple[Model, Summary]:
+    """Scores the model as `load` will find it. `metrics.json` comes last, and marks the end."""
+    folder, best = request.folder, checkpoints.best_record
+    run, audit = LoadedRun(folder, request.function), folder.read_audit()
+    examples = {split: run.affordable(corpus.splits[split]) for split in ("dev", "test")}
+    predictions = {split: run.predict(each) for split, each in examples.items()}
+    scores = {split: run.score(examples[split], predictions[split]) for split in examples}
+    # The report and the audit look at dev, so that reading them spends nothing of the test split.
+    dev: Any = examples["dev"], predictions["dev"]
+    tolerance = RATING_TOLERANCE * spread_of(corpus.scale)
+    cases = [
+        Case(
+            run.explanation(e, p),
+            named(e.label, corpus.labels, corpus.scale),
+            e.rationale,
+            tolerance,
+        )
+        for e, p in zip(*dev, strict=True)
+    ]
+
+    def faults(*splits: str) -> list[Check]:
+        own = {name: scores[name] for name in splits}
+        found = complaints(run.trained.method.stages[-1], best, own) if best else []
+        return found + posthoc.complaints(scores["dev"], [p.label for p in predictions["dev"]])
+
+    if request.audit and not audit and is_audited(request.config, dev[1]):
+        audit = audit_run(run.trained, corpus, dev[0], dev[1], faults("dev"))
+        files.write_json(folder.audit, files.sealed(audit))
+    found = faults("dev", "test")
+    if audit:  # It has said all but what only test shows.
+        found = found[len(faults("dev")) :]
+    summary = Summary(
+        config=run.config.in_effect(),
+        sizes={split: len(corpus.splits[split]) for split in SPLITS},
+        notes=tuple(notes),
+        metrics=scores,
+        history=checkpoints.history,
+        best=best,
+        complaints=[check.warning for check in found],
+        cases=cases,
+        marking=run.marking,
+        audit=audit,
+        device=hardware(),
+    )
+    files.write_text(folder.report, html.render_report(summary))
+    files.write_json(folder.metrics, scores)
+    return Model(run), summary

@@ -1,0 +1,227 @@
+"""The files of a run, apart from its checkpoints. `docs/run-folder.md` describes the format."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+
+import jaxrat
+from jaxrat.config.settings import Config, from_saved
+from jaxrat.core import files
+from jaxrat.core.examples import Scale
+from jaxrat.core.method import Architecture, Problem
+from jaxrat.data.text.embeddings import Embeddings
+from jaxrat.data.text.vocabulary import vocabulary_from_json
+from jaxrat.errors import JaxratError
+from jaxrat.methods import method_names
+from jaxrat.training.devices import hardware
+
+FORMAT_VERSION = 2
+# What config.json holds beside the options.
+MANIFEST_KEYS = (
+    *("format_version", "labels", "corpus", "vector_file", "pretrained", "answers", "scale"),
+    *("typed", "inputs", "versions", "sha256"),
+)
+_LOCK = ".lock"
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+class Manifest(NamedTuple):
+    """What `config.json` says."""
+
+    config: Config
+    labels: tuple[str, ...]
+    corpus: str  # The fingerprint of the examples.
+    vector_file: str | None  # That of the file that `embeddings` named, if it named one.
+    pretrained: Architecture | None
+    answers: list[list[float]] | None = None  # A black-box function's, to know it again.
+    scale: Scale | None = None  # Of a user's numeric labels.
+    typed: Sequence[str] = ()  # The options that the user gave.
+    inputs: Mapping[str, str] = {}  # The absolute path that an option named.
+
+    def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
+        (rows, size), deviation = embeddings.table.shape, embeddings.deviation
+        sizes = len(self.labels), size, steps_per_epoch, rows
+        return Problem(*sizes, deviation, self.pretrained, embeddings.vocabulary.image)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.json"
+        self.vocabulary = path / "vocabulary.json"
+        self.vectors = path / "vectors.npz"
+        self.checkpoints = path / "checkpoints"
+        self.history = path / "history.jsonl"
+        self.events = path / "tensorboard"
+        self.splits = path / "splits.jsonl"
+        self.audit = path / "audit.json"
+        self.report = path / "report.html"
+        self.metrics = path / "metrics.json"
+
+    @property
+    def black_box(self) -> "RunFolder":
+        """A post-hoc run's copy of the run that it explains."""
+        return RunFolder(self.path / "black_box")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds the folder for one process. The system frees it if that process is killed."""
+        self._refuse_foreign()
+        if "\\" in str(self.path.resolve()).replace(os.sep, ""):  # Orbax would take it for a /.
+            raise JaxratError(f"{self.path.resolve()} has a backslash. Choose another `workdir`.")
+        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        lock = filelock.FileLock(self.path / _LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise JaxratError(
+                f"Another process is training in {self.path}. Wait for it, or choose another "
+                "`workdir`."
+            ) from error
+        except OSError as error:
+            raise JaxratError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            for leftover in self.path.glob(f".*{files.PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+            if not self.config.exists():  # The run never began, so it leaves no trace.
+                with contextlib.suppress(OSError):
+                    (self.path / _LOCK).unlink(missing_ok=True)
+                    for folder in created:
+                        folder.rmdir()
+
+    def _refuse_foreign(self) -> None:
+        if self.config.exists():
+            self.read_manifest()
+        elif self.path.is_file() or any(self.path.glob("[!.]*")):
+            raise JaxratError(
+                f"{self.path} is not empty and has no config.json, so it is not a whole run. "
+                "Choose a new or empty `workdir`."
+            )
+
+    def is_set_up(self) -> bool:
+        """Whether all that precedes the first step was written. If so, it is never rewritten."""
+        return any(self.checkpoints.glob("[!.]*")) or self.history.exists() or self.metrics.exists()
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+        saved = {
+            "format_version": FORMAT_VERSION,
+            **manifest.config.flat(),
+            "labels": manifest.labels,
+            "corpus": manifest.corpus,
+            "vector_file": manifest.vector_file,
+            "pretrained": manifest.pretrained and manifest.pretrained._asdict(),
+            "answers": manifest.answers,
+            "scale": manifest.scale,
+            "typed": manifest.typed,
+            "inputs": manifest.inputs,
+            "versions": {"jaxrat": jaxrat.__version__, **versions, "device": hardware()},
+        }
+        files.write_json(self.config, files.sealed(saved))
+
+    def is_export(self) -> bool:
+        return not self.config.exists() and (self.path / "explain.jax").exists()
+
+    def only_an_export(self) -> JaxratError:
+        return JaxratError(
+            f"{self.path} is an export, which can only explain. For this, give its run's folder."
+        )
+
+    def read_manifest(self) -> Manifest:
+        if self.is_export():
+            raise self.only_an_export()
+        if not self.config.exists():
+            problem = "has no config.json" if self.path.exists() else "does not exist"
+            raise JaxratError(f"{self.path} {problem}. Give the `workdir` of a training run.")
+        with files.reading(self.config):
+            saved = json.loads(self.config.read_bytes())
+            newer = saved["format_version"] > FORMAT_VERSION
+        if newer:
+            raise JaxratError(
+                f"{self.path} is in run format {saved['format_version']}, which is newer than "
+                f"this jaxrat's ({FORMAT_VERSION}). Upgrade jaxrat to open it."
+            )
+        with files.reading(self.config):
+            method = files.unsealed(saved)["method"]
+        if method not in method_names():  # A folder never gets to say what is imported.
+            raise JaxratError(
+                f"{self.path} is a run of {method}, which is not one of jaxrat's own methods. Give "
+                "the `plugin` that registers it, or in Python import that first."
+            )
+        with files.reading(self.config):
+            config = from_saved(saved)
+            labels, sizes = tuple(saved["labels"]), saved["pretrained"]
+            pretrained = sizes and Architecture(**sizes)
+            fingerprints = saved["corpus"], saved["vector_file"]
+            scale = saved["scale"] and Scale(*saved["scale"])
+            if saved["format_version"] == 1:
+                saved |= {"typed": _typed_in_format_1(saved, config), "inputs": {}}
+            command = saved["typed"], saved["inputs"]
+            return Manifest(
+                config, labels, *fingerprints, pretrained, saved["answers"], scale, *command
+            )
+
+    def write_embeddings(self, embeddings: Embeddings) -> None:
+        text = json.dumps(embeddings.vocabulary.to_json())
+        files.write_text(self.vocabulary, text)
+        with files.replacing(self.vectors) as partial, partial.open("wb") as file:
+            np.savez(file, table=embeddings.table, vocabulary_sha256=_sha256(text.encode()))
+
+    def read_embeddings(self) -> Embeddings:
+        with files.reading(self.vectors), self.vectors.open("rb") as file:
+            arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)  # It checks a CRC.
+            table, expected = arrays["table"], arrays["vocabulary_sha256"].item()
+        with files.reading(self.vocabulary):
+            text = self.vocabulary.read_bytes()
+            if _sha256(text) != expected:
+                raise ValueError("its checksum is wrong")
+            return Embeddings(vocabulary_from_json(json.loads(text)), table)
+
+    def read_metrics(self) -> dict[str, dict[str, Any]] | None:
+        """None until the run has finished."""
+        if not self.metrics.exists():
+            return None
+        with files.reading(self.metrics):
+            saved = json.loads(self.metrics.read_bytes())
+            return {split: dict(saved[split]) for split in ("dev", "test")}
+
+    def read_audit(self) -> dict[str, Any] | None:
+        if not self.audit.exists():
+            return None
+        with files.reading(self.audit):
+            return files.unsealed(json.loads(self.audit.read_bytes()))
+
+    @property
+    def parts(self) -> list[Path]:
+        return [
+            *(place for place in vars(self).values() if place != self.path),
+            self.black_box.path,
+        ]
+
+    def holds(self, path: Path) -> bool:
+        """Whether writing there would harm the run."""
+        return any(path.resolve().is_relative_to(part.resolve()) for part in self.parts)
+
+
+def _typed_in_format_1(saved: Mapping[str, Any], config: Config) -> list[str]:
+    """It has no record. A setting counts as typed, unless it is a default that has changed."""
+    former = {"training_words": saved["training_words"], "mitigation": "none"}
+    return [
+        name for name in config.flat() if name in saved and saved[name] != former.get(name, ...)
+    ]
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

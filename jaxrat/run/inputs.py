@@ -1,0 +1,89 @@
+"""The files and folders that a run reads, known by where they are and not by their spelling."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrat.config.settings import Config
+from jaxrat.core import files
+from jaxrat.data.tasks import IN_MEMORY
+from jaxrat.errors import JaxratError
+from jaxrat.run.folder import Manifest, RunFolder
+
+_ROWS = ("task", "dev_file", "test_file")
+_PATHS = (*_ROWS, "embeddings", "encoder", "teacher", "black_box")
+
+
+def located(config: Config, data_dir: Path) -> dict[str, str]:
+    """Where each option that names a file or a folder points, from here."""
+    paths = {name: _path(value) for name, value in _named(config).items()}
+    paths |= {} if config.run.own else {"data_dir": data_dir}
+    return {name: str(path.resolve()) for name, path in paths.items() if os.path.exists(path)}  # noqa: PTH110
+
+
+def same_setting(name: str, asked: Any, saved: Manifest) -> bool:
+    """Two spellings of one path are the same."""
+    theirs = saved.config.flat().get(name)
+    if name not in _PATHS or asked is None or theirs is None:
+        return bool(asked == theirs)
+    if os.fspath(asked).startswith("hf:") != theirs.startswith("hf:"):
+        return False
+    return str(_path(asked).resolve()) in (str(_path(theirs).resolve()), saved.inputs.get(name))
+
+
+def refuse_overwriting(
+    output: Path, folder: RunFolder, data_dir: Path, others: Iterable[Path] = ()
+) -> None:
+    """`others` are what the command reads besides the run."""
+    manifest = folder.read_manifest()
+    if folder.holds(output):
+        raise JaxratError(f"`output` would overwrite {output}, which is part of the run.")
+    if not output.exists():
+        return
+    refuse_among(output, [*others, *_places(folder, manifest, data_dir)])
+    for name, value in _named(manifest.config).items():
+        lost = name not in manifest.inputs or not Path(manifest.inputs[name]).exists()
+        if name in _ROWS and lost and _path(value).name in (output.name, output.resolve().name):
+            raise JaxratError(
+                f"`output` would overwrite {output}, which may be the run's `{name}={value!r}`. "
+                "Choose another name."
+            )
+
+
+def refuse_among(output: Path, read: Iterable[Path]) -> None:
+    """Through any link, and inside any of them that is a folder."""
+    around = [output, *output.resolve().parents] if output.exists() else []
+    for path in filter(os.path.exists, read):
+        if any(map(path.samefile, around)):
+            raise JaxratError(
+                f"`output` would overwrite {output}, which the command or its run reads. "
+                "Choose another name."
+            )
+
+
+def _places(folder: RunFolder, manifest: Manifest, data_dir: Path) -> Iterator[Path]:
+    """Where its inputs were, and where they are if the project was copied with its runs."""
+    paths = [(name, Path(path)) for name, path in manifest.inputs.items()]
+    paths += [] if manifest.config.run.own else [("data_dir", data_dir)]
+    for name, value in _named(manifest.config).items():
+        paths += [(name, base / _path(value)) for base in (Path(), *folder.path.resolve().parents)]
+    for name, path in paths:
+        if name in ("teacher", "black_box"):
+            yield from RunFolder(path).parts
+        elif name == "data_dir":  # A corpus with such files has a folder that is named for it.
+            yield from filter(Path.is_dir, path.glob(f"{manifest.config.run.task}*"))
+        elif name in (*_ROWS, *manifest.inputs):
+            yield path
+
+
+def _named(config: Config) -> Mapping[str, str]:
+    names = _PATHS if config.run.own else _PATHS[1:]
+    settings = config.flat()
+    values = {name: settings.get(name) for name in names}
+    held = [name for name in _ROWS if values.get(name) == IN_MEMORY]
+    return {name: value for name, value in values.items() if value and name not in held}
+
+
+def _path(value: str | os.PathLike) -> Path:
+    return files.user_path(os.fspath(value).removeprefix("hf:"))

@@ -1,0 +1,158 @@
+"""A run's best checkpoint, ready to predict and to be scored. `Model` is its public face."""
+
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from jaxrat.core import files
+from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
+from jaxrat.core.explanation import AnyExplanation, explanation_of
+from jaxrat.core.method import BlackBox
+from jaxrat.core.precision import jit
+from jaxrat.data.batching import Encoded, encode
+from jaxrat.data.io.saved_splits import read_splits
+from jaxrat.data.new_images import image_examples
+from jaxrat.data.new_texts import pair_examples, text_examples
+from jaxrat.data.tables.columns import Columns
+from jaxrat.data.tasks import load_corpus
+from jaxrat.errors import JaxratError, warn
+from jaxrat.evaluation import metrics, posthoc, shortcuts
+from jaxrat.evaluation.inference import Prediction, infer
+from jaxrat.evaluation.stability import Stability
+from jaxrat.families.posthoc import is_function
+from jaxrat.run import black_box_sources
+from jaxrat.run.black_boxes import RunBox
+from jaxrat.run.checkpoint import Trained, open_run
+from jaxrat.run.folder import RunFolder
+
+Function = Callable[[Any], Any] | str | None
+
+
+class LoadedRun:
+    def __init__(self, folder: RunFolder, function: Function = None) -> None:
+        trained = open_run(folder)
+        box = black_box_sources.reopened(folder, trained.manifest, trained.embeddings, function)
+        self.__setstate__((folder, trained, box))
+
+    def __getstate__(self) -> tuple[RunFolder, Trained, BlackBox | None]:
+        return RunFolder(self.folder.path.absolute()), self.trained, self._box
+
+    def __setstate__(self, state: tuple[RunFolder, Trained, BlackBox | None]) -> None:
+        self.folder, self.trained, self._box = state
+        manifest, embeddings, problem, method, params, extra, calibration = self.trained
+        self.manifest, self.config = manifest, manifest.config
+        self.task, self.vocabulary = self.config.run.source, embeddings.vocabulary
+        self.calibration = self._box.calibration if isinstance(self._box, RunBox) else calibration
+        self.stability = None
+        if method.attend and self.task.classifies_texts:
+            self.stability = Stability(method, params, extra, problem, embeddings)
+        self._explain_batch = functools.partial(jit(method.explain), params, extra)
+        self._attribute = None if method.stages else method.attribute
+
+    @property
+    def marking(self) -> str:
+        """What a highlight means: a key of `report.text.MARKINGS`."""
+        if self.config.posthoc:
+            return "posthoc"
+        return "attended" if self.trained.attends else "seen"
+
+    @property
+    def columns(self) -> Columns:
+        run = self.config.run
+        return Columns(run.text_column, run.pair_column, run.label_column)
+
+    def corpus(self, data_dir: str | os.PathLike | None) -> Corpus:
+        """That of the run's task, with a warning if it is not the one that was trained on."""
+        run, folder = self.config.run, files.find_data_dir(data_dir)
+        if run.own:
+            corpus = read_splits(self.folder.splits, self.manifest.labels, self.manifest.corpus)
+            corpus = corpus._replace(scale=self.manifest.scale)
+        else:
+            corpus = load_corpus(run, folder)
+        if corpus.fingerprint() != self.manifest.corpus:
+            warn(f"The {run.task} in {folder} is not the data that this run was trained on.")
+        elif self._box and is_function(self.config.method.black_box):
+            black_box_sources.refuse_other_function(self._box, corpus, self.folder)
+        return corpus
+
+    def affordable(self, examples: Sequence[Example]) -> list[Example]:
+        """All of them, unless the method is so slow that it is scored on a sample."""
+        limit = self.config.method.limit(training=False) if self.config.posthoc else None
+        return fixed_sample(examples, limit)
+
+    def explain(self, inputs: Iterable[Any]) -> list[AnyExplanation]:
+        if self.vocabulary.image:
+            examples = image_examples(inputs, self.vocabulary.image)
+        else:
+            examples = pair_examples(inputs) if self.task.paired else text_examples(inputs)
+        if self.task.prepare:
+            examples = list(map(self.task.prepare, examples))
+        return list(map(self.explanation, examples, self.predict(examples)))
+
+    def explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
+        labels, scale = self.manifest.labels, self.manifest.scale
+        return explanation_of(example, prediction, labels, self.task.rated, scale, self.calibration)
+
+    def predict(self, examples: Sequence[Example]) -> list[Prediction]:
+        if not examples:
+            return []
+        data = encode(examples, self.vocabulary)
+        if self.config.posthoc:
+            seed = self.config.run.seed
+            data = posthoc.briefed(data, examples, self.black_box(), self._attribute, seed)
+        return self.infer(data)
+
+    def infer(self, data: Encoded) -> list[Prediction]:
+        return infer(self._explain_batch, data)
+
+    def score(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        spread, names = spread_of(self.manifest.scale), self.manifest.labels
+        scores = metrics.score(examples, predictions, spread, names, self.calibration)
+        scores |= self._shortcuts(examples, predictions)
+        if self.config.posthoc:
+            return scores | posthoc.posthoc_scores(self.black_box(), examples, predictions)
+        if "faithfulness_examples" not in self.config.in_effect():
+            return scores
+        limit = self.config.run.faithfulness_examples
+        shortened = list(map(self.config.run.shortened, examples))
+        if limit and any(map(operator.is_not, shortened, examples)):
+            examples, predictions = shortened, self.predict(shortened)
+        if self.stability:
+            swaps = self.config.method.swaps
+            scores |= self.stability.scores(examples, predictions, self.infer, swaps, limit)
+        return scores | metrics.faithfulness_scores(
+            examples, predictions, self.infer, self.vocabulary, limit
+        )
+
+    def black_box(self) -> BlackBox:
+        if self._box is None:
+            raise JaxratError(
+                f"The run in {self.folder.path} explains a function, which a folder cannot hold. "
+                "Give it again, as `black_box='MODULE:FUNCTION'` or "
+                "jaxrat.load(workdir, black_box=f)."
+            )
+        return self._box
+
+    def _shortcuts(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> dict[str, float]:
+        if self.task.rated or self.task.paired or all(p.mask.all() for p in predictions):
+            return {}
+        labels: Any = [x.label for x in (predictions if self.config.posthoc else examples)]
+        masks = self.trained.shapes(predictions)
+        scores = shortcuts.mask_label_scores(masks, labels, self.task.pictured)
+        if self.task.prepare:
+            scores |= shortcuts.default_token_scores(masks, labels, self.manifest.labels)
+        return scores
+
+
+def load_run(workdir: str | os.PathLike, function: Function = None) -> LoadedRun:
+    """The run that a user named, with a warning if it has not finished."""
+    run = LoadedRun(RunFolder(files.user_path(workdir)), function)
+    if run.folder.read_metrics() is None:
+        warn(f"The run in {run.folder.path} has not finished. This is its best checkpoint so far.")
+    return run

@@ -1,0 +1,160 @@
+"""Reads all that a run starts from, and only then gives it a folder."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from jaxrat.config.settings import Config, resolve
+from jaxrat.core import files
+from jaxrat.core.examples import Corpus
+from jaxrat.core.method import Architecture, BlackBox, Params
+from jaxrat.data.io.saved_splits import write_splits
+from jaxrat.data.tasks import DataConfig
+from jaxrat.data.text.embeddings import (
+    Embeddings,
+    file_fingerprint,
+    load_embeddings,
+    model_embeddings,
+    pixel_means,
+)
+from jaxrat.errors import JaxratError
+from jaxrat.pretrained.transformer import with_pretrained
+from jaxrat.pretrained.weights import read_architecture, read_weights
+from jaxrat.run import black_box_sources
+from jaxrat.run.checkpoint import open_run
+from jaxrat.run.folder import Manifest, RunFolder
+from jaxrat.run.inputs import located
+from jaxrat.run.teacher import teacher_folder
+from jaxrat.training.checkpoints import Checkpoints
+
+
+class Request(NamedTuple):
+    """A run that was asked for. `function` is the black box, if that is one.
+
+    `typed` are the options that the user gave, and `kept` the former defaults of a resumed run.
+    """
+
+    config: Config
+    folder: RunFolder
+    data_dir: Path
+    function: Callable[[Any], Any] | None = None
+    audit: bool = False
+    typed: tuple[str, ...] = ()
+    kept: Mapping[str, Any] = {}
+
+
+def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object]) -> Embeddings:
+    """The run's first vectors. `train` makes the default black box, if that is needed."""
+    config, folder, data_dir, *_ = request
+    run, fingerprint = config.run, corpus.fingerprint()
+    vector_file = file_fingerprint(run.embeddings, data_dir)
+    if folder.is_set_up():
+        saved, embeddings = folder.read_manifest(), folder.read_embeddings()
+        same = (saved.corpus, saved.labels, saved.scale) == (
+            fingerprint,
+            corpus.labels,
+            corpus.scale,
+        )
+        if not same and run.own:
+            raise JaxratError(
+                f"The rows of {run.task} are not those that {folder.path} was trained on. "
+                "Choose another `workdir`."
+            )
+        if not same:
+            raise JaxratError(
+                f"The {run.task} in {data_dir} is not the data that {folder.path} was trained on. "
+                "Give the same `data_dir`, or choose another `workdir`."
+            )
+        if vector_file not in (None, saved.vector_file):  # If it is gone, the run has its copy.
+            raise JaxratError(
+                f"{run.embeddings} has changed since {folder.path} was trained on it. "
+                "Choose another `workdir`."
+            )
+        if box := _function_box(request, corpus, embeddings):
+            black_box_sources.refuse_other_function(box, corpus, folder)
+        elif config.posthoc and config.method.black_box:
+            black_box_sources.refuse_other_run(config.method.black_box, folder)
+        return embeddings
+
+    embeddings, sizes = _first_vectors(config, corpus, data_dir)
+    if request.function:
+        config = black_box_sources.with_class_order(config, request.function, corpus, embeddings)
+    box, explained = _function_box(request._replace(config=config), corpus, embeddings), None
+    answers = black_box_sources.sample_answers(box, corpus, config.method.k) if box else None
+    if config.posthoc and not request.function:
+        path = config.method.black_box or _default_black_box(request, corpus, train)
+        explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
+    facts = (
+        fingerprint,
+        vector_file,
+        sizes,
+        answers,
+        corpus.scale,
+        request.typed,
+        located(config, data_dir),
+    )
+    folder.write_manifest(Manifest(config, corpus.labels, *facts))
+    if run.own:
+        write_splits(corpus, folder.splits)
+    folder.write_embeddings(embeddings)
+    if explained:
+        black_box_sources.copy_run(explained, folder)
+    Checkpoints.create(folder.checkpoints)
+    return embeddings
+
+
+def inherited(config: Config, params: Params) -> Params:
+    """The first weights, with those of any teacher or pretrained encoder."""
+    if path := config.flat().get("teacher"):
+        theirs = open_run(teacher_folder(path)).params
+        return {player: theirs[player] for player in params}
+    model = config.method.pretrained()
+    return with_pretrained(params, read_weights(model)) if model else params
+
+
+def _first_vectors(
+    config: Config, corpus: Corpus, data_dir: Path
+) -> tuple[Embeddings, Architecture | None]:
+    """The table that training starts from, and the sizes of any pretrained encoder."""
+    run = config.run
+    if run.source.pictured:
+        return pixel_means(corpus), None
+    if path := config.flat().get("teacher"):
+        teacher = open_run(teacher_folder(path))  # Damage should stop the run now.
+        if teacher.manifest.corpus != corpus.fingerprint():
+            raise JaxratError(f"The teacher in {path} was not trained on the data in {data_dir}.")
+        return teacher.embeddings, teacher.manifest.pretrained
+    if model := config.learns and config.method.pretrained():
+        sizes = read_architecture(model)
+        read_weights(model)  # Damage should stop the run now.
+        return model_embeddings(model, by_piece=True), sizes
+    random = run.embedding_size, run.seed, run.unknown_buckets, run.vocabulary_size
+    embeddings = load_embeddings(run.embeddings, corpus, data_dir, *random)
+    if run.principal_components:
+        embeddings = embeddings.reduced(run.principal_components, corpus)
+    return embeddings.normalized() if run.normalize_embeddings else embeddings, None
+
+
+def _function_box(request: Request, corpus: Corpus, embeddings: Embeddings) -> BlackBox | None:
+    config, function = request.config, request.function
+    return function and black_box_sources.function_box(function, config, corpus.labels, embeddings)
+
+
+def _default_black_box(
+    request: Request, corpus: Corpus, train: Callable[[Request], object]
+) -> Path:
+    """The paper's CNN for this data, from the cache. Runs that want it at once take turns."""
+    in_effect, names = request.config.in_effect(), dataclasses.fields(DataConfig)
+    config = resolve({"method": "cnn"} | {name.name: in_effect.get(name.name) for name in names})
+    identity = json.dumps([config.flat(), corpus.fingerprint()]).encode()
+    path = files.cache_dir() / "black_boxes" / hashlib.sha256(identity).hexdigest()[:16]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if RunFolder(path).read_metrics() is None:
+            train(Request(config, RunFolder(path), request.data_dir))
+    return path

@@ -1,0 +1,56 @@
+"""Puts a run's method, data and checkpoints together as a trainer."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxrat.core.examples import Corpus, fixed_sample
+from jaxrat.core.method import BlackBox
+from jaxrat.data.batching import TrainingBatches, class_quotas, encode
+from jaxrat.data.text.embeddings import Embeddings
+from jaxrat.evaluation import posthoc
+from jaxrat.run.folder import Manifest
+from jaxrat.run.start import inherited
+from jaxrat.training.checkpoints import Checkpoints
+from jaxrat.training.devices import Devices
+from jaxrat.training.loop import Trainer
+
+
+def make_trainer(
+    manifest: Manifest,
+    corpus: Corpus,
+    embeddings: Embeddings,
+    checkpoints: Checkpoints,
+    devices: Devices,
+    box: BlackBox | None = None,
+    attributing: bool = True,
+) -> Trainer:
+    """A finished explainer needs no `attributing` of its black box."""
+    config, run = manifest.config, manifest.config.run
+    build = functools.partial(run.recipe.build, config.method)
+    examples, dev_examples = corpus.splits["train"], corpus.splits["dev"]
+    if box:
+        examples = fixed_sample(examples, config.method.limit(training=True))
+    if run.training_words:
+        examples = [example.first(run.training_words) for example in examples]
+        dev_examples = list(map(run.shortened, dev_examples))
+    data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
+    if corpus.scale:
+        dev = dev._replace(spread=corpus.scale.spread)
+    hooks: dict[str, Any] = {"inherit": functools.partial(inherited, config)}
+    if box:
+        attribute = build(manifest.problem(embeddings, 1)).attribute if attributing else None
+        data = posthoc.briefed(data, examples, box, attribute, run.seed)
+        dev = posthoc.briefed(dev, dev_examples, box)
+        hooks["judge"] = functools.partial(posthoc.judged, box.on(dev_examples))
+
+    slots = class_quotas(data.labels, repeating=run.balance) if run.balanced else None
+    batches = TrainingBatches(data, config.method.batch_size, run.seed, slots, devices.count)
+    problem = manifest.problem(embeddings, len(batches))
+    if data.labels.ndim == 1 and not run.balanced:
+        counts = np.bincount(data.labels, minlength=problem.logits)
+        problem = problem._replace(shares=tuple((counts / counts.sum()).tolist()))
+    return Trainer(
+        build(problem), embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks
+    )
