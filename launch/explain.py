@@ -85,7 +85,7 @@ def _inputs(
     from jaxrat.data.tables.streams import read_inputs
     from jaxrat.data.tasks import OwnDataConfig
 
-    paired, image = run.task.paired, run.vocabulary.image
+    paired, image = run.task.kind == "pairs", run.vocabulary.image
     if image:
         if source is None:
             raise JaxratError(f"The model in {run.folder.path} explains images. Give --input.")

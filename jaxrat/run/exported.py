@@ -21,7 +21,7 @@ from jaxrat.run.model import Model
 
 
 class _Task(NamedTuple):
-    paired: bool
+    kind: str
 
 
 class LoadedExport:
@@ -33,13 +33,14 @@ class LoadedExport:
         with _refusing_damage(path):
             self._package = runner.read_package(path)
             facts = self._package.facts
-            self.labels, self.task = tuple(facts["labels"]), _Task(facts["paired"])
+            self.labels = tuple(facts["labels"])
+            self.task = _Task("pairs" if facts["paired"] else "texts")
         self.folder, self.vocabulary = RunFolder(path), self._package.vocabulary
         self.parts = [path / name for name in runner.DATA_FILES]
         self.marking = facts.get("marking", "unrecorded")
 
     def explain(self, inputs: Iterable[Any]) -> list[AnyExplanation]:
-        paired = self.task.paired
+        paired = self.task.kind == "pairs"
         examples = pair_examples(inputs) if paired else text_examples(inputs)
         try:
             results = runner.explain_with(self._package, map(_words, examples), warn)

@@ -103,7 +103,7 @@ class Model:
         columns = self._run.columns
         reading = columns.reading(lambda _: None, None, None)
         table = open_source(frame, "The data", reading)
-        return inputs_in(table, self._run.task.paired, Columns(), columns, reading.note)
+        return inputs_in(table, self._run.task.kind == "pairs", Columns(), columns, reading.note)
 
     def _comparable(self, workdir: str | os.PathLike) -> LoadedRun:
         other = LoadedRun(RunFolder(files.user_path(workdir)))
@@ -125,7 +125,7 @@ class Model:
             raise JaxratError(f"`output` is {path}, but must end in .jsonl.")
         for run in filter(None, (self._run, other)):
             refuse_overwriting(path, run.folder, files.find_data_dir(data_dir))
-        if task.paired or task.pictured:
+        if task.kind in ("pairs", "images"):
             raise JaxratError(
                 f"ERASER's format has no place for {task.kind}. Leave out `output`, and "
                 "write them with launch.explain."
@@ -141,7 +141,7 @@ class Model:
         self, path: Path, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> None:
         run, records = self._run, eraser.rationale_records(examples, predictions)
-        if not (run.task.rated or run.config.posthoc):
+        if not (run.task.kind == "ratings" or run.config.posthoc):
             data = encode(examples, run.vocabulary)
             verdicts = eraser.class_records(predictions, self.labels, data, run.infer)
             records = map(operator.or_, records, verdicts)
