@@ -1,16 +1,22 @@
 """The upstream path, against a loopback server."""
 
+import gzip
 import hashlib
 import io
+import json
 import os
 import subprocess
 import sys
+import tarfile
 import threading
 import zipfile
 
+import msgpack
+import numpy as np
 import pytest
 from conftest import ROOT, corpus_of, launch, refused
 
+from jaxrat.core.examples import Corpus, from_tokens
 from jaxrat.data.datasets import sst
 from jaxrat.data.io import downloads
 from jaxrat.data.io.downloads import Download, fetch
@@ -44,11 +50,56 @@ def test_glove_is_downloaded_and_its_300d_member_read(server, tmp_path, monkeypa
     server.files["/glove.zip"] = zipped(
         {f"{name}.50d.txt": "the 1\n", f"{name}.300d.txt": "the 1 2 3\n"}
     )
-    source = Download(f"{server.url}/glove.zip"), embeddings.GLOVE[name][1]
-    monkeypatch.setitem(embeddings.GLOVE, name, source)
+    source = Download(f"{server.url}/glove.zip"), embeddings.NAMED[name][1]
+    monkeypatch.setitem(embeddings.NAMED, name, source)
     with pytest.warns(UserWarning, match="vectors for only"):
         found = embeddings.load_embeddings(name, corpus_of("toy", tmp_path, 5), tmp_path, 0, 0)
     assert found.table[-1].tolist() == [1, 2, 3]
+
+
+def spacy_archive(**parts):
+    buffer, vocab = io.BytesIO(), "model-1.0/model/model-1.0/vocab"
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, content in parts.items():
+            member = tarfile.TarInfo(f"{vocab}/{name.replace('_', '.')}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def test_en_core_web_lg_is_downloaded_unless_its_text_file_is_there(server, tmp_path, monkeypatch):
+    def vectors_of(*words):
+        corpus = Corpus(("a", "b"), {"train": [from_tokens(words, 0)]})
+        vocabulary, table = embeddings.load_embeddings("en_core_web_lg", corpus, tmp_path, 0, 0)
+        return {word: table[row].tolist() for word, row in vocabulary.whole_words().items()}
+
+    # The keys are those of the real model. 432 stands for "number", and 380 for a tag of spaCy's.
+    keys = {
+        "the": 7425985699627899538,
+        "café": 32833993555699147,
+        "gorgeous": 14554050963625093875,
+        "uncharacteristically": 2242955911420423666,
+    }
+    rows = {380: 0, keys["the"]: 2, 432: 1, keys["café"]: 0}
+    rows |= {keys["gorgeous"]: 2, keys["uncharacteristically"]: 3}
+    np.save(table := io.BytesIO(), np.arange(8, dtype=np.float32).reshape(4, 2))
+    server.files["/model.tar.gz"] = spacy_archive(
+        strings_json=json.dumps(sorted([*keys, "vectorless"])).encode(),
+        key2row=msgpack.packb(rows),
+        vectors=table.getvalue(),
+    )
+    source = Download(f"{server.url}/model.tar.gz"), embeddings.NAMED["en_core_web_lg"][1]
+    monkeypatch.setitem(embeddings.NAMED, "en_core_web_lg", source)
+    monkeypatch.setattr(embeddings, "COMMON_WORDS", 3)
+    common = {"the": [4, 5], "number": [2, 3], "café": [0, 1]}
+    assert vectors_of("Gorgeous", "vectorless") == common | {"gorgeous": [4, 5]}
+    assert vectors_of("uncharacteristically") == common | {"uncharacteristically": [6, 7]}
+
+    (tmp_path / "vectors/model.tar.gz").write_bytes(spacy_archive(strings_json=b"[]"))
+    with refused("holds no spaCy vectors"):
+        vectors_of("the")
+    (tmp_path / "vectors/explosion.300d.txt.gz").write_bytes(gzip.compress(b"the 8 9\n"))
+    assert vectors_of("the") == {"the": [8, 9]}
 
 
 def assert_refused(download, folder, reason):

@@ -79,7 +79,7 @@ def test_a_bad_file_is_named_with_its_line(tmp_path, content, message):
 
 
 def test_a_missing_file_and_an_archive_of_several(tmp_path):
-    with refused(r"glove\.840B, glove\.6B, hf:MODEL or random"):
+    with refused(r"glove\.840B, glove\.6B, en_core_web_lg, hf:MODEL or random"):
         load("glove", tmp_path)
     write_zip(tmp_path / "two.zip", {"a.txt": GLOVE, "b.txt": GLOVE})
     with refused(r"holds 2 files \(a\.txt, b\.txt\)"):

@@ -13,6 +13,7 @@ from jaxrat.core.examples import Corpus
 from jaxrat.data.io import hub
 from jaxrat.data.io.downloads import Download, fetch
 from jaxrat.data.io.lines import TextFile
+from jaxrat.data.text.spacy_vectors import read_spacy_vectors
 from jaxrat.data.text.vector_files import read_vectors
 from jaxrat.data.text.vocabulary import (
     UNKNOWN,
@@ -23,13 +24,13 @@ from jaxrat.data.text.vocabulary import (
 )
 from jaxrat.errors import JaxratError, warn
 
-# Each archive, and its member that has 300 dimensions.
-GLOVE = {
-    "glove.840B": (
-        Download("https://nlp.stanford.edu/data/glove.840B.300d.zip"),
-        "glove.840B.300d.txt",
-    ),
-    "glove.6B": (Download("https://nlp.stanford.edu/data/glove.6B.zip"), "glove.6B.300d.txt"),
+_GLOVE = "https://nlp.stanford.edu/data"
+_SPACY = "https://github.com/explosion/spacy-models/releases/download/en_core_web_lg-3.8.0"
+# Each name's archive, and its text file of 300 dimensions, which serves if the data folder has it.
+NAMED = {
+    "glove.840B": (Download(f"{_GLOVE}/glove.840B.300d.zip"), "glove.840B.300d.txt"),
+    "glove.6B": (Download(f"{_GLOVE}/glove.6B.zip"), "glove.6B.300d.txt"),
+    "en_core_web_lg": (Download(f"{_SPACY}/en_core_web_lg-3.8.0.tar.gz"), "explosion.300d.txt.gz"),
 }
 # A file's commonest words are kept even if the corpus lacks them, for the sake of new text.
 COMMON_WORDS = 50_000
@@ -113,10 +114,13 @@ def _random(corpus: Corpus, size: int, seed: int, buckets: int, most: int | None
     return Embeddings(vocabulary, _under_zero_row(table))
 
 
-def _from_file(file: TextFile, corpus: Corpus, buckets: int) -> Embeddings:
+def _from_file(file: TextFile | Path, corpus: Corpus, buckets: int) -> Embeddings:
     words = [w for split in corpus.splits.values() for e in split for w in e.tokens if w]
     wanted = {spelling for word in set(words) for spelling in spellings(word)}
-    vectors = read_vectors(file, wanted, COMMON_WORDS)
+    if isinstance(file, TextFile):
+        vectors = read_vectors(file, wanted, COMMON_WORDS)
+    else:
+        vectors = read_spacy_vectors(file, wanted, COMMON_WORDS)
     vocabulary = WordVocabulary(list(vectors), buckets)
 
     known = np.mean(vocabulary.encode(words) >= UNKNOWN + buckets)
@@ -136,18 +140,19 @@ def _from_file(file: TextFile, corpus: Corpus, buckets: int) -> Embeddings:
     return Embeddings(vocabulary, _under_zero_row(table))
 
 
-def _find_file(source: str, data_dir: Path) -> TextFile:
-    if source in GLOVE:
-        archive, member = GLOVE[source]
-        unpacked = data_dir / "vectors" / member
-        if unpacked.exists():
+def _find_file(source: str, data_dir: Path) -> TextFile | Path:
+    """A text file of vectors, or the path of a spaCy model's archive."""
+    if source in NAMED:
+        download, text_file = NAMED[source]
+        if (unpacked := data_dir / "vectors" / text_file).exists():
             return TextFile(unpacked)
-        return TextFile(fetch(archive, data_dir / "vectors"), member)
+        archive = fetch(download, data_dir / "vectors")
+        return TextFile(archive, text_file) if archive.suffix == ".zip" else archive
     if path := _named_file(source, data_dir):
         return TextFile(path)
     raise JaxratError(
         f"`embeddings` is {source!r}, which is not a file here or in {data_dir}. "
-        f"Give a file of word vectors, {', '.join(GLOVE)}, hf:MODEL or random."
+        f"Give a file of word vectors, {', '.join(NAMED)}, hf:MODEL or random."
     )
 
 
