@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # pip is told not to compile every module, so Python must be free to cache those that it uses.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-all lint
+.PHONY: install demo test test-all lint docs
 
 install: $(READY)
 
@@ -23,6 +23,11 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(READY)
+	$(BIN)/python -m experiments.flags_page
+	$(BIN)/python -m experiments.api_page
+	$(BIN)/mkdocs build --strict
 
 $(READY): setup.cfg constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxrat needs Python 3.11 or later. Try: make PYTHON=python3.11")'

@@ -1,1 +1,1 @@
-"""The commands: `python -m launch.train`, `explain`, `evaluate`, `compare` and `export`."""
+"""The commands: `jaxrat train`, `explain`, `evaluate`, `compare` and `export`."""

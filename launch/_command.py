@@ -21,6 +21,7 @@ from jaxrat.errors import JaxratError, JaxratWarning
 from launch import _compilations
 
 FROM_JAX = "Warning from JAX: "
+HELP_FLAGS = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 _BACKENDS = "jax._src.xla_bridge"
 _hurried = threading.Event()
 
@@ -42,7 +43,7 @@ def run(
         define(values)
         gc.freeze()
         gc.enable()
-        if {"-h", "-help", "--help", "--helpfull", "--helpshort"} & set(sys.argv[1:]):
+        if HELP_FLAGS & set(sys.argv[1:]):
             print(_help(usage, values))
         else:
             main(_parsed(values))
@@ -102,7 +103,10 @@ def _help(usage: str | None, values: flags.FlagValues) -> str:
         + textwrap.indent(textwrap.fill(values[name].help, 74), " " * 6)
         for name in values
     ]
-    return "\n".join([inspect.cleandoc(usage or ""), "", *entries])
+    usage = inspect.cleandoc(usage or "")
+    if sys.argv[0].startswith("jaxrat "):
+        usage = usage.replace("python -m launch.", "jaxrat ")
+    return "\n".join([usage, "", *entries])
 
 
 def _say(kind: str, message: object) -> None:

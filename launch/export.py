@@ -1,4 +1,4 @@
-"""Writes a trained model without its rows, to hand on. It runs with JAX, with or without jaxrat.
+"""Writes a trained model without its rows, as a package that runs without jaxrat.
 
     python -m launch.export --workdir=DIR --output=FOLDER
 
