@@ -14,7 +14,7 @@ from jaxrat.errors import JaxratError
 
 def define(values: flags.FlagValues) -> None:
     """Comes first, since a plugin's options become flags."""
-    description = "A .py file or a module that registers methods of your own. May be repeated."
+    description = "A .py file or a module that registers methods of your own"
     flags.DEFINE_multi_string("plugin", [], description, flag_values=values)
     for plugin in dict.fromkeys(_named(sys.argv[1:])):
         _run(plugin)
