@@ -2,7 +2,6 @@
 
 import json
 
-import huggingface_hub
 import pytest
 from conftest import refused
 from tokenizers import BertWordPieceTokenizer
@@ -94,16 +93,17 @@ def test_the_files_decide_the_pieces(tmp_path, name):
     assert pieces_of(write(tmp_path, contents)) == expected
 
 
+ON_THE_HUB = (
+    "google/bert_uncased_L-2_H-128_A-2",
+    "dslim/bert-base-NER",
+    "google-bert/bert-base-multilingual-cased",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+)
+
+
 @pytest.mark.parametrize(
-    "name",
-    [
-        *MODELS,
-        "google/bert_uncased_L-2_H-128_A-2",
-        "dslim/bert-base-NER",
-        "google-bert/bert-base-multilingual-cased",
-        "sentence-transformers/all-MiniLM-L6-v2",
-        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-    ],
+    "name", [*MODELS, *(pytest.param(name, marks=pytest.mark.slow) for name in ON_THE_HUB)]
 )
 def test_the_pieces_are_those_of_transformers(tmp_path, name):
     transformers = pytest.importorskip("transformers")
@@ -128,15 +128,37 @@ def test_a_damaged_config_is_named(tmp_path, config):
         hub.read_vocabulary(write(tmp_path, {"vocab.txt": PIECES}))
 
 
-def test_what_is_in_the_cache_does_not_decide_the_tokenizer(server, hub_at, monkeypatch):
-    hub_at(server.url)
-    for name, content in {"vocab.txt": CASED, "tokenizer.json": saved(False)}.items():
-        server.files[f"/some/bert/resolve/main/{name}"] = encoded(content)
-    hub.find("some/bert", "vocab.txt")
-    assert pieces_of("some/bert") == KEPT
+def absent(reply):
+    """As the hub answers for a file that a model lacks."""
+    reply.send_response(404)
+    reply.send_header("X-Error-Code", "EntryNotFound")
+    reply.send_header("X-Repo-Commit", "0" * 40)
+    reply.end_headers()
 
-    server.files[f"/some/bert/resolve/main/{CONFIG}"] = lambda reply: reply.send_error(503)
+
+@pytest.mark.filterwarnings("error::jaxrat.JaxratWarning")
+def test_the_hub_is_asked_until_the_cache_knows_each_file(server, dead_url, hub_at):
+    def serve(name, content):
+        server.files[f"/some/bert/resolve/main/{name}"] = content
+
+    hub_at(server.url)
+    serve("vocab.txt", encoded(CASED))
+    serve("tokenizer.json", encoded(saved(False)))
+    serve("special_tokens_map.json", absent)
+    serve(CONFIG, lambda reply: reply.send_error(503))
+    hub.find("some/bert", "vocab.txt")  # That it is in the cache must not decide the tokenizer.
     with refused(f"{CONFIG}: the server answered 503"):
         hub.read_vocabulary("some/bert")
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+    hub_at(dead_url)
+    with pytest.warns(JaxratWarning, match=f"out of reach, .* without any {CONFIG}, special"):
+        assert pieces_of("some/bert") == KEPT
+
+    hub_at(server.url)
+    serve(CONFIG, absent)
     assert pieces_of("some/bert") == KEPT
+    server.requests.clear()
+    for url in (server.url, dead_url):
+        hub_at(url)
+        assert pieces_of("some/bert") == KEPT
+    assert not server.requests

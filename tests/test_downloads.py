@@ -32,14 +32,16 @@ def zipped(members):
 
 
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
-def test_the_treebank_is_downloaded_checked_and_then_found(server, tmp_path, monkeypatch):
-    body = zipped({f"trees/{name}.txt": f"(3 (2 {name}))\n" for name in ("train", "dev", "test")})
+def test_the_treebank_is_downloaded_checked_and_then_found(server, tmp_path, monkeypatch, capsys):
+    trees = {f"trees/{name}.txt": f"(3 (2 {name}))\n" for name in ("train", "dev", "test")}
+    body = zipped(trees | {"README": " " * 300_000})
     server.files["/trees.zip"] = body
-    archive = Download(f"{server.url}/trees.zip", len(body), hashlib.sha256(body).hexdigest())
+    archive = Download(f"{server.url}/trees.zip", hashlib.sha256(body).hexdigest())
     monkeypatch.setattr(sst, "ARCHIVE", archive)
 
     assert corpus_of("sst", tmp_path).splits["dev"][0].text == "dev"
     assert [path.name for path in (tmp_path / "sst").iterdir()] == ["trees.zip"]
+    assert capsys.readouterr().err == f"Downloading {archive.url} (0.3 MB)\n"
     server.requests.clear()
     corpus_of("sst", tmp_path)
     assert not server.requests
@@ -112,7 +114,7 @@ def assert_refused(download, folder, reason):
 
 def test_a_wrong_checksum_leaves_nothing(server, tmp_path):
     server.files["/file.zip"] = b"tampered"
-    assert_refused(Download(f"{server.url}/file.zip", 8, "0" * 64), tmp_path, "SHA-256")
+    assert_refused(Download(f"{server.url}/file.zip", "0" * 64), tmp_path, "SHA-256")
 
 
 def test_a_missing_file_and_a_closed_port(server, dead_url, tmp_path):

@@ -141,6 +141,7 @@ def test_a_damaged_or_foreign_model_is_refused(bert, tmp_path):
         load("hf:", tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:The hub is out of reach")
 def test_a_hub_model_is_downloaded_once(bert, server, dead_url, hub_at, tmp_path):
     for file in bert[0].iterdir():
         server.files[f"/some/bert/resolve/main/{file.name}"] = file.read_bytes()

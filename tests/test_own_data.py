@@ -29,8 +29,7 @@ from jaxrat.config.settings import default_workdir, resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.data.batching import TrainingBatches, class_quotas, encode
 from jaxrat.data.own import read_own, set_aside
-from jaxrat.data.text.vocabulary import HubSplitter, WordVocabulary
-from jaxrat.export.wordpiece import WordPiece
+from jaxrat.data.text.vocabulary import WordVocabulary
 from jaxrat.report import outputs
 
 TOY = corpus_of("toy", None, max_examples=300).splits["train"]
@@ -206,23 +205,6 @@ def test_the_documented_export_runs_with_only_jax(tiny_run):
     assert_same_results(found, jaxrat.load(tiny_run).explain(TEXTS))
     with refused("is in the way"):
         run_command("export", f"--workdir={tiny_run}", "--output=reviews_model")
-
-
-@pytest.mark.parametrize("lowercase", [True, False])
-def test_plain_wordpiece_agrees_with_the_library(lowercase):
-    from tokenizers import BertWordPieceTokenizer
-
-    signs = [*"abcAéÉeσςΣİß好吃。-'$€😀\u0301\u200d\u00ad\x00\x1c\x85\ufffd\u0378 ", "ab", "한"]
-    pieces = ["[UNK]", "[CLS]", "[SEP]", *signs[:-8], "ab", "abc", *(f"##{s}" for s in signs[:9])]
-    numbers = {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
-    saved = BertWordPieceTokenizer(numbers, lowercase=lowercase).to_str()
-    theirs, ours, rng = HubSplitter(saved), WordPiece(json.loads(saved)), np.random.RandomState(0)
-    assert WordPiece.fits(json.loads(saved))
-    for text in [
-        "a" * 101,
-        *("".join(rng.choice(np.array(signs, object), 4)) for _ in range(2000)),
-    ]:
-        assert ours.split(text) == theirs.split(text), ascii(text)
 
 
 def test_another_script_is_warned_of_whenever_the_vectors_are_the_english_ones():

@@ -51,7 +51,7 @@ def put(folder, files):
 
 def served(server, name, body):
     server.files[f"/{name}"] = body
-    return Download(f"{server.url}/{name}", len(body), hashlib.sha256(body).hexdigest())
+    return Download(f"{server.url}/{name}", hashlib.sha256(body).hexdigest())
 
 
 def sizes(corpus):
@@ -284,13 +284,13 @@ def test_the_idx_files_are_downloaded(server, tmp_path, monkeypatch, task, label
         (IMAGES, IDX[LABELS], "an idx file of images"),
         (IMAGES, idx(PICTURES[:, :14]), r"the shape \(14, 28\)"),
         (LABELS, idx(DIGITS[1:]), "has 49 labels"),
-        (LABELS, idx(DIGITS % 5), "has no label 8"),
+        (LABELS, idx(DIGITS % 5), "holds no label 8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_damaged_idx_file(tmp_path, name, content, problem):
     put(tmp_path / "mnist", IDX | {name: content})
-    with refused(f"{name} .*{problem}.*Delete"):
+    with refused(f"{name}:? .*{problem}.*(Delete|Fetch it again)"):
         mnist.load_mnist(tmp_path)
 
 

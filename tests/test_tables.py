@@ -559,7 +559,7 @@ def test_a_split_that_the_column_lacks_comes_from_train_and_a_file_replaces_one(
         TEXTS[40:50],
         ["new"],
     ]
-    assert "left out 10 rows of test, for --test_file" in notes(corpus)
+    assert "left out 10 rows of test, for `test_file`" in notes(corpus)
     with refused(r"line 43: the split 'tset' .* --split_column=none"):
         read(with_splits("train", "tset", "test"))
     with refused(r"no row .* that 'split' marks as train"):

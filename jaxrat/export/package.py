@@ -18,7 +18,6 @@ from jaxrat.data.text.stops import STOPS
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.export.privacy import names_in, without_private_words
-from jaxrat.export.wordpiece import WordPiece
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.load import LoadedRun
 
@@ -27,7 +26,6 @@ from jaxrat.run.load import LoadedRun
 _SOURCES = {
     "__init__.py": "export/runner.py",
     "digests.py": "export/digests.py",
-    "wordpiece.py": "export/wordpiece.py",
     "token_pattern.py": "data/text/token_pattern.py",
     "sentences.py": "data/text/sentences.py",
     "vocabulary.py": "data/text/vocabulary.py",
@@ -88,10 +86,14 @@ def write_package(trained: Trained, path: Path) -> None:
         "jax": jax.__version__,
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in data.items()},
     }
-    plain = "tokenizer" not in vocabulary or WordPiece.fits(vocabulary["tokenizer"])
+    needs = [
+        f"jax=={jax.__version__}",
+        "flatbuffers",
+        *["tokenizers"] * ("tokenizer" in vocabulary),
+    ]
     texts = {
         "model.json": json.dumps(facts, indent=2),
-        "requirements.txt": f"jax=={jax.__version__}\nflatbuffers\n" + "tokenizers\n" * (not plain),
+        "requirements.txt": "\n".join([*needs, ""]),
         "stops.py": f"STOPS = frozenset({''.join(sorted(STOPS))!a})\n",
         "__pycache__": _NO_BYTECODE,
         **{name: _standalone(source) for name, source in _SOURCES.items()},

@@ -1,6 +1,6 @@
-"""A model that jaxrat has exported. It needs JAX, and the `flatbuffers` that jax.export reads with.
+"""A model that jaxrat has exported. It needs what the requirements.txt beside it lists.
 
-`explain(texts)` gives a dict for each text, with the fields of `python -m launch.explain`.
+`explain(texts)` gives a dict for each text, with the fields of `jaxrat explain`.
 """
 
 import contextlib
@@ -19,9 +19,8 @@ import numpy as np
 
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.data.text.token_pattern import TOKEN
-from jaxrat.data.text.vocabulary import PieceVocabulary, Vocabulary, vocabulary_from_json
+from jaxrat.data.text.vocabulary import Vocabulary, vocabulary_from_json
 from jaxrat.export.digests import DigestVocabulary
-from jaxrat.export.wordpiece import WordPiece
 
 DATA_FILES = ("model.json", "vocabulary.json", "explain.jax")
 _CELLS_AT_ONCE = 8192
@@ -86,20 +85,14 @@ def read_package(folder: Path) -> Package:
             raise ExportError(f"{folder / name} is damaged (its checksum is wrong). Copy it again.")
     with _blaming_another_jax(folder, facts):
         function = jax.export.deserialize(bytearray(data["explain.jax"]))
-    return Package(folder, function, _vocabulary(json.loads(data["vocabulary.json"])), facts)
+    saved = json.loads(data["vocabulary.json"])
+    vocabulary = DigestVocabulary(**saved) if "digests" in saved else vocabulary_from_json(saved)
+    return Package(folder, function, vocabulary, facts)
 
 
 @functools.cache
 def _own_package() -> Package:
     return read_package(Path(__file__).parent)
-
-
-def _vocabulary(saved: dict[str, Any]) -> Vocabulary:
-    if "digests" in saved:
-        return DigestVocabulary(**saved)
-    if "tokenizer" in saved and WordPiece.fits(saved["tokenizer"]):
-        return PieceVocabulary(WordPiece(saved["tokenizer"]), saved["by_piece"])
-    return vocabulary_from_json(saved)
 
 
 @contextlib.contextmanager

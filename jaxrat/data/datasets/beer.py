@@ -20,7 +20,7 @@ from jaxrat.core.examples import (
     spans_of,
 )
 from jaxrat.data.io import records
-from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.io.downloads import Download, fetch, unpacked
 from jaxrat.data.io.lines import TextFile
 from jaxrat.errors import JaxratError, warn
 
@@ -32,28 +32,14 @@ ALL = "all"
 # The rates in table 2 of Bastings et al. (2019), which has no taste and no run on all aspects.
 RATING_RATES = {"appearance": 0.13, "aroma": 0.07, "palate": 0.07, "taste": 0.13, ALL: 0.3}
 _ALL_TRAIN, _ALL_HELDOUT = "reviews.260k.train.txt.gz", "reviews.260k.heldout.txt.gz"
-CHECKSUMS = {
-    "annotations.json": (
-        2_314_369,
-        "bb7bc1746bd133ce96be4bd46c2d6eaf265ef4a93b9dee3daf363e7c378a13b0",
-    ),
-    "reviews.aspect0.heldout.txt.gz": (
-        2_680_192,
-        "c1cdef0b9e3b08eceb4dd57d87787b6523b3ddae39da9f9977a32f5c288393dd",
-    ),
-    "reviews.aspect1.heldout.txt.gz": (
-        2_664_605,
-        "d5dd1d719f80a7637316ebe41e75bb2993557f25e7ccbad5b772d5b6be4e23c4",
-    ),
-    "reviews.aspect2.heldout.txt.gz": (
-        2_718_689,
-        "8170d0c5b2804e9ed703e9541ff86319a92bb4e69c60e7c780b2e76f732f1c10",
-    ),
-    "reviews.aspect3.heldout.txt.gz": (
-        2_604_580,
-        "31affcba7488183fd420872a57d03ead532b167adf78c926772e5a22656ba312",
-    ),
-}
+_HELDOUT_SUMS = (
+    "c1cdef0b9e3b08eceb4dd57d87787b6523b3ddae39da9f9977a32f5c288393dd",
+    "d5dd1d719f80a7637316ebe41e75bb2993557f25e7ccbad5b772d5b6be4e23c4",
+    "8170d0c5b2804e9ed703e9541ff86319a92bb4e69c60e7c780b2e76f732f1c10",
+    "31affcba7488183fd420872a57d03ead532b167adf78c926772e5a22656ba312",
+)
+CHECKSUMS = {f"reviews.aspect{i}.heldout.txt.gz": sha for i, sha in enumerate(_HELDOUT_SUMS)}
+CHECKSUMS["annotations.json"] = "bb7bc1746bd133ce96be4bd46c2d6eaf265ef4a93b9dee3daf363e7c378a13b0"
 DEV_SIZE = 1000
 TRAINING_WORDS = 256
 # Recipes may be tuned against the gold spans of these first lines of the annotations.
@@ -176,11 +162,11 @@ def _name(aspect: int, part: str) -> str:
 
 
 def _present(folder: Path, name: str) -> Path | None:
-    return next((p for p in (folder / name, folder / name.removesuffix(".gz")) if p.exists()), None)
+    return unpacked(folder, name, name.removesuffix(".gz"))
 
 
 def _find(folder: Path, name: str) -> TextFile:
-    download = Download(UPSTREAM + name, *CHECKSUMS.get(name, ()))
+    download = Download(UPSTREAM + name, CHECKSUMS.get(name))
     return TextFile(_present(folder, name) or fetch(download, folder))
 
 

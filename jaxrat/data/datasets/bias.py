@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jaxrat.core.examples import Corpus, Example
+from jaxrat.core.examples import Corpus
+from jaxrat.data.datasets.preparation import prefixed
 from jaxrat.errors import JaxratError
 
 # One for each class. The paper gives negative reviews the stop, and positive ones the comma.
@@ -20,13 +21,7 @@ def with_bias(corpus: Corpus, agreement: float) -> Corpus:
             if id(example) not in planted:  # One split may be part of another.
                 assert isinstance(example.label, int)
                 shift = 0 if rng.rand() < agreement else rng.randint(1, classes)
-                planted[id(example)] = _prefixed(example, SIGNS[(example.label + shift) % classes])
+                planted[id(example)] = prefixed(example, SIGNS[(example.label + shift) % classes])
     splits = {name: [planted[id(e)] for e in split] for name, split in corpus.splits.items()}
     note = f"Each text starts with a planted sign that gives its label {agreement:.0%} of the time."
     return corpus._replace(splits=splits, notes=(*corpus.notes, note))
-
-
-def _prefixed(example: Example, sign: str) -> Example:
-    offsets = ((0, 1), *((start + 2, end + 2) for start, end in example.offsets))
-    evidence = example.evidence and tuple((start + 1, end + 1) for start, end in example.evidence)
-    return example._replace(text=f"{sign} {example.text}", offsets=offsets, evidence=evidence)

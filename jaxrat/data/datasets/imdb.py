@@ -3,20 +3,18 @@
 import re
 from pathlib import Path
 
-from jaxrat.core.examples import Corpus, Example, from_tokens
-from jaxrat.data.datasets.preparation import count_notes, cut_texts, with_dev
+from jaxrat.core.examples import Corpus, Example
+from jaxrat.data.datasets.preparation import count_notes, cut_texts, prefixed, with_dev
 from jaxrat.data.io import archives
 from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.text.tokenizer import shifted
+from jaxrat.data.io.lines import lacking
 from jaxrat.errors import JaxratError
 
 ARCHIVE = Download(
     "http://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz",
-    size=84_125_825,
     sha256="c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe",
 )
 DEFAULT_TOKENS = ("A", "B", "C", "D")
-_DEFAULTS = from_tokens(DEFAULT_TOKENS, 0)
 _LABELS = {"neg": "negative", "pos": "positive"}
 _REVIEW = re.compile(r"(?:.*/)?(train|test)/(neg|pos)/(\d+_\d+)\.txt")
 
@@ -34,16 +32,8 @@ def load_imdb_shortcut(data_dir: Path) -> Corpus:
 
 
 def with_default_tokens(example: Example) -> Example:
-    """Puts tokens in front that are the same in every text, and so say nothing of its label.
-
-    >>> with_default_tokens(from_tokens(["Fine", "film"], 1)).tokens
-    ['A', 'B', 'C', 'D', 'Fine', 'film']
-    """
-    return example._replace(
-        text=f"{_DEFAULTS.text} {example.text}",
-        offsets=_DEFAULTS.offsets + shifted(example.offsets, len(_DEFAULTS.text) + 1),
-        evidence=example.evidence and shifted(example.evidence, len(DEFAULT_TOKENS)),
-    )
+    """Puts tokens in front that are the same in every text, and so say nothing of its label."""
+    return prefixed(example, *DEFAULT_TOKENS)
 
 
 def _load(data_dir: Path, *, keep_first: bool) -> Corpus:
@@ -62,10 +52,7 @@ def _reviews(archive: Path) -> tuple[list[Example], list[Example]]:
             found[split][stem, label] = _text(content, archive, name)
     for split, texts in found.items():
         if missing := sorted(_LABELS.keys() - {label for _, label in texts}):
-            raise JaxratError(
-                f"{archive} holds no reviews in aclImdb/{split}/{missing[0]}. "
-                "Delete it to fetch it again."
-            )
+            raise lacking(archive, f"reviews in aclImdb/{split}/{missing[0]}")
     train, test = (
         [
             Example(text, (), int(label == "pos"), name=f"{split}-{label}-{stem}")

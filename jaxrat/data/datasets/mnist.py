@@ -1,9 +1,7 @@
 """Two classes each of MNIST (LeCun et al., 1998) and Fashion-MNIST (Xiao et al., 2017)."""
 
-import gzip
 import math
 import struct
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,7 +10,8 @@ from jaxtyping import UInt8
 
 from jaxrat.core.examples import Corpus, Example, from_pixels
 from jaxrat.data.datasets.preparation import count_notes, with_dev
-from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.io.downloads import Download, fetch, unpacked
+from jaxrat.data.io.lines import TextFile, lacking
 from jaxrat.errors import JaxratError
 
 _FILES = (
@@ -25,23 +24,23 @@ _SIDE = 28
 _UNSIGNED_BYTES = 8  # The idx format's code for the type.
 
 
-def _downloads(url: str, *checks: tuple[int, str]) -> tuple[Download, ...]:
-    return tuple(Download(url + name, *check) for name, check in zip(_FILES, checks, strict=True))
+def _downloads(url: str, *checksums: str) -> tuple[Download, ...]:
+    return tuple(Download(url + name, sha) for name, sha in zip(_FILES, checksums, strict=True))
 
 
 MNIST = _downloads(
     "https://storage.googleapis.com/cvdf-datasets/mnist/",
-    (9_912_422, "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609"),
-    (28_881, "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c"),
-    (1_648_877, "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6"),
-    (4_542, "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6"),
+    "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+    "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+    "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+    "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
 )
 FASHION_MNIST = _downloads(
     "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
-    (26_421_880, "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84"),
-    (29_515, "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845"),
-    (4_422_102, "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073"),
-    (5_148, "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5"),
+    "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
+    "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
+    "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
+    "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
 )
 
 
@@ -57,15 +56,10 @@ def load_fashion_mnist(data_dir: Path) -> Corpus:
 def _load(
     folder: Path, files: Sequence[Download], classes: Mapping[int, str], published: Sequence[int]
 ) -> Corpus:
-    paths = [_find(download, folder) for download in files]
+    paths = [unpacked(folder, Path(file.url).stem) or fetch(file, folder) for file in files]
     train, test = (_examples(paths[i], paths[i + 1], list(classes)) for i in (0, 2))
     notes = count_notes("images of these two classes", (len(train), len(test)), published)
     return Corpus(tuple(classes.values()), with_dev(train, test), notes)
-
-
-def _find(download: Download, folder: Path) -> Path:
-    unpacked = folder / Path(download.url).stem
-    return unpacked if unpacked.is_file() else fetch(download, folder)
 
 
 def _examples(image_file: Path, label_file: Path, classes: list[int]) -> list[Example]:
@@ -76,7 +70,7 @@ def _examples(image_file: Path, label_file: Path, classes: list[int]) -> list[Ex
             "labels. Delete both to fetch them again."
         )
     if missing := [value for value in classes if value not in labels]:
-        raise JaxratError(f"{label_file} has no label {missing[0]}. Delete it to fetch it again.")
+        raise lacking(label_file, f"label {missing[0]}")
     wanted = np.isin(labels, classes)
     pairs = zip(images[wanted, ..., None], labels[wanted].tolist(), strict=True)
     return [from_pixels(pixels, classes.index(label)) for pixels, label in pairs]
@@ -90,14 +84,7 @@ def _read_idx(path: Path, shape: tuple[int, ...]) -> UInt8[np.ndarray, "items *s
             f"{path} is cut short or damaged ({problem}). Delete it to fetch it again."
         )
 
-    try:
-        content = path.read_bytes()
-        if content.startswith(b"\x1f\x8b"):  # A browser may unpack a file and keep its name.
-            content = gzip.decompress(content)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise damaged(error) from error
-    except OSError as error:
-        raise JaxratError(f"Cannot read {path}: {error.strerror or error}.") from error
+    content = TextFile(path).content()
     rank = 1 + len(shape)
     header = struct.Struct(f">4x{rank}I")
     if len(content) < header.size or content[:4] != bytes([0, 0, _UNSIGNED_BYTES, rank]):

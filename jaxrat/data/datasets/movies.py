@@ -8,11 +8,11 @@ from typing import Any
 from jaxrat.core.examples import Corpus, Example, from_sentences
 from jaxrat.data.io import archives, records
 from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.errors import JaxratError, warn
+from jaxrat.data.io.lines import lacking
+from jaxrat.errors import warn
 
 ARCHIVE = Download(
     "http://www.eraserbenchmark.com/zipped/movies.tar.gz",
-    size=3_899_487,
     sha256="66e18d4e6c9df9e9f5544572b0bfe92a39673f74ecbfc3859b46cedb2f5b2dee",
 )
 _LABELS = ("NEG", "POS")
@@ -24,13 +24,13 @@ def load_movies(data_dir: Path) -> Corpus:
     folder = data_dir / "movies"
     source = folder if (folder / "docs").is_dir() else fetch(ARCHIVE, folder)
     texts = {}
-    for name, content in _unpacked(source) if source.is_dir() else _members(source):
+    for name, content in _contents(source):
         if name.startswith("docs/") or name.endswith(".jsonl"):
             texts[name] = content.decode("utf-8-sig", errors="replace")
     splits = {}
     for split, (name, size) in _FILES.items():
         if name not in texts:
-            raise JaxratError(f"{source} holds no {name}. Delete it to fetch it again.")
+            raise lacking(source, name)
         lines = enumerate(texts[name].split("\n"), 1)
         found = records.read_records(f"{source} ({name})", lines, functools.partial(_review, texts))
         splits[split] = [example for _, example in found]
@@ -42,13 +42,11 @@ def load_movies(data_dir: Path) -> Corpus:
     return Corpus(_LABELS, splits)
 
 
-def _unpacked(folder: Path) -> Iterator[tuple[str, bytes]]:
-    for path in [*folder.glob("*.jsonl"), *folder.glob("docs/*.txt")]:
-        yield path.relative_to(folder).as_posix(), path.read_bytes()
-
-
-def _members(archive: Path) -> Iterator[tuple[str, bytes]]:
-    return ((name.removeprefix("movies/"), content) for name, content in archives.members(archive))
+def _contents(source: Path) -> Iterator[tuple[str, bytes]]:
+    if source.is_file():
+        return ((name.removeprefix("movies/"), data) for name, data in archives.members(source))
+    paths = [*source.glob("*.jsonl"), *source.glob("docs/*.txt")]
+    return ((path.relative_to(source).as_posix(), path.read_bytes()) for path in paths)
 
 
 def _review(texts: dict[str, str], record: Any) -> Example:

@@ -1,10 +1,10 @@
-"""What the corpora for post-hoc explanation share: a dev split of their own, and cut texts."""
+"""Steps that several corpora share: holding out a dev split, and cutting or prefixing texts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from jaxrat.core.examples import Example, fixed_sample
-from jaxrat.data.text.tokenizer import tokenize, tokenize_end
+from jaxrat.core.examples import Example, fixed_sample, from_tokens
+from jaxrat.data.text.tokenizer import shifted, tokenize, tokenize_end
 
 T = TypeVar("T")
 
@@ -46,6 +46,20 @@ def cut_texts(
     total, side = sum(map(len, kept.values())), "first" if keep_first else "last"
     note = f"{cut:,} of the {total:,} texts are cut to their {side} {MAX_TOKENS} tokens."
     return kept, (note,) if cut else ()
+
+
+def prefixed(example: Example, *tokens: str) -> Example:
+    """The example with these tokens in front of its text.
+
+    >>> prefixed(from_tokens(["Fine", "film"], 1), "A", "B").tokens
+    ['A', 'B', 'Fine', 'film']
+    """
+    prefix = from_tokens(tokens, 0)
+    return example._replace(
+        text=f"{prefix.text} {example.text}",
+        offsets=prefix.offsets + shifted(example.offsets, len(prefix.text) + 1),
+        evidence=example.evidence and shifted(example.evidence, len(tokens)),
+    )
 
 
 def count_notes(what: str, found: Sequence[int], published: Sequence[int]) -> tuple[str, ...]:

@@ -4,14 +4,13 @@ import codecs
 from pathlib import Path
 
 from jaxrat.core.examples import SPLITS, Corpus, Example, size_notes
-from jaxrat.data.io import archives
-from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.io.downloads import Download, fetch_members
+from jaxrat.data.io.lines import TextFile
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.errors import JaxratError
 
 ARCHIVE = Download(
     "https://storage.googleapis.com/seldon-datasets/sentence_polarity_v1/rt-polaritydata.tar.gz",
-    size=487_770,
     sha256="a05befe52aafda71d458d188a1c54506a998b1308613ba76bbda2e5029409ce9",
 )
 _FILES = {"negative": "rt-polarity.neg", "positive": "rt-polarity.pos"}
@@ -20,16 +19,17 @@ _FILES = {"negative": "rt-polarity.neg", "positive": "rt-polarity.pos"}
 def load_rotten_tomatoes(data_dir: Path) -> Corpus:
     """It has no official split. Each file's first 80% are train, and the next 10% dev."""
     splits: dict[str, list[Example]] = {name: [] for name in SPLITS}
-    for label, (place, content) in enumerate(_contents(data_dir / "rt-polaritydata").items()):
-        texts = _snippets(place, content)
+    files = fetch_members(ARCHIVE, data_dir / "rt-polaritydata", list(_FILES.values()))
+    for label, texts in enumerate(map(_snippets, files)):
         cuts = [0, round(0.8 * len(texts)), round(0.9 * len(texts)), len(texts)]
         for name, start, end in zip(SPLITS, cuts, cuts[1:], strict=False):
             splits[name] += [Example(text, tokenize(text), label) for text in texts[start:end]]
     return Corpus(tuple(_FILES), splits, size_notes(splits, (8530, 1066, 1066)))
 
 
-def _snippets(place: str, content: bytes) -> list[str]:
+def _snippets(file: TextFile) -> list[str]:
     """The files are in Windows-1252, unless someone has saved them anew."""
+    content = file.content()
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if wide else "utf-8-sig")
@@ -37,20 +37,5 @@ def _snippets(place: str, content: bytes) -> list[str]:
         text = content.decode("cp1252", errors="replace")
     lines = [line.strip() for line in text.replace("\r", "\n").split("\n")]
     if "\0" in text or not any(lines):
-        raise JaxratError(f"{place} is empty, or is not text. Fetch it again.")
+        raise JaxratError(f"{file} is empty, or is not text. Fetch it again.")
     return list(filter(None, lines))
-
-
-def _contents(folder: Path) -> dict[str, bytes]:
-    paths = [folder / name for name in _FILES.values()]
-    if missing := [path for path in paths if not path.exists()]:
-        if len(missing) < len(paths):
-            raise JaxratError(
-                f"{missing[0]} is missing. Put it back, or remove {folder} to download the corpus."
-            )
-        archive = fetch(ARCHIVE, folder)
-        found = {Path(name).name: content for name, content in archives.members(archive)}
-        if lacking := [name for name in _FILES.values() if name not in found]:
-            raise JaxratError(f"{archive} holds no {lacking[0]}. Delete it to fetch it again.")
-        return {f"{archive} ({name})": found[name] for name in _FILES.values()}
-    return {str(path): path.read_bytes() for path in paths}

@@ -5,14 +5,11 @@ from typing import Any
 
 from jaxrat.core.examples import SPLITS, Corpus, Example, from_pair
 from jaxrat.data.io import records
-from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.io.lines import TextFile
+from jaxrat.data.io.downloads import Download, fetch_members
 from jaxrat.data.text.tokenizer import tokenize
-from jaxrat.errors import JaxratError
 
 ARCHIVE = Download(
     "https://nlp.stanford.edu/projects/snli/snli_1.0.zip",
-    size=94_550_081,
     sha256="afb3d70a5af5d8de0d9d81e2637e0fb8c22d1235c2749d83125ca43dab0dbd3e",
 )
 _ROWS = {"train": 550_152, "dev": 10_000, "test": 10_000}
@@ -22,7 +19,8 @@ _NO_MAJORITY = "-"
 
 def load_snli(data_dir: Path) -> Corpus:
     splits, notes, dropped = {}, [], []
-    for name, file in _find_files(data_dir / "snli").items():
+    members = [f"snli_1.0/snli_1.0_{name}.jsonl" for name in SPLITS]
+    for name, file in zip(SPLITS, fetch_members(ARCHIVE, data_dir / "snli", members), strict=True):
         rows = [row for _, row in records.read_records(file, file.lines(), _pair)]
         splits[name] = [example for example in rows if example]
         dropped.append(f"{len(rows) - len(splits[name]):,} of {name}")
@@ -48,20 +46,3 @@ def _pair(record: Any) -> Example | None:
         if not sides[-1].offsets:
             raise records.Malformed(f'"{field}" is empty, but a pair needs both its sides.')
     return None if label == _NO_MAJORITY else from_pair(sides[0], sides[1], _LABELS.index(label))
-
-
-def _find_files(folder: Path) -> dict[str, TextFile]:
-    names, found = {split: f"snli_1.0_{split}.jsonl" for split in SPLITS}, {}
-    for split, name in names.items():
-        places = (folder / name, folder / f"{name}.gz", folder / "snli_1.0" / name)
-        if path := next((place for place in places if place.exists()), None):
-            found[split] = TextFile(path)
-    if not found:
-        archive = fetch(ARCHIVE, folder)
-        return {split: TextFile(archive, f"snli_1.0/{name}") for split, name in names.items()}
-    if missing := [name for split, name in names.items() if split not in found]:
-        raise JaxratError(
-            f"{folder / missing[0]} is missing. Put it back, or remove the other splits to "
-            "download the corpus."
-        )
-    return found

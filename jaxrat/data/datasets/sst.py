@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxrat.core.examples import SPLITS, Corpus, Example, from_tokens
-from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.io.downloads import Download, fetch_members
 from jaxrat.data.io.lines import TextFile
-from jaxrat.errors import JaxratError, warn
+from jaxrat.errors import warn
 
 ARCHIVE = Download(
     "https://nlp.stanford.edu/sentiment/trainDevTestTrees_PTB.zip",
-    size=789_539,
     sha256="5c613a4f673fc74097d523a2c83f38e0cc462984d847b82c7aaf36b01cbbbfcc",
 )
 _SIZES = {"train": 8544, "dev": 1101, "test": 2210}
@@ -97,14 +96,5 @@ def _leaves(tree: str) -> Leaves | None:
 
 
 def _find_files(folder: Path) -> dict[str, TextFile]:
-    unpacked = {name: folder / "trees" / f"{name}.txt" for name in SPLITS}
-    missing = [path for path in unpacked.values() if not path.exists()]
-    if not missing:
-        return {name: TextFile(path) for name, path in unpacked.items()}
-    if len(missing) < len(SPLITS):
-        raise JaxratError(
-            f"{missing[0]} is missing. Put it back, or remove {folder / 'trees'} to download "
-            "the treebank."
-        )
-    archive = fetch(ARCHIVE, folder)
-    return {name: TextFile(archive, f"trees/{name}.txt") for name in SPLITS}
+    files = fetch_members(ARCHIVE, folder, [f"trees/{name}.txt" for name in SPLITS])
+    return dict(zip(SPLITS, files, strict=True))

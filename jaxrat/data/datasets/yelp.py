@@ -1,27 +1,22 @@
 """Yelp Review Polarity (Zhang, Zhao and LeCun, 2015)."""
 
-import contextlib
 import csv
-import gzip
 import heapq
-import io
 import re
-import tarfile
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from jaxrat.core.examples import Corpus, Example
 from jaxrat.data.datasets.preparation import count_notes, cut_texts, with_dev
 from jaxrat.data.io import records
-from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.io.downloads import Download, fetch_members
 from jaxrat.data.io.lines import TextFile
 from jaxrat.errors import JaxratError
 
 ARCHIVE = Download(
     "https://s3.amazonaws.com/fast-ai-nlp/yelp_review_polarity_csv.tgz",
-    size=166_373_201,
     sha256="528f22e286cad085948acbc3bea7e58188416546b0e364d0ae4ca0ce666abe35",
 )
 MAX_TRAINING_REVIEWS = 100_000
@@ -36,7 +31,7 @@ _Row = tuple[int, str]  # The label, and the review as it is written in the file
 
 
 def load_yelp(data_dir: Path) -> Corpus:
-    train_file, test_file = _find_files(data_dir / "yelp_review_polarity_csv")
+    train_file, test_file = fetch_members(ARCHIVE, data_dir / "yelp_review_polarity_csv", _FILES)
     (sample, count), test_rows = _sample(_rows(train_file)), list(_rows(test_file))
     train, test = (
         [Example(_ESCAPE.sub(_unescaped, text), (), label) for label, text in rows]
@@ -93,37 +88,3 @@ def _unescaped(match: re.Match[str]) -> str:
     return _ESCAPED.get(escape) or bytes.fromhex(escape.replace(r"\u", "")).decode(
         "utf-16-be", errors="replace"
     )
-
-
-def _find_files(folder: Path) -> list[TextFile]:
-    found = {}
-    for name in _FILES:
-        if path := next(filter(Path.exists, (folder / name, folder / f"{name}.gz")), None):
-            found[name] = TextFile(path)
-    if not found:
-        archive = fetch(ARCHIVE, folder)
-        return [_TarMember(archive, name) for name in _FILES]
-    if missing := [name for name in _FILES if name not in found]:
-        raise JaxratError(
-            f"{folder / missing[0]} is missing. Put it back, or remove the other split to "
-            "download the corpus."
-        )
-    return list(found.values())
-
-
-class _TarMember(TextFile):
-    """Read as a stream, where `archives.members` would hold all of train.csv in memory."""
-
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[io.TextIOWrapper]:
-        try:
-            with gzip.open(self.path) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
-                named = (m for m in tar if m.isfile() and PurePosixPath(m.name).name == self.member)
-                if not (member := next(named, None)) or not (file := tar.extractfile(member)):
-                    raise JaxratError(
-                        f"{self.path} holds no {self.member}. Delete it to fetch it again."
-                    )
-                yield io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
-                stream.seek(0, io.SEEK_END)  # The checksum comes last.
-        except tarfile.TarError as error:
-            raise gzip.BadGzipFile(error) from error  # Which `lines` reports as damage.

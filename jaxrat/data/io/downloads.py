@@ -6,10 +6,12 @@ import shutil
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxrat.core import files
+from jaxrat.data.io.lines import TextFile
 from jaxrat.errors import JaxratError
 
 PROBE_SECONDS = 6.0
@@ -18,7 +20,6 @@ STALL_SECONDS = 60.0
 
 class Download(NamedTuple):
     url: str
-    size: int | None = None
     sha256: str | None = None
 
 
@@ -34,6 +35,24 @@ def fetch(download: Download, folder: Path) -> Path:
             f"{path}, or point `data_dir` or JAXRAT_DATA_DIR at a folder that has it."
         )
     return path
+
+
+def fetch_members(archive: Download, folder: Path, members: Sequence[str]) -> list[TextFile]:
+    """Those files of an archive. If `folder` has them, plain or gzipped, nothing is fetched."""
+    found = [unpacked(folder, Path(name).name, f"{Path(name).name}.gz", name) for name in members]
+    if not any(found):
+        return [TextFile(fetch(archive, folder), member) for member in members]
+    if not all(found):
+        raise JaxratError(
+            f"{folder / members[found.index(None)]} is missing. Put it back, or remove the "
+            "corpus's other files to download it."
+        )
+    return [TextFile(path) for path in found if path]
+
+
+def unpacked(folder: Path, *names: str) -> Path | None:
+    """The first of these files that the folder has."""
+    return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
 def probe(url: str) -> str | None:
@@ -67,9 +86,16 @@ def _transfer(download: Download, path: Path) -> str | None:
     import pooch
     import requests
 
-    size = f" ({download.size / 1e6:,.1f} MB)" if download.size else ""
-    print(f"Downloading {download.url}{size}", file=sys.stderr)
-    get = pooch.HTTPDownloader(sys.stderr.isatty(), chunk_size=2**16, timeout=STALL_SECONDS)
+    def announce(reply: requests.Response, **_: object) -> None:
+        if not reply.is_redirect:
+            size = int(reply.headers.get("Content-Length", 0)) / 1e6
+            print(
+                f"Downloading {download.url}" + f" ({size:,.1f} MB)" * (size > 0), file=sys.stderr
+            )
+
+    get = pooch.HTTPDownloader(
+        sys.stderr.isatty(), chunk_size=2**16, timeout=STALL_SECONDS, hooks={"response": announce}
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=path.parent) as arrived:  # Even a kill leaves nothing.

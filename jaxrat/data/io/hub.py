@@ -1,7 +1,6 @@
 """The weights and tokenizer of a BERT-family model, from the Hugging Face Hub or a folder."""
 
 import contextlib
-import functools
 import sys
 from pathlib import Path
 
@@ -10,8 +9,8 @@ from jaxtyping import Float
 
 from jaxrat.core import files
 from jaxrat.data.text.bert_tokenizer import read_tokenizer
-from jaxrat.data.text.vocabulary import HubSplitter, PieceVocabulary
-from jaxrat.errors import JaxratError
+from jaxrat.data.text.vocabulary import PieceVocabulary
+from jaxrat.errors import JaxratError, warn
 
 TABLE = "embeddings.word_embeddings.weight"
 _NEEDED = "config.json, model.safetensors, tokenizer_config.json, and tokenizer.json or vocab.txt"
@@ -20,7 +19,11 @@ _NOT_THERE = (401, 403, 404)
 
 
 class _MissingError(JaxratError):
-    """The model has no such file, or it is not in the cache and the hub is out of reach."""
+    """The model has no such file."""
+
+
+class _UnreachableError(JaxratError):
+    """The cache does not say whether the model has the file, and the hub is out of reach."""
 
 
 def read_input_table(
@@ -38,10 +41,25 @@ def read_input_table(
 
 def read_vocabulary(model: str, by_piece: bool = False) -> tuple[PieceVocabulary, dict[str, str]]:
     """Also the special tokens, under keys like cls_token."""
-    optional = functools.partial(_find_optional, model)
+    unknown = []
+
+    def optional(name: str) -> Path | None:
+        try:
+            return find(model, name)
+        except _UnreachableError:
+            unknown.append(name)
+        except _MissingError:
+            pass
+        return None
+
     path = optional("tokenizer.json") or find(model, "vocab.txt")
     tokenizer, specials = read_tokenizer(path, optional)
-    return PieceVocabulary(HubSplitter(tokenizer.to_str()), by_piece), specials
+    if unknown:
+        warn(
+            f"The hub is out of reach, so hf:{model} is read without any {', '.join(unknown)}. If "
+            "it has one, texts may be split wrongly. One run with a connection settles that."
+        )
+    return PieceVocabulary(tokenizer.to_str(), by_piece), specials
 
 
 def read_tensors(model: str, ending: str = "") -> tuple[Path, dict[str, np.ndarray]]:
@@ -66,12 +84,6 @@ def find(model: str, name: str) -> Path:
     return folder / name
 
 
-def _find_optional(model: str, name: str) -> Path | None:
-    with contextlib.suppress(_MissingError):
-        return find(model, name)
-    return None
-
-
 def _find_on_hub(model: str, name: str) -> Path:
     import huggingface_hub as hub
 
@@ -79,8 +91,6 @@ def _find_on_hub(model: str, name: str) -> Path:
         url = hub.hf_hub_url(model, name)
     except ValueError as error:
         raise JaxratError(f"hf:{model} is neither a folder nor a model's name.") from error
-    if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
-        return Path(cached)
 
     def failure(problem: str) -> str:
         return (
@@ -88,15 +98,24 @@ def _find_on_hub(model: str, name: str) -> Path:
             "folder and pass hf:FOLDER."
         )
 
+    if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
+        return Path(cached)
+    if cached is not None:
+        raise _MissingError(failure("the model has no such file"))
     try:  # The download itself would try again and again.
         hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
     except hub.errors.HfHubHTTPError as error:
+        if isinstance(error, hub.errors.EntryNotFoundError):
+            with contextlib.suppress(
+                Exception
+            ):  # Only a download notes in the cache what is absent.
+                hub.hf_hub_download(model, name)
         status = error.response.status_code
         kind = _MissingError if status in _NOT_THERE else JaxratError
         raise kind(failure(f"the server answered {status}")) from error
     except Exception as error:  # Its errors have no common base.
         problem = "HF_HUB_OFFLINE is set" if hub.is_offline_mode() else "no connection"
-        raise _MissingError(failure(problem)) from error
+        raise _UnreachableError(failure(problem)) from error
     print(f"Downloading {url}", file=sys.stderr)
     try:
         return Path(hub.hf_hub_download(model, name))

@@ -1,13 +1,14 @@
-"""Reads a text file by lines: plain, gzipped or inside a zip archive."""
+"""Reads a text file by lines: plain, gzipped, or inside a .zip or .tar.gz archive."""
 
 import contextlib
 import functools
 import gzip
 import io
 import re
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -28,11 +29,11 @@ _IN_USE = (
     *("iso8859-2", "iso8859-5", "iso8859-6", "iso8859-7"),
     *("cp874", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
-_DAMAGE = (EOFError, UnicodeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
+_DAMAGE = EOFError, UnicodeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError
 
 
 class TextFile(NamedTuple):
-    """A file, or the `member` of a zip archive. An archive of one file needs no member.
+    """A file, or the `member` of an archive. A zip archive of one file needs no member.
 
     Without an `encoding`, it is UTF-8, or what its BOM says.
     """
@@ -82,25 +83,36 @@ class TextFile(NamedTuple):
                 raise self.error(number, f"it is over {LONGEST_LINE:,} characters long.")
             yield number, line if keep_ends else line.removesuffix("\n")
 
+    def content(self) -> bytes:
+        """All of its bytes, unpacked."""
+        with self._reporting(lambda: self), self._bytes() as stream:
+            return stream.read()
+
     def pieces(self) -> Iterator[str]:
         """All of its text, by lines. One that is too long comes in parts."""
         return (piece for _, piece in self._pieces(as_written=False, strict=True))
 
     def _pieces(self, as_written: bool, strict: bool) -> Iterator[tuple[int, str]]:
         number = 0
+        with self._reporting(lambda: f"{self}, line {number + 1}"), self._bytes() as raw:
+            encoding = self.encoding or encoding_of(raw.peek(4)[:4], _UNICODE)
+            stream = io.TextIOWrapper(raw, encoding, "surrogateescape", "" if as_written else None)
+            read = functools.partial(stream.readline, LONGEST_LINE + 1)
+            for number, line in enumerate(iter(read, ""), 1):
+                if "\0" in line:
+                    raise self.error(number, "this is binary data, and not text.")
+                if strict and not line.isascii() and UNDECODED.search(line):
+                    raise self.error(number, self._undecodable())
+                yield number, line.removeprefix("\ufeff") if number == 1 else line
+
+    @contextlib.contextmanager
+    def _reporting(self, place: Callable[[], object]) -> Iterator[None]:
+        """Makes one message of whatever goes wrong in reading."""
         try:
-            with self._open() as stream:
-                stream.reconfigure(newline="" if as_written else None)
-                read = functools.partial(stream.readline, LONGEST_LINE + 1)
-                for number, line in enumerate(iter(read, ""), 1):
-                    if "\0" in line:
-                        raise self.error(number, "this is binary data, and not text.")
-                    if strict and not line.isascii() and UNDECODED.search(line):
-                        raise self.error(number, self._undecodable())
-                    yield number, line.removeprefix("\ufeff") if number == 1 else line
+            yield
         except _DAMAGE as error:
             problem = f"the file is cut short or damaged ({error}). Fetch it again."
-            raise self.error(number + 1, problem) from error
+            raise JaxratError(f"{place()}: {problem}") from error
         except OSError as error:
             raise JaxratError(f"Cannot read {self}: {error.strerror or error}.") from error
 
@@ -111,22 +123,30 @@ class TextFile(NamedTuple):
         return "this is not UTF-8. Save the file as UTF-8."
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[io.TextIOWrapper]:
-        with self._bytes() as stream:
-            encoding = self.encoding or encoding_of(stream.peek(4)[:4], _UNICODE)
-            yield io.TextIOWrapper(stream, encoding, "surrogateescape")
-
-    @contextlib.contextmanager
     def _bytes(self) -> Iterator[Any]:
         with contextlib.ExitStack() as stack:
             stream: Any = stack.enter_context(self.path.open("rb"))
             magic = stream.peek(4)
             if magic.startswith(b"\x1f\x8b"):
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+                if self.member:
+                    stream = stack.enter_context(self._in_tar(stream))
             elif magic.startswith(b"PK\x03\x04"):
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 stream = stack.enter_context(archive.open(self.member_of(archive)))
+            elif self.member:
+                raise tarfile.ReadError("it is no archive")
             yield stream
+
+    @contextlib.contextmanager
+    def _in_tar(self, archive: gzip.GzipFile) -> Iterator[Any]:
+        """The member, in whichever folder it is."""
+        with tarfile.open(fileobj=archive, mode="r:") as tar:
+            named = (m for m in tar if m.isfile() and PurePosixPath(m.name).name == self.member)
+            if not (member := next(named, None)):
+                raise lacking(self.path, self.member)
+            yield tar.extractfile(member)
+            archive.seek(0, io.SEEK_END)  # The checksum comes last.
 
     def member_of(self, archive: zipfile.ZipFile) -> str:
         names = [
@@ -139,13 +159,17 @@ class TextFile(NamedTuple):
         if self.member in names:
             return self.member
         if self.member:
-            raise JaxratError(f"{self.path} holds no {self.member}. Delete it to fetch it again.")
+            raise lacking(self.path, self.member)
         if len(names) != 1:
             raise JaxratError(
                 f"{self.path} holds {len(names)} files ({', '.join(names[:8])}). "
                 "Unpack it and name the one that you want."
             )
         return names[0]
+
+
+def lacking(download: Path, content: object) -> JaxratError:
+    return JaxratError(f"{download} holds no {content}. Delete it to fetch it again.")
 
 
 def _is_decoded(line: str) -> bool:

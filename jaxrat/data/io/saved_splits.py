@@ -21,9 +21,7 @@ def write_splits(corpus: Corpus, path: Path) -> None:
                     "label": example.label,
                     "evidence": example.evidence,
                 }
-                if (
-                    _may_be_own(example) and _example(record).offsets != example.offsets
-                ):  # The user's own tokens.
+                if _may_be_tokenized(example) and _example(record).offsets != example.offsets:
                     record |= {"offsets": example.offsets, "boundary": example.boundary}
                 stream.write(json.dumps(record) + "\n")
 
@@ -40,8 +38,8 @@ def read_splits(path: Path, labels: tuple[str, ...], fingerprint: str) -> Corpus
     return corpus
 
 
-def _may_be_own(example: Example) -> bool:
-    """A user's tokens have a space between each two. Most texts fail that at their last sign."""
+def _may_be_tokenized(example: Example) -> bool:
+    """Whether the user may have given its tokens, which then have a space between each two."""
     last = example.offsets[-2:]
     return len(last) < 2 or last[0][1] != last[1][0] or example.boundary is not None
 

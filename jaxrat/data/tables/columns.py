@@ -13,19 +13,8 @@ from jaxrat.errors import JaxratError
 # Folded names. Of each two groups, the first settles a doubt before the second.
 _TEXT = (
     {"text", "texts"},
-    {
-        "review",
-        "reviewtext",
-        "sentence",
-        "comment",
-        "content",
-        "body",
-        "message",
-        "tweet",
-        "document",
-        "tokens",
-        "posttokens",
-    },
+    {"review", "reviewtext", "sentence", "comment", "content", "body", "message", "tweet"}
+    | {"document", "tokens", "posttokens"},
 )
 _LABEL = (
     {"label", "labels"},
@@ -48,7 +37,7 @@ NO_SPLIT = "none"  # As `split_column`.
 
 
 class Columns(NamedTuple):
-    """Each field is the flag `--FIELD_column`."""
+    """Each field is the option `FIELD_column`."""
 
     text: str | None = None
     pair: str | None = None
@@ -74,19 +63,23 @@ class Columns(NamedTuple):
 
 
 def find(table: Table, name: str, role: str) -> int:
-    found = _called(table, {folded(name)})
-    if not found and name.isdecimal() and 1 <= int(name) <= len(table.columns):
+    named = _called(table, {folded(name)})
+    if not named and name.isdecimal() and 1 <= int(name) <= len(table.columns):
         return int(name) - 1
-    if len(found) > 1:
-        found = [column for column in found if table.columns[column] == name]
+    found = [column for column in named if len(named) == 1 or table.columns[column] == name]
     if len(found) != 1:
-        many = len(_called(table, {folded(name)})) > 1
-        problem = "more than one column" if many else "no column"
-        raise JaxratError(
-            f"{table.name} has {problem} {name!r} for `{role}`_column. "
-            f"Its columns are: {_names(table, range(len(table.columns)))}."
-        )
+        problem = "more than one column" if named else "no column"
+        raise JaxratError(f"{table.name} has {problem} {name!r} for `{role}_column`. {hint(table)}")
     return found[0]
+
+
+def places(table: Table, columns: Columns) -> dict[str, int]:
+    """Where each named column is, by its role."""
+    return {role: find(table, name, role) for role, name in columns.named().items()}
+
+
+def hint(table: Table) -> str:
+    return f"Its columns are: {_names(table, range(len(table.columns)))}."
 
 
 def has(table: Table, name: str | None) -> bool:
@@ -142,7 +135,7 @@ def holds_texts(table: Table, name: str) -> bool:
 
 def _split_column(table: Table, rows: Sequence[Row], given: Columns) -> str | None:
     """One that has such a name, and parts the rows by the names of splits."""
-    taken = {find(table, name, role) for role, name in given.named().items()}
+    taken = places(table, given).values()
     for column, name in enumerate(table.columns):
         if column not in taken and ("split" in folded(name) or folded(name) in _SPLIT):
             cells = {row.text(column).strip() for row in rows if row.filled}
@@ -169,7 +162,7 @@ def _with_masks(table: Table, given: Columns) -> Columns:
 
 
 def _as_spelled(table: Table, columns: Columns) -> Columns:
-    found = {role: find(table, name, role) for role, name in columns.named().items()}
+    found = places(table, columns)
     if len(set(found.values())) < len(found):
         raise JaxratError(f"One column of {table.name} is named by two flags. Give each its own.")
     return columns._replace(**{role: table.columns[column] for role, column in found.items()})
@@ -181,8 +174,7 @@ def _called(table: Table, names: set[str], among: Iterable[int] | None = None) -
 
 
 def _free(table: Table, given: Columns) -> list[int]:
-    taken = {find(table, name, role) for role, name in given.named().items()}
-    taken.update(_called(table, _COUNTERS))
+    taken = {*places(table, given).values(), *_called(table, _COUNTERS)}
     return [column for column in range(len(table.columns)) if column not in taken]
 
 
@@ -211,14 +203,14 @@ def _settled(table: Table, candidates: list[int], usual: Iterable[set[str]], rol
     for found in (candidates, *(_called(table, names, candidates) for names in usual)):
         if len(found) == 1:
             return found[0]
-    raise _doubt(table, role, f"`{role}`_column", candidates)
+    raise _doubt(table, role, f"`{role}_column`", candidates)
 
 
 def _doubt(table: Table, role: str, flags: str, candidates: Sequence[int]) -> JaxratError:
     could = f" It could be any of {_names(table, candidates)}." if candidates else ""
     return JaxratError(
         f"Cannot tell which column of {table.name} holds the {role}.{could} Give {flags}. "
-        f"Its columns are: {_names(table, range(len(table.columns)))}."
+        + hint(table)
     )
 
 

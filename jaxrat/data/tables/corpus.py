@@ -68,7 +68,7 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
     roles = (f"{role} {name!r}" for role, name in columns.named().items())
     note(f"Columns: {', '.join(roles)}.")
 
-    for name in opened["train"][0].columns if not columns.split else ():
+    for name in table.columns if not columns.split else ():
         if folded(name) == "split" and name not in columns:
             note(f"The column {name!r} is not used: it does not part the rows by train, dev, test.")
     entries = _by_split({split: own for split, (own, _) in opened.items()}, columns, note)
@@ -126,7 +126,7 @@ def _by_split(tables: Mapping[str, Table], columns: Columns, note: Note) -> dict
             else:
                 entries.setdefault(entry.split, []).append(entry)
     for split, numbers in replaced.items():
-        _note_left_out(tables["train"], f"of {split}, for `{split}`_file", numbers, note)
+        _note_left_out(tables["train"], f"of {split}, for `{split}_file`", numbers, note)
     if "split" in columns.named() and not entries["train"]:
         raise JaxratError(
             f"{tables['train'].name} has no row with a text and a label that {columns.split!r} "
@@ -141,7 +141,7 @@ def _entries(table: Table, columns: Columns, home: str, note: Note) -> Iterator[
     """`home` is the split of a row that names none."""
     if not column_choice.has(table, columns.rationale):  # Often only test has them.
         columns = columns._replace(rationale=None)
-    places = {k: column_choice.find(table, name, k) for k, name in columns.named().items()}
+    places = column_choice.places(table, columns)
     sides = [text_reader(table, places[role]) for role in ("text", "pair") if role in places]
     header = [folded(table.columns[column]) for column in (places["text"], places["label"])]
     left_out: dict[str, list[int]] = collections.defaultdict(list)

@@ -81,12 +81,8 @@ def _rows(
     start = 1
     try:
         for cells in reader:
-            yield Row(
-                start,
-                []
-                if len(cells) == 1 and cells[0].isspace() and delimiter != _ONE_COLUMN
-                else cells,
-            )
+            blank = len(cells) == 1 and cells[0].isspace() and delimiter != _ONE_COLUMN
+            yield Row(start, [] if blank else cells)
             start = reader.line_num + 1
     except csv.Error as error:
         raise file.error(

@@ -48,7 +48,12 @@ def labelling(
         if label_type is None and all(_WITH_COMMA.fullmatch(_plain(c)) for c in counts):
             advice = " If it is a decimal, give `label_type='number'`."
         raise blame(several, refusal(several) + advice)
-    numbers = _numbers(counts, label_type, blame)
+    try:
+        numbers = _numbers(counts, label_type, blame)
+    except JaxratError:
+        if label_type != "class":
+            raise
+        numbers = {}  # Classes need not be clear as numbers.
     if label_type is None and numbers:
         label_type = _type_of(numbers, counts, column, blame)
     if label_type == "number":
@@ -106,27 +111,18 @@ def _numbers(counts: Mapping[str, int], label_type: str | None, blame: Blame) ->
             raise blame(words[0], f"the label {quoted(words[0])} is not a number. {advice}")
         return {}
     if pointed - commaed and (odd := [cell for cell in cells if cell not in pointed]):
-        if label_type == "class":
-            return {}
         raise blame(odd[0], f"{quoted(odd[0])} has a decimal comma, but other labels have a point.")
     if pointed == commaed and (unclear := [cell for cell in cells if "," in cell]):
-        if label_type == "class":
-            return {}
         problem = "could have a decimal comma, or one between thousands. Write it without a comma."
         raise blame(unclear[0], f"{quoted(unclear[0])} {problem}")
     dotted = [cell for cell in cells if "." in cell]
     if pointed == commaed and dotted and any(re.fullmatch(r"\d{3}", x) for x in cells.values()):
-        if label_type == "class":
-            return {}
         problem = "could have a decimal point, or one between thousands. Write it another way."
         raise blame(dotted[0], f"{quoted(dotted[0])} {problem}")
     signs = str.maketrans({".": None, ",": "."} if commaed - pointed else {",": None})
     values = {cell: float(plain.translate(signs)) + 0.0 for cell, plain in cells.items()}
-    for cell, value in values.items():
-        if not abs(value) < 1e150:
-            if label_type == "class":
-                return {}
-            raise blame(cell, f"the label {quoted(cell)} is too large a number.")
+    if huge := [cell for cell, value in values.items() if not abs(value) < 1e150]:
+        raise blame(huge[0], f"the label {quoted(huge[0])} is too large a number.")
     return values
 
 

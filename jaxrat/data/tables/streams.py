@@ -9,7 +9,7 @@ from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.cells import text_reader
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.sources import open_file
-from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, listed
+from jaxrat.data.tables.table import Note, Reading, Row, Table, counted
 from jaxrat.errors import JaxratError
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -40,12 +40,12 @@ def inputs_in(
     if not (given.text or column_choice.holds_texts(table, str(columns.text))):
         lacks = f"no column {trained.text!r}, and " if trained.text else ""
         raise JaxratError(
-            f"{table.name} has {lacks}no column that looks like texts. Give `text_column`. Its "
-            f"columns are: {listed(map(repr, table.columns), 40)}."
+            f"{table.name} has {lacks}no column that looks like texts. Give `text_column`. "
+            + column_choice.hint(table)
         )
     named = columns.named()
     note(f"Explaining the column {' with '.join(map(repr, named.values()))} of {table.name}.")
-    sides = [text_reader(table, column_choice.find(table, n, role)) for role, n in named.items()]
+    sides = [text_reader(table, place) for place in column_choice.places(table, columns).values()]
     empty = 0
     for row in _counted_rows(table, note) if table.grid else table.rows:
         texts = [read(row) for read in sides]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrat.data.io.archives import members
-from jaxrat.errors import JaxratError
+from jaxrat.data.io.lines import lacking
 
 # Ordinary words that spaCy also uses as tags. It gives them a fixed key in place of their hash.
 _TAGS = {64: "ID", 101: "X", 401: "agent", 411: "cop", 423: "mark", 424: "meta", 432: "number"}
@@ -24,7 +24,7 @@ def read_spacy_vectors(
     """The vectors of the wanted words and of the first `leading` ones, which are the commonest."""
     parts = {name.rpartition("/vocab/")[2]: content for name, content in members(archive)}
     if not parts.keys() >= {"strings.json", "key2row", "vectors"}:
-        raise JaxratError(f"{archive} holds no spaCy vectors. Delete it to fetch it again.")
+        raise lacking(archive, "spaCy vectors")
     words = {_murmur_hash(word): word for word in json.loads(parts["strings.json"])} | _TAGS
     keyed = msgpack.unpackb(parts["key2row"], strict_map_key=False)
     rows = {words[key]: row for key, row in keyed.items() if key in words}

@@ -74,44 +74,19 @@ class WordVocabulary:
         return {"words": self._words, "buckets": self._buckets}
 
 
-class Splitter(Protocol):
-    """A subword tokenizer."""
-
-    def split(self, text: str) -> list[int]: ...
-
-    def numbers(self) -> dict[str, int]: ...
-
-    def to_json(self) -> dict[str, Any]: ...
-
-
-class HubSplitter:
-    """Any tokenizer of the Hugging Face Hub, from the text of its `tokenizer.json`."""
-
-    def __init__(self, tokenizer_json: str) -> None:
-        import tokenizers
-
-        self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-
-    def split(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False).ids
-
-    def numbers(self) -> dict[str, int]:
-        return self._tokenizer.get_vocab()
-
-    def to_json(self) -> dict[str, Any]:
-        return json.loads(self._tokenizer.to_str())
-
-
 class PieceVocabulary:
     """A word is its first few pieces under a subword tokenizer, so hardly any word is unknown."""
 
     image: tuple[int, int, int] | None = None
 
-    def __init__(self, splitter: Splitter, by_piece: bool = False) -> None:
+    def __init__(self, tokenizer_json: str, by_piece: bool = False) -> None:
+        import tokenizers
+
+        self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._numbers: dict[str, int] = self._tokenizer.get_vocab()
         self.by_piece, self.pieces = by_piece, 8 if by_piece else 4
-        self._splitter, self._numbers = splitter, splitter.numbers()
         self.rows = max(self._numbers.values()) + 2  # A repeated piece leaves a number unused.
 
     def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]:
@@ -120,7 +95,7 @@ class PieceVocabulary:
         for word, row in distinct.items():
             # Byte-level tokenizers mark the start of a word by the space before it.
             spaced = " " + word.translate(_PLAIN_SIGNS).encode(errors="replace").decode()
-            pieces = self._splitter.split(spaced)[: self.pieces]
+            pieces = self._tokenizer.encode(spaced, add_special_tokens=False).ids[: self.pieces]
             ids[row, : len(pieces)] = np.add(pieces, 1)
         return ids[[distinct[word] for word in words]]
 
@@ -133,7 +108,7 @@ class PieceVocabulary:
         return {piece: number + 1 for piece, number in numbered}
 
     def to_json(self) -> dict[str, Any]:
-        return {"tokenizer": self._splitter.to_json(), "by_piece": self.by_piece}
+        return {"tokenizer": json.loads(self._tokenizer.to_str()), "by_piece": self.by_piece}
 
 
 class PixelVocabulary(WordVocabulary):
@@ -152,5 +127,5 @@ def vocabulary_from_json(saved: dict[str, Any]) -> Vocabulary:
     if "image" in saved:
         return PixelVocabulary(saved["image"])
     if "tokenizer" in saved:
-        return PieceVocabulary(HubSplitter(json.dumps(saved["tokenizer"])), saved["by_piece"])
+        return PieceVocabulary(json.dumps(saved["tokenizer"]), saved["by_piece"])
     return WordVocabulary(saved["words"], saved["buckets"])
