@@ -9,8 +9,6 @@ from absl import flags
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
 
-COLOURS = {"hardkuma": "#3d8bd4", "bernoulli": "#d9822b", "full": "#858585"}
-
 
 def define_output(values: flags.FlagValues, default: str) -> None:
     description = f"The .svg file to write. Default: {default}."

@@ -21,9 +21,8 @@ _INTRODUCTION = """\
 
 `python -m experiments.flags_page` writes this page from the code.
 
-Each option is a flag of `launch.train` and `launch.compare`, and a keyword of `jaxrat.train`. The
-default here is the declared one, which a task, a method's recipe or `--preset` may replace. A run's
-`config.json` has the values that it used. `--noNAME` turns a switch off."""
+Each command's own flags come first. The options after them are flags of both `jaxrat train` and
+`jaxrat compare`, and keywords of `jaxrat.train`. A preset may replace the default shown here. `--noNAME` turns a switch off."""
 
 
 def flags_of(command: str) -> flags.FlagValues:
@@ -38,15 +37,18 @@ def page() -> str:
     parts = [_INTRODUCTION]
     for command in COMMANDS:
         values, shared = flags_of(command), _options.settable() if command in COMMANDS[:2] else ()
-        own = [(name, values[name].help) for name in values if name not in shared]
-        parts += [f"## launch.{command}", _table(own)]
+        # After ";", absl adds its own words to the help of a repeatable flag.
+        own = [
+            (name, values[name].help.partition(";\n")[0]) for name in values if name not in shared
+        ]
+        parts += [f"## jaxrat {command}", _table(own)]
     common = [
         f for name, f in _options.settable().items() if name in RunConfig.__dataclass_fields__
     ]
     parts += ["## Options of every run", _options_table(common)]
     parts.append("## Options of methods")
     for methods, fields in _by_methods():
-        parts += [f"**{', '.join(methods)}**", _options_table(fields)]
+        parts += [f"**For {', '.join(methods)}:**", _options_table(fields)]
     return "\n\n".join(parts) + "\n"
 
 

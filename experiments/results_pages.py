@@ -1,13 +1,13 @@
-"""Runs the docs' `launch.compare` commands, and puts each one's output beneath it.
+"""Runs the docs' `jaxrat compare` commands, and renews the figures in the table beneath each.
 
     python -m experiments.results_pages [--only=sst,a2r] [--jobs=2]
 
-Finished runs in runs/ are reused.
+A page's table chooses its rows and columns, by their titles in the command's first table. Finished
+runs in runs/ are reused.
 """
 
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,10 +19,9 @@ from jaxrat.errors import JaxratError
 from launch import _command
 
 DOCS = Path(__file__).parents[1] / "docs"
-_BLOCK = re.compile(
-    r"(?P<head>```sh\npython (?P<command>-m launch\.compare --experiment=(?P<name>\w+)[^`]*)```\n\n"
-    r"<!-- output -->\n).*?(?=<!-- end -->)",
-    re.DOTALL,
+_TABLE = r"(?P<table>(?:^\|.*\n)+)"
+BLOCK = re.compile(
+    r"```sh\njaxrat compare (?P<arguments>--experiment=(?P<name>\w+).*)\n```\n\n" + _TABLE, re.M
 )
 
 
@@ -32,32 +31,44 @@ def define(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    for page in sorted(DOCS.glob("*.md")):
-        for block in _BLOCK.finditer(page.read_text("utf-8")):
-            if block["name"] in (values.only or [block["name"]]):
-                output = _folded(_output(block["command"], block["name"], values.jobs))
-                text = page.read_text("utf-8").replace(block[0], f"{block['head']}{output}\n")
-                files.write_text(page, text)
+    found = [
+        (p, block) for p in DOCS.glob("*.md") for block in BLOCK.finditer(p.read_text("utf-8"))
+    ]
+    if unknown := set(values.only) - {block["name"] for _, block in found}:
+        raise JaxratError(f"--only has {min(unknown)}, but no page has a table of that experiment.")
+    for page, block in found:
+        if block["name"] in (values.only or [block["name"]]):
+            table = renewed(block["table"], _output(block, values.jobs))
+            text = page.read_text("utf-8").replace(
+                block[0], block[0].replace(block["table"], table)
+            )
+            files.write_text(page, text)
 
 
-def _output(command: str, name: str, jobs: int) -> str:
-    """It also renews the plot, if the docs show it."""
-    arguments = [sys.executable, *shlex.split(command.replace("\\\n", " ")), f"--jobs={jobs}"]
-    done = subprocess.run(arguments, stdout=subprocess.PIPE, encoding="utf-8")
+def renewed(table: str, output: str) -> str:
+    """The page's table, with the figures of the first table in a comparison's output."""
+    titles, _, *rows = map(_cells, re.findall(_TABLE, output, re.M)[0].splitlines())
+    figures = {row[0]: dict(zip(titles, row, strict=True)) for row in rows}
+    header, rule, *old = table.splitlines()
+    try:
+        new = [[figures[_cells(row)[0]][title] for title in _cells(header)] for row in old]
+    except KeyError as error:
+        raise JaxratError(f"The comparison has no row or column {error}.") from error
+    lines = (f"| {' | '.join(row)} |".replace("  ", " ") for row in new)
+    return "\n".join([header, rule, *lines, ""])
+
+
+def _cells(row: str) -> list[str]:
+    return [cell.strip() for cell in row.split("|")[1:-1]]
+
+
+def _output(block: re.Match, jobs: int) -> str:
+    arguments = [*shlex.split(block["arguments"]), f"--jobs={jobs}"]
+    command = [sys.executable, "-m", "launch.compare", *arguments]
+    done = subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8")
     if done.returncode:
-        raise JaxratError(f"{name} did not finish, so its page is left as it was.")
-    if (figure := DOCS / "figures" / f"{name}.svg").exists():
-        plots = Path("runs").glob(f"compare-{name}-*/plot.svg")
-        shutil.copyfile(max(plots, key=lambda plot: plot.stat().st_mtime), figure)
-    return done.stdout.strip()
-
-
-def _folded(markdown: str) -> str:
-    """Under an overview of the tasks, each task's own table is folded away."""
-    *tables, remarks = re.split(r"\n\n(?=\*\*|- )", markdown)
-    if len(tables) > 1 and "in brackets**" in tables[0]:
-        tables = [tables[0], "<details><summary>Each task</summary>", *tables[1:], "</details>"]
-    return "\n\n".join(["", *tables, remarks, ""])[1:-1]
+        raise JaxratError(f"{block['name']} did not finish, so its table is left as it was.")
+    return done.stdout
 
 
 if __name__ == "__main__":

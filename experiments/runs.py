@@ -34,9 +34,3 @@ def finished(values: flags.FlagValues, **options: Any) -> Path:
         jaxrat.train(data_dir=values.data_dir, quiet=True, audit=False, **options)
     refuse_other_config(folder, config)
     return folder.path
-
-
-def metrics(values: flags.FlagValues, **options: Any) -> dict[str, dict[str, float]]:
-    from jaxrat.run.folder import RunFolder
-
-    return RunFolder(finished(values, **options)).read_metrics() or {}

@@ -1,4 +1,4 @@
-"""Prints a table of the docs that is no comparison of scores, and trains the runs that it lacks.
+"""Prints the table behind a claim in the docs, and trains any runs that it needs.
 
 python -m experiments.tables --table=NAME
 """
@@ -7,11 +7,10 @@ from absl import flags
 
 from experiments import runs
 from experiments.audit_table import audit
-from experiments.explaining_time import explaining
 from experiments.seat_controls import controls
 from launch import _command
 
-TABLES = {"audit": audit, "controls": controls, "explaining": explaining}
+TABLES = {"audit": audit, "controls": controls}
 
 
 def define(values: flags.FlagValues) -> None:

@@ -1,4 +1,4 @@
-"""All that a method of your own needs. `docs/own-methods.md` has two examples."""
+"""All that a method of your own needs. `docs/architecture.md` has two examples."""
 
 import dataclasses
 import re

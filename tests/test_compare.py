@@ -40,7 +40,7 @@ def wait_until(condition):
 
 
 def test_a_killed_comparison_goes_on_and_a_failed_cell_stops_no_other(tmp_path, own_registry):
-    Path("gaussian.py").write_text(python_examples("docs/own-methods.md")[0])
+    Path("gaussian.py").write_text(python_examples("docs/architecture.md")[0])
     own = {"encoder": "conv", "warm_start": 0, "faithfulness_examples": 0}
     flags = "--plugin=gaussian.py", "--task=toy", "--seeds=0,1", *as_flags(SMALL | own)
     flags += "--workdir=out", "--jobs=2"

@@ -1,16 +1,17 @@
-"""The docs' links, flags and examples. `test_extend.py` has those that add a method."""
+"""The docs' site, links, flags and examples."""
 
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 from conftest import ROOT, python_examples, run_command
+from mkdocs.commands.build import build
+from mkdocs.config import load_config
 
 import jaxrat
-from experiments import flags_page
+from experiments import api_page, flags_page
 from jaxrat.compare import plan
 from jaxrat.config.settings import default_workdir, resolve
 from jaxrat.data.own import read_own, set_aside
@@ -23,28 +24,33 @@ PAGES = [
     ROOT / "CHANGELOG.md",
     *sorted((ROOT / "docs").glob("*.md")),
 ]
-OF_OTHER_PROGRAMS = {"help", "wheel", "table", "only", "rounds", "steps", "cases", "device", "rows"}
-OF_THE_PLUGIN = {"sigma"}
+OF_OTHER_PROGRAMS = {"help", "wheel", "table", "only", "rounds", "steps", "cases", "device"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_flags_exist(page):
+    """As the repository's host shows a page, which names anchors by its own rule."""
     text = page.read_text(encoding="utf-8")
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         path = page.parent / target if target else page
-        assert path.exists()
+        assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
     known = {flag for command in flags_page.COMMANDS for flag in flags_page.flags_of(command)}
-    known |= OF_OTHER_PROGRAMS | OF_THE_PLUGIN | {f"no{name}" for name in known}
+    known |= OF_OTHER_PROGRAMS | {f"no{name}" for name in known}
     assert set(re.findall(r"[ `]--([a-z][a-z_]*\b)", text)) <= known
 
 
-def test_the_page_of_flags_is_current():
-    assert flags_page.PAGE.read_text("utf-8") == flags_page.page(), (
-        "python -m experiments.flags_page"
-    )
+@pytest.mark.parametrize("generator", [flags_page, api_page], ids=lambda module: module.PAGE.name)
+def test_a_generated_page_is_current(generator):
+    assert generator.PAGE.read_text("utf-8") == generator.page(), f"python -m {generator.__name__}"
+
+
+def test_the_site_builds_with_no_broken_link(tmp_path):
+    """It is strict: a broken link or anchor, or a page outside the menu, aborts the build."""
+    build(load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path / "site")))
+    assert {p.stem for p in PAGES[3:]} <= {p.stem for p in tmp_path.glob("site/*.html")}
 
 
 def test_the_readme_lists_every_page():
@@ -71,10 +77,8 @@ def stand_ins(tiny_run, monkeypatch, own_registry):
     rows = "".join(f"visit {i} was a very fine one,{1 + i % 2}\n" for i in range(40))
     for name in ("reviews.csv", "new.csv", "reviews.txt"):
         Path(name).write_text(f"review,stars\n{rows}")
-    Path("gaussian.py").write_text(python_examples("docs/own-methods.md")[0])
+    Path("gaussian.py").write_text(python_examples("docs/architecture.md")[0])
     shutil.copytree(tiny_run, "runs/hardkuma-reviews")
-    yield
-    sys.modules.pop("reviews_model", None)
 
 
 class Parsed(Exception):
@@ -87,20 +91,32 @@ def stop(*_, **__):
 
 def commands_in(page):
     blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S))
-    lines = re.findall(r"^python -m launch\.(.*)", blocks.replace("\\\n", " "), re.M)
+    lines = re.findall(r"^(?:jaxrat |python -m launch\.)(.*)", blocks.replace("\\\n", " "), re.M)
     return [shlex.split(line, comments=True) for line in lines]
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if commands_in(p) and p.stem != "export"], ids=lambda page: page.name
-)
+WITH_COMMANDS = [
+    ROOT / "README.md",
+    *(ROOT / f"docs/{name}.md" for name in ("index", "your-data", "methods", "black-boxes")),
+    *(ROOT / f"docs/{name}.md" for name in ("metrics", "compare", "runs", "reproduction")),
+    ROOT / "docs/architecture.md",
+]
+
+
+def test_every_command_has_a_test():
+    assert {page for page in PAGES if commands_in(page)} == set(WITH_COMMANDS)
+
+
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
 def test_the_commands_run(page, stand_ins, monkeypatch):
     """The stand-in reads single texts of `toy`. Where that will not do, flags are only parsed."""
     monkeypatch.setattr("launch.compare._train", stop)
     monkeypatch.setattr("jaxrat.training.hosts.connect", stop)
-    for name, *arguments in commands_in(page):
+    commands = commands_in(page)
+    assert commands
+    for name, *arguments in commands:
         with monkeypatch.context() as patch:
-            if re.search(r"=DIR|--premise|--predictions|\.png|\.xlsx", " ".join(arguments)):
+            if name == "evaluate" or re.search(r"--premise|\.png", " ".join(arguments)):
                 patch.setattr(f"launch.{name}.main", stop)
             try:
                 run_command(name, *arguments)
@@ -118,37 +134,26 @@ def run_examples(page):
 
 
 def test_every_python_example_has_a_test():
-    tested = "README BUILD own-methods own-data export samplers seat black-boxes pairs"
-    assert {page.stem for page in PAGES if python_examples(page)} == set(tested.split())
+    here = {"README", "index", "your-data", "methods", "black-boxes"}
+    # The tests of extend, export and steps run the first three. The last has doctests.
+    elsewhere = {"architecture", "runs", "steps", "api"}
+    with_examples = {page.stem for page in PAGES if python_examples(page)}
+    assert with_examples - elsewhere == here
 
 
-def test_the_readmes_examples_run(stand_ins):
-    names = run_examples("README.md")
-    assert (names["e"].tokens[1], names["gates"].shape) == ("gorgeous", (8,))
+@pytest.mark.parametrize("page", ["README.md", "docs/index.md"])
+def test_the_first_examples_run(page, stand_ins):
+    assert run_examples(page)["e"].tokens[1] == "gorgeous"
 
 
 def test_the_data_frame_example_runs(stand_ins):
-    assert run_examples("docs/own-data.md")["model"].workdir.name.startswith("hardkuma-data")
+    assert run_examples("docs/your-data.md")["model"].workdir.name.startswith("hardkuma-data")
 
 
-def test_the_export_example_runs(stand_ins):
-    [(name, *arguments)] = commands_in(ROOT / "docs/export.md")
-    run_command(name, *arguments)
-    assert run_examples("docs/export.md")["result"]["tokens"] == ["Dull", "."]
-
-
-def test_the_samplers_example_runs():
-    assert float(run_examples("docs/samplers.md")["rate"]) == pytest.approx(0.3, abs=0.01)
-
-
-def test_the_attack_example_runs():
-    assert run_examples("docs/seat.md")["overlap"].tolist() == [0, 1]
+def test_the_controller_example_runs():
+    assert float(run_examples("docs/methods.md")["rate"]) == pytest.approx(0.3, abs=0.01)
 
 
 def test_the_black_box_example_runs():
     e = run_examples("docs/black-boxes.md")["e"]
     assert (e.label, e.tokens[e.mask.index(True)]) == ("positive", "tasty")
-
-
-def test_the_attention_example_runs():
-    assert run_examples("docs/pairs.md")["attended"].shape == (2, 5, 16)

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from conftest import refused
 
+from experiments import api_page, results_pages
 from experiments.landscape import landscapes, partners
-from experiments.word_sentiment import kept_by_label
-from jaxrat.data.datasets import sst
+from jaxrat.compare.named import EXPERIMENTS
+from jaxrat.report import tables
 
 
 def test_hard_selection_is_concave_and_attention_convex_between_the_same_ends():
@@ -17,10 +19,48 @@ def test_hard_selection_is_concave_and_attention_convex_between_the_same_ends():
     assert min(soft) < hard[-1] < hard[0]
 
 
-def test_words_are_counted_under_their_own_labels_not_their_phrases(tmp_path):
-    (trees := tmp_path / "sst/trees").mkdir(parents=True)
-    for split in ("train", "dev", "test"):
-        (trees / f"{split}.txt").write_text("(1 (2 not) (3 (2 very) (4 good)))\n")
-    [labels] = sst.word_sentiments(tmp_path, "dev")
-    counts = kept_by_label(labels, np.array([True, False, True]))
-    assert list(counts.values()) == [[0, 0], [0, 0], [1, 1], [0, 0], [1, 0]]
+def test_a_pages_table_keeps_its_rows_and_columns_and_gets_the_new_figures():
+    rows = [["rnp", "1", "2", "3"], ["a2r --js_weight=0", "4", "5", "6"]], [["Paper", "7", "", ""]]
+    first = tables.Table("First", ["Method", "F1", "Δ F1", "Kept"], list(rows))
+    output = tables.markdown([first, first._replace(groups=[[["Paper", *"999"]]])], ["A note."])
+    head = "| Method | F1 | Kept |\n|---|--:|--:|\n"
+    old = f"{head}| a2r --js_weight=0 | 0 | 0 |\n| Paper | 0 | |\n"
+    new = f"{head}| a2r --js_weight=0 | 4 | 6 |\n| Paper | 7 | |\n"
+    assert results_pages.renewed(old, output) == new
+    with refused("no row or column 'fr'"):
+        results_pages.renewed(f"{head}| fr | 0 | 0 |\n", output)
+
+
+def test_every_table_of_results_can_be_renewed():
+    text = (results_pages.DOCS / "reproduction.md").read_text("utf-8")
+    blocks = list(results_pages.BLOCK.finditer(text))
+    assert len(blocks) == text.count("\n|---") > 0
+    for block in blocks:
+        experiment = EXPERIMENTS[block["name"]]
+        titles = {row.split("|")[1].strip() for row in block["table"].splitlines()[2:]}
+        rows = {title for title in titles if not title.startswith("Floor: ")}
+        assert rows <= {*experiment.methods, *experiment.published}
+
+
+def test_a_docstring_becomes_markdown():
+    def scale(x: float, *, by=2, of=api_page.page) -> float:
+        """Gives a * b if `a * b` <n.
+
+            y = 2 x
+
+        Args:
+            x: One that
+                wraps.
+            by: Another.
+
+        >>> scale(1)
+        2
+        """
+
+    assert api_page.signature("scale", scale) == "scale(x: float, *, by=2, of=page) -> float"
+    assert list(api_page.markdown(scale.__doc__)) == [
+        r"Gives a \* b if `a * b` &lt;n.",
+        "```text\ny = 2 x\n```",
+        *("Args:", "- `x`: One that wraps.\n- `by`: Another."),
+        "```pycon\n>>> scale(1)\n2\n```",
+    ]

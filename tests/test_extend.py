@@ -13,7 +13,7 @@ from jaxrat.config.settings import resolve
 from jaxrat.methods import FITTING
 
 pytestmark = pytest.mark.usefixtures("own_registry")
-GAUSSIAN, VOTING = python_examples("docs/own-methods.md")
+GAUSSIAN, VOTING, SIGMOID = python_examples("docs/architecture.md")
 
 
 def test_a_gate_from_a_file_learns_and_its_run_needs_that_file(capsys, optimised):
@@ -40,7 +40,7 @@ def test_a_whole_method_trains_is_audited_and_exports():
 
 
 def test_the_gate_in_build_md_needs_only_its_registry_line():
-    exec(python_examples("BUILD.md")[0], names := {})
+    exec(SIGMOID, names := {})
     FITTING["texts"]["sigmoid"] = recipe = names["RECIPE"]
     config = resolve({"method": "sigmoid", "task": "toy"})
     method = recipe.build(config.method, extend.Problem(2, 4, 3, ROWS))

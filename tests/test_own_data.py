@@ -187,7 +187,7 @@ def test_an_export_of_numbers_gives_the_same_results(rated):
 
 def test_the_documented_export_runs_with_only_jax(tiny_run):
     run_command("export", f"--workdir={tiny_run}", "--output=reviews_model")
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/runs.md").read_text(), re.S)
     Path("alone").mkdir()
     for name in ("jax", "jaxlib", "numpy", "scipy", "ml_dtypes", "opt_einsum", "flatbuffers"):
         home = Path(__import__(name).__file__).parent

@@ -1,4 +1,4 @@
-"""The files of a run, apart from its checkpoints. `docs/run-folder.md` describes the format."""
+"""The files of a run, apart from its checkpoints. `docs/runs.md` describes the format."""
 
 import contextlib
 import hashlib
