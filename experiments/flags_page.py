@@ -22,7 +22,8 @@ _INTRODUCTION = """\
 `python -m experiments.flags_page` writes this page from the code.
 
 Each command's own flags come first. The options after them are flags of both `jaxrat train` and
-`jaxrat compare`, and keywords of `jaxrat.train`. A preset may replace the default shown here. `--noNAME` turns a switch off."""
+`jaxrat compare`, and keywords of `jaxrat.train`. A preset may replace the default shown here.
+`--noNAME` turns a switch off."""
 
 
 def flags_of(command: str) -> flags.FlagValues:
