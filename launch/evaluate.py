@@ -58,9 +58,8 @@ def _score_file(values: flags.FlagValues) -> dict[str, float]:
     data_dir = files.find_data_dir(values.data_dir)
     options = {"task": _command.require(values, "task"), "aspect": values.aspect}
     run = resolve(with_kind(options, data_dir)).run
-    if run.source.paired or run.source.pictured:
-        units = "links between them" if run.source.paired else "pixels"
-        raise JaxratError(f"--predictions marks words, but {run.task} has {units}.")
+    if not (kind := run.source.input_kind).sequential:
+        raise JaxratError(f"--predictions marks words, but {run.task} has {kind.units}.")
     file = TextFile(files.user_path(_command.require(values, "predictions")))
     corpus = load_corpus(run, data_dir)
     return score_file(file, split_of(corpus, values.split), corpus.labels)

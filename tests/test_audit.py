@@ -8,10 +8,11 @@ import pytest
 from conftest import TINY, corpus_of
 
 import jaxrat
-from jaxrat.core.examples import from_tokens
+from jaxrat.core.examples import Scale, from_tokens
+from jaxrat.core.targets import Classes, Ratings
 from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
-from jaxrat.evaluation.audit.rivals import Marker, bag_of_words, constant_answer
+from jaxrat.evaluation.audit.references import bag_of_words, constant_answer
 from jaxrat.evaluation.audit.verdict import audit_of
 
 TOY = corpus_of("toy", None)
@@ -74,42 +75,43 @@ def test_a_planted_token_is_found_only_if_it_is_highlighted():
         ({"reader": 0.6}, {"reader"}),
     ],
 )
-def test_a_rival_that_does_too_well_is_found(change, faults):
+def test_a_reference_model_that_does_too_well_is_found(change, faults):
     accuracies = {"model": 0.85, "majority": 0.5, "full_text": 0.87, "bag_of_words": 0.8}
     accuracies |= {"random_mask": 0.7, "reader": 0.8, "reader_random": 0.65} | change
     rng = np.random.RandomState(0)
     errors = {name: 1.0 * (rng.permutation(1000) >= 1000 * x) for name, x in accuracies.items()}
-    checks = list(accuracy_checks(errors, Marker(np.zeros(1000, int), balanced=False)))
+    checks = list(accuracy_checks(errors, Classes()))
     assert failed(checks) == faults
-    assert all("--" in check.advice for check in checks if check.advice)
+    assert all("`" in check.advice for check in checks if check.advice)
     assert audit_of(checks, {}, 1000)["passed"] == (not faults)
 
 
-def test_the_marker_agrees_with_scikit_learn():
+def test_the_targets_errors_agree_with_scikit_learn():
     from sklearn.metrics import balanced_accuracy_score, mean_squared_error
 
     rng = np.random.RandomState(0)
     labels, answers = rng.choice(3, 200, p=[0.8, 0.15, 0.05]), rng.choice(3, 200)
-    marker = Marker(labels, balanced=True)
-    assert marker.score(marker.errors(answers)) == pytest.approx(
+    target = Classes(balanced=True)
+    assert target.score(target.errors(labels, answers)) == pytest.approx(
         balanced_accuracy_score(labels, answers)
     )
     ratings, guesses = rng.rand(2, 50, 1)
-    marker = Marker(ratings, False, spread=4)
-    assert marker.score(marker.errors(guesses)) == pytest.approx(
+    target = Ratings(scale=Scale(1, 5))
+    assert target.score(target.errors(ratings, guesses)) == pytest.approx(
         mean_squared_error(4 * ratings, 4 * guesses)
     )
 
 
 def test_the_bag_of_words_learns_classes_and_ratings():
     texts = [example.tokens for example in DEV]
-    assert np.mean(bag_of_words(TOY.splits["train"], Marker(LABELS, False))(texts) == LABELS) > 0.95
+    assert np.mean(bag_of_words(TOY.splits["train"], Classes())(texts) == LABELS) > 0.95
     words = [from_tokens(["a", f"w{i % 60}"], i % 60) for i in range(120)]
-    assert bag_of_words(words, Marker(LABELS, False))([["w7"], ["w59"]]).tolist() == [7, 59]
+    assert bag_of_words(words, Classes())([["w7"], ["w59"]]).tolist() == [7, 59]
     train = [example._replace(label=(1.0 * example.label,)) for example in TOY.splits["train"]]
-    marker = Marker(1.0 * LABELS[:, None], False)
-    assert marker.errors(constant_answer(train, marker)).mean() == pytest.approx(0.25, abs=0.01)
-    assert marker.errors(bag_of_words(train, marker)(texts)).mean() < 0.05
+    ratings, target = 1.0 * LABELS[:, None], Ratings()
+    constant = constant_answer(train, ratings, target)
+    assert target.errors(ratings, constant).mean() == pytest.approx(0.25, abs=0.01)
+    assert target.errors(ratings, bag_of_words(train, target)(texts)).mean() < 0.05
 
 
 def audited(**options):

@@ -7,7 +7,8 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 import jaxrat
 from jaxrat.compare import bootstrap
 from jaxrat.compare.outcome import Outcome
-from jaxrat.compare.parts import class_parts, pooled
+from jaxrat.core.parts import score_of
+from jaxrat.core.targets import Classes
 
 
 def means(values):
@@ -29,7 +30,7 @@ def test_a_resample_of_the_parts_is_the_metric_of_that_resample(seed):
         rng.integers(0, 6, 12),
         rng.integers(0, 12, 12),
     )
-    found = {k: pooled(v[drawn].sum(0)) for k, v in class_parts(labels, predicted).items()}
+    found = {k: score_of(v[drawn]) for k, v in Classes().label_parts(labels, predicted).items()}
     both = labels[drawn], predicted[drawn]
     assert found["macro_f1"] == pytest.approx(f1_score(*both, average="macro"))
     assert found["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(*both))

@@ -9,7 +9,7 @@ from jaxrat.core.examples import from_tokens
 from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tasks import split_of
 from jaxrat.evaluation.eraser import BY_RANK, ERASED, HARD, SOFT, score_file
-from jaxrat.evaluation.metrics import FLOORS
+from jaxrat.evaluation.highlights import BASELINES
 
 EXAMPLES = [from_tokens("xyz", 0)._replace(evidence=((0, 2),), name=name) for name in "ab"]
 EVEN = {"no": 0.5, "yes": 0.5}
@@ -68,7 +68,7 @@ def test_an_empty_first_prediction_skips_no_metric(tmp_path):
 
 def test_only_what_the_file_has_is_scored(tmp_path):
     soft = [{"annotation_id": n, "rationales": [{"docid": n, SOFT: [3, 2, 1]}]} for n in "ba"]
-    assert scored(tmp_path, *soft).keys() == {"auprc", *(f"auprc_{floor}" for floor in FLOORS)}
+    assert scored(tmp_path, *soft).keys() == {"auprc", *(f"auprc_{name}" for name in BASELINES)}
     rows = [{k: v for k, v in record(n).items() if k not in (ERASED[0], BY_RANK)} for n in "ab"]
     found = scored(tmp_path, *rows)
     assert found["sufficiency"] == 0.25

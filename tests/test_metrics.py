@@ -1,40 +1,53 @@
 import numpy as np
 import pytest
-from sklearn.metrics import auc, f1_score, precision_recall_curve, precision_recall_fscore_support
+from sklearn.metrics import f1_score, precision_recall_fscore_support
 
-from jaxrat.core.examples import from_sentences, from_tokens
+from jaxrat.core.examples import from_sentences, from_tokens, spans_of
+from jaxrat.core.parts import scores_of
+from jaxrat.core.targets import Classes
 from jaxrat.data.batching import encode
+from jaxrat.data.input_kinds import TEXTS
 from jaxrat.data.text.vocabulary import WordVocabulary
-from jaxrat.evaluation.agreement import auprc, span_agreement, token_agreement
-from jaxrat.evaluation.calibration import Calibration
+from jaxrat.evaluation.agreement import score_agreement, span_agreement, token_agreement
+from jaxrat.evaluation.evaluators import prediction_measures
+from jaxrat.evaluation.faithfulness import faithfulness_scores
 from jaxrat.evaluation.inference import Prediction
-from jaxrat.evaluation.metrics import faithfulness_scores, macro_f1, score
+
+
+def score(examples, predictions):
+    return scores_of(prediction_measures(examples, predictions, Classes("ab"), TEXTS))
+
+
+def annotated(gold):
+    return [from_tokens("a" * len(row), 0)._replace(evidence=spans_of(row)) for row in gold]
 
 
 def test_micro_and_macro_are_different_f1s():
     first = np.arange(10) < 1
-    found = token_agreement([first, np.arange(10) < 9], [first, first])
+    found = scores_of(token_agreement(annotated([first, np.arange(10) < 9]), [first, first]))
     assert (found["token_f1_micro"], found["token_f1_macro"]) == pytest.approx((1 / 3, 0.6))
 
 
 def test_no_predictions_score_zero():
-    assert set(token_agreement([np.ones(3, bool)], [np.zeros(3, bool)]).values()) == {0}
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_macro_f1_matches_scikit_learn_when_classes_are_missing(seed):
-    labels, predicted = np.random.default_rng(seed).integers(0, 6, (2, 8)).tolist()
-    expected = f1_score(labels, predicted, average="macro")
-    assert macro_f1(labels, predicted) == pytest.approx(expected)
+    assert set(scores_of(token_agreement(annotated([[1] * 3]), [np.zeros(3, bool)])).values()) == {
+        0
+    }
 
 
 def test_agreement_matches_scikit_learn():
     gold, masks = np.random.default_rng(0).random((2, 200, 4)) < 0.3
-    found = token_agreement(gold, masks)
+    found = scores_of(token_agreement(annotated(gold), masks))
     micro = precision_recall_fscore_support(gold.ravel(), masks.ravel(), average="binary")[:3]
     counted = (gold | masks).any(-1)
     macro = f1_score(gold[counted], masks[counted], average="samples")
     assert list(found.values()) == pytest.approx([*micro, macro])
+
+
+def test_a_text_with_no_gold_rationale_does_not_count():
+    examples, masks = [from_tokens("abc", 0), *annotated([[1, 0]])], [np.ones(3), np.eye(2)[0]]
+    found = {**token_agreement(examples, masks), **score_agreement(examples, masks)}
+    found |= span_agreement(examples, list(map(spans_of, masks)))
+    assert set(scores_of(found).values()) == {1}
 
 
 def test_task_metrics_and_the_rate_pooled_over_words():
@@ -50,17 +63,8 @@ def test_task_metrics_and_the_rate_pooled_over_words():
         )
     ]
     expected = {"accuracy": 2 / 3, "balanced_accuracy": 3 / 4, "macro_f1": 2 / 3, "selected": 3 / 8}
-    found = score(examples, predictions, 1, "ab", Calibration())
+    found = score(examples, predictions)
     assert {name: found[name] for name in expected} == pytest.approx(expected)
-
-
-@pytest.mark.filterwarnings("ignore:No positive class")
-def test_auprc_is_the_trapezoid_under_scikit_learns_curve():
-    rng = np.random.default_rng(0)
-    for _ in range(100):
-        gold, scores = rng.random(6) < 0.3, rng.integers(0, 4, 6).astype(float)
-        precision, recall, _ = precision_recall_curve(gold, scores)
-        assert auprc([gold], [scores]) == pytest.approx(auc(recall, precision))
 
 
 def test_spans_hit_at_half_their_union_and_macro_is_the_f1_of_the_means():
@@ -68,27 +72,22 @@ def test_spans_hit_at_half_their_union_and_macro_is_the_f1_of_the_means():
     predicted = [[(0, 2), (2, 4), (6, 7)], [(0, 2)], [(0, 1)]]
     precision, recall = (2 / 3 + 0 + 0) / 3, (2 + 0) / 2
     expected = {"iou_f1_micro": 0.5, "iou_f1_macro": 2 * precision * recall / (precision + recall)}
-    assert span_agreement(gold, predicted) == pytest.approx(expected)
+    examples = [from_tokens("a" * 9, 0)._replace(evidence=spans) for spans in gold]
+    assert scores_of(span_agreement(examples, predicted)) == pytest.approx(expected)
 
 
-def test_the_floors_keep_as_many_words_as_the_model():
+def test_the_baselines_keep_as_many_words_as_the_model():
     example = from_sentences(["abcd", "efghij"], 0)._replace(evidence=((2, 7),))
     mask = np.isin(np.arange(10), [3, 4, 5])
-    found = score(
-        [example] * 2000,
-        [Prediction(np.log([0.9, 0.1]), mask * 1.0, mask)] * 2000,
-        1,
-        "ab",
-        Calibration(),
-    )
+    found = score([example] * 2000, [Prediction(np.log([0.9, 0.1]), mask * 1.0, mask)] * 2000)
 
-    def with_floors(name):
+    def with_baselines(name):
         return [found[name + suffix] for suffix in ("", "_random", "_first", "_everything")]
 
-    assert with_floors("token_precision_micro") == pytest.approx([1, 0.5, 1 / 3, 0.5], abs=0.02)
-    assert with_floors("token_recall_micro") == pytest.approx([0.6, 0.3, 0.2, 1], abs=0.02)
+    assert with_baselines("token_precision_micro") == pytest.approx([1, 0.5, 1 / 3, 0.5], abs=0.02)
+    assert with_baselines("token_recall_micro") == pytest.approx([0.6, 0.3, 0.2, 1], abs=0.02)
     assert (found["auprc_everything"], found["auprc_random"] < 0.6) == (0.75, True)
-    assert with_floors("first_sentence_share") == pytest.approx([1 / 3, 0.4, 1, 0.4], abs=0.02)
+    assert with_baselines("first_sentence_share") == pytest.approx([1 / 3, 0.4, 1, 0.4], abs=0.02)
 
 
 def test_faithfulness_of_a_model_that_counts_one_word():
@@ -101,8 +100,8 @@ def test_faithfulness_of_a_model_that_counts_one_word():
         pairs = zip(shares, texts, strict=True)
         return [Prediction(np.log([1 - p, p]), good * 1.0, good) for p, good in pairs]
 
-    predictions = predict(encode([example], vocabulary))
-    found = faithfulness_scores([example], predictions, predict, vocabulary, 5)
+    data = encode([example], vocabulary)
+    found = faithfulness_scores(data, predict(data), predict)
     erased = np.array([1, 2, 3, 4, 4])  # Of the four, among the best 1, 2, 3, 6 and 15 words.
     expected = {
         "comprehensiveness": 0.4,

@@ -8,7 +8,8 @@ from scipy.stats import binomtest
 from sklearn.metrics import log_loss, precision_recall_fscore_support, roc_auc_score
 
 import jaxrat
-from jaxrat.evaluation import calibration, classes, intervals
+from jaxrat.core.parts import scores_of
+from jaxrat.core.targets import calibration, classes, ratings
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 
@@ -37,9 +38,9 @@ def test_thirty_texts_are_enough_to_beat_a_constant_guess():
     for _ in range(50):
         dev_labels, dev_logits = drawn(rng, (0.5, 0.5), 30, 0.6)
         found = calibration.fit(5 * dev_logits, dev_labels, np.array([120, 120]), with_bias=False)
-        losses.append(classes.probability_scores(labels, found.log_probabilities(5 * logits)))
+        losses.append(-found.log_probabilities(5 * logits)[range(len(labels)), labels].mean())
     assert log_loss(labels, softmax(5 * logits, -1)) > 0.9
-    assert np.mean([each["log_loss"] < np.log(2) for each in losses]) > 0.9
+    assert np.mean(np.less(losses, np.log(2))) > 0.9
 
 
 @pytest.mark.parametrize("with_bias", [False, True])
@@ -55,7 +56,7 @@ def test_a_flawless_or_a_blank_dev_split_gives_no_certainty(with_bias):
 def test_the_scores_match_scikit_learns(count):
     labels, logits = drawn(np.random.default_rng(0), [1 / count] * count, 60, 1.0)
     log_p, predicted = log_softmax(logits.round(), -1).round(9), logits.argmax(-1)  # With ties.
-    found, p = classes.probability_scores(labels, log_p), np.exp(log_p)
+    found, p = scores_of(classes.probability_measures(labels, log_p)), np.exp(log_p)
     auc = roc_auc_score(labels, p[:, 1] if count == 2 else p, multi_class="ovr")
     assert list(found.values()) == pytest.approx([log_loss(labels, p), np.log(count), auc])
     by_class = classes.class_scores(labels, predicted, "abcde")
@@ -66,7 +67,7 @@ def test_the_scores_match_scikit_learns(count):
 
 @pytest.mark.parametrize("right", [0, 21, 30])
 def test_the_interval_on_accuracy_is_wilsons(right):
-    found = intervals.of_accuracy(np.zeros(30, int), 1 * (np.arange(30) >= right))
+    found = classes.intervals(np.zeros(30, int), 1 * (np.arange(30) >= right))
     expected = binomtest(right, 30).proportion_ci(method="wilson")
     assert (found["accuracy_low"], found["accuracy_high"]) == pytest.approx(expected, abs=1e-6)
 
@@ -75,8 +76,8 @@ def test_the_other_intervals_cover_the_truth_about_as_often_as_they_say():
     rng, labels, covered = np.random.default_rng(0), np.repeat([0, 1], [285, 15]), []
     for _ in range(1000):
         right = rng.random(300) < np.array([0.8, 0.6])[labels]
-        found = intervals.of_accuracy(labels, np.where(right, labels, 1 - labels))
-        found |= intervals.of_mse(rng.normal(size=100) ** 2)
+        found = classes.intervals(labels, np.where(right, labels, 1 - labels))
+        found |= ratings.interval(rng.normal(size=100) ** 2)
         truths = {"balanced_accuracy": 0.7, "mse": 1}
         covered.append([found[f"{k}_low"] < v < found[f"{k}_high"] for k, v in truths.items()])
     assert np.mean(covered, 0) == pytest.approx([0.95, 0.95], abs=0.025)

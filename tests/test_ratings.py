@@ -13,11 +13,10 @@ from texts import assert_lowers_for_accelerators, packed, random_table, random_t
 
 import jaxrat
 from jaxrat.config.settings import resolve
-from jaxrat.core.explanation import Explanation
 from jaxrat.core.method import Problem, task_loss
 from jaxrat.data.datasets.beer import RATINGS
 from jaxrat.report import outputs
-from jaxrat.report.summary import Case
+from jaxrat.report.explanation import Case, Explanation
 
 DATA = random_texts([9, 4, 12])._replace(labels=np.float32([[0, 1], [0.5, 0.2], [0.9, 0.9]]))
 BATCH = packed(DATA, [[0, 1], [2]], steps=13, spare=2)

@@ -6,12 +6,12 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from jaxrat.core.explanation import Explanation
+from jaxrat.core.targets.classes import BY_CLASS
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.evaluation.audit.verdict import Check, audit_of
-from jaxrat.evaluation.classes import BY_CLASS
+from jaxrat.report.explanation import Case, Explanation
 from jaxrat.report.html import render_report
-from jaxrat.report.summary import Case, Summary
+from jaxrat.report.summary import Summary
 
 GOOD, BAD = "<b>good</b>", 'b"ad'
 HOSTILE = '"><img src=x onerror=alert(1)></script><script>alert(2)</script>'

@@ -9,6 +9,7 @@ from scipy.spatial.distance import jensenshannon
 from jaxrat.adversarial import top_k_overlap
 from jaxrat.core.examples import from_tokens
 from jaxrat.core.method import Attended, Method, Problem
+from jaxrat.core.parts import scores_of
 from jaxrat.data.batching import encode
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.swaps import swapped
@@ -37,9 +38,9 @@ def test_each_metric_matches_its_closed_form():
 
     method, problem = Method(None, (), None, attend=attend), Problem(2, 2, 1, deviation=0.5)
     measure = stability.Stability(method, {}, {}, problem, EMBEDDINGS)
-    found = measure.scores(
-        examples, predict(encode(examples, EMBEDDINGS.vocabulary)), predict, 1, 9
-    )
+    clean = predict(encode(examples, EMBEDDINGS.vocabulary))
+    found = scores_of(measure.measures(examples, clean, predict, 1))
+    found |= measure.attack_scores(encode(examples[:9], EMBEDDINGS.vocabulary), clean[:9])
 
     sigma, p = 0.05, 1 / (1 + np.exp(-1))
     assert found["attention_entropy"] == pytest.approx(1)

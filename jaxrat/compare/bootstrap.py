@@ -9,8 +9,8 @@ from jaxtyping import Float, Int
 from scipy.special import stdtrit
 
 from jaxrat.compare.outcome import Outcome
-from jaxrat.compare.parts import Parts, pooled
-from jaxrat.evaluation.agreement import ratio
+from jaxrat.core.parts import Parts, pooled
+from jaxrat.metrics import token_f1
 
 RESAMPLES = 2000
 _WEIGHTS_AT_ONCE = 5_000_000
@@ -75,7 +75,7 @@ def mask_agreement(pairs: Sequence[tuple[Outcome, Outcome]]) -> float | None:
         sizes = [outcome.sizes[own] for outcome, own in zip(pair, places, strict=True)]
         if len(places[0]) and np.array_equal(*sizes):
             a, b = (_masks_at(outcome, own) for outcome, own in zip(pair, places, strict=True))
-            found.append(ratio(2 * (a & b).sum(), a.sum() + b.sum()))
+            found.append(token_f1(a, b))
     return float(np.mean(found)) if found else None
 
 

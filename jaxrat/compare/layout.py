@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jaxrat.compare.bootstrap import RESAMPLES
-from jaxrat.compare.plan import FLOORS
+from jaxrat.compare.plan import BASELINES
 from jaxrat.compare.results import Block, Comparison, Result
-from jaxrat.evaluation.intervals import ENDS
+from jaxrat.report.summary import ENDINGS
 from jaxrat.report.tables import Table
 
 _INTERVALS_SHOWN = 2  # The CSV has those of every metric.
@@ -106,35 +106,27 @@ def legend(comparison: Comparison) -> list[str]:
 
 def records(comparison: Comparison) -> Iterator[dict[str, Any]]:
     """A line for each metric of each row, in the metric's own units, unrounded."""
+    split = comparison.experiment.split
     for block in comparison.blocks:
         for result in block.results:
             row, reference = result.row, block.reference(result)
             failed = len(comparison.experiment.seeds) - len(result.outcomes)
             head = {"task": row.task, "method": row.method, "rate": row.rate}
-            head |= {
-                "split": comparison.experiment.split,
-                "seeds": len(result.outcomes),
-                "failed": failed,
-            }
+            head |= {"split": split, "seeds": len(result.outcomes), "failed": failed}
             scores = next((outcome.scores for outcome in result.outcomes.values()), {})
             for metric in scores:
-                if metric.rpartition("_")[2] in (*FLOORS, *ENDS) or not result.values(metric):
+                if metric.rpartition("_")[2] in ENDINGS or not result.values(metric):
                     continue
-                found: dict[str, Any] = {
-                    "mean": result.mean(metric),
-                    "deviation": result.deviation(metric),
-                }
+                found: dict[str, Any] = {"mean": result.mean(metric)}
+                found["deviation"] = result.deviation(metric)
                 if reference and (difference := block.difference(result, metric)):
                     found |= dict(zip(("difference", "low", "high"), difference, strict=True))
                     found["reference"] = reference.row.method
-                floors = {f"floor_{name}": result.mean(f"{metric}_{name}") for name in FLOORS}
-                yield head | {"metric": metric} | found | floors
+                baselines = {f"floor_{name}": result.mean(f"{metric}_{name}") for name in BASELINES}
+                yield head | {"metric": metric} | found | baselines
             masks, labels = result.seed_agreement()
-            others = {
-                "seconds": result.seconds(),
-                "seeds_mask_f1": masks,
-                "seeds_same_class": labels,
-            }
+            others = {"seconds": result.seconds(), "seeds_mask_f1": masks}
+            others["seeds_same_class"] = labels
             others["reference_mask_f1"] = block.shared_with_reference(result)
             yield from (head | {"metric": k, "mean": v} for k, v in others.items() if v is not None)
             if not result.outcomes:
@@ -143,7 +135,7 @@ def records(comparison: Comparison) -> Iterator[dict[str, Any]]:
 
 COLUMNS = (
     *("task", "method", "rate", "split", "seeds", "failed", "metric", "mean", "deviation"),
-    *("reference", "difference", "low", "high", *(f"floor_{name}" for name in FLOORS)),
+    *("reference", "difference", "low", "high", *(f"floor_{name}" for name in BASELINES)),
 )
 
 
@@ -168,11 +160,8 @@ def _overview(comparison: Comparison, metric: str) -> Table:
 
 def _detail(block: Block, comparison: Comparison) -> Table:
     titles = {metric: unit_of(metric).title for metric in (*block.metrics, "selected")}
-    compared = [
-        m
-        for m in block.metrics
-        if any(m in o.parts for r in block.finished for o in r.outcomes.values())
-    ]
+    resampled = {m for r in block.finished for o in r.outcomes.values() for m in o.parts}
+    compared = [metric for metric in block.metrics if metric in resampled]
     deltas = {metric: f"Δ {titles[metric]}" for metric in compared[:_INTERVALS_SHOWN]}
 
     def cells(result: Result) -> dict[str, str]:
@@ -198,9 +187,9 @@ def _detail(block: Block, comparison: Comparison) -> Table:
 
 
 def _beneath(block: Block, comparison: Comparison) -> Iterator[tuple[str, Mapping[str, float]]]:
-    """The floors, and the published figures."""
+    """The baselines, and the published figures."""
     experiment = comparison.experiment
-    yield from ((f"Floor: {name}", scores) for name, scores in block.floors())
+    yield from ((f"Floor: {name}", scores) for name, scores in block.baselines())
     for source, figures in experiment.published.items():
         figure = figures.get(block.task.rpartition(" ")[2])
         if figure is not None and experiment.metrics[0] in block.metrics:
@@ -215,8 +204,7 @@ def _table(caption: str, header: list[str], groups: list[list[dict[str, str]]]) 
 
 
 def _score(result: Result, metric: str) -> str:
-    shown = map(unit_of(metric).show, (result.mean(metric), result.deviation(metric)))
-    mean, deviation = shown
+    mean, deviation = map(unit_of(metric).show, (result.mean(metric), result.deviation(metric)))
     return f"{mean} ± {deviation}" if deviation and metric != "selected" else mean
 
 

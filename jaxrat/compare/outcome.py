@@ -9,26 +9,25 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 import jaxrat
-from jaxrat.compare.parts import Parts, class_parts, parts_of, pooled
 from jaxrat.core import files
-from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
-from jaxrat.core.explanation import Explanation, ImageExplanation, PairExplanation, named
+from jaxrat.core.examples import Example, fixed_sample, labels_of
+from jaxrat.core.parts import Parts, scores_of
 from jaxrat.data.tasks import split_of
-from jaxrat.evaluation.audit.rivals import Marker, constant_answer
-from jaxrat.report.summary import RATING_TOLERANCE, Case
+from jaxrat.evaluation.audit.references import constant_answer
+from jaxrat.report.explanation import EXPLANATIONS, Case
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import LoadedRun
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.choice import complaints
 
 _CASES = 8
-_KINDS = {kind.__name__: kind for kind in (Explanation, PairExplanation, ImageExplanation)}
+_KINDS = {kind.__name__: kind for kind in EXPLANATIONS.values()}
 
 
 class Outcome(NamedTuple):
     """`names` tell the examples apart. `masks` has all their units end to end.
 
-    `scores` include the floor `NAME_constant`. `cases` are from dev, so that reading them spends
+    `scores` include the baseline `NAME_constant`. `cases` are from dev, so that reading them spends
     nothing of the test split.
     """
 
@@ -57,26 +56,19 @@ def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
     predictions = run.predict(examples)
     scores = saved.get(split) or run.score(examples, predictions)
     shown = fixed_sample(corpus.splits["dev"], _CASES)
-    tolerance = RATING_TOLERANCE * spread_of(corpus.scale)
-    cases = [
-        Case(
-            run.explanation(e, p),
-            named(e.label, corpus.labels, corpus.scale),
-            e.rationale,
-            tolerance,
-        )
-        for e, p in zip(shown, run.predict(shown), strict=True)
-    ]
+    labels, measures = labels_of(examples), run.measure(examples, predictions, limit=0)
+    answer = constant_answer(corpus.splits["train"], labels, run.target)
+    constant = run.target.label_parts(labels, np.broadcast_to(answer, labels.shape))
     best = Checkpoints(run.folder.checkpoints).best_record
     faults = complaints(run.trained.method.stages[-1], best, {split: scores}) if best else []
     return Outcome(
-        scores=scores | _constant_scores(run, corpus, examples),
-        parts=parts_of(run, examples, predictions),
+        scores=scores | scores_of(constant, "_constant"),
+        parts={k: v.astype(np.float32) for k, v in measures.items() if isinstance(v, np.ndarray)},
         names=np.array(_distinct_names(examples)),
         sizes=np.array([len(prediction.mask) for prediction in predictions]),
         masks=np.concatenate([prediction.mask for prediction in predictions]),
         predicted=np.array([prediction.label for prediction in predictions]),
-        cases=cases,
+        cases=list(map(run.case, shown, run.predict(shown))),
         marking=run.marking,
         data_notes=list(corpus.notes),
         complaints=[fault.finding for fault in faults],
@@ -86,16 +78,6 @@ def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
 def _distinct_names(examples: list[Example]) -> list[str]:
     names = [example.name for example in examples]
     return names if len(set(names)) == len(names) else [f"{n}-{i}" for i, n in enumerate(names)]
-
-
-def _constant_scores(run: LoadedRun, corpus: Corpus, examples: list[Example]) -> dict[str, float]:
-    labels = np.array([example.label for example in examples])
-    marker = Marker(labels, run.config.run.balanced, spread_of(corpus.scale))
-    answer = constant_answer(corpus.splits["train"], marker)
-    if marker.rated:
-        return {"mse_constant": marker.score(marker.errors(answer))}
-    parts = class_parts(labels, np.full_like(labels, answer))
-    return {f"{name}_constant": float(pooled(each.sum(0, float))) for name, each in parts.items()}
 
 
 class Sidecar:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrat.compare import fairness, foreseen
+from jaxrat.compare import fairness
 from jaxrat.compare.experiment import Experiment, options_of
 from jaxrat.config.settings import Config, RunConfig, default_workdir, layered, resolve
 from jaxrat.core import files
@@ -17,6 +17,8 @@ from jaxrat.data.own import Profile, read_own
 from jaxrat.data.tasks import DataConfig, finished, load_corpus, split_of, with_kind
 from jaxrat.data.text.embeddings import file_fingerprint
 from jaxrat.errors import JaxratError
+from jaxrat.evaluation import highlights
+from jaxrat.evaluation.evaluators import metric_names
 from jaxrat.families.posthoc import is_function
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.resume import differences
@@ -24,7 +26,7 @@ from jaxrat.run.teacher import with_teachers_settings
 from jaxrat.training.checkpoints import Checkpoints
 
 Options = dict[str, Any]
-FLOORS = ("constant", "random", "first", "everything")
+BASELINES = ("constant", *highlights.BASELINES)
 
 
 class Cell(NamedTuple):
@@ -50,7 +52,7 @@ class Row(NamedTuple):
     settings: Mapping[str, Any] = {}
     balanced: bool = False
     misfit: str = ""
-    metrics: Sequence[str] = ()  # All that its runs can have, apart from some floors.
+    metrics: Sequence[str] = ()  # All that its runs can have, apart from some baselines.
 
     @property
     def title(self) -> str:
@@ -88,15 +90,15 @@ def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str
 def require_metrics(asked: Sequence[str], rows: Sequence[Row]) -> None:
     known = dict.fromkeys(name for row in rows for name in row.metrics)
     for name in asked:
-        if name not in known and _unfloored(name) not in known:
-            kinds = (re.sub(r"(?s)\[.*", "[CLASS]", _unfloored(each)) for each in known)
+        if name not in known and _without_baseline(name) not in known:
+            kinds = (re.sub(r"(?s)\[.*", "[CLASS]", _without_baseline(each)) for each in known)
             listed = ", ".join(dict.fromkeys(kinds))
             raise JaxratError(f"--metrics has {name}, but these runs can have only: {listed}.")
 
 
-def _unfloored(metric: str) -> str:
+def _without_baseline(metric: str) -> str:
     name, _, ending = metric.rpartition("_")
-    return name if ending in FLOORS else metric
+    return name if ending in BASELINES else metric
 
 
 def _tasks(experiment: Experiment) -> Iterator[tuple[str, Options]]:
@@ -114,12 +116,8 @@ class _Task:
     def __init__(
         self, title: str, naming: Options, experiment: Experiment, runs: Path, data_dir: Path
     ) -> None:
-        self._title, self._experiment, self._runs, self._data_dir = (
-            title,
-            experiment,
-            runs,
-            data_dir,
-        )
+        self._title, self._experiment = title, experiment
+        self._runs, self._data_dir = runs, data_dir
         self._naming = with_kind(naming, data_dir)
         # Two files of one name have one default folder.
         stems = [Path(task).name.partition(".")[0] for task in (naming["task"], *experiment.tasks)]
@@ -142,13 +140,13 @@ class _Task:
         wanted = bool(rates) or "selection" in self._experiment.options
         if wanted and self._config(options).flat().get("budget") == "one":
             options = self._acting(own, fair | {"budget": "corpus"})  # One sentence meets no rate.
-        rated = "selection" in self._config(options).in_effect() and "selection" not in own
-        for rate in rates if rates and rated else [None]:
+        has_rate = "selection" in self._config(options).in_effect() and "selection" not in own
+        for rate in rates if rates and has_rate else [None]:
             at_rate = options if rate is None else options | {"selection": rate}
             cells = [self._cell(at_rate | {"seed": seed}) for seed in self._experiment.seeds]
             config = self._config(at_rate)
             row = Row(self._title, method, rate, cells, config.in_effect(), config.run.balanced)
-            yield row._replace(metrics=self._metrics + foreseen.of_the_model(config, self._classes))
+            yield row._replace(metrics=metric_names(config, *self._scored))
 
     def _fair_changes(self) -> dict[str, Options]:
         recipes = {}
@@ -206,29 +204,22 @@ class _Task:
             settled = {name: value for name, value in given.items() if name not in vectors}
             data = DataConfig(**settled)
             corpus = finished(corpus, data) if corpus else load_corpus(data, self._data_dir)
-            self._classes = corpus.labels  # The examples that are scored are the same for all.
-            scored = split_of(corpus, self._experiment.split)
-            self._metrics = foreseen.of_the_data(scored, corpus.labels)
+            # The examples that are scored, and their classes, are the same for all.
+            self._scored = split_of(corpus, self._experiment.split), corpus.labels
             self._known[key] = settled, profile, corpus.fingerprint()
         return self._known[key]
 
     def _cell(self, options: Options) -> Cell:
         """In the folder that `launch.train` would choose, unless other data were trained there."""
-        config, (_, profile, corpus) = (
-            self._config(options),
-            self._data(with_teachers_settings(options)),
-        )
+        config = self._config(options)
+        _, profile, corpus = self._data(with_teachers_settings(options))
         folder = self._runs / default_workdir(config, profile).name
         identity = config.flat(), corpus, file_fingerprint(config.run.embeddings, self._data_dir)
         others = _other_runs(options)
         digest = hashlib.sha256(json.dumps([*identity, *others]).encode()).hexdigest()[:6]
         apart = folder.with_name(f"{folder.name}-{digest}")
-        if (
-            others
-            or self._has_namesake
-            or apart.exists()
-            or _holds_another(RunFolder(folder), config, *identity[1:])
-        ):
+        taken = self._has_namesake or _holds_another(RunFolder(folder), config, *identity[1:])
+        if others or taken or apart.exists():
             folder = apart
         return Cell(config.run.seed, options, folder)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from jaxrat.compare import bootstrap, fairness
 from jaxrat.compare.experiment import Experiment
 from jaxrat.compare.outcome import Clock, Outcome, Sidecar
-from jaxrat.compare.plan import FLOORS, Row
+from jaxrat.compare.plan import BASELINES, Row
 from jaxrat.config.flags import as_flags
 from jaxrat.training.choice import RATE_TOLERANCE
 
@@ -101,23 +101,23 @@ class Block:
         seeds = [seed for seed in result.outcomes if seed in other.outcomes]
         return bootstrap.mask_agreement([(result.outcomes[s], other.outcomes[s]) for s in seeds])
 
-    def floors(self) -> Iterator[tuple[str, dict[str, float]]]:
+    def baselines(self) -> Iterator[tuple[str, dict[str, float]]]:
         """Each one's scores. They keep as many words as the first method that selects."""
         selecting = [result for result in self.finished if result.selects]
         sources = [r for r in selecting if r.row.method == selecting[0].row.method]
         explainers = [r for r in selecting if r.explains and not selecting[0].explains][:1]
         whole = (sources or self.finished)[:1]
-        for floor, own in zip(FLOORS, (whole, sources + explainers, sources, whole), strict=True):
+        for kind, own in zip(BASELINES, (whole, sources + explainers, sources, whole), strict=True):
             for source in own:
-                means = {metric: source.mean(f"{metric}_{floor}") for metric in self.metrics}
+                means = {metric: source.mean(f"{metric}_{kind}") for metric in self.metrics}
                 if not (scores := {name: x for name, x in means.items() if x is not None}):
                     continue
                 if own is whole:
-                    yield floor, scores | ({"selected": 1.0} if floor == "everything" else {})
+                    yield kind, scores | ({"selected": 1.0} if kind == "everything" else {})
                     continue
                 at = f" at {100 * source.row.rate:g}%" if source.row.rate else ""
                 at += f", for {source.row.method}" * (source.row.method != sources[0].row.method)
-                yield floor + at, scores | {"selected": source.mean("selected") or 0.0}
+                yield kind + at, scores | {"selected": source.mean("selected") or 0.0}
 
     def caveats(self) -> Iterator[str]:
         """Ways in which its rows are not alike."""

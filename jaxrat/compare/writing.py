@@ -10,8 +10,9 @@ from jaxrat.compare.experiment import Experiment
 from jaxrat.compare.results import Block, Comparison
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
-from jaxrat.report import html, plots, tables
+from jaxrat.report import plots, tables
 from jaxrat.report.outputs import not_a_formula
+from jaxrat.report.templating import template
 
 _MARK = "comparison.json"
 _WRITTEN = ("table.md", "table.tex", "table.csv", "plot.svg", "report.html")
@@ -36,7 +37,7 @@ def write(comparison: Comparison, folder: Path) -> str:
     legend, notes, failures = layout.legend(comparison), comparison.notes(), comparison.failures()
     panels = [_panel(block) for block in comparison.blocks if block.finished and block.metrics]
     plot = plots.score_against_rate(panels)
-    page = html.template("comparison.html").render(
+    page = template("comparison.html").render(
         title=comparison.experiment.title or "Comparison",
         tables=found,
         legend=legend,
@@ -69,12 +70,12 @@ def _panel(block: Block) -> plots.Panel:
             scaled = unit.factor * mean, unit.factor * (result.deviation(metric) or 0)
             point = plots.Point(result.mean("selected") or 0, *scaled)
             lines.setdefault(result.row.method, []).append(point)
-    floor = [
+    at_random = [
         plots.Point(scores["selected"], unit.factor * scores[metric], 0)
-        for name, scores in block.floors()
+        for name, scores in block.baselines()
         if name.startswith("random") and metric in scores
     ]
-    return plots.Panel(block.task, unit.title, lines, floor)
+    return plots.Panel(block.task, unit.title, lines, at_random)
 
 
 def _side_by_side(block: Block) -> Iterator[list[dict[str, Any]]]:

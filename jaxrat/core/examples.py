@@ -115,6 +115,10 @@ def size_notes(splits: dict[str, list[Example]], published: Sequence[int]) -> tu
     )
 
 
+def labels_of(examples: Sequence[Example]) -> np.ndarray:
+    return np.array([example.label for example in examples])
+
+
 def fixed_sample(items: Sequence[T], limit: int | None) -> list[T]:
     """At most `limit` items, in order. Not the first ones: files are often sorted by label."""
     # RandomState's stream, unlike Generator's, is the same in every NumPy release.

@@ -1,7 +1,6 @@
 """Packs texts into batches of few shapes, because every new shape is compiled anew."""
 
 import bisect
-import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxrat.core.batch import Batch, Packing
-from jaxrat.core.examples import Example
+from jaxrat.core.examples import Example, labels_of
+from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS, InputKind, Shape
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.data.text.vocabulary import Vocabulary
 
@@ -30,10 +30,13 @@ class Encoded(NamedTuple):
     labels: Int[np.ndarray, " texts"] | Float[np.ndarray, "texts ratings"]
     paired: bool = False
     by_piece: bool = False
-    pictured: bool = False
+    images: bool = False
     answers: Float[np.ndarray, "texts classes"] | None = None
     importance: Float[np.ndarray, " words"] | None = None
-    spread: float = 1.0  # The range of a rating, in the user's units.
+
+    @property
+    def kind(self) -> InputKind:
+        return IMAGES if self.images else PAIRS if self.paired else TEXTS
 
     def room(self) -> Int[np.ndarray, " texts"]:
         """The steps of a row that each text needs: its words, or its pieces and two marks."""
@@ -77,21 +80,15 @@ class Encoded(NamedTuple):
         )
 
 
-class Shape(NamedTuple):
-    texts: int
-    steps: int
-    rows: int
-
-
 def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
     lengths = np.array([example.size for example in examples], np.int64)
-    labels = np.array([example.label for example in examples])
+    labels = labels_of(examples)
     labels = labels.astype(np.float32 if labels.ndim == 2 else np.int32)
     starts = np.cumsum(lengths) - lengths
     if vocabulary.image:
         levels = np.array([example.pixels for example in examples], np.int16)
         ids = 1 + levels.reshape(-1, vocabulary.image[-1])
-        return Encoded(ids, np.zeros(len(ids), np.int8), starts, lengths, labels, pictured=True)
+        return Encoded(ids, np.zeros(len(ids), np.int8), starts, lengths, labels, images=True)
     ids = vocabulary.encode([word for example in examples for word in example.tokens])
     numbers = np.fromiter(itertools.chain.from_iterable(map(_sentences, examples)), np.int32)
     boundaries = [example.boundary for example in examples if example.boundary is not None]
@@ -165,11 +162,11 @@ class TrainingBatches:
         slots: Mapping[int, int] | None = None,
         devices: int = 1,
     ) -> None:
-        self.data, self._seed, self.balanced = data, seed, slots is not None
+        self.data, self._seed = data, seed
         self._queue, self._firsts, self._counts = _share_slots(data, seed, slots)
         lengths = np.maximum.reduceat(data.room()[self._queue], self._firsts)
         # Long texts seldom have equal lengths; rounding up lets them trade slots.
-        grain = 1 if data.pictured else max(lengths.max() // 64, 1)
+        grain = 1 if data.kind.fixed_size else max(lengths.max() // 64, 1)
         self._sizes = np.maximum(-(-lengths // grain), 1) * grain
         descending = np.sort(self._sizes)[::-1]
         self._slots = _balance_batches(descending, -(-len(descending) // batch_size))
@@ -261,8 +258,8 @@ def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
     """Batches with the indices of their texts. A text's shape depends on its own length alone."""
     room = data.room()
     order = np.argsort(room, kind="stable").tolist()
-    shape_for = _image_shape if data.pictured else functools.partial(_text_shape, data=data)
-    for shape, texts in itertools.groupby(order, lambda i: shape_for(int(room[i]))):
+    shapes = {size: data.kind.batch_shape(size, data.by_piece) for size in set(room.tolist())}
+    for shape, texts in itertools.groupby(order, lambda i: shapes[room[i]]):
         waiting = list(texts)
         sizes = room[waiting].tolist()
         while waiting:
@@ -275,20 +272,6 @@ def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
                     slots.append((waiting.pop(fit - 1), row, filled))
                     filled += sizes.pop(fit - 1)
             yield _assembled(data, slots, shape)
-
-
-def _image_shape(pixels: int) -> Shape:
-    return Shape(32, pixels, 32)
-
-
-def _text_shape(length: int, data: Encoded) -> Shape:
-    steps = 64
-    while steps < length:
-        steps *= 4
-    # A scan over one row takes nearly as long as over four. Attention's cost has no such floor.
-    rows = max(2048 // steps, 4 if steps <= 4096 and not (data.paired or data.by_piece) else 1)
-    # Only the first shape gets very short texts. A pair's output grows with its room squared.
-    return Shape((8 if steps == 64 and not data.paired else 4) * rows, steps, rows)
 
 
 def _assembled(

@@ -43,9 +43,8 @@ def pair_examples(pairs: object) -> list[Example]:
         raise JaxratError(f"This model explains a list of pairs. {hint}")
     examples = []
     for number, pair in enumerate(pairs, 1):
-        if not isinstance(pair, tuple | list | np.ndarray) or np.shape(np.array(pair, object)) != (
-            2,
-        ):
+        listed = isinstance(pair, tuple | list | np.ndarray)
+        if not listed or np.array(pair, object).shape != (2,):
             raise JaxratError(f"This model explains pairs, but item {number} is not one. {hint}")
         sides = []
         for side, text in zip(("premise", "hypothesis"), pair, strict=True):

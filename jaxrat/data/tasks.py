@@ -18,6 +18,7 @@ from jaxrat.core.options import (
     one_of,
     option,
 )
+from jaxrat.core.targets import Classes, Ratings, Target
 from jaxrat.data.datasets import (
     beer,
     imdb,
@@ -31,6 +32,7 @@ from jaxrat.data.datasets import (
     yelp,
 )
 from jaxrat.data.datasets.bias import with_bias
+from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS, InputKind
 from jaxrat.errors import JaxratError
 
 
@@ -38,37 +40,34 @@ class Task(NamedTuple):
     """How to load a corpus, and the defaults that suit it.
 
     `load` takes the data folder, and the options that need this task. `selection` may differ by
-    aspect. A `balanced` task trains on as many texts of one class as of another. A `rated` one has
-    ratings from 0 to 1 for labels, a `paired` one two sentences for a text, and a `pictured` one
-    images. A task takes the recipes of the one that it is `like`. `prepare` does to a new text
-    what `load` did to the corpus's.
+    aspect. A `balanced` task trains on as many texts of one class as of another. A task takes the
+    recipes of the one that it is `like`. `prepare` does to a new text what `load` did to the
+    corpus's.
     """
 
     load: Callable[..., Corpus]
     selection: float | Mapping[str, float]
     embeddings: str = "hf:sentence-transformers/all-MiniLM-L6-v2"
     balanced: bool = False
-    rated: bool = False
-    paired: bool = False
-    pictured: bool = False
+    target: type[Target] = Classes
+    input_kind: InputKind = TEXTS
     like: str = ""
     prepare: Callable[[Example], Example] | None = None
     defaults: Mapping[str, Any] = {}  # Of any other option.
 
     @property
     def kind(self) -> str:
-        if self.paired or self.rated:
-            return "pairs" if self.paired else "ratings"
-        return "images" if self.pictured else "texts"
+        """The family of recipes that fits: texts, ratings, pairs or images."""
+        return self.target.kind if self.input_kind is TEXTS else self.input_kind.name
 
     @property
     def classifies_texts(self) -> bool:
         return self.kind == "texts"
 
 
-def _pictures(load: Callable[..., Corpus], k: int) -> Task:
+def _image_task(load: Callable[..., Corpus], k: int) -> Task:
     defaults = {"method": "l2x", "k": k, "train_embeddings": False}
-    return Task(load, 1.0, embeddings="random", pictured=True, defaults=defaults)
+    return Task(load, 1.0, embeddings="random", input_kind=IMAGES, defaults=defaults)
 
 
 _SHORT = {"faithfulness_examples": 100}
@@ -80,9 +79,9 @@ TASKS = {
     "emotion": Task(tweeteval.load_emotion, 0.4, defaults=_SHORT),
     "hate": Task(tweeteval.load_hate, 0.4, defaults=_SHORT),
     "beer": Task(beer.load_beer, beer.ASPECTS, balanced=True),
-    "beer_rating": Task(beer.load_beer_rating, beer.RATING_RATES, rated=True),
+    "beer_rating": Task(beer.load_beer_rating, beer.RATING_RATES, target=Ratings),
     "movies": Task(movies.load_movies, 0.195),
-    "snli": Task(snli.load_snli, 0.1, paired=True, defaults={"unknown_buckets": 100}),
+    "snli": Task(snli.load_snli, 0.1, input_kind=PAIRS, defaults={"unknown_buckets": 100}),
     "imdb": Task(imdb.load_imdb, 0.1, like="movies", defaults={"k": 10}),
     "imdb_shortcut": Task(
         imdb.load_imdb_shortcut,
@@ -91,8 +90,8 @@ TASKS = {
         defaults={"method": "attention"},
     ),
     "yelp": Task(yelp.load_yelp, 0.1, like="movies", defaults={"k": 5}),
-    "mnist": _pictures(mnist.load_mnist, k=25),
-    "fashion_mnist": _pictures(mnist.load_fashion_mnist, k=64),
+    "mnist": _image_task(mnist.load_mnist, k=25),
+    "fashion_mnist": _image_task(mnist.load_fashion_mnist, k=64),
 }
 TFDS = "tfds:"
 IN_MEMORY = "data"  # What a run calls a data frame or lists.
@@ -196,12 +195,13 @@ class DataConfig(OwnDataConfig):
         if self.task in TASKS:
             return TASKS[self.task]
         if self.own:
-            paired, rated = self.pair_column is not None, self.label_type == "number"
-            return Task(_only_in_training, 0.1 if paired else 0.3, rated=rated, paired=paired)
+            target = Ratings if self.label_type == "number" else Classes
+            rate, kind = (0.3, TEXTS) if self.pair_column is None else (0.1, PAIRS)
+            return Task(_only_in_training, rate, target=target, input_kind=kind)
         from jaxrat.data.datasets.tfds_sets import load_tfds
 
         load = functools.partial(load_tfds, self.task.removeprefix(TFDS))
-        return _pictures(load, k=25) if self.kind == "images" else Task(load, 0.3)
+        return _image_task(load, k=25) if self.kind == "images" else Task(load, 0.3)
 
     def shortened(self, example: Example) -> Example:
         """A held-out text, for the passes that are repeated: each epoch's, and faithfulness's."""
@@ -214,9 +214,9 @@ class DataConfig(OwnDataConfig):
             unused.setdefault("extra_data", "a single `aspect`")
         if not self.task.startswith(TFDS):
             unused["kind"] = f"`task='{TFDS}NAME'`"
-        if self.source.paired:
+        if self.source.input_kind is PAIRS:
             unused |= dict.fromkeys(("rationale_column", "training_words"), "single texts")
-        if self.source.rated:
+        if not self.source.target.has_classes:
             unused["balance"] = "classes"
         if self.dev_file and self.test_file:
             unused["split_seed"] = "a split that is taken from `task`"

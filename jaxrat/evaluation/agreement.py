@@ -1,67 +1,62 @@
-"""Agreement with people's rationales, as ERASER defines it (DeYoung et al., 2020)."""
+"""Agreement with people's rationales, averaged as ERASER does it (DeYoung et al., 2020).
+
+A text with no gold rationale has no part in any of these.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
 
-from jaxrat.core.examples import Span
+from jaxrat import metrics
+from jaxrat.core.examples import Example, Span, mask_of
+from jaxrat.core.parts import Measures, parts, score_of
+from jaxrat.evaluation.ragged import Masks, Scores, by_length
 
-Masks = Sequence[Bool[np.ndarray, " units"]]
-Scores = Sequence[Float[np.ndarray, " units"]]
 Spans = Sequence[Sequence[Span]]
 
 
-def token_agreement(gold: Masks, masks: Masks) -> dict[str, float]:
+def token_agreement(examples: Sequence[Example], masks: Masks) -> Measures:
     """Micro pools all tokens. Macro averages the F1 of each text with a gold or a kept token."""
-    counts = [((g & m).sum(), g.sum(), m.sum()) for g, m in zip(gold, masks, strict=True)]
-    hits, wanted, chosen = np.sum(counts, axis=0)
-    each_f1 = [2 * hit / (want + chose) for hit, want, chose in counts if want + chose]
+    rows = by_length(
+        lambda *both: np.transpose(metrics.token_counts(*both)), _gold(examples), masks
+    )
+    hits, gold, kept = counts = _counts(examples, rows)
     return {
-        "token_precision_micro": ratio(hits, chosen),
-        "token_recall_micro": ratio(hits, wanted),
-        "token_f1_micro": ratio(2 * hits, wanted + chosen),
-        "token_f1_macro": ratio(sum(each_f1), len(each_f1)),
+        "token_precision_micro": parts(hits, kept),
+        "token_recall_micro": parts(hits, gold),
+        "token_f1_micro": parts(2 * hits, gold + kept),
+        "token_f1_macro": parts(counts.f1, gold + kept > 0),
     }
 
 
-def span_agreement(gold: Spans, predicted: Spans) -> dict[str, float]:
-    """A predicted span is a hit if its intersection with a gold one is half their union or more.
-
-    Macro is the F1 of the mean precision and the mean recall, not the mean F1.
-    """
-    counts = [(_hits(g, p), len(g), len(p)) for g, p in zip(gold, predicted, strict=True)]
-    hits, wanted, chosen = np.sum(counts, axis=0)
-    precisions = [hit / chose for hit, _, chose in counts if chose]
-    recalls = [hit / want for hit, want, _ in counts if want]
-    precision, recall = (ratio(sum(each), len(each)) for each in (precisions, recalls))
+def span_agreement(examples: Sequence[Example], spans: Spans) -> Measures:
+    """Macro is the F1 of the mean precision and the mean recall, not the mean F1."""
+    rows = [
+        metrics.span_counts(np.reshape(e.evidence or (), (-1, 2)), np.reshape(own, (-1, 2)))
+        for e, own in zip(examples, spans, strict=True)
+    ]
+    hits, gold, kept = counts = _counts(examples, rows)
+    precision = score_of(parts(counts.precision, kept > 0))
+    recall = score_of(parts(counts.recall, gold > 0))
     return {
-        "iou_f1_micro": ratio(2 * hits, wanted + chosen),
-        "iou_f1_macro": ratio(2 * precision * recall, precision + recall),
+        "iou_f1_micro": parts(2 * hits, gold + kept),
+        "iou_f1_macro": 2 * precision * recall / (precision + recall or 1),
     }
 
 
-def auprc(gold: Masks, scores: Scores) -> float:
-    """The mean trapezoid area under each text's precision-recall curve.
-
-    The curve is scikit-learn's, whose checks would take longer than the model does.
-    """
-    areas = []
-    for wanted, values in zip(gold, scores, strict=True):
-        order = np.argsort(-values, kind="stable")
-        taken = np.flatnonzero(np.diff(values[order], append=-np.inf)) + 1
-        hits = np.cumsum(wanted[order])[taken - 1]
-        recall = hits / wanted.sum() if wanted.any() else np.ones(len(hits))
-        areas.append(np.trapezoid(np.append(1, hits / taken), np.append(0, recall)))
-    return float(np.mean(areas))
+def score_agreement(examples: Sequence[Example], scores: Scores) -> Measures:
+    areas, annotated = by_length(metrics.auprc, _gold(examples), scores), _annotated(examples)
+    return {"auprc": parts(annotated * areas, annotated)}
 
 
-def ratio(part: float, whole: float) -> float:
-    return float(part / whole) if whole else 0.0
+def _gold(examples: Sequence[Example]) -> Masks:
+    return [mask_of(example.evidence or (), example.size) for example in examples]
 
 
-def _hits(gold: Sequence[Span], predicted: Sequence[Span]) -> int:
-    (g_start, g_end), (p_start, p_end) = (np.reshape(s, (-1, 2)).T for s in (gold, predicted))
-    shared = np.minimum.outer(p_end, g_end) - np.maximum.outer(p_start, g_start)
-    union = np.maximum.outer(p_end, g_end) - np.minimum.outer(p_start, g_start)
-    return int((2 * shared >= union).any(axis=1).sum())
+def _annotated(examples: Sequence[Example]) -> np.ndarray:
+    return np.array([example.evidence is not None for example in examples])
+
+
+def _counts(examples: Sequence[Example], rows: Sequence[Any]) -> metrics.Counts:
+    return metrics.Counts(*(np.transpose(rows) * _annotated(examples)))

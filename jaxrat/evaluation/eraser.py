@@ -2,20 +2,24 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxrat.core.examples import Example, mask_of, spans_of
+from jaxrat.core.examples import Example, labels_of, mask_of, spans_of
+from jaxrat.core.parts import scores_of
+from jaxrat.core.targets import target_of
 from jaxrat.data.batching import Encoded
 from jaxrat.data.io import records
 from jaxrat.data.io.lines import TextFile
 from jaxrat.data.io.records import Malformed, field
 from jaxrat.errors import JaxratError
-from jaxrat.evaluation import faithfulness, metrics
-from jaxrat.evaluation.faithfulness import AOPC_SHARES, Erased
+from jaxrat.evaluation import faithfulness
+from jaxrat.evaluation.faithfulness import OF_MASKS, OF_SCORES, Erased, mean_falls
+from jaxrat.evaluation.highlights import Highlights, highlight_measures
 from jaxrat.evaluation.inference import Prediction
+from jaxrat.metrics import AOPC_SHARES
 
 HARD, SOFT = "hard_rationale_predictions", "soft_rationale_predictions"
 LABEL, PROBABILITIES, BY_RANK = "classification", "classification_scores", "thresholded_scores"
@@ -48,17 +52,17 @@ def class_records(
     erased = faithfulness.erase(predict, data, [p.mask for p in predictions])
     by_rank = faithfulness.erase_by_rank(predict, data, [p.scores for p in predictions])
 
-    def named(keys: Sequence[str], arrays: Sequence[np.ndarray], text: int) -> Fields:
-        rows = (dict(zip(labels, array[text].tolist(), strict=True)) for array in arrays)
-        return dict(zip(keys, rows, strict=True))
+    def named(keys: Sequence[str], rows: Iterable[np.ndarray]) -> Fields:
+        by_class = (dict(zip(labels, row.tolist(), strict=True)) for row in rows)
+        return dict(zip(keys, by_class, strict=True))
 
     for i, prediction in enumerate(predictions):
         yield {
             LABEL: labels[prediction.label],
-            **named([PROBABILITIES, *ERASED], [probabilities, *erased], i),
+            **named([PROBABILITIES, *ERASED], [probabilities[i], *(x[0, i] for x in erased)]),
             BY_RANK: [
-                {"threshold": share, **named(ERASED, case, i)}
-                for share, case in zip(AOPC_SHARES, by_rank, strict=True)
+                {"threshold": share, **named(ERASED, (x[rank, i] for x in by_rank))}
+                for rank, share in enumerate(AOPC_SHARES)
             ],
         }
 
@@ -71,21 +75,21 @@ def score_file(
     found = {key: [row[key] for row in rows] for key in rows[0]}
     scores: dict[str, float] = {}
     if LABEL in found:
-        gold: list[Any] = [example.label for example in examples]
-        if isinstance(gold[0], tuple):
+        gold, predicted = labels_of(examples), np.array(found[LABEL])
+        if not (target := target_of(gold)).has_classes:
             raise JaxratError(f'{file} has a "{LABEL}", but this task has ratings, not classes.')
-        scores |= metrics.task_scores(gold, found[LABEL])
+        scores |= scores_of(target.label_parts(gold, predicted))
     pairs = zip(found.get(HARD, ()), examples, strict=False)
     masks = [mask_of(spans, len(example.offsets)) for spans, example in pairs]
-    highlights = metrics.Highlights(masks, found.get(SOFT), found.get(HARD))
-    scores |= metrics.highlight_scores(examples, highlights)
+    highlights = Highlights(masks, found.get(SOFT), found.get(HARD))
+    scores |= scores_of(highlight_measures(examples, highlights))
     if LABEL in found:
-        probabilities, predicted = np.array(found[PROBABILITIES]), np.array(found[LABEL])
-        given = [np.array(found.get(key, probabilities)) for key in ERASED]
-        by_rank = (
-            [Erased(*case) for case in np.stack(found[BY_RANK], 2)] if BY_RANK in found else []
-        )
-        scores |= faithfulness.faithfulness(probabilities, predicted, Erased(*given), by_rank)
+        whole = np.array(found[PROBABILITIES])
+        erased = Erased(*(np.array([found.get(key, whole)]) for key in ERASED))
+        scores |= mean_falls(OF_MASKS, whole, erased, predicted)
+        if BY_RANK in found:
+            by_rank = Erased(*np.swapaxes(found[BY_RANK], 0, 2))
+            scores |= mean_falls(OF_SCORES, whole, by_rank, predicted)
         for key in set(ERASED) - found.keys():  # A file may have either without the other.
             del scores[key.partition("_")[0]]
     if not scores:

@@ -3,83 +3,75 @@
 The whole model, selector included, reads each shortened text afresh.
 """
 
-import math
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
+from jaxrat import metrics
+from jaxrat.core.targets.calibration import UNCALIBRATED
 from jaxrat.data.batching import Encoded
-from jaxrat.evaluation.agreement import Masks, Scores
-from jaxrat.evaluation.inference import Prediction
+from jaxrat.evaluation.highlights import Highlights
+from jaxrat.evaluation.inference import Prediction, logits_of
+from jaxrat.evaluation.ragged import Masks, Scores, by_length
 
-AOPC_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)
+OF_MASKS: tuple[str, ...] = metrics.Faithfulness._fields
+OF_SCORES = tuple(f"{name}_aopc" for name in OF_MASKS)
 
 Predict = Callable[[Encoded], list[Prediction]]
 Probabilities = Float[np.ndarray, "texts classes"]
 
 
 class Erased(NamedTuple):
-    """The class probabilities without some words, and from those words alone."""
+    """The class probabilities without each of some choices of words, and from those alone."""
 
-    without: Probabilities
-    alone: Probabilities
-
-
-def erase(predict: Predict, data: Encoded, masks: Masks) -> Erased:
-    return _erase_each(predict, data, [masks])[0]
+    without: Float[np.ndarray, "choices texts classes"]
+    alone: Float[np.ndarray, "choices texts classes"]
 
 
-def _erase_each(predict: Predict, data: Encoded, choices: Sequence[Masks]) -> list[Erased]:
+def erase(predict: Predict, data: Encoded, *choices: Masks) -> Erased:
     """In one pass, so that long and short remains share their batches."""
-    kept = np.concatenate(
-        [words for masks in map(np.concatenate, choices) for words in (~masks, masks)]
-    )
-    found = probabilities_of(predict(data.repeated(2 * len(choices)).keeping(kept)))
-    return [Erased(*both) for both in found.reshape(len(choices), 2, len(data.lengths), -1)]
+    kept = [words for masks in map(np.concatenate, choices) for words in (~masks, masks)]
+    found = probabilities_of(predict(data.repeated(len(kept)).keeping(np.concatenate(kept))))
+    return Erased(*found.reshape(len(choices), 2, len(data.lengths), -1).swapaxes(0, 1))
 
 
-def erase_by_rank(predict: Predict, data: Encoded, scores: Scores) -> list[Erased]:
+def erase_by_rank(predict: Predict, data: Encoded, scores: Scores) -> Erased:
     """For each of `AOPC_SHARES`, erases that share of each text's best words."""
-    return _erase_each(predict, data, [top_shares(scores, share) for share in AOPC_SHARES])
+    return erase(predict, data, *(top_shares(scores, share) for share in metrics.AOPC_SHARES))
 
 
 def top_shares(scores: Scores, share: float) -> Masks:
-    """That share of each text's best words, rounded up."""
-    # Rounded first, or a tenth of 30 words would be 4.
-    return [top_words(values, math.ceil(round(share * len(values), 6))) for values in scores]
+    return by_length(functools.partial(metrics.top_share, share=share), scores)
 
 
-def losses(
-    probabilities: Probabilities, predicted: Int[np.ndarray, " texts"], erased: Sequence[Erased]
-) -> tuple[float, float]:
-    """Comprehensiveness and sufficiency: the mean falls in the predicted class's probability."""
-    falls = (probabilities - np.array(erased))[..., np.arange(len(predicted)), predicted]
-    comprehensiveness, sufficiency = falls.mean(axis=(0, 2)).tolist()
-    return comprehensiveness, sufficiency
-
-
-def faithfulness(
-    probabilities: Probabilities,
-    predicted: Int[np.ndarray, " texts"],
-    erased: Erased | None,
-    by_rank: Sequence[Erased] | None,
+def mean_falls(
+    names: Sequence[str], whole: Probabilities, erased: Erased, label: Int[np.ndarray, " texts"]
 ) -> dict[str, float]:
-    scores: dict[str, float] = {}
-    for suffix, cases in {"": erased and [erased], "_aopc": by_rank}.items():
-        if cases:
-            names = f"comprehensiveness{suffix}", f"sufficiency{suffix}"
-            scores |= dict(zip(names, losses(probabilities, predicted, cases), strict=True))
-    return scores
+    """The mean comprehensiveness and sufficiency, under those two names."""
+    without = metrics.comprehensiveness(whole, erased.without, label)
+    alone = metrics.sufficiency(whole, erased.alone, label)
+    return {name: float(each.mean()) for name, each in zip(names, (without, alone), strict=True)}
+
+
+def faithfulness_scores(
+    data: Encoded, predictions: Sequence[Prediction], predict: Predict
+) -> dict[str, float]:
+    """With the baselines', which makes 19 more passes over each text."""
+    highlights, whole = Highlights.of(predictions), probabilities_of(predictions)
+    found: dict[str, float] = {}
+    for suffix, (masks, scores, _) in ({"": highlights} | highlights.baselines()).items():
+        assert masks and scores
+        erased = {OF_MASKS: erase(predict, data, masks)}
+        if suffix != "_everything":  # Equal scores rank nothing.
+            erased[OF_SCORES] = erase_by_rank(predict, data, scores)
+        for names, each in erased.items():
+            found |= mean_falls([name + suffix for name in names], whole, each, whole.argmax(-1))
+    return found
 
 
 def probabilities_of(predictions: Sequence[Prediction]) -> Probabilities:
-    return np.exp([prediction.log_probabilities for prediction in predictions])
-
-
-def top_words(scores: Float[np.ndarray, " units"], count: int) -> Bool[np.ndarray, " units"]:
-    """A tie goes to the earlier word."""
-    mask = np.zeros(len(scores), bool)
-    mask[np.argsort(-scores, kind="stable")[:count]] = True
-    return mask
+    """The network's own softmax."""
+    return np.exp(UNCALIBRATED.log_probabilities(logits_of(predictions)))

@@ -1,7 +1,7 @@
 """The one deterministic pass behind metrics, explanations and the choice of checkpoint."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from jaxrat.data.batching import Encoded, inference_batches
 
 
 class Prediction(NamedTuple):
-    """A pair's units are its cells: row by row, a row for each token of the premise."""
+    """A method's output for one example, without padding."""
 
     logits: Float[np.ndarray, " classes"]
     scores: Float[np.ndarray, " units"]
@@ -29,14 +29,9 @@ class Prediction(NamedTuple):
     def label(self) -> int:
         return int(self.logits.argmax())
 
-    @property
-    @np.errstate(invalid="ignore")  # A diverged model is the trainer's to report.
-    def log_probabilities(self) -> Float[np.ndarray, " classes"]:
-        return self.logits - np.logaddexp.reduce(self.logits)
 
-    @property
-    def ratings(self) -> Float[np.ndarray, " ratings"]:
-        return np.tanh(self.logits / 2) / 2 + 0.5
+def logits_of(predictions: Sequence[Prediction]) -> Float[np.ndarray, "texts classes"]:
+    return np.array([prediction.logits for prediction in predictions])
 
 
 def under_gates(method: Method) -> Callable[[Params, Batch], Output]:
@@ -59,11 +54,7 @@ def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]
         output = jax.device_get(pending)
         logits = output.logits.astype(np.float64)
         for row, text in enumerate(texts):
-            length = data.lengths[text]
-            units: tuple[int | slice, ...] = np.s_[row, :length]
-            if data.paired:
-                boundary = length - batch.sentences[row].sum()
-                units = np.s_[row, :boundary, boundary:length]
+            units = row, *data.kind.own_units(data.lengths[text], batch.sentences[row])
             scores, gates = output.scores[units].flatten(), output.gates[units].flatten()
             predictions[text] = Prediction(logits[row], scores, gates)
     return [predictions[text] for text in range(len(predictions))]

@@ -1,20 +1,23 @@
-"""Puts a black box's answers beside the examples, and lets it judge their explanations."""
+"""A black box's answers for the examples, and the post-hoc accuracy of their explanations."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxrat.core.examples import Example, fixed_sample
 from jaxrat.core.method import Attribute, BlackBox, Probe
+from jaxrat.core.parts import Measures, Parts, parts, score_of, scores_of
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation.audit.verdict import Check
-from jaxrat.evaluation.faithfulness import top_words
 from jaxrat.evaluation.inference import Prediction
+from jaxrat.evaluation.ragged import top_words
 
-FLOOR_EXAMPLES = 2000
+ACCURACY = "posthoc_accuracy"
+BASELINE_EXAMPLES = 2000
 
 
-def briefed(
+def with_answers(
     data: Encoded,
     examples: Sequence[Example],
     black_box: BlackBox,
@@ -29,45 +32,47 @@ def briefed(
     return data._replace(importance=np.concatenate(attribute(black_box, examples, seed), dtype="f"))
 
 
-def judged(ask: Probe, predictions: Sequence[Prediction]) -> list[Prediction]:
+def from_kept_units(ask: Probe, predictions: Sequence[Prediction]) -> list[Prediction]:
     """The predictions, with what the black box makes of their kept units alone."""
     logits = np.log(np.maximum(ask([p.mask[None] for p in predictions]), 1e-30))
     return [p._replace(logits=row) for p, row in zip(predictions, logits, strict=True)]
 
 
-def posthoc_scores(
+def posthoc_measures(
     black_box: BlackBox, examples: Sequence[Example], predictions: Sequence[Prediction]
-) -> dict[str, float]:
-    """How often the kept units alone get the same class. The floor keeps as many, at random."""
+) -> Measures:
+    """How often the kept units alone get the same class. The baseline keeps as many, at random."""
 
-    def accuracy(examples: Sequence[Example], predictions: Sequence[Prediction]) -> float:
-        pairs = zip(predictions, judged(black_box.on(examples), predictions), strict=True)
-        return float(np.mean([whole.label == part.label for whole, part in pairs]))
+    def accuracy(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Parts:
+        pairs = zip(predictions, from_kept_units(black_box.on(examples), predictions), strict=True)
+        return parts([whole.label == part.label for whole, part in pairs])
 
     rng = np.random.RandomState(0)
     at_random = [
         p._replace(gates=1.0 * top_words(rng.rand(len(p.mask)), p.mask.sum()))
-        for p in fixed_sample(predictions, FLOOR_EXAMPLES)
+        for p in fixed_sample(predictions, BASELINE_EXAMPLES)
     ]
-    return {
-        "posthoc_accuracy": accuracy(examples, predictions),
-        "posthoc_accuracy_random": accuracy(fixed_sample(examples, FLOOR_EXAMPLES), at_random),
-    }
+    own, sample = accuracy(examples, predictions), fixed_sample(examples, BASELINE_EXAMPLES)
+    return {ACCURACY: own, f"{ACCURACY}_random": score_of(accuracy(sample, at_random))}
+
+
+def posthoc_scores(*arguments: Any) -> dict[str, float]:
+    return scores_of(posthoc_measures(*arguments))
 
 
 def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
     """An explanation should at least halve the errors of a random one. `classes` are dev's."""
-    if "posthoc_accuracy" not in dev:
+    if ACCURACY not in dev:
         return []
     if len(set(classes)) == 1:
         finding = "The black box gives all of dev one class, so the highlights explain no decision."
         return [Check("fidelity", finding, "Try another `black_box`, or more data.")]
-    accuracy, floor = dev["posthoc_accuracy"], dev["posthoc_accuracy_random"]
-    if 1 - accuracy <= (1 - floor) / 2:
+    accuracy, baseline = dev[ACCURACY], dev[f"{ACCURACY}_random"]
+    if 1 - accuracy <= (1 - baseline) / 2:
         return []
     finding = (
         f"From the kept units, the black box gives its own answer on {accuracy:.1%} of dev, and "
-        f"from random ones on {floor:.1%}. So the highlights explain little."
+        f"from random ones on {baseline:.1%}. So the highlights explain little."
     )
     advice = (
         "Try a larger `k`, more data, or `method='l2x'` with `mitigation='pretrain'` or weight."

@@ -1,13 +1,16 @@
 """Measures whether a mask carries the label by itself (Bai et al., 2021)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxrat.core.examples import fixed_sample
+from jaxrat.core.parts import Measures, parts, score_of, scores_of
 from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
 
+PROBE = "mask_label_accuracy"
 PROBE_EXAMPLES = 4000
 _PLACES = 400  # From each end of a text.
 _FOLDS = 3
@@ -18,7 +21,7 @@ Rows = Sequence[Float[np.ndarray, " units"]]
 def mask_label_scores(masks: Rows, labels: Sequence[int], pictured: bool) -> dict[str, float]:
     """The accuracy of a fresh classifier that sees only where the masks are, by cross-validation.
 
-    The floor's masks are shuffled within each example. Too few examples give no score.
+    The baseline's masks are shuffled within each example. Too few examples give no score.
     """
     masks, y = fixed_sample(masks, PROBE_EXAMPLES), np.array(fixed_sample(labels, PROBE_EXAMPLES))
     if _too_few(y):
@@ -26,7 +29,7 @@ def mask_label_scores(masks: Rows, labels: Sequence[int], pictured: bool) -> dic
     rng = np.random.RandomState(0)
     both = {"": masks, "_random": [rng.permutation(mask) for mask in masks]}
     return {
-        f"mask_label_accuracy{suffix}": _probe(np.array(rows) if pictured else _by_place(rows), y)
+        PROBE + suffix: _probe(np.array(rows) if pictured else _by_place(rows), y)
         for suffix, rows in both.items()
     }
 
@@ -39,18 +42,23 @@ def balanced_probe(masks: Rows, labels: Int[np.ndarray, " texts"]) -> float | No
     return _probe(_by_place([masks[i] for i in chosen]), labels[chosen], balanced=True)
 
 
-def default_token_shares(attention: Rows) -> Float[np.ndarray, " texts"]:
-    return np.array([row[: len(DEFAULT_TOKENS)].sum() for row in attention])
+def default_token_names(classes: Sequence[str]) -> list[str]:
+    return ["default_token_attention" + end for end in ("", *(f"_{name}" for name in classes))]
 
 
-def default_token_scores(
+def default_token_measures(
     attention: Rows, labels: Sequence[int], names: Sequence[str]
-) -> dict[str, float]:
+) -> Measures:
     """The mean attention on the default tokens in each class, and the mean over the classes."""
-    shares = default_token_shares(attention)
-    each = {names[y]: float(shares[np.equal(labels, y)].mean()) for y in np.unique(labels)}
-    overall = {"default_token_attention": float(np.mean(list(each.values())))}
-    return overall | {f"default_token_attention_{name}": share for name, share in each.items()}
+    shares = np.array([row[: len(DEFAULT_TOKENS)].sum() for row in attention])
+    members = np.equal.outer(labels, classes := np.unique(labels))
+    overall = parts(shares[:, None] * members, members)
+    found: list[Any] = [overall, *(score_of(overall[:, [place]]) for place in range(len(classes)))]
+    return dict(zip(default_token_names([names[y] for y in classes]), found, strict=True))
+
+
+def default_token_scores(*arguments: Any) -> dict[str, float]:
+    return scores_of(default_token_measures(*arguments))
 
 
 def _too_few(labels: Int[np.ndarray, " texts"]) -> bool:

@@ -11,19 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
-from scipy.special import entr, rel_entr
+from scipy.special import entr
 
+from jaxrat import metrics
 from jaxrat.adversarial import pgd
 from jaxrat.core.batch import Batch
-from jaxrat.core.examples import Example, fixed_sample
+from jaxrat.core.examples import Example
 from jaxrat.core.method import Attended, Extra, Method, Output, Params, Problem, Shift
+from jaxrat.core.parts import Measures, Parts, parts, score_of, scores_of
 from jaxrat.core.precision import jit
 from jaxrat.data.batching import Encoded, encode, inference_batches
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.swaps import swapped
 from jaxrat.evaluation import faithfulness
-from jaxrat.evaluation.agreement import Masks, Scores
 from jaxrat.evaluation.inference import Prediction, infer
+from jaxrat.evaluation.ragged import Masks, Scores, by_length
 
 NOISE = 0.1  # Of the table's deviation.
 TOP_K = 7
@@ -32,33 +34,37 @@ SENSITIVITY_SHARES = (0.1, 0.2, 0.5)
 # The search for the least radius that flips a class, in lengths of a word vector.
 SMALLEST, LARGEST, HALVINGS, SEARCH_STEPS = 2.0**-6, 2.0**3, 6, 2
 
+_JSD, _TVD = "attention_jsd", "prediction_tvd"
+NAMES = ("attention_entropy", "topk_overlap", _JSD, _TVD, f"{_JSD}_swap", f"{_TVD}_swap")
+OF_ATTACKS = (f"{_JSD}_pgd", f"{_TVD}_pgd", "sensitivity", "sensitivity_random")
+
+jsd = metrics.jensen_shannon
+
 Attend = Callable[[Params, Batch, Shift], Attended]
 Predictions = Sequence[Prediction]
 
 
-def differences(one: Predictions, other: Predictions, suffix: str = "") -> dict[str, float]:
-    """The means over texts of the attentions' JSD, in nats, and of the predictions' TVD."""
+def _distances(one: Predictions, other: Predictions) -> tuple[Parts, Parts]:
+    """The attentions' JSD, in nats, and the predictions' TVD."""
+    divergences = by_length(metrics.jensen_shannon, _weights(one), _weights(other))
     p, q = faithfulness.probabilities_of(one), faithfulness.probabilities_of(other)
-    divergences = [jsd(a.scores, b.scores) for a, b in zip(one, other, strict=True)]
-    return {
-        f"attention_jsd{suffix}": float(np.mean(divergences)),
-        f"prediction_tvd{suffix}": float(np.abs(p - q).sum(-1).mean() / 2),
-    }
+    return parts(divergences), parts(metrics.total_variation(p, q))
 
 
-def jsd(p: Float[np.ndarray, " units"], q: Float[np.ndarray, " units"]) -> float:
-    p, q = p.astype(float), q.astype(float)  # Single precision would drown a small divergence.
-    return float(np.sum(rel_entr(p, (p + q) / 2) + rel_entr(q, (p + q) / 2)) / 2)
+def differences(one: Predictions, other: Predictions, suffix: str = "") -> dict[str, float]:
+    """The means over texts of the attentions' JSD and of the predictions' TVD."""
+    return scores_of(dict(zip((_JSD, _TVD), _distances(one, other), strict=True)), suffix)
 
 
 def overlap(one: Predictions, other: Predictions) -> float:
-    """`adversarial.top_k_overlap`, averaged over the texts that have words."""
-    shares = [
-        faithfulness.top_words(b.scores, TOP_K)[faithfulness.top_words(a.scores, TOP_K)].mean()
-        for a, b in zip(one, other, strict=True)
-        if len(a.scores)
-    ]
-    return float(np.mean(shares or 1))
+    """The top-k overlap, averaged over the texts that have words."""
+    of_texts = functools.partial(metrics.top_k_overlap, k=TOP_K)
+    shares = by_length(of_texts, _weights(one), _weights(other))
+    return float(np.mean([x for x, p in zip(shares, one, strict=True) if len(p.scores)] or 1))
+
+
+def _weights(predictions: Predictions) -> Scores:
+    return [prediction.scores for prediction in predictions]
 
 
 def entropy(predictions: Predictions) -> float:
@@ -95,45 +101,40 @@ class Stability:
             read = jit(lambda params, batch: as_output(attend(params, batch, None)))
             self._teach = functools.partial(read, params | extra["teacher"])
 
-    def scores(
+    def measures(
         self,
         examples: Sequence[Example],
         clean: Predictions,
         predict: faithfulness.Predict,
         swaps: int,
-        limit: int,
-    ) -> dict[str, float]:
-        """Attacks cost many passes, so they are made on a fixed sample of `limit` texts."""
+    ) -> Measures:
+        """Those of `NAMES`. Only a student has an overlap, with its teacher."""
         vocabulary = self._embeddings.vocabulary
         data = encode(examples, vocabulary)
         reworded = predict(encode(swapped(examples, self._embeddings, swaps), vocabulary))
-        found = {"attention_entropy": entropy(clean)}
-        if self._teach:
-            found["topk_overlap"] = overlap(clean, infer(self._teach, data))
-        found |= differences(clean, self.under_noise(data)) | differences(clean, reworded, "_swap")
-        if not limit:
-            return found
-        data, clean = encode(fixed_sample(examples, limit), vocabulary), fixed_sample(clean, limit)
+        shared = overlap(clean, infer(self._teach, data)) if self._teach else None
+        distances = *_distances(clean, self.under_noise(data)), *_distances(clean, reworded)
+        found = zip(NAMES, (entropy(clean), shared, *distances), strict=True)
+        return {name: measure for name, measure in found if measure is not None}
+
+    def attack_scores(self, data: Encoded, clean: Predictions) -> dict[str, float]:
+        """Those of `OF_ATTACKS`. Each distance has its own attack, as long as the noise."""
+        radii = NOISE * self._deviation * np.sqrt(np.maximum(data.lengths, 1) * self._size)
+        words = [np.ones(length, bool) for length in data.lengths]
+        (divergence, _), (_, distance) = (
+            _distances(clean, self._attacking(data, words, radii, on_attention, ATTACK_STEPS))
+            for on_attention in (True, False)
+        )
         rng = np.random.RandomState(0)
-        ranks = {"": [p.scores for p in clean], "_random": [rng.rand(n) for n in data.lengths]}
-        found |= self.under_attack(data, clean)
-        return found | {
-            f"sensitivity{k}": self.sensitivity(data, clean, v) for k, v in ranks.items()
-        }
+        ranks = _weights(clean), [rng.rand(length) for length in data.lengths]
+        shifts = (self.sensitivity(data, clean, scores) for scores in ranks)
+        return dict(
+            zip(OF_ATTACKS, (score_of(divergence), score_of(distance), *shifts), strict=True)
+        )
 
     def under_noise(self, data: Encoded) -> list[Prediction]:
         keys = _keys()
         return infer(lambda batch: self._noisy(batch, next(keys)), data)
-
-    def under_attack(self, data: Encoded, clean: Predictions) -> dict[str, float]:
-        """Each metric has its own attack, whose length is the noise's."""
-        radii = NOISE * self._deviation * np.sqrt(np.maximum(data.lengths, 1) * self._size)
-        words = [np.ones(length, bool) for length in data.lengths]
-        on_prediction, on_attention = (
-            differences(clean, self._attacking(data, words, radii, target, ATTACK_STEPS), "_pgd")
-            for target in (False, True)
-        )
-        return on_prediction | {"attention_jsd_pgd": on_attention["attention_jsd_pgd"]}
 
     def sensitivity(self, data: Encoded, clean: Predictions, scores: Scores) -> float:
         """The least shift of the best-scored words that flips the class (Yin et al., 2022)."""

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxrat.core.explanation import Explanation, ImageExplanation, PairExplanation
-from jaxrat.report.summary import Case
+from jaxrat.report.explanation import Case, Explanation, ImageExplanation, PairExplanation
 from jaxrat.report.text import inert
 
 _MOST_CASES, _MOST_UNITS = 2000, 150_000  # About 3 MB of page.

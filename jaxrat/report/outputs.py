@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TextIO
 
 from jaxrat.core import files
-from jaxrat.core.explanation import AnyExplanation, ImageExplanation, PairExplanation
 from jaxrat.errors import JaxratError
+from jaxrat.report.explanation import AnyExplanation, ImageExplanation, PairExplanation
 from jaxrat.report.html import render_explanations
 from jaxrat.report.text import inert, spans, strongest_links
 
@@ -44,10 +44,11 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
         return {"label": not_a_formula(str(explanation.label))}
     if isinstance(explanation, PairExplanation):
         texts = dict(zip(("premise", "hypothesis"), explanation.text, strict=True))
-        rationale = strongest_links(explanation)
+        rationale = strongest_links(explanation.tokens, explanation.alignment)
     else:
         texts = {"text": explanation.text}
-        rationale = " ... ".join(span.text for span in spans(explanation) if span.kept)
+        pieces = spans(explanation.text, explanation.offsets, explanation.mask)
+        rationale = " ... ".join(span.text for span in pieces if span.kept)
     label = explanation.label
     labels = label if isinstance(label, dict) else {"label": label}
     cells = texts | {name: str(value) for name, value in labels.items()} | {"rationale": rationale}

@@ -39,7 +39,7 @@ class Panel(NamedTuple):
     title: str
     metric: str
     lines: Mapping[str, Sequence[Point]]
-    floor: Sequence[Point]
+    at_random: Sequence[Point]
 
 
 def training_curves(summary: Summary) -> list[str]:
@@ -97,8 +97,8 @@ def _draw(axes: Any, panel: Panel, styles: Mapping[str, Mapping[str, str]]) -> d
             rates += own
         else:
             handles[name] = axes.axhline(scores[0], color=styles[name]["color"], linestyle=":")
-    if panel.floor:
-        own, scores, _ = zip(*sorted(panel.floor), strict=True)
+    if panel.at_random:
+        own, scores, _ = zip(*sorted(panel.at_random), strict=True)
         [handles["random floor"]] = axes.plot(own, scores, "x--", color=_GREY, linewidth=1)
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])

@@ -3,49 +3,27 @@
 import random
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from jaxrat.core.explanation import AnyExplanation, NamedLabel
-from jaxrat.evaluation.classes import BY_CLASS
-from jaxrat.evaluation.intervals import ENDS
-from jaxrat.evaluation.metrics import FLOORS
+from jaxrat.core.targets.base import ENDS
+from jaxrat.core.targets.classes import BY_CLASS
+from jaxrat.evaluation.highlights import BASELINES
+from jaxrat.report.explanation import Case
 from jaxrat.report.text import inert
 
-RATING_TOLERANCE = 0.2  # Of the range: one star of beer's.
+# A key that ends in one of these is a baseline's score, or an end of an interval.
+ENDINGS = ("constant", *BASELINES, *ENDS)
 
 
 def has_row(metric: str) -> bool:
-    """Floors, the ends of intervals and the figures by class are shown in other ways."""
+    """Baselines, the ends of intervals and the figures by class are shown in other ways."""
     if metric.startswith("default_token_attention"):  # It ends in a class's name.
         return True
-    return not metric.endswith("]") and metric.rpartition("_")[2] not in (
-        *FLOORS,
-        *ENDS,
-        "constant",
-    )
+    return not metric.endswith("]") and metric.rpartition("_")[2] not in ENDINGS
 
 
 def shown(metric: str, value: float) -> str:
     if metric == "count":
         return f"{value:,.0f}"
     return format(value, ".1e" if "jsd" in metric else "z.4f" if metric == "mse" else "z.3f")
-
-
-class Case(NamedTuple):
-    """An explanation beside the right answer."""
-
-    explanation: AnyExplanation
-    label: NamedLabel | None = None
-    rationale: tuple[bool, ...] | None = None
-    tolerance: float = RATING_TOLERANCE
-
-    @property
-    def wrong(self) -> bool:
-        if self.label is None or isinstance(self.label, str):
-            return self.label not in (None, self.explanation.label)
-        both = self.label, self.explanation.label
-        gold, found = (list(x.values()) if isinstance(x, dict) else x for x in both)
-        return bool(np.abs(np.subtract(gold, found)).max() > self.tolerance)
 
 
 class Summary(NamedTuple):
@@ -67,18 +45,18 @@ class Summary(NamedTuple):
         return any(scores["selected"] < 1 for scores in self.metrics.values())
 
     @property
-    def floors(self) -> tuple[str, ...]:
+    def baselines(self) -> tuple[str, ...]:
         endings = {name.rpartition("_")[2] for name in self.metrics["test"]}
-        return tuple(floor for floor in FLOORS if self.selects and floor in endings)
+        return tuple(name for name in BASELINES if self.selects and name in endings)
 
     def table(self) -> list[list[str]]:
-        """A header, then a row a metric: its value on each split, and its floors on test."""
-        test, floors = self.metrics["test"], self.floors
-        rows = [["", *self.metrics, *floors]]
+        """A header, then a row a metric: its value on each split, and its baselines on test."""
+        test, baselines = self.metrics["test"], self.baselines
+        rows = [["", *self.metrics, *baselines]]
         for name in test:
             if has_row(name):
                 values = [scores.get(name) for scores in self.metrics.values()]
-                values += [test.get(f"{name}_{floor}") for floor in floors]
+                values += [test.get(f"{name}_{baseline}") for baseline in baselines]
                 rows.append([name, *("" if v is None else shown(name, v) for v in values)])
         return rows
 

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxrat.config.flags import as_flags
-from jaxrat.core.explanation import ImageExplanation, PairExplanation
-from jaxrat.report.summary import Case, Summary, has_row, shown
+from jaxrat.report.explanation import Case, ImageExplanation, PairExplanation
+from jaxrat.report.summary import Summary, has_row, shown
 from jaxrat.report.text import MARKINGS, inert, label_text, spans, strongest_links
 
 _MOST_CLASSES = 10  # The report has them all.
@@ -27,7 +27,7 @@ def print_summary(summary: Summary, report: Path) -> None:
     _print_table(
         console, [f"epoch {summary.best['epoch']}" if summary.best else "", *header[1:]], *rows
     )
-    if summary.floors:
+    if summary.baselines:
         console.print("The columns after test are its floors: units chosen with no model.")
     if by_class := summary.class_table(_MOST_CLASSES):
         _print_table(console, *by_class)
@@ -90,18 +90,16 @@ def print_case(console: Console, case: Case, *, highlight: bool = True) -> None:
         line.append(f", but is {label_text(case.label)}", "red")
     line.append(": ")
     if isinstance(explanation, PairExplanation):
+        links = strongest_links(explanation.tokens, explanation.alignment)
         line.append(" | ".join(map(inert, explanation.text)))
-        line.append(f"\n    {strongest_links(explanation) or 'no links'}", "dim")
-        console.print(line)
-        return
-    if isinstance(explanation, ImageExplanation):
+        line.append(f"\n    {links or 'no links'}", "dim")
+    elif isinstance(explanation, ImageExplanation):
         kept = [pixel for row in explanation.mask for pixel in row]
-        console.print(line.append(f"{sum(kept):,} of {len(kept):,} pixels"))
-        return
-    coloured = console.color_system is not None and not console.no_color
-    for span in spans(explanation, highlight=highlight):
-        if span.kept and not coloured:
-            line.append(f"[{span.text}]")
-        else:
-            line.append(span.text, "black on yellow" if span.kept else "")
+        line.append(f"{sum(kept):,} of {len(kept):,} pixels")
+    else:
+        coloured = console.color_system is not None and not console.no_color
+        mask = explanation.mask if highlight else None
+        for span in spans(explanation.text, explanation.offsets, mask):
+            text = f"[{span.text}]" if span.kept and not coloured else span.text
+            line.append(text, "black on yellow" if span.kept and coloured else "")
     console.print(line)

@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxrat.core.explanation import Explanation, NamedLabel, PairExplanation
-
 # Control codes but for tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -16,6 +14,8 @@ MARKINGS = {
     "unrecorded": "The highlighted words are those that the model kept, or attended to most.",
     "posthoc": "The answers are the black box's, from all its input. The highlights explain them.",
 }
+
+Marks = Sequence[bool] | None  # One for each token.
 
 
 class Span(NamedTuple):
@@ -33,7 +33,7 @@ def inert(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text.replace("\r\n", "\n"))
 
 
-def label_text(label: NamedLabel) -> str:
+def label_text(label: str | float | dict[str, float]) -> str:
     if isinstance(label, dict):
         return ", ".join(f"{inert(name)} {rating:.2f}" for name, rating in label.items())
     return inert(label) if isinstance(label, str) else f"{label:.2f}"
@@ -43,12 +43,14 @@ def word_text(token: str) -> str:
     return inert(token) or "(none)"
 
 
-def strongest_links(explanation: PairExplanation, count: int = 8) -> str:
+def strongest_links(
+    tokens: Sequence[Sequence[str]], alignment: Sequence[Sequence[float]], count: int = 8
+) -> str:
     """A pair's matrix, in one line."""
-    premise, hypothesis = (list(map(word_text, side)) for side in explanation.tokens)
+    premise, hypothesis = (list(map(word_text, side)) for side in tokens)
     links = [
         (weight, f"{word} ~ {other} {weight:.2f}")
-        for word, row in zip(premise, explanation.alignment, strict=True)
+        for word, row in zip(premise, alignment, strict=True)
         for other, weight in zip(hypothesis, row, strict=True)
         if weight
     ]
@@ -58,12 +60,12 @@ def strongest_links(explanation: PairExplanation, count: int = 8) -> str:
 
 
 def spans(
-    explanation: Explanation, gold: Sequence[bool] | None = None, *, highlight: bool = True
+    text: str, offsets: Sequence[tuple[int, int]], mask: Marks, gold: Marks = None
 ) -> list[Span]:
     """The whole text in order, with neighbouring tokens of one kind joined."""
-    text, found, position = explanation.text, [Span("")], 0
-    for i, (start, end) in enumerate(explanation.offsets):
-        kind = highlight and explanation.mask[i], bool(gold and gold[i])
+    found, position = [Span("")], 0
+    for i, (start, end) in enumerate(offsets):
+        kind = bool(mask and mask[i]), bool(gold and gold[i])
         if found[-1][1:] == kind:
             found[-1] = Span(found[-1].text + text[position:end], *kind)
         else:

@@ -1,4 +1,4 @@
-"""Audits a finished run: gathers its rivals' answers on dev, and runs the checks that apply."""
+"""Audits a finished run: scores the reference models on dev, and runs the checks that apply."""
 
 import functools
 import math
@@ -12,14 +12,14 @@ import jax
 import numpy as np
 
 from jaxrat.config.settings import Config, from_flat
-from jaxrat.core.examples import Corpus, Example, spread_of
+from jaxrat.core.examples import Corpus, Example, labels_of
+from jaxrat.core.targets.base import Errors
 from jaxrat.data.batching import encode
 from jaxrat.evaluation.audit import masks as mask_checks
-from jaxrat.evaluation.audit import rivals
+from jaxrat.evaluation.audit import references
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
-from jaxrat.evaluation.audit.rivals import Errors, Marker
 from jaxrat.evaluation.audit.verdict import Check, audit_of
-from jaxrat.evaluation.inference import Prediction, infer, under_gates
+from jaxrat.evaluation.inference import Prediction, infer, logits_of, under_gates
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.trainer import make_trainer
 from jaxrat.training.checkpoints import Checkpoints
@@ -32,8 +32,7 @@ _REFERENCE_SHARE = 0.4
 
 def is_audited(config: Config, predictions: Sequence[Prediction]) -> bool:
     """Pairs and images are not, nor is a model that by design highlights nothing."""
-    task = config.run.source
-    if task.paired or task.pictured:
+    if not config.run.source.input_kind.sequential:
         return False
     return config.selects or not all(p.mask.all() for p in predictions)
 
@@ -46,52 +45,48 @@ def audit_run(
     complaints: Sequence[Check],
 ) -> dict[str, Any]:
     """`complaints` are the trainer's or an explainer's failed checks."""
-    start, config = time.monotonic(), trained.manifest.config
-    labels = np.array([example.label for example in dev])
-    marker = Marker(labels, config.run.balanced, spread_of(corpus.scale))
-    errors = {} if config.posthoc else _errors(trained, corpus, dev, predictions, marker)
-    checks = list(accuracy_checks(errors, marker)) if errors else []
+    start, target = time.monotonic(), trained.manifest.target()
+    errors = {} if trained.manifest.config.posthoc else _errors(trained, corpus, dev, predictions)
+    checks = list(accuracy_checks(errors, target)) if errors else []
     checks += complaints
     said = {check.name for check in checks}
-    checks += [c for c in _mask_checks(trained, dev, predictions, labels) if c.name not in said]
-    scores = {f"{marker.metric}_{name}": marker.score(each) for name, each in errors.items()}
+    checks += [c for c in _mask_checks(trained, dev, predictions) if c.name not in said]
+    scores = {f"{target.metric}_{name}": target.score(each) for name, each in errors.items()}
     return audit_of(checks, scores, len(dev)) | {"seconds": round(time.monotonic() - start, 1)}
 
 
 def _errors(
-    trained: Trained,
-    corpus: Corpus,
-    dev: Sequence[Example],
-    predictions: Sequence[Prediction],
-    marker: Marker,
+    trained: Trained, corpus: Corpus, dev: Sequence[Example], predictions: Sequence[Prediction]
 ) -> dict[str, Errors]:
-    train = corpus.splits["train"]
-    errors = {
-        "model": marker.errors_of(predictions),
-        "majority": marker.errors(rivals.constant_answer(train, marker)),
+    train, labels, target = corpus.splits["train"], labels_of(dev), trained.manifest.target()
+    answers = {
+        "model": target.predicted(logits_of(predictions)),
+        "majority": references.constant_answer(train, labels, target),
     }
-    if not trained.manifest.config.selects:
-        return errors
-    moved, read = rivals.moved_at_random(predictions), rivals.bag_of_words(train, marker)
-    return errors | {
-        "full_text": marker.errors_of(_full_text(trained, corpus)),
-        "bag_of_words": marker.errors(read([example.tokens for example in dev])),
-        "random_mask": marker.errors_of(_under_gates(trained, dev, moved)),
-        "reader": marker.errors(read(rivals.kept_words(dev, predictions))),
-        "reader_random": marker.errors(read(rivals.kept_words(dev, moved))),
-    }
+    if trained.manifest.config.selects:
+        moved = references.moved_at_random(predictions)
+        read = references.bag_of_words(train, target)
+        answers |= {
+            "full_text": target.predicted(logits_of(_full_text(trained, corpus))),
+            "bag_of_words": read([example.tokens for example in dev]),
+            "random_mask": target.predicted(logits_of(_under_gates(trained, dev, moved))),
+            "reader": read(references.kept_words(dev, predictions)),
+            "reader_random": read(references.kept_words(dev, moved)),
+        }
+    return {name: target.errors(labels, each) for name, each in answers.items()}
 
 
 def _full_text(trained: Trained, corpus: Corpus) -> list[Prediction]:
     """Dev as the run's predictor reads it, when trained afresh on whole texts."""
-    manifest = trained.manifest
-    own = manifest.config.flat()
     epochs = math.ceil(_REFERENCE_SHARE * sum(stage.epochs for stage in trained.method.stages))
-    config = from_flat(own | {"method": "full", "epochs": epochs, "schedule": "cosine"})
+    changes = {"method": "full", "epochs": epochs, "schedule": "cosine"}
+    manifest = trained.manifest._replace(config=from_flat(trained.manifest.config.flat() | changes))
     with tempfile.TemporaryDirectory() as folder:
         Checkpoints.create(Path(folder))
         place = Checkpoints(Path(folder)), Devices(jax.local_devices())
-        trainer = make_trainer(manifest._replace(config=config), corpus, trained.embeddings, *place)
+        trainer = make_trainer(
+            manifest, corpus, trained.embeddings, *place, fits_probabilities=False
+        )
         fit([(trainer, Unobserved())])
         return trainer.best_on_dev()
 
@@ -105,23 +100,18 @@ def _under_gates(
 
 
 def _mask_checks(
-    trained: Trained, dev: Sequence[Example], predictions: Sequence[Prediction], labels: np.ndarray
+    trained: Trained, dev: Sequence[Example], predictions: Sequence[Prediction]
 ) -> Iterator[Check]:
-    names, predicted = trained.manifest.labels, np.array([p.label for p in predictions])
-    if labels.ndim == 2:  # Two classes, either side of the mean.
-        middle, names = labels.mean(), ("low", "high")
-        predicted = np.array([p.ratings.mean() > middle for p in predictions], int)
-        labels = (labels.mean(-1) > middle).astype(int)
-    elif trained.manifest.config.posthoc:
-        labels = predicted
+    target, posthoc = trained.manifest.target(), trained.manifest.config.posthoc
+    answers = target.predicted(logits_of(predictions))
+    names, labels, predicted = target.as_classes(answers if posthoc else labels_of(dev), answers)
     worded = [place for place, example in enumerate(dev) if example.size]
     dev, predictions = [dev[i] for i in worded], [predictions[i] for i in worded]
     masks = [prediction.mask for prediction in predictions]
-    if not trained.manifest.config.posthoc:  # A black box's answer may rest on what is absent.
+    if not posthoc:  # A black box's answer may rest on what is absent.
         yield mask_checks.collapse(masks)
     yield mask_checks.position(dev, masks)
     yield from mask_checks.filler(dev, masks)
-    yield from mask_checks.mask_alone(
-        trained.shapes(predictions), labels[worded], predicted[worded]
-    )
+    told = trained.masks_or_attention(predictions)
+    yield from mask_checks.mask_alone(told, labels[worded], predicted[worded])
     yield from mask_checks.one_token(dev, masks, predicted[worded], names)

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrat.config.settings import Config
 from jaxrat.core import files
-from jaxrat.core.examples import Corpus, fixed_sample
+from jaxrat.core.examples import Corpus, fixed_sample, labels_of
 from jaxrat.core.method import BlackBox
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.errors import JaxratError, warn
@@ -82,7 +82,7 @@ def with_class_order(
     config = config._replace(method=dataclasses.replace(config.method, black_box_classes=order))
     examples = fixed_sample(corpus.splits["train"], _ORDER_EXAMPLES)
     answers = function_box(function, config, labels, embeddings).on(examples)()
-    wanted = np.array([example.label for example in examples])
+    wanted = labels_of(examples)
     if (meant := class_order.better_order(wanted, answers)) is not None:
         in_columns = np.argsort(class_order.columns_of(order, labels))
         now, better = (
@@ -149,7 +149,7 @@ def checked_run(
     if folder.read_metrics() is None:
         raise refuse("which has not finished")
     task = theirs.config.run.source
-    if theirs.config.posthoc or task.rated or task.paired or task.prepare:
+    if theirs.config.posthoc or task.kind not in ("texts", "images") or task.prepare:
         raise refuse(f"which is {theirs.config.title}")
     if theirs.labels != labels:
         raise refuse(f"whose classes are {', '.join(theirs.labels)}, not {', '.join(labels)}")

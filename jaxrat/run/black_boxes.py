@@ -53,14 +53,14 @@ class RunBox:
         return [found.scores for found in infer(slopes, encode(examples, self._vocabulary))]
 
     def _saliency(self, params: Params, batch: Batch, times_input: bool) -> Output:
-        pictured, packing = self._run.problem.image is not None, batch.packing
+        of_pixels, packing = self._run.problem.image is not None, batch.packing
         ids = packing.pack(batch.ids)
-        inputs = (batch.ids - 1) / 255 if pictured else params[EMBEDDINGS][ids]
+        inputs = (batch.ids - 1) / 255 if of_pixels else params[EMBEDDINGS][ids]
 
         def log_odds(inputs: Array) -> tuple[Float[Array, ""], Array]:
             """Of the predicted class. Its probability has the same slope, until that underflows."""
             own, shown = params, batch._replace(ids=255 * inputs + 1)
-            if not pictured:  # Each piece of the batch gets a row of its own in the table.
+            if not of_pixels:  # Each piece of the batch gets a row of its own in the table.
                 rows = jnp.where(ids > 0, 1 + jnp.arange(ids.size).reshape(ids.shape), 0)
                 table = jnp.pad(inputs.reshape(ids.size, -1), [(1, 0), (0, 0)])
                 own, shown = params | {EMBEDDINGS: table}, batch._replace(ids=packing.unpack(rows))
@@ -71,7 +71,7 @@ class RunBox:
 
         slopes, logits = jax.grad(log_odds, has_aux=True)(inputs)
         sizes = jnp.abs(slopes * inputs if times_input else slopes)
-        sizes = sizes.sum(-1) if pictured else packing.unpack(sizes.sum((-2, -1)))
+        sizes = sizes.sum(-1) if of_pixels else packing.unpack(sizes.sum((-2, -1)))
         return Output(logits, sizes, sizes)
 
 

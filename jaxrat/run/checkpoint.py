@@ -8,10 +8,10 @@ from jaxtyping import Float
 
 from jaxrat.core.examples import Example, from_pixels
 from jaxrat.core.method import Extra, Method, Params, Problem
+from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.data.batching import encode, inference_batches
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.errors import JaxratError
-from jaxrat.evaluation.calibration import Calibration
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.training.checkpoints import Checkpoints
@@ -37,7 +37,9 @@ class Trained(NamedTuple):
         """Whether it reads every word, so that a highlight is only where it attends most."""
         return bool(self.method.attend or self.manifest.config.run.source.prepare)
 
-    def shapes(self, predictions: Sequence[Prediction]) -> list[Float[np.ndarray, " units"]]:
+    def masks_or_attention(
+        self, predictions: Sequence[Prediction]
+    ) -> list[Float[np.ndarray, " units"]]:
         """What the predictor is told besides the words: the attention, or the mask."""
         return [p.scores if self.attends else 1.0 * p.mask for p in predictions]
 
@@ -50,7 +52,7 @@ def open_run(folder: RunFolder) -> Trained:
             f"The run in {folder.path} has not finished an epoch. "
             "Run its training command again to go on with it."
         )
-    trained = _rebuilt(manifest, folder.read_embeddings(), {}, {}, Calibration())
+    trained = _rebuilt(manifest, folder.read_embeddings(), {}, {}, UNCALIBRATED)
     _, embeddings, problem, method, *_ = trained
     if not method.stages:
         return trained

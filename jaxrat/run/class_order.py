@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxrat.core.targets.classes import auc
 from jaxrat.errors import JaxratError
 
 _GAIN = 0.15  # In the mean AUC of the classes that move.
@@ -67,12 +68,11 @@ def better_order(
     [2, 0, 1]
     """
     from scipy.optimize import linear_sum_assignment
-    from scipy.stats import rankdata
 
     examples, classes = answers.shape
     members = labels[:, None] == np.arange(classes)
     pairs = np.maximum(members.sum(0) * (~members).sum(0), 1)
-    leads = (rankdata(answers, axis=0) - (examples + 1) / 2).T @ members / pairs  # AUC - 1/2.
+    leads = np.array([auc(column, members) for column in answers.T]) - 0.5
     _, meant = linear_sum_assignment(leads + 1e-9 * np.eye(classes), maximize=True)
     (moved,) = np.nonzero(meant != np.arange(classes))
     if not moved.size:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxrat.core import files
-from jaxrat.core.examples import SPLITS, Corpus, spread_of
-from jaxrat.core.explanation import named
+from jaxrat.core.examples import SPLITS, Corpus
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.report import html
-from jaxrat.report.summary import RATING_TOLERANCE, Case, Summary
+from jaxrat.report.summary import Summary
 from jaxrat.run.audit import audit_run, is_audited
 from jaxrat.run.load import LoadedRun
 from jaxrat.run.model import Model
@@ -19,27 +18,16 @@ from jaxrat.training.choice import complaints
 from jaxrat.training.devices import hardware
 
 
-def conclude(
-    request: Request, corpus: Corpus, checkpoints: Checkpoints, notes: Sequence[str]
-) -> tuple[Model, Summary]:
+def finish(request: Request, corpus: Corpus, notes: Sequence[str]) -> tuple[Model, Summary]:
     """Scores the model as `load` will find it. `metrics.json` comes last, and marks the end."""
-    folder, best = request.folder, checkpoints.best_record
-    run, audit = LoadedRun(folder, request.function), folder.read_audit()
+    folder, checkpoints = request.folder, Checkpoints(request.folder.checkpoints)
+    run = LoadedRun(folder, request.function)
+    best, audit = checkpoints.best_record, folder.read_audit()
     examples = {split: run.affordable(corpus.splits[split]) for split in ("dev", "test")}
     predictions = {split: run.predict(each) for split, each in examples.items()}
     scores = {split: run.score(examples[split], predictions[split]) for split in examples}
     # The report and the audit look at dev, so that reading them spends nothing of the test split.
     dev: Any = examples["dev"], predictions["dev"]
-    tolerance = RATING_TOLERANCE * spread_of(corpus.scale)
-    cases = [
-        Case(
-            run.explanation(e, p),
-            named(e.label, corpus.labels, corpus.scale),
-            e.rationale,
-            tolerance,
-        )
-        for e, p in zip(*dev, strict=True)
-    ]
 
     def faults(*splits: str) -> list[Check]:
         own = {name: scores[name] for name in splits}
@@ -60,7 +48,7 @@ def conclude(
         history=checkpoints.history,
         best=best,
         complaints=[check.warning for check in found],
-        cases=cases,
+        cases=list(map(run.case, *dev)),
         marking=run.marking,
         audit=audit,
         device=hardware(),

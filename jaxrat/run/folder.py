@@ -17,6 +17,8 @@ from jaxrat.config.settings import Config, from_saved
 from jaxrat.core import files
 from jaxrat.core.examples import Scale
 from jaxrat.core.method import Architecture, Problem
+from jaxrat.core.targets import Target
+from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
@@ -45,6 +47,10 @@ class Manifest(NamedTuple):
     scale: Scale | None = None  # Of a user's numeric labels.
     typed: Sequence[str] = ()  # The options that the user gave.
     inputs: Mapping[str, str] = {}  # The absolute path that an option named.
+
+    def target(self, calibration: Calibration = UNCALIBRATED) -> Target:
+        run = self.config.run
+        return run.source.target(self.labels, self.scale, run.balanced, calibration)
 
     def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
         (rows, size), deviation = embeddings.table.shape, embeddings.deviation
@@ -205,10 +211,7 @@ class RunFolder:
 
     @property
     def parts(self) -> list[Path]:
-        return [
-            *(place for place in vars(self).values() if place != self.path),
-            self.black_box.path,
-        ]
+        return [*(part for part in vars(self).values() if part != self.path), self.black_box.path]
 
     def holds(self, path: Path) -> bool:
         """Whether writing there would harm the run."""

@@ -22,14 +22,18 @@ def located(config: Config, data_dir: Path) -> dict[str, str]:
     return {name: str(path.resolve()) for name, path in paths.items() if os.path.exists(path)}  # noqa: PTH110
 
 
-def same_setting(name: str, asked: Any, saved: Manifest) -> bool:
-    """Two spellings of one path are the same."""
-    theirs = saved.config.flat().get(name)
-    if name not in _PATHS or asked is None or theirs is None:
-        return bool(asked == theirs)
-    if os.fspath(asked).startswith("hf:") != theirs.startswith("hf:"):
-        return False
-    return str(_path(asked).resolve()) in (str(_path(theirs).resolve()), saved.inputs.get(name))
+def differing_options(asked: Mapping[str, Any], saved: Manifest) -> list[str]:
+    """Those of the run's options that are asked otherwise. Two spellings of a path are the same."""
+
+    def same(name: str, ours: Any, theirs: Any) -> bool:
+        if name not in _PATHS or ours is None or theirs is None:
+            return bool(ours == theirs)
+        if os.fspath(ours).startswith("hf:") != theirs.startswith("hf:"):
+            return False
+        return str(_path(ours).resolve()) in (str(_path(theirs).resolve()), saved.inputs.get(name))
+
+    settings = saved.config.in_effect()
+    return [k for k, theirs in settings.items() if k in asked and not same(k, asked[k], theirs)]
 
 
 def refuse_overwriting(

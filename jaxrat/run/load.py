@@ -8,20 +8,21 @@ from typing import Any
 
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
-from jaxrat.core.explanation import AnyExplanation, explanation_of
 from jaxrat.core.method import BlackBox
+from jaxrat.core.parts import Measures, scores_of
 from jaxrat.core.precision import jit
 from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.io.saved_splits import read_splits
-from jaxrat.data.new_images import image_examples
-from jaxrat.data.new_texts import pair_examples, text_examples
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import JaxratError, warn
-from jaxrat.evaluation import metrics, posthoc, shortcuts
+from jaxrat.evaluation import posthoc, shortcuts
+from jaxrat.evaluation.evaluators import evaluators_of, prediction_measures
+from jaxrat.evaluation.faithfulness import faithfulness_scores
 from jaxrat.evaluation.inference import Prediction, infer
 from jaxrat.evaluation.stability import Stability
 from jaxrat.families.posthoc import is_function
+from jaxrat.report.explanation import RATING_TOLERANCE, AnyExplanation, Case, explanation_of
 from jaxrat.run import black_box_sources
 from jaxrat.run.black_boxes import RunBox
 from jaxrat.run.checkpoint import Trained, open_run
@@ -45,7 +46,7 @@ class LoadedRun:
         self.manifest, self.config = manifest, manifest.config
         self.task, self.vocabulary = self.config.run.source, embeddings.vocabulary
         self.calibration = self._box.calibration if isinstance(self._box, RunBox) else calibration
-        self.stability = None
+        self.target, self.stability = manifest.target(self.calibration), None
         if method.attend and self.task.classifies_texts:
             self.stability = Stability(method, params, extra, problem, embeddings)
         self._explain_batch = functools.partial(jit(method.explain), params, extra)
@@ -83,17 +84,18 @@ class LoadedRun:
         return fixed_sample(examples, limit)
 
     def explain(self, inputs: Iterable[Any]) -> list[AnyExplanation]:
-        if self.vocabulary.image:
-            examples = image_examples(inputs, self.vocabulary.image)
-        else:
-            examples = pair_examples(inputs) if self.task.paired else text_examples(inputs)
+        examples = self.task.input_kind.examples(inputs, self.vocabulary)
         if self.task.prepare:
             examples = list(map(self.task.prepare, examples))
         return list(map(self.explanation, examples, self.predict(examples)))
 
     def explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
-        labels, scale = self.manifest.labels, self.manifest.scale
-        return explanation_of(example, prediction, labels, self.task.rated, scale, self.calibration)
+        return explanation_of(example, prediction, self.target, self.task.input_kind)
+
+    def case(self, example: Example, prediction: Prediction) -> Case:
+        label, spread = self.target.named(example.label), spread_of(self.manifest.scale)
+        explanation = self.explanation(example, prediction)
+        return Case(explanation, label, example.rationale, RATING_TOLERANCE * spread)
 
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:
         if not examples:
@@ -101,7 +103,7 @@ class LoadedRun:
         data = encode(examples, self.vocabulary)
         if self.config.posthoc:
             seed = self.config.run.seed
-            data = posthoc.briefed(data, examples, self.black_box(), self._attribute, seed)
+            data = posthoc.with_answers(data, examples, self.black_box(), self._attribute, seed)
         return self.infer(data)
 
     def infer(self, data: Encoded) -> list[Prediction]:
@@ -110,23 +112,37 @@ class LoadedRun:
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
-        spread, names = spread_of(self.manifest.scale), self.manifest.labels
-        scores = metrics.score(examples, predictions, spread, names, self.calibration)
-        scores |= self._shortcuts(examples, predictions)
-        if self.config.posthoc:
-            return scores | posthoc.posthoc_scores(self.black_box(), examples, predictions)
-        if "faithfulness_examples" not in self.config.in_effect():
-            return scores
-        limit = self.config.run.faithfulness_examples
-        shortened = list(map(self.config.run.shortened, examples))
-        if limit and any(map(operator.is_not, shortened, examples)):
-            examples, predictions = shortened, self.predict(shortened)
-        if self.stability:
+        return scores_of(self.measure(examples, predictions, self.config.run.faithfulness_examples))
+
+    def measure(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction], limit: int
+    ) -> Measures:
+        """Faithfulness and attacks cost many passes, so they get a sample of `limit` texts."""
+        kind, evaluators = self.task.input_kind, evaluators_of(self.config, self.target.names)
+        found = dict(prediction_measures(examples, predictions, self.target, kind))
+        if "probe" in evaluators and _selects(predictions):
+            labels: Any = [x.label for x in (predictions if self.config.posthoc else examples)]
+            told = self.trained.masks_or_attention(predictions)
+            found |= shortcuts.mask_label_scores(told, labels, kind.fixed_size)
+            if "default_tokens" in evaluators:
+                found |= shortcuts.default_token_measures(told, labels, self.target.names)
+        if "posthoc" in evaluators:
+            found |= posthoc.posthoc_measures(self.black_box(), examples, predictions)
+        if sampled := limit and "faithfulness" in evaluators:
+            shortened = list(map(self.config.run.shortened, examples))
+            if any(map(operator.is_not, shortened, examples)):
+                examples, predictions = shortened, self.predict(shortened)
+        if "stability" in evaluators and self.stability:
             swaps = self.config.method.swaps
-            scores |= self.stability.scores(examples, predictions, self.infer, swaps, limit)
-        return scores | metrics.faithfulness_scores(
-            examples, predictions, self.infer, self.vocabulary, limit
-        )
+            found |= self.stability.measures(examples, predictions, self.infer, swaps)
+        if sampled:
+            data = encode(fixed_sample(examples, limit), self.vocabulary)
+            predictions = fixed_sample(predictions, limit)
+            if "attacks" in evaluators and self.stability:
+                found |= self.stability.attack_scores(data, predictions)
+            if _selects(predictions):
+                found |= faithfulness_scores(data, predictions, self.infer)
+        return found
 
     def black_box(self) -> BlackBox:
         if self._box is None:
@@ -137,17 +153,9 @@ class LoadedRun:
             )
         return self._box
 
-    def _shortcuts(
-        self, examples: Sequence[Example], predictions: Sequence[Prediction]
-    ) -> dict[str, float]:
-        if self.task.rated or self.task.paired or all(p.mask.all() for p in predictions):
-            return {}
-        labels: Any = [x.label for x in (predictions if self.config.posthoc else examples)]
-        masks = self.trained.shapes(predictions)
-        scores = shortcuts.mask_label_scores(masks, labels, self.task.pictured)
-        if self.task.prepare:
-            scores |= shortcuts.default_token_scores(masks, labels, self.manifest.labels)
-        return scores
+
+def _selects(predictions: Sequence[Prediction]) -> bool:
+    return not all(prediction.mask.all() for prediction in predictions)
 
 
 def load_run(workdir: str | os.PathLike, function: Function = None) -> LoadedRun:

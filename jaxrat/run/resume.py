@@ -11,7 +11,7 @@ from typing import Any
 from jaxrat.config.settings import Config
 from jaxrat.errors import JaxratError
 from jaxrat.run.folder import Manifest, RunFolder
-from jaxrat.run.inputs import same_setting
+from jaxrat.run.inputs import differing_options
 
 Options = Mapping[str, Any]
 
@@ -41,8 +41,7 @@ def differences(saved: Manifest, config: Config) -> list[str]:
     asked = config.flat()
     if asked["label_type"] is None:  # It is inferred, and the rows are compared later.
         del asked["label_type"]
-    acting = [name for name in saved.config.in_effect() if name in asked]
-    return [name for name in acting if not same_setting(name, asked[name], saved)]
+    return differing_options(asked, saved)
 
 
 def refuse_other_config(folder: RunFolder, config: Config) -> None:
@@ -64,7 +63,8 @@ def find_workdir(
 
     If an earlier default has put another run there, the name follows from the flags themselves.
     """
-    flags = json.dumps({name: config.flat()[name] for name in sorted(typed)})
+    settings = config.flat()
+    flags = json.dumps({name: settings[name] for name in sorted(typed)})
     apart = usual.with_name(f"{usual.name}-{hashlib.sha256(flags.encode()).hexdigest()[:6]}")
     # A command with no other flags has always had the plain name.
     others = sorted(usual.parent.glob("*")) if set(typed) - _NAMING else []

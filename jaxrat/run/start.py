@@ -13,6 +13,7 @@ from jaxrat.config.settings import Config, resolve
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus
 from jaxrat.core.method import Architecture, BlackBox, Params
+from jaxrat.data.input_kinds import IMAGES
 from jaxrat.data.io.saved_splits import write_splits
 from jaxrat.data.tasks import DataConfig
 from jaxrat.data.text.embeddings import (
@@ -51,36 +52,9 @@ class Request(NamedTuple):
 def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object]) -> Embeddings:
     """The run's first vectors. `train` makes the default black box, if that is needed."""
     config, folder, data_dir, *_ = request
-    run, fingerprint = config.run, corpus.fingerprint()
-    vector_file = file_fingerprint(run.embeddings, data_dir)
+    vector_file = file_fingerprint(config.run.embeddings, data_dir)
     if folder.is_set_up():
-        saved, embeddings = folder.read_manifest(), folder.read_embeddings()
-        same = (saved.corpus, saved.labels, saved.scale) == (
-            fingerprint,
-            corpus.labels,
-            corpus.scale,
-        )
-        if not same and run.own:
-            raise JaxratError(
-                f"The rows of {run.task} are not those that {folder.path} was trained on. "
-                "Choose another `workdir`."
-            )
-        if not same:
-            raise JaxratError(
-                f"The {run.task} in {data_dir} is not the data that {folder.path} was trained on. "
-                "Give the same `data_dir`, or choose another `workdir`."
-            )
-        if vector_file not in (None, saved.vector_file):  # If it is gone, the run has its copy.
-            raise JaxratError(
-                f"{run.embeddings} has changed since {folder.path} was trained on it. "
-                "Choose another `workdir`."
-            )
-        if box := _function_box(request, corpus, embeddings):
-            black_box_sources.refuse_other_function(box, corpus, folder)
-        elif config.posthoc and config.method.black_box:
-            black_box_sources.refuse_other_run(config.method.black_box, folder)
-        return embeddings
-
+        return _resumed(request, corpus, vector_file)
     embeddings, sizes = _first_vectors(config, corpus, data_dir)
     if request.function:
         config = black_box_sources.with_class_order(config, request.function, corpus, embeddings)
@@ -89,22 +63,40 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
     if config.posthoc and not request.function:
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
-    facts = (
-        fingerprint,
-        vector_file,
-        sizes,
-        answers,
-        corpus.scale,
-        request.typed,
-        located(config, data_dir),
-    )
-    folder.write_manifest(Manifest(config, corpus.labels, *facts))
-    if run.own:
+    manifest = Manifest(config, corpus.labels, corpus.fingerprint(), vector_file, sizes, answers)
+    inputs = located(config, data_dir)
+    folder.write_manifest(manifest._replace(scale=corpus.scale, typed=request.typed, inputs=inputs))
+    if config.run.own:
         write_splits(corpus, folder.splits)
     folder.write_embeddings(embeddings)
     if explained:
         black_box_sources.copy_run(explained, folder)
     Checkpoints.create(folder.checkpoints)
+    return embeddings
+
+
+def _resumed(request: Request, corpus: Corpus, vector_file: str | None) -> Embeddings:
+    """The saved vectors, if the data, the vectors' file and any black box are still the same."""
+    config, folder, data_dir, *_ = request
+    run, saved, embeddings = config.run, folder.read_manifest(), folder.read_embeddings()
+    now = corpus.fingerprint(), corpus.labels, corpus.scale
+    if (saved.corpus, saved.labels, saved.scale) != now:
+        raise JaxratError(
+            f"The rows of {run.task} are not those that {folder.path} was trained on. "
+            "Choose another `workdir`."
+            if run.own
+            else f"The {run.task} in {data_dir} is not the data that {folder.path} was trained on. "
+            "Give the same `data_dir`, or choose another `workdir`."
+        )
+    if vector_file not in (None, saved.vector_file):  # If it is gone, the run has its copy.
+        raise JaxratError(
+            f"{run.embeddings} has changed since {folder.path} was trained on it. "
+            "Choose another `workdir`."
+        )
+    if box := _function_box(request, corpus, embeddings):
+        black_box_sources.refuse_other_function(box, corpus, folder)
+    elif config.posthoc and config.method.black_box:
+        black_box_sources.refuse_other_run(config.method.black_box, folder)
     return embeddings
 
 
@@ -122,7 +114,7 @@ def _first_vectors(
 ) -> tuple[Embeddings, Architecture | None]:
     """The table that training starts from, and the sizes of any pretrained encoder."""
     run = config.run
-    if run.source.pictured:
+    if run.source.input_kind is IMAGES:
         return pixel_means(corpus), None
     if path := config.flat().get("teacher"):
         teacher = open_run(teacher_folder(path))  # Damage should stop the run now.

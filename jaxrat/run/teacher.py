@@ -9,7 +9,7 @@ from jaxrat.data.tasks import OwnDataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.methods import METHODS
 from jaxrat.run.folder import RunFolder
-from jaxrat.run.inputs import same_setting
+from jaxrat.run.inputs import differing_options
 
 # What decides the data, the vectors and the network. The student must have the teacher's.
 _SHARED = (
@@ -46,10 +46,9 @@ def with_teachers_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     teacher = teacher_folder(path).read_manifest()
     theirs = teacher.config.in_effect()
     shared = {name: theirs[name] for name in _SHARED if theirs.get(name) is not None}
-    for name, value in shared.items():
-        if not same_setting(name, given.get(name, value), teacher):
-            raise JaxratError(
-                f"`{name}` is {given[name]}, but the teacher in {path} has {value}. "
-                "Leave it out, or choose another `teacher`."
-            )
+    if names := differing_options({name: given[name] for name in given if name in shared}, teacher):
+        raise JaxratError(
+            f"`{names[0]}` is {given[names[0]]}, but the teacher in {path} has {shared[names[0]]}. "
+            "Leave it out, or choose another `teacher`."
+        )
     return shared | given

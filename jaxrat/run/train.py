@@ -1,10 +1,8 @@
-"""Takes runs from their folders, through training, to their conclusions."""
+"""Takes runs from their folders, through training, to their scores and reports."""
 
 import contextlib
-import functools
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import jax
 
@@ -15,7 +13,7 @@ from jaxrat.data.tasks import load_corpus
 from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Summary
 from jaxrat.run import black_box_sources
-from jaxrat.run.finish import conclude
+from jaxrat.run.finish import finish
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.model import Model
 from jaxrat.run.resume import refuse_other_config
@@ -27,16 +25,6 @@ from jaxrat.training.devices import Devices, hardware
 from jaxrat.training.loop import Trainer, fit
 
 
-class _Open(NamedTuple):
-    """A run whose folder is locked and set up. Not every method has a `trainer`."""
-
-    request: Request
-    corpus: Corpus
-    checkpoints: Checkpoints
-    trainer: Trainer | None
-    resuming: bool
-
-
 def run(
     requests: Sequence[Request], corpus: Corpus | None, quiet: bool, devices: Devices
 ) -> list[tuple[Model, Summary]]:
@@ -44,16 +32,22 @@ def run(
     start, config = time.monotonic(), requests[0].config
     with contextlib.ExitStack() as folders:
         runs = []
-        for request in requests:
-            runs.append(folders.enter_context(_opened(request, corpus, quiet, devices)))
-            corpus = runs[-1].corpus
-        notes = list(_notes(requests[0], runs[0].corpus))
+        for asked in requests:
+            request = folders.enter_context(_locked(asked, devices))
+            resuming = request.folder.config.exists()
+            corpus, trainer = _prepared(request, corpus, quiet, devices)
+            runs.append((request, trainer, resuming))
+        assert corpus
+        notes = list(_notes(requests[0], corpus))
         with contextlib.ExitStack() as stack:
-            monitors = [stack.enter_context(_monitor(each, runs, quiet)) for each in runs]
+            monitors = [
+                stack.enter_context(_monitor(request, quiet, len(runs) > 1, bar=place == 0))
+                for place, (request, _, _) in enumerate(runs)
+            ]
             monitors[0].name_device(hardware())
             monitors[0].note(notes)
             learners = []
-            for (request, _, _, trainer, resuming), monitor in zip(runs, monitors, strict=True):
+            for (request, trainer, resuming), monitor in zip(runs, monitors, strict=True):
                 if trainer:
                     steps = trainer.saved_steps, trainer.total_steps
                     monitor.begin(config.title, request.folder.path, *steps, resuming)
@@ -61,52 +55,48 @@ def run(
             if learners:
                 fit(learners)
                 monitors[0].end(time.monotonic() - start)
-        return [conclude(each.request, each.corpus, each.checkpoints, notes) for each in runs]
+        return [finish(request, corpus, notes) for request, _, _ in runs]
 
 
 @contextlib.contextmanager
-def _opened(
-    request: Request, corpus: Corpus | None, quiet: bool, devices: Devices
-) -> Iterator[_Open]:
-    follows = devices.hosts > 1 and not hosts.leads()
-    if follows:  # It goes through the same steps, on a copy that it throws away.
+def _locked(request: Request, devices: Devices) -> Iterator[Request]:
+    """A host that follows goes through the same steps, on a copy that it throws away."""
+    if devices.hosts > 1 and not hosts.leads():
         copy = files.scratch_folder("copy-of-host-0-")
         request = request._replace(folder=RunFolder(copy), audit=False)
         hosts.mirror(copy)
+    with request.folder.locked():
+        yield request
+
+
+def _prepared(
+    request: Request, corpus: Corpus | None, quiet: bool, devices: Devices
+) -> tuple[Corpus, Trainer | None]:
+    """Sets the folder up, or checks it. A method that learns nothing has no trainer."""
     config, folder = request.config, request.folder
-    with folder.locked():
-        if resuming := folder.config.exists():
-            refuse_other_config(folder, config)
-            folder.read_metrics()
-        corpus = corpus or load_corpus(config.run, request.data_dir)
-        embeddings = set_up(request, corpus, functools.partial(_run_here, corpus, quiet))
-        checkpoints = Checkpoints(folder.checkpoints)
-        for mark in {checkpoints.latest, checkpoints.best}:
-            if mark:
-                checkpoints.read(mark)  # Damage should stop the run now, not at its end.
-        if devices.hosts > 1 and not follows:
-            hosts.mirror(folder.path)
-        trainer = None
-        if config.learns:
-            manifest, unfinished = folder.read_manifest(), folder.read_metrics() is None
-            box = black_box_sources.reopened(folder, manifest, embeddings, request.function)
-            manifest = manifest._replace(config=config)  # Its paths as they are spelt from here.
-            trainer = make_trainer(
-                manifest, corpus, embeddings, checkpoints, devices, box, unfinished
-            )
-        yield _Open(request, corpus, checkpoints, trainer, resuming)
+    if folder.config.exists():
+        refuse_other_config(folder, config)
+    unfinished = folder.read_metrics() is None
+    corpus = corpus or load_corpus(config.run, request.data_dir)
+    here = Devices(jax.local_devices())
+    embeddings = set_up(request, corpus, lambda other: run([other], corpus, quiet, here))
+    checkpoints = Checkpoints(folder.checkpoints)
+    for mark in filter(None, {checkpoints.latest, checkpoints.best}):
+        checkpoints.read(mark)  # Damage should stop the run now, not at its end.
+    if devices.hosts > 1 and hosts.leads():
+        hosts.mirror(folder.path)
+    if not config.learns:
+        return corpus, None
+    manifest = folder.read_manifest()
+    box = black_box_sources.reopened(folder, manifest, embeddings, request.function)
+    manifest = manifest._replace(config=config)  # Its paths as they are spelt from here.
+    return corpus, make_trainer(manifest, corpus, embeddings, checkpoints, devices, box, unfinished)
 
 
-def _run_here(corpus: Corpus, quiet: bool, request: Request) -> None:
-    run([request], corpus, quiet, Devices(jax.local_devices()))
-
-
-def _monitor(own: _Open, runs: Sequence[_Open], quiet: bool) -> Monitor:
-    """Of several, each names its seed, and the first draws the bar."""
-    folder, seed = own.request.folder, own.request.config.run.seed
-    prefix = f"seed {seed}  " if len(runs) > 1 else ""
-    history = own.checkpoints.history
-    return Monitor(folder.history, folder.events, history, quiet, prefix, bar=own is runs[0])
+def _monitor(request: Request, quiet: bool, several: bool, bar: bool) -> Monitor:
+    folder, prefix = request.folder, f"seed {request.config.run.seed}  " * several
+    history = Checkpoints(folder.checkpoints).history
+    return Monitor(folder.history, folder.events, history, quiet, prefix, bar)
 
 
 def _notes(request: Request, corpus: Corpus) -> Iterator[str]:

@@ -25,9 +25,10 @@ def make_trainer(
     devices: Devices,
     box: BlackBox | None = None,
     attributing: bool = True,
+    fits_probabilities: bool = True,
 ) -> Trainer:
     """A finished explainer needs no `attributing` of its black box."""
-    config, run = manifest.config, manifest.config.run
+    config, run, target = manifest.config, manifest.config.run, manifest.target()
     build = functools.partial(run.recipe.build, config.method)
     examples, dev_examples = corpus.splits["train"], corpus.splits["dev"]
     if box:
@@ -36,19 +37,18 @@ def make_trainer(
         examples = [example.first(run.training_words) for example in examples]
         dev_examples = list(map(run.shortened, dev_examples))
     data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
-    if corpus.scale:
-        dev = dev._replace(spread=corpus.scale.spread)
-    hooks: dict[str, Any] = {"inherit": functools.partial(inherited, config)}
+    hooks: dict[str, Any] = {"inherit": functools.partial(inherited, config), "target": target}
+    hooks["fits_probabilities"] = fits_probabilities and not box  # A black box has its own.
     if box:
         attribute = build(manifest.problem(embeddings, 1)).attribute if attributing else None
-        data = posthoc.briefed(data, examples, box, attribute, run.seed)
-        dev = posthoc.briefed(dev, dev_examples, box)
-        hooks["judge"] = functools.partial(posthoc.judged, box.on(dev_examples))
+        data = posthoc.with_answers(data, examples, box, attribute, run.seed)
+        dev = posthoc.with_answers(dev, dev_examples, box)
+        hooks["rescore"] = functools.partial(posthoc.from_kept_units, box.on(dev_examples))
 
     slots = class_quotas(data.labels, repeating=run.balance) if run.balanced else None
     batches = TrainingBatches(data, config.method.batch_size, run.seed, slots, devices.count)
     problem = manifest.problem(embeddings, len(batches))
-    if data.labels.ndim == 1 and not run.balanced:
+    if target.has_classes and not run.balanced:
         counts = np.bincount(data.labels, minlength=problem.logits)
         problem = problem._replace(shares=tuple((counts / counts.sum()).tolist()))
     return Trainer(

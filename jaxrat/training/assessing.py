@@ -10,22 +10,19 @@ import numpy as np
 from jaxrat.components import decoding
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Extra, Method, Output, Params, Stage
+from jaxrat.core.parts import scores_of
 from jaxrat.core.precision import jit
+from jaxrat.core.targets import Target
 from jaxrat.data.batching import Encoded
-from jaxrat.evaluation import metrics
-from jaxrat.evaluation.calibration import Calibration, fit
-from jaxrat.evaluation.inference import Prediction, infer, under_gates
+from jaxrat.evaluation.highlights import selected
+from jaxrat.evaluation.inference import Prediction, infer, logits_of, under_gates
+
+Rescore = Callable[[list[Prediction]], list[Prediction]]
 
 
 class Assessor:
-    def __init__(
-        self,
-        method: Method,
-        dev: Encoded,
-        balanced: bool,
-        judge: Callable[[list[Prediction]], list[Prediction]],
-    ) -> None:
-        self._method, self._dev, self._balanced, self._judge = method, dev, balanced, judge
+    def __init__(self, method: Method, dev: Encoded, target: Target, rescore: Rescore) -> None:
+        self._method, self._dev, self._target, self._rescore = method, dev, target, rescore
         self._passes = {stage.name: _dev_pass(method, stage) for stage in method.stages}
         self._selector, self._predictor = _selector_pass(method), under_gates(method)
 
@@ -39,16 +36,9 @@ class Assessor:
             extra, predictions = self._calibrated(stage, params, extra)
         else:
             predictions = self.predict(stage, params, extra)
-        scores = metrics.progress_scores(self._dev, self._judge(predictions), self._balanced)
+        found = self._target.epoch_measures(self._dev.labels, logits_of(self._rescore(predictions)))
+        scores = scores_of({**found, "selected": selected([p.mask for p in predictions])})
         return extra, scores, predictions
-
-    def calibration(self, predictions: list[Prediction], train: Encoded) -> Calibration:
-        """Ratings have no probabilities, and an explainer's are its black box's."""
-        if train.labels.ndim == 2 or train.answers is not None:
-            return Calibration()
-        logits = np.array([prediction.logits for prediction in predictions])
-        counts = np.bincount(train.labels, minlength=logits.shape[1])
-        return fit(logits, self._dev.labels, counts, with_bias=self._balanced)
 
     def _calibrated(
         self, stage: Stage, params: Params, extra: Extra
@@ -56,12 +46,12 @@ class Assessor:
         """The selector runs once, with no threshold. The predictor then reads what passes one."""
         rate = self._method.stages[-1].selection
         assert rate
-        selected = infer(functools.partial(self._selector, params, extra), self._dev)
-        scores = np.concatenate([p.scores for p in selected])
+        ungated = infer(functools.partial(self._selector, params, extra), self._dev)
+        scores = np.concatenate([p.scores for p in ungated])
         extra = decoding.calibrated(extra, scores, rate)
         if not self._method.predict:
             return extra, self.predict(stage, params, extra)
-        gates = np.concatenate([p.gates for p in selected]) * (scores > extra["threshold"])
+        gates = np.concatenate([p.gates for p in ungated]) * (scores > extra["threshold"])
         predict = functools.partial(self._predictor, params)
         return extra, infer(predict, self._dev._replace(importance=gates))
 

@@ -20,9 +20,9 @@ import jax
 import numpy as np
 
 from jaxrat.core import files
+from jaxrat.core.kernel import State
+from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.errors import JaxratError
-from jaxrat.evaluation.calibration import Calibration
-from jaxrat.training.step import State
 
 Tree = TypeVar("Tree")
 Record = dict[str, Any]  # One epoch of the history.
@@ -68,15 +68,10 @@ class Checkpoints:
     @staticmethod
     def create(folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        _write_index(folder, None, None, [], Calibration())
+        _write_index(folder, None, None, [], UNCALIBRATED)
 
     def save(
-        self,
-        state: State,
-        stage: int,
-        record: Record | None = None,
-        *,
-        best: Calibration | None = None,
+        self, state: State, stage: int, record: Record | None, best: Calibration | None
     ) -> None:
         """Makes `state` the latest, and adds the record of the epoch that it ends, if any.
 

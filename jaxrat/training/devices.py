@@ -17,7 +17,7 @@ from jaxrat.data.tables.table import counted
 Tree = TypeVar("Tree")
 
 _AXIS = "devices"
-_TEXTS, _LANES = (_AXIS,), (None, _AXIS)
+_TEXTS, _ROWS = (_AXIS,), (None, _AXIS)
 
 
 def hardware() -> str:
@@ -47,7 +47,7 @@ class Devices:
         if not self.everywhere:
             return batch
         by_text: Any = jax.tree.map(lambda _: _TEXTS, batch)
-        axes: Any = _LANES, _TEXTS, _LANES, _LANES
+        axes: Any = _ROWS, _TEXTS, _ROWS, _ROWS
         return jax.tree.map(
             lambda array, own: self._placed(array, *[None] * outer, *own),
             batch,

@@ -15,12 +15,13 @@ from jaxrat.components.plateau import observe_dev_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.kernel import State
 from jaxrat.core.method import Extra, Method, Params
+from jaxrat.core.targets import Target, target_of
+from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.data.batching import Encoded, TrainingBatches
 from jaxrat.errors import JaxratError
-from jaxrat.evaluation.calibration import Calibration
-from jaxrat.evaluation.inference import Prediction
+from jaxrat.evaluation.inference import Prediction, logits_of
 from jaxrat.training import hosts
-from jaxrat.training.assessing import Assessor
+from jaxrat.training.assessing import Assessor, Rescore
 from jaxrat.training.checkpoints import Checkpoints, Record
 from jaxrat.training.choice import improves
 from jaxrat.training.devices import Devices
@@ -78,7 +79,7 @@ def _run_epoch(
         stopping = interrupted.is_set()
         due = stopping or time.monotonic() - saved_at > SECONDS_PER_SAVE
         for (trainer, observer), state in zip(team, states, strict=True):
-            trainer.look(index, state, observer, save=due)
+            trainer.report(index, state, observer, save=due)
         if stopping:
             return
         if due:
@@ -119,20 +120,21 @@ class Trainer:
         checkpoints: Checkpoints,
         devices: Devices | None = None,
         inherit: Callable[[Params], Params] = lambda params: params,
-        judge: Callable[[list[Prediction]], list[Prediction]] = lambda predictions: predictions,
+        rescore: Rescore = lambda predictions: predictions,
+        target: Target | None = None,
+        fits_probabilities: bool = True,
     ) -> None:
         """`inherit` puts weights that were trained elsewhere into the first, random ones.
 
-        `judge` replaces the classes in dev's predictions, if another model is to score the masks.
+        `rescore` replaces the logits in dev's predictions, if another model is to score the masks.
+        With `fits_probabilities`, the last stage's best checkpoint gets a calibration.
         """
-        self.method, self.fixed, self.devices = (
-            method,
-            constants(method, table),
-            devices or Devices(),
-        )
+        self.method, self.fixed = method, constants(method, table)
+        self.devices, self._target = devices or Devices(), target or target_of(dev.labels)
+        self._dev, self._fits_probabilities = dev, fits_probabilities
         self._table, self._seed, self._inherit = table, seed, inherit
         self._batches, self._checkpoints = batches, checkpoints
-        self._assessor = Assessor(method, dev, batches.balanced, judge)
+        self._assessor = Assessor(method, dev, self._target, rescore)
         self._firsts = np.cumsum([0, *(stage.epochs * len(batches) for stage in method.stages)])
         self.total_steps = int(self._firsts[-1])
         self._latest: State | None = None  # Spares reading it back between epochs.
@@ -152,7 +154,7 @@ class Trainer:
             state = self._enter(index)
         return state, self._batches.epoch(*divmod(self.saved_steps, len(self._batches)))
 
-    def look(self, index: int, state: State, observer: Observer, save: bool) -> None:
+    def report(self, index: int, state: State, observer: Observer, save: bool) -> None:
         """Reports a state. One that ends an epoch is also scored on dev, and always saved."""
         step, sums = jax.device_get((state.step, state.sums))
         epoch, done = divmod(int(step) - 1, len(self._batches))
@@ -162,7 +164,7 @@ class Trainer:
         if done + 1 == len(self._batches):
             self._latest = self._close_epoch(index, epoch, state, means, observer)
         elif save:
-            self._save(index, state)
+            self._save(index, state, record=None, best=None)
 
     def best_on_dev(self) -> list[Prediction]:
         batch = next(self._batches.epoch(0))
@@ -213,25 +215,25 @@ class Trainer:
             opt=observe_dev_loss(state.opt, dev["loss"]),
             sums=jax.tree.map(jax.numpy.zeros_like, state.sums),
         )
-        best = None
-        if improves(stage, record, self._checkpoints.best_record):
-            best = self._assessor.calibration(predictions, self._batches.data)
-        self._save(index, state, record, best=best)
+        improved = improves(stage, record, self._checkpoints.best_record)
+        best = self._calibration(index, predictions) if improved else None
+        self._save(index, state, record, best)
         observer.on_epoch(record)
         return state
 
+    def _calibration(self, index: int, predictions: list[Prediction]) -> Calibration:
+        if not self._fits_probabilities or self._firsts[index + 1] < self.total_steps:
+            return UNCALIBRATED
+        labels = self._dev.labels, self._batches.data.labels
+        return self._target.fit_calibration(logits_of(predictions), *labels)
+
     def _save(
-        self,
-        index: int,
-        state: State,
-        record: Record | None = None,
-        *,
-        best: Calibration | None = None,
+        self, index: int, state: State, record: Record | None, best: Calibration | None
     ) -> None:
         # The last step's loss was taken before its update, so it vouches for nothing after.
         largest = [np.abs(np.asarray(leaf)).max() for leaf in jax.tree.leaves(state.params)]
         self._require_finite({"weight": np.max(largest)}, "largest weight", index, state)
-        self._checkpoints.save(state, index, record, best=best)
+        self._checkpoints.save(state, index, record, best)
 
     def _require_finite(
         self, values: dict[str, float], what: str, index: int, state: State

@@ -1,33 +1,30 @@
-"""Checks that compare the model's errors with a rival's, text by text."""
+"""Checks that compare the model's errors with a reference model's, text by text."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from jaxrat.evaluation.audit.rivals import Errors, Marker
+from jaxrat.core.targets.base import Errors, Target
 from jaxrat.evaluation.audit.verdict import Check, check
 
 # In standard errors. Dev chose the checkpoint, so luck alone gives the model a lead there.
 _CLEAR_LEAD, _LEAD = 2.5, 2.0
-_ACCURACY_TOLERANCE = 0.04
-_MSE_TOLERANCE = 0.1  # Of the error of the mean.
 
 
-def accuracy_checks(errors: Mapping[str, Errors], marker: Marker) -> Iterator[Check]:
-    """`errors` are those of the `model` and the `majority`, and of any other rivals."""
-    model, show = errors["model"], marker.show
-    metric = "MSE" if marker.rated else marker.metric.replace("_", " ")
-    constant = "the mean" if marker.rated else "the commonest class"
+def accuracy_checks(errors: Mapping[str, Errors], target: Target) -> Iterator[Check]:
+    """`errors` are those of the `model` and the `majority`, and of any other references."""
+    model, show = errors["model"], target.show
+    metric = target.metric.replace("_", " ").replace("mse", "MSE")
     yield check(
         "majority",
-        f"Dev {metric} is {show(model)}. Always answering {constant} gets "
+        f"Dev {metric} is {show(model)}. Always answering {target.constant_name} gets "
         f"{show(errors['majority'])}.",
         not _leads(model, errors["majority"], _CLEAR_LEAD),
         "That is within chance. Check that each label belongs to its text, add rows, or see "
         "whether `method='full'` learns anything.",
     )
-    tolerance = _MSE_TOLERANCE * errors["majority"].mean() if marker.rated else _ACCURACY_TOLERANCE
-    for name, rival, advice in (
+    tolerance = target.tolerance(errors["majority"])
+    for name, reference, advice in (
         (
             "full_text",
             "A briefly trained model that reads every word",
@@ -42,7 +39,7 @@ def accuracy_checks(errors: Mapping[str, Errors], marker: Marker) -> Iterator[Ch
     ):
         if name in errors:
             lost = (model - errors[name]).mean() > tolerance and _leads(errors[name], model, _LEAD)
-            yield check(name, f"{rival} gets {show(errors[name])}.", lost, advice)
+            yield check(name, f"{reference} gets {show(errors[name])}.", lost, advice)
     if "random_mask" in errors:
         yield check(
             "random_mask",
@@ -61,6 +58,6 @@ def accuracy_checks(errors: Mapping[str, Errors], marker: Marker) -> Iterator[Ch
         )
 
 
-def _leads(errors: Errors, rivals: Errors, margin: float) -> bool:
-    gains = rivals - errors
+def _leads(errors: Errors, others: Errors, margin: float) -> bool:
+    gains = others - errors
     return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))

@@ -11,8 +11,8 @@ from jaxtyping import Bool, Int
 from jaxrat.core.examples import Example
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.evaluation import shortcuts
-from jaxrat.evaluation.agreement import Masks
 from jaxrat.evaluation.audit.verdict import Check, check
+from jaxrat.evaluation.ragged import Masks
 
 Classes = Int[np.ndarray, " texts"]
 
@@ -23,18 +23,7 @@ _EXCESS = 0.1  # Of punctuation or stop words in the highlights, over their shar
 _LEAK = 0.5  # Of the model's lead over chance.
 _TELLING = 0.5  # The gap between a token's shares of one class's texts and of the others'.
 _FEWEST = 15  # Texts on each side of that gap.
-_NEGATIONS = {
-    "no",
-    "not",
-    "nor",
-    "never",
-    "neither",
-    "none",
-    "nothing",
-    "nobody",
-    "cannot",
-    "without",
-}
+_NEGATIONS = "no not nor never neither none nothing nobody cannot without"
 
 
 def collapse(masks: Masks) -> Check:
@@ -111,7 +100,7 @@ def is_punctuation(token: str) -> bool:
 def stop_words() -> frozenset[str]:
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-    return frozenset(ENGLISH_STOP_WORDS - _NEGATIONS | {"'s"})
+    return frozenset(ENGLISH_STOP_WORDS - set(_NEGATIONS.split()) | {"'s"})
 
 
 def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> Iterator[Check]:
@@ -149,14 +138,14 @@ def one_token(
             holders[clue].append(place)
 
     sizes = np.bincount(predicted)
-    judged = np.flatnonzero((sizes >= _FEWEST) & (len(predicted) - sizes >= _FEWEST))
-    if not (judged.size and holders):
+    large = np.flatnonzero((sizes >= _FEWEST) & (len(predicted) - sizes >= _FEWEST))
+    if not (large.size and holders):
         return
 
     def shares(clue: tuple[str, str]) -> np.ndarray:
-        inside = np.bincount(predicted[holders[clue]], minlength=len(sizes))[judged]
+        inside = np.bincount(predicted[holders[clue]], minlength=len(sizes))[large]
         outside = len(holders[clue]) - inside
-        return np.stack([inside / sizes[judged], outside / (len(predicted) - sizes[judged])])
+        return np.stack([inside / sizes[large], outside / (len(predicted) - sizes[large])])
 
     clue = max(holders, key=lambda clue: np.subtract(*shares(clue)).max())
     best = np.subtract(*shares(clue)).argmax()
@@ -165,7 +154,7 @@ def one_token(
     yield check(
         "one_token",
         f"The most telling token is {clue[0][:40]!r}{where}: highlighted in {inside:.0%} of the "
-        f"texts that the model calls {names[judged[best]]!r}, and in {outside:.0%} of the others.",
+        f"texts that the model calls {names[large[best]]!r}, and in {outside:.0%} of the others.",
         inside - outside > _TELLING,
         "The model rests on it. Unless it is a fair clue, try training on texts without it.",
     )

@@ -24,11 +24,15 @@ class Calibration(NamedTuple):
     scale: float = 1.0
     bias: Sequence[float] | float = 0.0
 
+    @np.errstate(invalid="ignore")  # A diverged model is the trainer's to report.
     def log_probabilities(
         self, logits: Float[np.ndarray, "*texts classes"]
     ) -> Float[np.ndarray, "*texts classes"]:
         scaled = self.scale * logits + np.asarray(self.bias)
         return scaled - np.logaddexp.reduce(scaled, -1, keepdims=True)
+
+
+UNCALIBRATED = Calibration()
 
 
 def fit(

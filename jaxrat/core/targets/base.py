@@ -1,0 +1,107 @@
+"""All that the trainer, the evaluation, the audit and the report ask of a target."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Real
+
+from jaxrat.core.examples import Scale
+from jaxrat.core.parts import Measures, Parts
+from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
+
+Labels = Real[np.ndarray, "texts ..."]
+Logits = Float[np.ndarray, "*texts outputs"]
+Errors = Float[np.ndarray, " texts"]
+NamedLabel = str | float | dict[str, float]
+
+ENDS = ("low", "high")  # Of the 95% interval on a metric, whose keys are METRIC_END.
+Z = 1.959964  # The standard errors from the middle of such an interval to an end.
+
+
+@dataclasses.dataclass(frozen=True)
+class Target(ABC):
+    """`names` are those of the logits. If `balanced`, every class counts alike."""
+
+    names: Sequence[str] = ()
+    scale: Scale | None = None
+    balanced: bool = False
+    calibration: Calibration = UNCALIBRATED
+
+    kind: ClassVar[str]  # `Task.kind`, on single texts.
+    has_classes: ClassVar[bool]
+    constant_name: ClassVar[str]  # What `constant` gives, in words.
+
+    @abstractmethod
+    def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]: ...
+
+    @abstractmethod
+    def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]: ...
+
+    @abstractmethod
+    def predicted(self, logits: Logits) -> Labels: ...
+
+    @abstractmethod
+    def named(self, label: Any) -> NamedLabel:
+        """One label, as users see it."""
+
+    def probabilities(self, logits: Logits) -> dict[str, float]:
+        """One text's, by name."""
+        return {}
+
+    def fit_calibration(self, logits: Logits, labels: Labels, training: Labels) -> Calibration:
+        """From dev's logits and labels, and the labels of training."""
+        return UNCALIBRATED
+
+    @abstractmethod
+    def label_parts(self, labels: Labels, predicted: Labels) -> dict[str, Parts]:
+        """The metrics that need only the predicted labels."""
+
+    @abstractmethod
+    def measures(self, labels: Labels, logits: Logits) -> Measures:
+        """The metrics of `metrics.json`."""
+
+    @abstractmethod
+    def epoch_measures(self, labels: Labels, logits: Logits) -> Measures:
+        """The few that follow every epoch and pick the checkpoint, `loss` among them."""
+
+    @property
+    @abstractmethod
+    def metric(self) -> str:
+        """The key of the main metric."""
+
+    @abstractmethod
+    def errors(self, labels: Labels, predicted: Any) -> Errors:
+        """Each text's error. `predicted` may be one label for all."""
+
+    @abstractmethod
+    def score(self, errors: Errors) -> float:
+        """The main metric, from the `errors`."""
+
+    @abstractmethod
+    def show(self, errors: Errors) -> str:
+        """The `score`, in a sentence."""
+
+    @abstractmethod
+    def tolerance(self, of_constant: Errors) -> float:
+        """By how much the mean error may exceed a reference model's."""
+
+    @abstractmethod
+    def constant(self, labels: Labels) -> Any:
+        """The best label to give every text."""
+
+    @abstractmethod
+    def to_regression(self, labels: Labels) -> Float[np.ndarray, "texts columns"]:
+        """What a linear model is fitted to."""
+
+    @abstractmethod
+    def from_regression(self, outputs: Float[np.ndarray, "texts columns"], fitted: Labels) -> Any:
+        """The labels that a linear model means, if it learnt from the `fitted` ones."""
+
+    @abstractmethod
+    def as_classes(
+        self, labels: Labels, predicted: Labels
+    ) -> tuple[Sequence[str], Int[np.ndarray, " texts"], Int[np.ndarray, " texts"]]:
+        """Names of classes, and both sets of labels as such classes."""

@@ -1,0 +1,150 @@
+"""Classification: one class a text, from the softmax of the logits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float
+
+from jaxrat.core.parts import Measures, Parts, parts
+from jaxrat.core.targets.base import ENDS, Errors, Labels, Logits, Target, Z
+from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration, fit
+
+BY_CLASS = ("precision", "recall", "f1", "count")
+
+
+class Classes(Target):
+    kind, has_classes, constant_name = "texts", True, "the commonest class"
+
+    def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]:
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+    def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]:
+        return logits.argmax(-1) == labels
+
+    def predicted(self, logits: Logits) -> Labels:
+        return logits.argmax(-1)
+
+    def named(self, label: Any) -> str:
+        return self.names[label]
+
+    def probabilities(self, logits: Logits) -> dict[str, float]:
+        shares = np.exp(self.calibration.log_probabilities(logits))
+        return dict(zip(self.names, shares.tolist(), strict=True))
+
+    def fit_calibration(self, logits: Logits, labels: Labels, training: Labels) -> Calibration:
+        counts = np.bincount(training, minlength=logits.shape[1])
+        return fit(logits, labels, counts, with_bias=self.balanced)
+
+    def label_parts(self, labels: Labels, predicted: Labels) -> dict[str, Parts]:
+        """Recall is averaged over the classes that occur, and F1 over the predicted ones too."""
+        classes = np.union1d(labels, predicted)
+        wanted, given = ((each[:, None] == classes).view(np.int8) for each in (labels, predicted))
+        return {
+            "accuracy": parts(labels == predicted),
+            "balanced_accuracy": parts(wanted * given, wanted),
+            "macro_f1": parts(2 * wanted * given, wanted + given),
+        }
+
+    def measures(self, labels: Labels, logits: Logits) -> Measures:
+        predicted = self.predicted(logits)
+        return {
+            **self.label_parts(labels, predicted),
+            **probability_measures(labels, self.calibration.log_probabilities(logits)),
+            **intervals(labels, predicted),
+            **class_scores(labels, predicted, self.names),
+        }
+
+    def epoch_measures(self, labels: Labels, logits: Logits) -> Measures:
+        found = self.label_parts(labels, self.predicted(logits))
+        loss = _log_loss(labels, UNCALIBRATED.log_probabilities(logits))
+        return {"loss": loss} | {name: found[name] for name in ("accuracy", self.metric)}
+
+    @property
+    def metric(self) -> str:
+        return "balanced_accuracy" if self.balanced else "accuracy"
+
+    def errors(self, labels: Labels, predicted: Any) -> Errors:
+        weights = 1 / np.bincount(labels)[labels] if self.balanced else np.ones(1)
+        return (labels != predicted) * weights / weights.mean()
+
+    def score(self, errors: Errors) -> float:
+        return float(1 - errors.mean())
+
+    def show(self, errors: Errors) -> str:
+        return f"{self.score(errors):z.1%}"
+
+    def tolerance(self, of_constant: Errors) -> float:
+        return 0.04
+
+    def constant(self, labels: Labels) -> Any:
+        return np.bincount(labels).argmax()
+
+    def to_regression(self, labels: Labels) -> Float[np.ndarray, "texts columns"]:
+        return 1.0 * (labels[:, None] == np.unique(labels))
+
+    def from_regression(self, outputs: Float[np.ndarray, "texts columns"], fitted: Labels) -> Any:
+        classes, counts = np.unique(fitted, return_counts=True)
+        # Weights on the classes do far less, since the fit is nearly exact either way.
+        return classes[(outputs / counts if self.balanced else outputs).argmax(-1)]
+
+    def as_classes(self, labels: Labels, predicted: Labels) -> tuple[Sequence[str], Any, Any]:
+        return self.names, labels, predicted
+
+
+def probability_measures(labels: Labels, log_p: Logits) -> Measures:
+    """The log loss, that of the best constant guess for these labels, and the mean AUC."""
+    classes, counts = np.unique(labels, return_counts=True)
+    shares = counts / counts.sum()
+    constant = float(shares @ np.log(1 / shares))
+    found: Measures = {"log_loss": _log_loss(labels, log_p), "log_loss_constant": constant}
+    if len(classes) == 1:
+        return found
+    return {**found, "auc": float(np.mean([auc(log_p[:, c], labels == c) for c in classes]))}
+
+
+def _log_loss(labels: Labels, log_p: Logits) -> Parts:
+    return parts(-log_p[np.arange(len(labels)), labels])
+
+
+def auc(
+    scores: Float[np.ndarray, " texts"], members: Bool[np.ndarray, "texts *classes"]
+) -> Float[np.ndarray, "*classes"]:
+    """How often a member of a class outscores another text. A tie counts half."""
+    ordered = np.sort(scores)
+    leads = ordered.searchsorted(scores) + ordered.searchsorted(scores, "right") - len(scores)
+    pairs = np.maximum(members.sum(0) * (~members).sum(0), 1)
+    return (1 + leads @ members / pairs) / 2
+
+
+def class_scores(labels: Labels, predicted: Labels, names: Sequence[str]) -> dict[str, float]:
+    """`METRIC[CLASS]`, for each class that occurs or is predicted."""
+    wanted, given, right = (
+        np.bincount(each, minlength=len(names))
+        for each in (labels, predicted, labels[labels == predicted])
+    )
+    ratios = right / given.clip(1), right / wanted.clip(1), 2 * right / (wanted + given).clip(1)
+    return {
+        f"{metric}[{names[c]}]": values[c].item()
+        for c in np.flatnonzero(wanted + given).tolist()
+        for metric, values in zip(BY_CLASS, (*ratios, wanted), strict=True)
+    }
+
+
+def intervals(labels: Labels, predicted: Labels) -> dict[str, float]:
+    """Wilson's. A mean of recalls gets the number of texts that would make it as precise."""
+    right, weights = labels == predicted, 1 / np.bincount(labels)[labels]
+    balanced = np.average(right, weights=weights), weights.sum() ** 2 / np.sum(weights**2)
+    both = {"accuracy": (right.mean(), len(right)), "balanced_accuracy": balanced}
+    return {
+        f"{name}_{end}": float(bound)
+        for name, (share, size) in both.items()
+        for end, bound in zip(ENDS, _wilson(share, size), strict=True)
+    }
+
+
+def _wilson(share: float, size: float) -> Float[np.ndarray, " 2"]:
+    reach = Z * np.sqrt(share * (1 - share) / size + (Z / size) ** 2 / 4)
+    ends = share + Z**2 / size / 2 + np.array([-reach, reach])
+    return np.clip(ends / (1 + Z**2 / size), 0, 1)

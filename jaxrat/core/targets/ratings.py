@@ -1,0 +1,83 @@
+"""Regression on one or more ratings from 0 to 1, each the sigmoid of a logit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxrat.core.examples import spread_of
+from jaxrat.core.parts import Measures, Parts, parts
+from jaxrat.core.targets.base import Errors, Labels, Logits, NamedLabel, Target, Z
+
+
+class Ratings(Target):
+    kind, has_classes, constant_name = "ratings", False, "the mean"
+
+    def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]:
+        return jnp.mean((jax.nn.sigmoid(logits) - labels) ** 2, axis=-1)
+
+    def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]:
+        """Within a tenth of the range, which is half a star of beer's."""
+        return self.losses(logits, labels) <= 0.1**2
+
+    def predicted(self, logits: Logits) -> Labels:
+        return np.tanh(logits / 2) / 2 + 0.5
+
+    def named(self, label: Any) -> NamedLabel:
+        first, *_ = ratings = list(map(float, label))
+        if self.scale:
+            return self.scale.low + self.scale.spread * first
+        return dict(zip(self.names, ratings, strict=True)) if ratings[1:] else first
+
+    def label_parts(self, labels: Labels, predicted: Labels) -> dict[str, Parts]:
+        return {"mse": parts(self.errors(labels, predicted))}
+
+    def measures(self, labels: Labels, logits: Logits) -> Measures:
+        predicted = self.predicted(logits)
+        return {**self.label_parts(labels, predicted), **interval(self.errors(labels, predicted))}
+
+    def epoch_measures(self, labels: Labels, logits: Logits) -> Measures:
+        predicted = self.predicted(logits)
+        unscaled = Ratings().errors(labels, predicted)
+        return {"loss": parts(unscaled), **self.label_parts(labels, predicted)}
+
+    @property
+    def metric(self) -> str:
+        return "mse"
+
+    def errors(self, labels: Labels, predicted: Any) -> Errors:
+        """Squared, in the user's units, and averaged over the ratings."""
+        return np.mean((labels - predicted) ** 2, -1) * spread_of(self.scale) ** 2
+
+    def score(self, errors: Errors) -> float:
+        return float(errors.mean())
+
+    def show(self, errors: Errors) -> str:
+        return f"{self.score(errors):.3g}"
+
+    def tolerance(self, of_constant: Errors) -> float:
+        return 0.1 * self.score(of_constant)
+
+    def constant(self, labels: Labels) -> Any:
+        return labels.mean(0)
+
+    def to_regression(self, labels: Labels) -> Float[np.ndarray, "texts columns"]:
+        return labels
+
+    def from_regression(self, outputs: Float[np.ndarray, "texts columns"], fitted: Labels) -> Any:
+        return outputs.clip(fitted.min(), fitted.max())  # A few words alone overshoot.
+
+    def as_classes(self, labels: Labels, predicted: Labels) -> tuple[Sequence[str], Any, Any]:
+        """Two, either side of the mean."""
+        middle = labels.mean()
+        return ("low", "high"), 1 * (labels.mean(-1) > middle), 1 * (predicted.mean(-1) > middle)
+
+
+def interval(errors: Errors) -> dict[str, float]:
+    """The MSE's: normal in its logarithm, since squared errors are skewed and never below 0."""
+    mean = errors.mean()
+    reach = Z * errors.std() / np.sqrt(max(len(errors) - 1, 1)) / (mean or 1)
+    return {"mse_low": float(mean * np.exp(-reach)), "mse_high": float(mean * np.exp(reach))}

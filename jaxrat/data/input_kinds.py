@@ -1,0 +1,122 @@
+"""What a task reads: texts, pairs or images. Each kind knows its units, batches and display."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxrat.core.examples import Example
+from jaxrat.data.new_images import image_examples
+from jaxrat.data.new_texts import pair_examples, text_examples
+from jaxrat.data.text.vocabulary import Vocabulary
+
+PerUnit = Float[np.ndarray, " units"]
+
+
+class Shape(NamedTuple):
+    """A batch has this many `texts`, packed into `rows` of `steps`."""
+
+    texts: int
+    steps: int
+    rows: int
+
+
+class InputKind(ABC):
+    name: ClassVar[str]
+    units: ClassVar[str]  # What a mask marks, in words.
+    # Whether the units are one run of words, which gold rationales, baselines and the audit need.
+    sequential: ClassVar[bool] = False
+    fixed_size: ClassVar[bool] = False  # Whether every example has the same units.
+
+    @abstractmethod
+    def examples(self, inputs: object, vocabulary: Vocabulary) -> list[Example]:
+        """What a user asks to have explained, checked."""
+
+    @abstractmethod
+    def batch_shape(self, length: int, by_piece: bool) -> Shape:
+        """The shape of the inference batches that take an example of this length."""
+
+    def own_units(self, length: int, sentences: Int[np.ndarray, " steps"]) -> tuple[slice, ...]:
+        """The index of an example's units in its padded row of a method's output."""
+        return (slice(length),)
+
+    @abstractmethod
+    def display(self, example: Example, scores: PerUnit, gates: PerUnit) -> dict[str, Any]:
+        """The fields of its explanation, but for the label and the probabilities."""
+
+
+class Texts(InputKind):
+    name, units, sequential = "texts", "words", True
+
+    def examples(self, inputs: object, vocabulary: Vocabulary) -> list[Example]:
+        return text_examples(inputs)
+
+    def batch_shape(self, length: int, by_piece: bool) -> Shape:
+        steps = _steps_for(length)
+        # A scan over one row takes nearly as long as over four. Attention's cost has no such floor.
+        rows = max(2048 // steps, 4 if steps <= 4096 and not by_piece else 1)
+        return Shape((8 if steps == 64 else 4) * rows, steps, rows)  # Some texts are very short.
+
+    def display(self, example: Example, scores: PerUnit, gates: PerUnit) -> dict[str, Any]:
+        words = {"text": example.text, "tokens": example.tokens, "offsets": list(example.offsets)}
+        return words | {"scores": scores.tolist(), "mask": (gates > 0).tolist()}
+
+
+class Pairs(InputKind):
+    """The units are cells: row by row, a row for each token of the premise."""
+
+    name, units = "pairs", "links between them"
+
+    def examples(self, inputs: object, vocabulary: Vocabulary) -> list[Example]:
+        return pair_examples(inputs)
+
+    def batch_shape(self, length: int, by_piece: bool) -> Shape:
+        steps = _steps_for(length)
+        rows = max(2048 // steps, 1)
+        return Shape(4 * rows, steps, rows)  # Few, as a pair's output grows with the steps squared.
+
+    def own_units(self, length: int, sentences: Int[np.ndarray, " steps"]) -> tuple[slice, ...]:
+        boundary = length - sentences.sum()
+        return slice(boundary), slice(boundary, length)
+
+    def display(self, example: Example, scores: PerUnit, gates: PerUnit) -> dict[str, Any]:
+        rows, tokens, offsets = example.boundary, example.tokens, list(example.offsets)
+        assert rows is not None
+        shift = offsets[rows][0]
+        cells = {"scores": scores, "mask": gates > 0, "alignment": gates}
+        return {
+            "text": example.sides,
+            "tokens": (tokens[:rows], tokens[rows:]),
+            "offsets": (offsets[:rows], [(a - shift, b - shift) for a, b in offsets[rows:]]),
+            **{name: values.reshape(rows, -1).tolist() for name, values in cells.items()},
+        }
+
+
+class Images(InputKind):
+    name, units, fixed_size = "images", "pixels", True
+
+    def examples(self, inputs: object, vocabulary: Vocabulary) -> list[Example]:
+        assert vocabulary.image
+        return image_examples(inputs, vocabulary.image)
+
+    def batch_shape(self, length: int, by_piece: bool) -> Shape:
+        return Shape(32, length, 32)
+
+    def display(self, example: Example, scores: PerUnit, gates: PerUnit) -> dict[str, Any]:
+        pixels = example.pixels
+        assert pixels is not None
+        image = (pixels[..., 0] if pixels.shape[-1] == 1 else pixels) / 255
+        grids = {"scores": scores, "mask": gates > 0}
+        rows = {name: values.reshape(pixels.shape[:2]).tolist() for name, values in grids.items()}
+        return {"image": image.tolist(), **rows}
+
+
+TEXTS, PAIRS, IMAGES = Texts(), Pairs(), Images()
+
+
+def _steps_for(length: int) -> int:
+    steps = 64
+    while steps < length:
+        steps *= 4
+    return steps

@@ -1,0 +1,75 @@
+"""How much is highlighted, and how well, beside trivial baselines that need no model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrat.core.examples import Example, spans_of
+from jaxrat.core.parts import Measures, Parts, parts, scores_of
+from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.evaluation import agreement
+from jaxrat.evaluation.inference import Prediction
+from jaxrat.evaluation.ragged import Masks, Scores, top_words
+
+BASELINES = ("random", "first", "everything")  # The key of one's score is METRIC_BASELINE.
+
+
+class Highlights(NamedTuple):
+    """A choice of words in each text. `spans` are the masks' runs, unless they are given."""
+
+    masks: Masks | None
+    scores: Scores | None
+    spans: agreement.Spans | None = None
+
+    @staticmethod
+    def of(predictions: Sequence[Prediction]) -> "Highlights":
+        return Highlights([p.mask for p in predictions], [p.scores for p in predictions])
+
+    def baselines(self) -> dict[str, "Highlights"]:
+        """By the suffix of their keys. The first two keep as many words of each text as these."""
+        lengths = [len(values) for values in self.masks or self.scores or ()]
+        rng = np.random.RandomState(0)
+
+        def ranked_by(scores: Scores) -> Highlights:
+            pairs = zip(scores, self.masks or (), strict=False)
+            masks = [top_words(values, mask.sum()) for values, mask in pairs]
+            return Highlights(masks, self.scores and scores)
+
+        ones = [np.ones(length) for length in lengths]
+        found = (
+            ranked_by([rng.rand(length) for length in lengths]),
+            ranked_by([-np.arange(length, dtype=float) for length in lengths]),
+            Highlights(self.masks and [row > 0 for row in ones], self.scores and ones),
+        )
+        return {f"_{name}": each for name, each in zip(BASELINES, found, strict=True)}
+
+
+def selected(masks: Masks) -> Parts:
+    """The share of all units that the masks keep."""
+    return parts([np.count_nonzero(mask) for mask in masks], list(map(len, masks)))
+
+
+def highlight_measures(examples: Sequence[Example], highlights: Highlights) -> Measures:
+    """The rate, and the agreement with any gold rationales, and the baselines' scores."""
+    annotated = any(example.evidence is not None for example in examples)
+    first = [np.equal(sentence_numbers(e.text, e.offsets), 0) for e in examples]
+
+    def measures(masks: Masks | None, scores: Scores | None, spans: agreement.Spans | None) -> dict:
+        own: dict[str, Parts | float] = {}
+        if masks:
+            both = [(np.count_nonzero(f & m), m.sum()) for f, m in zip(first, masks, strict=True)]
+            in_first, kept = np.transpose(both)
+            own["first_sentence_share"] = parts(in_first / kept.clip(1), kept > 0)
+        if masks and annotated:
+            own |= agreement.token_agreement(examples, masks)
+            own |= agreement.span_agreement(examples, spans or list(map(spans_of, masks)))
+        if scores and annotated:
+            own |= agreement.score_agreement(examples, scores)
+        return own
+
+    found: dict = {"selected": selected(highlights.masks)} if highlights.masks else {}
+    found |= measures(*highlights)
+    for suffix, baseline in highlights.baselines().items():
+        found |= scores_of(measures(*baseline), suffix)
+    return found

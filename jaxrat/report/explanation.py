@@ -1,0 +1,129 @@
+"""What a model says about one text, pair or image."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrat.core.examples import Example
+from jaxrat.core.targets.base import NamedLabel, Target
+from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS, InputKind
+from jaxrat.evaluation.inference import Prediction
+from jaxrat.report.templating import template
+
+RATING_TOLERANCE = 0.2  # Of the range: one star of beer's.
+
+
+class _Drawn:
+    def _repr_html_(self: Any) -> str:
+        return template("fragment.html").render(case=Case(self))
+
+
+@dataclasses.dataclass(frozen=True)
+class Explanation(_Drawn):
+    """A prediction and the words that it was made from. It draws itself in a notebook.
+
+    Attributes:
+        text: The text, as it was given.
+        label: The predicted class, or the predicted rating. Several ratings are a dict by name.
+            Under `balance`, a rare class can be the label without being the likeliest.
+        probabilities: Each class's calibrated probability, by name, in the order of
+            `Model.labels`. A model of ratings has none.
+        tokens: The words.
+        offsets: Each token's place: `text[start:end] == token`.
+        scores: How much the selector wants each token, from 0 to 1, or its attention.
+        mask: Whether the predictor saw each token. An attention model sees them all, and its mask
+            marks those that it attends to most. So does a black box, and its mask marks the k words
+            that explain its answer.
+    """
+
+    text: str
+    label: NamedLabel
+    probabilities: dict[str, float]
+    tokens: list[str]
+    offsets: list[tuple[int, int]]
+    scores: list[float]
+    mask: list[bool]
+
+
+@dataclasses.dataclass(frozen=True)
+class PairExplanation(_Drawn):
+    """A prediction and the links between two sentences' words. It draws itself in a notebook.
+
+    `text`, `tokens` and `offsets` hold the premise's, then the hypothesis's. Each side's first
+    token is "", for the other's words to align with nothing. A matrix has a row for each token of
+    the premise, and a column for each of the hypothesis.
+
+    Attributes:
+        text: The two sentences, as they were given.
+        label: The predicted class.
+        probabilities: Each class's probability, by name, in the order of `Model.labels`.
+        tokens: Each side's words.
+        offsets: Each token's place in its own sentence.
+        scores: How much the model wants each link, from 0 to 1.
+        mask: Whether each link has any weight.
+        alignment: Each link's weight. Under softmax, a row sums to 1.
+    """
+
+    text: tuple[str, str]
+    label: NamedLabel
+    probabilities: dict[str, float]
+    tokens: tuple[list[str], list[str]]
+    offsets: tuple[list[tuple[int, int]], list[tuple[int, int]]]
+    scores: list[list[float]]
+    mask: list[list[bool]]
+    alignment: list[list[float]]
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageExplanation(_Drawn):
+    """A prediction and the pixels that explain it. It draws itself in a notebook.
+
+    Attributes:
+        image: Rows of levels from 0 to 1. In colour, a pixel is a list of its channels.
+        label: The predicted class.
+        probabilities: Each class's probability, by name, in the order of `Model.labels`.
+        scores: How much each pixel matters, from 0 to 1, in the same rows.
+        mask: Whether each pixel is kept.
+    """
+
+    image: list[list[Any]]
+    label: NamedLabel
+    probabilities: dict[str, float]
+    scores: list[list[float]]
+    mask: list[list[bool]]
+
+
+AnyExplanation = Explanation | PairExplanation | ImageExplanation
+EXPLANATIONS: dict[str, Any] = {
+    TEXTS.name: Explanation,
+    PAIRS.name: PairExplanation,
+    IMAGES.name: ImageExplanation,
+}
+
+
+def explanation_of(
+    example: Example, prediction: Prediction, target: Target, kind: InputKind
+) -> AnyExplanation:
+    return EXPLANATIONS[kind.name](
+        label=target.named(target.predicted(prediction.logits)),
+        probabilities=target.probabilities(prediction.logits),
+        **kind.display(example, prediction.scores, prediction.gates),
+    )
+
+
+class Case(NamedTuple):
+    """An explanation beside the right answer."""
+
+    explanation: AnyExplanation
+    label: NamedLabel | None = None
+    rationale: tuple[bool, ...] | None = None
+    tolerance: float = RATING_TOLERANCE
+
+    @property
+    def wrong(self) -> bool:
+        if self.label is None or isinstance(self.label, str):
+            return self.label not in (None, self.explanation.label)
+        both = self.label, self.explanation.label
+        gold, found = (list(x.values()) if isinstance(x, dict) else x for x in both)
+        return bool(np.abs(np.subtract(gold, found)).max() > self.tolerance)
