@@ -137,7 +137,8 @@ def test_a_healthy_run_passes_and_keeps_its_verdict(optimised, capsys):
     assert page.index(model.audit["verdict"]) < page.index("<h2>Metrics")
 
 
-def test_a_planted_sign_is_caught(optimised):
+def test_a_planted_sign_is_caught(optimised, monkeypatch):
+    monkeypatch.setattr("jaxrat.run.audit._errors", lambda *_: {})  # The masks alone must show it.
     assert audited(method="a2r", bias=1.0)[1] >= {"position", "one_token"}
 
 

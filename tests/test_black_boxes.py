@@ -185,19 +185,15 @@ def test_a_function_gets_words_blanked_in_place_and_pixels_at_their_mean():
 def test_a_finished_run_is_explained_from_the_explainers_own_copy(run_copy):
     text, options = "The soup was cold and bland", {"max_examples": 20, "k": 2}
     [own] = jaxrat.load(run_copy).explain([text])
-    jaxrat.train(method="gradient", black_box=run_copy, **options, **TOY)
+    options |= {"method": "gradient", "black_box": run_copy, "audit": False, **TOY}
+    first = jaxrat.train(**options)
+    assert jaxrat.train(**options).metrics == first.metrics
     shutil.rmtree(run_copy)
     [found] = jaxrat.load("run").explain([text])
     assert found.probabilities == pytest.approx(own.probabilities) and sum(found.mask) == 2
     with refused("which is gradient on toy"):
         jaxrat.train(method="l2x", black_box="run", **TOY | {"workdir": "other"})
 
-
-def test_another_run_in_the_black_boxs_place_is_refused(run_copy):
-    options = {"method": "gradient", "black_box": run_copy, "max_examples": 20, **TOY}
-    first = jaxrat.train(**options)
-    assert jaxrat.train(**options).metrics == first.metrics
-    shutil.rmtree(run_copy)
     shutil.copytree(ROOT / "tests/fixtures/format-1/run", run_copy)
     with refused("is not the one that run explains"):
         jaxrat.train(**options)
@@ -209,7 +205,8 @@ def log_odds(run, table, example):
 
 
 def test_a_words_saliency_is_the_slope_of_the_log_odds():
-    jaxrat.train(method="cnn", embedding_size=1, **SMALL, **TOY)
+    options = {"embedding_size": 1, "faithfulness_examples": 0, "audit": False}
+    jaxrat.train(method="cnn", **options, **SMALL, **TOY)
     run, example = open_run(RunFolder(Path("run"))), from_tokens(["the", "was", "and"], 0)
     table, step = np.asarray(run.params["embeddings"]), 1e-2
     row = run.embeddings.vocabulary.encode(["was"])[0, 0]

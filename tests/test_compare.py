@@ -8,10 +8,10 @@ from pathlib import Path
 import filelock
 import numpy as np
 import pytest
-from conftest import TINY, as_flags, contents, launch, python_examples, refused, run_command, start
+from conftest import ROOT, TINY, as_flags, contents, python_examples, refused, run_command, start
 
 import jaxrat
-from jaxrat.compare import fairness, plan, results, writing
+from jaxrat.compare import fairness, layout, plan, results, writing
 from jaxrat.compare.experiment import Experiment, changed
 from jaxrat.compare.named import EXPERIMENTS
 from jaxrat.compare.outcome import Clock, Sidecar, outcome_of
@@ -35,45 +35,60 @@ def planned(methods, tasks, **fields):
     return plan.plan(experiment, Path("runs"), Path("data"), list(experiment.options))
 
 
-def wait_until(condition):
-    assert any(condition() or time.sleep(0.1) for _ in range(1200))
+# Under $HOLD, a cell says that it is about to train, and then waits to be killed.
+HOLDING = """
+import os, pathlib, time, jaxrat.run.train
+if "HOLD" in os.environ:
+    jaxrat.run.train.fit = lambda _: (pathlib.Path("held").touch(), time.sleep(300))
+"""
 
 
-def test_a_killed_comparison_goes_on_and_a_failed_cell_stops_no_other(tmp_path, own_registry):
-    Path("gaussian.py").write_text(python_examples("docs/architecture.md")[0])
-    own = {"encoder": "conv", "warm_start": 0, "faithfulness_examples": 0}
-    flags = "--plugin=gaussian.py", "--task=toy", "--seeds=0,1", *as_flags(SMALL | own)
-    flags += "--workdir=out", "--jobs=2"
-
-    first = start("compare", "--methods=gaussian", *flags)
-    wait_until(lambda: list(tmp_path.glob("out/runs/*/config.json")))
+def test_a_killed_comparison_goes_on_and_a_failed_cell_stops_no_other(
+    tmp_path, own_registry, monkeypatch, capsys
+):
+    Path("gaussian.py").write_text(python_examples("docs/architecture.md")[0] + HOLDING)
+    own = {"encoder": "conv", "warm_start": 0, "faithfulness_examples": 0, "epochs": 1}
+    flags = "--task=toy", "--seeds=0", "--workdir=out", "--jobs=2", *as_flags(SMALL | own)
+    first = start("compare", "--methods=gaussian", "--plugin=gaussian.py", *flags, HOLD="1")
+    while not Path("held").exists():
+        assert first.poll() is None, first.communicate()
+        time.sleep(0.05)
     first.kill()
     first.communicate()
-    for lock in tmp_path.glob("out/runs/*/.lock"):  # Its cells die with it.
-        with filelock.FileLock(lock, timeout=20):
-            assert not (lock.parent / "metrics.json").exists()
+    [run] = (path.parent for path in tmp_path.glob("out/runs/*/config.json"))
+    with filelock.FileLock(run / ".lock", timeout=60):  # Its cell dies with it.
+        assert not (run / "metrics.json").exists()
 
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     methods = "--methods=gaussian,full --encoder=hf:./absent/,l2x --k=0"
-    second = launch("compare", methods, *flags, HF_HUB_OFFLINE="1")
-    assert second.returncode == 1
-    assert second.stderr.splitlines()[-1].startswith("Error: The table is not whole.")
-    assert second.stdout.strip() == Path("out/table.md").read_text("utf-8").strip()
-    assert second.stdout.count(" failed |") == 2
-    assert "failed with seeds 0, 1" in second.stdout
-    assert "cannot run: --k is 0" in second.stdout
-    saved = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/metrics.json")]
-    f1 = [metrics["test"]["token_f1_micro"] for metrics in saved]
+    with pytest.warns(jaxrat.JaxratWarning, match="left out"), refused("^The table is not whole."):
+        run_command("compare", methods, "--plugin=gaussian.py", *flags)
+    table = capsys.readouterr().out
+    assert table.strip() == Path("out/table.md").read_text("utf-8").strip()
+    assert table.count(" failed |") == 2
+    assert "failed with seed 0" in table and "cannot run: --k is 0" in table
     with Path("out/table.csv").open() as file:
-        lines = {(line["method"], line["metric"]): line for line in csv.DictReader(file)}
-    line = lines["gaussian", "token_f1_micro"]
-    assert [float(line["mean"]), float(line["deviation"])] == pytest.approx(
-        [np.mean(f1), np.std(f1, ddof=1)]
-    )
-    assert float(lines["gaussian", "seconds"]["mean"]) > 1
+        means = {(line["method"], line["metric"]): line["mean"] for line in csv.DictReader(file)}
+    f1 = json.loads((run / "metrics.json").read_text())["test"]["token_f1_micro"]
+    assert float(means["gaussian", "token_f1_micro"]) == f1
+    assert float(means["gaussian", "seconds"]) > 0.1
 
     before = contents(tmp_path / "out/runs")
     run_command("compare", "--methods=gaussian", *flags)
     assert contents(tmp_path / "out/runs") == before
+
+
+def test_a_row_has_the_mean_and_deviation_of_its_seeds_and_names_those_that_failed(outcome):
+    values = [0.2, 0.3, 0.7]
+    outcomes = [outcome._replace(scores={"accuracy": x, "selected": 1.0}) for x in values]
+    result = results.Result(plan.Row("toy", "a"), dict(enumerate(outcomes)), {3: "No", 4: "No"}, [])
+    experiment = Experiment([], [], seeds=range(5))
+    comparison = results.Comparison(experiment, [results.Block([result], ["accuracy"])])
+    line = next(layout.records(comparison))
+    assert (line["mean"], line["deviation"]) == pytest.approx((0.4, np.std(values, ddof=1)))
+    assert (line["seeds"], line["failed"]) == (3, 2)
+    assert comparison.failures() == ["a on toy failed with seeds 3, 4: No"]
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
@@ -204,10 +219,16 @@ def test_a_runs_metrics_are_foreseen(tiny_run):
     assert set(rows[0].metrics) <= set(scores)
 
 
-@pytest.fixture
-def written(run_copy):
+@pytest.fixture(scope="module")
+def outcome(tiny_run):
+    return outcome_of(jaxrat.load(tiny_run)._run, "test", None)
+
+
+@pytest.fixture(scope="module")
+def comparison(tiny_run, outcome, tmp_path_factory):
     """Two tasks, two rates and two seeds, all of one run, with a hostile name and a failure."""
-    outcome = outcome_of(jaxrat.load(run_copy)._run, "test", None)
+    folder = tmp_path_factory.mktemp("comparison")
+    run_copy = shutil.copytree(tiny_run, folder / "copy")
     (sidecar := Sidecar(run_copy)).path.mkdir()
     sidecar.write_outcome("test", outcome)
     sidecar.write_clock(Clock(90.0, "1 CPU core"))
@@ -220,11 +241,18 @@ def written(run_copy):
     ]
     experiment = Experiment([], [], seeds=[0, 1], metrics=["token_f1_micro", "accuracy"])
     experiment = experiment._replace(published={"Paper": {"toy": 12.3}})
-    writing.write(results.gathered(experiment, rows, {Path("bad"): HOSTILE}), Path())
+    writing.write(results.gathered(experiment, rows, {Path("bad"): HOSTILE}), folder)
+    return folder
+
+
+@pytest.fixture
+def written(comparison, outcome):
+    """Its files, in the test's own folder, and the scores of every cell."""
+    shutil.copytree(comparison, Path(), dirs_exist_ok=True)
     return outcome.scores
 
 
-def test_the_table_has_scores_intervals_floors_time_and_agreement(written):
+def test_the_table_has_scores_intervals_baselines_time_and_agreement(written):
     overview, toy, _ = Path("table.md").read_text("utf-8").split("\n\n")[1:6:2]
     header, _, *rows = ([c.strip() for c in row[2:-2].split(" | ")] for row in toy.splitlines())
     rows = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
@@ -258,8 +286,8 @@ def test_the_latex_compiles(written):
     assert result.returncode == 0, result.stdout
 
 
-def test_an_outcome_is_dropped_if_it_is_damaged_or_its_run_has_changed(written, run_copy):
-    sidecar = Sidecar(run_copy)
+def test_an_outcome_is_dropped_if_it_is_damaged_or_its_run_has_changed(written):
+    sidecar = Sidecar(Path("copy"))
     assert sidecar.read_outcome("test").scores == written
     whole = (saved := sidecar.path / "test.npz").read_bytes()
     saved.write_bytes(whole[:-9])

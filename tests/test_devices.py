@@ -172,8 +172,8 @@ def test_every_seeds_batches_have_one_shape():
     data = random_texts(rng.integers(5, 9, 300))
     pieces, labels = rng.integers(0, 2, (len(data.ids), 4)), 1 * (rng.random(300) < 0.12)
     data = data._replace(ids=pieces, labels=labels, by_piece=True)
-    seats = class_quotas(labels, repeating=True)
-    assert len({TrainingBatches(data, 25, seed, seats).shape for seed in range(20)}) == 1
+    quotas = class_quotas(labels, repeating=True)
+    assert len({TrainingBatches(data, 25, seed, quotas).shape for seed in range(20)}) == 1
 
 
 @pytest.mark.slow

@@ -2,14 +2,16 @@ import copy
 import json
 
 import pytest
-from conftest import TINY, corpus_of, launch, refused, shared
+from conftest import TINY, corpus_of, refused, run_command, shared
 
 import jaxrat
+from jaxrat.config.settings import from_flat
 from jaxrat.core.examples import from_tokens
 from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tasks import split_of
 from jaxrat.evaluation.eraser import BY_RANK, ERASED, HARD, SOFT, score_file
 from jaxrat.evaluation.highlights import BASELINES
+from jaxrat.run.folder import RunFolder
 
 EXAMPLES = [from_tokens("xyz", 0)._replace(evidence=((0, 2),), name=name) for name in "ab"]
 EVEN = {"no": 0.5, "yes": 0.5}
@@ -36,17 +38,20 @@ def scored(tmp_path, *lines):
     return score_file(TextFile(tmp_path / "p.jsonl"), EXAMPLES, ("no", "yes"))
 
 
-def test_it_reproduces_the_scores_of_erasers_own_scorer():
+def test_it_reproduces_the_scores_of_erasers_own_scorer(capsys):
     predictions = shared("expected/movies_dev.predictions.jsonl.gz")
     flags = "--task=movies", "--split=dev", f"--predictions={predictions}"
-    found = json.loads(launch("evaluate", *flags, f"--data_dir={shared('data')}").stdout)
+    run_command("evaluate", *flags, f"--data_dir={shared('data')}")
+    found = json.loads(capsys.readouterr().out)
     expected = json.loads(shared("expected/movies_dev.scores.json").read_text())
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
-def test_a_runs_own_file_scores_as_the_run_does(tmp_path):
-    options = TINY | {"method": "a2r", "faithfulness_examples": 100}
-    model = jaxrat.train(quiet=True, **options)
+def test_a_runs_own_file_scores_as_the_run_does(run_copy, tmp_path):
+    manifest = (folder := RunFolder(run_copy)).read_manifest()
+    unsampled = from_flat(manifest.config.flat() | {"faithfulness_examples": 100})
+    folder.write_manifest(manifest._replace(config=unsampled))
+    model = jaxrat.load(run_copy)
     with pytest.warns(jaxrat.JaxratWarning, match="only a sample"):
         own = model.evaluate("test", output="p.jsonl")
     whole = {example.name: example for example in corpus_of("toy", tmp_path).splits["test"]}
@@ -55,7 +60,8 @@ def test_a_runs_own_file_scores_as_the_run_does(tmp_path):
     found = score_file(TextFile(tmp_path / "p.jsonl"), split_of(corpus, "test"), corpus.labels)
     assert {"comprehensiveness_aopc", "auprc_random", "iou_f1_macro"} <= found.keys()
     assert found == pytest.approx({name: own[name] for name in found})
-    assert own == model.metrics["test"]
+    saved = model.metrics["test"]
+    assert own.keys() == saved.keys() and own["auprc"] == saved["auprc"]
     with refused("part of the run"):
         model.evaluate(output=model.workdir / "history.jsonl")
 

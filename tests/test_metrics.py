@@ -12,6 +12,7 @@ from jaxrat.evaluation.agreement import score_agreement, span_agreement, token_a
 from jaxrat.evaluation.evaluators import prediction_measures
 from jaxrat.evaluation.faithfulness import faithfulness_scores
 from jaxrat.evaluation.inference import Prediction
+from jaxrat.evaluation.ragged import batched
 
 
 def score(examples, predictions):
@@ -48,6 +49,12 @@ def test_a_text_with_no_gold_rationale_does_not_count():
     found = {**token_agreement(examples, masks), **score_agreement(examples, masks)}
     found |= span_agreement(examples, list(map(spans_of, masks)))
     assert set(scores_of(found).values()) == {1}
+
+
+def test_texts_of_many_lengths_are_padded_and_come_back_in_order():
+    rows = [np.arange(length) for length in np.random.default_rng(0).permutation(150)]
+    sums = batched(lambda padded, valid: padded.sum(-1, where=valid), rows, fill=7)
+    assert sums == list(map(sum, rows))
 
 
 def test_task_metrics_and_the_rate_pooled_over_words():

@@ -89,17 +89,13 @@ def test_other_data_is_refused(run_copy, monkeypatch):
 
 def test_a_replaced_vector_file_is_refused_and_a_missing_one_is_not_needed(tmp_path):
     options = {"workdir": "run", "embeddings": "v.txt", "embedding_size": None, "method": "full"}
+    options |= {"epochs": 1, "encoder": "conv"}
     (tmp_path / "v.txt").write_text("the 1 2\nand 3 4\n")
     metrics = jaxrat.train(**TINY | options).metrics
     (tmp_path / "v.txt").write_text("the 1 2\nand 3 5\n")
     refused_untouched(tmp_path / "run", "has changed", lambda: jaxrat.train(**TINY | options))
     (tmp_path / "v.txt").unlink()
     assert jaxrat.train(**TINY | options).metrics == metrics
-
-
-def test_a_models_config_is_the_keywords_that_train_it(run_copy):
-    model = jaxrat.load(run_copy)
-    assert jaxrat.train(workdir=run_copy, **model.config).metrics == model.metrics
 
 
 def test_someone_elses_folder_is_refused(tmp_path):
@@ -129,17 +125,14 @@ def test_a_run_killed_while_it_was_set_up_starts_again(tiny_run, tmp_path):
     assert not list((tmp_path / "run").glob("*.partial"))
 
 
-def test_a_finished_run_is_not_trained_again(run_copy, capsys):
+def test_a_finished_run_is_not_trained_again_and_keeps_its_history_once(run_copy, capsys):
     before = contents(run_copy / "checkpoints"), (run_copy / "metrics.json").read_text()
-    jaxrat.train(workdir=run_copy, **TINY)
+    jaxrat.train(workdir=run_copy, audit=False, **jaxrat.load(run_copy).config)
     assert "Resuming from step 8 of 8" in capsys.readouterr().err
     assert (contents(run_copy / "checkpoints"), (run_copy / "metrics.json").read_text()) == before
 
+    from tensorboardX.proto.event_pb2 import Event  # Training has imported it, without torch.
 
-def test_tensorboard_events_hold_the_history_once(run_copy):
-    from tensorboardX.proto.event_pb2 import Event
-
-    resume(run_copy)
     [file] = (run_copy / "tensorboard").iterdir()
     data, found = file.read_bytes(), {}
     while data:  # A record is a length, its checksum, an event, and its checksum.

@@ -15,6 +15,8 @@ from jaxrat import JaxratError
 from jaxrat.components.plateau import halve_on_plateau, observe_dev_loss
 from jaxrat.config.settings import resolve
 from jaxrat.core.method import Method, Output, Problem, Stage, Update
+from jaxrat.core.targets import Classes
+from jaxrat.core.targets.calibration import Calibration
 from jaxrat.data.batching import TrainingBatches
 from jaxrat.families.training import make_optimizer
 from jaxrat.training import loop
@@ -24,6 +26,7 @@ from jaxrat.training.loop import Trainer, restore_best
 
 DATA = random_texts([3] * 4)._replace(labels=np.ones(4, np.int32))
 BATCHES, TABLE = TrainingBatches(DATA, 2, seed=0), random_table(2)
+SHARPER = Calibration(scale=2.0)
 
 
 def climb(player, slope=lambda params, step: 1.0):
@@ -49,19 +52,13 @@ def method_of(*stages):
     return Method(init, stages, explain, predict=None)
 
 
-class Silent:
-    def on_steps(self, step, means):
-        pass
-
-    def on_epoch(self, record):
-        pass
-
-
 def fit(method, folder, observer=None):
     if not folder.exists():
         Checkpoints.create(folder)
     checkpoints = Checkpoints(folder)
-    loop.fit([(Trainer(method, TABLE, BATCHES, DATA, 0, checkpoints), observer or Silent())])
+    loop.fit(
+        [(Trainer(method, TABLE, BATCHES, DATA, 0, checkpoints), observer or loop.Unobserved())]
+    )
     return checkpoints
 
 
@@ -81,25 +78,37 @@ STAGED = method_of(
 )
 
 
-def test_a_stage_starts_from_the_best_of_the_last_and_has_its_own_best(tmp_path):
-    checkpoints = fit(STAGED, tmp_path / "run")
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    """The checkpoints of `STAGED`, trained without a break."""
+    return fit(STAGED, tmp_path_factory.mktemp("alone") / "run")
+
+
+def test_a_stage_starts_from_the_best_of_the_last_and_has_its_own_best(alone):
     # The first stage is best at x = 4, after four calls. Then each y sees that step's new x.
-    assert best_weights(STAGED, checkpoints) == {"x": 42, "y": 41 + 42, "calls": 4 + 4}
-    assert [record["step"] for record in checkpoints.history] == [2, 4, 6, 8, 10]
-    assert checkpoints.best_record is checkpoints.history[3]
-    kept = {path.name for path in (tmp_path / "run").iterdir()}
+    assert best_weights(STAGED, alone) == {"x": 42, "y": 41 + 42, "calls": 4 + 4}
+    assert [record["step"] for record in alone.history] == [2, 4, 6, 8, 10]
+    assert alone.best_record is alone.history[3]
+    kept = {path.name for path in alone._folder.iterdir()}
     assert kept == {"index.json", "stage1-step2", "stage1-step4"}
 
 
-def test_noise_is_fresh_for_each_stage_step_and_update(tmp_path):
-    history = fit(STAGED, tmp_path / "run").history
+def test_probabilities_are_calibrated_for_the_last_stages_best_epochs_only(tmp_path, monkeypatch):
+    fitted = []
+    monkeypatch.setattr(Classes, "fit_calibration", lambda _, x, *y: fitted.append(x) or SHARPER)
+    assert fit(STAGED, tmp_path / "run").calibration == SHARPER
+    assert [logits[0, 0] for logits in fitted] == [42 - 4 + 1]
+
+
+def test_noise_is_fresh_for_each_stage_step_and_update(alone):
+    history = alone.history
     noise = [v for record in history for name, v in record["train"].items() if "noise" in name]
     assert len(set(noise)) == len(noise) == 7
 
 
 @pytest.mark.parametrize("step", [2, 6, 8])
-def test_ctrl_c_in_any_stage_resumes_to_the_same_end(tmp_path, step):
-    class Impatient(Silent):
+def test_ctrl_c_in_any_stage_resumes_to_the_same_end(tmp_path, step, alone):
+    class Impatient(loop.Unobserved):
         def on_steps(self, now, means):
             if now == step:
                 os.kill(os.getpid(), signal.SIGINT)
@@ -107,11 +116,13 @@ def test_ctrl_c_in_any_stage_resumes_to_the_same_end(tmp_path, step):
     with pytest.raises(KeyboardInterrupt):
         fit(STAGED, tmp_path / "resumed", Impatient())
     assert Checkpoints(tmp_path / "resumed").history[-1]["step"] == step
-    resumed, alone = fit(STAGED, tmp_path / "resumed"), fit(STAGED, tmp_path / "alone")
+    resumed = fit(STAGED, tmp_path / "resumed")
     assert vars(resumed) | {"_folder": None} == vars(alone) | {"_folder": None}
 
 
-def test_death_between_a_checkpoint_and_its_index_loses_only_that_checkpoint(tmp_path, monkeypatch):
+def test_death_between_a_checkpoint_and_its_index_loses_only_that_checkpoint(
+    tmp_path, monkeypatch, alone
+):
     from jaxrat.core import files
 
     write_json = files.write_json
@@ -125,7 +136,7 @@ def test_death_between_a_checkpoint_and_its_index_loses_only_that_checkpoint(tmp
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(files, "write_json", die_at_third)
         fit(STAGED, tmp_path / "resumed")
-    assert fit(STAGED, tmp_path / "resumed").latest == fit(STAGED, tmp_path / "alone").latest
+    assert fit(STAGED, tmp_path / "resumed").latest == alone.latest
 
 
 def nan_loss(params, step):

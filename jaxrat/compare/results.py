@@ -161,11 +161,12 @@ class Comparison(NamedTuple):
 
     def failures(self) -> list[str]:
         found = [f"{r.row.name} cannot run: {r.row.misfit}" for r in self.results if r.row.misfit]
-        return found + [
+        found += [
             f"{result.row.name} failed with {_seeds(seeds)}: {reason}"
             for result in self.results
             for reason, seeds in _grouped(result.failures.items()).items()
         ]
+        return list(map(as_flags, found))
 
     def absent_metrics(self) -> list[str]:
         """Those that were asked for, and that no finished run turned out to have."""

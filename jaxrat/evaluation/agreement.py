@@ -3,7 +3,7 @@
 A text with no gold rationale has no part in any of these.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,14 @@ import numpy as np
 from jaxrat import metrics
 from jaxrat.core.examples import Example, Span, mask_of
 from jaxrat.core.parts import Measures, parts, score_of
-from jaxrat.evaluation.ragged import Masks, Scores, by_length
+from jaxrat.evaluation.ragged import Masks, Scores, batched
 
 Spans = Sequence[Sequence[Span]]
 
 
 def token_agreement(examples: Sequence[Example], masks: Masks) -> Measures:
     """Micro pools all tokens. Macro averages the F1 of each text with a gold or a kept token."""
-    rows = by_length(
-        lambda *both: np.transpose(metrics.token_counts(*both)), _gold(examples), masks
-    )
-    hits, gold, kept = counts = _counts(examples, rows)
+    hits, gold, kept = counts = _counts(metrics.token_counts, examples, _gold(examples), masks)
     return {
         "token_precision_micro": parts(hits, kept),
         "token_recall_micro": parts(hits, gold),
@@ -32,11 +29,9 @@ def token_agreement(examples: Sequence[Example], masks: Masks) -> Measures:
 
 def span_agreement(examples: Sequence[Example], spans: Spans) -> Measures:
     """Macro is the F1 of the mean precision and the mean recall, not the mean F1."""
-    rows = [
-        metrics.span_counts(np.reshape(e.evidence or (), (-1, 2)), np.reshape(own, (-1, 2)))
-        for e, own in zip(examples, spans, strict=True)
-    ]
-    hits, gold, kept = counts = _counts(examples, rows)
+    evidence = [example.evidence or () for example in examples]
+    both = ([np.array(own, int).reshape(-1, 2) for own in each] for each in (evidence, spans))
+    hits, gold, kept = counts = _counts(lambda a, b, _: metrics.span_counts(a, b), examples, *both)
     precision = score_of(parts(counts.precision, kept > 0))
     recall = score_of(parts(counts.recall, gold > 0))
     return {
@@ -46,7 +41,7 @@ def span_agreement(examples: Sequence[Example], spans: Spans) -> Measures:
 
 
 def score_agreement(examples: Sequence[Example], scores: Scores) -> Measures:
-    areas, annotated = by_length(metrics.auprc, _gold(examples), scores), _annotated(examples)
+    areas, annotated = batched(metrics.auprc, _gold(examples), scores), _annotated(examples)
     return {"auprc": parts(annotated * areas, annotated)}
 
 
@@ -58,5 +53,7 @@ def _annotated(examples: Sequence[Example]) -> np.ndarray:
     return np.array([example.evidence is not None for example in examples])
 
 
-def _counts(examples: Sequence[Example], rows: Sequence[Any]) -> metrics.Counts:
+def _counts(count: Callable[..., Any], examples: Sequence[Example], *both: Any) -> metrics.Counts:
+    # A span of -1 is padding. A mask's is not valid, whatever it holds.
+    rows = batched(lambda a, b, valid: np.transpose(count(a, b, valid)), *both, fill=-1)
     return metrics.Counts(*(np.transpose(rows) * _annotated(examples)))

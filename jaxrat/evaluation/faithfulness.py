@@ -15,7 +15,7 @@ from jaxrat.core.targets.calibration import UNCALIBRATED
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation.highlights import Highlights
 from jaxrat.evaluation.inference import Prediction, logits_of
-from jaxrat.evaluation.ragged import Masks, Scores, by_length
+from jaxrat.evaluation.ragged import Masks, Scores, batched
 
 OF_MASKS: tuple[str, ...] = metrics.Faithfulness._fields
 OF_SCORES = tuple(f"{name}_aopc" for name in OF_MASKS)
@@ -44,7 +44,8 @@ def erase_by_rank(predict: Predict, data: Encoded, scores: Scores) -> Erased:
 
 
 def top_shares(scores: Scores, share: float) -> Masks:
-    return by_length(functools.partial(metrics.top_share, share=share), scores)
+    masks = batched(functools.partial(metrics.top_share, share=share), scores)
+    return [mask[: len(values)] for mask, values in zip(masks, scores, strict=True)]
 
 
 def mean_falls(

@@ -1,6 +1,5 @@
 """Texts of many lengths, as lists of arrays with no padding."""
 
-import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,16 +9,25 @@ from jaxtyping import Bool, Float
 Masks = Sequence[Bool[np.ndarray, " units"]]
 Scores = Sequence[Float[np.ndarray, " units"]]
 
+_TEXTS_AT_ONCE = 64
 
-def by_length(function: Callable[..., Any], *texts: Sequence[np.ndarray]) -> list[Any]:
-    """Each text's result of a function of `[batch, units]`, called once for each length."""
-    groups, results = collections.defaultdict(list), dict[int, Any]()
-    for place, row in enumerate(texts[0]):
-        groups[len(row)].append(place)
-    for places in groups.values():
-        batches = (np.array([rows[place] for place in places]) for rows in texts)
-        results.update(zip(places, function(*batches), strict=True))
+
+def batched(function: Callable[..., Any], *texts: Sequence[np.ndarray], fill: int = 0) -> list[Any]:
+    """Each text's row of `function(*padded, valid=...)`, called on texts of like lengths."""
+    lengths, results = np.array(list(map(len, texts[0]))), dict[int, Any]()
+    order = np.argsort(lengths)
+    for places in np.split(order, range(_TEXTS_AT_ONCE, len(order), _TEXTS_AT_ONCE)):
+        padded = [_padded([rows[place] for place in places], fill) for rows in texts]
+        valid = np.arange(lengths[places].max()) < lengths[places, None]
+        results.update(zip(places, function(*padded, valid=valid), strict=True))
     return [results[place] for place in range(len(results))]
+
+
+def _padded(rows: Sequence[np.ndarray], fill: int) -> np.ndarray:
+    lengths, values = np.array(list(map(len, rows))), np.concatenate(rows)
+    padded = np.full((len(rows), lengths.max(), *values.shape[1:]), fill, values.dtype)
+    padded[np.arange(lengths.max()) < lengths[:, None]] = values
+    return padded
 
 
 def top_words(scores: Float[np.ndarray, " units"], count: int) -> Bool[np.ndarray, " units"]:

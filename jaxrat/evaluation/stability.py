@@ -25,7 +25,7 @@ from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.swaps import swapped
 from jaxrat.evaluation import faithfulness
 from jaxrat.evaluation.inference import Prediction, infer
-from jaxrat.evaluation.ragged import Masks, Scores, by_length
+from jaxrat.evaluation.ragged import Masks, Scores, batched
 
 NOISE = 0.1  # Of the table's deviation.
 TOP_K = 7
@@ -46,7 +46,7 @@ Predictions = Sequence[Prediction]
 
 def _distances(one: Predictions, other: Predictions) -> tuple[Parts, Parts]:
     """The attentions' JSD, in nats, and the predictions' TVD."""
-    divergences = by_length(metrics.jensen_shannon, _weights(one), _weights(other))
+    divergences = batched(metrics.jensen_shannon, _weights(one), _weights(other))
     p, q = faithfulness.probabilities_of(one), faithfulness.probabilities_of(other)
     return parts(divergences), parts(metrics.total_variation(p, q))
 
@@ -59,7 +59,7 @@ def differences(one: Predictions, other: Predictions, suffix: str = "") -> dict[
 def overlap(one: Predictions, other: Predictions) -> float:
     """The top-k overlap, averaged over the texts that have words."""
     of_texts = functools.partial(metrics.top_k_overlap, k=TOP_K)
-    shares = by_length(of_texts, _weights(one), _weights(other))
+    shares = batched(of_texts, _weights(one), _weights(other))
     return float(np.mean([x for x, p in zip(shares, one, strict=True) if len(p.scores)] or 1))
 
 
