@@ -17,7 +17,7 @@ _WEIGHTS_AT_ONCE = 5_000_000
 
 
 class Difference(NamedTuple):
-    """With its 95% interval."""
+    """A difference in a metric, with its 95% interval."""
 
     value: float
     low: float
@@ -49,7 +49,7 @@ def paired_bootstrap(one: Sequence[Parts], other: Sequence[Parts]) -> Difference
 
 
 def _welch_margin(*sides: Float[np.ndarray, " seeds"]) -> float:
-    """A side with one seed adds nothing, since its spread is unknown."""
+    """Half of Welch's 95% interval. A side with one seed adds nothing: its spread is unknown."""
     spreads = [(side.var(ddof=1) / len(side), len(side) - 1) for side in sides if len(side) > 1]
     if not (variance := sum(own for own, _ in spreads)):
         return 0.0
@@ -58,7 +58,7 @@ def _welch_margin(*sides: Float[np.ndarray, " seeds"]) -> float:
 
 
 def difference(one: Sequence[Outcome], other: Sequence[Outcome], metric: str) -> Difference | None:
-    """On the examples that all were scored on. None if the metric has no parts."""
+    """The `paired_bootstrap` on the examples that all share. None if the metric has no parts."""
     everyone = [*one, *other]
     if not (one and other and all(metric in outcome.parts for outcome in everyone)):
         return None

@@ -15,13 +15,13 @@ _EPOCHS = ("epochs", "warm_start", "pretrain", "teacher_epochs", "random_epochs"
 
 
 def total_epochs(settings: Settings) -> int:
-    """With those of a warm start, of pretraining and of a teacher."""
+    """The epochs, with those of a warm start, of pretraining and of a teacher."""
     counted = set(_EPOCHS) - ({"teacher_epochs"} if settings.get("teacher") else set())
     return sum(settings.get(name, 0) for name in counted)
 
 
 def shared_encoder(recipes: Sequence[Settings]) -> dict[str, Any]:
-    """The one that most recipes have. A tie goes to the first."""
+    """The encoder that most recipes have. A tie goes to the first."""
     readers = [settings for settings in recipes if "encoder" in settings]
     if not readers:
         return {}

@@ -30,7 +30,7 @@ BASELINES = ("constant", *highlights.BASELINES)
 
 
 class Cell(NamedTuple):
-    """`options` are keywords of `jaxrat.train`."""
+    """One training run of a comparison. `options` are keywords of `jaxrat.train`."""
 
     seed: int
     options: Options
@@ -38,7 +38,7 @@ class Cell(NamedTuple):
 
     @property
     def explains_function(self) -> bool:
-        """Then it is scored afresh each time, which also checks that the function is the same."""
+        """Such a cell is scored afresh each time, which checks that the function is the same."""
         return is_function(self.options.get("black_box"))
 
 
@@ -64,7 +64,7 @@ class Row(NamedTuple):
 
 
 def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str]) -> list[Row]:
-    """An option goes to each method and task on which it acts. Those `asked` must act on one."""
+    """The rows. An option goes wherever it acts, and those `asked` must act somewhere."""
     for method in experiment.methods:
         RunConfig(task="toy", method=options_of(method)["method"])
     rows = [

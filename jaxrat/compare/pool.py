@@ -52,7 +52,7 @@ def run_cells(
 
 
 def _shares_of_cores(jobs: int) -> list[list[int]]:
-    """Each process would start a thread for every core. An empty share is all of them."""
+    """Each job's cores, or it would start a thread for every one. An empty list is all."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     each = len(cores) // jobs if jobs > 1 else 0
     return [cores[job * each : (job + 1) * each] for job in range(jobs)]

@@ -38,7 +38,7 @@ class Result(NamedTuple):
         return any(outcome.marking == "posthoc" for outcome in self.outcomes.values())
 
     def values(self, metric: str) -> list[float]:
-        """One a seed, or none if any seed lacks it."""
+        """The metric for each seed, or none if any seed lacks it."""
         scores = [outcome.scores for outcome in self.outcomes.values()]
         return [each[metric] for each in scores] if all(metric in s for s in scores) else []
 
@@ -52,7 +52,7 @@ class Result(NamedTuple):
         return statistics.fmean(clock.seconds for clock in self.clocks) if self.clocks else None
 
     def seed_agreement(self) -> tuple[float | None, float | None]:
-        """On the highlights, and on the class."""
+        """How far the seeds agree on the highlights, and on the class."""
         pairs = list(itertools.combinations(self.outcomes.values(), 2))
         masks = bootstrap.mask_agreement(pairs) if self.selects else None
         # An explainer's class is the black box's, whatever its seed.
@@ -102,7 +102,7 @@ class Block:
         return bootstrap.mask_agreement([(result.outcomes[s], other.outcomes[s]) for s in seeds])
 
     def baselines(self) -> Iterator[tuple[str, dict[str, float]]]:
-        """Each one's scores. They keep as many words as the first method that selects."""
+        """The baselines' scores. They keep as many words as the first method that selects."""
         selecting = [result for result in self.finished if result.selects]
         sources = [r for r in selecting if r.row.method == selecting[0].row.method]
         explainers = [r for r in selecting if r.explains and not selecting[0].explains][:1]

@@ -47,25 +47,15 @@ class Encoded(NamedTuple):
 
     def repeated(self, times: int) -> "Encoded":
         """All the texts, and then all of them again."""
-        lengths = np.tile(self.lengths, times)
-        ids, sentences, labels = (
-            np.concatenate([x] * times) for x in (self.ids, self.sentences, self.labels)
-        )
-        starts = np.cumsum(lengths) - lengths
-        return self._replace(
-            ids=ids, sentences=sentences, starts=starts, lengths=lengths, labels=labels
-        )
+        texts, words = (np.tile(np.arange(len(x)), times) for x in (self.lengths, self.ids))
+        return self._taking(words, self.lengths[texts])._replace(labels=self.labels[texts])
 
     def keeping(self, kept: Bool[np.ndarray, " words"]) -> "Encoded":
         """The same texts with the other words deleted. What is left of a sentence stays one."""
         texts = np.repeat(np.arange(len(self.lengths)), self.lengths)[kept]
-        lengths = np.bincount(texts, minlength=len(self.lengths))
-        starts = np.cumsum(lengths) - lengths
-        running = np.cumsum(np.diff(self.sentences[kept], prepend=0) != 0)
-        sentences = running - running[starts[texts]]
-        return self._replace(
-            ids=self.ids[kept], sentences=sentences, starts=starts, lengths=lengths
-        )
+        left = self._taking(kept, np.bincount(texts, minlength=len(self.lengths)))
+        running = np.cumsum(np.diff(left.sentences, prepend=0) != 0)
+        return left._replace(sentences=running - running[left.starts[texts]])
 
     def hiding(self, copies: Sequence[Bool[np.ndarray, "copies units"]]) -> "Encoded":
         """Each text once for each of its masks, with an id of 0 where the mask is false."""
@@ -73,11 +63,13 @@ class Encoded(NamedTuple):
         lengths = self.lengths[texts]
         starts = np.cumsum(lengths) - lengths
         words = np.repeat(self.starts[texts] - starts, lengths) + np.arange(lengths.sum())
-        ids = self.ids[words] * np.concatenate([masks.ravel() for masks in copies])[:, None]
-        labels, sentences = self.labels[texts], self.sentences[words]
-        return self._replace(
-            ids=ids, sentences=sentences, starts=starts, lengths=lengths, labels=labels
-        )
+        whole, shown = self._taking(words, lengths), np.concatenate([m.ravel() for m in copies])
+        return whole._replace(ids=whole.ids * shown[:, None], labels=self.labels[texts])
+
+    def _taking(self, words: np.ndarray, lengths: Int[np.ndarray, " texts"]) -> "Encoded":
+        """The words at that index, as texts of these lengths."""
+        ids, sentences, starts = self.ids[words], self.sentences[words], lengths.cumsum() - lengths
+        return self._replace(ids=ids, sentences=sentences, starts=starts, lengths=lengths)
 
 
 def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
@@ -178,10 +170,8 @@ class TrainingBatches:
         (self._rows, self._first_steps), steps = plans[row_count], steps_with[row_count]
         filler = [(0, 0), (0, -self._slots.shape[1] % devices)]
         self._slots = np.pad(self._slots, filler, constant_values=_PADDING)
-        self._rows, self._first_steps = (
-            np.pad(self._rows, filler),
-            np.pad(self._first_steps, filler),
-        )
+        self._rows = np.pad(self._rows, filler)
+        self._first_steps = np.pad(self._first_steps, filler)
         self.shape = Shape(self._slots.shape[1], steps, row_count + -row_count % devices)
 
     def __len__(self) -> int:
@@ -204,9 +194,8 @@ def class_quotas(labels: Int[np.ndarray, " texts"], repeating: bool = False) -> 
     """
     classes, counts = np.unique(labels, return_counts=True)
     even = round(counts.mean()) if repeating else counts.min()
-    return dict(
-        zip(classes.tolist(), np.minimum(even, _MOST_REPEATS * counts).tolist(), strict=True)
-    )
+    quotas = np.minimum(even, _MOST_REPEATS * counts)
+    return dict(zip(classes.tolist(), quotas.tolist(), strict=True))
 
 
 def _share_slots(
@@ -271,11 +260,6 @@ def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
                 ):
                     slots.append((waiting.pop(fit - 1), row, filled))
                     filled += sizes.pop(fit - 1)
-            yield _assembled(data, slots, shape)
-
-
-def _assembled(
-    data: Encoded, slots: list[tuple[int, int, int]], shape: Shape
-) -> tuple[list[int], Batch]:
-    members, rows, first_steps = np.array(slots + [(_PADDING, 0, 0)] * (shape.texts - len(slots))).T
-    return members[: len(slots)].tolist(), assemble(data, members, rows, first_steps, shape)
+            padding = [(_PADDING, 0, 0)] * (shape.texts - len(slots))
+            members, rows, first_steps = np.transpose(slots + padding)
+            yield members[: len(slots)].tolist(), assemble(data, members, rows, first_steps, shape)

@@ -61,7 +61,7 @@ def posthoc_scores(*arguments: Any) -> dict[str, float]:
 
 
 def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
-    """An explanation should at least halve the errors of a random one. `classes` are dev's."""
+    """Warns unless explanations halve the errors of random ones. `classes` are dev's."""
     if ACCURACY not in dev:
         return []
     if len(set(classes)) == 1:

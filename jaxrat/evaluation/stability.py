@@ -38,8 +38,6 @@ _JSD, _TVD = "attention_jsd", "prediction_tvd"
 NAMES = ("attention_entropy", "topk_overlap", _JSD, _TVD, f"{_JSD}_swap", f"{_TVD}_swap")
 OF_ATTACKS = (f"{_JSD}_pgd", f"{_TVD}_pgd", "sensitivity", "sensitivity_random")
 
-jsd = metrics.jensen_shannon
-
 Attend = Callable[[Params, Batch, Shift], Attended]
 Predictions = Sequence[Prediction]
 

@@ -15,7 +15,7 @@ _FAVOURITES = 15
 
 
 def shown(cases: Sequence[Case]) -> list[Case]:
-    """In a fixed random order, not a flattering one."""
+    """As many cases as a page can hold, in a fixed random order."""
     chosen = random.Random(0).sample(cases, min(len(cases), _MOST_CASES))
     before = np.cumsum([0, *(np.size(case.explanation.mask) for case in chosen)])
     return chosen[: np.searchsorted(before, _MOST_UNITS)]

@@ -14,7 +14,7 @@ ENDINGS = ("constant", *BASELINES, *ENDS)
 
 
 def has_row(metric: str) -> bool:
-    """Baselines, the ends of intervals and the figures by class are shown in other ways."""
+    """Whether the table has a row for it. Baselines, intervals and classes show elsewhere."""
     if metric.startswith("default_token_attention"):  # It ends in a class's name.
         return True
     return not metric.endswith("]") and metric.rpartition("_")[2] not in ENDINGS
@@ -41,7 +41,7 @@ class Summary(NamedTuple):
 
     @property
     def selects(self) -> bool:
-        """A model that reads every word has nothing to highlight."""
+        """Whether any word is left out, so that there is something to highlight."""
         return any(scores["selected"] < 1 for scores in self.metrics.values())
 
     @property
@@ -89,6 +89,6 @@ class Summary(NamedTuple):
         return [[header, *BY_CLASS], *rows] if rows else []
 
     def sample(self, count: int, *, wrong: bool) -> list[Case]:
-        """A fixed random choice, not the flattering ones."""
+        """A fixed random choice of the wrong cases, or of the right ones."""
         cases = [case for case in self.cases if case.wrong == wrong]
         return random.Random(0).sample(cases, min(count, len(cases)))

@@ -39,7 +39,7 @@ def settings_of(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def function_of(black_box: Any) -> Function:
-    """Only what the caller gives is imported, never what a run folder names."""
+    """The function that a user gave or named. What a run folder names is never imported."""
     black_box = getattr(black_box, "predict_proba", black_box)
     if callable(black_box):
         return black_box
@@ -76,7 +76,7 @@ def function_box(
 def with_class_order(
     config: Config, function: Function, corpus: Corpus, embeddings: Embeddings
 ) -> Config:
-    """The config with the function's own order. Only the user's word outweighs the labels."""
+    """The config with the function's class order, which must fit the labels or be the user's."""
     given, labels = config.method.black_box_classes, corpus.labels
     order = given or class_order.declared(function, labels)
     config = config._replace(method=dataclasses.replace(config.method, black_box_classes=order))
@@ -101,7 +101,7 @@ def with_class_order(
 
 
 def sample_answers(box: BlackBox, corpus: Corpus, k: int) -> list[list[float]]:
-    """On whole and on partly hidden examples, so that a faulty function fails before training."""
+    """Answers on whole and on partly hidden examples, which show a faulty function early."""
     examples = fixed_sample(corpus.splits["dev"], 16)
     ask, openings = box.on(examples), [np.arange(e.size)[None] < k for e in examples]
     return np.concatenate([ask(), ask(openings)]).round(4).tolist()
@@ -119,7 +119,7 @@ def refuse_other_function(box: BlackBox, corpus: Corpus, folder: RunFolder) -> N
 
 
 def refuse_other_run(path: str, owner: RunFolder) -> None:
-    """If the run at `path` is gone, the owner has its copy."""
+    """Refuses a run at `path` that differs from the owner's copy. It may be gone."""
     source = RunFolder(files.user_path(path))
     if source.is_set_up() and _identity(source) != _identity(owner.black_box):
         raise JaxratError(
@@ -159,7 +159,7 @@ def checked_run(
 
 
 def copy_run(source: RunFolder, owner: RunFolder) -> None:
-    """What `open_run` reads. It precedes the owner's checkpoints, so a part is never used."""
+    """Copies what `open_run` reads. The owner's checkpoints follow, so no half copy is used."""
     target = owner.black_box
     shutil.rmtree(target.path, ignore_errors=True)
     shutil.copytree(source.checkpoints, target.checkpoints)

@@ -28,7 +28,7 @@ _AT_ONCE = 1024
 
 
 class RunBox:
-    """It answers with the network's own softmax, whose likeliest class is the run's label."""
+    """A finished run as a black box. It answers with the network's own softmax."""
 
     def __init__(self, run: Trained) -> None:
         self._run, self._vocabulary = run, run.embeddings.vocabulary

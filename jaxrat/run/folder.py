@@ -219,7 +219,7 @@ class RunFolder:
 
 
 def _typed_in_format_1(saved: Mapping[str, Any], config: Config) -> list[str]:
-    """It has no record. A setting counts as typed, unless it is a default that has changed."""
+    """The options that count as typed in format 1: all but the defaults that have changed."""
     former = {"training_words": saved["training_words"], "mitigation": "none"}
     return [
         name for name in config.flat() if name in saved and saved[name] != former.get(name, ...)

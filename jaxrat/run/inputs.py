@@ -39,7 +39,7 @@ def differing_options(asked: Mapping[str, Any], saved: Manifest) -> list[str]:
 def refuse_overwriting(
     output: Path, folder: RunFolder, data_dir: Path, others: Iterable[Path] = ()
 ) -> None:
-    """`others` are what the command reads besides the run."""
+    """Refuses an output that is part of the run, of its inputs, or of the `others`."""
     manifest = folder.read_manifest()
     if folder.holds(output):
         raise JaxratError(f"`output` would overwrite {output}, which is part of the run.")
@@ -56,7 +56,7 @@ def refuse_overwriting(
 
 
 def refuse_among(output: Path, read: Iterable[Path]) -> None:
-    """Through any link, and inside any of them that is a folder."""
+    """Refuses an output that is one of the paths that are read, links to one or lies in one."""
     around = [output, *output.resolve().parents] if output.exists() else []
     for path in filter(os.path.exists, read):
         if any(map(path.samefile, around)):

@@ -3,7 +3,7 @@
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxrat.core import files
@@ -28,7 +28,7 @@ from jaxrat.run.black_boxes import RunBox
 from jaxrat.run.checkpoint import Trained, open_run
 from jaxrat.run.folder import RunFolder
 
-Function = Callable[[Any], Any] | str | None
+Function = black_box_sources.Function | str | None
 
 
 class LoadedRun:
@@ -65,7 +65,7 @@ class LoadedRun:
         return Columns(run.text_column, run.pair_column, run.label_column)
 
     def corpus(self, data_dir: str | os.PathLike | None) -> Corpus:
-        """That of the run's task, with a warning if it is not the one that was trained on."""
+        """The task's corpus, with a warning if it is not the one that was trained on."""
         run, folder = self.config.run, files.find_data_dir(data_dir)
         if run.own:
             corpus = read_splits(self.folder.splits, self.manifest.labels, self.manifest.corpus)
@@ -79,7 +79,7 @@ class LoadedRun:
         return corpus
 
     def affordable(self, examples: Sequence[Example]) -> list[Example]:
-        """All of them, unless the method is so slow that it is scored on a sample."""
+        """The examples to score: all, or a sample if the method is slow."""
         limit = self.config.method.limit(training=False) if self.config.posthoc else None
         return fixed_sample(examples, limit)
 

@@ -20,7 +20,7 @@ _DIGEST = re.compile(r"-[0-9a-f]{6}\b")
 
 
 def saved_run(path: Path, seeds: bool) -> Manifest | None:
-    """Of several seeds, any will do. A folder that cannot be read is refused when it is opened."""
+    """The manifest in a folder, or of any of its seeds. None if none can be read."""
     for folder in sorted(path.glob("seed-*")) if seeds else [path]:
         with contextlib.suppress(JaxratError):
             return RunFolder(folder).read_manifest()

@@ -28,7 +28,7 @@ def checked_seeds(seeds: Any) -> list[int]:
 
 
 def in_groups(runs: Sequence[T], at_once: bool | None) -> list[Sequence[T]]:
-    """One `vmap` fills an accelerator that a small model leaves idle. A CPU is full already."""
+    """The groups that train in one `vmap`. By default all on an accelerator, and none on a CPU."""
     if at_once is None:
         at_once = jax.default_backend() != "cpu"
     return [runs] if at_once else [[run] for run in runs]

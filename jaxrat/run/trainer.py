@@ -27,7 +27,7 @@ def make_trainer(
     attributing: bool = True,
     fits_probabilities: bool = True,
 ) -> Trainer:
-    """A finished explainer needs no `attributing` of its black box."""
+    """Without `attributing`, the black box is not asked for the training set's importances."""
     config, run, target = manifest.config, manifest.config.run, manifest.target()
     build = functools.partial(run.recipe.build, config.method)
     examples, dev_examples = corpus.splits["train"], corpus.splits["dev"]

@@ -30,7 +30,7 @@ def hardware() -> str:
 
 
 class Devices:
-    """They may be on several hosts. By default, it is this host's first alone."""
+    """The devices that train, on any number of hosts. By default, this host's first alone."""
 
     def __init__(self, devices: Sequence[Any] | None = None) -> None:
         devices = devices or jax.local_devices()[:1]

@@ -23,7 +23,7 @@ _BYTES_AT_ONCE = 2**26
 
 
 def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET) -> None:
-    """This must come before JAX's first computation. If it fails, the process must end."""
+    """Joins the hosts, before JAX's first computation. If it fails, the process must end."""
     name, _, port = address.rpartition(":")
     if not (name and port.isdecimal() and 0 < int(port) < 2**16):
         raise JaxratError(f"`coordinator` is {address!r}, but must be HOST:PORT.")
@@ -68,7 +68,7 @@ def _require_free(interface: str, port: int) -> None:
 
 
 def _is_an_interface(name: str) -> bool:
-    """A host's name is none: on Debian it means the loopback there, which no other can reach."""
+    """Whether to bind to it. On Debian, a host's own name is a loopback that no other reaches."""
     return name == "localhost" or bool(re.fullmatch(r"[\d.]+|\[.+\]", name))
 
 
@@ -100,7 +100,7 @@ def leaders_json(value: Any) -> Any:
 
 
 def require_leaders(settings: Mapping[str, Any]) -> None:
-    """Hosts that differ would not even exchange arrays of one shape."""
+    """Refuses settings that differ from host 0's, whose arrays would have other shapes."""
     theirs = leaders_json(settings) if jax.process_count() > 1 else settings
     for name, value in settings.items():
         if theirs.get(name) != value:

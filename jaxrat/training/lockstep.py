@@ -19,7 +19,7 @@ STEPS_PER_LOOK = 20
 
 
 class Lockstep:
-    """`fixed` are each run's constants. Runs that have the same ones share one copy."""
+    """A stage's compiled step. `fixed` are each run's constants, and equal ones are shared."""
 
     def __init__(self, stage: Stage, fixed: Sequence[Params], devices: Devices) -> None:
         self._devices, self._several = devices, len(fixed) > 1

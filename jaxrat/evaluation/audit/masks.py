@@ -27,6 +27,7 @@ _NEGATIONS = "no not nor never neither none nothing nobody cannot without"
 
 
 def collapse(masks: Masks) -> Check:
+    """Warns if many texts have no highlight."""
     empty = np.mean([not mask.any() for mask in masks])
     kept = np.concatenate(masks).mean()
     return check(
@@ -38,25 +39,25 @@ def collapse(masks: Masks) -> Check:
 
 
 def position(examples: Sequence[Example], masks: Masks) -> Check:
-    """Reports the zone that pulls hardest, for its limit."""
+    """Reports the part of a text that most exceeds its limit on its share of the highlights."""
     totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
     for example, mask in zip(examples, masks, strict=True):
         for name, zone in _zones(example):
             kept, size = mask.sum(), zone.sum()
             totals[name] += (mask & zone).sum(), kept * size / len(mask), min(kept, size)
 
-    def strain(name: str) -> float:
+    def excess(name: str) -> float:
         found, chance, most = totals[name]
         pull = (found - chance) / max(most - chance, _FEWEST)
         return float(pull / (_PULL_OF_A_WORD if name.endswith("word") else _PULL))
 
-    name = max(totals, key=strain)
+    name = max(totals, key=excess)
     found, chance, _ = totals[name] / max(sum(mask.sum() for mask in masks), 1)
     return check(
         "position",
         f"The {name} of a text holds {found:.0%} of the highlights, and would hold {chance:.0%} "
         "by chance.",
-        strain(name) > 1,
+        excess(name) > 1,
         "Unless your texts put their point there, the selector is following a place. Look for a "
         "clue in that place, or try `method='a2r'` or another `seed`.",
     )
@@ -104,7 +105,7 @@ def stop_words() -> frozenset[str]:
 
 
 def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> Iterator[Check]:
-    """Accuracies are balanced. The control sees each text's length, which is no fault of a mask."""
+    """Warns if a probe reads the label from the masks better than from the texts' lengths."""
     found = shortcuts.balanced_probe(masks, classes)
     control = shortcuts.balanced_probe([np.ones(len(mask)) for mask in masks], classes)
     if found is None or control is None:

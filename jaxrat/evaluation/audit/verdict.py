@@ -7,7 +7,7 @@ FEW_TEXTS = 100
 
 
 class Check(NamedTuple):
-    """It has `advice` only if it failed."""
+    """The result of one check. It has `advice` only if it failed."""
 
     name: str
     finding: str
