@@ -1,5 +1,6 @@
-"""The commands, in processes of their own."""
+"""The commands, as `jaxrat NAME` and as `python -m launch.NAME`."""
 
+import configparser
 import json
 import os
 import re
@@ -7,82 +8,142 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
-import zipfile
+from pathlib import Path
 
 import pytest
-from conftest import ROOT, TINY, as_flags, launch, refused, run_command, start
+from conftest import ROOT, TINY, as_flags, refused, run_command, start
 
+import jaxrat
+import launch.__main__ as jaxrat_command
+from launch import _command
 from launch._options import settable
 
-LONGER = as_flags(TINY | {"epochs": 12})
+pytestmark = pytest.mark.filterwarnings("ignore:.launch.* found in sys.modules")
+TRAINING = (*as_flags(TINY), "--workdir=run")
+# A plugin, so that what befalls a run comes at a known step.
+STOPS_AFTER_AN_EPOCH = """
+import os, signal, sys
+
+def write(text, write=sys.stderr.write):
+    written = write(text)
+    if text.startswith("epoch"):
+        sys.stderr.write = write
+        os.kill(os.getpid(), signal.SIGSTOP)
+    return written
+
+sys.stderr.write = write
+"""
+INTERRUPTS_BEFORE_THE_RENAME = """
+import signal, sys
+
+def hook(event, arguments):
+    if event == "os.rename" and arguments[1] == "o.csv":
+        signal.raise_signal(signal.SIGINT)
+
+sys.addaudithook(hook)
+"""
 
 
 @pytest.fixture(scope="module")
-def left_alone(tmp_path_factory):
-    """Beside a PyTorch that training must not load."""
-    workdir, others = tmp_path_factory.mktemp("alone"), tmp_path_factory.mktemp("others")
-    (others / "torch.py").write_text("raise SystemExit('PyTorch was imported')")
-    path = os.pathsep.join([str(ROOT), str(others)])
-    return workdir, launch("train", *LONGER, f"--workdir={workdir}", PYTHONPATH=path)
-
-
-def test_results_go_to_stdout_and_only_progress_to_stderr(left_alone):
-    _, result = left_alone
-    assert result.returncode == 0
-    assert re.search(r"^accuracy +\d\.\d{3} +\d\.\d{3} *$", result.stdout, re.MULTILINE)
-    assert re.search(r"^(positive|negative) .*\[\w", result.stdout, re.MULTILINE)
-    progress = (
-        r"(Running|Training) .*|epoch +\d+  loss \S+  dev accuracy \S+  selected \S+|Warning: .*"
+def script(tmp_path_factory):
+    """Starts what pip writes for the entry point, beside a PyTorch that must not be loaded."""
+    folder, setup = tmp_path_factory.mktemp("bin"), configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    entry = setup["options.entry_points"]["console_scripts"]
+    name, module, function = re.fullmatch(r"\s*(\w+) = (.+):(\w+)", entry).groups()
+    (folder / name).write_text(f"from {module} import {function}\n{function}()\n")
+    (folder / "torch.py").write_text("raise SystemExit('PyTorch was imported')")
+    return lambda *arguments: subprocess.Popen(
+        [sys.executable, folder / "jaxrat", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(folder)])},
     )
-    assert all(re.fullmatch(progress, line) for line in result.stderr.splitlines())
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `jaxrat` in this process, without its lasting set-up. Gives the status and output."""
+    for lasting in ("_silence_libraries", "_compilations.cache", "signal.signal", "gc.freeze"):
+        monkeypatch.setattr(f"{_command.__name__}.{lasting}", lambda *_: None)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["jaxrat", *arguments])
+        try:
+            jaxrat_command.main()
+        except SystemExit as stop:
+            return stop.code, *capsys.readouterr()
+        return 0, *capsys.readouterr()
+
+    return run
 
 
 @pytest.mark.parametrize(
     "death", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL]
 )
-def test_a_killed_run_resumes_to_the_same_metrics(left_alone, tmp_path, death):
-    process = start("train", *LONGER, "--workdir=run")
-    next(line for line in process.stderr if line.startswith("epoch  2"))
-    process.send_signal(signal.SIGSTOP)
-    with refused("Another process"):
-        run_command("train", *LONGER, "--workdir=run")
-    process.send_signal(death)
-    process.send_signal(signal.SIGCONT)
-    _, last_words = process.communicate()
+def test_a_killed_run_resumes_to_the_same_metrics(script, tiny_run, death):
+    Path("stops.py").write_text(STOPS_AFTER_AN_EPOCH)
+    with script("train", *TRAINING, "--plugin=stops") as process:
+        try:
+            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1]), process.stderr.read()
+            with refused("Another process"):
+                run_command("train", *TRAINING)
+        finally:
+            process.send_signal(death)
+            process.send_signal(signal.SIGCONT)
+        _, last_words = process.communicate()
     if death == signal.SIGINT:
         assert process.returncode == 130
         assert last_words.endswith("Run the same command to resume.\n")
         assert "Traceback" not in last_words
 
-    resumed = launch("train", *LONGER, "--workdir=run")
-    assert 8 <= int(re.search(r"Resuming from step (\d+) of 48", resumed.stderr)[1]) < 48
+    resumed = script("train", *TRAINING)
+    results, progress = resumed.communicate(timeout=300)
+    assert resumed.returncode == 0
+    assert re.search("Resuming from step [45] of 8", progress)  # Ctrl-C may finish a step.
     for name in ("metrics.json", "history.jsonl"):
-        assert (tmp_path / "run" / name).read_text() == (left_alone[0] / name).read_text()
+        assert Path("run", name).read_text() == (tiny_run / name).read_text()
+
+    # Results go to stdout, and only progress to stderr.
+    assert re.search(r"^accuracy +\d\.\d{3} +\d\.\d{3} *$", results, re.MULTILINE)
+    assert re.search(r"^(positive|negative) .*\[\w", results, re.MULTILINE)
+    epoch = r"epoch +\d+  loss \S+  dev accuracy \S+  selected \S+"
+    for line in progress.splitlines():
+        assert re.fullmatch(rf"(Running|Training|Resuming|Warning:) .*|{epoch}", line)
 
 
 @pytest.mark.slow
-def test_a_moved_run_evaluates_the_same_on_another_device_count(left_alone, tmp_path):
-    moved = shutil.copytree(left_alone[0], tmp_path / "moved")
-    result = launch("evaluate", "--workdir=moved", "--split=dev", JAX_NUM_CPU_DEVICES="4")
-    assert json.loads(result.stdout) == json.loads((moved / "metrics.json").read_text())["dev"]
-    assert result.stderr == ""
+def test_a_moved_run_evaluates_the_same_on_another_device_count(run_copy):
+    result = start("evaluate", f"--workdir={run_copy}", "--split=dev", JAX_NUM_CPU_DEVICES="4")
+    scores, errors = result.communicate(timeout=300)
+    assert json.loads(scores) == json.loads((run_copy / "metrics.json").read_text())["dev"]
+    assert errors == ""
 
 
-def test_explain_gives_a_line_for_each_line(left_alone, tmp_path):
-    (tmp_path / "texts.txt").write_bytes("\ufeffLovely soup.\r\n\r\nCafé\u2028bar".encode())
-    result = launch("explain", f"--workdir={left_alone[0]}", "--input=texts.txt")
-    rows = [json.loads(line) for line in result.stdout.splitlines()]
+def test_explain_gives_a_line_for_each_line(command, tiny_run):
+    Path("texts.txt").write_bytes("\ufeffLovely soup.\r\n\r\nCafé\u2028bar".encode())
+    _, printed, _ = command("explain", f"--workdir={tiny_run}", "--input=texts.txt")
+    rows = [json.loads(line) for line in printed.splitlines()]
     assert [row["text"] for row in rows] == ["Lovely soup.", "", "Café\u2028bar"]
-    assert rows[0].keys() == {
-        "text",
-        "label",
-        "probabilities",
-        "tokens",
-        "offsets",
-        "scores",
-        "mask",
-    }
+    assert set(rows[0]) == {"text", "label", "probabilities", "tokens", "offsets", "scores", "mask"}
+
+
+@pytest.mark.parametrize("arguments", [["explain"], ["export", "--tsak"]])
+def test_both_spellings_fail_alike(script, arguments):
+    one, other = script(*arguments), start(*arguments)
+    assert one.communicate() == other.communicate()
+    assert one.returncode == other.returncode == 1
+
+
+def test_jaxrat_lists_its_commands_and_its_version(command):
+    status, listing, _ = command()
+    assert command("--help") == (status, listing, "") and status == 0
+    public = {path.stem for path in ROOT.glob("launch/[!_]*.py")}
+    assert set(re.findall(r"^  (\w+) +[A-Z]", listing, re.MULTILINE)) == public
+    assert command("--version") == (0, f"jaxrat {jaxrat.__version__}\n", "")
+    assert "'trian' is not a command. Start with one of: train," in command("trian")[0]
 
 
 @pytest.mark.parametrize(
@@ -100,10 +161,10 @@ def test_explain_gives_a_line_for_each_line(left_alone, tmp_path):
         (["evaluate", "--workdir=no\x1bwhere"], "no\\x1bwhere does not exist"),
     ],
 )
-def test_a_mistake_gets_one_line_and_a_failing_exit(arguments, message):
-    result = launch(*arguments)
-    assert (result.returncode, result.stdout) == (1, "")
-    [line] = result.stderr.splitlines()
+def test_a_mistake_gets_one_line_and_a_failing_exit(command, arguments, message):
+    status, printed, errors = command(*arguments)
+    assert (status, printed) == (1, "")
+    [line] = errors.splitlines()
     assert message in line
 
 
@@ -126,19 +187,18 @@ def test_explain_names_what_it_cannot_take(arguments, message, run_copy):
         run_command("explain", f"--workdir={run_copy}", *arguments)
 
 
-def test_ctrl_c_leaves_no_part_of_an_output(left_alone, tmp_path):
-    (tmp_path / "texts.txt").write_text("Lovely soup.\n" * 100_000)
-    process = start("explain", f"--workdir={left_alone[0]}", "--input=texts.txt", "--output=o.csv")
-    assert any(list(tmp_path.glob(".o.csv*")) or time.sleep(0.1) for _ in range(600))
-    process.send_signal(signal.SIGINT)
-    assert process.communicate() == ("", "Interrupted.\n")
-    assert [path.name for path in tmp_path.iterdir()] == ["texts.txt"]
+def test_ctrl_c_leaves_no_part_of_an_output(script, tiny_run):
+    Path("stops.py").write_text(INTERRUPTS_BEFORE_THE_RENAME)
+    flags = f"--workdir={tiny_run}", "--text=soup", "--output=o.csv", "--plugin=stops.py"
+    process = script("explain", *flags)
+    assert (*process.communicate(timeout=300), process.returncode) == ("", "Interrupted.\n", 130)
+    assert not list(Path().glob("*o.csv*"))
 
 
-def test_help_lists_every_option():
-    result = launch("train", "--help")
-    assert result.returncode == 0
-    assert set(re.findall(r"^  --(?:\[no\])?(\w+)$", result.stdout, re.MULTILINE)) > set(settable())
+def test_help_lists_every_option(command):
+    status, text, _ = command("train", "--help")
+    assert status == 0 and "    jaxrat train --" in text
+    assert set(re.findall(r"^  --(?:\[no\])?(\w+)$", text, re.MULTILINE)) > set(settable())
 
 
 def test_the_wheel_holds_every_file_of_both_packages(tmp_path):
@@ -151,9 +211,11 @@ def test_the_wheel_holds_every_file_of_both_packages(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", source]
     subprocess.run(build, check=True, capture_output=True)
     [wheel] = (source / "dist").iterdir()
-    assert {
-        name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name
-    } == expected
+    shutil.unpack_archive(wheel, "wheel", "zip")
+    held = {path.relative_to("wheel").as_posix() for path in Path("wheel").glob("*/**/*.*")}
+    assert {name for name in held if "dist-info" not in name} == expected
+    [entry_points] = Path("wheel").glob("*.dist-info/entry_points.txt")
+    assert "jaxrat = launch.__main__:main" in entry_points.read_text()
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import zipfile
 import msgpack
 import numpy as np
 import pytest
-from conftest import ROOT, corpus_of, launch, refused
+from conftest import ROOT, corpus_of, refused, run_command
 
 from jaxrat.core.examples import Corpus, from_tokens
 from jaxrat.data.datasets import sst
@@ -143,20 +143,20 @@ def test_a_transfer_that_breaks_or_stalls(server, tmp_path, monkeypatch, wait, r
     assert_refused(Download(f"{server.url}/file.zip"), tmp_path, reason)
 
 
-def test_with_no_network_the_command_says_where_to_put_the_file(dead_url, tmp_path):
-    offline = {"https_proxy": dead_url, "no_proxy": "", "NO_PROXY": ""}
-    result = launch("train", "--task=sst", **offline)
-    assert result.returncode == 1
-    assert sst.ARCHIVE.url in result.stderr
-    assert str(tmp_path / "data/sst/trainDevTestTrees_PTB.zip") in result.stderr
+def test_with_no_network_training_says_where_to_put_the_file(dead_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(sst, "ARCHIVE", Download(f"{dead_url}/trees.zip"))
+    with refused(rf"{dead_url}/trees\.zip: no connection") as caught:
+        run_command("train", "--task=sst")
+    assert str(tmp_path / "data/sst/trees.zip") in str(caught.value)
     assert not (tmp_path / "runs").exists()
 
 
 def test_a_killed_download_leaves_nothing(server, tmp_path):
     def endless(request):
+        probe = len(server.requests) == 1  # Counted before the answer lets a second one come.
         request.send_response(200)
         request.end_headers()
-        if len(server.requests) == 2:  # The first is the probe.
+        if not probe:
             request.wfile.write(bytes(2**25))  # More than a socket holds, so some has been saved.
             under_way.set()
             server.closing.wait(60)
