@@ -110,9 +110,11 @@ def _help(usage: str | None, values: flags.FlagValues) -> str:
 
 
 def _say(kind: str, message: object) -> None:
-    from jaxrat.config.flags import as_flags
+    if "`" in (text := str(message)):  # Only then is it worth waiting for the options to load.
+        from jaxrat.config.flags import as_flags
 
-    say(f"{kind}: {as_flags(str(message))}")
+        text = as_flags(text)
+    say(f"{kind}: {text}")
 
 
 def _fail(message: str) -> NoReturn:

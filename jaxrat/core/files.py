@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -38,20 +38,20 @@ def find_data_dir(given: str | os.PathLike | None) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a place to write, which becomes `path` only if the block finishes."""
-    partial = _partial(path)
+    """Yields a place to write a file or a folder, which becomes `path` only if the block ends."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     _unfinished.add(partial)
     try:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        if not partial.is_dir():
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         error.filename = error.filename or str(path)  # A full disk names no file.
         raise
     finally:
-        partial.unlink(missing_ok=True)
-        _unfinished.discard(partial)
+        _remove(partial)
 
 
 @contextlib.contextmanager
@@ -64,39 +64,36 @@ def writing(path: Path) -> Iterator[TextIO]:
         raise JaxratError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-@contextlib.contextmanager
-def writing_folder(path: Path) -> Iterator[Path]:
+def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
     """A new folder that the user asked for, which appears whole or not at all."""
-    partial = _partial(path.resolve())
-    _unfinished.add(partial)
     try:
-        partial.mkdir(parents=True)
-        yield partial
-        partial.replace(path.resolve())
+        with replacing(path.resolve()) as partial:
+            partial.mkdir(parents=True)
+            for name, content in contents.items():
+                (partial / name).write_bytes(content)
     except OSError as error:
         raise JaxratError(f"Cannot write {path}: {error.strerror}.") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        _unfinished.discard(partial)
 
 
 def scratch_folder(prefix: str) -> Path:
-    """It goes when the process ends."""
+    """A temporary folder, which is deleted when the process ends."""
     folder = Path(tempfile.mkdtemp(prefix=prefix))
     _unfinished.add(folder)
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
 
 
-def _partial(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
-
-
 def remove_unfinished() -> None:
     """For a process that is about to exit without unwinding."""
     for partial in list(_unfinished):
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.unlink(missing_ok=True)
+        _remove(partial)
+
+
+def _remove(partial: Path) -> None:
+    shutil.rmtree(partial, ignore_errors=True)
+    with contextlib.suppress(OSError):  # It would hide the error that ended the writing.
+        partial.unlink()
+    _unfinished.discard(partial)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -58,7 +58,7 @@ class Profile(NamedTuple):
 
 
 def set_aside(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options with a name in place of each data frame or list, and those, by option."""
+    """The options with a placeholder for each data frame or list, and that data by option."""
     held = {
         name: options[name]
         for name in _SOURCES.values()
@@ -93,7 +93,7 @@ def read_own(
 
 
 def _is_bare_folder(task: str | os.PathLike) -> bool:
-    """A run knows its own data by a dot or a slash in the name."""
+    """Whether it names a folder without the dot or slash that marks a user's own data."""
     return not TASK_NAMES.test(os.fspath(task)) and os.fspath(task) != "" and Path(task).is_dir()
 
 

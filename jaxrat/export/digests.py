@@ -4,51 +4,37 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from jaxrat.data.text.vocabulary import UNKNOWN, spellings, unknown_row
+from jaxrat.data.text.vocabulary import WordVocabulary
 
 # One unknown word in so many at most passes for a known one. Longer digests would let a search
 # through all strings find the words.
 _MISTAKEN_ONCE_IN = 2**16
 
 
-class DigestVocabulary:
-    """The rows of a `WordVocabulary`, by each word's digest. A withheld word's is None."""
+class DigestVocabulary(WordVocabulary):
+    """A `WordVocabulary` that holds each word's digest. A withheld word's is None."""
 
-    by_piece = False
-    image: tuple[int, int, int] | None = None
-
-    def __init__(self, digests: Sequence[str | None], size: int, buckets: int) -> None:
-        self._saved = {"digests": list(digests), "size": size, "buckets": buckets}
-        self._size, self._buckets = size, buckets
-        self._index = {digest: row for row, digest in enumerate(digests, UNKNOWN + buckets)}
-        self.rows = len(digests) + UNKNOWN + buckets
+    def __init__(self, digests: Sequence[Any], size: int, buckets: int) -> None:
+        super().__init__(digests, buckets)
+        self._size = size
 
     @classmethod
     def of(cls, words: Sequence[str | None], buckets: int) -> "DigestVocabulary":
-        known = set(words) - {None}
+        known = {word for word in words if word is not None}
         size = (len(known) * _MISTAKEN_ONCE_IN).bit_length() // 8 + 1
         while len({_digest(word, size) for word in known}) < len(known):
             size += 1
-        return cls([_digest(word, size) for word in words], size, buckets)
+        return cls([w if w is None else _digest(w, size) for w in words], size, buckets)
 
-    def encode(self, words: Sequence[str]) -> np.ndarray:
-        rows = {word: self._row(word) for word in set(words)}
-        return np.array([rows[word] for word in words], np.int32).reshape(-1, 1)
-
-    def _row(self, word: str) -> int:
-        rows = (self._index.get(_digest(spelling, self._size)) for spelling in spellings(word))
-        return next(filter(None, rows), None) or unknown_row(word, self._buckets)
+    def _find(self, spelling: str) -> int | None:
+        return self._index.get(_digest(spelling, self._size))
 
     def whole_words(self) -> dict[str, int]:
         return {}
 
     def to_json(self) -> dict[str, Any]:
-        return self._saved
+        return {"digests": self._words, "size": self._size, "buckets": self._buckets}
 
 
-def _digest(word: str | None, size: int) -> str | None:
-    if word is None:
-        return None
+def _digest(word: str, size: int) -> str:
     return hashlib.shake_128(word.encode(errors="surrogatepass")).hexdigest(size)

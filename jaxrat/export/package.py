@@ -98,9 +98,7 @@ def write_package(trained: Trained, path: Path) -> None:
         "__pycache__": _NO_BYTECODE,
         **{name: _standalone(source) for name, source in _SOURCES.items()},
     }
-    with files.writing_folder(path) as folder:
-        for name, content in (data | {name: text.encode() for name, text in texts.items()}).items():
-            (folder / name).write_bytes(content)
+    files.write_folder(path, data | {name: text.encode() for name, text in texts.items()})
 
 
 def _refuse(trained: Trained, path: Path) -> None:

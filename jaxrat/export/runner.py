@@ -41,7 +41,7 @@ class Package(NamedTuple):
 
 
 class _Input(NamedTuple):
-    """A text has one side, and a pair two."""
+    """An encoded text, which has one side, or a pair, which has two."""
 
     sides: tuple[str, ...]
     offsets: list[list[tuple[int, int]]]
@@ -77,7 +77,7 @@ def explain_with(
 
 
 def read_package(folder: Path) -> Package:
-    """It reads the folder's data, and none of its Python."""
+    """The export in a folder. Only its data is read, and none of its Python."""
     data = {name: (folder / name).read_bytes() for name in DATA_FILES}
     facts = json.loads(data["model.json"])
     for name, expected in facts.get("sha256", {}).items():
@@ -97,7 +97,7 @@ def _own_package() -> Package:
 
 @contextlib.contextmanager
 def _blaming_another_jax(folder: Path, facts: dict[str, Any]) -> Iterator[None]:
-    """Nearby versions read each other's exports, so only trying tells. The errors are obscure."""
+    """Explains a failure under another JAX. Nearby versions often work, so it is tried first."""
     try:
         yield
     except Exception as error:
@@ -154,14 +154,14 @@ def _tokens(sides: tuple[str, ...], offsets: list[list[tuple[int, int]]]) -> lis
 
 
 def _width(model: Package, ids: np.ndarray) -> int:
-    """Few widths, because each shape is compiled anew."""
+    """The width to pad a text to: a power of two, because each shape is compiled anew."""
     pieces = model.facts["most_pieces"]
     width = 1 << max(int(_room(ids)[-1] if pieces else len(ids)) - 1, 63).bit_length()
     return min(width, pieces or width)
 
 
 def _padded(inputs: list[_Input], width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Empty texts fill it up to a power of two, again for the sake of few shapes."""
+    """The function's arguments, filled up with empty texts to a power of two."""
     texts = 1 << (len(inputs) - 1).bit_length()
     ids = np.zeros((texts, width, inputs[0].ids.shape[1]), np.int32)
     sentences, lengths = np.zeros((texts, width), np.int32), np.zeros(texts, np.int32)

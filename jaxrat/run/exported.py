@@ -25,7 +25,7 @@ class _Task(NamedTuple):
 
 
 class LoadedExport:
-    """What explaining needs of a `LoadedRun`."""
+    """An export, with the members of a `LoadedRun` that explaining needs."""
 
     columns = Columns()  # Their names stay with the run.
 
@@ -58,7 +58,7 @@ class LoadedExport:
 
 
 class ExportedModel(Model):
-    """It explains, and has `labels`. The settings, metrics and audit stay with its run."""
+    """A `Model` that only explains. The settings, metrics and audit stay with its run."""
 
     def __init__(self, export: LoadedExport) -> None:
         self._run = export  # type: ignore[assignment]
@@ -82,7 +82,7 @@ def load_run_or_export(workdir: str | os.PathLike, black_box: Function) -> Loade
 
 
 def _words(example: Example) -> runner.Words:
-    """As the example has them, since they may have come as a list of tokens."""
+    """The example's sides and its own token offsets, which may have come from the user."""
     if (rows := example.boundary) is None:
         return (example.text,), [list(example.offsets)]
     shift = example.offsets[rows][0]

@@ -63,7 +63,7 @@ def prefixed(example: Example, *tokens: str) -> Example:
 
 
 def count_notes(what: str, found: Sequence[int], published: Sequence[int]) -> tuple[str, ...]:
-    """The counts are of upstream's train and test, before anything is held out."""
+    """A note for each of train and test whose size is not the published one."""
     return tuple(
         f"The {name} data has {count:,} {what} where the corpus has {size:,}, so results do not "
         "compare with published ones."

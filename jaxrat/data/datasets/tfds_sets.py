@@ -99,7 +99,7 @@ def _explained(error: Exception, name: str, folder: Path) -> str:
 
 
 def _builder(name: str, folder: Path) -> Any:
-    """Not `tfds.builder`, which answers a wrong name by listing the sets in a bucket."""
+    """The set's builder. `tfds.builder` would answer a wrong name by listing a bucket."""
     from tensorflow_datasets.core import naming, read_only_builder, registered
 
     if not _NAME.fullmatch(name):
@@ -166,7 +166,7 @@ def _columns(name: str, builder: Any) -> _Columns:
 
 
 def _prepare(name: str, builder: Any) -> None:
-    """As Parquet. tfds's usual format needs TensorFlow, and it has array_record only on Linux."""
+    """Prepares the set as Parquet. The usual format needs TensorFlow, and array_record Linux."""
     from tensorflow_datasets.core import download, file_adapters, utils
     from tensorflow_datasets.core.download import downloader, extractor
 
@@ -255,7 +255,7 @@ def _read(
 
 
 def _records(builder: Any, split: str, chosen: list[int]) -> Iterator[bytes]:
-    """Those at the rising places `chosen`. tfds would hold a whole Parquet split in memory."""
+    """The records at the sorted indices `chosen`. tfds would hold a Parquet split in memory."""
     from pyarrow import parquet
     from tensorflow_datasets.core import decode, file_adapters
 

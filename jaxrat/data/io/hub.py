@@ -40,7 +40,7 @@ def read_input_table(
 
 
 def read_vocabulary(model: str, by_piece: bool = False) -> tuple[PieceVocabulary, dict[str, str]]:
-    """Also the special tokens, under keys like cls_token."""
+    """The model's vocabulary, and its special tokens under keys like cls_token."""
     unknown = []
 
     def optional(name: str) -> Path | None:

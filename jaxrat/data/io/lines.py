@@ -49,7 +49,7 @@ class TextFile(NamedTuple):
         return JaxratError(f"{self}, line {line}: {problem}")
 
     def detected(self) -> "TextFile":
-        """With its encoding. A file that mixes UTF-8 with another is refused."""
+        """The file with its encoding detected. One that mixes UTF-8 with another is refused."""
         encoding = encoding_of(sample := self.sample())
         lines = sample.decode(errors="surrogateescape").split("\n")[:-1]
         if not encoding.startswith("utf") and 10 * sum(map(_is_decoded, lines)) > len(lines):

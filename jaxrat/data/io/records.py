@@ -48,7 +48,7 @@ def numbers(values: Iterable[Any], name: str) -> list[float]:
 
 
 def checked_span(start: Any, end: Any, length: int) -> Span:
-    """It may be empty, as some of ERASER's are."""
+    """The span, if it lies within the text. It may be empty, as some of ERASER's are."""
     if not (type(start) is type(end) is int and 0 <= start <= end <= length):
         raise Malformed(
             f"the span from token {shown(start)} to {shown(end)} runs backwards, or outside the "

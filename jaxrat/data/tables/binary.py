@@ -27,7 +27,7 @@ def read_parquet(path: Path) -> Table:
 
 
 def read_workbook(path: Path, reading: Reading) -> Table:
-    """A formula counts as the value that was saved with it."""
+    """A sheet as a table. A formula counts as the value that was saved with it."""
     return under_header(str(path), "row", _sheet_rows(path, reading), reading)
 
 
@@ -82,7 +82,7 @@ def _chosen_sheet(path: Path, sheets: Sequence[Any], wanted: str | None) -> Any:
 
 
 def _unescaped(cell: Any) -> Any:
-    """Excel spells out the carriage return of a line break."""
+    """The cell with its carriage returns, which Excel spells out."""
     return cell.replace("_x000D_", "\r") if isinstance(cell, str) else cell
 
 

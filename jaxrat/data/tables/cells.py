@@ -15,7 +15,7 @@ _WRITTEN_LIST = re.compile(r"""\[((['"]).*['"])?\]""", re.S)
 
 
 def text_reader(table: Table, column: int) -> Callable[[Row], str]:
-    """A list of tokens is `Tokenized`, and a spreadsheet's error is no text."""
+    """A function from a row to its text. Tokens become `Tokenized`, and an error is no text."""
     in_lists = holds_tokens(table, column)
 
     def read(row: Row) -> str:
@@ -29,13 +29,13 @@ def text_reader(table: Table, column: int) -> Callable[[Row], str]:
 
 
 def holds_tokens(table: Table, column: int) -> bool:
-    """As lists, or as pandas writes lists into a CSV."""
+    """Whether the column holds lists of tokens, perhaps as pandas writes them into a CSV."""
     cells = [row.cell(column) for row in table.sample if row.text(column).strip()]
     return bool(cells) and all(_tokens(cell) is not None for cell in cells)
 
 
 def label_in(table: Table, row: Row, column: int) -> str:
-    """Empty if the row has none."""
+    """The row's label, which is empty if it has none."""
     if isinstance(labels := row.cell(column), list | tuple):
         if len(set(map(as_text, labels))) > 1:
             raise table.error(row.number, refusal(as_text(labels)))

@@ -37,7 +37,7 @@ NO_SPLIT = "none"  # As `split_column`.
 
 
 class Columns(NamedTuple):
-    """Each field is the option `FIELD_column`."""
+    """Column names by role. Each field is the option `FIELD_column`."""
 
     text: str | None = None
     pair: str | None = None
@@ -52,7 +52,7 @@ class Columns(NamedTuple):
     def reading(
         self, note: Note, encoding: str | None, sheet: str | None, *also: str | None
     ) -> Reading:
-        """It knows a header by these names, the usual ones, and `also` those."""
+        """A `Reading` that knows a header by these names, the usual ones, and those in `also`."""
         names = (*self.named().values(), *also)
         given = {folded(name) for name in names if name and not name.isdigit()}
         usual = {"id"}.union(*_TEXT, *_LABEL, *_PAIRS)
@@ -87,7 +87,7 @@ def has(table: Table, name: str | None) -> bool:
 
 
 def with_texts(table: Table, given: Columns, paired: bool | None = None) -> Columns:
-    """`paired` is whether the model takes pairs, if that is settled."""
+    """The columns with those of texts inferred. `paired` is None until the model is known."""
     if paired is not False and not (given.text or given.pair):
         for names in _PAIRS:
             if all(has(table, name) for name in names):
@@ -109,7 +109,7 @@ def with_texts(table: Table, given: Columns, paired: bool | None = None) -> Colu
 
 
 def for_training(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
-    """`rows` are all of them, because a sample may miss a small split."""
+    """The columns with every role inferred. It takes all `rows`: a sample may miss a split."""
     if not given.split:
         given = given._replace(split=_split_column(table, rows, given))
     given = with_texts(table, _with_masks(table, given))
@@ -127,14 +127,14 @@ def for_training(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
 
 
 def holds_texts(table: Table, name: str) -> bool:
-    """By its name or by its cells, and not just for want of another column."""
+    """Whether the column's name or cells show that it holds texts."""
     column = find(table, name, "text")
     named = folded(name) in set[str]().union(*_TEXT, *_PAIRS)
     return named or len(table.columns) == 1 or _is_prose(table.values(column))
 
 
 def _split_column(table: Table, rows: Sequence[Row], given: Columns) -> str | None:
-    """One that has such a name, and parts the rows by the names of splits."""
+    """The column that assigns rows to splits, by its name and its cells, if there is one."""
     taken = places(table, given).values()
     for column, name in enumerate(table.columns):
         if column not in taken and ("split" in folded(name) or folded(name) in _SPLIT):
@@ -179,7 +179,7 @@ def _free(table: Table, given: Columns) -> list[int]:
 
 
 def _is_prose(values: Sequence[str]) -> bool:
-    """Dates, addresses and the names of classes are not."""
+    """Whether the values are prose, which dates, addresses and class names are not."""
     values = values[:200]
     words = sum(v[start].isalpha() for v in values for start, _ in tokenize(v[:200]))
     spaced = any(" " in value or not value.isascii() for value in values)
@@ -188,7 +188,7 @@ def _is_prose(values: Sequence[str]) -> bool:
 
 
 def _may_label(table: Table, column: int) -> bool:
-    """Its values repeat, or are measurements."""
+    """Whether the column could hold labels: its values repeat, or are measurements."""
     values = table.values(column)
     distinct = len({value.casefold() for value in values})
     if folded(table.columns[column]) in _LABEL[1]:

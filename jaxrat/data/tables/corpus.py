@@ -97,7 +97,7 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
 
 
 def _opened(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]]:
-    """Read whole, with a sample from all over it, because files are often sorted by label."""
+    """The table and all its rows. Its sample is random, as files are often sorted by label."""
     path = files.user_path(source) if isinstance(source, str | os.PathLike) else None
     if path and path.is_file() and path.stat().st_size > MAX_BYTES:
         raise too_large(str(path))
@@ -115,7 +115,7 @@ def _opened(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]
 
 
 def _by_split(tables: Mapping[str, Table], columns: Columns, note: Note) -> dict[str, list[_Entry]]:
-    """A file for dev or test is all of that split, whatever the column says."""
+    """The entries by split. A file for dev or test overrides the column of splits."""
     entries: dict[str, list[_Entry]] = {split: [] for split in tables}
     replaced = collections.defaultdict(list)
     for home, table in tables.items():
@@ -138,7 +138,7 @@ def _by_split(tables: Mapping[str, Table], columns: Columns, note: Note) -> dict
 
 
 def _entries(table: Table, columns: Columns, home: str, note: Note) -> Iterator[_Entry]:
-    """`home` is the split of a row that names none."""
+    """The table's usable rows. `home` is the split of a row that names none."""
     if not column_choice.has(table, columns.rationale):  # Often only test has them.
         columns = columns._replace(rationale=None)
     places = column_choice.places(table, columns)

@@ -19,7 +19,7 @@ _FEWEST_ROWS = 10  # In fewer lines, commas may fall into columns by chance.
 
 
 def read_delimited(file: TextFile, usual: str, reading: Reading) -> Table:
-    """`usual` is the delimiter that the file's name suggests."""
+    """A CSV or TSV file as a table. `usual` is the delimiter that the file's name suggests."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     delimiter = _delimiter(file, usual, reading.expected)
     escaped = _escapes_quotes(file, delimiter)
@@ -93,7 +93,7 @@ def _rows(
 
 
 def _delimiter(file: TextFile, usual: str, expected: Mapping[str, int]) -> str:
-    """The one that gives the header expected names, or else most rows the header's width."""
+    """The delimiter that gives the header expected names, or else most rows its width."""
     _, first = next(file.lines(), (1, ""))
     if declared := _DECLARED.fullmatch(first):
         return declared[1]
@@ -135,7 +135,7 @@ def _escapes_quotes(file: TextFile, delimiter: str) -> bool:
 
 
 def _ignores_quotes(file: TextFile, delimiter: str) -> bool:
-    """Scripts often join cells with tabs and quote nothing, so a text may start with a quote."""
+    """Whether quotes are plain text, as where a script joined the cells with tabs."""
     raw = {len(row.cells) for row in _rows(file, delimiter, quoting=False) if row.filled > 1}
     if len(raw) > 1:
         return False

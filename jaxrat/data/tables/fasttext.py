@@ -10,7 +10,7 @@ _LINE = re.compile(r'\s*__label__[^\s,;|"]+(\t[^\t]+| [^\t]+)|[^\t]+[^,;|\t][ \t
 
 
 def recognises(opening: str) -> bool:
-    """Its first line starts or ends with a label, and has no further columns."""
+    """Whether the first line starts or ends with a label, and has no further columns."""
     return bool(_LINE.fullmatch(opening.partition("\n")[0]))
 
 

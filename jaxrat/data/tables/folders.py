@@ -17,7 +17,7 @@ _SAMPLED_FILES = 100
 
 
 def read_folder(root: Path, reading: Reading) -> Table:
-    """Its rows are in the order of the files' paths."""
+    """A folder as a table, with a row for each file in the order of their paths."""
     paths = [path.relative_to(root) for path in _files(root)]
     if not paths:
         raise JaxratError(f"{root} is empty.")
@@ -67,7 +67,7 @@ def _splits(paths: Sequence[Path]) -> dict[str, str]:
 
 
 def _texts(paths: Sequence[Path], reading: Reading) -> Iterator[str]:
-    """One short file says too little of its encoding, so all that are not Unicode share one."""
+    """Each file's text. All that are not Unicode share an encoding, as one file says little."""
 
     @functools.cache
     def legacy() -> str:

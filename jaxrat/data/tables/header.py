@@ -32,7 +32,7 @@ class Opening(NamedTuple):
 
 
 def under_header(name: str, unit: str, rows: Iterable[Row], reading: Reading) -> Table:
-    """Without a header, columns are called 1, 2 and so on."""
+    """The rows under the header, as a table. Without one, columns are called 1, 2 and so on."""
     rows = iter(rows)
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
     if not (filled := [row for row in sample if row.filled]):

@@ -13,7 +13,7 @@ from jaxrat.errors import JaxratError
 
 
 def read_json(file: TextFile, by_lines: bool) -> Table:
-    """`by_lines` is what the file's name says. People give either form either name."""
+    """A JSON or JSON Lines file as a table. `by_lines`, from its name, is only a hint."""
     first, *more = [*itertools.islice(filter(str.strip, file.pieces()), 2)] or ["{}"]
     line_each = by_lines or (first.rstrip().endswith("}") and more and more[0].startswith("{"))
     if line_each and first.strip() != "{" and not first.lstrip().startswith("["):
@@ -38,7 +38,7 @@ def _document(file: TextFile) -> Any:
 
 
 def _unwrapped(document: Any) -> Any:
-    """Records, or columns."""
+    """The document's records, or its columns."""
     if isinstance(document, list):
         return {"text": document} if _all(document, str) else document
     if not isinstance(document, dict) or not document:

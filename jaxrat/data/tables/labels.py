@@ -24,7 +24,7 @@ Blame = Callable[[str, str], JaxratError]  # From a cell and a problem, to the e
 
 
 class Labelling(NamedTuple):
-    """`of` maps each cell that has a label to it. Only numbers have a `scale`."""
+    """A column's labels. `of` maps cells to labels, and only numbers have a `scale`."""
 
     names: tuple[str, ...]
     of: Mapping[str, Label]
@@ -38,7 +38,7 @@ def labelling(
     blame: Blame,
     names: Sequence[str] = (),
 ) -> Labelling:
-    """`label_type` is class or number, if the user has said which. A file may list the `names`."""
+    """The labels of a column's cells. The user may give `label_type`, and the file `names`."""
     counts = collections.Counter(cells)
     if names and label_type != "number" and set(names).issuperset(counts):
         used = tuple(name for name in names if name in counts)
@@ -85,7 +85,7 @@ def _type_of(
 
 
 def _query_lookalikes(counts: collections.Counter[str], blame: Blame) -> None:
-    """Such as `bad.` beside `bad`, or `not_spam` beside `not spam`. C# is not like C."""
+    """Refuses classes that look alike, as `bad.` and `bad`, or `not_spam` and `not spam` do."""
     commonest: dict[str, str] = {}
     for cell, _ in counts.most_common():
         bare = _BETWEEN_WORDS.sub("", _key(cell).strip(_MARKS))
@@ -175,5 +175,5 @@ def _key(cell: str) -> str:
 
 
 def _plain(cell: str) -> str:
-    """With a keyboard's minus, and no spaces between thousands."""
+    """The number with an ASCII minus, and no spaces between thousands."""
     return re.sub(r"(?<=\d)[\s'](?=\d{3}\b)", "", cell.strip().replace("\u2212", "-"))

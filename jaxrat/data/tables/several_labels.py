@@ -22,7 +22,7 @@ def refusal(cell: str) -> str:
 
 
 def first_with_several(cells: Collection[str], suspected: bool = False) -> str | None:
-    """Of a column's different cells. One is `suspected` if only some of its parts are labels.
+    """The first cell with several labels. With `suspected`, one label among its parts suffices.
 
     >>> first_with_several(["price", "delivery", "price, delivery"])
     'price, delivery'
@@ -55,7 +55,7 @@ def _parts(cell: str, separator: re.Pattern[str]) -> list[str]:
 
 
 def _are_decimals(pairs: Collection[list[str]]) -> bool:
-    """No list always ends in a quarter, or has a label with a leading zero or far past the rest."""
+    """Whether pairs such as 3,5 are decimals: by quarters, a leading zero or a large last part."""
     highest = max((float(first) for first, _ in pairs), default=0)
     return all(last in _QUARTERS for _, last in pairs) or any(
         len(last) > 1 and (last.startswith("0") or float(last) > 10 * highest + 20)
@@ -64,7 +64,7 @@ def _are_decimals(pairs: Collection[list[str]]) -> bool:
 
 
 def _movable(lists: Collection[list[str]]) -> set[str]:
-    """Labels come first in one list and later in another. The levels of a hierarchy do not."""
+    """The parts that come first in one list and later in another, unlike a hierarchy's levels."""
     firsts = collections.defaultdict(set)
     for parts in lists:
         for place, part in enumerate(parts):

@@ -24,7 +24,7 @@ _JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 
 def open_source(source: Any, name: str, reading: Reading) -> Table:
-    """`name` is for what has none of its own. Its rows count from 0, as Python's do."""
+    """A path, or data in Python, as a table. The latter is called `name`, and counts from 0."""
     if isinstance(source, str | os.PathLike):
         return open_file(files.user_path(source), reading)
     if (table := from_values(name, source)) is None:
@@ -36,7 +36,7 @@ def open_source(source: Any, name: str, reading: Reading) -> Table:
 
 
 def open_file(path: Path, reading: Reading) -> Table:
-    """Where the name gives no format, the content does. Plain lines have no columns."""
+    """A file or folder as a table, by its name or content. Plain lines have no columns."""
     if path.is_dir():
         return read_folder(path, reading)
     if not path.exists():
@@ -62,7 +62,7 @@ def open_file(path: Path, reading: Reading) -> Table:
 
 
 def _copied(pipe: Path) -> Path:
-    """A pipe can be read only once, and telling a format takes several looks."""
+    """A copy of a pipe, since finding the format reads it several times."""
     copy = files.scratch_folder("jaxrat-input-") / pipe.name
     with pipe.open("rb") as source, copy.open("wb") as target:
         shutil.copyfileobj(source, target)
@@ -70,7 +70,7 @@ def _copied(pipe: Path) -> Path:
 
 
 def _format_inside(path: Path) -> str | None:
-    """That of the one file in a zip archive."""
+    """The format of the one file in a zip archive."""
     with path.open("rb") as opened:
         if opened.read(4) != b"PK\x03\x04":
             return None

@@ -13,7 +13,7 @@ _LEVELS = 5  # Strata of a numeric label.
 
 
 def identity(example: Example) -> bytes:
-    """Texts are duplicates if they differ only in case and white space."""
+    """A key that texts share if they differ only in case and white space."""
     sides = (unicodedata.normalize("NFKC", side) for side in example.sides)
     plain = "\t".join("".join(side.casefold().split()) for side in sides)
     return hashlib.blake2b(plain.encode(errors="replace"), digest_size=12).digest()
@@ -52,7 +52,7 @@ def completed(
 
 
 def _apart(given: Mapping[str, list[Example]], note: Note) -> dict[str, list[Example]]:
-    """Test keeps its texts, and then dev."""
+    """The splits with no text in two of them. Test keeps its texts, and then dev."""
     splits, seen = {}, set[bytes]()
     for name in [name for name in ("test", "dev", "train") if name in given]:
         splits[name] = [e for e in given[name] if not seen or identity(e) not in seen]

@@ -18,7 +18,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 def read_inputs(
     path: Path, paired: bool, given: Columns, trained: Columns, reading: Reading
 ) -> Iterator[Any]:
-    """Columns are as `given`, or else those that the model was `trained` on, or else inferred."""
+    """A file's texts or pairs, from the columns `given`, or `trained` on, or else inferred."""
     if given.pair and not paired:
         raise JaxratError("`pair_column` needs a model of pairs. Leave it out.")
     sides = 0 if given.text or given.pair else 1 + paired
@@ -78,7 +78,7 @@ def _counted_rows(table: Table, note: Note) -> Iterator[Row]:
 
 
 def _pairs(file: Table) -> Iterator[tuple[str, str]]:
-    """Empty lines may end the file. Before a pair, one would put the results out of step."""
+    """The pair on each line. Only the end may have empty lines, so that results stay in step."""
     empty, expected = 0, "expected a premise, a tab and a hypothesis, but it"
     for number, (line,) in file.rows:
         if not line.strip():
@@ -102,6 +102,6 @@ def _pair(source: Table, number: int, premise: str, hypothesis: str) -> tuple[st
 
 
 def _unquoted(field: str) -> str:
-    """Only a field that is quoted whole, as spreadsheets do. `csv` would eat other quotes too."""
+    """The field without its quotes, if it is quoted whole. `csv` would drop other quotes too."""
     quoted = _QUOTED.fullmatch(field)
     return quoted[1].replace('""', '"') if quoted else field

@@ -38,7 +38,7 @@ class Reading(NamedTuple):
 
 
 class Row(NamedTuple):
-    """`number` is its line in a text file, or else its row. An empty line has no cells."""
+    """A row's cells, and its `number`: the line, in a text file. An empty line has no cells."""
 
     number: int
     cells: Sequence[Any]
@@ -59,10 +59,11 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
-    """`rows` can be read once. `sample` is some of them. `unit` is "line", "row" or "file".
+    """A table whose `rows` can be read once, and a `sample` of them.
 
-    A `grid` came from a spreadsheet or the like, where not every row need be data. `classes`
-    are the names that the numbers in a column stand for. `places` name the rows, if numbers do not.
+    `unit` is "line", "row" or "file". A `grid` came from a spreadsheet or the like, where not every
+    row need be data. `classes` are the names that the numbers in a column stand for. `places` name
+    the rows, if numbers do not.
     """
 
     name: str
@@ -93,7 +94,7 @@ class Table(NamedTuple):
         return text
 
     def values(self, column: int) -> list[str]:
-        """The sample's, without the empty ones."""
+        """The column's values in the sample, without the empty ones."""
         return [text for row in self.sample if (text := row.text(column).strip())]
 
 
@@ -107,7 +108,7 @@ def table_of(
 
 
 def as_text(cell: Any) -> str:
-    """A missing value is empty, and a spreadsheet's 1.0 is 1."""
+    """A cell as text. A missing value is empty, and a spreadsheet's 1.0 is 1."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, bytes):

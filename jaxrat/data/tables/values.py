@@ -12,7 +12,7 @@ from jaxrat.errors import JaxratError
 
 
 def from_values(name: str, source: Any, first: int = 0) -> Table | None:
-    """None if the source is no table. Rows count from `first`."""
+    """Python's data as a table, or None if it is none. Rows count from `first`."""
     if hasattr(source, "column_names"):  # Arrow's table, or a Dataset, which wraps one.
         table = _from_frame(name, source, source.column_names)
         return with_class_names(table, getattr(source, "data", source).schema.metadata)

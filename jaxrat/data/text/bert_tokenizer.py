@@ -1,4 +1,4 @@
-"""The tokenizer that a model's files describe. Where they are silent, as `transformers` has it."""
+"""Reads a model's tokenizer from its files, with the defaults of `transformers`."""
 
 import json
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _CASED_SHARE = 0.01  # An uncased vocabulary has a few capitals that lower-casin
 
 
 def read_tokenizer(path: Path, find: Finder) -> tuple["Tokenizer", dict[str, str]]:
-    """From a tokenizer.json or a vocab.txt. Also the special tokens, under keys like cls_token."""
+    """The tokenizer of a tokenizer.json or a vocab.txt, and its special tokens by role."""
     import tokenizers
 
     settings = _read_json(find("tokenizer_config.json"))

@@ -95,7 +95,7 @@ def model_embeddings(model: str, by_piece: bool = False) -> Embeddings:
 
 
 def file_fingerprint(source: str, data_dir: Path) -> str | None:
-    """Tells a replaced file of vectors by its size and its opening. None if there is no file."""
+    """A fingerprint of the file of vectors, from its size and first MB. None if it is no file."""
     path = _named_file(source, data_dir)
     if path is None:
         return None

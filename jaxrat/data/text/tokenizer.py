@@ -48,7 +48,7 @@ def _bounds(text: str, limit: int | None = None) -> Int[np.ndarray, "tokens 2"]:
 
 
 def _shared(bounds: Int[np.ndarray, "tokens 2"]) -> tuple[Span, ...]:
-    """Millions of tokens share some thousands of places, and a tuple each would fill the memory."""
+    """The spans as tuples that texts share, since a tuple for each token would fill the memory."""
     starts, lengths = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
     spans = _places().take(starts * _SHARED_LENGTHS + lengths, mode="clip").tolist()
     (rare,) = ((starts >= _SHARED_STARTS) | (lengths >= _SHARED_LENGTHS)).nonzero()

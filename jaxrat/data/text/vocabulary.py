@@ -41,11 +41,6 @@ def spellings(word: str) -> tuple[str, ...]:
     return word, plain, plain.lower(), "''" if plain == '"' else plain
 
 
-def unknown_row(word: str, buckets: int) -> int:
-    digest = hashlib.md5(word.encode(errors="replace"), usedforsecurity=False)
-    return UNKNOWN + int(digest.hexdigest(), 16) % buckets
-
-
 class WordVocabulary:
     """One row a word. Unknown words share the `buckets` rows from 1 on, by their MD5 hash."""
 
@@ -58,14 +53,18 @@ class WordVocabulary:
         self.rows = len(words) + UNKNOWN + buckets
 
     def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words 1"]:
-        rows = [self._index.get(word) or self._nearest(word) for word in words]
-        return np.array(rows, np.int32).reshape(-1, 1)
+        rows = {word: self._find(word) or self._nearest(word) for word in set(words)}
+        return np.array([rows[word] for word in words], np.int32).reshape(-1, 1)
+
+    def _find(self, spelling: str) -> int | None:
+        return self._index.get(spelling)
 
     def _nearest(self, word: str) -> int:
-        for spelling in spellings(word):
-            if spelling in self._index:
-                return self._index[spelling]
-        return unknown_row(word, self._buckets)
+        """The row of another spelling, or else one of those for unknown words."""
+        if row := next(filter(None, map(self._find, spellings(word))), None):
+            return row
+        digest = hashlib.md5(word.encode(errors="replace"), usedforsecurity=False)
+        return UNKNOWN + int(digest.hexdigest(), 16) % self._buckets
 
     def whole_words(self) -> dict[str, int]:
         return self._index
@@ -112,7 +111,7 @@ class PieceVocabulary:
 
 
 class PixelVocabulary(WordVocabulary):
-    """It has no words. The table has a row for each place in an image, which is its mean."""
+    """The vocabulary of an image model: no words, and a row for each pixel's mean."""
 
     def __init__(self, image: Sequence[int]) -> None:
         super().__init__([])
