@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.sst_hardkuma import noise, p_nonzero, quantile, shapes
 from benchmarks.torch_training import Constraint, TorchBatch
-from jaxrat.methods.rationale.hardkuma import HardKumaConfig
+from jaxrat.families.selection import DependentConfig
 
 State = tuple[Tensor, Tensor, Tensor]
 
@@ -53,7 +53,7 @@ class Encoder(nn.Module):
 
 
 class Baseline(nn.Module):
-    def __init__(self, config: HardKumaConfig, table: np.ndarray, ratings: int) -> None:
+    def __init__(self, config: DependentConfig, table: np.ndarray, ratings: int) -> None:
         super().__init__()
         size, hidden, memory = table.shape[1], config.hidden_size, config.memory_size
         self.embed = nn.Embedding.from_pretrained(torch.tensor(table), freeze=True)

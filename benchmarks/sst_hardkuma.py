@@ -6,11 +6,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from benchmarks.torch_training import Constraint, TorchBatch
-from jaxrat.methods.rationale.hardkuma import HardKumaConfig
+from jaxrat.families.selection import DependentConfig
 
 
 class Baseline(nn.Module):
-    def __init__(self, config: HardKumaConfig, table: np.ndarray, classes: int) -> None:
+    def __init__(self, config: DependentConfig, table: np.ndarray, classes: int) -> None:
         super().__init__()
         size, hidden = table.shape[1], config.hidden_size
         self.embed = nn.Embedding.from_pretrained(torch.tensor(table), freeze=True)

@@ -23,6 +23,10 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import jaxrat.samplers` does not pay for the trainer.
+_MODULES = (
+    *("adversarial", "attention", "distributions", "extend", "losses"),
+    *("metrics", "regularizers", "samplers", "steps"),
+)
 _HOMES = {
     "Explanation": "core.explanation",
     "ImageExplanation": "core.explanation",
@@ -36,7 +40,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"jaxrat.{_HOMES[name]}"), name)
-    if name in ("adversarial", "attention", "distributions", "extend", "regularizers", "samplers"):
+    if name in _MODULES:
         return importlib.import_module(f"jaxrat.{name}")
     raise AttributeError(f"module 'jaxrat' has no attribute {name!r}")
 

@@ -4,16 +4,16 @@ import dataclasses
 import re
 from typing import Any
 
-from jaxrat.components.gates import Gate
-from jaxrat.config.settings import RunConfig, all_options
+from jaxrat.components.gates import Gate, Verdict
+from jaxrat.config.settings import RunConfig, check_layers
 from jaxrat.core import options
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Output, Problem, Recipe, Stage, Update, task_loss
 from jaxrat.core.options import KINDS, option_type
 from jaxrat.errors import JaxratError
 from jaxrat.families.classifier import word_vectors
-from jaxrat.families.cooperative import GateConfig, gated
-from jaxrat.families.selecting import Verdict
+from jaxrat.families.gated import gated
+from jaxrat.families.selection import GateConfig
 from jaxrat.families.training import TrainingConfig, make_optimizer, trained_players
 from jaxrat.methods import FITTING, method_names
 from jaxrat.run.folder import MANIFEST_KEYS
@@ -43,6 +43,7 @@ _BUILT_IN_METHODS = frozenset(method_names())
 _TAKEN = frozenset(
     [
         *("workdir", "data_dir", "quiet", "audit", "seeds", "seeds_at_once", "plugin"),
+        "print_config",
         # A run that has one of these is taken for a student or an explainer.
         *("teacher", "sample", "black_box"),
         *RunConfig.__dataclass_fields__,
@@ -75,11 +76,7 @@ def register(name: str, recipe: Recipe) -> None:
             f"{name} must be a Recipe, whose config is a subclass of TrainingConfig or GateConfig."
         )
     _check_options(name, config)
-    for key, layer in recipe.layers.items():
-        if unknown := set(layer) - {*all_options(), *config.__dataclass_fields__}:
-            raise JaxratError(
-                f"The layer {key!r} of {name} sets {min(unknown)}, which is no option."
-            )
+    check_layers(name, recipe)
     FITTING["texts"][name] = recipe
     FITTING["ratings"].pop(name, None)
     if recipe.regression:

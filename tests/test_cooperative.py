@@ -19,6 +19,7 @@ from jaxrat.components.divergences import jensen_shannon, kullback_leibler
 from jaxrat.config.settings import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
+from jaxrat.losses import reinforce_loss
 from jaxrat.methods import METHODS
 from jaxrat.training.step import enter_stage, initial_weights, make_step
 
@@ -127,7 +128,7 @@ def test_reinforce_has_the_mean_of_the_exact_gradient(policy, samples):
     def estimate(logits):
         draw = jax.vmap(lambda key: policy(key, jnp.tile(logits, (draws, 1)), valid, exploration))
         masks, log_probabilities = draw(jax.random.split(KEY, samples))
-        return policies.reinforce(reward(masks), log_probabilities, 0.4).mean()
+        return reinforce_loss(reward(masks), log_probabilities, 0.4).mean()
 
     expected = jax.grad(exact)(logits)
     assert np.abs(expected).max() > 0.01

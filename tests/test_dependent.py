@@ -13,7 +13,7 @@ from jaxrat import samplers
 from jaxrat.config.settings import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
-from jaxrat.families.selecting import Players
+from jaxrat.families.rationale import Players
 from jaxrat.nets.encoders.recurrent import Bidirectional
 from jaxrat.training.step import initial_weights
 

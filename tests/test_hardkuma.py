@@ -87,7 +87,7 @@ def test_a_target_out_of_reach_is_reported_in_the_report_too(tmp_path):
         jaxrat.train(workdir="run", quiet=True, preset="paper", selection=0.01, **TINY)
     messages = " ".join(str(warning.message) for warning in caught)
     assert "above its target" in messages
-    assert "--selection asked for 1.0%" in messages
+    assert "`selection` asked for 1.0%" in messages
     assert "above its target" in (tmp_path / "run/report.html").read_text()
 
 

@@ -11,12 +11,15 @@ import pytest
 from conftest import refused
 from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
 
+from jaxrat.components.mitigation import random_mask
 from jaxrat.config.settings import resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.core.method import EMBEDDINGS, Problem
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.inference import Prediction
+from jaxrat.families.approximating import Approximating
+from jaxrat.losses.l2x import approximation, concrete_max
 from jaxrat.methods.posthoc import cxplain, l2x, lime
 from jaxrat.training.step import initial_weights
 
@@ -97,25 +100,28 @@ def test_cold_relaxed_masks_are_k_draws_with_replacement():
     p, k, count = np.array([0.5, 0.3, 0.2, 0.0]), 2, 20_000
     valid, key = np.tile(p > 0, (count, 1)), jax.random.key(0)
     logits = np.tile(np.log([0.5, 0.3, 0.2, 9.0]), (count, 1))
-    relaxed = jax.jit(l2x.concrete_max, static_argnums=2)(key, logits, k, 1e-3, valid)
+    relaxed = jax.jit(concrete_max, static_argnums=2)(key, logits, k, 1e-3, valid)
     np.testing.assert_allclose(relaxed.mean(0), 1 - (1 - p) ** k, atol=0.01)
-    even = jax.jit(l2x.random_mask, static_argnums=1)(key, k, valid)
+    even = jax.jit(random_mask, static_argnums=1)(key, k, valid)
     np.testing.assert_allclose(even.mean(0), [5 / 9] * 3 + [0], atol=0.01)
 
 
 def test_softening_changes_the_gradient_of_the_mask_alone():
     def slopes(softening):
-        config = l2x.L2XConfig(softening=softening, train_embeddings=True)
-        approximator = l2x.Approximator(config, Problem(2, 4, 3, ROWS))
+        config = l2x.L2XConfig(train_embeddings=True)
+        players = Approximating(config, Problem(2, 4, 3, ROWS), queries=False)
 
         def error(params, mask):
-            return approximator.errors(params, BATCH, mask).sum()
+            return approximation(players, params, BATCH, mask, None, softening)[0].sum()
 
         def by_hand(mask):
-            logits = approximator.logits(params, "approximator", BATCH, mask) / softening
+            logits = players.predict(params, BATCH, mask) / softening
             return -jax.nn.log_softmax(logits)[np.arange(6), BATCH.labels].sum()
 
-        params = {"approximator": approximator.init(jax.random.key(0), BATCH), EMBEDDINGS: TABLE}
+        params = {
+            "approximator": players.init_approximator(jax.random.key(0), BATCH),
+            EMBEDDINGS: TABLE,
+        }
         value, (own, theirs) = jax.value_and_grad(error, (0, 1))(params, BATCH.valid * 0.5)
         return (value, own), theirs, jax.grad(by_hand)(BATCH.valid * 0.5)
 

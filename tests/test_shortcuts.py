@@ -10,11 +10,12 @@ import pytest
 from conftest import refused
 from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
 
+from jaxrat.components.mitigation import borrow
 from jaxrat.config.settings import resolve
 from jaxrat.core.method import Problem
 from jaxrat.evaluation import shortcuts
-from jaxrat.families.mitigation import BorrowingConfig, MitigatedConfig, Mitigation
-from jaxrat.nets.encoders.recurrent import LaiRCNN
+from jaxrat.families.mitigation import Mitigation, MitigationConfig
+from jaxrat.nets.encoders.elman import LaiRCNN
 from jaxrat.training.step import initial_weights
 
 DATA = random_texts([9, 4, 12, 1, 7, 3])._replace(labels=np.array([0, 1, 1, 0, 1, 0]))
@@ -35,7 +36,7 @@ def test_trained_weights_make_the_label_independent_of_the_mask():
     data = random_texts([2] * 12)._replace(labels=labels)
     batch, masks = packed(data, [[i] for i in range(12)], steps=2), np.eye(2)[places]
     problem = Problem(2, 4, 3, shares=(1 / 3, 2 / 3))
-    mitigation, adam = Mitigation(MitigatedConfig(mitigation="weight"), problem), optax.adam(0.01)
+    mitigation, adam = Mitigation(MitigationConfig(mitigation="weight"), problem), optax.adam(0.01)
 
     @jax.jit
     def weights_after_training(key):
@@ -73,12 +74,11 @@ def test_weighting_reaches_the_loss_and_trains_its_classifier(name):
 def test_a_borrowed_mask_is_a_real_examples_and_carries_no_gradient():
     batch = packed(random_texts([5, 2, 5]), [[0], [1], [2]], steps=8, spare=1)
     masks = np.eye(8, dtype=np.float32)[[4, 0, 3, 7]] * batch.valid
-    config = BorrowingConfig(mitigation="weight", borrowing=0.6)
 
     @jax.jit
     @jax.vmap
     def draw(key):
-        return jax.jvp(lambda m: config.borrowed(key, batch, m), (masks,), (np.ones_like(masks),))
+        return jax.jvp(lambda m: borrow(key, m, batch, 0.6), (masks,), (np.ones_like(masks),))
 
     drawn, slopes = map(np.asarray, draw(jax.random.split(jax.random.key(0), 4000)))
     expected = np.zeros((4, 8))

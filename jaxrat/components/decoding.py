@@ -1,36 +1,15 @@
 """From a selector's scores to a test-time mask that keeps the requested share of words."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.core.method import Extra
-from jaxrat.core.options import FRACTION, option
-from jaxrat.families.training import TrainingConfig
 
 # A step carries a score one word on, so this also bounds how far a span can even out.
 _FUSING_STEPS = 200
 _HIGHEST_THRESHOLD = np.nextafter(np.float32(1), np.float32(0))  # A score of 1 is always kept.
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SelectionConfig(TrainingConfig):
-    selection: float = option(
-        0.4, "The share of words, or of a pair's cells, to keep. Each task has a default.", FRACTION
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RateConfig(SelectionConfig):
-    calibrate: bool = option(
-        True, "Whether to set the test-time threshold on dev, so that masks meet `selection`."
-    )
-
-    def uses_selection_to_decode(self) -> bool:
-        return self.calibrate
 
 
 def calibrated(extra: Extra, scores: Float[np.ndarray, " units"], rate: float) -> Extra:

@@ -2,20 +2,48 @@
 
 import math
 
+import chex
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import optax
+from jaxtyping import Array, Float, Int
 
-Logits = Float[Array, "... classes"]
+Logits = Float[Array, "*batch classes"]
 
 
-def kullback_leibler(p: Logits, q: Logits) -> Float[Array, "..."]:
+def cross_entropy(
+    logits: Logits, labels: Int[Array, "*batch"] | Float[Array, "*batch classes"]
+) -> Float[Array, "*batch"]:
+    """The cross-entropy against labels that are classes, or are each class's probability.
+
+    >>> round(float(cross_entropy(jnp.zeros(2), jnp.array(1))), 3)
+    0.693
+    """
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        chex.assert_equal_shape([logits, labels])
+        return optax.softmax_cross_entropy(logits, labels)
+    chex.assert_shape(labels, logits.shape[:-1])
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+
+def kullback_leibler(p: Logits, q: Logits) -> Float[Array, "*batch"]:
+    """KL(softmax(p) || softmax(q)).
+
+    >>> float(kullback_leibler(jnp.array([1.0, 2.0]), jnp.array([0.0, 1.0])))
+    0.0
+    """
+    chex.assert_equal_shape([p, q])
     log_p, log_q = jax.nn.log_softmax(p), jax.nn.log_softmax(q)
     return jnp.sum(jnp.exp(log_p) * (log_p - log_q), axis=-1)
 
 
-def jensen_shannon(p: Logits, q: Logits) -> Float[Array, "..."]:
-    """The mean divergence of each from their even mixture. It is at most log 2."""
+def jensen_shannon(p: Logits, q: Logits) -> Float[Array, "*batch"]:
+    """The mean KL divergence of softmax(p) and softmax(q) from their mixture. It is at most log 2.
+
+    >>> round(float(jensen_shannon(jnp.array([50.0, 0.0]), jnp.array([0.0, 50.0]))), 3)
+    0.693
+    """
+    chex.assert_equal_shape([p, q])
     mixture = jnp.logaddexp(jax.nn.log_softmax(p), jax.nn.log_softmax(q)) - math.log(2)
     return (kullback_leibler(p, mixture) + kullback_leibler(q, mixture)) / 2
 

@@ -1,4 +1,4 @@
-"""The differentiable gates. Each turns a selector's outputs into a draw, and into a verdict."""
+"""Gates, which turn a selector's outputs into a random mask, and into scores for test time."""
 
 import math
 from collections.abc import Callable
@@ -7,52 +7,57 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat import samplers
+from jaxrat.components.objective import Outputs
 from jaxrat.core.batch import Units
-from jaxrat.core.method import PerUnit
-from jaxrat.families.selecting import Outputs, Verdict, attention_verdict
-from jaxrat.nets.memory import Decide
-from jaxrat.samplers.hardkuma import opening
+from jaxrat.core.method import Key, Params, PerUnit
+
+# From one unit's outputs and its uniform noise to its gate.
+Decide = Callable[[Float[Array, "*units outputs"], Float[Array, " *units"]], Array]
+# Decides dependent gates one after another. It gives them, and the outputs that each came from.
+Unroll = Callable[[Params, Outputs, Decide, Key], tuple[PerUnit, Outputs]]
+
+
+class Verdict(NamedTuple):
+    """A selector's deterministic output, for test time.
+
+    Attributes:
+        scores: How much it wants each unit, from 0 to 1.
+        kept: The units that the method's own rule keeps, for when no threshold is calibrated.
+        openings: The gates of the units that are kept.
+    """
+
+    scores: PerUnit
+    kept: Bool[Array, "texts units"]
+    openings: PerUnit | float = 1.0
+
+    def gates(self, kept: Array) -> PerUnit:
+        """The gates if these units are kept. A kept unit's is never 0."""
+        return kept * jnp.maximum(self.openings, 1e-6)
 
 
 class Gate(NamedTuple):
-    """`draw` gives the gates z and P(z = 0). Dependent gates need z's `quantile` too."""
+    """A distribution over masks, through whose draws a gradient passes.
+
+    Attributes:
+        outputs: How many numbers the selector gives each unit.
+        draw: From a key, those numbers and the units, to the gates z and P(z = 0).
+        judge: From those numbers and the units, to the `Verdict` for test time.
+        quantile: The inverse distribution function of z, which dependent gates need.
+    """
 
     outputs: int
-    draw: Callable[[PRNGKeyArray, Outputs, Units], tuple[PerUnit, PerUnit]]
+    draw: Callable[[Key, Outputs, Units], tuple[PerUnit, PerUnit]]
     judge: Callable[[Outputs, Units], Verdict]
     quantile: Decide | None = None
-
-
-def hardkuma_gate() -> Gate:
-    """z ~ HardKuma(a, b), of Bastings et al. (2019). A unit's score is P(z > 0)."""
-
-    def shapes(outputs: Outputs) -> tuple[PerUnit, PerUnit]:
-        """a, b = g(x; phi)."""
-        positive = jnp.clip(jax.nn.softplus(outputs), 1e-6, 100.0)
-        return positive[..., 0], positive[..., 1]
-
-    def draw(key: PRNGKeyArray, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
-        a, b = shapes(outputs)
-        return samplers.hardkuma_sample(key, a, b), samplers.hardkuma_masses(a, b)[0]
-
-    def judge(outputs: Outputs, units: Units) -> Verdict:
-        a, b = shapes(outputs)
-        p_zero, _, _ = samplers.hardkuma_masses(a, b)
-        return Verdict(1 - p_zero, samplers.hardkuma_deterministic(a, b) > 0, opening(a, b))
-
-    def quantile(outputs: Outputs, u: PerUnit) -> PerUnit:
-        return samplers.stretch_and_rectify(samplers.kumaraswamy_quantile(u, *shapes(outputs)))
-
-    return Gate(2, draw, judge, quantile)
 
 
 def gumbel_gate(temperature: float) -> Gate:
     """A Bernoulli draw with the gradient of its Gumbel-softmax (Jang et al., 2017)."""
 
-    def draw(key: PRNGKeyArray, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
+    def draw(key: Key, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
         logits = outputs[..., 0]
         # The difference of the two classes' Gumbel noises is logistic.
         noisy = logits + jax.random.logistic(key, logits.shape)
@@ -67,7 +72,7 @@ def hard_concrete_gate(temperature: float) -> Gate:
     # The stretch takes 1/12 to 0, and logit(1/12) = -log(11).
     shift = temperature * math.log(11)
 
-    def draw(key: PRNGKeyArray, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
+    def draw(key: Key, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
         logits = outputs[..., 0]
         z = samplers.hard_concrete_sample(key, logits, temperature)
         return z, jax.nn.sigmoid(-logits - shift)
@@ -83,7 +88,7 @@ def hard_concrete_gate(temperature: float) -> Gate:
 def top_k_gate(temperature: float, quota: Callable[[Units], Int[Array, " texts"]]) -> Gate:
     """Exactly k units, drawn without replacement, with the gradient of the relaxed draw."""
 
-    def draw(key: PRNGKeyArray, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
+    def draw(key: Key, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
         logits, k = outputs[..., 0], quota(units)
         # With one key, both perturb the logits alike.
         relaxed = samplers.relaxed_top_k(key, logits, k, temperature, units.valid)
@@ -95,6 +100,19 @@ def top_k_gate(temperature: float, quota: Callable[[Units], Int[Array, " texts"]
 
 def bernoulli_verdict(outputs: Outputs, units: Units) -> Verdict:
     return Verdict(jax.nn.sigmoid(outputs[..., 0]), outputs[..., 0] >= 0)
+
+
+def attention_verdict(outputs: Outputs, units: Units) -> Verdict:
+    """For units that compete within a text. One with an even share of the softmax scores 1/2.
+
+    The best sentence scores 1, so that no threshold leaves a text without one.
+    """
+    log_share = jax.nn.log_softmax(outputs[..., 0], where=units.valid)
+    count = jnp.maximum(units.valid.sum(-1, keepdims=True), 1)
+    scores = jnp.where(units.valid, jax.nn.sigmoid(log_share + jnp.log(count)), 0)
+    if units.by_sentence:
+        scores = jnp.maximum(scores, jax.nn.one_hot(scores.argmax(-1), scores.shape[-1]))
+    return Verdict(scores, scores > 0.5)
 
 
 def _straight_through(hard: Array, soft: PerUnit) -> PerUnit:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import hashlib
 import json
 import re
@@ -10,16 +11,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrat.core.method import Recipe
-from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, SEED, one_of, option
+from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, SEED, checked, one_of, option
+from jaxrat.data.datasets.beer import RATING_RATES
 from jaxrat.data.own import Profile
 from jaxrat.data.tasks import CLASSIFIES_TEXTS, TASK_NAMES, DataConfig
 from jaxrat.errors import JaxratError
-from jaxrat.families.classifier import FINE_TUNING
 from jaxrat.families.posthoc import PosthocConfig, is_function
-from jaxrat.families.selecting import SelectingConfig
+from jaxrat.families.presets import FINE_TUNING
+from jaxrat.families.selection import RationaleConfig
 from jaxrat.families.training import TrainingConfig
 from jaxrat.methods import ALIASES, FITTING, method_names
 
+GIVEN = "you"
+_SITUATIONS = {"default", "paper", "word", "sentence", *FITTING, *RATING_RATES}
 _OF_WORD_VECTORS = (
     *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets"),
     *("principal_components", "normalize_embeddings", "train_embeddings"),
@@ -103,7 +107,7 @@ class Config(NamedTuple):
     @property
     def selects(self) -> bool:
         """Whether the predictor sees only what a selector keeps."""
-        return isinstance(self.method, SelectingConfig)
+        return isinstance(self.method, RationaleConfig)
 
     @property
     def learns(self) -> bool:
@@ -142,9 +146,13 @@ class Config(NamedTuple):
 
 def all_options() -> dict[str, dataclasses.Field]:
     """The fields of the run and of every method, by name."""
-    recipes = [recipe for each in FITTING.values() for recipe in each.values()]
+    classes = [RunConfig, *(recipe.config for each in FITTING.values() for recipe in each.values())]
+    return dict(_fields_of_all(*classes))
+
+
+@functools.lru_cache(1)
+def _fields_of_all(*classes: type) -> dict[str, dataclasses.Field]:
     found: dict[str, dataclasses.Field] = {}
-    classes: list[type] = [RunConfig, *(recipe.config for recipe in recipes)]
     for cls in classes:
         found |= {name: field for name, field in _fields(cls).items() if name not in found}
     return found
@@ -164,46 +172,68 @@ def resolve(options: Mapping[str, Any], profile: Profile | None = None) -> Confi
 
 
 def layered(options: Mapping[str, Any], profile: Profile) -> Config:
-    """Later layers win: the declared defaults, the task's, the method's recipes, then `options`."""
+    """The settings, even if some of the `options` do nothing."""
+    return from_flat(_merged(layers_of(options, profile)))
+
+
+def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping[str, Any]]:
+    """All that replaces the options' declared defaults, by where it comes from. Later ones win."""
     given = dict(options)
     run = RunConfig(**_among(RunConfig, given))
     if run.task is None:
         raise JaxratError(f"`task` is missing. It must be {TASK_NAMES.words}.")
     task = run.source
+    if "method" in given:
+        given["method"] = ALIASES.get(run.method, run.method)
     method = given.get("method", task.defaults.get("method", run.method))
-    given["method"] = ALIASES.get(method, method)
-    run = dataclasses.replace(run, method=given["method"])
     rate = task.selection[run.aspect] if isinstance(task.selection, Mapping) else task.selection
-    defaults = {
-        "unit": "word",
-        "selection": rate,
-        "embeddings": task.embeddings,
-        **task.defaults,
-        **profile.defaults,
-    }
-    for conditions, layer in run.recipe.layers.items():
-        situation = (
-            run.preset,
-            run.task,
-            profile.like or task.like,
-            task.kind,
-            run.aspect,
-            (defaults | given)["unit"],
-        )
-        if all(condition in situation for condition in conditions.split()):
-            defaults |= layer
+    of_task = {"selection": rate, "embeddings": task.embeddings, **task.defaults}
+    layers = {"the task": of_task, "the length of your texts": profile.defaults}
+
+    def value(name: str, default: Any = None) -> Any:
+        return (_merged(layers) | given).get(name, default)
+
+    situation = run.preset, run.task, profile.like or task.like, task.kind, run.aspect
+    for key, layer in dataclasses.replace(run, method=method).recipe.layers.items():
+        if set(key.split()) <= {*situation, value("unit", "word")}:
+            layers[f"{method}'s recipe" + f" for {key!r}" * bool(key)] = layer
     if run.preset == "default":
-        defaults |= profile.changes
+        layers["your data"] = profile.changes
     else:
-        defaults["keep_one"] = False
-    defaults.setdefault("train_embeddings", (defaults | given)["embeddings"] == "random")
+        layers["the paper preset"] = {"keep_one": False}
+    if value("embeddings") == "random" and value("train_embeddings") is None:
+        layers["random word vectors"] = {"train_embeddings": True}
     if str(encoder := given.get("encoder")).startswith("hf:"):
-        defaults |= FINE_TUNING | _own_vectors(encoder, given)
-    config = from_flat(defaults | given)
+        layers["the pretrained encoder"] = FINE_TUNING | _own_vectors(encoder, given)
+    config = from_flat(_merged(layers) | given)
     if profile.rows and config.learns and run.preset == "default":
         epochs = profile.paced(config.method.epochs, config.method.batch_size)
-        config = from_flat(defaults | {"epochs": epochs} | given)
-    return config
+        if epochs != config.method.epochs:
+            layers["the number of your rows"] = {"epochs": epochs}
+    return layers | {GIVEN: given}
+
+
+def _merged(layers: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    return {name: value for layer in layers.values() for name, value in layer.items()}
+
+
+def check_layers(method: str, recipe: Recipe) -> None:
+    """Refuses a recipe with a key that can never apply, or with a value that cannot be used."""
+    known = all_options() | _fields(recipe.config)
+    for key, layer in recipe.layers.items():
+        where = f"The layer {key!r} of {method}"
+        for word in key.split():
+            if word not in _SITUATIONS and not TASK_NAMES.test(word):
+                raise JaxratError(
+                    f"{where} can never apply: {word!r} is no preset, task, kind, aspect or unit."
+                )
+        for name, value in layer.items():
+            if name not in known:
+                raise JaxratError(f"{where} sets {name}, which is no option.")
+            try:
+                checked(known[name], value)
+            except JaxratError as error:
+                raise JaxratError(f"{where} is wrong. {error}") from None
 
 
 def from_flat(values: Mapping[str, Any]) -> Config:
@@ -281,3 +311,8 @@ def _fields(cls: type[Any]) -> dict[str, dataclasses.Field]:
 
 def _among(cls: type[Any], values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: values[name] for name in _fields(cls) if name in values}
+
+
+for _recipes in FITTING.values():
+    for _name, _recipe in _recipes.items():
+        check_layers(_name, _recipe)

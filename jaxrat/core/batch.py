@@ -5,10 +5,10 @@ their time on that padding, so they read a dense `[steps, rows]` grid, in which 
 several texts end to end. `Packing` moves values between the two.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 
 class Packing(NamedTuple):
@@ -89,7 +89,7 @@ class Units(NamedTuple):
     """What a selector chooses among: a batch's words, or its sentences, one to a column."""
 
     valid: Bool[Array, "texts units"]
-    batch: Batch
+    batch: Any
     by_sentence: bool
 
     def to_words(self, values: Shaped[Array, "texts units"]) -> Shaped[Array, "texts units"]:
@@ -98,7 +98,7 @@ class Units(NamedTuple):
             values = jnp.take_along_axis(values, self.batch.sentences, axis=1)
         return jnp.where(self.batch.valid, values, jnp.zeros_like(values))
 
-    def quota(self, share: float) -> Int[Array, " texts"]:
+    def quota(self, share: Float[ArrayLike, ""]) -> Int[Array, " texts"]:
         """That share of each text's units, to the nearest one, and at least one."""
         return jnp.maximum(jnp.round(share * self.valid.sum(-1)), 1).astype(int)
 

@@ -13,15 +13,25 @@ PRNG = "threefry2x32"  # Named, so that a saved key means the same under any JAX
 
 
 class State(NamedTuple):
-    """Everything that changes in a stage. Noise is a function of `key` and `step`."""
+    """Everything that changes in training, as a plain pytree.
+
+    Attributes:
+        params: The parameters of each player, by name.
+        average: Their moving average, if one is kept.
+        extra: State that has no gradient, such as multipliers and the test-time threshold.
+        opt: The optimizer's state for each update.
+        step: The number of steps so far.
+        key: The data of a random key. A step's noise is a function of it and of `step`.
+        sums: The reported scalars, summed over the epoch, if the loop keeps them.
+    """
 
     params: Params
-    average: Params  # The moving average of `params`; empty if the stage keeps none.
+    average: Params
     extra: Extra
-    opt: tuple[optax.OptState, ...]  # One for each update.
+    opt: tuple[optax.OptState, ...]
     step: Int[Array, ""]
     key: UInt32[Array, " 2"]
-    sums: Info  # What the updates reported, summed over the epoch so far.
+    sums: Info
 
     @property
     def weights(self) -> Params:

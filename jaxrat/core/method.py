@@ -12,12 +12,11 @@ from jaxrat.core.examples import Example
 from jaxrat.core.targets import target_of
 
 Params = dict[str, Any]  # A pytree for each player, by name.
-Extra = dict[str, Any]  # What a method carries without a gradient: multipliers, thresholds.
-Info = dict[str, Float[Array, ""]]  # What a step reports. It goes to the history as an epoch mean.
-Loss = Callable[
-    [Params, Extra, Batch, PRNGKeyArray, Int[Array, ""]],
-    tuple[Float[Array, ""], tuple[Extra, Info]],
-]
+Extra = dict[str, Any]  # State that has no gradient, such as multipliers and thresholds.
+Info = dict[str, Float[Array, ""]]  # Scalars that are logged each step, and averaged per epoch.
+Key = PRNGKeyArray
+Step = Int[Array, ""]
+Loss = Callable[[Params, Extra, Any, Key, Step], tuple[Float[Array, ""], tuple[Extra, Info]]]
 
 PerUnit = Float[Array, "texts units"]
 Logits = Float[Array, "texts classes"]
@@ -41,7 +40,7 @@ class Architecture(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """All that a method knows about the data. It has a logit for each class, or each rating.
+    """The sizes of the data, for building a method. It has a logit for each class, or each rating.
 
     The table of word vectors has `rows`, and its entries a `deviation`. `shares` are those of the
     classes in training. `image` is the height, width and channels, if the units are pixels.
@@ -80,9 +79,14 @@ Attribute = Callable[[BlackBox, Sequence[Example], int], Importance]  # The numb
 
 
 class Output(NamedTuple):
-    """A deterministic prediction. A unit is selected if its gate is above 0.
+    """A deterministic prediction.
 
     In a pair, a unit is a cell: a word of the premise, and one of the hypothesis.
+
+    Attributes:
+        logits: One for each class.
+        gates: A unit is selected if its gate is above 0.
+        scores: How much each unit is wanted, from 0 to 1.
     """
 
     logits: Float[Array, "texts classes"]
@@ -123,7 +127,7 @@ class Stage(NamedTuple):
     epochs: int
     selection: float | None = None
     average_decay: float = 0.0
-    enter: Callable[[Params, Extra, PRNGKeyArray], tuple[Params, Extra]] | None = None
+    enter: Callable[[Params, Extra, Key], tuple[Params, Extra]] | None = None
     pretraining_gates: Callable[[Batch], Float[Array, "texts units"]] | None = None
     last: bool = False
 
@@ -145,7 +149,7 @@ class Method(NamedTuple):
             method has no stages, it asks about each example to be explained.
     """
 
-    init: Callable[[PRNGKeyArray, Batch], tuple[Params, Extra]]
+    init: Callable[[Key, Batch], tuple[Params, Extra]]
     stages: tuple[Stage, ...]
     explain: Callable[[Params, Extra, Batch], Output]
     predict: Callable[[Params, Batch, Float[Array, "texts units"]], Array] | None = None

@@ -69,9 +69,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, _checked(field, value))
+            object.__setattr__(self, field.name, checked(field, getattr(self, field.name)))
 
     def unused_options(self) -> dict[str, str]:
         """The options that the others switch off, each with the setting that it lacks."""
@@ -82,7 +80,10 @@ class Options:
         }
 
 
-def _checked(field: dataclasses.Field, value: Any) -> Any:
+def checked(field: dataclasses.Field, value: Any) -> Any:
+    """The value as a plain one of the field's type, if the field allows it."""
+    if value is None and field.default is None:
+        return None
     kind = option_type(field)
     accepted, words = KINDS[kind]
     fits = isinstance(value, accepted) and isinstance(value, bool) == (kind is bool)

@@ -1,58 +1,49 @@
-"""Vanilla attention: an encoder, a softmax over its states, and a linear head.
+"""What attention models share: an encoder, a softmax over its states, and a linear head.
 
 The model of Jain and Wallace (2019), in the notation of SEAT (Hu et al., 2023). It reads every
 word. Its highlights are the words that it attends to most.
 """
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jaxrat import samplers
-from jaxrat.components.decoding import SelectionConfig
 from jaxrat.core.batch import Batch, units_of
 from jaxrat.core.method import (
     EMBEDDINGS,
     Attended,
     Extra,
-    Info,
-    Loss,
+    Key,
+    Logits,
     Method,
     Output,
     Params,
     PerUnit,
     Problem,
-    Recipe,
     Shift,
     Stage,
-    Update,
-    task_loss,
-    task_losses,
 )
 from jaxrat.core.options import POSITIVE, one_of, option
-from jaxrat.families import classifier
-from jaxrat.families.mitigation import MitigatedConfig, Mitigation, random_attention
-from jaxrat.families.training import TrainingConfig, make_optimizer, trained_players
+from jaxrat.families import classifier, presets
+from jaxrat.families.classifier import EncoderConfig
+from jaxrat.families.rate import selection_option
+from jaxrat.families.training import trained_players
 from jaxrat.nets.network import as_network
 from jaxrat.nets.players import Voter
 from jaxrat.nets.scorer import SIMILARITIES, Scorer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AttentionConfig(SelectionConfig, classifier.EncoderConfig):
+class AttentionConfig(EncoderConfig):
+    selection: float = selection_option()
     similarity: str = option("additive", "How attention scores a state.", one_of(SIMILARITIES))
     swaps: int = option(
         1, "Words of a text that are swapped for their neighbours, to measure stability.", POSITIVE
     )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class VanillaConfig(AttentionConfig, MitigatedConfig):
-    pass
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -95,7 +86,7 @@ class AttentionModel:
         self._config, self._problem = config, problem
         self.players = trained_players(config, "attention", "predictor")
 
-    def init(self, key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(self, key: Key, batch: Batch) -> tuple[Params, Extra]:
         voter_key, scorer_key = jax.random.split(key)
         vectors = classifier.blank_vectors(self._encoding, self._problem, batch)
         predictor = self._voter.init(voter_key, vectors, batch)
@@ -107,7 +98,7 @@ class AttentionModel:
         self,
         params: Params,
         batch: Batch,
-        key: PRNGKeyArray | None = None,
+        key: Key | None = None,
         shift: Shift | None = None,
     ) -> Reading:
         """`shift` is added to the word vectors. The pieces of a word share its shift."""
@@ -122,19 +113,10 @@ class AttentionModel:
     def no_shift(self, batch: Batch) -> Shift:
         return jnp.zeros((*batch.valid.shape, self._problem.embedding_size))
 
-    def loss(
-        self, params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        error = task_loss(self.read(params, batch, key).attended().logits, batch)
-        return error, (extra, {"loss": error})
+    def predict(self, params: Params, batch: Batch, key: Key) -> Logits:
+        return self.read(params, batch, key).attended().logits
 
-    def stage(self, name: str, loss: Loss, config: TrainingConfig, *players: str) -> Stage:
-        update = Update(players or self.players, loss, make_optimizer(config, self._problem))
-        return Stage(name, (update,), config.epochs, average_decay=config.average_decay)
-
-    def method(
-        self, *stages: Stage, init: Callable[..., tuple[Params, Extra]] | None = None
-    ) -> Method:
+    def method(self, *stages: Stage) -> Method:
         def attend(params: Params, batch: Batch, shift: Shift | None = None) -> Attended:
             return self.read(params, batch, shift=shift).attended()
 
@@ -143,33 +125,7 @@ class AttentionModel:
             quota = units_of(batch, "word").quota(self._config.selection)
             return Output(logits, samplers.top_k_mask(attention, quota, batch.valid), attention)
 
-        return Method(init or self.init, stages, explain, attend=attend)
-
-
-def attention(config: VanillaConfig, problem: Problem) -> Method:
-    model, mitigation = AttentionModel(config, problem), Mitigation(config, problem)
-
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
-        params, extra = model.init(key, batch)
-        return params | mitigation.init(jax.random.fold_in(key, 3), batch), extra
-
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        logits, attention = model.read(params, batch, key).attended()
-        weights, mask_loss, info = mitigation.weigh(params, batch, attention)
-        error = batch.mean(weights * task_losses(logits, batch))
-        return error + mask_loss, (extra, {"loss": error, **info})
-
-    def random_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        attention_key, dropout_key = jax.random.split(key)
-        attention = random_attention(attention_key, batch.valid)
-        return task_loss(model.read(params, batch, dropout_key).logits(attention), batch)
-
-    stage = model.stage("train", loss, config)
-    stage = stage._replace(updates=tuple(map(mitigation.with_classifier, stage.updates)))
-    stages = mitigation.stages((stage,), trained_players(config, "predictor"), random_loss)
-    return model.method(*stages, init=init)
+        return Method(self.init, stages, explain, attend=attend)
 
 
 SHORT = {
@@ -194,8 +150,7 @@ PAPER = {
 }
 LAYERS: dict[str, dict[str, Any]] = {
     "default": SHORT,
-    "default toy": classifier.TOY | {"encoder": "conv", "epochs": 3},
-    **{f"default {task}": classifier.LONG for task in ("beer", "beer_rating", "movies")},
+    "default toy": presets.TOY | {"encoder": "conv", "epochs": 3},
+    **{f"default {task}": presets.LONG for task in ("beer", "beer_rating", "movies")},
     "paper": PAPER,
 }
-RECIPE = Recipe(VanillaConfig, attention, LAYERS)

@@ -51,65 +51,6 @@ class ClassifierConfig(EncoderConfig):
             )
 
 
-# Table 5 of Bastings et al. (2019). The epochs, schedule and clipping come from their code.
-PAPER = {
-    "epochs": 25,
-    "batch_size": 25,
-    "learning_rate": 2e-4,
-    "schedule": "plateau",
-    "weight_decay": 1e-6,
-    "clip_norm": 5.0,
-    "average_decay": 0.0,
-    "hidden_size": 150,
-    "pooling": "final",
-    "dropout": 0.5,
-    "normalize_embeddings": False,
-}
-# Their table 4, for beer ratings.
-PAPER_BEER = {
-    "epochs": 100,
-    "batch_size": 256,
-    "learning_rate": 4e-4,
-    "schedule": "exponential",
-    "encoder": "rcnn",
-    "hidden_size": 200,
-    "dropout": 0.2,
-}
-TOY = {
-    "epochs": 8,
-    "learning_rate": 5e-3,
-    "hidden_size": 32,
-    "dropout": 0.4,
-    "average_decay": 0.0,
-}
-# For texts of hundreds of words.
-LONG = {
-    "epochs": 4,
-    "batch_size": 32,
-    "learning_rate": 6e-3,
-    "encoder": "conv",
-    "hidden_size": 32,
-    "kernel_size": 3,
-    "principal_components": 100,
-    "dropout": 0.1,
-    "average_decay": 0.99,
-}
-# For `encoder='hf:MODEL'`. It comes after a method's own recipes, as far as the method has options.
-FINE_TUNING = {
-    "epochs": 3,
-    "teacher_epochs": 3,
-    "learning_rate": 1e-4,
-    "weight_decay": 0.0,
-    "dropout": 0.1,
-    "average_decay": 0.0,
-    "pooling": "mean",
-    "selector_encoder": None,
-    "train_embeddings": False,
-    "warmup": 0.0,  # A target near 1 opens a transformer's gates so far that none closes again.
-    "embedding_radius": 0.5,  # At the BiLSTM's, SEAT's student gives up and predicts one class.
-}
-
-
 def make_predictor(config: ClassifierConfig, problem: Problem) -> Network:
     return as_network(
         Predictor(config.encoding(problem), problem.logits, config.pooling), config.precision

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jaxrat import samplers
 from jaxrat.core.batch import Batch
@@ -14,6 +14,7 @@ from jaxrat.core.method import (
     EMBEDDINGS,
     Attribute,
     Extra,
+    Key,
     Method,
     Output,
     Params,
@@ -60,11 +61,9 @@ class PosthocConfig(Options):
         return None
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SampledConfig(PosthocConfig):
-    sample: int = option(
-        1000, "Examples that cxplain learns from, or of a split that lime is scored on.", POSITIVE
-    )
+def sample_option() -> Any:
+    description = "Examples that cxplain learns from, or of a split that lime is scored on."
+    return option(1000, description, POSITIVE)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -111,7 +110,7 @@ class Explainer:
             )
         self._k, self._problem, self._queries = config.k, problem, query_prediction
 
-    def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
+    def init(self, key: Key, batch: Batch) -> Params:
         answers = jnp.zeros((len(batch.real), self._problem.logits)) if self._queries else None
         return {"explainer": self._network.init(key, blank_table(self._problem), batch, answers)}
 

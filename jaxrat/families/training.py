@@ -4,8 +4,9 @@ import dataclasses
 
 import optax
 
+from jaxrat.components.objective import Objective, as_loss
 from jaxrat.components.plateau import halve_on_plateau
-from jaxrat.core.method import EMBEDDINGS, Problem
+from jaxrat.core.method import EMBEDDINGS, Problem, Stage, Update
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, Options, one_of, option
 from jaxrat.nets.network import PRECISIONS
 
@@ -60,6 +61,14 @@ def make_optimizer(config: TrainingConfig, problem: Problem) -> optax.GradientTr
         optax.adam(rate),
         halve_on_plateau() if config.schedule == "plateau" else optax.identity(),
     )
+
+
+def make_stage(
+    config: TrainingConfig, problem: Problem, objective: Objective, players: tuple[str, ...]
+) -> Stage:
+    """The stage `train`, in which one update on the objective moves the players."""
+    update = Update(players, as_loss(objective), make_optimizer(config, problem))
+    return Stage("train", (update,), config.epochs, average_decay=config.average_decay)
 
 
 def trained_players(config: TrainingConfig, *players: str) -> tuple[str, ...]:

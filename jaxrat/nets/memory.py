@@ -1,17 +1,13 @@
 """Dependent gates: a small recurrent state remembers which units were kept so far."""
 
-from collections.abc import Callable
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrat.components.gates import Decide
+from jaxrat.core.method import PerUnit
 from jaxrat.nets.encoders.rcnn import Carry, rcnn_cell
-
-PerUnit = Float[Array, "texts units"]
-# From one unit's outputs and its uniform noise to its gate.
-Decide = Callable[[Float[Array, "*units outputs"], Float[Array, " *units"]], Array]
 
 
 class Memory(nn.Module):

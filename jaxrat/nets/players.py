@@ -12,7 +12,8 @@ from jaxrat.core.batch import Batch, Units
 from jaxrat.core.method import Architecture
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.encoders.convolution import Convolution
-from jaxrat.nets.encoders.recurrent import Bidirectional, Elman, LaiRCNN
+from jaxrat.nets.encoders.elman import Elman, LaiRCNN
+from jaxrat.nets.encoders.recurrent import Bidirectional
 from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
 from jaxrat.pretrained.transformer import Bert
 

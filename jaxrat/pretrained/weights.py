@@ -2,46 +2,17 @@
 
 import json
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxrat.core.method import Architecture
 from jaxrat.data.io import hub
 from jaxrat.errors import JaxratError
+from jaxrat.pretrained import bert, distilbert
+from jaxrat.pretrained.family import PARTS
 
-
-class _Family(NamedTuple):
-    """What a kind of model calls the fields of `Architecture`, its activation and its layers."""
-
-    sizes: tuple[str, ...]
-    activation: str
-    layer: str
-    parts: tuple[str, ...]
-
-
-_PARTS = ("query", "key", "value", "merge", "merge_norm", "widen", "shrink", "shrink_norm")
-_FAMILIES = {
-    "bert": _Family(
-        ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"),
-        "hidden_act",
-        "encoder.layer",
-        (
-            *(f"attention.self.{name}" for name in ("query", "key", "value")),
-            *("attention.output.dense", "attention.output.LayerNorm"),
-            *("intermediate.dense", "output.dense", "output.LayerNorm"),
-        ),
-    ),
-    "distilbert": _Family(
-        ("dim", "n_layers", "n_heads", "hidden_dim"),
-        "activation",
-        "transformer.layer",
-        (
-            *(f"attention.{name}_lin" for name in ("q", "k", "v", "out")),
-            *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
-        ),
-    ),
-}
+_FAMILIES = {"bert": bert.FAMILY, "distilbert": distilbert.FAMILY}
 _SPECIALS = ("cls_token", "sep_token", "mask_token")
 
 
@@ -52,11 +23,11 @@ def read_architecture(model: str) -> Architecture:
 def weight_shapes(architecture: Architecture) -> dict[str, Any]:
     """A layer's weights are stacked along a first axis, and are [outputs, inputs] as PyTorch's."""
     size, layers, _, inner, positions, _ = architecture
-    kernels = dict.fromkeys(_PARTS, (size, size)) | {
+    kernels = dict.fromkeys(PARTS, (size, size)) | {
         "widen": (inner, size),
         "shrink": (size, inner),
     }
-    shapes = {part: (size,) if part.endswith("norm") else kernels[part] for part in _PARTS}
+    shapes = {part: (size,) if part.endswith("norm") else kernels[part] for part in PARTS}
     return {
         "specials": (len(_SPECIALS), size),
         "positions": (positions, size),
@@ -89,15 +60,15 @@ def read_weights(model: str) -> dict[str, Any]:
         names = ", ".join(tokens[key] for key in _SPECIALS)
         raise JaxratError(f"The tokenizer of hf:{model} lacks one of {names}.")
     positions = tensor("embeddings.position_embeddings.weight", shapes["positions"])
-    if kind == "bert":  # Every piece is of the first segment.
-        positions = positions + tensor("embeddings.token_type_embeddings.weight")[:1]
+    if family.segments:  # Every piece is of the first segment.
+        positions = positions + tensor(family.segments)[:1]
     return {
         "specials": tensor(hub.TABLE)[np.array(specials)],
         "positions": positions,
         "norm": {k: tensor(f"embeddings.LayerNorm.{k}", s) for k, s in shapes["norm"].items()},
         "layers": {
             part: {name: stacked(part, theirs, name) for name in ("weight", "bias")}
-            for part, theirs in zip(_PARTS, family.parts, strict=True)
+            for part, theirs in zip(PARTS, family.parts, strict=True)
         },
     }
 

@@ -8,25 +8,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxrat.components.constraints import Constraints, ControlledConfig
+from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import (
     EMBEDDINGS,
     Extra,
-    Info,
+    Key,
     Method,
     Output,
     Params,
     Problem,
     Recipe,
-    Stage,
-    Update,
-    task_loss,
+    Step,
+    task_losses,
 )
 from jaxrat.core.options import option
-from jaxrat.families.training import TrainingConfig, make_optimizer, trained_players
+from jaxrat.families.rate import RateControlConfig
+from jaxrat.families.training import TrainingConfig, make_stage, trained_players
 from jaxrat.nets.decomposable import Aligned, DecomposableAttention, by_pair, links, total_by_pair
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.network import as_network
@@ -39,22 +38,22 @@ class AlignmentConfig(TrainingConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SparseAlignmentConfig(AlignmentConfig, ControlledConfig):
-    pass
+class SparseAlignmentConfig(AlignmentConfig, RateControlConfig):
+    """HardKuma's cells are held at a rate."""
 
 
 def alignment(config: AlignmentConfig, problem: Problem) -> Method:
     sparse = config if isinstance(config, SparseAlignmentConfig) else None
-    constraints = Constraints(sparse, problem) if sparse else None
+    control = sparse.rate_control(problem) if sparse else None
     module = DecomposableAttention(
         config.hidden_size, problem.logits, config.dropout, sparse is not None, config.matching
     )
     network, calibrate = as_network(module, config.precision), bool(sparse and sparse.calibrate)
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         blank = jnp.zeros((*batch.packing.sources.shape, problem.embedding_size))
         params = network.init(key, blank, batch, True)
-        extra = {**constraints.init(), "threshold": jnp.float32(0.5)} if constraints else {}
+        extra = {**control.init(), "threshold": jnp.float32(0.5)} if control else {}
         return {"predictor": params}, extra
 
     def align(params: Params, batch: Batch, *arguments: Any, **options: Any) -> Aligned:
@@ -63,19 +62,15 @@ def alignment(config: AlignmentConfig, problem: Problem) -> Method:
             vectors *= jax.lax.rsqrt(jnp.sum(vectors**2, -1, keepdims=True) + 1e-12)
         return Aligned(*network.apply(params["predictor"], vectors, batch, *arguments, **options))
 
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        dropout_key, gate_key = jax.random.split(key)
-        logits, _, p_open = align(
-            params, batch, False, rngs={"dropout": dropout_key, "gates": gate_key}
-        )
-        error = task_loss(logits, batch)
-        if not constraints:
-            return error, (extra, {"loss": error})
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+        rngs = dict(zip(("dropout", "gates"), jax.random.split(key), strict=True))
+        logits, _, p_open = align(params, batch, False, rngs=rngs)
+        losses = task_losses(logits, batch)
+        if not control:
+            return Terms(losses, {"loss": losses})
         l0, cells = total_by_pair(p_open, batch), total_by_pair(links(batch), batch)
-        penalty, extra, info = constraints.penalty(extra, {"selection": l0}, batch, step, cells)
-        return error + penalty, (extra, {"loss": error, **info})
+        penalty, info, moved = control.penalty(extra, {"selection": l0}, batch, step, cells)
+        return Terms(losses, {"loss": losses}, penalty=penalty, info=info, extra=moved)
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
         logits, *grids = align(
@@ -83,10 +78,9 @@ def alignment(config: AlignmentConfig, problem: Problem) -> Method:
         )
         return Output(logits, *(by_pair(grid, batch) for grid in grids))
 
-    update = Update(trained_players(config, "predictor"), loss, make_optimizer(config, problem))
-    rate = sparse.selection if sparse and "selection" not in sparse.unused_options() else None
-    stage = Stage("train", (update,), config.epochs, rate, config.average_decay)
-    return Method(init, (stage,), explain, calibrates=calibrate)
+    stage = make_stage(config, problem, objective, trained_players(config, "predictor"))
+    rate = sparse.selection if sparse and sparse.aims_at_selection() else None
+    return Method(init, (stage._replace(selection=rate),), explain, calibrates=calibrate)
 
 
 _DEFAULT = {

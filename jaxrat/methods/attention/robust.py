@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jaxrat.adversarial import pgd
+from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import (
     EMBEDDINGS,
     Extra,
-    Info,
+    Key,
     Logits,
     Method,
     Params,
@@ -27,13 +28,14 @@ from jaxrat.core.method import (
     Problem,
     Recipe,
     Shift,
-    task_loss,
+    Step,
     task_losses,
 )
 from jaxrat.core.options import POSITIVE, option
 from jaxrat.data.text.neighbours import nearest
 from jaxrat.families import attention
 from jaxrat.families.attention import AttentionModel, PerturbedConfig, Reading
+from jaxrat.families.training import make_stage
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class NeighbourConfig(RobustConfig):
     neighbours: int = option(10, "Nearest words towards which word_iat moves a word.", POSITIVE)
 
 
-class Scene(NamedTuple):
+class Attack(NamedTuple):
     """What a perturbation may use. `shifted` gives the logits of shifted word vectors."""
 
     clean: Reading
@@ -55,7 +57,7 @@ class Scene(NamedTuple):
     extra: Extra
     radius: float
     deviation: float
-    key: PRNGKeyArray
+    key: Key
 
     def rescored(self, shift: PerUnit) -> Logits:
         return self.clean.logits(self.clean.attention(shift))
@@ -72,72 +74,70 @@ class Scene(NamedTuple):
         return logits(pgd(None, error, start, radius, steps=1, mask=words))
 
 
-def word_at(scene: Scene) -> Logits:
-    return scene.worst(scene.shifted, scene.radius * scene.deviation, scene.table.shape[1])
+def word_at(attack: Attack) -> Logits:
+    return attack.worst(attack.shifted, attack.radius * attack.deviation, attack.table.shape[1])
 
 
-def word_iat(scene: Scene) -> Logits:
+def word_iat(attack: Attack) -> Logits:
     """r_t = sum_k alpha_tk d_tk, for unit vectors d_tk from word t towards its neighbours."""
-    words = scene.clean.batch.ids[..., 0]
-    table, neighbours = jax.lax.stop_gradient(scene.table), scene.extra["neighbours"]
+    words = attack.clean.batch.ids[..., 0]
+    table, neighbours = jax.lax.stop_gradient(attack.table), attack.extra["neighbours"]
     d = table[neighbours[words]] - table[words][:, :, None]
     d *= jax.lax.rsqrt(jnp.sum(d**2, -1, keepdims=True) + 1e-12)
 
     def logits(alpha: Array) -> Logits:
-        return scene.shifted(jnp.einsum("tuk,tuks->tus", alpha, d))
+        return attack.shifted(jnp.einsum("tuk,tuks->tus", alpha, d))
 
-    return scene.worst(logits, scene.radius * scene.deviation, neighbours.shape[1])
+    return attack.worst(logits, attack.radius * attack.deviation, neighbours.shape[1])
 
 
-def attention_rp(scene: Scene) -> Logits:
-    noise = scene.clean.batch.valid * jax.random.normal(scene.key, scene.clean.scores.shape)
+def attention_rp(attack: Attack) -> Logits:
+    noise = attack.clean.batch.valid * jax.random.normal(attack.key, attack.clean.scores.shape)
     length = jnp.linalg.norm(noise, axis=-1, keepdims=True)
-    return scene.rescored(scene.radius * noise / jnp.maximum(length, 1e-12))
+    return attack.rescored(attack.radius * noise / jnp.maximum(length, 1e-12))
 
 
-def attention_at(scene: Scene) -> Logits:
-    return scene.worst(scene.rescored, scene.radius)
+def attention_at(attack: Attack) -> Logits:
+    return attack.worst(attack.rescored, attack.radius)
 
 
-def attention_iat(scene: Scene) -> Logits:
+def attention_iat(attack: Attack) -> Logits:
     """r_t = sum_k alpha_tk d_tk, for the differences d_tk of word t's score from the others'.
 
     The best alpha_t lies along d_t, so only |d_t| matters, and that has a closed form. A text's
     |d_t|^2 average 1. If each were 1, this would be `attention_at`.
     """
-    scores, valid = jax.lax.stop_gradient(scene.clean.scores), scene.clean.batch.valid
+    scores, valid = jax.lax.stop_gradient(attack.clean.scores), attack.clean.batch.valid
     shares = valid / jnp.maximum(valid.sum(-1, keepdims=True), 1)
     squares = (scores - jnp.sum(shares * scores, -1, keepdims=True)) ** 2
     variance = jnp.sum(shares * squares, -1, keepdims=True)
     lengths = jnp.sqrt((squares + variance) / (2 * variance + 1e-12))
-    return scene.worst(lambda alpha: scene.rescored(alpha * lengths), scene.radius)
+    return attack.worst(lambda alpha: attack.rescored(alpha * lengths), attack.radius)
 
 
-def robust(perturbed: Callable[[Scene], Logits], config: RobustConfig, problem: Problem) -> Method:
+def robust(perturbed: Callable[[Attack], Logits], config: RobustConfig, problem: Problem) -> Method:
     model = AttentionModel(config, problem)
 
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         dropout_key, noise_key = jax.random.split(key)
 
         def shifted(shift: Shift) -> Logits:
             return model.read(params, batch, dropout_key, shift).attended().logits
 
         clean, sizes = model.read(params, batch, dropout_key), (config.radius, problem.deviation)
-        scene = Scene(clean, shifted, params[EMBEDDINGS], extra, *sizes, noise_key)
-        error, under = (task_loss(y, batch) for y in (clean.attended().logits, perturbed(scene)))
-        info = {"loss": error, "perturbed_loss": under}
-        return error + config.adversarial_weight * under, (extra, info)
+        attack = Attack(clean, shifted, params[EMBEDDINGS], extra, *sizes, noise_key)
+        error, under = (task_losses(y, batch) for y in (clean.attended().logits, perturbed(attack)))
+        parts = {"loss": error, "perturbed_loss": under}
+        return Terms(error + config.adversarial_weight * under, parts)
 
-    method = model.method(model.stage("train", loss, config))
+    method = model.method(make_stage(config, problem, objective, model.players))
     return _with_neighbours(method, config, problem) if perturbed is word_iat else method
 
 
 def _with_neighbours(method: Method, config: Any, problem: Problem) -> Method:
     """Finds each training word's neighbours among the others, once, in the first vectors."""
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         blank = jnp.zeros((problem.rows, config.neighbours), jnp.int32)
         return method.init(key, batch)[0], {"neighbours": blank}
 
@@ -151,7 +151,7 @@ def _with_neighbours(method: Method, config: Any, problem: Problem) -> Method:
     return method._replace(init=init, prepare=prepare)
 
 
-def _recipe(perturbed: Callable[[Scene], Logits], radius: float, **own: Any) -> Recipe:
+def _recipe(perturbed: Callable[[Attack], Logits], radius: float, **own: Any) -> Recipe:
     config = NeighbourConfig if perturbed is word_iat else RobustConfig
     layers = {"": {"radius": radius}} | attention.LAYERS | {"default": attention.SHORT | own}
     # Random vectors are far apart, so an attack of the usual radius would drown them.

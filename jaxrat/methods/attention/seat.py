@@ -1,41 +1,40 @@
 """Stable and explainable attention.
 
 Hu, Liu, Liu, Huai, Sun and Wang, "SEAT: Stable and Explainable Attention", AAAI 2023. A student
-starts as a copy of vanilla attention, its teacher, and minimises equation 6. Algorithm 1 of the
-paper subtracts the two regularizers, which would maximise them. They are added here.
+starts as a copy of vanilla attention, its teacher. `jaxrat.losses.seat` has equation 6.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jaxrat.adversarial import NORMS, pgd, top_k_surrogate
-from jaxrat.components.divergences import Logits
+from jaxrat.components.objective import Terms, supervised
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import (
     EMBEDDINGS,
     Attended,
     Extra,
-    Info,
+    Key,
     Method,
     Params,
     PerUnit,
     Problem,
     Recipe,
     Shift,
-    task_loss,
+    Step,
     task_losses,
 )
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, one_of, option
 from jaxrat.errors import JaxratError
 from jaxrat.families import attention
-from jaxrat.families.attention import AttentionModel, PerturbedConfig, Reading
-
-PerText = Float[Array, " texts"]
+from jaxrat.families.attention import AttentionModel, PerturbedConfig
+from jaxrat.families.training import make_stage
+from jaxrat.losses.seat import seat_objective
 
 _TERMS = ("closeness", "stability", "topk", "embedding", "consistency")
 
@@ -90,75 +89,62 @@ class SeatConfig(PerturbedConfig):
         return unused | {"teacher_epochs": "no `teacher`"} if self.teacher else unused
 
 
-def cross_entropy(p: Logits, q: Logits) -> PerText:
-    """D_1 and D_2. For two classes, it is the paper's binary cross-entropy."""
-    return optax.softmax_cross_entropy(q, jax.nn.softmax(p))
-
-
 def seat(config: SeatConfig, problem: Problem) -> Method:
     model, weights = AttentionModel(config, problem), config.weights()
     attack: dict[str, Any] = {"norm": config.norm, "steps": config.pgd_steps}
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         params, _ = model.init(key, batch)
         if config.train_embeddings:  # Room for the teacher's table, even if the student's is fixed.
             params |= {EMBEDDINGS: jnp.zeros((problem.rows, problem.embedding_size))}
         return params, {"teacher": params}
 
-    def teach(params: Params, extra: Extra, batch: Batch) -> Attended:
-        return model.read(params | extra["teacher"], batch).attended()
+    def read(params: Params, batch: Batch, key: Key | None) -> tuple[PerUnit, Callable]:
+        reading = model.read(params, batch, key)
+        return reading.attention(), reading.logits
 
-    def worst_change(student: Reading, w: PerUnit, key: PRNGKeyArray) -> PerText:
-        """max D_2(y(x, w), y(x, w + delta)) over |delta| <= R, with a delta for each text."""
+    equation_6 = seat_objective(read, task_losses, weights, config.top_k, config.radius, **attack)
 
-        def change(moved: PerUnit) -> PerText:
-            return cross_entropy(student.logits(w), student.logits(moved))
-
-        return change(w + pgd(key, change, w, config.radius, mask=student.batch.valid, **attack))
-
-    def attacked(params: Params, batch: Batch, keys: tuple[PRNGKeyArray, ...]) -> Attended:
+    def attacked(params: Params, batch: Batch, keys: tuple[Key, ...]) -> Attended:
         """The student's output on word vectors that maximise its loss, as in the authors' code."""
 
-        def read(shift: Shift) -> Attended:
+        def shifted(shift: Shift) -> Attended:
             return model.read(params, batch, keys[0], shift).attended()
 
-        def error(shift: Shift) -> PerText:
-            return task_losses(read(shift).logits, batch)
+        def error(shift: Shift) -> Float[Array, " texts"]:
+            return task_losses(shifted(shift).logits, batch)
 
         words = batch.valid[..., None]
         radius = jnp.full(len(words), config.embedding_radius * problem.deviation)
         if config.norm == "linf":  # The cube whose corners are that far out.
             radius *= jax.lax.rsqrt(jnp.maximum(batch.valid.sum(-1), 1.0) * problem.embedding_size)
-        return read(pgd(keys[1], error, model.no_shift(batch), radius, mask=words, **attack))
+        return shifted(pgd(keys[1], error, model.no_shift(batch), radius, mask=words, **attack))
 
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        """Equation 6 is the first three terms."""
-        dropout_key, attention_key, embedding_key = jax.random.split(key, 3)
-        reading = model.read(params, batch, dropout_key)
-        teacher, (logits, w) = teach(params, extra, batch), reading.attended()
-        terms = {
-            "closeness": cross_entropy(teacher.logits, logits),
-            "topk": top_k_surrogate(teacher.attention, w, config.top_k, batch.valid),
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+        """Equation 6, and two terms under an attack on the word vectors, which it does not have."""
+        terms = equation_6(params, extra, batch, key, step)
+        if not weights.keys() & {"embedding", "consistency"}:
+            return terms
+        dropout_key, _, embedding_key = jax.random.split(key, 3)
+        logits, moved = attacked(params, batch, (dropout_key, embedding_key))
+        assert terms.gates is not None
+        more = {
+            "embedding": task_losses(logits, batch),
+            "consistency": top_k_surrogate(terms.gates, moved, config.top_k, batch.valid),
         }
-        if "stability" in weights:
-            terms["stability"] = worst_change(reading, w, attention_key)
-        if weights.keys() & {"embedding", "consistency"}:
-            shaken = attacked(params, batch, (dropout_key, embedding_key))
-            terms["embedding"] = task_losses(shaken.logits, batch)
-            terms["consistency"] = top_k_surrogate(w, shaken.attention, config.top_k, batch.valid)
-        info = {name: batch.mean(terms[name]) for name in weights}
-        total = jnp.sum(jnp.stack([weight * info[name] for name, weight in weights.items()]))
-        return total, (extra, info | {"loss": task_loss(logits, batch)})
+        more = {name: term for name, term in more.items() if name in weights}
+        losses = sum((weights[name] * term for name, term in more.items()), terms.losses)
+        return Terms(losses, {**terms.parts, **more})
 
     first = dataclasses.replace(config, epochs=config.teacher_epochs)
+    teacher = make_stage(first, problem, supervised(model.predict, task_losses), model.players)
     second = dataclasses.replace(config, learning_rate=config.student_rate * config.learning_rate)
-    student = model.stage("train", loss, second, *["attention"] * (config.trainable == "attention"))
+    learning = ("attention",) if config.trainable == "attention" else model.players
+    student = make_stage(second, problem, objective, learning)
     # Dev accuracy would favour the first epoch, which is the nearest to the teacher.
     student = student._replace(enter=lambda params, *_: (params, {"teacher": params}), last=True)
-    stages = [] if config.teacher else [model.stage("teacher", model.loss, first)]
-    return model.method(*stages, student, init=init)
+    stages = [] if config.teacher else [teacher._replace(name="teacher")]
+    return model.method(*stages, student)._replace(init=init)
 
 
 _DEFAULT = {

@@ -9,30 +9,31 @@ import dataclasses
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float
 
+from jaxrat.components.mitigation import borrow, random_attention
+from jaxrat.components.objective import Terms, supervised
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import (
     EMBEDDINGS,
     Extra,
-    Info,
+    Key,
+    Logits,
     Method,
     Output,
     Params,
     Problem,
     Recipe,
     Stage,
-    Update,
-    task_loss,
+    Step,
     task_losses,
 )
 from jaxrat.core.options import BELOW_ONE, one_of, option
 from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
-from jaxrat.families.mitigation import BorrowingConfig, Mitigation, random_attention
-from jaxrat.families.training import make_optimizer
+from jaxrat.families.mitigation import Mitigation, MitigationConfig, borrowing_option
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.encoders.convolution import Convolution
-from jaxrat.nets.encoders.recurrent import LaiRCNN
+from jaxrat.nets.encoders.elman import LaiRCNN
 from jaxrat.nets.network import as_network
 from jaxrat.nets.pooling import POOLINGS, States, weighted_mean
 
@@ -42,7 +43,8 @@ Attention = Float[Array, "texts open"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ShortcutConfig(BorrowingConfig):
+class ShortcutConfig(MitigationConfig):
+    borrowing: float = borrowing_option()
     encoder: str = option(
         "pooling", "What reads the weighted words.", one_of(["pooling", "lai_rcnn"])
     )
@@ -86,15 +88,11 @@ class _Reader(nn.Module):
 
 
 def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
-    attender, mitigation = (
-        as_network(_Attender(config.hidden_size), config.precision),
-        Mitigation(config, problem),
-    )
-    reader = as_network(
-        _Reader(config.encoder, config.hidden_size, problem.logits), config.precision
-    )
+    size, mitigation = config.hidden_size, Mitigation(config, problem)
+    attender = as_network(_Attender(size), config.precision)
+    reader = as_network(_Reader(config.encoder, size, problem.logits), config.precision)
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         keys, opening = jax.random.split(key, 3), batch.first(_OPEN)
         table = jnp.zeros((1, problem.embedding_size))
         params = {
@@ -108,24 +106,19 @@ def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
         vectors = embed(params[EMBEDDINGS], opening)
         return reader.apply(params["predictor"], vectors, opening, attention)
 
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         attention = attender.apply(params["attention"], params[EMBEDDINGS], batch)
-        opening = batch.first(_OPEN)
-        if config.mitigation == "weight":
-            whose, who, how = jax.random.split(key, 3)
-            attention = config.borrowed(whose, opening, attention)
+        if mitigation.weighs:
+            (whose, who, how), opening = jax.random.split(key, 3), batch.first(_OPEN)
+            attention = borrow(whose, attention, opening, config.borrowing)
             # Attention that has settled on the default tokens would show the reader no words.
             explores = jax.random.bernoulli(who, config.exploration, (len(attention), 1))
             attention = jnp.where(explores, random_attention(how, opening.valid), attention)
-        weights, mask_loss, info = mitigation.weigh(params, opening, attention)
-        error = batch.mean(weights * task_losses(predict(params, batch, attention), batch))
-        return error + mask_loss, (extra, {"loss": error, **info})
+        losses = task_losses(predict(params, batch, attention), batch)
+        return Terms(losses, {"loss": losses}, attention)
 
-    def random_loss(params: Params, batch: Batch, key: PRNGKeyArray) -> Float[Array, ""]:
-        attention = random_attention(key, batch.first(_OPEN).valid)
-        return task_loss(predict(params, batch, attention), batch)
+    def at_random(params: Params, batch: Batch, key: Key) -> Logits:
+        return predict(params, batch, random_attention(key, batch.first(_OPEN).valid))
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
         attention = attender.apply(params["attention"], params[EMBEDDINGS], batch)
@@ -133,10 +126,11 @@ def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
         above_even = scores * (scores > 1 / _OPEN)
         return Output(predict(params, batch, attention), above_even, scores)
 
-    update = Update(("attention", "predictor"), loss, make_optimizer(config, problem))
+    update = mitigation.update(objective, ("attention", "predictor"))
     # Accuracy is what the shortcut buys, so it must not pick the epoch.
-    stage = Stage("train", (mitigation.with_classifier(update),), config.epochs, last=True)
-    return Method(init, mitigation.stages((stage,), ("predictor",), random_loss), explain)
+    stage = Stage("train", (update,), config.epochs, last=True)
+    stages = mitigation.stages((stage,), ("predictor",), supervised(at_random, task_losses))
+    return Method(init, stages, explain)
 
 
 RECIPE = Recipe(

@@ -1,1 +1,56 @@
-from jaxrat.families.attention import RECIPE as RECIPE
+"""Vanilla attention (Jain and Wallace, 2019), trained on the task alone."""
+
+import dataclasses
+
+import jax
+
+from jaxrat.components.mitigation import random_attention
+from jaxrat.components.objective import Terms, supervised
+from jaxrat.core.batch import Batch
+from jaxrat.core.method import (
+    Extra,
+    Key,
+    Logits,
+    Method,
+    Params,
+    Problem,
+    Recipe,
+    Stage,
+    Step,
+    task_losses,
+)
+from jaxrat.families.attention import LAYERS, AttentionConfig, AttentionModel
+from jaxrat.families.mitigation import Mitigation, MitigationConfig
+from jaxrat.families.training import trained_players
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VanillaConfig(AttentionConfig, MitigationConfig):
+    """It can take a remedy for shortcuts."""
+
+
+def attention(config: VanillaConfig, problem: Problem) -> Method:
+    model, mitigation = AttentionModel(config, problem), Mitigation(config, problem)
+
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
+        params, extra = model.init(key, batch)
+        return params | mitigation.init(jax.random.fold_in(key, 3), batch), extra
+
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+        logits, attention = model.read(params, batch, key).attended()
+        losses = task_losses(logits, batch)
+        return Terms(losses, {"loss": losses}, attention)
+
+    def at_random(params: Params, batch: Batch, key: Key) -> Logits:
+        attention_key, dropout_key = jax.random.split(key)
+        attention = random_attention(attention_key, batch.valid)
+        return model.read(params, batch, dropout_key).logits(attention)
+
+    update = mitigation.update(objective, model.players)
+    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    predicting = trained_players(config, "predictor")
+    stages = mitigation.stages((stage,), predicting, supervised(at_random, task_losses))
+    return model.method(*stages)._replace(init=init)
+
+
+RECIPE = Recipe(VanillaConfig, attention, LAYERS)

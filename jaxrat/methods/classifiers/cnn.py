@@ -1,45 +1,38 @@
 """The black boxes of Bai et al. (2021), tables 6 and 7: one CNN for texts, and one for images."""
 
-from jaxtyping import Array, Float, Int, PRNGKeyArray
-
+from jaxrat.components.objective import supervised
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import (
     EMBEDDINGS,
     Extra,
-    Info,
+    Key,
+    Logits,
     Method,
     Output,
     Params,
     Problem,
     Recipe,
-    Stage,
-    Update,
-    task_loss,
+    task_losses,
 )
 from jaxrat.families.posthoc import OWN_VECTORS, blank_table, make_cnn
-from jaxrat.families.training import TrainingConfig, make_optimizer, trained_players
+from jaxrat.families.training import TrainingConfig, make_stage, trained_players
 
 
 def cnn(config: TrainingConfig, problem: Problem) -> Method:
     network = make_cnn(config.hidden_size, config.dropout, problem, config.precision)
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         return {"predictor": network.init(key, blank_table(problem), batch, None)}, {}
 
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        logits = network.apply(params["predictor"], params[EMBEDDINGS], batch, None, key)
-        error = task_loss(logits, batch)
-        return error, (extra, {"loss": error})
+    def predict(params: Params, batch: Batch, key: Key | None = None) -> Logits:
+        return network.apply(params["predictor"], params[EMBEDDINGS], batch, None, key)
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
-        logits = network.apply(params["predictor"], params[EMBEDDINGS], batch, None)
         everything = batch.valid.astype(float)
-        return Output(logits, gates=everything, scores=everything)
+        return Output(predict(params, batch), gates=everything, scores=everything)
 
-    update = Update(trained_players(config, "predictor"), loss, make_optimizer(config, problem))
-    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    players = trained_players(config, "predictor")
+    stage = make_stage(config, problem, supervised(predict, task_losses), players)
     return Method(init, (stage,), explain)
 
 

@@ -1,55 +1,46 @@
 """The full-text baseline: the predictor alone, reading every word."""
 
-from jaxtyping import Array, Float, Int, PRNGKeyArray
-
+from jaxrat.components.objective import supervised
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import (
     EMBEDDINGS,
     Extra,
-    Info,
+    Key,
+    Logits,
     Method,
     Output,
     Params,
+    PerUnit,
     Problem,
     Recipe,
-    Stage,
-    Update,
-    task_loss,
+    task_losses,
 )
-from jaxrat.families import classifier
+from jaxrat.families import classifier, presets
 from jaxrat.families.classifier import ClassifierConfig
-from jaxrat.families.training import make_optimizer, trained_players
+from jaxrat.families.training import make_stage, trained_players
 
 
 def full(config: ClassifierConfig, problem: Problem) -> Method:
     encoding, predictor = config.encoding(problem), classifier.make_predictor(config, problem)
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         vectors = classifier.blank_vectors(encoding, problem, batch)
         return {"predictor": predictor.init(key, vectors, batch)}, {}
 
     def predict(
-        params: Params,
-        batch: Batch,
-        gates: Float[Array, "texts units"] | None = None,
-        key: PRNGKeyArray | None = None,
-    ) -> Float[Array, "texts classes"]:
+        params: Params, batch: Batch, gates: PerUnit | None, key: Key | None = None
+    ) -> Logits:
         vectors = encoding.embed(params[EMBEDDINGS], batch)
         return predictor.apply(params["predictor"], vectors, batch, gates, key)
 
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        error = task_loss(predict(params, batch, key=key), batch)
-        return error, (extra, {"loss": error})
-
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
         everything = batch.valid.astype(float)
-        return Output(predict(params, batch), gates=everything, scores=everything)
+        return Output(predict(params, batch, None), gates=everything, scores=everything)
 
-    players = trained_players(config, "predictor")
-    update = Update(players, loss, make_optimizer(config, problem))
-    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    objective = supervised(
+        lambda params, batch, key: predict(params, batch, None, key), task_losses
+    )
+    stage = make_stage(config, problem, objective, trained_players(config, "predictor"))
     return Method(init, (stage,), explain, predict)
 
 
@@ -57,11 +48,11 @@ RECIPE = Recipe(
     ClassifierConfig,
     full,
     {
-        "default toy": classifier.TOY,
-        "default beer": classifier.LONG,
-        "default movies": classifier.LONG,
-        "default beer_rating": classifier.LONG,
-        "paper": classifier.PAPER,
-        "paper beer_rating": classifier.PAPER_BEER,
+        "default toy": presets.TOY,
+        "default beer": presets.LONG,
+        "default movies": presets.LONG,
+        "default beer_rating": presets.LONG,
+        "paper": presets.BASTINGS,
+        "paper beer_rating": presets.BASTINGS_BEER,
     },
 )

@@ -5,36 +5,39 @@ explainer tries to make the rival wrong.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import jax
-import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrat.components.divergences import cross_entropy
+from jaxrat.components.objective import Terms, as_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
 from jaxrat.core.method import (
     BlackBox,
     Extra,
     Importance,
-    Info,
-    Loss,
+    Key,
     Method,
     Params,
     Problem,
     Recipe,
     Stage,
+    Step,
     Update,
 )
 from jaxrat.core.options import NOT_NEGATIVE, option
 from jaxrat.errors import JaxratError
-from jaxrat.families.posthoc import Explainer
+from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
 from jaxrat.families.training import make_optimizer, trained_players
-from jaxrat.methods.posthoc import l2x
+from jaxrat.losses.l2x import (
+    approximation,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AILConfig(l2x.ApproximatingConfig):
+class AILConfig(ApproximatingConfig):
     rival_weight: float = option(1.0, "Weight of the loss of ail's rival.", NOT_NEGATIVE)
     gradient_prior: bool = option(
         True, "Whether ail's scores start from the black box's gradients, which fade by the epoch."
@@ -55,59 +58,54 @@ class AILConfig(l2x.ApproximatingConfig):
 
 
 def ail(config: AILConfig, problem: Problem) -> Method:
-    explainer = Explainer(config, problem, query_prediction=True)
-    approximator = l2x.Approximator(config, problem)
+    players = Approximating(config, problem, queries=True)
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         keys = jax.random.split(key, 3)
         both = {"approximator": keys[1], "rival": keys[2]}
-        params = {name: approximator.init(key, batch) for name, key in both.items()}
-        return explainer.init(keys[0], batch) | params, {}
+        params = {name: players.init_approximator(key, batch) for name, key in both.items()}
+        return players.explainer.init(keys[0], batch) | params, {}
 
-    def make_loss(flipped: bool) -> Loss:
+    def objective(
+        flipped: bool, params: Params, extra: Extra, batch: Batch, key: Key, step: Step
+    ) -> Terms:
         """CE(y, A_s) + w CE(y, A_u). The explainer's has 1 - y for the rival's target."""
-
-        def loss(
-            params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-        ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-            assert batch.answers is not None
-            logits, y = explainer.logits(params, batch), config.targets(batch)
-            if config.gradient_prior:
-                assert batch.importance is not None
-                # The sign is the authors'. The prior's log-softmax would only shift the logits.
-                sure = batch.answers.max(-1, keepdims=True)
-                prior = -sure * (1 - sure) * batch.importance
-                epoch = step // problem.steps_per_epoch  # From 0, which is better on dev than 1.
-                logits = (epoch * logits + prior) / (epoch + 1)
-            mask = config.relaxed(key, logits, batch)
-            rest = approximator.logits(params, "rival", batch, batch.valid - mask)
-            target = (1 - y) / (problem.logits - 1) if flipped else y
-            error = batch.mean(approximator.errors(params, batch, mask))
-            rival = batch.mean(optax.softmax_cross_entropy(rest, target))
-            info = {} if flipped else {"loss": error, "rival_loss": rival}
-            return error + config.rival_weight * rival, (extra, info)
-
-        return loss
+        logits, y = players.explainer.logits(params, batch), players.targets(batch)
+        if config.gradient_prior:
+            assert batch.answers is not None and batch.importance is not None
+            # The sign is the authors'. The prior's log-softmax would only shift the logits.
+            sure = batch.answers.max(-1, keepdims=True)
+            prior = -sure * (1 - sure) * batch.importance
+            epoch = step // problem.steps_per_epoch  # From 0, which is better on dev than 1.
+            logits = (epoch * logits + prior) / (epoch + 1)
+        mask = config.relax(key, logits, batch.valid)
+        error, _ = approximation(players, params, batch, mask, key, config.softening)
+        rest = players.predict(
+            params | {"approximator": params["rival"]}, batch, batch.valid - mask
+        )
+        rival = cross_entropy(rest, (1 - y) / (problem.logits - 1) if flipped else y)
+        parts = {} if flipped else {"loss": error, "rival_loss": rival}
+        return Terms(error + config.rival_weight * rival, parts)
 
     def attribute(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
         return black_box.saliency(examples, times_input=True)
 
     optimizer = make_optimizer(config, problem)
+    theirs, own = (as_loss(functools.partial(objective, flipped)) for flipped in (False, True))
     updates = (
-        Update(("approximator", "rival"), make_loss(flipped=False), optimizer),
-        Update(trained_players(config, "explainer"), make_loss(flipped=True), optimizer),
+        Update(("approximator", "rival"), theirs, optimizer),
+        Update(trained_players(config, "explainer"), own, optimizer),
     )
     stages = (Stage("train", updates, config.epochs, average_decay=config.average_decay),)
-    return Method(
-        init, stages, explainer.explain, attribute=attribute if config.gradient_prior else None
-    )
+    prior = attribute if config.gradient_prior else None
+    return Method(init, stages, players.explainer.explain, attribute=prior)
 
 
 _PAPER = {"approximator": "cnn"}
 RECIPE = Recipe(
     AILConfig,
     ail,
-    l2x.LAYERS
+    LAYERS
     | {
         "images": {"rival_weight": 1e-3},
         "texts": {"gradient_prior": False},  # As in the authors' code, and far better on dev.

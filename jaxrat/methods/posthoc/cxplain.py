@@ -6,30 +6,31 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
 from jaxrat.core.method import (
     BlackBox,
     Extra,
     Importance,
-    Info,
+    Key,
     Method,
     Params,
     Problem,
     Recipe,
-    Stage,
-    Update,
+    Step,
 )
 from jaxrat.families import posthoc
-from jaxrat.families.training import make_optimizer, trained_players
+from jaxrat.families.training import make_stage, trained_players
 
 _EPSILON = 1e-7
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CXPlainConfig(posthoc.SampledConfig, posthoc.ExplainerConfig):
+class CXPlainConfig(posthoc.ExplainerConfig):
+    sample: int = posthoc.sample_option()
+
     def limit(self, training: bool) -> int | None:
         return self.sample if training else None
 
@@ -49,21 +50,18 @@ def omega(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Import
 def cxplain(config: CXPlainConfig, problem: Problem) -> Method:
     explainer = posthoc.Explainer(config, problem, query_prediction=False)
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         return explainer.init(key, batch), {}
 
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         """KL(Omega || the explainer's softmax)."""
         assert batch.importance is not None
         log_p = jax.nn.log_softmax(jnp.where(batch.valid, explainer.logits(params, batch), -1e9))
         terms = jax.scipy.special.xlogy(batch.importance, batch.importance)
-        divergence = batch.mean(jnp.sum(terms - batch.importance * log_p, -1))
-        return divergence, (extra, {"loss": divergence})
+        divergence = jnp.sum(terms - batch.importance * log_p, -1)
+        return Terms(divergence, {"loss": divergence})
 
-    update = Update(trained_players(config, "explainer"), loss, make_optimizer(config, problem))
-    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    stage = make_stage(config, problem, objective, trained_players(config, "explainer"))
     return Method(init, (stage,), explainer.explain, attribute=omega)
 
 

@@ -17,7 +17,8 @@ _LEAK = 0.02  # The ridge spreads less than this share of a unit's effect over t
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LimeConfig(posthoc.SampledConfig):
+class LimeConfig(posthoc.PosthocConfig):
+    sample: int = posthoc.sample_option()
     perturbations: int = option(
         500,
         "Partly hidden copies of an example on which lime asks the black box.",

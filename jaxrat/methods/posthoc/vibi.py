@@ -5,59 +5,57 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import (
     Extra,
-    Info,
+    Key,
     Method,
     Params,
     Problem,
     Recipe,
-    Stage,
-    Update,
+    Step,
 )
 from jaxrat.core.options import NOT_NEGATIVE, option
-from jaxrat.families.posthoc import Explainer
-from jaxrat.families.training import make_optimizer, trained_players
-from jaxrat.methods.posthoc import l2x
+from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
+from jaxrat.families.training import make_stage, trained_players
+from jaxrat.losses.l2x import (
+    approximation,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class VIBIConfig(l2x.ApproximatingConfig):
+class VIBIConfig(ApproximatingConfig):
     beta: float = option(0.1, "Weight of vibi's divergence from even scores.", NOT_NEGATIVE)
 
 
 def vibi(config: VIBIConfig, problem: Problem) -> Method:
-    explainer = Explainer(config, problem, query_prediction=False)
-    approximator = l2x.Approximator(config, problem)
+    players = Approximating(config, problem, queries=False)
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         first, second = jax.random.split(key)
-        return explainer.init(first, batch) | {"approximator": approximator.init(second, batch)}, {}
+        approximator = players.init_approximator(second, batch)
+        return players.explainer.init(first, batch) | {"approximator": approximator}, {}
 
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         """The cross-entropy in bits + beta k KL(uniform || p), as in the authors' code."""
-        logits = explainer.logits(params, batch)
-        mask = config.relaxed(key, logits, batch)
-        error = batch.mean(approximator.errors(params, batch, mask))
+        logits = players.explainer.logits(params, batch)
+        mask = config.relax(key, logits, batch.valid)
+        error, _ = approximation(players, params, batch, mask, key, config.softening)
         units = jnp.maximum(batch.valid.sum(-1), 1)
         log_p = jnp.where(batch.valid, jax.nn.log_softmax(jnp.where(batch.valid, logits, -1e9)), 0)
-        divergence = batch.mean(-jnp.log(units) - log_p.sum(-1) / units)
+        divergence = -jnp.log(units) - log_p.sum(-1) / units
         total = error / math.log(2) + config.beta * config.k * divergence
-        return total, (extra, {"loss": error, "divergence": divergence})
+        return Terms(total, {"loss": error, "divergence": divergence})
 
-    players = trained_players(config, "explainer", "approximator")
-    update = Update(players, loss, make_optimizer(config, problem))
-    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
-    return Method(init, (stage,), explainer.explain)
+    learning = trained_players(config, "explainer", "approximator")
+    stage = make_stage(config, problem, objective, learning)
+    return Method(init, (stage,), players.explainer.explain)
 
 
-_LAYERS = l2x.LAYERS | {
+_LAYERS = LAYERS | {
     "texts": {"temperature": 0.7},
-    "paper": l2x.LAYERS["paper"] | {"target": "class"},
+    "paper": LAYERS["paper"] | {"target": "class"},
 }
 RECIPE = Recipe(VIBIConfig, vibi, _LAYERS, regression=False)

@@ -6,36 +6,34 @@ The baseline of Lei et al. (2016), and of table 2 in Bastings et al. (2019).
 import dataclasses
 
 import jax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrat.components.gates import (
+    Verdict,
+    attention_verdict,
+)
+from jaxrat.components.objective import Outputs, Terms
 from jaxrat.core.batch import Batch, Units
 from jaxrat.core.method import (
     Extra,
-    Info,
+    Key,
     Logits,
     Method,
     Params,
     PerUnit,
     Problem,
     Recipe,
+    Step,
     task_losses,
 )
-from jaxrat.families import classifier
-from jaxrat.families.selecting import (
-    BEER,
-    BEER_RATING,
-    MOVIES,
-    Outputs,
-    Players,
-    SelectingConfig,
-    Verdict,
-    attention_verdict,
-    select_then_predict,
+from jaxrat.families import presets
+from jaxrat.families.rationale import Players, select_then_predict
+from jaxrat.families.selection import (
+    RationaleConfig,
 )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AttentionTopKConfig(SelectingConfig):
+class AttentionTopKConfig(RationaleConfig):
     def competes(self) -> bool:
         return True
 
@@ -47,11 +45,18 @@ class AttentionTopKConfig(SelectingConfig):
 
 class _AttentionPlayers(Players):
     def predict(
-        self, params: Params, batch: Batch, gates: PerUnit | None, key: PRNGKeyArray | None = None
+        self,
+        params: Params,
+        batch: Batch,
+        gates: PerUnit | None,
+        key: Key | None = None,
+        weights: PerUnit | None = None,
     ) -> Logits:
-        """Reads the kept words alone, and shares out the attention among them by their gates."""
-        weights = batch.valid * (1.0 if gates is None else gates)
-        return self.weigh(params, batch, (weights > 0) * 1.0, weights, key)
+        """Without `weights`, it reads the kept words alone, and attends to each by its gate."""
+        if weights is None:
+            weights = batch.valid * (1.0 if gates is None else gates)
+            gates = (weights > 0) * 1.0
+        return super().predict(params, batch, gates, key, weights)
 
 
 def attention_topk(config: AttentionTopKConfig, problem: Problem) -> Method:
@@ -60,24 +65,19 @@ def attention_topk(config: AttentionTopKConfig, problem: Problem) -> Method:
     def attention(outputs: Outputs, units: Units) -> PerUnit:
         return jax.nn.softmax(outputs[..., 0], where=units.valid)
 
-    def loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        selector_key, predictor_key = jax.random.split(key)
-        units = players.units(batch)
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+        (selector_key, predictor_key), units = jax.random.split(key), players.units(batch)
         alpha = units.to_words(attention(players.select(params, units, selector_key), units))
-        weights, mask_loss, info = players.mitigation.weigh(params, batch, alpha)
-        logits = players.weigh(params, batch, None, alpha, predictor_key)
-        error = batch.mean(weights * task_losses(logits, batch))
-        return error + mask_loss, (extra, {"loss": error, **info})
+        losses = task_losses(players.predict(params, batch, None, predictor_key, alpha), batch)
+        return Terms(losses, {"loss": losses}, alpha)
 
     def judge(outputs: Outputs, units: Units) -> Verdict:
         return attention_verdict(outputs, units)._replace(openings=attention(outputs, units))
 
-    def init(key: PRNGKeyArray, batch: Batch) -> tuple[Params, Extra]:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         return players.init(key, batch), {}
 
-    update = players.update(("selector", *players.predicting), loss)
+    update = players.update(objective, ("selector", *players.predicting))
     return select_then_predict(players, init, (update,), judge)
 
 
@@ -86,13 +86,13 @@ RECIPE = Recipe(
     attention_topk,
     {
         "": {"budget": "text"},
-        "default toy": classifier.TOY | {"encoder": "conv", "epochs": 3},
+        "default toy": presets.TOY | {"encoder": "conv", "epochs": 3},
         "default toy word": {"switch_cost": 1.0},
-        "default beer": BEER,
+        "default beer": presets.BEER,
         "default beer word": {"switch_cost": 2.0},
-        "default beer_rating": BEER_RATING,
-        "default movies": MOVIES,
-        "paper": classifier.PAPER,
-        "paper beer_rating": classifier.PAPER_BEER,
+        "default beer_rating": presets.BEER_RATING,
+        "default movies": presets.MOVIES,
+        "paper": presets.BASTINGS,
+        "paper beer_rating": presets.BASTINGS_BEER,
     },
 )

@@ -8,14 +8,23 @@ import dataclasses
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.core.method import Info, Method, Problem, Recipe
-from jaxrat.families import cooperative
+from jaxrat.core.method import (
+    Info,
+    Method,
+    Problem,
+    Recipe,
+)
+from jaxrat.families import presets
+from jaxrat.families.gated import jointly
+from jaxrat.families.selection import (
+    AnyGateConfig,
+)
 
 _SLOWEST = 0.05
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DecoupledConfig(cooperative.GatedConfig):
+class DecoupledConfig(AnyGateConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.refuse_freezing("dr is all about its learning rate")
@@ -27,7 +36,7 @@ def dr(config: DecoupledConfig, problem: Problem) -> Method:
         factor = jnp.where(share > 0, jnp.maximum(share, _SLOWEST), 1.0)
         return {"predictor": config.selector_rate * factor}
 
-    return cooperative.Game(config, problem, config.make_gate()).joint(learning_rate_factors)
+    return jointly(config, problem, config.make_gate(), factors=learning_rate_factors)
 
 
 _PAPER = {"learning_rate": 2e-4, "batch_size": 128, "epochs": 200}
@@ -35,7 +44,7 @@ RECIPE = Recipe(
     DecoupledConfig,
     dr,
     {
-        **cooperative.LAYERS,
-        "paper": cooperative.LIU | _PAPER | cooperative.weights(11, 12),
+        **presets.GATES,
+        "paper": presets.LIU | _PAPER | presets.liu_weights(11, 12),
     },
 )

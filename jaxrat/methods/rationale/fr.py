@@ -5,13 +5,21 @@ What the selector learns from whole texts then keeps the predictor from fitting 
 
 import dataclasses
 
-from jaxrat.core.method import Method, Problem, Recipe
+from jaxrat.core.method import (
+    Method,
+    Problem,
+    Recipe,
+)
 from jaxrat.errors import JaxratError
-from jaxrat.families import cooperative
+from jaxrat.families import presets
+from jaxrat.families.gated import jointly
+from jaxrat.families.selection import (
+    AnyGateConfig,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FoldedConfig(cooperative.GatedConfig):
+class FoldedConfig(AnyGateConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.selector_encoder not in (None, self.encoder):
@@ -20,7 +28,7 @@ class FoldedConfig(cooperative.GatedConfig):
 
 
 def fr(config: FoldedConfig, problem: Problem) -> Method:
-    return cooperative.Game(config, problem, config.make_gate(), shared=True).joint()
+    return jointly(config, problem, config.make_gate(), shared=True)
 
 
 _FOLDED = {"encoder": "gru", "selector_encoder": None, "learning_rate": 3e-3, "selector_rate": 1.0}
@@ -29,11 +37,11 @@ RECIPE = Recipe(
     FoldedConfig,
     fr,
     {
-        **cooperative.LAYERS,
-        "default beer": cooperative.LAYERS["default beer"] | _FOLDED,
-        "default beer_rating": cooperative.LAYERS["default beer_rating"] | _FOLDED,
-        "paper": cooperative.LIU | _PAPER | cooperative.weights(10, 10),
-        "paper beer aroma": {"epochs": 500} | cooperative.weights(12, 10),
+        **presets.GATES,
+        "default beer": presets.GATES["default beer"] | _FOLDED,
+        "default beer_rating": presets.GATES["default beer_rating"] | _FOLDED,
+        "paper": presets.LIU | _PAPER | presets.liu_weights(10, 10),
+        "paper beer aroma": {"epochs": 500} | presets.liu_weights(12, 10),
         "paper beer palate": {"batch_size": 64},
     },
 )

@@ -2,29 +2,35 @@
 
 import dataclasses
 
-from jaxrat.components.gates import top_k_gate
-from jaxrat.core.method import Method, Problem, Recipe
-from jaxrat.families import cooperative
+from jaxrat.components.gates import (
+    top_k_gate,
+)
+from jaxrat.core.method import (
+    Method,
+    Problem,
+    Recipe,
+)
+from jaxrat.families import presets
+from jaxrat.families.gated import jointly
+from jaxrat.families.selection import (
+    GateConfig,
+    temperature_option,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GumbelTopKConfig(cooperative.TemperedConfig):
+class GumbelTopKConfig(GateConfig):
+    temperature: float = temperature_option()
+
     def competes(self) -> bool:
         return True
 
     def unused_options(self) -> dict[str, str]:
-        return super().unused_options() | cooperative.unused_at_exact_rate(self)
+        return super().unused_options() | self.unused_with_top_k()
 
 
 def gumbel_topk(config: GumbelTopKConfig, problem: Problem) -> Method:
-    return cooperative.Game(config, problem, top_k_gate(config.temperature, config.quota)).joint()
+    return jointly(config, problem, top_k_gate(config.temperature, config.quota))
 
 
-RECIPE = Recipe(
-    GumbelTopKConfig,
-    gumbel_topk,
-    {
-        "": {"budget": "text"},
-        **cooperative.LAYERS,
-    },
-)
+RECIPE = Recipe(GumbelTopKConfig, gumbel_topk, {"": {"budget": "text"}, **presets.GATES})

@@ -1,26 +1,25 @@
 """HardKuma rationales.
 
 Bastings, Aziz and Titov, "Interpretable Neural Predictions with Differentiable Binary
-Variables", ACL 2019. The model of section 5 is `gates.hardkuma_gate`, the objective of equation 13
-is `cooperative.Game.loss`, and the dependent gates of equation 16 are `nets.memory.Memory`.
+Variables", ACL 2019. `jaxrat.losses.hardkuma` has the gate and the objective.
 """
 
-import dataclasses
-
-from jaxrat.components.gates import hardkuma_gate
 from jaxrat.core.method import Method, Problem, Recipe
-from jaxrat.families import classifier, cooperative
-from jaxrat.families.selecting import DEPENDENT, DependentConfig
-from jaxrat.families.warm_start import WarmStartConfig
+from jaxrat.families import presets
+from jaxrat.families.gated import gated_method
+from jaxrat.families.rationale import Players
+from jaxrat.families.selection import DependentConfig
+from jaxrat.losses.hardkuma import gated_objective, hardkuma_gate
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class HardKumaConfig(WarmStartConfig, DependentConfig):
-    pass
-
-
-def hardkuma(config: HardKumaConfig, problem: Problem) -> Method:
-    return cooperative.Game(config, problem, hardkuma_gate()).joint()
+def hardkuma(config: DependentConfig, problem: Problem) -> Method:
+    """Equation 13: min over phi and theta, and max over lambda, of -E + lambda (R - r)."""
+    gate = hardkuma_gate()  # z ~ HardKuma(a, b)
+    players = Players(config, problem, gate.outputs)  # a, b = g(x; phi), and y ~ f(x * z; theta)
+    control = config.rate_control(problem)  # lambda (R - r), for L0 and the fused lasso
+    objective = gated_objective(players, gate, control, players.unroll)
+    update = players.update(objective, ("selector", *players.predicting))
+    return gated_method(config, players, gate, control, update)
 
 
 _PAPER = {"warmup": 0.0, "controller": "geco", "multiplier_rate": 0.01, "calibrate": False}
@@ -32,13 +31,13 @@ _PAPER_BEER = {
     "multiplier_decay": 0.5,
 }
 RECIPE = Recipe(
-    HardKumaConfig,
+    DependentConfig,
     hardkuma,
     {
-        **{key: layer for key, layer in cooperative.LAYERS.items() if "toy" not in key},
-        "default toy": classifier.TOY | {"transitions": 0.07, "warmup": 0.25, "damping": 3.0},
-        "default beer_rating": cooperative.LAYERS["default beer_rating"] | DEPENDENT,
-        "paper": classifier.PAPER | _PAPER,
-        "paper beer_rating": classifier.PAPER_BEER | _PAPER_BEER,
+        **{key: layer for key, layer in presets.GATES.items() if "toy" not in key},
+        "default toy": presets.TOY | {"transitions": 0.07, "warmup": 0.25, "damping": 3.0},
+        "default beer_rating": presets.GATES["default beer_rating"] | presets.DEPENDENT,
+        "paper": presets.BASTINGS | _PAPER,
+        "paper beer_rating": presets.BASTINGS_BEER | _PAPER_BEER,
     },
 )

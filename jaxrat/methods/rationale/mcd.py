@@ -5,19 +5,35 @@ it learns to make the predictor say from the rationale what it says from the who
 """
 
 import dataclasses
+from typing import Any
 
 import jax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.components.divergences import DIVERGENCES
+from jaxrat.components.objective import Terms
+from jaxrat.components.rate_control import expected_counts
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import Extra, Info, Method, Params, Problem, Recipe, task_loss, task_losses
+from jaxrat.core.method import (
+    Extra,
+    Key,
+    Method,
+    Params,
+    Problem,
+    Recipe,
+    Step,
+    task_losses,
+)
 from jaxrat.core.options import one_of, option
-from jaxrat.families import cooperative
+from jaxrat.families import presets
+from jaxrat.families.gated import gated_method
+from jaxrat.families.rationale import Players
+from jaxrat.families.selection import (
+    AnyGateConfig,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MCDConfig(cooperative.GatedConfig):
+class MCDConfig(AnyGateConfig):
     divergence: str = option(
         "kl",
         "Between mcd's predictions from the whole and from the rationale.",
@@ -39,37 +55,35 @@ class MCDConfig(cooperative.GatedConfig):
 
 
 def mcd(config: MCDConfig, problem: Problem) -> Method:
-    game = cooperative.Game(config, problem, config.make_gate())
-    players = game.players
+    gate, control = config.make_gate(), config.rate_control(problem)
+    players = Players(config, problem, gate.outputs)
 
-    def predictor_loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        selector_key, gate_key, predictor_key = jax.random.split(key, 3)
-        z, penalty, _, _ = game.draw(params, extra, batch, (selector_key, gate_key), step)
-        part = players.predict(params, batch, jax.lax.stop_gradient(z), predictor_key)
-        whole = players.predict(params, batch, None, predictor_key)
-        weights, mask_loss, info = players.mitigation.weigh(params, batch, z)
-        error = batch.mean(weights * task_losses(part, batch))
-        info = {"loss": error, "full_loss": task_loss(whole, batch), **info}
-        total = error + info["full_loss"] + mask_loss
-        return total + penalty if config.penalty_step else total, (extra, info)
+    def draw(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> tuple[Any, ...]:
+        (selector_key, gate_key), units = jax.random.split(key), players.units(batch)
+        z, p_zero = gate.draw(gate_key, players.select(params, units, selector_key), units)
+        return units.to_words(z), *control.penalty(
+            extra, expected_counts(p_zero, units), batch, step
+        )
 
-    def selector_loss(
-        params: Params, extra: Extra, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Float[Array, ""], tuple[Extra, Info]]:
-        selector_key, gate_key = jax.random.split(key)
-        z, penalty, extra, info = game.draw(params, extra, batch, (selector_key, gate_key), step)
-        whole = players.predict(params, batch, None)
-        weights, mask_loss, _ = players.mitigation.weigh(params, batch, z)
-        part = players.predict(params, batch, z)
-        gap = batch.mean(weights * DIVERGENCES[config.divergence](whole, part))
-        return gap + penalty + mask_loss, (extra, {"divergence": gap, **info})
+    def predictor(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+        """The task's loss from the rationale, and from the whole text."""
+        z, penalty, _, _ = draw(params, extra, batch, key, step)
+        dropout_key = jax.random.split(key, 3)[2]
+        part = players.predict(params, batch, jax.lax.stop_gradient(z), dropout_key)
+        whole = batch.mean(task_losses(players.predict(params, batch, None, dropout_key), batch))
+        losses, rest = task_losses(part, batch), whole + penalty if config.penalty_step else whole
+        return Terms(losses, {"loss": losses}, z, penalty=rest, info={"full_loss": whole})
 
-    first = (*players.predicting, *["selector"] * config.penalty_step)
-    return game.method(
-        players.update(first, predictor_loss), players.update(("selector",), selector_loss)
-    )
+    def selector(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+        """The divergence between those two predictions."""
+        z, penalty, info, moved = draw(params, extra, batch, key, step)
+        whole, part = players.predict(params, batch, None), players.predict(params, batch, z)
+        gaps = DIVERGENCES[config.divergence](whole, part)
+        return Terms(gaps, {"divergence": gaps}, z, penalty=penalty, info=info, extra=moved)
+
+    first = players.update(predictor, (*players.predicting, *["selector"] * config.penalty_step))
+    second = players.update(selector, ("selector",))
+    return gated_method(config, players, gate, control, first, second)
 
 
 _PAPER = {
@@ -84,8 +98,8 @@ RECIPE = Recipe(
     MCDConfig,
     mcd,
     {
-        **cooperative.LAYERS,
-        "paper": cooperative.LIU | _PAPER,
+        **presets.GATES,
+        "paper": presets.LIU | _PAPER,
     },
     regression=False,  # Its divergence is between distributions over classes.
 )

@@ -1,0 +1,94 @@
+"""Holds the share of kept units, and of switches between kept and dropped ones, at their targets.
+
+It is the term lambda (R - r) in equation 13 of Bastings et al. (2019). Each statistic R has a
+multiplier lambda, which a controller of `jaxrat.regularizers` moves.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxrat import regularizers
+from jaxrat.core.batch import Units
+from jaxrat.core.method import GAP, Extra, Info, PerUnit, Step
+from jaxrat.regularizers import Controller, Multiplier
+
+Counts = Mapping[str, Float[Array, " texts"]]
+
+
+class Constraint(NamedTuple):
+    """R = `target`, or R <= `target` if `at_most`. With no target, R is simply penalised."""
+
+    target: Float[ArrayLike, ""] | None
+    at_most: bool
+    controller: Controller
+
+
+class RateControl(NamedTuple):
+    """The constraints on `selection` and `transitions`.
+
+    Attributes:
+        constraints: By the name of their statistic.
+        warmup_steps: The steps over which the targets fall from 1.
+        barrier: Whether a log barrier keeps the selection above half of its target.
+        on_counts: Whether R is a text's count, as in Lei et al. (2016), and not its share.
+    """
+
+    constraints: Mapping[str, Constraint]
+    warmup_steps: float = 0.0
+    barrier: bool = False
+    on_counts: bool = False
+
+    def init(self) -> Extra:
+        return {"multipliers": {name: c.controller.init() for name, c in self.constraints.items()}}
+
+    def penalty(
+        self,
+        extra: Extra,
+        counts: Counts,
+        batch: Any,
+        step: Step,
+        sizes: Int[Array, " texts"] | None = None,
+    ) -> tuple[Float[Array, ""], Info, Extra]:
+        """The term to add to the loss, the scalars to report, and the moved multipliers.
+
+        A share is a count over its text's size, which is its number of words unless given.
+        """
+        sizes = jnp.maximum(batch.valid.sum(-1) if sizes is None else sizes, 1)
+        rates = {name: batch.mean(count / sizes) for name, count in counts.items()}
+        slack = jnp.maximum(1 - step / self.warmup_steps, 0) if self.warmup_steps else 0.0
+        total, info, multipliers = jnp.float32(0), dict(rates), dict(extra["multipliers"])
+        for name, (target, at_most, controller) in self.constraints.items():
+            statistic = batch.mean(counts[name]) if self.on_counts else rates[name]
+            violation = statistic - (slack if target is None else target + slack * (1 - target))
+            term, multipliers[name] = controller.update(multipliers[name], violation)
+            total += term
+            info[f"{name}_multiplier"] = multipliers[name].value
+            if target is not None:
+                info[name + GAP] = jnp.maximum(rates[name] - target, 0 if at_most else -1)
+        selection = self.constraints.get("selection")
+        if self.barrier and selection and selection.target is not None:
+            # The pull of the other terms fades with the rate itself, so gates that have all closed
+            # would stay closed. That of a logarithm does not.
+            shortfall = jnp.log(selection.target / 2 / (rates["selection"] + 1e-6))
+            total += jnp.maximum(shortfall, 0) ** 2
+        return total, info, {"multipliers": multipliers}
+
+
+def expected_counts(p_zero: PerUnit, units: Units) -> Counts:
+    """Each text's kept words and switches: equations 11 and 12 of Bastings et al. (2019)."""
+    return {
+        "selection": regularizers.expected_l0(units.to_words(p_zero), units.batch.valid),
+        "transitions": regularizers.expected_transitions(p_zero, units.valid),
+    }
+
+
+def fixed_weight(weight: float, at_most: bool) -> Controller:
+    """A multiplier that never moves, on the size of the violation."""
+
+    def update(state: Multiplier, violation: ArrayLike) -> tuple[Float[Array, ""], Multiplier]:
+        return weight * (jnp.maximum(violation, 0) if at_most else jnp.abs(violation)), state
+
+    return Controller(lambda: Multiplier(jnp.float32(weight), jnp.float32(0)), update)

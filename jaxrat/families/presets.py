@@ -1,0 +1,137 @@
+"""Settings that the recipes of several methods share."""
+
+from typing import Any
+
+# Table 5 of Bastings et al. (2019). The epochs, schedule and clipping come from their code.
+BASTINGS = {
+    "epochs": 25,
+    "batch_size": 25,
+    "learning_rate": 2e-4,
+    "schedule": "plateau",
+    "weight_decay": 1e-6,
+    "clip_norm": 5.0,
+    "average_decay": 0.0,
+    "hidden_size": 150,
+    "pooling": "final",
+    "dropout": 0.5,
+    "normalize_embeddings": False,
+}
+# Their table 4, for beer ratings.
+BASTINGS_BEER = {
+    "epochs": 100,
+    "batch_size": 256,
+    "learning_rate": 4e-4,
+    "schedule": "exponential",
+    "encoder": "rcnn",
+    "hidden_size": 200,
+    "dropout": 0.2,
+}
+TOY = {
+    "epochs": 8,
+    "learning_rate": 5e-3,
+    "hidden_size": 32,
+    "dropout": 0.4,
+    "average_decay": 0.0,
+}
+# For texts of hundreds of words.
+LONG = {
+    "epochs": 4,
+    "batch_size": 32,
+    "learning_rate": 6e-3,
+    "encoder": "conv",
+    "hidden_size": 32,
+    "kernel_size": 3,
+    "principal_components": 100,
+    "dropout": 0.1,
+    "average_decay": 0.99,
+}
+# For `encoder='hf:MODEL'`. It comes after a method's own recipes, as far as the method has options.
+FINE_TUNING = {
+    "epochs": 3,
+    "teacher_epochs": 3,
+    "learning_rate": 1e-4,
+    "weight_decay": 0.0,
+    "dropout": 0.1,
+    "average_decay": 0.0,
+    "pooling": "mean",
+    "selector_encoder": None,
+    "train_embeddings": False,
+    "warmup": 0.0,  # A target near 1 opens a transformer's gates so far that none closes again.
+    "embedding_radius": 0.5,  # At the BiLSTM's, SEAT's student gives up and predicts one class.
+}
+# A recurrent selector follows a topic across sentences. A convolutional predictor cannot, so it
+# rewards a unit only for what that unit says.
+BEER = LONG | {"selector_encoder": "gru", "selector_rate": 0.2}
+BEER_RATING = BEER | {"budget": "text", "switch_cost": 2.0}
+DEPENDENT = {
+    "dependent": True,
+    "encoder": "rcnn",
+    "selector_encoder": None,
+    "transitions": 0.03,
+    "multiplier_rate": 4e-4,
+    "warm_start": 1,
+    "epochs": 2,
+}
+MOVIES = LONG | {
+    "batch_size": 16,
+    "kernel_size": 7,
+    "dropout": 0.2,
+    "learning_rate": 3e-3,
+    "hidden_size": 48,
+    "budget": "text",
+    "switch_cost": 1.0,
+}
+TOY_SENTENCES = TOY | {"unit": "sentence", "encoder": "conv", "epochs": 4}
+# Section 5.2 of Yu et al. (2021). The batch sizes and the epochs come from their code.
+YU: dict[str, dict[str, Any]] = {
+    "paper": {
+        "encoder": "gru",
+        "hidden_size": 100,
+        "pooling": "max_kept",
+        "dropout": 0.0,
+        "learning_rate": 1e-3,
+        "selector_rate": 0.1,
+        "exploration": 0.2,
+        "schedule": "constant",
+        "weight_decay": 0.0,
+        "clip_norm": 0.0,
+        "average_decay": 0.0,
+        "normalize_embeddings": False,
+        "batch_size": 500,
+        "epochs": 60,
+    },
+    "paper beer": {"unit": "sentence", "train_embeddings": True},
+    "paper movies": {"hidden_size": 50, "batch_size": 20, "epochs": 100, "selection": 0.2},
+}
+_WARM = {"warm_start": 2, "warmup": 0.0, "pooling": "max_kept"}
+# A squared error is some 25 times smaller than a cross-entropy, and so are the penalties here.
+RATING_GAME = _WARM | {"epochs": 3, "layer_norm": True, "damping": 0.2, "multiplier_rate": 1e-4}
+# The default recipes of every gate. Beer's test reviews are shorter than its others, and a
+# threshold from dev keeps too many of their words.
+GATES: dict[str, dict[str, Any]] = {
+    "default toy": TOY | _WARM | {"encoder": "conv", "epochs": 3},
+    "default toy word": {"budget": "text", "switch_cost": 1.0},
+    "default beer": BEER | _WARM | {"epochs": 3, "multiplier_rate": 0.002, "layer_norm": True},
+    "default beer word": {"budget": "text", "switch_cost": 2.0},
+    "default beer_rating": BEER_RATING | RATING_GAME,
+    "default movies": MOVIES | _WARM | {"epochs": 3},
+}
+# What the code of FR, DR and MCD has in common.
+LIU = {
+    "encoder": "gru",
+    "hidden_size": 100,
+    "layer_norm": True,
+    "dropout": 0.2,
+    "schedule": "constant",
+    "weight_decay": 0.0,
+    "clip_norm": 0.0,
+    "average_decay": 0.0,
+    "normalize_embeddings": False,
+    "controller": "fixed",
+    "warmup": 0.0,
+}
+
+
+def liu_weights(sparsity: float, continuity: float) -> dict[str, float]:
+    """Weights that were published beside a cross-entropy times 0.9, which Adam does not notice."""
+    return {"sparsity_weight": sparsity / 0.9, "continuity_weight": continuity / 0.9}

@@ -1,0 +1,204 @@
+"""What select-then-predict methods share: the two networks, the test-time mask and the stages."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from jaxrat import samplers
+from jaxrat.components import decoding
+from jaxrat.components.gates import Decide, Verdict
+from jaxrat.components.objective import Objective, Outputs, as_loss, supervised
+from jaxrat.core.batch import Batch, Units, units_of
+from jaxrat.core.method import (
+    EMBEDDINGS,
+    Extra,
+    Info,
+    Key,
+    Logits,
+    Method,
+    Output,
+    Params,
+    PerUnit,
+    Problem,
+    Stage,
+    Update,
+    task_losses,
+)
+from jaxrat.families import classifier
+from jaxrat.families.mitigation import Mitigation
+from jaxrat.families.selection import RationaleConfig
+from jaxrat.families.training import make_optimizer, trained_players
+from jaxrat.nets.memory import Memory
+from jaxrat.nets.network import as_network
+from jaxrat.nets.players import AttentionHead, Selector
+
+
+class Players:
+    """A selector and a predictor. If they share an encoder, that is a third player."""
+
+    task_loss = staticmethod(task_losses)
+
+    def __init__(
+        self, config: RationaleConfig, problem: Problem, outputs: int, shared: bool = False
+    ) -> None:
+        self._encoding = encoding = config.encoding(problem)
+        if config.selector_encoder:
+            encoding = encoding._replace(encoder=config.selector_encoder)
+        self._selector_encoding = encoding
+        self.selector = as_network(Selector(encoding, outputs, config.memory()), config.precision)
+        self._memory = as_network(Memory(config.memory()))
+        self.predictor = classifier.make_predictor(config, problem)
+        self._attention = as_network(
+            AttentionHead(problem.logits, config.dropout), config.precision
+        )
+        self.mitigation = Mitigation(config, problem)
+        self.unroll = self._unroll if config.memory() else None
+        self.config, self.problem, self.outputs, self._shared = config, problem, outputs, shared
+        # The players that a prediction depends on, given its gates.
+        self.predicting = trained_players(config, "predictor", *["encoder"] * shared)
+
+    def init(self, key: Key, batch: Batch) -> Params:
+        selector_key, predictor_key = jax.random.split(key)
+        vectors = classifier.blank_vectors(self._selector_encoding, self.problem, batch)
+        selector = self.selector.init(selector_key, vectors, self.units(batch))
+        vectors = classifier.blank_vectors(self._encoding, self.problem, batch)
+        predictor = self.predictor.init(predictor_key, vectors, batch)
+        if size := self.config.memory():
+            features = jnp.zeros((1, 1, self.outputs + 3 * size))
+            blank = features, lambda outputs, u: u, features[..., 0]
+            selector["memory"] = self._memory.init(jax.random.fold_in(key, 2), *blank)
+        if not self._shared:
+            return {"selector": selector, "predictor": predictor}
+        heads = {
+            "selector": {"head": selector["head"]},
+            "predictor": {"head": predictor.pop("head")},
+        }
+        return heads | {"encoder": predictor}
+
+    def units(self, batch: Batch) -> Units:
+        return units_of(batch, self.config.unit)
+
+    def select(self, params: Params, units: Units, key: Key | None = None) -> Outputs:
+        """Each unit's outputs. Those of dependent gates are not final until `unroll`."""
+        own = params.get("encoder", {}) | params["selector"]
+        vectors = self._selector_encoding.embed(params[EMBEDDINGS], units.batch)
+        return self.selector.apply(own, vectors, units, key)
+
+    def _unroll(
+        self, params: Params, outputs: Outputs, decide: Decide, key: Key | None = None
+    ) -> tuple[PerUnit, Outputs]:
+        """Dependent gates, each decided after those before it, and their final outputs."""
+        shape = outputs.shape[:2]
+        noise = jnp.zeros(shape) if key is None else jax.random.uniform(key, shape)
+        return self._memory.apply(params["selector"]["memory"], outputs, decide, noise)
+
+    def predict(
+        self,
+        params: Params,
+        batch: Batch,
+        gates: PerUnit | None,
+        key: Key | None = None,
+        weights: PerUnit | None = None,
+    ) -> Logits:
+        """No `gates` show every word. A mean of the states under `weights` replaces the pooling."""
+        own = params.get("encoder", {}) | params["predictor"]
+        vectors = self._encoding.embed(params[EMBEDDINGS], batch)
+        return self.predictor.apply(own, vectors, batch, gates, key, weights)
+
+    def attend(self, params: Params, head: Any, units: Units, alpha: PerUnit, key: Key) -> Logits:
+        """What `head` makes of the predictor's states for the whole text, weighted by `alpha`."""
+        read_key, head_key = jax.random.split(key)
+        own, batch = params.get("encoder", {}) | params["predictor"], units.batch
+        vectors = self._encoding.embed(params[EMBEDDINGS], batch)
+        states = self.predictor.apply(own, vectors, batch, None, read_key, method="read")
+        return self._attention.apply({"head": head}, states, units, alpha, head_key)
+
+    def update(
+        self,
+        objective: Objective,
+        players: tuple[str, ...],
+        factors: Callable[[Info], Mapping[str, Any]] = lambda info: {},
+    ) -> Update:
+        """Moves the `players`, with these `factors` on their learning rates."""
+        slower = {"selector": self.config.selector_rate} if "selector" in players else {}
+        return self.mitigation.update(objective, players, lambda info: {**slower, **factors(info)})
+
+
+def select_then_predict(
+    players: Players,
+    init: Callable[[Key, Batch], tuple[Params, Extra]],
+    updates: tuple[Update, ...],
+    judge: Callable[[Outputs, Units], Verdict],
+    warm_starts: tuple[Stage, ...] = (),
+) -> Method:
+    """The method that trains by `updates`, and makes its test-time masks from `judge`."""
+    config = players.config
+    calibrates = config.budget == "corpus" and config.calibrate
+
+    def init_all(key: Key, batch: Batch) -> tuple[Params, Extra]:
+        params, extra = init(key, batch)
+        params |= players.mitigation.init(jax.random.fold_in(key, 3), batch)
+        return params, {**extra, "threshold": jnp.float32(0.5)}
+
+    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+        units = players.units(batch)
+
+        def by_own_rule(outputs: Outputs, _: PerUnit) -> PerUnit:
+            verdict = judge(outputs, units)
+            return jnp.where(verdict.kept, verdict.openings, 0)
+
+        outputs = players.select(params, units)
+        if players.unroll:
+            _, outputs = players.unroll(params, outputs, by_own_rule)
+        verdict = judge(outputs, units)
+        scores = verdict.scores
+        if config.switch_cost and config.decodes_spans():
+            scores = decoding.fused(scores, units.valid, batch.sentences, config.switch_cost)
+        if config.budget != "corpus":
+            kept = samplers.top_k_mask(scores, config.quota(units), units.valid)
+        else:
+            kept = scores > extra["threshold"] if calibrates else verdict.kept
+            if config.keep_one:
+                best = jnp.where(units.valid, scores, -jnp.inf).argmax(-1, keepdims=True)
+                none = ~jnp.any(kept, -1, keepdims=True, where=units.valid)
+                kept = jnp.where(none, jnp.arange(scores.shape[1])[None] == best, kept)
+        gates = units.to_words(verdict.gates(kept))
+        return Output(players.predict(params, batch, gates), gates, units.to_words(scores))
+
+    def at_random(params: Params, batch: Batch, key: Key) -> Logits:
+        (mask_key, predictor_key), units = jax.random.split(key), players.units(batch)
+        even = jnp.zeros(units.valid.shape)
+        mask = samplers.gumbel_top_k(mask_key, even, config.quota(units), units.valid)
+        return players.predict(params, batch, units.to_words(mask), predictor_key)
+
+    train = Stage("train", updates, config.epochs, config.promised_rate(), config.average_decay)
+    stages = (
+        _pretraining(players, "pretrain", config.pretrain, lambda batch: batch.valid),
+        _pretraining(players, "skew", config.skew, lambda b: b.valid & (b.sentences == 0)),
+        *players.mitigation.stages(
+            (*warm_starts, train), players.predicting, supervised(at_random, task_losses)
+        ),
+    )
+    run = tuple(stage for stage in stages if stage.epochs)
+    return Method(init_all, run, explain, players.predict, calibrates)
+
+
+def _pretraining(
+    players: Players, name: str, epochs: int, shown: Callable[[Batch], Bool[Array, "texts units"]]
+) -> Stage:
+    """Trains the predictor alone, on the words that are `shown`."""
+
+    def gates(batch: Batch) -> PerUnit:
+        return shown(batch).astype(jnp.float32)
+
+    def predict(params: Params, batch: Batch, key: Key) -> Logits:
+        return players.predict(params, batch, gates(batch), key)
+
+    steady = dataclasses.replace(players.config, schedule="constant")
+    loss = as_loss(supervised(predict, task_losses))
+    update = Update(players.predicting, loss, make_optimizer(steady, players.problem))
+    return Stage(name, (update,), epochs, pretraining_gates=gates)

@@ -1,0 +1,187 @@
+"""The options of select-then-predict methods: what is selected, and through which gates."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+from jaxtyping import Array, Int
+
+from jaxrat.components import gates
+from jaxrat.components.rate_control import Constraint
+from jaxrat.core.batch import Units
+from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, one_of, option
+from jaxrat.errors import JaxratError
+from jaxrat.families.classifier import ClassifierConfig
+from jaxrat.families.mitigation import MitigationConfig
+from jaxrat.families.rate import ADAPTIVE, BY_HAND, RateControlConfig, SelectionConfig
+from jaxrat.losses.hardkuma import hardkuma_gate
+from jaxrat.nets.players import ENCODERS
+
+RATE_CONTROL_OPTIONS = tuple(inspect.get_annotations(RateControlConfig))
+
+
+def temperature_option() -> Any:
+    return option(1.0, "Temperature of the gate's relaxation.", POSITIVE)
+
+
+def exploration_option() -> Any:
+    return option(0.05, "The share of training draws that are made uniformly at random.", BELOW_ONE)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
+    """A selector, a predictor, and the rule that makes the test-time mask."""
+
+    unit: str = option("word", "What is selected.", one_of(["word", "sentence"]))
+    budget: str = option(
+        "corpus",
+        "Whether `selection` holds over the `corpus` or in each `text`. `one` keeps one sentence.",
+        one_of(["corpus", "text", "one"]),
+    )
+    switch_cost: float = option(
+        0.0,
+        "Decodes spans: the score that a mask pays to start or stop inside a sentence.",
+        NOT_NEGATIVE,
+        needs=("unit", "word"),
+    )
+    keep_one: bool = option(
+        True,
+        "Whether a text keeps its best unit if none passes the threshold. Not in `preset='paper'`.",
+        needs=("budget", "corpus"),
+        before=False,
+    )
+    selector_encoder: str | None = option(
+        None, "The selector's encoder, if it is not `encoder`.", one_of(ENCODERS)
+    )
+    selector_rate: float = option(1.0, "Factor on the selector's learning rate.", POSITIVE)
+    pretrain: int = option(
+        0, "Epochs in which the predictor first learns from whole texts.", NOT_NEGATIVE
+    )
+    skew: int = option(
+        0, "A trap: epochs in which the predictor first learns from first sentences.", NOT_NEGATIVE
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.budget == "one" and self.unit != "sentence":
+            raise JaxratError("`budget='one'` keeps one sentence, so it needs `unit='sentence'`.")
+        if self.budget == "one" and not self.competes():
+            raise JaxratError(
+                "`budget='one'` needs gates that compete, as those of a2r, rnp and top-k do. "
+                "Leave it out."
+            )
+        if self.budget == "corpus" and self.competes() and not self.calibrate:
+            raise JaxratError(
+                "Gates that compete, as those of a2r and top-k do, have no threshold of their own. "
+                "Leave out `calibrate=False`, or give `budget='text'`."
+            )
+
+    def competes(self) -> bool:
+        """Whether a text's units share one softmax, instead of having a gate each."""
+        return False
+
+    def decodes_to_selection(self) -> bool:
+        return self.calibrate or self.budget == "text"
+
+    def decodes_spans(self) -> bool:
+        return self.unit == "word" and (self.calibrate or self.budget != "corpus")
+
+    def promised_rate(self) -> float | None:
+        """The share of words that the masks should keep. A count of sentences promises none."""
+        counted = self.unit == "sentence" and self.budget != "corpus"
+        return self.selection if self.aims_at_selection() and not counted else None
+
+    def memory(self) -> int:
+        """The size of the state through which a gate sees the earlier ones, or 0."""
+        return 0
+
+    def quota(self, units: Units) -> Int[Array, " texts"]:
+        """How many units each text keeps, if each has a budget of its own."""
+        return units.quota(0 if self.budget == "one" else self.selection)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self.selector_encoder == "conv":
+            unused.pop("kernel_size", None)
+        if self.selector_encoder:
+            unused.pop("hidden_size", None)
+        if self.budget == "corpus" and not self.calibrate:
+            unused["switch_cost"] = "`calibrate`"
+        if self.budget != "corpus":
+            unused["calibrate"] = "`budget='corpus'`"
+        if self.budget == "one":
+            unused["selection"] = "`budget='corpus'` or text"
+        return unused
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GateConfig(RateControlConfig, RationaleConfig):
+    """The options of a selector and a predictor with any gate between them."""
+
+    transitions: float = option(
+        0.0,
+        "Ceiling on switches between kept and dropped words, per word (fused lasso). 0: none.",
+        BELOW_ONE,
+        needs=ADAPTIVE,
+    )
+    continuity_weight: float = option(1.0, "Weight on the switches.", NOT_NEGATIVE, needs=BY_HAND)
+    warm_start: int = option(
+        0, "Epochs in which the selector first learns as soft attention, as in a2r.", NOT_NEGATIVE
+    )
+
+    def penalises_switches(self) -> bool:
+        return self.controller in BY_HAND or self.transitions > 0
+
+    def constraints(self) -> dict[str, Constraint]:
+        found = {} if self.competes() else super().constraints()  # Such gates meet the rate.
+        if self.penalises_switches():
+            target = None if self.controller in BY_HAND else self.transitions
+            found["transitions"] = self.constraint(target, self.continuity_weight, at_most=True)
+        return found
+
+    def unused_with_top_k(self) -> dict[str, str]:
+        reason = "`transitions`, since top-k meets the rate by itself"
+        unused = {} if self.penalises_switches() else dict.fromkeys(RATE_CONTROL_OPTIONS, reason)
+        return unused | {"sparsity_weight": "a gate that is not top-k"}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DependentConfig(GateConfig):
+    """Gates that may depend on those before them."""
+
+    dependent: bool = option(False, "Whether each gate depends on those before it.")
+    memory_size: int = option(
+        30, "Size of the state that remembers the gates.", POSITIVE, needs=("dependent", True)
+    )
+
+    def memory(self) -> int:
+        return self.memory_size if self.dependent and not self.competes() else 0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AnyGateConfig(GateConfig):
+    """A choice of gates, for the methods whose idea is in their training."""
+
+    temperature: float = temperature_option()
+    gate: str = option(
+        "gumbel",
+        "The differentiable gate of fr, dr and mcd.",
+        one_of(["gumbel", "hardkuma", "hard_concrete", "topk"]),
+    )
+
+    def competes(self) -> bool:
+        return self.gate == "topk"
+
+    def make_gate(self) -> gates.Gate:
+        return {
+            "gumbel": gates.gumbel_gate(self.temperature),
+            "hardkuma": hardkuma_gate(),
+            "hard_concrete": gates.hard_concrete_gate(self.temperature),
+            "topk": gates.top_k_gate(self.temperature, self.quota),
+        }[self.gate]
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self.gate == "hardkuma":
+            unused["temperature"] = "another `gate`"
+        return unused | self.unused_with_top_k() if self.competes() else unused

@@ -1,0 +1,130 @@
+"""The objective of discrete rationales, whose gradient REINFORCE estimates.
+
+Lei, Barzilay and Jaakkola, "Rationalizing Neural Predictions", EMNLP 2016. The complement
+predictor is from Yu, Chang, Zhang and Jaakkola, "Rethinking Cooperative Rationalization", 2019.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxrat.components import policies
+from jaxrat.components.gates import Unroll
+from jaxrat.components.objective import Masks, Objective, Outputs, Players, Terms
+from jaxrat.components.rate_control import Counts, RateControl, expected_counts
+from jaxrat.core.batch import Units
+from jaxrat.core.method import Extra, Info, Key, Logits, Params, PerUnit, Step
+from jaxrat.core.targets import target_of
+
+Samples = Float[Array, "samples batch"]
+
+# From a prediction's loss, its logits and the batch.
+REWARDS: dict[str, Callable[[Array, Logits, Any], Array]] = {
+    "probability": lambda losses, logits, batch: jnp.exp(-losses),
+    "log_probability": lambda losses, logits, batch: -losses,
+    "correctness": lambda _, logits, b: 1.0 * target_of(b.labels).is_correct(logits, b.labels),
+}
+# The authors' baseline is the mean of the last 200 batches, whose mean age this decay shares.
+_BASELINE_DECAY = 0.99
+
+
+def reinforce_loss(
+    rewards: Samples, log_probabilities: Samples, baseline: Float[ArrayLike, ""] = 0.0
+) -> Samples:
+    """Zeros, whose mean's gradient estimates that of minus the expected reward, without bias.
+
+    The estimator of Lei et al. (2016). A draw is compared with the mean reward of its example's
+    other draws, or with `baseline` if it is the only one.
+
+    >>> rewards = jnp.array([[1.0], [0.0]])
+    >>> print(jax.grad(lambda log_p: reinforce_loss(rewards, log_p).mean())(jnp.zeros((2, 1))).T)
+    [[-0.5  0.5]]
+    """
+    chex.assert_rank(rewards, 2)
+    chex.assert_equal_shape([rewards, log_probabilities])
+    if others := len(rewards) - 1:
+        baseline = (rewards.sum(0, keepdims=True) - rewards) / others
+    score = log_probabilities - stop_gradient(log_probabilities)
+    return -stop_gradient(rewards - baseline) * score
+
+
+def bernoulli_objective(
+    players: Players,
+    control: RateControl | None,
+    samples: int,
+    exploration: float,
+    reward: str,
+    unroll: Unroll | None = None,
+    complement_weight: float | None = None,
+) -> Objective:
+    """The predictor's loss on masks z ~ Bernoulli(g(x)), REINFORCE for g, and the constraints.
+
+    With no `control`, a mask is one unit, drawn from a softmax. With a `complement_weight`, the
+    player `complement` predicts from the other units, and the selector loses by its reward.
+    `extra["baseline"]` is the moving average of the reward.
+    """
+    policy = policies.each_unit if control else policies.one_unit
+
+    def draw(params: Params, outputs: Outputs, units: Units, key: Key) -> tuple[Array, ...]:
+        """A mask, its log-probability, and the logits that it was drawn from."""
+        if not unroll:
+            return *policy(key, outputs[..., 0], units.valid, exploration), outputs[..., 0]
+
+        def decide(outputs: Outputs, u: PerUnit) -> PerUnit:
+            return policies.bernoulli_quantile(outputs[..., 0], u, exploration)
+
+        z, outputs = unroll(params, outputs, decide, key)
+        logits = outputs[..., 0]
+        return z, policies.bernoulli_log_probability(z, logits, units.valid, exploration), logits
+
+    def play(params: Params, batch: Any, masks: Masks, key: Key) -> tuple[Array, Samples, Samples]:
+        """The predictor's logits on each mask, its loss and its reward."""
+
+        def under(mask: PerUnit) -> tuple[Logits, Array, Array]:
+            logits = players.predict(params, batch, mask, key)
+            losses = players.task_loss(logits, batch)
+            return logits, losses, REWARDS[reward](losses, logits, batch)
+
+        return jax.vmap(under)(masks)
+
+    def expected(logits: Masks, log_p: Samples, units: Units) -> Counts:
+        """The penalties' expectations have a closed form, given the gates before each."""
+        counts = jax.vmap(lambda each: expected_counts(jax.nn.sigmoid(-each), units))(logits)
+        if unroll:  # A draw moves the expectations after it, and only REINFORCE sees how.
+            counts = {name: count - reinforce_loss(count, log_p) for name, count in counts.items()}
+        return {name: count.mean(0) for name, count in counts.items()}
+
+    def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
+        selector_key, mask_key, predictor_key, complement_key = jax.random.split(key, 4)
+        units = players.units(batch)
+        outputs = players.select(params, units, selector_key)
+        keys = jax.random.split(mask_key, samples)
+        z, log_p, wanted = jax.vmap(lambda key: draw(params, outputs, units, key))(keys)
+        masks = jax.vmap(units.to_words)(z)
+        logits, losses, rewards = play(params, batch, masks, predictor_key)
+
+        penalty, info, moved = jnp.zeros(()), Info(), Extra()
+        if control:
+            penalty, info, moved = control.penalty(
+                extra, expected(wanted, log_p, units), batch, step
+            )
+        if complement_weight is not None:
+            theirs = params | {"predictor": params["complement"]}
+            _, errors, leaked = play(theirs, batch, batch.valid[None] - masks, complement_key)
+            info["complement_loss"] = batch.mean(errors.mean(0))
+            penalty += info["complement_loss"]
+            rewards -= complement_weight * leaked
+
+        total = losses + reinforce_loss(rewards, log_p, extra["baseline"])
+        info["reward"] = stop_gradient(batch.mean(rewards.mean(0)))
+        decay = jnp.minimum(_BASELINE_DECAY, step / (step + 1))
+        moved["baseline"] = decay * extra["baseline"] + (1 - decay) * info["reward"]
+        scores = units.to_words(jax.nn.sigmoid(wanted[0]))
+        return Terms(total, {"loss": losses}, masks, logits, scores, penalty, info, moved)
+
+    return objective

@@ -1,0 +1,108 @@
+"""HardKuma's gate and objective. The objective serves any other differentiable gate too.
+
+Bastings, Aziz and Titov, "Interpretable Neural Predictions with Differentiable Binary
+Variables", ACL 2019.
+"""
+
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxrat import regularizers, samplers
+from jaxrat.components.gates import Gate, Unroll, Verdict
+from jaxrat.components.objective import Objective, Outputs, Players, Terms
+from jaxrat.components.rate_control import RateControl, expected_counts
+from jaxrat.core.batch import Units
+from jaxrat.core.method import Extra, Key, Params, PerUnit, Step
+from jaxrat.samplers.hardkuma import opening
+
+
+def hardkuma_loss(
+    task_losses: Float[Array, " batch"],
+    a: Float[Array, "batch units"],
+    b: Float[Array, "batch units"],
+    valid: Bool[Array, "batch units"],
+    selection: Float[ArrayLike, ""],
+    multiplier: Float[ArrayLike, ""],
+    transitions: Float[ArrayLike, ""] = 0.0,
+    transitions_multiplier: Float[ArrayLike, ""] = 0.0,
+) -> Float[Array, " batch"]:
+    """The Lagrangian -E + lambda (R - r): equation 13 of Bastings et al. (2019).
+
+    R holds the expected L0 (equation 11) and fused lasso (equation 12), as shares of a text's
+    length. Minimise it in the networks and maximise it in the multipliers, for which
+    `jaxrat.regularizers` has controllers.
+
+    Args:
+        task_losses: -E, the predictor's loss under gates from `samplers.hardkuma_sample`.
+        a: Each gate's first shape.
+        b: Each gate's second shape.
+        valid: False on padding.
+        selection: The target share of units that are kept.
+        multiplier: Its lambda.
+        transitions: The target number of switches between kept and dropped units, for each unit.
+        transitions_multiplier: Its lambda.
+
+    >>> ones = jnp.ones((1, 4))  # HardKuma(1, 1) is 0 with probability 1/12.
+    >>> print(hardkuma_loss(jnp.zeros(1), ones, ones, ones > 0, 5 / 12, multiplier=2.0).round(3))
+    [1.]
+    """
+    chex.assert_equal_shape([a, b, valid])
+    chex.assert_shape(task_losses, valid.shape[:-1])
+    p_zero, lengths = samplers.hardkuma_masses(a, b)[0], jnp.maximum(valid.sum(-1), 1)
+    l0 = regularizers.expected_l0(p_zero, valid) / lengths
+    lasso = regularizers.expected_transitions(p_zero, valid) / lengths
+    penalty = multiplier * (l0 - selection) + transitions_multiplier * (lasso - transitions)
+    return task_losses + penalty
+
+
+def hardkuma_gate() -> Gate:
+    """z ~ HardKuma(a, b), where a, b = g(x; phi): section 5. A unit's score is P(z > 0)."""
+
+    def shapes(outputs: Outputs) -> tuple[PerUnit, PerUnit]:
+        positive = jnp.clip(jax.nn.softplus(outputs), 1e-6, 100.0)
+        return positive[..., 0], positive[..., 1]
+
+    def draw(key: Key, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
+        a, b = shapes(outputs)
+        return samplers.hardkuma_sample(key, a, b), samplers.hardkuma_masses(a, b)[0]
+
+    def judge(outputs: Outputs, units: Units) -> Verdict:
+        a, b = shapes(outputs)
+        p_zero, _, _ = samplers.hardkuma_masses(a, b)
+        return Verdict(1 - p_zero, samplers.hardkuma_deterministic(a, b) > 0, opening(a, b))
+
+    def quantile(outputs: Outputs, u: PerUnit) -> PerUnit:
+        return samplers.stretch_and_rectify(samplers.kumaraswamy_quantile(u, *shapes(outputs)))
+
+    return Gate(2, draw, judge, quantile)
+
+
+def gated_objective(
+    players: Players, gate: Gate, control: RateControl, unroll: Unroll | None = None
+) -> Objective:
+    """Equation 13, with one reparameterised draw for the expectation E of equation 15.
+
+    With `unroll`, each gate depends on those before it (equation 16), and R is taken given the
+    gates that were drawn (equation 29).
+    """
+
+    def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
+        selector_key, gate_key, predictor_key = jax.random.split(key, 3)
+        units = players.units(batch)
+        outputs = players.select(params, units, selector_key)
+        if unroll and gate.quantile:
+            z, outputs = unroll(params, outputs, gate.quantile, gate_key)
+            _, p_zero = gate.draw(gate_key, outputs, units)
+        else:
+            z, p_zero = gate.draw(gate_key, outputs, units)
+        gates = units.to_words(z)
+        penalty = control.penalty(extra, expected_counts(p_zero, units), batch, step)
+        logits = players.predict(params, batch, gates, predictor_key)
+        losses = players.task_loss(logits, batch)
+        return Terms(losses, {"loss": losses}, gates, logits, units.to_words(1 - p_zero), *penalty)
+
+    return objective

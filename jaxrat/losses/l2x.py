@@ -1,0 +1,93 @@
+"""The objective of learning to explain, and that of pretraining on random masks.
+
+Chen, Song, Wainwright and Jordan, "Learning to Explain", ICML 2018. The selector is their
+explainer, and the predictor is an approximator that mimics a black box from the k kept units.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.lax import stop_gradient
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxrat.components.divergences import cross_entropy
+from jaxrat.components.mitigation import borrow, random_mask
+from jaxrat.components.objective import Objective, Players, Terms
+from jaxrat.core.method import Extra, Key, Logits, Params, PerUnit, Step
+
+Valid = Bool[Array, "texts units"]
+
+
+def l2x_loss(
+    logits: Float[Array, "batch classes"],
+    answers: Int[Array, " batch"] | Float[Array, "batch classes"],
+    weights: Float[ArrayLike, "*batch"] = 1.0,
+) -> Float[Array, " batch"]:
+    """The cross-entropy of an approximator against a black box, as in Chen et al. (2018).
+
+    Args:
+        logits: The approximator's prediction from the kept units.
+        answers: The black box's classes or probabilities, on the whole input.
+        weights: `instance_weights`, for the mask-neutral learning of Bai et al. (2021).
+
+    >>> print(l2x_loss(jnp.zeros((1, 2)), jnp.array([[0.9, 0.1]]), weights=2.0).round(3))
+    [1.386]
+    """
+    return cross_entropy(logits, answers) * weights
+
+
+def concrete_max(key: Key, logits: PerUnit, k: int, temperature: float, valid: Valid) -> PerUnit:
+    """m_i = max_j softmax_i((s + g_j) / tau). Draws can collide, so it sums to at most k."""
+    noisy = logits[:, None] + jax.random.gumbel(key, (len(logits), k, logits.shape[1]))
+    return jax.nn.softmax(noisy / temperature, where=valid[:, None]).max(1)
+
+
+def approximation(
+    players: Players, params: Params, batch: Any, mask: PerUnit, key: Key, softening: float
+) -> tuple[Float[Array, " texts"], Logits]:
+    """The approximator's losses and logits.
+
+    The gradient that reaches the mask is that of the logits over `softening`, which is ours.
+    """
+    if softening == 1:
+        logits = players.predict(params, batch, mask, key)
+        return players.task_loss(logits, batch), logits
+    logits = players.predict(params, batch, stop_gradient(mask), key)
+    frozen = players.predict(stop_gradient(params), batch, mask, key)
+    softened = players.task_loss(frozen / softening, batch)
+    return players.task_loss(logits, batch) + softened - stop_gradient(softened), logits
+
+
+def l2x_objective(
+    players: Players,
+    relax: Callable[[Key, PerUnit, Valid], PerUnit],
+    borrowing: float = 0.0,
+    softening: float = 1.0,
+) -> Objective:
+    """The approximator's loss on a relaxed draw of k units."""
+
+    def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
+        mask_key, borrow_key, selector_key, predictor_key = jax.random.split(key, 4)
+        scores = players.select(params, players.units(batch), selector_key)[..., 0]
+        mask = borrow(borrow_key, relax(mask_key, scores, batch.valid), batch, borrowing)
+        losses, logits = approximation(players, params, batch, mask, predictor_key, softening)
+        shares = jax.nn.softmax(scores, where=batch.valid)
+        return Terms(losses, {"loss": losses}, mask, logits, shares)
+
+    return objective
+
+
+def random_mask_objective(players: Players, k: int, masks: int) -> Objective:
+    """The approximator's loss on that many random masks: section 4.1 of Bai et al. (2021)."""
+
+    def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
+        def at_random(key: Key) -> tuple[Array, PerUnit]:
+            mask = random_mask(key, k, batch.valid)
+            logits = players.predict(params, batch, mask, jax.random.fold_in(key, 2))
+            return players.task_loss(logits, batch), mask
+
+        losses, gates = jax.vmap(at_random)(jax.random.split(key, masks))
+        return Terms(losses, {"loss": losses}, gates)
+
+    return objective

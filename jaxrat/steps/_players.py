@@ -1,0 +1,126 @@
+"""A user's functions and arrays in the form that objectives take, with their shapes checked."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxrat.components.divergences import cross_entropy
+from jaxrat.components.objective import Outputs, TaskLoss
+from jaxrat.core.batch import Units
+from jaxrat.core.method import Key, Logits, Params, PerUnit
+from jaxrat.errors import JaxratError
+
+Function = Callable[..., Any]
+# The entry of `extra`, and of the parameters that an objective sees, with each player's own state.
+MODEL_STATE = "model_state"
+
+
+class Arrays(NamedTuple):
+    """A batch. An example with no valid unit only fills its shape, and counts nowhere."""
+
+    inputs: Any
+    valid: Bool[Array, "batch units"]
+    labels: Any
+
+    @property
+    def real(self) -> Bool[Array, " batch"]:
+        return self.valid.any(-1)
+
+    def mean(self, values: Float[Array, " batch"]) -> Float[Array, ""]:
+        return jnp.sum(values, where=self.real) / jnp.maximum(self.real.sum(), 1)
+
+
+def checked_batch(inputs: Any, valid: ArrayLike, labels: Any = None) -> Arrays:
+    valid = jnp.asarray(valid, bool)
+    if valid.ndim != 2 or not valid.size:
+        raise JaxratError(f"`valid` has the shape {valid.shape}, but must be [batch, units].")
+    for name, tree in {"inputs": inputs, "labels": labels}.items():
+        for path, leaf in jax.tree.leaves_with_path(tree):
+            if jnp.shape(leaf)[:1] != valid.shape[:1]:
+                raise JaxratError(
+                    f"`{name}{jax.tree_util.keystr(path)}` has the shape {jnp.shape(leaf)}, but "
+                    f"must be an array whose first axis is the batch of {len(valid)} in `valid`."
+                )
+    # NumPy's arrays cannot be indexed by a tracer, as JAX's can.
+    return Arrays(jax.tree.map(jnp.asarray, inputs), valid, jax.tree.map(jnp.asarray, labels))
+
+
+class Functions(NamedTuple):
+    """Each player's function. Those that are `frozen` always run as at test time."""
+
+    functions: Mapping[str, Function]
+    outputs: int
+    loss: TaskLoss | None
+    frozen: tuple[str, ...] = ()
+
+    def call(
+        self, player: str, params: Params, first: Any, second: Array, key: Key | None
+    ) -> tuple[Array, Any]:
+        """The function's result, and its next state if it has one."""
+        arguments = params[player], first, second, None if player in self.frozen else key
+        if player in params[MODEL_STATE]:
+            result = self.functions[player](*arguments, params[MODEL_STATE][player])
+            if not (isinstance(result, tuple) and len(result) == 2):
+                raise JaxratError(f"`{player}` has a model state, so must return (output, state).")
+        else:
+            result = self.functions[player](*arguments), None
+        if not hasattr(result[0], "shape"):
+            raise JaxratError(
+                f"`{player}` returned a {type(result[0]).__name__}, but must return an array. If it "
+                "has state of its own, give that to `init` as `model_state`."
+            )
+        # Samplers, losses and multipliers need single precision at least.
+        return jnp.asarray(result[0], jnp.result_type(jnp.float32, result[0])), result[1]
+
+    def logits(
+        self, player: str, params: Params, first: Any, second: Array, key: Key | None
+    ) -> Logits:
+        logits, _ = self.call(player, params, first, second, key)
+        if logits.ndim != 2 or len(logits) != len(second):
+            raise _wrong_shape(player, logits, f"[batch, classes], with a batch of {len(second)}")
+        return logits
+
+    def units(self, batch: Arrays) -> Units:
+        return Units(batch.valid, batch, by_sentence=False)
+
+    def select(self, params: Params, units: Units, key: Key | None) -> Outputs:
+        outputs, _ = self.call("selector", params, units.batch.inputs, units.valid, key)
+        if outputs.shape != (wanted := (*units.valid.shape, self.outputs)):
+            raise _wrong_shape(
+                "selector", outputs, f"[batch, units, {self.outputs}], here {wanted}"
+            )
+        return jnp.where(units.valid[..., None], outputs, 0)
+
+    def predict(self, params: Params, batch: Arrays, gates: PerUnit, key: Key | None) -> Logits:
+        return self.logits("predictor", params, batch.inputs, gates, key)
+
+    def task_loss(self, logits: Logits, batch: Arrays) -> Float[Array, " batch"]:
+        if self.loss is None:
+            _check_labels(batch.labels, logits)
+        losses = jnp.asarray((self.loss or cross_entropy)(logits, batch.labels))
+        if losses.shape != logits.shape[:1]:
+            raise _wrong_shape("task_loss", losses, f"[batch], here {logits.shape[:1]}")
+        return losses
+
+
+def _check_labels(labels: Any, logits: Logits) -> None:
+    if logits.shape[1] == 1:
+        raise JaxratError(
+            "`predictor` returned one logit, over which a softmax learns nothing. Return one for "
+            "each class, or give a `task_loss`."
+        )
+    dtype, shape = getattr(labels, "dtype", None), getattr(labels, "shape", None)
+    kinds = {logits.shape[:1]: jnp.integer, logits.shape: jnp.floating}
+    if shape not in kinds or not jnp.issubdtype(dtype, kinds[shape]):
+        found = f"{dtype} of the shape {shape}" if shape else f"a {type(labels).__name__}"
+        raise JaxratError(
+            f"`labels` are {found}, but must be integers of the shape {logits.shape[:1]} or "
+            f"probabilities of the shape {logits.shape}. For others, give a `task_loss`."
+        )
+
+
+def _wrong_shape(name: str, result: Array, wanted: str) -> JaxratError:
+    return JaxratError(f"`{name}` returned the shape {result.shape}, but must return {wanted}.")

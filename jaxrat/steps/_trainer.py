@@ -1,0 +1,169 @@
+"""Puts objectives on the kernel, as the three pure functions that a user calls."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxrat.components.mitigation import MASK_CLASSIFIER
+from jaxrat.components.objective import Objective, Terms, Weigh, averaged
+from jaxrat.core.kernel import State, first_state, train_step
+from jaxrat.core.method import Extra, Info, Key, Output, Params, Stage, Step, Update
+from jaxrat.errors import JaxratError
+from jaxrat.steps._players import MODEL_STATE, Arrays, Functions, checked_batch
+
+
+class Trainer(NamedTuple):
+    """Three pure functions, for `jit`, `vmap` and `lax.scan`.
+
+    Attributes:
+        init: `init(params, key, model_state=None)` gives the first `State`. `params` has a pytree
+            for each player, by name. So has `model_state`, for the players with state of their
+            own, such as BatchNorm's. Their functions take it as a fifth argument, and return
+            `(output, next_state)`. The latest is in `state.extra["model_state"]`.
+        step: `step(state, inputs, valid, labels)` gives the next state, and a dict of scalars.
+            `loss` is the task's loss, and `objective` is the sum of all that is minimised.
+        explain: `explain(state, inputs, valid)` gives the deterministic `Output`.
+    """
+
+    init: Callable[..., State]
+    step: Callable[[State, Any, Bool[ArrayLike, "batch units"], Any], tuple[State, Info]]
+    explain: Callable[[State, Any, Bool[ArrayLike, "batch units"]], Output]
+
+
+class Computed(NamedTuple):
+    """What a step computed. A function in `terms` turns it into one loss, or one an example.
+
+    Attributes:
+        params: The parameters of every player.
+        inputs: The batch's inputs.
+        valid: False on padding.
+        labels: The batch's labels.
+        gates: The mask that was drawn, or the first of several. Those of `bernoulli` and `a2r`
+            have no gradient.
+        scores: How much the selector wants each unit, from 0 to 1. They always have a gradient.
+        logits: The prediction under `gates`.
+        step: The number of steps so far.
+    """
+
+    params: Params
+    inputs: Any
+    valid: Bool[Array, "batch units"]
+    labels: Any
+    gates: Float[Array, "batch units"]
+    scores: Float[Array, "batch units"]
+    logits: Float[Array, "batch classes"]
+    step: Step
+
+
+MoreTerms = Mapping[str, Callable[[Computed], ArrayLike]] | None
+
+
+def make_update(
+    functions: Functions,
+    players: tuple[str, ...],
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    more: MoreTerms = None,
+    weigh: Weigh | None = None,
+    when: Callable[[Step], Array] | None = None,
+) -> Update:
+    """Moves the players and their model states, at the steps that `when` picks."""
+    if not (more is None or (isinstance(more, Mapping) and all(map(callable, more.values())))):
+        raise JaxratError("`terms` must be a dict of functions, by the names to report them under.")
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise JaxratError("`optimizer` must be one of optax's, such as optax.adam(1e-3).")
+
+    def loss(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Any:
+        terms = objective(params, extra, batch, key, step)
+        total, info = averaged(terms, params, batch, weigh)
+        own = {player: params[player] for player in functions.functions}
+        computed = Computed(own, *batch, *_first_draw(terms), step)
+        for name, term in (more or {}).items():
+            if name in (*info, "objective"):
+                raise JaxratError(f"`terms` has {name!r}, which a step reports already. Rename it.")
+            info[name] = _mean(name, jnp.asarray(term(computed)), batch)
+            total += info[name]
+        before = extra[MODEL_STATE]
+        after = before | _next_states(functions, players, params, computed, key)
+        states = optax.tree.where(when(step), after, before) if when else after
+        return total, (extra | terms.extra | {MODEL_STATE: states}, info)
+
+    return Update(players, loss, optax.conditionally_mask(optimizer, when) if when else optimizer)
+
+
+def make_trainer(
+    functions: Functions,
+    updates: Sequence[Update],
+    explain: Callable[[Params, State, Arrays], Output],
+    first_extra: Callable[[Params], Extra] = lambda params: {},
+    after_step: Callable[[State, State, Arrays], Extra] = lambda before, after, batch: {},
+) -> Trainer:
+    """`after_step` sees the states either side of a step, and changes entries of `extra`."""
+    stage = Stage("train", tuple(updates), epochs=1)
+
+    def init(params: Params, key: Key, model_state: Mapping[str, Any] | None = None) -> State:
+        _check_players("params", params, functions, every=True)
+        _check_players("model_state", model_state or {}, functions, every=False)
+        params, own = jax.tree.map(jnp.asarray, (dict(params), dict(model_state or {})))
+        extra = {MODEL_STATE: own, **first_extra(params | {MODEL_STATE: own})}
+        return first_state(stage, params, extra, jax.random.bits(key, (2,), jnp.uint32))
+
+    def step(state: State, inputs: Any, valid: ArrayLike, labels: Any) -> tuple[State, Info]:
+        batch, own = checked_batch(inputs, valid, labels), state.extra[MODEL_STATE]
+        after, info = train_step(stage, state, {MODEL_STATE: own}, batch)
+        return after._replace(extra=after.extra | after_step(state, after, batch)), info
+
+    def explain_batch(state: State, inputs: Any, valid: ArrayLike) -> Output:
+        return explain(weights_of(state), state, checked_batch(inputs, valid))
+
+    return Trainer(init, step, explain_batch)
+
+
+def weights_of(state: State) -> Params:
+    """The parameters, with the model states that the functions also need."""
+    return state.params | {MODEL_STATE: state.extra[MODEL_STATE]}
+
+
+def _check_players(name: str, given: Any, functions: Functions, every: bool) -> None:
+    wanted = f"a dict with the keys {', '.join(map(repr, functions.functions))}"
+    if not isinstance(given, Mapping):
+        raise JaxratError(f"`{name}` is a {type(given).__name__}, but must be {wanted}.")
+    if every and (missing := [player for player in functions.functions if player not in given]):
+        raise JaxratError(f"`{name}` lacks the player {missing[0]!r}. It must be {wanted}.")
+    if unknown := [player for player in given if player not in functions.functions]:
+        raise JaxratError(f"`{name}` has {unknown[0]!r}, which is no player. It must be {wanted}.")
+
+
+def _first_draw(terms: Terms) -> tuple[Any, Any, Any]:
+    """The gates, the scores and the logits."""
+    gates, logits = (
+        x[0] if x is not None and x.ndim == 3 else x for x in (terms.gates, terms.logits)
+    )
+    return gates, terms.scores, logits
+
+
+def _mean(name: str, values: Array, batch: Arrays) -> Float[Array, ""]:
+    if values.shape not in ((), batch.real.shape):
+        raise JaxratError(
+            f"`terms[{name!r}]` returned the shape {values.shape}, but must return a scalar or "
+            f"[batch], here {batch.real.shape}."
+        )
+    return batch.mean(values) if values.shape else values
+
+
+def _next_states(
+    functions: Functions, players: tuple[str, ...], params: Params, c: Computed, key: Key
+) -> dict[str, Any]:
+    """From a pass of their own, since an objective may call a player many times, or in a loop."""
+    arguments = {
+        "selector": (c.inputs, c.valid),
+        "predictor": (c.inputs, c.gates),
+        "soft_predictor": (c.inputs, c.scores),
+        MASK_CLASSIFIER: (c.gates, c.valid),
+    }
+    stateful = [player for player in players if player in params[MODEL_STATE]]
+    return {p: functions.call(p, params, *arguments[p], key)[1] for p in stateful}
