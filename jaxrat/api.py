@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 
 import jax
 
-from jaxrat.config.settings import Config, default_workdir, from_flat, resolve
+from jaxrat.config.settings import Config, default_workdir, from_flat, origins, resolve
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus
 from jaxrat.data.own import Profile, read_own, set_aside
@@ -77,11 +77,9 @@ def train(
     data, black_box = files.find_data_dir(data_dir), options.get("black_box")
     path = files.user_path(workdir) if workdir else None
     seeds = None if seeds is None else checked_seeds(seeds)
-    options |= black_box_sources.settings_of(options)
-    options, held = set_aside(options)
-    typed = {name: value for name, value in options.items() if value is not None}
+    typed, held = _typed(options)
     with hosts.together():
-        path, kept, (config, corpus, _) = _placed(path, typed, held, data, bool(seeds))
+        path, kept, (config, corpus, *_) = _placed(path, typed, held, data, bool(seeds))
         hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **config.flat()})
         function = None
         if config.posthoc and is_function(config.method.black_box):
@@ -104,18 +102,41 @@ def load(
     return ExportedModel(opened) if isinstance(opened, LoadedExport) else Model(opened)
 
 
+def settings_of(
+    workdir: Folder, data_dir: Folder, seeds: bool, **options: Any
+) -> dict[str, tuple[Any, str]]:
+    """Each setting that `train` would use, and where its value comes from. It writes nothing."""
+    typed, held = _typed(options)
+    path, data = files.user_path(workdir) if workdir else None, files.find_data_dir(data_dir)
+    path, kept, (config, _, profile, given) = _placed(path, typed, held, data, seeds)
+    found = {*profile.found, "kind"}
+    sources = origins(given, profile) | {
+        **{name: "your data" if name in found else "the teacher" for name in given.keys() - typed},
+        **dict.fromkeys(kept, f"the run in {path}"),
+    }
+    settings = config.in_effect().items()
+    return {name: (value, sources.get(name, "the default")) for name, value in settings}
+
+
+def _typed(options: dict[str, Any]) -> tuple[Options, Options]:
+    """The options that were given, and apart from them any data that is held in memory."""
+    options, held = set_aside(options | black_box_sources.settings_of(options))
+    return {name: value for name, value in options.items() if value is not None}, held
+
+
 class _Settled(NamedTuple):
     """A user's own data is read first, because defaults follow from it."""
 
     config: Config
     corpus: Corpus | None
     profile: Profile
+    options: Options
 
 
 def _settled(options: Options, held: Options, data_dir: Path) -> _Settled:
     options, corpus, profile = read_own(with_teachers_settings(with_kind(options, data_dir)), held)
     config = resolve(options, profile)
-    return _Settled(config, corpus and finished(corpus, config.run), profile)
+    return _Settled(config, corpus and finished(corpus, config.run), profile, options)
 
 
 def _placed(
@@ -132,7 +153,7 @@ def _placed(
         return today
 
     def resumes(saved: Manifest) -> bool:
-        config, corpus, _ = keeping(**resume.former_defaults(saved, typed, today.config))
+        config, corpus, *_ = keeping(**resume.former_defaults(saved, typed, today.config))
         differing = set(resume.differences(saved, config)) - ({"seed"} if seeds else set())
         return not differing and not (held and corpus and corpus.fingerprint() != saved.corpus)
 

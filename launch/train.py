@@ -3,8 +3,10 @@
     python -m launch.train --method=hardkuma --task=sst [--selection=0.4] [--workdir=DIR]
     python -m launch.train --task=reviews.csv [--text_column=review --label_column=stars]
 
-A method, a task or a preset may change the defaults below. config.json has the values used.
+A method, a task or a preset may change the defaults below. --print_config shows the values.
 """
+
+import shlex
 
 from absl import flags
 
@@ -25,6 +27,8 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("workdir", None, workdir, flag_values=values)
     _command.define_data_dir(values)
     flags.DEFINE_boolean("quiet", False, "Print only warnings and errors.", flag_values=values)
+    printing = "Print each setting and where its value comes from, and do not train."
+    flags.DEFINE_boolean("print_config", False, printing, flag_values=values)
     audit = "Whether to end with a verdict on the highlights. Default: True."
     flags.DEFINE_boolean("audit", True, audit, flag_values=values)
     seeds = "Several seeds, as in 0,1,2. Each gets a run in --workdir, and their mean is printed."
@@ -41,8 +45,24 @@ def define(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues) -> None:
     options = values.flag_values_dict()
     del options["plugin"]
+    if options.pop("print_config"):
+        _print_config(values)
+        return
     _connect(options.pop("coordinator"), *map(options.pop, _OF_HOSTS))
     jaxrat.train(**options)
+
+
+def _print_config(values: flags.FlagValues) -> None:
+    from jaxrat.api import settings_of
+    from jaxrat.report.text import inert
+
+    given = _options.given(values)
+    settings = settings_of(values.workdir, values.data_dir, bool(values.seeds), **given)
+    for name, (value, origin) in settings.items():
+        if value is not None and name != "kind":
+            flag = f"--{name}={shlex.quote(str(value))}"
+            flag = f"--{'no' * (not value)}{name}" if isinstance(value, bool) else flag
+            print(inert(f"{flag:<34} # from {origin}"))
 
 
 def _connect(

@@ -188,7 +188,7 @@ def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping
     method = given.get("method", task.defaults.get("method", run.method))
     rate = task.selection[run.aspect] if isinstance(task.selection, Mapping) else task.selection
     of_task = {"selection": rate, "embeddings": task.embeddings, **task.defaults}
-    layers = {"the task": of_task, "the length of your texts": profile.defaults}
+    layers = {"the task": of_task, "the size of your data": profile.defaults}
 
     def value(name: str, default: Any = None) -> Any:
         return (_merged(layers) | given).get(name, default)
@@ -198,7 +198,7 @@ def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping
         if set(key.split()) <= {*situation, value("unit", "word")}:
             layers[f"{method}'s recipe" + f" for {key!r}" * bool(key)] = layer
     if run.preset == "default":
-        layers["your data"] = profile.changes
+        layers["the recipe for your data"] = profile.changes
     else:
         layers["the paper preset"] = {"keep_one": False}
     if value("embeddings") == "random" and value("train_embeddings") is None:
@@ -211,6 +211,11 @@ def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping
         if epochs != config.method.epochs:
             layers["the number of your rows"] = {"epochs": epochs}
     return layers | {GIVEN: given}
+
+
+def origins(options: Mapping[str, Any], profile: Profile) -> dict[str, str]:
+    """The layer that each setting comes from, unless it has its declared default."""
+    return {name: key for key, layer in layers_of(options, profile).items() for name in layer}
 
 
 def _merged(layers: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

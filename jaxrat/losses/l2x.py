@@ -31,6 +31,7 @@ def l2x_loss(
         answers: The black box's classes or probabilities, on the whole input.
         weights: `instance_weights`, for the mask-neutral learning of Bai et al. (2021).
 
+    >>> import jax.numpy as jnp
     >>> print(l2x_loss(jnp.zeros((1, 2)), jnp.array([[0.9, 0.1]]), weights=2.0).round(3))
     [1.386]
     """

@@ -20,7 +20,7 @@ classifies the input under gates on those units:
 >>> state = trainer.init(params, jax.random.key(0))
 >>> ids, labels = jnp.array([[1, 2, 3, 4], [5, 6, 7, 0]]), jnp.array([0, 2])
 >>> state, info = jax.jit(trainer.step)(state, ids, ids > 0, labels)
->>> trainer.explain(state, ids, ids > 0).gates.shape
+>>> jax.jit(trainer.explain)(state, ids, ids > 0).gates.shape
 (2, 4)
 """
 

@@ -1,6 +1,5 @@
 """Checks of the keywords that a trainer is made with. A traced value cannot be checked."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,7 @@ from jaxrat.errors import JaxratError
 
 Rate = Callable[[Step], Float[Array, ""]]
 
-COUNT = Allowed(lambda n: isinstance(n, numbers.Integral) and n > 0, "a whole number above 0")
+COUNT = Allowed(lambda n: n.dtype.kind in "iu" and n > 0, "a whole number above 0")
 _END = Allowed(lambda value: 0 <= value <= 1, FRACTION.words)  # A decay may round to 0.
 
 
@@ -24,8 +23,8 @@ def require(allowed: Allowed, **values: Any) -> None:
     for name, value in values.items():
         if isinstance(value, jax.core.Tracer) and not value.shape and allowed is not COUNT:
             continue
-        number = isinstance(value, numbers.Real | np.ndarray | jax.Array) and not np.shape(value)
-        if not (number and allowed.test(value)):
+        number = np.asarray(None if isinstance(value, jax.core.Tracer) else value)
+        if number.shape or number.dtype.kind in "bOSU" or not allowed.test(number):
             raise JaxratError(f"`{name}` is {value}, but must be {allowed.words}.")
 
 

@@ -69,8 +69,8 @@ class Functions(NamedTuple):
             result = self.functions[player](*arguments), None
         if not hasattr(result[0], "shape"):
             raise JaxratError(
-                f"`{player}` returned a {type(result[0]).__name__}, but must return an array. If it "
-                "has state of its own, give that to `init` as `model_state`."
+                f"`{player}` returned a {type(result[0]).__name__}, but must return an array. "
+                "If it has state of its own, give that to `init` as `model_state`."
             )
         # Samplers, losses and multipliers need single precision at least.
         return jnp.asarray(result[0], jnp.result_type(jnp.float32, result[0])), result[1]
@@ -112,10 +112,10 @@ def _check_labels(labels: Any, logits: Logits) -> None:
             "`predictor` returned one logit, over which a softmax learns nothing. Return one for "
             "each class, or give a `task_loss`."
         )
-    dtype, shape = getattr(labels, "dtype", None), getattr(labels, "shape", None)
+    shape = getattr(labels, "shape", None)
     kinds = {logits.shape[:1]: jnp.integer, logits.shape: jnp.floating}
-    if shape not in kinds or not jnp.issubdtype(dtype, kinds[shape]):
-        found = f"{dtype} of the shape {shape}" if shape else f"a {type(labels).__name__}"
+    if shape not in kinds or not jnp.issubdtype(labels.dtype, kinds[shape]):
+        found = f"{labels.dtype} of the shape {shape}" if shape else f"a {type(labels).__name__}"
         raise JaxratError(
             f"`labels` are {found}, but must be integers of the shape {logits.shape[:1]} or "
             f"probabilities of the shape {logits.shape}. For others, give a `task_loss`."

@@ -40,7 +40,7 @@ def hardkuma(
 ) -> Trainer:
     """HardKuma rationales: equation 13 of Bastings et al. (2019).
 
-    The quadratic term, a barrier against gates that all close, and the test-time threshold are ours.
+    The quadratic term, a barrier that keeps gates open, and the test-time threshold are ours.
 
     Args:
         selector: Gives `[batch, units, 2]`. Their softplus is each gate's shapes a and b.
@@ -218,16 +218,12 @@ def _trainer(
         """The selector's verdict, and the scores that the threshold applies to."""
         units = functions.units(batch)
         verdict = judge(functions.select(weights_of(state), units, None), units)
-        fewest, most = jnp.ones(()), batch.valid.sum(-1)
-        if each:  # The margins absorb the rounding of a product that should be whole.
-            exact = rate(state.step) * most
-            fewest, most = jnp.maximum(jnp.floor(exact + 1e-3), 1), jnp.ceil(exact - 1e-3)
-        return verdict, bounded(verdict.scores, batch.valid, fewest, most)
+        return verdict, bounded(verdict.scores, batch.valid, rate(state.step) if each else None)
 
     def after_step(before: State, after: State, batch: Arrays) -> Extra:
-        old, new = (decode(state, batch)[1] for state in (before, after))
-        now = before.extra["threshold"], old, new, batch.valid, rate(after.step), before.step
-        return {"threshold": follow(*now)}
+        scores = jnp.stack([decode(state, batch)[1] for state in (before, after)])
+        shares, last = jnp.stack([rate(before.step), rate(after.step)]), before.extra["threshold"]
+        return {"threshold": follow(last, scores, shares, batch.valid, before.step)}
 
     def explain(params: Params, state: State, batch: Arrays) -> Output:
         verdict, ranked = decode(state, batch)

@@ -1,42 +1,54 @@
 """A test-time threshold that follows the scores through training, so no calibration is needed."""
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxrat import samplers
 from jaxrat.core.method import PerUnit, Step
 
 Valid = Bool[Array, "batch units"]
-Scalar = Float[Array, ""]
 
 _GAIN = 0.05  # So the threshold rests on about the last 40 batches.
+# What stands in for a score: of a unit that no threshold keeps, of one that all do, and of padding.
+_NEVER, _ALWAYS, _PADDING = -1, 2, 3
 
 
-def bounded(
-    scores: PerUnit, valid: Valid, fewest: Int[Array, "..."], most: Int[Array, "..."]
-) -> PerUnit:
-    """Scores from 0 to 1, changed so that any threshold keeps `fewest` to `most` of each row."""
-    allowed = jnp.where(samplers.top_k_mask(scores, most, valid), scores, -1)
-    return jnp.where(samplers.top_k_mask(scores, fewest, valid), 2, allowed)
+def bounded(scores: PerUnit, valid: Valid, share: Float[Array, ""] | None) -> PerUnit:
+    """Scores from 0 to 1, changed so that any threshold keeps each row's best unit.
+
+    With a `share`, any threshold keeps that share of each row, rounded up or down.
+    """
+    if share is None:
+        best = jnp.where(valid, scores, _NEVER).argmax(-1, keepdims=True)
+        return jnp.where(jnp.arange(valid.shape[1])[None] == best, _ALWAYS, scores)
+    exact = share * valid.sum(-1)  # The margins absorb the rounding of one that should be whole.
+    counts = jnp.stack([jnp.floor(exact + 1e-3), jnp.ceil(exact - 1e-3)]).clip(1)
+    fewest, most = samplers.top_k_mask(scores, counts, valid) > 0
+    return jnp.where(fewest, _ALWAYS, jnp.where(most, scores, _NEVER))
 
 
 def follow(
-    threshold: Scalar, before: PerUnit, after: PerUnit, valid: Valid, rate: Scalar, step: Step
-) -> Scalar:
-    """The next threshold, from one batch's scores before and after an update.
+    threshold: Float[Array, ""],
+    scores: Float[Array, "2 batch units"],
+    shares: Float[Array, " 2"],
+    valid: Valid,
+    step: Step,
+) -> Float[Array, ""]:
+    """The next threshold, from a batch's scores and the share to keep, before and after an update.
 
     One batch's quantile is noisy, and an average of quantiles lags behind the scores. So the
-    threshold keeps its rank in the batch through the update, and that rank is what moves slowly.
+    threshold keeps its rank in the batch through the update, and only that rank is averaged.
     """
-    (old, old_ranks), (new, new_ranks) = _ranked(before, valid), _ranked(after, valid)
-    rank = jnp.interp(threshold, old, old_ranks)
-    rank += jnp.maximum(_GAIN, 1 / (step + 1)) * ((1 - rate) * valid.sum() - rank)
-    moved = jnp.where(rate < 1, jnp.interp(rank, new_ranks, new).clip(-0.5, 1.5), -0.5)
+    ordered = jnp.sort(jnp.where(valid[None], scores, _PADDING).reshape(2, -1))
+    ranks, wanted = jax.vmap(_middle_ranks)(ordered), (1 - shares) * valid.sum()
+    error = jnp.interp(threshold, ordered[0], ranks[0]) - wanted[0]
+    rank = wanted[1] + (1 - jnp.maximum(_GAIN, 1 / (step + 1))) * error
+    moved = jnp.where(shares[1] < 1, jnp.interp(rank, ranks[1], ordered[1]), _NEVER)
+    moved = moved.clip(_NEVER + 0.5, _ALWAYS - 0.5)
     return jnp.where(valid.any(), moved, threshold).astype(threshold.dtype)
 
 
-def _ranked(scores: PerUnit, valid: Valid) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
-    """The scores in order, with padding last, and their ranks. Equal scores share the middle one."""
-    ordered = jnp.sort(jnp.where(valid, scores, 3).ravel())
-    first, last = (jnp.searchsorted(ordered, ordered, side) for side in ("left", "right"))
-    return ordered, (first + last) / 2
+def _middle_ranks(ordered: Float[Array, " n"]) -> Float[Array, " n"]:
+    """Equal scores share one rank. With the last of theirs, the threshold would creep upwards."""
+    return (jnp.searchsorted(ordered, ordered) + jnp.searchsorted(ordered, ordered, "right")) / 2
