@@ -79,7 +79,7 @@ def test_it_runs_at_a_small_size(notebook, tmp_path, monkeypatch, capsys):
         shell.restore_sys_module_state()
         plt.close("all")
     if notebook == NOTEBOOKS[0]:
-        assert "Features [3, 7, 12] give" in capsys.readouterr().out
+        assert "finds 100% of the keywords" in capsys.readouterr().out
 
 
 def set_up(monkeypatch, statuses, found=None):

@@ -387,3 +387,14 @@ def test_the_readmes_example_is_short_and_finds_its_keyword():
     exec(code, scope := {})
     kept, ids = np.asarray(scope["out"].gates) > 0, scope["ids"]
     assert kept[ids < 2].mean() > 0.97 and kept.mean() == pytest.approx(0.2, abs=0.03)
+
+
+def test_the_pages_examples_do_what_they_say():
+    exec("\n".join(python_examples("docs/steps.md")), scope := {})
+    kept, ids = np.asarray(scope["out"].gates) > 0, scope["ids"].reshape(-1, 20)
+    np.testing.assert_allclose(kept.mean((1, 2)), [0.1, 0.3], atol=0.03)
+    assert kept[:, ids < 2].all()
+    before, after = scope["statistics"], scope["state"].extra["model_state"]["selector"]
+    assert not any(jax.tree.leaves(jax.tree.map(np.array_equal, before, after)))
+    marked = steps.Computed({}, {"marked": ids < 2}, ids < 99, None, None, 0 * ids, None, 0)
+    assert (scope["agreement"](marked) == 0.5).all()

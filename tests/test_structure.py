@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import graphlib
 import importlib
 import inspect
 import re
@@ -14,54 +15,85 @@ from jaxrat.data.tasks import TASKS
 from jaxrat.methods import method_names
 
 PUBLIC = (
-    "",
-    ".samplers",
-    ".regularizers",
-    ".distributions",
-    ".attention",
-    ".adversarial",
-    ".extend",
+    *("", ".steps", ".losses", ".metrics", ".samplers", ".regularizers", ".distributions"),
+    *(".attention", ".adversarial", ".extend"),
 )
+# A part may import those in later lines.
+LAYERS = """
+    launch
+    compare extend attention distributions
+    api
+    run
+    report training export
+    evaluation
+    config
+    methods steps
+    families
+    nets
+    pretrained
+    data losses metrics
+    components
+    core regularizers adversarial
+    samplers
+    errors
+"""
+# Flax's own, and those of a State that only the commands' trainer uses.
+INTERNAL = {"name", "parent", "scope", "average", "sums"}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_text("utf-8")
+    )
+    for path in [*ROOT.glob("jaxrat/**/*.py"), *ROOT.glob("launch/*.py")]
+}
 
 
-OF_FLAX = {"name", "parent", "scope"}
-
-
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.module:
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def imports_of(module):
+    """Our own modules that it imports anywhere, but for the package itself, which is lazy."""
+    for node in ast.walk(MODULES[module]):
+        if isinstance(node, ast.ImportFrom) and node.module in MODULES:
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from {name if name in MODULES else node.module for name in names} - {"jaxrat"}
         elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from {alias.name for alias in node.names} & MODULES.keys() - {"jaxrat"}
 
 
-def part(dotted):
-    first, *rest = dotted.split(".")
-    return rest[0] if first == "jaxrat" and rest else first
+def part(module):
+    return module.removeprefix("jaxrat.").split(".")[0]
 
 
-def test_imports_point_down_the_table_in_build_md():
-    table = (ROOT / "BUILD.md").read_text("utf-8").partition("## Structure")[2].split("\n\n")[1]
-    depths = {
-        name: depth
-        for depth, row in enumerate(table.splitlines())
-        for name in re.findall(r"(\w+)(?:/|\.py)`", row.split("|")[1])
-    }
-    upward = []
-    for path in [*ROOT.glob("jaxrat/**/*.py"), *ROOT.glob("launch/*.py")]:
-        own = part(".".join(path.relative_to(ROOT).with_suffix("").parts))
-        if own != "__init__":
-            above = (name for name in imports_of(path) if depths.get(part(name), 99) < depths[own])
-            upward += [f"{path.name} imports {name}" for name in above]
-    assert not upward
+def test_imports_point_one_way_and_form_no_cycle():
+    depths = {name: i for i, line in enumerate(LAYERS.splitlines()) for name in line.split()}
+    graph = {module: set(imports_of(module)) for module in MODULES if module != "jaxrat"}
+    graphlib.TopologicalSorter(graph).prepare()
+    pairs = {(part(module), part(other)) for module in graph for other in graph[module]}
+    assert ("methods", "losses") in pairs
+    assert not {(a, b) for a, b in pairs if a != b and depths[b] <= depths[a]}
+    assert {b for a, b in pairs if a == "data"} <= {"data", "core", "errors"}
+    assert not {b for a, b in pairs if a == "steps"} & {"families", "nets", "pretrained", "data"}
+
+
+def test_only_public_modules_lie_at_the_top():
+    loose = {f".{path.stem}" for path in ROOT.glob("jaxrat/*.py")}
+    assert loose - set(PUBLIC) == {".__init__", ".api", ".errors"}
+
+
+def test_only_the_front_ends_spell_flags():
+    front_ends = ("launch", "compare", "report", "config")
+    found = [
+        (module, node.value)
+        for module, tree in MODULES.items()
+        for node in ast.walk(tree)
+        if part(module) not in front_ends and isinstance(node, ast.Constant)
+        if re.search(r"(?<![\w-])--[a-z]", str(node.value))
+    ]
+    assert [module for module, _ in found] == ["jaxrat.data.datasets.tfds_sets"]  # tfds's own.
 
 
 def test_the_trainer_and_the_metrics_name_no_method():
-    for path in [*ROOT.glob("jaxrat/training/*.py"), *ROOT.glob("jaxrat/evaluation/**/*.py")]:
-        nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+    for module in (name for name in MODULES if part(name) in ("training", "evaluation", "core")):
+        nodes = ast.walk(MODULES[module])
         assert not {n.value for n in nodes if isinstance(n, ast.Constant)} & set(method_names())
-        methods = {name for name in imports_of(path) if name.startswith("jaxrat.methods")}
-        assert all(name.split(".")[2] in ("base", "plateau") for name in methods)
+        assert not {"methods", "families"} & set(map(part, imports_of(module)))
 
 
 def parameters(name, function):
@@ -80,7 +112,7 @@ def public_surface():
                 yield from parameters(name, thing)
             elif module.__name__ != "jaxrat.extend":  # Its page's examples stand for its classes.
                 fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
-                members = {*vars(thing), *(field.name for field in fields)} - OF_FLAX
+                members = {*vars(thing), *(field.name for field in fields)} - INTERNAL
                 for member in sorted(m for m in members if m == "__call__" or m[0] != "_"):
                     yield f"{name}.{member}"
                     if inspect.isfunction(vars(thing).get(member)):

@@ -85,7 +85,7 @@ class SeatConfig(PerturbedConfig):
             "pgd_steps": ["stability", "embedding", "consistency"],
         }.items():
             if not self.weights().keys() & terms:
-                unused[name] = " or ".join(f"`{term}`_weight" for term in terms)
+                unused[name] = " or ".join(f"`{term}_weight`" for term in terms)
         return unused | {"teacher_epochs": "no `teacher`"} if self.teacher else unused
 
 
