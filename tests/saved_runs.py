@@ -40,6 +40,19 @@ FAMILIES = {
 }
 
 
+def assert_applies_as_it_explains(out, explanations):
+    """`out` is what `Model.apply` gave for the same texts."""
+    for row, e in enumerate(explanations):
+        units = np.s_[row, : np.size(e.mask)]
+        if isinstance(e, jaxrat.PairExplanation):
+            first, second = np.shape(e.mask)
+            units = np.s_[row, :first, first : first + second]
+        np.testing.assert_allclose(np.ravel(out.scores[units]), np.ravel(e.scores), atol=1e-5)
+        np.testing.assert_array_equal(np.ravel(out.gates[units]) > 0, np.ravel(e.mask))
+        answer = out.probabilities if e.probabilities else out.ratings
+        np.testing.assert_allclose(answer[row], [*e.probabilities.values()] or e.label, rtol=1e-4)
+
+
 def write_inputs(family):
     cues, rng = ["superb", "broken"], np.random.default_rng(0)
     text = "parcel {} came with a {} lid".format

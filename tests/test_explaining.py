@@ -4,13 +4,16 @@ import csv
 import html.parser
 import io
 import json
+import pickle
 import re
 
 import jax
 import numpy as np
+import optax
 import pytest
 from conftest import refused
 from rich.console import Console
+from saved_runs import assert_applies_as_it_explains
 
 import jaxrat
 from jaxrat import JaxratError
@@ -57,6 +60,37 @@ def test_every_text_gets_one_whole_explanation_in_order(model):
         assert e.label == max(e.probabilities, key=e.probabilities.get)
         np.testing.assert_allclose(model.explain([e.text])[0].scores, e.scores, atol=1e-6)
     assert model.explain([]) == []
+
+
+def test_apply_agrees_with_explain_at_any_width(model):
+    texts = ["Superb soup! We sat outside.", "", "bland"]
+    batch = model.encode(texts, width=9)
+    out = jax.jit(model.apply)(model.params, batch)
+    assert out.gates.shape == out.scores.shape == batch.valid.shape == (3, 9)
+    assert batch.valid.sum(-1).tolist() == [7, 0, 1] and not out.gates[~batch.valid].any()
+    assert model.encode(texts).valid.shape == (3, 7)
+    assert_applies_as_it_explains(out, model.explain(texts))
+    assert not np.allclose(out.probabilities, jax.nn.softmax(out.logits), atol=1e-3)
+    assert pickle.loads(pickle.dumps(model)).labels == model.labels
+    for arguments, message in [((texts, 6), "is 6, but these texts need 7"), (([],), "one text")]:
+        with refused(message):
+            model.encode(*arguments)
+
+
+def test_apply_gives_each_texts_gradient_under_vmap(model):
+    def measure(params, text):
+        out = model.apply(params, text)
+        return out.logits[0] + out.scores.sum()
+
+    batch, params = model.encode(["Superb soup! We sat outside.", "", "bland"]), model.params
+    each = jax.jit(jax.vmap(jax.value_and_grad(measure), (None, 0)))
+    _, slopes = each(params, batch)
+    assert all(any(leaf.any() for leaf in jax.tree.leaves(own)) for own in slopes.values())
+    rng = np.random.RandomState(0)
+    step = jax.tree.map(lambda x: np.float32(1e-3 * rng.normal(size=x.shape)), params)
+    ahead, behind = (each(optax.tree.add_scale(params, s, step), batch)[0] for s in (1, -1))
+    expected = jax.vmap(optax.tree.vdot, (0, None))(slopes, step)
+    np.testing.assert_allclose((ahead - behind) / 2, expected, rtol=0.02, atol=1e-6)
 
 
 def test_a_cut_is_reported(model, monkeypatch):

@@ -98,6 +98,15 @@ def test_it_holds_no_row_private_word_or_path(private_run, source_locations, mon
 def test_all_words_gives_the_runs_answers_on_private_words_too(private_run):
     shared = export(private_run, "--all_words")
     assert_same_results(as_dicts(shared.explain(WITHHELD)), private_run.explain(WITHHELD))
+    assert Path("shared/requirements.txt").read_text() == f"jax=={jax.__version__}\nflatbuffers\n"
+
+
+def test_a_subword_vocabulary_asks_for_tokenizers():
+    shutil.unpack_archive(ROOT / "tests/fixtures/format-1/bert.zip")
+    model = jaxrat.load(*Path("runs").iterdir())
+    export(model)
+    assert Path("shared/requirements.txt").read_text().split()[1:] == ["flatbuffers", "tokenizers"]
+    assert_same_results(imported(Path("shared")).explain(PLAIN), model.explain(PLAIN))
 
 
 def test_a_file_gives_no_word_or_vector_that_the_rows_chose(tmp_path, monkeypatch):
@@ -174,6 +183,8 @@ def test_what_only_a_run_can_do_is_refused(released):
     model = jaxrat.load(released)
     for attempt in (
         model.evaluate,
+        lambda: model.params,
+        lambda: model.encode(["soup"]),
         lambda: run_command("evaluate", f"--workdir={released}"),
         lambda: run_command("export", f"--workdir={released}", "--output=again"),
     ):

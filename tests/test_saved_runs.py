@@ -5,10 +5,11 @@ import os
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from conftest import contents, refused, run_command
-from saved_runs import FAMILIES, FIXTURES
+from saved_runs import FAMILIES, FIXTURES, PAIRS, TEXTS, assert_applies_as_it_explains
 
 import jaxrat
 from jaxrat.run.folder import FORMAT_VERSION, RunFolder
@@ -50,6 +51,21 @@ def test_a_saved_run_opens_whole_from_its_folder_alone(name):
     assert_explains_as_saved(model, saved["explained"])
     if model.metrics:
         assert_scores_as_saved(model.evaluate("test"), model.metrics["test"])
+
+
+@pytest.mark.parametrize("family", ["pairs", "ratings", "bert"])
+def test_a_saved_run_is_a_function_of_arrays(family):
+    model = jaxrat.load(unpacked(f"format-1/{family}")["workdir"])
+    texts = PAIRS if family == "pairs" else TEXTS
+    out = jax.device_get(model.apply(model.params, model.encode(texts)))
+    assert_applies_as_it_explains(out, model.explain(texts))
+
+
+def test_an_explainer_of_a_black_box_is_no_function_of_arrays():
+    model = jaxrat.load(unpacked("format-1/l2x")["workdir"])
+    for attempt in (lambda: model.params, lambda: model.encode(TEXTS), lambda: model.apply({}, ())):
+        with refused("needs its black box, .* no params, encode or apply"):
+            attempt()
 
 
 def test_the_first_hardkuma_run_opens_whole():

@@ -1,32 +1,47 @@
-"""A method's explain function, for any number of texts and of words, through `jax.export`."""
+"""A method's explain function on padded arrays, and that function through `jax.export`."""
 
 import contextlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.core.batch import Batch, one_text_a_row
-from jaxrat.core.method import Extra, Method, Params
+from jaxrat.core.method import Extra, Method, Output, Params
 from jaxrat.core.precision import jit
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 
 
+class Padded(NamedTuple):
+    """Encoded texts, one a row and padded with zeros. `sentences` numbers each word's, from 0."""
+
+    ids: Int[Array, "*texts words pieces"]
+    sentences: Int[Array, "*texts words"]
+    lengths: Int[Array, "*texts"]
+
+    @property
+    def valid(self) -> Bool[Array, "*texts words"]:
+        """Which places hold a word."""
+        places = jax.lax.broadcasted_iota(jnp.int32, self.sentences.shape, self.lengths.ndim)
+        return places < self.lengths[..., None]
+
+
+def explain_padded(method: Method, params: Params, extra: Extra, texts: Padded) -> Output:
+    (ids, sentences, lengths), valid = texts, texts.valid
+    batch = Batch(ids, valid, sentences, 0 * lengths, lengths >= 0, one_text_a_row(valid))
+    return method.explain(params, extra, batch)
+
+
 def explain_for_any_shape(
     method: Method, params: Params, extra: Extra, pieces: int, widest: int | None = None
 ) -> jax.export.Exported:
-    """The weights are constants in it. A transformer needs `widest`, to do without windows."""
+    """`explain_padded` with the weights as constants. A transformer needs `widest`, its length."""
 
-    def explain(
-        ids: Int[Array, "texts words pieces"],
-        sentences: Int[Array, "texts words"],
-        lengths: Int[Array, " texts"],
-    ) -> dict[str, Float[Array, "texts ..."]]:
-        valid = jnp.arange(ids.shape[1])[None] < lengths[:, None]
-        batch = Batch(ids, valid, sentences, 0 * lengths, lengths >= 0, one_text_a_row(valid))
-        return method.explain(params, extra, batch)._asdict()
+    def explain(*arrays: Array) -> dict[str, Float[Array, "texts ..."]]:
+        return explain_padded(method, params, extra, Padded(*arrays))._asdict()
 
     limits = ["words >= 2", *([f"words <= {widest}"] if widest else [])]
     texts, words = jax.export.symbolic_shape("texts, words", constraints=limits)
@@ -38,7 +53,7 @@ def explain_for_any_shape(
 
 @contextlib.contextmanager
 def _without_source_paths() -> Iterator[None]:
-    """JAX would record the file of each operation's source, and those of its callers."""
+    """Keeps JAX from recording the source files of each operation and of its callers."""
     wanted = {
         "jax_traceback_in_locations_limit": 0,
         "jax_include_full_tracebacks_in_locations": True,

@@ -68,6 +68,9 @@ class ExportedModel(Model):
     def evaluate(self, *_: Any, **__: Any) -> NoReturn:
         raise self._run.folder.only_an_export()
 
+    def _trained(self) -> NoReturn:
+        raise self._run.folder.only_an_export()
+
     def __repr__(self) -> str:
         return f"<jaxrat.Model: an export, in {self.workdir}>"
 

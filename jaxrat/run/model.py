@@ -1,21 +1,23 @@
 """A trained model, opened from its run folder."""
 
+import functools
 import json
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from jaxrat.core import files
 from jaxrat.core.examples import Example
-from jaxrat.core.explanation import (
-    Explanation,
-    ImageExplanation,
-    PairExplanation,
-)
+from jaxrat.core.explanation import Explanation, ImageExplanation, PairExplanation
+from jaxrat.core.method import Params
+from jaxrat.core.precision import jit
 from jaxrat.data.batching import encode
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.sources import open_source
@@ -25,9 +27,21 @@ from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.evaluation.stability import compared
+from jaxrat.export.function import Padded, explain_padded
+from jaxrat.run.checkpoint import Trained
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.inputs import refuse_overwriting
 from jaxrat.run.load import LoadedRun
+
+
+class Applied(NamedTuple):
+    """What `Model.apply` returns. A model has `probabilities` or `ratings`; the other is None."""
+
+    logits: Float[Array, "*texts classes"]
+    gates: Float[Array, "*texts words"]
+    scores: Float[Array, "*texts words"]
+    probabilities: Float[Array, "*texts classes"] | None = None
+    ratings: Float[Array, "*texts ratings"] | None = None
 
 
 class Model:
@@ -65,6 +79,56 @@ class Model:
         """
         return self._run.explain(self._in_frame(texts))
 
+    @property
+    def params(self) -> Params:
+        """The weights that `apply` takes, by player, with the word vectors under "embeddings"."""
+        return jax.tree.map(jnp.asarray, self._trained().params)
+
+    def encode(self, texts: Iterable[Any], width: int | None = None) -> Padded:
+        """What `explain` takes, as a batch for `apply`: a pytree of arrays with a row a text.
+
+        Rows are padded to the longest text, or to `width`, so that batches can share one compiled
+        program. `batch.valid` is false on padding. Under a pretrained encoder, a row needs room
+        for the text's word pieces and two more.
+        """
+        self._trained()
+        run = self._run
+        examples = run.task.input_kind.examples(self._in_frame(texts), run.vocabulary)
+        if not examples:
+            raise JaxratError("encode needs at least one text.")
+        prepare = run.task.prepare
+        data = encode(list(map(prepare, examples)) if prepare else examples, run.vocabulary)
+        needed, fixed = max(int(data.room().max()), 2), run.task.input_kind.fixed_size
+        if width is not None and (width < needed or (fixed and width > needed)):
+            raise JaxratError(f"`width` is {width}, but these {run.task.kind} need {needed}.")
+        valid = np.arange(width or needed) < data.lengths[:, None]
+        ids = np.zeros((*valid.shape, data.ids.shape[1]), np.int32)
+        sentences = np.zeros(valid.shape, np.int32)
+        ids[valid], sentences[valid] = data.ids, data.sentences
+        return Padded(*map(jnp.asarray, (ids, sentences, data.lengths.astype(np.int32))))
+
+    def apply(self, params: Params, batch: Padded) -> Applied:
+        """The model as a pure function, for `jax.jit`, `jax.grad` and `jax.vmap`.
+
+            out = jax.jit(model.apply)(model.params, model.encode(texts))
+
+        `out.gates` and `out.scores` are `[texts, words]`, and a word is highlighted if its gate is
+        above 0. A pair's are `[texts, words, words]`, over the premise's tokens and then the
+        hypothesis's. `out.logits` are the network's own. As in `explain`, `out.probabilities` are
+        calibrated, and a model of numbers has `out.ratings` in the user's units.
+        A hard selection passes no gradient, so reach a selector's weights through `out.scores`.
+        """
+        trained, axes = self._trained(), jnp.ndim(batch.lengths)
+        rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[axes:]), batch)
+        output = self._explain_padded(params, trained.extra, rows)
+        out = Applied(*(x.reshape(batch.lengths.shape + x.shape[1:]) for x in output))
+        if self._run.target.has_classes:
+            scale, bias = trained.calibration
+            scaled = scale * out.logits + jnp.broadcast_to(jnp.asarray(bias), out.logits.shape)
+            return out._replace(probabilities=jax.nn.softmax(scaled))
+        low, high = trained.manifest.scale or (0, 1)
+        return out._replace(ratings=low + (high - low) * jax.nn.sigmoid(out.logits))
+
     def evaluate(
         self,
         split: str = "test",
@@ -93,6 +157,22 @@ class Model:
             self._write(path, examples, predictions)
         scores = run.score(examples, predictions)
         return scores | compared(predictions, other.predict(examples)) if other else scores
+
+    def _trained(self) -> Trained:
+        if self._run.config.posthoc:
+            raise JaxratError(
+                f"{self._run.config.title} needs its black box, which is not a JAX function, so it "
+                "has no params, encode or apply. Use explain."
+            )
+        return self._run.trained
+
+    @functools.cached_property
+    def _explain_padded(self) -> Callable[..., Any]:
+        return jit(functools.partial(explain_padded, self._trained().method))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the compiled function, which pickle cannot hold."""
+        return {name: value for name, value in vars(self).items() if name != "_explain_padded"}
 
     def _in_frame(self, frame: Any) -> Iterable[Any]:
         """The texts of a frame, a dict of columns or a list of dicts. Anything else is itself."""
@@ -125,10 +205,10 @@ class Model:
             raise JaxratError(f"`output` is {path}, but must end in .jsonl.")
         for run in filter(None, (self._run, other)):
             refuse_overwriting(path, run.folder, files.find_data_dir(data_dir))
-        if task.kind in ("pairs", "images"):
+        if not task.input_kind.sequential:
             raise JaxratError(
                 f"ERASER's format has no place for {task.kind}. Leave out `output`, and "
-                "write them with launch.explain."
+                "write them with jaxrat explain."
             )
         if self._run.config.run.bias is not None:
             raise JaxratError(
@@ -141,7 +221,7 @@ class Model:
         self, path: Path, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> None:
         run, records = self._run, eraser.rationale_records(examples, predictions)
-        if not (run.task.kind == "ratings" or run.config.posthoc):
+        if run.target.has_classes and not run.config.posthoc:
             data = encode(examples, run.vocabulary)
             verdicts = eraser.class_records(predictions, self.labels, data, run.infer)
             records = map(operator.or_, records, verdicts)
