@@ -109,14 +109,14 @@ def test_every_command_has_a_test():
 
 @pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
 def test_the_commands_run(page, stand_ins, monkeypatch):
-    """The stand-in reads single texts of `toy`. Where that will not do, flags are only parsed."""
+    """A run is opened only for the quickstart and the export. Other such commands are parsed."""
     monkeypatch.setattr("launch.compare._train", stop)
     monkeypatch.setattr("jaxrat.training.hosts.connect", stop)
     commands = commands_in(page)
     assert commands
     for name, *arguments in commands:
         with monkeypatch.context() as patch:
-            if name == "evaluate" or re.search(r"--premise|\.png", " ".join(arguments)):
+            if name in ("evaluate", "explain") and page.stem != "index":
                 patch.setattr(f"launch.{name}.main", stop)
             try:
                 run_command(name, *arguments)
