@@ -22,6 +22,7 @@ validation:
 
 nav:
   - index.md
+  - steps.md
   - your-data.md
   - methods.md
   - black-boxes.md

@@ -18,7 +18,7 @@ from launch import _command
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 MODULES = (
-    *("jaxrat", "jaxrat.metrics", "jaxrat.samplers"),
+    *("jaxrat", "jaxrat.steps", "jaxrat.losses", "jaxrat.metrics", "jaxrat.samplers"),
     *("jaxrat.regularizers", "jaxrat.distributions", "jaxrat.attention", "jaxrat.adversarial"),
     "jaxrat.extend",
 )
@@ -42,7 +42,7 @@ def page() -> str:
 
 def _entry(name: str, thing: Any) -> Iterator[str]:
     if name not in _NOT_CALLED_BY_USERS:
-        yield f"```python\n{signature(name, thing)}\n```"
+        yield f"```text\n{signature(name, thing)}\n```"
     # Dataclasses and named tuples make up a docstring if they have none.
     if not (thing.__doc__ or "").startswith(f"{name}("):
         yield from markdown(thing.__doc__)
@@ -58,7 +58,7 @@ def _entry(name: str, thing: Any) -> Iterator[str]:
         if value.__doc__:
             yield f"#### {name}.{member}"
             if inspect.isfunction(value):
-                yield f"```python\n{signature(member, value)}\n```"
+                yield f"```text\n{signature(member, value)}\n```"
             yield from markdown(value.__doc__)
 
 

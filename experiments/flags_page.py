@@ -16,14 +16,15 @@ from launch import _command, _options
 
 PAGE = Path(__file__).parents[1] / "docs" / "flags.md"
 COMMANDS = ("train", "compare", "explain", "evaluate", "export")
+Entry = tuple[str, str]  # A flag's name and its help.
 _INTRODUCTION = """\
 # Flags
 
 `python -m experiments.flags_page` writes this page from the code.
 
 Each command's own flags come first. The options after them are flags of both `jaxrat train` and
-`jaxrat compare`, and keywords of `jaxrat.train`. A preset may replace the default shown here.
-`--noNAME` turns a switch off."""
+`jaxrat compare`, and keywords of `jaxrat.train`. A preset may replace the default shown here, and
+`--print_config` shows the values in effect. `--noNAME` turns a switch off."""
 
 
 def flags_of(command: str) -> flags.FlagValues:
@@ -46,34 +47,34 @@ def page() -> str:
     common = [
         f for name, f in _options.settable().items() if name in RunConfig.__dataclass_fields__
     ]
-    parts += ["## Options of every run", _options_table(common)]
+    parts += ["## Options of every run", _table(map(_entry, common))]
     parts.append("## Options of methods")
-    for methods, fields in _by_methods():
-        parts += [f"**For {', '.join(methods)}:**", _options_table(fields)]
+    for methods, entries in _by_methods():
+        parts += [f"**For {', '.join(methods)}:**", _table(entries)]
     return "\n\n".join(parts) + "\n"
 
 
-def _by_methods() -> Iterator[tuple[tuple[str, ...], list[dataclasses.Field]]]:
+def _by_methods() -> Iterator[tuple[tuple[str, ...], list[Entry]]]:
     """The options that the same methods share, from the most widely shared."""
     from jaxrat.methods import FITTING
 
-    owners: dict[dataclasses.Field, list[str]] = collections.defaultdict(list)
+    owners: dict[Entry, list[str]] = collections.defaultdict(list)
     for where, recipes in FITTING.items():
         for name, recipe in recipes.items():
             title = name if FITTING["texts"].get(name) is recipe else f"{name} on {where}"
             for field in dataclasses.fields(recipe.config):
-                owners[field].append(title)
+                owners[_entry(field)].append(title)
     groups = collections.defaultdict(list)
-    for field, methods in owners.items():
-        groups[tuple(dict.fromkeys(methods))].append(field)
+    for entry, methods in owners.items():
+        groups[tuple(dict.fromkeys(methods))].append(entry)
     yield from sorted(groups.items(), key=lambda group: -len(group[0]))
 
 
-def _options_table(fields: Iterable[dataclasses.Field]) -> str:
-    return _table((field.name, _options.describe(field)) for field in fields)
+def _entry(field: dataclasses.Field) -> Entry:
+    return field.name, _options.describe(field)
 
 
-def _table(entries: Iterable[tuple[str, str]]) -> str:
+def _table(entries: Iterable[Entry]) -> str:
     rows = (f"| `--{name}` | {re.sub(r'[|<*]', _escaped, text)} |" for name, text in entries)
     return "\n".join(["| Flag | Meaning |", "|---|---|", *rows])
 
