@@ -39,9 +39,8 @@ def page() -> str:
     parts = [_INTRODUCTION]
     for command in COMMANDS:
         values, shared = flags_of(command), _options.settable() if command in COMMANDS[:2] else ()
-        # After ";", absl adds its own words to the help of a repeatable flag.
         own = [
-            (name, values[name].help.partition(";\n")[0]) for name in values if name not in shared
+            (name, " ".join(values[name].help.split())) for name in values if name not in shared
         ]
         parts += [f"## jaxrat {command}", _table(own)]
     common = [

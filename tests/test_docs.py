@@ -126,11 +126,8 @@ def test_the_commands_run(page, stand_ins, monkeypatch):
         assert all(Path(output).exists() for output in outputs)
 
 
-def run_example(page):
-    """The page's last example. The README has one more, which `test_steps.py` runs."""
-    examples = python_examples(page)
-    assert len(examples) == 1 + (page == "README.md")
-    exec(examples[-1], names := {})
+def run_examples(page, start=0):
+    exec("\n".join(python_examples(page)[start:]), names := {})
     return names
 
 
@@ -140,19 +137,24 @@ def test_every_python_example_has_a_test():
     assert {page.stem for page in PAGES if python_examples(page)} == here | elsewhere
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/index.md"])
-def test_the_first_examples_run(page, stand_ins):
-    assert run_example(page)["e"].tokens[1] == "gorgeous"
+def test_the_readmes_example_runs(stand_ins):
+    """`test_steps.py` runs its first one."""
+    assert run_examples("README.md", start=1)["e"].tokens[1] == "gorgeous"
+
+
+def test_the_quickstarts_examples_run(stand_ins):
+    names = run_examples("docs/index.md")
+    assert (names["out"].gates[0] > 0).tolist() == names["e"].mask
 
 
 def test_the_data_frame_example_runs(stand_ins):
-    assert run_example("docs/your-data.md")["model"].workdir.name.startswith("hardkuma-data")
+    assert run_examples("docs/your-data.md")["model"].workdir.name.startswith("hardkuma-data")
 
 
 def test_the_controller_example_runs():
-    assert float(run_example("docs/methods.md")["rate"]) == pytest.approx(0.3, abs=0.01)
+    assert float(run_examples("docs/methods.md")["rate"]) == pytest.approx(0.3, abs=0.01)
 
 
 def test_the_black_box_example_runs():
-    e = run_example("docs/black-boxes.md")["e"]
+    e = run_examples("docs/black-boxes.md")["e"]
     assert (e.label, e.tokens[e.mask.index(True)]) == ("positive", "tasty")
