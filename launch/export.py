@@ -23,8 +23,8 @@ def define(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues) -> None:
     workdir, output = (_command.require(values, name) for name in ("workdir", "output"))
 
-    from jaxrat.export.package import export_run
     from jaxrat.report.text import inert
+    from jaxrat.run.export import export_run
     from jaxrat.run.load import load_run
 
     if note := export_run(load_run(workdir), files.user_path(output), values.all_words):

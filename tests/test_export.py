@@ -12,13 +12,15 @@ import jax
 import numpy as np
 import pandas
 import pytest
+import tokenizers
 from conftest import ROOT, assert_same_results, contents, imported, refused, run_command
 
 import jaxrat
 from jaxrat.data.text import embeddings
-from jaxrat.data.text.vocabulary import WordVocabulary
+from jaxrat.data.text.vocabulary import PieceVocabulary, WordVocabulary
 from jaxrat.export import privacy
 from jaxrat.export.digests import DigestVocabulary
+from jaxrat.export.package import write_package
 from jaxrat.export.privacy import names_in
 
 RELEASED = ROOT / "tests/fixtures/exports/release.zip"
@@ -102,11 +104,10 @@ def test_all_words_gives_the_runs_answers_on_private_words_too(private_run):
 
 
 def test_a_subword_vocabulary_asks_for_tokenizers():
-    shutil.unpack_archive(ROOT / "tests/fixtures/format-1/bert.zip")
-    model = jaxrat.load(*Path("runs").iterdir())
-    export(model)
+    tokenizer = tokenizers.BertWordPieceTokenizer({"[UNK]": 0, "[CLS]": 1, "[SEP]": 2})
+    function = jax.export.export(jax.jit(abs))(1)
+    write_package(Path("shared"), function, PieceVocabulary(tokenizer.to_str()), {})
     assert Path("shared/requirements.txt").read_text().split()[1:] == ["flatbuffers", "tokenizers"]
-    assert_same_results(imported(Path("shared")).explain(PLAIN), model.explain(PLAIN))
 
 
 def test_a_file_gives_no_word_or_vector_that_the_rows_chose(tmp_path, monkeypatch):

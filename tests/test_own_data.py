@@ -131,6 +131,7 @@ def test_pairs_train_on_numbers_too():
     model = train(task=rows, encoder=None, faithfulness_examples=None)
     assert 0.5 < model.explain([("a", "b")])[0].label < 1.5
     assert model.evaluate("dev") == model.metrics["dev"]
+    assert_exports_the_same(model, [("a", "b")])
 
 
 def test_the_recipe_follows_the_data():

@@ -8,14 +8,13 @@ import re
 from collections.abc import Iterable, Set
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from jaxrat.core.method import EMBEDDINGS
 from jaxrat.data.text.embeddings import COMMON_WORDS
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.data.text.tokenizer import tokenize
-from jaxrat.data.text.vocabulary import UNKNOWN
+from jaxrat.data.text.vocabulary import UNKNOWN, Vocabulary
 from jaxrat.export.digests import DigestVocabulary
-from jaxrat.run.checkpoint import Trained
 
 _SHORT = 2  # So few signs identify nobody.
 _OF_IDENTIFIERS = re.compile(r"[\d_@]")
@@ -48,24 +47,25 @@ def names_in(texts: Iterable[str]) -> set[str]:
     return addressed.union(names if len(names) <= _MOST_NAMES * count else ())
 
 
-def without_private_words(trained: Trained, names: Set[str]) -> Trained:
-    """Of a vocabulary of whole words. Vectors go too: a published one would tell its word."""
-    saved = trained.embeddings.vocabulary.to_json()
+def without_private_words(
+    vocabulary: Vocabulary, table: Float[Array, "rows size"], names: Set[str] | None
+) -> tuple[DigestVocabulary, Float[Array, "rows size"]]:
+    """A vocabulary of whole words and its table, less the private words and their vectors.
+
+    `names` is None for vectors from a file. A published vector would tell its word.
+    """
+    saved = vocabulary.to_json()
     words = saved["words"]
-    if trained.manifest.config.run.embeddings != "random":
+    if names is None:
         # A file's later words are here because the rows have them. Among its first, the gap
         # that a name left would show as much.
         names = set(words[COMMON_WORDS:])
     else:
         names = {name for name in names if len(name) > _SHORT}
     kept = [None if word in names or _is_identifier(word) else word for word in words]
-    vocabulary = DigestVocabulary.of(kept, saved["buckets"])
     rows = [row for row, word in enumerate(kept, UNKNOWN + saved["buckets"]) if word is None]
-    table = jnp.asarray(trained.params[EMBEDDINGS]).at[jnp.array(rows, int)].set(0)
-    return trained._replace(
-        embeddings=trained.embeddings._replace(vocabulary=vocabulary),
-        params=trained.params | {EMBEDDINGS: table},
-    )
+    table = jnp.asarray(table).at[jnp.array(rows, int)].set(0)
+    return DigestVocabulary.of(kept, saved["buckets"]), table
 
 
 def _is_identifier(word: str) -> bool:
