@@ -10,11 +10,11 @@ import jax
 
 from jaxrat.core import files
 from jaxrat.core.examples import Example
-from jaxrat.core.explanation import AnyExplanation, Explanation, PairExplanation
 from jaxrat.data.new_texts import pair_examples, text_examples
 from jaxrat.data.tables.columns import Columns
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export import runner
+from jaxrat.report.explanation import AnyExplanation, Explanation, PairExplanation
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import Function, LoadedRun, load_run
 from jaxrat.run.model import Model

@@ -15,7 +15,6 @@ from jaxtyping import Array, Float
 
 from jaxrat.core import files
 from jaxrat.core.examples import Example
-from jaxrat.core.explanation import Explanation, ImageExplanation, PairExplanation
 from jaxrat.core.method import Params
 from jaxrat.core.precision import jit
 from jaxrat.data.batching import encode
@@ -28,6 +27,7 @@ from jaxrat.evaluation import eraser
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.evaluation.stability import compared
 from jaxrat.export.function import Padded, explain_padded
+from jaxrat.report.explanation import Explanation, ImageExplanation, PairExplanation
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.inputs import refuse_overwriting
