@@ -11,12 +11,12 @@ import pytest
 from conftest import refused
 
 from jaxrat import JaxratWarning
-from jaxrat.core.explanation import Explanation
 from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tables.sources import open_file
 from jaxrat.data.tables.table import Reading
 from jaxrat.data.text.vector_files import read_vectors
 from jaxrat.report import outputs
+from jaxrat.report.explanation import Explanation
 
 RUSSIAN = "Очень вкусный суп, но официант был грубый и мы долго ждали счёт"
 POLISH = "Świetna zupa, ale kelner był niemiły i długo czekaliśmy na gorącą herbatę"
