@@ -39,9 +39,7 @@ def page() -> str:
     parts = [_INTRODUCTION]
     for command in COMMANDS:
         values, shared = flags_of(command), _options.settable() if command in COMMANDS[:2] else ()
-        own = [
-            (name, " ".join(values[name].help.split())) for name in values if name not in shared
-        ]
+        own = [(name, " ".join(values[name].help.split())) for name in values if name not in shared]
         parts += [f"## jaxrat {command}", _table(own)]
     common = [
         f for name, f in _options.settable().items() if name in RunConfig.__dataclass_fields__

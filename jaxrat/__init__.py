@@ -7,7 +7,7 @@ from jaxrat.errors import JaxratError, JaxratWarning
 
 if TYPE_CHECKING:
     from jaxrat.api import load, train
-    from jaxrat.core.explanation import Explanation, ImageExplanation, PairExplanation
+    from jaxrat.report.explanation import Explanation, ImageExplanation, PairExplanation
     from jaxrat.run.model import Model
 
 __version__ = "0.2.0"
@@ -28,9 +28,9 @@ _MODULES = (
     *("metrics", "regularizers", "samplers", "steps"),
 )
 _HOMES = {
-    "Explanation": "core.explanation",
-    "ImageExplanation": "core.explanation",
-    "PairExplanation": "core.explanation",
+    "Explanation": "report.explanation",
+    "ImageExplanation": "report.explanation",
+    "PairExplanation": "report.explanation",
     "Model": "run.model",
     "load": "api",
     "train": "api",

@@ -147,7 +147,7 @@ def imported(folder):
 
 def assert_exports_the_same(model, texts):
     import jaxrat
-    from jaxrat.export.package import export_run
+    from jaxrat.run.export import export_run
 
     folder, expected = Path(f"exported{len(sys.modules)}"), model.explain(texts)
     export_run(model._run, folder)

@@ -1,13 +1,15 @@
 import itertools
+import shlex
 
 import numpy as np
 import pytest
-from conftest import refused
+from conftest import refused, run_command
 
+from jaxrat import JaxratError
+from jaxrat.config.flags import as_flags
 from jaxrat.config.settings import RunConfig, default_workdir, resolve
-from jaxrat.data.datasets.beer import RATING_RATES
 from jaxrat.data.tasks import TASKS
-from jaxrat.methods import FITTING, METHODS, PAIR_METHODS
+from jaxrat.methods import FITTING
 
 
 @pytest.mark.parametrize(
@@ -82,13 +84,42 @@ def test_flags_beat_the_preset_which_is_table_5():
     assert type(config["epochs"]) is int
 
 
-def test_recipes_name_only_situations_and_options_that_exist():
-    situations = {"default", "paper", "word", "sentence", *TASKS, *RATING_RATES}
-    for recipe in (*METHODS.values(), *PAIR_METHODS.values()):
+def test_a_built_in_recipe_sets_only_options_that_its_method_has():
+    for name, recipe in (item for each in FITTING.values() for item in each.items()):
         known = vars(RunConfig()) | vars(recipe.config())
-        for conditions, layer in recipe.layers.items():
-            assert set(conditions.split()) <= situations
-            assert layer.keys() <= known.keys()
+        for key, layer in recipe.layers.items():
+            assert layer.keys() <= known.keys(), (name, key)
+
+
+def test_print_config_gives_flags_that_repeat_the_run_and_their_origins(tmp_path, capsys):
+    rows = [f"{word} one {i},{word}" for i in range(40) for word in ("good", "bad")]
+    (tmp_path / "my rows.csv").write_text("\n".join(["text,label", *rows]))
+
+    def printed(*flags):
+        run_command("train", "--print_config", *flags)
+        lines = (line.split(" # from ") for line in capsys.readouterr().out.splitlines())
+        return {shlex.split(flag)[0]: origin for flag, origin in lines}
+
+    first = printed("--task=my rows.csv", "--method=rnp", "--nocalibrate")
+    assert {
+        "--method=bernoulli": "you",
+        "--nocalibrate": "you",
+        "--label_column=label": "your data",
+        "--pooling=max_kept": "bernoulli's recipe",
+        "--epochs=30": "the number of your rows",
+        "--seed=0": "the default",
+    }.items() <= first.items()
+    assert printed(*first) == dict.fromkeys(first, "you")
+    paper = printed("--task=beer_rating", "--preset=paper")
+    assert paper["--hidden_size=200"] == "hardkuma's recipe for 'paper beer_rating'"
+    assert [path.name for path in tmp_path.iterdir()] == ["my rows.csv"]
+
+
+def test_python_is_told_of_keywords_and_a_command_of_flags():
+    with pytest.raises(JaxratError, match=r"^`budget='one'` .* needs `unit='sentence'`\.$"):
+        resolve({"task": "sst", "budget": "one"})
+    path = "C:\\it's `seed`.csv"
+    assert as_flags(f"`task={path!r}` `k=3` `kk`") == f"--task={path} --k=3 `kk`"
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -6,6 +6,7 @@ import warnings
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 from texts import (
     ROWS,
@@ -14,17 +15,19 @@ from texts import (
     packed,
     random_table,
     random_texts,
+    random_weights,
 )
 
 import jaxrat
 from jaxrat.config.settings import resolve
+from jaxrat.core.kernel import first_state, train_step
 from jaxrat.core.method import Problem
 from jaxrat.data.batching import TrainingBatches
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.methods import METHODS
 from jaxrat.training import assessing, lockstep, loop
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.step import enter_stage, initial_weights, make_step
+from jaxrat.training.step import enter_stage, make_step
 
 # These differ from `word_iat` and `attention_rp` in one function, which test_seat.py checks.
 SIBLINGS = ("word_at", "attention_at", "attention_iat")
@@ -36,7 +39,7 @@ SLOW_BASELINES = (
 DATA = random_texts([9, 4, 12, 1, 7, 3])
 BATCH = packed(DATA, [[0, 1], [2, 3], [4, 5]], steps=16)
 WIDE = packed(DATA, [[3, 2, 0, 1], [5, 4]], steps=256, spare=3)
-TABLE = random_table(4)
+TABLE, KEY = random_table(4), jax.random.key(0)
 BATCHES = TrainingBatches(DATA, 3, seed=0)
 
 
@@ -52,19 +55,25 @@ def make(name, **options):
 
 
 @functools.cache
-def build(name, dropout=0.5):
+def build(name):
     # A convolution compiles soonest. Two methods try a recurrent encoder each.
     encoder = {"hardkuma": "lstm", "fr": "gru"}.get(name, "conv")
     options = {"encoder": encoder, "epochs": 2, "weight_decay": 0.0, "train_embeddings": True}
     own = {"switch_cost": 0.01, "teacher_epochs": 2}
     options |= {key: value for key, value in own.items() if hasattr(METHODS[name].config, key)}
-    return make(name, task="sst", dropout=dropout, **options)
+    return make(name, task="sst", dropout=0.0, **options)  # Dropout's noise follows the packing.
 
 
 @functools.cache
 def start(name):
-    params, extra = initial_weights(method := build(name), 0, TABLE, BATCH)
+    params, extra = random_weights(method := build(name), TABLE, BATCH)
     return params, method.prepare(extra, TABLE, DATA.ids) if method.prepare else extra
+
+
+@functools.cache
+def entered(name, index):
+    stage, batch = build(name).stages[index], next(BATCHES.epoch(0))
+    return jax.device_get(enter_stage(stage, index, 0, *start(name), {}, batch))
 
 
 @functools.cache
@@ -81,43 +90,51 @@ def test_each_step_lowers_for_accelerators_and_never_needs_a_second_trace(method
     assert_lowers_for_accelerators(make(method, task="beer", preset=preset), TABLE, BATCH)
 
 
-def test_exactly_the_listed_players_move(name):
-    batch = next(BATCHES.epoch(0))
+def test_exactly_the_listed_players_move_and_padding_changes_no_loss(name):
+    """Noise depends on the padded shape, so the two batches differ only in their packing."""
+    (_, steps, rows), data = BATCHES.shape, random_texts([4, 1, 3])
+    one = packed(data, [[0, 1, 2]] + [[]] * (rows - 1), steps)
+    other = packed(data, [[2, 0], [1]] + [[]] * (rows - 2), steps)
+    other = other._replace(ids=np.where(other.valid[..., None], other.ids, 7))
     for index, stage in enumerate(build(name).stages):
-        for update in stage.updates:
-            alone = stage._replace(updates=(update,))
-            state = enter_stage(alone, index, 0, *start(name), {}, batch)
-            after = step_of(alone)(state, {}, batch).params
-            same = jax.tree.map(np.array_equal, start(name)[0], after)
-            assert {p for p in same if not jax.tree.all(same[p])} == set(update.players)
+        state = entered(name, index)
+        after, again = (step_of(stage)(state, {}, batch) for batch in (one, other))
+        chex.assert_trees_all_close((after.sums, after.extra), (again.sums, again.extra), atol=1e-5)
+        same = jax.tree.map(np.array_equal, state.params, after.params)
+        listed = {player for update in stage.updates for player in update.players}
+        assert {player for player in same if not jax.tree.all(same[player])} == listed
 
 
-def test_padding_and_neighbours_change_nothing(name):
-    narrow, wide = jax.device_get([explainer(name)(batch) for batch in (BATCH, WIDE)])
-    np.testing.assert_allclose(wide.logits[:6], narrow.logits, atol=1e-5)
-    np.testing.assert_allclose(wide.scores[:6, :16], narrow.scores, atol=1e-5)
-    np.testing.assert_array_equal(wide.gates[:6, :16] > 0, narrow.gates > 0)
-    assert not wide.gates[~WIDE.valid].any()
+def test_an_update_moves_no_player_of_another():
+    [stage] = build("mcd").stages
+    first, second = stage.updates
+    still = stage._replace(updates=(first, second._replace(optimizer=optax.set_to_zero())))
+    state = first_state(still, *start("mcd"), np.zeros(2, "I"))
+    after, _ = jax.jit(functools.partial(train_step, still))(state, {}, BATCH)
+    same = jax.tree.map(np.array_equal, state.params, after.params)
+    assert {player for player in same if not jax.tree.all(same[player])} == set(first.players)
 
 
-def test_it_can_be_exported_for_any_shape(name):
+@pytest.mark.parametrize("name", ["hardkuma", "bernoulli"])
+def test_more_padding_changes_no_rate(name):
+    @jax.jit
+    def rates(batch):
+        _, (_, info) = build(name).stages[-1].updates[0].loss(*start(name), batch, KEY, 99)
+        return info["selection"], info["transitions"]
+
+    np.testing.assert_allclose(rates(WIDE), rates(BATCH), atol=1e-5)
+
+
+def test_its_export_gives_the_same_with_more_padding_and_no_neighbours(name):
     exported = explain_for_any_shape(build(name), *start(name), pieces=BATCH.ids.shape[-1])
-    assert_multiplies_in_float32(exported)
-
-
-def test_padding_changes_no_loss_and_no_penalty(name):
-    # Noise depends on the padded shape, so whole losses can only be compared within one.
-    repacked = packed(DATA, [[5, 2], [1, 0, 3], [4]], steps=16)
-    repacked = repacked._replace(ids=np.where(repacked.valid[..., None], repacked.ids, 7))
-    for update in (update for stage in build(name, 0.0).stages for update in stage.updates):
-        loss = functools.partial(jax.jit(update.loss), *start(name))
-        one, other = (loss(batch, jax.random.key(0), 99) for batch in (BATCH, repacked))
-        chex.assert_trees_all_close(one, other, atol=1e-5)
-        info = one[1][1]
-        if "selection_gap" in info:
-            wide = loss(WIDE, jax.random.key(0), 99)[1][1]
-            for rate in ("selection", "transitions"):
-                np.testing.assert_allclose(wide[rate], info[rate], atol=1e-5)
+    assert_multiplies_in_float32(exported.mlir_module())
+    lengths = WIDE.valid.sum(-1, dtype=np.int32)
+    wide = jax.device_get(jax.jit(exported.call)(WIDE.ids, WIDE.sentences, lengths))
+    narrow = jax.device_get(explainer(name)(BATCH))
+    np.testing.assert_allclose(wide["logits"][:6], narrow.logits, atol=1e-5)
+    np.testing.assert_allclose(wide["scores"][:6, :16], narrow.scores, atol=1e-5)
+    np.testing.assert_allclose(wide["gates"][:6, :16], narrow.gates, atol=1e-5)
+    assert narrow.gates.any() and not wide["gates"][~WIDE.valid].any()
 
 
 def test_an_unselected_word_cannot_reach_the_prediction(name):
@@ -140,10 +157,16 @@ def test_an_unselected_word_cannot_reach_the_prediction(name):
 
 
 def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, monkeypatch):
+    def entering(stage, index, seed, params, extra, fixed, batch):
+        if index:
+            return enter_stage(stage, index, seed, params, extra, fixed, batch)
+        return entered(name, 0)
+
     monkeypatch.setattr(lockstep, "make_step", step_of)
     for compiled in ("_dev_pass", "_selector_pass", "under_gates"):
         monkeypatch.setattr(assessing, compiled, functools.cache(getattr(assessing, compiled)))
     monkeypatch.setattr(loop, "initial_weights", lambda *_: start(name))
+    monkeypatch.setattr(loop, "enter_stage", entering)
     monkeypatch.setattr(lockstep, "STEPS_PER_LOOK", 1)
     monkeypatch.setattr(loop, "SECONDS_PER_SAVE", 0)
 

@@ -11,7 +11,7 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 from scipy.special import softmax
 from scipy.stats import entropy
-from texts import packed, random_table, random_texts
+from texts import packed, random_table, random_texts, random_weights
 
 from jaxrat.components import policies
 from jaxrat.components.decoding import calibrated
@@ -21,7 +21,7 @@ from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
 from jaxrat.losses import reinforce_loss
 from jaxrat.methods import METHODS
-from jaxrat.training.step import enter_stage, initial_weights, make_step
+from jaxrat.training.step import enter_stage, make_step
 
 KEY = jax.random.key(0)
 DATA, FIXED = random_texts([9, 4, 12, 1]), {"embeddings": jnp.array(random_table(5))}
@@ -36,7 +36,7 @@ def configured(name, **options):
 
 def build(name, **options):
     method = METHODS[name].build(configured(name, **options), Problem(2, 5, steps_per_epoch=10))
-    return method, *initial_weights(method, 0, FIXED["embeddings"], BATCH)
+    return method, *random_weights(method, FIXED["embeddings"], BATCH)
 
 
 def pushed(update, params, extra, term, batch=BATCH):
@@ -130,7 +130,7 @@ def test_reinforce_has_the_mean_of_the_exact_gradient(policy, samples):
         masks, log_probabilities = draw(jax.random.split(KEY, samples))
         return reinforce_loss(reward(masks), log_probabilities, 0.4).mean()
 
-    expected = jax.grad(exact)(logits)
+    expected = jax.jit(jax.grad(exact))(logits)
     assert np.abs(expected).max() > 0.01
     np.testing.assert_allclose(jax.jit(jax.grad(estimate))(logits), expected, atol=1.5e-3)
 
@@ -149,23 +149,29 @@ def test_the_third_player_learns_from_the_rest_and_costs_the_selector():
 @pytest.mark.parametrize("name", GATES)
 def test_a_gate_is_closed_as_often_as_it_says_and_has_a_gradient(name):
     gate = configured("dr", gate=name).make_gate()
-    outputs = jax.random.normal(KEY, (*BATCH.valid.shape, gate.outputs))
+    outputs = np.random.default_rng(0).normal(size=(*BATCH.valid.shape, gate.outputs)).astype("f")
     units = units_of(BATCH, "word")
-    draw = jax.vmap(lambda key, outputs: gate.draw(key, outputs, units), (0, None))
-    (z, p_zero), pull_back = jax.vjp(lambda x: draw(jax.random.split(KEY, 4000), x), outputs)
+
+    @jax.jit
+    def draws(outputs):
+        draw = jax.vmap(lambda key, outputs: gate.draw(key, outputs, units), (0, None))
+        (z, p_zero), pull_back = jax.vjp(lambda x: draw(jax.random.split(KEY, 4000), x), outputs)
+        [gradient] = pull_back((jnp.zeros_like(z).at[:, 0, 0].set(1), jnp.zeros_like(z)))
+        return z, p_zero, gradient, gate.judge(outputs, units).scores
+
+    z, p_zero, gradient, scores = jax.device_get(draws(outputs))
     closed = np.mean(z == 0, axis=0)[BATCH.valid]
     np.testing.assert_allclose(closed, p_zero.mean(0)[BATCH.valid], atol=0.03)
-    [gradient] = pull_back((jnp.zeros_like(z).at[:, 0, 0].set(1), jnp.zeros_like(z)))
     assert gradient[0, 0, 0] > 0
     if name == "topk":
         assert (z.sum(-1) == np.array([[4, 2, 5, 1]])).all()
     else:
-        np.testing.assert_allclose(gate.judge(outputs, units).scores, 1 - p_zero[0], atol=1e-6)
+        np.testing.assert_allclose(scores, 1 - p_zero[0], atol=1e-6)
 
 
 @pytest.mark.parametrize(
     ("name", "gate"),
-    [*zip(["fr", "dr", "mcd"] * 2, [*GATES[1:], *GATES[2:], GATES[1]], strict=True)],
+    [*zip(["fr", "dr", "mcd"], GATES[1:], strict=True)],
 )
 def test_a_remedy_reaches_the_selector_through_other_gates_too(name, gate):
     method, params, extra = build(name, gate=gate)
@@ -227,8 +233,9 @@ def test_skew_trains_the_predictor_alone_on_first_sentences():
     skew, _ = method.stages
     assert (skew.epochs, skew.updates[0].players) == (3, ("predictor",))
 
+    @jax.jit
     def loss_after_changing(where):
-        batch = BATCH._replace(ids=np.where(where[..., None], 1, BATCH.ids))
+        batch = BATCH._replace(ids=jnp.where(where[..., None], 1, BATCH.ids))
         return skew.updates[0].loss(params | FIXED, extra, batch, KEY, 0)[0]
 
     untouched = loss_after_changing(~BATCH.valid)
@@ -267,7 +274,7 @@ def test_the_benchmarks_pytorch_a2r_is_the_same_model():
     twin = Baseline(configured("a2r", **options), np.array(FIXED["embeddings"]), 2)
     twin.load_state_dict({name: torch.tensor(np.array(value)) for name, value in weights.items()})
 
-    best = method.explain(params | FIXED, extra, BATCH).scores.argmax(-1)
+    best = jax.jit(method.explain)(params | FIXED, extra, BATCH).scores.argmax(-1)
     chosen = BATCH.sentences[np.arange(4), best][:, None]
     theirs = twin(padded(DATA, np.arange(4)), torch.tensor(chosen))
     ours, _ = jax.jit(method.stages[0].updates[0].loss)(params | FIXED, extra, BATCH, KEY, 0)

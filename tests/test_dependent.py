@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from texts import packed, random_table, random_texts
+from texts import packed, random_table, random_texts, random_weights
 
 from jaxrat import samplers
 from jaxrat.config.settings import resolve
@@ -15,7 +15,6 @@ from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
 from jaxrat.families.rationale import Players
 from jaxrat.nets.encoders.recurrent import Bidirectional
-from jaxrat.training.step import initial_weights
 
 KEY = jax.random.key(0)
 TABLE = random_table(5)
@@ -33,8 +32,8 @@ def shaken(tree):
 def build(**options):
     run, config = resolve(SMALL | options)
     method = run.recipe.build(config, Problem(1, 5, steps_per_epoch=10))
-    params, extra = initial_weights(method, 0, TABLE, BATCH)
-    return config, method, shaken(params) | {"embeddings": jnp.array(TABLE)}, extra
+    params, extra = random_weights(method, TABLE, BATCH)
+    return config, method, params | {"embeddings": jnp.array(TABLE)}, extra
 
 
 def rcnn_step(state, x, w, u, decay_bias, bias):

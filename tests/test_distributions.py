@@ -22,14 +22,23 @@ def test_a_law_has_its_shapes_and_passes_through_jit(name):
     make, batch_shape, event_shape = LAWS[name]
     law = make(ROWS)
     assert (law.batch_shape, law.event_shape) == (batch_shape, event_shape)
-    draws = jax.jit(lambda law: law.sample(seed=KEY, sample_shape=(5, 4)))(law)
+
+    @jax.jit
+    def draw(law, x):
+        draws = law.sample(seed=KEY, sample_shape=(5, 4))
+        built_here = make(x).sample(seed=KEY, sample_shape=(5, 4))
+        if name == "RelaxedTopK":
+            return draws, built_here, None
+        gradient = jax.grad(lambda x: make(x).log_prob(draws).sum())(x)
+        return draws, built_here, (law.log_prob(draws), gradient)
+
+    draws, built_here, density = jax.device_get(draw(law, ROWS))
     assert draws.shape == (5, 4, 2, 3)
-    np.testing.assert_allclose(draws, law.sample(seed=KEY, sample_shape=(5, 4)), atol=1e-5)
+    np.testing.assert_allclose(draws, built_here, atol=1e-5)
     if name != "RelaxedTopK":
-        assert law.log_prob(draws).shape == (5, 4, *batch_shape)
-        gradient = jax.grad(lambda x: make(x).log_prob(draws).sum())(ROWS)
-        assert jnp.isfinite(gradient).all()
-        assert gradient.any()
+        log_prob, gradient = density
+        assert log_prob.shape == (5, 4, *batch_shape)
+        assert np.isfinite(gradient).all() and gradient.any()
 
 
 def test_kumaraswamy_with_a_of_one_is_a_beta():
@@ -42,14 +51,19 @@ def test_kumaraswamy_with_a_of_one_is_a_beta():
 
 @pytest.mark.parametrize("law", [laws.HardKuma(0.6, 0.8), laws.HardConcrete(-0.4, 0.6)])
 def test_a_rectified_law_agrees_with_its_own_draws(law):
-    z = np.asarray(law.sample(seed=KEY, sample_shape=200_000))
+    points, grid = np.array([-0.05, 0, 0.3, 0.9, 1]), np.linspace(0.1, 0.4, 101)
+
+    @jax.jit
+    def ask():
+        densities = law.prob(np.append(grid, [0, 1]))
+        return law.sample(seed=KEY, sample_shape=200_000), law.masses(), law.cdf(points), densities
+
+    z, masses, cdf, densities = jax.device_get(ask())
     shares = [np.mean(z == 0), np.mean(z == 1), np.mean((z > 0) & (z < 1))]
-    np.testing.assert_allclose(law.masses(), shares, atol=0.004)
-    np.testing.assert_allclose(law.prob(jnp.array([0.0, 1.0])), shares[:2], atol=0.004)
-    points = np.array([-0.05, 0, 0.3, 0.9, 1])
-    np.testing.assert_allclose(law.cdf(points), [np.mean(z <= x) for x in points], atol=0.004)
-    grid = np.linspace(0.1, 0.4, 101)
-    inside = integrate.simpson(law.prob(grid), x=grid)
+    np.testing.assert_allclose(masses, shares, atol=0.004)
+    np.testing.assert_allclose(densities[-2:], shares[:2], atol=0.004)
+    np.testing.assert_allclose(cdf, [np.mean(z <= x) for x in points], atol=0.004)
+    inside = integrate.simpson(densities[:-2], x=grid)
     assert inside == pytest.approx(np.mean((z > 0.1) & (z < 0.4)), abs=0.004)
 
 

@@ -39,7 +39,7 @@ def test_a_whole_method_trains_is_audited_and_exports():
     assert_exports_the_same(names["model"], ["Stale bread.", "Kind staff and a lovely soup."])
 
 
-def test_the_gate_in_build_md_needs_only_its_registry_line():
+def test_the_gate_in_the_docs_needs_only_its_registry_line():
     exec(SIGMOID, names := {})
     FITTING["texts"]["sigmoid"] = recipe = names["RECIPE"]
     config = resolve({"method": "sigmoid", "task": "toy"})
@@ -69,6 +69,8 @@ class Undecorated(extend.TrainingConfig):
         ("own", config_with("seed", int, extend.option(1, "")), {}, "Rename"),
         ("own", config_with("temperature", str, extend.option("hot", "")), {}, "Rename"),
         ("own", extend.TrainingConfig, {"": {"epoch": 1}}, "sets epoch"),
+        ("own", extend.TrainingConfig, {"defualt sst": {}}, "can never apply: 'defualt'"),
+        ("own", extend.TrainingConfig, {"paper a.csv": {"epochs": 0}}, "--epochs is 0"),
     ],
 )
 def test_what_a_run_could_not_hold_is_refused(name, config, layers, message):

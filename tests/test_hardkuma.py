@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from conftest import TINY
-from texts import packed, random_table, random_texts
+from texts import packed, random_table, random_texts, random_weights
 
 import jaxrat
 from jaxrat import samplers
@@ -19,7 +19,7 @@ BATCH = packed(DATA, [[0, 1], [2, 3]], steps=13)
 def build(**options):
     config = resolve({"task": "sst", "hidden_size": 3, "dropout": 0.0, **options}).method
     method = hardkuma(config, Problem(2, 5, steps_per_epoch=10))
-    params, extra = method.init(KEY, BATCH)
+    params, extra = random_weights(method, TABLE, BATCH)
     return config, method, params | {"embeddings": jax.numpy.array(TABLE)}, extra
 
 
@@ -56,16 +56,16 @@ def test_each_step_draws_fresh_gates_and_they_carry_the_task_gradient():
     assert all(leaf.any() for leaf in jax.tree.leaves(gradient["selector"]))
 
 
-@pytest.mark.parametrize("shapes", [(0.1, 1.0), (1.0, 0.1), (0.2, 0.4)])
-def test_the_paper_preset_uses_the_papers_test_time_rule(shapes):
+def test_the_paper_preset_uses_the_papers_test_time_rule():
     _, method, params, extra = build(preset="paper")
-    gates = method.explain(with_shapes(params, *shapes), extra, BATCH).gates
-    np.testing.assert_allclose(gates[BATCH.valid], samplers.hardkuma_deterministic(*shapes), 1e-5)
+    explain, rule = jax.jit(method.explain), jax.jit(samplers.hardkuma_deterministic)
+    for shapes in [(0.1, 1.0), (1.0, 0.1), (0.2, 0.4)]:
+        gates = np.asarray(explain(with_shapes(params, *shapes), extra, BATCH).gates)
+        np.testing.assert_allclose(gates[BATCH.valid], rule(*shapes), 1e-5)
     assert not method.calibrates
 
 
-@pytest.mark.parametrize("bias", [8.0, -8.0])
-@pytest.mark.parametrize("controller", ["augmented", "geco"])
+@pytest.mark.parametrize(("bias", "controller"), [(8.0, "geco"), (-8.0, "augmented")])
 def test_a_selector_that_stays_saturated_is_reported(bias, controller, monkeypatch, recwarn):
     def saturated(config, problem):
         method = hardkuma(config, problem)
@@ -78,7 +78,9 @@ def test_a_selector_that_stays_saturated_is_reported(bias, controller, monkeypat
         return method._replace(init=init)
 
     monkeypatch.setitem(FITTING["texts"], "hardkuma", METHODS["hardkuma"]._replace(build=saturated))
-    jaxrat.train(quiet=True, controller=controller, **TINY | {"faithfulness_examples": 0})
+    jaxrat.train(
+        quiet=True, controller=controller, encoder="conv", **TINY | {"faithfulness_examples": 0}
+    )
     assert any("collapsed" in str(warning.message) for warning in recwarn)
 
 

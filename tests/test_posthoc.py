@@ -9,11 +9,19 @@ import numpy as np
 import optax
 import pytest
 from conftest import refused
-from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
+from texts import (
+    ROWS,
+    assert_lowers_for_accelerators,
+    packed,
+    random_table,
+    random_texts,
+    random_weights,
+)
 
 from jaxrat.components.mitigation import random_mask
 from jaxrat.config.settings import resolve
 from jaxrat.core.examples import from_tokens
+from jaxrat.core.kernel import first_state, train_step
 from jaxrat.core.method import EMBEDDINGS, Problem
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import posthoc
@@ -21,7 +29,6 @@ from jaxrat.evaluation.inference import Prediction
 from jaxrat.families.approximating import Approximating
 from jaxrat.losses.l2x import approximation, concrete_max
 from jaxrat.methods.posthoc import cxplain, l2x, lime
-from jaxrat.training.step import initial_weights
 
 IMAGE = (4, 3, 2)
 LEARNING = ["l2x", "vibi", "ail", "cxplain"]
@@ -65,19 +72,20 @@ def test_each_step_lowers_for_accelerators(name, options):
     assert_lowers_for_accelerators(make(name, "mnist", **options), means, images())
 
 
-@pytest.mark.slow
 def test_slopes_add_a_product_of_word_and_query_and_only_beside_a_frozen_approximator():
     def scorer(mitigation, **options):
         method = make("l2x", mitigation=mitigation, hidden_size=8, **options)
-        return method, *initial_weights(method, 0, TABLE, BATCH)
+        return method, *random_weights(method, TABLE, BATCH)
 
     method, params, extra = scorer("pretrain")
     [name] = set(params["explainer"]) - set(scorer("pretrain", word_slopes=False)[1]["explainer"])
     assert name not in scorer("weight")[1]["explainer"]
 
-    before = method.explain(params, extra, BATCH).scores
+    params["explainer"][name] = jax.tree.map(np.zeros_like, params["explainer"][name])
+    explain = jax.jit(method.explain)
+    before = explain(params, extra, BATCH).scores
     params["explainer"][name]["bias"] = slope = np.float32([1, -2, 0, 3])
-    after = method.explain(params, extra, BATCH).scores
+    after = explain(params, extra, BATCH).scores
     added = np.asarray(params[EMBEDDINGS])[BATCH.ids[0, :9]].sum(1) @ slope
     np.testing.assert_allclose(after[0, :9], jax.nn.softmax(np.log(before[0, :9]) + added), 1e-4)
 
@@ -85,7 +93,7 @@ def test_slopes_add_a_product_of_word_and_query_and_only_beside_a_frozen_approxi
 @pytest.mark.parametrize("query_prediction", [True, False])
 def test_the_explainer_keeps_k_words_and_sees_only_its_text_and_its_query(query_prediction):
     method = make("l2x", k=3, query_prediction=query_prediction, hidden_size=8)
-    weights, explain = initial_weights(method, 0, TABLE, BATCH), jax.jit(method.explain)
+    weights, explain = random_weights(method, TABLE, BATCH), jax.jit(method.explain)
     output = explain(*weights, BATCH)
     assert output.gates.sum(-1).tolist() == [3, 3, 3, 1, 3, 3]
     np.testing.assert_allclose(jax.nn.softmax(output.logits), TEXTS.answers, atol=1e-6)
@@ -133,7 +141,7 @@ def test_softening_changes_the_gradient_of_the_mask_alone():
 
 def test_vibi_adds_the_divergence_from_even_scores():
     method = make("vibi", beta=0.3, k=2)
-    weights = initial_weights(method, 0, TABLE, BATCH)
+    weights = random_weights(method, TABLE, BATCH)
     [update] = method.stages[0].updates
     total, (_, info) = jax.jit(update.loss)(*weights, BATCH, jax.random.key(0), 0)
     scores = np.asarray(jax.jit(method.explain)(*weights, BATCH).scores)
@@ -144,7 +152,7 @@ def test_vibi_adds_the_divergence_from_even_scores():
 
 def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
     method = make("ail", gradient_prior=False, rival_weight=2.0, target="probabilities")
-    params, extra = initial_weights(method, 0, TABLE, BATCH)
+    params, extra = random_weights(method, TABLE, BATCH)
     # With no weights but its last bias, the rival says (0.9, 0.1) of everything.
     params["rival"] = jax.tree.map(jnp.zeros_like, params["rival"])
     params["rival"]["network"]["Dense_0"]["bias"] = jnp.log(jnp.array([0.9, 0.1]))
@@ -160,12 +168,55 @@ def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
 
 def test_ails_prior_holds_the_explainer_for_one_epoch():
     method = make("ail", gradient_prior=True)
-    params, extra = initial_weights(method, 0, TABLE, BATCH)
+    params, extra = random_weights(method, TABLE, BATCH)
     slope = jax.jit(jax.grad(method.stages[0].updates[1].loss, has_aux=True))
     before, after = (slope(params, extra, BATCH, jax.random.key(0), step)[0] for step in (2, 3))
     assert optax.tree.norm(after["explainer"]) > optax.tree.norm(before["explainer"]) == 0
     with refused("second epoch"):
         make("ail", gradient_prior=True, epochs=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("vibi", {"beta": 0.0}), ("ail", {}), ("cxplain", {})]
+)
+def test_a_baseline_learns_to_find_the_word_that_the_black_box_answers_by(name, options):
+    """The black box says the class of a text's keyword, and a half without it."""
+    rng = np.random.default_rng(0)
+    labels, places = rng.integers(0, 2, 64), rng.integers(0, 8, 64)
+    gold = np.arange(8) == places[:, None]
+    ids = np.where(gold, 1 + labels[:, None], rng.integers(3, ROWS, gold.shape)).astype(np.int32)
+
+    class Keyword:
+        def on(self, examples):
+            [example] = examples
+
+            def ask(copies):
+                sure = copies[0][:, gold[int(example.name)]]
+                return np.where(sure, 0.05 + 0.9 * np.eye(2)[example.label], 0.5)
+
+            return ask
+
+    method = make(name, k=1, hidden_size=16, learning_rate=0.02, epochs=50, **options)
+    data = random_texts([8] * 64)._replace(ids=ids.reshape(-1, 1), labels=labels)
+    data = data._replace(answers=np.eye(2, dtype="f")[labels])
+    if method.attribute:
+        examples = [
+            from_tokens("abcdefgh", int(y))._replace(name=str(i)) for i, y in enumerate(labels)
+        ]
+        data = data._replace(importance=np.concatenate(method.attribute(Keyword(), examples, 0)))
+    batch, [stage] = packed(data, [[i] for i in range(64)], steps=8), method.stages
+
+    @jax.jit
+    def trained_gates(params, extra):
+        def step(state, _):
+            return train_step(stage, state, {}, batch)
+
+        state = first_state(stage, params, extra, np.zeros(2, "I"))
+        return method.explain(jax.lax.scan(step, state, length=150)[0].params, extra, batch).gates
+
+    params, extra = random_weights(method, TABLE, batch)
+    gates = np.asarray(trained_gates(jax.tree.map(lambda x: x / 2, params), extra))
+    assert gates[gold].mean() > 0.9
 
 
 class Additive:

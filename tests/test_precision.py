@@ -1,11 +1,20 @@
 """float32 holds on every device. bfloat16 reaches the networks' products, and nothing else."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 from conftest import ROOT
 from jax.extend.core import jaxprs_in_params
-from texts import ROWS, assert_multiplies_in_float32, packed, random_table, random_texts
+from texts import (
+    ROWS,
+    assert_multiplies_in_float32,
+    packed,
+    random_table,
+    random_texts,
+    traced_steps,
+)
 
 import jaxrat
 from jaxrat.config.settings import resolve
@@ -13,15 +22,18 @@ from jaxrat.core.method import Problem
 from jaxrat.core.precision import jit
 from jaxrat.methods import FITTING
 from jaxrat.nets.players import ENCODERS
-from jaxrat.training.step import constants, enter_stage, make_step, weight_shapes
 
 DATA = random_texts([9, 4, 12, 5])
 DATA = DATA._replace(answers=np.eye(2, dtype="f")[DATA.labels], importance=np.ones(30, "f"))
 BATCH, TABLE = packed(DATA, [[0, 1], [2], [3]], steps=16), random_table(6)
 SIZE = 7  # No other axis is a multiple of it, so it marks a network's arrays.
 CASES = [
-    *({"method": name} for name in FITTING["texts"] if name not in ("gradient", "lime")),
-    *({"encoder": encoder} for encoder in ENCODERS[1:]),
+    *(
+        {"method": name} | ({"encoder": "conv"} if hasattr(recipe.config, "encoder") else {})
+        for name, recipe in FITTING["texts"].items()
+        if hasattr(recipe.config, "precision")
+    ),
+    *({"method": "full", "encoder": encoder} for encoder in ENCODERS if encoder != "conv"),
     *({"task": "snli", "method": name} for name in FITTING["pairs"]),
     {"task": "beer_rating"},
 ]
@@ -38,12 +50,8 @@ def equations(jaxpr):
 def test_networks_multiply_in_bfloat16_and_all_else_stays_in_float32(options):
     run, config = resolve({"task": "sst", "precision": "bfloat16", "hidden_size": SIZE, **options})
     method = run.recipe.build(config, Problem(2, 6, 3, ROWS, shares=(0.5, 0.5)))
-    stage, fixed = method.stages[-1], constants(method, TABLE)
-    weights = weight_shapes(method, TABLE, BATCH)
-    state = jax.eval_shape(lambda w: enter_stage(stage, 0, 0, *w, fixed, BATCH), weights)
-    traced = jax.make_jaxpr(make_step(stage))(state, fixed, BATCH)
-    assert [x.dtype for x in traced.out_avals] == [x.dtype for x in jax.tree.leaves(state)]
-    assert "bfloat16" not in {x.dtype.name for x in traced.out_avals}
+    [traced] = traced_steps(method, TABLE, BATCH, method.stages[-1:])
+    assert "bfloat16" not in {x.dtype.name for x in jax.tree.leaves(traced.out_info)}
 
     products, logarithms = set(), set()
     for equation in equations(traced.jaxpr):
@@ -61,14 +69,18 @@ def test_only_what_jaxrat_compiles_multiplies_in_float32():
         return jax.export.export(compiled(jax.grad(lambda x: (x @ x).sum())), platforms=["tpu"])(x)
 
     x = np.eye(2, dtype="f")
-    assert_multiplies_in_float32(lowered(jit))
+    assert_multiplies_in_float32(lowered(jit).mlir_module())
     assert "HIGHEST" not in lowered(jax.jit).mlir_module()
 
 
 def test_no_model_is_compiled_at_jaxs_own_precision():
     """Use `jaxrat.core.precision.jit`. Lockstep only wraps a step that has, and stacks states."""
     sources = ROOT.glob("jaxrat/**/*.py")
-    users = {path.name for path in sources if "jax.jit" in path.read_text("utf-8")}
+    users = {
+        path.name
+        for path in sources
+        if re.search(r"^[^>\n]*jax\.jit\b", path.read_text("utf-8"), re.M)
+    }
     assert users <= {"precision.py", "lockstep.py"}
 
 

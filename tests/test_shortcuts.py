@@ -8,7 +8,14 @@ import numpy as np
 import optax
 import pytest
 from conftest import refused
-from texts import ROWS, assert_lowers_for_accelerators, packed, random_table, random_texts
+from texts import (
+    ROWS,
+    assert_lowers_for_accelerators,
+    packed,
+    random_table,
+    random_texts,
+    random_weights,
+)
 
 from jaxrat.components.mitigation import borrow
 from jaxrat.config.settings import resolve
@@ -16,7 +23,6 @@ from jaxrat.core.method import Problem
 from jaxrat.evaluation import shortcuts
 from jaxrat.families.mitigation import Mitigation, MitigationConfig
 from jaxrat.nets.encoders.elman import LaiRCNN
-from jaxrat.training.step import initial_weights
 
 DATA = random_texts([9, 4, 12, 1, 7, 3])._replace(labels=np.array([0, 1, 1, 0, 1, 0]))
 DATA = DATA._replace(answers=np.eye(2, dtype=np.float32)[DATA.labels])
@@ -58,14 +64,16 @@ def test_trained_weights_make_the_label_independent_of_the_mask():
 
 @pytest.mark.parametrize("name", ["l2x", "attention", "attention_topk", "a2r", "bernoulli", "mcd"])
 def test_weighting_reaches_the_loss_and_trains_its_classifier(name):
-    method = make(name, mitigation="weight")
-    params, extra = initial_weights(method, 0, TABLE, BATCH)
+    method = make(name, mitigation="weight", **({} if name == "l2x" else {"encoder": "conv"}))
+    params, extra = random_weights(method, TABLE, BATCH)
+    last = params["mask_classifier"]["Dense_1"]
+    last |= jax.tree.map(np.zeros_like, last)
     update = method.stages[-1].updates[0]
     assert "mask_classifier" in update.players
     loss = jax.jit(lambda params: update.loss(params, extra, BATCH, jax.random.key(0), 0))
     blank, (_, before) = loss(params)
     assert before["mask_loss"] == pytest.approx(np.log(2))
-    params["mask_classifier"]["Dense_1"]["bias"] += np.array([2.0, 0.0])
+    last["bias"] += np.float32([2, 0])
     total, (_, after) = loss(params)
     assert abs(after["loss"] - before["loss"]) > 1e-6
     assert total != blank and after["mask_loss"] > before["mask_loss"]
@@ -96,7 +104,8 @@ def test_after_random_pretraining_the_predictor_is_frozen(name):
     assert first.name == "random_masks" and pretrained & {"predictor", "approximator"}
     moving = {player for stage in later for update in stage.updates for player in update.players}
     assert moving and not moving & pretrained
-    assert_lowers_for_accelerators(method._replace(stages=(first,)), TABLE, BATCH)
+    if name in FREEZING[:4]:  # The others share the last one's stage.
+        assert_lowers_for_accelerators(method._replace(stages=(first,)), TABLE, BATCH)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +149,7 @@ def test_default_token_attention_is_averaged_over_the_classes():
 def test_the_demonstration_attends_only_to_the_opening_but_reads_the_rest():
     method = make("attention", "imdb_shortcut", encoder="lai_rcnn", mitigation="weight")
     assert_lowers_for_accelerators(method, TABLE, BATCH)
-    params, extra = initial_weights(method, 0, TABLE, BATCH)
+    params, extra = random_weights(method, TABLE, BATCH)
     explain = functools.partial(jax.jit(method.explain), params | {"embeddings": TABLE}, extra)
     scores = explain(BATCH).scores
     np.testing.assert_allclose(scores[:, :9].sum(-1), 1, atol=1e-6)

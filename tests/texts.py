@@ -1,12 +1,15 @@
 """Made-up encoded texts, and batches of them in a chosen shape, and a check on any step."""
 
+import functools
 import re
 
 import jax
 import numpy as np
 
+from jaxrat.core.kernel import first_state, train_step
+from jaxrat.core.precision import jit
 from jaxrat.data.batching import Encoded, Shape, assemble
-from jaxrat.training.step import constants, enter_stage, make_step, weight_shapes
+from jaxrat.training.step import constants, weight_shapes
 
 ROWS = 30
 SENTENCE = 3  # Words in a sentence.
@@ -37,28 +40,45 @@ def random_table(size, seed=0):
     return table
 
 
-def assert_multiplies_in_float32(exported):
+def random_weights(method, table, batch):
+    """NumPy's, in the method's shapes, which spares compiling its initialisers. `extra` is its own."""
+    rng, shapes = np.random.default_rng(0), {}
+
+    def first_extra():
+        params, extra = method.init(jax.random.key(0), batch)
+        shapes.update(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), params))
+        return extra
+
+    extra = jax.device_get(jax.jit(first_extra)())
+    params = jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype(x.dtype), shapes)
+    return params | ({} if constants(method, table) else {"embeddings": table}), extra
+
+
+def assert_multiplies_in_float32(module):
     """At the default precision, a TPU would round both sides of a product to bfloat16."""
-    products = re.findall(r"stablehlo\.(?:dot|convolution).*", exported.mlir_module())
+    products = re.findall(r"stablehlo\.(?:dot|convolution).*", module)
     assert products
     assert not [product for product in products if product.count("HIGHEST") != 2]
 
 
+def traced_steps(method, table, batch, stages):
+    """Each stage's step, which changes no type in its state, so never needs a second trace."""
+    fixed, weights = constants(method, table), weight_shapes(method, table, batch)
+    for stage in stages:
+        state = jax.eval_shape(functools.partial(first_state, stage), *weights, np.zeros(2, "I"))
+        traced = jit(functools.partial(train_step, stage)).trace(state, fixed, batch)
+        types = [
+            [(x.shape, x.dtype, x.weak_type) for x in jax.tree.leaves(each)]
+            for each in (state, traced.out_info[0])
+        ]
+        assert types[0] == types[1]
+        assert all(x.dtype == np.float32 and not x.shape for x in traced.out_info[1].values())
+        yield traced
+
+
 def assert_lowers_for_accelerators(method, table, batch):
-    """With no call to the host, and no change in the state's types that would need a new trace."""
-    fixed = constants(method, table)
-    for stage in method.stages:
-
-        def first_state(weights, stage=stage):
-            return enter_stage(stage, 0, 0, *weights, fixed, batch)
-
-        state = jax.eval_shape(first_state, weight_shapes(method, table, batch))
-        export = jax.export.export(make_step(stage), platforms=["tpu", "cuda"])
-        lowered = export(state, fixed, batch)
-        assert "callback" not in lowered.mlir_module()
-        assert_multiplies_in_float32(lowered)
-        before, after = (
-            [(x.shape, x.dtype, x.weak_type) for x in leaves]
-            for leaves in (jax.tree.leaves(state), lowered.out_avals)
-        )
-        assert before == after
+    """With no call to the host."""
+    for traced in traced_steps(method, table, batch, method.stages):
+        module = traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
+        assert "callback" not in module
+        assert_multiplies_in_float32(module)

@@ -14,7 +14,7 @@ _ARGUMENTS = (
     *("workdir", "data_dir", "seeds", "seeds_at_once", "coordinator", "hosts", "host_index"),
     *("plugin", "split", "output", "against", "predictions", "all_words"),
 )
-_KEYWORD = re.compile(r"""`(\w+)(?:=('(?:\\.|[^'\\\n])*'|"[^"\\\n]*"|[\w.+-]+))?`""")
+_KEYWORD = re.compile(r"""`(\w+)(?:=('(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"|[\w.+-]+))?`""")
 
 
 def as_flags(text: str) -> str:

@@ -46,7 +46,7 @@ class RunConfig(DataConfig):
     embeddings: str = option(
         None,
         "A GloVe, word2vec or fastText text file (plain, .gz or .zip), glove.840B, glove.6B, "
-        "hf:MODEL or random. Each task has its own default.",
+        "en_core_web_lg, hf:MODEL or random. Each task has its own default.",
     )
     embedding_size: int = option(
         300, "Size of the word vectors.", POSITIVE, needs=("embeddings", "random")
