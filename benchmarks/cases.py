@@ -31,7 +31,7 @@ class Case(NamedTuple):
 
 
 def load_case(name: str, data_dir: Path) -> Case:
-    from jaxrat.config.settings import resolve
+    from jaxrat.config.resolve import resolve
     from jaxrat.data.batching import encode
     from jaxrat.data.tasks import load_corpus
     from jaxrat.data.text.embeddings import load_embeddings

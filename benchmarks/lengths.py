@@ -26,7 +26,7 @@ def main(values: flags.FlagValues) -> None:
 def _measure(words: int, training: bool) -> str:
     import jax
 
-    from jaxrat.config.settings import resolve
+    from jaxrat.config.resolve import resolve
     from jaxrat.data.batching import Encoded
     from jaxrat.evaluation.inference import infer
 

@@ -60,8 +60,8 @@ def _stopwatch() -> Iterator[dict[str, float]]:
     """Each part's own time, without that of the parts inside it."""
     import jax
 
-    from jaxrat.run.model import Model
-    from jaxrat.training import assessing, checkpoints, loop
+    from jaxrat.run.load import LoadedRun
+    from jaxrat.training import checkpoints, loop, validation
 
     seconds: dict[str, float] = collections.defaultdict(float)
 
@@ -89,10 +89,10 @@ def _stopwatch() -> Iterator[dict[str, float]]:
     with contextlib.ExitStack() as stack:
         for part, owner, name in (
             ("steps", loop, "_run_epoch"),
-            ("dev, each epoch", assessing.Assessor, "assess"),
+            ("dev, each epoch", validation.Validator, "validate"),
             ("checkpoints", checkpoints.Checkpoints, "save"),
-            ("final scores", Model, "_predict"),
-            ("final scores", Model, "_score"),
+            ("final scores", LoadedRun, "predict"),
+            ("final scores", LoadedRun, "score"),
         ):
             stack.enter_context(mock.patch.object(owner, name, timed(part, getattr(owner, name))))
         yield seconds

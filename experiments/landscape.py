@@ -52,7 +52,7 @@ def _best_loss(inputs: Sentences, labels: Labels, weights: Float[np.ndarray, " t
 
 
 def _sentences(values: flags.FlagValues) -> tuple[Sentences, Labels]:
-    from jaxrat.config.settings import resolve
+    from jaxrat.config.resolve import resolve
     from jaxrat.data.tasks import load_corpus
     from jaxrat.data.text.embeddings import load_embeddings
 

@@ -20,7 +20,7 @@ def define(values: flags.FlagValues) -> None:
 
 def finished(values: flags.FlagValues, **options: Any) -> Path:
     """The folder of a finished run, under `runs/`. Faithfulness is left out unless asked for."""
-    from jaxrat.config.settings import default_workdir, resolve
+    from jaxrat.config.resolve import default_workdir, resolve
     from jaxrat.run.folder import RunFolder
     from jaxrat.run.resume import refuse_other_config
 

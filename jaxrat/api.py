@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, overload
 
 import jax
 
-from jaxrat.config.settings import Config, default_workdir, from_flat, origins, resolve
+from jaxrat.config.presets import origins
+from jaxrat.config.resolve import default_workdir, resolve
+from jaxrat.config.settings import Config, from_flat
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus
 from jaxrat.data.own import Profile, read_own, set_aside

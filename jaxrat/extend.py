@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from jaxrat.components.gates import Gate, Verdict
-from jaxrat.config.settings import RunConfig, check_layers
+from jaxrat.config.presets import check_layers
+from jaxrat.config.settings import RunConfig
 from jaxrat.core import options
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Output, Problem, Recipe, Stage, Update, task_loss

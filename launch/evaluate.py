@@ -50,7 +50,7 @@ def _score_run(values: flags.FlagValues) -> dict[str, float]:
 
 
 def _score_file(values: flags.FlagValues) -> dict[str, float]:
-    from jaxrat.config.settings import resolve
+    from jaxrat.config.resolve import resolve
     from jaxrat.data.io.lines import TextFile
     from jaxrat.data.tasks import load_corpus, split_of, with_kind
     from jaxrat.evaluation.eraser import score_file

@@ -162,7 +162,7 @@ def assert_exports_the_same(model, texts):
 def assert_parts_add_up(model, metrics, data_dir=None):
     """What a comparison resamples gives, over all examples, what `metrics.json` has."""
     from jaxrat.compare.outcome import outcome_of
-    from jaxrat.compare.parts import pooled
+    from jaxrat.core.parts import pooled
 
     parts = outcome_of(model._run, "test", data_dir).parts
     assert set(parts) >= set(metrics)
@@ -173,11 +173,11 @@ def assert_parts_add_up(model, metrics, data_dir=None):
 
 def assert_foreseen(model, data_dir=None):
     """`launch.compare --metrics` would accept each of the run's metrics."""
-    from jaxrat.compare import foreseen, plan
+    from jaxrat.compare import plan
+    from jaxrat.evaluation.evaluators import metric_names
 
     corpus = model._run.corpus(data_dir)
-    names = foreseen.of_the_data(corpus.splits["test"], corpus.labels)
-    names += foreseen.of_the_model(model._run.config, corpus.labels)
+    names = metric_names(model._run.config, corpus.splits["test"], corpus.labels)
     plan.require_metrics(list(model.metrics["test"]), [plan.Row("", "", metrics=names)])
 
 

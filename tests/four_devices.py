@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from texts import ROWS, random_table, random_texts
 
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
 from jaxrat.data.batching import TrainingBatches
+from jaxrat.data.input_kinds import PAIRS
 from jaxrat.training.devices import Devices
 from jaxrat.training.lockstep import Lockstep
 from jaxrat.training.step import constants, enter_stage, initial_weights, make_step
@@ -49,10 +50,8 @@ def flops(devices):
 def assert_same_steps(name, one, four):
     data, options = DATA, {"method": name, **CASES[name]}
     if name == "pairs":
-        data, options = (
-            DATA._replace(sentences=np.minimum(DATA.sentences, 1), paired=True),
-            CASES[name],
-        )
+        data = DATA._replace(sentences=np.minimum(DATA.sentences, 1), kind=PAIRS)
+        options = CASES[name]
     run, config = resolve({"hidden_size": 4, **options})
     method = run.recipe.build(config, Problem(2, 4, 3, ROWS, shares=(0.5, 0.5)))
     (alone, texts), (shared, same_texts) = epoch(method, data, one), epoch(method, data, four)

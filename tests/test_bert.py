@@ -15,7 +15,7 @@ from scipy.special import erf, softmax
 from texts import assert_lowers_for_accelerators
 
 import jaxrat
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.core.method import Problem
 from jaxrat.data.batching import TrainingBatches, encode, inference_batches
@@ -113,8 +113,8 @@ def test_a_long_text_is_read_in_windows_and_a_dropped_word_is_one_mask(model):
     "name",
     [
         "google/bert_uncased_L-2_H-128_A-2",
-        "sentence-transformers/all-MiniLM-L6-v2",
-        "distilbert/distilbert-base-uncased",
+        pytest.param("sentence-transformers/all-MiniLM-L6-v2", marks=pytest.mark.slow),
+        pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.slow),
     ],
 )
 def test_real_models_match_transformers(name):

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import jaxrat
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_pixels, from_tokens
 from jaxrat.data.new_images import image_examples, read_images
 from jaxrat.run import class_order

@@ -7,7 +7,8 @@ from conftest import refused, run_command
 
 from jaxrat import JaxratError
 from jaxrat.config.flags import as_flags
-from jaxrat.config.settings import RunConfig, default_workdir, resolve
+from jaxrat.config.resolve import default_workdir, resolve
+from jaxrat.config.settings import RunConfig
 from jaxrat.data.tasks import TASKS
 from jaxrat.methods import FITTING
 

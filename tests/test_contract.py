@@ -19,13 +19,13 @@ from texts import (
 )
 
 import jaxrat
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.kernel import first_state, train_step
 from jaxrat.core.method import Problem
 from jaxrat.data.batching import TrainingBatches
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.methods import METHODS
-from jaxrat.training import assessing, lockstep, loop
+from jaxrat.training import lockstep, loop, validation
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.step import enter_stage, make_step
 
@@ -67,7 +67,8 @@ def build(name):
 @functools.cache
 def start(name):
     params, extra = random_weights(method := build(name), TABLE, BATCH)
-    return params, method.prepare(extra, TABLE, DATA.ids) if method.prepare else extra
+    extra = method.prepare(extra, TABLE, DATA.ids) if method.prepare else extra
+    return jax.device_put((params, extra))
 
 
 @functools.cache
@@ -164,10 +165,10 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, mon
 
     monkeypatch.setattr(lockstep, "make_step", step_of)
     for compiled in ("_dev_pass", "_selector_pass", "under_gates"):
-        monkeypatch.setattr(assessing, compiled, functools.cache(getattr(assessing, compiled)))
+        monkeypatch.setattr(validation, compiled, functools.cache(getattr(validation, compiled)))
     monkeypatch.setattr(loop, "initial_weights", lambda *_: start(name))
     monkeypatch.setattr(loop, "enter_stage", entering)
-    monkeypatch.setattr(lockstep, "STEPS_PER_LOOK", 1)
+    monkeypatch.setattr(lockstep, "STEPS_PER_REPORT", 1)
     monkeypatch.setattr(loop, "SECONDS_PER_SAVE", 0)
 
     class Observer:

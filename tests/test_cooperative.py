@@ -16,7 +16,7 @@ from texts import packed, random_table, random_texts, random_weights
 from jaxrat.components import policies
 from jaxrat.components.decoding import calibrated
 from jaxrat.components.divergences import jensen_shannon, kullback_leibler
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
 from jaxrat.losses import reinforce_loss
@@ -39,6 +39,10 @@ def build(name, **options):
     return method, *random_weights(method, FIXED["embeddings"], BATCH)
 
 
+def blank(layer):
+    layer |= jax.tree.map(np.zeros_like, layer)
+
+
 def pushed(update, params, extra, term, batch=BATCH):
     """The players to which one term of a loss sends a gradient."""
 
@@ -46,8 +50,8 @@ def pushed(update, params, extra, term, batch=BATCH):
         total, (_, info) = update.loss(params | FIXED, extra, batch, KEY, 99)
         return (info | {"total": total})[term]
 
-    gradient = jax.jit(jax.grad(value))(params)
-    return {name for name in gradient if optax.tree.norm(gradient[name]) > 0}
+    gradient = jax.device_get(jax.jit(jax.grad(value))(params))
+    return {name for name, own in gradient.items() if any(map(np.any, jax.tree.leaves(own)))}
 
 
 def test_divergences_match_scipy_and_stay_finite():
@@ -139,7 +143,7 @@ def test_the_third_player_learns_from_the_rest_and_costs_the_selector():
     infos = []
     for weight in (0.0, 1.0):
         method, params, extra = build("3player", complement_weight=weight, samples=1)
-        params["complement"]["head"]["kernel"] *= 0  # It now gives the right class a half.
+        blank(params["complement"]["head"])  # It now gives the right class a half.
         [update] = method.stages[-1].updates
         infos.append(jax.jit(update.loss)(params | FIXED, extra, BATCH, KEY, 0)[1][1])
     assert infos[0]["reward"] - infos[1]["reward"] == pytest.approx(0.5)
@@ -220,7 +224,7 @@ def test_no_label_reaches_the_selector_of_mcd():
 def test_fixed_weights_give_the_published_penalty():
     fixed = {"controller": "fixed", "sparsity_weight": 10, "continuity_weight": 4, "warmup": 0}
     method, params, extra = build("dr", selection=0.7, **fixed)
-    params["selector"]["head"]["kernel"] *= 0  # Every gate is now a fair coin.
+    blank(params["selector"]["head"])  # Every gate is now a fair coin.
     total, (_, info) = jax.jit(method.stages[0].updates[0].loss)(
         params | FIXED, extra, BATCH, KEY, 0
     )

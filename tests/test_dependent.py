@@ -10,7 +10,7 @@ import pytest
 from texts import packed, random_table, random_texts, random_weights
 
 from jaxrat import samplers
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
 from jaxrat.families.rationale import Players

@@ -13,7 +13,7 @@ from mkdocs.config import load_config
 import jaxrat
 from experiments import api_page, flags_page
 from jaxrat.compare import plan
-from jaxrat.config.settings import default_workdir, resolve
+from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.tasks import TASKS
 from jaxrat.run.teacher import with_teachers_settings

@@ -9,7 +9,7 @@ from texts import ROWS, assert_lowers_for_accelerators
 
 import jaxrat
 from jaxrat import extend
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.methods import FITTING
 
 pytestmark = pytest.mark.usefixtures("own_registry")

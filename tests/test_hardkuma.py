@@ -6,7 +6,7 @@ from texts import packed, random_table, random_texts, random_weights
 
 import jaxrat
 from jaxrat import samplers
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
 from jaxrat.methods import FITTING, METHODS
 from jaxrat.methods.rationale.hardkuma import hardkuma

@@ -25,7 +25,7 @@ from conftest import (
 
 import jaxrat
 from jaxrat.compare.outcome import outcome_of
-from jaxrat.config.settings import default_workdir, resolve
+from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.data.batching import TrainingBatches, class_quotas, encode
 from jaxrat.data.own import read_own, set_aside

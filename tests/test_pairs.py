@@ -20,9 +20,10 @@ from texts import assert_lowers_for_accelerators, packed, random_table, random_t
 import jaxrat
 from jaxrat import samplers
 from jaxrat.attention import HardKumaAttention
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
 from jaxrat.data.datasets import snli
+from jaxrat.data.input_kinds import PAIRS
 from jaxrat.data.io.downloads import Download
 from jaxrat.data.text.vocabulary import WordVocabulary, vocabulary_from_json
 from jaxrat.evaluation.inference import infer
@@ -33,7 +34,7 @@ from jaxrat.training.step import initial_weights
 KEY, TABLE = jax.random.key(0), random_table(5)
 SIDES = [(3, 2), (2, 4), (5, 3)]
 DATA = random_texts([sum(sides) for sides in SIDES])._replace(
-    sentences=np.concatenate([np.repeat([0, 1], sides) for sides in SIDES]), paired=True
+    sentences=np.concatenate([np.repeat([0, 1], sides) for sides in SIDES]), kind=PAIRS
 )
 BATCH = packed(DATA, [[0, 1], [2]], steps=12, spare=1)
 ROW = {"gold_label": "neutral", "sentence1": "A dog doesn't run.", "sentence2": "It rests"}

@@ -19,10 +19,11 @@ from texts import (
 )
 
 from jaxrat.components.mitigation import random_mask
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.core.kernel import first_state, train_step
 from jaxrat.core.method import EMBEDDINGS, Problem
+from jaxrat.core.parts import scores_of
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.inference import Prediction
@@ -177,7 +178,7 @@ def test_ails_prior_holds_the_explainer_for_one_epoch():
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("vibi", {"beta": 0.0}), ("ail", {}), ("cxplain", {})]
+    ("name", "options"), [("vibi", {}), ("ail", {}), ("cxplain", {})]
 )
 def test_a_baseline_learns_to_find_the_word_that_the_black_box_answers_by(name, options):
     """The black box says the class of a text's keyword, and a half without it."""
@@ -252,7 +253,7 @@ def test_cxplains_target_shares_out_the_rises_in_the_loss():
 def test_posthoc_accuracy_asks_the_black_box_about_the_kept_words():
     kept = itertools.islice(itertools.cycle(np.eye(4)[[0, 0, 1, 3, 3]]), 1000)
     predictions = [Prediction(np.log([0.3, 0.7]), gates, gates) for gates in kept]
-    scores = posthoc.posthoc_scores(Additive(), [EXAMPLE] * 1000, predictions)
+    scores = scores_of(posthoc.posthoc_measures(Additive(), [EXAMPLE] * 1000, predictions))
     assert scores["posthoc_accuracy"] == 0.8
     assert scores["posthoc_accuracy_random"] == pytest.approx(0.5, abs=0.05)  # A tie is class 0.
     assert not posthoc.complaints(scores, [0, 1])

@@ -1,6 +1,6 @@
 """float32 holds on every device. bfloat16 reaches the networks' products, and nothing else."""
 
-import re
+import ast
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from texts import (
 )
 
 import jaxrat
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
 from jaxrat.core.precision import jit
 from jaxrat.methods import FITTING
@@ -79,7 +79,8 @@ def test_no_model_is_compiled_at_jaxs_own_precision():
     users = {
         path.name
         for path in sources
-        if re.search(r"^[^>\n]*jax\.jit\b", path.read_text("utf-8"), re.M)
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Attribute) and node.attr == "jit"
     }
     assert users <= {"precision.py", "lockstep.py"}
 

@@ -12,7 +12,7 @@ from scipy.special import expit
 from texts import assert_lowers_for_accelerators, packed, random_table, random_texts
 
 import jaxrat
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem, task_loss
 from jaxrat.data.datasets.beer import RATINGS
 from jaxrat.report import outputs

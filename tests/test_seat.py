@@ -14,7 +14,7 @@ from scipy.special import log_softmax, softmax
 from texts import ROWS, packed, random_table, random_texts
 
 import jaxrat
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import RunFolder

@@ -18,8 +18,9 @@ from texts import (
 )
 
 from jaxrat.components.mitigation import borrow
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
+from jaxrat.core.parts import scores_of
 from jaxrat.evaluation import shortcuts
 from jaxrat.families.mitigation import Mitigation, MitigationConfig
 from jaxrat.nets.encoders.elman import LaiRCNN
@@ -127,7 +128,7 @@ def test_the_probe_reads_a_label_from_either_end_of_a_mask_and_none_from_noise()
     rng = np.random.default_rng(0)
     labels, lengths = rng.integers(0, 2, 300), rng.integers(5, 30, 300)
     coded = [np.eye(n)[-1 - y] for y, n in zip(labels, lengths, strict=True)]
-    found = shortcuts.mask_label_scores(coded, labels, pictured=False)
+    found = shortcuts.mask_label_scores(coded, labels, fixed_size=False)
     assert found["mask_label_accuracy"] == 1 and found["mask_label_accuracy_random"] < 0.6
     assert shortcuts.mask_label_scores(coded, rng.permutation(labels), False)[
         "mask_label_accuracy"
@@ -137,7 +138,9 @@ def test_the_probe_reads_a_label_from_either_end_of_a_mask_and_none_from_noise()
 
 def test_default_token_attention_is_averaged_over_the_classes():
     attention = np.eye(9)[[0, 8, 8, 3]]
-    assert shortcuts.default_token_scores(attention, [0, 0, 0, 1], "np") == pytest.approx(
+    assert scores_of(
+        shortcuts.default_token_measures(attention, [0, 0, 0, 1], "np")
+    ) == pytest.approx(
         {
             "default_token_attention": 2 / 3,
             "default_token_attention_n": 1 / 3,

@@ -17,7 +17,7 @@ from flax import nnx
 from texts import ROWS, packed, random_table, random_texts
 
 from jaxrat import JaxratError, losses, steps
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.kernel import first_state, train_step
 from jaxrat.core.method import Problem

@@ -13,7 +13,7 @@ from texts import random_table, random_texts
 
 from jaxrat import JaxratError
 from jaxrat.components.plateau import halve_on_plateau, observe_dev_loss
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Method, Output, Problem, Stage, Update
 from jaxrat.core.targets import Classes
 from jaxrat.core.targets.calibration import Calibration

@@ -41,7 +41,7 @@ def random_table(size, seed=0):
 
 
 def random_weights(method, table, batch):
-    """NumPy's, in the method's shapes, which spares compiling its initialisers. `extra` is its own."""
+    """Drawn by NumPy, which spares compiling the method's initialisers, and its first `extra`."""
     rng, shapes = np.random.default_rng(0), {}
 
     def first_extra():

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from jaxrat.compare import fairness
 from jaxrat.compare.experiment import Experiment, options_of
-from jaxrat.config.settings import Config, RunConfig, default_workdir, layered, resolve
+from jaxrat.config.resolve import default_workdir, layered, resolve
+from jaxrat.config.settings import Config, RunConfig
 from jaxrat.core import files
 from jaxrat.data.own import Profile, read_own
 from jaxrat.data.tasks import DataConfig, finished, load_corpus, split_of, with_kind

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrat.core.method import Extra
+from jaxrat.core.types import Extra
 
 # A step carries a score one word on, so this also bounds how far a span can even out.
 _FUSING_STEPS = 200

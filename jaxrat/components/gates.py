@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxrat import samplers
 from jaxrat.components.objective import Outputs
 from jaxrat.core.batch import Units
-from jaxrat.core.method import Key, Params, PerUnit
+from jaxrat.core.types import Key, Params, PerUnit
 
 # From one unit's outputs and its uniform noise to its gate.
 Decide = Callable[[Float[Array, "*units outputs"], Float[Array, " *units"]], Array]

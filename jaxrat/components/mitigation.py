@@ -13,7 +13,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.components.objective import Weights
-from jaxrat.core.method import Key, Logits, PerUnit
+from jaxrat.core.types import Key, Logits, PerUnit
 
 MASK_CLASSIFIER = "mask_classifier"
 _LARGEST_WEIGHT = 10

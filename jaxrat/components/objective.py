@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrat.core.batch import Units
-from jaxrat.core.method import Extra, Info, Key, Logits, Loss, Params, PerUnit, Step
+from jaxrat.core.types import Extra, Info, Key, Logits, Loss, Params, PerUnit, Step
 
 Outputs = Float[Array, "texts units outputs"]
 Masks = Float[Array, "*samples texts units"]

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxrat.core.method import Key, PerUnit
+from jaxrat.core.types import Key, PerUnit
 
 Valid = Bool[Array, "texts units"]
 PerText = Float[Array, " texts"]

@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrat import regularizers
 from jaxrat.core.batch import Units
-from jaxrat.core.method import GAP, Extra, Info, PerUnit, Step
+from jaxrat.core.method import GAP
+from jaxrat.core.types import Extra, Info, PerUnit, Step
 from jaxrat.regularizers import Controller, Multiplier
 
 Counts = Mapping[str, Float[Array, " texts"]]

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, UInt32
 
-from jaxrat.core.method import Extra, Info, Params, Stage, Update
+from jaxrat.core.method import Stage, Update
+from jaxrat.core.types import Extra, Info, Params
 
 PRNG = "threefry2x32"  # Named, so that a saved key means the same under any JAX setting.
 

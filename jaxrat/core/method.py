@@ -5,22 +5,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
 from jaxrat.core.targets import target_of
-
-Params = dict[str, Any]  # A pytree for each player, by name.
-Extra = dict[str, Any]  # State that has no gradient, such as multipliers and thresholds.
-Info = dict[str, Float[Array, ""]]  # Scalars that are logged each step, and averaged per epoch.
-Key = PRNGKeyArray
-Step = Int[Array, ""]
-Loss = Callable[[Params, Extra, Any, Key, Step], tuple[Float[Array, ""], tuple[Extra, Info]]]
-
-PerUnit = Float[Array, "texts units"]
-Logits = Float[Array, "texts classes"]
-Shift = Float[Array, "texts units size"]  # A perturbation of the word vectors.
+from jaxrat.core.types import Extra, Info, Key, Loss, Params, Shift
 
 # The player that the trainer adds to every method: the table of word vectors.
 EMBEDDINGS = "embeddings"

@@ -28,15 +28,10 @@ class Encoded(NamedTuple):
     starts: Int[np.ndarray, " texts"]
     lengths: Int[np.ndarray, " texts"]
     labels: Int[np.ndarray, " texts"] | Float[np.ndarray, "texts ratings"]
-    paired: bool = False
+    kind: InputKind = TEXTS
     by_piece: bool = False
-    images: bool = False
     answers: Float[np.ndarray, "texts classes"] | None = None
     importance: Float[np.ndarray, " words"] | None = None
-
-    @property
-    def kind(self) -> InputKind:
-        return IMAGES if self.images else PAIRS if self.paired else TEXTS
 
     def room(self) -> Int[np.ndarray, " texts"]:
         """The steps of a row that each text needs: its words, or its pieces and two marks."""
@@ -80,13 +75,14 @@ def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
     if vocabulary.image:
         levels = np.array([example.pixels for example in examples], np.int16)
         ids = 1 + levels.reshape(-1, vocabulary.image[-1])
-        return Encoded(ids, np.zeros(len(ids), np.int8), starts, lengths, labels, images=True)
+        return Encoded(ids, np.zeros(len(ids), np.int8), starts, lengths, labels, IMAGES)
     ids = vocabulary.encode([word for example in examples for word in example.tokens])
     numbers = np.fromiter(itertools.chain.from_iterable(map(_sentences, examples)), np.int32)
     boundaries = [example.boundary for example in examples if example.boundary is not None]
     if boundaries:  # The empty tokens get no vector. A network's first bias stands for them.
         ids[starts] = ids[starts + boundaries] = 0
-    return Encoded(ids, numbers, starts, lengths, labels, bool(boundaries), vocabulary.by_piece)
+    kind = PAIRS if boundaries else TEXTS
+    return Encoded(ids, numbers, starts, lengths, labels, kind, vocabulary.by_piece)
 
 
 def _sentences(example: Example) -> list[int]:

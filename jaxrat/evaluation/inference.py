@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import Method, Output, Params
+from jaxrat.core.method import Method, Output
 from jaxrat.core.precision import jit
+from jaxrat.core.types import Params
 from jaxrat.data.batching import Encoded, inference_batches
 
 

@@ -1,13 +1,12 @@
 """A black box's answers for the examples, and the post-hoc accuracy of their explanations."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxrat.core.examples import Example, fixed_sample
 from jaxrat.core.method import Attribute, BlackBox, Probe
-from jaxrat.core.parts import Measures, Parts, parts, score_of, scores_of
+from jaxrat.core.parts import Measures, Parts, parts, score_of
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.evaluation.inference import Prediction
@@ -54,10 +53,6 @@ def posthoc_measures(
     ]
     own, sample = accuracy(examples, predictions), fixed_sample(examples, BASELINE_EXAMPLES)
     return {ACCURACY: own, f"{ACCURACY}_random": score_of(accuracy(sample, at_random))}
-
-
-def posthoc_scores(*arguments: Any) -> dict[str, float]:
-    return scores_of(posthoc_measures(*arguments))
 
 
 def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxrat.core.examples import fixed_sample
-from jaxrat.core.parts import Measures, parts, score_of, scores_of
+from jaxrat.core.parts import Measures, parts, score_of
 from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
 
 PROBE = "mask_label_accuracy"
@@ -18,7 +18,7 @@ _FOLDS = 3
 Rows = Sequence[Float[np.ndarray, " units"]]
 
 
-def mask_label_scores(masks: Rows, labels: Sequence[int], pictured: bool) -> dict[str, float]:
+def mask_label_scores(masks: Rows, labels: Sequence[int], fixed_size: bool) -> dict[str, float]:
     """The accuracy of a fresh classifier that sees only where the masks are, by cross-validation.
 
     The baseline's masks are shuffled within each example. Too few examples give no score.
@@ -29,7 +29,7 @@ def mask_label_scores(masks: Rows, labels: Sequence[int], pictured: bool) -> dic
     rng = np.random.RandomState(0)
     both = {"": masks, "_random": [rng.permutation(mask) for mask in masks]}
     return {
-        PROBE + suffix: _probe(np.array(rows) if pictured else _by_place(rows), y)
+        PROBE + suffix: _probe(np.array(rows) if fixed_size else _by_place(rows), y)
         for suffix, rows in both.items()
     }
 
@@ -55,10 +55,6 @@ def default_token_measures(
     overall = parts(shares[:, None] * members, members)
     found: list[Any] = [overall, *(score_of(overall[:, [place]]) for place in range(len(classes)))]
     return dict(zip(default_token_names([names[y] for y in classes]), found, strict=True))
-
-
-def default_token_scores(*arguments: Any) -> dict[str, float]:
-    return scores_of(default_token_measures(*arguments))
 
 
 def _too_few(labels: Int[np.ndarray, " texts"]) -> bool:

@@ -17,9 +17,10 @@ from jaxrat import metrics
 from jaxrat.adversarial import pgd
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
-from jaxrat.core.method import Attended, Extra, Method, Output, Params, Problem, Shift
+from jaxrat.core.method import Attended, Method, Output, Problem
 from jaxrat.core.parts import Measures, Parts, parts, score_of, scores_of
 from jaxrat.core.precision import jit
+from jaxrat.core.types import Extra, Params, Shift
 from jaxrat.data.batching import Encoded, encode, inference_batches
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.swaps import swapped

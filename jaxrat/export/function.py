@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.core.batch import Batch, one_text_a_row
-from jaxrat.core.method import Extra, Method, Output, Params
+from jaxrat.core.method import Method, Output
 from jaxrat.core.precision import jit
+from jaxrat.core.types import Extra, Params
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 

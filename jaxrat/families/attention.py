@@ -13,21 +13,9 @@ from jaxtyping import Array, Float
 
 from jaxrat import samplers
 from jaxrat.core.batch import Batch, units_of
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    Attended,
-    Extra,
-    Key,
-    Logits,
-    Method,
-    Output,
-    Params,
-    PerUnit,
-    Problem,
-    Shift,
-    Stage,
-)
+from jaxrat.core.method import EMBEDDINGS, Attended, Method, Output, Problem, Stage
 from jaxrat.core.options import POSITIVE, one_of, option
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Shift
 from jaxrat.families import classifier, presets
 from jaxrat.families.classifier import EncoderConfig
 from jaxrat.families.rate import selection_option

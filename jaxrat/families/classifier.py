@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import EMBEDDINGS, Params, Problem
+from jaxrat.core.method import EMBEDDINGS, Problem
 from jaxrat.core.options import POSITIVE, Allowed, one_of, option
+from jaxrat.core.types import Params
 from jaxrat.errors import JaxratError
 from jaxrat.families.training import TrainingConfig
 from jaxrat.nets.embedding import embed

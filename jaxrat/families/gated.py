@@ -10,19 +10,8 @@ from jaxrat.components.gates import Gate
 from jaxrat.components.objective import Terms, as_loss
 from jaxrat.components.rate_control import RateControl, expected_counts
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    Extra,
-    Info,
-    Key,
-    Method,
-    Params,
-    Problem,
-    Recipe,
-    Stage,
-    Step,
-    Update,
-    task_losses,
-)
+from jaxrat.core.method import Method, Problem, Recipe, Stage, Update, task_losses
+from jaxrat.core.types import Extra, Info, Key, Params, Step
 from jaxrat.families import presets
 from jaxrat.families.rationale import Players, select_then_predict
 from jaxrat.families.selection import GateConfig

@@ -10,18 +10,9 @@ from jaxtyping import Array, Float
 
 from jaxrat import samplers
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    Attribute,
-    Extra,
-    Key,
-    Method,
-    Output,
-    Params,
-    PerUnit,
-    Problem,
-)
+from jaxrat.core.method import EMBEDDINGS, Attribute, Method, Output, Problem
 from jaxrat.core.options import POSITIVE, Options, one_of, option
+from jaxrat.core.types import Extra, Key, Params, PerUnit
 from jaxrat.families.training import TrainingConfig
 from jaxrat.nets.classifiers import ImageCNN, TextCNN
 from jaxrat.nets.explainers import PixelConvolutions, PixelSlopes, TextExplainer

@@ -13,21 +13,8 @@ from jaxrat.components import decoding
 from jaxrat.components.gates import Decide, Verdict
 from jaxrat.components.objective import Objective, Outputs, as_loss, supervised
 from jaxrat.core.batch import Batch, Units, units_of
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    Extra,
-    Info,
-    Key,
-    Logits,
-    Method,
-    Output,
-    Params,
-    PerUnit,
-    Problem,
-    Stage,
-    Update,
-    task_losses,
-)
+from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Stage, Update, task_losses
+from jaxrat.core.types import Extra, Info, Key, Logits, Params, PerUnit
 from jaxrat.families import classifier
 from jaxrat.families.mitigation import Mitigation
 from jaxrat.families.selection import RationaleConfig

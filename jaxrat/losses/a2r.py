@@ -16,7 +16,7 @@ from jaxrat.components import policies
 from jaxrat.components.divergences import cross_entropy, jensen_shannon
 from jaxrat.components.objective import Objective, Players, TaskLoss, Terms
 from jaxrat.core.batch import Units
-from jaxrat.core.method import Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 
 
 def a2r_loss(

@@ -18,8 +18,8 @@ from jaxrat.components.gates import Unroll
 from jaxrat.components.objective import Masks, Objective, Outputs, Players, Terms
 from jaxrat.components.rate_control import Counts, RateControl, expected_counts
 from jaxrat.core.batch import Units
-from jaxrat.core.method import Extra, Info, Key, Logits, Params, PerUnit, Step
 from jaxrat.core.targets import target_of
+from jaxrat.core.types import Extra, Info, Key, Logits, Params, PerUnit, Step
 
 Samples = Float[Array, "samples batch"]
 

@@ -16,7 +16,7 @@ from jaxrat.components.gates import Gate, Unroll, Verdict
 from jaxrat.components.objective import Objective, Outputs, Players, Terms
 from jaxrat.components.rate_control import RateControl, expected_counts
 from jaxrat.core.batch import Units
-from jaxrat.core.method import Extra, Key, Params, PerUnit, Step
+from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
 from jaxrat.samplers.hardkuma import opening
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxrat.components.divergences import cross_entropy
 from jaxrat.components.mitigation import borrow, random_mask
 from jaxrat.components.objective import Objective, Players, Terms
-from jaxrat.core.method import Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 
 Valid = Bool[Array, "texts units"]
 

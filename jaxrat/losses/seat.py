@@ -15,7 +15,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxrat.adversarial import pgd, top_k_surrogate
 from jaxrat.components.divergences import cross_entropy
 from jaxrat.components.objective import Objective, TaskLoss, Terms
-from jaxrat.core.method import Attended, Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.core.method import Attended
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 
 # A model's attention w(x) on a batch, and its logits y(x, .) under any attention.
 Read = Callable[[Params, Any, Key | None], tuple[PerUnit, Callable[[PerUnit], Logits]]]

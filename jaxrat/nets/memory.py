@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrat.components.gates import Decide
-from jaxrat.core.method import PerUnit
+from jaxrat.core.types import PerUnit
 from jaxrat.nets.encoders.rcnn import Carry, rcnn_cell
 
 

@@ -16,8 +16,9 @@ from jaxtyping import Array, Bool, Float
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
-from jaxrat.core.method import EMBEDDINGS, Answers, Copies, Importance, Output, Params, Probe
+from jaxrat.core.method import EMBEDDINGS, Answers, Copies, Importance, Output, Probe
 from jaxrat.core.precision import jit
+from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation.faithfulness import probabilities_of

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrat.core.examples import Example, from_pixels
-from jaxrat.core.method import Extra, Method, Params, Problem
+from jaxrat.core.method import Method, Problem
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
+from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import encode, inference_batches
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.errors import JaxratError

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from jaxrat.core.examples import fixed_sample
-from jaxrat.core.method import EMBEDDINGS, Params
+from jaxrat.core.method import EMBEDDINGS
+from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
 from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
 from jaxrat.data.text.vocabulary import Vocabulary

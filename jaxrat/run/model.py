@@ -15,8 +15,8 @@ from jaxtyping import Array, Float
 
 from jaxrat.core import files
 from jaxrat.core.examples import Example
-from jaxrat.core.method import Params
 from jaxrat.core.precision import jit
+from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.sources import open_source

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from jaxrat.config.settings import Config, resolve
+from jaxrat.config.resolve import resolve
+from jaxrat.config.settings import Config
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus
-from jaxrat.core.method import Architecture, BlackBox, Params
+from jaxrat.core.method import Architecture, BlackBox
+from jaxrat.core.types import Params
 from jaxrat.data.input_kinds import IMAGES
 from jaxrat.data.io.saved_splits import write_splits
 from jaxrat.data.tasks import DataConfig

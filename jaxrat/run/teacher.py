@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrat.config.settings import resolve
+from jaxrat.config.resolve import resolve
 from jaxrat.core import files
 from jaxrat.data.tasks import OwnDataConfig
 from jaxrat.errors import JaxratError

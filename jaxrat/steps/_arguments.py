@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from jaxrat.core.method import Step
 from jaxrat.core.options import FRACTION, Allowed
+from jaxrat.core.types import Step
 from jaxrat.errors import JaxratError
 
 Rate = Callable[[Step], Float[Array, ""]]

@@ -8,8 +8,9 @@ from jaxrat import samplers
 from jaxrat.components.mitigation import MASK_CLASSIFIER, mask_neutral
 from jaxrat.components.objective import TaskLoss, Terms, Weights
 from jaxrat.core.kernel import State
-from jaxrat.core.method import Extra, Key, Output, Params, PerUnit, Step
+from jaxrat.core.method import Output
 from jaxrat.core.options import BELOW_ONE, POSITIVE
+from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
 from jaxrat.errors import JaxratError
 from jaxrat.losses.l2x import concrete_max, l2x_objective, random_mask_objective
 from jaxrat.steps._arguments import COUNT, require

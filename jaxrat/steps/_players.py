@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxrat.components.divergences import cross_entropy
 from jaxrat.components.objective import Outputs, TaskLoss
 from jaxrat.core.batch import Units
-from jaxrat.core.method import Key, Logits, Params, PerUnit
+from jaxrat.core.types import Key, Logits, Params, PerUnit
 from jaxrat.errors import JaxratError
 
 Function = Callable[..., Any]

@@ -13,8 +13,9 @@ from jaxrat.components.objective import Objective, Outputs, TaskLoss, Terms
 from jaxrat.components.rate_control import Constraint, RateControl
 from jaxrat.core.batch import Units
 from jaxrat.core.kernel import State
-from jaxrat.core.method import Extra, Key, Logits, Output, Params, PerUnit, Step
+from jaxrat.core.method import Output
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 from jaxrat.losses.a2r import a2r_objective
 from jaxrat.losses.bernoulli import bernoulli_objective
 from jaxrat.losses.hardkuma import gated_objective, hardkuma_gate

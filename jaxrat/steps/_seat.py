@@ -10,8 +10,9 @@ from jaxrat import samplers
 from jaxrat.adversarial import NORMS
 from jaxrat.components.objective import TaskLoss
 from jaxrat.core.kernel import State
-from jaxrat.core.method import Extra, Key, Logits, Output, Params, PerUnit
+from jaxrat.core.method import Output
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.errors import JaxratError
 from jaxrat.losses.seat import seat_objective
 from jaxrat.steps._arguments import COUNT, as_rate, require

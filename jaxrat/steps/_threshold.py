@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxrat import samplers
-from jaxrat.core.method import PerUnit, Step
+from jaxrat.core.types import PerUnit, Step
 
 Valid = Bool[Array, "batch units"]
 

@@ -10,12 +10,13 @@ import numpy as np
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.kernel import State
-from jaxrat.core.method import Params, Stage
+from jaxrat.core.method import Stage
+from jaxrat.core.types import Params
 from jaxrat.training.devices import Devices
 from jaxrat.training.step import make_step
 
 # The host looks at the state this seldom, so that it can run ahead of an accelerator.
-STEPS_PER_LOOK = 20
+STEPS_PER_REPORT = 20
 
 
 class Lockstep:
@@ -39,7 +40,7 @@ class Lockstep:
         state = devices.replicated(_stacked(states) if several else states[0])
         rounds = zip(*batches, strict=True)
         for first in rounds:
-            for each in itertools.chain([first], itertools.islice(rounds, STEPS_PER_LOOK - 1)):
+            for each in itertools.chain([first], itertools.islice(rounds, STEPS_PER_REPORT - 1)):
                 batch = jax.tree.map(lambda *x: np.stack(x), *each) if several else each[0]
                 state = self._step(state, self._fixed, devices.shared_out(batch, outer=several))
             yield _unstacked(devices.local(state)) if several else [devices.local(state)]

@@ -14,20 +14,21 @@ from jaxtyping import Float
 from jaxrat.components.plateau import observe_dev_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.kernel import State
-from jaxrat.core.method import Extra, Method, Params
+from jaxrat.core.method import Method
 from jaxrat.core.targets import Target, target_of
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
+from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded, TrainingBatches
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation.inference import Prediction, logits_of
 from jaxrat.training import hosts
-from jaxrat.training.assessing import Assessor, Rescore
 from jaxrat.training.checkpoints import Checkpoints, Record
 from jaxrat.training.choice import improves
 from jaxrat.training.devices import Devices
 from jaxrat.training.interrupts import deferred_interrupt
 from jaxrat.training.lockstep import Lockstep
 from jaxrat.training.step import constants, enter_stage, initial_weights, weight_shapes
+from jaxrat.training.validation import Rescore, Validator
 
 SECONDS_PER_SAVE = 60.0
 
@@ -134,7 +135,7 @@ class Trainer:
         self._dev, self._fits_probabilities = dev, fits_probabilities
         self._table, self._seed, self._inherit = table, seed, inherit
         self._batches, self._checkpoints = batches, checkpoints
-        self._assessor = Assessor(method, dev, self._target, rescore)
+        self._validator = Validator(method, dev, self._target, rescore)
         self._firsts = np.cumsum([0, *(stage.epochs * len(batches) for stage in method.stages)])
         self.total_steps = int(self._firsts[-1])
         self._latest: State | None = None  # Spares reading it back between epochs.
@@ -169,7 +170,7 @@ class Trainer:
     def best_on_dev(self) -> list[Prediction]:
         batch = next(self._batches.epoch(0))
         params, extra = restore_best(self.method, self._table, batch, self._checkpoints)
-        return self._assessor.predict(self.method.stages[-1], self.fixed | params, extra)
+        return self._validator.predict(self.method.stages[-1], self.fixed | params, extra)
 
     def _enter(self, index: int) -> State:
         """The saved state if the stage is under way, or else its first."""
@@ -197,7 +198,7 @@ class Trainer:
         self, index: int, epoch: int, state: State, means: dict[str, float], observer: Observer
     ) -> State:
         stage = self.method.stages[index]
-        extra, dev, predictions = self._assessor.assess(
+        extra, dev, predictions = self._validator.validate(
             stage, self.fixed | state.weights, state.extra
         )
         if self.devices.hosts > 1:

@@ -10,8 +10,9 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.kernel import PRNG, State, first_state, train_step
-from jaxrat.core.method import EMBEDDINGS, Extra, Info, Method, Params, Stage
+from jaxrat.core.method import EMBEDDINGS, Method, Stage
 from jaxrat.core.precision import jit
+from jaxrat.core.types import Extra, Info, Params
 
 _RUN_ONCE = {"xla_backend_optimization_level": 0}  # Optimising would cost more than it saves.
 

@@ -11,19 +11,9 @@ import jax.numpy as jnp
 
 from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    Extra,
-    Key,
-    Method,
-    Output,
-    Params,
-    Problem,
-    Recipe,
-    Step,
-    task_losses,
-)
+from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, task_losses
 from jaxrat.core.options import option
+from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.families.rate import RateControlConfig
 from jaxrat.families.training import TrainingConfig, make_stage, trained_players
 from jaxrat.nets.decomposable import Aligned, DecomposableAttention, by_pair, links, total_by_pair

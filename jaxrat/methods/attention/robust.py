@@ -17,21 +17,9 @@ from jaxtyping import Array, Float
 from jaxrat.adversarial import pgd
 from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    Extra,
-    Key,
-    Logits,
-    Method,
-    Params,
-    PerUnit,
-    Problem,
-    Recipe,
-    Shift,
-    Step,
-    task_losses,
-)
+from jaxrat.core.method import EMBEDDINGS, Method, Problem, Recipe, task_losses
 from jaxrat.core.options import POSITIVE, option
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Shift, Step
 from jaxrat.data.text.neighbours import nearest
 from jaxrat.families import attention
 from jaxrat.families.attention import AttentionModel, PerturbedConfig, Reading

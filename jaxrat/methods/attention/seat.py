@@ -15,21 +15,9 @@ from jaxtyping import Array, Float
 from jaxrat.adversarial import NORMS, pgd, top_k_surrogate
 from jaxrat.components.objective import Terms, supervised
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    Attended,
-    Extra,
-    Key,
-    Method,
-    Params,
-    PerUnit,
-    Problem,
-    Recipe,
-    Shift,
-    Step,
-    task_losses,
-)
+from jaxrat.core.method import EMBEDDINGS, Attended, Method, Problem, Recipe, task_losses
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, one_of, option
+from jaxrat.core.types import Extra, Key, Params, PerUnit, Shift, Step
 from jaxrat.errors import JaxratError
 from jaxrat.families import attention
 from jaxrat.families.attention import AttentionModel, PerturbedConfig

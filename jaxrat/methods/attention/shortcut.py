@@ -14,21 +14,9 @@ from jaxtyping import Array, Float
 from jaxrat.components.mitigation import borrow, random_attention
 from jaxrat.components.objective import Terms, supervised
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    Extra,
-    Key,
-    Logits,
-    Method,
-    Output,
-    Params,
-    Problem,
-    Recipe,
-    Stage,
-    Step,
-    task_losses,
-)
+from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, Stage, task_losses
 from jaxrat.core.options import BELOW_ONE, one_of, option
+from jaxrat.core.types import Extra, Key, Logits, Params, Step
 from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
 from jaxrat.families.mitigation import Mitigation, MitigationConfig, borrowing_option
 from jaxrat.nets.embedding import embed

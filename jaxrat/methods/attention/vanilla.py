@@ -7,18 +7,8 @@ import jax
 from jaxrat.components.mitigation import random_attention
 from jaxrat.components.objective import Terms, supervised
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    Extra,
-    Key,
-    Logits,
-    Method,
-    Params,
-    Problem,
-    Recipe,
-    Stage,
-    Step,
-    task_losses,
-)
+from jaxrat.core.method import Method, Problem, Recipe, Stage, task_losses
+from jaxrat.core.types import Extra, Key, Logits, Params, Step
 from jaxrat.families.attention import LAYERS, AttentionConfig, AttentionModel
 from jaxrat.families.mitigation import Mitigation, MitigationConfig
 from jaxrat.families.training import trained_players

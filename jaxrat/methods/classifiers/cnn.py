@@ -2,18 +2,8 @@
 
 from jaxrat.components.objective import supervised
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    Extra,
-    Key,
-    Logits,
-    Method,
-    Output,
-    Params,
-    Problem,
-    Recipe,
-    task_losses,
-)
+from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, task_losses
+from jaxrat.core.types import Extra, Key, Logits, Params
 from jaxrat.families.posthoc import OWN_VECTORS, blank_table, make_cnn
 from jaxrat.families.training import TrainingConfig, make_stage, trained_players
 

@@ -2,19 +2,8 @@
 
 from jaxrat.components.objective import supervised
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    Extra,
-    Key,
-    Logits,
-    Method,
-    Output,
-    Params,
-    PerUnit,
-    Problem,
-    Recipe,
-    task_losses,
-)
+from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, task_losses
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.families import classifier, presets
 from jaxrat.families.classifier import ClassifierConfig
 from jaxrat.families.training import make_stage, trained_players

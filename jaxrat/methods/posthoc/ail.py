@@ -14,26 +14,13 @@ from jaxrat.components.divergences import cross_entropy
 from jaxrat.components.objective import Terms, as_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
-from jaxrat.core.method import (
-    BlackBox,
-    Extra,
-    Importance,
-    Key,
-    Method,
-    Params,
-    Problem,
-    Recipe,
-    Stage,
-    Step,
-    Update,
-)
+from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe, Stage, Update
 from jaxrat.core.options import NOT_NEGATIVE, option
+from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.errors import JaxratError
 from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
 from jaxrat.families.training import make_optimizer, trained_players
-from jaxrat.losses.l2x import (
-    approximation,
-)
+from jaxrat.losses.l2x import approximation
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

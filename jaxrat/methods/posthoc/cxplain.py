@@ -10,17 +10,8 @@ import numpy as np
 from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
-from jaxrat.core.method import (
-    BlackBox,
-    Extra,
-    Importance,
-    Key,
-    Method,
-    Params,
-    Problem,
-    Recipe,
-    Step,
-)
+from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe
+from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.families import posthoc
 from jaxrat.families.training import make_stage, trained_players
 

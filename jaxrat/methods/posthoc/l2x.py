@@ -9,23 +9,13 @@ import dataclasses
 import jax
 
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    Extra,
-    Key,
-    Method,
-    Params,
-    Problem,
-    Recipe,
-    Stage,
-)
+from jaxrat.core.method import Method, Problem, Recipe, Stage
 from jaxrat.core.options import POSITIVE, option
+from jaxrat.core.types import Extra, Key, Params
 from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
 from jaxrat.families.mitigation import Mitigation, MitigationConfig, borrowing_option
 from jaxrat.families.training import trained_players
-from jaxrat.losses.l2x import (
-    l2x_objective,
-    random_mask_objective,
-)
+from jaxrat.losses.l2x import l2x_objective, random_mask_objective
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,27 +8,14 @@ import dataclasses
 
 import jax
 
-from jaxrat.components.gates import (
-    attention_verdict,
-)
+from jaxrat.components.gates import attention_verdict
 from jaxrat.core.batch import Batch, Units
-from jaxrat.core.method import (
-    Extra,
-    Key,
-    Logits,
-    Method,
-    Params,
-    PerUnit,
-    Problem,
-    Recipe,
-)
+from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, option
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.families import presets
 from jaxrat.families.rationale import Players, select_then_predict
-from jaxrat.families.selection import (
-    RationaleConfig,
-    exploration_option,
-)
+from jaxrat.families.selection import RationaleConfig, exploration_option
 from jaxrat.losses.a2r import a2r_objective
 
 

@@ -7,29 +7,14 @@ import dataclasses
 
 import jax
 
-from jaxrat.components.gates import (
-    Verdict,
-    attention_verdict,
-)
+from jaxrat.components.gates import Verdict, attention_verdict
 from jaxrat.components.objective import Outputs, Terms
 from jaxrat.core.batch import Batch, Units
-from jaxrat.core.method import (
-    Extra,
-    Key,
-    Logits,
-    Method,
-    Params,
-    PerUnit,
-    Problem,
-    Recipe,
-    Step,
-    task_losses,
-)
+from jaxrat.core.method import Method, Problem, Recipe, task_losses
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 from jaxrat.families import presets
 from jaxrat.families.rationale import Players, select_then_predict
-from jaxrat.families.selection import (
-    RationaleConfig,
-)
+from jaxrat.families.selection import RationaleConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

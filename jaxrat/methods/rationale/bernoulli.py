@@ -12,29 +12,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrat.components.gates import (
-    attention_verdict,
-    bernoulli_verdict,
-    gumbel_gate,
-)
+from jaxrat.components.gates import attention_verdict, bernoulli_verdict, gumbel_gate
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    Extra,
-    Key,
-    Method,
-    Params,
-    Problem,
-    Recipe,
-)
+from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, one_of, option
+from jaxrat.core.types import Extra, Key, Params
 from jaxrat.families import presets
 from jaxrat.families.gated import warm_start
 from jaxrat.families.rationale import Players, select_then_predict
-from jaxrat.families.selection import (
-    RATE_CONTROL_OPTIONS,
-    DependentConfig,
-    exploration_option,
-)
+from jaxrat.families.selection import RATE_CONTROL_OPTIONS, DependentConfig, exploration_option
 from jaxrat.losses.bernoulli import REWARDS, bernoulli_objective
 
 

@@ -8,17 +8,11 @@ import dataclasses
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.core.method import (
-    Info,
-    Method,
-    Problem,
-    Recipe,
-)
+from jaxrat.core.method import Method, Problem, Recipe
+from jaxrat.core.types import Info
 from jaxrat.families import presets
 from jaxrat.families.gated import jointly
-from jaxrat.families.selection import (
-    AnyGateConfig,
-)
+from jaxrat.families.selection import AnyGateConfig
 
 _SLOWEST = 0.05
 

@@ -5,17 +5,11 @@ What the selector learns from whole texts then keeps the predictor from fitting 
 
 import dataclasses
 
-from jaxrat.core.method import (
-    Method,
-    Problem,
-    Recipe,
-)
+from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.errors import JaxratError
 from jaxrat.families import presets
 from jaxrat.families.gated import jointly
-from jaxrat.families.selection import (
-    AnyGateConfig,
-)
+from jaxrat.families.selection import AnyGateConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

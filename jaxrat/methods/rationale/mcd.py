@@ -13,23 +13,13 @@ from jaxrat.components.divergences import DIVERGENCES
 from jaxrat.components.objective import Terms
 from jaxrat.components.rate_control import expected_counts
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    Extra,
-    Key,
-    Method,
-    Params,
-    Problem,
-    Recipe,
-    Step,
-    task_losses,
-)
+from jaxrat.core.method import Method, Problem, Recipe, task_losses
 from jaxrat.core.options import one_of, option
+from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.families import presets
 from jaxrat.families.gated import gated_method
 from jaxrat.families.rationale import Players
-from jaxrat.families.selection import (
-    AnyGateConfig,
-)
+from jaxrat.families.selection import AnyGateConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

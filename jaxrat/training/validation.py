@@ -9,10 +9,11 @@ import numpy as np
 
 from jaxrat.components import decoding
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import Extra, Method, Output, Params, Stage
+from jaxrat.core.method import Method, Output, Stage
 from jaxrat.core.parts import scores_of
 from jaxrat.core.precision import jit
 from jaxrat.core.targets import Target
+from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation.highlights import selected
 from jaxrat.evaluation.inference import Prediction, infer, logits_of, under_gates
@@ -20,7 +21,7 @@ from jaxrat.evaluation.inference import Prediction, infer, logits_of, under_gate
 Rescore = Callable[[list[Prediction]], list[Prediction]]
 
 
-class Assessor:
+class Validator:
     def __init__(self, method: Method, dev: Encoded, target: Target, rescore: Rescore) -> None:
         self._method, self._dev, self._target, self._rescore = method, dev, target, rescore
         self._passes = {stage.name: _dev_pass(method, stage) for stage in method.stages}
@@ -29,7 +30,7 @@ class Assessor:
     def predict(self, stage: Stage, params: Params, extra: Extra) -> list[Prediction]:
         return infer(functools.partial(self._passes[stage.name], params, extra), self._dev)
 
-    def assess(
+    def validate(
         self, stage: Stage, params: Params, extra: Extra
     ) -> tuple[Extra, dict[str, float], list[Prediction]]:
         if self._method.calibrates and not stage.pretraining_gates:
