@@ -177,9 +177,7 @@ def test_ails_prior_holds_the_explainer_for_one_epoch():
         make("ail", gradient_prior=True, epochs=1)
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("vibi", {}), ("ail", {}), ("cxplain", {})]
-)
+@pytest.mark.parametrize(("name", "options"), [("vibi", {}), ("ail", {}), ("cxplain", {})])
 def test_a_baseline_learns_to_find_the_word_that_the_black_box_answers_by(name, options):
     """The black box says the class of a text's keyword, and a half without it."""
     rng = np.random.default_rng(0)
