@@ -106,13 +106,13 @@ def test_print_config_gives_flags_that_repeat_the_run_and_their_origins(tmp_path
         "--method=bernoulli": "you",
         "--nocalibrate": "you",
         "--label_column=label": "your data",
-        "--pooling=max_kept": "bernoulli's recipe",
+        "--pooling=max_kept": "bernoulli's preset",
         "--epochs=30": "the number of your rows",
         "--seed=0": "the default",
     }.items() <= first.items()
     assert printed(*first) == dict.fromkeys(first, "you")
     paper = printed("--task=beer_rating", "--preset=paper")
-    assert paper["--hidden_size=200"] == "hardkuma's recipe for 'paper beer_rating'"
+    assert paper["--hidden_size=200"] == "hardkuma's preset for 'paper beer_rating'"
     assert [path.name for path in tmp_path.iterdir()] == ["my rows.csv"]
 
 

@@ -177,8 +177,8 @@ def test_ails_prior_holds_the_explainer_for_one_epoch():
         make("ail", gradient_prior=True, epochs=1)
 
 
-@pytest.mark.parametrize(("name", "options"), [("vibi", {}), ("ail", {}), ("cxplain", {})])
-def test_a_baseline_learns_to_find_the_word_that_the_black_box_answers_by(name, options):
+@pytest.mark.parametrize("name", ["vibi", "ail", "cxplain"])
+def test_a_baseline_learns_to_find_the_word_that_the_black_box_answers_by(name):
     """The black box says the class of a text's keyword, and a half without it."""
     rng = np.random.default_rng(0)
     labels, places = rng.integers(0, 2, 64), rng.integers(0, 8, 64)
@@ -195,7 +195,7 @@ def test_a_baseline_learns_to_find_the_word_that_the_black_box_answers_by(name, 
 
             return ask
 
-    method = make(name, k=1, hidden_size=16, learning_rate=0.02, epochs=50, **options)
+    method = make(name, k=1, hidden_size=16, learning_rate=0.02, epochs=50)
     data = random_texts([8] * 64)._replace(ids=ids.reshape(-1, 1), labels=labels)
     data = data._replace(answers=np.eye(2, dtype="f")[labels])
     if method.attribute:

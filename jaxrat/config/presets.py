@@ -37,9 +37,9 @@ def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping
     situation = run.preset, run.task, profile.like or task.like, task.kind, run.aspect
     for key, layer in dataclasses.replace(run, method=method).recipe.layers.items():
         if set(key.split()) <= {*situation, value("unit", "word")}:
-            layers[f"{method}'s recipe" + f" for {key!r}" * bool(key)] = layer
+            layers[f"{method}'s preset" + f" for {key!r}" * bool(key)] = layer
     if run.preset == "default":
-        layers["the recipe for your data"] = profile.changes
+        layers["the preset for your data"] = profile.changes
     else:
         layers["the paper preset"] = {"keep_one": False}
     if value("embeddings") == "random" and value("train_embeddings") is None:
