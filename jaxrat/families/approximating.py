@@ -24,7 +24,7 @@ class ApproximatingConfig(posthoc.ExplainerConfig):
     temperature: float = temperature_option()
     relaxation: str = option(
         "max",
-        "`max` is L2X's, over k Gumbel-softmax draws. `sum` is samplers.relaxed_top_k.",
+        "The relaxed mask: L2X's `max` of k Gumbel-softmax draws, or one whose `sum` is k.",
         one_of(["max", "sum"]),
     )
     approximator: str = option(
@@ -40,8 +40,8 @@ class ApproximatingConfig(posthoc.ExplainerConfig):
     )
     softening: float = option(
         1.0,
-        "Divides the approximator's logits in the explainer's loss, which then goes on asking for "
-        "evidence once the approximator is sure.",
+        "A temperature on the approximator's logits in the explainer's loss. Above 1, the "
+        "explainer goes on learning when the approximator is already confident.",
         POSITIVE,
     )
 

@@ -38,8 +38,8 @@ class AttentionConfig(EncoderConfig):
 class PerturbedConfig(AttentionConfig):
     radius: float = option(
         1.0,
-        "Size of a text's perturbation in training: of seat's attention, of the scores in "
-        "attention_*, or of the word vectors in word_*, in their deviations.",
+        "Size of the perturbation in training. It moves the attention in seat, the scores in "
+        "attention_*, and the word vectors in word_*, in units of their standard deviation.",
         POSITIVE,
     )
 

@@ -48,19 +48,27 @@ class RateControlConfig(SelectionConfig):
     )
     warmup: float = option(
         0.2,
-        "The share of training over which the targets fall from 1.",
+        "The share of training over which the target rates fall from 1 to their values.",
         BELOW_ONE,
         needs=(*ADAPTIVE, "fixed"),
     )
-    multiplier_rate: float = option(0.01, "The multipliers' step size.", POSITIVE, needs=ADAPTIVE)
+    multiplier_rate: float = option(
+        0.01, "The step size of the Lagrange multipliers.", POSITIVE, needs=ADAPTIVE
+    )
     damping: float = option(
-        5.0, "Weight of the quadratic term.", NOT_NEGATIVE, needs=("controller", "augmented")
+        5.0,
+        "Weight on the squared distance from a target.",
+        NOT_NEGATIVE,
+        needs=("controller", "augmented"),
     )
     multiplier_start: float = option(
         1e-4, "The multipliers' first value.", POSITIVE, needs=("controller", "geco")
     )
     multiplier_decay: float = option(
-        0.99, "Decay of the violations' moving average.", BELOW_ONE, needs=("controller", "geco")
+        0.99,
+        "Decay of the average distance from a target.",
+        BELOW_ONE,
+        needs=("controller", "geco"),
     )
     sparsity_weight: float = option(1.0, "Weight on the kept units.", NOT_NEGATIVE, needs=BY_HAND)
 

@@ -32,7 +32,7 @@ def exploration_option() -> Any:
 class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
     """A selector, a predictor, and the rule that makes the test-time mask."""
 
-    unit: str = option("word", "What is selected.", one_of(["word", "sentence"]))
+    unit: str = option("word", "The unit that is kept or dropped.", one_of(["word", "sentence"]))
     budget: str = option(
         "corpus",
         "Whether `selection` holds over the `corpus` or in each `text`. `one` keeps one sentence.",
@@ -40,7 +40,7 @@ class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
     )
     switch_cost: float = option(
         0.0,
-        "Decodes spans: the score that a mask pays to start or stop inside a sentence.",
+        "Favours whole phrases: the score that it costs a mask to start or stop inside a sentence.",
         NOT_NEGATIVE,
         needs=("unit", "word"),
     )
@@ -58,7 +58,9 @@ class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
         0, "Epochs in which the predictor first learns from whole texts.", NOT_NEGATIVE
     )
     skew: int = option(
-        0, "A trap: epochs in which the predictor first learns from first sentences.", NOT_NEGATIVE
+        0,
+        "To provoke interlocking: epochs in which the predictor learns from first sentences.",
+        NOT_NEGATIVE,
     )
 
     def __post_init__(self) -> None:

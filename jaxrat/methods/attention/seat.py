@@ -34,7 +34,9 @@ class SeatConfig(PerturbedConfig):
     )
     teacher_epochs: int = option(5, "Epochs of the teacher. `epochs` are the student's.", POSITIVE)
     student_rate: float = option(1.0, "Factor on the student's learning rate.", POSITIVE)
-    trainable: str = option("all", "What the student may change.", one_of(["attention", "all"]))
+    trainable: str = option(
+        "all", "Which of the student's weights learn.", one_of(["attention", "all"])
+    )
     closeness_weight: float = option(1.0, "Weight on matching the teacher's output.", NOT_NEGATIVE)
     stability_weight: float = option(
         1.0, "lambda_1: weight on the worst change in output as attention moves.", NOT_NEGATIVE

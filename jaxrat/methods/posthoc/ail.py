@@ -25,7 +25,7 @@ from jaxrat.losses.l2x import approximation
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AILConfig(ApproximatingConfig):
-    rival_weight: float = option(1.0, "Weight of the loss of ail's rival.", NOT_NEGATIVE)
+    rival_weight: float = option(1.0, "Weight of ail's loss on the dropped units.", NOT_NEGATIVE)
     gradient_prior: bool = option(
         True, "Whether ail's scores start from the black box's gradients, which fade by the epoch."
     )

@@ -18,7 +18,7 @@ from jaxrat.losses.l2x import approximation
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VIBIConfig(ApproximatingConfig):
-    beta: float = option(0.1, "Weight of vibi's divergence from even scores.", NOT_NEGATIVE)
+    beta: float = option(0.1, "Weight of vibi's KL divergence from a uniform prior.", NOT_NEGATIVE)
 
 
 def vibi(config: VIBIConfig, problem: Problem) -> Method:

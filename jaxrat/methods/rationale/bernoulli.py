@@ -30,7 +30,7 @@ class BernoulliConfig(DependentConfig):
     samples: int = option(4, "Masks drawn for each text in a step of REINFORCE.", POSITIVE)
     reward: str = option(
         "probability",
-        "What REINFORCE earns from a prediction. Minus the loss is `log_probability`.",
+        "A mask's reward in REINFORCE: the true label's probability, its log, or 1 if correct.",
         one_of(REWARDS),
     )
 
@@ -53,7 +53,7 @@ class BernoulliConfig(DependentConfig):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ThreePlayerConfig(BernoulliConfig):
     complement_weight: float = option(
-        0.5, "How much of the complement predictor's reward 3player's selector loses.", NOT_NEGATIVE
+        0.5, "Weight of 3player's penalty for dropped words that give the label.", NOT_NEGATIVE
     )
 
 

@@ -26,7 +26,7 @@ from jaxrat.families.selection import AnyGateConfig
 class MCDConfig(AnyGateConfig):
     divergence: str = option(
         "kl",
-        "Between mcd's predictions from the whole and from the rationale.",
+        "The divergence between mcd's predictions from the whole text and from the rationale.",
         one_of(DIVERGENCES),
     )
     penalty_step: bool = option(
