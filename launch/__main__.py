@@ -16,7 +16,7 @@ def main() -> None:
     if name in COMMANDS:
         if not sys.flags.safe_path:  # As `python -m` does, so that a user's own modules are found.
             sys.path[0] = str(Path.cwd())
-        sys.argv[:2] = [f"jaxrat {name}"]
+        del sys.argv[1]
         runpy.run_module(f"launch.{name}", run_name="__main__")
     elif name in _command.HELP_FLAGS:
         print(_help())

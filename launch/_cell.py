@@ -1,4 +1,4 @@
-"""One cell of `launch.compare`, which gives its order on stdin. Not for use by hand."""
+"""One cell of `jaxrat compare`, which gives its order on stdin. Not for use by hand."""
 
 import contextlib
 import json

@@ -103,10 +103,7 @@ def _help(usage: str | None, values: flags.FlagValues) -> str:
         + textwrap.indent(textwrap.fill(values[name].help, 74), " " * 6)
         for name in values
     ]
-    usage = inspect.cleandoc(usage or "")
-    if sys.argv[0].startswith("jaxrat "):
-        usage = usage.replace("python -m launch.", "jaxrat ")
-    return "\n".join([usage, "", *entries])
+    return "\n".join([inspect.cleandoc(usage or ""), "", *entries])
 
 
 def _say(kind: str, message: object) -> None:

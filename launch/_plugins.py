@@ -39,12 +39,9 @@ def _run(plugin: str) -> None:
     except JaxratError:
         raise
     except Exception as error:
-        own = [
-            f
-            for f in traceback.extract_tb(error.__traceback__)
-            if Path(f.filename) == path.absolute()
-        ]
-        line = f" at line {own[-1].lineno}" if own else ""
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame.lineno for frame in frames if Path(frame.filename) == path.absolute()]
+        line = f" at line {own[-1]}" if own else ""
         raise JaxratError(
             f"--plugin is {plugin}, which failed{line} ({type(error).__name__}: {error})."
         ) from error

@@ -1,13 +1,14 @@
 """Trains methods x tasks x seeds, and writes a paper's table and a report.
 
-    python -m launch.compare --methods=full,hardkuma,rnp --task=sst [--seeds=0,1,2] [--jobs=2]
-    python -m launch.compare --methods=hardkuma,rnp --task=sst --rates=0.1,0.2,0.4
-    python -m launch.compare --experiment=a2r
+    jaxrat compare --methods=full,hardkuma,rnp --task=sst [--seeds=0,1,2] [--jobs=2]
+    jaxrat compare --methods=hardkuma,rnp --task=sst --rates=0.1,0.2,0.4
+    jaxrat compare --experiment=a2r
 
-The same command goes on with an interrupted comparison. Any flag of launch.train's options goes to
-each method and task on which it acts.
+The same command goes on with an interrupted comparison. Any option of `jaxrat train` goes to each
+method and task on which it acts.
 """
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -46,9 +47,8 @@ def define(values: flags.FlagValues) -> None:
         "to runs/compare-NAME, and the runs beside it, where all comparisons share them.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
-    flags.DEFINE_integer(
-        "jobs", 1, "Runs at a time. Default: 1.", lower_bound=1, flag_values=values
-    )
+    jobs = "Runs at a time. Default: 1."
+    flags.DEFINE_integer("jobs", 1, jobs, lower_bound=1, flag_values=values)
     own = "Whether each method keeps its own encoder and epochs. Default: only in an --experiment."
     flags.DEFINE_boolean("own_recipes", None, own, flag_values=values)
     flags.DEFINE_boolean("quiet", False, "Print only warnings and errors.", flag_values=values)
@@ -135,12 +135,10 @@ def _listed(name: str, text: str) -> list[str]:
 
 
 def _rates(texts: list[str]) -> list[float]:
-    try:
+    with contextlib.suppress(ValueError):
         rates = sorted(set(map(float, texts)))
         if all(0 < rate <= 1 for rate in rates):
             return rates
-    except ValueError:
-        pass
     raise JaxratError(f"--rates is {','.join(texts)!r}, but must be fractions, as in 0.1,0.2,0.4.")
 
 
@@ -167,12 +165,10 @@ def _train(
         if cell.explains_function or not Sidecar(cell.folder).read_outcome(experiment.split)
     ]
     kept = len(everything) - len(left)
-    logs = (
-        f" Each one's progress goes to {left[0].folder.parent / 'RUN.cell/log.txt'}."
-        if left
-        else ""
-    )
-    say(f"{kept} of {len(everything)} runs are finished.{logs}")
+    summary = f"{kept} of {len(everything)} runs are finished."
+    if left:
+        summary += f" Each one's progress goes to {left[0].folder.parent / 'RUN.cell/log.txt'}."
+    say(summary)
     command = [sys.executable, "-m", "launch._cell", *(f"--plugin={p}" for p in values.plugin)]
     failures, ended = {}, run_cells(left, command, experiment.split, data_dir, values.jobs)
     pass_on = functools.cache(_command.say)

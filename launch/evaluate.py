@@ -1,7 +1,7 @@
 """Scores a trained model, or a file of predictions, and prints one flat JSON object.
 
-    python -m launch.evaluate --workdir=DIR [--split=test] [--output=predictions.jsonl]
-    python -m launch.evaluate --task=movies --split=dev --predictions=FILE
+    jaxrat evaluate --workdir=DIR [--split=test] [--output=predictions.jsonl]
+    jaxrat evaluate --task=movies --split=dev --predictions=FILE
 
 Files of predictions are in ERASER's format.
 """
@@ -39,14 +39,14 @@ def main(values: flags.FlagValues) -> None:
         if values[name].value is not None:
             word = "with" if of_file else "without"
             raise JaxratError(f"--{name} has no effect {word} --predictions. Leave it out.")
-    print(json.dumps(_score_file(values) if of_file else _score_run(values)))
-
-
-def _score_run(values: flags.FlagValues) -> dict[str, float]:
-    model = jaxrat.load(_command.require(values, "workdir"), black_box=values.black_box)
-    return model.evaluate(
-        values.split, values.data_dir, output=values.output, against=values.against
-    )
+    _command.require(values, "task" if of_file else "workdir")  # Before the wait for JAX.
+    if of_file:
+        scores = _score_file(values)
+    else:
+        scores = jaxrat.load(values.workdir, black_box=values.black_box).evaluate(
+            values.split, values.data_dir, output=values.output, against=values.against
+        )
+    print(json.dumps(scores))
 
 
 def _score_file(values: flags.FlagValues) -> dict[str, float]:
@@ -56,8 +56,7 @@ def _score_file(values: flags.FlagValues) -> dict[str, float]:
     from jaxrat.evaluation.eraser import score_file
 
     data_dir = files.find_data_dir(values.data_dir)
-    options = {"task": _command.require(values, "task"), "aspect": values.aspect}
-    run = resolve(with_kind(options, data_dir)).run
+    run = resolve(with_kind({"task": values.task, "aspect": values.aspect}, data_dir)).run
     if not (kind := run.source.input_kind).sequential:
         raise JaxratError(f"--predictions marks words, but {run.task} has {kind.units}.")
     file = TextFile(files.user_path(_command.require(values, "predictions")))

@@ -1,7 +1,7 @@
 """Predicts from new text, and shows which words the model decided on.
 
-    python -m launch.explain --workdir=DIR (--text="..." | --input=FILE) [--output=FILE]
-    python -m launch.explain --workdir=DIR --premise="..." --hypothesis="..."
+    jaxrat explain --workdir=DIR (--text="..." | --input=FILE) [--output=FILE]
+    jaxrat explain --workdir=DIR --premise="..." --hypothesis="..."
 
 It prints one JSON object a text. In a terminal, it also draws the highlights, on stderr.
 """
@@ -93,8 +93,7 @@ def _inputs(
     if source:
         options: dict[str, Any] = {name: values[name].value for name in _OF_INPUT}
         asked = OwnDataConfig(**options)
-        given = Columns(asked.text_column, asked.pair_column)
-        trained = run.columns
+        given, trained = Columns.of(asked), run.columns
         reading = given.reading(_command.note_once(), asked.encoding, asked.sheet, *trained)
         return read_inputs(source, paired, given, trained, reading)
     if paired != (values.text is None):

@@ -1,6 +1,6 @@
 """Writes a trained model without its rows, as a package that runs without jaxrat.
 
-    python -m launch.export --workdir=DIR --output=FOLDER
+    jaxrat export --workdir=DIR --output=FOLDER
 
 Then: from FOLDER import explain; explain(["A gorgeous, witty film."])
 Or: jaxrat.load(FOLDER)

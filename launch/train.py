@@ -1,7 +1,7 @@
 """Trains a model, or resumes the run in --workdir.
 
-    python -m launch.train --method=hardkuma --task=sst [--selection=0.4] [--workdir=DIR]
-    python -m launch.train --task=reviews.csv [--text_column=review --label_column=stars]
+    jaxrat train --method=hardkuma --task=sst [--selection=0.4] [--workdir=DIR]
+    jaxrat train --task=reviews.csv [--text_column=review --label_column=stars]
 
 A method, a task or a preset may change the defaults below. --print_config shows the values.
 """

@@ -137,6 +137,13 @@ def test_both_spellings_fail_alike(script, arguments):
     assert one.returncode == other.returncode == 1
 
 
+@pytest.mark.parametrize(("given", "missing"), [([], "workdir"), (["--predictions=a"], "task")])
+def test_evaluate_names_a_missing_flag_without_waiting_for_jax(script, given, missing):
+    Path("no_jax.py").write_text("import sys; sys.modules['jax'] = None")
+    _, errors = script("evaluate", "--plugin=no_jax.py", *given).communicate(timeout=300)
+    assert errors.startswith(f"Error: --{missing} is missing.")
+
+
 def test_jaxrat_lists_its_commands_and_its_version(command):
     status, listing, _ = command()
     assert command("--help") == (status, listing, "") and status == 0

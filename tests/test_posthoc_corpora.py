@@ -24,7 +24,7 @@ from pyarrow import parquet
 import jaxrat
 from jaxrat.core.examples import from_tokens
 from jaxrat.data.datasets import imdb, mnist, preparation, tfds_sets, yelp
-from jaxrat.data.io import archives, downloads
+from jaxrat.data.io import downloads, lines
 from jaxrat.data.io.downloads import Download
 from jaxrat.data.text import token_pattern
 from jaxrat.data.text.sentences import sentence_numbers
@@ -156,7 +156,7 @@ def test_an_imdb_archive_without_a_class(tmp_path):
 
 
 def test_real_imdb_reviews(tmp_path):
-    first = itertools.islice(archives.members(shared("data/imdb/aclImdb_v1.tar.gz")), 200)
+    first = itertools.islice(lines.members(shared("data/imdb/aclImdb_v1.tar.gz")), 200)
     members = {name: content for name, content in first if imdb._REVIEW.fullmatch(name)}
     corpus = imdb.load_imdb(put_imdb(tmp_path, tarred(reviews() | members)))
     examples = [example for split in corpus.splits.values() for example in split]
@@ -376,8 +376,8 @@ def test_a_tfds_set_is_downloaded_once(tfds, server, tmp_path, capsys):
     server.files["/rows.csv"] = ROWS
 
     def splits(manager):
-        lines = manager.download(f"{server.url}/rows.csv").read_text().splitlines()
-        found = [{"x": x, "id": "", "y": int(y) - 1} for y, x in csv.reader(lines)]
+        rows = manager.download(f"{server.url}/rows.csv").read_text().splitlines()
+        found = [{"x": x, "id": "", "y": int(y) - 1} for y, x in csv.reader(rows)]
         return {"train": found[:30], "validation": found[30:34], "test": found[34:]}
 
     features = {"id": tfds.features.Text(), "x": tfds.features.Text()}

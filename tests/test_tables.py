@@ -23,9 +23,10 @@ from jaxrat.data.io.saved_splits import read_splits, write_splits
 from jaxrat.data.new_texts import text_examples
 from jaxrat.data.own import read_own
 from jaxrat.data.tables.columns import Columns
-from jaxrat.data.tables.corpus import Layout, read_corpus
+from jaxrat.data.tables.corpus import read_corpus
 from jaxrat.data.tables.splitting import identity
 from jaxrat.data.tables.streams import read_inputs
+from jaxrat.data.tasks import OwnDataConfig
 from jaxrat.data.text.tokenizer import tokenize
 
 ODD = [
@@ -71,10 +72,11 @@ def zipped(member, content):
     return "in.zip"
 
 
-def read(train, *, dev=None, test=None, columns=None, **layout):
+def read(train, *, dev=None, test=None, columns=None, **options):
     sources = {"train": train, "dev": dev, "test": test}
     sources = {name: source for name, source in sources.items() if source is not None}
-    return read_corpus(sources, Layout(Columns(**columns or {}), **layout))[0]
+    named = {f"{role}_column": name for role, name in (columns or {}).items()}
+    return read_corpus(sources, OwnDataConfig(**named, **options))[0]
 
 
 def notes(corpus):

@@ -106,15 +106,6 @@ class Corpus(NamedTuple):
         return digest.hexdigest()[:16]
 
 
-def size_notes(splits: dict[str, list[Example]], published: Sequence[int]) -> tuple[str, ...]:
-    return tuple(
-        f"The {name} split has {len(splits[name]):,} texts where the corpus has {size:,}, so "
-        "results do not compare with published ones."
-        for name, size in zip(SPLITS, published, strict=True)
-        if len(splits[name]) != size
-    )
-
-
 def labels_of(examples: Sequence[Example]) -> np.ndarray:
     return np.array([example.label for example in examples])
 

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrat.core.examples import Corpus, fixed_sample
-from jaxrat.data.tables.columns import Columns
-from jaxrat.data.tables.corpus import Layout, read_corpus
+from jaxrat.data.tables.corpus import read_corpus
 from jaxrat.data.tables.formats import format_of
 from jaxrat.data.tasks import IN_MEMORY, TASK_NAMES, VERY_LONG, DataConfig
 from jaxrat.errors import JaxratError, warn
@@ -77,15 +76,8 @@ def read_own(
     config = DataConfig(**{k: v for k, v in given.items() if k in DataConfig.__dataclass_fields__})
     if config.task is None or not config.own:
         return given, None, Profile()
-    sources = {split: _source(config, name, held) for split, name in _SOURCES.items()}
-    sources = {split: source for split, source in sources.items() if source is not None}
-    _refuse_unused(config, [format_of(s) or "" for s in sources.values() if isinstance(s, str)])
-    columns = Columns(*(getattr(config, f"{role}_column") for role in Columns._fields))
-    layout = Layout(columns, config.label_type, config.encoding, config.sheet, config.split_seed)
-    corpus, layout = read_corpus(sources, layout)
-
-    settled = {f"{role}_column": name for role, name in layout.columns._asdict().items()}
-    settled = {k: v for k, v in (settled | {"label_type": layout.label_type}).items() if v}
+    sources = _sources(config, held)
+    corpus, settled = read_corpus(sources, config)
     found = {name: value for name, value in settled.items() if name not in given}
     if "embeddings" not in given and not str(given.get("encoder")).startswith("hf:"):
         _warn_of_script(corpus)
@@ -97,19 +89,22 @@ def _is_bare_folder(task: str | os.PathLike) -> bool:
     return not TASK_NAMES.test(os.fspath(task)) and os.fspath(task) != "" and Path(task).is_dir()
 
 
-def _source(config: DataConfig, name: str, held: Mapping[str, Any]) -> Any:
-    if getattr(config, name) == IN_MEMORY and name not in held:
-        raise JaxratError(
-            f"`{name}` is {IN_MEMORY!r}, which stands for data in Python. Give a file."
-        )
-    return held.get(name, getattr(config, name))
-
-
-def _refuse_unused(config: DataConfig, formats: list[str]) -> None:
+def _sources(config: DataConfig, held: Mapping[str, Any]) -> dict[str, Any]:
+    """The path or the data of each split that is given."""
+    sources = {}
+    for split, name in _SOURCES.items():
+        if (path := getattr(config, name)) == IN_MEMORY and name not in held:
+            raise JaxratError(
+                f"`{name}` is {IN_MEMORY!r}, which stands for data in Python. Give a file."
+            )
+        if path is not None:
+            sources[split] = held.get(name, path)
+    formats = {format_of(source) for source in sources.values() if isinstance(source, str)}
     if config.sheet and ".xlsx" not in formats:
         raise JaxratError("`sheet` only acts with an .xlsx file. Leave it out.")
-    if config.encoding and not set(formats) - {".xlsx", ".parquet"}:
+    if config.encoding and not formats - {".xlsx", ".parquet"}:
         raise JaxratError("`encoding` only acts with a text file. Leave it out.")
+    return sources
 
 
 def _profile(corpus: Corpus, found: Mapping[str, Any]) -> Profile:

@@ -1,6 +1,5 @@
 """The registry of tasks, and the options that decide which examples a run sees."""
 
-import codecs
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
@@ -105,7 +104,7 @@ def _is_own(name: str) -> bool:
 
 def _is_text_encoding(name: str) -> bool:
     try:
-        "".encode(codecs.lookup(name).name)
+        "".encode(name)
     except (LookupError, ValueError):
         return False
     return True
@@ -260,7 +259,7 @@ def finished(corpus: Corpus, config: DataConfig) -> Corpus:
 
 
 def _only_in_training(data_dir: Path) -> Corpus:
-    raise JaxratError("Your own file is split by launch.train. Give the `workdir` of its run.")
+    raise JaxratError("Your own file is split by `jaxrat train`. Give the `workdir` of its run.")
 
 
 def split_of(corpus: Corpus, name: str) -> list[Example]:

@@ -1,7 +1,6 @@
 """A method's explain function on padded arrays, and that function through `jax.export`."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -14,6 +13,11 @@ from jaxrat.core.precision import jit
 from jaxrat.core.types import Extra, Params
 
 PLATFORMS = ("cpu", "cuda", "tpu")
+# JAX would record the source files of each operation and of its callers.
+_NO_SOURCE_PATHS = {
+    "jax_traceback_in_locations_limit": 0,
+    "jax_include_full_tracebacks_in_locations": True,
+}
 
 
 class Padded(NamedTuple):
@@ -48,22 +52,8 @@ def explain_for_any_shape(
     texts, words = jax.export.symbolic_shape("texts, words", constraints=limits)
     shapes = (texts, words, pieces), (texts, words), (texts,)
     inputs = (jax.ShapeDtypeStruct(shape, jnp.int32) for shape in shapes)
-    with _without_source_paths():
+    with contextlib.ExitStack() as restore:
+        for name, value in _NO_SOURCE_PATHS.items():
+            restore.callback(jax.config.update, name, getattr(jax.config, name))
+            jax.config.update(name, value)
         return jax.export.export(jit(explain), platforms=PLATFORMS)(*inputs)
-
-
-@contextlib.contextmanager
-def _without_source_paths() -> Iterator[None]:
-    """Keeps JAX from recording the source files of each operation and of its callers."""
-    wanted = {
-        "jax_traceback_in_locations_limit": 0,
-        "jax_include_full_tracebacks_in_locations": True,
-    }
-    before = {name: getattr(jax.config, name) for name in wanted}
-    try:
-        for name, value in wanted.items():
-            jax.config.update(name, value)
-        yield
-    finally:
-        for name, value in before.items():
-            jax.config.update(name, value)

@@ -60,7 +60,7 @@ def explain(texts: Iterable[Any]) -> list[dict[str, Any]]:
 def explain_with(
     model: Package, texts: Iterable[Words], warn: Callable[[str], None]
 ) -> list[dict[str, Any]]:
-    inputs = [_encoded(model, *text, warn) for text in texts]
+    inputs = [_encoded(model, text, warn) for text in texts]
     widths = [_width(model, item.ids) for item in inputs]
     results = {}
     for width in set(widths):
@@ -123,12 +123,8 @@ def _split(model: Package, text: Any) -> Words:
     return sides, [[m.span() for m in itertools.islice(TOKEN.finditer(s), most + 1)] for s in sides]
 
 
-def _encoded(
-    model: Package,
-    sides: tuple[str, ...],
-    offsets: list[list[tuple[int, int]]],
-    warn: Callable[[str], None],
-) -> _Input:
+def _encoded(model: Package, text: Words, warn: Callable[[str], None]) -> _Input:
+    sides, offsets = text
     paired, most = model.facts["paired"], model.facts["most_words"]
     if pieces := model.facts["most_pieces"]:
         ids = model.vocabulary.encode(_tokens(sides, offsets)[0])

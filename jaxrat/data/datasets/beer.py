@@ -31,7 +31,6 @@ RATINGS = (*ASPECTS, "overall")
 ALL = "all"
 # The rates in table 2 of Bastings et al. (2019), which has no taste and no run on all aspects.
 RATING_RATES = {"appearance": 0.13, "aroma": 0.07, "palate": 0.07, "taste": 0.13, ALL: 0.3}
-_ALL_TRAIN, _ALL_HELDOUT = "reviews.260k.train.txt.gz", "reviews.260k.heldout.txt.gz"
 _HELDOUT_SUMS = (
     "c1cdef0b9e3b08eceb4dd57d87787b6523b3ddae39da9f9977a32f5c288393dd",
     "d5dd1d719f80a7637316ebe41e75bb2993557f25e7ccbad5b772d5b6be4e23c4",
@@ -61,82 +60,73 @@ def load_beer(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
     def if_clear(ratings: Ratings) -> int | None:
         return None if 0.4 < ratings[index] < 0.6 else polarity(ratings)
 
-    folder = data_dir / "beer"
-    parts = _train_and_dev(folder, index, if_clear, extra_data)
-    return _corpus(("negative", "positive"), *parts, _test(folder, index, polarity))
+    return _load(data_dir / "beer", ("negative", "positive"), index, if_clear, polarity, extra_data)
 
 
 def load_beer_rating(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
-    folder = data_dir / "beer"
     if aspect == ALL:
-        return _corpus(RATINGS, *_all_aspects(folder), _test(folder, None, tuple))
+        return _load(data_dir / "beer", RATINGS, None, tuple, tuple, extra_data=False)
     index = RATINGS.index(aspect)
 
     def own(ratings: Ratings) -> Ratings:
         return (ratings[index],)
 
-    parts = _train_and_dev(folder, index, own, extra_data)
-    return _corpus((aspect,), *parts, _test(folder, index, own))
+    return _load(data_dir / "beer", (aspect,), index, own, own, extra_data)
 
 
-def _corpus(
+def _load(
+    folder: Path,
     labels: tuple[str, ...],
-    train: list[Review],
-    dev: list[Review],
-    notes: list[str],
-    test: list[tuple[int, Example]],
+    aspect: int | None,
+    labeller: Labeller,
+    test_labeller: Callable[[Ratings], Label],
+    extra_data: bool,
 ) -> Corpus:
+    """An `aspect` of None is all of them. For one, test has the reviews with a span for it."""
+    train, dev, notes = _train_and_dev(folder, aspect, labeller)
+    if extra_data:
+        seen = {text for text, _ in train + dev}
+        others = [other for other in range(len(ASPECTS)) if other != aspect]
+        extra = [review for review in _pooled(folder, others, labeller) if review[0] not in seen]
+        train += extra
+        notes += [f"Train also has {len(extra):,} reviews from the other aspects' held-out files."]
+    file = _find(folder, "annotations.json")
+    parse = functools.partial(_annotated, aspect, test_labeller)
+    annotated = records.read_records(file, file.lines(), parse)
+    test = {line: example for line, example in annotated if aspect is None or example.evidence}
     splits = {
         "train": [from_tokens(text.split()[:TRAINING_WORDS], label) for text, label in train],
         "dev": [from_tokens(text.split(), label) for text, label in dev],
-        "test": [example for _, example in test],
-        "test_head": [example for line, example in test if line <= TUNING_LINES],
-        "test_tail": [example for line, example in test if line > TUNING_LINES],
+        "test": list(test.values()),
+        "test_head": [example for line, example in test.items() if line <= TUNING_LINES],
+        "test_tail": [example for line, example in test.items() if line > TUNING_LINES],
     }
     cut = f"Training reads a review's first {TRAINING_WORDS} words. Dev and test are whole."
     return Corpus(labels, splits, (*notes, cut))
 
 
 def _train_and_dev(
-    folder: Path, aspect: int, labeller: Labeller, extra_data: bool
+    folder: Path, aspect: int | None, labeller: Labeller
 ) -> tuple[list[Review], list[Review], list[str]]:
-    train_name, heldout_name = (_name(aspect, part) for part in ("train", "heldout"))
-    notes = []
+    """The published splits, or else, with a note, splits of the held-out files that are there."""
+    names = [_name(aspect, "train"), _name(aspect, "heldout")]
+    aspects = range(len(ASPECTS)) if aspect is None else [aspect]
+    has_heldout = all(_present(folder, _name(each, "heldout")) for each in aspects)
     # The train file is fetched first, so that a broken download cannot pass for a choice.
-    if _present(folder, train_name) or not _present(folder, heldout_name):
-        train = _read_reviews(_find(folder, train_name), labeller)
-        dev = _read_reviews(_find(folder, heldout_name), labeller)
-    else:
-        heldout = _find(folder, heldout_name)
-        train, dev = _split_off_dev(_read_reviews(heldout, labeller), heldout)
-        notes.append(
-            f"The data folder has no beer/{train_name}, so the held-out file is split: "
-            f"{len(dev):,} fixed reviews are dev, and {len(train):,} are train. Published "
-            "results used about eight times as many, and do not compare."
-        )
-    if extra_data:
-        seen = {text for text, _ in train + dev}
-        others = [other for other in range(len(ASPECTS)) if other != aspect]
-        extra = [review for review in _pooled(folder, others, labeller) if review[0] not in seen]
-        train += extra
-        notes.append(
-            f"Train also has {len(extra):,} reviews from the other aspects' held-out files."
-        )
-    return train, dev, notes
-
-
-def _all_aspects(folder: Path) -> tuple[list[Review], list[Review], list[str]]:
-    aspects = range(len(ASPECTS))
-    if _present(folder, _ALL_TRAIN) or not all(
-        _present(folder, _name(a, "heldout")) for a in aspects
-    ):
-        train, dev = (_read_reviews(_find(folder, n), tuple) for n in (_ALL_TRAIN, _ALL_HELDOUT))
+    if _present(folder, names[0]) or not has_heldout:
+        train, dev = (_read_reviews(_find(folder, name), labeller) for name in names)
         return train, dev, []
-    train, dev = _split_off_dev(_pooled(folder, aspects, tuple), folder)
+    if aspect is None:
+        train, dev = _split_off_dev(_pooled(folder, aspects, labeller), folder)
+        instead, times = "the aspects' held-out files are pooled", "six"
+    else:
+        heldout = _find(folder, names[1])
+        train, dev = _split_off_dev(_read_reviews(heldout, labeller), heldout)
+        instead, times = "the held-out file is split", "eight"
     note = (
-        f"The data folder has no beer/{_ALL_TRAIN}, so the aspects' held-out files are pooled: "
-        f"{len(dev):,} fixed reviews are dev, and {len(train):,} are train. Published results "
-        "used about six times as many, and do not compare."
+        f"The data folder has no beer/{names[0]}, so {instead}: {len(dev):,} fixed reviews are "
+        f"dev, and {len(train):,} are train. Published results used about {times} times as many, "
+        "and do not compare."
     )
     return train, dev, [note]
 
@@ -147,18 +137,8 @@ def _pooled(folder: Path, aspects: Iterable[int], labeller: Labeller) -> list[Re
     return list({text: y for file in files for text, y in _read_reviews(file, labeller)}.items())
 
 
-def _test(
-    folder: Path, aspect: int | None, labeller: Callable[[Ratings], Label]
-) -> list[tuple[int, Example]]:
-    """The annotated reviews with their lines. For one aspect, those that have a span for it."""
-    file = _find(folder, "annotations.json")
-    parse = functools.partial(_annotated, aspect, labeller)
-    found = records.read_records(file, file.lines(), parse)
-    return [(line, example) for line, example in found if aspect is None or example.evidence]
-
-
-def _name(aspect: int, part: str) -> str:
-    return f"reviews.aspect{aspect}.{part}.txt.gz"
+def _name(aspect: int | None, part: str) -> str:
+    return f"reviews.{'260k' if aspect is None else f'aspect{aspect}'}.{part}.txt.gz"
 
 
 def _present(folder: Path, name: str) -> Path | None:

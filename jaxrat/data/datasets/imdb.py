@@ -4,10 +4,9 @@ import re
 from pathlib import Path
 
 from jaxrat.core.examples import Corpus, Example
-from jaxrat.data.datasets.preparation import count_notes, cut_texts, prefixed, with_dev
-from jaxrat.data.io import archives
+from jaxrat.data.datasets.preparation import cut_texts, prefixed, size_notes, with_dev
 from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.io.lines import lacking
+from jaxrat.data.io.lines import lacking, members
 from jaxrat.errors import JaxratError
 
 ARCHIVE = Download(
@@ -37,30 +36,20 @@ def with_default_tokens(example: Example) -> Example:
 
 
 def _load(data_dir: Path, *, keep_first: bool) -> Corpus:
-    train, test = _reviews(fetch(ARCHIVE, data_dir / "imdb"))
-    splits, notes = cut_texts(with_dev(train, test), keep_first=keep_first)
-    sizes = count_notes("reviews", (len(train), len(test)), (25_000, 25_000))
-    return Corpus(tuple(_LABELS.values()), splits, (*sizes, *notes))
-
-
-def _reviews(archive: Path) -> tuple[list[Example], list[Example]]:
-    """Train and test, without tokens yet, in the order of their files' names."""
-    found: dict[str, dict[tuple[str, str], str]] = {"train": {}, "test": {}}
-    for name, content in archives.members(archive):
-        if match := _REVIEW.fullmatch(name):
+    archive = fetch(ARCHIVE, data_dir / "imdb")
+    found: dict[str, dict[tuple[str, str], Example]] = {"train": {}, "test": {}}
+    for path, content in members(archive):
+        if match := _REVIEW.fullmatch(path):
             split, label, stem = match.groups()
-            found[split][stem, label] = _text(content, archive, name)
-    for split, texts in found.items():
-        if missing := sorted(_LABELS.keys() - {label for _, label in texts}):
+            text, name = _text(content, archive, path), f"{split}-{label}-{stem}"
+            found[split][stem, label] = Example(text, (), int(label == "pos"), name=name)
+    for split, reviews in found.items():
+        if missing := sorted(_LABELS.keys() - {label for _, label in reviews}):
             raise lacking(archive, f"reviews in aclImdb/{split}/{missing[0]}")
-    train, test = (
-        [
-            Example(text, (), int(label == "pos"), name=f"{split}-{label}-{stem}")
-            for (stem, label), text in sorted(texts.items())
-        ]
-        for split, texts in found.items()
-    )
-    return train, test
+    train, test = ([reviews[key] for key in sorted(reviews)] for reviews in found.values())
+    splits, notes = cut_texts(with_dev(train, test), keep_first=keep_first)
+    sizes = size_notes((len(train), len(test)), (25_000, 25_000), "reviews")
+    return Corpus(tuple(_LABELS.values()), splits, (*sizes, *notes))
 
 
 def _text(content: bytes, archive: Path, name: str) -> str:

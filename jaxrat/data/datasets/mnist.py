@@ -9,17 +9,13 @@ import numpy as np
 from jaxtyping import UInt8
 
 from jaxrat.core.examples import Corpus, Example, from_pixels
-from jaxrat.data.datasets.preparation import count_notes, with_dev
+from jaxrat.data.datasets.preparation import size_notes, with_dev
 from jaxrat.data.io.downloads import Download, fetch, unpacked
-from jaxrat.data.io.lines import TextFile, lacking
+from jaxrat.data.io.lines import TextFile, cut_short, lacking
 from jaxrat.errors import JaxratError
 
-_FILES = (
-    "train-images-idx3-ubyte.gz",
-    "train-labels-idx1-ubyte.gz",
-    "t10k-images-idx3-ubyte.gz",
-    "t10k-labels-idx1-ubyte.gz",
-)
+_KINDS = ("images-idx3", "labels-idx1")
+_FILES = [f"{split}-{kind}-ubyte.gz" for split in ("train", "t10k") for kind in _KINDS]
 _SIDE = 28
 _UNSIGNED_BYTES = 8  # The idx format's code for the type.
 
@@ -58,7 +54,7 @@ def _load(
 ) -> Corpus:
     paths = [unpacked(folder, Path(file.url).stem) or fetch(file, folder) for file in files]
     train, test = (_examples(paths[i], paths[i + 1], list(classes)) for i in (0, 2))
-    notes = count_notes("images of these two classes", (len(train), len(test)), published)
+    notes = size_notes((len(train), len(test)), published, "images of these two classes")
     return Corpus(tuple(classes.values()), with_dev(train, test), notes)
 
 
@@ -78,21 +74,16 @@ def _examples(image_file: Path, label_file: Path, classes: list[int]) -> list[Ex
 
 def _read_idx(path: Path, shape: tuple[int, ...]) -> UInt8[np.ndarray, "items *shape"]:
     """An idx file is two zero bytes, a type, a rank, each axis's length, and then the values."""
-
-    def damaged(problem: object) -> JaxratError:
-        return JaxratError(
-            f"{path} is cut short or damaged ({problem}). Delete it to fetch it again."
-        )
-
     content = TextFile(path).content()
     rank = 1 + len(shape)
     header = struct.Struct(f">4x{rank}I")
     if len(content) < header.size or content[:4] != bytes([0, 0, _UNSIGNED_BYTES, rank]):
-        raise damaged(f"it does not start as an idx file of {'images' if shape else 'labels'} does")
+        kind = "images" if shape else "labels"
+        raise cut_short(path, f"it does not start as an idx file of {kind} does")
     lengths = header.unpack_from(content)
     if lengths[1:] != shape:
-        raise damaged(f"its images have the shape {lengths[1:]}, not {shape}")
-    values = np.frombuffer(content, np.uint8, offset=header.size)
-    if values.size != math.prod(lengths):
-        raise damaged(f"it has {values.size:,} values where its header says {math.prod(lengths):,}")
+        raise cut_short(path, f"its images have the shape {lengths[1:]}, not {shape}")
+    values, promised = np.frombuffer(content, np.uint8, offset=header.size), math.prod(lengths)
+    if values.size != promised:
+        raise cut_short(path, f"it has {values.size:,} values where its header says {promised:,}")
     return values.reshape(lengths)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxrat.core.examples import Corpus, Example, from_sentences
-from jaxrat.data.io import archives, records
+from jaxrat.data.io import records
 from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.io.lines import lacking
+from jaxrat.data.io.lines import lacking, members
 from jaxrat.errors import warn
 
 ARCHIVE = Download(
@@ -44,7 +44,7 @@ def load_movies(data_dir: Path) -> Corpus:
 
 def _contents(source: Path) -> Iterator[tuple[str, bytes]]:
     if source.is_file():
-        return ((name.removeprefix("movies/"), data) for name, data in archives.members(source))
+        return ((name.removeprefix("movies/"), data) for name, data in members(source))
     paths = [*source.glob("*.jsonl"), *source.glob("docs/*.txt")]
     return ((path.relative_to(source).as_posix(), path.read_bytes()) for path in paths)
 

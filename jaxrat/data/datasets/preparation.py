@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from jaxrat.core.examples import Example, fixed_sample, from_tokens
+from jaxrat.core.examples import SPLITS, Example, fixed_sample, from_tokens
 from jaxrat.data.text.tokenizer import shifted, tokenize, tokenize_end
 
 T = TypeVar("T")
 
 MAX_TOKENS = 400  # As in L2X (Chen et al., 2018).
+_TWO_PARTS = ("training data", "test data")
 
 
 def hold_out(items: Sequence[T]) -> tuple[list[T], list[T]]:
@@ -62,11 +63,12 @@ def prefixed(example: Example, *tokens: str) -> Example:
     )
 
 
-def count_notes(what: str, found: Sequence[int], published: Sequence[int]) -> tuple[str, ...]:
-    """A note for each of train and test whose size is not the published one."""
+def size_notes(found: Iterable[int], published: Sequence[int], what: str) -> tuple[str, ...]:
+    """A note for each size that is not the published one: of train and test, or of all `SPLITS`."""
+    parts = _TWO_PARTS if len(published) == 2 else [f"{name} split" for name in SPLITS]
     return tuple(
-        f"The {name} data has {count:,} {what} where the corpus has {size:,}, so results do not "
+        f"The {part} has {count:,} {what} where the corpus has {size:,}, so results do not "
         "compare with published ones."
-        for name, count, size in zip(("training", "test"), found, published, strict=True)
+        for part, count, size in zip(parts, found, published, strict=True)
         if count != size
     )

@@ -1,11 +1,11 @@
 """The sentence polarity corpus of Pang and Lee (2005): snippets from Rotten Tomatoes."""
 
-import codecs
 from pathlib import Path
 
-from jaxrat.core.examples import SPLITS, Corpus, Example, size_notes
+from jaxrat.core.examples import SPLITS, Corpus, Example
+from jaxrat.data.datasets.preparation import size_notes
 from jaxrat.data.io.downloads import Download, fetch_members
-from jaxrat.data.io.lines import TextFile
+from jaxrat.data.io.lines import UNICODE, TextFile, encoding_of
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.errors import JaxratError
 
@@ -13,6 +13,7 @@ ARCHIVE = Download(
     "https://storage.googleapis.com/seldon-datasets/sentence_polarity_v1/rt-polaritydata.tar.gz",
     sha256="a05befe52aafda71d458d188a1c54506a998b1308613ba76bbda2e5029409ce9",
 )
+_SIZES = (8530, 1066, 1066)
 _FILES = {"negative": "rt-polarity.neg", "positive": "rt-polarity.pos"}
 
 
@@ -24,17 +25,12 @@ def load_rotten_tomatoes(data_dir: Path) -> Corpus:
         cuts = [0, round(0.8 * len(texts)), round(0.9 * len(texts)), len(texts)]
         for name, start, end in zip(SPLITS, cuts, cuts[1:], strict=False):
             splits[name] += [Example(text, tokenize(text), label) for text in texts[start:end]]
-    return Corpus(tuple(_FILES), splits, size_notes(splits, (8530, 1066, 1066)))
+    return Corpus(tuple(_FILES), splits, size_notes(map(len, splits.values()), _SIZES, "texts"))
 
 
 def _snippets(file: TextFile) -> list[str]:
     """The files are in Windows-1252, unless someone has saved them anew."""
-    content = file.content()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeError:
-        text = content.decode("cp1252", errors="replace")
+    text = file.content().decode(encoding_of(file.sample(), (*UNICODE, "cp1252")), errors="replace")
     lines = [line.strip() for line in text.replace("\r", "\n").split("\n")]
     if "\0" in text or not any(lines):
         raise JaxratError(f"{file} is empty, or is not text. Fetch it again.")

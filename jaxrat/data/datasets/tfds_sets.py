@@ -14,6 +14,8 @@ from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from PIL import Image
+from pyarrow import parquet
 
 from jaxrat.core.examples import Corpus, Example, fixed_sample, from_pixels
 from jaxrat.data.datasets.preparation import cut_texts, hold_out
@@ -56,15 +58,13 @@ def load_tfds(name: str, data_dir: Path) -> Corpus:
         labels = tuple(builder.info.features[columns.label].names)
         if len(labels) < 2:
             raise JaxratError(f"tfds:{name} has fewer than two classes. Choose another set.")
-        found, notes, original_sizes = {}, [], set()
+        found, notes, sizes = {}, [], set()
         for split, source in _sources(name, list(builder.info.splits)).items():
-            found[split], split_notes, sizes = _read(builder, source, columns)
+            found[split], split_notes, split_sizes = _read(builder, source, columns)
             notes += split_notes
-            original_sizes |= sizes
+            sizes |= split_sizes
     splits, split_notes = _three_splits(name, found)
-    splits, last = (
-        cut_texts(splits) if columns.kind == "texts" else _one_size(splits, original_sizes)
-    )
+    splits, last = cut_texts(splits) if columns.kind == "texts" else _one_size(splits, sizes)
     return Corpus(labels, splits, (*notes, *split_notes, *last))
 
 
@@ -221,16 +221,13 @@ def _read(
     builder: Any, split: str, columns: _Columns
 ) -> tuple[list[Example], list[str], set[tuple[int, int]]]:
     """A split's usable examples, notes on the others, and the sizes that its images came in."""
-    from PIL import Image
     from tensorflow_datasets.core import decode
 
     features, total = builder.info.features, builder.info.splits[split].num_examples
     if not total:
         return [], [], set()
     # tfds's own decoder, without TensorFlow, takes a palette's indices for brightness.
-    raw = {
-        key: decode.SkipDecoding() for key, f in features.items() if hasattr(f, "encoding_format")
-    }
+    raw = {k: decode.SkipDecoding() for k, f in features.items() if hasattr(f, "encoding_format")}
     chosen, examples, sizes = fixed_sample(range(total), MAX_EXAMPLES), [], set()
     for record in _records(builder, split, chosen):
         row = features.deserialize_example_np(record, decoders=raw)
@@ -247,16 +244,13 @@ def _read(
     if len(chosen) < total:
         notes.append(f"Only a fixed sample of {len(chosen):,} of the {total:,} in {split} is read.")
     if 0 < len(examples) < len(chosen):
-        unusable = len(chosen) - len(examples)
-        notes.append(
-            f"Examples that are empty or unlabelled are left out: {unusable:,} of {split}."
-        )
+        lost = len(chosen) - len(examples)
+        notes.append(f"Examples that are empty or unlabelled are left out: {lost:,} of {split}.")
     return examples, notes, sizes
 
 
 def _records(builder: Any, split: str, chosen: list[int]) -> Iterator[bytes]:
     """The records at the sorted indices `chosen`. tfds would hold a Parquet split in memory."""
-    from pyarrow import parquet
     from tensorflow_datasets.core import decode, file_adapters
 
     if builder.info.file_format != file_adapters.FileFormat.PARQUET:
@@ -306,8 +300,6 @@ def _small(image: Any, shape: tuple[int | None, ...], label: int) -> Example:
 def _one_size(
     splits: dict[str, list[Example]], original_sizes: set[tuple[int, int]]
 ) -> tuple[dict[str, list[Example]], tuple[str, ...]]:
-    from PIL import Image
-
     shapes = {e.pixels.shape for split in splits.values() for e in split if e.pixels is not None}
     height, width, channels = map(max, zip(*shapes, strict=True))
     if original_sizes == {(width, height)}:

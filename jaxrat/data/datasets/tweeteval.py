@@ -3,7 +3,8 @@
 import itertools
 from pathlib import Path
 
-from jaxrat.core.examples import Corpus, Example, size_notes
+from jaxrat.core.examples import Corpus, Example
+from jaxrat.data.datasets.preparation import size_notes
 from jaxrat.data.io.downloads import Download, fetch
 from jaxrat.data.io.lines import TextFile
 from jaxrat.data.text.tokenizer import tokenize
@@ -42,7 +43,7 @@ def _load(data_dir: Path, task: str, labels: tuple[str, ...], sizes: tuple[int, 
         return TextFile(fetch(download, data_dir / "tweeteval" / task))
 
     splits = {s: _read(file(s, "text"), file(s, "labels"), len(labels)) for s in _SPLITS}
-    return Corpus(labels, splits, size_notes(splits, sizes))
+    return Corpus(labels, splits, size_notes(map(len, splits.values()), sizes, "texts"))
 
 
 def _read(texts: TextFile, labels: TextFile, classes: int) -> list[Example]:

@@ -2,6 +2,7 @@
 
 import csv
 import heapq
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxrat.core.examples import Corpus, Example
-from jaxrat.data.datasets.preparation import count_notes, cut_texts, with_dev
+from jaxrat.data.datasets.preparation import cut_texts, size_notes, with_dev
 from jaxrat.data.io import records
 from jaxrat.data.io.downloads import Download, fetch_members
 from jaxrat.data.io.lines import TextFile
@@ -37,7 +38,7 @@ def load_yelp(data_dir: Path) -> Corpus:
         [Example(_ESCAPE.sub(_unescaped, text), (), label) for label, text in rows]
         for rows in (sample, test_rows)
     )
-    notes = count_notes("reviews", (count, len(test)), (560_000, 38_000))
+    notes = size_notes((count, len(test)), (560_000, 38_000), "reviews")
     if len(train) < count:
         notes += (f"Train and dev are a fixed sample of {len(train):,} of the {count:,} reviews.",)
     splits, cuts = cut_texts(with_dev(train, test))
@@ -46,12 +47,9 @@ def load_yelp(data_dir: Path) -> Corpus:
 
 def _sample(rows: Iterator[_Row]) -> tuple[list[_Row], int]:
     """A fixed sample in order, and how many rows there were. It holds no others in memory."""
-    rng, count = np.random.RandomState(0), 0
-    kept: list[tuple[float, int, _Row]] = []
-    for count, row in enumerate(rows, 1):
-        add = heapq.heappush if count <= MAX_TRAINING_REVIEWS else heapq.heappushpop
-        add(kept, (rng.rand(), count, row))
-    return [row for _, _, row in sorted(kept, key=lambda entry: entry[1])], count
+    rng, places = np.random.RandomState(0), itertools.count()
+    kept = heapq.nlargest(MAX_TRAINING_REVIEWS, ((rng.rand(), next(places), row) for row in rows))
+    return [row for _, _, row in sorted(kept, key=lambda entry: entry[1])], next(places)
 
 
 def _rows(file: TextFile) -> Iterator[_Row]:
@@ -83,8 +81,6 @@ def _row(fields: list[str]) -> _Row:
 
 
 def _unescaped(match: re.Match[str]) -> str:
-    escape = match[0]
-    # An emoji is two escapes, and half of one could not be written to a report.
-    return _ESCAPED.get(escape) or bytes.fromhex(escape.replace(r"\u", "")).decode(
-        "utf-16-be", errors="replace"
-    )
+    """An emoji is two escapes, and half of one could not be written to a report."""
+    code = match[0].replace(r"\u", "")
+    return _ESCAPED.get(match[0]) or bytes.fromhex(code).decode("utf-16-be", errors="replace")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+import safetensors
 
 from jaxrat.core import files
 from jaxrat.data.text.bert_tokenizer import read_tokenizer
@@ -24,19 +24,6 @@ class _MissingError(JaxratError):
 
 class _UnreachableError(JaxratError):
     """The cache does not say whether the model has the file, and the hub is out of reach."""
-
-
-def read_input_table(
-    model: str, by_piece: bool = False
-) -> tuple[PieceVocabulary, Float[np.ndarray, "pieces size"]]:
-    path, tables = read_tensors(model, TABLE)
-    vocabulary, _ = read_vocabulary(model, by_piece)
-    if not tables:
-        raise JaxratError(f"{path} has no {TABLE}. Choose a model of the BERT family.")
-    table = next(iter(tables.values()))
-    if len(table) < vocabulary.rows - 1:
-        raise JaxratError(f"The tokenizer of hf:{model} has more pieces than its table has rows.")
-    return vocabulary, table[: vocabulary.rows - 1]
 
 
 def read_vocabulary(model: str, by_piece: bool = False) -> tuple[PieceVocabulary, dict[str, str]]:
@@ -64,8 +51,6 @@ def read_vocabulary(model: str, by_piece: bool = False) -> tuple[PieceVocabulary
 
 def read_tensors(model: str, ending: str = "") -> tuple[Path, dict[str, np.ndarray]]:
     """The file of weights, and those in it whose names have that ending."""
-    import safetensors
-
     path = find(model, "model.safetensors")
     try:
         with safetensors.safe_open(path, framework="numpy") as tensors:
@@ -106,9 +91,7 @@ def _find_on_hub(model: str, name: str) -> Path:
         hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
     except hub.errors.HfHubHTTPError as error:
         if isinstance(error, hub.errors.EntryNotFoundError):
-            with contextlib.suppress(
-                Exception
-            ):  # Only a download notes in the cache what is absent.
+            with contextlib.suppress(Exception):  # Only a download caches that a file is absent.
                 hub.hf_hub_download(model, name)
         status = error.response.status_code
         kind = _MissingError if status in _NOT_THERE else JaxratError

@@ -1,4 +1,4 @@
-"""Reads a text file by lines: plain, gzipped, or inside a .zip or .tar.gz archive."""
+"""Reads files without unpacking them: plain, gzipped, or inside a .zip or .tar.gz archive."""
 
 import contextlib
 import functools
@@ -19,16 +19,17 @@ from jaxrat.errors import JaxratError
 LONGEST_LINE = 20_000_000  # In characters.
 UNDECODED = re.compile("[\udc80-\udcff]")
 _SAMPLE_BYTES = 16_000
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 # What people's programs save. Among all of chardet's, a few accents of cp1252 often fit a rare one
 # better, such as cp850.
 _IN_USE = (
-    *_UNICODE,
+    *UNICODE,
     *("utf-16-le", "utf-16-be", "mac-roman", "cp866", "koi8-r", "koi8-u"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"),
     *("iso8859-2", "iso8859-5", "iso8859-6", "iso8859-7"),
     *("cp874", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
+_NO_CONTENT = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")  # Folders, and what macOS adds.
 _DAMAGE = EOFError, UnicodeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError
 
 
@@ -52,7 +53,8 @@ class TextFile(NamedTuple):
         """The file with its encoding detected. One that mixes UTF-8 with another is refused."""
         encoding = encoding_of(sample := self.sample())
         lines = sample.decode(errors="surrogateescape").split("\n")[:-1]
-        if not encoding.startswith("utf") and 10 * sum(map(_is_decoded, lines)) > len(lines):
+        in_utf_8 = sum(not line.isascii() and not UNDECODED.search(line) for line in lines)
+        if not encoding.startswith("utf") and 10 * in_utf_8 > len(lines):
             raise JaxratError(
                 f"{self} is partly UTF-8, and partly damaged or in another encoding. Give its "
                 "`encoding`. With utf-8, the first line that does not fit is named."
@@ -95,7 +97,7 @@ class TextFile(NamedTuple):
     def _pieces(self, as_written: bool, strict: bool) -> Iterator[tuple[int, str]]:
         number = 0
         with self._reporting(lambda: f"{self}, line {number + 1}"), self._bytes() as raw:
-            encoding = self.encoding or encoding_of(raw.peek(4)[:4], _UNICODE)
+            encoding = self.encoding or encoding_of(raw.peek(4)[:4], UNICODE)
             stream = io.TextIOWrapper(raw, encoding, "surrogateescape", "" if as_written else None)
             read = functools.partial(stream.readline, LONGEST_LINE + 1)
             for number, line in enumerate(iter(read, ""), 1):
@@ -149,13 +151,7 @@ class TextFile(NamedTuple):
             archive.seek(0, io.SEEK_END)  # The checksum comes last.
 
     def member_of(self, archive: zipfile.ZipFile) -> str:
-        names = [
-            name
-            for name in archive.namelist()
-            if not name.endswith("/")
-            and not name.startswith("__MACOSX/")
-            and PurePosixPath(name).name != ".DS_Store"
-        ]
+        names = [name for name in archive.namelist() if not _NO_CONTENT.search(name)]
         if self.member in names:
             return self.member
         if self.member:
@@ -168,12 +164,25 @@ class TextFile(NamedTuple):
         return names[0]
 
 
+def members(archive: Path) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each file in a .tar.gz."""
+    try:
+        with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+            for member in tar:
+                if member.isfile() and (file := tar.extractfile(member)):
+                    yield member.name.removeprefix("./"), file.read()
+            stream.read()  # The checksum comes last.
+    except _DAMAGE as error:
+        raise cut_short(archive, error) from error
+
+
+def cut_short(download: Path, problem: object) -> JaxratError:
+    advice = "Delete it to fetch it again."
+    return JaxratError(f"{download} is cut short or damaged ({problem}). {advice}")
+
+
 def lacking(download: Path, content: object) -> JaxratError:
     return JaxratError(f"{download} holds no {content}. Delete it to fetch it again.")
-
-
-def _is_decoded(line: str) -> bool:
-    return not line.isascii() and not UNDECODED.search(line)
 
 
 def encoding_of(sample: bytes, among: Sequence[str] = _IN_USE) -> str:

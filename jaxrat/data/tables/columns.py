@@ -45,6 +45,10 @@ class Columns(NamedTuple):
     rationale: str | None = None
     split: str | None = None
 
+    @classmethod
+    def of(cls, config: object) -> "Columns":
+        return cls(*(getattr(config, f"{role}_column") for role in cls._fields))
+
     def named(self) -> dict[str, str]:
         named = {role: name for role, name in self._asdict().items() if name}
         return {role: name for role, name in named.items() if (role, name) != ("split", NO_SPLIT)}
@@ -57,12 +61,16 @@ class Columns(NamedTuple):
         given = {folded(name) for name in names if name and not name.isdigit()}
         usual = {"id"}.union(*_TEXT, *_LABEL, *_PAIRS)
         numbered = any(name and name.isdigit() for name in self)
-        return Reading(
-            dict.fromkeys(usual, 1) | dict.fromkeys(given, 2), note, encoding, sheet, numbered
-        )
+        expected = dict.fromkeys(usual, 1) | dict.fromkeys(given, 2)
+        return Reading(expected, note, encoding, sheet, numbered)
 
 
-def find(table: Table, name: str, role: str) -> int:
+def places(table: Table, columns: Columns) -> dict[str, int]:
+    """Where each named column is, by its role."""
+    return {role: _find(table, name, role) for role, name in columns.named().items()}
+
+
+def _find(table: Table, name: str, role: str) -> int:
     named = _called(table, {folded(name)})
     if not named and name.isdecimal() and 1 <= int(name) <= len(table.columns):
         return int(name) - 1
@@ -71,11 +79,6 @@ def find(table: Table, name: str, role: str) -> int:
         problem = "more than one column" if named else "no column"
         raise JaxratError(f"{table.name} has {problem} {name!r} for `{role}_column`. {hint(table)}")
     return found[0]
-
-
-def places(table: Table, columns: Columns) -> dict[str, int]:
-    """Where each named column is, by its role."""
-    return {role: find(table, name, role) for role, name in columns.named().items()}
 
 
 def hint(table: Table) -> str:
@@ -128,7 +131,7 @@ def for_training(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
 
 def holds_texts(table: Table, name: str) -> bool:
     """Whether the column's name or cells show that it holds texts."""
-    column = find(table, name, "text")
+    column = _find(table, name, "text")
     named = folded(name) in set[str]().union(*_TEXT, *_PAIRS)
     return named or len(table.columns) == 1 or _is_prose(table.values(column))
 

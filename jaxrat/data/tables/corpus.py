@@ -12,7 +12,7 @@ from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, exampl
 from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.cells import ERRORS, label_in, text_reader
 from jaxrat.data.tables.columns import NO_SPLIT, Columns
-from jaxrat.data.tables.labels import Labelling, labelling
+from jaxrat.data.tables.labels import BadLabel, Labelling, labelling
 from jaxrat.data.tables.sources import open_source
 from jaxrat.data.tables.spans import evidence_of, evidence_under, is_unmarked, mask_in
 from jaxrat.data.tables.splitting import completed, identity
@@ -31,20 +31,11 @@ from jaxrat.data.tables.table import (
     split_named,
     too_large,
 )
+from jaxrat.data.tasks import OwnDataConfig
 from jaxrat.errors import JaxratError
 
 MIN_TEXTS = 20
 _FOOTERS = {"total", "totals", "grandtotal", "sum", "average", "mean"}
-
-
-class Layout(NamedTuple):
-    """How to read the tables. What is None is found out."""
-
-    columns: Columns
-    label_type: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    split_seed: int = 0
 
 
 class _Entry(NamedTuple):
@@ -57,14 +48,14 @@ class _Entry(NamedTuple):
     split: str
 
 
-def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Layout]:
-    """The corpus, and the layout that it turned out to have. `sources` are by split."""
+def read_corpus(sources: Mapping[str, Any], config: OwnDataConfig) -> tuple[Corpus, dict[str, str]]:
+    """The corpus, and the options that name its columns and its labels. `sources` are by split."""
     notes: dict[str, None] = {}
     note: Note = notes.setdefault
-    reading = layout.columns.reading(note, layout.encoding, layout.sheet)
+    reading = Columns.of(config).reading(note, config.encoding, config.sheet)
     opened = {split: _opened(source, split, reading) for split, source in sources.items()}
     table = opened["train"][0]
-    columns = column_choice.for_training(*opened["train"], layout.columns)
+    columns = column_choice.for_training(*opened["train"], Columns.of(config))
     roles = (f"{role} {name!r}" for role, name in columns.named().items())
     note(f"Columns: {', '.join(roles)}.")
 
@@ -76,11 +67,16 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
     _require_enough(table, columns, entries["train"])
     every = [entry for each in entries.values() for entry in each]
     names = table.classes.get(str(columns.label), ())
-    labels = _labelling(every, columns, layout.label_type, names)
+    try:
+        labels = labelling([e.label for e in every], str(columns.label), config.label_type, names)
+    except BadLabel as error:
+        cell, problem = error.args
+        entry = next(entry for entry in every if entry.label == cell)
+        raise entry.table.error(entry.row, problem) from None
     given = {split: _labelled(each, labels, note) for split, each in entries.items()}
     if not labels.scale:
         _refuse_new_classes(entries, labels)
-    splits = completed(given, layout.split_seed, note)
+    splits = completed(given, config.split_seed, note)
     for split, examples in splits.items():
         if not examples:
             raise JaxratError(
@@ -88,12 +84,13 @@ def read_corpus(sources: Mapping[str, Any], layout: Layout) -> tuple[Corpus, Lay
                 "are in no other file. To be split, a class needs three different texts."
             )
     _describe(splits, labels, note)
-    corpus = Corpus(labels.names, splits, tuple(notes), labels.scale)
     # Given as `class`, the type would make a class of each NA that was left out here.
     unlabelled = any(entry.label not in labels.of for entry in every)
     label_type = "number" if labels.scale else None if unlabelled else "class"
-    columns = columns._replace(split=columns.split or NO_SPLIT)
-    return corpus, layout._replace(columns=columns, label_type=label_type)
+    settled = {f"{role}_column": name for role, name in columns._asdict().items()}
+    settled |= {"split_column": columns.split or NO_SPLIT, "label_type": label_type}
+    corpus = Corpus(labels.names, splits, tuple(notes), labels.scale)
+    return corpus, {name: value for name, value in settled.items() if value}
 
 
 def _opened(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]]:
@@ -212,17 +209,6 @@ def _require_enough(table: Table, columns: Columns, entries: Sequence[_Entry]) -
     )
 
 
-def _labelling(
-    entries: Sequence[_Entry], columns: Columns, label_type: str | None, names: Sequence[str]
-) -> Labelling:
-    def blame(cell: str, problem: str) -> JaxratError:
-        entry = next(entry for entry in entries if entry.label == cell)
-        return entry.table.error(entry.row, problem)
-
-    cells = [entry.label for entry in entries]
-    return labelling(cells, str(columns.label), label_type, blame, names)
-
-
 def _labelled(entries: Sequence[_Entry], labels: Labelling, note: Note) -> list[Example]:
     if lost := [entry for entry in entries if entry.label not in labels.of]:
         reason = f"with a label such as {quoted(lost[0].label)} among numbers"
@@ -236,10 +222,8 @@ def _refuse_new_classes(entries: Mapping[str, Sequence[_Entry]], labels: Labelli
     known = {None, *(labels.of.get(entry.label) for entry in entries["train"])}
     for entry in (entry for each in entries.values() for entry in each):
         if labels.of.get(entry.label) not in known:
-            problem = (
-                f"the class {quoted(entry.label)} is in no training row. Mend it, or add some."
-            )
-            raise entry.table.error(entry.row, problem)
+            problem = "is in no training row. Mend it, or add some."
+            raise entry.table.error(entry.row, f"the class {quoted(entry.label)} {problem}")
 
 
 def _describe(splits: Mapping[str, Sequence[Example]], labels: Labelling, note: Note) -> None:

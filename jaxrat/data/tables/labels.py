@@ -4,7 +4,7 @@ import collections
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jaxrat.core.examples import Label, Scale
@@ -20,7 +20,9 @@ _WITH_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+
 _MARKS = ".,;:!?'\"\u201c\u201d\u2018\u2019\u3002 "  # That may stray to a label's ends.
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d])[ _-](?=[^\W\d])")
 
-Blame = Callable[[str, str], JaxratError]  # From a cell and a problem, to the error at its row.
+
+class BadLabel(Exception):
+    """Its arguments are a cell and what is wrong with it. The caller finds the cell's row."""
 
 
 class Labelling(NamedTuple):
@@ -32,11 +34,7 @@ class Labelling(NamedTuple):
 
 
 def labelling(
-    cells: Sequence[str],
-    column: str,
-    label_type: str | None,
-    blame: Blame,
-    names: Sequence[str] = (),
+    cells: Sequence[str], column: str, label_type: str | None, names: Sequence[str]
 ) -> Labelling:
     """The labels of a column's cells. The user may give `label_type`, and the file `names`."""
     counts = collections.Counter(cells)
@@ -47,25 +45,23 @@ def labelling(
         advice = "" if first_with_several(counts) else " If it is one, give `label_type='class'`."
         if label_type is None and all(_WITH_COMMA.fullmatch(_plain(c)) for c in counts):
             advice = " If it is a decimal, give `label_type='number'`."
-        raise blame(several, refusal(several) + advice)
+        raise BadLabel(several, refusal(several) + advice)
     try:
-        numbers = _numbers(counts, label_type, blame)
-    except JaxratError:
+        numbers = _numbers(counts, label_type)
+    except BadLabel:
         if label_type != "class":
             raise
         numbers = {}  # Classes need not be clear as numbers.
     if label_type is None and numbers:
-        label_type = _type_of(numbers, counts, column, blame)
+        label_type = _type_of(numbers, counts, column)
     if label_type == "number":
         return _scaled(numbers, column)
     if label_type is None:
-        _query_lookalikes(counts, blame)
+        _query_lookalikes(counts)
     return _checked(_classes(counts, numbers), counts, column)
 
 
-def _type_of(
-    numbers: Mapping[str, float], counts: collections.Counter[str], column: str, blame: Blame
-) -> str:
+def _type_of(numbers: Mapping[str, float], counts: collections.Counter[str], column: str) -> str:
     advice = "Give `label_type='class'` or `label_type='number'`."
     levels = set(numbers.values())
     if all(level.is_integer() for level in levels):
@@ -80,25 +76,25 @@ def _type_of(
         other = spellings.setdefault(value, cell)
         if _plain(other) != _plain(cell) and not value.is_integer():
             both = f"{quoted(cell)} and {quoted(other)}"
-            raise blame(cell, f"{both} could be two classes, or one number. {advice}")
+            raise BadLabel(cell, f"{both} could be two classes, or one number. {advice}")
     return "number"
 
 
-def _query_lookalikes(counts: collections.Counter[str], blame: Blame) -> None:
+def _query_lookalikes(counts: collections.Counter[str]) -> None:
     """Refuses classes that look alike, as `bad.` and `bad`, or `not_spam` and `not spam` do."""
     commonest: dict[str, str] = {}
     for cell, _ in counts.most_common():
         bare = _BETWEEN_WORDS.sub("", _key(cell).strip(_MARKS))
         other = commonest.setdefault(bare, cell)
         if bare and _key(other) != _key(cell):
-            raise blame(
+            raise BadLabel(
                 cell,
                 f"is {quoted(cell)} the same class as {quoted(other)}? If so, spell them alike. If "
                 "not, give `label_type='class'`.",
             )
 
 
-def _numbers(counts: Mapping[str, int], label_type: str | None, blame: Blame) -> dict[str, float]:
+def _numbers(counts: Mapping[str, int], label_type: str | None) -> dict[str, float]:
     """Each cell's value, or nothing if the column is not one of numbers."""
     missing = () if label_type == "class" else _MISSING
     cells = {cell: _plain(cell) for cell in counts if _key(cell) not in missing}
@@ -108,21 +104,22 @@ def _numbers(counts: Mapping[str, int], label_type: str | None, blame: Blame) ->
         few = sum(counts[cell] for cell in words) < 0.1 * sum(counts.values())
         if label_type == "number" or (label_type is None and few):
             advice = "Mend it, or give `label_type='class'`."
-            raise blame(words[0], f"the label {quoted(words[0])} is not a number. {advice}")
+            raise BadLabel(words[0], f"the label {quoted(words[0])} is not a number. {advice}")
         return {}
     if pointed - commaed and (odd := [cell for cell in cells if cell not in pointed]):
-        raise blame(odd[0], f"{quoted(odd[0])} has a decimal comma, but other labels have a point.")
+        problem = "has a decimal comma, but other labels have a point."
+        raise BadLabel(odd[0], f"{quoted(odd[0])} {problem}")
     if pointed == commaed and (unclear := [cell for cell in cells if "," in cell]):
         problem = "could have a decimal comma, or one between thousands. Write it without a comma."
-        raise blame(unclear[0], f"{quoted(unclear[0])} {problem}")
+        raise BadLabel(unclear[0], f"{quoted(unclear[0])} {problem}")
     dotted = [cell for cell in cells if "." in cell]
     if pointed == commaed and dotted and any(re.fullmatch(r"\d{3}", x) for x in cells.values()):
         problem = "could have a decimal point, or one between thousands. Write it another way."
-        raise blame(dotted[0], f"{quoted(dotted[0])} {problem}")
+        raise BadLabel(dotted[0], f"{quoted(dotted[0])} {problem}")
     signs = str.maketrans({".": None, ",": "."} if commaed - pointed else {",": None})
     values = {cell: float(plain.translate(signs)) + 0.0 for cell, plain in cells.items()}
     if huge := [cell for cell, value in values.items() if not abs(value) < 1e150]:
-        raise blame(huge[0], f"the label {quoted(huge[0])} is too large a number.")
+        raise BadLabel(huge[0], f"the label {quoted(huge[0])} is too large a number.")
     return values
 
 

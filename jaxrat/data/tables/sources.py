@@ -10,7 +10,6 @@ from typing import Any
 
 from jaxrat.core import files
 from jaxrat.data.io.lines import TextFile
-from jaxrat.data.tables import fasttext
 from jaxrat.data.tables.binary import read_parquet, read_workbook
 from jaxrat.data.tables.delimited import has_columns, read_delimited
 from jaxrat.data.tables.folders import read_folder
@@ -21,6 +20,11 @@ from jaxrat.data.tables.values import from_values
 from jaxrat.errors import JaxratError
 
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
+# fastText's label, after which its own scripts add a comma, and a line that starts or ends in one.
+_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,(?= ))?\s*")
+_FASTTEXT = re.compile(
+    r'\s*__label__[^\s,;|"]+(\t[^\t]+| [^\t]+)|[^\t]+[^,;|\t][ \t]__label__\S+\s*'
+)
 
 
 def open_source(source: Any, name: str, reading: Reading) -> Table:
@@ -54,8 +58,10 @@ def open_file(path: Path, reading: Reading) -> Table:
     opening = "".join(itertools.islice(filter(str.strip, file.pieces()), 3))
     if kind in (".json", ".jsonl") or (kind is None and _JSON.match(opening)):
         return read_json(file, by_lines=kind == ".jsonl")
-    if fasttext.recognises(opening):
-        return fasttext.read_fasttext(file)
+    if _FASTTEXT.fullmatch(opening.partition("\n")[0]):
+        lines = ((n, line) for n, line in file.lines() if line.strip())
+        rows = (Row(n, [_LABEL.sub("", line).strip(), _LABEL.findall(line)]) for n, line in lines)
+        return table_of(str(file), "line", ("text", "label"), rows)
     if kind is None and reading.sides and not has_columns(file, reading):
         return table_of(str(file), "line", (), (Row(n, [line]) for n, line in file.lines()))
     return read_delimited(file, "\t" if kind == ".tsv" else ",", reading)

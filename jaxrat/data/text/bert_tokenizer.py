@@ -3,12 +3,11 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
 from jaxrat.errors import JaxratError, warn
-
-if TYPE_CHECKING:
-    from tokenizers import AddedToken, Tokenizer
 
 Finder = Callable[[str], Path | None]  # The model's file of that name, if it has one.
 
@@ -24,10 +23,8 @@ _MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _CASED_SHARE = 0.01  # An uncased vocabulary has a few capitals that lower-casing leaves.
 
 
-def read_tokenizer(path: Path, find: Finder) -> tuple["Tokenizer", dict[str, str]]:
+def read_tokenizer(path: Path, find: Finder) -> tuple[Tokenizer, dict[str, str]]:
     """The tokenizer of a tokenizer.json or a vocab.txt, and its special tokens by role."""
-    import tokenizers
-
     settings = _read_json(find("tokenizer_config.json"))
     if "added_tokens_decoder" not in settings:  # Which replaced the two older files.
         settings |= _read_json(find("special_tokens_map.json"))
@@ -37,18 +34,16 @@ def read_tokenizer(path: Path, find: Finder) -> tuple["Tokenizer", dict[str, str
     try:
         specials = {key: _content(settings.get(key) or usual) for key, usual in _SPECIALS.items()}
         if path.suffix == ".json":
-            tokenizer = tokenizers.Tokenizer.from_file(str(path))
+            tokenizer = Tokenizer.from_file(str(path))
         else:
             tokenizer = _wordpiece(path, specials, warn_if_cased="do_lower_case" not in settings)
-        of_bert = isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer)
+        of_bert = isinstance(tokenizer.normalizer, normalizers.BertNormalizer)
         if of_bert and settings.get("tokenizer_class") not in _TAKEN_AS_SAVED:
             for key in _RULES.keys() & settings.keys():
                 setattr(tokenizer.normalizer, _RULES[key], settings[key])
         added = settings.get("added_tokens_decoder", {})
-        whole = {
-            *specials.values(),
-            *map(_content, settings.get("additional_special_tokens") or ()),
-        }
+        others = settings.get("additional_special_tokens") or ()
+        whole = {*specials.values(), *map(_content, others)}
         tokenizer.add_tokens([_added(added[n], whole) for n in sorted(added, key=int)])
     except Exception as error:  # The tokenizers library raises nothing narrower.
         raise JaxratError(
@@ -57,9 +52,7 @@ def read_tokenizer(path: Path, find: Finder) -> tuple["Tokenizer", dict[str, str
     return tokenizer, specials
 
 
-def _wordpiece(path: Path, specials: dict[str, str], warn_if_cased: bool) -> "Tokenizer":
-    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
-
+def _wordpiece(path: Path, specials: dict[str, str], warn_if_cased: bool) -> Tokenizer:
     tokenizer = Tokenizer(models.WordPiece.from_file(str(path), unk_token=specials["unk_token"]))
     tokenizer.normalizer = normalizers.BertNormalizer(lowercase=True)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
@@ -76,9 +69,7 @@ def _wordpiece(path: Path, specials: dict[str, str], warn_if_cased: bool) -> "To
     return tokenizer
 
 
-def _added(token: str | dict[str, Any], specials: set[str]) -> "AddedToken":
-    from tokenizers import AddedToken
-
+def _added(token: str | dict[str, Any], specials: set[str]) -> AddedToken:
     if isinstance(token, str):
         return AddedToken(token, special=token in specials, normalized=token not in specials)
     return AddedToken(token["content"], **{key: token[key] for key in _MATCHING if key in token})

@@ -56,9 +56,7 @@ class Embeddings(NamedTuple):
         """Projected on the directions in which the training words differ most, if wider."""
         if size >= self.table.shape[1]:
             return self
-        counts = collections.Counter(
-            w for example in corpus.splits["train"] for w in example.tokens
-        )
+        counts = collections.Counter(word for e in corpus.splits["train"] for word in e.tokens)
         ids = self.vocabulary.encode(list(counts))
         # By the root of their counts, so that neither stop words nor typing errors decide.
         weights = np.sqrt(list(counts.values()))[:, None] * (ids > 0)
@@ -90,8 +88,14 @@ def pixel_means(corpus: Corpus) -> Embeddings:
 
 
 def model_embeddings(model: str, by_piece: bool = False) -> Embeddings:
-    vocabulary, table = hub.read_input_table(model, by_piece)
-    return Embeddings(vocabulary, _under_zero_row(table))
+    path, tables = hub.read_tensors(model, hub.TABLE)
+    vocabulary, _ = hub.read_vocabulary(model, by_piece)
+    if not tables:
+        raise JaxratError(f"{path} has no {hub.TABLE}. Choose a model of the BERT family.")
+    table = next(iter(tables.values()))
+    if len(table) < vocabulary.rows - 1:
+        raise JaxratError(f"The tokenizer of hf:{model} has more pieces than its table has rows.")
+    return Embeddings(vocabulary, _under_zero_row(table[: vocabulary.rows - 1]))
 
 
 def file_fingerprint(source: str, data_dir: Path) -> str | None:
@@ -105,9 +109,7 @@ def file_fingerprint(source: str, data_dir: Path) -> str | None:
 
 def _random(corpus: Corpus, size: int, seed: int, buckets: int, most: int | None) -> Embeddings:
     """Lower-cased words of the training split. The rarest are left to train the unknown row."""
-    counts = collections.Counter(
-        word.lower() for example in corpus.splits["train"] for word in example.tokens
-    )
+    counts = collections.Counter(word.lower() for e in corpus.splits["train"] for word in e.tokens)
     words = [word for word, count in counts.most_common() if word and count > 1]
     vocabulary = WordVocabulary(words[:most], buckets)
     table = np.random.RandomState(seed).normal(0, _DEVIATION, (vocabulary.rows - 1, size))
@@ -131,11 +133,10 @@ def _from_file(file: TextFile | Path, corpus: Corpus, buckets: int) -> Embedding
     size = len(next(iter(vectors.values())))
     # A single row should say little. Several should tell words apart, as real vectors do.
     rng = np.random.RandomState(0)
-    unknown = (
-        rng.normal(0, _DEVIATION, (buckets, size))
-        if buckets > 1
-        else rng.uniform(-0.05, 0.05, size)
-    )
+    if buckets > 1:
+        unknown = rng.normal(0, _DEVIATION, (buckets, size))
+    else:
+        unknown = rng.uniform(-0.05, 0.05, size)
     table = np.vstack([unknown, *vectors.values()], dtype=np.float32)
     return Embeddings(vocabulary, _under_zero_row(table))
 
@@ -160,7 +161,5 @@ def _named_file(source: str, data_dir: Path) -> Path | None:
     return next((p for p in (files.user_path(source), data_dir / source) if p.is_file()), None)
 
 
-def _under_zero_row(
-    table: Float[np.ndarray, "vocabulary size"],
-) -> Float[np.ndarray, "rows+1 size"]:
+def _under_zero_row(table: Float[np.ndarray, "rows size"]) -> Float[np.ndarray, "rows+1 size"]:
     return np.pad(table.astype(np.float32, copy=False), [(1, 0), (0, 0)])

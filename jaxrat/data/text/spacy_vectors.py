@@ -10,8 +10,7 @@ import msgpack
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.data.io.archives import members
-from jaxrat.data.io.lines import lacking
+from jaxrat.data.io.lines import lacking, members
 
 # Ordinary words that spaCy also uses as tags. It gives them a fixed key in place of their hash.
 _TAGS = {64: "ID", 101: "X", 401: "agent", 411: "cop", 423: "mark", 424: "meta", 432: "number"}

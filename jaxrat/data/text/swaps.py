@@ -13,9 +13,7 @@ _CANDIDATES = 8  # The nearest are often the word itself, in other cases.
 
 def swapped(examples: Sequence[Example], embeddings: Embeddings, count: int) -> list[Example]:
     """Each text with up to `count` words swapped: random ones of letters, that have a vector."""
-    rows = {
-        word: row for word, row in embeddings.vocabulary.whole_words().items() if word.isalpha()
-    }
+    rows = {w: row for w, row in embeddings.vocabulary.whole_words().items() if w.isalpha()}
     texts, rng, places = [example.tokens for example in examples], np.random.RandomState(0), []
     for tokens in texts:
         known = [i for i, word in enumerate(tokens) if word in rows or word.lower() in rows]
