@@ -27,7 +27,7 @@ from jaxrat.run.exported import ExportedModel, LoadedExport, load_run_or_export
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.run.model import Model
 from jaxrat.run.resume import Options
-from jaxrat.run.seeds import checked_seeds, in_groups, spread
+from jaxrat.run.seeds import checked_seeds, spread
 from jaxrat.run.start import Request
 from jaxrat.run.teacher import with_teachers_settings
 from jaxrat.run.train import run
@@ -64,7 +64,7 @@ def train(
         audit: Whether to end with a verdict on the highlights.
         seeds: Trains each of these in `workdir/seed-N`, and returns a list of models.
         seeds_at_once: Whether they train in one `vmap`, or in turn. By default, in turn on a CPU.
-        **options: The flags of `python -m launch.train`, such as `task="sst", selection=0.3`.
+        **options: The flags of `jaxrat train`, such as `task="sst", selection=0.3`.
             `task`, `dev_file` and `test_file` may also be a data frame, `(texts, labels)`, a dict
             of columns or a list of rows. `black_box` may also be a function, an estimator or a
             `Model`.
@@ -76,17 +76,14 @@ def train(
         raise JaxratError("Give either `seed` or `seeds`.")
     if seeds is None and seeds_at_once is not None:
         raise JaxratError("`seeds_at_once` only acts with `seeds`. Leave it out.")
-    data, black_box = files.find_data_dir(data_dir), options.get("black_box")
-    path = files.user_path(workdir) if workdir else None
     seeds = None if seeds is None else checked_seeds(seeds)
-    typed, held = _typed(options)
     with hosts.together():
-        path, kept, (config, corpus, *_) = _placed(path, typed, held, data, bool(seeds))
+        request, (config, corpus, *_) = _requested(workdir, data_dir, bool(seeds), options)
         hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **config.flat()})
         function = None
         if config.posthoc and is_function(config.method.black_box):
-            function = black_box_sources.function_of(black_box)
-        request = Request(config, RunFolder(path), data, function, audit, tuple(typed), kept)
+            function = black_box_sources.function_of(options.get("black_box"))
+        request = request._replace(function=function, audit=audit)
         quiet = quiet or not hosts.leads()
         if seeds is None:
             return _train_one(request, corpus, quiet)
@@ -108,26 +105,17 @@ def settings_of(
     workdir: Folder, data_dir: Folder, seeds: bool, **options: Any
 ) -> dict[str, tuple[Any, str]]:
     """Each setting that `train` would use, and where its value comes from. It writes nothing."""
-    typed, held = _typed(options)
-    path, data = files.user_path(workdir) if workdir else None, files.find_data_dir(data_dir)
-    path, kept, (config, _, profile, given) = _placed(path, typed, held, data, seeds)
-    found = {*profile.found, "kind"}
-    sources = origins(given, profile) | {
-        **{name: "your data" if name in found else "the teacher" for name in given.keys() - typed},
-        **dict.fromkeys(kept, f"the run in {path}"),
-    }
+    request, (config, _, profile, given) = _requested(workdir, data_dir, seeds, options)
+    found, untyped = {*profile.found, "kind"}, given.keys() - request.typed
+    sources = origins(given, profile)
+    sources |= {name: "your data" if name in found else "the teacher" for name in untyped}
+    sources |= dict.fromkeys(request.kept, f"the run in {request.folder.path}")
     settings = config.in_effect().items()
     return {name: (value, sources.get(name, "the default")) for name, value in settings}
 
 
-def _typed(options: dict[str, Any]) -> tuple[Options, Options]:
-    """The options that were given, and apart from them any data that is held in memory."""
-    options, held = set_aside(options | black_box_sources.settings_of(options))
-    return {name: value for name, value in options.items() if value is not None}, held
-
-
 class _Settled(NamedTuple):
-    """A user's own data is read first, because defaults follow from it."""
+    """The settings, and any data of the user's own, from which some defaults follow."""
 
     config: Config
     corpus: Corpus | None
@@ -141,10 +129,13 @@ def _settled(options: Options, held: Options, data_dir: Path) -> _Settled:
     return _Settled(config, corpus and finished(corpus, config.run), profile, options)
 
 
-def _placed(
-    path: Path | None, typed: Options, held: Options, data_dir: Path, seeds: bool
-) -> tuple[Path, Options, _Settled]:
-    """The run's folder, the former defaults of any run in it, and the settings with those."""
+def _requested(
+    workdir: Folder, data: Folder, seeds: bool, options: dict[str, Any]
+) -> tuple[Request, _Settled]:
+    """Finds the run's folder, and its settings, with the former defaults of any run there."""
+    data_dir, path = files.find_data_dir(data), files.user_path(workdir) if workdir else None
+    options, held = set_aside(options | black_box_sources.settings_of(options))  # Data in memory.
+    typed = {name: value for name, value in options.items() if value is not None}
     today = _settled(typed, held, data_dir)
 
     @functools.lru_cache(1)  # It reads the user's data again.
@@ -167,7 +158,9 @@ def _placed(
     kept = resume.former_defaults(resume.saved_run(path, seeds), typed, today.config)
     if jax.process_count() > 1:  # Only host 0 has the folder.
         kept = hosts.leaders_json(kept)
-    return path, kept, keeping(**kept)
+    settled = keeping(**kept)
+    request = Request(settled.config, RunFolder(path), data_dir, typed=tuple(typed), kept=kept)
+    return request, settled
 
 
 def _train_one(request: Request, corpus: Corpus | None, quiet: bool) -> Model:
@@ -192,11 +185,10 @@ def _train_seeds(
         for seed in seeds
     ]
     corpus, devices = corpus or load_corpus(config.run, common.data_dir), Devices(jax.devices())
-    done = [
-        each
-        for group in in_groups(requests, at_once)
-        for each in run(group, corpus, quiet, devices)
-    ]
+    if at_once is None:
+        at_once = jax.default_backend() != "cpu"
+    groups = [requests] if at_once else [[request] for request in requests]
+    done = [each for group in groups for each in run(group, corpus, quiet, devices)]
     summaries = {seed: summary for seed, (_, summary) in zip(seeds, done, strict=True)}
     scores = spread([summary.metrics for summary in summaries.values()])
     if hosts.leads():

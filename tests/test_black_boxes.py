@@ -1,5 +1,6 @@
 """Explaining a black box from end to end: a function, a finished run, or the paper's CNN."""
 
+import dataclasses
 import json
 import pickle
 import shutil
@@ -200,7 +201,7 @@ def test_a_finished_run_is_explained_from_the_explainers_own_copy(run_copy):
 
 
 def log_odds(run, table, example):
-    box = RunBox(run._replace(params=run.params | {"embeddings": table}))
+    box = RunBox(dataclasses.replace(run, params=run.params | {"embeddings": table}))
     return abs(np.diff(np.log(box.on([example])()[0]))[0])
 
 

@@ -7,7 +7,9 @@ import pytest
 from conftest import TINY, contents, refused, run_command
 
 import jaxrat
+from jaxrat.core.examples import labels_of
 from jaxrat.data.tasks import TASKS
+from jaxrat.evaluation.inference import logits_of
 from jaxrat.run.folder import FORMAT_VERSION, RunFolder
 from jaxrat.run.inputs import located
 
@@ -195,3 +197,17 @@ def test_no_output_replaces_a_corpus(run_copy, tmp_path, data_dir):
     folder.write_manifest(manifest._replace(inputs=inputs))
     with refused("would overwrite"):
         jaxrat.load(run_copy).evaluate(output=file)
+
+
+def test_a_run_that_is_opened_during_pretraining_is_calibrated_on_its_answers(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxrat.report.progress.Monitor.on_epoch", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        resume("run", pretrain=1)
+    run = jaxrat.load("run")._run
+    dev, train = (run.corpus(None).splits[split] for split in ("dev", "train"))
+    logits = logits_of(run.predict(dev))
+    expected = run.target.fit_calibration(logits, labels_of(dev), labels_of(train))
+    assert run.calibration.scale == pytest.approx(expected.scale, rel=1e-4) != 1

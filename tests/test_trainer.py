@@ -93,11 +93,26 @@ def test_a_stage_starts_from_the_best_of_the_last_and_has_its_own_best(alone):
     assert kept == {"index.json", "stage1-step2", "stage1-step4"}
 
 
-def test_probabilities_are_calibrated_for_the_last_stages_best_epochs_only(tmp_path, monkeypatch):
-    fitted = []
-    monkeypatch.setattr(Classes, "fit_calibration", lambda _, x, *y: fitted.append(x) or SHARPER)
+@pytest.fixture
+def fitted(monkeypatch):
+    """The first logit of each calibration that is fitted."""
+    logits = []
+    monkeypatch.setattr(
+        Classes, "fit_calibration", lambda _, x, *y: logits.append(x[0, 0]) or SHARPER
+    )
+    return logits
+
+
+def test_probabilities_are_calibrated_for_each_stages_best_epochs(tmp_path, fitted):
     assert fit(STAGED, tmp_path / "run").calibration == SHARPER
-    assert [logits[0, 0] for logits in fitted] == [42 - 4 + 1]
+    assert fitted == [abs(x - 4) + 1 for x in (2, 4, 42)]
+
+
+def test_pretraining_is_calibrated_on_what_explain_gives(tmp_path, fitted):
+    early = Stage("early", (climb("x"),), epochs=1, pretraining_gates=lambda batch: batch.valid)
+    method = method_of(early)._replace(predict=lambda _, batch, __: jnp.ones((len(batch.real), 2)))
+    assert fit(method, tmp_path / "run").history[0]["dev"]["loss"] == pytest.approx(np.log(2))
+    assert fitted == [abs(2 - 4) + 1]
 
 
 def test_noise_is_fresh_for_each_stage_step_and_update(alone):

@@ -27,21 +27,16 @@ def shared_encoder(recipes: Sequence[Settings]) -> dict[str, Any]:
         return {}
     shapes = [(settings["encoder"], settings.get("hidden_size")) for settings in readers]
     commonest = statistics.mode(shapes)
-    alike = [
-        settings for settings, shape in zip(readers, shapes, strict=True) if shape == commonest
-    ]
-    shared = {
-        name: value for each in alike[::-1] for name, value in each.items() if name in ENCODER
-    }
+    alike = [each for each, shape in zip(readers, shapes, strict=True) if shape == commonest]
+    shared = {k: v for each in reversed(alike) for k, v in each.items() if k in ENCODER}
     return shared | {"selector_encoder": shared.get("selector_encoder") or shared["encoder"]}
 
 
 def changes_for(settings: Settings, encoder: Settings, epochs: int) -> dict[str, Any]:
-    """What one method's recipe must give up. No recipe is shortened."""
+    """The settings that give a method this encoder, and this many epochs in all."""
     changes = dict(encoder) if "encoder" in settings and not settings.get("teacher") else {}
-    if not settings.get("selector_encoder") and encoder.get("selector_encoder") == changes.get(
-        "encoder"
-    ):
+    follows = encoder.get("selector_encoder") == changes.get("encoder")
+    if follows and not settings.get("selector_encoder"):
         changes.pop("selector_encoder", None)
     if "epochs" in settings:
         changes["epochs"] = settings["epochs"] + epochs - total_epochs(settings)
@@ -61,11 +56,8 @@ def described(recipes: Sequence[Settings]) -> str:
         return f"{settings['encoder']}{size}"
 
     networks = dict.fromkeys(network(settings) for settings in recipes if "encoder" in settings)
-    selectors = dict.fromkeys(
-        settings["selector_encoder"] or settings["encoder"]
-        for settings in recipes
-        if "selector_encoder" in settings
-    )
+    selecting = [settings for settings in recipes if "selector_encoder" in settings]
+    selectors = dict.fromkeys(s["selector_encoder"] or s["encoder"] for s in selecting)
     parts = [" or ".join(networks)] if networks else []
     if any(s.get("selector_encoder") not in (None, s.get("encoder")) for s in recipes):
         parts.append(f"{' or '.join(selectors)} for a selector")

@@ -64,9 +64,8 @@ def tables(comparison: Comparison) -> list[Table]:
     blocks = comparison.blocks
     each = [_detail(block, comparison) for block in blocks]
     headlines = {block.metrics[0] for block in blocks if block.metrics}
-    return (
-        [_overview(comparison, *headlines), *each] if blocks[1:] and len(headlines) == 1 else each
-    )
+    overview = [_overview(comparison, *headlines)] if blocks[1:] and len(headlines) == 1 else []
+    return overview + each
 
 
 def legend(comparison: Comparison) -> list[str]:
@@ -83,15 +82,11 @@ def legend(comparison: Comparison) -> list[str]:
     ]
     references = (block.reference(r) for block in comparison.blocks for r in block.finished)
     if names := dict.fromkeys(reference.row.method for reference in references if reference):
-        first = (
-            f"{' or '.join(names)}{', whichever is the first to have finished' * (len(names) > 1)}"
-        )
-        of_seeds = (
-            "widened by the seeds' spread" if seeds[1:] else "which leave out how seeds differ"
-        )
+        first = " or ".join(names) + ", whichever is the first to have finished" * (len(names) > 1)
+        spread = "widened by the seeds' spread" if seeds[1:] else "which leave out how seeds differ"
         lines.append(
             f"Δ is the difference from {first}, with a 95% interval from {RESAMPLES:,} paired "
-            f"resamples of the examples, {of_seeds}."
+            f"resamples of the examples, {spread}."
         )
     if seeds[1:]:
         lines.append(
@@ -152,9 +147,7 @@ def _overview(comparison: Comparison, metric: str) -> Table:
             if metric in scores:
                 below.setdefault(title, {})[block.task] = unit.show(scores[metric])
     header = ["Method", *(block.task for block in blocks)]
-    groups = [
-        [{"Method": title} | cells for title, cells in each.items()] for each in (rows, below)
-    ]
+    groups = [[{"Method": name} | row for name, row in each.items()] for each in (rows, below)]
     return _table(f"{unit.title}, with the share kept in brackets", header, groups)
 
 

@@ -1,5 +1,6 @@
 """The papers' tables, as experiments. Each method keeps the recipe that was tuned for it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from jaxrat.compare.experiment import Experiment
 
 _ASPECTS = ("appearance", "aroma", "palate")
 _SEAT_TASKS = ("sst2", "emotion", "hate", "rotten_tomatoes")
+_SEAT_BASELINES = ("word_at", "word_iat", "attention_rp", "attention_at", "attention_iat")
 _POSTHOC_TASKS = ("imdb", "yelp", "mnist", "fashion_mnist")
 _STABILITY = ("attention_jsd", "macro_f1", "prediction_tvd", "topk_overlap", "attention_entropy")
 _ATTACKS = (
@@ -14,7 +16,6 @@ _ATTACKS = (
     *("comprehensiveness", "sufficiency", "sensitivity", "sensitivity_random"),
 )
 _ON_BEER = ("token_f1_micro", "balanced_accuracy", "first_sentence_share")
-_ATTACKED = {"faithfulness_examples": 100}
 SMALL_LSTM = {"hidden_size": 50, "principal_components": 100, "dropout": 0.3}
 # So small a model needs a higher rate than the recipe's.
 _SMALL_BERT = "--encoder=hf:google/bert_uncased_L-2_H-128_A-2 --learning_rate=5e-4"
@@ -36,14 +37,21 @@ _BLACK_BOXES = (
 
 
 def _named(title: str, methods: Sequence[str], tasks: Sequence[str], **fields: Any) -> Experiment:
-    """From one seed and without faithfulness, unless it says otherwise."""
+    """An experiment, by default with one seed and without faithfulness.
+
+    Each row of `published` has a figure for each aspect, or else for each task.
+    """
     options = {"faithfulness_examples": 0} | fields.pop("options", {})
+    columns, rows = fields.get("aspects", tasks), fields.pop("published", {})
+    published = {source: dict(zip(columns, row, strict=True)) for source, row in rows.items()}
     usual = Experiment(methods, tasks, seeds=(0,), options=options, own_recipes=True, title=title)
-    return usual._replace(**fields)
+    return usual._replace(published=published, **fields)
 
 
-def _published(tasks: Sequence[str], rows: dict[str, Sequence[float]]) -> dict[str, Any]:
-    return {source: dict(zip(tasks, figures, strict=True)) for source, figures in rows.items()}
+_on_aroma = functools.partial(_named, tasks=["beer"], aspects=["aroma"], metrics=_ON_BEER)
+_attacked = functools.partial(
+    _named, options={"faithfulness_examples": 100}, metrics=_STABILITY + _ATTACKS, differences=_SEAT
+)
 
 
 EXPERIMENTS = {
@@ -54,10 +62,11 @@ EXPERIMENTS = {
         ["sst"],
         seeds=(0, 1, 2),
         metrics=["accuracy"],
-        published=_published(
-            ["sst"],
-            {"Paper: full text": [47.4], "Paper: HardKuma": [45.8], "Paper: Bernoulli": [42.2]},
-        ),
+        published={
+            "Paper: full text": [47.4],
+            "Paper: HardKuma": [45.8],
+            "Paper: Bernoulli": [42.2],
+        },
         differences=_GLOVE,
     ),
     "sst_rates": _named(
@@ -76,14 +85,11 @@ EXPERIMENTS = {
         ["beer_rating"],
         aspects=_ASPECTS,
         metrics=["token_precision_micro", "mse"],
-        published=_published(
-            _ASPECTS,
-            {
-                "Paper: HardKuma": [98.1, 96.8, 89.8],
-                "Paper: Bernoulli": [94.8, 95.1, 80.5],
-                "Paper: attention": [80.6, 88.4, 65.3],
-            },
-        ),
+        published={
+            "Paper: HardKuma": [98.1, 96.8, 89.8],
+            "Paper: Bernoulli": [94.8, 95.1, 80.5],
+            "Paper: attention": [80.6, 88.4, 65.3],
+        },
         differences=_BEER,
     ),
     "ratings_rates": _named(
@@ -102,7 +108,7 @@ EXPERIMENTS = {
         ["attention", "hardkuma"],
         ["snli"],
         metrics=["accuracy"],
-        published=_published(["snli"], {"Paper: attention": [86.5], "Paper: HardKuma": [85.5]}),
+        published={"Paper: attention": [86.5], "Paper: HardKuma": [85.5]},
         differences=f"Kept counts the links that are not 0. {_GLOVE}",
     ),
     # Yu, Zhang, Chang and Jaakkola (2021).
@@ -113,9 +119,7 @@ EXPERIMENTS = {
         aspects=_ASPECTS,
         seeds=(0, 1, 2),
         metrics=_ON_BEER[:2],
-        published=_published(
-            _ASPECTS, {"Paper: RNP": [72.8, 65.9, 51.0], "Paper: A2R": [72.9, 70.0, 58.0]}
-        ),
+        published={"Paper: RNP": [72.8, 65.9, 51.0], "Paper: A2R": [72.9, 70.0, 58.0]},
         differences=_BEER_F1,
     ),
     "beer": _named(
@@ -124,49 +128,37 @@ EXPERIMENTS = {
         ["beer"],
         aspects=_ASPECTS,
         metrics=_ON_BEER[:2],
-        published=_published(
-            _ASPECTS,
-            {
-                "A2R paper: RNP": [72.8, 65.9, 51.0],
-                "A2R paper: 3PLAYER": [68.2, 66.7, 50.3],
-                "A2R paper: HardKuma": [71.5, 68.1, 46.7],
-                "A2R paper: A2R": [72.9, 70.0, 58.0],
-                "DR paper: RNP": [73.2, 64.9, 61.5],
-                "DR paper: FR": [82.8, 73.4, 67.0],
-                "DR paper: DR": [84.5, 77.3, 67.4],
-            },
-        ),
+        published={
+            "A2R paper: RNP": [72.8, 65.9, 51.0],
+            "A2R paper: 3PLAYER": [68.2, 66.7, 50.3],
+            "A2R paper: HardKuma": [71.5, 68.1, 46.7],
+            "A2R paper: A2R": [72.9, 70.0, 58.0],
+            "DR paper: RNP": [73.2, 64.9, 61.5],
+            "DR paper: FR": [82.8, 73.4, 67.0],
+            "DR paper: DR": [84.5, 77.3, 67.4],
+        },
         differences=_BEER_F1,
     ),
-    "beer_variants": _named(
+    "beer_variants": _on_aroma(
         "One or two changes at a time, on beer aroma",
         [
             *("a2r", "a2r --unit=word", "a2r --extra_data --epochs=2"),
             *("gumbel_topk", "gumbel_topk --switch_cost=0"),
             *("dr", "dr --unit=sentence --gate=hardkuma", "dr --warm_start=0 --epochs=5"),
         ],
-        ["beer"],
-        aspects=["aroma"],
-        metrics=_ON_BEER,
     ),
-    "beer_bias": _named(
+    "beer_bias": _on_aroma(
         "A spurious first token: table 2 of the A2R paper",
         ["rnp", "rnp --selector_rate=1", "rnp --exploration=0.5", "a2r --budget=one", "a2r"],
-        ["beer"],
-        aspects=["aroma"],
         options={"bias": 0.8},
-        metrics=_ON_BEER,
-        published=_published(["aroma"], {"Paper: RNP": [3.4], "Paper: A2R": [53.2]}),
+        published={"Paper: RNP": [3.4], "Paper: A2R": [53.2]},
         differences=_BEER_F1,
     ),
-    "beer_skew": _named(
+    "beer_skew": _on_aroma(
         "A predictor that first learns from first sentences: table 2 of the A2R paper",
         ["rnp", "a2r --budget=one"],
-        ["beer"],
-        aspects=["aroma"],
         options={"skew": 10},
-        metrics=_ON_BEER,
-        published=_published(["aroma"], {"Paper: RNP": [61.5], "Paper: A2R": [69.2]}),
+        published={"Paper: RNP": [61.5], "Paper: A2R": [69.2]},
         differences=_BEER_F1,
     ),
     "movies": _named(
@@ -174,7 +166,7 @@ EXPERIMENTS = {
         ["rnp", "a2r"],
         ["movies"],
         metrics=["token_f1_macro", "accuracy", "iou_f1_macro", "auprc"],
-        published=_published(["movies"], {"Paper: RNP": [24.1], "Paper: A2R": [34.9]}),
+        published={"Paper: RNP": [24.1], "Paper: A2R": [34.9]},
         differences="The splits are ERASER's, as in the paper. The networks are far smaller.",
     ),
     "bert": _named(
@@ -193,17 +185,14 @@ EXPERIMENTS = {
         ],
         ["imdb_shortcut"],
         metrics=["default_token_attention", "accuracy", "mask_label_accuracy"],
-        published=_published(
-            ["imdb_shortcut"],
-            {
-                "Paper: pooling": [80.9],
-                "Paper: pooling, pretrain": [13.8],
-                "Paper: pooling, weight": [6.6],
-                "Paper: RCNN": [51.1],
-                "Paper: RCNN, pretrain": [9.2],
-                "Paper: RCNN, weight": [20.7],
-            },
-        ),
+        published={
+            "Paper: pooling": [80.9],
+            "Paper: pooling, pretrain": [13.8],
+            "Paper: pooling, weight": [6.6],
+            "Paper: RCNN": [51.1],
+            "Paper: RCNN, pretrain": [9.2],
+            "Paper: RCNN, weight": [20.7],
+        },
         differences="The paper's figures are from its training set, and are averaged here over its "
         "two classes.",
     ),
@@ -215,20 +204,17 @@ EXPERIMENTS = {
         ],
         _POSTHOC_TASKS,
         metrics=["posthoc_accuracy", "mask_label_accuracy", "accuracy"],
-        published=_published(
-            _POSTHOC_TASKS,
-            {
-                "Paper: L2X with ŷ": [48.8, 77.8, 94.9, 85.3],
-                "Paper: pretraining": [97.1, 99.0, 66.3, 89.4],
-                "Paper: weighting": [94.3, 87.7, 99.8, 95.4],
-                "Paper: L2X": [89.2, 88.2, 91.4, 77.3],
-                "Paper: gradient": [85.6, 82.3, 98.2, 58.6],
-                "Paper: LIME": [89.8, 87.4, 80.4, 75.6],
-                "Paper: CXPlain": [90.6, 97.7, 99.4, 59.7],
-                "Paper: VIBI": [90.8, 94.4, 98.3, 84.1],
-                "Paper: AIL": [98.5, 99.3, 99.0, 97.8],
-            },
-        ),
+        published={
+            "Paper: L2X with ŷ": [48.8, 77.8, 94.9, 85.3],
+            "Paper: pretraining": [97.1, 99.0, 66.3, 89.4],
+            "Paper: weighting": [94.3, 87.7, 99.8, 95.4],
+            "Paper: L2X": [89.2, 88.2, 91.4, 77.3],
+            "Paper: gradient": [85.6, 82.3, 98.2, 58.6],
+            "Paper: LIME": [89.8, 87.4, 80.4, 75.6],
+            "Paper: CXPlain": [90.6, 97.7, 99.4, 59.7],
+            "Paper: VIBI": [90.8, 94.4, 98.3, 84.1],
+            "Paper: AIL": [98.5, 99.3, 99.0, 97.8],
+        },
         differences=_BLACK_BOXES,
     ),
     "weighting": _named(
@@ -238,37 +224,18 @@ EXPERIMENTS = {
         metrics=["posthoc_accuracy"],
     ),
     # Hu, Liu, Liu, Huai, Sun and Wang (2023).
-    "seat": _named(
-        "SEAT beside vanilla attention",
-        ["attention", "seat"],
-        _SEAT_TASKS[:2],
-        seeds=(0, 1, 2),
-        options=_ATTACKED,
-        metrics=_STABILITY + _ATTACKS,
-        differences=_SEAT,
+    "seat": _attacked(
+        "SEAT beside vanilla attention", ["attention", "seat"], _SEAT_TASKS[:2], seeds=(0, 1, 2)
     ),
-    "seat_baselines": _named(
+    "seat_baselines": _attacked(
         "SEAT and its five baselines: tables 1 to 3 of its paper",
-        [
-            "attention",
-            "seat",
-            "word_at",
-            "word_iat",
-            "attention_rp",
-            "attention_at",
-            "attention_iat",
-        ],
+        ["attention", "seat", *_SEAT_BASELINES],
         _SEAT_TASKS,
-        options=_ATTACKED,
-        metrics=_STABILITY + _ATTACKS,
-        differences=_SEAT,
     ),
-    "seat_encoders": _named(
+    "seat_encoders": _attacked(
         "SEAT with an RNN and with a small BERT",
         [f"{m} {own}" for own in ("--encoder=rnn", _SMALL_BERT) for m in ("attention", "seat")],
         _SEAT_TASKS,
-        options=_ATTACKED,
-        metrics=_STABILITY + _ATTACKS,
         differences=f"BERT's noise is scaled to its own vectors. {_SEAT}",
     ),
     "seat_terms": _named(

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 
 import jaxrat
 from jaxrat.core import files
-from jaxrat.core.examples import Example, fixed_sample, labels_of
+from jaxrat.core.examples import fixed_sample, labels_of
 from jaxrat.core.parts import Parts, scores_of
 from jaxrat.data.tasks import split_of
 from jaxrat.evaluation.audit.references import constant_answer
@@ -61,10 +61,13 @@ def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
     constant = run.target.label_parts(labels, np.broadcast_to(answer, labels.shape))
     best = Checkpoints(run.folder.checkpoints).best_record
     faults = complaints(run.trained.method.stages[-1], best, {split: scores}) if best else []
+    names = [example.name for example in examples]
+    if len(set(names)) < len(names):
+        names = [f"{name}-{place}" for place, name in enumerate(names)]
     return Outcome(
         scores=scores | scores_of(constant, "_constant"),
         parts={k: v.astype(np.float32) for k, v in measures.items() if isinstance(v, np.ndarray)},
-        names=np.array(_distinct_names(examples)),
+        names=np.array(names),
         sizes=np.array([len(prediction.mask) for prediction in predictions]),
         masks=np.concatenate([prediction.mask for prediction in predictions]),
         predicted=np.array([prediction.label for prediction in predictions]),
@@ -73,11 +76,6 @@ def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
         data_notes=list(corpus.notes),
         complaints=[fault.finding for fault in faults],
     )
-
-
-def _distinct_names(examples: list[Example]) -> list[str]:
-    names = [example.name for example in examples]
-    return names if len(set(names)) == len(names) else [f"{n}-{i}" for i, n in enumerate(names)]
 
 
 class Sidecar:

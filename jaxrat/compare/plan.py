@@ -28,6 +28,7 @@ from jaxrat.training.checkpoints import Checkpoints
 
 Options = dict[str, Any]
 BASELINES = ("constant", *highlights.BASELINES)
+_OF_DATA = DataConfig.__dataclass_fields__
 
 
 class Cell(NamedTuple):
@@ -39,7 +40,7 @@ class Cell(NamedTuple):
 
     @property
     def explains_function(self) -> bool:
-        """Such a cell is scored afresh each time, which checks that the function is the same."""
+        """Whether its black box is a function. It is then scored afresh, to check that."""
         return is_function(self.options.get("black_box"))
 
 
@@ -65,14 +66,11 @@ class Row(NamedTuple):
 
 
 def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str]) -> list[Row]:
-    """The rows. An option goes wherever it acts, and those `asked` must act somewhere."""
+    """A row for each task, method and rate. Each option in `asked` must act on some row."""
     for method in experiment.methods:
         RunConfig(task="toy", method=options_of(method)["method"])
-    rows = [
-        row
-        for title, options in _tasks(experiment)
-        for row in _Task(title, options, experiment, runs, data_dir).rows()
-    ]
+    tasks = (_Task(*task, experiment, runs, data_dir) for task in _tasks(experiment))
+    rows = [row for task in tasks for row in task.rows()]
     if not any(row.cells for row in rows):
         raise JaxratError(rows[0].misfit)
     acting = {name for row in rows for name in row.settings}
@@ -176,10 +174,8 @@ class _Task:
     def _common(self) -> Options:
         """The task, and the options for all methods but those that this task has no use for."""
         options = {**self._experiment.options, **self._naming}
-        data = DataConfig(
-            **{k: v for k, v in options.items() if k in DataConfig.__dataclass_fields__}
-        )
-        return {name: value for name, value in options.items() if name not in data.unused_options()}
+        unused = DataConfig(**{k: v for k, v in options.items() if k in _OF_DATA}).unused_options()
+        return {name: value for name, value in options.items() if name not in unused}
 
     def _acting(self, own: Options, fair: Options) -> Options:
         """A method's own flags, and whichever others act beside them."""
@@ -198,7 +194,7 @@ class _Task:
 
     def _data(self, options: Options) -> tuple[Options, Profile, str]:
         """The columns that were found, the profile, and the corpus's fingerprint."""
-        wanted = {k: v for k, v in options.items() if k in DataConfig.__dataclass_fields__}
+        wanted = {k: v for k, v in options.items() if k in _OF_DATA}
         if (key := json.dumps(wanted, sort_keys=True)) not in self._known:
             vectors = {k: v for k, v in options.items() if k in ("embeddings", "encoder")}
             given, corpus, profile = read_own(wanted | vectors, {})
@@ -211,7 +207,7 @@ class _Task:
         return self._known[key]
 
     def _cell(self, options: Options) -> Cell:
-        """In the folder that `launch.train` would choose, unless other data were trained there."""
+        """A cell, in the folder that `jaxrat train` would choose unless another run is there."""
         config = self._config(options)
         _, profile, corpus = self._data(with_teachers_settings(options))
         folder = self._runs / default_workdir(config, profile).name

@@ -1,7 +1,6 @@
 """The figures of a comparison, row by row, before they are laid out."""
 
 import collections
-import functools
 import itertools
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -79,7 +78,7 @@ class Block:
         self.finished = [result for result in results if result.outcomes]
         found = [metric for metric in asked if any(r.values(metric) for r in self.finished)]
         self.metrics = found or self._usual_metrics()
-        self._difference = functools.cache(self._bootstrap)
+        self._differences: dict[tuple, bootstrap.Difference | None] = {}
 
     def reference(self, result: Result) -> Result | None:
         """The first method, at the result's rate if it has rates. It has no reference itself."""
@@ -91,7 +90,11 @@ class Block:
         return next((r for r in own if r.row.rate in (None, result.row.rate)), None)
 
     def difference(self, result: Result, metric: str) -> bootstrap.Difference | None:
-        return self._difference([r.row for r in self.results].index(result.row), metric)
+        if (key := (result.row.method, result.row.rate, metric)) not in self._differences:
+            sides = (result, self.reference(result))
+            one, other = (list(side.outcomes.values()) if side else [] for side in sides)
+            self._differences[key] = bootstrap.difference(one, other, metric)
+        return self._differences[key]
 
     def shared_with_reference(self, result: Result) -> float | None:
         """The F1 between its highlights and the reference's, seed by seed."""
@@ -134,12 +137,6 @@ class Block:
             if size < max(sizes.values()):
                 yield f"{method} is scored on only {size:,} examples, and so is its Δ."
 
-    def _bootstrap(self, place: int, metric: str) -> bootstrap.Difference | None:
-        result = self.results[place]
-        other = self.reference(result)
-        sides = [list(r.outcomes.values()) if r else [] for r in (result, other)]
-        return bootstrap.difference(sides[0], sides[1], metric)
-
     def _usual_metrics(self) -> list[str]:
         def have(metric: str) -> list[bool]:
             return [bool(result.values(metric)) for result in self.finished]
@@ -161,11 +158,10 @@ class Comparison(NamedTuple):
 
     def failures(self) -> list[str]:
         found = [f"{r.row.name} cannot run: {r.row.misfit}" for r in self.results if r.row.misfit]
-        found += [
-            f"{result.row.name} failed with {_seeds(seeds)}: {reason}"
-            for result in self.results
-            for reason, seeds in _grouped(result.failures.items()).items()
-        ]
+        for result in self.results:
+            for reason, seeds in _grouped(result.failures.items()).items():
+                named = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+                found.append(f"{result.row.name} failed with {named}: {reason}")
         return list(map(as_flags, found))
 
     def absent_metrics(self) -> list[str]:
@@ -202,7 +198,3 @@ def _grouped(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:
     for member, key in pairs:
         groups[key].append(member)
     return groups
-
-
-def _seeds(seeds: Sequence[int]) -> str:
-    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +34,16 @@ def _timed(sidecar: Sidecar) -> Iterator[None]:
     if before is None:
         yield
         return
-    elapsed, device, done = _stopwatch(), hardware(), threading.Event()
+    # On a CPU, no more than the process's own time counts, so that waiting its turn is free.
+    clocks = [time.monotonic] + [time.process_time] * (jax.default_backend() == "cpu")
+    starts, device, done = {clock: clock() for clock in clocks}, hardware(), threading.Event()
 
     def tick() -> None:
         stopped = False
         while not stopped:
             stopped = done.wait(_SECONDS_PER_TICK)
-            sidecar.write_clock(Clock(before.seconds + elapsed(), device))
+            elapsed = min(clock() - start for clock, start in starts.items())
+            sidecar.write_clock(Clock(before.seconds + elapsed, device))
 
     sidecar.write_clock(before._replace(hardware=device))
     (ticking := threading.Thread(target=tick, daemon=True)).start()
@@ -49,10 +52,3 @@ def _timed(sidecar: Sidecar) -> Iterator[None]:
     finally:
         done.set()
         ticking.join()
-
-
-def _stopwatch() -> Callable[[], float]:
-    """Wall time. On a CPU, no more than the process's own, so that waiting its turn is free."""
-    clocks = [time.monotonic] + [time.process_time] * (jax.default_backend() == "cpu")
-    starts = [(clock, clock()) for clock in clocks]
-    return lambda: min(clock() - start for clock, start in starts)

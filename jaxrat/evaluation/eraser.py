@@ -13,7 +13,7 @@ from jaxrat.core.targets import target_of
 from jaxrat.data.batching import Encoded
 from jaxrat.data.io import records
 from jaxrat.data.io.lines import TextFile
-from jaxrat.data.io.records import Malformed, field
+from jaxrat.data.io.records import Malformed, field, shown
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation import faithfulness
 from jaxrat.evaluation.faithfulness import OF_MASKS, OF_SCORES, Erased, mean_falls
@@ -32,9 +32,7 @@ def rationale_records(
     examples: Sequence[Example], predictions: Sequence[Prediction]
 ) -> Iterator[Fields]:
     for example, prediction in zip(examples, predictions, strict=True):
-        spans = [
-            {"start_token": start, "end_token": end} for start, end in spans_of(prediction.mask)
-        ]
+        spans = [{"start_token": a, "end_token": b} for a, b in spans_of(prediction.mask)]
         yield {
             "annotation_id": example.name,
             "rationales": [{"docid": example.name, HARD: spans, SOFT: prediction.scores.tolist()}],
@@ -104,7 +102,7 @@ def _read(file: TextFile, examples: Sequence[Example], labels: Sequence[str]) ->
     parse = functools.partial(_row, lengths, labels)
     for number, (name, row) in records.read_records(file, file.lines(), parse):
         if name in rows:
-            raise file.error(number, f"{records.shown(name)} has a prediction already.")
+            raise file.error(number, f"{shown(name)} has a prediction already.")
         if odd := sorted(row.keys() ^ next(iter(rows.values()), row).keys()):
             raise file.error(number, f'"{odd[0]}" must be on every line or on none.')
         rows[name] = row
@@ -120,15 +118,13 @@ def _row(lengths: Mapping[str, int], labels: Sequence[str], record: Any) -> tupl
     name = field(record, "annotation_id", str)
     if name not in lengths:
         raise Malformed(
-            f"{records.shown(name)} is not in this split. Check `task`, `split` and any `aspect`."
+            f"{shown(name)} is not in this split. Check `task`, `split` and any `aspect`."
         )
     row = _rationale(field(record, "rationales", list), name, lengths[name])
     given = {key for key in (LABEL, PROBABILITIES, *ERASED, BY_RANK) if record.get(key) is not None}
     if given:
         if (label := field(record, LABEL, str)) not in labels:
-            raise Malformed(
-                f'"{LABEL}" is {records.shown(label)}, not one of: {", ".join(labels)}.'
-            )
+            raise Malformed(f'"{LABEL}" is {shown(label)}, not one of: {", ".join(labels)}.')
         row[LABEL] = labels.index(label)
         for key in [PROBABILITIES, *(key for key in ERASED if given & {key, BY_RANK})]:
             row[key] = _probabilities(record, key, labels)
@@ -139,9 +135,7 @@ def _row(lengths: Mapping[str, int], labels: Sequence[str], record: Any) -> tupl
 
 def _rationale(documents: list[Any], name: str, length: int) -> Fields:
     if len(documents) != 1 or field(documents[0], "docid", str) != name:
-        raise Malformed(
-            f'"rationales" must hold one object, whose "docid" is {records.shown(name)}.'
-        )
+        raise Malformed(f'"rationales" must hold one object, whose "docid" is {shown(name)}.')
     document, row = documents[0], dict[str, Any]()
     if document.get(HARD) is not None:
         row[HARD] = sorted(records.token_span(span, length) for span in field(document, HARD, list))

@@ -29,11 +29,9 @@ def evaluators_of(config: Config, classes: Sequence[str]) -> dict[str, Sequence[
     task, settings = config.run.source, config.in_effect()
     limit, kind = settings.get("faithfulness_examples"), task.input_kind
     attends = limit is not None and "swaps" in settings
+    has_places = kind.sequential or kind.fixed_size
     every = {
-        "probe": (
-            task.target.has_classes and (kind.sequential or kind.fixed_size),
-            [shortcuts.PROBE],
-        ),
+        "probe": (task.target.has_classes and has_places, [shortcuts.PROBE]),
         "default_tokens": (task.prepare, shortcuts.default_token_names(classes)),
         "posthoc": (config.posthoc, [posthoc.ACCURACY]),
         "stability": (attends, stability.NAMES),

@@ -35,12 +35,14 @@ def logits_of(predictions: Sequence[Prediction]) -> Float[np.ndarray, "texts cla
     return np.array([prediction.logits for prediction in predictions])
 
 
-def under_gates(method: Method) -> Callable[[Params, Batch], Output]:
-    """The predictor alone, for batches whose `importance` is their gates."""
+def under_gates(
+    method: Method, gates_of: Callable[[Batch], Any] = lambda batch: batch.importance
+) -> Callable[[Params, Batch], Output]:
+    """The predictor alone, under given gates. By default they are the batch's `importance`."""
 
     def predict(params: Params, batch: Batch) -> Output:
-        assert method.predict and batch.importance is not None
-        gates = batch.importance
+        assert method.predict
+        gates = gates_of(batch)
         return Output(method.predict(params, batch, gates), gates, gates)
 
     return jit(predict)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from jaxrat.core.examples import fixed_sample
 from jaxrat.core.parts import Measures, parts, score_of
@@ -19,27 +19,34 @@ Rows = Sequence[Float[np.ndarray, " units"]]
 
 
 def mask_label_scores(masks: Rows, labels: Sequence[int], fixed_size: bool) -> dict[str, float]:
-    """The accuracy of a fresh classifier that sees only where the masks are, by cross-validation.
-
-    The baseline's masks are shuffled within each example. Too few examples give no score.
-    """
-    masks, y = fixed_sample(masks, PROBE_EXAMPLES), np.array(fixed_sample(labels, PROBE_EXAMPLES))
-    if _too_few(y):
-        return {}
+    """The `probe`'s accuracy, and as a baseline that on masks shuffled within each example."""
+    masks, labels = fixed_sample(masks, PROBE_EXAMPLES), fixed_sample(labels, PROBE_EXAMPLES)
     rng = np.random.RandomState(0)
-    both = {"": masks, "_random": [rng.permutation(mask) for mask in masks]}
-    return {
-        PROBE + suffix: _probe(np.array(rows) if fixed_size else _by_place(rows), y)
-        for suffix, rows in both.items()
-    }
+    both = {PROBE: masks, f"{PROBE}_random": [rng.permutation(mask) for mask in masks]}
+    found = {name: probe(rows, labels, fixed_size) for name, rows in both.items()}
+    return {name: score for name, score in found.items() if score is not None}
 
 
-def balanced_probe(masks: Rows, labels: Int[np.ndarray, " texts"]) -> float | None:
-    """As `mask_label_accuracy` for texts, but with every class counting alike."""
-    chosen = fixed_sample(range(len(masks)), PROBE_EXAMPLES)
-    if _too_few(labels[chosen]):
+def probe(
+    masks: Rows, labels: Sequence[int], fixed_size: bool = False, balanced: bool = False
+) -> float | None:
+    """The cross-validated accuracy of a fresh classifier that sees only where the masks are.
+
+    None if there are too few examples. If `balanced`, every class counts alike.
+    """
+    from scipy.sparse import csr_matrix
+    from sklearn.linear_model import RidgeClassifier
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
+
+    masks, y = fixed_sample(masks, PROBE_EXAMPLES), np.array(fixed_sample(labels, PROBE_EXAMPLES))
+    if (np.bincount(y) >= 2 * _FOLDS).sum() < 2:
         return None
-    return _probe(_by_place([masks[i] for i in chosen]), labels[chosen], balanced=True)
+    x = csr_matrix(np.array(masks) if fixed_size else _by_place(masks), dtype=float)
+    # Dealt out class by class, so that each fold has its share of every class.
+    folds = PredefinedSplit(np.argsort(np.argsort(y, kind="stable")) % _FOLDS)
+    model = RidgeClassifier(alpha=10, class_weight="balanced" if balanced else None)
+    right = cross_val_predict(model, x, y, cv=folds) == y
+    return float(np.average(right, weights=1 / np.bincount(y)[y] if balanced else None))
 
 
 def default_token_names(classes: Sequence[str]) -> list[str]:
@@ -57,28 +64,8 @@ def default_token_measures(
     return dict(zip(default_token_names([names[y] for y in classes]), found, strict=True))
 
 
-def _too_few(labels: Int[np.ndarray, " texts"]) -> bool:
-    return (np.bincount(labels) >= 2 * _FOLDS).sum() < 2
-
-
 def _by_place(masks: Rows) -> Float[np.ndarray, "texts places"]:
     features = np.zeros((len(masks), 2, _PLACES), np.float32)
     for row, mask in zip(features, masks, strict=True):
         row[:, : len(mask)] = mask[:_PLACES], mask[::-1][:_PLACES]
     return features.reshape(len(masks), -1)
-
-
-def _probe(
-    features: Float[np.ndarray, "texts places"], labels: np.ndarray, balanced: bool = False
-) -> float:
-    from scipy.sparse import csr_matrix
-    from sklearn.linear_model import RidgeClassifier
-
-    # Dealt out class by class, so that each fold has its share of every class.
-    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
-    x, right = csr_matrix(features, dtype=float), np.zeros(len(labels))
-    model = RidgeClassifier(alpha=10, class_weight="balanced" if balanced else None)
-    for fold in range(_FOLDS):
-        held = folds == fold
-        right[held] = model.fit(x[~held], labels[~held]).predict(x[held]) == labels[held]
-    return float(np.average(right, weights=1 / np.bincount(labels)[labels] if balanced else None))

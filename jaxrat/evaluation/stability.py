@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.special import entr
 
 from jaxrat import metrics
@@ -18,10 +18,10 @@ from jaxrat.adversarial import pgd
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
 from jaxrat.core.method import Attended, Method, Output, Problem
-from jaxrat.core.parts import Measures, Parts, parts, score_of, scores_of
+from jaxrat.core.parts import Measures, Parts, parts, scores_of
 from jaxrat.core.precision import jit
 from jaxrat.core.types import Extra, Params, Shift
-from jaxrat.data.batching import Encoded, encode, inference_batches
+from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.swaps import swapped
 from jaxrat.evaluation import faithfulness
@@ -90,11 +90,9 @@ class Stability:
         assert method.attend
         self._embeddings, self._size = embeddings, problem.embedding_size
         self._deviation, attend = problem.deviation, method.attend
-        noisy = jit(functools.partial(_noisy, method.attend, problem))
-        attacked = jit(
-            functools.partial(_attacked, method.attend, self._size), static_argnames="on_attention"
-        )
-        self._noisy, self._attack = (functools.partial(f, params) for f in (noisy, attacked))
+        self._noisy = functools.partial(jit(functools.partial(_noisy, attend, problem)), params)
+        attack = functools.partial(_attacked, attend, self._size)
+        self._attack = functools.partial(jit(attack, static_argnames="on_attention"), params)
         self._teach = None
         if "teacher" in extra:
             read = jit(lambda params, batch: as_output(attend(params, batch, None)))
@@ -127,9 +125,7 @@ class Stability:
         rng = np.random.RandomState(0)
         ranks = _weights(clean), [rng.rand(length) for length in data.lengths]
         shifts = (self.sensitivity(data, clean, scores) for scores in ranks)
-        return dict(
-            zip(OF_ATTACKS, (score_of(divergence), score_of(distance), *shifts), strict=True)
-        )
+        return scores_of(dict(zip(OF_ATTACKS, (divergence, distance, *shifts), strict=True)))
 
     def under_noise(self, data: Encoded) -> list[Prediction]:
         keys = _keys()
@@ -153,15 +149,9 @@ class Stability:
     def _attacking(
         self, data: Encoded, words: Masks, radii: np.ndarray, on_attention: bool, steps: int
     ) -> list[Prediction]:
-        keys, members = _keys(), (texts for texts, _ in inference_batches(data))
-
-        def attack(batch: Batch) -> Output:
-            free, limits = np.zeros(batch.valid.shape, bool), np.ones(len(batch.real), np.float32)
-            for row, text in enumerate(next(members)):
-                free[row, : len(words[text])], limits[row] = words[text], radii[text]
-            return self._attack(batch, next(keys), free, limits, steps, on_attention=on_attention)
-
-        return infer(attack, data)
+        limits, keys = np.concatenate(words) * np.repeat(radii, data.lengths), _keys()
+        attack = functools.partial(self._attack, steps=steps, on_attention=on_attention)
+        return infer(lambda batch: attack(batch, next(keys)), data._replace(importance=limits))
 
 
 def _keys() -> Iterator[PRNGKeyArray]:
@@ -181,11 +171,13 @@ def _attacked(
     params: Params,
     batch: Batch,
     key: PRNGKeyArray,
-    free: Bool[Array, "texts units"],
-    radii: Float[Array, " texts"],
     steps: int,
     on_attention: bool,
 ) -> Output:
+    """A word's `importance` is its text's radius, or 0 if the attack may not move it."""
+    assert batch.importance is not None
+    free = batch.importance > 0
+    radii = jnp.where(free.any(-1), batch.importance.max(-1), 1)  # `pgd` divides by them.
     still = jnp.zeros((*free.shape, size))
     logits, p = attend(params, batch, still)
     predicted = jax.nn.one_hot(logits.argmax(-1), logits.shape[-1], dtype=bool)
@@ -199,7 +191,6 @@ def _attacked(
         return jax.nn.logsumexp(logits, -1, where=~predicted) - logits.sum(-1, where=predicted)
 
     # A divergence has no slope at 0, so only its attack needs a random start.
-    shift = pgd(
-        key if on_attention else None, harm, still, radii, steps=steps, mask=free[..., None]
-    )
+    start = key if on_attention else None
+    shift = pgd(start, harm, still, radii, steps=steps, mask=free[..., None])
     return as_output(attend(params, batch, shift))

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrat.core.examples import Example
-from jaxrat.core.targets.base import NamedLabel, Target
-from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS, InputKind
-from jaxrat.evaluation.inference import Prediction
+from jaxrat.core.targets.base import NamedLabel
+from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS
 from jaxrat.report.templating import template
 
 RATING_TOLERANCE = 0.2  # Of the range: one star of beer's.
@@ -100,16 +98,6 @@ EXPLANATIONS: dict[str, Any] = {
     PAIRS.name: PairExplanation,
     IMAGES.name: ImageExplanation,
 }
-
-
-def explanation_of(
-    example: Example, prediction: Prediction, target: Target, kind: InputKind
-) -> AnyExplanation:
-    return EXPLANATIONS[kind.name](
-        label=target.named(target.predicted(prediction.logits)),
-        probabilities=target.probabilities(prediction.logits),
-        **kind.display(example, prediction.scores, prediction.gates),
-    )
 
 
 class Case(NamedTuple):

@@ -10,8 +10,8 @@ from typing import TextIO
 
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
-from jaxrat.report.explanation import AnyExplanation, ImageExplanation, PairExplanation
-from jaxrat.report.html import render_explanations
+from jaxrat.report.explanation import AnyExplanation, Case, ImageExplanation, PairExplanation
+from jaxrat.report.templating import template
 from jaxrat.report.text import inert, spans, strongest_links
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")
@@ -57,7 +57,8 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
 
 
 def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, marking: str) -> None:
-    stream.writelines(render_explanations(explanations, marking))
+    cases = map(Case, explanations)
+    stream.writelines(template("explanations.html").generate(cases=cases, marking=marking))
 
 
 def write_file(explanations: Iterable[AnyExplanation], path: Path, marking: str = "seen") -> None:

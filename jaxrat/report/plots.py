@@ -108,8 +108,6 @@ def _draw(axes: Any, panel: Panel, styles: Mapping[str, Mapping[str, str]]) -> d
 
 
 def _plot(title: str, lines: dict[str, list[float]], kept: int, target: float | None = None) -> str:
-    from matplotlib.ticker import MaxNLocator
-
     with _figure(svg := io.StringIO(), (3.2, 2.4), title) as figure:
         axes = figure.subplots()
         for split, values in lines.items():
@@ -120,7 +118,7 @@ def _plot(title: str, lines: dict[str, list[float]], kept: int, target: float | 
             axes.set_ylim(0, 1.02)
         axes.axvline(kept, color=_GREY, linestyle=":", linewidth=1, zorder=0)
         axes.set(title=title, xlabel="epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, nbins=6))
+        axes.locator_params("x", integer=True, min_n_ticks=1, nbins=6, steps=None)
         axes.legend(frameon=False)
     return inline(svg.getvalue())
 

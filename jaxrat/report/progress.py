@@ -19,7 +19,7 @@ Record = dict[str, Any]
 
 
 class Monitor:
-    """The files are written anew from the saved history, so a resumed run repeats no epoch."""
+    """A run's observer. It rewrites its files from `history`, so resuming repeats no epoch."""
 
     def __init__(
         self,
@@ -70,10 +70,8 @@ class Monitor:
         self._task = self._bar.add_task("compiling", total=total, completed=step)
         self._bar.start()
 
-    def name_device(self, device: str) -> None:
+    def introduce(self, device: str, notes: Iterable[str]) -> None:
         self._console.print(f"Running on {device}")
-
-    def note(self, notes: Iterable[str]) -> None:
         for note in notes:
             self._console.print(f"Note: {inert(as_flags(note))}")
 

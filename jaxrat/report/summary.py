@@ -49,15 +49,14 @@ class Summary(NamedTuple):
         endings = {name.rpartition("_")[2] for name in self.metrics["test"]}
         return tuple(name for name in BASELINES if self.selects and name in endings)
 
-    def table(self) -> list[list[str]]:
+    def table(self, corner: str = "") -> list[list[str]]:
         """A header, then a row a metric: its value on each split, and its baselines on test."""
         test, baselines = self.metrics["test"], self.baselines
-        rows = [["", *self.metrics, *baselines]]
-        for name in test:
-            if has_row(name):
-                values = [scores.get(name) for scores in self.metrics.values()]
-                values += [test.get(f"{name}_{baseline}") for baseline in baselines]
-                rows.append([name, *("" if v is None else shown(name, v) for v in values)])
+        rows = [[corner, *self.metrics, *baselines]]
+        for name in filter(has_row, test):
+            values = [scores.get(name) for scores in self.metrics.values()]
+            values += [test.get(f"{name}_{baseline}") for baseline in baselines]
+            rows.append([name, *("" if v is None else shown(name, v) for v in values)])
         return rows
 
     @property

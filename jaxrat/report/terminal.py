@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from jaxrat.config.flags import as_flags
@@ -23,10 +23,7 @@ def make_console(*, stderr: bool = False) -> Console:
 
 def print_summary(summary: Summary, report: Path) -> None:
     console = make_console()
-    header, *rows = summary.table()
-    _print_table(
-        console, [f"epoch {summary.best['epoch']}" if summary.best else "", *header[1:]], *rows
-    )
+    _print_table(console, *summary.table(f"epoch {summary.best['epoch']}" if summary.best else ""))
     if summary.baselines:
         console.print("The columns after test are its floors: units chosen with no model.")
     if by_class := summary.class_table(_MOST_CLASSES):
@@ -56,9 +53,8 @@ def print_spread(spread: dict[str, Any], summaries: Mapping[int, Summary], folde
 
 
 def _print_table(console: Console, header: list[str], *rows: list[str]) -> None:
-    table = Table(header[0], box=None, pad_edge=False)
-    for name in header[1:]:
-        table.add_column(name, justify="right")
+    figures = (Column(name, justify="right") for name in header[1:])
+    table = Table(header[0], *figures, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*row)
     console.print()

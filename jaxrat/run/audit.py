@@ -31,7 +31,7 @@ _REFERENCE_SHARE = 0.4
 
 
 def is_audited(config: Config, predictions: Sequence[Prediction]) -> bool:
-    """Pairs and images are not, nor is a model that by design highlights nothing."""
+    """Whether a run has highlights on single texts, which are all that the audit can judge."""
     if not config.run.source.input_kind.sequential:
         return False
     return config.selects or not all(p.mask.all() for p in predictions)
@@ -44,7 +44,7 @@ def audit_run(
     predictions: Sequence[Prediction],
     complaints: Sequence[Check],
 ) -> dict[str, Any]:
-    """`complaints` are the trainer's or an explainer's failed checks."""
+    """What `audit.json` holds. `complaints` are the trainer's or an explainer's failed checks."""
     start, target = time.monotonic(), trained.manifest.target()
     errors = {} if trained.manifest.config.posthoc else _errors(trained, corpus, dev, predictions)
     checks = list(accuracy_checks(errors, target)) if errors else []
@@ -65,11 +65,14 @@ def _errors(
     }
     if trained.manifest.config.selects:
         moved = references.moved_at_random(predictions)
+        data = encode(dev, trained.embeddings.vocabulary)
+        data = data._replace(importance=np.concatenate([p.gates for p in moved]))
+        at_random = infer(functools.partial(under_gates(trained.method), trained.params), data)
         read = references.bag_of_words(train, target)
         answers |= {
             "full_text": target.predicted(logits_of(_full_text(trained, corpus))),
             "bag_of_words": read([example.tokens for example in dev]),
-            "random_mask": target.predicted(logits_of(_under_gates(trained, dev, moved))),
+            "random_mask": target.predicted(logits_of(at_random)),
             "reader": read(references.kept_words(dev, predictions)),
             "reader_random": read(references.kept_words(dev, moved)),
         }
@@ -77,7 +80,7 @@ def _errors(
 
 
 def _full_text(trained: Trained, corpus: Corpus) -> list[Prediction]:
-    """Dev as the run's predictor reads it, when trained afresh on whole texts."""
+    """The dev predictions of the run's predictor, trained afresh on whole texts."""
     epochs = math.ceil(_REFERENCE_SHARE * sum(stage.epochs for stage in trained.method.stages))
     changes = {"method": "full", "epochs": epochs, "schedule": "cosine"}
     manifest = trained.manifest._replace(config=from_flat(trained.manifest.config.flat() | changes))
@@ -89,14 +92,6 @@ def _full_text(trained: Trained, corpus: Corpus) -> list[Prediction]:
         )
         fit([(trainer, Unobserved())])
         return trainer.best_on_dev()
-
-
-def _under_gates(
-    trained: Trained, examples: Sequence[Example], masks: Sequence[Prediction]
-) -> list[Prediction]:
-    data = encode(examples, trained.embeddings.vocabulary)
-    data = data._replace(importance=np.concatenate([mask.gates for mask in masks]))
-    return infer(functools.partial(under_gates(trained.method), trained.params), data)
 
 
 def _mask_checks(

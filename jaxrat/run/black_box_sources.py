@@ -21,7 +21,7 @@ from jaxrat.run import class_order
 from jaxrat.run.black_boxes import FunctionBox, RunBox
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import Manifest, RunFolder
-from jaxrat.training.checkpoints import Checkpoints, Mark
+from jaxrat.training.checkpoints import Checkpoints
 
 Function = Callable[[Any], Any]
 
@@ -120,16 +120,15 @@ def refuse_other_function(box: BlackBox, corpus: Corpus, folder: RunFolder) -> N
 
 def refuse_other_run(path: str, owner: RunFolder) -> None:
     """Refuses a run at `path` that differs from the owner's copy. It may be gone."""
-    source = RunFolder(files.user_path(path))
-    if source.is_set_up() and _identity(source) != _identity(owner.black_box):
+    source, copy = RunFolder(files.user_path(path)), owner.black_box
+    if source.is_set_up() and (
+        source.read_manifest() != copy.read_manifest()
+        or Checkpoints(source.checkpoints).best != Checkpoints(copy.checkpoints).best
+    ):
         raise JaxratError(
             f"The run in {path} is not the one that {owner.path} explains. "
             "Choose another `workdir`."
         )
-
-
-def _identity(run: RunFolder) -> tuple[Manifest, Mark | None]:
-    return run.read_manifest(), Checkpoints(run.checkpoints).best
 
 
 def checked_run(

@@ -1,13 +1,13 @@
 """The best checkpoint of a run folder, with the method that can use it."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxrat.core.examples import Example, from_pixels
-from jaxrat.core.method import Method, Problem
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import encode, inference_batches
@@ -20,18 +20,22 @@ from jaxrat.training.loop import restore_best
 from jaxrat.training.step import constants
 
 
-class Trained(NamedTuple):
+@dataclasses.dataclass
+class Trained:
     manifest: Manifest
     embeddings: Embeddings
-    problem: Problem
-    method: Method
     params: Params
     extra: Extra
     calibration: Calibration
 
+    def __post_init__(self) -> None:
+        config = self.manifest.config
+        self.problem = self.manifest.problem(self.embeddings, steps_per_epoch=1)
+        self.method = config.run.recipe.build(config.method, self.problem)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A method is closures, which pickle cannot hold, so it is built again."""
-        return _rebuilt, (self.manifest, self.embeddings, self.params, self.extra, self.calibration)
+        return Trained, (self.manifest, self.embeddings, self.params, self.extra, self.calibration)
 
     @property
     def attends(self) -> bool:
@@ -53,24 +57,13 @@ def open_run(folder: RunFolder) -> Trained:
             f"The run in {folder.path} has not finished an epoch. "
             "Run its training command again to go on with it."
         )
-    trained = _rebuilt(manifest, folder.read_embeddings(), {}, {}, UNCALIBRATED)
-    _, embeddings, problem, method, *_ = trained
-    if not method.stages:
-        return trained
-    blank = from_pixels(np.zeros(problem.image, np.uint8)) if problem.image else Example("", ())
-    _, batch = next(inference_batches(encode([blank], embeddings.vocabulary)))
-    params, extra = restore_best(method, embeddings.table, batch, checkpoints)
-    params = constants(method, embeddings.table) | params
-    return trained._replace(params=params, extra=extra, calibration=checkpoints.calibration)
-
-
-def _rebuilt(
-    manifest: Manifest,
-    embeddings: Embeddings,
-    params: Params,
-    extra: Extra,
-    calibration: Calibration,
-) -> Trained:
-    problem = manifest.problem(embeddings, steps_per_epoch=1)
-    method = manifest.config.run.recipe.build(manifest.config.method, problem)
-    return Trained(manifest, embeddings, problem, method, params, extra, calibration)
+    embeddings = folder.read_embeddings()
+    trained = Trained(manifest, embeddings, {}, {}, UNCALIBRATED)
+    if trained.method.stages:
+        image, method, table = trained.problem.image, trained.method, embeddings.table
+        blank = from_pixels(np.zeros(image, np.uint8)) if image else Example("", ())
+        _, batch = next(inference_batches(encode([blank], embeddings.vocabulary)))
+        params, trained.extra = restore_best(method, table, batch, checkpoints)
+        trained.params = constants(method, table) | params
+        trained.calibration = checkpoints.calibration
+    return trained

@@ -1,10 +1,10 @@
 """An export, opened by jaxrat's own code. The Python in its folder is never run."""
 
-import contextlib
 import os
-from collections.abc import Iterable, Iterator
+import types
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import jax
 
@@ -20,21 +20,22 @@ from jaxrat.run.load import Function, LoadedRun, load_run
 from jaxrat.run.model import Model
 
 
-class _Task(NamedTuple):
-    kind: str
-
-
 class LoadedExport:
     """An export, with the members of a `LoadedRun` that explaining needs."""
 
     columns = Columns()  # Their names stay with the run.
 
     def __init__(self, path: Path) -> None:
-        with _refusing_damage(path):
+        try:
             self._package = runner.read_package(path)
             facts = self._package.facts
             self.labels = tuple(facts["labels"])
-            self.task = _Task("pairs" if facts["paired"] else "texts")
+            self.task = types.SimpleNamespace(kind="pairs" if facts["paired"] else "texts")
+        except runner.ExportError as error:
+            raise JaxratError(str(error)) from error
+        except Exception as error:  # Whatever goes wrong in making sense of its files.
+            why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+            raise JaxratError(f"The export in {path} is damaged ({why}). Copy it again.") from error
         self.folder, self.vocabulary = RunFolder(path), self._package.vocabulary
         self.parts = [path / name for name in runner.DATA_FILES]
         self.marking = facts.get("marking", "unrecorded")
@@ -91,14 +92,3 @@ def _words(example: Example) -> runner.Words:
     shift = example.offsets[rows][0]
     second = [(start - shift, end - shift) for start, end in example.offsets[rows + 1 :]]
     return tuple(example.sides), [list(example.offsets[1:rows]), second]
-
-
-@contextlib.contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except runner.ExportError as error:
-        raise JaxratError(str(error)) from error
-    except Exception as error:  # Whatever goes wrong in making sense of its files.
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
-        raise JaxratError(f"The export in {path} is damaged ({reason}). Copy it again.") from error

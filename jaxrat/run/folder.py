@@ -26,11 +26,6 @@ from jaxrat.methods import method_names
 from jaxrat.training.devices import hardware
 
 FORMAT_VERSION = 2
-# What config.json holds beside the options.
-MANIFEST_KEYS = (
-    *("format_version", "labels", "corpus", "vector_file", "pretrained", "answers", "scale"),
-    *("typed", "inputs", "versions", "sha256"),
-)
 _LOCK = ".lock"
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -56,6 +51,10 @@ class Manifest(NamedTuple):
         (rows, size), deviation = embeddings.table.shape, embeddings.deviation
         sizes = len(self.labels), size, steps_per_epoch, rows
         return Problem(*sizes, deviation, self.pretrained, embeddings.vocabulary.image)
+
+
+# What config.json holds beside the options.
+MANIFEST_KEYS = ("format_version", *Manifest._fields[1:], "versions", "sha256")
 
 
 class RunFolder:
@@ -122,19 +121,10 @@ class RunFolder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
-        saved = {
-            "format_version": FORMAT_VERSION,
-            **manifest.config.flat(),
-            "labels": manifest.labels,
-            "corpus": manifest.corpus,
-            "vector_file": manifest.vector_file,
-            "pretrained": manifest.pretrained and manifest.pretrained._asdict(),
-            "answers": manifest.answers,
-            "scale": manifest.scale,
-            "typed": manifest.typed,
-            "inputs": manifest.inputs,
-            "versions": {"jaxrat": jaxrat.__version__, **versions, "device": hardware()},
-        }
+        facts = manifest._asdict()
+        saved = {"format_version": FORMAT_VERSION, **facts.pop("config").flat(), **facts}
+        saved["pretrained"] = manifest.pretrained and manifest.pretrained._asdict()
+        saved["versions"] = {"jaxrat": jaxrat.__version__, **versions, "device": hardware()}
         files.write_json(self.config, files.sealed(saved))
 
     def is_export(self) -> bool:
@@ -168,22 +158,19 @@ class RunFolder:
             )
         with files.reading(self.config):
             config = from_saved(saved)
-            labels, sizes = tuple(saved["labels"]), saved["pretrained"]
-            pretrained = sizes and Architecture(**sizes)
-            fingerprints = saved["corpus"], saved["vector_file"]
-            scale = saved["scale"] and Scale(*saved["scale"])
             if saved["format_version"] == 1:
                 saved |= {"typed": _typed_in_format_1(saved, config), "inputs": {}}
-            command = saved["typed"], saved["inputs"]
-            return Manifest(
-                config, labels, *fingerprints, pretrained, saved["answers"], scale, *command
-            )
+            saved["labels"] = tuple(saved["labels"])
+            saved["pretrained"] = saved["pretrained"] and Architecture(**saved["pretrained"])
+            saved["scale"] = saved["scale"] and Scale(*saved["scale"])
+            return Manifest(config, *(saved[name] for name in Manifest._fields[1:]))
 
     def write_embeddings(self, embeddings: Embeddings) -> None:
         text = json.dumps(embeddings.vocabulary.to_json())
         files.write_text(self.vocabulary, text)
+        digest = hashlib.sha256(text.encode()).hexdigest()
         with files.replacing(self.vectors) as partial, partial.open("wb") as file:
-            np.savez(file, table=embeddings.table, vocabulary_sha256=_sha256(text.encode()))
+            np.savez(file, table=embeddings.table, vocabulary_sha256=digest)
 
     def read_embeddings(self) -> Embeddings:
         with files.reading(self.vectors), self.vectors.open("rb") as file:
@@ -191,7 +178,7 @@ class RunFolder:
             table, expected = arrays["table"], arrays["vocabulary_sha256"].item()
         with files.reading(self.vocabulary):
             text = self.vocabulary.read_bytes()
-            if _sha256(text) != expected:
+            if hashlib.sha256(text).hexdigest() != expected:
                 raise ValueError("its checksum is wrong")
             return Embeddings(vocabulary_from_json(json.loads(text)), table)
 
@@ -213,10 +200,6 @@ class RunFolder:
     def parts(self) -> list[Path]:
         return [*(part for part in vars(self).values() if part != self.path), self.black_box.path]
 
-    def holds(self, path: Path) -> bool:
-        """Whether writing there would harm the run."""
-        return any(path.resolve().is_relative_to(part.resolve()) for part in self.parts)
-
 
 def _typed_in_format_1(saved: Mapping[str, Any], config: Config) -> list[str]:
     """The options that count as typed in format 1: all but the defaults that have changed."""
@@ -224,7 +207,3 @@ def _typed_in_format_1(saved: Mapping[str, Any], config: Config) -> list[str]:
     return [
         name for name in config.flat() if name in saved and saved[name] != former.get(name, ...)
     ]
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

@@ -1,4 +1,4 @@
-"""The files and folders that a run reads, known by where they are and not by their spelling."""
+"""Compares the paths that a run reads, and keeps outputs from overwriting them."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +23,7 @@ def located(config: Config, data_dir: Path) -> dict[str, str]:
 
 
 def differing_options(asked: Mapping[str, Any], saved: Manifest) -> list[str]:
-    """Those of the run's options that are asked otherwise. Two spellings of a path are the same."""
+    """The options whose asked and saved values differ. Two spellings of a path are the same."""
 
     def same(name: str, ours: Any, theirs: Any) -> bool:
         if name not in _PATHS or ours is None or theirs is None:
@@ -41,7 +41,7 @@ def refuse_overwriting(
 ) -> None:
     """Refuses an output that is part of the run, of its inputs, or of the `others`."""
     manifest = folder.read_manifest()
-    if folder.holds(output):
+    if any(output.resolve().is_relative_to(part.resolve()) for part in folder.parts):
         raise JaxratError(f"`output` would overwrite {output}, which is part of the run.")
     if not output.exists():
         return

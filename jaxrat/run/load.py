@@ -11,7 +11,7 @@ from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
 from jaxrat.core.method import BlackBox
 from jaxrat.core.parts import Measures, scores_of
 from jaxrat.core.precision import jit
-from jaxrat.data.batching import Encoded, encode
+from jaxrat.data.batching import encode
 from jaxrat.data.io.saved_splits import read_splits
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tasks import load_corpus
@@ -21,8 +21,9 @@ from jaxrat.evaluation.evaluators import evaluators_of, prediction_measures
 from jaxrat.evaluation.faithfulness import faithfulness_scores
 from jaxrat.evaluation.inference import Prediction, infer
 from jaxrat.evaluation.stability import Stability
+from jaxrat.export.function import explain_padded
 from jaxrat.families.posthoc import is_function
-from jaxrat.report.explanation import RATING_TOLERANCE, AnyExplanation, Case, explanation_of
+from jaxrat.report.explanation import EXPLANATIONS, RATING_TOLERANCE, AnyExplanation, Case
 from jaxrat.run import black_box_sources
 from jaxrat.run.black_boxes import RunBox
 from jaxrat.run.checkpoint import Trained, open_run
@@ -41,16 +42,17 @@ class LoadedRun:
         return RunFolder(self.folder.path.absolute()), self.trained, self._box
 
     def __setstate__(self, state: tuple[RunFolder, Trained, BlackBox | None]) -> None:
-        self.folder, self.trained, self._box = state
-        manifest, embeddings, problem, method, params, extra, calibration = self.trained
-        self.manifest, self.config = manifest, manifest.config
-        self.task, self.vocabulary = self.config.run.source, embeddings.vocabulary
-        self.calibration = self._box.calibration if isinstance(self._box, RunBox) else calibration
-        self.target, self.stability = manifest.target(self.calibration), None
+        self.folder, trained, self._box = state
+        self.trained, self.manifest = trained, trained.manifest
+        self.config = self.manifest.config
+        self.task, self.vocabulary = self.config.run.source, trained.embeddings.vocabulary
+        self.calibration = (self._box if isinstance(self._box, RunBox) else trained).calibration
+        self.target, self.stability = self.manifest.target(self.calibration), None
+        method, weights = trained.method, (trained.params, trained.extra)
         if method.attend and self.task.classifies_texts:
-            self.stability = Stability(method, params, extra, problem, embeddings)
-        self._explain_batch = functools.partial(jit(method.explain), params, extra)
-        self._attribute = None if method.stages else method.attribute
+            self.stability = Stability(method, *weights, trained.problem, trained.embeddings)
+        self.infer = functools.partial(infer, functools.partial(jit(method.explain), *weights))
+        self.explain_padded = jit(functools.partial(explain_padded, method))
 
     @property
     def marking(self) -> str:
@@ -83,14 +85,22 @@ class LoadedRun:
         limit = self.config.method.limit(training=False) if self.config.posthoc else None
         return fixed_sample(examples, limit)
 
-    def explain(self, inputs: Iterable[Any]) -> list[AnyExplanation]:
+    def examples(self, inputs: Iterable[Any]) -> list[Example]:
+        """A user's texts, pairs or images, checked and as the model reads them."""
         examples = self.task.input_kind.examples(inputs, self.vocabulary)
-        if self.task.prepare:
-            examples = list(map(self.task.prepare, examples))
+        return list(map(self.task.prepare, examples)) if self.task.prepare else examples
+
+    def explain(self, inputs: Iterable[Any]) -> list[AnyExplanation]:
+        examples = self.examples(inputs)
         return list(map(self.explanation, examples, self.predict(examples)))
 
     def explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
-        return explanation_of(example, prediction, self.target, self.task.input_kind)
+        target, kind = self.target, self.task.input_kind
+        return EXPLANATIONS[kind.name](
+            label=target.named(target.predicted(prediction.logits)),
+            probabilities=target.probabilities(prediction.logits),
+            **kind.display(example, prediction.scores, prediction.gates),
+        )
 
     def case(self, example: Example, prediction: Prediction) -> Case:
         label, spread = self.target.named(example.label), spread_of(self.manifest.scale)
@@ -102,12 +112,10 @@ class LoadedRun:
             return []
         data = encode(examples, self.vocabulary)
         if self.config.posthoc:
-            seed = self.config.run.seed
-            data = posthoc.with_answers(data, examples, self.black_box(), self._attribute, seed)
+            method, seed = self.trained.method, self.config.run.seed
+            attribute = None if method.stages else method.attribute
+            data = posthoc.with_answers(data, examples, self.black_box(), attribute, seed)
         return self.infer(data)
-
-    def infer(self, data: Encoded) -> list[Prediction]:
-        return infer(self._explain_batch, data)
 
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
@@ -117,7 +125,7 @@ class LoadedRun:
     def measure(
         self, examples: Sequence[Example], predictions: Sequence[Prediction], limit: int
     ) -> Measures:
-        """Faithfulness and attacks cost many passes, so they get a sample of `limit` texts."""
+        """Every metric that applies. Faithfulness and attacks are slow, and get `limit` texts."""
         kind, evaluators = self.task.input_kind, evaluators_of(self.config, self.target.names)
         found = dict(prediction_measures(examples, predictions, self.target, kind))
         if "probe" in evaluators and _selects(predictions):

@@ -1,10 +1,9 @@
 """A trained model, opened from its run folder."""
 
-import functools
 import json
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -14,8 +13,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrat.core import files
-from jaxrat.core.examples import Example
-from jaxrat.core.precision import jit
 from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
 from jaxrat.data.tables.columns import Columns
@@ -24,9 +21,8 @@ from jaxrat.data.tables.streams import inputs_in
 from jaxrat.data.tasks import split_of
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser
-from jaxrat.evaluation.inference import Prediction
 from jaxrat.evaluation.stability import compared
-from jaxrat.export.function import Padded, explain_padded
+from jaxrat.export.function import Padded
 from jaxrat.report.explanation import Explanation, ImageExplanation, PairExplanation
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.folder import RunFolder
@@ -93,11 +89,9 @@ class Model:
         """
         self._trained()
         run = self._run
-        examples = run.task.input_kind.examples(self._in_frame(texts), run.vocabulary)
-        if not examples:
+        if not (examples := run.examples(self._in_frame(texts))):
             raise JaxratError("encode needs at least one text.")
-        prepare = run.task.prepare
-        data = encode(list(map(prepare, examples)) if prepare else examples, run.vocabulary)
+        data = encode(examples, run.vocabulary)
         needed, fixed = max(int(data.room().max()), 2), run.task.input_kind.fixed_size
         if width is not None and (width < needed or (fixed and width > needed)):
             raise JaxratError(f"`width` is {width}, but these {run.task.kind} need {needed}.")
@@ -120,7 +114,7 @@ class Model:
         """
         trained, axes = self._trained(), jnp.ndim(batch.lengths)
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[axes:]), batch)
-        output = self._explain_padded(params, trained.extra, rows)
+        output = self._run.explain_padded(params, trained.extra, rows)
         out = Applied(*(x.reshape(batch.lengths.shape + x.shape[1:]) for x in output))
         if self._run.target.has_classes:
             scale, bias = trained.calibration
@@ -154,7 +148,13 @@ class Model:
                     f"This run has {'`max_examples`' if capped else '`sample`'}, so {path} may "
                     f"cover only a sample of {split}. `predictions` takes whole splits."
                 )
-            self._write(path, examples, predictions)
+            records = eraser.rationale_records(examples, predictions)
+            if run.target.has_classes and not run.config.posthoc:
+                data = encode(examples, run.vocabulary)
+                classes = eraser.class_records(predictions, self.labels, data, run.infer)
+                records = map(operator.or_, records, classes)
+            with files.writing(path) as stream:
+                stream.writelines(json.dumps(record) + "\n" for record in records)
         scores = run.score(examples, predictions)
         return scores | compared(predictions, other.predict(examples)) if other else scores
 
@@ -165,14 +165,6 @@ class Model:
                 "has no params, encode or apply. Use explain."
             )
         return self._run.trained
-
-    @functools.cached_property
-    def _explain_padded(self) -> Callable[..., Any]:
-        return jit(functools.partial(explain_padded, self._trained().method))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the compiled function, which pickle cannot hold."""
-        return {name: value for name, value in vars(self).items() if name != "_explain_padded"}
 
     def _in_frame(self, frame: Any) -> Iterable[Any]:
         """The texts of a frame, a dict of columns or a list of dicts. Anything else is itself."""
@@ -216,17 +208,6 @@ class Model:
                 "task's documents. Leave out `output`."
             )
         return path
-
-    def _write(
-        self, path: Path, examples: Sequence[Example], predictions: Sequence[Prediction]
-    ) -> None:
-        run, records = self._run, eraser.rationale_records(examples, predictions)
-        if run.target.has_classes and not run.config.posthoc:
-            data = encode(examples, run.vocabulary)
-            verdicts = eraser.class_records(predictions, self.labels, data, run.infer)
-            records = map(operator.or_, records, verdicts)
-        with files.writing(path) as stream:
-            stream.writelines(json.dumps(record) + "\n" for record in records)
 
     def __repr__(self) -> str:
         return f"<jaxrat.Model: {self._run.config.title}, in {self.workdir}>"

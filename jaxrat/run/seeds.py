@@ -1,15 +1,12 @@
-"""Several seeds of one run: which, in what groups, and the spread of their scores."""
+"""Checks a list of seeds, and sums up their runs' scores."""
 
 import numbers
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
-
-import jax
+from typing import Any
 
 from jaxrat.errors import JaxratError
 
-T = TypeVar("T")
 Metrics = Mapping[str, Mapping[str, float]]
 
 
@@ -25,13 +22,6 @@ def checked_seeds(seeds: Any) -> list[int]:
             f"`seeds` is {seeds!r}, but must be different whole numbers, as in 0,1,2."
         )
     return list(map(int, listed))
-
-
-def in_groups(runs: Sequence[T], at_once: bool | None) -> list[Sequence[T]]:
-    """The groups that train in one `vmap`. By default all on an accelerator, and none on a CPU."""
-    if at_once is None:
-        at_once = jax.default_backend() != "cpu"
-    return [runs] if at_once else [[run] for run in runs]
 
 
 def spread(metrics: Sequence[Metrics]) -> dict[str, dict[str, dict[str, float | None]]]:

@@ -1,4 +1,4 @@
-"""Reads all that a run starts from, and only then gives it a folder."""
+"""Sets up a new run's folder, once its inputs have been read, or checks a resumed run's."""
 
 import dataclasses
 import hashlib
@@ -13,7 +13,7 @@ from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import Config
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus
-from jaxrat.core.method import Architecture, BlackBox
+from jaxrat.core.method import Architecture
 from jaxrat.core.types import Params
 from jaxrat.data.input_kinds import IMAGES
 from jaxrat.data.io.saved_splits import write_splits
@@ -52,17 +52,18 @@ class Request(NamedTuple):
 
 
 def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object]) -> Embeddings:
-    """The run's first vectors. `train` makes the default black box, if that is needed."""
+    """Fills or checks the folder, and returns its vectors. `train` makes a default black box."""
     config, folder, data_dir, *_ = request
     vector_file = file_fingerprint(config.run.embeddings, data_dir)
     if folder.is_set_up():
         return _resumed(request, corpus, vector_file)
     embeddings, sizes = _first_vectors(config, corpus, data_dir)
-    if request.function:
-        config = black_box_sources.with_class_order(config, request.function, corpus, embeddings)
-    box, explained = _function_box(request._replace(config=config), corpus, embeddings), None
-    answers = black_box_sources.sample_answers(box, corpus, config.method.k) if box else None
-    if config.posthoc and not request.function:
+    answers, explained = None, None
+    if function := request.function:
+        config = black_box_sources.with_class_order(config, function, corpus, embeddings)
+        box = black_box_sources.function_box(function, config, corpus.labels, embeddings)
+        answers = black_box_sources.sample_answers(box, corpus, config.method.k)
+    elif config.posthoc:
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
     manifest = Manifest(config, corpus.labels, corpus.fingerprint(), vector_file, sizes, answers)
@@ -95,7 +96,8 @@ def _resumed(request: Request, corpus: Corpus, vector_file: str | None) -> Embed
             f"{run.embeddings} has changed since {folder.path} was trained on it. "
             "Choose another `workdir`."
         )
-    if box := _function_box(request, corpus, embeddings):
+    if request.function:
+        box = black_box_sources.function_box(request.function, config, corpus.labels, embeddings)
         black_box_sources.refuse_other_function(box, corpus, folder)
     elif config.posthoc and config.method.black_box:
         black_box_sources.refuse_other_run(config.method.black_box, folder)
@@ -132,11 +134,6 @@ def _first_vectors(
     if run.principal_components:
         embeddings = embeddings.reduced(run.principal_components, corpus)
     return embeddings.normalized() if run.normalize_embeddings else embeddings, None
-
-
-def _function_box(request: Request, corpus: Corpus, embeddings: Embeddings) -> BlackBox | None:
-    config, function = request.config, request.function
-    return function and black_box_sources.function_box(function, config, corpus.labels, embeddings)
 
 
 def _default_black_box(

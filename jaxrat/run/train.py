@@ -28,7 +28,7 @@ from jaxrat.training.loop import Trainer, fit
 def run(
     requests: Sequence[Request], corpus: Corpus | None, quiet: bool, devices: Devices
 ) -> list[tuple[Model, Summary]]:
-    """Trains them at once. They may differ only in their seeds and their folders."""
+    """Trains and finishes the runs together. They may differ only in their seeds and folders."""
     start, config = time.monotonic(), requests[0].config
     with contextlib.ExitStack() as folders:
         runs = []
@@ -44,8 +44,7 @@ def run(
                 stack.enter_context(_monitor(request, quiet, len(runs) > 1, bar=place == 0))
                 for place, (request, _, _) in enumerate(runs)
             ]
-            monitors[0].name_device(hardware())
-            monitors[0].note(notes)
+            monitors[0].introduce(hardware(), notes)
             learners = []
             for (request, trainer, resuming), monitor in zip(runs, monitors, strict=True):
                 if trainer:
@@ -60,7 +59,7 @@ def run(
 
 @contextlib.contextmanager
 def _locked(request: Request, devices: Devices) -> Iterator[Request]:
-    """A host that follows goes through the same steps, on a copy that it throws away."""
+    """Locks the run's folder. Any host but the first gets a copy, which it throws away."""
     if devices.hosts > 1 and not hosts.leads():
         copy = files.scratch_folder("copy-of-host-0-")
         request = request._replace(folder=RunFolder(copy), audit=False)

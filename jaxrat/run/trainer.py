@@ -27,7 +27,7 @@ def make_trainer(
     attributing: bool = True,
     fits_probabilities: bool = True,
 ) -> Trainer:
-    """Without `attributing`, the black box is not asked for the training set's importances."""
+    """The run's trainer. Without `attributing`, a black box is not asked for importances."""
     config, run, target = manifest.config, manifest.config.run, manifest.target()
     build = functools.partial(run.recipe.build, config.method)
     examples, dev_examples = corpus.splits["train"], corpus.splits["dev"]

@@ -68,7 +68,7 @@ class Checkpoints:
     @staticmethod
     def create(folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        _write_index(folder, None, None, [], UNCALIBRATED)
+        _write_index(folder, [], latest=None, best=None, calibration=UNCALIBRATED)
 
     def save(
         self, state: State, stage: int, record: Record | None, best: Calibration | None
@@ -93,7 +93,9 @@ class Checkpoints:
         if best:
             self.best, self.calibration = mark, best
         self.history = [*self.history, record] if record else self.history
-        _write_index(self._folder, self.latest, self.best, self.history, self.calibration)
+        _write_index(
+            self._folder, self.history, latest=mark, best=self.best, calibration=self.calibration
+        )
         self._remove_unnamed()
 
     def restore(self, mark: Mark, template: Tree) -> Tree:
@@ -120,10 +122,9 @@ class Checkpoints:
         return arrays
 
     def _remove_unnamed(self) -> None:
-        named = {"index.json", *(mark.name for mark in (self.latest, self.best) if mark)}
-        for path in self._folder.iterdir():
-            if path.name.startswith("stage") and path.name not in named:
-                shutil.rmtree(path)
+        named = {self._folder / mark.name for mark in (self.latest, self.best) if mark}
+        for path in set(self._folder.glob("stage*")) - named:
+            shutil.rmtree(path)
 
 
 def _write(path: Path, arrays: dict[str, Any]) -> None:
@@ -136,7 +137,7 @@ def _write(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
-    """Among several hosts, Orbax's v1 would make them all save to one path."""
+    """Each host saves alone. Orbax's v1 would make several hosts all save to one path."""
     import orbax.checkpoint as ocp
     from orbax.checkpoint import v1
 
@@ -179,25 +180,14 @@ def _read(path: Path) -> Any:
 
 
 def _alone() -> dict[str, Any]:
-    """So that a host waits for no other."""
+    """Orbax's options under which a host waits for no other."""
     host = jax.process_index()
     return {"primary_host": host, "active_processes": {host}, "barrier_sync_key_prefix": f"{host}"}
 
 
-def _write_index(
-    folder: Path,
-    latest: Mark | None,
-    best: Mark | None,
-    history: list[Record],
-    calibration: Calibration,
-) -> None:
-    index = {
-        "latest": latest and latest._asdict(),
-        "best": best and best._asdict(),
-        "calibration": calibration._asdict(),
-        "history": history,
-    }
-    files.write_json(folder / "index.json", files.sealed(index))
+def _write_index(folder: Path, history: list[Record], **tuples: Mark | Calibration | None) -> None:
+    index = {name: each and each._asdict() for name, each in tuples.items()}
+    files.write_json(folder / "index.json", files.sealed({**index, "history": history}))
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Which epoch of a stage is the best, and what to say if even that one is off target."""
+"""Picks the best epoch of a stage, and warns if even that one misses its targets."""
 
 import math
 from collections.abc import Mapping

@@ -37,7 +37,7 @@ class Devices:
         self.count, self.hosts = len(devices), len({device.process_index for device in devices})
         self._mesh = Mesh(np.array(devices), (_AXIS,))
         # None leaves a lone device's arrays to JAX's quickest path.
-        self.everywhere = self._sharding() if self.count > 1 else None
+        self.everywhere = NamedSharding(self._mesh, PartitionSpec()) if self.count > 1 else None
 
     def replicated(self, tree: Tree) -> Tree:
         return jax.tree.map(self._placed, tree) if self.everywhere else tree
@@ -46,23 +46,14 @@ class Devices:
         """Each host passes only its own devices' parts. `outer` axes come before the batch's."""
         if not self.everywhere:
             return batch
-        by_text: Any = jax.tree.map(lambda _: _TEXTS, batch)
         axes: Any = _ROWS, _TEXTS, _ROWS, _ROWS
-        return jax.tree.map(
-            lambda array, own: self._placed(array, *[None] * outer, *own),
-            batch,
-            by_text._replace(packing=Packing(*axes)),
-        )
+        split = jax.tree.map(lambda _: _TEXTS, batch)._replace(packing=Packing(*axes))
+        return jax.tree.map(lambda x, own: self._placed(x, *[None] * outer, *own), batch, split)
 
     def local(self, tree: Tree) -> Tree:
         """This host's copy of what is replicated, on one device."""
         return jax.tree.map(lambda x: x.addressable_data(0), tree) if self.everywhere else tree
 
-    def _sharding(self, *axes: str | None) -> NamedSharding:
-        return NamedSharding(self._mesh, PartitionSpec(*axes))
-
     def _placed(self, array: Any, *axes: str | None) -> jax.Array:
-        array = np.asarray(array)
-        return jax.make_array_from_callback(
-            array.shape, self._sharding(*axes), lambda part: array[part].copy()
-        )
+        array, sharding = np.asarray(array), NamedSharding(self._mesh, PartitionSpec(*axes))
+        return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part].copy())

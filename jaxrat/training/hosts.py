@@ -56,7 +56,7 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
 
 
 def _require_free(interface: str, port: int) -> None:
-    """JAX may crash, with no message, if it cannot listen."""
+    """Refuses a port that is taken, since JAX may crash on one with no message."""
     family = socket.AF_INET6 if ":" in interface else socket.AF_INET
     try:
         socket.create_server((interface.strip("[]"), port), family=family).close()
@@ -133,7 +133,7 @@ def _leaders_bytes(content: bytes) -> bytes:
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Ends when every host's block has, and names the loss of one."""
+    """Waits for every host at the end of the block. A lost host becomes a `JaxratError`."""
     if jax.process_count() == 1:
         yield
         return

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from jaxrat.components.plateau import observe_dev_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.kernel import State
-from jaxrat.core.method import Method
+from jaxrat.core.method import Method, Stage
 from jaxrat.core.targets import Target, target_of
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.core.types import Extra, Params
@@ -34,19 +34,17 @@ SECONDS_PER_SAVE = 60.0
 
 
 class Observer(Protocol):
-    """Steps count from the start of the run."""
+    """Hears of a run's progress. Steps count from the start of the run."""
 
-    def on_steps(self, step: int, means: dict[str, float]) -> None: ...
-
-    def on_epoch(self, record: Record) -> None: ...
-
-
-class Unobserved:
     def on_steps(self, step: int, means: dict[str, float]) -> None:
-        pass
+        return
 
     def on_epoch(self, record: Record) -> None:
-        pass
+        return
+
+
+class Unobserved(Observer):
+    """An observer that does nothing."""
 
 
 def fit(runs: Sequence[tuple["Trainer", Observer]]) -> None:
@@ -109,7 +107,7 @@ def restore_best(
 
 
 class Trainer:
-    """One run: where it stands, and what happens between its steps."""
+    """One run's position, and its work between steps: reporting, validating and saving."""
 
     def __init__(
         self,
@@ -128,7 +126,7 @@ class Trainer:
         """`inherit` puts weights that were trained elsewhere into the first, random ones.
 
         `rescore` replaces the logits in dev's predictions, if another model is to score the masks.
-        With `fits_probabilities`, the last stage's best checkpoint gets a calibration.
+        With `fits_probabilities`, each best checkpoint gets a calibration.
         """
         self.method, self.fixed = method, constants(method, table)
         self.devices, self._target = devices or Devices(), target or target_of(dev.labels)
@@ -170,7 +168,7 @@ class Trainer:
     def best_on_dev(self) -> list[Prediction]:
         batch = next(self._batches.epoch(0))
         params, extra = restore_best(self.method, self._table, batch, self._checkpoints)
-        return self._validator.predict(self.method.stages[-1], self.fixed | params, extra)
+        return self._validator.explain(self.fixed | params, extra)[1]
 
     def _enter(self, index: int) -> State:
         """The saved state if the stage is under way, or else its first."""
@@ -217,16 +215,18 @@ class Trainer:
             sums=jax.tree.map(jax.numpy.zeros_like, state.sums),
         )
         improved = improves(stage, record, self._checkpoints.best_record)
-        best = self._calibration(index, predictions) if improved else None
+        best = self._calibration(stage, state, predictions) if improved else None
         self._save(index, state, record, best)
         observer.on_epoch(record)
         return state
 
-    def _calibration(self, index: int, predictions: list[Prediction]) -> Calibration:
-        if not self._fits_probabilities or self._firsts[index + 1] < self.total_steps:
+    def _calibration(self, stage: Stage, state: State, dev: list[Prediction]) -> Calibration:
+        if not self._fits_probabilities:
             return UNCALIBRATED
+        if stage.pretraining_gates:  # Dev was scored under those, but users get the selector's.
+            _, dev = self._validator.explain(self.fixed | state.weights, state.extra)
         labels = self._dev.labels, self._batches.data.labels
-        return self._target.fit_calibration(logits_of(predictions), *labels)
+        return self._target.fit_calibration(logits_of(dev), *labels)
 
     def _save(
         self, index: int, state: State, record: Record | None, best: Calibration | None

@@ -24,46 +24,44 @@ Rescore = Callable[[list[Prediction]], list[Prediction]]
 class Validator:
     def __init__(self, method: Method, dev: Encoded, target: Target, rescore: Rescore) -> None:
         self._method, self._dev, self._target, self._rescore = method, dev, target, rescore
-        self._passes = {stage.name: _dev_pass(method, stage) for stage in method.stages}
-        self._selector, self._predictor = _selector_pass(method), under_gates(method)
-
-    def predict(self, stage: Stage, params: Params, extra: Extra) -> list[Prediction]:
-        return infer(functools.partial(self._passes[stage.name], params, extra), self._dev)
+        self._explain, self._selector = _dev_pass(method), _selector_pass(method)
+        self._predictor = functools.cache(functools.partial(under_gates, method))
 
     def validate(
         self, stage: Stage, params: Params, extra: Extra
     ) -> tuple[Extra, dict[str, float], list[Prediction]]:
-        if self._method.calibrates and not stage.pretraining_gates:
-            extra, predictions = self._calibrated(stage, params, extra)
+        if stage.pretraining_gates:
+            predict = functools.partial(self._predictor(stage.pretraining_gates), params)
+            predictions = infer(predict, self._dev)
         else:
-            predictions = self.predict(stage, params, extra)
+            extra, predictions = self.explain(params, extra, set_threshold=True)
         found = self._target.epoch_measures(self._dev.labels, logits_of(self._rescore(predictions)))
         scores = scores_of({**found, "selected": selected([p.mask for p in predictions])})
         return extra, scores, predictions
 
-    def _calibrated(
-        self, stage: Stage, params: Params, extra: Extra
+    def explain(
+        self, params: Params, extra: Extra, set_threshold: bool = False
     ) -> tuple[Extra, list[Prediction]]:
-        """The selector runs once, with no threshold. The predictor then reads what passes one."""
-        rate = self._method.stages[-1].selection
-        assert rate
-        ungated = infer(functools.partial(self._selector, params, extra), self._dev)
-        scores = np.concatenate([p.scores for p in ungated])
-        extra = decoding.calibrated(extra, scores, rate)
-        if not self._method.predict:
-            return extra, self.predict(stage, params, extra)
-        gates = np.concatenate([p.gates for p in ungated]) * (scores > extra["threshold"])
-        predict = functools.partial(self._predictor, params)
-        return extra, infer(predict, self._dev._replace(importance=gates))
+        """`extra`, and dev's logits and gates as the method's `explain` gives them.
+
+        If it has a threshold, the selector runs once without, and the predictor reads what passes.
+        """
+        method, rate = self._method, self._method.stages[-1].selection
+        if method.calibrates:
+            ungated = infer(functools.partial(self._selector, params, extra), self._dev)
+            scores = np.concatenate([p.scores for p in ungated])
+            if set_threshold:
+                assert rate
+                extra = decoding.calibrated(extra, scores, rate)
+            if method.predict:
+                gates = np.concatenate([p.gates for p in ungated]) * (scores > extra["threshold"])
+                predict = functools.partial(self._predictor(), params)
+                return extra, infer(predict, self._dev._replace(importance=gates))
+        return extra, infer(functools.partial(self._explain, params, extra), self._dev)
 
 
-def _dev_pass(method: Method, stage: Stage) -> Callable[[Params, Extra, Batch], Output]:
-    def pretrained(params: Params, extra: Extra, batch: Batch) -> Output:
-        assert stage.pretraining_gates and method.predict
-        gates = stage.pretraining_gates(batch)
-        return Output(method.predict(params, batch, gates), gates, gates)
-
-    return jit(pretrained if stage.pretraining_gates else method.explain)
+def _dev_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:
+    return jit(method.explain)
 
 
 def _selector_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:

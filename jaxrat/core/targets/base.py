@@ -1,4 +1,4 @@
-"""All that the trainer, the evaluation, the audit and the report ask of a target."""
+"""The interface of a target, for the trainer, the evaluation, the audit and the report."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -33,6 +33,7 @@ class Target(ABC):
     kind: ClassVar[str]  # `Task.kind`, on single texts.
     has_classes: ClassVar[bool]
     constant_name: ClassVar[str]  # What `constant` gives, in words.
+    score_format: ClassVar[str]  # For `score`, in a sentence.
 
     @abstractmethod
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]: ...
@@ -79,10 +80,6 @@ class Target(ABC):
     @abstractmethod
     def score(self, errors: Errors) -> float:
         """The main metric, from the `errors`."""
-
-    @abstractmethod
-    def show(self, errors: Errors) -> str:
-        """The `score`, in a sentence."""
 
     @abstractmethod
     def tolerance(self, of_constant: Errors) -> float:

@@ -16,6 +16,7 @@ BY_CLASS = ("precision", "recall", "f1", "count")
 
 class Classes(Target):
     kind, has_classes, constant_name = "texts", True, "the commonest class"
+    score_format = "z.1%"
 
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]:
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
@@ -71,9 +72,6 @@ class Classes(Target):
 
     def score(self, errors: Errors) -> float:
         return float(1 - errors.mean())
-
-    def show(self, errors: Errors) -> str:
-        return f"{self.score(errors):z.1%}"
 
     def tolerance(self, of_constant: Errors) -> float:
         return 0.04

@@ -15,6 +15,7 @@ from jaxrat.core.targets.base import Errors, Labels, Logits, NamedLabel, Target,
 
 class Ratings(Target):
     kind, has_classes, constant_name = "ratings", False, "the mean"
+    metric, score_format = "mse", ".3g"
 
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]:
         return jnp.mean((jax.nn.sigmoid(logits) - labels) ** 2, axis=-1)
@@ -44,19 +45,12 @@ class Ratings(Target):
         unscaled = Ratings().errors(labels, predicted)
         return {"loss": parts(unscaled), **self.label_parts(labels, predicted)}
 
-    @property
-    def metric(self) -> str:
-        return "mse"
-
     def errors(self, labels: Labels, predicted: Any) -> Errors:
         """Squared, in the user's units, and averaged over the ratings."""
         return np.mean((labels - predicted) ** 2, -1) * spread_of(self.scale) ** 2
 
     def score(self, errors: Errors) -> float:
         return float(errors.mean())
-
-    def show(self, errors: Errors) -> str:
-        return f"{self.score(errors):.3g}"
 
     def tolerance(self, of_constant: Errors) -> float:
         return 0.1 * self.score(of_constant)

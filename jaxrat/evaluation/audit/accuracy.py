@@ -9,41 +9,42 @@ from jaxrat.evaluation.audit.verdict import Check, check
 
 # In standard errors. Dev chose the checkpoint, so luck alone gives the model a lead there.
 _CLEAR_LEAD, _LEAD = 2.5, 2.0
+# The reference models that read every word, and the advice if one does clearly better.
+_WHOLE_TEXT = {
+    "full_text": (
+        "A briefly trained model that reads every word",
+        "The highlights miss words that matter. Try a higher `selection`, or more `epochs`.",
+    ),
+    "bag_of_words": (
+        "A bag of words",
+        "A linear model does better. Try a higher `selection`, `train_embeddings`, or "
+        "`embeddings` for your language and field.",
+    ),
+}
 
 
 def accuracy_checks(errors: Mapping[str, Errors], target: Target) -> Iterator[Check]:
     """`errors` are those of the `model` and the `majority`, and of any other references."""
-    model, show = errors["model"], target.show
+    model = errors["model"]
+    shown = {name: format(target.score(each), target.score_format) for name, each in errors.items()}
     metric = target.metric.replace("_", " ").replace("mse", "MSE")
     yield check(
         "majority",
-        f"Dev {metric} is {show(model)}. Always answering {target.constant_name} gets "
-        f"{show(errors['majority'])}.",
+        f"Dev {metric} is {shown['model']}. Always answering {target.constant_name} gets "
+        f"{shown['majority']}.",
         not _leads(model, errors["majority"], _CLEAR_LEAD),
         "That is within chance. Check that each label belongs to its text, add rows, or see "
         "whether `method='full'` learns anything.",
     )
     tolerance = target.tolerance(errors["majority"])
-    for name, reference, advice in (
-        (
-            "full_text",
-            "A briefly trained model that reads every word",
-            "The highlights miss words that matter. Try a higher `selection`, or more `epochs`.",
-        ),
-        (
-            "bag_of_words",
-            "A bag of words",
-            "A linear model does better. Try a higher `selection`, `train_embeddings`, or "
-            "`embeddings` for your language and field.",
-        ),
-    ):
+    for name, (reference, advice) in _WHOLE_TEXT.items():
         if name in errors:
             lost = (model - errors[name]).mean() > tolerance and _leads(errors[name], model, _LEAD)
-            yield check(name, f"{reference} gets {show(errors[name])}.", lost, advice)
+            yield check(name, f"{reference} gets {shown[name]}.", lost, advice)
     if "random_mask" in errors:
         yield check(
             "random_mask",
-            f"From as many words at random, the predictor gets {show(errors['random_mask'])}.",
+            f"From as many words at random, the predictor gets {shown['random_mask']}.",
             not _leads(model, errors["random_mask"], _LEAD),
             "The highlights are not clearly better than random ones. Try a lower `selection`, "
             "more `epochs`, or `method='a2r'`.",
@@ -51,8 +52,8 @@ def accuracy_checks(errors: Mapping[str, Errors], target: Target) -> Iterator[Ch
     if "reader" in errors:
         yield check(
             "reader",
-            f"The bag of words gets {show(errors['reader'])} from the highlights alone, and "
-            f"{show(errors['reader_random'])} from random words.",
+            f"The bag of words gets {shown['reader']} from the highlights alone, and "
+            f"{shown['reader_random']} from random words.",
             errors["reader"].mean() >= errors["reader_random"].mean(),
             "The highlights may be a code that only this model reads. Try `mitigation='pretrain'`.",
         )

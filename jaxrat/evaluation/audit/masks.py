@@ -1,4 +1,4 @@
-"""Checks of where the highlights fall, and of what they give away."""
+"""Checks of where the highlights fall, and of whether they leak the label."""
 
 import collections
 import itertools
@@ -73,11 +73,15 @@ def _zones(example: Example) -> Iterator[tuple[str, Bool[np.ndarray, " words"]]]
 
 
 def filler(examples: Sequence[Example], masks: Masks) -> Iterator[Check]:
+    """Warns if punctuation or stop words are commoner in the highlights than in the text."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    stop_words = ENGLISH_STOP_WORDS - set(_NEGATIONS.split()) | {"'s"}
     tokens = [token.casefold() for example in examples for token in example.tokens]
     kept = np.concatenate(masks)
     for name, kind, test in (
         ("punctuation", "Punctuation is", is_punctuation),
-        ("stop_words", "English stop words are", stop_words().__contains__),
+        ("stop_words", "English stop words are", stop_words.__contains__),
     ):
         found = np.fromiter(map(test, tokens), bool, len(tokens))
         share = found[kept].sum() / max(kept.sum(), 1)
@@ -91,23 +95,17 @@ def filler(examples: Sequence[Example], masks: Masks) -> Iterator[Check]:
 
 
 def is_punctuation(token: str) -> bool:
-    """Emoji and other symbols mean something, and are not."""
+    """Emoji and other symbols carry meaning, and so do not count as punctuation."""
     return all(
         not sign.isalnum() and (sign.isascii() or unicodedata.category(sign).startswith("P"))
         for sign in token
     )
 
 
-def stop_words() -> frozenset[str]:
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    return frozenset(ENGLISH_STOP_WORDS - set(_NEGATIONS.split()) | {"'s"})
-
-
 def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> Iterator[Check]:
     """Warns if a probe reads the label from the masks better than from the texts' lengths."""
-    found = shortcuts.balanced_probe(masks, classes)
-    control = shortcuts.balanced_probe([np.ones(len(mask)) for mask in masks], classes)
+    found = shortcuts.probe(masks, classes.tolist(), balanced=True)
+    control = shortcuts.probe(list(map(np.ones_like, masks)), classes.tolist(), balanced=True)
     if found is None or control is None:
         return
     counts = np.bincount(classes)[np.unique(classes)]
