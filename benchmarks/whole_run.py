@@ -24,7 +24,7 @@ _PARTS = ("steps", "compiling", "dev, each epoch", "checkpoints", "final scores"
 
 
 def define(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("task", "sst", "As in launch.train.", flag_values=values)
+    flags.DEFINE_string("task", "sst", "As in jaxrat train.", flag_values=values)
     _command.define_data_dir(values)
 
 

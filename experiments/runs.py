@@ -1,4 +1,4 @@
-"""Trains what an analysis needs, and reuses the runs that it or `launch.compare` has finished."""
+"""Trains what an analysis needs, and reuses the runs that it or `jaxrat compare` has finished."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +13,7 @@ Rows = Iterator[list[str]]
 
 
 def define(values: flags.FlagValues) -> None:
-    description = "The word vectors, as in launch.train."
+    description = "The word vectors, as in jaxrat train."
     flags.DEFINE_string("embeddings", None, description, flag_values=values)
     _command.define_data_dir(values)
 

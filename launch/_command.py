@@ -1,6 +1,7 @@
 """What every command shares: flag parsing, one-line errors, Ctrl-C and a quiet terminal."""
 
 import contextlib
+import difflib
 import functools
 import gc
 import inspect
@@ -90,6 +91,10 @@ def note_once() -> Callable[[str], None]:
 def _parsed(values: flags.FlagValues) -> flags.FlagValues:
     try:
         _, *stray = values(sys.argv)
+    except flags.UnrecognizedFlagError as error:
+        close = difflib.get_close_matches(error.flagname, list(values), n=1)
+        hint = f"Did you mean --{close[0]}?" if close else "See --help."
+        raise JaxratError(f"There is no flag --{error.flagname}. {hint}") from error
     except flags.Error as error:
         raise JaxratError(f"{str(error).rstrip('.')}. See --help.") from error
     if stray:

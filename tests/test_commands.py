@@ -157,7 +157,7 @@ def test_jaxrat_lists_its_commands_and_its_version(command):
     ("arguments", "message"),
     [
         (["train", "--task=toy", "--epochs=many"], "--epochs=many"),
-        (["train", "--tsak=toy"], "Did you mean: task"),
+        (["train", "--tsak=toy"], "Did you mean --task"),
         (["train", "toy"], "'toy' is not a flag"),
         (
             ["train", *as_flags(TINY), "--encoder=gru", "--hidden_size=10000000", "--quiet"],

@@ -75,6 +75,8 @@ def test_apply_agrees_with_explain_at_any_width(model):
     for arguments, message in [((texts, 6), "is 6, but these texts need 7"), (([],), "one text")]:
         with refused(message):
             model.encode(*arguments)
+    with refused("what `encode` returns, not a list"):
+        model.apply(model.params, texts)
 
 
 def test_apply_gives_each_texts_gradient_under_vmap(model):

@@ -145,7 +145,7 @@ def test_nnx_finds_the_sensor_that_a_number_is_read_from():
 
 
 def test_seat_steadies_the_prediction_and_moves_only_the_selector():
-    params = tables("seat")
+    params, decaying = tables("seat"), optax.adamw(2e-2)
     params["selector"][1:7] += 1.5
     params["predictor"][1:4, 0] += 3
     params["predictor"][4:7, 1] += 3
@@ -153,7 +153,9 @@ def test_seat_steadies_the_prediction_and_moves_only_the_selector():
     @jax.jit
     @jax.vmap
     def run(weight):
-        trainer = steps.seat(select, predict, ADAM, top_k=1, radius=0.2, stability_weight=weight)
+        trainer = steps.seat(
+            select, predict, decaying, top_k=1, radius=0.2, stability_weight=weight
+        )
         state, info = fit(trainer, trainer.init(params, KEY))
         return state, info, trainer.explain(state, *TEST[:2])
 
@@ -218,6 +220,29 @@ def test_a_step_minimises_the_public_loss_and_more_terms_and_ignores_empty_rows(
         chex.assert_trees_all_equal(checkpointer.restore(tmp_path / "state", state), after)
 
 
+@pytest.mark.parametrize("name", [*SELECTORS, "seat", "l2x"])
+def test_optaxs_wrappers_fit_and_a_step_keeps_the_states_types_in_float64(name):
+    labels = {player: player for player in tables(name)}
+    apart = optax.partition(dict.fromkeys(labels, optax.adamw(0.1)), labels)
+    plateau = optax.chain(apart, optax.contrib.reduce_on_plateau())
+    optimizer = optax.MultiSteps(apart, 2) if name in ("a2r", "seat") else plateau
+    own = {"k": 2} if name == "l2x" else {"selection": 0.2}
+    trainer = getattr(steps, name)(select, predict, optimizer, **own)
+    with jax.enable_x64():
+        state = jax.eval_shape(trainer.init, jax.tree.map(np.float64, tables(name)), KEY)
+        after, _ = jax.eval_shape(trainer.step, state, *SMALL)
+    chex.assert_trees_all_equal_shapes_and_dtypes(after._replace(opt=()), state._replace(opt=()))
+
+
+def test_a_state_shares_no_array_and_is_what_explain_takes():
+    trainer, shared = steps.a2r(select, predict, ADAM, selection=0.2), jnp.ones((WORDS, 2))
+    state = trainer.init(tables("a2r") | {"predictor": shared, "soft_predictor": shared}, KEY)
+    places = [leaf.unsafe_buffer_pointer() for leaf in (shared, *jax.tree.leaves(state))]
+    assert len(set(places)) == len(places)
+    with pytest.raises(JaxratError, match="`state` is a dict"):
+        trainer.explain(state.params, *SMALL[:2])
+
+
 def test_it_imports_little_and_a_sharded_batch_gives_the_same_step():
     code = """
 import sys, jax, numpy as np, optax
@@ -236,10 +261,12 @@ weights = dict(zip(["selector", "predictor"], rng.normal(size=(2, 3, 2)).astype(
 def run(batch):
     state, info = trainer.step(trainer.init(weights, jax.random.key(0)), *batch)
     return trainer.explain(state, *batch[:2]), state, info
-mesh = jax.sharding.Mesh(jax.devices(), "batch")
-sharded = run(jax.device_put(batch, jax.NamedSharding(mesh, jax.P("batch"))))
-assert sharded[0].gates.addressable_shards[0].data.shape == (2, 6)
-jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), sharded, run(batch))
+alone = run(batch)
+for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
+    mesh = jax.make_mesh((4,), ("batch",), (kind,))
+    sharded = run(jax.device_put(batch, jax.NamedSharding(mesh, jax.P("batch"))))
+    assert sharded[0].gates.addressable_shards[0].data.shape == (2, 6)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), sharded, alone)
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -262,6 +289,8 @@ jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), sharded, 
         ("seat", {"predictor": lambda p, x, z, key: p[x]}, r"`predictor` .* \(8, 20, 2\)"),
         ("a2r", {"soft_predictor": lambda p, x, z, key: z[0]}, "`soft_predictor` returned"),
         ("bernoulli", {"predictor": lambda p, x, z, key: z[:, :1]}, "one logit"),
+        ("seat", {"predictor": lambda p, x, z, k: z[:, :1], "task_loss": max}, "logits 0 and x"),
+        ("a2r", {"soft_predictor": lambda p, x, z, k: z[:, :1], "task_loss": max}, "one logit"),
         ("hardkuma", {"selector": lambda p, x, v, key: (p[x], {})}, "as `model_state`"),
         ("hardkuma", {"task_loss": lambda x, y: x.mean()}, r"`task_loss` .* \(\), .* \(8,\)"),
         ("hardkuma", {"labels": SMALL[2][:, None]}, r"`labels` are int32 of the shape \(8, 1\)"),

@@ -59,7 +59,8 @@ def train_step(stage: Stage, state: State, fixed: Params, batch: Any) -> tuple[S
         (value, (extra, reported)), gradient = jax.value_and_grad(loss, has_aux=True)(
             own, fixed | params, extra, batch, jax.random.fold_in(key, i), state.step
         )
-        change, opt[i] = update.optimizer.update(gradient, opt[i], own)
+        optimizer = optax.with_extra_args_support(update.optimizer)
+        change, opt[i] = optimizer.update(gradient, opt[i], own, value=value)
         # After the optimizer, because Adam would undo a factor on the gradient.
         for player, factor in update.learning_rate_factors(reported).items():
             change[player] = optax.tree.scale(factor, change[player])

@@ -33,7 +33,7 @@ def example_of(text: str, limit: int) -> Example:
 
 def text_examples(texts: object) -> list[Example]:
     if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
-        raise JaxratError("explain takes a list of texts. For one text, pass [text].")
+        raise JaxratError("A model takes a list of texts. For one text, pass [text].")
     return [_example(text, f"Text {number}", MAX_WORDS) for number, text in enumerate(texts, 1)]
 
 

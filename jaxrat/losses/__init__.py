@@ -1,7 +1,7 @@
 """Each paper's objective, as a function of arrays that gives one loss an example.
 
-Each paper has a file here. Beside its loss, that has the objective that runs the players and calls
-the loss, which both the commands and `jaxrat.steps` train with.
+Each paper has a file here. Beside its loss, that has the objective that the commands and
+`jaxrat.steps` train with, which runs the players and draws the masks too.
 """
 
 from jaxrat.components.divergences import cross_entropy, jensen_shannon, kullback_leibler

@@ -38,8 +38,8 @@ def reinforce_loss(
 ) -> Samples:
     """Zeros, whose mean's gradient estimates that of minus the expected reward, without bias.
 
-    The estimator of Lei et al. (2016). A draw is compared with the mean reward of its example's
-    other draws, or with `baseline` if it is the only one.
+    The estimator of Lei et al. (2016), with a baseline that we add: a draw is compared with the
+    mean reward of its example's other draws, or with `baseline` if it is the only one.
 
     >>> rewards = jnp.array([[1.0], [0.0]])
     >>> print(jax.grad(lambda log_p: reinforce_loss(rewards, log_p).mean())(jnp.zeros((2, 1))).T)
@@ -123,7 +123,8 @@ def bernoulli_objective(
         total = losses + reinforce_loss(rewards, log_p, extra["baseline"])
         info["reward"] = stop_gradient(batch.mean(rewards.mean(0)))
         decay = jnp.minimum(_BASELINE_DECAY, step / (step + 1))
-        moved["baseline"] = decay * extra["baseline"] + (1 - decay) * info["reward"]
+        baseline = decay * extra["baseline"] + (1 - decay) * info["reward"]
+        moved["baseline"] = baseline.astype(jnp.float32)
         scores = units.to_words(jax.nn.sigmoid(wanted[0]))
         return Terms(total, {"loss": losses}, masks, logits, scores, penalty, info, moved)
 

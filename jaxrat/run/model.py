@@ -112,7 +112,10 @@ class Model:
         calibrated, and a model of numbers has `out.ratings` in the user's units.
         A hard selection passes no gradient, so reach a selector's weights through `out.scores`.
         """
-        trained, axes = self._trained(), jnp.ndim(batch.lengths)
+        trained = self._trained()
+        if not isinstance(batch, Padded):
+            raise JaxratError(f"apply takes what `encode` returns, not a {type(batch).__name__}.")
+        axes = jnp.ndim(batch.lengths)
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[axes:]), batch)
         output = self._run.explain_padded(params, trained.extra, rows)
         out = Applied(*(x.reshape(batch.lengths.shape + x.shape[1:]) for x in output))

@@ -14,7 +14,7 @@ from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
 from jaxrat.errors import JaxratError
 from jaxrat.losses.l2x import concrete_max, l2x_objective, random_mask_objective
 from jaxrat.steps._arguments import COUNT, require
-from jaxrat.steps._players import Arrays, Function, Functions
+from jaxrat.steps._players import Arrays, Function, Functions, check_labels
 from jaxrat.steps._trainer import MoreTerms, Trainer, make_trainer, make_update
 
 _MITIGATIONS = ("pretrain", "weight", "none")
@@ -55,10 +55,12 @@ def l2x(
             shift the logits of the batch's class shares. Its params are `"mask_classifier"`,
             and its key is None.
         borrowing: For `weight`: the share of examples that are read through another's mask, so
-            that each mask meets each class. This is ours, and 0 gives the paper's method.
+            that each mask meets each class. This is ours, as are the weights' cap of 10 and
+            their scaling to a mean of 1.
         temperature: That of the relaxed draw.
         task_loss: From logits and labels to a loss for each example. Default: the cross-entropy.
-        terms: More losses, by name. Each is a function of what the step `Computed`.
+        terms: More losses, by name. Each is a function of what the step `Computed`. With
+            `pretrain`, they train only the selector.
     """
     require(COUNT, k=k, random_masks=random_masks)
     require(POSITIVE, temperature=temperature)
@@ -74,6 +76,7 @@ def l2x(
     def weigh(params: Params, batch: Arrays, mask: PerUnit) -> Weights:
         mask = jax.lax.stop_gradient(mask)
         shift = functions.logits(MASK_CLASSIFIER, params, mask, batch.valid, None)
+        check_labels(batch.labels, shift, "`mitigation='weight'` needs classes.")
         labels = batch.labels.argmax(-1) if batch.labels.ndim == 2 else batch.labels
         counts = 1 + batch.real @ jax.nn.one_hot(labels, shift.shape[1])  # No class has none.
         return mask_neutral(shift, labels, counts / counts.sum(), batch)

@@ -49,12 +49,16 @@ def checked_batch(inputs: Any, valid: ArrayLike, labels: Any = None) -> Arrays:
 
 
 class Functions(NamedTuple):
-    """Each player's function. Those that are `frozen` always run as at test time."""
+    """Each player's function. Those that are `frozen` always run as at test time.
+
+    With `compares`, the objective has a divergence between two predictions' softmaxes.
+    """
 
     functions: Mapping[str, Function]
     outputs: int
     loss: TaskLoss | None
     frozen: tuple[str, ...] = ()
+    compares: bool = False
 
     def call(
         self, player: str, params: Params, first: Any, second: Array, key: Key | None
@@ -81,6 +85,13 @@ class Functions(NamedTuple):
         logits, _ = self.call(player, params, first, second, key)
         if logits.ndim != 2 or len(logits) != len(second):
             raise _wrong_shape(player, logits, f"[batch, classes], with a batch of {len(second)}")
+        if logits.shape[1] == 1 and (self.compares or self.loss is None):
+            raise JaxratError(
+                f"`{player}` returned one logit, over which a softmax learns nothing. Return one "
+                "for each class: a sigmoid's logit x is the two logits 0 and x."
+                + " For regression, give a `task_loss`."
+                * (not self.compares)
+            )
         return logits
 
     def units(self, batch: Arrays) -> Units:
@@ -99,26 +110,21 @@ class Functions(NamedTuple):
 
     def task_loss(self, logits: Logits, batch: Arrays) -> Float[Array, " batch"]:
         if self.loss is None:
-            _check_labels(batch.labels, logits)
+            check_labels(batch.labels, logits, "For others, give a `task_loss`.")
         losses = jnp.asarray((self.loss or cross_entropy)(logits, batch.labels))
         if losses.shape != logits.shape[:1]:
             raise _wrong_shape("task_loss", losses, f"[batch], here {logits.shape[:1]}")
         return losses
 
 
-def _check_labels(labels: Any, logits: Logits) -> None:
-    if logits.shape[1] == 1:
-        raise JaxratError(
-            "`predictor` returned one logit, over which a softmax learns nothing. Return one for "
-            "each class, or give a `task_loss`."
-        )
+def check_labels(labels: Any, logits: Logits, advice: str) -> None:
     shape = getattr(labels, "shape", None)
     kinds = {logits.shape[:1]: jnp.integer, logits.shape: jnp.floating}
     if shape not in kinds or not jnp.issubdtype(labels.dtype, kinds[shape]):
         found = f"{labels.dtype} of the shape {shape}" if shape else f"a {type(labels).__name__}"
         raise JaxratError(
             f"`labels` are {found}, but must be integers of the shape {logits.shape[:1]} or "
-            f"probabilities of the shape {logits.shape}. For others, give a `task_loss`."
+            f"probabilities of the shape {logits.shape}. {advice}"
         )
 
 

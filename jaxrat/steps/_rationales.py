@@ -159,8 +159,9 @@ def a2r(
     """
     require(NOT_NEGATIVE, js_weight=js_weight)
     require(BELOW_ONE, exploration=exploration)
-    players = {"selector": selector, "predictor": predictor}
-    functions = Functions(players | {"soft_predictor": soft_predictor or predictor}, 1, task_loss)
+    soft = soft_predictor or predictor
+    players = {"selector": selector, "predictor": predictor, "soft_predictor": soft}
+    functions = Functions(players, 1, task_loss, compares=True)
 
     def f_a(params: Params, units: Units, alpha: PerUnit, key: Key) -> Logits:
         return functions.logits("soft_predictor", params, units.batch.inputs, alpha, key)

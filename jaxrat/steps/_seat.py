@@ -45,7 +45,7 @@ def seat(
         selector: Gives `[batch, units, 1]`, whose softmax is the attention w.
         predictor: Gives y(x, w) as `[batch, classes]`. Its gates are w. It is frozen, so its key
             is always None. Under attack, w may be negative, and need not sum to 1.
-        optimizer: Moves the selector.
+        optimizer: It sees the params of both players, and moves the selector's.
         selection: The share of each example that `explain` marks. Default: its `top_k` units.
         top_k: The k of equation 5, which holds the student's top units near the teacher's.
         radius: R, the largest change that the attack makes to w.
@@ -63,7 +63,7 @@ def seat(
         raise JaxratError(f"`norm` is {norm!r}, but must be one of: {', '.join(NORMS)}.")
     rate = None if selection is None else as_rate(selection)
     players = {"selector": selector, "predictor": predictor}
-    functions = Functions(players, 1, task_loss, frozen=("predictor",))
+    functions = Functions(players, 1, task_loss, frozen=("predictor",), compares=True)
 
     def read(
         params: Params, batch: Arrays, key: Key | None

@@ -72,13 +72,18 @@ def make_update(
     weigh: Weigh | None = None,
     when: Callable[[Step], Array] | None = None,
 ) -> Update:
-    """Moves the players and their model states, at the steps that `when` picks."""
+    """Moves the players and their model states, at the steps that `when` picks.
+
+    The optimizer sees every player, so that a mask or a partition of the params always fits.
+    """
     if not (more is None or (isinstance(more, Mapping) and all(map(callable, more.values())))):
         raise JaxratError("`terms` must be a dict of functions, by the names to report them under.")
-    if not isinstance(optimizer, optax.GradientTransformation):
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise JaxratError("`optimizer` must be one of optax's, such as optax.adam(1e-3).")
+    still = {player: 0.0 for player in functions.functions if player not in players}
 
     def loss(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Any:
+        params = params | {player: jax.lax.stop_gradient(params[player]) for player in still}
         terms = objective(params, extra, batch, key, step)
         total, info = averaged(terms, params, batch, weigh)
         own = {player: params[player] for player in functions.functions}
@@ -93,7 +98,8 @@ def make_update(
         states = optax.tree.where(when(step), after, before) if when else after
         return total, (extra | terms.extra | {MODEL_STATE: states}, info)
 
-    return Update(players, loss, optax.conditionally_mask(optimizer, when) if when else optimizer)
+    optimizer = optax.conditionally_mask(optimizer, when) if when else optimizer
+    return Update(tuple(functions.functions), loss, optimizer, lambda info: still)
 
 
 def make_trainer(
@@ -109,17 +115,25 @@ def make_trainer(
     def init(params: Params, key: Key, model_state: Mapping[str, Any] | None = None) -> State:
         _check_players("params", params, functions, every=True)
         _check_players("model_state", model_state or {}, functions, every=False)
-        params, own = jax.tree.map(jnp.asarray, (dict(params), dict(model_state or {})))
+        # Copies, so that a step can donate a state whose players were given the same arrays.
+        params, own = jax.tree.map(jnp.array, (dict(params), dict(model_state or {})))
         extra = {MODEL_STATE: own, **first_extra(params | {MODEL_STATE: own})}
         return first_state(stage, params, extra, jax.random.bits(key, (2,), jnp.uint32))
 
-    def step(state: State, inputs: Any, valid: ArrayLike, labels: Any) -> tuple[State, Info]:
-        batch, own = checked_batch(inputs, valid, labels), state.extra[MODEL_STATE]
-        after, info = train_step(stage, state, {MODEL_STATE: own}, batch)
+    def advance(state: State, batch: Arrays) -> tuple[State, Info]:
+        after, info = train_step(stage, state, {MODEL_STATE: state.extra[MODEL_STATE]}, batch)
         return after._replace(extra=after.extra | after_step(state, after, batch)), info
 
+    def step(state: State, inputs: Any, valid: ArrayLike, labels: Any) -> tuple[State, Info]:
+        _check_state(state)
+        specs = jax.tree.map(lambda x: jax.typeof(x).sharding.spec, state), jax.P()
+        return _on_its_mesh(advance, state, checked_batch(inputs, valid, labels), specs)
+
     def explain_batch(state: State, inputs: Any, valid: ArrayLike) -> Output:
-        return explain(weights_of(state), state, checked_batch(inputs, valid))
+        _check_state(state)
+        batch = checked_batch(inputs, valid)
+        by_example = jax.P(*jax.typeof(batch.valid).sharding.spec[:1])
+        return _on_its_mesh(lambda s, b: explain(weights_of(s), s, b), state, batch, by_example)
 
     return Trainer(init, step, explain_batch)
 
@@ -127,6 +141,20 @@ def make_trainer(
 def weights_of(state: State) -> Params:
     """The parameters, with the model states that the functions also need."""
     return state.params | {MODEL_STATE: state.extra[MODEL_STATE]}
+
+
+def _on_its_mesh(function: Callable[..., Any], state: State, batch: Arrays, specs: Any) -> Any:
+    """Explicit axes would need a sharding for each gather, so here the compiler chooses them."""
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((batch, state)))
+    if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
+        return function(state, batch)
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.sharding.auto_axes(function, out_sharding=specs)(state, batch)
+
+
+def _check_state(state: Any) -> None:
+    if not isinstance(state, State):
+        raise JaxratError(f"`state` is a {type(state).__name__}, but must be what `init` returned.")
 
 
 def _check_players(name: str, given: Any, functions: Functions, every: bool) -> None:
