@@ -13,7 +13,6 @@ import optax
 import orbax.checkpoint as ocp
 import pytest
 from conftest import ROOT, python_examples
-from flax import nnx
 from texts import ROWS, packed, random_table, random_texts
 
 from jaxrat import JaxratError, losses, steps
@@ -120,9 +119,14 @@ def test_linen_with_dropout_and_batch_norm_keeps_a_scheduled_share_all_along():
     np.testing.assert_allclose(stats["mean"], 1.25 * vectors.mean((0, 1, 2)), atol=0.04)
 
 
+def import_nnx():
+    """It reaches into JAX, so for a while after a new JAX it may not import."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
 def test_nnx_finds_the_sensor_that_a_number_is_read_from():
     """The inputs are a dict of floats, and the task is regression."""
-    rng = np.random.default_rng(0)
+    nnx, rng = import_nnx(), np.random.default_rng(0)
     readings = rng.normal(size=(200, 32, 8)).astype(np.float32)
     flagged = np.arange(8) == rng.integers(0, 8, (200, 32, 1))
     inputs = {"reading": readings, "flag": flagged + rng.normal(0, 0.1, flagged.shape)}
@@ -419,11 +423,14 @@ def test_the_readmes_example_is_short_and_finds_its_keyword():
 
 
 def test_the_pages_examples_do_what_they_say():
-    exec("\n".join(python_examples("docs/steps.md")), scope := {})
+    *linen, with_nnx = python_examples("docs/steps.md")
+    exec("\n".join(linen), scope := {})
     kept, ids = np.asarray(scope["out"].gates) > 0, scope["ids"].reshape(-1, 20)
     np.testing.assert_allclose(kept.mean((1, 2)), [0.1, 0.3], atol=0.03)
     assert kept[:, ids < 2].all()
-    before, after = scope["statistics"], scope["state"].extra["model_state"]["selector"]
-    assert not any(jax.tree.leaves(jax.tree.map(np.array_equal, before, after)))
     marked = steps.Computed({}, {"marked": ids < 2}, ids < 99, None, None, 0 * ids, None, 0)
     assert (scope["agreement"](marked) == 0.5).all()
+    import_nnx()
+    exec(with_nnx, scope)
+    before, after = scope["statistics"], scope["state"].extra["model_state"]["selector"]
+    assert not any(jax.tree.leaves(jax.tree.map(np.array_equal, before, after)))
