@@ -86,9 +86,12 @@ step_of = functools.cache(make_step)
 
 
 @pytest.mark.parametrize("preset", ["default", pytest.param("paper", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("method", METHODS)
-def test_each_step_lowers_for_accelerators_and_never_needs_a_second_trace(method, preset):
-    assert_lowers_for_accelerators(make(method, task="beer", preset=preset), TABLE, BATCH)
+@pytest.mark.parametrize("name", METHODS)
+def test_each_step_lowers_for_accelerators_and_never_needs_a_second_trace(name, preset):
+    method = make(name, task="beer", preset=preset)
+    if name in ("gumbel_topk", "dr", "mcd"):  # The warm start is the same code in every gate's.
+        method = method._replace(stages=method.stages[-1:])
+    assert_lowers_for_accelerators(method, TABLE, BATCH)
 
 
 def test_exactly_the_listed_players_move_and_padding_changes_no_loss(name):

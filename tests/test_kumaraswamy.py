@@ -57,7 +57,7 @@ def textbook(a, b, u):
 def test_values_match_the_reference_table():
     rows = [json.loads(line) for line in shared("expected/hardkuma.jsonl").read_text().splitlines()]
     columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    found = ours(*(columns.pop(name).astype(np.float32) for name in "abu"))
+    found = jax.jit(ours)(*(columns.pop(name).astype(np.float32) for name in "abu"))
     for name, expected in columns.items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-5, atol=1e-37, err_msg=name)
 
@@ -74,9 +74,12 @@ def test_values_match_high_precision_on_random_shapes():
         np.testing.assert_allclose(values, wanted, rtol=1e-4, atol=floor, err_msg=name)
 
 
+jacobian = jax.jit(jax.jacobian(lambda p: ours(*p)))
+
+
 @pytest.mark.parametrize("point", [(0.3, 0.7, 0.2), (2.0, 0.5, 0.9), (4.0, 30.0, 0.5), (1, 1, 0.5)])
 def test_gradients_match_high_precision(point):
-    found = jax.jit(jax.jacobian(lambda p: ours(*p)))(jnp.array(point, float))
+    found = jacobian(jnp.array(point, float))
     with mp.workdps(40):
         for name, gradient in found.items():
             expected = [
@@ -132,8 +135,9 @@ def test_draws_follow_the_law():
 
 def test_hardkuma_sums_to_one_and_has_nothing_outside():
     grid = np.linspace(1e-6, 1 - 1e-6, 2001)
-    between = integrate.simpson(np.exp(samplers.hardkuma_log_prob(grid, 0.4, 1.7)), x=grid)
-    ends = np.exp(samplers.hardkuma_log_prob(np.array([0.0, 1.0, -0.05, 1.05]), 0.4, 1.7))
+    points = np.append(grid, [0, 1, -0.05, 1.05])
+    densities = np.exp(jax.jit(samplers.hardkuma_log_prob)(points, 0.4, 1.7))
+    between, ends = integrate.simpson(densities[:-4], x=grid), densities[-4:]
     assert between + ends[:2].sum() == pytest.approx(1, abs=1e-4)
     assert ends[2:].tolist() == [0, 0]
     assert samplers.kumaraswamy_log_prob(-0.5, 2.0, 2.0) == -np.inf

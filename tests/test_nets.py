@@ -62,10 +62,10 @@ def in_flax(net, params, inputs):
 )
 def test_a_packed_encoder_matches_flax_in_values_and_every_gradient(net):
     packing = BATCH.packing
-    vectors = jax.random.normal(KEY, (*BATCH.valid.shape, 4))
-    gates = jax.random.uniform(KEY, BATCH.valid.shape)
-    params = net.init(KEY, packing.pack(vectors), packing)["params"]
-    params = jax.tree.map(lambda x: x + 0.3 * jax.random.normal(KEY, x.shape), params)
+    rng = np.random.default_rng(0)
+    vectors, gates = rng.normal(size=(6, 7, 4)).astype("f"), rng.random((6, 7), "f")
+    shapes = jax.eval_shape(lambda: net.init(KEY, packing.pack(vectors), packing)["params"])
+    params = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape).astype("f"), shapes)
 
     def ours(params, vectors, gates):
         states = net.apply({"params": params}, packing.pack(vectors), packing, packing.pack(gates))
@@ -76,7 +76,7 @@ def test_a_packed_encoder_matches_flax_in_values_and_every_gradient(net):
 
     def with_gradients(function):
         states, pull_back = jax.vjp(function, params, vectors, gates)
-        return states, pull_back(jax.random.normal(KEY, states.shape))
+        return states, pull_back(np.random.default_rng(1).normal(size=states.shape).astype("f"))
 
     found, expected = (jax.jit(with_gradients, static_argnums=0)(f) for f in (ours, theirs))
     chex.assert_trees_all_close(found, expected, atol=1e-5)
@@ -102,13 +102,17 @@ def test_pooling_matches_slicing_in_values_and_gradients(name):
     def pooled(states):
         return POOLINGS[name](BATCH.packing.pack(states), BATCH, gates)
 
-    np.testing.assert_allclose(pooled(states)[:4], sliced(states), atol=1e-6)
-    assert not pooled(states)[4:].any()
-    np.testing.assert_allclose(
-        jax.grad(lambda s: (pooled(s)[:4] * weights).sum())(states),
-        jax.grad(lambda s: (sliced(s) * weights).sum())(states),
-        atol=1e-6,
-    )
+    @jax.jit
+    def both():
+        slopes = [
+            jax.grad(lambda s, f=f: (f(s)[:4] * weights).sum())(states) for f in (pooled, sliced)
+        ]
+        return pooled(states), sliced(states), slopes
+
+    found, expected, slopes = jax.device_get(both())
+    np.testing.assert_allclose(found[:4], expected, atol=1e-6)
+    assert not found[4:].any()
+    np.testing.assert_allclose(*slopes, atol=1e-6)
 
 
 def test_a_sentence_is_the_maximum_of_its_words():

@@ -51,28 +51,33 @@ def test_ties_and_short_rows():
     assert samplers.top_k_mask(jnp.array([0, 0, 9]), 10, valid).tolist() == [1, 1, 0]
 
 
-@pytest.mark.parametrize("temperature", [1e-3, 0.5, 50.0])
-def test_relaxed_draws_are_bounded_sum_to_k_and_have_finite_gradients(rows, temperature):
+def test_relaxed_draws_are_bounded_sum_to_k_and_have_finite_gradients(rows):
     logits, k, valid = rows
-    logits = np.where(valid, logits, np.nan)
-    z, pull_back = jax.vjp(
-        lambda x, t: samplers.relaxed_top_k(KEY, x, k, t, valid), logits, temperature
-    )
-    assert 0 <= z.min() <= z.max() <= 1
-    assert not z[~valid].any()
-    np.testing.assert_allclose(z.sum(-1), np.minimum(k, valid.sum(-1)), atol=1e-4)
-    chex.assert_tree_all_finite(pull_back(jax.random.normal(KEY, z.shape)))
+
+    @jax.jit
+    def draw(*inputs):
+        z, pull_back = jax.vjp(lambda x, t: samplers.relaxed_top_k(KEY, x, k, t, valid), *inputs)
+        return z, pull_back(jax.random.normal(KEY, z.shape))
+
+    for temperature in (1e-3, 0.5, 50.0):
+        z, slopes = jax.device_get(draw(np.where(valid, logits, np.nan), temperature))
+        assert 0 <= z.min() <= z.max() <= 1
+        assert not z[~valid].any()
+        np.testing.assert_allclose(z.sum(-1), np.minimum(k, valid.sum(-1)), atol=1e-4)
+        chex.assert_tree_all_finite(slopes)
 
 
 def test_a_dominant_score_is_not_drawn_twice():
-    z = samplers.relaxed_top_k(KEY, jnp.tile(jnp.array([10.0, 0, 0, 0]), (1000, 1)), 2, 1.0)
+    z = jax.jit(samplers.relaxed_top_k)(KEY, np.tile([10.0, 0, 0, 0], (1000, 1)), 2, 1.0)
     assert z.max() <= 1
 
 
 def test_a_cold_relaxed_draw_is_the_exact_one():
     logits = jax.random.normal(jax.random.key(1), (50, 9))
-    exact = samplers.gumbel_top_k(KEY, logits, 4)
-    np.testing.assert_allclose(samplers.relaxed_top_k(KEY, logits, 4, 1e-5), exact, atol=1e-3)
+    exact = jax.jit(samplers.gumbel_top_k)(KEY, logits, 4)
+    np.testing.assert_allclose(
+        jax.jit(samplers.relaxed_top_k)(KEY, logits, 4, 1e-5), exact, atol=1e-3
+    )
 
 
 def test_the_relaxed_gradient_matches_finite_differences():
@@ -86,19 +91,19 @@ def test_the_relaxed_gradient_matches_finite_differences():
 def test_gumbel_frequencies_and_log_probabilities_match_enumeration():
     logits = jnp.array([1.0, 0.0, -1.5, 0.5, 2.0])
     law = distributions.GumbelTopK(logits, 3)
-    draws = np.asarray(law.sample(seed=KEY, sample_shape=100_000))
+    draws = np.asarray(jax.jit(lambda: law.sample(seed=KEY, sample_shape=100_000))())
     subsets, expected = map(np.array, zip(*subset_probabilities(logits, 3).items(), strict=True))
     frequencies = [(draws == subset).all(-1).mean() for subset in subsets]
     np.testing.assert_allclose(frequencies, expected, atol=0.005)
-    np.testing.assert_allclose(law.prob(subsets), expected, rtol=1e-4)
+    np.testing.assert_allclose(jax.jit(law.prob)(subsets), expected, rtol=1e-4)
 
 
 def test_subset_log_probability_for_large_full_and_impossible_sets():
     half = (jnp.arange(400) < 200).astype(float)
-    found = distributions.GumbelTopK(jnp.zeros(400), 200).log_prob(half)
+    found = jax.jit(distributions.GumbelTopK(jnp.zeros(400), 200).log_prob)(half)
     assert found == pytest.approx(-math.log(math.comb(400, 200)), rel=1e-5)
     law = distributions.GumbelTopK(jnp.zeros(3), 5, jnp.array([True, True, False]))
-    found = law.prob(jnp.array([[1.0, 1, 0], [1, 0, 1], [1, 0, 0]]))
+    found = jax.jit(law.prob)(jnp.array([[1.0, 1, 0], [1, 0, 1], [1, 0, 0]]))
     np.testing.assert_allclose(found, [1, 0, 0], atol=1e-5)
 
 
@@ -161,7 +166,9 @@ def test_importing_the_samplers_loads_nothing_heavy():
 
 def test_a_shift_of_all_logits_changes_no_draw_and_nan_ranks_last():
     zeros = jnp.zeros((20, 4))
-    chex.assert_trees_all_equal(*(samplers.gumbel_top_k(KEY, x, 1) for x in (zeros, zeros - 1e9)))
+    chex.assert_trees_all_equal(
+        *(jax.jit(samplers.gumbel_top_k)(KEY, x, 1) for x in (zeros, zeros - 1e9))
+    )
     assert samplers.top_k_mask(jnp.array([1, jnp.nan, 3]), 2).tolist() == [1, 0, 1]
 
 
@@ -180,6 +187,8 @@ def test_top_k_agrees_with_a_stable_sort_for_every_type(dtype):
     plain = np.nan_to_num(np.asarray(scores).astype(float), nan=-1e9, neginf=-1e9, posinf=1e9)
     places = np.argsort(np.argsort(np.where(valid, -plain, np.inf), kind="stable"))
     expected = valid & (places < k[:, None])
-    np.testing.assert_array_equal(samplers.top_k_mask(scores, k, valid), expected)
-    on_accelerators = top_k._top_by_sorting(top_k._in_order(scores), k[:, None], valid)
-    np.testing.assert_array_equal(on_accelerators, expected)
+    np.testing.assert_array_equal(jax.jit(samplers.top_k_mask)(scores, k, valid), expected)
+    on_accelerators = jax.jit(
+        lambda x: top_k._top_by_sorting(top_k._in_order(x), k[:, None], valid)
+    )
+    np.testing.assert_array_equal(on_accelerators(scores), expected)

@@ -99,7 +99,7 @@ def _draw(axes: Any, panel: Panel, styles: Mapping[str, Mapping[str, str]]) -> d
             handles[name] = axes.axhline(scores[0], color=styles[name]["color"], linestyle=":")
     if panel.at_random:
         own, scores, _ = zip(*sorted(panel.at_random), strict=True)
-        [handles["random floor"]] = axes.plot(own, scores, "x--", color=_GREY, linewidth=1)
+        [handles["random words"]] = axes.plot(own, scores, "x--", color=_GREY, linewidth=1)
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
     limits = 0, max(1.15 * max(rates) or 1, 0.05)
