@@ -238,6 +238,19 @@ def test_optaxs_wrappers_fit_and_a_step_keeps_the_states_types_in_float64(name):
     chex.assert_trees_all_equal_shapes_and_dtypes(after._replace(opt=()), state._replace(opt=()))
 
 
+def test_a_ceiling_on_transitions_is_felt_and_one_of_0_is_none():
+    @jax.jit
+    @jax.vmap
+    def objective(ceiling):
+        trainer = steps.bernoulli(select, predict, ADAM, selection=0.5, transitions=ceiling)
+        return trainer.step(trainer.init(tables("bernoulli"), KEY), *SMALL)[1]
+
+    info = jax.device_get(objective(np.float32([0, 0.9, 0.1])))
+    none, loose, tight = info["objective"]
+    assert none == loose
+    assert tight - none == pytest.approx(5 * (info["transitions"][0] - 0.1) ** 2 / 2, rel=1e-4)
+
+
 def test_a_state_shares_no_array_and_is_what_explain_takes():
     trainer, shared = steps.a2r(select, predict, ADAM, selection=0.2), jnp.ones((WORDS, 2))
     state = trainer.init(tables("a2r") | {"predictor": shared, "soft_predictor": shared}, KEY)

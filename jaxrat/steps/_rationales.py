@@ -48,7 +48,7 @@ def hardkuma(
         predictor: Gives `[batch, classes]`. It must not let a unit whose gate is 0 through.
         optimizer: Moves both players. `optax.partition` can give each its own.
         selection: The share of valid units to keep: a number, a traced value or a schedule.
-        transitions: A ceiling on switches between kept and dropped units, for each unit.
+        transitions: A ceiling on switches between kept and dropped units, for each unit. 0: none.
         multiplier_rate: The step size of the Lagrange multipliers.
         damping: The weight of the quadratic term. Scale both with the task's loss.
         task_loss: From logits and labels to a loss for each example. Default: the cross-entropy.
@@ -187,7 +187,8 @@ def _rate_control(
     ceiling = {}
     if transitions is not None:
         require(BELOW_ONE, transitions=transitions)
-        ceiling = {"transitions": held(transitions, at_most=True)}
+        # As for the commands, 0 means none. No mask reaches a ceiling of 1.
+        ceiling = {"transitions": held(jnp.where(transitions > 0, transitions, 1.0), at_most=True)}
 
     def control(rate: Share | None) -> RateControl:
         share = {} if rate is None else {"selection": held(rate, at_most=False)}
