@@ -2,11 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from jaxrat.core.types import Key, PerUnit
+from jaxrat.core.types import Key, PerUnit, Valid
 
-Valid = Bool[Array, "texts units"]
 PerText = Float[Array, " texts"]
 
 

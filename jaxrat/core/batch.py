@@ -61,7 +61,7 @@ class Batch(NamedTuple):
 
     def mean(self, values: Float[Array, " texts"]) -> Float[Array, ""]:
         """The mean over real texts."""
-        return jnp.sum(values, where=self.real) / jnp.maximum(self.real.sum(), 1)
+        return mean_over(self.real, values)
 
     def first(self, units: int) -> "Batch":
         """The opening of each text, in a row of its own."""
@@ -71,6 +71,11 @@ class Batch(NamedTuple):
             self.sentences[:, :units],
         )
         return Batch(ids, valid, sentences, self.labels, self.real, one_text_a_row(valid))
+
+
+def mean_over(real: Bool[Array, " texts"], values: Float[Array, " texts"]) -> Float[Array, ""]:
+    """The mean of the values where `real` is true, or 0 if there are none."""
+    return jnp.sum(values, where=real) / jnp.maximum(real.sum(), 1)
 
 
 def one_text_a_row(valid: Bool[Array, "texts units"]) -> Packing:

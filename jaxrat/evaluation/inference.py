@@ -35,6 +35,11 @@ def logits_of(predictions: Sequence[Prediction]) -> Float[np.ndarray, "texts cla
     return np.array([prediction.logits for prediction in predictions])
 
 
+def drops_any(predictions: Sequence[Prediction]) -> bool:
+    """Whether any mask leaves a unit out."""
+    return not all(prediction.mask.all() for prediction in predictions)
+
+
 def under_gates(
     method: Method, gates_of: Callable[[Batch], Any] = lambda batch: batch.importance
 ) -> Callable[[Params, Batch], Output]:

@@ -68,7 +68,11 @@ def make_stage(
 ) -> Stage:
     """The stage `train`, in which one update on the objective moves the players."""
     update = Update(players, as_loss(objective), make_optimizer(config, problem))
-    return Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    return train_stage(config, update)
+
+
+def train_stage(config: TrainingConfig, *updates: Update) -> Stage:
+    return Stage("train", updates, config.epochs, average_decay=config.average_decay)
 
 
 def trained_players(config: TrainingConfig, *players: str) -> tuple[str, ...]:

@@ -9,14 +9,12 @@ from typing import Any
 
 import jax
 from jax.lax import stop_gradient
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrat.components.divergences import cross_entropy
 from jaxrat.components.mitigation import borrow, random_mask
 from jaxrat.components.objective import Objective, Players, Terms
-from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
-
-Valid = Bool[Array, "texts units"]
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step, Valid
 
 
 def l2x_loss(

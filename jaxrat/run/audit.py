@@ -19,7 +19,7 @@ from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit import references
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
 from jaxrat.evaluation.audit.verdict import Check, audit_of
-from jaxrat.evaluation.inference import Prediction, infer, logits_of, under_gates
+from jaxrat.evaluation.inference import Prediction, drops_any, infer, logits_of, under_gates
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.trainer import make_trainer
 from jaxrat.training.checkpoints import Checkpoints
@@ -34,7 +34,7 @@ def is_audited(config: Config, predictions: Sequence[Prediction]) -> bool:
     """Whether a run has highlights on single texts, which are all that the audit can judge."""
     if not config.run.source.input_kind.sequential:
         return False
-    return config.selects or not all(p.mask.all() for p in predictions)
+    return config.selects or drops_any(predictions)
 
 
 def audit_run(

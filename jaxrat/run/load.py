@@ -19,7 +19,7 @@ from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import posthoc, shortcuts
 from jaxrat.evaluation.evaluators import evaluators_of, prediction_measures
 from jaxrat.evaluation.faithfulness import faithfulness_scores
-from jaxrat.evaluation.inference import Prediction, infer
+from jaxrat.evaluation.inference import Prediction, drops_any, infer
 from jaxrat.evaluation.stability import Stability
 from jaxrat.export.function import explain_padded
 from jaxrat.families.posthoc import is_function
@@ -128,7 +128,7 @@ class LoadedRun:
         """Every metric that applies. Faithfulness and attacks are slow, and get `limit` texts."""
         kind, evaluators = self.task.input_kind, evaluators_of(self.config, self.target.names)
         found = dict(prediction_measures(examples, predictions, self.target, kind))
-        if "probe" in evaluators and _selects(predictions):
+        if "probe" in evaluators and drops_any(predictions):
             labels: Any = [x.label for x in (predictions if self.config.posthoc else examples)]
             told = self.trained.masks_or_attention(predictions)
             found |= shortcuts.mask_label_scores(told, labels, kind.fixed_size)
@@ -148,7 +148,7 @@ class LoadedRun:
             predictions = fixed_sample(predictions, limit)
             if "attacks" in evaluators and self.stability:
                 found |= self.stability.attack_scores(data, predictions)
-            if _selects(predictions):
+            if drops_any(predictions):
                 found |= faithfulness_scores(data, predictions, self.infer)
         return found
 
@@ -160,10 +160,6 @@ class LoadedRun:
                 "jaxrat.load(workdir, black_box=f)."
             )
         return self._box
-
-
-def _selects(predictions: Sequence[Prediction]) -> bool:
-    return not all(prediction.mask.all() for prediction in predictions)
 
 
 def load_run(workdir: str | os.PathLike, function: Function = None) -> LoadedRun:

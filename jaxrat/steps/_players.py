@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrat.components.divergences import cross_entropy
 from jaxrat.components.objective import Outputs, TaskLoss
-from jaxrat.core.batch import Units
+from jaxrat.core.batch import Units, mean_over
 from jaxrat.core.types import Key, Logits, Params, PerUnit
 from jaxrat.errors import JaxratError
 
@@ -30,7 +30,7 @@ class Arrays(NamedTuple):
         return self.valid.any(-1)
 
     def mean(self, values: Float[Array, " batch"]) -> Float[Array, ""]:
-        return jnp.sum(values, where=self.real) / jnp.maximum(self.real.sum(), 1)
+        return mean_over(self.real, values)
 
 
 def checked_batch(inputs: Any, valid: ArrayLike, labels: Any = None) -> Arrays:

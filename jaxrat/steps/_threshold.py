@@ -2,12 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxrat import samplers
-from jaxrat.core.types import PerUnit, Step
-
-Valid = Bool[Array, "batch units"]
+from jaxrat.core.types import PerUnit, Step, Valid
 
 _GAIN = 0.05  # So the threshold rests on about the last 40 batches.
 # What stands in for a score: of a unit that no threshold keeps, of one that all do, and of padding.

@@ -7,11 +7,11 @@ import jax
 from jaxrat.components.mitigation import random_attention
 from jaxrat.components.objective import Terms, supervised
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import Method, Problem, Recipe, Stage, task_losses
+from jaxrat.core.method import Method, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params, Step
 from jaxrat.families.attention import LAYERS, AttentionConfig, AttentionModel
 from jaxrat.families.mitigation import Mitigation, MitigationConfig
-from jaxrat.families.training import trained_players
+from jaxrat.families.training import train_stage, trained_players
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ def attention(config: VanillaConfig, problem: Problem) -> Method:
         return model.read(params, batch, dropout_key).logits(attention)
 
     update = mitigation.update(objective, model.players)
-    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    stage = train_stage(config, update)
     predicting = trained_players(config, "predictor")
     stages = mitigation.stages((stage,), predicting, supervised(at_random, task_losses))
     return model.method(*stages)._replace(init=init)

@@ -14,12 +14,12 @@ from jaxrat.components.divergences import cross_entropy
 from jaxrat.components.objective import Terms, as_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
-from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe, Stage, Update
+from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe, Update
 from jaxrat.core.options import NOT_NEGATIVE, option
 from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.errors import JaxratError
 from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
-from jaxrat.families.training import make_optimizer, trained_players
+from jaxrat.families.training import make_optimizer, train_stage, trained_players
 from jaxrat.losses.l2x import approximation
 
 
@@ -83,7 +83,7 @@ def ail(config: AILConfig, problem: Problem) -> Method:
         Update(("approximator", "rival"), theirs, optimizer),
         Update(trained_players(config, "explainer"), own, optimizer),
     )
-    stages = (Stage("train", updates, config.epochs, average_decay=config.average_decay),)
+    stages = (train_stage(config, *updates),)
     prior = attribute if config.gradient_prior else None
     return Method(init, stages, players.explainer.explain, attribute=prior)
 

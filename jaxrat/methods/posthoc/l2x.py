@@ -9,12 +9,12 @@ import dataclasses
 import jax
 
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import Method, Problem, Recipe, Stage
+from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import POSITIVE, option
 from jaxrat.core.types import Extra, Key, Params
 from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
 from jaxrat.families.mitigation import Mitigation, MitigationConfig, borrowing_option
-from jaxrat.families.training import trained_players
+from jaxrat.families.training import train_stage, trained_players
 from jaxrat.losses.l2x import l2x_objective, random_mask_objective
 
 
@@ -49,7 +49,7 @@ def l2x(config: L2XConfig, problem: Problem) -> Method:
     borrowing = config.borrowing if mitigation.weighs else 0.0
     objective = l2x_objective(players, config.relax, borrowing, config.softening)
     update = mitigation.update(objective, trained_players(config, "explainer", "approximator"))
-    stage = Stage("train", (update,), config.epochs, average_decay=config.average_decay)
+    stage = train_stage(config, update)
     at_random = random_mask_objective(players, config.k, config.random_masks)
     stages = mitigation.stages((stage,), ("approximator",), at_random)
     return Method(init, stages, players.explainer.explain)
