@@ -17,7 +17,7 @@ from jaxrat.core import files
 from jaxrat.core.examples import Corpus
 from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
-from jaxrat.errors import JaxratError, warn
+from jaxrat.errors import Diverged, JaxratError, warn
 from jaxrat.evaluation.audit.verdict import warnings_in
 from jaxrat.families.posthoc import is_function
 from jaxrat.report import terminal
@@ -30,7 +30,7 @@ from jaxrat.run.resume import Options
 from jaxrat.run.seeds import checked_seeds, spread
 from jaxrat.run.start import Request
 from jaxrat.run.teacher import with_teachers_settings
-from jaxrat.run.train import run
+from jaxrat.run.train import Finished, run
 from jaxrat.training import hosts
 from jaxrat.training.devices import Devices
 
@@ -71,6 +71,7 @@ def train(
 
     Raises:
         JaxratError: The options, the data or the folder cannot be used, or training diverged.
+            If one of the `seeds` diverges, the others finish first.
     """
     if seeds is not None and options.get("seed") is not None:
         raise JaxratError("Give either `seed` or `seeds`.")
@@ -164,7 +165,9 @@ def _requested(
 
 
 def _train_one(request: Request, corpus: Corpus | None, quiet: bool) -> Model:
-    [(model, summary)] = run([request], corpus, quiet, Devices(jax.devices()))
+    [result] = run([request], corpus, quiet, Devices(jax.devices()))
+    assert not isinstance(result, Diverged)  # That of a lone run is raised.
+    model, summary = result
     if not quiet:
         terminal.print_summary(summary, request.folder.report)
     _warn_of(summary, verdict_shown=not quiet)
@@ -188,16 +191,34 @@ def _train_seeds(
     if at_once is None:
         at_once = jax.default_backend() != "cpu"
     groups = [requests] if at_once else [[request] for request in requests]
-    done = [each for group in groups for each in run(group, corpus, quiet, devices)]
-    summaries = {seed: summary for seed, (_, summary) in zip(seeds, done, strict=True)}
+    results: list[Finished | Diverged] = []
+    for group in groups:
+        try:
+            results += run(group, corpus, quiet, devices)
+        except Diverged as error:
+            results += [error] * len(group)
+    by_seed = dict(zip(seeds, results, strict=True))
+    done = {seed: each for seed, each in by_seed.items() if not isinstance(each, Diverged)}
+    failed = [seed for seed in seeds if seed not in done]
+    if done:
+        _report_seeds({seed: summary for seed, (_, summary) in done.items()}, failed, parent, quiet)
+    if failed:
+        others = f" {len(done)} of the {len(seeds)} seeds finished, in {parent}." * bool(done)
+        raise Diverged(f"{by_seed[failed[0]]}{others}")
+    return [model for model, _ in done.values()]
+
+
+def _report_seeds(
+    summaries: dict[int, Summary], failed: list[int], parent: Path, quiet: bool
+) -> None:
     scores = spread([summary.metrics for summary in summaries.values()])
     if hosts.leads():
-        files.write_json(parent / "seeds.json", {"seeds": seeds, **scores})
+        diverged = {"diverged": failed} if failed else {}
+        files.write_json(parent / "seeds.json", {"seeds": list(summaries), **diverged, **scores})
     if not quiet:
         terminal.print_spread(scores, summaries, parent)
     for seed, summary in summaries.items():
         _warn_of(summary, verdict_shown=False, prefix=f"Seed {seed}: ")
-    return [model for model, _ in done]
 
 
 def _warn_of(summary: Summary, verdict_shown: bool, prefix: str = "") -> None:

@@ -8,6 +8,10 @@ class JaxratError(ValueError):
     """Bad input or a failed run. The message names the cause and the way out."""
 
 
+class Diverged(JaxratError):
+    """Training met a value that is not finite."""
+
+
 class JaxratWarning(UserWarning):
     """The work went on, but its result may not be what was asked for."""
 

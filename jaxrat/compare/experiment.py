@@ -20,7 +20,8 @@ class Experiment(NamedTuple):
 
     The first method is the one that the others are measured against, and the first of `metrics`
     is the headline. `published` has rows of that metric as tables show it, by task or aspect.
-    With `own_recipes`, the methods are not given one encoder and one number of epochs.
+    With one task, its figures may be by metric instead. Each of the `conditions`, such as
+    "bias=0.7", makes a task of its own. With `own_recipes`, the methods are not given one encoder and one number of epochs.
     """
 
     methods: Sequence[str]
@@ -35,11 +36,14 @@ class Experiment(NamedTuple):
     title: str = ""
     published: Mapping[str, Mapping[str, float]] = {}
     differences: str = ""  # From the paper's data and set-up.
+    conditions: Sequence[str] = ()
 
 
 def changed(base: Experiment, fields: Mapping[str, Any], options: Mapping[str, Any]) -> Experiment:
     """With a user's flags. Published figures go if they are of another thing, or get a caveat."""
     new = base._replace(options={**base.options, **options}, **fields)
+    if options.keys() & {condition.partition("=")[0] for condition in base.conditions}:
+        new = new._replace(conditions=())
     if list(new.metrics[:1]) != list(base.metrics[:1]) or set(new.tasks) - set(base.tasks):
         new = new._replace(published={})
     own = {"split": new.split} if new.split != base.split else {}
@@ -59,6 +63,16 @@ def options_of(method: str) -> dict[str, Any]:
     """
     name, *flags = re.split(r"\s+--", method.strip())
     return {"method": name} | dict(_option(flag, method) for flag in flags)
+
+
+def condition_of(condition: str) -> dict[str, Any]:
+    """The option that a condition sets.
+
+    >>> condition_of("skew=10")
+    {'skew': 10}
+    """
+    name, _, text = condition.partition("=")
+    return {name: option_type(all_options()[name])(text)}
 
 
 def _option(flag: str, method: str) -> tuple[str, Any]:

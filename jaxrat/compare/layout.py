@@ -31,6 +31,7 @@ _UNITS = {
     "selected": Unit("Kept"),
     "token_f1_micro": Unit("Token F1"),
     "token_f1_macro": Unit("Macro token F1"),
+    "token_f1_mean": Unit("Mean token F1"),
     "token_precision_micro": Unit("Token precision"),
     "token_recall_micro": Unit("Token recall"),
     "iou_f1_macro": Unit("IOU F1"),
@@ -39,6 +40,7 @@ _UNITS = {
     "comprehensiveness": Unit("Comp."),
     "sufficiency": Unit("Suff."),
     "posthoc_accuracy": Unit("Post-hoc accuracy"),
+    "evaluator_accuracy": Unit("EVAL-X"),
     "mask_label_accuracy": Unit("Label from mask"),
     "default_token_attention": Unit("On default tokens"),
     "attention_jsd": Unit("JSD", 1e4, "z.2f"),
@@ -53,9 +55,12 @@ _UNITS = {
     "sensitivity_random": Unit("Sens., random", 1, "z.2f"),
 }
 _PERCENT = Unit("")
+_ON_TOKENS = "default_token_attention_"
 
 
 def unit_of(metric: str) -> Unit:
+    if metric.startswith(_ON_TOKENS):
+        return Unit(metric.removeprefix(_ON_TOKENS).replace("_", " "))
     return _UNITS.get(metric, Unit(metric))
 
 
@@ -184,9 +189,10 @@ def _beneath(block: Block, comparison: Comparison) -> Iterator[tuple[str, Mappin
     experiment = comparison.experiment
     yield from ((f"Floor: {name}", scores) for name, scores in block.baselines())
     for source, figures in experiment.published.items():
-        figure = figures.get(block.task.rpartition(" ")[2])
-        if figure is not None and experiment.metrics[0] in block.metrics:
-            yield source, {experiment.metrics[0]: figure / unit_of(experiment.metrics[0]).factor}
+        own = {experiment.metrics[0]: figures.get(block.task.rpartition(" ")[2]), **figures}
+        scores = {m: x / unit_of(m).factor for m in block.metrics if (x := own.get(m)) is not None}
+        if scores:
+            yield source, scores
 
 
 def _table(caption: str, header: list[str], groups: list[list[dict[str, str]]]) -> Table:

@@ -6,7 +6,9 @@ from typing import Any
 
 from jaxrat.compare.experiment import Experiment
 
+_THREE = (0, 1, 2)
 _ASPECTS = ("appearance", "aroma", "palate")
+_OF_BASTINGS = ("full", "hardkuma", "bernoulli")
 _SEAT_TASKS = ("sst2", "emotion", "hate", "rotten_tomatoes")
 _SEAT_BASELINES = ("word_at", "word_iat", "attention_rp", "attention_at", "attention_iat")
 _POSTHOC_TASKS = ("imdb", "yelp", "mnist", "fashion_mnist")
@@ -16,18 +18,28 @@ _ATTACKS = (
     *("comprehensiveness", "sufficiency", "sensitivity", "sensitivity_random"),
 )
 _ON_BEER = ("token_f1_micro", "balanced_accuracy", "first_sentence_share")
+_AS_IN_A2R = ("token_f1_mean", "first_sentence_share")
+_OF_EXPLAINERS = ("posthoc_accuracy", "evaluator_accuracy", "comprehensiveness")
+_ON_TOKENS = [
+    f"default_token_attention_{label}_{token}"
+    for label in ("positive", "negative")
+    for token in "ABCD"
+]
 SMALL_LSTM = {"hidden_size": 50, "principal_components": 100, "dropout": 0.3}
 # So small a model needs a higher rate than the recipe's.
 _SMALL_BERT = "--encoder=hf:google/bert_uncased_L-2_H-128_A-2 --learning_rate=5e-4"
+_PAPER = "--preset=paper"
 _EQUATION_6 = "seat --embedding_weight=0 --consistency_weight=0"
 _PLAIN, _WEIGHT = "l2x --mitigation=none", "l2x --mitigation=weight"
+_ONE_SENTENCE = "a2r --budget=one"
+_WARM_START_ALONE = "--selector_rate=0"
 
 _GLOVE = "The paper used GloVe 840B, which --embeddings=glove.840B downloads."
 _BEER = (
     "The papers trained on about eight times as many reviews. jaxrat's recipes were tuned against "
-    "the gold spans of the test file's first 200 lines, which --split=test_tail leaves out."
+    "the gold spans of the test file's first 200 lines, which test_tail and test_paper leave out."
 )
-_BEER_F1 = f"{_BEER} Token F1 is micro here, and a mean over reviews in the A2R paper."
+_EIGHTH = "So batches are an eighth of the paper's. There are also far fewer epochs."
 _SEAT = "The paper's stability figures come from other formulas, and do not compare."
 _BLACK_BOXES = (
     "The black boxes are trained here. jaxrat's recipe is not the paper's, and was tuned on dev "
@@ -39,16 +51,37 @@ _BLACK_BOXES = (
 def _named(title: str, methods: Sequence[str], tasks: Sequence[str], **fields: Any) -> Experiment:
     """An experiment, by default with one seed and without faithfulness.
 
-    Each row of `published` has a figure for each aspect, or else for each task.
+    Each row of `published` has a figure for each aspect and condition, or else for each task. Or
+    it has them by metric.
     """
     options = {"faithfulness_examples": 0} | fields.pop("options", {})
     columns, rows = fields.get("aspects", tasks), fields.pop("published", {})
-    published = {source: dict(zip(columns, row, strict=True)) for source, row in rows.items()}
+    columns = [f"{a}/{b}" for a in columns for b in fields.get("conditions", ())] or columns
+    published = {
+        source: row if isinstance(row, dict) else dict(zip(columns, row, strict=True))
+        for source, row in rows.items()
+    }
     usual = Experiment(methods, tasks, seeds=(0,), options=options, own_recipes=True, title=title)
     return usual._replace(published=published, **fields)
 
 
-_on_aroma = functools.partial(_named, tasks=["beer"], aspects=["aroma"], metrics=_ON_BEER)
+def _by_token(*rows: Sequence[float]) -> dict[str, float]:
+    """A row of Bai et al.'s tables 1 and 2, from each class's attention on each token."""
+    shares = [share for row in rows for share in row]
+    return dict(zip(_ON_TOKENS, shares, strict=True))
+
+
+_on_beer = functools.partial(_named, tasks=["beer"], aspects=_ASPECTS, differences=_BEER)
+_as_in_a2r = functools.partial(_on_beer, split="test_paper", metrics=_AS_IN_A2R, seeds=_THREE)
+_trapped = functools.partial(
+    _as_in_a2r,
+    methods=["rnp", _ONE_SENTENCE],
+    aspects=_ASPECTS[1:],
+    options={"selector_rate": 1.0, "epochs": 4},  # Alike, since the rate can decide the outcome.
+)
+_on_ratings = functools.partial(
+    _on_beer, tasks=["beer_rating"], split="test_tail", metrics=["token_precision_micro", "mse"]
+)
 _attacked = functools.partial(
     _named, options={"faithfulness_examples": 100}, metrics=_STABILITY + _ATTACKS, differences=_SEAT
 )
@@ -58,9 +91,9 @@ EXPERIMENTS = {
     # Bastings, Aziz and Titov (2019).
     "sst": _named(
         "HardKuma on SST",
-        ["full", "hardkuma", "bernoulli"],
+        [f"{method}{own}" for own in ("", f" {_PAPER}") for method in _OF_BASTINGS],
         ["sst"],
-        seeds=(0, 1, 2),
+        seeds=_THREE,
         metrics=["accuracy"],
         published={
             "Paper: full text": [47.4],
@@ -79,18 +112,31 @@ EXPERIMENTS = {
         metrics=["accuracy"],
         differences="The network is a third of the paper's width, over 100 principal components.",
     ),
-    "ratings": _named(
-        "Beer ratings: table 2 of HardKuma's paper",
-        ["hardkuma", "bernoulli", "attention_topk", "full"],
+    "ratings_full": _named(
+        "All five ratings from the whole text: table 1 of HardKuma's paper",
+        ["full --encoder=lstm", "full --encoder=rcnn"],
         ["beer_rating"],
-        aspects=_ASPECTS,
-        metrics=["token_precision_micro", "mse"],
+        aspects=["all"],
+        split="dev",
+        metrics=["mse"],
+        published={"Paper: LSTM": [0.0089], "Paper: RCNN": [0.0088]},
+        differences="The paper trained on 220,000 reviews. Test's ratings vary too little to use.",
+    ),
+    "ratings": _on_ratings(
+        "Beer ratings: table 2 of HardKuma's paper",
+        ["hardkuma", f"hardkuma {_WARM_START_ALONE}", "bernoulli", "attention_topk"],
+        seeds=_THREE,
         published={
             "Paper: HardKuma": [98.1, 96.8, 89.8],
             "Paper: Bernoulli": [94.8, 95.1, 80.5],
             "Paper: attention": [80.6, 88.4, 65.3],
         },
-        differences=_BEER,
+    ),
+    "ratings_paper": _on_ratings(
+        "Beer ratings under the paper preset",
+        [f"hardkuma {_PAPER}"],
+        options={"batch_size": 32, "epochs": 8, "principal_components": 200},
+        differences=f"{_BEER} {_EIGHTH}",
     ),
     "ratings_rates": _named(
         "Error against rate on beer: figure 3 of HardKuma's paper",
@@ -107,66 +153,84 @@ EXPERIMENTS = {
         "Sparse attention on SNLI: table 3 of HardKuma's paper",
         ["attention", "hardkuma"],
         ["snli"],
+        seeds=_THREE,
         metrics=["accuracy"],
         published={"Paper: attention": [86.5], "Paper: HardKuma": [85.5]},
         differences=f"Kept counts the links that are not 0. {_GLOVE}",
     ),
     # Yu, Zhang, Chang and Jaakkola (2021).
-    "a2r": _named(
+    "a2r": _as_in_a2r(
         "A2R on beer: table 3 of its paper",
-        ["rnp", "a2r --budget=one", "a2r"],
-        ["beer"],
-        aspects=_ASPECTS,
-        seeds=(0, 1, 2),
-        metrics=_ON_BEER[:2],
-        published={"Paper: RNP": [72.8, 65.9, 51.0], "Paper: A2R": [72.9, 70.0, 58.0]},
-        differences=_BEER_F1,
+        ["rnp", _ONE_SENTENCE, "a2r", "3player", "hardkuma"],
+        published={
+            "Paper: RNP": [72.8, 65.9, 51.0],
+            "Paper: 3PLAYER": [68.2, 66.7, 50.3],
+            "Paper: HardKuma": [71.5, 68.1, 46.7],
+            "Paper: A2R": [72.9, 70.0, 58.0],
+        },
     ),
-    "beer": _named(
-        "Every selector on beer: table 3 of the A2R and DR papers",
-        ["rnp", "3player", "hardkuma", "gumbel_topk", "fr", "dr", "mcd", "a2r"],
-        ["beer"],
-        aspects=_ASPECTS,
+    "a2r_paper": _as_in_a2r(
+        "A2R on beer under the paper preset",
+        [f"rnp {_PAPER}", f"a2r {_PAPER}"],
+        seeds=(0,),
+        options={"batch_size": 64, "epochs": 12, "principal_components": 100},
+        differences=f"{_BEER} {_EIGHTH}",
+    ),
+    "beer": _on_beer(
+        "Word-level rationales on beer: table 3 of the DR paper",
+        ["mcd", f"mcd {_WARM_START_ALONE}", "dr", "fr", "hardkuma", "gumbel_topk"],
+        seeds=_THREE,
+        split="test_tail",
         metrics=_ON_BEER[:2],
         published={
-            "A2R paper: RNP": [72.8, 65.9, 51.0],
-            "A2R paper: 3PLAYER": [68.2, 66.7, 50.3],
-            "A2R paper: HardKuma": [71.5, 68.1, 46.7],
-            "A2R paper: A2R": [72.9, 70.0, 58.0],
-            "DR paper: RNP": [73.2, 64.9, 61.5],
-            "DR paper: FR": [82.8, 73.4, 67.0],
-            "DR paper: DR": [84.5, 77.3, 67.4],
+            "Paper: RNP": [73.2, 64.9, 61.5],
+            "Paper: FR": [82.8, 73.4, 67.0],
+            "Paper: DR": [84.5, 77.3, 67.4],
         },
-        differences=_BEER_F1,
     ),
-    "beer_variants": _on_aroma(
-        "One or two changes at a time, on beer aroma",
+    "beer_variants": _on_beer(
+        "One change at a time, on beer aroma",
         [
-            *("a2r", "a2r --unit=word", "a2r --extra_data --epochs=2"),
-            *("gumbel_topk", "gumbel_topk --switch_cost=0"),
-            *("dr", "dr --unit=sentence --gate=hardkuma", "dr --warm_start=0 --epochs=5"),
+            *("mcd", "mcd --switch_cost=0", "mcd --norelative", "mcd --nohierarchical"),
+            *("mcd --warm_start=0 --epochs=5", "a2r", "a2r --unit=word"),
         ],
+        aspects=["aroma"],
+        split="test_tail",
+        metrics=_ON_BEER,
     ),
-    "beer_bias": _on_aroma(
-        "A spurious first token: table 2 of the A2R paper",
-        ["rnp", "rnp --selector_rate=1", "rnp --exploration=0.5", "a2r --budget=one", "a2r"],
-        options={"bias": 0.8},
-        published={"Paper: RNP": [3.4], "Paper: A2R": [53.2]},
-        differences=_BEER_F1,
-    ),
-    "beer_skew": _on_aroma(
+    "beer_skew": _trapped(
         "A predictor that first learns from first sentences: table 2 of the A2R paper",
-        ["rnp", "a2r --budget=one"],
-        options={"skew": 10},
-        published={"Paper: RNP": [61.5], "Paper: A2R": [69.2]},
-        differences=_BEER_F1,
+        conditions=["skew=10", "skew=15", "skew=20"],
+        published={
+            "Paper: RNP": [61.5, 49.3, 11.0, 5.5, 1.3, 0.6],
+            "Paper: A2R": [69.2, 51.7, 46.3, 45.5, 27.7, 0.6],
+        },
+    ),
+    "beer_bias": _trapped(
+        "A spurious first token: table 2 of the A2R paper",
+        conditions=["bias=0.7", "bias=0.75", "bias=0.8"],
+        published={
+            "Paper: RNP": [63.4, 52.3, 3.4, 47.3, 0.6, 0.6],
+            "Paper: A2R": [69.0, 60.5, 53.2, 50.1, 47.9, 43.5],
+        },
+    ),
+    "js_weight": _as_in_a2r(
+        "The weight of A2R's divergence: figure 5 of its paper",
+        [f"{_ONE_SENTENCE}{own}" for own in (" --js_weight=0.001", "", " --js_weight=10")],
+        aspects=["aroma"],
     ),
     "movies": _named(
         "Movies: table 4 of the A2R paper",
-        ["rnp", "a2r"],
+        ["rnp", "a2r", "3player", "hardkuma"],
         ["movies"],
-        metrics=["token_f1_macro", "accuracy", "iou_f1_macro", "auprc"],
-        published={"Paper: RNP": [24.1], "Paper: A2R": [34.9]},
+        seeds=_THREE,
+        metrics=["token_f1_mean", "accuracy", "iou_f1_macro", "auprc"],
+        published={
+            "Paper: RNP": [24.1],
+            "Paper: 3PLAYER": [28.0],
+            "Paper: HardKuma": [27.0],
+            "Paper: A2R": [34.9],
+        },
         differences="The splits are ERASER's, as in the paper. The networks are far smaller.",
     ),
     "bert": _named(
@@ -179,31 +243,37 @@ EXPERIMENTS = {
     "shortcut": _named(
         "Attention on default tokens: tables 1 and 2 of Bai et al.",
         [
-            f"attention --encoder={encoder} --mitigation={mitigation}"
+            f"attention --encoder={encoder}{own}"
             for encoder in ("pooling", "lai_rcnn")
-            for mitigation in ("none", "pretrain", "weight")
+            for own in (
+                *("", " --mitigation=pretrain"),
+                *(" --mitigation=weight --borrowing=0 --exploration=0", " --mitigation=weight"),
+            )
         ],
         ["imdb_shortcut"],
-        metrics=["default_token_attention", "accuracy", "mask_label_accuracy"],
+        split="train",
+        metrics=["default_token_attention", *_ON_TOKENS, "accuracy"],
         published={
-            "Paper: pooling": [80.9],
-            "Paper: pooling, pretrain": [13.8],
-            "Paper: pooling, weight": [6.6],
-            "Paper: RCNN": [51.1],
-            "Paper: RCNN, pretrain": [9.2],
-            "Paper: RCNN, weight": [20.7],
+            f"Paper: {name}": {"default_token_attention": mean} | _by_token(*rows)
+            for name, (mean, *rows) in {
+                "pooling": (80.9, (68.0, 0.1, 0.0, 0.2), (0.1, 36.6, 38.3, 18.5)),
+                "pooling, pretrain": (13.8, (0.0, 4.6, 2.3, 0.0), (0.0, 0.4, 20.2, 0.0)),
+                "pooling, weight": (6.6, (1.3, 2.5, 0.5, 2.2), (3.3, 0.7, 1.5, 1.2)),
+                "RCNN": (51.1, (16.1, 0.2, 0.1, 0.6), (1.3, 20.2, 50.4, 13.3)),
+                "RCNN, pretrain": (9.2, (0.2, 1.1, 1.0, 0.3), (2.3, 4.3, 6.3, 2.8)),
+                "RCNN, weight": (20.7, (6.7, 1.4, 10.3, 2.1), (4.6, 1.8, 12.5, 1.9)),
+            }.items()
         },
-        differences="The paper's figures are from its training set, and are averaged here over its "
-        "two classes.",
+        differences="As in the paper, the figures are from the training set.",
     ),
     "posthoc": _named(
         "Explaining a CNN: table 3 of Bai et al.",
         [
-            *(_PLAIN, "l2x --mitigation=pretrain", _WEIGHT, f"{_PLAIN} --noquery_prediction"),
+            *("l2x", _PLAIN, f"{_WEIGHT} --borrowing=0", _WEIGHT, f"{_PLAIN} --noquery_prediction"),
             *("gradient", "lime", "cxplain", "vibi", "ail"),
         ],
         _POSTHOC_TASKS,
-        metrics=["posthoc_accuracy", "mask_label_accuracy", "accuracy"],
+        metrics=_OF_EXPLAINERS,
         published={
             "Paper: L2X with ŷ": [48.8, 77.8, 94.9, 85.3],
             "Paper: pretraining": [97.1, 99.0, 66.3, 89.4],
@@ -217,15 +287,30 @@ EXPERIMENTS = {
         },
         differences=_BLACK_BOXES,
     ),
+    "posthoc_paper": _named(
+        "Explaining a CNN under the paper preset",
+        [f"l2x {_PAPER}{own}" for own in ("", " --mitigation=pretrain", " --mitigation=weight")],
+        _POSTHOC_TASKS,
+        metrics=_OF_EXPLAINERS,
+    ),
     "weighting": _named(
         "The two halves of --mitigation=weight",
         [_PLAIN, f"{_WEIGHT} --borrowing=0", f"{_WEIGHT} --mask_rate=1e-9", _WEIGHT],
         _POSTHOC_TASKS,
-        metrics=["posthoc_accuracy"],
+        metrics=_OF_EXPLAINERS,
     ),
     # Hu, Liu, Liu, Huai, Sun and Wang (2023).
     "seat": _attacked(
-        "SEAT beside vanilla attention", ["attention", "seat"], _SEAT_TASKS[:2], seeds=(0, 1, 2)
+        "SEAT beside vanilla attention", ["attention", "seat"], _SEAT_TASKS[:2], seeds=_THREE
+    ),
+    "seat_paper": _named(
+        "SEAT under the paper preset",
+        [f"attention {_PAPER}", f"seat {_PAPER}"],
+        _SEAT_TASKS[:2],
+        seeds=_THREE,
+        options={"epochs": 5, "teacher_epochs": 5},
+        metrics=_STABILITY,
+        differences=f"The paper's code trains for 20 epochs. {_SEAT}",
     ),
     "seat_baselines": _attacked(
         "SEAT and its five baselines: tables 1 to 3 of its paper",

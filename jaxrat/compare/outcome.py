@@ -54,9 +54,9 @@ def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
     corpus, saved = run.corpus(data_dir), run.folder.read_metrics() or {}
     examples = run.affordable(split_of(corpus, split))
     predictions = run.predict(examples)
-    scores = saved.get(split) or run.score(examples, predictions)
+    scores = saved.get(split) or run.score(corpus, examples, predictions)
     shown = fixed_sample(corpus.splits["dev"], _CASES)
-    labels, measures = labels_of(examples), run.measure(examples, predictions, limit=0)
+    labels, measures = labels_of(examples), run.measure(corpus, examples, predictions, limit=0)
     answer = constant_answer(corpus.splits["train"], labels, run.target)
     constant = run.target.label_parts(labels, np.broadcast_to(answer, labels.shape))
     best = Checkpoints(run.folder.checkpoints).best_record

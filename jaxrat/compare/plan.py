@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrat.compare import fairness
-from jaxrat.compare.experiment import Experiment, options_of
+from jaxrat.compare.experiment import Experiment, condition_of, options_of
 from jaxrat.config.resolve import default_workdir, layered, resolve
 from jaxrat.config.settings import Config, RunConfig
 from jaxrat.core import files
@@ -69,7 +69,7 @@ def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str
     """A row for each task, method and rate. Each option in `asked` must act on some row."""
     for method in experiment.methods:
         RunConfig(task="toy", method=options_of(method)["method"])
-    tasks = (_Task(*task, experiment, runs, data_dir) for task in _tasks(experiment))
+    tasks = (_Task(*task, experiment, runs, data_dir) for task in _conditioned(experiment))
     rows = [row for task in tasks for row in task.rows()]
     if not any(row.cells for row in rows):
         raise JaxratError(rows[0].misfit)
@@ -98,6 +98,13 @@ def require_metrics(asked: Sequence[str], rows: Sequence[Row]) -> None:
 def _without_baseline(metric: str) -> str:
     name, _, ending = metric.rpartition("_")
     return name if ending in BASELINES else metric
+
+
+def _conditioned(experiment: Experiment) -> Iterator[tuple[str, Options]]:
+    for title, naming in _tasks(experiment):
+        if not experiment.conditions:
+            yield title, naming
+        yield from ((f"{title}/{c}", naming | condition_of(c)) for c in experiment.conditions)
 
 
 def _tasks(experiment: Experiment) -> Iterator[tuple[str, Options]]:

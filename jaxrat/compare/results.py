@@ -12,6 +12,7 @@ from jaxrat.compare.experiment import Experiment
 from jaxrat.compare.outcome import Clock, Outcome, Sidecar
 from jaxrat.compare.plan import BASELINES, Row
 from jaxrat.config.flags import as_flags
+from jaxrat.evaluation import posthoc
 from jaxrat.training.choice import RATE_TOLERANCE
 
 T = TypeVar("T")
@@ -110,7 +111,8 @@ class Block:
         sources = [r for r in selecting if r.row.method == selecting[0].row.method]
         explainers = [r for r in selecting if r.explains and not selecting[0].explains][:1]
         whole = (sources or self.finished)[:1]
-        for kind, own in zip(BASELINES, (whole, sources + explainers, sources, whole), strict=True):
+        either = sources + explainers
+        for kind, own in zip(BASELINES, (whole, either, sources, whole, either), strict=True):
             for source in own:
                 means = {metric: source.mean(f"{metric}_{kind}") for metric in self.metrics}
                 if not (scores := {name: x for name, x in means.items() if x is not None}):
@@ -145,7 +147,8 @@ class Block:
         own = ["mse", "balanced_accuracy" if balanced else "accuracy"]
         if all(have("posthoc_accuracy")):  # The accuracy would be the black box's.
             own = []
-        return [m for m in (*own, "posthoc_accuracy", *_ALSO_SHOWN) if any(have(m))]
+        of_explainers = posthoc.NAMES if any(have(posthoc.ACCURACY)) else ()
+        return [m for m in (*own, *of_explainers, *_ALSO_SHOWN) if any(have(m))]
 
 
 class Comparison(NamedTuple):

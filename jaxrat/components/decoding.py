@@ -32,6 +32,20 @@ def threshold_for_rate(scores: Float[np.ndarray, " units"], rate: float) -> np.f
     return np.float32(thresholds[np.argmin(np.abs(shares - rate))])
 
 
+def relative(
+    scores: Float[Array, "texts units"], valid: Bool[Array, "texts units"]
+) -> Float[Array, "texts units"]:
+    """Each score over the sum of its text's mean and best. One threshold then suits texts whose
+    gates are all timid, and texts whose gates are all bold.
+
+    >>> relative(jnp.array([[0.75, 0.0, 0.0], [0.375, 0.0, 0.0]]), jnp.ones((2, 3), bool))[:, 0]
+    Array([0.75, 0.75], dtype=float32)
+    """
+    scores = jnp.where(valid, scores, 0)
+    mean = scores.sum(-1, keepdims=True) / jnp.maximum(valid.sum(-1, keepdims=True), 1)
+    return scores / jnp.maximum(mean + scores.max(-1, keepdims=True), 1e-30)
+
+
 def fused(
     scores: Float[Array, "texts units"],
     valid: Bool[Array, "texts units"],

@@ -17,6 +17,8 @@ from jaxrat.core.types import Extra, Info, PerUnit, Step
 from jaxrat.regularizers import Controller, Multiplier
 
 Counts = Mapping[str, Float[Array, " texts"]]
+# FR, DR and MCD pad each text to 256 words, and average its switches over all of those places.
+_PADDED_PLACES = 255
 
 
 class Constraint(NamedTuple):
@@ -35,15 +37,21 @@ class RateControl(NamedTuple):
         warmup_steps: The steps over which the targets fall from 1.
         barrier: Whether a log barrier keeps the selection above half of its target.
         on_counts: Whether R is a text's count, as in Lei et al. (2016), and not its share.
+        drawn: Whether R is that of Liu et al. (2022): of the drawn masks, pooled over the batch.
     """
 
     constraints: Mapping[str, Constraint]
     warmup_steps: float = 0.0
     barrier: bool = False
     on_counts: bool = False
+    drawn: bool = False
 
     def init(self) -> Extra:
         return {"multipliers": {name: c.controller.init() for name, c in self.constraints.items()}}
+
+    def counts(self, z: PerUnit, p_zero: PerUnit, units: Units) -> Counts:
+        """Each text's kept words and switches, given its drawn gates and their P(z = 0)."""
+        return drawn_counts(z, units) if self.drawn else expected_counts(p_zero, units)
 
     def penalty(
         self,
@@ -62,7 +70,9 @@ class RateControl(NamedTuple):
         slack = jnp.maximum(1 - step / self.warmup_steps, 0) if self.warmup_steps else 0.0
         total, info, multipliers = jnp.float32(0), dict(rates), dict(extra["multipliers"])
         for name, (target, at_most, controller) in self.constraints.items():
-            statistic = batch.mean(counts[name]) if self.on_counts else rates[name]
+            statistic = batch.mean(counts[name]) if self.on_counts or self.drawn else rates[name]
+            if self.drawn:
+                statistic /= batch.mean(1.0 * sizes) if name == "selection" else _PADDED_PLACES
             violation = statistic - (slack if target is None else target + slack * (1 - target))
             term, multipliers[name] = controller.update(multipliers[name], violation)
             total += term
@@ -83,6 +93,19 @@ def expected_counts(p_zero: PerUnit, units: Units) -> Counts:
     return {
         "selection": regularizers.expected_l0(units.to_words(p_zero), units.batch.valid),
         "transitions": regularizers.expected_transitions(p_zero, units.valid),
+    }
+
+
+def drawn_counts(z: PerUnit, units: Units) -> Counts:
+    """The same of a drawn mask, whose gradient reaches only the two units beside each switch.
+
+    The expected switches pull on every gate instead, and are fewest if all gates close.
+    """
+    steps = jnp.diff(z)
+    switches = jnp.sign(steps) * steps  # At 0, `jnp.abs` has a slope of 1, and PyTorch's has none.
+    return {
+        "selection": units.to_words(z).sum(-1),
+        "transitions": switches.sum(-1, where=units.valid[:, 1:] & units.valid[:, :-1]),
     }
 
 

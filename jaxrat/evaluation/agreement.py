@@ -17,13 +17,17 @@ Spans = Sequence[Sequence[Span]]
 
 
 def token_agreement(examples: Sequence[Example], masks: Masks) -> Measures:
-    """Micro pools all tokens. Macro averages the F1 of each text with a gold or a kept token."""
+    """Micro pools all tokens. Macro averages the F1 of each text with a gold or a kept token.
+
+    The mean is the measure of Yu et al. (2021), in which a text with neither scores 0.
+    """
     hits, gold, kept = counts = _counts(metrics.token_counts, examples, _gold(examples), masks)
     return {
         "token_precision_micro": parts(hits, kept),
         "token_recall_micro": parts(hits, gold),
         "token_f1_micro": parts(2 * hits, gold + kept),
         "token_f1_macro": parts(counts.f1, gold + kept > 0),
+        "token_f1_mean": parts(counts.f1, _annotated(examples)),
     }
 
 

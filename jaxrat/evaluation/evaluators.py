@@ -33,7 +33,7 @@ def evaluators_of(config: Config, classes: Sequence[str]) -> dict[str, Sequence[
     every = {
         "probe": (task.target.has_classes and has_places, [shortcuts.PROBE]),
         "default_tokens": (task.prepare, shortcuts.default_token_names(classes)),
-        "posthoc": (config.posthoc, [posthoc.ACCURACY]),
+        "posthoc": (config.posthoc, posthoc.NAMES),
         "stability": (attends, stability.NAMES),
         "attacks": (attends and limit, stability.OF_ATTACKS),
         "faithfulness": (limit, faithfulness.OF_MASKS + faithfulness.OF_SCORES),

@@ -12,7 +12,8 @@ from jaxrat.evaluation import agreement
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.evaluation.ragged import Masks, Scores, top_words
 
-BASELINES = ("random", "first", "everything")  # The key of one's score is METRIC_BASELINE.
+# The key of one's score is METRIC_BASELINE. Only a black box's explanations get the last.
+BASELINES = ("random", "first", "everything", "list")
 
 
 class Highlights(NamedTuple):
@@ -42,7 +43,7 @@ class Highlights(NamedTuple):
             ranked_by([-np.arange(length, dtype=float) for length in lengths]),
             Highlights(self.masks and [row > 0 for row in ones], self.scores and ones),
         )
-        return {f"_{name}": each for name, each in zip(BASELINES, found, strict=True)}
+        return {f"_{name}": each for name, each in zip(BASELINES, found, strict=False)}
 
 
 def selected(masks: Masks) -> Parts:

@@ -1,19 +1,25 @@
-"""A black box's answers for the examples, and the post-hoc accuracy of their explanations."""
+"""A black box's answers for the examples, and the measures of their explanations."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxrat import metrics
 from jaxrat.core.examples import Example, fixed_sample
 from jaxrat.core.method import Attribute, BlackBox, Probe
-from jaxrat.core.parts import Measures, Parts, parts, score_of
+from jaxrat.core.parts import Measures, Parts, parts
 from jaxrat.data.batching import Encoded
-from jaxrat.evaluation.audit.verdict import Check
+from jaxrat.evaluation.audit.verdict import Check, check
+from jaxrat.evaluation.faithfulness import probabilities_of
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.evaluation.ragged import top_words
+from jaxrat.evaluation.surrogates import Surrogates
 
-ACCURACY = "posthoc_accuracy"
-BASELINE_EXAMPLES = 2000
+NAMES = ("posthoc_accuracy", "evaluator_accuracy", "comprehensiveness")
+ACCURACY, EVALUATOR, COMPREHENSIVENESS = NAMES
+SAMPLE = 2000
+_TRAINING_EXAMPLES = 10_000
+_NOISE = 0.01
 
 
 def with_answers(
@@ -37,39 +43,87 @@ def from_kept_units(ask: Probe, predictions: Sequence[Prediction]) -> list[Predi
     return [p._replace(logits=row) for p, row in zip(predictions, logits, strict=True)]
 
 
+def surrogates_of(black_box: BlackBox, train: Sequence[Example], k: int) -> Surrogates:
+    train = fixed_sample(train, _TRAINING_EXAMPLES)
+    return Surrogates(train, black_box.on(train)().argmax(-1), k)
+
+
 def posthoc_measures(
-    black_box: BlackBox, examples: Sequence[Example], predictions: Sequence[Prediction]
+    black_box: BlackBox,
+    surrogates: Surrogates,
+    examples: Sequence[Example],
+    predictions: Sequence[Prediction],
 ) -> Measures:
-    """How often the kept units alone get the same class. The baseline keeps as many, at random."""
+    """Post-hoc accuracy on all examples. The other measures, and the baselines, are on a sample.
 
-    def accuracy(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Parts:
-        pairs = zip(predictions, from_kept_units(black_box.on(examples), predictions), strict=True)
-        return parts([whole.label == part.label for whole, part in pairs])
+    A baseline keeps as many units as the explanation: at random, or from a fixed `list`.
+    """
+    pairs = zip(predictions, from_kept_units(black_box.on(examples), predictions), strict=True)
+    accuracy = parts([whole.label == part.label for whole, part in pairs])
+    examples, predictions = (fixed_sample(each, SAMPLE) for each in (examples, predictions))
+    rng, ask, whole = (
+        np.random.RandomState(0),
+        black_box.on(examples),
+        probabilities_of(predictions),
+    )
+    classes, own = whole.argmax(-1), [p.mask for p in predictions]
+    choices = {
+        "": own,
+        "_random": [top_words(rng.rand(len(mask)), mask.sum()) for mask in own],
+        "_list": list(map(surrogates.listed, examples, classes, map(np.sum, own))),
+    }
+    found: dict[str, Parts | float] = {}
+    for suffix, masks in choices.items():
+        without = ask([~mask[None] for mask in masks])
+        alone = ask([mask[None] for mask in masks]).argmax(-1) if suffix else classes
+        scores = (
+            alone == classes,
+            surrogates.evaluate(examples, masks) == classes,
+            metrics.comprehensiveness(whole, without, classes),
+        )
+        found |= {n + suffix: float(np.mean(s)) for n, s in zip(NAMES, scores, strict=True)}
+    return found | {ACCURACY: accuracy}
 
-    rng = np.random.RandomState(0)
-    at_random = [
-        p._replace(gates=1.0 * top_words(rng.rand(len(p.mask)), p.mask.sum()))
-        for p in fixed_sample(predictions, BASELINE_EXAMPLES)
-    ]
-    own, sample = accuracy(examples, predictions), fixed_sample(examples, BASELINE_EXAMPLES)
-    return {ACCURACY: own, f"{ACCURACY}_random": score_of(accuracy(sample, at_random))}
 
-
-def complaints(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
-    """Warns unless explanations halve the errors of random ones. `classes` are dev's."""
+def checks(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
+    """Whether explanations do clearly better than random ones, by each measure."""
     if ACCURACY not in dev:
         return []
     if len(set(classes)) == 1:
         finding = "The black box gives all of dev one class, so the highlights explain no decision."
         return [Check("fidelity", finding, "Try another `black_box`, or more data.")]
-    accuracy, baseline = dev[ACCURACY], dev[f"{ACCURACY}_random"]
-    if 1 - accuracy <= (1 - baseline) / 2:
-        return []
-    finding = (
-        f"From the kept units, the black box gives its own answer on {accuracy:.1%} of dev, and "
-        f"from random ones on {baseline:.1%}. So the highlights explain little."
-    )
-    advice = (
-        "Try a larger `k`, more data, or `method='l2x'` with `mitigation='pretrain'` or weight."
-    )
-    return [Check("fidelity", finding, advice)]
+
+    def scores(metric: str) -> tuple[float, float, float]:
+        return dev[metric], dev[f"{metric}_random"], dev[f"{metric}_list"]
+
+    accuracy, by_chance, _ = scores(ACCURACY)
+    return [
+        check(
+            "fidelity",
+            f"From the kept units, the black box gives its own answer on {accuracy:.1%} of dev, "
+            f"and from random ones on {by_chance:.1%}.",
+            1 - accuracy > (1 - by_chance) / 2,
+            "So the highlights explain little. Try a larger `k`, more data, or `method='l2x'` with "
+            "`mitigation='pretrain'` or weight.",
+        ),
+        check(
+            "evaluator",
+            "A model trained on random masks gives that answer from the kept units on {:.1%}, from "
+            "random ones on {:.1%}, and from a fixed list's on {:.1%}.".format(*scores(EVALUATOR)),
+            _under_half_the_lead(*scores(EVALUATOR)),
+            "The highlights may be a code, or may only confuse the black box. Try `method='l2x'` "
+            "with `mitigation='pretrain'`, or `method='lime'`.",
+        ),
+        check(
+            COMPREHENSIVENESS,
+            "The answer's probability falls by {:z.2f} without the kept units, by {:z.2f} without "
+            "random ones, and by {:z.2f} without the list's.".format(*scores(COMPREHENSIVENESS)),
+            _under_half_the_lead(*scores(COMPREHENSIVENESS)),
+            "The black box rests on other units. Try `method='lime'`, or a larger `k`.",
+        ),
+    ]
+
+
+def _under_half_the_lead(own: float, random: float, listed: float) -> bool:
+    """Whether a score leads the random one by clearly less than half of what the list does."""
+    return own + _NOISE < (random + listed) / 2

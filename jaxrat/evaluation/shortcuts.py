@@ -7,13 +7,14 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrat.core.examples import fixed_sample
-from jaxrat.core.parts import Measures, parts, score_of
+from jaxrat.core.parts import Measures, parts
 from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
 
 PROBE = "mask_label_accuracy"
 PROBE_EXAMPLES = 4000
 _PLACES = 400  # From each end of a text.
 _FOLDS = 3
+_TOKEN_ENDS = [f"_{token}" for token in DEFAULT_TOKENS]
 
 Rows = Sequence[Float[np.ndarray, " units"]]
 
@@ -50,17 +51,19 @@ def probe(
 
 
 def default_token_names(classes: Sequence[str]) -> list[str]:
-    return ["default_token_attention" + end for end in ("", *(f"_{name}" for name in classes))]
+    ends = (f"_{name}{token}" for name in classes for token in ("", *_TOKEN_ENDS))
+    return ["default_token_attention" + end for end in ("", *ends)]
 
 
 def default_token_measures(
     attention: Rows, labels: Sequence[int], names: Sequence[str]
 ) -> Measures:
-    """The mean attention on the default tokens in each class, and the mean over the classes."""
-    shares = np.array([row[: len(DEFAULT_TOKENS)].sum() for row in attention])
+    """The mean over the classes, then each class's attention on the default tokens, and on each."""
+    shares = np.array([row[: len(DEFAULT_TOKENS)] for row in attention], float)
     members = np.equal.outer(labels, classes := np.unique(labels))
-    overall = parts(shares[:, None] * members, members)
-    found: list[Any] = [overall, *(score_of(overall[:, [place]]) for place in range(len(classes)))]
+    found: list[Any] = [parts(shares.sum(-1, keepdims=True) * members, members)]
+    for means in (shares[inside].mean(0) for inside in members.T):
+        found += [float(means.sum()), *means.tolist()]
     return dict(zip(default_token_names([names[y] for y in classes]), found, strict=True))
 
 

@@ -8,8 +8,8 @@ import jax
 
 from jaxrat.components.gates import Gate
 from jaxrat.components.objective import Terms, as_loss
-from jaxrat.components.rate_control import RateControl, expected_counts
-from jaxrat.core.batch import Batch
+from jaxrat.components.rate_control import RateControl
+from jaxrat.core.batch import Batch, units_of
 from jaxrat.core.method import Method, Problem, Recipe, Stage, Update, task_losses
 from jaxrat.core.types import Extra, Info, Key, Params, Step
 from jaxrat.families import presets
@@ -66,14 +66,14 @@ def warm_start(config: GateConfig, players: Players, gate: Gate) -> Stage:
 
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         selector_key, gate_key, predictor_key = jax.random.split(key, 3)
-        units = players.units(batch)
+        units = units_of(batch, "sentence" if config.scores_sentences_too() else config.unit)
         outputs = players.select(params, units, selector_key)[..., : gate.outputs]
         # HardKuma's first output opens the gate, and its second closes it.
         alpha = jax.nn.softmax(outputs[..., 0] - outputs[..., 1:].sum(-1), where=units.valid)
         logits = players.attend(params, params["predictor"]["head"], units, alpha, predictor_key)
         losses = task_losses(logits, batch)
         # A softmax ignores the outputs' level, so the constraints are free to set it.
-        counts = expected_counts(gate.draw(gate_key, outputs, units)[1], units)
+        counts = control.counts(*gate.draw(gate_key, outputs, units), units)
         penalty, info, moved = control.penalty(extra, counts, batch, step)
         return Terms(losses, {"loss": losses}, penalty=penalty, info=info, extra=moved)
 

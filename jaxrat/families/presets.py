@@ -62,16 +62,8 @@ FINE_TUNING = {
 # A recurrent selector follows a topic across sentences. A convolutional predictor cannot, so it
 # rewards a unit only for what that unit says.
 BEER = LONG | {"selector_encoder": "gru", "selector_rate": 0.2}
-BEER_RATING = BEER | {"budget": "text", "switch_cost": 2.0}
-DEPENDENT = {
-    "dependent": True,
-    "encoder": "rcnn",
-    "selector_encoder": None,
-    "transitions": 0.03,
-    "multiplier_rate": 4e-4,
-    "warm_start": 1,
-    "epochs": 2,
-}
+# Beer's test reviews are shorter than its others, and a plain threshold keeps too many words there.
+RELATIVE = {"budget": "corpus", "relative": True}
 MOVIES = LONG | {
     "batch_size": 16,
     "kernel_size": 7,
@@ -104,32 +96,41 @@ YU: dict[str, dict[str, Any]] = {
     "paper movies": {"hidden_size": 50, "batch_size": 20, "epochs": 100, "selection": 0.2},
 }
 _WARM = {"warm_start": 2, "warmup": 0.0, "pooling": "max_kept"}
-# A squared error is some 25 times smaller than a cross-entropy, and so are the penalties here.
-RATING_GAME = _WARM | {"epochs": 3, "layer_norm": True, "damping": 0.2, "multiplier_rate": 1e-4}
-# The default recipes of every gate. Beer's test reviews are shorter than its others, and a
-# threshold from dev keeps too many of their words.
+_ON_BEER = BEER | _WARM
+_PHRASES = RELATIVE | {"hierarchical": True, "switch_cost": 0.1}
+# The default recipes of every gate.
 GATES: dict[str, dict[str, Any]] = {
     "default toy": TOY | _WARM | {"encoder": "conv", "epochs": 3},
     "default toy word": {"budget": "text", "switch_cost": 1.0},
-    "default beer": BEER | _WARM | {"epochs": 3, "multiplier_rate": 0.002, "layer_norm": True},
-    "default beer word": {"budget": "text", "switch_cost": 2.0},
-    "default beer_rating": BEER_RATING | RATING_GAME,
+    "default beer": _ON_BEER
+    | {"warm_start": 3, "epochs": 2, "multiplier_rate": 0.002, "layer_norm": True},
+    "default beer word": _PHRASES | {"transitions": 0.06},
+    # A squared error is some 25 times smaller than a cross-entropy, and so are the penalties here.
+    "default beer_rating": _ON_BEER
+    | {"epochs": 1, "damping": 0.2, "multiplier_rate": 4e-4, "transitions": 0.03},
+    "default beer_rating word": _PHRASES,
     "default movies": MOVIES | _WARM | {"epochs": 3},
 }
 # What the code of FR, DR and MCD has in common.
 LIU = {
     "encoder": "gru",
     "hidden_size": 100,
-    "layer_norm": True,
+    "selector_norm": True,
     "dropout": 0.2,
+    "dropout_on": "states",
     "schedule": "constant",
     "weight_decay": 0.0,
     "clip_norm": 0.0,
     "average_decay": 0.0,
     "normalize_embeddings": False,
-    "controller": "fixed",
+    "controller": "drawn",
     "warmup": 0.0,
 }
+
+
+def on_beer(key: str, layer: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The layer for both of beer's tasks."""
+    return {f"{key} {task}": layer for task in ("beer", "beer_rating")}
 
 
 def liu_weights(sparsity: float, continuity: float) -> dict[str, float]:

@@ -10,7 +10,7 @@ from jaxrat.core.options import BELOW_ONE, FRACTION, NOT_NEGATIVE, POSITIVE, one
 from jaxrat.families.training import TrainingConfig
 
 ADAPTIVE = ("controller", "augmented", "geco")
-BY_HAND = ("controller", "fixed", "counts")
+BY_HAND = ("controller", "fixed", "drawn", "counts")
 
 
 def selection_option() -> Any:
@@ -43,14 +43,15 @@ class RateControlConfig(SelectionConfig):
     controller: str = option(
         "augmented",
         "The rule that moves the multipliers. `fixed` weighs the distance from `selection` by "
-        "hand. `counts` weighs the number of kept units, as Lei et al. do, and has no target.",
-        one_of(["augmented", "geco", "fixed", "counts"]),
+        "hand, and `drawn` does so for the drawn masks, as FR, DR and MCD do. `counts` weighs the "
+        "number of kept units, as Lei et al. do, and has no target.",
+        one_of(["augmented", "geco", "fixed", "drawn", "counts"]),
     )
     warmup: float = option(
         0.2,
         "The share of training over which the target rates fall from 1 to their values.",
         BELOW_ONE,
-        needs=(*ADAPTIVE, "fixed"),
+        needs=(*ADAPTIVE, "fixed", "drawn"),
     )
     multiplier_rate: float = option(
         0.01, "The step size of the Lagrange multipliers.", POSITIVE, needs=ADAPTIVE
@@ -84,8 +85,8 @@ class RateControlConfig(SelectionConfig):
     def rate_control(self, problem: Problem) -> RateControl:
         on_counts = self.controller == "counts"
         warmup_steps = 0.0 if on_counts else self.warmup * self.epochs * problem.steps_per_epoch
-        barrier = self.controller == "augmented"
-        return RateControl(self.constraints(), warmup_steps, barrier, on_counts)
+        barrier, drawn = self.controller == "augmented", self.controller == "drawn"
+        return RateControl(self.constraints(), warmup_steps, barrier, on_counts, drawn)
 
     def constraints(self) -> dict[str, Constraint]:
         return {"selection": self.constraint(self.selection, self.sparsity_weight, at_most=False)}
@@ -97,7 +98,7 @@ class RateControlConfig(SelectionConfig):
             return Constraint(target, True, geco)
         if self.controller == "counts":
             return Constraint(None, True, fixed_weight(weight, at_most=True))
-        if self.controller == "fixed":
+        if self.controller in BY_HAND:
             return Constraint(target, at_most, fixed_weight(weight, at_most))
         augmented = regularizers.augmented_lagrangian(rate, self.damping, at_most=at_most)
         return Constraint(target, at_most, augmented)

@@ -21,7 +21,7 @@ from jaxrat.families.selection import RationaleConfig
 from jaxrat.families.training import make_optimizer, trained_players
 from jaxrat.nets.memory import Memory
 from jaxrat.nets.network import as_network
-from jaxrat.nets.players import AttentionHead, Selector
+from jaxrat.nets.players import AttentionHead, Predictor, Selector
 
 
 class Players:
@@ -32,13 +32,16 @@ class Players:
     def __init__(
         self, config: RationaleConfig, problem: Problem, outputs: int, shared: bool = False
     ) -> None:
-        self._encoding = encoding = config.encoding(problem)
+        encoding = config.encoding(problem)._replace(drops_states=config.dropout_on == "states")
+        self._encoding, predictor = encoding, Predictor(encoding, problem.logits, config.pooling)
+        encoding = encoding._replace(layer_norm=config.layer_norm or config.selector_norm)
         if config.selector_encoder:
             encoding = encoding._replace(encoder=config.selector_encoder)
         self._selector_encoding = encoding
-        self.selector = as_network(Selector(encoding, outputs, config.memory()), config.precision)
+        selector = Selector(encoding, outputs, config.memory(), config.scores_sentences_too())
+        self.selector = as_network(selector, config.precision)
         self._memory = as_network(Memory(config.memory()))
-        self.predictor = classifier.make_predictor(config, problem)
+        self.predictor = as_network(predictor, config.precision)
         self._attention = as_network(
             AttentionHead(problem.logits, config.dropout), config.precision
         )
@@ -61,7 +64,7 @@ class Players:
         if not self._shared:
             return {"selector": selector, "predictor": predictor}
         heads = {
-            "selector": {"head": selector["head"]},
+            "selector": {name: selector[name] for name in selector if name.endswith("head")},
             "predictor": {"head": predictor.pop("head")},
         }
         return heads | {"encoder": predictor}
@@ -145,6 +148,8 @@ def select_then_predict(
         scores = verdict.scores
         if config.switch_cost and config.decodes_spans():
             scores = decoding.fused(scores, units.valid, batch.sentences, config.switch_cost)
+        if config.relative and calibrates:
+            scores = decoding.relative(scores, units.valid)
         if config.budget != "corpus":
             kept = samplers.top_k_mask(scores, config.quota(units), units.valid)
         else:

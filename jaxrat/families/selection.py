@@ -44,6 +44,12 @@ class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
         NOT_NEGATIVE,
         needs=("unit", "word"),
     )
+    relative: bool = option(
+        False,
+        "Whether the threshold is on each score over the sum of its text's mean and best ones.",
+        needs=("budget", "corpus"),
+        before=False,
+    )
     keep_one: bool = option(
         True,
         "Whether a text keeps its best unit if none passes the threshold. Not in `preset='paper'`.",
@@ -53,7 +59,24 @@ class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
     selector_encoder: str | None = option(
         None, "The selector's encoder, if it is not `encoder`.", one_of(ENCODERS)
     )
-    selector_rate: float = option(1.0, "Factor on the selector's learning rate.", POSITIVE)
+    selector_norm: bool = option(
+        False,
+        "Whether to normalise the selector's states, even if not the predictor's.",
+        needs=("layer_norm", False),
+        before=False,
+    )
+    dropout_on: str = option(
+        "vectors",
+        "Where the selector and the predictor drop out: on the word `vectors` and before the "
+        "prediction, or only on the `states` that each one's last layer reads.",
+        one_of(["vectors", "states"]),
+        before="vectors",
+    )
+    selector_rate: float = option(
+        1.0,
+        "Factor on the selector's learning rate. 0 leaves it as any warm start left it.",
+        NOT_NEGATIVE,
+    )
     pretrain: int = option(
         0, "Epochs in which the predictor first learns from whole texts.", NOT_NEGATIVE
     )
@@ -97,6 +120,10 @@ class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
         """The size of the state through which a gate sees the earlier ones, or 0."""
         return 0
 
+    def scores_sentences_too(self) -> bool:
+        """Whether each word's outputs have a term for its sentence."""
+        return False
+
     def quota(self, units: Units) -> Int[Array, " texts"]:
         """How many units each text keeps, if each has a budget of its own."""
         return units.quota(0 if self.budget == "one" else self.selection)
@@ -108,7 +135,7 @@ class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
         if self.selector_encoder:
             unused.pop("hidden_size", None)
         if self.budget == "corpus" and not self.calibrate:
-            unused["switch_cost"] = "`calibrate`"
+            unused |= dict.fromkeys(("switch_cost", "relative"), "`calibrate`")
         if self.budget != "corpus":
             unused["calibrate"] = "`budget='corpus'`"
         if self.budget == "one":
@@ -130,6 +157,15 @@ class GateConfig(RateControlConfig, RationaleConfig):
     warm_start: int = option(
         0, "Epochs in which the selector first learns as soft attention, as in a2r.", NOT_NEGATIVE
     )
+    hierarchical: bool = option(
+        False,
+        "Whether a word's score is its sentence's plus its own. A warm start trains the first.",
+        needs=("unit", "word"),
+        before=False,
+    )
+
+    def scores_sentences_too(self) -> bool:
+        return self.hierarchical and self.unit == "word"
 
     def penalises_switches(self) -> bool:
         return self.controller in BY_HAND or self.transitions > 0

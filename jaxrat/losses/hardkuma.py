@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxrat import regularizers, samplers
 from jaxrat.components.gates import Gate, Unroll, Verdict
 from jaxrat.components.objective import Objective, Outputs, Players, Terms
-from jaxrat.components.rate_control import RateControl, expected_counts
+from jaxrat.components.rate_control import RateControl
 from jaxrat.core.batch import Units
 from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
 from jaxrat.samplers.hardkuma import opening
@@ -100,7 +100,7 @@ def gated_objective(
         else:
             z, p_zero = gate.draw(gate_key, outputs, units)
         gates = units.to_words(z)
-        penalty = control.penalty(extra, expected_counts(p_zero, units), batch, step)
+        penalty = control.penalty(extra, control.counts(z, p_zero, units), batch, step)
         logits = players.predict(params, batch, gates, predictor_key)
         losses = players.task_loss(logits, batch)
         return Terms(losses, {"loss": losses}, gates, logits, units.to_words(1 - p_zero), *penalty)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrat.components.dropout import dropout, dropout_by_row
-from jaxrat.core.batch import Batch, Units
+from jaxrat.core.batch import Batch, Units, units_of
 from jaxrat.core.method import Architecture
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.encoders.convolution import Convolution
@@ -23,13 +23,17 @@ _glorot = nn.initializers.glorot_uniform()
 
 
 class Encoding(NamedTuple):
-    """How a player reads a text. `encoder` is one of `ENCODERS`, or the sizes of a BERT."""
+    """How a player reads a text. `encoder` is one of `ENCODERS`, or the sizes of a BERT.
+
+    If it `drops_states`, dropout is on what its head reads, and not on the word vectors.
+    """
 
     encoder: str | Architecture
     size: int
     kernel_size: int
     layer_norm: bool
     dropout: float
+    drops_states: bool = False
 
     def embed(
         self, table: Float[Array, "vocabulary size"], batch: Batch
@@ -66,7 +70,8 @@ class _Player(nn.Module):
         if isinstance(self.encoder, Bert):
             states = self.encoder(vectors, batch, gates, key)
         else:
-            vectors = dropout_by_row(key, vectors, self.encoding.dropout)
+            if not self.encoding.drops_states:
+                vectors = dropout_by_row(key, vectors, self.encoding.dropout)
             packed_gates = None if gates is None else batch.packing.pack(gates)
             states = self.encoder(vectors, batch.packing, packed_gates)
         return self.norm(states) if self.encoding.layer_norm else states
@@ -76,24 +81,35 @@ class Selector(_Player):
     """Reads the whole text, and gives each unit `outputs` numbers: the parameters of its gate.
 
     With a `memory` of that size, they are followed by the unit's input to `memory.Memory`.
+    If `hierarchical`, a word's are those of its sentence, plus its own, which start at 0.
     """
 
     memory: int = 0
+    hierarchical: bool = False
 
     def setup(self) -> None:
         super().setup()
         self.to_memory = nn.Dense(3 * self.memory, use_bias=False, kernel_init=_glorot)
+        self.word_head = nn.Dense(self.outputs, use_bias=False, kernel_init=nn.initializers.zeros)
 
     def __call__(
         self, vectors: States, units: Units, key: PRNGKeyArray | None = None
     ) -> Float[Array, "texts units outputs"]:
         states = self.read(vectors, units.batch, None, key)
+        if self.encoding.drops_states and key is not None:
+            states = dropout_by_row(jax.random.fold_in(key, 1), states, self.encoding.dropout)
+        batch = units.batch
         if units.by_sentence:
-            return self._project(by_unit(states, units))
-        return units.batch.packing.unpack(self._project(states))
+            return self._project(self.head, by_unit(states, units))
+        if not self.hierarchical:
+            return batch.packing.unpack(self._project(self.head, states))
+        sentences = self.head(by_unit(states, units_of(batch, "sentence")))
+        shared = jnp.take_along_axis(sentences, batch.sentences[..., None], axis=1)
+        own = batch.packing.unpack(self._project(self.word_head, states))
+        return own.at[..., : self.outputs].add(shared)
 
-    def _project(self, states: Array) -> Array:
-        outputs = self.head(states)
+    def _project(self, head: nn.Module, states: Array) -> Array:
+        outputs = head(states)
         return jnp.concatenate([outputs, self.to_memory(states)], -1) if self.memory else outputs
 
 

@@ -44,7 +44,7 @@ def audit_run(
     predictions: Sequence[Prediction],
     complaints: Sequence[Check],
 ) -> dict[str, Any]:
-    """What `audit.json` holds. `complaints` are the trainer's or an explainer's failed checks."""
+    """What `audit.json` holds. `complaints` are the trainer's failed checks, or an explainer's."""
     start, target = time.monotonic(), trained.manifest.target()
     errors = {} if trained.manifest.config.posthoc else _errors(trained, corpus, dev, predictions)
     checks = list(accuracy_checks(errors, target)) if errors else []

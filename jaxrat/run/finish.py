@@ -25,21 +25,24 @@ def finish(request: Request, corpus: Corpus, notes: Sequence[str]) -> tuple[Mode
     best, audit = checkpoints.best_record, folder.read_audit()
     examples = {split: run.affordable(corpus.splits[split]) for split in ("dev", "test")}
     predictions = {split: run.predict(each) for split, each in examples.items()}
-    scores = {split: run.score(examples[split], predictions[split]) for split in examples}
+    scores = {split: run.score(corpus, examples[split], predictions[split]) for split in examples}
     # The report and the audit look at dev, so that reading them spends nothing of the test split.
     dev: Any = examples["dev"], predictions["dev"]
 
+    of_explainer = posthoc.checks(scores["dev"], [p.label for p in predictions["dev"]])
+
     def faults(*splits: str) -> list[Check]:
         own = {name: scores[name] for name in splits}
-        found = complaints(run.trained.method.stages[-1], best, own) if best else []
-        return found + posthoc.complaints(scores["dev"], [p.label for p in predictions["dev"]])
+        return complaints(run.trained.method.stages[-1], best, own) if best else []
 
     if request.audit and not audit and is_audited(request.config, dev[1]):
-        audit = audit_run(run.trained, corpus, dev[0], dev[1], faults("dev"))
+        audit = audit_run(run.trained, corpus, dev[0], dev[1], faults("dev") + of_explainer)
         files.write_json(folder.audit, files.sealed(audit))
     found = faults("dev", "test")
     if audit:  # It has said all but what only test shows.
         found = found[len(faults("dev")) :]
+    else:
+        found += [check for check in of_explainer if check.advice]
     summary = Summary(
         config=run.config.in_effect(),
         sizes={split: len(corpus.splits[split]) for split in SPLITS},

@@ -48,6 +48,7 @@ class LoadedRun:
         self.task, self.vocabulary = self.config.run.source, trained.embeddings.vocabulary
         self.calibration = (self._box if isinstance(self._box, RunBox) else trained).calibration
         self.target, self.stability = self.manifest.target(self.calibration), None
+        self._surrogates: tuple[Any, Any] = None, None  # With the split that they learnt from.
         method, weights = trained.method, (trained.params, trained.extra)
         if method.attend and self.task.classifies_texts:
             self.stability = Stability(method, *weights, trained.problem, trained.embeddings)
@@ -118,12 +119,17 @@ class LoadedRun:
         return self.infer(data)
 
     def score(
-        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+        self, corpus: Corpus, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> dict[str, float]:
-        return scores_of(self.measure(examples, predictions, self.config.run.faithfulness_examples))
+        limit = self.config.run.faithfulness_examples
+        return scores_of(self.measure(corpus, examples, predictions, limit))
 
     def measure(
-        self, examples: Sequence[Example], predictions: Sequence[Prediction], limit: int
+        self,
+        corpus: Corpus,
+        examples: Sequence[Example],
+        predictions: Sequence[Prediction],
+        limit: int,
     ) -> Measures:
         """Every metric that applies. Faithfulness and attacks are slow, and get `limit` texts."""
         kind, evaluators = self.task.input_kind, evaluators_of(self.config, self.target.names)
@@ -135,7 +141,10 @@ class LoadedRun:
             if "default_tokens" in evaluators:
                 found |= shortcuts.default_token_measures(told, labels, self.target.names)
         if "posthoc" in evaluators:
-            found |= posthoc.posthoc_measures(self.black_box(), examples, predictions)
+            box, train = self.black_box(), corpus.splits["train"]
+            if self._surrogates[0] is not train:
+                self._surrogates = train, posthoc.surrogates_of(box, train, self.config.method.k)
+            found |= posthoc.posthoc_measures(box, self._surrogates[1], examples, predictions)
         if sampled := limit and "faithfulness" in evaluators:
             shortened = list(map(self.config.run.shortened, examples))
             if any(map(operator.is_not, shortened, examples)):

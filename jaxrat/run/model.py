@@ -142,7 +142,8 @@ class Model:
         run = self._run
         other = None if against is None else self._comparable(against)
         path = None if output is None else self._predictions_path(output, data_dir, other)
-        whole = split_of(run.corpus(data_dir), split)
+        corpus = run.corpus(data_dir)
+        whole = split_of(corpus, split)
         examples = run.affordable(whole)
         predictions = run.predict(examples)
         if path:
@@ -158,7 +159,7 @@ class Model:
                 records = map(operator.or_, records, classes)
             with files.writing(path) as stream:
                 stream.writelines(json.dumps(record) + "\n" for record in records)
-        scores = run.score(examples, predictions)
+        scores = run.score(corpus, examples, predictions)
         return scores | compared(predictions, other.predict(examples)) if other else scores
 
     def _trained(self) -> Trained:

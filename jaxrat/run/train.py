@@ -10,6 +10,7 @@ from jaxrat.core import files
 from jaxrat.core.examples import Corpus
 from jaxrat.data.tables.table import counted
 from jaxrat.data.tasks import load_corpus
+from jaxrat.errors import Diverged
 from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Summary
 from jaxrat.run import black_box_sources
@@ -24,11 +25,16 @@ from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.devices import Devices, hardware
 from jaxrat.training.loop import Trainer, fit
 
+Finished = tuple[Model, Summary]
+
 
 def run(
     requests: Sequence[Request], corpus: Corpus | None, quiet: bool, devices: Devices
-) -> list[tuple[Model, Summary]]:
-    """Trains and finishes the runs together. They may differ only in their seeds and folders."""
+) -> list[Finished | Diverged]:
+    """Trains and finishes the runs together. They may differ only in their seeds and folders.
+
+    If only some diverge, each of those gives its error in place of a result.
+    """
     start, config = time.monotonic(), requests[0].config
     with contextlib.ExitStack() as folders:
         runs = []
@@ -54,7 +60,10 @@ def run(
             if learners:
                 fit(learners)
                 monitors[0].end(time.monotonic() - start)
-        return [finish(request, corpus, notes) for request, _, _ in runs]
+        return [
+            (trainer and trainer.failure) or finish(request, corpus, notes)
+            for request, trainer, _ in runs
+        ]
 
 
 @contextlib.contextmanager

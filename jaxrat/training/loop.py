@@ -19,7 +19,7 @@ from jaxrat.core.targets import Target, target_of
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded, TrainingBatches
-from jaxrat.errors import JaxratError
+from jaxrat.errors import Diverged, JaxratError
 from jaxrat.evaluation.inference import Prediction, logits_of
 from jaxrat.training import hosts
 from jaxrat.training.checkpoints import Checkpoints, Record
@@ -48,7 +48,10 @@ class Unobserved(Observer):
 
 
 def fit(runs: Sequence[tuple["Trainer", Observer]]) -> None:
-    """Trains runs that differ only in their seed, in lockstep. Any that lag catch up first."""
+    """Trains runs that differ only in their seed, in lockstep. Any that lag catch up first.
+
+    A run that diverges keeps that as its `failure`, and the others go on, if there are any.
+    """
     lead = runs[0][0]
 
     @functools.lru_cache(1)
@@ -57,10 +60,13 @@ def fit(runs: Sequence[tuple["Trainer", Observer]]) -> None:
 
     with deferred_interrupt() as interrupted:
         while not interrupted.is_set():
-            behind = min(trainer.saved_steps for trainer, _ in runs)
+            if failure := all(trainer.failure for trainer, _ in runs) and lead.failure:
+                raise failure
+            going = [run for run in runs if not run[0].failure]
+            behind = min(trainer.saved_steps for trainer, _ in going)
             if behind == lead.total_steps:
                 return
-            team = [run for run in runs if run[0].saved_steps == behind]
+            team = [run for run in going if run[0].saved_steps == behind]
             index = lead.stage_at(behind)
             _run_epoch(index, lockstep(index, *(trainer for trainer, _ in team)), team, interrupted)
 
@@ -78,8 +84,12 @@ def _run_epoch(
         stopping = interrupted.is_set()
         due = stopping or time.monotonic() - saved_at > SECONDS_PER_SAVE
         for (trainer, observer), state in zip(team, states, strict=True):
-            trainer.report(index, state, observer, save=due)
-        if stopping:
+            try:
+                if not trainer.failure:
+                    trainer.report(index, state, observer, save=due)
+            except Diverged as error:
+                trainer.failure = error
+        if stopping or all(trainer.failure for trainer, _ in team):
             return
         if due:
             saved_at = time.monotonic()
@@ -136,6 +146,7 @@ class Trainer:
         self._validator = Validator(method, dev, self._target, rescore)
         self._firsts = np.cumsum([0, *(stage.epochs * len(batches) for stage in method.stages)])
         self.total_steps = int(self._firsts[-1])
+        self.failure: Diverged | None = None
         self._latest: State | None = None  # Spares reading it back between epochs.
 
     @property
@@ -243,7 +254,7 @@ class Trainer:
             kept = "There was no checkpoint yet"
             if self._checkpoints.latest:
                 kept = f"The last good checkpoint, of step {self.saved_steps}, is kept"
-            raise JaxratError(
+            raise Diverged(
                 f"The {what} became non-finite by step {self._overall(index, int(state.step))}, "
                 f"so training stopped, at seed {self._seed}. {kept}. "
                 "Try a lower `learning_rate` in a new `workdir`."

@@ -82,7 +82,7 @@ def _load(
     test_labeller: Callable[[Ratings], Label],
     extra_data: bool,
 ) -> Corpus:
-    """An `aspect` of None is all of them. For one, test has the reviews with a span for it."""
+    """An `aspect` of None is all of them. For one, only `test_paper` has reviews with no span."""
     train, dev, notes = _train_and_dev(folder, aspect, labeller)
     if extra_data:
         seen = {text for text, _ in train + dev}
@@ -93,16 +93,23 @@ def _load(
     file = _find(folder, "annotations.json")
     parse = functools.partial(_annotated, aspect, test_labeller)
     annotated = records.read_records(file, file.lines(), parse)
-    test = {line: example for line, example in annotated if aspect is None or example.evidence}
+    every = dict(annotated)
+    test = {line: example for line, example in every.items() if aspect is None or example.evidence}
     splits = {
         "train": [from_tokens(text.split()[:TRAINING_WORDS], label) for text, label in train],
         "dev": [from_tokens(text.split(), label) for text, label in dev],
         "test": list(test.values()),
         "test_head": [example for line, example in test.items() if line <= TUNING_LINES],
         "test_tail": [example for line, example in test.items() if line > TUNING_LINES],
+        "test_paper": [_as_released(each) for line, each in every.items() if line > TUNING_LINES],
     }
     cut = f"Training reads a review's first {TRAINING_WORDS} words. Dev and test are whole."
     return Corpus(labels, splits, (*notes, cut))
+
+
+def _as_released(example: Example) -> Example:
+    """Without the sentence ends that `_paragraphs` restores, which the papers did not have."""
+    return example._replace(text=" ".join(example.tokens))
 
 
 def _train_and_dev(

@@ -42,6 +42,6 @@ RECIPE = Recipe(
         "default movies": presets.LONG,
         "default beer_rating": presets.LONG,
         "paper": presets.BASTINGS,
-        "paper beer_rating": presets.BASTINGS_BEER,
+        **presets.on_beer("paper", presets.BASTINGS_BEER),
     },
 )

@@ -62,7 +62,7 @@ RECIPE = Recipe(
         "word": {"budget": "text"},
         "sentence": {"budget": "one"},
         "default toy word": {"switch_cost": 1.0},
-        "default beer word": {"switch_cost": 2.0},
+        "default beer word": presets.RELATIVE | {"switch_cost": 2.0},
         "default beer sentence": {"budget": "corpus"},
     },
     regression=False,  # Its divergence is between distributions over classes.

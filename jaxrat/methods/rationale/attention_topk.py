@@ -74,10 +74,10 @@ RECIPE = Recipe(
         "default toy": presets.TOY | {"encoder": "conv", "epochs": 3},
         "default toy word": {"switch_cost": 1.0},
         "default beer": presets.BEER,
-        "default beer word": {"switch_cost": 2.0},
-        "default beer_rating": presets.BEER_RATING,
+        "default beer_rating": presets.BEER,
+        **presets.on_beer("default word", presets.RELATIVE | {"switch_cost": 2.0}),
         "default movies": presets.MOVIES,
         "paper": presets.BASTINGS,
-        "paper beer_rating": presets.BASTINGS_BEER,
+        **presets.on_beer("paper", presets.BASTINGS_BEER),
     },
 )

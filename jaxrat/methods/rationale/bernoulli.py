@@ -97,7 +97,12 @@ _LEI = {
     "sparsity_weight": 0.01,
     "continuity_weight": 0.0,
 }
-_LEI_BEER = {"dependent": True, "sparsity_weight": 3e-4, "continuity_weight": 6e-4}
+_LEI_BEER = {
+    "dependent": True,
+    "sparsity_weight": 3e-4,
+    "continuity_weight": 6e-4,
+    "schedule": "constant",  # Theirs falls by 9% in 100 epochs.
+}
 _SST = {"warm_start": 2, "epochs": 4, "warmup": 0.0, "samples": 2, "learning_rate": 2e-3}
 _LAYERS: dict[str, dict[str, Any]] = {
     "": {"pooling": "max_kept"},
@@ -106,11 +111,9 @@ _LAYERS: dict[str, dict[str, Any]] = {
     "default sst word": _SST,
     "default sst2 word": _SST,
     "default beer": presets.BEER | {"unit": "sentence", "samples": 2, "epochs": 6},
-    "default beer word": {"budget": "text", "switch_cost": 2.0, "pretrain": 1},
-    "default beer_rating": presets.BEER_RATING
-    | presets.RATING_GAME
-    | presets.DEPENDENT
-    | {"samples": 2},
+    "default beer word": presets.RELATIVE | {"switch_cost": 2.0, "pretrain": 1},
+    "default beer_rating": presets.GATES["default beer_rating"] | {"samples": 2},
+    "default beer_rating word": presets.GATES["default beer_rating word"],
     "default movies": presets.MOVIES | {"samples": 2, "pretrain": 2},
     **presets.YU,
     "paper": presets.YU["paper"] | _PAPER,

@@ -40,5 +40,6 @@ RECIPE = Recipe(
     {
         **presets.GATES,
         "paper": presets.LIU | _PAPER | presets.liu_weights(11, 12),
+        "paper beer aroma": {"selection": 0.138},
     },
 )

@@ -18,6 +18,8 @@ class FoldedConfig(AnyGateConfig):
         super().__post_init__()
         if self.selector_encoder not in (None, self.encoder):
             raise JaxratError("`method='fr'` has one encoder. Leave out `selector_encoder`.")
+        if self.selector_norm and not self.layer_norm:
+            raise JaxratError("`method='fr'` has one encoder. Give `layer_norm` to normalise it.")
         self.refuse_freezing("fr's selector shares its encoder")
 
 
@@ -26,7 +28,13 @@ def fr(config: FoldedConfig, problem: Problem) -> Method:
 
 
 _FOLDED = {"encoder": "gru", "selector_encoder": None, "learning_rate": 3e-3, "selector_rate": 1.0}
-_PAPER = {"learning_rate": 1e-4, "batch_size": 256, "epochs": 300}
+_PAPER = {
+    "learning_rate": 1e-4,
+    "batch_size": 256,
+    "epochs": 300,
+    "layer_norm": True,
+    "selector_norm": False,
+}
 RECIPE = Recipe(
     FoldedConfig,
     fr,
@@ -35,7 +43,8 @@ RECIPE = Recipe(
         "default beer": presets.GATES["default beer"] | _FOLDED,
         "default beer_rating": presets.GATES["default beer_rating"] | _FOLDED,
         "paper": presets.LIU | _PAPER | presets.liu_weights(10, 10),
-        "paper beer aroma": {"epochs": 500} | presets.liu_weights(12, 10),
-        "paper beer palate": {"batch_size": 64},
+        "paper beer appearance": {"selection": 0.15},
+        "paper beer aroma": {"selection": 0.123, "epochs": 500} | presets.liu_weights(12, 10),
+        "paper beer palate": {"selection": 0.12, "batch_size": 64},
     },
 )

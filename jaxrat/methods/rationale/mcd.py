@@ -11,7 +11,6 @@ import jax
 
 from jaxrat.components.divergences import DIVERGENCES
 from jaxrat.components.objective import Terms
-from jaxrat.components.rate_control import expected_counts
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe, task_losses
 from jaxrat.core.options import one_of, option
@@ -51,9 +50,8 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
     def draw(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> tuple[Any, ...]:
         (selector_key, gate_key), units = jax.random.split(key), players.units(batch)
         z, p_zero = gate.draw(gate_key, players.select(params, units, selector_key), units)
-        return units.to_words(z), *control.penalty(
-            extra, expected_counts(p_zero, units), batch, step
-        )
+        counts = control.counts(z, p_zero, units)
+        return units.to_words(z), *control.penalty(extra, counts, batch, step)
 
     def predictor(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         """The task's loss from the rationale, and from the whole text."""
