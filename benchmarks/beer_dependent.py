@@ -1,4 +1,4 @@
-"""The baseline: jaxrat's default HardKuma for beer ratings, as one would write it in PyTorch.
+"""The baseline: HardKuma with dependent gates on beer ratings, as one would write it in PyTorch.
 
 PyTorch has no RCNN, so the recurrences are Python loops, with every input product taken first.
 """

@@ -18,6 +18,9 @@ CASES = {
     "beer_dependent": ("beer_rating", "hardkuma", 100),
     "sst_seat": ("sst2", "seat", 300),
 }
+# The paper's RCNN and dependent gates, at the size of the default preset.
+DEPENDENT = {"dependent": True, "encoder": "rcnn", "selector_encoder": "rcnn", "layer_norm": True}
+DEPENDENT |= {"hierarchical": False, "epochs": 2}
 
 
 class Case(NamedTuple):
@@ -37,7 +40,8 @@ def load_case(name: str, data_dir: Path) -> Case:
     from jaxrat.data.text.embeddings import load_embeddings
 
     task, method, width = CASES[name]
-    run, config = resolve({"method": method, "task": task})
+    own = DEPENDENT if name == "beer_dependent" else {}
+    run, config = resolve({"method": method, "task": task} | own)
     corpus = load_corpus(run, data_dir)
     # The frozen vectors' values do not bear on speed.
     vocabulary, table = load_embeddings("random", corpus, data_dir, random_size=width, seed=0)

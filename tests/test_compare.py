@@ -98,7 +98,8 @@ def test_every_cell_of_a_named_experiment_can_be_set_up(name, any_corpus):
     assert not [row.misfit for row in rows if row.misfit]
     assert len(plan.cells_in(rows)) == len(rows)
     tasks = {row.task.rpartition(" ")[2] for row in rows}
-    assert all(set(figures) == tasks for figures in experiment.published.values())
+    for figures in experiment.published.values():
+        assert set(figures) == tasks or set(figures) < set(experiment.metrics)
 
 
 @pytest.mark.parametrize("task", ["toy", "sst", "beer", "movies", "beer_rating"])
@@ -163,7 +164,9 @@ def test_a_preset_of_its_own_sets_a_method_apart():
 def test_published_figures_are_not_passed_off_as_those_of_other_flags():
     bias = EXPERIMENTS["beer_bias"]
     assert changed(bias, {}, {"embeddings": "random"}).differences == bias.differences
-    assert "This has --bias=0.7" in changed(bias, {}, {"bias": 0.7}).differences
+    other = changed(bias, {}, {"bias": 0.6})
+    assert "This has --bias=0.6" in other.differences
+    assert not other.conditions
     assert not changed(bias, {"tasks": ["beer_rating"]}, {}).published
 
 

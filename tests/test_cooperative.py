@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from conftest import refused
 from scipy.spatial.distance import jensenshannon
 from scipy.special import softmax
 from scipy.stats import entropy
@@ -19,6 +20,7 @@ from jaxrat.components.divergences import jensen_shannon, kullback_leibler
 from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
+from jaxrat.families.rationale import Players
 from jaxrat.losses import reinforce_loss
 from jaxrat.methods import METHODS
 from jaxrat.training.step import enter_stage, make_step
@@ -230,6 +232,70 @@ def test_fixed_weights_give_the_published_penalty():
     )
     switches = np.mean(0.5 * (DATA.lengths - 1) / DATA.lengths)
     assert total - info["loss"] == pytest.approx(10 * 0.2 + 4 * switches, rel=1e-5)
+
+
+def test_drawn_penalties_are_those_of_fr_on_texts_padded_to_256_words():
+    torch = pytest.importorskip("torch")
+    rng, valid = np.random.default_rng(0), np.asarray(BATCH.valid)
+    z = (rng.random(valid.shape) < 0.4).astype(np.float32)
+    control = configured("fr", preset="paper", selection=0.1).rate_control(Problem(2, 5, 10))
+
+    def ours(z):
+        counts = control.counts(z, None, units_of(BATCH, "word"))
+        return control.penalty(control.init(), counts, BATCH, 0)[0]
+
+    # Padding repeats a text's last gate, so it adds no switch.
+    m, lengths = torch.tensor(z, requires_grad=True), torch.tensor(valid.sum(-1, keepdims=True))
+    padded = m.gather(1, torch.minimum(torch.arange(256)[None], lengths - 1))
+    share = (m * torch.tensor(valid)).sum() / lengths.sum()
+    theirs = (10 * (share - 0.1).abs() + 10 * padded.diff().abs().mean()) / 0.9
+    theirs.backward()
+    value, gradient = jax.jit(jax.value_and_grad(ours))(z)
+    assert value == pytest.approx(theirs.item(), rel=1e-5)
+    np.testing.assert_allclose(gradient, m.grad, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["fr", "dr", "mcd"])
+def test_of_lius_predictors_only_that_of_fr_is_normalised_and_no_vector_drops_out(name):
+    config = configured(name, preset="paper", dropout=0.5)
+    players = Players(config, Problem(2, 5, 10), outputs=1, shared=name == "fr")
+    params = jax.eval_shape(players.init, KEY, BATCH)
+    normalised = {player for player, own in params.items() if "norm" in own}
+    assert normalised == {"encoder" if name == "fr" else "selector"}
+    assert config.dropout_on == "states"
+
+
+def test_dropout_on_states_leaves_the_encoders_input_whole():
+    config, units = configured("dr", dropout=0.5, dropout_on="states"), units_of(BATCH, "word")
+    players = Players(config, Problem(2, 5, 10), outputs=3)
+    params = jax.jit(players.init)(KEY, BATCH) | FIXED
+    params["selector"]["head"]["kernel"] = np.eye(3, dtype="f")
+    clean, dropped = (jax.jit(lambda k: players.select(params, units, k))(k) for k in (None, KEY))
+    assert ((dropped == 0) & (clean > 0)).any()
+    np.testing.assert_allclose(dropped, np.where(dropped == 0, 0, 2 * clean), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["dr", "fr"])
+def test_a_hierarchical_selector_starts_by_sentences_and_goes_on_by_words(name):
+    method, params, extra = build(name, hierarchical=True, warm_start=1)
+    warm, train = (stage.updates[0] for stage in method.stages)
+
+    def moves_words(update):
+        loss = jax.grad(lambda params: update.loss(params | FIXED, extra, BATCH, KEY, 0)[0])
+        return jax.jit(loss)(params)["selector"]["word_head"]["kernel"].any()
+
+    assert not moves_words(warm)
+    assert moves_words(train)
+    blank(params["selector"]["word_head"])
+    scores = jax.jit(method.explain)(params | FIXED, extra, BATCH).scores[2].reshape(-1)[:12]
+    assert len(np.unique(scores)) == 4
+    np.testing.assert_array_equal(scores, np.repeat(scores[::3], 3))
+
+
+@pytest.mark.parametrize("options", [{"method": "rnp"}, {"method": "hardkuma", "task": "snli"}])
+def test_drawn_penalties_need_a_gradient_through_a_row_of_gates(options):
+    with refused("--controller=drawn"):
+        resolve({"task": "sst", "controller": "drawn"} | options)
 
 
 def test_skew_trains_the_predictor_alone_on_first_sentences():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from texts import packed, random_table, random_texts, random_weights
 
+from benchmarks.cases import DEPENDENT
 from jaxrat import samplers
 from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
@@ -30,7 +31,8 @@ def shaken(tree):
 
 
 def build(**options):
-    run, config = resolve(SMALL | options)
+    own = {} if "preset" in options else DEPENDENT
+    run, config = resolve(SMALL | own | options)
     method = run.recipe.build(config, Problem(1, 5, steps_per_epoch=10))
     params, extra = random_weights(method, TABLE, BATCH)
     return config, method, params | {"embeddings": jnp.array(TABLE)}, extra

@@ -202,6 +202,22 @@ def test_seeds_at_once_are_the_runs_that_each_would_be_even_after_a_stop(monkeyp
     assert f"{mean:.3f} ± {deviation:.3f}" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("at_once", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_seed_that_diverges_does_not_stop_the_others(at_once, monkeypatch):
+    first_weights = loop.initial_weights
+
+    def poisoned(method, seed, *rest):
+        params, extra = first_weights(method, seed, *rest)
+        return jax.tree.map(lambda x: x * np.float32("nan" if seed == 2 else 1), params), extra
+
+    monkeypatch.setattr(loop, "initial_weights", poisoned)
+    with refused("non-finite.*at seed 2.*1 of the 2 seeds finished, in both"):
+        train(workdir="both", seeds=[2, 5], seeds_at_once=at_once)
+    saved, model = json.loads(Path("both/seeds.json").read_text()), jaxrat.load("both/seed-5")
+    assert (saved["seeds"], saved["diverged"]) == ([5], [2])
+    assert saved["test"]["accuracy"]["mean"] == model.metrics["test"]["accuracy"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 from conftest import corpus_of, launch, refused, shared
 
+from jaxrat.core.parts import scores_of
 from jaxrat.data.datasets import beer, movies
 from jaxrat.data.io.downloads import Download
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.data.text.stops import STOPS
 from jaxrat.data.text.tokenizer import tokenize
+from jaxrat.evaluation.agreement import token_agreement
 
 ANNOTATION = {
     "x": ["dark", "body", "smells", "fine", ".", "very", "fine", "."],
@@ -54,6 +56,22 @@ def test_without_train_files_the_heldout_one_is_split_and_a_note_says_so(beer_fi
     assert (example.label, example.evidence, example.name) == (0, ((2, 8),), "7")
     assert example.tokens == ANNOTATION["x"]
     assert sentence_numbers(example.text, example.offsets) == [0, 0, 1, 1, 1, 2, 2, 2]
+
+
+def test_the_papers_protocol_has_no_restored_stops_and_scores_a_review_with_no_span_as_0(
+    beer_files, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(beer, "TUNING_LINES", 1)
+    records = ANNOTATION | {"rid": 1}, ANNOTATION, ANNOTATION | {"1": [], "rid": 8}
+    (beer_files / "annotations.json").write_text("".join(json.dumps(r) + "\n" for r in records))
+    splits = corpus_of("beer", tmp_path, aspect="aroma").splits
+    assert [e.name for e in splits["test_tail"]] == ["7"]
+    marked, unmarked = both = splits["test_paper"]
+    assert (marked.evidence, unmarked.evidence) == (((2, 8),), ())
+    assert sentence_numbers(marked.text, marked.offsets) == [0, 0, 0, 0, 0, 1, 1, 1]
+    # The first has a precision of 3/5 and a recall of 1/2. The second keeps nothing.
+    scores = scores_of(token_agreement(both, [np.arange(8) < 5, np.zeros(8, bool)]))
+    assert (scores["token_f1_mean"], scores["token_f1_macro"]) == pytest.approx((3 / 11, 6 / 11))
 
 
 def test_extra_data_is_declared_and_repeats_no_review(beer_files, tmp_path):

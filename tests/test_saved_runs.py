@@ -12,7 +12,11 @@ from conftest import contents, refused, run_command
 from saved_runs import FAMILIES, FIXTURES, PAIRS, TEXTS, assert_applies_as_it_explains
 
 import jaxrat
-from jaxrat.run.folder import FORMAT_VERSION, RunFolder
+from jaxrat.config.format_1 import typed_options
+from jaxrat.config.resolve import resolve
+from jaxrat.config.settings import from_flat
+from jaxrat.run.folder import FORMAT_VERSION, Manifest, RunFolder
+from jaxrat.run.resume import former_defaults
 from jaxrat.training.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
@@ -95,6 +99,29 @@ def test_the_command_that_started_a_run_finds_it_and_its_settings(name, chosen):
     workdir, settings = chosen(**saved["options"])
     assert workdir == saved["workdir"] and theirs.in_effect().items() <= settings.items()
     assert chosen(**saved["options"], seed=1)[0] != workdir
+
+
+@pytest.mark.parametrize(
+    ("typed", "then"),
+    [
+        (
+            {"method": "mcd", "task": "beer"},
+            {"budget": "text", "switch_cost": 2.0, "transitions": 0.0, "epochs": 3},
+        ),
+        (
+            {"method": "dr", "task": "sst", "preset": "paper"},
+            {"controller": "fixed", "layer_norm": True},
+        ),
+    ],
+)
+def test_a_run_of_format_1_keeps_the_defaults_of_its_preset_that_have_changed(typed, then):
+    def kept(**changes):
+        flat = resolve(typed).flat() | then | changes
+        saved = Manifest(from_flat(flat), (), "", None, None, typed=typed_options(flat))
+        return former_defaults(saved, typed, resolve(typed))
+
+    assert kept() == then
+    assert "epochs" not in kept(epochs=9)
 
 
 def test_a_flag_that_has_become_the_default_does_not_take_an_older_runs_folder(chosen):

@@ -138,13 +138,15 @@ def test_the_probe_reads_a_label_from_either_end_of_a_mask_and_none_from_noise()
 
 def test_default_token_attention_is_averaged_over_the_classes():
     attention = np.eye(9)[[0, 8, 8, 3]]
-    assert scores_of(
-        shortcuts.default_token_measures(attention, [0, 0, 0, 1], "np")
-    ) == pytest.approx(
+    found = scores_of(shortcuts.default_token_measures(attention, [0, 0, 0, 1], "np"))
+    assert len(found) == 11
+    assert {name: share for name, share in found.items() if share} == pytest.approx(
         {
             "default_token_attention": 2 / 3,
             "default_token_attention_n": 1 / 3,
+            "default_token_attention_n_A": 1 / 3,
             "default_token_attention_p": 1,
+            "default_token_attention_p_D": 1,
         }
     )
 

@@ -21,7 +21,8 @@ class Experiment(NamedTuple):
     The first method is the one that the others are measured against, and the first of `metrics`
     is the headline. `published` has rows of that metric as tables show it, by task or aspect.
     With one task, its figures may be by metric instead. Each of the `conditions`, such as
-    "bias=0.7", makes a task of its own. With `own_recipes`, the methods are not given one encoder and one number of epochs.
+    "bias=0.7", makes a task of its own. With `own_recipes`, the methods are not given one
+    encoder and one number of epochs.
     """
 
     methods: Sequence[str]

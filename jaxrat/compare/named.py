@@ -11,6 +11,7 @@ _ASPECTS = ("appearance", "aroma", "palate")
 _OF_BASTINGS = ("full", "hardkuma", "bernoulli")
 _SEAT_TASKS = ("sst2", "emotion", "hate", "rotten_tomatoes")
 _SEAT_BASELINES = ("word_at", "word_iat", "attention_rp", "attention_at", "attention_iat")
+_ATTENTIONS = ("attention", "seat", *_SEAT_BASELINES)
 _POSTHOC_TASKS = ("imdb", "yelp", "mnist", "fashion_mnist")
 _STABILITY = ("attention_jsd", "macro_f1", "prediction_tvd", "topk_overlap", "attention_entropy")
 _ATTACKS = (
@@ -314,14 +315,21 @@ EXPERIMENTS = {
     ),
     "seat_baselines": _attacked(
         "SEAT and its five baselines: tables 1 to 3 of its paper",
-        ["attention", "seat", *_SEAT_BASELINES],
+        _ATTENTIONS,
         _SEAT_TASKS,
     ),
     "seat_encoders": _attacked(
-        "SEAT with an RNN and with a small BERT",
-        [f"{m} {own}" for own in ("--encoder=rnn", _SMALL_BERT) for m in ("attention", "seat")],
+        "SEAT and its baselines with an RNN and with a small BERT",
+        [f"{m} {own}" for own in ("--encoder=rnn", _SMALL_BERT) for m in _ATTENTIONS],
         _SEAT_TASKS,
         differences=f"BERT's noise is scaled to its own vectors. {_SEAT}",
+    ),
+    "seat_imdb": _attacked(
+        "Faithfulness on IMDB: the first column of table 2 in SEAT's paper",
+        _ATTENTIONS,
+        ["imdb"],
+        options={"faithfulness_examples": 50, "max_examples": 3000},
+        differences=f"Each split has 3,000 reviews, and the encoder is a convolution. {_SEAT}",
     ),
     "seat_terms": _named(
         "SEAT's terms, one at a time: table 4 of its paper",

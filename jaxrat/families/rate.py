@@ -7,6 +7,7 @@ from jaxrat import regularizers
 from jaxrat.components.rate_control import Constraint, RateControl, fixed_weight
 from jaxrat.core.method import Problem
 from jaxrat.core.options import BELOW_ONE, FRACTION, NOT_NEGATIVE, POSITIVE, one_of, option
+from jaxrat.errors import JaxratError
 from jaxrat.families.training import TrainingConfig
 
 ADAPTIVE = ("controller", "augmented", "geco")
@@ -72,6 +73,10 @@ class RateControlConfig(SelectionConfig):
         needs=("controller", "geco"),
     )
     sparsity_weight: float = option(1.0, "Weight on the kept units.", NOT_NEGATIVE, needs=BY_HAND)
+
+    def refuse_drawn(self, reason: str) -> None:
+        if self.controller == "drawn":
+            raise JaxratError(f"`controller='drawn'` {reason}. Use `controller='fixed'`.")
 
     def aims_at_selection(self) -> bool:
         return self.controller != "counts" or self.decodes_to_selection()

@@ -13,6 +13,7 @@ import filelock
 import numpy as np
 
 import jaxrat
+from jaxrat.config.format_1 import typed_options
 from jaxrat.config.settings import Config, from_saved
 from jaxrat.core import files
 from jaxrat.core.examples import Scale
@@ -159,7 +160,8 @@ class RunFolder:
         with files.reading(self.config):
             config = from_saved(saved)
             if saved["format_version"] == 1:
-                saved |= {"typed": _typed_in_format_1(saved, config), "inputs": {}}
+                options = {name: saved[name] for name in config.flat() if name in saved}
+                saved |= {"typed": typed_options(options), "inputs": {}}
             saved["labels"] = tuple(saved["labels"])
             saved["pretrained"] = saved["pretrained"] and Architecture(**saved["pretrained"])
             saved["scale"] = saved["scale"] and Scale(*saved["scale"])
@@ -199,11 +201,3 @@ class RunFolder:
     @property
     def parts(self) -> list[Path]:
         return [*(part for part in vars(self).values() if part != self.path), self.black_box.path]
-
-
-def _typed_in_format_1(saved: Mapping[str, Any], config: Config) -> list[str]:
-    """The options that count as typed in format 1: all but the defaults that have changed."""
-    former = {"training_words": saved["training_words"], "mitigation": "none"}
-    return [
-        name for name in config.flat() if name in saved and saved[name] != former.get(name, ...)
-    ]

@@ -31,6 +31,10 @@ class AlignmentConfig(TrainingConfig):
 class SparseAlignmentConfig(AlignmentConfig, RateControlConfig):
     """HardKuma's cells are held at a rate."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_drawn("is for single texts")
+
 
 def alignment(config: AlignmentConfig, problem: Problem) -> Method:
     sparse = config if isinstance(config, SparseAlignmentConfig) else None

@@ -34,6 +34,10 @@ class BernoulliConfig(DependentConfig):
         one_of(REWARDS),
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_drawn("needs a gradient through the mask, and REINFORCE has none")
+
     def competes(self) -> bool:
         return self.budget == "one"
 

@@ -1,0 +1,50 @@
+"""Run format 1 does not say which options the user gave. Its release's defaults tell."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# The defaults of 0.1.0 that have since changed for some method.
+_ON_BEER: dict[str, tuple[Any, ...]] = {
+    "budget": ("text",),
+    "dependent": (True,),
+    "encoder": ("rcnn",),
+    "epochs": (2, 3),
+    "layer_norm": (True,),
+    "multiplier_rate": (1e-4,),
+    "selector_encoder": (None,),
+    "switch_cost": (2.0,),
+    "transitions": (0.0,),
+    "warm_start": (1, 2),
+}
+_PAPER: dict[str, tuple[Any, ...]] = {
+    "controller": ("fixed",),
+    "layer_norm": (True,),
+    "radius": (1e-3,),
+    "topk_weight": (1000 / 7,),
+}
+_PAPER_ON_BEER: dict[str, tuple[Any, ...]] = {
+    "batch_size": (25,),
+    "dependent": (False,),
+    "dropout": (0.5,),
+    "encoder": ("lstm",),
+    "epochs": (25,),
+    "hidden_size": (150,),
+    "learning_rate": (2e-4,),
+    "multiplier_decay": (0.99,),
+    "multiplier_rate": (0.01,),
+    "multiplier_start": (1e-4,),
+    "schedule": ("plateau", "exponential"),
+    "selection": (0.16, 0.18),
+    "transitions": (0.0,),
+}
+
+
+def typed_options(saved: Mapping[str, Any]) -> list[str]:
+    """The settings that count as given: all but those at a default that has changed."""
+    paper, beer = saved["preset"] == "paper", saved["task"] in ("beer", "beer_rating")
+    former = {"training_words": (saved["training_words"],), "mitigation": ("none",)}
+    if paper:
+        former |= _PAPER
+    if beer:
+        former |= _PAPER_ON_BEER if paper else _ON_BEER
+    return [name for name, value in saved.items() if value not in former.get(name, ())]

@@ -1,0 +1,90 @@
+"""Each paper preset learns on real data, and meets its rate.
+
+The objective, the controller and the test-time rule are the preset's. To take a minute instead of
+hours, the networks are smaller, and the steps fewer and longer.
+"""
+
+import json
+
+import pytest
+from conftest import shared
+
+import jaxrat
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")]
+
+SMALL = {"hidden_size": 16, "batch_size": 32, "learning_rate": 4e-3, "epochs": 3}
+VECTORS = {"embeddings": "en_core_web_lg", "principal_components": 50}
+TEXTS = SMALL | VECTORS | {"faithfulness_examples": 0}
+SST, BEER, MOVIES = (TEXTS | {"task": task} for task in ("sst2", "beer", "movies"))
+RATINGS = SMALL | VECTORS | {"task": "beer_rating", "batch_size": 16, "epochs": 2}
+DIGITS = {"task": "mnist", "max_examples": 1500, "hidden_size": 4, "batch_size": 32, "epochs": 4}
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("black_boxes")
+
+
+@pytest.fixture
+def train(optimised, cache, monkeypatch):
+    """Gives a run's dev scores, the means of its last epoch, and its settings."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+
+    def run(method, options):
+        places = {"workdir": "run", "data_dir": shared("data/vectors").parent}
+        model = jaxrat.train(
+            method=method, preset="paper", quiet=True, audit=False, **places, **options
+        )
+        last = (model.workdir / "history.jsonl").read_text().splitlines()[-1]
+        return model.metrics["dev"], json.loads(last)["train"], model._run.config.in_effect()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        *((method, BEER) for method in ("fr", "dr", "mcd", "hardkuma", "a2r", "rnp", "3player")),
+        ("hardkuma", SST | {"epochs": 10}),
+        ("a2r", MOVIES | {"batch_size": 8, "epochs": 5}),
+        ("rnp", MOVIES | {"batch_size": 8, "epochs": 5}),
+        *((method, SST) for method in ("bernoulli", "attention_topk", "full", "attention")),
+        ("seat", SST | {"teacher_epochs": 2, "epochs": 1}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value["task"],
+)
+def test_a_classifier(train, method, options):
+    dev, last, settings = train(method, options)
+    print(dev["balanced_accuracy"], dev["selected"], last)
+    assert dev["balanced_accuracy"] > 0.58
+    if rate := settings.get("selection"):
+        # Closed gates would pass on dev, where a threshold can make up for them.
+        assert last.get("selection", rate) == pytest.approx(rate, rel=0.35)
+        assert dev["selected"] == pytest.approx(rate, rel=0.5)
+    elif method != "full":
+        assert 0.05 < dev["selected"] < 0.8
+
+
+def test_hardkuma_on_ratings(train):
+    dev, last, settings = train("hardkuma", RATINGS)
+    print(dev["mse"], dev["selected"], last)
+    ratings = [e.label[0] for e in jaxrat.load("run")._run.corpus(shared("data")).splits["dev"]]
+    mean = sum(ratings) / len(ratings)
+    assert dev["mse"] < 0.9 * sum((rating - mean) ** 2 for rating in ratings) / len(ratings)
+    assert last["selection"] == pytest.approx(settings["selection"], rel=0.35)
+
+
+def test_hardkuma_on_pairs(train):
+    dev, last, settings = train("hardkuma", SMALL | VECTORS | {"task": "snli", "hidden_size": 32})
+    print(dev["accuracy"], dev["selected"], last)
+    assert dev["accuracy"] > 0.45
+    assert last["selection"] == pytest.approx(settings["selection"], rel=0.35)
+
+
+@pytest.mark.parametrize("method", ["l2x", "vibi", "ail"])
+def test_an_explainer(train, method):
+    dev, _, settings = train(method, DIGITS | {"approximator_size": 16})
+    print(dev)
+    assert dev["posthoc_accuracy"] > dev["posthoc_accuracy_random"] + 0.1
+    assert dev["selected"] == pytest.approx(settings["k"] / 28**2)
