@@ -8,9 +8,10 @@ from absl import flags
 from experiments import runs
 from experiments.audit_table import audit
 from experiments.seat_controls import controls
+from experiments.word_sentiment import words
 from launch import _command
 
-TABLES = {"audit": audit, "controls": controls}
+TABLES = {"audit": audit, "controls": controls, "words": words}
 
 
 def define(values: flags.FlagValues) -> None:

@@ -17,7 +17,8 @@ SMALL = {"hidden_size": 16, "batch_size": 32, "learning_rate": 4e-3, "epochs": 3
 VECTORS = {"embeddings": "en_core_web_lg", "principal_components": 50}
 TEXTS = SMALL | VECTORS | {"faithfulness_examples": 0}
 SST, BEER, MOVIES = (TEXTS | {"task": task} for task in ("sst2", "beer", "movies"))
-RATINGS = SMALL | VECTORS | {"task": "beer_rating", "batch_size": 16, "epochs": 2}
+# HardKuma's multiplier moves by the step, and quicker networks would close their gates before it.
+GENTLE = SMALL | VECTORS | {"batch_size": 8, "learning_rate": 4e-4}
 DIGITS = {"task": "mnist", "max_examples": 1500, "hidden_size": 4, "batch_size": 32, "epochs": 4}
 
 
@@ -45,9 +46,10 @@ def train(optimised, cache, monkeypatch):
 @pytest.mark.parametrize(
     ("method", "options"),
     [
-        *((method, BEER) for method in ("fr", "dr", "mcd", "hardkuma", "a2r", "rnp", "3player")),
-        ("hardkuma", SST | {"epochs": 10}),
-        ("a2r", MOVIES | {"batch_size": 8, "epochs": 5}),
+        *((method, BEER) for method in ("fr", "dr", "mcd", "a2r", "rnp", "3player")),
+        ("hardkuma", BEER | GENTLE),
+        ("hardkuma", SST | GENTLE | {"epochs": 6}),
+        ("a2r", MOVIES | {"batch_size": 8, "epochs": 3}),
         ("rnp", MOVIES | {"batch_size": 8, "epochs": 5}),
         *((method, SST) for method in ("bernoulli", "attention_topk", "full", "attention")),
         ("seat", SST | {"teacher_epochs": 2, "epochs": 1}),
@@ -67,7 +69,7 @@ def test_a_classifier(train, method, options):
 
 
 def test_hardkuma_on_ratings(train):
-    dev, last, settings = train("hardkuma", RATINGS)
+    dev, last, settings = train("hardkuma", GENTLE | {"task": "beer_rating", "epochs": 2})
     print(dev["mse"], dev["selected"], last)
     ratings = [e.label[0] for e in jaxrat.load("run")._run.corpus(shared("data")).splits["dev"]]
     mean = sum(ratings) / len(ratings)
@@ -76,7 +78,7 @@ def test_hardkuma_on_ratings(train):
 
 
 def test_hardkuma_on_pairs(train):
-    dev, last, settings = train("hardkuma", SMALL | VECTORS | {"task": "snli", "hidden_size": 32})
+    dev, last, settings = train("hardkuma", GENTLE | {"task": "snli", "epochs": 2})
     print(dev["accuracy"], dev["selected"], last)
     assert dev["accuracy"] > 0.45
     assert last["selection"] == pytest.approx(settings["selection"], rel=0.35)

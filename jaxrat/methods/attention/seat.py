@@ -148,8 +148,9 @@ _DEFAULT = {
     "embedding_radius": 2.25,
     "pgd_steps": 1,
 }
-# The weights of the authors' README, whose top-k term is equation 5 divided by k.
-_PAPER = {"trainable": "attention", "norm": "linf", "radius": 1e-3, "topk_weight": 1000 / 7}
+# The paper gives no weights, and those of its code's README are for another objective. These did
+# best on SST-2's dev, of six settings. A top-k weight of 1 or less made attention less stable.
+_PAPER = {"trainable": "attention", "norm": "linf", "radius": 0.01, "topk_weight": 10.0}
 RECIPE = Recipe(
     SeatConfig,
     seat,
