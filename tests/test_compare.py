@@ -167,6 +167,7 @@ def test_published_figures_are_not_passed_off_as_those_of_other_flags():
     other = changed(bias, {}, {"bias": 0.6})
     assert "This has --bias=0.6" in other.differences
     assert not other.conditions
+    assert changed(bias, {}, {"bias": 0.7}).conditions == ("bias=0.7",)
     assert not changed(bias, {"tasks": ["beer_rating"]}, {}).published
 
 

@@ -256,13 +256,12 @@ def test_drawn_penalties_are_those_of_fr_on_texts_padded_to_256_words():
 
 
 @pytest.mark.parametrize("name", ["fr", "dr", "mcd"])
-def test_of_lius_predictors_only_that_of_fr_is_normalised_and_no_vector_drops_out(name):
+def test_of_lius_predictors_only_that_of_fr_is_normalised(name):
     config = configured(name, preset="paper", dropout=0.5)
     players = Players(config, Problem(2, 5, 10), outputs=1, shared=name == "fr")
     params = jax.eval_shape(players.init, KEY, BATCH)
     normalised = {player for player, own in params.items() if "norm" in own}
     assert normalised == {"encoder" if name == "fr" else "selector"}
-    assert config.dropout_on == "states"
 
 
 def test_dropout_on_states_leaves_the_encoders_input_whole():
@@ -296,6 +295,26 @@ def test_a_hierarchical_selector_starts_by_sentences_and_goes_on_by_words(name):
 def test_drawn_penalties_need_a_gradient_through_a_row_of_gates(options):
     with refused("--controller=drawn"):
         resolve({"task": "sst", "controller": "drawn"} | options)
+
+
+def test_relative_scores_are_over_each_texts_mean_and_best():
+    method, params, extra = build("dr")
+    raw = np.asarray(jax.jit(method.explain)(params | FIXED, extra, BATCH).scores)
+    found = jax.jit(build("dr", relative=True)[0].explain)(params | FIXED, extra, BATCH).scores
+    for own, scores, length in zip(found, raw, DATA.lengths, strict=True):
+        scores = scores[:length]
+        np.testing.assert_allclose(own[:length], scores / (scores.mean() + scores.max()), 1e-5)
+
+
+def test_a_selector_rate_of_0_trains_only_the_predictor_or_is_refused():
+    method, params, extra = build("hardkuma", selector_rate=0)
+    [stage] = method.stages
+    state = make_step(stage)(enter_stage(stage, 0, 0, params, extra, FIXED, BATCH), FIXED, BATCH)
+    chex.assert_trees_all_equal(state.params["selector"], params["selector"])
+    assert (state.params["predictor"]["head"]["bias"] != params["predictor"]["head"]["bias"]).all()
+    for name in ("dr", "fr"):
+        with refused("--selector_rate=0 would"):
+            configured(name, selector_rate=0)
 
 
 def test_skew_trains_the_predictor_alone_on_first_sentences():

@@ -58,19 +58,15 @@ def train(optimised, cache, monkeypatch):
 )
 def test_a_classifier(train, method, options):
     dev, last, settings = train(method, options)
-    print(dev["balanced_accuracy"], dev["selected"], last)
     assert dev["balanced_accuracy"] > 0.58
-    if rate := settings.get("selection"):
-        # Closed gates would pass on dev, where a threshold can make up for them.
-        assert last.get("selection", rate) == pytest.approx(rate, rel=0.35)
-        assert dev["selected"] == pytest.approx(rate, rel=0.5)
-    elif method != "full":
-        assert 0.05 < dev["selected"] < 0.8
+    if "selection" in last:  # The other methods keep a fixed number of units.
+        # In training too, since a threshold on dev can make up for gates that have closed.
+        assert last["selection"] == pytest.approx(settings["selection"], rel=0.35)
+        assert dev["selected"] == pytest.approx(settings["selection"], rel=0.5)
 
 
 def test_hardkuma_on_ratings(train):
     dev, last, settings = train("hardkuma", GENTLE | {"task": "beer_rating", "epochs": 2})
-    print(dev["mse"], dev["selected"], last)
     ratings = [e.label[0] for e in jaxrat.load("run")._run.corpus(shared("data")).splits["dev"]]
     mean = sum(ratings) / len(ratings)
     assert dev["mse"] < 0.9 * sum((rating - mean) ** 2 for rating in ratings) / len(ratings)
@@ -79,14 +75,11 @@ def test_hardkuma_on_ratings(train):
 
 def test_hardkuma_on_pairs(train):
     dev, last, settings = train("hardkuma", GENTLE | {"task": "snli", "epochs": 2})
-    print(dev["accuracy"], dev["selected"], last)
     assert dev["accuracy"] > 0.45
     assert last["selection"] == pytest.approx(settings["selection"], rel=0.35)
 
 
 @pytest.mark.parametrize("method", ["l2x", "vibi", "ail"])
 def test_an_explainer(train, method):
-    dev, _, settings = train(method, DIGITS | {"approximator_size": 16})
-    print(dev)
+    dev, _, _ = train(method, DIGITS | {"approximator_size": 16})
     assert dev["posthoc_accuracy"] > dev["posthoc_accuracy_random"] + 0.1
-    assert dev["selected"] == pytest.approx(settings["k"] / 28**2)

@@ -57,12 +57,20 @@ def test_a_code_gets_a_perfect_posthoc_accuracy_and_no_comprehensiveness():
     assert "fidelity" not in failed
 
 
-def test_the_evaluator_cannot_read_a_code_from_places():
-    classes = np.array(["good" in e.tokens for e in TEXTS], int)
-    surrogates = Surrogates(TEXTS, classes, k=1)
-    fillers = [np.flatnonzero(~np.isin(e.tokens, list(WEIGHTS))) for e in TEXTS]
-    masks = [np.arange(8) == places[-y] for places, y in zip(fillers, classes, strict=True)]
-    assert np.mean(surrogates.evaluate(TEXTS, masks) == classes) == pytest.approx(0.5, abs=0.1)
+def test_a_word_that_says_nothing_fails_every_check():
+    assert scores(lexicon, lambda _: "c")[1] == {"fidelity", "evaluator", "comprehensiveness"}
+
+
+def test_the_black_box_is_never_asked_about_a_text_with_every_word_hidden():
+    def fussy(texts):
+        assert all(map(str.strip, texts))
+        return lexicon(texts)
+
+    box = FunctionBox(fussy, ["no", "yes"], [0, 1], np.zeros((1, 1)))
+    dev, logits = [from_tokens(["good"], 0), from_tokens(["good", "a"], 0)], np.array([0.0, 2])
+    predictions = [Prediction(logits, 1.0 * (np.arange(e.size) < 1), None) for e in dev]
+    found = posthoc.posthoc_measures(box, posthoc.surrogates_of(box, TEXTS, 1), dev, predictions)
+    assert found["comprehensiveness"] == pytest.approx(expit(2) - 0.5)
 
 
 def test_a_list_argues_for_whichever_class_it_is_told_and_ignores_unknown_words():

@@ -43,8 +43,11 @@ class Experiment(NamedTuple):
 def changed(base: Experiment, fields: Mapping[str, Any], options: Mapping[str, Any]) -> Experiment:
     """With a user's flags. Published figures go if they are of another thing, or get a caveat."""
     new = base._replace(options={**base.options, **options}, **fields)
-    if options.keys() & {condition.partition("=")[0] for condition in base.conditions}:
-        new = new._replace(conditions=())
+
+    def agrees(condition: str) -> bool:
+        return all(options.get(k, v) == v for k, v in condition_of(condition).items())
+
+    new = new._replace(conditions=tuple(filter(agrees, base.conditions)))
     if list(new.metrics[:1]) != list(base.metrics[:1]) or set(new.tasks) - set(base.tasks):
         new = new._replace(published={})
     own = {"split": new.split} if new.split != base.split else {}

@@ -35,12 +35,20 @@ _PLAIN, _WEIGHT = "l2x --mitigation=none", "l2x --mitigation=weight"
 _ONE_SENTENCE = "a2r --budget=one"
 _WARM_START_ALONE = "--selector_rate=0"
 
+# Published figures that two experiments show.
+_HARDKUMA, _RNP, _A2R = [98.1, 96.8, 89.8], [72.8, 65.9, 51.0], [72.9, 70.0, 58.0]
+_BAI = {
+    "Paper: L2X with ŷ": [48.8, 77.8, 94.9, 85.3],
+    "Paper: pretraining": [97.1, 99.0, 66.3, 89.4],
+    "Paper: weighting": [94.3, 87.7, 99.8, 95.4],
+}
+
 _GLOVE = "The paper used GloVe 840B, which --embeddings=glove.840B downloads."
 _BEER = (
     "The papers trained on about eight times as many reviews. jaxrat's recipes were tuned against "
     "the gold spans of the test file's first 200 lines, which test_tail and test_paper leave out."
 )
-_EIGHTH = "So batches are an eighth of the paper's. There are also far fewer epochs."
+_EIGHTH = "To suit the smaller data, batches are an eighth of the paper's. Epochs are far fewer."
 _SEAT = "The paper's stability figures come from other formulas, and do not compare."
 _BLACK_BOXES = (
     "The black boxes are trained here. jaxrat's recipe is not the paper's, and was tuned on dev "
@@ -128,7 +136,7 @@ EXPERIMENTS = {
         ["hardkuma", f"hardkuma {_WARM_START_ALONE}", "bernoulli", "attention_topk"],
         seeds=_THREE,
         published={
-            "Paper: HardKuma": [98.1, 96.8, 89.8],
+            "Paper: HardKuma": _HARDKUMA,
             "Paper: Bernoulli": [94.8, 95.1, 80.5],
             "Paper: attention": [80.6, 88.4, 65.3],
         },
@@ -137,6 +145,7 @@ EXPERIMENTS = {
         "Beer ratings under the paper preset",
         [f"hardkuma {_PAPER}"],
         options={"batch_size": 32, "epochs": 8, "principal_components": 200},
+        published={"Paper: HardKuma": _HARDKUMA},
         differences=f"{_BEER} {_EIGHTH}",
     ),
     "ratings_rates": _named(
@@ -164,10 +173,10 @@ EXPERIMENTS = {
         "A2R on beer: table 3 of its paper",
         ["rnp", _ONE_SENTENCE, "a2r", "3player", "hardkuma"],
         published={
-            "Paper: RNP": [72.8, 65.9, 51.0],
+            "Paper: RNP": _RNP,
             "Paper: 3PLAYER": [68.2, 66.7, 50.3],
             "Paper: HardKuma": [71.5, 68.1, 46.7],
-            "Paper: A2R": [72.9, 70.0, 58.0],
+            "Paper: A2R": _A2R,
         },
     ),
     "a2r_paper": _as_in_a2r(
@@ -175,6 +184,7 @@ EXPERIMENTS = {
         [f"rnp {_PAPER}", f"a2r {_PAPER}"],
         seeds=(0,),
         options={"batch_size": 64, "epochs": 12, "principal_components": 100},
+        published={"Paper: RNP": _RNP, "Paper: A2R": _A2R},
         differences=f"{_BEER} {_EIGHTH}",
     ),
     "beer": _on_beer(
@@ -276,9 +286,7 @@ EXPERIMENTS = {
         _POSTHOC_TASKS,
         metrics=_OF_EXPLAINERS,
         published={
-            "Paper: L2X with ŷ": [48.8, 77.8, 94.9, 85.3],
-            "Paper: pretraining": [97.1, 99.0, 66.3, 89.4],
-            "Paper: weighting": [94.3, 87.7, 99.8, 95.4],
+            **_BAI,
             "Paper: L2X": [89.2, 88.2, 91.4, 77.3],
             "Paper: gradient": [85.6, 82.3, 98.2, 58.6],
             "Paper: LIME": [89.8, 87.4, 80.4, 75.6],
@@ -293,6 +301,7 @@ EXPERIMENTS = {
         [f"l2x {_PAPER}{own}" for own in ("", " --mitigation=pretrain", " --mitigation=weight")],
         _POSTHOC_TASKS,
         metrics=_OF_EXPLAINERS,
+        published=_BAI,
     ),
     "weighting": _named(
         "The two halves of --mitigation=weight",

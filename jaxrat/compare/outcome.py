@@ -57,6 +57,7 @@ def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
     scores = saved.get(split) or run.score(corpus, examples, predictions)
     shown = fixed_sample(corpus.splits["dev"], _CASES)
     labels, measures = labels_of(examples), run.measure(corpus, examples, predictions, limit=0)
+    scores = scores_of(measures) | scores  # An older run may lack a newer metric.
     answer = constant_answer(corpus.splits["train"], labels, run.target)
     constant = run.target.label_parts(labels, np.broadcast_to(answer, labels.shape))
     best = Checkpoints(run.folder.checkpoints).best_record

@@ -60,7 +60,7 @@ def posthoc_measures(
     """
     pairs = zip(predictions, from_kept_units(black_box.on(examples), predictions), strict=True)
     accuracy = parts([whole.label == part.label for whole, part in pairs])
-    examples, predictions = (fixed_sample(each, SAMPLE) for each in (examples, predictions))
+    examples, predictions = fixed_sample(examples, SAMPLE), fixed_sample(predictions, SAMPLE)
     rng, ask, whole = (
         np.random.RandomState(0),
         black_box.on(examples),
@@ -72,14 +72,16 @@ def posthoc_measures(
         "_random": [top_words(rng.rand(len(mask)), mask.sum()) for mask in own],
         "_list": list(map(surrogates.listed, examples, classes, map(np.sum, own))),
     }
+    # A text with nothing left would measure only the black box's prior, if it takes one at all.
+    some_left = np.array([not mask.all() for mask in own])
     found: dict[str, Parts | float] = {}
     for suffix, masks in choices.items():
-        without = ask([~mask[None] for mask in masks])
+        without = ask([~mask[None] | mask.all() for mask in masks])
         alone = ask([mask[None] for mask in masks]).argmax(-1) if suffix else classes
         scores = (
             alone == classes,
             surrogates.evaluate(examples, masks) == classes,
-            metrics.comprehensiveness(whole, without, classes),
+            metrics.comprehensiveness(whole, without, classes)[some_left | ~some_left.any()],
         )
         found |= {n + suffix: float(np.mean(s)) for n, s in zip(NAMES, scores, strict=True)}
     return found | {ACCURACY: accuracy}
@@ -111,15 +113,15 @@ def checks(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
             "A model trained on random masks gives that answer from the kept units on {:.1%}, from "
             "random ones on {:.1%}, and from a fixed list's on {:.1%}.".format(*scores(EVALUATOR)),
             _under_half_the_lead(*scores(EVALUATOR)),
-            "The highlights may be a code, or may only confuse the black box. Try `method='l2x'` "
-            "with `mitigation='pretrain'`, or `method='lime'`.",
+            "The highlights may be a code, or may only confuse the black box. Of the methods, "
+            "lime and l2x with `mitigation='pretrain'` are the least prone to that.",
         ),
         check(
             COMPREHENSIVENESS,
             "The answer's probability falls by {:z.2f} without the kept units, by {:z.2f} without "
             "random ones, and by {:z.2f} without the list's.".format(*scores(COMPREHENSIVENESS)),
             _under_half_the_lead(*scores(COMPREHENSIVENESS)),
-            "The black box rests on other units. Try `method='lime'`, or a larger `k`.",
+            "The black box rests on other units. Try a larger `k`, or another `method`.",
         ),
     ]
 

@@ -25,7 +25,8 @@ class Surrogates:
     """Learnt from training examples and the black box's `classes` for them.
 
     The evaluator is EVAL-X (Jethani et al., 2021), with a linear model. It has seen only random
-    masks of `k` units, so it knows no code, and no mask is strange to it.
+    masks of `k` units, so it shares no code with an explainer. A choice of one class's typical
+    words still sways it.
     """
 
     def __init__(self, examples: Sequence[Example], classes: Classes, k: int) -> None:

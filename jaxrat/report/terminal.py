@@ -25,7 +25,7 @@ def print_summary(summary: Summary, report: Path) -> None:
     console = make_console()
     _print_table(console, *summary.table(f"epoch {summary.best['epoch']}" if summary.best else ""))
     if summary.baselines:
-        console.print("The columns after test are trivial baselines: units chosen with no model.")
+        console.print("The columns after test are trivial baselines: units chosen by a fixed rule.")
     if by_class := summary.class_table(_MOST_CLASSES):
         _print_table(console, *by_class)
     console.print(f"\n{summary.headline}\n")

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.types import Info
+from jaxrat.errors import JaxratError
 from jaxrat.families import presets
 from jaxrat.families.gated import jointly
 from jaxrat.families.selection import AnyGateConfig
@@ -22,6 +23,8 @@ class DecoupledConfig(AnyGateConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.refuse_freezing("dr is all about its learning rate")
+        if not self.selector_rate:
+            raise JaxratError("`selector_rate=0` would stop dr's predictor too. Use mcd for that.")
 
 
 def dr(config: DecoupledConfig, problem: Problem) -> Method:

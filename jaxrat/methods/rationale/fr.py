@@ -20,6 +20,8 @@ class FoldedConfig(AnyGateConfig):
             raise JaxratError("`method='fr'` has one encoder. Leave out `selector_encoder`.")
         if self.selector_norm and not self.layer_norm:
             raise JaxratError("`method='fr'` has one encoder. Give `layer_norm` to normalise it.")
+        if not self.selector_rate:
+            raise JaxratError("`selector_rate=0` would not stop fr's encoder. Use mcd for that.")
         self.refuse_freezing("fr's selector shares its encoder")
 
 
