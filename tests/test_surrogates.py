@@ -68,7 +68,7 @@ def test_the_black_box_is_never_asked_about_a_text_with_every_word_hidden():
 
     box = FunctionBox(fussy, ["no", "yes"], [0, 1], np.zeros((1, 1)))
     dev, logits = [from_tokens(["good"], 0), from_tokens(["good", "a"], 0)], np.array([0.0, 2])
-    predictions = [Prediction(logits, 1.0 * (np.arange(e.size) < 1), None) for e in dev]
+    predictions = [Prediction(logits, np.ones(e.size), np.arange(e.size) < 1) for e in dev]
     found = posthoc.posthoc_measures(box, posthoc.surrogates_of(box, TEXTS, 1), dev, predictions)
     assert found["comprehensiveness"] == pytest.approx(expit(2) - 0.5)
 

@@ -80,6 +80,13 @@ def _by_token(*rows: Sequence[float]) -> dict[str, float]:
     return dict(zip(_ON_TOKENS, shares, strict=True))
 
 
+_on_sst = functools.partial(
+    _named,
+    tasks=["sst"],
+    metrics=["accuracy"],
+    published={"Paper: full text": [47.4], "Paper: HardKuma": [45.8], "Paper: Bernoulli": [42.2]},
+    differences=_GLOVE,
+)
 _on_beer = functools.partial(_named, tasks=["beer"], aspects=_ASPECTS, differences=_BEER)
 _as_in_a2r = functools.partial(_on_beer, split="test_paper", metrics=_AS_IN_A2R, seeds=_THREE)
 _trapped = functools.partial(
@@ -98,18 +105,13 @@ _attacked = functools.partial(
 
 EXPERIMENTS = {
     # Bastings, Aziz and Titov (2019).
-    "sst": _named(
+    "sst": _on_sst(
         "HardKuma on SST",
-        [f"{method}{own}" for own in ("", f" {_PAPER}") for method in _OF_BASTINGS],
-        ["sst"],
+        _OF_BASTINGS,
         seeds=_THREE,
-        metrics=["accuracy"],
-        published={
-            "Paper: full text": [47.4],
-            "Paper: HardKuma": [45.8],
-            "Paper: Bernoulli": [42.2],
-        },
-        differences=_GLOVE,
+    ),
+    "sst_paper": _on_sst(
+        "HardKuma on SST under the paper preset", [f"{name} {_PAPER}" for name in _OF_BASTINGS]
     ),
     "sst_rates": _named(
         "Accuracy against rate on SST: figure 4 of HardKuma's paper",
