@@ -27,6 +27,8 @@ def test_a_pages_table_keeps_its_rows_and_columns_and_gets_the_new_figures():
     old = f"{head}| a2r --js_weight=0 | 0 | 0 |\n| Paper | 0 | |\n"
     new = f"{head}| a2r --js_weight=0 | 4 | 6 |\n| Paper | 7 | |\n"
     assert results_pages.renewed(old, output) == new
+    other = tables.markdown([tables.Table("", ["Method", "F1"], [[["dr", "8"]]])], [])
+    assert results_pages.renewed(f"{old}| dr | 0 | 0 |\n", output, other) == f"{new}| dr | 8 | |\n"
     with refused("no row or column 'fr'"):
         results_pages.renewed(f"{head}| fr | 0 | 0 |\n", output)
 
@@ -36,10 +38,10 @@ def test_every_table_of_results_can_be_renewed():
     blocks = list(results_pages.BLOCK.finditer(text))
     assert len(blocks) == text.count("\n|---") > 0
     for block in blocks:
-        experiment = EXPERIMENTS[block["name"]]
+        experiments = [EXPERIMENTS[name] for name in results_pages.commands(block).values()]
         titles = {row.split("|")[1].strip() for row in block["table"].splitlines()[2:]}
         rows = {title for title in titles if not title.startswith("Floor: ")}
-        assert rows <= {*experiment.methods, *experiment.published}
+        assert rows <= {row for each in experiments for row in (*each.methods, *each.published)}
 
 
 def test_a_docstring_becomes_markdown():

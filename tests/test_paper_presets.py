@@ -1,7 +1,7 @@
 """Each paper preset learns on real data, and meets its rate.
 
-The objective, the controller and the test-time rule are the preset's. To take a minute instead of
-hours, the networks are smaller, and the steps fewer and longer.
+The objective, the controller and the test-time rule are the preset's. To take minutes instead of
+hours, most networks are smaller, and the steps fewer and longer.
 """
 
 import json
@@ -17,8 +17,9 @@ SMALL = {"hidden_size": 16, "batch_size": 32, "learning_rate": 4e-3, "epochs": 3
 VECTORS = {"embeddings": "en_core_web_lg", "principal_components": 50}
 TEXTS = SMALL | VECTORS | {"faithfulness_examples": 0}
 SST, BEER, MOVIES = (TEXTS | {"task": task} for task in ("sst2", "beer", "movies"))
-# HardKuma's multiplier moves by the step, and quicker networks would close their gates before it.
-GENTLE = SMALL | VECTORS | {"batch_size": 8, "learning_rate": 4e-4}
+# HardKuma's multiplier can only close gates, and a small network on long texts closes them all.
+FULL_SIZE = {"embeddings": "en_core_web_lg", "batch_size": 32}
+RATINGS = FULL_SIZE | {"task": "beer_rating", "principal_components": 200, "epochs": 3}
 DIGITS = {"task": "mnist", "max_examples": 1500, "hidden_size": 4, "batch_size": 32, "epochs": 4}
 
 
@@ -47,9 +48,9 @@ def train(optimised, cache, monkeypatch):
     ("method", "options"),
     [
         *((method, BEER) for method in ("fr", "dr", "mcd", "a2r", "rnp", "3player")),
-        ("hardkuma", BEER | GENTLE),
-        ("hardkuma", SST | GENTLE | {"epochs": 6}),
-        ("a2r", MOVIES | {"batch_size": 8, "epochs": 3}),
+        ("hardkuma", FULL_SIZE | {"task": "beer", "principal_components": 100, "epochs": 5}),
+        ("hardkuma", SST | {"batch_size": 8, "learning_rate": 4e-4, "epochs": 6}),
+        ("a2r", MOVIES | {"batch_size": 8, "epochs": 5}),
         ("rnp", MOVIES | {"batch_size": 8, "epochs": 5}),
         *((method, SST) for method in ("bernoulli", "attention_topk", "full", "attention")),
         ("seat", SST | {"teacher_epochs": 2, "epochs": 1}),
@@ -66,7 +67,7 @@ def test_a_classifier(train, method, options):
 
 
 def test_hardkuma_on_ratings(train):
-    dev, last, settings = train("hardkuma", GENTLE | {"task": "beer_rating", "epochs": 2})
+    dev, last, settings = train("hardkuma", RATINGS)
     ratings = [e.label[0] for e in jaxrat.load("run")._run.corpus(shared("data")).splits["dev"]]
     mean = sum(ratings) / len(ratings)
     assert dev["mse"] < 0.9 * sum((rating - mean) ** 2 for rating in ratings) / len(ratings)
@@ -74,7 +75,9 @@ def test_hardkuma_on_ratings(train):
 
 
 def test_hardkuma_on_pairs(train):
-    dev, last, settings = train("hardkuma", GENTLE | {"task": "snli", "epochs": 2})
+    dev, last, settings = train(
+        "hardkuma", {"task": "snli", "embeddings": "en_core_web_lg", "epochs": 6}
+    )
     assert dev["accuracy"] > 0.45
     assert last["selection"] == pytest.approx(settings["selection"], rel=0.35)
 
