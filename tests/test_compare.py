@@ -26,7 +26,8 @@ HOSTILE = "=1+1 <script> a|b & 50% $x_1^2$ \\input{x} [a](b) *ж* é~#"
 @pytest.fixture
 def any_corpus(monkeypatch):
     examples = [from_tokens(["a"], 0)]
-    corpus = Corpus(("0", "1"), dict.fromkeys(("train", "dev", "test"), examples))
+    splits = "train", "dev", "test", "test_tail", "test_paper"
+    corpus = Corpus(("0", "1"), dict.fromkeys(splits, examples))
     monkeypatch.setattr(plan, "load_corpus", lambda *_: corpus)
 
 

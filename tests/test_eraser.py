@@ -10,7 +10,6 @@ from jaxrat.core.examples import from_tokens
 from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tasks import split_of
 from jaxrat.evaluation.eraser import BY_RANK, ERASED, HARD, SOFT, score_file
-from jaxrat.evaluation.highlights import BASELINES
 from jaxrat.run.folder import RunFolder
 
 EXAMPLES = [from_tokens("xyz", 0)._replace(evidence=((0, 2),), name=name) for name in "ab"]
@@ -74,7 +73,8 @@ def test_an_empty_first_prediction_skips_no_metric(tmp_path):
 
 def test_only_what_the_file_has_is_scored(tmp_path):
     soft = [{"annotation_id": n, "rationales": [{"docid": n, SOFT: [3, 2, 1]}]} for n in "ba"]
-    assert scored(tmp_path, *soft).keys() == {"auprc", *(f"auprc_{name}" for name in BASELINES)}
+    ends = "", "_random", "_first", "_everything"
+    assert scored(tmp_path, *soft).keys() == {f"auprc{end}" for end in ends}
     rows = [{k: v for k, v in record(n).items() if k not in (ERASED[0], BY_RANK)} for n in "ab"]
     found = scored(tmp_path, *rows)
     assert found["sufficiency"] == 0.25

@@ -36,7 +36,7 @@ def test_a_pages_table_keeps_its_rows_and_columns_and_gets_the_new_figures():
 def test_every_table_of_results_can_be_renewed():
     text = (results_pages.DOCS / "reproduction.md").read_text("utf-8")
     blocks = list(results_pages.BLOCK.finditer(text))
-    assert len(blocks) == text.count("\n|---") > 0
+    assert len(blocks) == text.count("\n|---|--:") > 0
     for block in blocks:
         experiments = [EXPERIMENTS[name] for name in results_pages.commands(block).values()]
         titles = {row.split("|")[1].strip() for row in block["table"].splitlines()[2:]}

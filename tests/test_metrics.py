@@ -41,7 +41,8 @@ def test_agreement_matches_scikit_learn():
     micro = precision_recall_fscore_support(gold.ravel(), masks.ravel(), average="binary")[:3]
     counted = (gold | masks).any(-1)
     macro = f1_score(gold[counted], masks[counted], average="samples")
-    assert list(found.values()) == pytest.approx([*micro, macro])
+    mean = f1_score(gold, masks, average="samples", zero_division=0)
+    assert list(found.values()) == pytest.approx([*micro, macro, mean])
 
 
 def test_a_text_with_no_gold_rationale_does_not_count():

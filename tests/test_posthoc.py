@@ -251,12 +251,12 @@ def test_cxplains_target_shares_out_the_rises_in_the_loss():
 def test_posthoc_accuracy_asks_the_black_box_about_the_kept_words():
     kept = itertools.islice(itertools.cycle(np.eye(4)[[0, 0, 1, 3, 3]]), 1000)
     predictions = [Prediction(np.log([0.3, 0.7]), gates, gates) for gates in kept]
-    scores = scores_of(posthoc.posthoc_measures(Additive(), [EXAMPLE] * 1000, predictions))
+    surrogates = posthoc.surrogates_of(Additive(), [EXAMPLE], 1)
+    scores = scores_of(
+        posthoc.posthoc_measures(Additive(), surrogates, [EXAMPLE] * 1000, predictions)
+    )
     assert scores["posthoc_accuracy"] == 0.8
     assert scores["posthoc_accuracy_random"] == pytest.approx(0.5, abs=0.05)  # A tie is class 0.
-    assert not posthoc.complaints(scores, [0, 1])
-    assert (
-        "explain little"
-        in posthoc.complaints(scores | {"posthoc_accuracy": 0.6}, [0, 1])[0].finding
-    )
-    assert "one class" in posthoc.complaints(scores, [1, 1])[0].finding
+    assert not posthoc.checks(scores, [0, 1])[0].advice
+    assert "explain little" in posthoc.checks(scores | {"posthoc_accuracy": 0.6}, [0, 1])[0].advice
+    assert "one class" in posthoc.checks(scores, [1, 1])[0].finding

@@ -12,6 +12,7 @@ from scipy.special import expit
 from texts import assert_lowers_for_accelerators, packed, random_table, random_texts
 
 import jaxrat
+from benchmarks.cases import DEPENDENT
 from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem, task_loss
 from jaxrat.data.datasets.beer import RATINGS
@@ -55,6 +56,8 @@ def run(tmp_path_factory):
     (folder / "beer/annotations.json").write_text("\n".join(map(json.dumps, records[1450:])))
     options = {"embeddings": "random", "embedding_size": 16, "hidden_size": 8, "switch_cost": 0.0}
     options |= {
+        **DEPENDENT,
+        "budget": "text",
         "transitions": 0.3,
         "warm_start": 2,
         "audit": False,
