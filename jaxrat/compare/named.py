@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxrat.compare.experiment import Experiment
+from jaxrat.evaluation import posthoc
 
 _THREE = (0, 1, 2)
 _ASPECTS = ("appearance", "aroma", "palate")
@@ -20,7 +21,6 @@ _ATTACKS = (
 )
 _ON_BEER = ("token_f1_micro", "balanced_accuracy", "first_sentence_share")
 _AS_IN_A2R = ("token_f1_mean", "first_sentence_share")
-_OF_EXPLAINERS = ("posthoc_accuracy", "evaluator_accuracy", "comprehensiveness")
 _ON_TOKENS = [
     f"default_token_attention_{label}_{token}"
     for label in ("positive", "negative")
@@ -286,7 +286,7 @@ EXPERIMENTS = {
             *("gradient", "lime", "cxplain", "vibi", "ail"),
         ],
         _POSTHOC_TASKS,
-        metrics=_OF_EXPLAINERS,
+        metrics=posthoc.NAMES,
         published={
             **_BAI,
             "Paper: L2X": [89.2, 88.2, 91.4, 77.3],
@@ -302,14 +302,14 @@ EXPERIMENTS = {
         "Explaining a CNN under the paper preset",
         [f"l2x {_PAPER}{own}" for own in ("", " --mitigation=pretrain", " --mitigation=weight")],
         _POSTHOC_TASKS,
-        metrics=_OF_EXPLAINERS,
+        metrics=posthoc.NAMES,
         published=_BAI,
     ),
     "weighting": _named(
         "The two halves of --mitigation=weight",
         [_PLAIN, f"{_WEIGHT} --borrowing=0", f"{_WEIGHT} --mask_rate=1e-9", _WEIGHT],
         _POSTHOC_TASKS,
-        metrics=_OF_EXPLAINERS,
+        metrics=posthoc.NAMES,
     ),
     # Hu, Liu, Liu, Huai, Sun and Wang (2023).
     "seat": _attacked(

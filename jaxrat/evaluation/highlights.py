@@ -43,7 +43,7 @@ class Highlights(NamedTuple):
             ranked_by([-np.arange(length, dtype=float) for length in lengths]),
             Highlights(self.masks and [row > 0 for row in ones], self.scores and ones),
         )
-        return {f"_{name}": each for name, each in zip(BASELINES, found, strict=False)}
+        return {f"_{name}": each for name, each in zip(BASELINES[:-1], found, strict=True)}
 
 
 def selected(masks: Masks) -> Parts:

@@ -61,11 +61,8 @@ def posthoc_measures(
     pairs = zip(predictions, from_kept_units(black_box.on(examples), predictions), strict=True)
     accuracy = parts([whole.label == part.label for whole, part in pairs])
     examples, predictions = fixed_sample(examples, SAMPLE), fixed_sample(predictions, SAMPLE)
-    rng, ask, whole = (
-        np.random.RandomState(0),
-        black_box.on(examples),
-        probabilities_of(predictions),
-    )
+    rng, ask = np.random.RandomState(0), black_box.on(examples)
+    whole = probabilities_of(predictions)
     classes, own = whole.argmax(-1), [p.mask for p in predictions]
     choices = {
         "": own,
@@ -74,17 +71,16 @@ def posthoc_measures(
     }
     # A text with nothing left would measure only the black box's prior, if it takes one at all.
     some_left = np.array([not mask.all() for mask in own])
-    found: dict[str, Parts | float] = {}
+    found: dict[str, Parts | float] = {ACCURACY: accuracy}
     for suffix, masks in choices.items():
+        if suffix:
+            alone = ask([mask[None] for mask in masks]).argmax(-1)
+            found[ACCURACY + suffix] = float(np.mean(alone == classes))
+        found[EVALUATOR + suffix] = float(np.mean(surrogates.evaluate(examples, masks) == classes))
         without = ask([~mask[None] | mask.all() for mask in masks])
-        alone = ask([mask[None] for mask in masks]).argmax(-1) if suffix else classes
-        scores = (
-            alone == classes,
-            surrogates.evaluate(examples, masks) == classes,
-            metrics.comprehensiveness(whole, without, classes)[some_left | ~some_left.any()],
-        )
-        found |= {n + suffix: float(np.mean(s)) for n, s in zip(NAMES, scores, strict=True)}
-    return found | {ACCURACY: accuracy}
+        falls = metrics.comprehensiveness(whole, without, classes)
+        found[COMPREHENSIVENESS + suffix] = float(np.mean(falls[some_left | ~some_left.any()]))
+    return found
 
 
 def checks(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:

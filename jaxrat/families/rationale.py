@@ -21,7 +21,7 @@ from jaxrat.families.selection import RationaleConfig
 from jaxrat.families.training import make_optimizer, trained_players
 from jaxrat.nets.memory import Memory
 from jaxrat.nets.network import as_network
-from jaxrat.nets.players import AttentionHead, Predictor, Selector
+from jaxrat.nets.players import AttentionHead, Selector
 
 
 class Players:
@@ -32,16 +32,15 @@ class Players:
     def __init__(
         self, config: RationaleConfig, problem: Problem, outputs: int, shared: bool = False
     ) -> None:
-        encoding = config.encoding(problem)._replace(drops_states=config.dropout_on == "states")
-        self._encoding, predictor = encoding, Predictor(encoding, problem.logits, config.pooling)
-        encoding = encoding._replace(layer_norm=config.layer_norm or config.selector_norm)
+        self._encoding = config.encoding(problem)
+        encoding = self._encoding._replace(layer_norm=config.layer_norm or config.selector_norm)
         if config.selector_encoder:
             encoding = encoding._replace(encoder=config.selector_encoder)
         self._selector_encoding = encoding
         selector = Selector(encoding, outputs, config.memory(), config.scores_sentences_too())
         self.selector = as_network(selector, config.precision)
         self._memory = as_network(Memory(config.memory()))
-        self.predictor = as_network(predictor, config.precision)
+        self.predictor = classifier.make_predictor(config, problem)
         self._attention = as_network(
             AttentionHead(problem.logits, config.dropout), config.precision
         )

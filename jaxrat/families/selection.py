@@ -9,13 +9,14 @@ from jaxtyping import Array, Int
 from jaxrat.components import gates
 from jaxrat.components.rate_control import Constraint
 from jaxrat.core.batch import Units
+from jaxrat.core.method import Problem
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, one_of, option
 from jaxrat.errors import JaxratError
 from jaxrat.families.classifier import ClassifierConfig
 from jaxrat.families.mitigation import MitigationConfig
 from jaxrat.families.rate import ADAPTIVE, BY_HAND, RateControlConfig, SelectionConfig
 from jaxrat.losses.hardkuma import hardkuma_gate
-from jaxrat.nets.players import ENCODERS
+from jaxrat.nets.players import ENCODERS, Encoding
 
 RATE_CONTROL_OPTIONS = tuple(inspect.get_annotations(RateControlConfig))
 
@@ -104,6 +105,9 @@ class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
     def competes(self) -> bool:
         """Whether a text's units share one softmax, instead of having a gate each."""
         return False
+
+    def encoding(self, problem: Problem) -> Encoding:
+        return super().encoding(problem)._replace(drops_states=self.dropout_on == "states")
 
     def decodes_to_selection(self) -> bool:
         return self.calibrate or self.budget == "text"
