@@ -87,6 +87,13 @@ _on_sst = functools.partial(
     published={"Paper: full text": [47.4], "Paper: HardKuma": [45.8], "Paper: Bernoulli": [42.2]},
     differences=_GLOVE,
 )
+_on_snli = functools.partial(
+    _named,
+    tasks=["snli"],
+    metrics=["accuracy"],
+    published={"Paper: attention": [86.5], "Paper: HardKuma": [85.5]},
+    differences=f"Kept counts the links that are not 0. {_GLOVE}",
+)
 _on_beer = functools.partial(_named, tasks=["beer"], aspects=_ASPECTS, differences=_BEER)
 _as_in_a2r = functools.partial(_on_beer, split="test_paper", metrics=_AS_IN_A2R, seeds=_THREE)
 _trapped = functools.partial(
@@ -161,14 +168,15 @@ EXPERIMENTS = {
         metrics=["mse"],
         differences="These are short runs on 5,000 reviews. Test's ratings vary too little to use.",
     ),
-    "snli": _named(
+    "snli": _on_snli(
         "Sparse attention on SNLI: table 3 of HardKuma's paper",
         ["attention", "hardkuma"],
-        ["snli"],
         seeds=_THREE,
-        metrics=["accuracy"],
-        published={"Paper: attention": [86.5], "Paper: HardKuma": [85.5]},
-        differences=f"Kept counts the links that are not 0. {_GLOVE}",
+    ),
+    "snli_paper": _on_snli(
+        "Sparse attention on SNLI under the paper preset",
+        [f"attention {_PAPER}", f"hardkuma {_PAPER}"],
+        options={"epochs": 12},
     ),
     # Yu, Zhang, Chang and Jaakkola (2021).
     "a2r": _as_in_a2r(

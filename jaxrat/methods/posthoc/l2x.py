@@ -8,10 +8,12 @@ import dataclasses
 
 import jax
 
+from jaxrat.components.objective import Terms
+from jaxrat.components.occlusion import occlusion_falls, occlusion_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe
-from jaxrat.core.options import POSITIVE, option
-from jaxrat.core.types import Extra, Key, Params
+from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, option
+from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
 from jaxrat.families.mitigation import Mitigation, MitigationConfig, borrowing_option
 from jaxrat.families.training import train_stage, trained_players
@@ -32,6 +34,14 @@ class L2XConfig(ApproximatingConfig, MitigationConfig):
         "Whether a word's score has a product of its vector and the explainer's query.",
         needs=("mitigation", "pretrain"),
     )
+    occlusion_weight: float = option(
+        0.0,
+        "Weight of a loss that fits l2x's scores to what hiding words costs the black box. Above "
+        "0, the black box is asked about each training example nine more times.",
+        NOT_NEGATIVE,
+        needs=("mitigation", "pretrain"),
+        before=0.0,
+    )
 
 
 def l2x(config: L2XConfig, problem: Problem) -> Method:
@@ -47,13 +57,29 @@ def l2x(config: L2XConfig, problem: Problem) -> Method:
         return params | {"approximator": players.init_approximator(keys[2], batch)}, {}
 
     borrowing = config.borrowing if mitigation.weighs else 0.0
-    objective = l2x_objective(players, config.relax, borrowing, config.softening)
+    mimicry = l2x_objective(players, config.relax, borrowing, config.softening)
+    occludes = config.occlusion_weight > 0 and config.mitigation == "pretrain"
+
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+        terms = mimicry(params, extra, batch, key, step)
+        if not occludes:
+            return terms
+        assert batch.importance is not None
+        scores = players.explainer.logits(params, batch)
+        gaps = occlusion_loss(scores, batch.importance, batch.valid)
+        parts = {**terms.parts, "occlusion_loss": gaps}
+        return terms._replace(losses=terms.losses + config.occlusion_weight * gaps, parts=parts)
+
     update = mitigation.update(objective, trained_players(config, "explainer", "approximator"))
     stage = train_stage(config, update)
     at_random = random_mask_objective(players, config.k, config.random_masks)
     stages = mitigation.stages((stage,), ("approximator",), at_random)
-    return Method(init, stages, players.explainer.explain)
+    attribute = occlusion_falls if occludes else None
+    return Method(init, stages, players.explainer.explain, attribute=attribute)
 
 
-_DEFAULT = {"mitigation": "pretrain", "borrowing": 0.5, "word_slopes": True}
-RECIPE = Recipe(L2XConfig, l2x, LAYERS | {"default": _DEFAULT}, regression=False)
+_OWN = {
+    "default": {"mitigation": "pretrain", "borrowing": 0.5, "word_slopes": True},
+    "default texts": LAYERS["default texts"] | {"occlusion_weight": 0.3},
+}
+RECIPE = Recipe(L2XConfig, l2x, LAYERS | _OWN, regression=False)
