@@ -38,7 +38,9 @@ def test_the_true_effects_of_an_additive_black_box_have_no_loss(monkeypatch):
 
     valid = np.arange(21) < np.array([[len(each)] for each in words])
     scores = padded(effects) / scale
-    np.testing.assert_allclose(occlusion.occlusion_loss(scores, padded(shares), valid), 0, atol=1e-9)
+    np.testing.assert_allclose(
+        occlusion.occlusion_loss(scores, padded(shares), valid), 0, atol=1e-9
+    )
     scores[:, 0] += 2
     np.testing.assert_allclose(occlusion.occlusion_loss(scores, padded(shares), valid), 4 / 8, 1e-5)
 

@@ -112,6 +112,7 @@ def test_the_command_that_started_a_run_finds_it_and_its_settings(name, chosen):
             {"method": "dr", "task": "sst", "preset": "paper"},
             {"controller": "fixed", "layer_norm": True},
         ),
+        ({"method": "word_at", "task": "sst2", "encoder": "hf:bert"}, {"radius": 3.0}),
     ],
 )
 def test_a_run_of_format_1_keeps_the_defaults_of_its_preset_that_have_changed(typed, then):

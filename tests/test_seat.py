@@ -156,6 +156,14 @@ def test_a_baseline_takes_one_step_up_its_own_gradient(name):
     assert found["total"] == pytest.approx(found["loss"] + 2 * expected, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "radii"), [("word_at", [3, 1]), ("word_iat", [6, 2]), ("attention_at", [0.5, 0.5])]
+)
+def test_an_attack_on_the_words_of_a_pretrained_encoder_is_smaller(name, radii):
+    asked = ({"method": name, "task": "sst2", "encoder": each} for each in ("lstm", "hf:bert"))
+    assert [resolve(options).method.radius for options in asked] == radii
+
+
 def test_random_perturbations_of_the_scores_lie_on_a_sphere():
     method, params, extra = build("attention_rp", radius=3.0)
     loss = method.stages[0].updates[0].loss

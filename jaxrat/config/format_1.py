@@ -16,6 +16,7 @@ _ON_BEER: dict[str, tuple[Any, ...]] = {
     "transitions": (0.0,),
     "warm_start": (1, 2),
 }
+_RADII = {"word_at": 3.0, "word_iat": 6.0}
 _PAPER: dict[str, tuple[Any, ...]] = {
     "controller": ("fixed",),
     "layer_norm": (True,),
@@ -45,6 +46,8 @@ def typed_options(saved: Mapping[str, Any]) -> list[str]:
     former = {"training_words": (saved["training_words"],), "mitigation": ("none",)}
     if paper:
         former |= _PAPER
+    if saved["method"] in _RADII:
+        former["radius"] = (_RADII[saved["method"]],)
     if beer:
         former |= _PAPER_ON_BEER if paper else _ON_BEER
     return [name for name, value in saved.items() if value not in former.get(name, ())]

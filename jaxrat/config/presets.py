@@ -14,7 +14,7 @@ from jaxrat.errors import JaxratError
 from jaxrat.families.presets import FINE_TUNING
 from jaxrat.methods import ALIASES, FITTING
 
-_SITUATIONS = {"default", "paper", "word", "sentence", *FITTING, *RATING_RATES}
+_SITUATIONS = {"default", "paper", "word", "sentence", "pretrained", *FITTING, *RATING_RATES}
 
 
 def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping[str, Any]]:
@@ -34,7 +34,9 @@ def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping
     def value(name: str, default: Any = None) -> Any:
         return (merged(layers) | given).get(name, default)
 
-    situation = run.preset, run.task, profile.like or task.like, task.kind, run.aspect
+    pretrained = str(encoder := given.get("encoder")).startswith("hf:")
+    situation = {run.preset, run.task, profile.like or task.like, task.kind, run.aspect}
+    situation |= {"pretrained"} if pretrained else set()
     for key, layer in dataclasses.replace(run, method=method).recipe.layers.items():
         if set(key.split()) <= {*situation, value("unit", "word")}:
             layers[f"{method}'s preset" + f" for {key!r}" * bool(key)] = layer
@@ -44,7 +46,7 @@ def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping
         layers["the paper preset"] = {"keep_one": False}
     if value("embeddings") == "random" and value("train_embeddings") is None:
         layers["random word vectors"] = {"train_embeddings": True}
-    if str(encoder := given.get("encoder")).startswith("hf:"):
+    if pretrained:
         layers["the pretrained encoder"] = FINE_TUNING | _own_vectors(encoder, given)
     config = from_flat(merged(layers) | given)
     if profile.rows and config.learns and run.preset == "default":

@@ -154,6 +154,7 @@ class Recipe(NamedTuple):
 
     `layers` override the config's defaults, in order. A layer applies if each word of its key is
     the run's preset, task, kind, aspect or unit: "" always does, and "paper beer" needs both.
+    The word "pretrained" holds with an `hf:` encoder.
     `regression` is whether the method can predict ratings too.
     """
 

@@ -141,7 +141,10 @@ def _with_neighbours(method: Method, config: Any, problem: Problem) -> Method:
 
 def _recipe(perturbed: Callable[[Attack], Logits], radius: float, **own: Any) -> Recipe:
     config = NeighbourConfig if perturbed is word_iat else RobustConfig
-    layers = {"": {"radius": radius}} | attention.LAYERS | {"default": attention.SHORT | own}
+    layers = {"": {"radius": radius}}
+    if perturbed in (word_at, word_iat):  # At the full radius, a small BERT learns nothing.
+        layers["pretrained"] = {"radius": radius / 3}
+    layers |= attention.LAYERS | {"default": attention.SHORT | own}
     # Random vectors are far apart, so an attack of the usual radius would drown them.
     layers["default toy"] = layers["default toy"] | {"radius": min(radius, 1.0)}
     return Recipe(config, functools.partial(robust, perturbed), layers)
