@@ -10,10 +10,10 @@ _ON_BEER: dict[str, tuple[Any, ...]] = {
     "encoder": ("rcnn",),
     "epochs": (2, 3),
     "layer_norm": (True,),
-    "multiplier_rate": (1e-4,),
+    "multiplier_rate": (1e-4, 4e-4),
     "selector_encoder": (None,),
     "switch_cost": (2.0,),
-    "transitions": (0.0,),
+    "transitions": (0.0, 0.03),
     "warm_start": (1, 2),
 }
 _RADII = {"word_at": 3.0, "word_iat": 6.0}

@@ -107,8 +107,10 @@ GATES: dict[str, dict[str, Any]] = {
     "default beer word": _PHRASES | {"transitions": 0.06},
     # A squared error is some 25 times smaller than a cross-entropy, and so are the penalties here.
     "default beer_rating": _ON_BEER
-    | {"epochs": 1, "damping": 0.2, "multiplier_rate": 4e-4, "transitions": 0.03},
+    | {"epochs": 3, "damping": 0.2, "multiplier_rate": 1e-3, "transitions": 0.06},
     "default beer_rating word": _PHRASES,
+    # Five ratings need words from all over a review, and a few phrases would leave most out.
+    "default beer_rating word all": {"hierarchical": False, "switch_cost": 0.0, "transitions": 0.0},
     "default movies": MOVIES | _WARM | {"epochs": 3},
 }
 # What the code of FR, DR and MCD has in common.

@@ -117,7 +117,7 @@ _LAYERS: dict[str, dict[str, Any]] = {
     "default beer": presets.BEER | {"unit": "sentence", "samples": 2, "epochs": 6},
     "default beer word": presets.RELATIVE | {"switch_cost": 2.0, "pretrain": 1},
     "default beer_rating": presets.GATES["default beer_rating"] | {"samples": 2},
-    "default beer_rating word": presets.GATES["default beer_rating word"],
+    **{key: layer for key, layer in presets.GATES.items() if "beer_rating word" in key},
     "default movies": presets.MOVIES | {"samples": 2, "pretrain": 2},
     **presets.YU,
     "paper": presets.YU["paper"] | _PAPER,
