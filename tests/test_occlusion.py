@@ -45,6 +45,11 @@ def test_the_true_effects_of_an_additive_black_box_have_no_loss(monkeypatch):
     np.testing.assert_allclose(occlusion.occlusion_loss(scores, padded(shares), valid), 4 / 8, 1e-5)
 
 
+def test_a_word_counts_even_where_the_black_box_is_sure_without_it():
+    [shares] = occlusion.occlusion_falls(box_of(summing), [from_tokens(["40", "5", "0"], 0)], 0)
+    assert shares / shares[1] == pytest.approx([8, 1, 0])
+
+
 def test_hard_and_constant_answers_give_finite_falls_and_no_text_is_emptied():
     def hard(texts):
         assert all(text.strip() for text in texts)

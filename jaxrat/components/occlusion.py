@@ -17,7 +17,6 @@ from jaxrat.core.types import PerUnit, Valid
 
 GROUPS = 8
 _AT_ONCE = 1000  # Examples, so that their copies take little memory.
-_LEAST = 1e-6  # Of a probability, so that a black box which answers 0 or 1 has finite odds.
 
 
 def occlusion_falls(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
@@ -26,7 +25,11 @@ def occlusion_falls(black_box: BlackBox, examples: Sequence[Example], seed: int)
     The falls are scaled to a mean square of 1, so that one weight suits any black box.
     """
     starts = range(0, len(examples), _AT_ONCE)
-    falls = np.concatenate([_falls(black_box, examples[i : i + _AT_ONCE]) for i in starts])
+    odds = np.concatenate([_odds(black_box, examples[i : i + _AT_ONCE]) for i in starts])
+    # An answer of 0 counts as just under the least that this black box gives otherwise.
+    logs = np.log(np.where(odds > 0, odds, odds[odds > 0].min() / 2))
+    log_odds = logs[..., 0] - logs[..., 1]
+    falls = log_odds[:, :1] - log_odds[:, 1:]
     falls /= np.sqrt(np.mean(falls**2)) or 1
     pairs = zip(falls, map(_groups, examples), strict=True)
     return [row[groups] / np.bincount(groups)[groups] for row, groups in pairs]
@@ -42,12 +45,11 @@ def _groups(example: Example) -> Int[np.ndarray, " units"]:
     return np.arange(example.size) % GROUPS
 
 
-def _falls(black_box: BlackBox, examples: Sequence[Example]) -> Float[np.ndarray, "texts groups"]:
+def _odds(black_box: BlackBox, examples: Sequence[Example]) -> Float[np.ndarray, "texts copies 2"]:
+    """The probability of the whole text's class, and that of all the others."""
     # The first copy hides nothing. Nor does one that would leave the black box an empty text.
     hidden = np.arange(-1, GROUPS)[:, None]
     copies = [(_groups(example) != hidden) | (example.size == 1) for example in examples]
     answers = black_box.on(examples)(copies).reshape(len(examples), len(hidden), -1)
-    answers = np.maximum(answers, _LEAST)
     chosen = np.arange(answers.shape[-1]) == answers[:, :1].argmax(-1, keepdims=True)
-    odds = np.log(answers.sum(-1, where=chosen) / answers.sum(-1, where=~chosen))
-    return odds[:, :1] - odds[:, 1:]
+    return np.stack([answers.sum(-1, where=chosen), answers.sum(-1, where=~chosen)], -1)
