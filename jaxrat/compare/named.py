@@ -290,8 +290,7 @@ EXPERIMENTS = {
     "posthoc": _named(
         "Explaining a CNN: table 3 of Bai et al.",
         [
-            *("l2x", "l2x --occlusion_weight=0 --noword_slopes"),
-            *(_PLAIN, f"{_WEIGHT} --borrowing=0", _WEIGHT, f"{_PLAIN} --noquery_prediction"),
+            *("l2x", _PLAIN, f"{_WEIGHT} --borrowing=0", _WEIGHT, f"{_PLAIN} --noquery_prediction"),
             *("gradient", "lime", "cxplain", "vibi", "ail"),
         ],
         _POSTHOC_TASKS,
