@@ -35,8 +35,9 @@ def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping
         return (merged(layers) | given).get(name, default)
 
     pretrained = str(encoder := given.get("encoder")).startswith("hf:")
-    situation = {run.preset, run.task, profile.like or task.like, task.kind, run.aspect}
-    situation |= {"pretrained"} if pretrained else set()
+    situation = [run.preset, run.task, profile.like or task.like, task.kind, run.aspect]
+    if pretrained:
+        situation.append("pretrained")
     for key, layer in dataclasses.replace(run, method=method).recipe.layers.items():
         if set(key.split()) <= {*situation, value("unit", "word")}:
             layers[f"{method}'s preset" + f" for {key!r}" * bool(key)] = layer
