@@ -300,3 +300,18 @@ def test_an_outcome_is_dropped_if_it_is_damaged_or_its_run_has_changed(written):
     saved.write_bytes(whole)
     sidecar.run.metrics.write_text(sidecar.run.metrics.read_text() + " ")
     assert sidecar.read_outcome("test") is None
+
+
+@pytest.mark.parametrize(
+    ("metric", "mean", "deviation", "shown"),
+    [
+        ("mse", 0.02468, 0.000154, "0.0247 ± 0.0002"),
+        ("mse", 12.34, 0.567, "12.3 ± 0.6"),
+        ("mse", 12340.0, 5670.0, "1.23e+04 ± 5.67e+03"),
+        ("accuracy", 0.489, 0.0031, "48.9 ± 0.3"),
+        ("attention_jsd_swap", 0.0055, 0.00123, "55 ± 12"),
+        ("accuracy", 0.489, None, "48.9"),
+    ],
+)
+def test_a_deviation_has_the_decimals_of_its_mean(metric, mean, deviation, shown):
+    assert layout.unit_of(metric).show_spread(mean, deviation) == shown

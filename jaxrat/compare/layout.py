@@ -20,6 +20,14 @@ class Unit(NamedTuple):
     def show(self, value: float | None, sign: str = "") -> str:
         return "" if value is None else format(self.factor * value, sign + self.form)
 
+    def show_spread(self, mean: float | None, deviation: float | None) -> str:
+        """The deviation has the mean's decimals, unless the mean has an exponent."""
+        shown = self.show(mean)
+        if deviation is None:
+            return shown
+        form = self.form if "e" in shown else f".{len(shown.partition('.')[2])}f"
+        return f"{shown} ± {self.factor * deviation:{form}}"
+
 
 _UNITS = {
     "accuracy": Unit("Accuracy"),
@@ -203,8 +211,8 @@ def _table(caption: str, header: list[str], groups: list[list[dict[str, str]]]) 
 
 
 def _score(result: Result, metric: str) -> str:
-    mean, deviation = map(unit_of(metric).show, (result.mean(metric), result.deviation(metric)))
-    return f"{mean} ± {deviation}" if deviation and metric != "selected" else mean
+    deviation = None if metric == "selected" else result.deviation(metric)
+    return unit_of(metric).show_spread(result.mean(metric), deviation)
 
 
 def _failed(result: Result) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 from jaxrat.compare.experiment import Experiment
 from jaxrat.evaluation import posthoc
 
-_THREE = (0, 1, 2)
 _ASPECTS = ("appearance", "aroma", "palate")
 _OF_BASTINGS = ("full", "hardkuma", "bernoulli")
 _SEAT_TASKS = ("sst2", "emotion", "hate", "rotten_tomatoes")
@@ -34,6 +33,9 @@ _EQUATION_6 = "seat --embedding_weight=0 --consistency_weight=0"
 _PLAIN, _WEIGHT = "l2x --mitigation=none", "l2x --mitigation=weight"
 _ONE_SENTENCE = "a2r --budget=one"
 _WARM_START_ALONE = "--selector_rate=0"
+_MITIGATIONS = ("", " --mitigation=pretrain", " --mitigation=weight")
+_AS_YU = (f"rnp {_PAPER}", f"a2r {_PAPER}")
+_SHORT_YU = {"batch_size": 64, "epochs": 12, "principal_components": 100}
 
 # Published figures that two experiments show.
 _HARDKUMA, _RNP, _A2R = [98.1, 96.8, 89.8], [72.8, 65.9, 51.0], [72.9, 70.0, 58.0]
@@ -58,7 +60,7 @@ _BLACK_BOXES = (
 
 
 def _named(title: str, methods: Sequence[str], tasks: Sequence[str], **fields: Any) -> Experiment:
-    """An experiment, by default with one seed and without faithfulness.
+    """An experiment, by default with three seeds and without faithfulness.
 
     Each row of `published` has a figure for each aspect and condition, or else for each task. Or
     it has them by metric.
@@ -70,7 +72,7 @@ def _named(title: str, methods: Sequence[str], tasks: Sequence[str], **fields: A
         source: row if isinstance(row, dict) else dict(zip(columns, row, strict=True))
         for source, row in rows.items()
     }
-    usual = Experiment(methods, tasks, seeds=(0,), options=options, own_recipes=True, title=title)
+    usual = Experiment(methods, tasks, options=options, own_recipes=True, title=title)
     return usual._replace(published=published, **fields)
 
 
@@ -95,7 +97,7 @@ _on_snli = functools.partial(
     differences=f"Kept counts the links that are not 0. {_GLOVE}",
 )
 _on_beer = functools.partial(_named, tasks=["beer"], aspects=_ASPECTS, differences=_BEER)
-_as_in_a2r = functools.partial(_on_beer, split="test_paper", metrics=_AS_IN_A2R, seeds=_THREE)
+_as_in_a2r = functools.partial(_on_beer, split="test_paper", metrics=_AS_IN_A2R)
 _trapped = functools.partial(
     _as_in_a2r,
     methods=["rnp", _ONE_SENTENCE],
@@ -104,6 +106,35 @@ _trapped = functools.partial(
 )
 _on_ratings = functools.partial(
     _on_beer, tasks=["beer_rating"], split="test_tail", metrics=["token_precision_micro", "mse"]
+)
+_on_movies = functools.partial(
+    _named,
+    tasks=["movies"],
+    metrics=["token_f1_mean", "accuracy", "iou_f1_macro", "auprc"],
+    published={
+        "Paper: RNP": [24.1],
+        "Paper: 3PLAYER": [28.0],
+        "Paper: HardKuma": [27.0],
+        "Paper: A2R": [34.9],
+    },
+)
+_on_default_tokens = functools.partial(
+    _named,
+    tasks=["imdb_shortcut"],
+    split="train",
+    metrics=["default_token_attention", *_ON_TOKENS, "accuracy"],
+    published={
+        f"Paper: {name}": {"default_token_attention": mean} | _by_token(*rows)
+        for name, (mean, *rows) in {
+            "pooling": (80.9, (68.0, 0.1, 0.0, 0.2), (0.1, 36.6, 38.3, 18.5)),
+            "pooling, pretrain": (13.8, (0.0, 4.6, 2.3, 0.0), (0.0, 0.4, 20.2, 0.0)),
+            "pooling, weight": (6.6, (1.3, 2.5, 0.5, 2.2), (3.3, 0.7, 1.5, 1.2)),
+            "RCNN": (51.1, (16.1, 0.2, 0.1, 0.6), (1.3, 20.2, 50.4, 13.3)),
+            "RCNN, pretrain": (9.2, (0.2, 1.1, 1.0, 0.3), (2.3, 4.3, 6.3, 2.8)),
+            "RCNN, weight": (20.7, (6.7, 1.4, 10.3, 2.1), (4.6, 1.8, 12.5, 1.9)),
+        }.items()
+    },
+    differences="As in the paper, the figures are from the training set.",
 )
 _attacked = functools.partial(
     _named, options={"faithfulness_examples": 100}, metrics=_STABILITY + _ATTACKS, differences=_SEAT
@@ -115,7 +146,6 @@ EXPERIMENTS = {
     "sst": _on_sst(
         "HardKuma on SST",
         _OF_BASTINGS,
-        seeds=_THREE,
     ),
     "sst_paper": _on_sst(
         "HardKuma on SST under the paper preset", [f"{name} {_PAPER}" for name in _OF_BASTINGS]
@@ -143,7 +173,6 @@ EXPERIMENTS = {
     "ratings": _on_ratings(
         "Beer ratings: table 2 of HardKuma's paper",
         ["hardkuma", f"hardkuma {_WARM_START_ALONE}", "bernoulli", "attention_topk"],
-        seeds=_THREE,
         published={
             "Paper: HardKuma": _HARDKUMA,
             "Paper: Bernoulli": [94.8, 95.1, 80.5],
@@ -171,7 +200,6 @@ EXPERIMENTS = {
     "snli": _on_snli(
         "Sparse attention on SNLI: table 3 of HardKuma's paper",
         ["attention", "hardkuma"],
-        seeds=_THREE,
     ),
     "snli_paper": _on_snli(
         "Sparse attention on SNLI under the paper preset",
@@ -191,16 +219,14 @@ EXPERIMENTS = {
     ),
     "a2r_paper": _as_in_a2r(
         "A2R on beer under the paper preset",
-        [f"rnp {_PAPER}", f"a2r {_PAPER}"],
-        seeds=(0,),
-        options={"batch_size": 64, "epochs": 12, "principal_components": 100},
+        _AS_YU,
+        options=_SHORT_YU,
         published={"Paper: RNP": _RNP, "Paper: A2R": _A2R},
         differences=f"{_BEER} {_EIGHTH}",
     ),
     "beer": _on_beer(
         "Word-level rationales on beer: table 3 of the DR paper",
         ["mcd", f"mcd {_WARM_START_ALONE}", "dr", "fr", "hardkuma", "gumbel_topk"],
-        seeds=_THREE,
         split="test_tail",
         metrics=_ON_BEER[:2],
         published={
@@ -235,24 +261,30 @@ EXPERIMENTS = {
             "Paper: A2R": [69.0, 60.5, 53.2, 50.1, 47.9, 43.5],
         },
     ),
+    "traps_paper": _as_in_a2r(
+        "The hardest setting of each trap, under the paper preset",
+        _AS_YU,
+        aspects=["aroma"],
+        conditions=["skew=20", "bias=0.8"],
+        options=_SHORT_YU,
+        published={"Paper: RNP": [11.0, 3.4], "Paper: A2R": [46.3, 53.2]},
+        differences=f"{_BEER} {_EIGHTH}",
+    ),
     "js_weight": _as_in_a2r(
         "The weight of A2R's divergence: figure 5 of its paper",
         [f"{_ONE_SENTENCE}{own}" for own in (" --js_weight=0.001", "", " --js_weight=10")],
         aspects=["aroma"],
     ),
-    "movies": _named(
+    "movies": _on_movies(
         "Movies: table 4 of the A2R paper",
         ["rnp", "a2r", "3player", "hardkuma"],
-        ["movies"],
-        seeds=_THREE,
-        metrics=["token_f1_mean", "accuracy", "iou_f1_macro", "auprc"],
-        published={
-            "Paper: RNP": [24.1],
-            "Paper: 3PLAYER": [28.0],
-            "Paper: HardKuma": [27.0],
-            "Paper: A2R": [34.9],
-        },
         differences="The splits are ERASER's, as in the paper. The networks are far smaller.",
+    ),
+    "movies_paper": _on_movies(
+        "Movies under the paper preset",
+        _AS_YU,
+        options={"epochs": 15, "principal_components": 100},
+        differences="The paper's code trains for 100 epochs.",
     ),
     "bert": _named(
         "A small BERT on SST-2",
@@ -261,7 +293,7 @@ EXPERIMENTS = {
         metrics=["accuracy"],
     ),
     # Bai, Liang, Zhang, Li, Bai and Wang (2021).
-    "shortcut": _named(
+    "shortcut": _on_default_tokens(
         "Attention on default tokens: tables 1 and 2 of Bai et al.",
         [
             f"attention --encoder={encoder}{own}"
@@ -271,21 +303,11 @@ EXPERIMENTS = {
                 *(" --mitigation=weight --borrowing=0 --exploration=0", " --mitigation=weight"),
             )
         ],
-        ["imdb_shortcut"],
-        split="train",
-        metrics=["default_token_attention", *_ON_TOKENS, "accuracy"],
-        published={
-            f"Paper: {name}": {"default_token_attention": mean} | _by_token(*rows)
-            for name, (mean, *rows) in {
-                "pooling": (80.9, (68.0, 0.1, 0.0, 0.2), (0.1, 36.6, 38.3, 18.5)),
-                "pooling, pretrain": (13.8, (0.0, 4.6, 2.3, 0.0), (0.0, 0.4, 20.2, 0.0)),
-                "pooling, weight": (6.6, (1.3, 2.5, 0.5, 2.2), (3.3, 0.7, 1.5, 1.2)),
-                "RCNN": (51.1, (16.1, 0.2, 0.1, 0.6), (1.3, 20.2, 50.4, 13.3)),
-                "RCNN, pretrain": (9.2, (0.2, 1.1, 1.0, 0.3), (2.3, 4.3, 6.3, 2.8)),
-                "RCNN, weight": (20.7, (6.7, 1.4, 10.3, 2.1), (4.6, 1.8, 12.5, 1.9)),
-            }.items()
-        },
-        differences="As in the paper, the figures are from the training set.",
+    ),
+    "shortcut_paper": _on_default_tokens(
+        "Attention on default tokens under the paper preset",
+        [f"attention {_PAPER} --encoder=pooling{own}" for own in _MITIGATIONS],
+        options={"epochs": 12, "principal_components": 100},
     ),
     "posthoc": _named(
         "Explaining a CNN: table 3 of Bai et al.",
@@ -308,7 +330,7 @@ EXPERIMENTS = {
     ),
     "posthoc_paper": _named(
         "Explaining a CNN under the paper preset",
-        [f"l2x {_PAPER}{own}" for own in ("", " --mitigation=pretrain", " --mitigation=weight")],
+        [f"l2x {_PAPER}{own}" for own in _MITIGATIONS],
         _POSTHOC_TASKS,
         metrics=posthoc.NAMES,
         published=_BAI,
@@ -320,14 +342,11 @@ EXPERIMENTS = {
         metrics=posthoc.NAMES,
     ),
     # Hu, Liu, Liu, Huai, Sun and Wang (2023).
-    "seat": _attacked(
-        "SEAT beside vanilla attention", ["attention", "seat"], _SEAT_TASKS[:2], seeds=_THREE
-    ),
+    "seat": _attacked("SEAT beside vanilla attention", ["attention", "seat"], _SEAT_TASKS[:2]),
     "seat_paper": _named(
         "SEAT under the paper preset",
         [f"attention {_PAPER}", f"seat {_PAPER}"],
         _SEAT_TASKS[:2],
-        seeds=_THREE,
         options={"epochs": 5, "teacher_epochs": 5},
         metrics=_STABILITY,
         differences=f"The paper's code trains for 20 epochs. {_SEAT}",
