@@ -44,7 +44,7 @@ def load_case(name: str, data_dir: Path) -> Case:
     run, config = resolve({"method": method, "task": task} | own)
     corpus = load_corpus(run, data_dir)
     # The frozen vectors' values do not bear on speed.
-    vocabulary, table = load_embeddings("random", corpus, data_dir, random_size=width, seed=0)
+    vocabulary, table, _ = load_embeddings("random", corpus, data_dir, random_size=width, seed=0)
     return Case(name, config, encode(corpus.splits["train"], vocabulary), table, len(corpus.labels))
 
 

@@ -6,16 +6,13 @@ The rows are made from Rotten Tomatoes. The second file has ten times as many.
 """
 
 import csv
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from absl import flags
 
+from benchmarks.timing import run_command
 from jaxrat.core import files
 from launch import _command
 
@@ -61,16 +58,8 @@ def _write(path: Path, rows: int, data_dir: Path) -> None:
 
 
 def _measured(command: str, *arguments: str) -> str:
-    start = time.monotonic()
-    with tempfile.TemporaryFile() as log:
-        line = [sys.executable, "-m", f"launch.{command}", *arguments]
-        process = subprocess.Popen(line, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(log.read().decode())
-    unit = 1 if sys.platform == "darwin" else 1024
-    return f"{time.monotonic() - start:.1f} | {usage.ru_maxrss * unit / 1e9:.2f}"
+    seconds, gigabytes = run_command(command, *arguments)
+    return f"{seconds:.1f} | {gigabytes:.2f}"
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import importlib.util
 import multiprocessing
 import re
 import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -41,6 +42,20 @@ def alone(function: Callable[..., T], *arguments: Any) -> T:
     """Its result, from a fresh process."""
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def run_command(command: str, *arguments: str) -> tuple[float, float]:
+    """The seconds and the peak GB of one of jaxrat's commands, in a fresh process."""
+    return alone(_run_command, command, *arguments)  # A child's peak starts at its parent's size.
+
+
+def _run_command(command: str, *arguments: str) -> tuple[float, float]:
+    start, line = time.monotonic(), [sys.executable, "-m", f"launch.{command}", *arguments]
+    done = subprocess.run(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        raise JaxratError(done.stdout)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    return time.monotonic() - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def peak_gb() -> float:

@@ -7,7 +7,12 @@ from jaxrat.errors import JaxratError, JaxratWarning
 
 if TYPE_CHECKING:
     from jaxrat.api import load, train
-    from jaxrat.report.explanation import Explanation, ImageExplanation, PairExplanation
+    from jaxrat.report.explanation import (
+        Explanation,
+        ImageExplanation,
+        MultiLabelExplanation,
+        PairExplanation,
+    )
     from jaxrat.run.model import Model
 
 __version__ = "0.2.0"
@@ -17,6 +22,7 @@ __all__ = [
     "JaxratError",
     "JaxratWarning",
     "Model",
+    "MultiLabelExplanation",
     "PairExplanation",
     "load",
     "train",
@@ -30,6 +36,7 @@ _MODULES = (
 _HOMES = {
     "Explanation": "report.explanation",
     "ImageExplanation": "report.explanation",
+    "MultiLabelExplanation": "report.explanation",
     "PairExplanation": "report.explanation",
     "Model": "run.model",
     "load": "api",

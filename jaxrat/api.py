@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 
 import jax
 
-from jaxrat.config.presets import origins
+from jaxrat.config.presets import origins, with_encoder_settings
 from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.config.settings import Config, from_flat
 from jaxrat.core import files
@@ -126,6 +126,7 @@ class _Settled(NamedTuple):
 
 def _settled(options: Options, held: Options, data_dir: Path) -> _Settled:
     options, corpus, profile = read_own(with_teachers_settings(with_kind(options, data_dir)), held)
+    profile = with_encoder_settings(profile, options)
     config = resolve(options, profile)
     return _Settled(config, corpus and finished(corpus, config.run), profile, options)
 
@@ -153,7 +154,7 @@ def _requested(
 
     if path is None:
         nameless = today.corpus.fingerprint() if held and today.corpus else ""
-        usual = default_workdir(today.config, today.profile, nameless)
+        usual = default_workdir(today.config, today.profile, nameless, today.options)
         usual = usual.with_name(usual.name + "-seeds" * seeds)
         path = resume.find_workdir(usual, typed, today.config, seeds, resumes)
     kept = resume.former_defaults(resume.saved_run(path, seeds), typed, today.config)

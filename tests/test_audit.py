@@ -12,12 +12,13 @@ from jaxrat.core.examples import Scale, from_tokens
 from jaxrat.core.targets import Classes, Ratings
 from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
-from jaxrat.evaluation.audit.references import bag_of_words, constant_answer
+from jaxrat.evaluation.audit.references import Rivals, constant_answer
 from jaxrat.evaluation.audit.verdict import audit_of
 
 TOY = corpus_of("toy", None)
 DEV = TOY.splits["dev"]
 LABELS = np.array([example.label for example in DEV])
+STOP_WORDS = {"and", "the"}
 
 
 def failed(checks):
@@ -30,7 +31,7 @@ def mask_faults(keep, examples=DEV):
         [
             mask_checks.collapse(masks),
             mask_checks.position(examples, masks),
-            *mask_checks.filler(examples, masks),
+            *mask_checks.filler(examples, masks, STOP_WORDS),
             *mask_checks.mask_alone([1.0 * mask for mask in masks], LABELS, LABELS),
             *mask_checks.one_token(examples, masks, LABELS, TOY.labels),
         ]
@@ -99,6 +100,43 @@ def test_the_targets_errors_agree_with_scikit_learn():
     target = Ratings(scale=Scale(1, 5))
     assert target.score(target.errors(ratings, guesses)) == pytest.approx(
         mean_squared_error(4 * ratings, 4 * guesses)
+    )
+
+
+def test_stop_words_are_those_that_say_nothing_in_any_language():
+    rows = [(["der", "Film", "ist", ("schlecht", "gut")[i % 2]], i % 2) for i in range(40)]
+    examples = [from_tokens(*row) for row in rows]
+    assert mask_checks.stop_words(examples, np.arange(40) % 2) == {"der", "film", "ist"}
+
+
+@pytest.mark.parametrize(("named", "faults"), [(3, set()), (20, {"one_token"})])
+def test_the_topic_of_a_small_class_is_a_fair_clue_unless_most_classes_have_one(named, faults):
+    classes = np.arange(400) % 20
+    examples = [from_tokens(["a", f"w{c if c < named else 99}", "b"], c) for c in classes]
+    masks, names = [np.array([False, True, False])] * 400, list(map(str, range(20)))
+    assert failed(mask_checks.one_token(examples, masks, classes, names)) == faults
+
+
+def bag_of_words(train, target):
+    return lambda texts: Rivals(train, target).bag_of_words(texts, np.zeros(len(texts)))
+
+
+def test_the_rival_reads_a_word_by_its_letters_and_the_reader_needs_the_right_words():
+    rivals = Rivals(
+        [from_tokens([f"n{i}", ("refunded", "delivered")[i % 2]], i % 2) for i in range(60)],
+        Classes(),
+    )
+    assert rivals.bag_of_words([["delivery"], ["refunds"]], np.zeros(2)).tolist() == [1, 0]
+    read = Rivals(TOY.splits["train"], Classes()).reader(0.2)
+    gold, rest = (
+        [
+            [word for word, mark in zip(e.tokens, e.rationale, strict=True) if mark == kept]
+            for e in DEV
+        ]
+        for kept in (True, False)
+    )
+    assert (
+        np.mean(read(gold, LABELS) == LABELS) > 0.95 > 0.7 > np.mean(read(rest, LABELS) == LABELS)
     )
 
 

@@ -20,8 +20,8 @@ from jaxrat.core.examples import from_tokens
 from jaxrat.core.method import Problem
 from jaxrat.data.batching import TrainingBatches, encode, inference_batches
 from jaxrat.data.text.embeddings import model_embeddings
-from jaxrat.pretrained.transformer import Bert
-from jaxrat.pretrained.weights import read_architecture, read_weights
+from jaxrat.pretrained.transformer import Source, Transformer, frozen_states
+from jaxrat.pretrained.weights import learning_rate, read_architecture, read_weights, split_weights
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "film", "the", "##s", "##y", "."]
 TEXTS = ["the films .", "a filmsy film", "a", "", "the film . " * 3 + "filmsys " * 4 + "a"]
@@ -34,7 +34,11 @@ LAYER |= {"attention.output.LayerNorm": (8,), "output.LayerNorm": (8,)}
 
 @pytest.fixture
 def model(tmp_path):
-    rng, folder = np.random.default_rng(0), tmp_path / "bert"
+    return saved_bert(tmp_path / "bert")
+
+
+def saved_bert(folder):
+    rng = np.random.default_rng(0)
     parts = {f"encoder.layer.{i}.{name}": shape for i in (0, 1) for name, shape in LAYER.items()}
     parts["embeddings.LayerNorm"] = (8,)
     shapes = {f"{name}.weight": shape for name, shape in parts.items()}
@@ -72,33 +76,117 @@ def plain_bert(tensors, ids):
     return x
 
 
-def assert_matches(folder, reference, texts, *, training, dropped=()):
+def assert_matches(folder, reference, texts, *, training, dropped=(), cuts=False, tuned=None):
     """Each word's state is its pieces' mean, with each window of each text read alone."""
-    (vocabulary, table), name = model_embeddings(str(folder), by_piece=True), str(folder)
+    sizes = read_architecture(name := str(folder))
+    vocabulary, table, _ = model_embeddings(name, sizes.positions)
     data = encode([from_tokens(text.split(), i) for i, text in enumerate(texts)], vocabulary)
-    sizes, weights = read_architecture(name), {"bert": read_weights(name)}
-    cls, sep, mask = map(vocabulary.piece, ("[CLS]", "[SEP]", "[MASK]"))
+    frozen, own = split_weights(read_weights(name), tuned)
+    cls, sep, mask = (
+        vocabulary.piece(one) or vocabulary.piece(other) or 0
+        for one, other in (("[CLS]", "<s>"), ("[SEP]", "</s>"), ("[MASK]", "<mask>"))
+    )
     [batch] = (
         TrainingBatches(data, 9, 0).epoch(0) if training else [next(inference_batches(data))[1]]
     )
     gates = np.float32(batch.valid & ~np.isin(np.arange(batch.valid.shape[1]), dropped))
 
     @jax.jit
-    def read(weights, table, batch):
-        vectors = table[batch.packing.pack(batch.ids)]
-        return batch.packing.unpack(
-            Bert(sizes, 0.0).apply({"params": weights}, vectors, batch, gates)
-        )
+    def read(own, source, batch):
+        if frozen and not dropped:
+            batch = batch._replace(frozen=frozen_states(sizes, source, batch))
+        network = Transformer(sizes, tuned=tuned, cuts=cuts)
+        found = network.apply({"params": {"bert": own}}, source, batch, gates if dropped else None)
+        return batch.packing.unpack(found.words), found.texts
 
-    states, span = np.asarray(read(weights, table, batch)), sizes.positions - 2
+    (states, summaries), span = (
+        jax.device_get(read(own, Source(table, frozen), batch)),
+        sizes.positions - 2,
+    )
     for row in np.flatnonzero(batch.valid.any(-1)):
         words = [ids[ids > 0] - 1 for ids in vocabulary.encode(texts[batch.labels[row]].split())]
-        words = [[mask] if i in dropped else ids for i, ids in enumerate(words)]
-        ids = np.concatenate(words)
-        windows = [[cls, *ids[i : i + span], sep] for i in range(0, len(ids), span)]
-        pieces = np.vstack([reference(window)[1:-1] for window in windows])
-        means = [own.mean(0) for own in np.split(pieces, np.cumsum(list(map(len, words)))[:-1])]
-        np.testing.assert_allclose(states[row, : len(words)], means, atol=1e-4)
+        words = {i: [mask] if i in dropped else ids for i, ids in enumerate(words)}
+        words = {i: ids for i, ids in words.items() if not (cuts and i in dropped)}
+        ids = np.concatenate(list(words.values()))
+        windows = [reference([cls, *ids[i : i + span], sep]) for i in range(0, len(ids), span)]
+        pieces = np.vstack([window[1:-1] for window in windows])
+        cuts_at = np.cumsum(list(map(len, words.values())))[:-1]
+        means = [own.mean(0) for own in np.split(pieces, cuts_at)]
+        np.testing.assert_allclose(states[row, list(words)], means, atol=1e-4)
+        if cuts or not dropped:
+            pooled = {"mean": np.vstack(windows).mean(0), "max": np.vstack(windows).max(0)}
+            pooled["cls"] = np.mean([window[0] for window in windows], 0)
+            np.testing.assert_allclose(summaries[row], pooled[sizes.pooling], atol=1e-4)
+
+
+def in_transformers(theirs):
+    torch = pytest.importorskip("torch")
+    return lambda ids: theirs(torch.tensor([ids])).last_hidden_state[0].detach().numpy()
+
+
+@pytest.mark.parametrize("tuned", [0, 1])
+def test_frozen_layers_that_were_computed_beforehand_change_nothing(model, tuned):
+    assert_matches(*model, TEXTS, training=tuned == 1, tuned=tuned)
+
+
+@pytest.mark.parametrize("pooling", ["mean_tokens", "cls_token", "max_tokens"])
+def test_a_word_that_is_cut_leaves_no_trace_and_a_model_brings_its_pooling(model, pooling):
+    (model[0] / "1_Pooling").mkdir()
+    (model[0] / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
+    assert read_architecture(str(model[0])).pooling == pooling.partition("_")[0]
+    assert_matches(*model, TEXTS, training=False, dropped=[1, 10], cuts=True)
+
+
+def test_a_long_word_is_read_whole(model):
+    vocabulary = model_embeddings(str(model[0]), 14).vocabulary
+    assert np.count_nonzero(vocabulary.encode(["film" + "sy" * 15])) == 31
+    assert_matches(*model, ["a film" + "sy" * 15 + " ."], training=False)
+
+
+DEBERTA = {"relative_attention": True, "share_att_key": True, "position_biased_input": False}
+DEBERTA |= {"norm_rel_ebd": "layer_norm", "position_buckets": 8, "pos_att_type": "p2c|c2p"}
+MODERNBERT = {"local_attention": 6, "global_attn_every_n_layers": 2, "pad_token_id": 0}
+MODERNBERT |= {f"{name}_token_id": 2 for name in ("bos", "eos", "cls", "sep")}
+
+
+@pytest.mark.parametrize(
+    ("kind", "own"),
+    [
+        ("distilbert", {"hidden_dim": 12}),
+        ("roberta", {}),
+        ("xlm-roberta", {"type_vocab_size": 1}),
+        ("mpnet", {}),
+        ("deberta-v2", DEBERTA),
+        ("modernbert", MODERNBERT),
+    ],
+)
+def test_each_family_matches_transformers_from_shards_with_a_head(tmp_path, kind, own):
+    torch, transformers = (pytest.importorskip(module) for module in ("torch", "transformers"))
+    sizes = SIZES | {"model_type": kind, "max_position_embeddings": 150, "num_hidden_layers": 3}
+    config = transformers.AutoConfig.for_model(**sizes, vocab_size=len(PIECES), **own)
+    torch.manual_seed(0)
+    theirs = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    for weight in theirs.parameters():
+        weight.data.normal_(0, 0.5)
+    theirs.save_pretrained(tmp_path, max_shard_size=3000)
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1
+    (tmp_path / "vocab.txt").write_text("\n".join(PIECES))
+    texts = [*TEXTS, " ".join(np.random.default_rng(0).choice(["a", "films", "the", "."], 130))]
+    assert_matches(tmp_path, in_transformers(theirs.base_model), texts, training=True, tuned=1)
+
+
+def test_a_revision_is_asked_for_by_name(model, server, hub_at):
+    for path in model[0].iterdir():
+        server.files[f"/some/bert/resolve/v2/{path.name}"] = path.read_bytes()
+    hub_at(server.url)
+    found, expected = read_weights("some/bert@v2"), read_weights(str(model[0]))
+    assert jax.tree.all(jax.tree.map(np.array_equal, found, expected))
+
+
+def test_a_narrow_model_gets_a_higher_learning_rate(model):
+    base = read_architecture(str(model[0]))._replace(size=768)
+    assert [learning_rate(base._replace(size=n)) for n in (128, 384, 768)] == [5e-4, 9e-5, 3e-5]
+    assert learning_rate(base._replace(family="roberta")) == 2e-5
 
 
 def test_texts_that_share_a_row_are_read_as_if_alone(model):
@@ -115,15 +203,14 @@ def test_a_long_text_is_read_in_windows_and_a_dropped_word_is_one_mask(model):
         "google/bert_uncased_L-2_H-128_A-2",
         pytest.param("sentence-transformers/all-MiniLM-L6-v2", marks=pytest.mark.slow),
         pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.slow),
+        pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
+        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.slow),
+        pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.slow),
     ],
 )
 def test_real_models_match_transformers(name):
-    torch, transformers = (pytest.importorskip(module) for module in ("torch", "transformers"))
-    theirs = transformers.AutoModel.from_pretrained(name).eval()
-
-    def reference(ids):
-        return theirs(torch.tensor([ids])).last_hidden_state[0].detach().numpy()
-
+    theirs = pytest.importorskip("transformers").AutoModel.from_pretrained(name).eval()
+    reference = in_transformers(theirs)
     texts = ["A gorgeous , unfunny film .", "Coughs and sputters", "the plot " * 270]
     assert_matches(name, reference, texts[:2], training=True)
     if "L-2" in name:
@@ -140,7 +227,7 @@ def test_the_special_tokens_are_those_that_the_config_names(model):
 @pytest.mark.parametrize("name", ["bernoulli", pytest.param("seat", marks=pytest.mark.slow)])
 def test_a_step_with_bert_lowers_for_accelerators(model, name):
     folder = str(model[0])
-    vocabulary, table = model_embeddings(folder, by_piece=True)
+    vocabulary, table, _ = model_embeddings(folder, 14)
     data = encode([from_tokens(text.split(), 0) for text in TEXTS], vocabulary)
     run, config = resolve({"method": name, "task": "emotion", "encoder": f"hf:{folder}"})
     problem = Problem(2, 8, 3, pretrained=read_architecture(folder))
@@ -150,6 +237,7 @@ def test_a_step_with_bert_lowers_for_accelerators(model, name):
 
 def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(model):
     folder, options = model[0], {"max_examples": 20, "epochs": 1, "faithfulness_examples": 0}
+    options |= {"finetune": 1, "pretrain": 1}
     weights = read_weights(str(folder))
     with warnings.catch_warnings(action="ignore", category=jaxrat.JaxratWarning):
         jaxrat.train(
@@ -159,7 +247,10 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
     run = jaxrat.load("run")
     for player in ("selector", "predictor"):
         found = run._run.trained.params[player]["encoder"]["bert"]["layers"]["widen"]["weight"]
-        assert 0 < np.abs(found - weights["layers"]["widen"]["weight"]).max() < 1e-3
+        assert 0 < np.abs(found - weights["layers"]["widen"]["weight"][1:]).max() < 3e-3
+    assert len(found) == 1  # The frozen layer is in no checkpoint.
+    frozen = run.params["frozen"]["layers"]["widen"]["weight"]
+    np.testing.assert_array_equal(frozen, weights["layers"]["widen"]["weight"][:1])
     [e] = run.explain([TEXTS[-1]])
     assert len(e.scores) == len(e.tokens) == 14
     package = assert_exports_the_same(run, TEXTS[:-1])
@@ -173,8 +264,9 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "gpt2"}, "is a gpt2 model, but --encoder takes plain BERT"),
-        ({"hidden_act": "relu"}, "has the hidden_act relu"),
+        ({"model_type": "gpt2"}, "is a gpt2 model. --encoder takes BERT"),
+        ({"is_decoder": True}, "is a decoder"),
+        ({"hidden_act": "relu"}, "has hidden_act='relu', where jaxrat needs 'gelu'"),
         ({"num_hidden_layers": 3}, "has no encoder.layer.2.attention"),
         ({"intermediate_size": 16}, "of the size that its config.json gives"),
         ({"num_attention_heads": 3}, "config.json is damaged"),

@@ -75,7 +75,7 @@ def write(folder, contents):
 
 
 def numbers_of(model, words):
-    vocabulary, _ = hub.read_vocabulary(model, by_piece=True)
+    vocabulary, _ = hub.read_vocabulary(model, window=512)
     ids = vocabulary.encode(words)
     assert ids.max() < vocabulary.rows
     return [(row[row > 0] - 1).tolist() for row in ids]

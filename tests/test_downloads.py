@@ -72,7 +72,7 @@ def spacy_archive(**parts):
 def test_en_core_web_lg_is_downloaded_unless_its_text_file_is_there(server, tmp_path, monkeypatch):
     def vectors_of(*words):
         corpus = Corpus(("a", "b"), {"train": [from_tokens(words, 0)]})
-        vocabulary, table = embeddings.load_embeddings("en_core_web_lg", corpus, tmp_path, 0, 0)
+        vocabulary, table, _ = embeddings.load_embeddings("en_core_web_lg", corpus, tmp_path, 0, 0)
         return {word: table[row].tolist() for word, row in vocabulary.whole_words().items()}
 
     # The keys are those of the real model. 432 stands for "number", and 380 for a tag of spaCy's.

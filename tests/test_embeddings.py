@@ -87,7 +87,7 @@ def test_a_missing_file_and_an_archive_of_several(tmp_path):
 
 
 def test_random_vectors_cover_the_repeated_training_words(tmp_path):
-    vocabulary, table = load("random", tmp_path)
+    vocabulary, table, _ = load("random", tmp_path)
     assert vocabulary.encode(["THE", "the", "film"])[:, 0].tolist() == [2, 2, UNKNOWN]
     assert table.shape == (3, 5)
 
@@ -108,7 +108,7 @@ def bert(tmp_path):
 
 def test_a_models_input_table_is_read_by_pieces(bert, tmp_path):
     folder, original = bert
-    vocabulary, table = load(f"hf:{folder}", tmp_path)
+    vocabulary, table, _ = load(f"hf:{folder}", tmp_path)
     restored = vocabulary_from_json(json.loads(json.dumps(vocabulary.to_json())))
     for each in (vocabulary, restored):
         assert each.encode(["Films", "the", "?"])[:, :3].tolist() == [
@@ -146,7 +146,7 @@ def test_a_hub_model_is_downloaded_once(bert, server, dead_url, hub_at, tmp_path
     for file in bert[0].iterdir():
         server.files[f"/some/bert/resolve/main/{file.name}"] = file.read_bytes()
     hub_at(dead_url)
-    with refused(f"{dead_url}/some/bert/resolve/main/model.safetensors"):
+    with refused(f"{dead_url}/some/bert/resolve/main/vocab.txt"):
         load("hf:some/bert", tmp_path)
     for url in (server.url, dead_url):
         hub_at(url)

@@ -100,7 +100,11 @@ def test_it_holds_no_row_private_word_or_path(private_run, source_locations, mon
 def test_all_words_gives_the_runs_answers_on_private_words_too(private_run):
     shared = export(private_run, "--all_words")
     assert_same_results(as_dicts(shared.explain(WITHHELD)), private_run.explain(WITHHELD))
-    assert Path("shared/requirements.txt").read_text() == f"jax=={jax.__version__}\nflatbuffers\n"
+    assert Path("shared/requirements.txt").read_text().split() == [
+        f"jax=={jax.__version__}",
+        "flatbuffers",
+        "icu4py",
+    ]
 
 
 def test_a_subword_vocabulary_asks_for_tokenizers():

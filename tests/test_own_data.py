@@ -29,6 +29,7 @@ from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.data.batching import TrainingBatches, class_quotas, encode
 from jaxrat.data.own import read_own, set_aside
+from jaxrat.data.tasks import ENGLISH, MULTILINGUAL
 from jaxrat.data.text.vocabulary import WordVocabulary
 from jaxrat.report import outputs
 
@@ -138,15 +139,14 @@ def test_the_recipe_follows_the_data():
     def rows(count, words=5, rare=2):
         return [(f"{i} " + "word " * words, int(i % rare == 0)) for i in range(count)]
 
-    usual = settings(rows(4000))[0].flat()
+    assert [settings(rows(n))[0].method.batch_size for n in (200, 2000, 9000)] == [8, 32, 128]
+    usual = settings(rows(4000), linear=False)[0].flat()
     assert (usual["encoder"], usual["balance"], usual["training_words"]) == ("lstm", False, 0)
-    assert settings(rows(200))[0].method.epochs > usual["epochs"]
+    assert settings(rows(200), linear=False)[0].method.epochs > usual["epochs"]
     assert settings(rows(200), epochs=2)[0].method.epochs == 2
-    assert settings(rows(100, words=200))[0].method.encoder == "conv"
+    assert settings(rows(100, words=200), linear=False)[0].method.encoder == "conv"
     assert settings(rows(200, rare=10))[0].run.balance
     assert settings([*rows(200), ("long " * 999, 0)], split_seed=1)[0].run.training_words == 128
-    with pytest.warns(jaxrat.JaxratWarning, match="multilingual"):
-        settings([(f"好吃{i}", i % 2) for i in range(30)])
 
 
 @pytest.mark.parametrize(("long", "words"), [(12, 512), (60, 4096)])
@@ -208,7 +208,44 @@ def test_the_documented_export_runs_with_only_jax(tiny_run):
         run_command("export", f"--workdir={tiny_run}", "--output=reviews_model")
 
 
-def test_another_script_is_warned_of_whenever_the_vectors_are_the_english_ones():
-    rows = [(f"очень хороший отзыв номер {i}", "ab"[i % 2]) for i in range(40)]
-    with pytest.warns(jaxrat.JaxratWarning, match="not in Latin letters"):
-        read_own({"task": "data", "encoder": "gru"}, {"task": rows})
+@pytest.mark.parametrize(
+    ("text", "model"),
+    [
+        ("my card has not arrived and it is late", ENGLISH),
+        ("очень хороший отзыв о ресторане", MULTILINGUAL),
+        ("la comida no me gusta y llega tarde a casa", MULTILINGUAL),
+        ("het eten was koud of te laat en dat is erg", MULTILINGUAL),
+        ("味道不错但是送餐太慢", MULTILINGUAL),
+    ],
+)
+def test_the_language_chooses_the_model(text, model):
+    rows = [(f"{text} {i}", "ab"[i % 2]) for i in range(40)]
+    assert settings(rows)[0].method.encoder == model
+    assert settings(rows, method="a2r")[0].run.embeddings == model
+
+
+def test_a_flag_changes_the_recipe_only_if_it_must():
+    rows = [(f"the soup and my tea {i}", i % 2) for i in range(40)]
+
+    def recipe(**options):
+        method = settings(rows, **options)[0].method
+        return method.linear, method.encoder, method.finetune if method.pretrained() else None
+
+    for options in ({}, {"epochs": 9, "hidden_size": 8}, {"selection": 0.2}, {"method": "full"}):
+        assert recipe(**options) == (True, ENGLISH, "none")
+    assert recipe(embeddings="random") == (True, "conv", None)
+    assert recipe(encoder="hf:x", finetune="none") == (True, "hf:x", "none")
+    assert recipe(encoder="hf:x") == (False, "hf:x", "all")
+    assert recipe(finetune=2) == (False, ENGLISH, "2")
+    for options in ({"linear": False}, {"mitigation": "pretrain"}, {"train_embeddings": True}):
+        assert recipe(**options) == (False, "lstm", None)
+    assert recipe(method="full", hidden_size=8) == (False, "lstm", None)
+    assert settings(rows)[0].method.selection_cost == 0.01
+    assert settings(rows, selection=0.2)[0].method.selection_cost == 0
+
+
+def test_too_much_text_for_the_encoder_gets_its_word_vectors(monkeypatch):
+    monkeypatch.setattr("jaxrat.data.own._MOST_WORDS", {ENGLISH: 100})
+    rows = [(f"the soup and my tea {i}", i % 2) for i in range(40)]
+    assert settings(rows)[0].method.pretrained() is None
+    assert settings(rows, finetune="none")[0].method.encoder == ENGLISH

@@ -441,8 +441,8 @@ def test_the_pages_examples_do_what_they_say():
     kept, ids = np.asarray(scope["out"].gates) > 0, scope["ids"].reshape(-1, 20)
     np.testing.assert_allclose(kept.mean((1, 2)), [0.1, 0.3], atol=0.03)
     assert kept[:, ids < 2].all()
-    marked = steps.Computed({}, {"marked": ids < 2}, ids < 99, None, None, 0 * ids, None, 0)
-    assert (scope["agreement"](marked) == 0.5).all()
+    marked = steps.Computed({}, ids, ids < 99, None, None, ids, None, 0)
+    assert (scope["terms"]["opening"](marked) == ids[:, 0] / 2).all()
     import_nnx()
     exec(with_nnx, scope)
     before, after = scope["statistics"], scope["state"].extra["model_state"]["selector"]

@@ -4,9 +4,11 @@ import collections
 import csv
 import gzip
 import io
+import itertools
 import json
 import os
 import random
+import re
 import threading
 import zipfile
 from pathlib import Path
@@ -451,7 +453,7 @@ def test_labels_that_look_alike_are_queried(labels, message):
         read(with_labels(*labels))
 
 
-@pytest.mark.parametrize("label_type", [None, "class"])
+@pytest.mark.parametrize("label_type", [None, "multi"])
 @pytest.mark.parametrize(
     "labels",
     [
@@ -468,10 +470,64 @@ def test_labels_that_look_alike_are_queried(labels, message):
         ["[1]", "[2]", "[1 7]"],
     ],
 )
-def test_several_labels_in_a_cell_are_refused_by_name(labels, label_type):
+def test_several_labels_in_a_cell_are_each_a_label(labels, label_type):
     rows = [{"text": text, "label": labels[i % len(labels)]} for i, text in enumerate(TEXTS)]
-    with refused(r"row \d: .* holds several labels"):
-        read(rows, label_type=label_type)
+    corpus, cells = read(rows, label_type=label_type), {row["text"]: row["label"] for row in rows}
+    for example in everything(corpus):
+        found = {name.lower() for name in itertools.compress(corpus.labels, example.label)}
+        assert found == set(re.findall(r"\w+", str(cells[example.text]).lower()))
+
+
+TAGS = [["late", "price"][: i % 3] if i % 4 else ["price"] for i in range(len(TEXTS))]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (lambda tags: {"tags": tags}, {}),
+        (lambda tags: {"tags": str(tags)}, {}),
+        (lambda tags: {"tags": "; ".join(tags) or "[]"}, {}),
+        (lambda tags: {name: int(name in tags) for name in ("late", "price")}, {}),
+        (lambda tags: {name: name in tags for name in ("late", "price")}, {}),
+        (lambda tags: {name: "x" * (name in tags) for name in ("late", "price")}, {}),
+        (
+            lambda tags: {"label": 1, **{name: 1.0 * (name in tags) for name in ("late", "price")}},
+            {"label_column": "Late, price"},
+        ),
+    ],
+)
+def test_every_form_of_several_labels_gives_the_same_rows(cells, options):
+    corpus = read(
+        [{"text": t} | cells(tags) for t, tags in zip(TEXTS, TAGS, strict=True)], **options
+    )
+    assert corpus.labels == ("late", "price")
+    found = {e.text: list(itertools.compress(corpus.labels, e.label)) for e in everything(corpus)}
+    assert found == dict(zip(TEXTS, TAGS, strict=True))
+
+
+def test_a_list_of_0_and_1_has_a_place_for_each_label():
+    corpus = read([{"text": t, "label": [i % 2, 1, i % 3 // 2]} for i, t in enumerate(TEXTS)])
+    found = {example.text: example.label for example in everything(corpus)}
+    assert [found[text] for text in TEXTS[:3]] == [(0, 1, 0), (1, 1, 0), (0, 1, 1)]
+
+
+def test_a_stray_value_among_0_and_1_is_named():
+    rows = [{"text": t, "a": i % 2, "b": 7 if i == 9 else i % 3 // 2} for i, t in enumerate(TEXTS)]
+    with refused("row 9: 'b' holds '7', and not 0 or 1"):
+        read(rows, label_column="a,b")
+
+
+def test_chinese_and_japanese_are_split_into_words_and_keep_their_marks(tmp_path):
+    text = "味道不错，ラーメンを食べました"
+    rows = [{"text": f"{text} {i}", "label": i % 2, "rationale": "[[0, 1]]"} for i in range(30)]
+    corpus = read(rows).named()
+    example = corpus.splits["train"][0]
+    assert example.tokens[:-1] == ["味道", "不错", "，", "ラーメンを", "食べました"]
+    assert example.evidence == ((0, 1),)
+    assert read(rows, segment_words=False).splits["train"][0].tokens[:2] == ["味", "道"]
+    write_splits(corpus, tmp_path / "splits.jsonl")
+    again = read_splits(tmp_path / "splits.jsonl", corpus.labels, corpus.fingerprint())
+    assert again.splits == corpus.splits
 
 
 @pytest.mark.parametrize(
@@ -608,8 +664,8 @@ def test_fasttext_lines(line):
     file = saved("".join(line.format(*row) + "\n" for row in rows), "in.train")
     assert read(file).splits == read(rows).splits
     assert (read(file).labels, to_explain(file)) == (("bad", "good"), [text for text, _ in rows])
-    with refused(r"line 1: .* holds several labels"):
-        read(saved("__label__a __label__b soup\n", "in.txt"))
+    lines = "".join(f"__label__a {'__label__b ' * (i % 2)}soup {i}\n" for i in range(40))
+    assert {e.label for e in everything(read(saved(lines, "in.txt")))} == {(1, 0), (1, 1)}
 
 
 @pytest.mark.parametrize(

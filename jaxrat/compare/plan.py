@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from jaxrat.compare import fairness
 from jaxrat.compare.experiment import Experiment, condition_of, options_of
+from jaxrat.config.presets import with_encoder_settings
 from jaxrat.config.resolve import default_workdir, layered, resolve
 from jaxrat.config.settings import Config, RunConfig
 from jaxrat.core import files
@@ -21,6 +22,7 @@ from jaxrat.errors import JaxratError
 from jaxrat.evaluation import highlights
 from jaxrat.evaluation.evaluators import metric_names
 from jaxrat.families.posthoc import is_function
+from jaxrat.methods import LINEAR_METHODS
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.resume import differences
 from jaxrat.run.teacher import with_teachers_settings
@@ -160,6 +162,8 @@ class _Task:
             if "preset" not in (own := options_of(method)):  # Which is a recipe of its own.
                 with contextlib.suppress(JaxratError):  # Its row says why.
                     recipes[method] = self._config(self._acting(own, {})).in_effect()
+        # The linear recipe already gives each method the same predictor.
+        recipes = {m: settings for m, settings in recipes.items() if not settings.get("linear")}
         # A method's own flags set it apart on purpose, so they decide nothing for the others.
         usual = [s for m, s in recipes.items() if not set(options_of(m)) & set(fairness.ENCODER)]
         encoder = fairness.shared_encoder(usual)
@@ -181,8 +185,14 @@ class _Task:
     def _common(self) -> Options:
         """The task, and the options for all methods but those that this task has no use for."""
         options = {**self._experiment.options, **self._naming}
-        unused = DataConfig(**{k: v for k, v in options.items() if k in _OF_DATA}).unused_options()
-        return {name: value for name, value in options.items() if name not in unused}
+        data = DataConfig(**{k: v for k, v in options.items() if k in _OF_DATA})
+        methods = {options_of(method)["method"] for method in self._experiment.methods}
+        # Only some methods have the linear recipe, which would not be like for like.
+        if data.source.linear and not (
+            self._experiment.own_recipes or methods <= {*LINEAR_METHODS}
+        ):
+            options = {"linear": False} | options
+        return {name: value for name, value in options.items() if name not in data.unused_options()}
 
     def _acting(self, own: Options, fair: Options) -> Options:
         """A method's own flags, and whichever others act beside them."""
@@ -197,7 +207,7 @@ class _Task:
     def _config(self, options: Options) -> Config:
         options = with_teachers_settings(options)
         settled, profile, _ = self._data(options)
-        return resolve(options | settled, profile)
+        return resolve(options | settled, with_encoder_settings(profile, options))
 
     def _data(self, options: Options) -> tuple[Options, Profile, str]:
         """The columns that were found, the profile, and the corpus's fingerprint."""
@@ -216,8 +226,9 @@ class _Task:
     def _cell(self, options: Options) -> Cell:
         """A cell, in the folder that `jaxrat train` would choose unless another run is there."""
         config = self._config(options)
-        _, profile, corpus = self._data(with_teachers_settings(options))
-        folder = self._runs / default_workdir(config, profile).name
+        settled, profile, corpus = self._data(with_teachers_settings(options))
+        profile = with_encoder_settings(profile, options)
+        folder = self._runs / default_workdir(config, profile, given=options | settled).name
         identity = config.flat(), corpus, file_fingerprint(config.run.embeddings, self._data_dir)
         others = _other_runs(options)
         digest = hashlib.sha256(json.dumps([*identity, *others]).encode()).hexdigest()[:6]

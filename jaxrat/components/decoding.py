@@ -14,7 +14,22 @@ _HIGHEST_THRESHOLD = np.nextafter(np.float32(1), np.float32(0))  # A score of 1 
 
 def calibrated(extra: Extra, scores: Float[np.ndarray, " units"], rate: float) -> Extra:
     """`extra`, with the threshold at which these scores meet the rate."""
-    return {**extra, "threshold": min(threshold_for_rate(scores, rate), _HIGHEST_THRESHOLD)}
+    return {**extra, "threshold": usable_threshold(scores, rate)}
+
+
+def usable_threshold(scores: Float[np.ndarray, " units"], rate: float) -> np.float32:
+    return min(threshold_for_rate(scores, rate), _HIGHEST_THRESHOLD)
+
+
+def at_least_one(
+    kept: Bool[Array, "texts units"],
+    scores: Float[Array, "texts units"],
+    valid: Bool[Array, "texts units"],
+) -> Bool[Array, "texts units"]:
+    """A text in which no unit is kept keeps its best."""
+    best = jnp.where(valid, scores, -jnp.inf).argmax(-1, keepdims=True)
+    none = ~jnp.any(kept, -1, keepdims=True, where=valid)
+    return jnp.where(none, jnp.arange(scores.shape[1])[None] == best, kept)
 
 
 def threshold_for_rate(scores: Float[np.ndarray, " units"], rate: float) -> np.float32:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jaxrat.data.tasks import ENGLISH
+
 # The defaults of 0.1.0 that have since changed for some method.
 _ON_BEER: dict[str, tuple[Any, ...]] = {
     "budget": ("text",),
@@ -38,16 +40,27 @@ _PAPER_ON_BEER: dict[str, tuple[Any, ...]] = {
     "selection": (0.16, 0.18),
     "transitions": (0.0,),
 }
+_FINE_TUNING: dict[str, tuple[Any, ...]] = {
+    "epochs": (3,),
+    "learning_rate": (1e-4,),
+    "pooling": ("mean",),
+    "pretrain": (0,),
+    "schedule": ("cosine",),
+}
 
 
 def typed_options(saved: Mapping[str, Any]) -> list[str]:
     """The settings that count as given: all but those at a default that has changed."""
     paper, beer = saved["preset"] == "paper", saved["task"] in ("beer", "beer_rating")
     former = {"training_words": (saved["training_words"],), "mitigation": ("none",)}
+    if saved["label_column"]:  # A user's own texts got English vectors in any language.
+        former["embeddings"] = (ENGLISH,)
     if paper:
         former |= _PAPER
     if saved["method"] in _RADII:
         former["radius"] = (_RADII[saved["method"]],)
+    if str(saved.get("encoder")).startswith("hf:"):
+        former |= _FINE_TUNING
     if beer:
         former |= _PAPER_ON_BEER if paper else _ON_BEER
     return [name for name, value in saved.items() if value not in former.get(name, ())]

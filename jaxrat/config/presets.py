@@ -1,5 +1,6 @@
 """The layers of defaults under a user's options. Those of the methods are checked on import."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -8,53 +9,110 @@ from jaxrat.config.settings import RunConfig, all_options, among, fields_of, fro
 from jaxrat.core.method import Recipe
 from jaxrat.core.options import checked
 from jaxrat.data.datasets.beer import RATING_RATES
+from jaxrat.data.input_kinds import TEXTS
 from jaxrat.data.own import Profile
-from jaxrat.data.tasks import TASK_NAMES
+from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, TASK_NAMES
 from jaxrat.errors import JaxratError
-from jaxrat.families.presets import FINE_TUNING
-from jaxrat.methods import ALIASES, FITTING
+from jaxrat.families.presets import CUTTING, FINE_TUNING, FROZEN_ENCODER, LINEAR, MARKED
+from jaxrat.methods import ALIASES, FITTING, LINEAR_METHODS
+from jaxrat.pretrained.weights import learning_rate, read_architecture
 
+Layers = dict[str, Mapping[str, Any]]
+
+_MOST_ROWS_SEEN = 500_000
 _SITUATIONS = {"default", "paper", "word", "sentence", "pretrained", *FITTING, *RATING_RATES}
 
 
-def layers_of(options: Mapping[str, Any], profile: Profile) -> dict[str, Mapping[str, Any]]:
-    """All that replaces the options' declared defaults, by where it comes from. Later ones win."""
-    given = dict(options)
-    run = RunConfig(**among(RunConfig, given))
+def layers_of(options: Mapping[str, Any], profile: Profile) -> Layers:
+    """All that replaces the options' declared defaults, by where it comes from. Later ones win.
+
+    A task that prefers the linear recipe gets it, unless an option only suits the networks.
+    """
+    given, run = dict(options), RunConfig(**among(RunConfig, options))
     if run.task is None:
         raise JaxratError(f"`task` is missing. It must be {TASK_NAMES.words}.")
-    task = run.source
     if "method" in given:
         given["method"] = ALIASES.get(run.method, run.method)
+    if given.get("linear") and run.method in LINEAR_METHODS and run.source.input_kind is TEXTS:
+        return _layers(given, run, profile, linear=True)
+    usual = _layers(given, run, profile, linear=False)
+    frozen = str(given.get("finetune")) in ("none", "0")
+    prefers = run.source.linear and run.method in LINEAR_METHODS and run.preset == "default"
+    if prefers and "linear" not in given and (frozen or "encoder" not in given):
+        with contextlib.suppress(JaxratError):
+            linear = _layers(given, run, profile, linear=True)
+            idle, otherwise = (from_flat(merged(x)).unused_options() for x in (linear, usual))
+            if not given.keys() & idle.keys() - otherwise.keys():
+                return linear
+    return usual
+
+
+def _layers(given: dict[str, Any], run: RunConfig, profile: Profile, linear: bool) -> Layers:
+    task = run.source
     method = given.get("method", task.defaults.get("method", run.method))
     rate = task.selection[run.aspect] if isinstance(task.selection, Mapping) else task.selection
     of_task = {"selection": rate, "embeddings": task.embeddings, **task.defaults}
-    layers = {"the task": of_task, "the size of your data": profile.defaults}
+    layers: Layers = {"the task": of_task, "the size of your data": profile.defaults}
 
     def value(name: str, default: Any = None) -> Any:
         return (merged(layers) | given).get(name, default)
 
-    pretrained = str(encoder := given.get("encoder")).startswith("hf:")
-    situation = [run.preset, run.task, profile.like or task.like, task.kind, run.aspect]
-    if pretrained:
-        situation.append("pretrained")
-    for key, layer in dataclasses.replace(run, method=method).recipe.layers.items():
-        if set(key.split()) <= {*situation, value("unit", "word")}:
-            layers[f"{method}'s preset" + f" for {key!r}" * bool(key)] = layer
-    if run.preset == "default":
-        layers["the preset for your data"] = profile.changes
+    vectors = value("embeddings")
+    asked = task.linear and "finetune" in given and vectors in (ENGLISH, MULTILINGUAL)
+    encoder = given.get(
+        "encoder", vectors if asked or (linear and vectors in profile.encoders) else ""
+    )
+    pretrained = str(encoder).startswith("hf:")
+    if linear:
+        layers["the linear recipe"] = _linear(method, given, profile.rows)
     else:
-        layers["the paper preset"] = {"keep_one": False}
+        situation = [run.preset, run.task, profile.like or task.like, task.kind, run.aspect]
+        situation += ["pretrained"] * pretrained
+        for key, layer in dataclasses.replace(run, method=method).recipe.layers.items():
+            if set(key.split()) <= {*situation, value("unit", "word")}:
+                layers[f"{method}'s preset" + f" for {key!r}" * bool(key)] = layer
+        if run.preset == "default":
+            layers["the preset for your data"] = profile.changes
+        else:
+            layers["the paper preset"] = {"keep_one": False}
     if value("embeddings") == "random" and value("train_embeddings") is None:
         layers["random word vectors"] = {"train_embeddings": True}
     if pretrained:
-        layers["the pretrained encoder"] = FINE_TUNING | _own_vectors(encoder, given)
+        own = _own_vectors(encoder, given) | {"encoder": encoder}
+        tuning = FROZEN_ENCODER if str(value("finetune")) in ("none", "0") else profile.of_encoder
+        cut = CUTTING.get(method, {})
+        layers["the pretrained encoder"] = own if linear else FINE_TUNING | cut | {**tuning} | own
+    if given.get("rationale_weight") and "selection" not in given:
+        layers["the marked words"] = {"match_marks": True, "budget": "corpus"}
     config = from_flat(merged(layers) | given)
-    if profile.rows and config.learns and run.preset == "default":
+    if profile.rows and config.learns and run.preset == "default" and not linear:
         epochs = profile.paced(config.method.epochs, config.method.batch_size)
         if epochs != config.method.epochs:
             layers["the number of your rows"] = {"epochs": epochs}
     return layers | {"you": given}
+
+
+def _linear(method: str, given: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    layer: dict[str, Any] = dict(LINEAR)
+    if rows:  # Few rows get small batches, for enough steps, and very many get fewer epochs.
+        layer["batch_size"] = min(max(rows // 50, 8), layer["batch_size"])
+        layer["pretrain"] = min(max(_MOST_ROWS_SEEN // rows, 2), layer["pretrain"])
+    if method == "full":
+        layer["epochs"] = layer["pretrain"]
+    elif given.get("rationale_weight"):
+        layer |= MARKED
+    elif "selection" not in given:
+        layer |= {"selection": 0.6, "selection_cost": 0.01}
+    return layer
+
+
+def with_encoder_settings(profile: Profile, options: Mapping[str, Any]) -> Profile:
+    """With the learning rate that suits a pretrained `encoder`. Setting up reports any fault."""
+    if str(encoder := options.get("encoder")).startswith("hf:"):
+        with contextlib.suppress(JaxratError):
+            rate = learning_rate(read_architecture(str(encoder).removeprefix("hf:")))
+            return profile._replace(of_encoder={"learning_rate": rate})
+    return profile
 
 
 def origins(options: Mapping[str, Any], profile: Profile) -> dict[str, str]:

@@ -25,6 +25,13 @@ def resolve(options: Mapping[str, Any], profile: Profile | None = None) -> Confi
     _refuse_ignored(given, config)
     if config.run.source.kind == "ratings" and given.get("mitigation") == "weight":
         raise JaxratError("`mitigation='weight'` needs classes. On ratings, use pretrain.")
+    if config.run.source.kind == "labels" and not config.method.linear:
+        unfit = [name for name in given if name in fields_of(type(config.method))]
+        raise JaxratError(
+            "Several labels a text need the linear recipe, whose encoder is frozen. Leave out "
+            f"`preset`, and what only other networks use{' among: ' * bool(unfit)}"
+            f"{', '.join(f'`{name}`' for name in unfit)}."
+        )
     return config
 
 
@@ -33,15 +40,25 @@ def layered(options: Mapping[str, Any], profile: Profile) -> Config:
     return from_flat(merged(layers_of(options, profile)))
 
 
-def default_workdir(config: Config, profile: Profile | None = None, data: str = "") -> Path:
+def default_workdir(
+    config: Config,
+    profile: Profile | None = None,
+    data: str = "",
+    given: Mapping[str, Any] | None = None,
+) -> Path:
     """`runs/METHOD-TASK[-ASPECT]`, with a digest of any settings that are not the default.
 
-    `data` tells apart those that have no name.
+    `data` tells apart those that have no name. `given` are the options that led to `config`.
     """
-    in_effect, run = config.in_effect(), config.run
+    in_effect, run, recipe = config.in_effect(), config.run, {}
+    # Where a flag may choose the recipe, the name follows from the flag and not from all it brings.
+    if given is not None and "linear" in in_effect and run.source.linear:
+        recipe = {"linear": False}
+        config = layered({**given, **recipe}, profile or Profile())
+        data += str(given.get("linear", ""))
     named = {key: value for key, value in in_effect.items() if key in ("task", "aspect")}
     named, found = {"method": run.method, **named}, profile.found if profile else {}
-    usual = resolve({**named, "kind": run.kind, **found}, profile).flat()
+    usual = layered({**named, "kind": run.kind, **found, **recipe}, profile or Profile()).flat()
     if run.own:
         named["task"] = Path(run.task).name.partition(".")[0][:60]
     name = re.sub(r"[^\w-]", "_", "-".join(named.values()))

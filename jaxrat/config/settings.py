@@ -78,7 +78,11 @@ class RunConfig(DataConfig):
         kind = self.source.kind
         fitting = FITTING.get(self.task, FITTING[kind])
         if (name := ALIASES.get(self.method, self.method)) not in fitting:
-            has = f", which has {kind}" if kind != "texts" else ""
+            has = (
+                f", which has {kind.replace('labels', 'several labels a text')}"
+                if kind != "texts"
+                else ""
+            )
             raise JaxratError(
                 f"`method={self.method!r}` does not fit `task={self.task!r}`{has}. "
                 f"Choose one of: {', '.join(fitting)}."

@@ -48,6 +48,9 @@ class Batch(NamedTuple):
 
     When a black box is being explained, `labels` are its classes and `answers` its probabilities.
     `importance` is what a method's `attribute` gave.
+
+    `frozen` is what a transformer's frozen layers made of the texts, end to end. `marks` are 1 on
+    the words that people marked and 0 on the others, or -1 throughout a text that nobody marked.
     """
 
     ids: Int[Array, "texts units pieces"]
@@ -58,6 +61,8 @@ class Batch(NamedTuple):
     packing: Packing
     answers: Float[Array, "texts classes"] | None = None
     importance: Float[Array, "texts units"] | None = None
+    frozen: Float[Array, "cells size"] | None = None
+    marks: Float[Array, "texts units"] | None = None
 
     def mean(self, values: Float[Array, " texts"]) -> Float[Array, ""]:
         """The mean over real texts."""

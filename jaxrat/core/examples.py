@@ -12,7 +12,7 @@ from jaxtyping import Bool, UInt8
 
 T = TypeVar("T")
 Span = tuple[int, int]  # [start, end)
-Label = int | tuple[float, ...]  # A class, or ratings from 0 to 1.
+Label = int | tuple[float, ...]  # A class, ratings from 0 to 1, or an int 0 or 1 for each label.
 
 SPLITS = ("train", "dev", "test")
 
@@ -53,11 +53,12 @@ class Example(NamedTuple):
         return tuple(mask_of(self.evidence, len(self.offsets)).tolist())
 
     def first(self, words: int) -> "Example":
-        """For training, which needs no evidence."""
+        """Its opening, for training."""
         if len(self.offsets) <= words:
             return self
         text = self.text[: self.offsets[words - 1][1]]
-        return self._replace(text=text, offsets=self.offsets[:words], evidence=None)
+        evidence = self.evidence and spans_of(mask_of(self.evidence, words))
+        return self._replace(text=text, offsets=self.offsets[:words], evidence=evidence)
 
 
 class Scale(NamedTuple):
@@ -115,6 +116,12 @@ def fixed_sample(items: Sequence[T], limit: int | None) -> list[T]:
     # RandomState's stream, unlike Generator's, is the same in every NumPy release.
     chosen = np.random.RandomState(0).permutation(len(items))[:limit]
     return [items[index] for index in sorted(chosen)]
+
+
+def within_words(examples: Sequence[Example], words: int) -> list[Example]:
+    """A fixed sample that has about that many words at most."""
+    total = max(sum(example.size for example in examples), 1)
+    return fixed_sample(examples, max(words * len(examples) // total, 1))
 
 
 def from_tokens(tokens: Iterable[str], label: Label) -> Example:

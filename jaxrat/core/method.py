@@ -9,17 +9,21 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
-from jaxrat.core.targets import target_of
+from jaxrat.core.targets import Classes, Target, target_of
 from jaxrat.core.types import Extra, Info, Key, Loss, Params, Shift
 
 # The player that the trainer adds to every method: the table of word vectors.
 EMBEDDINGS = "embeddings"
+# And, under a pretrained encoder, any weights of it that do not learn.
+FROZEN = "frozen"
+# And, for a linear predictor, its `NgramTable`.
+NGRAMS = "ngrams"
 # Beside a constrained statistic NAME, a step reports NAME + GAP: how far it is from its target.
 GAP = "_gap"
 
 
 class Architecture(NamedTuple):
-    """The sizes of a pretrained transformer."""
+    """The sizes of a pretrained transformer. Its `family` knows what the `settings` mean."""
 
     size: int
     layers: int
@@ -27,6 +31,9 @@ class Architecture(NamedTuple):
     inner_size: int
     positions: int
     epsilon: float = 1e-12
+    family: str = "bert"
+    pooling: str = "mean"
+    settings: tuple[float, ...] = ()
 
 
 class Problem(NamedTuple):
@@ -34,6 +41,7 @@ class Problem(NamedTuple):
 
     The table of word vectors has `rows`, and its entries a `deviation`. `shares` are those of the
     classes in training. `image` is the height, width and channels, if the units are pixels.
+    `ngrams` is the number of rows in any table of n-grams.
     """
 
     logits: int
@@ -44,6 +52,8 @@ class Problem(NamedTuple):
     pretrained: Architecture | None = None
     image: tuple[int, int, int] | None = None
     shares: tuple[float, ...] = ()
+    ngrams: int = 0
+    target: Target = Classes()
 
 
 Answers = Float[np.ndarray, "answers classes"]
@@ -84,6 +94,15 @@ class Output(NamedTuple):
     scores: Float[Array, "texts *units"]
 
 
+class VotedOutput(NamedTuple):
+    """An `Output` with several labels a text. `votes` are what each unit adds to each logit."""
+
+    logits: Float[Array, "texts classes"]
+    gates: Float[Array, "texts units"]
+    scores: Float[Array, "texts units"]
+    votes: Float[Array, "texts units classes"]
+
+
 class Attended(NamedTuple):
     logits: Float[Array, "texts classes"]
     attention: Float[Array, "texts units"]
@@ -110,6 +129,7 @@ class Stage(NamedTuple):
 
     A stage that trains the predictor on fixed gates gives them as `pretraining_gates`. It is
     scored on dev under them, and its last epoch counts as its best, as it does with `last`.
+    With `by_loss`, the best is the one with the lowest dev loss.
     """
 
     name: str
@@ -118,8 +138,21 @@ class Stage(NamedTuple):
     selection: float | None = None
     average_decay: float = 0.0
     enter: Callable[[Params, Extra, Key], tuple[Params, Extra]] | None = None
-    pretraining_gates: Callable[[Batch], Float[Array, "texts units"]] | None = None
+    pretraining_gates: Callable[[Batch], Float[Array, "texts units"] | None] | None = None
     last: bool = False
+    by_loss: bool = False
+
+
+class ThresholdRule(NamedTuple):
+    """How dev sets the threshold, where the last stage has no `selection` to meet.
+
+    It keeps the smallest share, up to `most`, whose `cost` in dev's score is under that. Or it
+    agrees best with people's `marks`.
+    """
+
+    most: float = 1.0
+    cost: float = 0.0
+    marks: bool = False
 
 
 class Method(NamedTuple):
@@ -137,6 +170,9 @@ class Method(NamedTuple):
             teacher's parameters in `extra["teacher"]`.
         attribute: Asks a black box about each training example, for `batch.importance`. If the
             method has no stages, it asks about each example to be explained.
+        threshold: The rule for a method that `calibrates`, and promises no rate.
+        cuts: Whether a gate of 0 is the same as cutting its word out, which is then quicker.
+        fitted: The players whose first values follow from the first batch.
     """
 
     init: Callable[[Key, Batch], tuple[Params, Extra]]
@@ -147,6 +183,9 @@ class Method(NamedTuple):
     prepare: Callable[[Extra, np.ndarray, np.ndarray], Extra] | None = None
     attend: Callable[[Params, Batch, Shift | None], Attended] | None = None
     attribute: Attribute | None = None
+    threshold: ThresholdRule = ThresholdRule()
+    cuts: bool = False
+    fitted: Callable[[Params, Batch], Params] | None = None
 
 
 class Recipe(NamedTuple):

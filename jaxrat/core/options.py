@@ -86,10 +86,12 @@ def checked(field: dataclasses.Field, value: Any) -> Any:
         return None
     kind = option_type(field)
     accepted, words = KINDS[kind]
+    allowed = field.metadata["allowed"]
+    if kind is str and type(value) is int and allowed and allowed.test(str(value)):
+        return str(value)  # As in `finetune=2`.
     fits = isinstance(value, accepted) and isinstance(value, bool) == (kind is bool)
     if not fits or (kind is float and not math.isfinite(value)):
         raise JaxratError(f"`{field.name}` is {value!r}, but must be {words}.")
-    allowed = field.metadata["allowed"]
     if allowed and not allowed.test(kind(value)):
         raise JaxratError(f"`{field.name}` is {value!r}, but must be {allowed.words}.")
     return kind(value)

@@ -9,19 +9,24 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxrat.core.batch import Batch, Packing
-from jaxrat.core.examples import Example, labels_of
+from jaxrat.core.examples import Example, labels_of, mask_of
 from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS, InputKind, Shape
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.data.text.vocabulary import Vocabulary
 
 _PADDING = -1
 _MOST_REPEATS = 10
+_MOST_IDS_IN_PLACE = 8
 _ROWS_A_STEP = 2  # What a step of a scan costs by itself.
 _KINDS: dict[type, type] = {bool: bool, int: np.int32, float: np.float32}
 
 
 class Encoded(NamedTuple):
-    """The ids of many texts, end to end."""
+    """The ids of many texts, end to end.
+
+    A word with many ids has them once, in the `lexicon`, and its own id is then its row there.
+    `frozen` has a row for each step of a text's `room`, as `Batch.frozen` has.
+    """
 
     ids: Int[np.ndarray, "words pieces"]
     sentences: Int[np.ndarray, " words"]
@@ -32,13 +37,24 @@ class Encoded(NamedTuple):
     by_piece: bool = False
     answers: Float[np.ndarray, "texts classes"] | None = None
     importance: Float[np.ndarray, " words"] | None = None
+    window: int = 0
+    lexicon: Int[np.ndarray, "distinct pieces"] | None = None
+    frozen: Sequence[Float[np.ndarray, "steps size"]] | None = None
+    marks: Float[np.ndarray, " words"] | None = None
+
+    def pieces(self, words: Any = np.s_[:]) -> Int[np.ndarray, "words pieces"]:
+        """The ids that a batch has for the words at that index."""
+        return self.ids[words] if self.lexicon is None else self.lexicon[self.ids[words, 0]]
 
     def room(self) -> Int[np.ndarray, " texts"]:
-        """The steps of a row that each text needs: its words, or its pieces and two marks."""
+        """The steps of a row that each text needs: its words, or its pieces and their marks."""
         if not self.by_piece:
             return self.lengths
-        before = np.pad(np.cumsum(np.maximum((self.ids > 0).sum(-1), 1)), (1, 0))
-        return before[self.starts + self.lengths] - before[self.starts] + 2
+        counts = np.maximum(((self.ids if self.lexicon is None else self.lexicon) > 0).sum(-1), 1)
+        counts = counts if self.lexicon is None else counts[self.ids[:, 0]]
+        before = np.pad(np.cumsum(counts), (1, 0))
+        pieces = before[self.starts + self.lengths] - before[self.starts]
+        return pieces + 2 * (np.maximum(-(-pieces // (self.window - 2)), 1) if self.window else 1)
 
     def repeated(self, times: int) -> "Encoded":
         """All the texts, and then all of them again."""
@@ -64,25 +80,42 @@ class Encoded(NamedTuple):
     def _taking(self, words: np.ndarray, lengths: Int[np.ndarray, " texts"]) -> "Encoded":
         """The words at that index, as texts of these lengths."""
         ids, sentences, starts = self.ids[words], self.sentences[words], lengths.cumsum() - lengths
-        return self._replace(ids=ids, sentences=sentences, starts=starts, lengths=lengths)
+        taken = self._replace(ids=ids, sentences=sentences, starts=starts, lengths=lengths)
+        return taken._replace(frozen=None, marks=None)
 
 
 def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
     lengths = np.array([example.size for example in examples], np.int64)
     labels = labels_of(examples)
-    labels = labels.astype(np.float32 if labels.ndim == 2 else np.int32)
+    labels = labels.astype(
+        np.float32 if labels.dtype.kind == "f" and labels.ndim == 2 else np.int32
+    )
     starts = np.cumsum(lengths) - lengths
     if vocabulary.image:
         levels = np.array([example.pixels for example in examples], np.int16)
-        ids = 1 + levels.reshape(-1, vocabulary.image[-1])
+        ids: np.ndarray = 1 + levels.reshape(-1, vocabulary.image[-1])
         return Encoded(ids, np.zeros(len(ids), np.int8), starts, lengths, labels, IMAGES)
-    ids = vocabulary.encode([word for example in examples for word in example.tokens])
+    words = [word for example in examples for word in example.tokens]
+    rows = {word: row for row, word in enumerate(dict.fromkeys(words), 1)}
+    lexicon: Any = np.pad(vocabulary.encode(list(rows)), [(1, 0), (0, 0)])
+    ids = np.fromiter(map(rows.__getitem__, words), np.int32, len(words))[:, None]
+    if lexicon.shape[1] <= _MOST_IDS_IN_PLACE:
+        ids, lexicon = lexicon[ids[:, 0]], None
     numbers = np.fromiter(itertools.chain.from_iterable(map(_sentences, examples)), np.int32)
     boundaries = [example.boundary for example in examples if example.boundary is not None]
     if boundaries:  # The empty tokens get no vector. A network's first bias stands for them.
         ids[starts] = ids[starts + boundaries] = 0
     kind = PAIRS if boundaries else TEXTS
-    return Encoded(ids, numbers, starts, lengths, labels, kind, vocabulary.by_piece)
+    data = Encoded(ids, numbers, starts, lengths, labels, kind, vocabulary.by_piece)
+    return data._replace(window=vocabulary.window, lexicon=lexicon)
+
+
+def marks_of(examples: Sequence[Example]) -> Float[np.ndarray, " words"]:
+    """As `Batch.marks` has them."""
+    each = (
+        np.full(e.size, -1) if e.evidence is None else mask_of(e.evidence, e.size) for e in examples
+    )
+    return np.concatenate(list(each), dtype=np.float32)
 
 
 def _sentences(example: Example) -> list[int]:
@@ -118,15 +151,22 @@ def assemble(
         ends=grid(packed, True, (step, row), unit == lengths[text] - 1),
     )
     words = data.starts[members][text] + unit
-    ids = grid((*valid.shape, data.ids.shape[1]), 0, valid, data.ids[words])
+    pieces = data.pieces(words)
+    ids = grid((*valid.shape, pieces.shape[1]), 0, valid, pieces)
     sentences = grid(valid.shape, 0, valid, data.sentences[words])
     labels = np.zeros((len(real), *data.labels.shape[1:]), data.labels.dtype)
     labels[real] = data.labels[members[real]]
     answers = None if data.answers is None else data.answers[members]
-    importance = data.importance
-    importance = None if importance is None else grid(valid.shape, 0.0, valid, importance[words])
+    importance, marks = (
+        None if values is None else grid(valid.shape, 0.0, valid, values[words])
+        for values in (data.importance, data.marks)
+    )
+    frozen = None
+    if data.frozen is not None:
+        frozen = np.concatenate([data.frozen[member] for member in members[real]])
+        frozen = np.pad(frozen, [(0, shape.steps * shape.rows - len(frozen)), (0, 0)])
     arrays: list[Any] = [ids, valid, sentences, labels, real, packing, answers, importance]
-    return Batch(*arrays)
+    return Batch._make([*arrays, frozen, marks])
 
 
 class TrainingBatches:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jaxrat.core.examples import Example, from_pair, from_tokens
+from jaxrat.core.examples import Example, from_pair, from_tokens, mask_of, spans_of
 from jaxrat.data.text.tokenizer import tokenize
+from jaxrat.data.text.unspaced import joined
 from jaxrat.errors import JaxratError, warn
 
 MAX_WORDS = 65_536
@@ -29,6 +30,18 @@ def example_of(text: str, limit: int) -> Example:
         return Example(text, tokenize(text, limit))
     whole = from_tokens(filter(str.strip, text.given), 0)
     return whole._replace(offsets=whole.offsets[:limit])
+
+
+def in_words(example: Example) -> Example:
+    """A single text, with the letters of Chinese and the like joined into words."""
+    if example.boundary is not None or example.text.isascii():
+        return example
+    offsets, evidence = tuple(joined(example.text, example.offsets)), example.evidence
+    if evidence:
+        starts = np.reshape(example.offsets, (-1, 2))[:, 0]
+        firsts = starts.searchsorted([start for start, _ in offsets])
+        evidence = spans_of(np.logical_or.reduceat(mask_of(evidence, example.size), firsts))
+    return example._replace(offsets=offsets, evidence=evidence)
 
 
 def text_examples(texts: object) -> list[Example]:

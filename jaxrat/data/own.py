@@ -3,7 +3,6 @@
 import collections
 import math
 import os
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +12,12 @@ import numpy as np
 from jaxrat.core.examples import Corpus, fixed_sample
 from jaxrat.data.tables.corpus import read_corpus
 from jaxrat.data.tables.formats import format_of
-from jaxrat.data.tasks import IN_MEMORY, TASK_NAMES, VERY_LONG, DataConfig
-from jaxrat.errors import JaxratError, warn
+from jaxrat.data.tasks import ENGLISH, IN_MEMORY, MULTILINGUAL, TASK_NAMES, VERY_LONG, DataConfig
+from jaxrat.data.text.language import is_english
+from jaxrat.errors import JaxratError
 
-MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_MOST_WORDS = {ENGLISH: 1_200_000, MULTILINGUAL: 500_000}
+_WORDS_IN_A_ROW = 200  # A longer text is read in windows, which costs about three times as much.
 _SOURCES = {"train": "task", "dev": "dev_file", "test": "test_file"}
 _LONG_WORDS = 80
 _SMALL_ROWS = 2500
@@ -41,7 +42,8 @@ class Profile(NamedTuple):
     """What the data says about its settings.
 
     `found` are options that were inferred. `defaults` come before the recipes of the task that
-    the data is `like`, and `changes` after them.
+    the data is `like`, and `changes` after them. `encoders` are the default ones that are quick
+    enough for this much text. `of_encoder` are settings that follow from a pretrained model.
     """
 
     found: Mapping[str, Any] = {}
@@ -49,6 +51,8 @@ class Profile(NamedTuple):
     like: str = ""
     rows: int = 0
     changes: Mapping[str, Any] = {}
+    encoders: tuple[str, ...] = (ENGLISH, MULTILINGUAL)
+    of_encoder: Mapping[str, Any] = {}
 
     def paced(self, epochs: int, batch_size: int) -> int:
         """More epochs where a recipe's would be too few steps, and fewer on very many rows."""
@@ -79,9 +83,13 @@ def read_own(
     sources = _sources(config, held)
     corpus, settled = read_corpus(sources, config)
     found = {name: value for name, value in settled.items() if name not in given}
-    if "embeddings" not in given and not str(given.get("encoder")).startswith("hf:"):
-        _warn_of_script(corpus)
-    return given | settled, corpus, _profile(corpus.capped(config.max_examples), found)
+    if settled.get("label_type") == "multi" and settled.get("pair_column"):
+        raise JaxratError("A pair of texts takes one class, and not several labels.")
+    profile = _profile(capped := corpus.capped(config.max_examples), found)
+    texts = (example.tokens for example in fixed_sample(capped.splits["train"], 1000))
+    if "embeddings" not in given and not is_english(texts):
+        profile = profile._replace(defaults={**profile.defaults, "embeddings": MULTILINGUAL})
+    return given | settled, corpus, profile._replace(encoders=_affordable(capped))
 
 
 def _is_bare_folder(task: str | os.PathLike) -> bool:
@@ -111,7 +119,7 @@ def _profile(corpus: Corpus, found: Mapping[str, Any]) -> Profile:
     train = corpus.splits["train"]
     lengths = [example.size for example in train]
     defaults: dict[str, Any] = {"faithfulness_examples": 100}
-    if not corpus.scale:
+    if isinstance(train[0].label, int):
         counts = collections.Counter(example.label for example in train).values()
         # A stray label or two should not change how all the rest are weighed.
         fewest = min((count for count in counts if count >= _COUNTED_CLASS), default=min(counts))
@@ -141,11 +149,8 @@ def _usual_length(lengths: Sequence[int]) -> int:
     return int(min(max(2 * high, 128), max(16 * median, 512), VERY_LONG))
 
 
-def _warn_of_script(corpus: Corpus) -> None:
-    texts = "".join(example.text[:200] for example in fixed_sample(corpus.splits["train"], 200))
-    latin = [unicodedata.name(sign, "").startswith("LATIN") for sign in texts if sign.isalpha()]
-    if latin and np.mean(latin) < 0.7:
-        warn(
-            "Much of this text is not in Latin letters, and the default word vectors are English. "
-            f"Try `embeddings={MULTILINGUAL!r}`."
-        )
+def _affordable(corpus: Corpus) -> tuple[str, ...]:
+    """The default encoders that can read all the texts in a few minutes, and a few GB."""
+    sizes = np.array([example.size for split in corpus.splits.values() for example in split])
+    words = np.sum(sizes * np.where(sizes > _WORDS_IN_A_ROW, 3, 1))
+    return tuple(model for model, most in _MOST_WORDS.items() if words <= most)

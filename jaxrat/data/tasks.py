@@ -17,9 +17,10 @@ from jaxrat.core.options import (
     one_of,
     option,
 )
-from jaxrat.core.targets import Classes, Ratings, Target
+from jaxrat.core.targets import Classes, Ratings, SeveralLabels, Target
 from jaxrat.data.datasets import (
     beer,
+    hatexplain,
     imdb,
     mnist,
     movies,
@@ -34,6 +35,9 @@ from jaxrat.data.datasets.bias import with_bias
 from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS, InputKind
 from jaxrat.errors import JaxratError
 
+ENGLISH = "hf:sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
 
 class Task(NamedTuple):
     """How to load a corpus, and the defaults that suit it.
@@ -41,22 +45,23 @@ class Task(NamedTuple):
     `load` takes the data folder, and the options that need this task. `selection` may differ by
     aspect. A `balanced` task trains on as many texts of one class as of another. A task takes the
     recipes of the one that it is `like`. `prepare` does to a new text what `load` did to the
-    corpus's.
+    corpus's. If `linear`, it prefers the recipe of users' own texts.
     """
 
     load: Callable[..., Corpus]
     selection: float | Mapping[str, float]
-    embeddings: str = "hf:sentence-transformers/all-MiniLM-L6-v2"
+    embeddings: str = ENGLISH
     balanced: bool = False
     target: type[Target] = Classes
     input_kind: InputKind = TEXTS
     like: str = ""
     prepare: Callable[[Example], Example] | None = None
     defaults: Mapping[str, Any] = {}  # Of any other option.
+    linear: bool = False
 
     @property
     def kind(self) -> str:
-        """The family of recipes that fits: texts, ratings, pairs or images."""
+        """The family of recipes that fits: texts, ratings, labels, pairs or images."""
         return self.target.kind if self.input_kind is TEXTS else self.input_kind.name
 
     @property
@@ -77,6 +82,7 @@ TASKS = {
     "rotten_tomatoes": Task(rotten_tomatoes.load_rotten_tomatoes, 0.4, defaults=_SHORT),
     "emotion": Task(tweeteval.load_emotion, 0.4, defaults=_SHORT),
     "hate": Task(tweeteval.load_hate, 0.4, defaults=_SHORT),
+    "hatexplain": Task(hatexplain.load_hatexplain, 0.3, defaults=_SHORT, linear=True),
     "beer": Task(beer.load_beer, beer.ASPECTS, balanced=True),
     "beer_rating": Task(beer.load_beer_rating, beer.RATING_RATES, target=Ratings),
     "movies": Task(movies.load_movies, 0.195),
@@ -116,6 +122,7 @@ TASK_NAMES = Allowed(
 )
 ENCODING = Allowed(_is_text_encoding, "the name of an encoding, such as cp1251 or shift_jis")
 CLASSIFIES_TEXTS = "a task that classifies single texts"
+_TARGETS: dict[str, type[Target]] = {"class": Classes, "number": Ratings, "multi": SeveralLabels}
 _BEER = ("task", "beer", "beer_rating")
 
 
@@ -127,9 +134,11 @@ class OwnDataConfig(Options):
     test_file: str | None = option(None, "Your test rows. Default: a tenth of those in `task`.")
     text_column: str | None = option(None, "The column of texts, if it cannot be inferred.")
     pair_column: str | None = option(None, "The column of second sentences, for pairs.")
-    label_column: str | None = option(None, "The column of labels, if it cannot be inferred.")
+    label_column: str | None = option(
+        None, "The column of labels, if it cannot be inferred. Or several of 0 and 1, with commas."
+    )
     rationale_column: str | None = option(
-        None, "A column of gold rationales: spans or 0/1 masks. They are only scored against."
+        None, "A column of gold rationales: spans or 0/1 masks. See `rationale_weight`."
     )
     split_column: str | None = option(
         None,
@@ -138,10 +147,17 @@ class OwnDataConfig(Options):
         before="none",
     )
     label_type: str | None = option(
-        None, "What a label is, if that cannot be inferred.", one_of(["class", "number"])
+        None,
+        "What a label is, if that cannot be inferred. `multi` is any number of classes.",
+        one_of(_TARGETS),
     )
     sheet: str | None = option(None, "The sheet of an .xlsx file that has several.")
     encoding: str | None = option(None, "That of a text file, if it is detected wrongly.", ENCODING)
+    segment_words: bool = option(
+        True,
+        "Whether Chinese, Japanese and Thai are split into words, instead of letters.",
+        before=False,
+    )
     split_seed: int = option(0, "Seeds the split of your rows, which `seed` leaves alone.", SEED)
     balance: bool = option(
         False, "Whether to even out your classes in training. On if one is 3 times another."
@@ -194,9 +210,11 @@ class DataConfig(OwnDataConfig):
         if self.task in TASKS:
             return TASKS[self.task]
         if self.own:
-            target = Ratings if self.label_type == "number" else Classes
+            target = _TARGETS[self.label_type or "class"]
             rate, kind = (0.3, TEXTS) if self.pair_column is None else (0.1, PAIRS)
-            return Task(_only_in_training, rate, target=target, input_kind=kind)
+            return Task(
+                _only_in_training, rate, target=target, input_kind=kind, linear=kind is TEXTS
+            )
         from jaxrat.data.datasets.tfds_sets import load_tfds
 
         load = functools.partial(load_tfds, self.task.removeprefix(TFDS))
@@ -214,7 +232,9 @@ class DataConfig(OwnDataConfig):
         if not self.task.startswith(TFDS):
             unused["kind"] = f"`task='{TFDS}NAME'`"
         if self.source.input_kind is PAIRS:
-            unused |= dict.fromkeys(("rationale_column", "training_words"), "single texts")
+            unused |= dict.fromkeys(
+                ("rationale_column", "training_words", "segment_words"), "single texts"
+            )
         if not self.source.target.has_classes:
             unused["balance"] = "classes"
         if self.dev_file and self.test_file:

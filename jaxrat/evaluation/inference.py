@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import Method, Output
+from jaxrat.core.method import Method, Output, VotedOutput
 from jaxrat.core.precision import jit
 from jaxrat.core.types import Params
 from jaxrat.data.batching import Encoded, inference_batches
@@ -21,6 +21,7 @@ class Prediction(NamedTuple):
     logits: Float[np.ndarray, " classes"]
     scores: Float[np.ndarray, " units"]
     gates: Float[np.ndarray, " units"]
+    votes: Float[np.ndarray, "units classes"] | None = None
 
     @property
     def mask(self) -> Bool[np.ndarray, " units"]:
@@ -48,9 +49,24 @@ def under_gates(
     def predict(params: Params, batch: Batch) -> Output:
         assert method.predict
         gates = gates_of(batch)
-        return Output(method.predict(params, batch, gates), gates, gates)
+        shown = 1.0 * batch.valid if gates is None else gates
+        return Output(method.predict(params, batch, gates), shown, shown)
 
     return jit(predict)
+
+
+def infer_under(
+    predict: Callable[[Batch], Output],
+    data: Encoded,
+    gates: Float[np.ndarray, " words"],
+    cuts: bool,
+) -> list[Prediction]:
+    """What `under_gates` predicts. If it `cuts` words out, they need not be read at all."""
+    if not cuts:
+        return infer(predict, data._replace(importance=gates))
+    found = infer(predict, data.keeping(gates > 0)._replace(importance=gates[gates > 0]))
+    own = np.split(gates, data.starts[1:])
+    return [Prediction(p.logits, z, z) for p, z in zip(found, own, strict=True)]
 
 
 def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]:
@@ -64,5 +80,6 @@ def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]
         for row, text in enumerate(texts):
             units = row, *data.kind.own_units(data.lengths[text], batch.sentences[row])
             scores, gates = output.scores[units].flatten(), output.gates[units].flatten()
-            predictions[text] = Prediction(logits[row], scores, gates)
+            votes = np.array(output.votes[units]) if isinstance(output, VotedOutput) else None
+            predictions[text] = Prediction(logits[row], scores, gates, votes)
     return [predictions[text] for text in range(len(predictions))]

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.core.batch import Batch, one_text_a_row
-from jaxrat.core.method import Method, Output
+from jaxrat.core.method import FROZEN, Method, Output
 from jaxrat.core.precision import jit
 from jaxrat.core.types import Extra, Params
 
@@ -46,7 +47,13 @@ def explain_for_any_shape(
     """`explain_padded` with the weights as constants. A transformer needs `widest`, its length."""
 
     def explain(*arrays: Array) -> dict[str, Float[Array, "texts ..."]]:
-        return explain_padded(method, params, extra, Padded(*arrays))._asdict()
+        # Without the barrier, the compiler would store the widened weights after all.
+        widened = jax.tree.map(jnp.float32, jax.lax.optimization_barrier(halved))
+        return explain_padded(method, params | widened, extra, Padded(*arrays))._asdict()
+
+    halved = jax.tree.map(lambda x: np.asarray(x, np.float16), {FROZEN: params.get(FROZEN)})
+    if not jax.tree.all(jax.tree.map(np.array_equal, halved, {FROZEN: params.get(FROZEN)})):
+        halved = {}  # They would lose something in half precision.
 
     limits = ["words >= 2", *([f"words <= {widest}"] if widest else [])]
     texts, words = jax.export.symbolic_shape("texts, words", constraints=limits)

@@ -21,6 +21,9 @@ _SOURCES = {
     "digests.py": "export/digests.py",
     "token_pattern.py": "data/text/token_pattern.py",
     "sentences.py": "data/text/sentences.py",
+    "ngrams.py": "core/ngrams.py",
+    "unspaced.py": "data/text/unspaced.py",
+    "label_masks.py": "export/label_masks.py",
     "vocabulary.py": "data/text/vocabulary.py",
 }
 _NO_BYTECODE = "This file keeps out Python's bytecode, which would hold this folder's path.\n"
@@ -37,10 +40,11 @@ def write_package(
     }
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in data.items()}
     facts = facts | {"jaxrat": jaxrat.__version__, "jax": jax.__version__, "sha256": checksums}
-    subwords = "tokenizers\n" if "tokenizer" in words else ""
+    needed = {"tokenizers": "tokenizer" in words, "icu4py": facts.get("segmented")}
+    splitters = "".join(f"{package}\n" for package, used in needed.items() if used)
     texts = {
         "model.json": json.dumps(facts, indent=2),
-        "requirements.txt": f"jax=={jax.__version__}\nflatbuffers\n{subwords}",
+        "requirements.txt": f"jax=={jax.__version__}\nflatbuffers\n{splitters}",
         "stops.py": f"STOPS = frozenset({''.join(sorted(STOPS))!a})\n",
         "__pycache__": _NO_BYTECODE,
         **{name: _standalone(source) for name, source in _SOURCES.items()},

@@ -5,12 +5,16 @@ what may be private is not disguised but withheld: the export reads it as any un
 """
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from jaxrat.core.examples import Example
+from jaxrat.core.ngrams import BUCKETS, NgramTable
 from jaxrat.data.text.embeddings import COMMON_WORDS
+from jaxrat.data.text.ngram_table import FEWEST_TEXTS, presence
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.data.text.vocabulary import UNKNOWN, Vocabulary
@@ -66,6 +70,21 @@ def without_private_words(
     rows = [row for row, word in enumerate(kept, UNKNOWN + saved["buckets"]) if word is None]
     table = jnp.asarray(table).at[jnp.array(rows, int)].set(0)
     return DigestVocabulary.of(kept, saved["buckets"]), table
+
+
+def without_private_ngrams(
+    table: NgramTable, weights: Float[Array, "rows logits"], train: Sequence[Example]
+) -> tuple[NgramTable, Float[Array, "rows logits"]]:
+    """The table and its weights, less the n-grams that are there only by private words."""
+    names = {name for name in names_in(e.text for e in train) if len(name) > _SHORT}
+
+    def public(word: str) -> str:
+        return "" if word.lower() in names or _is_identifier(word) else word
+
+    present = presence([list(map(public, example.tokens)) for example in train])
+    rows = table.rows * (np.bincount(present.indices, minlength=BUCKETS) >= FEWEST_TEXTS)
+    kept = np.isin(np.arange(len(table.values)), rows)
+    return NgramTable(rows, table.values * kept), weights * kept[:, None]
 
 
 def _is_identifier(word: str) -> bool:

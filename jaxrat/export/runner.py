@@ -19,8 +19,10 @@ import numpy as np
 
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.data.text.token_pattern import TOKEN
-from jaxrat.data.text.vocabulary import Vocabulary, vocabulary_from_json
+from jaxrat.data.text.unspaced import joined
+from jaxrat.data.text.vocabulary import NgramVocabulary, Vocabulary, vocabulary_from_json
 from jaxrat.export.digests import DigestVocabulary
+from jaxrat.export.label_masks import label_masks
 
 DATA_FILES = ("model.json", "vocabulary.json", "explain.jax")
 _CELLS_AT_ONCE = 8192
@@ -86,8 +88,9 @@ def read_package(folder: Path) -> Package:
     with _blaming_another_jax(folder, facts):
         function = jax.export.deserialize(bytearray(data["explain.jax"]))
     saved = json.loads(data["vocabulary.json"])
+    ngrams = saved.pop("ngrams", False)
     vocabulary = DigestVocabulary(**saved) if "digests" in saved else vocabulary_from_json(saved)
-    return Package(folder, function, vocabulary, facts)
+    return Package(folder, function, NgramVocabulary(vocabulary) if ngrams else vocabulary, facts)
 
 
 @functools.cache
@@ -126,6 +129,8 @@ def _split(model: Package, text: Any) -> Words:
 def _encoded(model: Package, text: Words, warn: Callable[[str], None]) -> _Input:
     sides, offsets = text
     paired, most = model.facts["paired"], model.facts["most_words"]
+    if model.facts.get("segmented"):
+        offsets = [joined(sides[0], offsets[0])]
     if pieces := model.facts["most_pieces"]:
         ids = model.vocabulary.encode(_tokens(sides, offsets)[0])
         most = int(np.searchsorted(_room(ids), pieces, side="right")) - 1
@@ -168,7 +173,12 @@ def _padded(inputs: list[_Input], width: int) -> tuple[np.ndarray, np.ndarray, n
 
 
 def _result(
-    facts: dict[str, Any], item: _Input, logits: np.ndarray, gates: np.ndarray, scores: np.ndarray
+    facts: dict[str, Any],
+    item: _Input,
+    logits: np.ndarray,
+    gates: np.ndarray,
+    scores: np.ndarray,
+    votes: np.ndarray | None = None,
 ) -> dict[str, Any]:
     names, (low, high), logits = facts["labels"], facts["scale"], logits.astype(float)
     if facts["rated"]:
@@ -181,6 +191,14 @@ def _result(
         shares = np.exp(calibrated - np.logaddexp.reduce(calibrated)).tolist()
         label = names[logits.argmax()]
         answer = {"label": label, "probabilities": dict(zip(names, shares, strict=True))}
+    if votes is not None:  # Any number of labels.
+        given, size = np.flatnonzero(logits > calibration["thresholds"]), len(item.ids)
+        shares, masks = (
+            np.tanh(calibrated / 2) / 2 + 0.5,
+            label_masks(votes[:size], gates[:size] > 0),
+        )
+        answer["probabilities"] = dict(zip(names, shares.tolist(), strict=True))
+        answer |= {"label": [names[c] for c in given], "masks": {names[c]: masks[c] for c in given}}
     words: dict[str, Any] = {"tokens": _tokens(item.sides, item.offsets), "offsets": item.offsets}
     first = len(item.offsets[0])
     if facts["paired"]:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from jaxrat import samplers
 from jaxrat.core.batch import Batch, units_of
-from jaxrat.core.method import EMBEDDINGS, Attended, Method, Output, Problem, Stage
+from jaxrat.core.method import Attended, Method, Output, Problem, Stage
 from jaxrat.core.options import POSITIVE, one_of, option
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Shift
 from jaxrat.families import classifier, presets
@@ -90,9 +90,7 @@ class AttentionModel:
         shift: Shift | None = None,
     ) -> Reading:
         """`shift` is added to the word vectors. The pieces of a word share its shift."""
-        vectors = self._encoding.embed(params[EMBEDDINGS], batch)
-        if shift is not None:
-            vectors += jnp.expand_dims(batch.packing.pack(shift), range(2, vectors.ndim - 1))
+        vectors = self._encoding.embed(params, batch, shift)
         states, votes = self._voter.apply(params["predictor"], vectors, batch, key)
         scores = self._scorer.apply(params["attention"], states)
         bias = params["predictor"]["head"]["bias"]

@@ -53,12 +53,40 @@ FINE_TUNING = {
     "weight_decay": 0.0,
     "dropout": 0.1,
     "average_decay": 0.0,
-    "pooling": "mean",
+    "schedule": "warm",
+    "pooling": "model",
     "selector_encoder": None,
     "train_embeddings": False,
     "warmup": 0.0,  # A target near 1 opens a transformer's gates so far that none closes again.
     "embedding_radius": 0.5,  # At the BiLSTM's, SEAT's student gives up and predicts one class.
 }
+# A word that is cut out gets no gradient, which only suits gates that give none at 0 anyway.
+CUTTING: dict[str, dict[str, Any]] = {
+    "full": {"masking": "cut"},
+    "hardkuma": {"masking": "cut", "pretrain": 2, "epochs": 2},
+}
+# For a frozen encoder under networks of the usual kind.
+FROZEN_ENCODER = {"learning_rate": 3e-3, "schedule": "cosine"}
+# For `linear`. It replaces a method's own recipes.
+LINEAR = {
+    "linear": True,
+    "finetune": "none",
+    "train_embeddings": False,
+    "pretrain": 5,
+    "epochs": 2,
+    "batch_size": 128,
+    "learning_rate": 5e-3,
+    "weight_decay": 0.0,
+    "average_decay": 0.0,
+    "dropout": 0.1,
+    "encoder": "conv",
+    "selector_encoder": "conv",
+    "kernel_size": 3,
+    "hidden_size": 32,
+    "warmup": 0.0,
+}
+# People mark phrases, which a selector must learn from the words around them.
+MARKED = {"selector_encoder": "gru", "hidden_size": 64, "epochs": 3}
 # A recurrent selector follows a topic across sentences. A convolutional predictor cannot, so it
 # rewards a unit only for what that unit says.
 BEER = LONG | {"selector_encoder": "gru", "selector_rate": 0.2}

@@ -11,9 +11,10 @@ from jaxtyping import Array, Bool
 from jaxrat import samplers
 from jaxrat.components import decoding
 from jaxrat.components.gates import Decide, Verdict
+from jaxrat.components.marks import with_marks
 from jaxrat.components.objective import Objective, Outputs, as_loss, supervised
 from jaxrat.core.batch import Batch, Units, units_of
-from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Stage, Update, task_losses
+from jaxrat.core.method import Method, Output, Problem, Stage, Update, task_losses
 from jaxrat.core.types import Extra, Info, Key, Logits, Params, PerUnit
 from jaxrat.families import classifier
 from jaxrat.families.mitigation import Mitigation
@@ -47,6 +48,10 @@ class Players:
         self.mitigation = Mitigation(config, problem)
         self.unroll = self._unroll if config.memory() else None
         self.config, self.problem, self.outputs, self._shared = config, problem, outputs, shared
+        alike = problem.pretrained and not (shared or config.selector_encoder)
+        self.hands_on = (
+            alike and config.pretrain and config.masking == "cut" and config.tuned() != 0
+        )
         # The players that a prediction depends on, given its gates.
         self.predicting = trained_players(config, "predictor", *["encoder"] * shared)
 
@@ -74,7 +79,7 @@ class Players:
     def select(self, params: Params, units: Units, key: Key | None = None) -> Outputs:
         """Each unit's outputs. Those of dependent gates are not final until `unroll`."""
         own = params.get("encoder", {}) | params["selector"]
-        vectors = self._selector_encoding.embed(params[EMBEDDINGS], units.batch)
+        vectors = self._selector_encoding.embed(params, units.batch)
         return self.selector.apply(own, vectors, units, key)
 
     def _unroll(
@@ -95,14 +100,14 @@ class Players:
     ) -> Logits:
         """No `gates` show every word. A mean of the states under `weights` replaces the pooling."""
         own = params.get("encoder", {}) | params["predictor"]
-        vectors = self._encoding.embed(params[EMBEDDINGS], batch)
+        vectors = self._encoding.embed(params, batch)
         return self.predictor.apply(own, vectors, batch, gates, key, weights)
 
     def attend(self, params: Params, head: Any, units: Units, alpha: PerUnit, key: Key) -> Logits:
         """What `head` makes of the predictor's states for the whole text, weighted by `alpha`."""
         read_key, head_key = jax.random.split(key)
         own, batch = params.get("encoder", {}) | params["predictor"], units.batch
-        vectors = self._encoding.embed(params[EMBEDDINGS], batch)
+        vectors = self._encoding.embed(params, batch)
         states = self.predictor.apply(own, vectors, batch, None, read_key, method="read")
         return self._attention.apply({"head": head}, states, units, alpha, head_key)
 
@@ -114,6 +119,8 @@ class Players:
     ) -> Update:
         """Moves the `players`, with these `factors` on their learning rates."""
         slower = {"selector": self.config.selector_rate} if "selector" in players else {}
+        if "selector" in players:
+            objective = with_marks(objective, self.config.marks_weight())
         return self.mitigation.update(objective, players, lambda info: {**slower, **factors(info)})
 
 
@@ -154,9 +161,7 @@ def select_then_predict(
         else:
             kept = scores > extra["threshold"] if calibrates else verdict.kept
             if config.keep_one:
-                best = jnp.where(units.valid, scores, -jnp.inf).argmax(-1, keepdims=True)
-                none = ~jnp.any(kept, -1, keepdims=True, where=units.valid)
-                kept = jnp.where(none, jnp.arange(scores.shape[1])[None] == best, kept)
+                kept = decoding.at_least_one(kept, scores, units.valid)
         gates = units.to_words(verdict.gates(kept))
         return Output(players.predict(params, batch, gates), gates, units.to_words(scores))
 
@@ -167,6 +172,8 @@ def select_then_predict(
         return players.predict(params, batch, units.to_words(mask), predictor_key)
 
     train = Stage("train", updates, config.epochs, config.promised_rate(), config.average_decay)
+    if players.hands_on and not any(stage.epochs for stage in warm_starts):
+        train = train._replace(enter=_from_predictor)
     stages = (
         _pretraining(players, "pretrain", config.pretrain, lambda batch: batch.valid),
         _pretraining(players, "skew", config.skew, lambda b: b.valid & (b.sentences == 0)),
@@ -175,7 +182,15 @@ def select_then_predict(
         ),
     )
     run = tuple(stage for stage in stages if stage.epochs)
-    return Method(init_all, run, explain, players.predict, calibrates)
+    return Method(
+        init_all, run, explain, players.predict, calibrates, threshold=config.threshold_rule()
+    )
+
+
+def _from_predictor(params: Params, extra: Extra, key: Key) -> tuple[Params, Extra]:
+    """The selector starts from the predictor's transformer, which knows the task. This is ours."""
+    selector = params["selector"] | {"encoder": params["predictor"]["encoder"]}
+    return params | {"selector": selector}, extra
 
 
 def _pretraining(
@@ -189,7 +204,8 @@ def _pretraining(
     def predict(params: Params, batch: Batch, key: Key) -> Logits:
         return players.predict(params, batch, gates(batch), key)
 
-    steady = dataclasses.replace(players.config, schedule="constant")
+    schedule = "warm" if players.config.schedule == "warm" else "constant"
+    steady = dataclasses.replace(players.config, schedule=schedule, epochs=max(epochs, 1))
     loss = as_loss(supervised(predict, task_losses))
     update = Update(players.predicting, loss, make_optimizer(steady, players.problem))
     return Stage(name, (update,), epochs, pretraining_gates=gates)

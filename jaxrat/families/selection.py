@@ -9,7 +9,7 @@ from jaxtyping import Array, Int
 from jaxrat.components import gates
 from jaxrat.components.rate_control import Constraint
 from jaxrat.core.batch import Units
-from jaxrat.core.method import Problem
+from jaxrat.core.method import Problem, ThresholdRule
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, one_of, option
 from jaxrat.errors import JaxratError
 from jaxrat.families.classifier import ClassifierConfig
@@ -120,6 +120,9 @@ class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
         counted = self.unit == "sentence" and self.budget != "corpus"
         return self.selection if self.aims_at_selection() and not counted else None
 
+    def threshold_rule(self) -> ThresholdRule:
+        return ThresholdRule(self.selection)
+
     def memory(self) -> int:
         """The size of the state through which a gate sees the earlier ones, or 0."""
         return 0
@@ -167,6 +170,42 @@ class GateConfig(RateControlConfig, RationaleConfig):
         needs=("unit", "word"),
         before=False,
     )
+    rationale_weight: float = option(
+        0.0,
+        "How much people's marked words count in the selector's loss. At 0 they are only scored.",
+        NOT_NEGATIVE,
+        before=0.0,
+    )
+    match_marks: bool = option(
+        False,
+        "Whether each text keeps as many words as people would mark, instead of `selection`. It is "
+        "on with `rationale_weight`, unless you give `selection`.",
+        before=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rationale_weight and self.competes():
+            raise JaxratError("`rationale_weight` needs gates that do not compete, as hardkuma's.")
+        free = self.budget == "corpus" and self.calibrate
+        if self.match_marks and not (self.rationale_weight and free):
+            raise JaxratError(
+                "`match_marks` needs `rationale_weight`, `calibrate` and `budget='corpus'`. Give "
+                "`selection` instead."
+            )
+
+    def marks_weight(self) -> float:
+        return self.rationale_weight
+
+    def promised_rate(self) -> float | None:
+        return None if self.match_marks else super().promised_rate()
+
+    def threshold_rule(self) -> ThresholdRule:
+        return super().threshold_rule()._replace(marks=self.match_marks)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = {"selection": "`match_marks=False`"} if self.match_marks else {}
+        return super().unused_options() | unused
 
     def scores_sentences_too(self) -> bool:
         return self.hierarchical and self.unit == "word"
@@ -175,7 +214,8 @@ class GateConfig(RateControlConfig, RationaleConfig):
         return self.controller in BY_HAND or self.transitions > 0
 
     def constraints(self) -> dict[str, Constraint]:
-        found = {} if self.competes() else super().constraints()  # Such gates meet the rate.
+        # Gates that compete meet the rate by themselves.
+        found = {} if self.competes() or self.match_marks else super().constraints()
         if self.penalises_switches():
             target = None if self.controller in BY_HAND else self.transitions
             found["transitions"] = self.constraint(target, self.continuity_weight, at_most=True)

@@ -21,8 +21,9 @@ class TrainingConfig(Options):
     schedule: str = option(
         "cosine",
         "How the learning rate falls. `plateau` halves it when the dev loss stalls, and "
-        "`exponential` takes off 3% an epoch.",
-        one_of(["cosine", "plateau", "exponential", "constant"]),
+        "`exponential` takes off 3% an epoch. `warm` rises for a tenth of the steps, and then is "
+        "`cosine`.",
+        one_of(["cosine", "warm", "plateau", "exponential", "constant"]),
     )
     weight_decay: float = option(1e-6, "L2 weight, added to the gradient.", NOT_NEGATIVE)
     clip_norm: float = option(5.0, "Largest global norm of a gradient. 0: any.", NOT_NEGATIVE)
@@ -46,6 +47,17 @@ class TrainingConfig(Options):
         """The model whose weights the encoders start from."""
         return None
 
+    def tuned(self) -> int | None:
+        """How many of that model's top layers learn, or None if all of its weights do."""
+        return None
+
+    def reads_ngrams(self) -> bool:
+        return False
+
+    def marks_weight(self) -> float:
+        """How much people's marked words count in the loss."""
+        return 0.0
+
 
 def make_optimizer(config: TrainingConfig, problem: Problem) -> optax.GradientTransformation:
     """Adam with PyTorch's weight decay, which joins the gradient after clipping. Not AdamW."""
@@ -53,6 +65,9 @@ def make_optimizer(config: TrainingConfig, problem: Problem) -> optax.GradientTr
     rate: optax.ScalarOrSchedule = first
     if config.schedule == "cosine":
         rate = optax.cosine_decay_schedule(first, config.epochs * epoch)
+    if config.schedule == "warm":
+        steps = config.epochs * epoch
+        rate = optax.warmup_cosine_decay_schedule(first / 100, first, steps // 10, steps)
     if config.schedule == "exponential":  # HardKuma's authors go from 4e-4 down to 5e-5.
         rate = optax.exponential_decay(first, epoch, 0.97, staircase=True, end_value=first / 8)
     return optax.chain(

@@ -37,11 +37,13 @@ POSTHOC_METHODS: dict[str, Recipe] = {
     "gradient": _from("posthoc.gradient"),
     "lime": _from("posthoc.lime"),
 }
+LINEAR_METHODS = ("hardkuma", "full")
 _IMAGE_METHODS = {"cnn": _from("classifiers.cnn"), **POSTHOC_METHODS}
 # By the task's name, or else by its kind. `jaxrat.extend.register` adds a user's methods.
 FITTING: dict[str, dict[str, Recipe]] = {
     "texts": METHODS | _IMAGE_METHODS,
     "ratings": {name: recipe for name, recipe in METHODS.items() if recipe.regression},
+    "labels": {name: METHODS[name] for name in LINEAR_METHODS},
     "pairs": PAIR_METHODS,
     "images": _IMAGE_METHODS,
     "imdb_shortcut": {"attention": _from("attention.shortcut")},

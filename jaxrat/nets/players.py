@@ -9,23 +9,27 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrat.components.dropout import dropout, dropout_by_row
 from jaxrat.core.batch import Batch, Units, units_of
-from jaxrat.core.method import Architecture
+from jaxrat.core.method import EMBEDDINGS, FROZEN, Architecture
+from jaxrat.core.types import Params, Shift
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.encoders.convolution import Convolution
 from jaxrat.nets.encoders.elman import Elman, LaiRCNN
 from jaxrat.nets.encoders.recurrent import Bidirectional
 from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
-from jaxrat.pretrained.transformer import Bert
+from jaxrat.pretrained.transformer import Source, Transformer
 
 ENCODERS = ("lstm", "gru", "rnn", "rcnn", "lai_rcnn", "conv")
+
+Vectors = States | Source
 
 _glorot = nn.initializers.glorot_uniform()
 
 
 class Encoding(NamedTuple):
-    """How a player reads a text. `encoder` is one of `ENCODERS`, or the sizes of a BERT.
+    """How a player reads a text. `encoder` is one of `ENCODERS`, or the sizes of a transformer.
 
     If it `drops_states`, dropout is on what its head reads, and not on the word vectors.
+    `tuned` and `cuts` are the transformer's.
     """
 
     encoder: str | Architecture
@@ -34,18 +38,19 @@ class Encoding(NamedTuple):
     layer_norm: bool
     dropout: float
     drops_states: bool = False
+    tuned: int | None = None
+    cuts: bool = False
 
-    def embed(
-        self, table: Float[Array, "vocabulary size"], batch: Batch
-    ) -> Float[Array, "steps rows *pieces size"]:
-        """A vector for each word, or for each of its pieces if the encoder reads those."""
+    def embed(self, params: Params, batch: Batch, shift: Shift | None = None) -> Vectors:
+        """A vector for each word, or what a transformer makes its own from."""
         if isinstance(self.encoder, Architecture):
-            return table[batch.packing.pack(batch.ids)]
-        return embed(table, batch)
+            return Source(params[EMBEDDINGS], params.get(FROZEN), shift)
+        vectors = embed(params[EMBEDDINGS], batch)
+        return vectors if shift is None else vectors + batch.packing.pack(shift)
 
     def network(self) -> nn.Module:
         if isinstance(self.encoder, Architecture):
-            return Bert(self.encoder, self.dropout)
+            return Transformer(self.encoder, self.dropout, self.tuned, self.cuts)
         if self.encoder == "conv":
             return Convolution(self.size, self.kernel_size)
         if self.encoder == "lai_rcnn":
@@ -65,15 +70,16 @@ class _Player(nn.Module):
         self.head = nn.Dense(self.outputs, kernel_init=_glorot)
 
     def read(
-        self, vectors: States, batch: Batch, gates: Gates | None, key: PRNGKeyArray | None
+        self, vectors: Vectors, batch: Batch, gates: Gates | None, key: PRNGKeyArray | None
     ) -> States:
-        if isinstance(self.encoder, Bert):
-            states = self.encoder(vectors, batch, gates, key)
-        else:
-            if not self.encoding.drops_states:
-                vectors = dropout_by_row(key, vectors, self.encoding.dropout)
-            packed_gates = None if gates is None else batch.packing.pack(gates)
-            states = self.encoder(vectors, batch.packing, packed_gates)
+        if isinstance(vectors, Source):
+            return self._normed(self.encoder(vectors, batch, gates, key).words)
+        if not self.encoding.drops_states:
+            vectors = dropout_by_row(key, vectors, self.encoding.dropout)
+        packed_gates = None if gates is None else batch.packing.pack(gates)
+        return self._normed(self.encoder(vectors, batch.packing, packed_gates))
+
+    def _normed(self, states: Array) -> Array:
         return self.norm(states) if self.encoding.layer_norm else states
 
 
@@ -93,7 +99,7 @@ class Selector(_Player):
         self.word_head = nn.Dense(self.outputs, use_bias=False, kernel_init=nn.initializers.zeros)
 
     def __call__(
-        self, vectors: States, units: Units, key: PRNGKeyArray | None = None
+        self, vectors: Vectors, units: Units, key: PRNGKeyArray | None = None
     ) -> Float[Array, "texts units outputs"]:
         states = self.read(vectors, units.batch, None, key)
         if self.encoding.drops_states and key is not None:
@@ -120,18 +126,20 @@ class Predictor(_Player):
 
     def __call__(
         self,
-        vectors: States,
+        vectors: Vectors,
         batch: Batch,
         gates: Gates | None = None,
         key: PRNGKeyArray | None = None,
         weights: Gates | None = None,
     ) -> Float[Array, "texts classes"]:
         input_key, output_key = (None, None) if key is None else jax.random.split(key)
-        states = self.read(vectors, batch, gates, input_key)
-        if weights is None:
-            summary = POOLINGS[self.pooling](states, batch, gates)
+        if weights is not None:
+            summary = weighted_mean(self.read(vectors, batch, gates, input_key), batch, weights)
+        elif self.pooling == "model":
+            summary = self._normed(self.encoder(vectors, batch, gates, input_key).texts)
         else:
-            summary = weighted_mean(states, batch, weights)
+            states = self.read(vectors, batch, gates, input_key)
+            summary = POOLINGS[self.pooling](states, batch, gates)
         return self.head(dropout(output_key, summary, self.encoding.dropout))
 
 
@@ -139,7 +147,7 @@ class Voter(_Player):
     """Gives each word its state, and what the head makes of that state, without the bias."""
 
     def __call__(
-        self, vectors: States, batch: Batch, key: PRNGKeyArray | None = None
+        self, vectors: Vectors, batch: Batch, key: PRNGKeyArray | None = None
     ) -> tuple[States, Float[Array, "steps rows classes"]]:
         input_key, output_key = (None, None) if key is None else jax.random.split(key)
         states = self.read(vectors, batch, None, input_key)

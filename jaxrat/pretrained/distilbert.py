@@ -3,11 +3,13 @@
 from jaxrat.pretrained.family import Family
 
 FAMILY = Family(
-    sizes=("dim", "n_layers", "n_heads", "hidden_dim"),
-    activation="activation",
     layer="transformer.layer",
     parts=(
         *(f"attention.{name}_lin" for name in ("q", "k", "v", "out")),
         *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
     ),
+    segments=None,
+    sizes=("dim", "n_layers", "n_heads", "hidden_dim"),
+    activation="activation",
+    learning_rate=5e-5,
 )

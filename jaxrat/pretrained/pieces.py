@@ -6,47 +6,64 @@ every piece. Otherwise each text is cut into windows of a row each.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxrat.core.batch import Batch
 
-CLS, SEP, PADDING = -1, -2, -3
-
 
 class Layout(NamedTuple):
-    """A source is one of the three above, or a flat index into [steps, rows, pieces]."""
+    """What each cell holds. `words` index [texts, units], and are -1 for a mark or padding.
 
-    sources: Int[Array, "rows width"]
+    `places` number the cells of all texts end to end, as in `Batch.frozen`.
+    """
+
+    words: Int[Array, "rows width"]
+    pieces: Int[Array, "rows width"]  # Within the word.
     positions: Int[Array, "rows width"]
-    texts: Int[Array, "rows width"]
+    texts: Int[Array, "rows width"]  # -1 for padding.
+    places: Int[Array, "rows width"]
 
 
 def lay_out(counts: Int[Array, "texts units"], batch: Batch, longest: int) -> Layout:
     """`counts` are each word's pieces, and `longest` is the model's length."""
-    (steps, rows), (texts, _, pieces) = batch.packing.sources.shape, batch.ids.shape
-    span, totals = longest - 2, counts.sum(-1)[:, None, None]
-    piece = jnp.arange(pieces)[None, None]
-    offsets = (jnp.cumsum(counts, -1) - counts)[..., None] + piece
-    window, within = jnp.divmod(offsets, span)
+    (steps, rows), span, totals = batch.packing.sources.shape, longest - 2, counts.sum(-1)
+    windows = -(-totals // span)
+    cells = totals + 2 * windows
     if steps <= longest:
         shape = rows, steps
-        first_step, row = jnp.divmod(batch.packing.slots[:, :1, None], rows)
-        places = row * steps + first_step + 1 + within
+        first_step, row = jnp.divmod(batch.packing.slots[:, 0], rows)
+        starts = row * steps + first_step
     else:
-        shape = rows * steps // span + texts, longest
-        windows = -(-totals // span)
-        places = (jnp.cumsum(windows, 0) - windows + window) * longest + 1 + within
+        shape = rows * steps // span + counts.shape[0], longest
+        starts = _before(windows) * longest
 
-    present, size = piece < counts[..., None], shape[0] * shape[1]
-    ends = (within == span - 1) | (offsets == totals - 1)
-    text = jnp.broadcast_to(jnp.arange(texts)[:, None, None], places.shape)
-    grid = jnp.tile(jnp.array([[PADDING, 0, -1]]), (size, 1))
-    for shift, where, source in (
-        (-1, within == 0, CLS),
-        (0, True, batch.packing.slots[..., None] * pieces + piece),
-        (1, ends, SEP),
-    ):
-        cells = jnp.stack(jnp.broadcast_arrays(source, within + 1 + shift, text), -1)
-        grid = grid.at[jnp.where(present & where, places + shift, size)].set(cells, mode="drop")
-    return Layout(*(column.reshape(shape) for column in grid.T))
+    text, offset = _runs(starts, totals > 0, shape[0] * shape[1])
+    inside = (text >= 0) & (offset < cells[text])
+    window, position = jnp.divmod(offset, longest)
+    mark = (position == 0) | (position == longest - 1) | (offset == cells[text] - 1)
+    word, piece = _runs(_before(counts.ravel()), counts.ravel() > 0, steps * rows)
+    among_all = _before(totals)[text] + window * span + position - 1
+    columns = (
+        jnp.where(inside & ~mark, word[among_all], -1),
+        jnp.where(inside & ~mark, piece[among_all], 0),
+        jnp.where(inside, position, 0),
+        jnp.where(inside, text, -1),
+        jnp.where(inside, _before(cells)[text] + offset, -1),
+    )
+    return Layout(*(column.reshape(shape) for column in columns))
+
+
+def _before(sizes: Int[Array, " n"]) -> Int[Array, " n"]:
+    return jnp.cumsum(sizes) - sizes
+
+
+def _runs(
+    starts: Int[Array, " runs"], present: Bool[Array, " runs"], size: int
+) -> tuple[Int[Array, " size"], Int[Array, " size"]]:
+    """For each place, the run that started last (or -1), and how long ago."""
+    numbers, places = jnp.arange(starts.shape[0]), jnp.arange(size)
+    starting = jnp.full(size, -1).at[jnp.where(present, starts, size)].set(numbers, mode="drop")
+    start = jax.lax.cummax(jnp.where(starting >= 0, places, 0))
+    return starting[start], places - start

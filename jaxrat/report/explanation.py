@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.targets.base import NamedLabel
 from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS
 from jaxrat.report.templating import template
@@ -42,6 +43,19 @@ class Explanation(_Drawn):
     offsets: list[tuple[int, int]]
     scores: list[float]
     mask: list[bool]
+
+
+@dataclasses.dataclass(frozen=True)
+class MultiLabelExplanation(Explanation):
+    """An `Explanation` whose `label` is a list, of any length.
+
+    A label is given if it passes a threshold that was set on dev, which need not be one half.
+
+    Attributes:
+        masks: For each of those labels, the kept words that speak most for it.
+    """
+
+    masks: dict[str, list[bool]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +109,7 @@ class ImageExplanation(_Drawn):
 AnyExplanation = Explanation | PairExplanation | ImageExplanation
 EXPLANATIONS: dict[str, Any] = {
     TEXTS.name: Explanation,
+    SeveralLabels.kind: MultiLabelExplanation,
     PAIRS.name: PairExplanation,
     IMAGES.name: ImageExplanation,
 }
@@ -110,7 +125,7 @@ class Case(NamedTuple):
 
     @property
     def wrong(self) -> bool:
-        if self.label is None or isinstance(self.label, str):
+        if self.label is None or isinstance(self.label, str | list):
             return self.label not in (None, self.explanation.label)
         both = self.label, self.explanation.label
         gold, found = (list(x.values()) if isinstance(x, dict) else x for x in both)

@@ -4,6 +4,7 @@ import collections
 import itertools
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,10 +39,9 @@ def _facets(case: Case) -> dict[str, str | int | None]:
     """A case's attributes in the page. Words are in lower case, each between spaces."""
     explanation = case.explanation
     found: dict[str, str | int | None] = {"data-wrong": "" if case.wrong else None}
-    if isinstance(case.label, str):
-        classes = list(explanation.probabilities)
-        found["data-label"] = classes.index(case.label)
-        found["data-predicted"] = classes.index(str(explanation.label))
+    if classes := list(explanation.probabilities):
+        for name, label in (("label", case.label), ("predicted", explanation.label)):
+            found[f"data-{name}"] = " ".join(str(classes.index(each)) for each in _names(label))
     if not isinstance(explanation, ImageExplanation):
         paired = isinstance(explanation, PairExplanation)
         tokens = itertools.chain(*explanation.tokens) if paired else explanation.tokens
@@ -60,7 +60,7 @@ def _most_selected(cases: Sequence[Case]) -> dict[str, list[tuple[str, int]]]:
     texts = [case.explanation for case in cases if isinstance(case.explanation, Explanation)]
     groups = _groups(texts)
     counts = {
-        name: collections.Counter(word for e in group for word in dict.fromkeys(_kept(e)))
+        name: collections.Counter(word for e in group for word in dict.fromkeys(_kept(e, name)))
         for name, group in groups.items()
     }
     totals = sum(counts.values(), collections.Counter())
@@ -78,9 +78,9 @@ def _groups(texts: Sequence[Explanation]) -> dict[str, list[Explanation]]:
     """By class, or either side of the mean rating."""
     if not texts or texts[0].probabilities:
         classes = texts[0].probabilities if texts else ()
-        return {name: [e for e in texts if e.label == name] for name in classes}
+        return {name: [e for e in texts if name in _names(e.label)] for name in classes}
     ratings = [
-        np.mean(list(e.label.values()) if isinstance(e.label, dict) else float(e.label))
+        np.mean(list(e.label.values()) if isinstance(e.label, dict) else np.array(e.label))
         for e in texts
     ]
     high = np.greater(ratings, np.mean(ratings))
@@ -88,5 +88,10 @@ def _groups(texts: Sequence[Explanation]) -> dict[str, list[Explanation]]:
     return {name: list(itertools.compress(texts, side)) for name, side in sides.items()}
 
 
-def _kept(explanation: Explanation) -> list[str]:
-    return [token.lower() for token in itertools.compress(explanation.tokens, explanation.mask)]
+def _names(label: Any) -> list[str]:
+    return label if isinstance(label, list) else [label]
+
+
+def _kept(explanation: Explanation, label: str | None = None) -> list[str]:
+    mask = getattr(explanation, "masks", {}).get(label, explanation.mask)
+    return [token.lower() for token in itertools.compress(explanation.tokens, mask)]

@@ -10,7 +10,14 @@ from typing import TextIO
 
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
-from jaxrat.report.explanation import AnyExplanation, Case, ImageExplanation, PairExplanation
+from jaxrat.report.explanation import (
+    AnyExplanation,
+    Case,
+    Explanation,
+    ImageExplanation,
+    MultiLabelExplanation,
+    PairExplanation,
+)
 from jaxrat.report.templating import template
 from jaxrat.report.text import inert, spans, strongest_links
 
@@ -47,13 +54,22 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
         rationale = strongest_links(explanation.tokens, explanation.alignment)
     else:
         texts = {"text": explanation.text}
-        pieces = spans(explanation.text, explanation.offsets, explanation.mask)
-        rationale = " ... ".join(span.text for span in pieces if span.kept)
+        rationale = _kept_text(explanation, explanation.mask)
     label = explanation.label
+    if isinstance(explanation, MultiLabelExplanation):
+        each = (
+            f"{name}: {_kept_text(explanation, own)}" for name, own in explanation.masks.items()
+        )
+        label, rationale = " | ".join(explanation.masks), " | ".join(each)
     labels = label if isinstance(label, dict) else {"label": label}
     cells = texts | {name: str(value) for name, value in labels.items()} | {"rationale": rationale}
     numbers = {name for name in labels if _NUMBER.fullmatch(cells[name])}
     return {name: cell if name in numbers else not_a_formula(cell) for name, cell in cells.items()}
+
+
+def _kept_text(explanation: Explanation, mask: list[bool]) -> str:
+    pieces = spans(explanation.text, explanation.offsets, mask)
+    return " ... ".join(span.text for span in pieces if span.kept)
 
 
 def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, marking: str) -> None:

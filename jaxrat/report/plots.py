@@ -60,9 +60,12 @@ def training_curves(summary: Summary) -> list[str]:
         title = "Balanced accuracy" if balanced else "Accuracy"
         title = f"Post-hoc {title.lower()}" if summary.marking == "posthoc" else title
         plots.append(_plot(title, accuracy, kept))
+    if f1 := series("dev", "macro_f1"):
+        plots.append(_plot("Macro F1", f1, kept))
     if "selection" in summary.config:
         rates = series("train", "selection") | series("dev", "selected")
-        plots.append(_plot("Share selected", rates, kept, summary.config["selection"]))
+        chosen = summary.best["dev"]["selected"] if "cost" in summary.best["dev"] else None
+        plots.append(_plot("Share selected", rates, kept, chosen or summary.config["selection"]))
     return plots
 
 

@@ -125,6 +125,8 @@ def _status(train: dict[str, float], dev: dict[str, float]) -> str:
         parts.append(f"dev balanced accuracy {dev['balanced_accuracy']:.1%}")
     elif "accuracy" in dev:
         parts.append(f"dev accuracy {dev['accuracy']:.1%}")
+    elif "macro_f1" in dev:
+        parts.append(f"dev macro F1 {dev['macro_f1']:.1%}")
     elif "mse" in dev:
         parts.append(f"dev MSE {dev['mse']:.4f}")
     if "selected" in dev:

@@ -11,6 +11,7 @@ from jaxrat.report.text import inert
 
 # A key that ends in one of these is a baseline's score, or an end of an interval.
 ENDINGS = ("constant", *BASELINES, *ENDS)
+_HEADLINES = {"mse": "MSE", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1"}
 
 
 def has_row(metric: str) -> bool:
@@ -63,16 +64,23 @@ class Summary(NamedTuple):
     def headline(self) -> str:
         """The test score that counts, with its interval."""
         test, best = self.metrics["test"], self.best["dev"] if self.best else {}
-        metric = next((name for name in ("mse", "balanced_accuracy") if name in best), "accuracy")
+        metric = next((name for name in _HEADLINES if name in best), "accuracy")
         score, low, high = (shown(metric, test[metric + end]) for end in ("", "_low", "_high"))
-        name = "MSE" if metric == "mse" else metric.replace("_", " ")
+        name = _HEADLINES.get(metric, metric)
         line = f"Test {name} is {score}, with a 95% interval from {low} to {high}."
-        if "log_loss" not in test:
-            return line
-        return (
-            f"{line} Log loss is {test['log_loss']:.3f}, and that of the best constant guess "
-            f"{test['log_loss_constant']:.3f}."
-        )
+        if "log_loss" in test:
+            line += (
+                f" Log loss is {test['log_loss']:.3f}, and that of the best constant guess "
+                f"{test['log_loss_constant']:.3f}."
+            )
+        if "cost" in best:
+            change = "costs" if best["cost"] >= 0 else "gains"
+            line += (
+                f" Dev chose to keep {best['selected']:.0%} of the words, which {change} "
+                f"{100 * abs(best['cost']):.1f} points there beside the whole text. `selection` "
+                "sets the share."
+            )
+        return line
 
     def class_table(self, most: int | None = None) -> list[list[str]]:
         """A header, then test's figures for each class, or for the `most` with the lowest F1."""

@@ -9,9 +9,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jaxrat.config.flags import as_flags
-from jaxrat.report.explanation import Case, ImageExplanation, PairExplanation
+from jaxrat.report.explanation import (
+    Case,
+    Explanation,
+    ImageExplanation,
+    MultiLabelExplanation,
+    PairExplanation,
+)
 from jaxrat.report.summary import Summary, has_row, shown
-from jaxrat.report.text import MARKINGS, inert, label_text, spans, strongest_links
+from jaxrat.report.text import MARKINGS, Marks, inert, label_text, spans, strongest_links
 
 _MOST_CLASSES = 10  # The report has them all.
 
@@ -28,7 +34,7 @@ def print_summary(summary: Summary, report: Path) -> None:
         console.print("The columns after test are trivial baselines: units chosen by a fixed rule.")
     if by_class := summary.class_table(_MOST_CLASSES):
         _print_table(console, *by_class)
-    console.print(f"\n{summary.headline}\n")
+    console.print(as_flags(f"\n{summary.headline}\n"))
     if summary.marking != "seen":
         console.print(MARKINGS[summary.marking])
     for case in summary.sample(3, wrong=False) + summary.sample(1, wrong=True):
@@ -93,9 +99,17 @@ def print_case(console: Console, case: Case, *, highlight: bool = True) -> None:
         kept = [pixel for row in explanation.mask for pixel in row]
         line.append(f"{sum(kept):,} of {len(kept):,} pixels")
     else:
-        coloured = console.color_system is not None and not console.no_color
-        mask = explanation.mask if highlight else None
-        for span in spans(explanation.text, explanation.offsets, mask):
-            text = f"[{span.text}]" if span.kept and not coloured else span.text
-            line.append(text, "black on yellow" if span.kept and coloured else "")
+        line.append(_marked(console, explanation, explanation.mask if highlight else None))
+    if isinstance(explanation, MultiLabelExplanation):
+        for name, mask in explanation.masks.items():
+            line.append(f"\n    {inert(name)} {explanation.probabilities[name]:.2f}: ")
+            line.append(_marked(console, explanation, mask))
     console.print(line)
+
+
+def _marked(console: Console, explanation: Explanation, mask: Marks) -> Text:
+    line, coloured = Text(), console.color_system is not None and not console.no_color
+    for span in spans(explanation.text, explanation.offsets, mask):
+        text = f"[{span.text}]" if span.kept and not coloured else span.text
+        line.append(text, "black on yellow" if span.kept and coloured else "")
+    return line

@@ -33,7 +33,9 @@ def inert(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text.replace("\r\n", "\n"))
 
 
-def label_text(label: str | float | dict[str, float]) -> str:
+def label_text(label: str | float | dict[str, float] | list[str]) -> str:
+    if isinstance(label, list):
+        return ", ".join(map(inert, label)) or "(no label)"
     if isinstance(label, dict):
         return ", ".join(f"{inert(name)} {rating:.2f}" for name, rating in label.items())
     return inert(label) if isinstance(label, str) else f"{label:.2f}"

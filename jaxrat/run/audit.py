@@ -12,14 +12,14 @@ import jax
 import numpy as np
 
 from jaxrat.config.settings import Config, from_flat
-from jaxrat.core.examples import Corpus, Example, labels_of
-from jaxrat.core.targets.base import Errors
+from jaxrat.core.examples import Corpus, Example, fixed_sample, labels_of
+from jaxrat.core.targets.base import Errors, Labels
 from jaxrat.data.batching import encode
 from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit import references
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
 from jaxrat.evaluation.audit.verdict import Check, audit_of
-from jaxrat.evaluation.inference import Prediction, drops_any, infer, logits_of, under_gates
+from jaxrat.evaluation.inference import Prediction, drops_any, infer_under, logits_of, under_gates
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.trainer import make_trainer
 from jaxrat.training.checkpoints import Checkpoints
@@ -28,6 +28,7 @@ from jaxrat.training.loop import Unobserved, fit
 
 # The share of the run's epochs that the full-text model gets. Its steps cost under half as much.
 _REFERENCE_SHARE = 0.4
+_TEXTS_FOR_STOP_WORDS = 5000
 
 
 def is_audited(config: Config, predictions: Sequence[Prediction]) -> bool:
@@ -50,7 +51,11 @@ def audit_run(
     checks = list(accuracy_checks(errors, target)) if errors else []
     checks += complaints
     said = {check.name for check in checks}
-    checks += [c for c in _mask_checks(trained, dev, predictions) if c.name not in said]
+    checks += [
+        c
+        for c in _mask_checks(trained, corpus.splits["train"], dev, predictions)
+        if c.name not in said
+    ]
     scores = {f"{target.metric}_{name}": target.score(each) for name, each in errors.items()}
     return audit_of(checks, scores, len(dev)) | {"seconds": round(time.monotonic() - start, 1)}
 
@@ -58,23 +63,33 @@ def audit_run(
 def _errors(
     trained: Trained, corpus: Corpus, dev: Sequence[Example], predictions: Sequence[Prediction]
 ) -> dict[str, Errors]:
-    train, labels, target = corpus.splits["train"], labels_of(dev), trained.manifest.target()
+    train, labels = corpus.splits["train"], labels_of(dev)
+    target = trained.manifest.target(trained.calibration)
+
+    def answered(predictions: Sequence[Prediction]) -> Labels:
+        return target.tuned(logits := logits_of(predictions), labels).predicted(logits)
+
     answers = {
         "model": target.predicted(logits_of(predictions)),
         "majority": references.constant_answer(train, labels, target),
     }
-    if trained.manifest.config.selects:
+    if (config := trained.manifest.config).selects:
         moved = references.moved_at_random(predictions)
-        data = encode(dev, trained.embeddings.vocabulary)
-        data = data._replace(importance=np.concatenate([p.gates for p in moved]))
-        at_random = infer(functools.partial(under_gates(trained.method), trained.params), data)
-        read = references.bag_of_words(train, target)
+        data, gates = encode(dev, trained.embeddings.vocabulary), [p.gates for p in moved]
+        predict = functools.partial(under_gates(trained.method), trained.params)
+        at_random = infer_under(predict, data, np.concatenate(gates), trained.method.cuts)
+        if config.method.reads_ngrams():  # Its predictor learnt from whole texts.
+            whole = infer_under(predict, data, np.ones(len(data.ids), np.float32), cuts=False)
+        else:
+            whole = _full_text(trained, corpus)
+        rivals = references.Rivals(train, target)
+        read = rivals.reader(np.concatenate([p.mask for p in predictions]).mean())
         answers |= {
-            "full_text": target.predicted(logits_of(_full_text(trained, corpus))),
-            "bag_of_words": read([example.tokens for example in dev]),
-            "random_mask": target.predicted(logits_of(at_random)),
-            "reader": read(references.kept_words(dev, predictions)),
-            "reader_random": read(references.kept_words(dev, moved)),
+            "full_text": answered(whole),
+            "bag_of_words": rivals.bag_of_words([example.tokens for example in dev], labels),
+            "random_mask": answered(at_random),
+            "reader": read(references.kept_words(dev, predictions), labels),
+            "reader_random": read(references.kept_words(dev, moved), labels),
         }
     return {name: target.errors(labels, each) for name, each in answers.items()}
 
@@ -95,9 +110,12 @@ def _full_text(trained: Trained, corpus: Corpus) -> list[Prediction]:
 
 
 def _mask_checks(
-    trained: Trained, dev: Sequence[Example], predictions: Sequence[Prediction]
+    trained: Trained,
+    train: Sequence[Example],
+    dev: Sequence[Example],
+    predictions: Sequence[Prediction],
 ) -> Iterator[Check]:
-    target, posthoc = trained.manifest.target(), trained.manifest.config.posthoc
+    target, posthoc = trained.manifest.target(trained.calibration), trained.manifest.config.posthoc
     answers = target.predicted(logits_of(predictions))
     names, labels, predicted = target.as_classes(answers if posthoc else labels_of(dev), answers)
     worded = [place for place, example in enumerate(dev) if example.size]
@@ -106,7 +124,9 @@ def _mask_checks(
     if not posthoc:  # A black box's answer may rest on what is absent.
         yield mask_checks.collapse(masks)
     yield mask_checks.position(dev, masks)
-    yield from mask_checks.filler(dev, masks)
+    sample = fixed_sample(train, _TEXTS_FOR_STOP_WORDS)
+    _, classes, _ = target.as_classes(*[labels_of(sample)] * 2)
+    yield from mask_checks.filler(dev, masks, mask_checks.stop_words(sample, classes))
     told = trained.masks_or_attention(predictions)
     yield from mask_checks.mask_alone(told, labels[worded], predicted[worded])
     yield from mask_checks.one_token(dev, masks, predicted[worded], names)

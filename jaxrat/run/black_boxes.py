@@ -56,14 +56,18 @@ class RunBox:
     def _saliency(self, params: Params, batch: Batch, times_input: bool) -> Output:
         of_pixels, packing = self._run.problem.image is not None, batch.packing
         ids = packing.pack(batch.ids)
-        inputs = (batch.ids - 1) / 255 if of_pixels else params[EMBEDDINGS][ids]
+        # A transformer's batch has a cell for each piece, however many a word may have.
+        most = packing.sources.size if self._vocabulary.by_piece else ids.size
+        (places,) = jnp.nonzero(ids.ravel() > 0, size=most, fill_value=ids.size)
+        pieces = None if of_pixels else params[EMBEDDINGS][ids.ravel()[places]]
+        inputs = (batch.ids - 1) / 255 if pieces is None else pieces.astype(jnp.float32)
 
         def log_odds(inputs: Array) -> tuple[Float[Array, ""], Array]:
             """Of the predicted class. Its probability has the same slope, until that underflows."""
             own, shown = params, batch._replace(ids=255 * inputs + 1)
             if not of_pixels:  # Each piece of the batch gets a row of its own in the table.
-                rows = jnp.where(ids > 0, 1 + jnp.arange(ids.size).reshape(ids.shape), 0)
-                table = jnp.pad(inputs.reshape(ids.size, -1), [(1, 0), (0, 0)])
+                rows = ids.ravel().at[places].set(1 + jnp.arange(most)).reshape(ids.shape)
+                table = jnp.pad(inputs, [(1, 0), (0, 0)])
                 own, shown = params | {EMBEDDINGS: table}, batch._replace(ids=packing.unpack(rows))
             logits = self._run.method.explain(own, self._run.extra, shown).logits
             predicted = jax.nn.one_hot(logits.argmax(-1), logits.shape[-1], dtype=bool)
@@ -71,8 +75,10 @@ class RunBox:
             return odds.sum(), logits
 
         slopes, logits = jax.grad(log_odds, has_aux=True)(inputs)
-        sizes = jnp.abs(slopes * inputs if times_input else slopes)
-        sizes = sizes.sum(-1) if of_pixels else packing.unpack(sizes.sum((-2, -1)))
+        sizes = jnp.abs(slopes * inputs if times_input else slopes).sum(-1)
+        if not of_pixels:
+            sizes = jnp.zeros(ids.size).at[places].set(sizes).reshape(ids.shape).sum(-1)
+            sizes = packing.unpack(sizes)
         return Output(logits, sizes, sizes)
 
 

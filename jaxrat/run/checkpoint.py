@@ -64,6 +64,9 @@ def open_run(folder: RunFolder) -> Trained:
         blank = from_pixels(np.zeros(image, np.uint8)) if image else Example("", ())
         _, batch = next(inference_batches(encode([blank], embeddings.vocabulary)))
         params, trained.extra = restore_best(method, table, batch, checkpoints)
-        trained.params = constants(method, table) | params
+        trained.params = constants(method, table, embeddings.constants) | params
+        # One copy of what may be hundreds of MB.
+        shared = {name: trained.params[name] for name in embeddings.constants}
+        trained.embeddings = embeddings._replace(constants=shared)
         trained.calibration = checkpoints.calibration
     return trained

@@ -1,17 +1,26 @@
 """Exports a run, without the words of a user's rows that may be private."""
 
+import functools
+from collections.abc import Sequence
 from pathlib import Path
 
-from jaxrat.core.examples import fixed_sample
-from jaxrat.core.method import EMBEDDINGS
+import jax
+import numpy as np
+
+from jaxrat.core.examples import Example, fixed_sample, within_words
+from jaxrat.core.method import EMBEDDINGS, NGRAMS
+from jaxrat.core.precision import jit
+from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
 from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
-from jaxrat.data.text.vocabulary import Vocabulary
+from jaxrat.data.text.ngram_table import MOST_WORDS
+from jaxrat.data.text.vocabulary import NgramVocabulary, Vocabulary
 from jaxrat.errors import JaxratError, warn
+from jaxrat.evaluation.inference import infer, logits_of
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.export.package import write_package
-from jaxrat.export.privacy import names_in, without_private_words
+from jaxrat.export.privacy import names_in, without_private_ngrams, without_private_words
 from jaxrat.run.load import LoadedRun
 
 _CHECKED_TEXTS = 2000
@@ -25,28 +34,58 @@ def export_run(run: LoadedRun, path: Path, all_words: bool = False) -> str | Non
         raise JaxratError(f"{config.method} on {config.task} {why}, so it cannot be exported.")
     if path.is_file() or any(path.glob("*")):
         raise JaxratError(f"{path} is in the way. Remove it, or choose another `output`.")
-    if all_words or not config.own or config.embeddings.startswith("hf:"):
+    if all_words or not config.own:
         _write(path, run, run.vocabulary, params)
         return None
 
-    splits, names = run.corpus(None).splits if run.folder.splits.exists() else {}, None
-    if config.embeddings == "random":
-        names = names_in(side for example in splits.get("train", ()) for side in example.sides)
+    splits = run.corpus(None).splits if run.folder.splits.exists() else {}
+    vocabulary, lost = run.vocabulary, list[str]()
+    if not config.embeddings.startswith("hf:"):
+        vocabulary, params = _without_words(run, splits.get("train", ()), lost)
+    if NGRAMS in params:
         if not splits:
-            warn(f"Without {run.folder.splits}, names cannot be told from other words, and stay.")
-    vocabulary, table = without_private_words(run.vocabulary, params[EMBEDDINGS], names)
-    _write(path, run, vocabulary, params | {EMBEDDINGS: table})
-
-    digests = vocabulary.to_json()["digests"]
-    if None not in digests:
+            raise JaxratError(
+                f"Without {run.folder.splits}, private n-grams cannot be told from others. Put it "
+                "back, or give `all_words`."
+            )
+        vocabulary = run.vocabulary if vocabulary is run.vocabulary else NgramVocabulary(vocabulary)
+        params = _without_ngrams(params, splits["train"], lost)
+    _write(path, run, vocabulary, params)
+    if not lost:
         return None
-    note = f"{digests.count(None):,} of {len(digests):,} words may be private, and were left out."
-    if splits and run.target.has_classes:
+    note = f"{' and '.join(lost)} may be private, and were left out."
+    if splits and not isinstance(run.target, Ratings):
         dev = fixed_sample(splits["dev"], _CHECKED_TEXTS)
-        both = run.predict(dev), run.infer(encode(dev, vocabulary))
-        changed = sum(one.label != other.label for one, other in zip(*both, strict=True))
+        explain = functools.partial(jit(run.trained.method.explain), params, run.trained.extra)
+        both = run.predict(dev), infer(explain, encode(dev, vocabulary))
+        before, after = (run.target.predicted(logits_of(each)) for each in both)
+        changed = (before != after).reshape(len(dev), -1).any(-1).sum()
         note += f" That changes the label of {changed:,} of {len(dev):,} dev texts."
     return f"{note} `all_words` keeps them."
+
+
+def _without_words(
+    run: LoadedRun, train: Sequence[Example], lost: list[str]
+) -> tuple[Vocabulary, Params]:
+    """Adds to `lost` how many words were withheld, if any were."""
+    params, names = run.trained.params, None
+    if run.config.run.embeddings == "random":
+        names = names_in(side for example in train for side in example.sides)
+        if not train:
+            warn(f"Without {run.folder.splits}, names cannot be told from other words, and stay.")
+    vocabulary, table = without_private_words(run.vocabulary, params[EMBEDDINGS], names)
+    if None in (digests := vocabulary.to_json()["digests"]):
+        lost.append(f"{digests.count(None):,} of {len(digests):,} words")
+    return vocabulary, params | {EMBEDDINGS: table}
+
+
+def _without_ngrams(params: Params, train: Sequence[Example], lost: list[str]) -> Params:
+    weights, train = params["predictor"]["weights"], within_words(train, MOST_WORDS)
+    table, own = without_private_ngrams(jax.device_get(params[NGRAMS]), weights["ngrams"], train)
+    if count := np.count_nonzero(table.values[1:] == 0):
+        lost.append(f"{count:,} of {len(table.values) - 1:,} n-grams")
+    predictor = params["predictor"] | {"weights": weights | {"ngrams": own}}
+    return params | {NGRAMS: jax.device_put(table), "predictor": predictor}
 
 
 def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -> None:
@@ -56,7 +95,9 @@ def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -
     function = explain_for_any_shape(trained.method, params, trained.extra, pieces, widest)
     facts = {
         "labels": manifest.labels,
-        "rated": not run.target.has_classes,
+        "kind": run.task.kind,
+        "rated": isinstance(run.target, Ratings),
+        "segmented": bool(manifest.config.in_effect().get("segment_words")),
         "scale": manifest.scale or (0, 1),
         "calibration": trained.calibration._asdict(),
         "paired": paired,

@@ -10,11 +10,12 @@ import jax
 
 from jaxrat.core import files
 from jaxrat.core.examples import Example
+from jaxrat.core.targets import SeveralLabels
 from jaxrat.data.new_texts import pair_examples, text_examples
 from jaxrat.data.tables.columns import Columns
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export import runner
-from jaxrat.report.explanation import AnyExplanation, Explanation, PairExplanation
+from jaxrat.report.explanation import EXPLANATIONS, AnyExplanation
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import Function, LoadedRun, load_run
 from jaxrat.run.model import Model
@@ -47,7 +48,9 @@ class LoadedExport:
             results = runner.explain_with(self._package, map(_words, examples), warn)
         except runner.ExportError as error:
             raise JaxratError(str(error)) from error
-        return [(PairExplanation if paired else Explanation)(**result) for result in results]
+        kind = self._package.facts.get("kind")
+        drawn = EXPLANATIONS[kind if kind == SeveralLabels.kind else self.task.kind]
+        return [drawn(**result) for result in results]
 
     def __getstate__(self) -> dict[str, Any]:
         function: Any = self._package.function.serialize()

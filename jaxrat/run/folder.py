@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
+import jax
 import numpy as np
+from flax.traverse_util import unflatten_dict
 
 import jaxrat
 from jaxrat.config.format_1 import typed_options
 from jaxrat.config.settings import Config, from_saved
 from jaxrat.core import files
 from jaxrat.core.examples import Scale
-from jaxrat.core.method import Architecture, Problem
+from jaxrat.core.method import NGRAMS, Architecture, Problem
+from jaxrat.core.ngrams import NgramTable
 from jaxrat.core.targets import Target
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.data.text.embeddings import Embeddings
@@ -51,7 +54,9 @@ class Manifest(NamedTuple):
     def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
         (rows, size), deviation = embeddings.table.shape, embeddings.deviation
         sizes = len(self.labels), size, steps_per_epoch, rows
-        return Problem(*sizes, deviation, self.pretrained, embeddings.vocabulary.image)
+        problem = Problem(*sizes, deviation, self.pretrained, embeddings.vocabulary.image)
+        ngrams = len(embeddings.constants[NGRAMS].values) if NGRAMS in embeddings.constants else 0
+        return problem._replace(ngrams=ngrams, target=self.target())
 
 
 # What config.json holds beside the options.
@@ -163,7 +168,9 @@ class RunFolder:
                 options = {name: saved[name] for name in config.flat() if name in saved}
                 saved |= {"typed": typed_options(options), "inputs": {}}
             saved["labels"] = tuple(saved["labels"])
-            saved["pretrained"] = saved["pretrained"] and Architecture(**saved["pretrained"])
+            if sizes := saved["pretrained"]:
+                settings = tuple(sizes.get("settings", ()))
+                saved["pretrained"] = Architecture(**sizes | {"settings": settings})
             saved["scale"] = saved["scale"] and Scale(*saved["scale"])
             return Manifest(config, *(saved[name] for name in Manifest._fields[1:]))
 
@@ -171,18 +178,25 @@ class RunFolder:
         text = json.dumps(embeddings.vocabulary.to_json())
         files.write_text(self.vocabulary, text)
         digest = hashlib.sha256(text.encode()).hexdigest()
+        others: Any = {
+            jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+            for path, leaf in jax.tree.leaves_with_path(dict(embeddings.constants))
+        }
         with files.replacing(self.vectors) as partial, partial.open("wb") as file:
-            np.savez(file, table=embeddings.table, vocabulary_sha256=digest)
+            np.savez(file, table=embeddings.table, vocabulary_sha256=digest, **others)
 
     def read_embeddings(self) -> Embeddings:
         with files.reading(self.vectors), self.vectors.open("rb") as file:
             arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)  # It checks a CRC.
             table, expected = arrays["table"], arrays["vocabulary_sha256"].item()
+            constants = unflatten_dict({k: arrays[k] for k in arrays if "/" in k}, sep="/")
+            if NGRAMS in constants:
+                constants[NGRAMS] = NgramTable(**constants[NGRAMS])
         with files.reading(self.vocabulary):
             text = self.vocabulary.read_bytes()
             if hashlib.sha256(text).hexdigest() != expected:
                 raise ValueError("its checksum is wrong")
-            return Embeddings(vocabulary_from_json(json.loads(text)), table)
+            return Embeddings(vocabulary_from_json(json.loads(text)), table, constants)
 
     def read_metrics(self) -> dict[str, dict[str, Any]] | None:
         """None until the run has finished."""

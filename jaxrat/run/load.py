@@ -13,6 +13,7 @@ from jaxrat.core.parts import Measures, scores_of
 from jaxrat.core.precision import jit
 from jaxrat.data.batching import encode
 from jaxrat.data.io.saved_splits import read_splits
+from jaxrat.data.new_texts import in_words
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import JaxratError, warn
@@ -22,6 +23,7 @@ from jaxrat.evaluation.faithfulness import faithfulness_scores
 from jaxrat.evaluation.inference import Prediction, drops_any, infer
 from jaxrat.evaluation.stability import Stability
 from jaxrat.export.function import explain_padded
+from jaxrat.export.label_masks import label_masks
 from jaxrat.families.posthoc import is_function
 from jaxrat.report.explanation import EXPLANATIONS, RATING_TOLERANCE, AnyExplanation, Case
 from jaxrat.run import black_box_sources
@@ -89,6 +91,8 @@ class LoadedRun:
     def examples(self, inputs: Iterable[Any]) -> list[Example]:
         """A user's texts, pairs or images, checked and as the model reads them."""
         examples = self.task.input_kind.examples(inputs, self.vocabulary)
+        if self.config.run.own and self.config.run.segment_words:
+            examples = list(map(in_words, examples))
         return list(map(self.task.prepare, examples)) if self.task.prepare else examples
 
     def explain(self, inputs: Iterable[Any]) -> list[AnyExplanation]:
@@ -97,10 +101,15 @@ class LoadedRun:
 
     def explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
         target, kind = self.target, self.task.input_kind
-        return EXPLANATIONS[kind.name](
-            label=target.named(target.predicted(prediction.logits)),
+        predicted = target.predicted(prediction.logits)
+        fields = kind.display(example, prediction.scores, prediction.gates)
+        if prediction.votes is not None:
+            own = label_masks(prediction.votes, prediction.mask)
+            fields["masks"] = {target.names[c]: own[c] for c in predicted.nonzero()[0].tolist()}
+        return EXPLANATIONS[kind.name if prediction.votes is None else target.kind](
+            label=target.named(predicted),
             probabilities=target.probabilities(prediction.logits),
-            **kind.display(example, prediction.scores, prediction.gates),
+            **fields,
         )
 
     def case(self, example: Example, prediction: Prediction) -> Case:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrat.core import files
+from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
 from jaxrat.data.tables.columns import Columns
@@ -31,13 +32,17 @@ from jaxrat.run.load import LoadedRun
 
 
 class Applied(NamedTuple):
-    """What `Model.apply` returns. A model has `probabilities` or `ratings`; the other is None."""
+    """What `Model.apply` returns. A model has `probabilities` or `ratings`; the other is None.
+
+    With several labels a text, `votes` are what each kept word adds to each label's logit.
+    """
 
     logits: Float[Array, "*texts classes"]
     gates: Float[Array, "*texts words"]
     scores: Float[Array, "*texts words"]
     probabilities: Float[Array, "*texts classes"] | None = None
     ratings: Float[Array, "*texts ratings"] | None = None
+    votes: Float[Array, "*texts words labels"] | None = None
 
 
 class Model:
@@ -96,9 +101,9 @@ class Model:
         if width is not None and (width < needed or (fixed and width > needed)):
             raise JaxratError(f"`width` is {width}, but these {run.task.kind} need {needed}.")
         valid = np.arange(width or needed) < data.lengths[:, None]
-        ids = np.zeros((*valid.shape, data.ids.shape[1]), np.int32)
+        ids = np.zeros((*valid.shape, data.pieces(np.s_[:0]).shape[1]), np.int32)
         sentences = np.zeros(valid.shape, np.int32)
-        ids[valid], sentences[valid] = data.ids, data.sentences
+        ids[valid], sentences[valid] = data.pieces(), data.sentences
         return Padded(*map(jnp.asarray, (ids, sentences, data.lengths.astype(np.int32))))
 
     def apply(self, params: Params, batch: Padded) -> Applied:
@@ -118,11 +123,13 @@ class Model:
         axes = jnp.ndim(batch.lengths)
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[axes:]), batch)
         output = self._run.explain_padded(params, trained.extra, rows)
-        out = Applied(*(x.reshape(batch.lengths.shape + x.shape[1:]) for x in output))
-        if self._run.target.has_classes:
-            scale, bias = trained.calibration
+        output = jax.tree.map(lambda x: x.reshape(batch.lengths.shape + x.shape[1:]), output)
+        out, target = Applied(**output._asdict()), self._run.target
+        if not isinstance(target, Ratings):
+            scale, bias, _ = trained.calibration
             scaled = scale * out.logits + jnp.broadcast_to(jnp.asarray(bias), out.logits.shape)
-            return out._replace(probabilities=jax.nn.softmax(scaled))
+            squash = jax.nn.softmax if target.has_classes else jax.nn.sigmoid
+            return out._replace(probabilities=squash(scaled))
         low, high = trained.manifest.scale or (0, 1)
         return out._replace(ratings=low + (high - low) * jax.nn.sigmoid(out.logits))
 

@@ -13,26 +13,19 @@ from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import Config
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus
-from jaxrat.core.method import Architecture
 from jaxrat.core.types import Params
-from jaxrat.data.input_kinds import IMAGES
 from jaxrat.data.io.saved_splits import write_splits
 from jaxrat.data.tasks import DataConfig
-from jaxrat.data.text.embeddings import (
-    Embeddings,
-    file_fingerprint,
-    load_embeddings,
-    model_embeddings,
-    pixel_means,
-)
+from jaxrat.data.text.embeddings import Embeddings, file_fingerprint
 from jaxrat.errors import JaxratError
 from jaxrat.pretrained.transformer import with_pretrained
-from jaxrat.pretrained.weights import read_architecture, read_weights
+from jaxrat.pretrained.weights import read_weights, split_weights
 from jaxrat.run import black_box_sources
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.run.inputs import located
 from jaxrat.run.teacher import teacher_folder
+from jaxrat.run.vectors import first_vectors
 from jaxrat.training.checkpoints import Checkpoints
 
 
@@ -57,7 +50,13 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
     vector_file = file_fingerprint(config.run.embeddings, data_dir)
     if folder.is_set_up():
         return _resumed(request, corpus, vector_file)
-    embeddings, sizes = _first_vectors(config, corpus, data_dir)
+    marked = any(example.evidence is not None for example in corpus.splits["train"])
+    if config.learns and config.method.marks_weight() and not marked:
+        raise JaxratError(
+            "`rationale_weight` needs training rows with marked words, and there are none. Leave "
+            "it out, or give your file a `rationale_column`."
+        )
+    embeddings, sizes = first_vectors(config, corpus, data_dir)
     answers, explained = None, None
     if function := request.function:
         config = black_box_sources.with_class_order(config, function, corpus, embeddings)
@@ -109,31 +108,10 @@ def inherited(config: Config, params: Params) -> Params:
     if path := config.flat().get("teacher"):
         theirs = open_run(teacher_folder(path)).params
         return {player: theirs[player] for player in params}
-    model = config.method.pretrained()
-    return with_pretrained(params, read_weights(model)) if model else params
-
-
-def _first_vectors(
-    config: Config, corpus: Corpus, data_dir: Path
-) -> tuple[Embeddings, Architecture | None]:
-    """The table that training starts from, and the sizes of any pretrained encoder."""
-    run = config.run
-    if run.source.input_kind is IMAGES:
-        return pixel_means(corpus), None
-    if path := config.flat().get("teacher"):
-        teacher = open_run(teacher_folder(path))  # Damage should stop the run now.
-        if teacher.manifest.corpus != corpus.fingerprint():
-            raise JaxratError(f"The teacher in {path} was not trained on the data in {data_dir}.")
-        return teacher.embeddings, teacher.manifest.pretrained
-    if model := config.learns and config.method.pretrained():
-        sizes = read_architecture(model)
-        read_weights(model)  # Damage should stop the run now.
-        return model_embeddings(model, by_piece=True), sizes
-    random = run.embedding_size, run.seed, run.unknown_buckets, run.vocabulary_size
-    embeddings = load_embeddings(run.embeddings, corpus, data_dir, *random)
-    if run.principal_components:
-        embeddings = embeddings.reduced(run.principal_components, corpus)
-    return embeddings.normalized() if run.normalize_embeddings else embeddings, None
+    model, tuned = config.method.pretrained(), config.method.tuned()
+    if not model or tuned == 0:
+        return params
+    return with_pretrained(params, split_weights(read_weights(model), tuned)[1])
 
 
 def _default_black_box(

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import jax
 
+from jaxrat.config.settings import Config
 from jaxrat.core import files
-from jaxrat.core.examples import Corpus
+from jaxrat.core.examples import SPLITS, Corpus
 from jaxrat.data.tables.table import counted
-from jaxrat.data.tasks import load_corpus
+from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, load_corpus
 from jaxrat.errors import Diverged
 from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Summary
@@ -117,6 +118,7 @@ def _notes(request: Request, corpus: Corpus) -> Iterator[str]:
             "A new `workdir` gets today's."
         )
     yield from corpus.notes
+    yield from _of_recipe(config, corpus)
     if config.run.balance:
         yield (
             "The classes are uneven, so rare ones count as much as common ones in training and in "
@@ -132,3 +134,23 @@ def _notes(request: Request, corpus: Corpus) -> Iterator[str]:
         use = "learns from" if config.learns else "is scored on"
         sample = f"a fixed sample of at most {config.method.sample:,} examples of a split"
         yield f"{config.run.method} {use} {sample}. `sample` changes that."
+
+
+def _of_recipe(config: Config, corpus: Corpus) -> Iterator[str]:
+    run, settings = config.run, config.in_effect()
+    if run.own and run.embeddings == MULTILINGUAL:
+        yield f"The model is multilingual. For English, `embeddings={ENGLISH!r}` is quicker."
+    if settings.get("linear") and config.method.pretrained():
+        yield f"{config.method.encoder} first reads each text once, which takes most of the time."
+    elif settings.get("linear") and run.embeddings in (ENGLISH, MULTILINGUAL):
+        yield (
+            "This is too much text for the encoder to read quickly, so only its word vectors are "
+            "used. `finetune='none'` uses all of it."
+        )
+    marked = {s: sum(e.evidence is not None for e in corpus.splits[s]) for s in SPLITS}
+    if settings.get("rationale_weight"):
+        yield f"The marked words of {counted(marked['train'], 'training row')} teach the selector."
+    elif any(marked.values()) and (run.own or run.source.linear):
+        could = marked["train"] and "rationale_weight" in settings
+        hint = " `rationale_weight=1` would train on them." if could else ""
+        yield f"The marked words only score the highlights, and train nothing.{hint}"

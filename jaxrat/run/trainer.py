@@ -1,15 +1,29 @@
 """Puts a run's method, data and checkpoints together as a trainer."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
+import psutil
 
+from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Corpus, fixed_sample
-from jaxrat.core.method import BlackBox
-from jaxrat.data.batching import TrainingBatches, class_quotas, encode
+from jaxrat.core.method import EMBEDDINGS, FROZEN, Architecture, BlackBox
+from jaxrat.core.precision import jit
+from jaxrat.core.types import Params
+from jaxrat.data.batching import (
+    Encoded,
+    TrainingBatches,
+    class_quotas,
+    encode,
+    inference_batches,
+    marks_of,
+)
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.evaluation import posthoc
+from jaxrat.pretrained.transformer import Source, frozen_states
 from jaxrat.run.folder import Manifest
 from jaxrat.run.start import inherited
 from jaxrat.training.checkpoints import Checkpoints
@@ -38,6 +52,16 @@ def make_trainer(
         dev_examples = list(map(run.shortened, dev_examples))
     data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
     hooks: dict[str, Any] = {"inherit": functools.partial(inherited, config), "target": target}
+    hooks["fixed"] = embeddings.constants
+    if config.method.marks_weight():
+        data, dev = (
+            data._replace(marks=marks_of(examples)),
+            dev._replace(marks=marks_of(dev_examples)),
+        )
+    if FROZEN in embeddings.constants and not config.method.train_embeddings:
+        assert manifest.pretrained
+        read = jit(functools.partial(_frozen_states, manifest.pretrained))
+        hooks["precomputed"] = functools.partial(_with_frozen_states, read)
     hooks["fits_probabilities"] = fits_probabilities and not box  # A black box has its own.
     if box:
         attribute = build(manifest.problem(embeddings, 1)).attribute if attributing else None
@@ -54,3 +78,22 @@ def make_trainer(
     return Trainer(
         build(problem), embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks
     )
+
+
+def _frozen_states(architecture: Architecture, fixed: Params, batch: Batch) -> jax.Array:
+    return frozen_states(architecture, Source(fixed[EMBEDDINGS], fixed[FROZEN]), batch)
+
+
+def _with_frozen_states(
+    read: Callable[[Params, Batch], jax.Array], fixed: Params, data: Encoded, dtype: type
+) -> Encoded:
+    """The texts, with what the frozen layers make of them. It is left out if it is too large."""
+    sizes, width = data.room() * (data.lengths > 0), fixed[EMBEDDINGS].shape[1]
+    if sizes.sum() * width * np.dtype(dtype).itemsize > psutil.virtual_memory().total / 2:
+        return data
+    states = np.split(np.empty((sizes.sum(), width), dtype), sizes.cumsum()[:-1])
+    for texts, batch in inference_batches(data):
+        found = np.split(np.asarray(read(fixed, batch)), sizes[texts].cumsum())
+        for text, own in zip(texts, found, strict=False):
+            states[text][:] = own
+    return data._replace(frozen=states)

@@ -24,6 +24,7 @@ class Arrays(NamedTuple):
     inputs: Any
     valid: Bool[Array, "batch units"]
     labels: Any
+    marks: Any = None
 
     @property
     def real(self) -> Bool[Array, " batch"]:
@@ -33,7 +34,7 @@ class Arrays(NamedTuple):
         return mean_over(self.real, values)
 
 
-def checked_batch(inputs: Any, valid: ArrayLike, labels: Any = None) -> Arrays:
+def checked_batch(inputs: Any, valid: ArrayLike, labels: Any = None, marks: Any = None) -> Arrays:
     valid = jnp.asarray(valid, bool)
     if valid.ndim != 2 or not valid.size:
         raise JaxratError(f"`valid` has the shape {valid.shape}, but must be [batch, units].")
@@ -44,8 +45,10 @@ def checked_batch(inputs: Any, valid: ArrayLike, labels: Any = None) -> Arrays:
                     f"`{name}{jax.tree_util.keystr(path)}` has the shape {jnp.shape(leaf)}, but "
                     f"must be an array whose first axis is the batch of {len(valid)} in `valid`."
                 )
+    if marks is not None and jnp.shape(marks) != valid.shape:
+        raise JaxratError(f"`marks` has the shape {jnp.shape(marks)}, but `valid` {valid.shape}.")
     # NumPy's arrays cannot be indexed by a tracer, as JAX's can.
-    return Arrays(jax.tree.map(jnp.asarray, inputs), valid, jax.tree.map(jnp.asarray, labels))
+    return jax.tree.map(jnp.asarray, Arrays(inputs, valid, labels, marks))
 
 
 class Functions(NamedTuple):

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxrat import regularizers
 from jaxrat.components.gates import Verdict, attention_verdict, bernoulli_verdict, top_k_gate
+from jaxrat.components.marks import MARKS_LOSS, with_marks
 from jaxrat.components.objective import Objective, Outputs, TaskLoss, Terms
 from jaxrat.components.rate_control import Constraint, RateControl
 from jaxrat.core.batch import Units
@@ -16,6 +17,7 @@ from jaxrat.core.kernel import State
 from jaxrat.core.method import Output
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.errors import JaxratError
 from jaxrat.losses.a2r import a2r_objective
 from jaxrat.losses.bernoulli import bernoulli_objective
 from jaxrat.losses.hardkuma import gated_objective, hardkuma_gate
@@ -36,6 +38,7 @@ def hardkuma(
     transitions: float | None = None,
     multiplier_rate: float = 0.01,
     damping: float = 5.0,
+    rationale_weight: float = 0.0,
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
@@ -51,15 +54,18 @@ def hardkuma(
         transitions: A ceiling on switches between kept and dropped units, for each unit. 0: none.
         multiplier_rate: The step size of the Lagrange multipliers.
         damping: The weight of the quadratic term. Scale both with the task's loss.
+        rationale_weight: The weight on the cross-entropy of the scores against the `marks` that
+            `step` is given.
         task_loss: From logits and labels to a loss for each example. Default: the cross-entropy.
         terms: More losses, by name. Each is a function of what the step `Computed`.
     """
     gate = hardkuma_gate()
     functions = Functions({"selector": selector, "predictor": predictor}, gate.outputs, task_loss)
+    require(NOT_NEGATIVE, rationale_weight=rationale_weight)
     control = _rate_control(transitions, multiplier_rate, damping)
 
     def objective(rate: Share) -> Objective:
-        return gated_objective(functions, gate, control(rate))
+        return with_marks(gated_objective(functions, gate, control(rate)), rationale_weight)
 
     extra = control(jnp.ones(())).init
     return _trainer(functions, objective, gate.judge, extra, optimizer, selection, terms)
@@ -76,6 +82,7 @@ def bernoulli(
     exploration: float = 0.05,
     multiplier_rate: float = 0.01,
     damping: float = 5.0,
+    rationale_weight: float = 0.0,
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
@@ -91,10 +98,12 @@ def bernoulli(
     require(COUNT, samples=samples)
     require(BELOW_ONE, exploration=exploration)
     functions = Functions({"selector": selector, "predictor": predictor}, 1, task_loss)
+    require(NOT_NEGATIVE, rationale_weight=rationale_weight)
     control = _rate_control(transitions, multiplier_rate, damping)
 
     def objective(rate: Share) -> Objective:
-        return bernoulli_objective(functions, control(rate), samples, exploration, "probability")
+        own = bernoulli_objective(functions, control(rate), samples, exploration, "probability")
+        return with_marks(own, rationale_weight)
 
     def extra() -> Extra:
         return {"baseline": jnp.float32(0), **control(jnp.ones(())).init()}
@@ -213,6 +222,10 @@ def _trainer(
     def objective(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Terms:
         terms = objective_at(rate(step))(params, extra, batch, key, step)
         assert terms.gates is not None
+        if batch.marks is not None and MARKS_LOSS not in terms.info:
+            raise JaxratError(
+                "`marks` need a `rationale_weight`, which hardkuma and bernoulli take."
+            )
         selected = jnp.sum(terms.gates > 0) / jnp.maximum(batch.valid.sum(), 1)
         draws = terms.gates.size // batch.valid.size
         return terms._replace(info=terms.info | {"selected": selected / draws})

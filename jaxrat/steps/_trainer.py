@@ -27,11 +27,13 @@ class Trainer(NamedTuple):
             `(output, next_state)`. The latest is in `state.extra["model_state"]`.
         step: `step(state, inputs, valid, labels)` gives the next state, and a dict of scalars.
             `loss` is the task's loss, and `objective` is the sum of all that is minimised.
+            Under a `rationale_weight`, it takes `marks` too: 1 on the units that people marked, 0
+            on the others, and -1 where nobody looked.
         explain: `explain(state, inputs, valid)` gives the deterministic `Output`.
     """
 
     init: Callable[..., State]
-    step: Callable[[State, Any, Bool[ArrayLike, "batch units"], Any], tuple[State, Info]]
+    step: Callable[..., tuple[State, Info]]
     explain: Callable[[State, Any, Bool[ArrayLike, "batch units"]], Output]
 
 
@@ -87,7 +89,7 @@ def make_update(
         terms = objective(params, extra, batch, key, step)
         total, info = averaged(terms, params, batch, weigh)
         own = {player: params[player] for player in functions.functions}
-        computed = Computed(own, *batch, *_first_draw(terms), step)
+        computed = Computed(own, *batch[:3], *_first_draw(terms), step)
         for name, term in (more or {}).items():
             if name in (*info, "objective"):
                 raise JaxratError(f"`terms` has {name!r}, which a step reports already. Rename it.")
@@ -124,10 +126,12 @@ def make_trainer(
         after, info = train_step(stage, state, {MODEL_STATE: state.extra[MODEL_STATE]}, batch)
         return after._replace(extra=after.extra | after_step(state, after, batch)), info
 
-    def step(state: State, inputs: Any, valid: ArrayLike, labels: Any) -> tuple[State, Info]:
+    def step(
+        state: State, inputs: Any, valid: ArrayLike, labels: Any, marks: Any = None
+    ) -> tuple[State, Info]:
         _check_state(state)
         specs = jax.tree.map(lambda x: jax.typeof(x).sharding.spec, state), jax.P()
-        return _on_its_mesh(advance, state, checked_batch(inputs, valid, labels), specs)
+        return _on_its_mesh(advance, state, checked_batch(inputs, valid, labels, marks), specs)
 
     def explain_batch(state: State, inputs: Any, valid: ArrayLike) -> Output:
         _check_state(state)

@@ -29,9 +29,11 @@ def improves(stage: Stage, record: Record, best: Record | None) -> bool:
         score = dev.get("balanced_accuracy", dev.get("accuracy", -dev["loss"]))
         return not empty, -miss, score, not _gaps(record), -dev["loss"]
 
-    if best is None or best["stage"] != stage.name or stage.pretraining_gates or stage.last:
+    if best is None or best["stage"] != stage.name:
         return True
-    return rank(record) > rank(best)
+    if stage.by_loss:
+        return bool(record["dev"]["loss"] < best["dev"]["loss"])
+    return bool(stage.pretraining_gates or stage.last or rank(record) > rank(best))
 
 
 def complaints(
@@ -39,7 +41,8 @@ def complaints(
 ) -> list[Check]:
     """Why the kept epoch is not what was asked for, if it is not."""
     train, gaps, found = record["train"], _gaps(record), []
-    if stage.selection is not None and not _miss(stage, record["dev"]["selected"]):
+    met = stage.selection is not None and not _miss(stage, record["dev"]["selected"])
+    if met or "cost" in record["dev"]:
         gaps.pop("selection", None)  # The masks are what users see.
     if _collapsed(stage, train.get("selection", record["dev"]["selected"])):
         gaps.pop("selection", None)

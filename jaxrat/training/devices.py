@@ -48,6 +48,8 @@ class Devices:
             return batch
         axes: Any = _ROWS, _TEXTS, _ROWS, _ROWS
         split = jax.tree.map(lambda _: _TEXTS, batch)._replace(packing=Packing(*axes))
+        if batch.frozen is not None:  # Its texts lie end to end, so every device needs them all.
+            split = split._replace(frozen=(None,))
         return jax.tree.map(lambda x, own: self._placed(x, *[None] * outer, *own), batch, split)
 
     def local(self, tree: Tree) -> Tree:

@@ -15,6 +15,7 @@ from jaxrat.components.plateau import observe_dev_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.kernel import State
 from jaxrat.core.method import Method, Stage
+from jaxrat.core.precision import jit
 from jaxrat.core.targets import Target, target_of
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.core.types import Extra, Params
@@ -58,6 +59,8 @@ def fit(runs: Sequence[tuple["Trainer", Observer]]) -> None:
     def lockstep(index: int, *team: Trainer) -> Lockstep:
         return Lockstep(lead.method.stages[index], [each.fixed for each in team], lead.devices)
 
+    for trainer, _ in runs:
+        trainer.precompute()
     with deferred_interrupt() as interrupted:
         while not interrupted.is_set():
             if failure := all(trainer.failure for trainer, _ in runs) and lead.failure:
@@ -132,13 +135,17 @@ class Trainer:
         rescore: Rescore = lambda predictions: predictions,
         target: Target | None = None,
         fits_probabilities: bool = True,
+        fixed: Params | None = None,
+        precomputed: Callable[[Params, Encoded, type], Encoded] | None = None,
     ) -> None:
         """`inherit` puts weights that were trained elsewhere into the first, random ones.
 
         `rescore` replaces the logits in dev's predictions, if another model is to score the masks.
         With `fits_probabilities`, each best checkpoint gets a calibration.
+        `fixed` are constants beside the table. `precomputed` adds to texts what those make of them.
         """
-        self.method, self.fixed = method, constants(method, table)
+        self.method, self.fixed = method, constants(method, table, fixed or {})
+        self._precomputed = precomputed
         self.devices, self._target = devices or Devices(), target or target_of(dev.labels)
         self._dev, self._fits_probabilities = dev, fits_probabilities
         self._table, self._seed, self._inherit = table, seed, inherit
@@ -153,6 +160,12 @@ class Trainer:
     def saved_steps(self) -> int:
         latest = self._checkpoints.latest
         return self._overall(latest.stage, latest.step) if latest else 0
+
+    def precompute(self) -> None:
+        """Training's is most of a run's memory, so it is kept in half precision."""
+        if self._precomputed and self.saved_steps < self.total_steps:
+            self._batches.data = self._precomputed(self.fixed, self._batches.data, np.float16)
+            self._validator.dev = self._precomputed(self.fixed, self._dev, np.float32)
 
     def stage_at(self, step: int) -> int:
         return int(np.searchsorted(self._firsts, step, side="right")) - 1
@@ -179,7 +192,7 @@ class Trainer:
     def best_on_dev(self) -> list[Prediction]:
         batch = next(self._batches.epoch(0))
         params, extra = restore_best(self.method, self._table, batch, self._checkpoints)
-        return self._validator.explain(self.fixed | params, extra)[1]
+        return self._validator.explain(self.fixed | params, extra)
 
     def _enter(self, index: int) -> State:
         """The saved state if the stage is under way, or else its first."""
@@ -192,8 +205,11 @@ class Trainer:
         if latest is None:
             params, extra = initial_weights(self.method, self._seed, self._table, batch)
             if self.method.prepare:
-                extra = self.method.prepare(extra, self._table, self._batches.data.ids)
-            weights = self._inherit(params), extra
+                extra = self.method.prepare(extra, self._table, self._batches.data.pieces())
+            params = self._inherit(params)
+            if self.method.fitted:
+                params |= jit(self.method.fitted)(self.fixed | params, batch)
+            weights = params, extra
             if self.devices.hosts > 1:  # Other hardware may round differently.
                 weights = hosts.leaders(weights)
         elif latest.stage < index:
@@ -208,7 +224,7 @@ class Trainer:
     ) -> State:
         stage = self.method.stages[index]
         extra, dev, predictions = self._validator.validate(
-            stage, self.fixed | state.weights, state.extra
+            stage, self.fixed | state.weights, state.extra, final=epoch + 1 == stage.epochs
         )
         if self.devices.hosts > 1:
             extra, dev = hosts.leaders(extra), hosts.leaders_json(dev)
@@ -234,8 +250,9 @@ class Trainer:
     def _calibration(self, stage: Stage, state: State, dev: list[Prediction]) -> Calibration:
         if not self._fits_probabilities:
             return UNCALIBRATED
-        if stage.pretraining_gates:  # Dev was scored under those, but users get the selector's.
-            _, dev = self._validator.explain(self.fixed | state.weights, state.extra)
+        # Dev was scored under those, but users get the selector's. A cut text is a text too.
+        if stage.pretraining_gates and not self.method.cuts:
+            dev = self._validator.explain(self.fixed | state.weights, state.extra)
         labels = self._dev.labels, self._batches.data.labels
         return self._target.fit_calibration(logits_of(dev), *labels)
 

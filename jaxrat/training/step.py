@@ -1,7 +1,8 @@
 """Compiles the kernel for a run: its first weights, each stage's first state, and the step."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,9 +32,11 @@ def weight_shapes(
     return jax.eval_shape(functools.partial(_start, method), _key(0, 0), table, batch)
 
 
-def constants(method: Method, table: Float[ArrayLike, "vocabulary size"]) -> Params:
-    """A table that never learns stays out of the state, and so out of every checkpoint."""
-    return {} if _trains_table(method) else {EMBEDDINGS: jnp.asarray(table)}
+def constants(
+    method: Method, table: Float[ArrayLike, "vocabulary size"], others: Mapping[str, Any] = {}
+) -> Params:
+    """What never learns stays out of the state, and so out of every checkpoint."""
+    return jax.device_put({**others} if _trains_table(method) else {**others, EMBEDDINGS: table})
 
 
 def enter_stage(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,51 +14,87 @@ from jaxrat.core.method import Method, Output, Stage
 from jaxrat.core.parts import scores_of
 from jaxrat.core.precision import jit
 from jaxrat.core.targets import Target
+from jaxrat.core.targets.base import Errors
 from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation.highlights import selected
-from jaxrat.evaluation.inference import Prediction, infer, logits_of, under_gates
+from jaxrat.evaluation.inference import Prediction, infer, infer_under, logits_of, under_gates
+from jaxrat.training import thresholds
 
 Rescore = Callable[[list[Prediction]], list[Prediction]]
 
 
 class Validator:
     def __init__(self, method: Method, dev: Encoded, target: Target, rescore: Rescore) -> None:
-        self._method, self._dev, self._target, self._rescore = method, dev, target, rescore
+        self._method, self.dev, self._target, self._rescore = method, dev, target, rescore
         self._explain, self._selector = _dev_pass(method), _selector_pass(method)
         self._predictor = functools.cache(functools.partial(under_gates, method))
 
     def validate(
-        self, stage: Stage, params: Params, extra: Extra
+        self, stage: Stage, params: Params, extra: Extra, final: bool = True
     ) -> tuple[Extra, dict[str, float], list[Prediction]]:
+        """The search for the cheapest rate is slow, and is left for the `final` epoch."""
+        facts: dict[str, float] = {}
         if stage.pretraining_gates:
             predict = functools.partial(self._predictor(stage.pretraining_gates), params)
-            predictions = infer(predict, self._dev)
+            predictions = infer(predict, self.dev)
+        elif self._method.calibrates:
+            extra, predictions, facts = self._calibrated(params, extra, final)
         else:
-            extra, predictions = self.explain(params, extra, set_threshold=True)
-        found = self._target.epoch_measures(self._dev.labels, logits_of(self._rescore(predictions)))
+            predictions = self.explain(params, extra)
+        found = self._target.epoch_measures(self.dev.labels, logits_of(self._rescore(predictions)))
         scores = scores_of({**found, "selected": selected([p.mask for p in predictions])})
-        return extra, scores, predictions
+        return extra, scores | facts, predictions
 
-    def explain(
-        self, params: Params, extra: Extra, set_threshold: bool = False
-    ) -> tuple[Extra, list[Prediction]]:
-        """`extra`, and dev's logits and gates as the method's `explain` gives them.
+    def explain(self, params: Params, extra: Extra) -> list[Prediction]:
+        """Dev's logits and gates, as the method's `explain` gives them."""
+        if self._method.calibrates:
+            return self._by_threshold(params, extra)[1](extra["threshold"])
+        return infer(functools.partial(self._explain, params, extra), self.dev)
 
-        If it has a threshold, the selector runs once without, and the predictor reads what passes.
-        """
-        method, rate = self._method, self._method.stages[-1].selection
-        if method.calibrates:
-            ungated = infer(functools.partial(self._selector, params, extra), self._dev)
-            scores = np.concatenate([p.scores for p in ungated])
-            if set_threshold:
-                assert rate
-                extra = decoding.calibrated(extra, scores, rate)
-            if method.predict:
-                gates = np.concatenate([p.gates for p in ungated]) * (scores > extra["threshold"])
-                predict = functools.partial(self._predictor(), params)
-                return extra, infer(predict, self._dev._replace(importance=gates))
-        return extra, infer(functools.partial(self._explain, params, extra), self._dev)
+    def _calibrated(
+        self, params: Params, extra: Extra, final: bool
+    ) -> tuple[Extra, list[Prediction], dict[str, float]]:
+        (scores, under), dev = self._by_threshold(params, extra), self.dev
+        rule, promised = self._method.threshold, self._method.stages[-1].selection
+        if rule.marks:
+            assert dev.marks is not None
+            threshold = thresholds.like_marks(scores, dev.marks, dev.lengths)
+            return {**extra, "threshold": threshold}, under(threshold), {}
+
+        at = functools.cache(lambda rate: under(decoding.usable_threshold(scores, rate)))
+        rate, facts = promised or rule.most, {}
+        if rule.cost and final:
+            everything = self._predictor(self._method.stages[0].pretraining_gates)
+            whole = self._errors(infer(functools.partial(everything, params), dev))
+            rate = thresholds.cheapest_rate(lambda r: self._errors(at(r)), whole, rate, rule.cost)
+            facts = {"cost": float(np.mean(self._errors(at(rate)) - whole))}
+        elif rule.cost:
+            rate /= 2
+        return decoding.calibrated(extra, scores, rate), at(rate), facts
+
+    def _errors(self, predictions: list[Prediction]) -> Errors:
+        """In units in which a point is 0.01."""
+        target, labels, logits = self._target, self.dev.labels, logits_of(predictions)
+        errors = target.errors(labels, target.tuned(logits, labels).predicted(logits))
+        return errors / target.full_marks(target.errors(labels, target.constant(labels)))
+
+    def _by_threshold(
+        self, params: Params, extra: Extra
+    ) -> tuple[np.ndarray, Callable[[Any], list[Prediction]]]:
+        """Every unit's score, and the predictions under any threshold. The selector runs once."""
+        ungated = infer(functools.partial(self._selector, params, extra), self.dev)
+        scores = np.concatenate([p.scores for p in ungated])
+        gates = np.concatenate([p.gates for p in ungated])
+
+        def under(threshold: Any) -> list[Prediction]:
+            if not self._method.predict:
+                own = {**extra, "threshold": threshold}
+                return infer(functools.partial(self._explain, params, own), self.dev)
+            predict = functools.partial(self._predictor(), params)
+            return infer_under(predict, self.dev, gates * (scores > threshold), self._method.cuts)
+
+        return scores, under
 
 
 def _dev_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:
@@ -74,7 +111,7 @@ def _selector_pass(method: Method) -> Callable[[Params, Extra, Batch], Output]:
         def under(threshold: jax.Array) -> Output:
             return method.explain(params, {**extra, "threshold": threshold}, batch)
 
-        logits, gates, scores = jax.vmap(under)(jnp.array([-jnp.inf, jnp.inf]))
+        logits, gates, scores, *_ = jax.vmap(under)(jnp.array([-jnp.inf, jnp.inf]))
         return Output(jnp.zeros_like(logits[0]), gates[0], jnp.where(gates[1] > 0, 1, scores[0]))
 
     return jit(select)

@@ -15,7 +15,7 @@ from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 Labels = Real[np.ndarray, "texts ..."]
 Logits = Float[np.ndarray, "*texts outputs"]
 Errors = Float[np.ndarray, " texts"]
-NamedLabel = str | float | dict[str, float]
+NamedLabel = str | float | dict[str, float] | list[str]
 
 ENDS = ("low", "high")  # Of the 95% interval on a metric, whose keys are METRIC_END.
 Z = 1.959964  # The standard errors from the middle of such an interval to an end.
@@ -34,12 +34,22 @@ class Target(ABC):
     has_classes: ClassVar[bool]
     constant_name: ClassVar[str]  # What `constant` gives, in words.
     score_format: ClassVar[str]  # For `score`, in a sentence.
+    tolerance: ClassVar[float] = (
+        0.03  # How far behind a reference model it may be, of `full_marks`.
+    )
 
     @abstractmethod
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]: ...
 
     @abstractmethod
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]: ...
+
+    @abstractmethod
+    def leaning(self, logits: Array, neutral: Array) -> Float[Array, "texts outputs"]:
+        """The way in which the logits would move to give their answer more firmly.
+
+        `neutral` are the logits of a text with no words.
+        """
 
     @abstractmethod
     def predicted(self, logits: Logits) -> Labels: ...
@@ -51,6 +61,10 @@ class Target(ABC):
     def probabilities(self, logits: Logits) -> dict[str, float]:
         """One text's, by name."""
         return {}
+
+    def tuned(self, logits: Logits, labels: Labels) -> "Target":
+        """With any thresholds that `predicted` needs, set on these texts."""
+        return self
 
     def fit_calibration(self, logits: Logits, labels: Labels, training: Labels) -> Calibration:
         """From dev's logits and labels, and the labels of training."""
@@ -81,21 +95,13 @@ class Target(ABC):
     def score(self, errors: Errors) -> float:
         """The main metric, from the `errors`."""
 
-    @abstractmethod
-    def tolerance(self, of_constant: Errors) -> float:
-        """By how much the mean error may exceed a reference model's."""
+    def full_marks(self, of_constant: Errors) -> float:
+        """The mean error that counts as 100 points."""
+        return 1.0
 
     @abstractmethod
     def constant(self, labels: Labels) -> Any:
         """The best label to give every text."""
-
-    @abstractmethod
-    def to_regression(self, labels: Labels) -> Float[np.ndarray, "texts columns"]:
-        """What a linear model is fitted to."""
-
-    @abstractmethod
-    def from_regression(self, outputs: Float[np.ndarray, "texts columns"], fitted: Labels) -> Any:
-        """The labels that a linear model means, if it learnt from the `fitted` ones."""
 
     @abstractmethod
     def as_classes(

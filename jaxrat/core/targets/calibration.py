@@ -19,16 +19,23 @@ _MOST_CELLS = 2_000_000
 
 
 class Calibration(NamedTuple):
-    """softmax(scale * logits + bias). By default it changes nothing."""
+    """softmax(scale * logits + bias). By default it changes nothing.
+
+    With several labels a text it is a sigmoid, and `thresholds` on the logits give the labels.
+    """
 
     scale: float = 1.0
     bias: Sequence[float] | float = 0.0
+    thresholds: Sequence[float] | float = 0.0
+
+    def scaled(self, logits: Float[np.ndarray, "*texts classes"]) -> np.ndarray:
+        return self.scale * logits + np.asarray(self.bias)
 
     @np.errstate(invalid="ignore")  # A diverged model is the trainer's to report.
     def log_probabilities(
         self, logits: Float[np.ndarray, "*texts classes"]
     ) -> Float[np.ndarray, "*texts classes"]:
-        scaled = self.scale * logits + np.asarray(self.bias)
+        scaled = self.scaled(logits)
         return scaled - np.logaddexp.reduce(scaled, -1, keepdims=True)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
@@ -23,6 +24,11 @@ class Classes(Target):
 
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]:
         return logits.argmax(-1) == labels
+
+    def leaning(self, logits: Array, neutral: Array) -> Float[Array, "texts outputs"]:
+        """The slope of the answer's log odds."""
+        answer = jax.nn.one_hot(logits.argmax(-1), logits.shape[-1])
+        return answer - jax.nn.softmax(logits, where=answer == 0)
 
     def predicted(self, logits: Logits) -> Labels:
         return logits.argmax(-1)
@@ -73,19 +79,8 @@ class Classes(Target):
     def score(self, errors: Errors) -> float:
         return float(1 - errors.mean())
 
-    def tolerance(self, of_constant: Errors) -> float:
-        return 0.04
-
     def constant(self, labels: Labels) -> Any:
         return np.bincount(labels).argmax()
-
-    def to_regression(self, labels: Labels) -> Float[np.ndarray, "texts columns"]:
-        return 1.0 * (labels[:, None] == np.unique(labels))
-
-    def from_regression(self, outputs: Float[np.ndarray, "texts columns"], fitted: Labels) -> Any:
-        classes, counts = np.unique(fitted, return_counts=True)
-        # Weights on the classes do far less, since the fit is nearly exact either way.
-        return classes[(outputs / counts if self.balanced else outputs).argmax(-1)]
 
     def as_classes(self, labels: Labels, predicted: Labels) -> tuple[Sequence[str], Any, Any]:
         return self.names, labels, predicted

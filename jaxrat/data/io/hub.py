@@ -1,18 +1,21 @@
-"""The weights and tokenizer of a BERT-family model, from the Hugging Face Hub or a folder."""
+"""A model's weights and tokenizer, from a folder or the Hugging Face Hub, as NAME[@REVISION]."""
 
 import contextlib
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import safetensors
+from jaxtyping import Float
 
 from jaxrat.core import files
-from jaxrat.data.text.bert_tokenizer import read_tokenizer
+from jaxrat.data.text.bert_tokenizer import read_json, read_tokenizer
 from jaxrat.data.text.vocabulary import PieceVocabulary
 from jaxrat.errors import JaxratError, warn
 
-TABLE = "embeddings.word_embeddings.weight"
+_TABLES = ("embeddings.word_embeddings.weight", "embeddings.tok_embeddings.weight")
+_WEIGHTS = "model.safetensors"
 _NEEDED = "config.json, model.safetensors, tokenizer_config.json, and tokenizer.json or vocab.txt"
 _ANSWER_SECONDS = 6.0
 _NOT_THERE = (401, 403, 404)
@@ -22,42 +25,77 @@ class _MissingError(JaxratError):
     """The model has no such file."""
 
 
-class _UnreachableError(JaxratError):
+class UnreachableError(JaxratError):
     """The cache does not say whether the model has the file, and the hub is out of reach."""
 
 
-def read_vocabulary(model: str, by_piece: bool = False) -> tuple[PieceVocabulary, dict[str, str]]:
-    """The model's vocabulary, and its special tokens under keys like cls_token."""
+def read_vocabulary(model: str, window: int = 0) -> tuple[PieceVocabulary, dict[str, str]]:
+    """The model's vocabulary, and its special tokens under keys like cls_token.
+
+    `window` is the length of the transformer that reads its pieces, if one does.
+    """
     unknown = []
 
-    def optional(name: str) -> Path | None:
+    def if_there(name: str) -> Path | None:
         try:
             return find(model, name)
-        except _UnreachableError:
+        except UnreachableError:
             unknown.append(name)
         except _MissingError:
             pass
         return None
 
-    path = optional("tokenizer.json") or find(model, "vocab.txt")
-    tokenizer, specials = read_tokenizer(path, optional)
+    path = if_there("tokenizer.json") or find(model, "vocab.txt")
+    tokenizer, specials = read_tokenizer(path, if_there)
     if unknown:
         warn(
             f"The hub is out of reach, so hf:{model} is read without any {', '.join(unknown)}. If "
             "it has one, texts may be split wrongly. One run with a connection settles that."
         )
-    return PieceVocabulary(tokenizer.to_str(), by_piece), specials
+    return PieceVocabulary(tokenizer.to_str(), window > 0, window), specials
 
 
-def read_tensors(model: str, ending: str = "") -> tuple[Path, dict[str, np.ndarray]]:
-    """The file of weights, and those in it whose names have that ending."""
-    path = find(model, "model.safetensors")
+def read_tensors(
+    model: str, wanted: Callable[[str], bool], dtype: type | None = np.float32
+) -> tuple[Path, dict[str, np.ndarray]]:
+    """The file of weights, or the index of their shards, and the weights with a `wanted` name."""
     try:
-        with safetensors.safe_open(path, framework="numpy") as tensors:
-            names = [name for name in tensors.keys() if name.endswith(ending)]  # noqa: SIM118
-            return path, {name: tensors.get_tensor(name).astype(np.float32) for name in names}
-    except safetensors.SafetensorError as error:
-        raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
+        shards = [source := find(model, _WEIGHTS)]
+    except (_MissingError, UnreachableError):
+        if not (index := optional(model, f"{_WEIGHTS}.index.json")):
+            raise
+        with files.reading(source := index):
+            names = {file for name, file in read_json(index)["weight_map"].items() if wanted(name)}
+            # An index may not name a file outside its model.
+            names = {Path(name).name for name in names}
+        shards = [find(model, name) for name in sorted(names)]
+    found = {}
+    for path in shards:
+        try:
+            with safetensors.safe_open(path, framework="numpy") as tensors:
+                for name in filter(wanted, tensors.keys()):
+                    found[name] = np.asarray(tensors.get_tensor(name), dtype)
+        except safetensors.SafetensorError as error:
+            raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
+    return source, found
+
+
+def read_table(model: str, rows: int) -> Float[np.ndarray, "rows size"]:
+    """The vectors of that many word pieces, in the file's own precision."""
+    path, tables = read_tensors(model, lambda name: name.endswith(_TABLES), dtype=None)
+    if not tables:
+        raise JaxratError(f"{path} has no {_TABLES[0]}. Choose a model of the BERT family.")
+    table = next(iter(tables.values()))
+    if len(table) < rows:
+        raise JaxratError(f"The tokenizer of hf:{model} has more pieces than its table has rows.")
+    return table[:rows]
+
+
+def optional(model: str, name: str) -> Path | None:
+    """The file, unless the model lacks it, or it is not cached and the hub is out of reach."""
+    with contextlib.suppress(_MissingError, UnreachableError):
+        return find(model, name)
+    return None
 
 
 def find(model: str, name: str) -> Path:
@@ -72,8 +110,10 @@ def find(model: str, name: str) -> Path:
 def _find_on_hub(model: str, name: str) -> Path:
     import huggingface_hub as hub
 
+    repository, _, pinned = model.partition("@")
+    revision = pinned or None
     try:
-        url = hub.hf_hub_url(model, name)
+        url = hub.hf_hub_url(repository, name, revision=revision)
     except ValueError as error:
         raise JaxratError(f"hf:{model} is neither a folder nor a model's name.") from error
 
@@ -83,7 +123,8 @@ def _find_on_hub(model: str, name: str) -> Path:
             "folder and pass hf:FOLDER."
         )
 
-    if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
+    cached = hub.try_to_load_from_cache(repository, name, revision=revision)
+    if isinstance(cached, str):
         return Path(cached)
     if cached is not None:
         raise _MissingError(failure("the model has no such file"))
@@ -92,15 +133,15 @@ def _find_on_hub(model: str, name: str) -> Path:
     except hub.errors.HfHubHTTPError as error:
         if isinstance(error, hub.errors.EntryNotFoundError):
             with contextlib.suppress(Exception):  # Only a download caches that a file is absent.
-                hub.hf_hub_download(model, name)
+                hub.hf_hub_download(repository, name, revision=revision)
         status = error.response.status_code
         kind = _MissingError if status in _NOT_THERE else JaxratError
         raise kind(failure(f"the server answered {status}")) from error
     except Exception as error:  # Its errors have no common base.
         problem = "HF_HUB_OFFLINE is set" if hub.is_offline_mode() else "no connection"
-        raise _UnreachableError(failure(problem)) from error
+        raise UnreachableError(failure(problem)) from error
     print(f"Downloading {url}", file=sys.stderr)
     try:
-        return Path(hub.hf_hub_download(model, name))
+        return Path(hub.hf_hub_download(repository, name, revision=revision))
     except Exception as error:
         raise JaxratError(failure(f"the download failed ({type(error).__name__})")) from error

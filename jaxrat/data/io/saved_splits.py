@@ -39,7 +39,12 @@ def read_splits(path: Path, labels: tuple[str, ...], fingerprint: str) -> Corpus
 
 
 def _may_be_tokenized(example: Example) -> bool:
-    """Whether the user may have given its tokens, which then have a space between each two."""
+    """Whether the user may have given its tokens, which then have a space between each two.
+
+    Or they may be Chinese words.
+    """
+    if not example.text.isascii():
+        return True
     last = example.offsets[-2:]
     return len(last) < 2 or last[0][1] != last[1][0] or example.boundary is not None
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxrat.data.new_texts import Tokenized
-from jaxrat.data.tables.several_labels import refusal
 from jaxrat.data.tables.table import Row, Table, as_text
 
 # What a spreadsheet shows for a formula that fails, such as a text that starts with - or =.
@@ -34,12 +33,20 @@ def holds_tokens(table: Table, column: int) -> bool:
     return bool(cells) and all(_tokens(cell) is not None for cell in cells)
 
 
-def label_in(table: Table, row: Row, column: int) -> str:
-    """The row's label, which is empty if it has none."""
-    if isinstance(labels := row.cell(column), list | tuple):
-        if len(set(map(as_text, labels))) > 1:
-            raise table.error(row.number, refusal(as_text(labels)))
-        row = Row(row.number, [labels[0] if labels else None] * (column + 1))
+def holds_lists(table: Table, column: int) -> bool:
+    """Whether some cell is a list of different labels."""
+    lists = (cell for row in table.sample if isinstance(cell := row.cell(column), list | tuple))
+    return any(len(set(map(as_text, labels))) > 1 for labels in lists)
+
+
+def label_in(table: Table, row: Row, column: int, several: bool = False) -> str:
+    """The row's label, which is empty if it has none. Several are written as a list."""
+    if isinstance(cell := row.cell(column), list | tuple):
+        labels = [label_in(table, Row(row.number, [x] * (column + 1)), column) for x in cell]
+        if several or len(set(labels)) > 1:
+            quotes = ('"' if "'" in label else "'" for label in labels)
+            return f"[{', '.join(q + label + q for q, label in zip(quotes, labels, strict=True))}]"
+        return labels[0] if labels else ""
     label = table.single(row, column)
     names = table.classes.get(table.columns[column], ())
     if names and label == "-1":  # Hugging Face's mark for no label.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jaxrat.data.tables.cells import holds_tokens
+from jaxrat.data.tables.label_columns import is_binary, named_columns
 from jaxrat.data.tables.spans import mask_in
 from jaxrat.data.tables.table import Note, Reading, Row, Table, folded, listed, split_named
 from jaxrat.data.text.tokenizer import tokenize
@@ -127,6 +128,19 @@ def for_training(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
         column = _settled(table, likely or free, _LABEL, "label")
         given = given._replace(label=table.columns[column])
     return _as_spelled(table, given)
+
+
+def binary_columns(table: Table, given: Columns, several: bool) -> list[int]:
+    """The columns of 0 and 1 that together hold the labels, if nothing else is likely to."""
+    if given.label:
+        return named_columns(table, given.label)
+    free = _free(table, given)
+    binary = [column for column in free if is_binary(table, column)]
+    usual = _called(table, _LABEL[0] | _LABEL[1], free)
+    rivals = [c for c in free if c not in binary and _may_label(table, c)]
+    rivals = [c for c in rivals if not any(map(split_named, table.values(c)[:1]))]
+    plain = not set(usual) - set(binary) if several else not (usual or rivals)
+    return binary if len(binary) > 1 and plain else []
 
 
 def holds_texts(table: Table, name: str) -> bool:

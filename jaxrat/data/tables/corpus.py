@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrat.core import files
-from jaxrat.core.examples import SPLITS, Corpus, Example, fixed_sample, from_pair
+from jaxrat.core.examples import SPLITS, Corpus, Example, Label, fixed_sample, from_pair
 from jaxrat.data.io.records import Malformed
-from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, example_of
+from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, example_of, in_words
 from jaxrat.data.tables import columns as column_choice
-from jaxrat.data.tables.cells import ERRORS, label_in, text_reader
+from jaxrat.data.tables import label_columns
+from jaxrat.data.tables.cells import ERRORS, holds_lists, label_in, text_reader
 from jaxrat.data.tables.columns import NO_SPLIT, Columns
 from jaxrat.data.tables.labels import BadLabel, Labelling, labelling
 from jaxrat.data.tables.sources import open_source
@@ -54,21 +55,28 @@ def read_corpus(sources: Mapping[str, Any], config: OwnDataConfig) -> tuple[Corp
     note: Note = notes.setdefault
     reading = Columns.of(config).reading(note, config.encoding, config.sheet)
     opened = {split: _opened(source, split, reading) for split, source in sources.items()}
+    asked, several = Columns.of(config), config.label_type == "multi"
+    if binary := column_choice.binary_columns(opened["train"][0], asked, several):
+        asked, several = _with_label_columns(opened, binary, asked, config.label_type), True
     table = opened["train"][0]
-    columns = column_choice.for_training(*opened["train"], Columns.of(config))
+    columns = column_choice.for_training(*opened["train"], asked)
+    several = several or holds_lists(table, column_choice.places(table, columns)["label"])
     roles = (f"{role} {name!r}" for role, name in columns.named().items())
     note(f"Columns: {', '.join(roles)}.")
 
     for name in table.columns if not columns.split else ():
         if folded(name) == "split" and name not in columns:
             note(f"The column {name!r} is not used: it does not part the rows by train, dev, test.")
-    entries = _by_split({split: own for split, (own, _) in opened.items()}, columns, note)
+    entries = _by_split({split: own for split, (own, _) in opened.items()}, columns, several, note)
     del opened
     _require_enough(table, columns, entries["train"])
     every = [entry for each in entries.values() for entry in each]
     names = table.classes.get(str(columns.label), ())
+    label_type = config.label_type or ("multi" if several else None)
+    if several and label_type != "multi":
+        raise JaxratError(f"{columns.label!r} holds lists of labels. Leave out `label_type`.")
     try:
-        labels = labelling([e.label for e in every], str(columns.label), config.label_type, names)
+        labels = labelling([e.label for e in every], str(columns.label), label_type, names)
     except BadLabel as error:
         cell, problem = error.args
         entry = next(entry for entry in every if entry.label == cell)
@@ -83,10 +91,13 @@ def read_corpus(sources: Mapping[str, Any], config: OwnDataConfig) -> tuple[Corp
                 f"No row is left for {split}. It needs rows with a text and a label, whose texts "
                 "are in no other file. To be split, a class needs three different texts."
             )
+    if config.segment_words and not columns.pair:
+        splits = {split: list(map(in_words, examples)) for split, examples in splits.items()}
     _describe(splits, labels, note)
     # Given as `class`, the type would make a class of each NA that was left out here.
     unlabelled = any(entry.label not in labels.of for entry in every)
     label_type = "number" if labels.scale else None if unlabelled else "class"
+    label_type = "multi" if labels.several else label_type
     settled = {f"{role}_column": name for role, name in columns._asdict().items()}
     settled |= {"split_column": columns.split or NO_SPLIT, "label_type": label_type}
     corpus = Corpus(labels.names, splits, tuple(notes), labels.scale)
@@ -111,13 +122,29 @@ def _opened(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]
     return table._replace(sample=fixed_sample(rows, SAMPLE_ROWS), rows=iter(rows)), rows
 
 
-def _by_split(tables: Mapping[str, Table], columns: Columns, note: Note) -> dict[str, list[_Entry]]:
+def _with_label_columns(
+    opened: dict[str, tuple[Table, list[Row]]], binary: list[int], given: Columns, kind: str | None
+) -> Columns:
+    """Gives each table a column that lists the labels, and returns the columns with its name."""
+    name = ",".join(opened["train"][0].columns[column] for column in binary)
+    if kind not in (None, "multi"):
+        raise JaxratError(f"`label_type={kind!r}` needs one `label_column`, of: {name}.")
+    for split, (table, rows) in opened.items():
+        own = binary if split == "train" else label_columns.named_columns(table, name)
+        if own:  # If not, the usual message names what is missing.
+            opened[split] = label_columns.joined(table, rows, own, name)
+    return given._replace(label=name)
+
+
+def _by_split(
+    tables: Mapping[str, Table], columns: Columns, several: bool, note: Note
+) -> dict[str, list[_Entry]]:
     """The entries by split. A file for dev or test overrides the column of splits."""
     entries: dict[str, list[_Entry]] = {split: [] for split in tables}
     replaced = collections.defaultdict(list)
     for home, table in tables.items():
         own = columns if home == "train" else columns._replace(split=None)
-        for entry in _entries(table, own, home, note):
+        for entry in _entries(table, own, home, several, note):
             if entry.split != home and entry.split in tables:
                 replaced[entry.split].append(entry.row)
             else:
@@ -134,7 +161,9 @@ def _by_split(tables: Mapping[str, Table], columns: Columns, note: Note) -> dict
     return entries
 
 
-def _entries(table: Table, columns: Columns, home: str, note: Note) -> Iterator[_Entry]:
+def _entries(
+    table: Table, columns: Columns, home: str, several: bool, note: Note
+) -> Iterator[_Entry]:
     """The table's usable rows. `home` is the split of a row that names none."""
     if not column_choice.has(table, columns.rationale):  # Often only test has them.
         columns = columns._replace(rationale=None)
@@ -143,7 +172,8 @@ def _entries(table: Table, columns: Columns, home: str, note: Note) -> Iterator[
     header = [folded(table.columns[column]) for column in (places["text"], places["label"])]
     left_out: dict[str, list[int]] = collections.defaultdict(list)
     for row in table.rows:
-        texts, label = [read(row) for read in sides], label_in(table, row, places["label"])
+        texts = [read(row) for read in sides]
+        label = label_in(table, row, places["label"], several)
         if row.text(places["text"]).strip() in ERRORS:
             left_out["with a spreadsheet's error for a text"].append(row.number)
         elif not all(map(str.strip, texts)):
@@ -219,23 +249,36 @@ def _labelled(entries: Sequence[_Entry], labels: Labelling, note: Note) -> list[
 
 
 def _refuse_new_classes(entries: Mapping[str, Sequence[_Entry]], labels: Labelling) -> None:
-    known = {None, *(labels.of.get(entry.label) for entry in entries["train"])}
+    known = {place for entry in entries["train"] for place in _places(labels.of.get(entry.label))}
     for entry in (entry for each in entries.values() for entry in each):
-        if labels.of.get(entry.label) not in known:
+        if new := set(_places(labels.of.get(entry.label))) - known:
+            name = labels.names[min(new)] if labels.several else entry.label
             problem = "is in no training row. Mend it, or add some."
-            raise entry.table.error(entry.row, f"the class {quoted(entry.label)} {problem}")
+            raise entry.table.error(entry.row, f"the class {quoted(name)} {problem}")
+
+
+def _places(label: Label | None) -> list[int]:
+    """A text's classes."""
+    if isinstance(label, tuple):
+        return [place for place, given in enumerate(label) if given]
+    return [] if label is None else [label]
 
 
 def _describe(splits: Mapping[str, Sequence[Example]], labels: Labelling, note: Note) -> None:
     if labels.scale:
         note(f"Labels: numbers from {labels.scale.low:g} to {labels.scale.high:g}.")
     else:
-        counts = collections.Counter(e.label for each in splits.values() for e in each)
+        counts = collections.Counter(
+            p for s in splits.values() for e in s for p in _places(e.label)
+        )
         sizes = [f"{quoted(name)} {counts[place]:,}" for place, name in enumerate(labels.names)]
         ordered = len(sizes) > 2 and all(name.lstrip("-").isdigit() for name in labels.names)
         hint = " `label_type='number'` would predict them as amounts." if ordered else ""
-        note(f"Classes: {listed(sizes, 8)}.{hint}")
-        held = {example.label for split in ("dev", "test") for example in splits[split]}
+        if labels.several:
+            note(f"Labels, any number a text: {listed(sizes, 8)}. Write [] for a text with none.")
+        else:
+            note(f"Classes: {listed(sizes, 8)}.{hint}")
+        held = {p for split in ("dev", "test") for e in splits[split] for p in _places(e.label)}
         if rare := [quoted(name) for place, name in enumerate(labels.names) if place not in held]:
             note(f"In neither dev nor test, so not scored: {listed(rare)}. Is one a typing error?")
     note(f"Rows: {', '.join(f'{len(splits[split]):,} {split}' for split in SPLITS)}.")

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jaxrat.core.examples import Label, Scale
-from jaxrat.data.tables.several_labels import first_with_several, refusal
+from jaxrat.data.tables.several_labels import first_with_several, split_cells
 from jaxrat.data.tables.table import counted, listed, quoted
 from jaxrat.errors import JaxratError
 
@@ -31,6 +31,7 @@ class Labelling(NamedTuple):
     names: tuple[str, ...]
     of: Mapping[str, Label]
     scale: Scale | None = None
+    several: bool = False
 
 
 def labelling(
@@ -41,11 +42,15 @@ def labelling(
     if names and label_type != "number" and set(names).issuperset(counts):
         used = tuple(name for name in names if name in counts)
         return _checked(Labelling(used, {name: i for i, name in enumerate(used)}), counts, column)
-    if label_type != "number" and (several := first_with_several(counts, label_type is None)):
-        advice = "" if first_with_several(counts) else " If it is one, give `label_type='class'`."
-        if label_type is None and all(_WITH_COMMA.fullmatch(_plain(c)) for c in counts):
-            advice = " If it is a decimal, give `label_type='number'`."
-        raise BadLabel(several, refusal(several) + advice)
+    if label_type == "multi" or (label_type is None and first_with_several(counts)):
+        return _several(counts, column, names)
+    if label_type is None and (several := first_with_several(counts, suspected=True)):
+        other = "number" if all(_WITH_COMMA.fullmatch(_plain(c)) for c in counts) else "class"
+        raise BadLabel(
+            several,
+            f"{quoted(several)} could be several labels. If so, give `label_type='multi'`. If it "
+            f"is one, give `label_type={other!r}`.",
+        )
     try:
         numbers = _numbers(counts, label_type)
     except BadLabel:
@@ -59,6 +64,23 @@ def labelling(
     if label_type is None:
         _query_lookalikes(counts)
     return _checked(_classes(counts, numbers), counts, column)
+
+
+def _several(counts: collections.Counter[str], column: str, names: Sequence[str]) -> Labelling:
+    lists, singles = split_cells(counts), collections.Counter[str]()
+    for cell, own in lists.items():
+        singles.update(dict.fromkeys(own, counts[cell]))
+    if not singles:
+        raise JaxratError(f"No row has a label in {column!r}.")
+    numbers = {name: float(name) for name in singles} if all(map(str.isdecimal, singles)) else {}
+    classes = _classes(singles, numbers)
+    if names and set(names).issuperset(singles):
+        used = tuple(name for name in names if name in singles)
+        classes = Labelling(used, {name: place for place, name in enumerate(used)})
+    places = range(len(_checked(classes, singles, column).names))
+    given = {cell: {classes.of[name] for name in own} for cell, own in lists.items()}
+    rows = {cell: tuple(int(place in own) for place in places) for cell, own in given.items()}
+    return Labelling(classes.names, rows, several=True)
 
 
 def _type_of(numbers: Mapping[str, float], counts: collections.Counter[str], column: str) -> str:

@@ -1,24 +1,39 @@
-"""Recognises cells that hold several labels, where each combination would become a class."""
+"""Recognises cells that hold several labels, and splits them."""
 
 import collections
 import re
-from collections.abc import Collection
-
-from jaxrat.data.tables.table import quoted
+from collections.abc import Callable, Collection
 
 _LISTING = re.compile(r"[,;|\n]")
 _JOINING = re.compile(r"[\s/+&]")  # These are in the names of single classes too.
 _DECIMAL = re.compile(r"\d+,\d+")
-_ITEM = r"""(?:'[^']*'|"[^"]*"|\d+)"""
-_LIST = re.compile(rf"\[\s*{_ITEM}(?:[\s,]+{_ITEM})+\s*\]")  # As Python and NumPy print one.
+_ITEM = r"""(?:'[^']*'|"[^"]*"|\d+(?:\.0)?)"""
+_LIST = re.compile(rf"\[\s*{_ITEM}(?:[\s,]+{_ITEM})*\s*\]")  # As Python and NumPy print one.
 _QUARTERS = {"25", "5", "75"}
 
 
-def refusal(cell: str) -> str:
-    return (
-        f"{quoted(cell)} holds several labels, and jaxrat cannot train on several labels a text "
-        "(multi-label). Keep one for each text, or train a model for each label."
-    )
+def split_cells(cells: Collection[str]) -> dict[str, list[str]]:
+    """Each cell's labels. Spaces and the like part them only if no cell has a comma or the like.
+
+    >>> list(split_cells(["late delivery; price", "['a, b', 'c']", "[3 7]", "[]"]).values())
+    [['late delivery', 'price'], ['a, b', 'c'], ['3', '7'], []]
+    >>> list(split_cells(["[0, 1, 1]", "[1, 0, 0]"]).values())
+    [['1', '2'], ['0']]
+    """
+    listing = any(_LISTING.search(cell) or _LIST.fullmatch(cell.strip()) for cell in cells)
+    separator = _JOINING if not listing and first_with_several(cells) else _LISTING
+
+    def split(cell: str) -> list[str]:
+        if not _LIST.fullmatch(cell.strip()):
+            return _parts(cell, separator, str)
+        items = re.findall(_ITEM, cell)
+        return [item[1:-1] if item[0] in "'\"" else item.removesuffix(".0") for item in items]
+
+    found = {cell: split(cell) for cell in cells}
+    sizes, items = set(map(len, found.values())), {item for own in found.values() for item in own}
+    if len(sizes) == 1 and sizes != {1} and items <= {"0", "1"}:  # A 0 or 1 for each label.
+        return {c: [str(i) for i, bit in enumerate(own) if bit == "1"] for c, own in found.items()}
+    return found
 
 
 def first_with_several(cells: Collection[str], suspected: bool = False) -> str | None:
@@ -28,7 +43,8 @@ def first_with_several(cells: Collection[str], suspected: bool = False) -> str |
     'price, delivery'
     >>> first_with_several(["Paris, France", "Lyon, France", "Rome"], suspected=True)
     """
-    if listed := next((cell for cell in cells if _LIST.fullmatch(cell.strip())), None):
+    lists = (cell for cell in cells if _LIST.fullmatch(cell.strip()))
+    if listed := next((cell for cell in lists if len(re.findall(_ITEM, cell)) > 1), None):
         return listed
     for separator in (_LISTING, _JOINING):
         parts = {cell: _parts(cell, separator) for cell in cells}
@@ -49,8 +65,10 @@ def first_with_several(cells: Collection[str], suspected: bool = False) -> str |
     return None
 
 
-def _parts(cell: str, separator: re.Pattern[str]) -> list[str]:
-    parts = (part.strip(" \t\r[]{}'\"") for part in separator.split(cell.casefold()))
+def _parts(
+    cell: str, separator: re.Pattern[str], fold: Callable[[str], str] = str.casefold
+) -> list[str]:
+    parts = (part.strip(" \t\r[]{}'\"") for part in separator.split(fold(cell)))
     return [part for part in parts if part]
 
 

@@ -25,11 +25,11 @@ _CASED_SHARE = 0.01  # An uncased vocabulary has a few capitals that lower-casin
 
 def read_tokenizer(path: Path, find: Finder) -> tuple[Tokenizer, dict[str, str]]:
     """The tokenizer of a tokenizer.json or a vocab.txt, and its special tokens by role."""
-    settings = _read_json(find("tokenizer_config.json"))
+    settings = read_json(find("tokenizer_config.json"))
     if "added_tokens_decoder" not in settings:  # Which replaced the two older files.
-        settings |= _read_json(find("special_tokens_map.json"))
+        settings |= read_json(find("special_tokens_map.json"))
         if path.suffix != ".json":
-            numbers = _read_json(find("added_tokens.json"))
+            numbers = read_json(find("added_tokens.json"))
             settings["added_tokens_decoder"] = {n: token for token, n in numbers.items()}
     try:
         specials = {key: _content(settings.get(key) or usual) for key, usual in _SPECIALS.items()}
@@ -79,7 +79,7 @@ def _content(token: str | dict[str, Any]) -> str:
     return token if isinstance(token, str) else token["content"]
 
 
-def _read_json(path: Path | None) -> dict[str, Any]:
+def read_json(path: Path | None) -> dict[str, Any]:
     try:
         return {**json.loads(path.read_bytes())} if path else {}
     except (TypeError, ValueError) as error:

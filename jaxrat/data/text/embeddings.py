@@ -2,8 +2,9 @@
 
 import collections
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -39,11 +40,16 @@ _DEVIATION = 0.4
 
 
 class Embeddings(NamedTuple):
+    """`constants` are a method's other arrays that never learn, by player."""
+
     vocabulary: Vocabulary
     table: Float[np.ndarray, "vocabulary size"]
+    constants: Mapping[str, Any] = {}
 
     @property
     def deviation(self) -> float:
+        if self.table.dtype == np.float16:  # Only a linear predictor's is, which needs none.
+            return 1.0
         return float(self.table[1:].std())
 
     def normalized(self) -> "Embeddings":
@@ -87,15 +93,10 @@ def pixel_means(corpus: Corpus) -> Embeddings:
     return Embeddings(PixelVocabulary(images.shape[1:]), means.astype(np.float32))
 
 
-def model_embeddings(model: str, by_piece: bool = False) -> Embeddings:
-    path, tables = hub.read_tensors(model, hub.TABLE)
-    vocabulary, _ = hub.read_vocabulary(model, by_piece)
-    if not tables:
-        raise JaxratError(f"{path} has no {hub.TABLE}. Choose a model of the BERT family.")
-    table = next(iter(tables.values()))
-    if len(table) < vocabulary.rows - 1:
-        raise JaxratError(f"The tokenizer of hf:{model} has more pieces than its table has rows.")
-    return Embeddings(vocabulary, _under_zero_row(table[: vocabulary.rows - 1]))
+def model_embeddings(model: str, window: int = 0, dtype: type = np.float32) -> Embeddings:
+    vocabulary, _ = hub.read_vocabulary(model, window)
+    table: np.ndarray = hub.read_table(model, vocabulary.rows - 1).astype(dtype, copy=False)
+    return Embeddings(vocabulary, np.pad(table, [(1, 0), (0, 0)]))
 
 
 def file_fingerprint(source: str, data_dir: Path) -> str | None:

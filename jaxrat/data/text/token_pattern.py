@@ -8,7 +8,7 @@ _MARKS = (
     r"\u0900-\u0963\u0966-\u0dff\u1ab0-\u1aff\u1dc0-\u1dff\u200c\u00ad"
 )
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han have no spaces, so each letter is a token.
-_UNSPACED = (
+UNSPACED = (
     r"[\u0e01-\u0fff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30ff\u3400-\u9fff\uf900-\ufaff"
     r"\uff66-\uff9f\U00020000-\U000323af]"
 )
@@ -18,7 +18,7 @@ _ATTACHED = (
     r"\u102b-\u103e\u17b4-\u17d3\u3099\u309a\uff9e\uff9f\u20e3\ufe00-\ufe0f\U0001f3fb-\U0001f3ff"
     r"\U000e0020-\U000e01ef]"
 )
-_LETTER = rf"(?:(?!{_UNSPACED})[\w{_MARKS}])"
+_LETTER = rf"(?:(?!{UNSPACED})[\w{_MARKS}])"
 _CLITIC = rf"(?:n['\u2019]t|['\u2019](?:s|m|d|re|ve|ll))(?!{_LETTER})"
 _RUN = rf"{_LETTER}(?:(?!{_CLITIC}){_LETTER})*"
 # A short cut for most tokens, which the rules after it would find too, several times more slowly.

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 import unicodedata
+import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from jaxrat.core.ngrams import A_WORD
+from jaxrat.data.text.token_pattern import UNSPACED
+
 if TYPE_CHECKING:  # An export has a copy of this file, and only JAX.
     from jaxtyping import Int
 
 UNKNOWN = 1
+_JOINED = re.compile(rf"\W|{UNSPACED}")
+_SYLLABLES = re.compile("[\u2e80-\ud7a3\U00020000-\U000323af]")
 _PLAIN_SIGNS = str.maketrans(
     {"\u2018": "`", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2013": "--", "\u2014": "--"}
 )
@@ -21,6 +28,7 @@ _PLAIN_SIGNS = str.maketrans(
 
 class Vocabulary(Protocol):
     by_piece: bool  # Whether each piece of a word is a step of the encoder.
+    window: int  # How many steps that encoder reads at once, or 0.
     image: tuple[int, int, int] | None  # The height, width and channels, if the units are pixels.
 
     @property
@@ -44,7 +52,7 @@ def spellings(word: str) -> tuple[str, ...]:
 class WordVocabulary:
     """One row a word. Unknown words share the `buckets` rows from 1 on, by their MD5 hash."""
 
-    by_piece = False
+    by_piece, window = False, 0
     image: tuple[int, int, int] | None = None
 
     def __init__(self, words: Sequence[str], buckets: int = 1) -> None:
@@ -74,18 +82,23 @@ class WordVocabulary:
 
 
 class PieceVocabulary:
-    """A word is its first few pieces under a subword tokenizer, so hardly any word is unknown."""
+    """A word is its pieces under a subword tokenizer, so hardly any word is unknown.
+
+    Word vectors sum up the first 4. A transformer with a `window` reads up to 64, which is any real
+    word whole. Runs of format 1 have no window, and read 8.
+    """
 
     image: tuple[int, int, int] | None = None
 
-    def __init__(self, tokenizer_json: str, by_piece: bool = False) -> None:
+    def __init__(self, tokenizer_json: str, by_piece: bool = False, window: int = 0) -> None:
         import tokenizers
 
         self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._numbers: dict[str, int] = self._tokenizer.get_vocab()
-        self.by_piece, self.pieces = by_piece, 8 if by_piece else 4
+        self.by_piece, self.window = by_piece, window
+        self.pieces = 64 if window else 8 if by_piece else 4
         self.rows = max(self._numbers.values()) + 2  # A repeated piece leaves a number unused.
 
     def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]:
@@ -94,7 +107,10 @@ class PieceVocabulary:
         for word, row in distinct.items():
             # Byte-level tokenizers mark the start of a word by the space before it.
             spaced = " " + word.translate(_PLAIN_SIGNS).encode(errors="replace").decode()
-            pieces = self._tokenizer.encode(spaced, add_special_tokens=False).ids[: self.pieces]
+            found = self._tokenizer.encode(spaced, add_special_tokens=False)
+            # No space comes before punctuation, or between Chinese words.
+            bare = self.window and found.tokens[:1] == ["\u2581"] and _JOINED.match(word)
+            pieces = found.ids[bool(bare) :][: self.pieces]
             ids[row, : len(pieces)] = np.add(pieces, 1)
         return ids[[distinct[word] for word in words]]
 
@@ -107,7 +123,8 @@ class PieceVocabulary:
         return {piece: number + 1 for piece, number in numbered}
 
     def to_json(self) -> dict[str, Any]:
-        return {"tokenizer": json.loads(self._tokenizer.to_str()), "by_piece": self.by_piece}
+        tokenizer = json.loads(self._tokenizer.to_str())
+        return {"tokenizer": tokenizer, "by_piece": self.by_piece, "window": self.window}
 
 
 class PixelVocabulary(WordVocabulary):
@@ -122,9 +139,44 @@ class PixelVocabulary(WordVocabulary):
         return {"image": self.image}
 
 
+class NgramVocabulary:
+    """Another vocabulary's ids, and then the word's n-grams. Any word has those."""
+
+    def __init__(self, inner: Vocabulary) -> None:
+        self.inner = inner
+        self.by_piece, self.window, self.rows = inner.by_piece, inner.window, inner.rows
+        self.image = inner.image
+
+    def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words ids"]:
+        return np.hstack([self.inner.encode(words), -ngram_hashes(words)])
+
+    def whole_words(self) -> dict[str, int]:
+        return self.inner.whole_words()
+
+    def to_json(self) -> dict[str, Any]:
+        return self.inner.to_json() | {"ngrams": True}
+
+
+def ngram_hashes(words: Sequence[str]) -> Int[np.ndarray, "words ngrams"]:
+    """Of each word, and of its runs of 3 to 5 letters. In Chinese or Korean, runs are of 1 to 3."""
+    distinct = {word: row for row, word in enumerate(dict.fromkeys(words))}
+    hashes = np.zeros((len(distinct), A_WORD), np.int32)
+    for word, row in distinct.items():
+        plain = f" {unicodedata.normalize('NFKC', word).translate(_PLAIN_SIGNS).casefold()} "
+        sizes, opening = (1, 2, 3) if _SYLLABLES.search(plain) else (3, 4, 5), plain[:A_WORD]
+        runs = (opening[i : i + n] for n in sizes for i in range(len(opening) - n + 1))
+        found = [run for run in dict.fromkeys([plain, *runs]) if run.strip()][:A_WORD]
+        codes = (zlib.crc32(run.encode(errors="replace")) for run in found)
+        hashes[row, : len(found)] = [max(code >> 1, 1) for code in codes]
+    return hashes[[distinct[word] for word in words]]
+
+
 def vocabulary_from_json(saved: dict[str, Any]) -> Vocabulary:
+    if saved.get("ngrams"):
+        return NgramVocabulary(vocabulary_from_json(saved | {"ngrams": False}))
     if "image" in saved:
         return PixelVocabulary(saved["image"])
     if "tokenizer" in saved:
-        return PieceVocabulary(json.dumps(saved["tokenizer"]), saved["by_piece"])
+        tokenizer = json.dumps(saved["tokenizer"])
+        return PieceVocabulary(tokenizer, saved["by_piece"], saved.get("window", 0))
     return WordVocabulary(saved["words"], saved["buckets"])

@@ -12,13 +12,13 @@ _CLEAR_LEAD, _LEAD = 2.5, 2.0
 # The reference models that read every word, and the advice if one does clearly better.
 _WHOLE_TEXT = {
     "full_text": (
-        "A briefly trained model that reads every word",
+        "A model of the same kind that reads every word",
         "The highlights miss words that matter. Try a higher `selection`, or more `epochs`.",
     ),
     "bag_of_words": (
-        "A bag of words",
-        "A linear model does better. Try a higher `selection`, `train_embeddings`, or "
-        "`embeddings` for your language and field.",
+        "A linear model over the TF-IDF of n-grams",
+        "It does better. Try a higher `selection`, `linear`, or an `encoder` for your language and "
+        "field.",
     ),
 }
 
@@ -27,7 +27,7 @@ def accuracy_checks(errors: Mapping[str, Errors], target: Target) -> Iterator[Ch
     """`errors` are those of the `model` and the `majority`, and of any other references."""
     model = errors["model"]
     shown = {name: format(target.score(each), target.score_format) for name, each in errors.items()}
-    metric = target.metric.replace("_", " ").replace("mse", "MSE")
+    metric = target.metric.replace("_", " ").replace("mse", "MSE").replace("f1", "F1")
     yield check(
         "majority",
         f"Dev {metric} is {shown['model']}. Always answering {target.constant_name} gets "
@@ -36,7 +36,7 @@ def accuracy_checks(errors: Mapping[str, Errors], target: Target) -> Iterator[Ch
         "That is within chance. Check that each label belongs to its text, add rows, or see "
         "whether `method='full'` learns anything.",
     )
-    tolerance = target.tolerance(errors["majority"])
+    tolerance = target.tolerance * target.full_marks(errors["majority"])
     for name, (reference, advice) in _WHOLE_TEXT.items():
         if name in errors:
             lost = (model - errors[name]).mean() > tolerance and _leads(errors[name], model, _LEAD)
@@ -52,8 +52,8 @@ def accuracy_checks(errors: Mapping[str, Errors], target: Target) -> Iterator[Ch
     if "reader" in errors:
         yield check(
             "reader",
-            f"The bag of words gets {shown['reader']} from the highlights alone, and "
-            f"{shown['reader_random']} from random words.",
+            f"An independent reader, trained on randomly masked texts, gets {shown['reader']} from "
+            f"the highlights alone, and {shown['reader_random']} from as many random words.",
             errors["reader"].mean() >= errors["reader_random"].mean(),
             "The highlights may be a code that only this model reads. Try `mitigation='pretrain'`.",
         )

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -23,7 +23,11 @@ _EXCESS = 0.1  # Of punctuation or stop words in the highlights, over their shar
 _LEAK = 0.5  # Of the model's lead over chance.
 _TELLING = 0.5  # The gap between a token's shares of one class's texts and of the others'.
 _FEWEST = 15  # Texts on each side of that gap.
-_NEGATIONS = "no not nor never neither none nothing nobody cannot without"
+# A word of a class with fewer of the texts is its topic, as "rate" is among 77 banking intents.
+# But if most such classes have a word that gives them away, the labels have leaked into the texts.
+_LARGE_CLASS, _GIVEAWAY = 0.15, 0.9
+_STOP_WORDS = 50
+_TELLS = 0.15  # How far a word's texts may be from the usual mix of classes, in total variation.
 
 
 def collapse(masks: Masks) -> Check:
@@ -72,16 +76,28 @@ def _zones(example: Example) -> Iterator[tuple[str, Bool[np.ndarray, " words"]]]
         yield f"{end} word", order == 0
 
 
-def filler(examples: Sequence[Example], masks: Masks) -> Iterator[Check]:
-    """Warns if punctuation or stop words are commoner in the highlights than in the text."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+def stop_words(train: Sequence[Example], classes: Classes) -> set[str]:
+    """In any language: the commonest words, but for those that tell a class from the rest."""
+    texts = [{token.casefold() for token in example.tokens} for example in train]
+    counts = collections.Counter(word for text in texts for word in text if word[-1:].isalpha())
+    sizes = np.bincount(classes)
 
-    stop_words = ENGLISH_STOP_WORDS - set(_NEGATIONS.split()) | {"'s"}
+    def tells(word: str) -> bool:
+        inside = np.bincount(classes, [word in text for text in texts])
+        expected = sizes * counts[word] / len(texts)
+        return bool(np.abs(inside - expected).sum() / 2 > _TELLS * counts[word])
+
+    commonest = sorted(counts, key=lambda word: (-counts[word], word))[:_STOP_WORDS]
+    return {word for word in commonest if not tells(word)}
+
+
+def filler(examples: Sequence[Example], masks: Masks, stop_words: Set[str]) -> Iterator[Check]:
+    """Warns if punctuation or stop words are commoner in the highlights than in the text."""
     tokens = [token.casefold() for example in examples for token in example.tokens]
     kept = np.concatenate(masks)
     for name, kind, test in (
         ("punctuation", "Punctuation is", is_punctuation),
-        ("stop_words", "English stop words are", stop_words.__contains__),
+        ("stop_words", "Common words that say nothing of the label are", stop_words.__contains__),
     ):
         found = np.fromiter(map(test, tokens), bool, len(tokens))
         share = found[kept].sum() / max(kept.sum(), 1)
@@ -146,9 +162,13 @@ def one_token(
         outside = len(holders[clue]) - inside
         return np.stack([inside / sizes[large], outside / (len(predicted) - sizes[large])])
 
-    clue = max(holders, key=lambda clue: np.subtract(*shares(clue)).max())
-    best = np.subtract(*shares(clue)).argmax()
-    inside, outside = shares(clue)[:, best]
+    gaps = np.array([np.subtract(*shares(clue)) for clue in holders])
+    leaked = np.average(gaps.max(0) > _GIVEAWAY, weights=sizes[large]) > 0.5
+    judged = leaked | (sizes[large] >= _LARGE_CLASS * len(predicted))
+    if not judged.any():
+        return
+    row, best = np.unravel_index(np.where(judged[None], gaps, -2).argmax(), gaps.shape)
+    inside, outside = shares(clue := list(holders)[row])[:, best]
     where = f" as the{clue[1]} word" if clue[1] else ""
     yield check(
         "one_token",

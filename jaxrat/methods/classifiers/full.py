@@ -2,14 +2,16 @@
 
 from jaxrat.components.objective import supervised
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, task_losses
+from jaxrat.core.method import Method, Output, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.families import classifier, presets
-from jaxrat.families.classifier import ClassifierConfig
+from jaxrat.families.linear import LinearConfig, LinearPredictor
 from jaxrat.families.training import make_stage, trained_players
 
 
-def full(config: ClassifierConfig, problem: Problem) -> Method:
+def full(config: LinearConfig, problem: Problem) -> Method:
+    if config.linear:
+        return _linear(config, problem)
     encoding, predictor = config.encoding(problem), classifier.make_predictor(config, problem)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
@@ -19,7 +21,7 @@ def full(config: ClassifierConfig, problem: Problem) -> Method:
     def predict(
         params: Params, batch: Batch, gates: PerUnit | None, key: Key | None = None
     ) -> Logits:
-        vectors = encoding.embed(params[EMBEDDINGS], batch)
+        vectors = encoding.embed(params, batch)
         return predictor.apply(params["predictor"], vectors, batch, gates, key)
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
@@ -33,8 +35,18 @@ def full(config: ClassifierConfig, problem: Problem) -> Method:
     return Method(init, (stage,), explain, predict)
 
 
+def _linear(config: LinearConfig, problem: Problem) -> Method:
+    predictor = LinearPredictor(config, problem)
+
+    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
+        return predictor.output(params, batch, None, batch.valid.astype(float))
+
+    stages = (predictor.stage("train", config.epochs),)
+    return predictor.method(lambda key, batch: (predictor.init(), {}), stages, explain)
+
+
 RECIPE = Recipe(
-    ClassifierConfig,
+    LinearConfig,
     full,
     {
         "default toy": presets.TOY,

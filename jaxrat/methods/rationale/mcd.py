@@ -51,11 +51,15 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
         (selector_key, gate_key), units = jax.random.split(key), players.units(batch)
         z, p_zero = gate.draw(gate_key, players.select(params, units, selector_key), units)
         counts = control.counts(z, p_zero, units)
-        return units.to_words(z), *control.penalty(extra, counts, batch, step)
+        return (
+            units.to_words(z),
+            units.to_words(1 - p_zero),
+            *control.penalty(extra, counts, batch, step),
+        )
 
     def predictor(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         """The task's loss from the rationale, and from the whole text."""
-        z, penalty, _, _ = draw(params, extra, batch, key, step)
+        z, _, penalty, _, _ = draw(params, extra, batch, key, step)
         dropout_key = jax.random.split(key, 3)[2]
         part = players.predict(params, batch, jax.lax.stop_gradient(z), dropout_key)
         whole = batch.mean(task_losses(players.predict(params, batch, None, dropout_key), batch))
@@ -64,10 +68,10 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
 
     def selector(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         """The divergence between those two predictions."""
-        z, penalty, info, moved = draw(params, extra, batch, key, step)
+        z, scores, penalty, info, moved = draw(params, extra, batch, key, step)
         whole, part = players.predict(params, batch, None), players.predict(params, batch, z)
         gaps = DIVERGENCES[config.divergence](whole, part)
-        return Terms(gaps, {"divergence": gaps}, z, penalty=penalty, info=info, extra=moved)
+        return Terms(gaps, {"divergence": gaps}, z, None, scores, penalty, info, moved)
 
     first = players.update(predictor, (*players.predicting, *["selector"] * config.penalty_step))
     second = players.update(selector, ("selector",))

@@ -19,8 +19,8 @@ function show() {
   let count = 0;
   for (const item of cases) {
     const matches =
-      (!label?.value || item.dataset.label === label.value) &&
-      (!predicted?.value || item.dataset.predicted === predicted.value) &&
+      (!label?.value || item.dataset.label.split(" ").includes(label.value)) &&
+      (!predicted?.value || item.dataset.predicted.split(" ").includes(predicted.value)) &&
       (!mistakes.checked || "wrong" in item.dataset) &&
       (!query || hasWords(item, query));
     item.hidden = !matches || ++count > limit;

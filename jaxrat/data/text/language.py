@@ -1,0 +1,27 @@
+"""Whether texts are in English."""
+
+from collections.abc import Iterable, Sequence
+
+# Common in any kind of English, and rare in other languages. "is", "of" and "was" are Dutch too.
+_ENGLISH = {
+    *("the", "and", "to", "you", "my", "it", "that", "with", "for", "this", "not", "have", "what"),
+    *("how", "are", "be", "but", "they", "your", "from", "n't", "'s", "just", "can", "his", "she"),
+}
+_WORDS_A_STRETCH = 24
+_ENOUGH = 0.8
+
+
+def is_english(texts: Iterable[Sequence[str]]) -> bool:
+    """Whether most stretches of text have two of English's commonest words. Short texts join up.
+
+    >>> is_english([["the", "soup", "and", "bread"]] * 9), is_english([["sopa", "y", "pan"]] * 9)
+    (True, False)
+    """
+    passed, stretch = [], list[str]()
+    for text in texts:
+        stretch += (word.casefold() for word in text if word[-1:].isalpha())
+        if len(stretch) >= _WORDS_A_STRETCH:
+            found = [word for word in stretch if word in _ENGLISH]
+            passed.append(len(set(found)) >= 2 and len(found) >= len(stretch) / _WORDS_A_STRETCH)
+            stretch = []
+    return sum(passed) >= _ENOUGH * len(passed)

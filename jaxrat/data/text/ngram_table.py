@@ -1,0 +1,65 @@
+"""Chooses the n-grams that a linear predictor has weights for, and gives each its value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Real
+
+from jaxrat.core.ngrams import BUCKETS, NgramTable, pair_bucket
+from jaxrat.data.text.vocabulary import ngram_hashes
+
+FEWEST_TEXTS = 2
+MOST_WORDS = 2_000_000  # Of the sample of texts that is counted.
+_MOST_ROWS, _MOST_WEIGHTS = 500_000, 4_000_000
+_WORDS_AT_ONCE = 50_000
+_LEAST_RATIO = 0.05
+_TEXTS_FOR_HALF_TRUST = 2000  # The ratios of a few texts are mostly chance.
+
+
+def ngram_table(
+    texts: Sequence[Sequence[str]], classes: Real[np.ndarray, "texts classes"]
+) -> NgramTable:
+    """The n-grams that are in the most texts. `classes` are 1 where a text has a class.
+
+    An n-gram's value is its IDF times its log-count ratio (Wang and Manning, 2012), which says
+    how far it leans to any one class.
+    """
+    from scipy import sparse
+
+    present = presence(texts)
+    counts = np.bincount(present.indices, minlength=BUCKETS)
+    most = min(_MOST_ROWS, _MOST_WEIGHTS // classes.shape[1], np.sum(counts >= FEWEST_TEXTS))
+    chosen = np.argsort(-counts, kind="stable")[:most]
+    rows = np.zeros(BUCKETS, np.int32)
+    rows[chosen] = 1 + np.arange(len(chosen))
+
+    by_class = (present[:, chosen].T @ sparse.csr_array(classes, dtype=np.float32)).toarray()
+    sizes = 1 + by_class.sum(0, keepdims=True)
+    ratios = np.log1p(by_class * sizes.mean() / sizes)
+    idf = 1 + np.log((1 + len(texts)) / (1 + counts[chosen]))
+    trust = len(texts) / (len(texts) + _TEXTS_FOR_HALF_TRUST)
+    values = idf * (ratios.max(1) - ratios.mean(1) + _LEAST_RATIO) ** trust
+    return NgramTable(rows, np.pad(values, (1, 0)).astype(np.float32))
+
+
+def presence(texts: Sequence[Sequence[str]]) -> Any:
+    """A sparse [texts, buckets] of whether a text has an n-gram, or a pair of words, there.
+
+    An empty word stands for a gap.
+    """
+    from scipy import sparse
+
+    blocks, lengths = [], np.array(list(map(len, texts)))
+    cuts = np.flatnonzero(np.diff(lengths.cumsum() // _WORDS_AT_ONCE)) + 1
+    for some in np.split(np.arange(len(texts)), cuts):
+        hashes = ngram_hashes([word for i in some for word in texts[i]]).astype(np.uint32)
+        text, whole = np.repeat(np.arange(len(some)), lengths[some]), hashes[:, 0]
+        paired = (text[1:] == text[:-1]) & (whole[1:] > 0) & (whole[:-1] > 0)
+        rows = np.append(text[hashes.nonzero()[0]], text[1:][paired])
+        buckets = np.append(
+            hashes[hashes > 0] % BUCKETS, pair_bucket(whole[:-1], whole[1:])[paired]
+        )
+        places = rows.astype(np.int32), buckets.astype(np.int32)
+        blocks.append(sparse.csr_array((np.ones(len(rows), bool), places), (len(some), BUCKETS)))
+    return sparse.vstack(blocks, "csr")

@@ -1,0 +1,77 @@
+"""What a new run starts from: its vocabulary and vectors, and any weights that never learn."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxrat.config.settings import Config
+from jaxrat.core.examples import Corpus, labels_of, within_words
+from jaxrat.core.method import FROZEN, NGRAMS, Architecture
+from jaxrat.core.ngrams import NgramTable
+from jaxrat.core.targets import SeveralLabels
+from jaxrat.data.input_kinds import IMAGES
+from jaxrat.data.io.hub import UnreachableError
+from jaxrat.data.text.embeddings import Embeddings, load_embeddings, model_embeddings, pixel_means
+from jaxrat.data.text.ngram_table import MOST_WORDS, ngram_table
+from jaxrat.data.text.vocabulary import NgramVocabulary
+from jaxrat.errors import JaxratError
+from jaxrat.pretrained.weights import read_architecture, read_weights, split_weights
+from jaxrat.run.checkpoint import open_run
+from jaxrat.run.teacher import teacher_folder
+
+
+def first_vectors(
+    config: Config, corpus: Corpus, data_dir: Path
+) -> tuple[Embeddings, Architecture | None]:
+    """The vectors and constants, and the sizes of any pretrained encoder."""
+    if config.run.source.input_kind is IMAGES:
+        return pixel_means(corpus), None
+    if path := config.flat().get("teacher"):
+        teacher = open_run(teacher_folder(path))  # Damage should stop the run now.
+        if teacher.manifest.corpus != corpus.fingerprint():
+            raise JaxratError(f"The teacher in {path} was not trained on the data in {data_dir}.")
+        return teacher.embeddings, teacher.manifest.pretrained
+    try:
+        model = config.learns and config.method.pretrained()
+        found, sizes = (
+            _of_encoder(config, model) if model else (_of_words(config, corpus, data_dir), None)
+        )
+    except UnreachableError as error:
+        instead = "To train with no such model, give `embeddings='random'` and no `encoder`."
+        raise JaxratError(f"{error} {instead}") from error
+    if not (config.learns and config.method.reads_ngrams()):
+        return found, sizes
+    constants = {**found.constants, NGRAMS: _ngrams(config, corpus)}
+    table = found.table.astype(np.float16, copy=False)
+    return Embeddings(NgramVocabulary(found.vocabulary), table, constants), sizes
+
+
+def _ngrams(config: Config, corpus: Corpus) -> NgramTable:
+    train = within_words(corpus.splits["train"], MOST_WORDS)
+    target, labels = config.run.source.target(corpus.labels), labels_of(train)
+    if not isinstance(target, SeveralLabels):
+        names, classes, _ = target.as_classes(labels, labels)
+        labels = classes[:, None] == np.arange(len(names))
+    return ngram_table([example.tokens for example in train], labels)
+
+
+def _of_encoder(config: Config, model: str) -> tuple[Embeddings, Architecture]:
+    sizes, tuned = read_architecture(model), config.method.tuned()
+    if tuned and tuned > sizes.layers:
+        raise JaxratError(f"`finetune` is {tuned}, but hf:{model} has {sizes.layers} layers.")
+    frozen, _ = split_weights(read_weights(model), tuned)  # Damage should stop the run now.
+    # The linear predictor loses nothing in half precision, which halves its export.
+    dtype = np.float16 if config.method.reads_ngrams() else np.float32
+    frozen = jax.tree.map(lambda x: x.astype(dtype).astype(np.float32), frozen)
+    embeddings = model_embeddings(model, sizes.positions, dtype)
+    return embeddings._replace(constants={FROZEN: frozen} if frozen else {}), sizes
+
+
+def _of_words(config: Config, corpus: Corpus, data_dir: Path) -> Embeddings:
+    run = config.run
+    random = run.embedding_size, run.seed, run.unknown_buckets, run.vocabulary_size
+    embeddings = load_embeddings(run.embeddings, corpus, data_dir, *random)
+    if run.principal_components:
+        embeddings = embeddings.reduced(run.principal_components, corpus)
+    return embeddings.normalized() if run.normalize_embeddings else embeddings
