@@ -125,6 +125,9 @@ def test_every_output_shows_each_labels_highlight(tagged, capsys):
     assert json.loads(Path("o.jsonl").read_text())["masks"]["late"].index(True) == 2
     terminal.print_case(terminal.make_console(), Case(tagged.explain([text])[0]))
     assert "it was [delayed] and the soup was overpriced" in capsys.readouterr().out
+    tagged.evaluate("dev", output="dev.jsonl")
+    spans = [json.loads(line)["labels"] for line in Path("dev.jsonl").read_text().splitlines()]
+    assert {name for each in spans for name in each} == set(CLUES)
     assert_exports_the_same(tagged, [text, "", "味道不错 rude"])
 
 
@@ -137,8 +140,8 @@ def test_frozen_weights_are_stored_once_and_outside_the_checkpoints(tagged):
 
 def test_several_labels_refuse_a_recipe_that_cannot_highlight_each():
     rows = [{"text": f"soup {i}", "tags": ["a", "b"][: 1 + i % 2]} for i in range(40)]
-    with refused("need the linear recipe.*--encoder"):
-        jaxrat.train(task=rows, encoder="gru")
+    with refused("need the linear recipe.*Leave out --encoder.$"):
+        jaxrat.train(task=rows, selection=0.2, encoder="gru")
     with refused("which has several labels a text. Choose one of: hardkuma, full"):
         jaxrat.train(task=rows, method="a2r")
 
@@ -177,7 +180,7 @@ def test_the_rate_is_the_smallest_that_surely_costs_under_a_point(texts, mistake
 def test_a_run_says_which_rate_it_chose_and_its_export_withholds_private_ngrams(capsys):
     rng = np.random.default_rng(0)
     words = [["delayed", "Zqxwvy"], ["superb", "id_77319"]]
-    rows = [("so " + planted(words[i % 2][: 1 + (i % 7 == 0)], rng), i % 2) for i in range(1500)]
+    rows = [(planted(words[i % 2][: 1 + (i % 7 == 0)], rng), i % 2) for i in range(1500)]
     model = train(
         task=rows, faithfulness_examples=0, pretrain=2, epochs=1, **RANDOM | {"quiet": False}
     )

@@ -240,6 +240,7 @@ def test_a_flag_changes_the_recipe_only_if_it_must():
     for options in ({"linear": False}, {"mitigation": "pretrain"}, {"train_embeddings": True}):
         assert recipe(**options) == (False, "lstm", None)
     assert recipe(method="full", hidden_size=8) == (False, "lstm", None)
+    assert recipe(label_type="number") == (False, "lstm", None)
     assert settings(rows)[0].method.selection_cost == 0.01
     assert settings(rows, selection=0.2)[0].method.selection_cost == 0
 

@@ -472,6 +472,10 @@ def test_labels_that_look_alike_are_queried(labels, message):
 )
 def test_several_labels_in_a_cell_are_each_a_label(labels, label_type):
     rows = [{"text": text, "label": labels[i % len(labels)]} for i, text in enumerate(TEXTS)]
+    if label_type is None and all(re.fullmatch(r"\d(,\d)?", str(cell)) for cell in labels):
+        with refused("could be several labels.*--label_type=multi.*--label_type=number"):
+            read(rows)
+        return
     corpus, cells = read(rows, label_type=label_type), {row["text"]: row["label"] for row in rows}
     for example in everything(corpus):
         found = {name.lower() for name in itertools.compress(corpus.labels, example.label)}
@@ -487,9 +491,13 @@ TAGS = [["late", "price"][: i % 3] if i % 4 else ["price"] for i in range(len(TE
         (lambda tags: {"tags": tags}, {}),
         (lambda tags: {"tags": str(tags)}, {}),
         (lambda tags: {"tags": "; ".join(tags) or "[]"}, {}),
-        (lambda tags: {name: int(name in tags) for name in ("late", "price")}, {}),
-        (lambda tags: {name: name in tags for name in ("late", "price")}, {}),
-        (lambda tags: {name: "x" * (name in tags) for name in ("late", "price")}, {}),
+        (lambda tags: {"tags": "、".join(tags) or "None"}, {}),
+        (lambda tags: {"tags": str(tuple(tags))}, {}),
+        (lambda tags: {"tags": str(set(tags))}, {}),
+        (lambda tags: {name: int(name in tags) for name in ("late", "price", "never")}, {}),
+        (lambda tags: {name: name in tags for name in ("late", "price", "never")}, {}),
+        (lambda tags: {name: "NY"[name in tags] for name in ("late", "price", "never")}, {}),
+        (lambda tags: {n: "x" * (n in tags) for n in ("late", "price")}, {"label_type": "multi"}),
         (
             lambda tags: {"label": 1, **{name: 1.0 * (name in tags) for name in ("late", "price")}},
             {"label_column": "Late, price"},
@@ -505,8 +513,19 @@ def test_every_form_of_several_labels_gives_the_same_rows(cells, options):
     assert found == dict(zip(TEXTS, TAGS, strict=True))
 
 
-def test_a_list_of_0_and_1_has_a_place_for_each_label():
-    corpus = read([{"text": t, "label": [i % 2, 1, i % 3 // 2]} for i, t in enumerate(TEXTS)])
+def test_decimal_commas_are_no_labels_and_two_columns_of_0_and_1_are_queried():
+    assert read(with_labels("3,4", "4", "2,7", "3,3", "2", "3", "4,2")).scale == (2, 4.2)
+    with refused("--label_column=toxic,is_train if each of those is a label"):
+        read([{"text": t, "toxic": i % 2, "is_train": i % 3 // 2} for i, t in enumerate(TEXTS)])
+
+
+@pytest.mark.parametrize(
+    "written", [list, lambda bits: list(map(bool, bits)), lambda bits: str(np.array(bits, float))]
+)
+def test_a_list_of_0_and_1_has_a_place_for_each_label(written):
+    corpus = read(
+        [{"text": t, "label": written([i % 2, 1, i % 3 // 2])} for i, t in enumerate(TEXTS)]
+    )
     found = {example.text: example.label for example in everything(corpus)}
     assert [found[text] for text in TEXTS[:3]] == [(0, 1, 0), (1, 1, 0), (0, 1, 1)]
 

@@ -33,6 +33,7 @@ _UNITS = {
     "accuracy": Unit("Accuracy"),
     "balanced_accuracy": Unit("Balanced accuracy"),
     "macro_f1": Unit("Macro F1"),
+    "micro_f1": Unit("Micro F1"),
     "log_loss": Unit("Log loss", 1, "z.3f"),
     "auc": Unit("AUC"),
     "mse": Unit("MSE", 1, "z#.3g"),

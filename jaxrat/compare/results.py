@@ -145,6 +145,8 @@ class Block:
 
         balanced = any(result.row.balanced for result in self.finished)
         own = ["mse", "balanced_accuracy" if balanced else "accuracy"]
+        if any(have("micro_f1")):  # Several labels a text.
+            own = ["macro_f1", "micro_f1"]
         if all(have("posthoc_accuracy")):  # The accuracy would be the black box's.
             own = []
         of_explainers = posthoc.NAMES if any(have(posthoc.ACCURACY)) else ()

@@ -19,7 +19,7 @@ from jaxrat.pretrained.weights import learning_rate, read_architecture
 
 Layers = dict[str, Mapping[str, Any]]
 
-_MOST_ROWS_SEEN = 500_000
+_FEW_ROWS, _MOST_ROWS_SEEN = 1000, 500_000
 _SITUATIONS = {"default", "paper", "word", "sentence", "pretrained", *FITTING, *RATING_RATES}
 
 
@@ -33,6 +33,9 @@ def layers_of(options: Mapping[str, Any], profile: Profile) -> Layers:
         raise JaxratError(f"`task` is missing. It must be {TASK_NAMES.words}.")
     if "method" in given:
         given["method"] = ALIASES.get(run.method, run.method)
+    if given.get("linear") and run.source.kind == "ratings":
+        # The words that support an answer, read alone, overshoot it.
+        raise JaxratError("`linear` predicts classes or labels, and not ratings. Leave it out.")
     if given.get("linear") and run.method in LINEAR_METHODS and run.source.input_kind is TEXTS:
         return _layers(given, run, profile, linear=True)
     usual = _layers(given, run, profile, linear=False)
@@ -94,9 +97,10 @@ def _layers(given: dict[str, Any], run: RunConfig, profile: Profile, linear: boo
 
 def _linear(method: str, given: Mapping[str, Any], rows: int) -> dict[str, Any]:
     layer: dict[str, Any] = dict(LINEAR)
-    if rows:  # Few rows get small batches, for enough steps, and very many get fewer epochs.
+    if rows:  # Few rows get small batches and more epochs, for enough steps. Very many get fewer.
         layer["batch_size"] = min(max(rows // 50, 8), layer["batch_size"])
-        layer["pretrain"] = min(max(_MOST_ROWS_SEEN // rows, 2), layer["pretrain"])
+        epochs = layer["pretrain"] * (2 if rows < _FEW_ROWS else 1)
+        layer["pretrain"] = min(max(_MOST_ROWS_SEEN // rows, 2), epochs)
     if method == "full":
         layer["epochs"] = layer["pretrain"]
     elif given.get("rationale_weight"):

@@ -1,5 +1,6 @@
 """From what a user asked for to every setting of a run, and to the name of its folder."""
 
+import contextlib
 import difflib
 import hashlib
 import json
@@ -26,11 +27,12 @@ def resolve(options: Mapping[str, Any], profile: Profile | None = None) -> Confi
     if config.run.source.kind == "ratings" and given.get("mitigation") == "weight":
         raise JaxratError("`mitigation='weight'` needs classes. On ratings, use pretrain.")
     if config.run.source.kind == "labels" and not config.method.linear:
-        unfit = [name for name in given if name in fields_of(type(config.method))]
+        unfit = (
+            f"`{name}`" for name in given if _linear_without(name, given, profile or Profile())
+        )
         raise JaxratError(
             "Several labels a text need the linear recipe, whose encoder is frozen. Leave out "
-            f"`preset`, and what only other networks use{' among: ' * bool(unfit)}"
-            f"{', '.join(f'`{name}`' for name in unfit)}."
+            f"{next(unfit, 'the options that only other networks use')}."
         )
     return config
 
@@ -66,6 +68,14 @@ def default_workdir(
     if changes := sorted(config.flat().items() - usual.items()) + [("data", data)] * bool(data):
         name += "-" + hashlib.sha256(json.dumps(changes).encode()).hexdigest()[:6]
     return Path("runs", name)
+
+
+def _linear_without(name: str, given: Mapping[str, Any], profile: Profile) -> bool:
+    with contextlib.suppress(JaxratError):
+        return bool(
+            layered({k: v for k, v in given.items() if k != name}, profile).flat().get("linear")
+        )
+    return False
 
 
 def _refuse_ignored(given: Mapping[str, Any], config: Config) -> None:

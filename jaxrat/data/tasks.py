@@ -212,9 +212,8 @@ class DataConfig(OwnDataConfig):
         if self.own:
             target = _TARGETS[self.label_type or "class"]
             rate, kind = (0.3, TEXTS) if self.pair_column is None else (0.1, PAIRS)
-            return Task(
-                _only_in_training, rate, target=target, input_kind=kind, linear=kind is TEXTS
-            )
+            linear = kind is TEXTS and target is not Ratings
+            return Task(_only_in_training, rate, target=target, input_kind=kind, linear=linear)
         from jaxrat.data.datasets.tfds_sets import load_tfds
 
         load = functools.partial(load_tfds, self.task.removeprefix(TFDS))

@@ -39,6 +39,17 @@ def rationale_records(
         }
 
 
+def label_record(masks: Mapping[str, Sequence[bool]]) -> Fields:
+    """With several labels a text, each one's spans. ERASER itself has no field for them."""
+    spans = {name: spans_of(mask) for name, mask in masks.items()}
+    return {
+        "labels": {
+            name: [{"start_token": a, "end_token": b} for a, b in own]
+            for name, own in spans.items()
+        }
+    }
+
+
 def class_records(
     predictions: Sequence[Prediction],
     labels: Sequence[str],

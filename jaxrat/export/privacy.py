@@ -27,8 +27,10 @@ _ADDRESS = re.compile(r"(?<![\w.+'-])[\w.+'-]*+@[\w.-]+|(?:https?://|www\.)\S+",
 _MOST_NAMES = 0.15
 
 
-def names_in(texts: Iterable[str]) -> set[str]:
+def names_in(texts: Iterable[str], anywhere: bool = False) -> set[str]:
     """Words found only in addresses, or capitalised inside a sentence and never in lower case.
+
+    With `anywhere`, a capital at the start of a sentence counts too.
 
     >>> sorted(names_in(["Ask Ann to mail it to bo@mail.example", "The Desk is not my desk"]))
     ['@', 'ann', 'bo', 'example']
@@ -42,7 +44,7 @@ def names_in(texts: Iterable[str]) -> set[str]:
         offsets = tokenize(text)
         for (start, end), sentence in zip(offsets, sentence_numbers(text, offsets), strict=True):
             if (word := text[start:end])[0].isalnum():
-                if sentence == begun and word[0].isupper() and not word.isupper():
+                if (anywhere or sentence == begun) and word[0].isupper() and not word.isupper():
                     capitalised.append(word.lower())
                 words.add(word)
                 count, begun = count + 1, sentence
@@ -76,7 +78,9 @@ def without_private_ngrams(
     table: NgramTable, weights: Float[Array, "rows logits"], train: Sequence[Example]
 ) -> tuple[NgramTable, Float[Array, "rows logits"]]:
     """The table and its weights, less the n-grams that are there only by private words."""
-    names = {name for name in names_in(e.text for e in train) if len(name) > _SHORT}
+    texts = [example.text for example in train]
+    # A common word that this takes for a name still has its vector, and most of its n-grams.
+    names = {name for name in names_in(texts) | names_in(texts, True) if len(name) > _SHORT}
 
     def public(word: str) -> str:
         return "" if word.lower() in names or _is_identifier(word) else word

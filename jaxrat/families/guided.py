@@ -113,7 +113,7 @@ class GuidedPlayers:
     ) -> Float[Array, "texts units hints"]:
         """How far each word speaks for the whole text's answer, and how much it says at all."""
         logits, of_ngrams, of_states = self.predictor.votes(params, batch, None, reads)
-        leaning = self._problem.target.leaning(logits, params["predictor"]["bias"])[:, None]
+        leaning = self._problem.target.leaning(logits)[:, None]
         both, lengths = of_ngrams + of_states, jnp.maximum(batch.valid.sum(-1, keepdims=True), 1)
         hints = [jnp.sum(votes * leaning, -1) for votes in (both, of_ngrams, of_states)]
         hints.append(jnp.sqrt(jnp.mean(both**2, -1)))

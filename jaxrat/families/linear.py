@@ -32,7 +32,7 @@ from jaxrat.core.method import (
 )
 from jaxrat.core.ngrams import A_WORD
 from jaxrat.core.options import option
-from jaxrat.core.targets import Ratings, SeveralLabels
+from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 from jaxrat.errors import JaxratError
 from jaxrat.families.classifier import ClassifierConfig
@@ -41,10 +41,11 @@ from jaxrat.nets.network import as_network
 from jaxrat.nets.pooling import States, weighted_mean
 from jaxrat.pretrained.transformer import Read
 
-# The ends of the path, in units of scikit-learn's 1 / C. A squared error needs smaller ones.
-_PENALTIES, _FOR_SQUARES = (5.0, 0.02), 0.04
+# The ends of the path, in units of scikit-learn's 1 / C.
+_PENALTIES = (5.0, 0.02)
 # The length of each summary, beside the n-grams' of 1.
 _LENGTHS = {"vectors": 0.6, "encoder": 0.8}
+_FEW_ROWS = 100  # With so few, the summaries count twice: most n-grams have not been seen.
 # Inputs so short need weights far larger than a network's. This is for batches of 128.
 _FASTER = 6
 _PIECES_OF_A_VECTOR = 4
@@ -109,10 +110,12 @@ class LinearPredictor:
         """The scaling under which this batch's summaries have a mean of 0, and their set length."""
         real, scaling = batch.valid.any(-1, keepdims=True), {}
         count = jnp.maximum(real.sum(), 2)
+        trust = 1 + _FEW_ROWS / (self._problem.steps_per_epoch * self._config.batch_size)
         for name, (_, texts) in self.read(params, batch).items():
             centre = jnp.sum(texts * _inverse_length(texts), 0, where=real) / count
             variance = jnp.maximum(1 - centre @ centre, 1e-2) * count / (count - 1)
-            scaling[name] = {"centre": centre, "factor": _LENGTHS[name] / jnp.sqrt(variance)}
+            factor = trust * _LENGTHS[name] / jnp.sqrt(variance)
+            scaling[name] = {"centre": centre, "factor": factor}
         if not isinstance(self._problem.target, SeveralLabels):
             return {"scaling": scaling}
         # Most labels are rare, which a bias that started at 0 would take epochs to learn.
@@ -170,13 +173,12 @@ class LinearPredictor:
         return Method(init, stages, explain, self.predict, cuts=True, fitted=self.fitted)
 
     def stage(self, name: str, epochs: int) -> Stage:
-        """Regression on whole texts, along a path of ever weaker L2 penalties.
+        """Logistic regression on whole texts, along a path of ever weaker L2 penalties.
 
         Each epoch has one penalty, and ends near its optimum. The lowest dev loss picks among them.
         """
         config, steps = self._config, self._problem.steps_per_epoch
         path = np.geomspace(*_PENALTIES, 2 * epochs + 1)[1::2] / (steps * config.batch_size)
-        path *= _FOR_SQUARES if isinstance(self._problem.target, Ratings) else 1
 
         def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
             losses = task_losses(self.predict(params, batch, None, key), batch)

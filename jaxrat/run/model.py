@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrat.core import files
-from jaxrat.core.targets import Ratings
+from jaxrat.core.targets import Ratings, SeveralLabels
 from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
 from jaxrat.data.tables.columns import Columns
@@ -164,6 +164,11 @@ class Model:
                 data = encode(examples, run.vocabulary)
                 classes = eraser.class_records(predictions, self.labels, data, run.infer)
                 records = map(operator.or_, records, classes)
+            elif isinstance(run.target, SeveralLabels):
+                explained: Any = map(run.explanation, examples, predictions)
+                records = map(
+                    operator.or_, records, (eraser.label_record(e.masks) for e in explained)
+                )
             with files.writing(path) as stream:
                 stream.writelines(json.dumps(record) + "\n" for record in records)
         scores = run.score(corpus, examples, predictions)

@@ -25,6 +25,8 @@ def cheapest_rate(
     0.3
     """
     chosen = most
+    if len(of_whole) * limit < 1:  # A single text is worth more than the limit.
+        return chosen
     for rate in np.arange(most, _STEP / 2, -_STEP).round(6).tolist():
         costs = errors_at(rate) - of_whole
         # One more mistake counts too, since a few texts that all agree show little.

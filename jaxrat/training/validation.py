@@ -74,10 +74,8 @@ class Validator:
         return decoding.calibrated(extra, scores, rate), at(rate), facts
 
     def _errors(self, predictions: list[Prediction]) -> Errors:
-        """In units in which a point is 0.01."""
         target, labels, logits = self._target, self.dev.labels, logits_of(predictions)
-        errors = target.errors(labels, target.tuned(logits, labels).predicted(logits))
-        return errors / target.full_marks(target.errors(labels, target.constant(labels)))
+        return target.errors(labels, target.tuned(logits, labels).predicted(logits))
 
     def _by_threshold(
         self, params: Params, extra: Extra

@@ -34,9 +34,6 @@ class Target(ABC):
     has_classes: ClassVar[bool]
     constant_name: ClassVar[str]  # What `constant` gives, in words.
     score_format: ClassVar[str]  # For `score`, in a sentence.
-    tolerance: ClassVar[float] = (
-        0.03  # How far behind a reference model it may be, of `full_marks`.
-    )
 
     @abstractmethod
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]: ...
@@ -44,12 +41,9 @@ class Target(ABC):
     @abstractmethod
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]: ...
 
-    @abstractmethod
-    def leaning(self, logits: Array, neutral: Array) -> Float[Array, "texts outputs"]:
-        """The way in which the logits would move to give their answer more firmly.
-
-        `neutral` are the logits of a text with no words.
-        """
+    def leaning(self, logits: Array) -> Float[Array, "texts outputs"]:
+        """The way in which the logits would move to give their labels more firmly."""
+        raise NotImplementedError
 
     @abstractmethod
     def predicted(self, logits: Logits) -> Labels: ...
@@ -95,9 +89,9 @@ class Target(ABC):
     def score(self, errors: Errors) -> float:
         """The main metric, from the `errors`."""
 
-    def full_marks(self, of_constant: Errors) -> float:
-        """The mean error that counts as 100 points."""
-        return 1.0
+    def tolerance(self, of_constant: Errors) -> float:
+        """By how much the mean error may exceed a reference model's."""
+        return 0.03
 
     @abstractmethod
     def constant(self, labels: Labels) -> Any:

@@ -25,7 +25,7 @@ class Classes(Target):
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]:
         return logits.argmax(-1) == labels
 
-    def leaning(self, logits: Array, neutral: Array) -> Float[Array, "texts outputs"]:
+    def leaning(self, logits: Array) -> Float[Array, "texts outputs"]:
         """The slope of the answer's log odds."""
         answer = jax.nn.one_hot(logits.argmax(-1), logits.shape[-1])
         return answer - jax.nn.softmax(logits, where=answer == 0)

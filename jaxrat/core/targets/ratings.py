@@ -16,7 +16,6 @@ from jaxrat.core.targets.base import Errors, Labels, Logits, NamedLabel, Target,
 class Ratings(Target):
     kind, has_classes, constant_name = "ratings", False, "the mean"
     metric, score_format = "mse", ".3g"
-    tolerance = 0.1
 
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]:
         return jnp.mean((jax.nn.sigmoid(logits) - labels) ** 2, axis=-1)
@@ -24,9 +23,6 @@ class Ratings(Target):
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]:
         """Within a tenth of the range, which is half a star of beer's."""
         return self.losses(logits, labels) <= 0.1**2
-
-    def leaning(self, logits: Array, neutral: Array) -> Float[Array, "texts outputs"]:
-        return jnp.sign(logits - neutral[None])
 
     def predicted(self, logits: Logits) -> Labels:
         return np.tanh(logits / 2) / 2 + 0.5
@@ -56,9 +52,8 @@ class Ratings(Target):
     def score(self, errors: Errors) -> float:
         return float(errors.mean())
 
-    def full_marks(self, of_constant: Errors) -> float:
-        """A point is a hundredth of the variance."""
-        return self.score(of_constant) or 1.0
+    def tolerance(self, of_constant: Errors) -> float:
+        return 0.1 * self.score(of_constant)
 
     def constant(self, labels: Labels) -> Any:
         return labels.mean(0)

@@ -31,7 +31,7 @@ class SeveralLabels(Target):
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]:
         return jnp.all((logits > 0) == labels, -1)
 
-    def leaning(self, logits: Array, neutral: Array) -> Float[Array, "texts outputs"]:
+    def leaning(self, logits: Array) -> Float[Array, "texts outputs"]:
         return jax.nn.softmax(jax.nn.log_sigmoid(logits))
 
     def predicted(self, logits: Logits) -> Labels:

@@ -140,7 +140,8 @@ def binary_columns(table: Table, given: Columns, several: bool) -> list[int]:
     rivals = [c for c in free if c not in binary and _may_label(table, c)]
     rivals = [c for c in rivals if not any(map(split_named, table.values(c)[:1]))]
     plain = not set(usual) - set(binary) if several else not (usual or rivals)
-    return binary if len(binary) > 1 and plain else []
+    # Of only two, one is as likely to be a flag such as is_train.
+    return binary if len(binary) > (1 if several else 2) and plain else []
 
 
 def holds_texts(table: Table, name: str) -> bool:
@@ -225,6 +226,9 @@ def _settled(table: Table, candidates: list[int], usual: Iterable[set[str]], rol
 
 def _doubt(table: Table, role: str, flags: str, candidates: Sequence[int]) -> JaxratError:
     could = f" It could be any of {_names(table, candidates)}." if candidates else ""
+    binary = [table.columns[column] for column in candidates if is_binary(table, column)]
+    if role == "label" and len(binary) > 1:
+        flags += f", or `label_column={','.join(binary)[:200]!r}` if each of those is a label"
     return JaxratError(
         f"Cannot tell which column of {table.name} holds the {role}.{could} Give {flags}. "
         + hint(table)

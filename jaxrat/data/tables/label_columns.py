@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from jaxrat.data.tables.table import Row, Table, folded, quoted
 
-_YES = {"1", "1.0", "true", "yes", "x"}
-_NO = {"0", "0.0", "false", "no", ""}
+_YES = {"1", "1.0", "true", "yes", "y", "x"}
+_NO = {"0", "0.0", "false", "no", "n", ""}
 
 
 def is_binary(table: Table, column: int) -> bool:

@@ -42,10 +42,13 @@ def labelling(
     if names and label_type != "number" and set(names).issuperset(counts):
         used = tuple(name for name in names if name in counts)
         return _checked(Labelling(used, {name: i for i, name in enumerate(used)}), counts, column)
-    if label_type == "multi" or (label_type is None and first_with_several(counts)):
+    decimals = all(_WITH_COMMA.fullmatch(_plain(c)) or _key(c) in _MISSING for c in counts)
+    if label_type == "multi" or (
+        label_type is None and not decimals and first_with_several(counts)
+    ):
         return _several(counts, column, names)
     if label_type is None and (several := first_with_several(counts, suspected=True)):
-        other = "number" if all(_WITH_COMMA.fullmatch(_plain(c)) for c in counts) else "class"
+        other = "number" if decimals else "class"
         raise BadLabel(
             several,
             f"{quoted(several)} could be several labels. If so, give `label_type='multi'`. If it "

@@ -4,11 +4,15 @@ import collections
 import re
 from collections.abc import Callable, Collection
 
-_LISTING = re.compile(r"[,;|\n]")
+_LISTING = re.compile(r"[,;|\n\uff0c\uff1b\u3001]")
 _JOINING = re.compile(r"[\s/+&]")  # These are in the names of single classes too.
 _DECIMAL = re.compile(r"\d+,\d+")
-_ITEM = r"""(?:'[^']*'|"[^"]*"|\d+(?:\.0)?)"""
-_LIST = re.compile(rf"\[\s*{_ITEM}(?:[\s,]+{_ITEM})*\s*\]")  # As Python and NumPy print one.
+_ITEM = r"""(?:'[^']*'|"[^"]*"|\d+(?:\.0*)?|(?i:true|false))"""
+_LIST = re.compile(
+    rf"[\[({{]\s*{_ITEM}(?:[\s,]+{_ITEM})*[\s,]*[\])}}]"
+)  # As Python or NumPy print.
+_NOTHING = {"()", "set()", "none", "null", "nan"}
+_BITS = {"0": False, "1": True, "false": False, "true": True}
 _QUARTERS = {"25", "5", "75"}
 
 
@@ -24,15 +28,23 @@ def split_cells(cells: Collection[str]) -> dict[str, list[str]]:
     separator = _JOINING if not listing and first_with_several(cells) else _LISTING
 
     def split(cell: str) -> list[str]:
+        if cell.strip().casefold() in _NOTHING:
+            return []
         if not _LIST.fullmatch(cell.strip()):
             return _parts(cell, separator, str)
         items = re.findall(_ITEM, cell)
-        return [item[1:-1] if item[0] in "'\"" else item.removesuffix(".0") for item in items]
+        return [item[1:-1] if item[0] in "'\"" else item.partition(".")[0] for item in items]
 
     found = {cell: split(cell) for cell in cells}
-    sizes, items = set(map(len, found.values())), {item for own in found.values() for item in own}
-    if len(sizes) == 1 and sizes != {1} and items <= {"0", "1"}:  # A 0 or 1 for each label.
-        return {c: [str(i) for i, bit in enumerate(own) if bit == "1"] for c, own in found.items()}
+    sizes, items = (
+        set(map(len, found.values())),
+        {item.lower() for own in found.values() for item in own},
+    )
+    if len(sizes) == 1 and sizes != {1} and items <= _BITS.keys():  # A 0 or 1 for each label.
+        return {
+            c: [str(i) for i, bit in enumerate(own) if _BITS[bit.lower()]]
+            for c, own in found.items()
+        }
     return found
 
 
@@ -51,7 +63,7 @@ def first_with_several(cells: Collection[str], suspected: bool = False) -> str |
         split = {cell: own for cell, own in parts.items() if len(own) > 1}
         alone = labels = {own[0] for own in parts.values() if len(own) == 1}
         if all(_DECIMAL.fullmatch(cell.strip()) for cell in split):
-            if _are_decimals(split.values()):
+            if _are_decimals(split.values(), alone):
                 continue
         else:
             labels = alone | _movable(split.values())
@@ -72,8 +84,13 @@ def _parts(
     return [part for part in parts if part]
 
 
-def _are_decimals(pairs: Collection[list[str]]) -> bool:
-    """Whether pairs such as 3,5 are decimals: by quarters, a leading zero or a large last part."""
+def _are_decimals(pairs: Collection[list[str]], alone: Collection[str]) -> bool:
+    """Whether pairs such as 3,5 are decimals: by quarters, a leading zero or a large last part.
+
+    Or by a pair such as 3,3 beside a last part that is never a label by itself.
+    """
+    if any(a == b for a, b in pairs) and any(last not in alone for _, last in pairs):
+        return True
     highest = max((float(first) for first, _ in pairs), default=0)
     return all(last in _QUARTERS for _, last in pairs) or any(
         len(last) > 1 and (last.startswith("0") or float(last) > 10 * highest + 20)

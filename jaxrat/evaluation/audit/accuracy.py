@@ -17,8 +17,7 @@ _WHOLE_TEXT = {
     ),
     "bag_of_words": (
         "A linear model over the TF-IDF of n-grams",
-        "It does better. Try a higher `selection`, `linear`, or an `encoder` for your language and "
-        "field.",
+        "It does better. Try a higher `selection`, or `embeddings` for your language and field.",
     ),
 }
 
@@ -36,7 +35,7 @@ def accuracy_checks(errors: Mapping[str, Errors], target: Target) -> Iterator[Ch
         "That is within chance. Check that each label belongs to its text, add rows, or see "
         "whether `method='full'` learns anything.",
     )
-    tolerance = target.tolerance * target.full_marks(errors["majority"])
+    tolerance = target.tolerance(errors["majority"])
     for name, (reference, advice) in _WHOLE_TEXT.items():
         if name in errors:
             lost = (model - errors[name]).mean() > tolerance and _leads(errors[name], model, _LEAD)
