@@ -150,10 +150,12 @@ def _requested(
     def resumes(saved: Manifest) -> bool:
         config, corpus, *_ = keeping(**resume.former_defaults(saved, typed, today.config))
         differing = set(resume.differences(saved, config)) - ({"seed"} if seeds else set())
-        return not differing and not (held and corpus and corpus.fingerprint() != saved.corpus)
+        rows = held and corpus and corpus.fingerprint() + config.marks_of(corpus)
+        return not differing and not (rows and rows != saved.corpus + saved.marks)
 
     if path is None:
-        nameless = today.corpus.fingerprint() if held and today.corpus else ""
+        own = today.corpus if held else None
+        nameless = own.fingerprint() + today.config.marks_of(own) if own else ""
         usual = default_workdir(today.config, today.profile, nameless, today.options)
         usual = usual.with_name(usual.name + "-seeds" * seeds)
         path = resume.find_workdir(usual, typed, today.config, seeds, resumes)

@@ -207,6 +207,9 @@ def test_a_few_marked_rows_teach_the_selector_and_each_text_keeps_what_it_needs(
     assert model.metrics["test"]["token_f1_mean"] > 0.95
     explained = model.explain(["the soup was very very very superb and it", "it was a superb soup"])
     assert [sum(e.mask) for e in explained] == [4, 1]
+    rows[0]["rationale"] = rows[1]["rationale"] = rows[2]["rationale"] = None
+    with refused("rows of data are not those"):
+        train(task=rows, rationale_weight=1, pretrain=1, workdir=model.workdir, **options)
     with refused("needs training rows with marked words"):
         jaxrat.train(task=[(r["text"], r["label"]) for r in rows], rationale_weight=1, **RANDOM)
 

@@ -221,6 +221,7 @@ class _Task:
             # The examples that are scored, and their classes, are the same for all.
             self._scored = split_of(corpus, self._experiment.split), corpus.labels
             self._known[key] = settled, profile, corpus.fingerprint()
+            self._marks = corpus.marks_fingerprint()
         return self._known[key]
 
     def _cell(self, options: Options) -> Cell:
@@ -230,7 +231,7 @@ class _Task:
         profile = with_encoder_settings(profile, options)
         folder = self._runs / default_workdir(config, profile, given=options | settled).name
         identity = config.flat(), corpus, file_fingerprint(config.run.embeddings, self._data_dir)
-        others = _other_runs(options)
+        others = _other_runs(options) + [self._marks] * bool(options.get("rationale_weight"))
         digest = hashlib.sha256(json.dumps([*identity, *others]).encode()).hexdigest()[:6]
         apart = folder.with_name(f"{folder.name}-{digest}")
         taken = self._has_namesake or _holds_another(RunFolder(folder), config, *identity[1:])

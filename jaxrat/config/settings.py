@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from jaxrat.core.examples import Corpus
 from jaxrat.core.method import Recipe
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, SEED, one_of, option
 from jaxrat.data.tasks import CLASSIFIES_TEXTS, DataConfig
@@ -110,6 +111,10 @@ class Config(NamedTuple):
     @property
     def title(self) -> str:
         return f"{self.run.method} on {self.run.task}"
+
+    def marks_of(self, corpus: Corpus) -> str:
+        """The fingerprint of the marked words, if they train. They are then part of the data."""
+        return corpus.marks_fingerprint() if self.learns and self.method.marks_weight() else ""
 
     def flat(self) -> dict[str, Any]:
         return dataclasses.asdict(self.run) | dataclasses.asdict(self.method)

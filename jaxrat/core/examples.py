@@ -106,6 +106,11 @@ class Corpus(NamedTuple):
                 digest.update(b"" if example.pixels is None else example.pixels.tobytes())
         return digest.hexdigest()[:16]
 
+    def marks_fingerprint(self) -> str:
+        """Of the marks that a selector can learn from."""
+        marks = [example.evidence for name in SPLITS[:2] for example in self.splits[name]]
+        return hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:16]
+
 
 def labels_of(examples: Sequence[Example]) -> np.ndarray:
     return np.array([example.label for example in examples])

@@ -46,6 +46,7 @@ class Manifest(NamedTuple):
     scale: Scale | None = None  # Of a user's numeric labels.
     typed: Sequence[str] = ()  # The options that the user gave.
     inputs: Mapping[str, str] = {}  # The absolute path that an option named.
+    marks: str = ""  # The fingerprint of the marked words, if they train.
 
     def target(self, calibration: Calibration = UNCALIBRATED) -> Target:
         run = self.config.run
@@ -167,6 +168,7 @@ class RunFolder:
             if saved["format_version"] == 1:
                 options = {name: saved[name] for name in config.flat() if name in saved}
                 saved |= {"typed": typed_options(options), "inputs": {}}
+            saved.setdefault("marks", "")
             saved["labels"] = tuple(saved["labels"])
             if sizes := saved["pretrained"]:
                 settings = tuple(sizes.get("settings", ()))

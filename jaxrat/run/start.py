@@ -66,7 +66,7 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
     manifest = Manifest(config, corpus.labels, corpus.fingerprint(), vector_file, sizes, answers)
-    inputs = located(config, data_dir)
+    inputs, manifest = located(config, data_dir), manifest._replace(marks=config.marks_of(corpus))
     folder.write_manifest(manifest._replace(scale=corpus.scale, typed=request.typed, inputs=inputs))
     if config.run.own:
         write_splits(corpus, folder.splits)
@@ -81,8 +81,8 @@ def _resumed(request: Request, corpus: Corpus, vector_file: str | None) -> Embed
     """The saved vectors, if the data, the vectors' file and any black box are still the same."""
     config, folder, data_dir, *_ = request
     run, saved, embeddings = config.run, folder.read_manifest(), folder.read_embeddings()
-    now = corpus.fingerprint(), corpus.labels, corpus.scale
-    if (saved.corpus, saved.labels, saved.scale) != now:
+    now = corpus.fingerprint(), corpus.labels, corpus.scale, config.marks_of(corpus)
+    if (saved.corpus, saved.labels, saved.scale, saved.marks) != now:
         raise JaxratError(
             f"The rows of {run.task} are not those that {folder.path} was trained on. "
             "Choose another `workdir`."
