@@ -13,7 +13,14 @@ from jaxrat.data.input_kinds import TEXTS
 from jaxrat.data.own import Profile
 from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, TASK_NAMES
 from jaxrat.errors import JaxratError
-from jaxrat.families.presets import CUTTING, FINE_TUNING, FROZEN_ENCODER, LINEAR, MARKED
+from jaxrat.families.presets import (
+    CUTTING,
+    FINE_TUNING,
+    FROZEN_ENCODER,
+    LINEAR,
+    MARKED,
+    QUICK_SCORES,
+)
 from jaxrat.methods import ALIASES, FITTING, LINEAR_METHODS
 from jaxrat.pretrained.weights import learning_rate, read_architecture
 
@@ -84,7 +91,9 @@ def _layers(given: dict[str, Any], run: RunConfig, profile: Profile, linear: boo
         own = _own_vectors(encoder, given) | {"encoder": encoder}
         tuning = FROZEN_ENCODER if str(value("finetune")) in ("none", "0") else profile.of_encoder
         cut = CUTTING.get(method, {})
-        layers["the pretrained encoder"] = own if linear else FINE_TUNING | cut | {**tuning} | own
+        layers["the pretrained encoder"] = (
+            own | QUICK_SCORES if linear else FINE_TUNING | cut | {**tuning} | own
+        )
     if given.get("rationale_weight") and "selection" not in given:
         layers["the marked words"] = {"match_marks": True, "budget": "corpus"}
     config = from_flat(merged(layers) | given)

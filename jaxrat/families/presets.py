@@ -85,6 +85,8 @@ LINEAR = {
     "hidden_size": 32,
     "warmup": 0.0,
 }
+# Faithfulness reads a text 19 times, which under an encoder can take longer than training.
+QUICK_SCORES = {"faithfulness_examples": 30}
 # People mark phrases, which a selector must learn from the words around them.
 MARKED = {"selector_encoder": "gru", "hidden_size": 64, "epochs": 3}
 # A recurrent selector follows a topic across sentences. A convolutional predictor cannot, so it
