@@ -34,6 +34,7 @@ def main(values: flags.FlagValues) -> None:
                     f"--task={table}",
                     "--epochs=1",
                     "--noaudit",
+                    "--nolinear",
                 ],
                 "`explain --input`": [
                     "explain",
