@@ -58,7 +58,8 @@ def main(values: flags.FlagValues) -> None:
         axes.axhline(everything, color="#858585", linestyle=":", label="keeping every word")
         axes.set_xscale("symlog", linthresh=30, linscale=0.5)
         axes.set_xticks(COUNTS, map("{:,}".format, COUNTS))
-        axes.set(xlabel="marked training posts", ylabel="token F1 on test")
+        axes.minorticks_off()
+        axes.set(xlim=(-5, 1300), xlabel="marked training posts", ylabel="token F1 on test")
         axes.legend(frameon=False)
 
 
