@@ -82,10 +82,9 @@ def assert_matches(folder, reference, texts, *, training, dropped=(), cuts=False
     vocabulary, table, _ = model_embeddings(name, sizes.positions)
     data = encode([from_tokens(text.split(), i) for i, text in enumerate(texts)], vocabulary)
     frozen, own = split_weights(read_weights(name), tuned)
-    cls, sep, mask = (
-        vocabulary.piece(one) or vocabulary.piece(other) or 0
-        for one, other in (("[CLS]", "<s>"), ("[SEP]", "</s>"), ("[MASK]", "<mask>"))
-    )
+    of_bert = vocabulary.piece("<s>") is None  # MPNet has both kinds of mark.
+    marks = ("[CLS]", "[SEP]", "[MASK]") if of_bert else ("<s>", "</s>", "<mask>")
+    cls, sep, mask = map(vocabulary.piece, marks)
     [batch] = (
         TrainingBatches(data, 9, 0).epoch(0) if training else [next(inference_batches(data))[1]]
     )
