@@ -192,7 +192,8 @@ class _Task:
             self._experiment.own_recipes or methods <= {*LINEAR_METHODS}
         ):
             options = {"linear": False} | options
-        return {name: value for name, value in options.items() if name not in data.unused_options()}
+        unused = data.unused_options()
+        return {name: value for name, value in options.items() if name not in unused}
 
     def _acting(self, own: Options, fair: Options) -> Options:
         """A method's own flags, and whichever others act beside them."""

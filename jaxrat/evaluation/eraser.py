@@ -32,7 +32,7 @@ def rationale_records(
     examples: Sequence[Example], predictions: Sequence[Prediction]
 ) -> Iterator[Fields]:
     for example, prediction in zip(examples, predictions, strict=True):
-        spans = [{"start_token": a, "end_token": b} for a, b in spans_of(prediction.mask)]
+        spans = _span_records(prediction.mask)
         yield {
             "annotation_id": example.name,
             "rationales": [{"docid": example.name, HARD: spans, SOFT: prediction.scores.tolist()}],
@@ -41,13 +41,11 @@ def rationale_records(
 
 def label_record(masks: Mapping[str, Sequence[bool]]) -> Fields:
     """With several labels a text, each one's spans. ERASER itself has no field for them."""
-    spans = {name: spans_of(mask) for name, mask in masks.items()}
-    return {
-        "labels": {
-            name: [{"start_token": a, "end_token": b} for a, b in own]
-            for name, own in spans.items()
-        }
-    }
+    return {"labels": {name: _span_records(mask) for name, mask in masks.items()}}
+
+
+def _span_records(mask: Sequence[bool] | np.ndarray) -> list[Fields]:
+    return [{"start_token": a, "end_token": b} for a, b in spans_of(mask)]
 
 
 def class_records(

@@ -9,7 +9,6 @@ from jaxrat.config.settings import Config
 from jaxrat.core.examples import Corpus, labels_of, within_words
 from jaxrat.core.method import FROZEN, NGRAMS, Architecture
 from jaxrat.core.ngrams import NgramTable
-from jaxrat.core.targets import SeveralLabels
 from jaxrat.data.input_kinds import IMAGES
 from jaxrat.data.io.hub import UnreachableError
 from jaxrat.data.text.embeddings import Embeddings, load_embeddings, model_embeddings, pixel_means
@@ -42,17 +41,16 @@ def first_vectors(
         raise JaxratError(f"{error} {instead}") from error
     if not (config.learns and config.method.reads_ngrams()):
         return found, sizes
-    constants = {**found.constants, NGRAMS: _ngrams(config, corpus)}
+    constants = {**found.constants, NGRAMS: _ngrams(corpus)}
     table = found.table.astype(np.float16, copy=False)
     return Embeddings(NgramVocabulary(found.vocabulary), table, constants), sizes
 
 
-def _ngrams(config: Config, corpus: Corpus) -> NgramTable:
+def _ngrams(corpus: Corpus) -> NgramTable:
     train = within_words(corpus.splits["train"], MOST_WORDS)
-    target, labels = config.run.source.target(corpus.labels), labels_of(train)
-    if not isinstance(target, SeveralLabels):
-        names, classes, _ = target.as_classes(labels, labels)
-        labels = classes[:, None] == np.arange(len(names))
+    labels = labels_of(train)
+    if labels.ndim == 1:  # Several labels a text are rows of 0 and 1 already.
+        labels = labels[:, None] == np.arange(len(corpus.labels))
     return ngram_table([example.tokens for example in train], labels)
 
 

@@ -117,6 +117,13 @@ def class_scores(labels: Labels, predicted: Labels, names: Sequence[str]) -> dic
         np.bincount(each, minlength=len(names))
         for each in (labels, predicted, labels[labels == predicted])
     )
+    return scores_from_counts(wanted, given, right, names)
+
+
+def scores_from_counts(
+    wanted: np.ndarray, given: np.ndarray, right: np.ndarray, names: Sequence[str]
+) -> dict[str, float]:
+    """The same, from how many texts have each class, are given it, and are given it rightly."""
     ratios = right / given.clip(1), right / wanted.clip(1), 2 * right / (wanted + given).clip(1)
     return {
         f"{metric}[{names[c]}]": values[c].item()

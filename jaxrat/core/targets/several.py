@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from jaxrat.core.parts import Measures, Parts, parts
 from jaxrat.core.targets.base import ENDS, Errors, Labels, Logits, Target
 from jaxrat.core.targets.calibration import Calibration
-from jaxrat.core.targets.classes import BY_CLASS
+from jaxrat.core.targets.classes import scores_from_counts
 
 _FEWEST_FOR_OWN_THRESHOLD = 10
 _RESAMPLES = 200
@@ -74,13 +74,8 @@ class SeveralLabels(Target):
 
     def measures(self, labels: Labels, logits: Logits) -> Measures:
         predicted = self.predicted(logits)
-        right, wanted, given = (x.sum(0) for x in (labels * predicted, labels, predicted))
-        ratios = right / given.clip(1), right / wanted.clip(1), 2 * right / (wanted + given).clip(1)
-        by_label = {
-            f"{metric}[{self.names[c]}]": values[c].item()
-            for c in np.flatnonzero(wanted + given).tolist()
-            for metric, values in zip(BY_CLASS, (*ratios, wanted), strict=True)
-        }
+        wanted, given, right = (x.sum(0) for x in (labels, predicted, labels * predicted))
+        by_label = scores_from_counts(wanted, given, right, self.names)
         rng = np.random.RandomState(0)
         draws = (rng.randint(len(labels), size=len(labels)) for _ in range(_RESAMPLES))
         scores = [self.score(self.errors(labels[rows], predicted[rows])) for rows in draws]

@@ -40,8 +40,7 @@ def labelling(
     """The labels of a column's cells. The user may give `label_type`, and the file `names`."""
     counts = collections.Counter(cells)
     if names and label_type != "number" and set(names).issuperset(counts):
-        used = tuple(name for name in names if name in counts)
-        return _checked(Labelling(used, {name: i for i, name in enumerate(used)}), counts, column)
+        return _checked(_as_named(names, counts), counts, column)
     decimals = all(_WITH_COMMA.fullmatch(_plain(c)) or _key(c) in _MISSING for c in counts)
     if label_type == "multi" or (
         label_type is None and not decimals and first_with_several(counts)
@@ -69,6 +68,12 @@ def labelling(
     return _checked(_classes(counts, numbers), counts, column)
 
 
+def _as_named(names: Sequence[str], counts: Mapping[str, int]) -> Labelling:
+    """The classes that occur, in the order in which the file names them."""
+    used = tuple(name for name in names if name in counts)
+    return Labelling(used, {name: place for place, name in enumerate(used)})
+
+
 def _several(counts: collections.Counter[str], column: str, names: Sequence[str]) -> Labelling:
     lists, singles = split_cells(counts), collections.Counter[str]()
     for cell, own in lists.items():
@@ -78,8 +83,7 @@ def _several(counts: collections.Counter[str], column: str, names: Sequence[str]
     numbers = {name: float(name) for name in singles} if all(map(str.isdecimal, singles)) else {}
     classes = _classes(singles, numbers)
     if names and set(names).issuperset(singles):
-        used = tuple(name for name in names if name in singles)
-        classes = Labelling(used, {name: place for place, name in enumerate(used)})
+        classes = _as_named(names, singles)
     places = range(len(_checked(classes, singles, column).names))
     given = {cell: {classes.of[name] for name in own} for cell, own in lists.items()}
     rows = {cell: tuple(int(place in own) for place in places) for cell, own in given.items()}
