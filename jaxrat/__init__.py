@@ -7,16 +7,19 @@ from jaxrat.errors import JaxratError, JaxratWarning
 
 if TYPE_CHECKING:
     from jaxrat.api import load, train
+    from jaxrat.attribution.explainer import Explainer, explainer
     from jaxrat.report.explanation import (
         Explanation,
         ImageExplanation,
         MultiLabelExplanation,
         PairExplanation,
+        SignedExplanation,
     )
     from jaxrat.run.model import Model
 
 __version__ = "0.2.0"
 __all__ = [
+    "Explainer",
     "Explanation",
     "ImageExplanation",
     "JaxratError",
@@ -24,6 +27,8 @@ __all__ = [
     "Model",
     "MultiLabelExplanation",
     "PairExplanation",
+    "SignedExplanation",
+    "explainer",
     "load",
     "train",
 ]
@@ -38,6 +43,9 @@ _HOMES = {
     "ImageExplanation": "report.explanation",
     "MultiLabelExplanation": "report.explanation",
     "PairExplanation": "report.explanation",
+    "SignedExplanation": "report.explanation",
+    "Explainer": "attribution.explainer",
+    "explainer": "attribution.explainer",
     "Model": "run.model",
     "load": "api",
     "train": "api",

@@ -97,6 +97,7 @@ def load(
     """Opens the best checkpoint of a run folder, or an export. It needs no other file or network.
 
     A folder cannot hold a function. If the run explains one, give it again as `black_box`.
+    An explainer's export needs its black box too. One from the Hugging Face Hub is loaded by name.
     """
     opened = load_run_or_export(workdir, black_box)
     return ExportedModel(opened) if isinstance(opened, LoadedExport) else Model(opened)
@@ -125,7 +126,8 @@ class _Settled(NamedTuple):
 
 
 def _settled(options: Options, held: Options, data_dir: Path) -> _Settled:
-    options, corpus, profile = read_own(with_teachers_settings(with_kind(options, data_dir)), held)
+    options = with_teachers_settings(with_kind(options, data_dir))
+    options, corpus, profile = read_own(options, held, black_box_sources.labeller_of(options))
     profile = with_encoder_settings(profile, options)
     config = resolve(options, profile)
     return _Settled(config, corpus and finished(corpus, config.run), profile, options)

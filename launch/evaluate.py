@@ -1,26 +1,37 @@
-"""Scores a trained model, or a file of predictions, and prints one flat JSON object.
+"""Scores a trained model, a file of predictions, or the ways to explain a classifier.
 
     jaxrat evaluate --workdir=DIR [--split=test] [--output=predictions.jsonl]
     jaxrat evaluate --task=movies --split=dev --predictions=FILE
+    jaxrat evaluate --model=hf:MODEL --input=FILE [--methods=gate_path,search] [--output=page.html]
 
-Files of predictions are in ERASER's format.
+It prints one JSON object. Files of predictions are in ERASER's format. With --model, it also shows
+a table on stderr, and writes a report.
 """
 
 import json
+import re
+from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 import jaxrat
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
-from launch import _command, _plugins
+from launch import _command, _model, _plugins
+
+_OF_MODEL = (*_model.OWN, *_model.OF_INPUT, "input", "methods", "rationale_column", "max_examples")
+_EXAMPLES = 200
 
 
 def define(values: flags.FlagValues) -> None:
     _plugins.define(values)
     for name, description in {
         "workdir": "The folder of a training run.",
-        "output": "A .jsonl file to which the run's predictions are written too.",
+        "output": "A .jsonl file to which the run's predictions are written too. With --model, the "
+        "report's .html file, which is under runs/ by default.",
+        "input": "The texts on which to test --methods: any file that explain reads.",
+        "rationale_column": "The column of words that people marked. Default: it is inferred.",
         "against": "Another attention model's run folder, to compare the run with.",
         "predictions": "A file of predictions to score, in place of a run.",
         "task": "The corpus that --predictions is about.",
@@ -31,14 +42,30 @@ def define(values: flags.FlagValues) -> None:
     split = "train, dev or test. Beer also has test_head and test_tail. Default: test."
     flags.DEFINE_string("split", "test", split, flag_values=values)
     _command.define_data_dir(values)
+    _model.define(values)
+    methods = (
+        "The methods to test on --model, and the folders of any trained explainers. Default: "
+        "--method, which finds the words that drive each label, with leave_one_out and search."
+    )
+    flags.DEFINE_list("methods", None, methods, flag_values=values)
+    most = f"How many texts of --input the methods are tested on. Default: {_EXAMPLES}."
+    flags.DEFINE_integer("max_examples", None, most, lower_bound=1, flag_values=values)
 
 
 def main(values: flags.FlagValues) -> None:
-    of_file = values.predictions is not None
-    for name in ("workdir", "output", "against", "black_box") if of_file else ("task", "aspect"):
-        if values[name].value is not None:
-            word = "with" if of_file else "without"
-            raise JaxratError(f"--{name} has no effect {word} --predictions. Leave it out.")
+    if values.model is not None:
+        others = ("workdir", "against", "predictions", "task", "aspect", "black_box", "data_dir")
+        _model.refuse_given(
+            values, others + ("split",) * values["split"].present, "has no effect with --model"
+        )
+        print(json.dumps(_compare_methods(values)))
+        return
+    _model.refuse_given(values, _OF_MODEL, "only acts with --model")
+    if of_file := values.predictions is not None:
+        of_run = ("workdir", "output", "against", "black_box")
+        _model.refuse_given(values, of_run, "has no effect with --predictions")
+    else:
+        _model.refuse_given(values, ("task", "aspect"), "has no effect without --predictions")
     _command.require(values, "task" if of_file else "workdir")  # Before the wait for JAX.
     if of_file:
         scores = _score_file(values)
@@ -47,6 +74,39 @@ def main(values: flags.FlagValues) -> None:
             values.split, values.data_dir, output=values.output, against=values.against
         )
     print(json.dumps(scores))
+
+
+def _compare_methods(values: flags.FlagValues) -> dict[str, Any]:
+    source = files.user_path(_command.require(values, "input"))
+    output = _report_path(source, values)
+
+    from jaxrat.attribution.comparison import compared
+    from jaxrat.data.tables.streams import read_marked
+    from jaxrat.report import terminal
+    from jaxrat.report.text import inert
+
+    rows = read_marked(source, *_model.reading(values))
+    methods = values.methods and list(filter(None, map(str.strip, values.methods)))
+    with files.writing(output) as page:  # Opened first, so that a wrong path loses no work.
+        explainer, most = _model.explainer(values), values.max_examples or _EXAMPLES
+        rivals = compared(explainer, methods, rows, most, values.target_label, _command.say)
+        page.write(rivals.page())
+    table = [list(map(inert, row)) for row in rivals.table()]
+    terminal.print_table(terminal.make_console(stderr=True, wide=True), *table)
+    _command.say(f"\n{rivals.verdict}\nReport: {output}")
+    return rivals.as_json()
+
+
+def _report_path(source: Path, values: flags.FlagValues) -> Path:
+    if values.output is None:
+        names = Path(values.model.removeprefix("hf:")).name, source.name.partition(".")[0]
+        name = re.sub(r"[^\w-]", "_", "-".join(each[:80] for each in names))
+        Path("runs").mkdir(exist_ok=True)
+        return Path("runs", f"methods-{name}.html")
+    if (output := files.user_path(values.output)).suffix.lower() != ".html":
+        raise JaxratError(f"--output is {output}, but with --model it must end in .html.")
+    _model.refuse_overwriting(output, values)
+    return output
 
 
 def _score_file(values: flags.FlagValues) -> dict[str, float]:

@@ -1,8 +1,9 @@
 """Predicts from new text, and shows which words the model decided on.
 
     jaxrat explain --workdir=DIR (--text="..." | --input=FILE) [--output=FILE]
-    jaxrat explain --workdir=DIR --premise="..." --hypothesis="..."
+    jaxrat explain --model=hf:MODEL (--text="..." | --input=FILE) [--method=M] [--output=FILE]
 
+For a pair, give --premise="..." and --hypothesis="..." in place of --text.
 It prints one JSON object a text. In a terminal, it also draws the highlights, on stderr.
 """
 
@@ -15,15 +16,13 @@ from absl import flags
 
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
-from launch import _command, _plugins
+from launch import _command, _model, _plugins
 
 if TYPE_CHECKING:
     from jaxrat.run.exported import LoadedExport
     from jaxrat.run.load import LoadedRun
 
-_TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 1024, 1_000_000
 _SOURCES = ("text", "input", "premise", "hypothesis")
-_OF_INPUT = ("text_column", "pair_column", "sheet", "encoding")
 
 
 def define(values: flags.FlagValues) -> None:
@@ -35,55 +34,78 @@ def define(values: flags.FlagValues) -> None:
         "hypothesis": "Its second sentence.",
         "input": "Any file or folder that training reads, or a file with one text a line, or "
         "one pair with a tab between its sides. For a model of images, a picture or a .npy file.",
-        "text_column": "The column of texts. Default: that of training, or else it is inferred.",
-        "pair_column": "The column of second sentences, for a model of pairs.",
-        "sheet": "The sheet of an .xlsx file that has several.",
-        "encoding": "That of a text file, if it is detected wrongly.",
-        "black_box": "MODULE:FUNCTION, if the run explains a function.",
+        "black_box": "MODULE:FUNCTION, if the run explains a function. An explainer's export also "
+        "takes hf:MODEL or a run folder.",
         "output": "A file to write instead of printing: .jsonl, .csv or .html.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
+    _model.define(values)
 
 
 def main(values: flags.FlagValues) -> None:
-    workdir = files.user_path(_command.require(values, "workdir"))
+    if values.model is None:
+        if not values.workdir:
+            raise JaxratError("Give --workdir for a training run, or --model for any classifier.")
+        _model.refuse_given(values, _model.OWN, "only acts with --model")
+    else:
+        _model.refuse_given(values, ("workdir", "black_box"), "has no effect with --model")
     given = [name for name in _SOURCES if values[name].value is not None]
     source = None if values.input is None else files.user_path(values.input)
     if given not in (["text"], ["input"], ["premise", "hypothesis"]):
         raise JaxratError("Give either --text, or --input, or --premise with --hypothesis.")
-    for name in _OF_INPUT:
-        if values[name].value is not None and not source:
-            raise JaxratError(f"--{name} only acts with --input. Leave it out.")
-    if source and source.is_file() and not source.stat().st_size:
+    if not source:
+        _model.refuse_given(values, _model.OF_INPUT, "only acts with --input")
+    elif source.is_file() and not source.stat().st_size:
         raise JaxratError(f"{source} is empty, so there is nothing to explain.")
 
     from jaxrat.report import outputs
-    from jaxrat.run.exported import LoadedExport, load_run_or_export
-    from jaxrat.run.inputs import refuse_among, refuse_overwriting
 
-    run = load_run_or_export(workdir, values.black_box)
-    chunks = _chunks(_inputs(run, source, values))
-    explanations = (explanation for chunk in chunks for explanation in run.explain(chunk))
-    if values.output is None:
+    output = None if values.output is None else files.user_path(values.output)
+    explained = _by_run if values.model is None else _by_explainer
+    explanations, marking = explained(values, source, output)
+    if output:
+        outputs.write_file(explanations, output, marking)
+    else:
         drawn = sys.stdout.isatty() and sys.stderr.isatty()
         outputs.write_jsonl(_drawing(explanations) if drawn else explanations, sys.stdout)
-        return
-    output = files.user_path(values.output)
-    read = [source] if source else []
-    if isinstance(run, LoadedExport):
-        refuse_among(output, [*read, *run.parts])
-    else:
+
+
+def _by_explainer(
+    values: flags.FlagValues, source: Path | None, output: Path | None
+) -> tuple[Iterator[Any], str]:
+    if output:
+        _model.refuse_overwriting(output, values)
+    inputs: Iterable[Any] = [_typed(values)]
+    if source:
+        from jaxrat.data.tables.columns import Columns
+        from jaxrat.data.tables.streams import read_inputs
+
+        given, reading = _model.reading(values)
+        inputs = read_inputs(source, None, given, Columns(), reading)
+    return _model.explainer(values)._explained(inputs, values.target_label), "signed"
+
+
+def _by_run(
+    values: flags.FlagValues, source: Path | None, output: Path | None
+) -> tuple[Iterator[Any], str]:
+    from jaxrat.data.new_texts import chunks
+    from jaxrat.run.exported import LoadedExport, load_run_or_export
+    from jaxrat.run.inputs import refuse_overwriting
+
+    run = load_run_or_export(files.user_path(values.workdir), values.black_box)
+    inputs, read = _inputs(run, source, values), [source] if source else []
+    if output and isinstance(run, LoadedExport):
+        files.refuse_among(output, [*read, *run.parts])
+    elif output:
         refuse_overwriting(output, run.folder, files.find_data_dir(None), read)
-    outputs.write_file(explanations, output, run.marking)
+    return (each for chunk in chunks(inputs) for each in run.explain(chunk)), run.marking
 
 
 def _inputs(
     run: "LoadedRun | LoadedExport", source: Path | None, values: flags.FlagValues
 ) -> Iterable[Any]:
     from jaxrat.data.new_images import read_images
-    from jaxrat.data.tables.columns import Columns
     from jaxrat.data.tables.streams import read_inputs
-    from jaxrat.data.tasks import OwnDataConfig
 
     paired, image = run.task.kind == "pairs", run.vocabulary.image
     if image:
@@ -91,26 +113,16 @@ def _inputs(
             raise JaxratError(f"The model in {run.folder.path} explains images. Give --input.")
         return read_images(source, image)
     if source:
-        options: dict[str, Any] = {name: values[name].value for name in _OF_INPUT}
-        asked = OwnDataConfig(**options)
-        given, trained = Columns.of(asked), run.columns
-        reading = given.reading(_command.note_once(), asked.encoding, asked.sheet, *trained)
-        return read_inputs(source, paired, given, trained, reading)
+        given, reading = _model.reading(values, *run.columns)
+        return read_inputs(source, paired, given, run.columns, reading)
     if paired != (values.text is None):
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
         raise JaxratError(f"The model in {run.folder.path} explains {wanted}, or --input.")
-    return [(values.premise, values.hypothesis) if paired else values.text]
+    return [_typed(values)]
 
 
-def _chunks(inputs: Iterable[Any]) -> Iterator[list[Any]]:
-    chunk, size = [], 0
-    for item in inputs:
-        chunk.append(item)
-        size += len(item)
-        if len(chunk) == _TEXTS_AT_ONCE or size > _CHARACTERS_AT_ONCE:
-            yield chunk
-            chunk, size = [], 0
-    yield chunk
+def _typed(values: flags.FlagValues) -> Any:
+    return (values.premise, values.hypothesis) if values.text is None else values.text
 
 
 def _drawing(explanations: Iterable[Any]) -> Iterator[Any]:

@@ -22,7 +22,7 @@ PUBLIC = (
 LAYERS = """
     launch
     compare extend attention distributions
-    api
+    api attribution
     run
     report training export
     evaluation

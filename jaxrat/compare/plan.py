@@ -23,6 +23,7 @@ from jaxrat.evaluation import highlights
 from jaxrat.evaluation.evaluators import metric_names
 from jaxrat.families.posthoc import is_function
 from jaxrat.methods import LINEAR_METHODS
+from jaxrat.run.black_box_sources import labeller_of
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.resume import differences
 from jaxrat.run.teacher import with_teachers_settings
@@ -213,9 +214,11 @@ class _Task:
     def _data(self, options: Options) -> tuple[Options, Profile, str]:
         """The columns that were found, the profile, and the corpus's fingerprint."""
         wanted = {k: v for k, v in options.items() if k in _OF_DATA}
-        if (key := json.dumps(wanted, sort_keys=True)) not in self._known:
+        labeller = labeller_of(options)
+        key = json.dumps([wanted, labeller and options["black_box"]], sort_keys=True)
+        if key not in self._known:
             vectors = {k: v for k, v in options.items() if k in ("embeddings", "encoder")}
-            given, corpus, profile = read_own(wanted | vectors, {})
+            given, corpus, profile = read_own(wanted | vectors, {}, labeller)
             settled = {name: value for name, value in given.items() if name not in vectors}
             data = DataConfig(**settled)
             corpus = finished(corpus, data) if corpus else load_corpus(data, self._data_dir)

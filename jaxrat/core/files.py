@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -73,6 +73,17 @@ def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
                 (partial / name).write_bytes(content)
     except OSError as error:
         raise JaxratError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def refuse_among(output: Path, read: Iterable[Path]) -> None:
+    """Refuses an output that is one of the paths that are read, links to one or lies in one."""
+    around = [output, *output.resolve().parents] if output.exists() else []
+    for path in filter(os.path.exists, read):
+        if any(map(path.samefile, around)):
+            raise JaxratError(
+                f"`output` would overwrite {output}, which the command or its run reads. "
+                "Choose another name."
+            )
 
 
 def scratch_folder(prefix: str) -> Path:

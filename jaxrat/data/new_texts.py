@@ -1,6 +1,7 @@
 """Turns what a user asks to have explained into examples."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from jaxrat.errors import JaxratError, warn
 
 MAX_WORDS = 65_536
 MAX_WORDS_A_SIDE = 500  # A pair's cells grow with the square of its length.
+_CHARACTERS_AT_ONCE = 1_000_000
+
+T = TypeVar("T", bound=Sized)
 
 
 class Tokenized(str):
@@ -42,6 +46,19 @@ def in_words(example: Example) -> Example:
         firsts = starts.searchsorted([start for start, _ in offsets])
         evidence = spans_of(np.logical_or.reduceat(mask_of(evidence, example.size), firsts))
     return example._replace(offsets=offsets, evidence=evidence)
+
+
+def chunks(inputs: Iterable[T], most: int = 1024) -> Iterator[list[T]]:
+    """Texts, pairs or images in lists of up to `most`, or of about a million characters."""
+    chunk, size = list[T](), 0
+    for item in inputs:
+        chunk.append(item)
+        size += sum(map(len, item)) if isinstance(item, tuple) else len(item)
+        if len(chunk) == most or size > _CHARACTERS_AT_ONCE:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 def text_examples(texts: object) -> list[Example]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrat.core.examples import Corpus, fixed_sample
-from jaxrat.data.tables.corpus import read_corpus
+from jaxrat.data.tables.corpus import Labeller, read_corpus
 from jaxrat.data.tables.formats import format_of
 from jaxrat.data.tasks import ENGLISH, IN_MEMORY, MULTILINGUAL, TASK_NAMES, VERY_LONG, DataConfig
 from jaxrat.data.text.language import is_english
@@ -71,7 +71,7 @@ def set_aside(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
 
 
 def read_own(
-    options: Mapping[str, Any], held: Mapping[str, Any]
+    options: Mapping[str, Any], held: Mapping[str, Any], labeller: Labeller | None = None
 ) -> tuple[dict[str, Any], Corpus | None, Profile]:
     """The options with their columns as the data spells them, the corpus, and its profile."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -81,7 +81,7 @@ def read_own(
     if config.task is None or not config.own:
         return given, None, Profile()
     sources = _sources(config, held)
-    corpus, settled = read_corpus(sources, config)
+    corpus, settled = read_corpus(sources, config, labeller)
     found = {name: value for name, value in settled.items() if name not in given}
     if settled.get("label_type") == "multi" and settled.get("pair_column"):
         raise JaxratError("A pair of texts takes one class, and not several labels.")

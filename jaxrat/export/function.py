@@ -35,21 +35,33 @@ class Padded(NamedTuple):
         return places < self.lengths[..., None]
 
 
-def explain_padded(method: Method, params: Params, extra: Extra, texts: Padded) -> Output:
+def explain_padded(
+    method: Method, params: Params, extra: Extra, texts: Padded, answers: Array | None = None
+) -> Output:
+    """An explainer also takes its black box's `answers`."""
     (ids, sentences, lengths), valid = texts, texts.valid
-    batch = Batch(ids, valid, sentences, 0 * lengths, lengths >= 0, one_text_a_row(valid))
+    batch = Batch(ids, valid, sentences, 0 * lengths, lengths >= 0, one_text_a_row(valid), answers)
     return method.explain(params, extra, batch)
 
 
 def explain_for_any_shape(
-    method: Method, params: Params, extra: Extra, pieces: int, widest: int | None = None
+    method: Method,
+    params: Params,
+    extra: Extra,
+    pieces: int,
+    widest: int | None = None,
+    classes: int = 0,
 ) -> jax.export.Exported:
-    """`explain_padded` with the weights as constants. A transformer needs `widest`, its length."""
+    """`explain_padded` with the weights as constants. A transformer needs `widest`, its length.
+
+    An explainer needs the number of its black box's `classes`.
+    """
 
     def explain(*arrays: Array) -> dict[str, Float[Array, "texts ..."]]:
         # Without the barrier, the compiler would store the widened weights after all.
         widened = jax.tree.map(jnp.float32, jax.lax.optimization_barrier(halved))
-        return explain_padded(method, params | widened, extra, Padded(*arrays))._asdict()
+        texts, answers = Padded(*arrays[:3]), arrays[3:]
+        return explain_padded(method, params | widened, extra, texts, *answers)._asdict()
 
     halved = jax.tree.map(lambda x: np.asarray(x, np.float16), {FROZEN: params.get(FROZEN)})
     if not jax.tree.all(jax.tree.map(np.array_equal, halved, {FROZEN: params.get(FROZEN)})):
@@ -58,7 +70,8 @@ def explain_for_any_shape(
     limits = ["words >= 2", *([f"words <= {widest}"] if widest else [])]
     texts, words = jax.export.symbolic_shape("texts, words", constraints=limits)
     shapes = (texts, words, pieces), (texts, words), (texts,)
-    inputs = (jax.ShapeDtypeStruct(shape, jnp.int32) for shape in shapes)
+    inputs = [jax.ShapeDtypeStruct(shape, jnp.int32) for shape in shapes]
+    inputs += [jax.ShapeDtypeStruct((texts, classes), jnp.float32)] if classes else []
     with contextlib.ExitStack() as restore:
         for name, value in _NO_SOURCE_PATHS.items():
             restore.callback(jax.config.update, name, getattr(jax.config, name))

@@ -1,6 +1,7 @@
 """A model that jaxrat has exported. It needs what the requirements.txt beside it lists.
 
-`explain(texts)` gives a dict for each text, with the fields of `jaxrat explain`.
+`explain(texts)` gives a dict for each text, with the fields of `jaxrat explain`. An explainer of a
+black box is called as `explain(texts, probabilities)`, with that model's answers.
 """
 
 import contextlib
@@ -51,18 +52,19 @@ class _Input(NamedTuple):
     sentences: list[int]
 
 
-def explain(texts: Iterable[Any]) -> list[dict[str, Any]]:
+def explain(texts: Iterable[Any], probabilities: Any = None) -> list[dict[str, Any]]:
     """One result a text, in order. A model of pairs takes (premise, hypothesis)."""
     if isinstance(texts, str | dict) or hasattr(texts, "columns"):
         raise TypeError("explain takes a list of texts. For one text, pass [text].")
     model, warn = _own_package(), functools.partial(warnings.warn, stacklevel=4)
-    return explain_with(model, [_split(model, text) for text in texts], warn)
+    return explain_with(model, [_split(model, text) for text in texts], warn, probabilities)
 
 
 def explain_with(
-    model: Package, texts: Iterable[Words], warn: Callable[[str], None]
+    model: Package, texts: Iterable[Words], warn: Callable[[str], None], probabilities: Any = None
 ) -> list[dict[str, Any]]:
     inputs = [_encoded(model, text, warn) for text in texts]
+    answers = _answers(model.facts, probabilities, len(inputs))
     widths = [_width(model, item.ids) for item in inputs]
     results = {}
     for width in set(widths):
@@ -70,8 +72,9 @@ def explain_with(
         step = max(_CELLS_AT_ONCE // width, 1)
         for chosen in (places[start : start + step] for start in range(0, len(places), step)):
             arrays = _padded([inputs[i] for i in chosen], width)
+            given = [each[np.resize(chosen, len(arrays[0]))] for each in answers]
             with _blaming_another_jax(model.folder, model.facts):
-                output = jax.device_get(model.function.call(*arrays))
+                output = jax.device_get(model.function.call(*arrays, *given))
             for row, place in enumerate(chosen):
                 own = {name: values[row] for name, values in output.items()}
                 results[place] = _result(model.facts, inputs[place], **own)
@@ -112,6 +115,25 @@ def _blaming_another_jax(folder: Path, facts: dict[str, Any]) -> Iterator[None]:
             f"The export in {folder} needs JAX {needed}, and the installed JAX {jax.__version__} "
             f"cannot read it ({reason}). Run `pip install jax=={needed}`, or export its run again."
         ) from error
+
+
+def _answers(facts: dict[str, Any], probabilities: Any, count: int) -> list[np.ndarray]:
+    """The function's last argument, if it explains a black box. `columns` place each label."""
+    if not (columns := facts.get("columns")):
+        if probabilities is not None:
+            raise TypeError("This model makes its own predictions, and takes no probabilities.")
+        return []
+    answers = np.asarray(() if probabilities is None else probabilities, np.float32)
+    answers = answers if count else answers.reshape(0, len(columns))
+    if answers.shape != (count, len(columns)) or not (
+        (answers >= 0).all() and np.allclose(answers.sum(-1), 1, atol=0.01)
+    ):
+        order = ", ".join(facts["labels"][label] for label in np.argsort(columns))
+        raise ValueError(
+            "Call explain(texts, probabilities), with a row of the black box's probabilities for "
+            f"each text, in this order: {order}."
+        )
+    return [answers[:, columns]]
 
 
 def _split(model: Package, text: Any) -> Words:

@@ -1,7 +1,6 @@
 """What all explainers of a black box share: they keep the k units that they score highest."""
 
 import dataclasses
-import re
 from typing import Any
 
 import jax
@@ -10,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxrat import samplers
 from jaxrat.core.batch import Batch
+from jaxrat.core.functions import FUNCTION
 from jaxrat.core.method import EMBEDDINGS, Attribute, Method, Output, Problem
 from jaxrat.core.options import POSITIVE, Options, one_of, option
 from jaxrat.core.types import Extra, Key, Params, PerUnit
@@ -18,19 +18,25 @@ from jaxrat.nets.classifiers import ImageCNN, TextCNN
 from jaxrat.nets.explainers import PixelConvolutions, PixelSlopes, TextExplainer
 from jaxrat.nets.network import Network, as_network
 
-FUNCTION = re.compile(r"([\w.]{2,}):([\w.]+)")  # One letter before the colon is a drive.
 IN_MEMORY = "<function>"
 
 
+def is_pretrained(black_box: object) -> bool:
+    return isinstance(black_box, str) and black_box.startswith("hf:")
+
+
 def is_function(black_box: str | None) -> bool:
-    return black_box == IN_MEMORY or bool(black_box and FUNCTION.fullmatch(black_box))
+    """Whether the run only calls it, and keeps no copy. A Hugging Face model counts."""
+    named = bool(black_box and FUNCTION.fullmatch(black_box))
+    return named or black_box == IN_MEMORY or is_pretrained(black_box)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PosthocConfig(Options):
     black_box: str | None = option(
         None,
-        "The model to explain: a finished run's folder, or MODULE:FUNCTION. "
+        "The model to explain: a finished run's folder, MODULE:FUNCTION, or hf:MODEL, for which "
+        "your file needs no labels. "
         "Default: the paper's CNN, which is trained once for a task.",
     )
     black_box_classes: str | None = option(

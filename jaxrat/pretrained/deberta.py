@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxrat.core.method import Architecture
-from jaxrat.pretrained.family import Context, Extras, Family, Heads, Scores, require
+from jaxrat.pretrained.family import Context, Extras, Family, Head, Heads, Scores, gelu, require
 from jaxrat.pretrained.layers import normalize
 
 
@@ -63,5 +63,6 @@ FAMILY = Family(
     settings=_settings,
     extras=_extras,
     scores=_scores,
+    head=Head(activation=gelu, needs={"pooler_hidden_act": "gelu"}),
     learning_rate=2e-5,
 )

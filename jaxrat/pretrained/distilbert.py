@@ -1,6 +1,8 @@
 """DistilBERT (Sanh et al., 2019)."""
 
-from jaxrat.pretrained.family import Family
+import jax
+
+from jaxrat.pretrained.family import Family, Head
 
 FAMILY = Family(
     layer="transformer.layer",
@@ -11,5 +13,6 @@ FAMILY = Family(
     segments=None,
     sizes=("dim", "n_layers", "n_heads", "hidden_dim"),
     activation="activation",
+    head=Head("pre_classifier", jax.nn.relu),
     learning_rate=5e-5,
 )

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -35,6 +37,20 @@ def dot_product(q: Heads, k: Heads, context: Context) -> Scores:
     return q @ k.mT / q.shape[-1] ** 0.5
 
 
+class Head(NamedTuple):
+    """A sequence classifier's layers, after the encoder. The defaults are BERT's."""
+
+    dense: str = "pooler.dense"
+    activation: Callable[[Array], Array] = jnp.tanh
+    norm: str | None = None
+    output: str = "classifier"
+    needs: Mapping[str, Any] = {}  # What the config must say of it, if it says anything.
+
+
+def gelu(x: Array) -> Array:
+    return x * ((1 + jax.lax.erf(x * 0.5**0.5)) / 2)  # jax.nn.gelu takes twice as long.
+
+
 class Family(NamedTuple):
     """The defaults are BERT's."""
 
@@ -61,6 +77,7 @@ class Family(NamedTuple):
     scores: Callable[[Heads, Heads, Context], Scores] = dot_product
     norms_first: bool = False  # Before each sublayer and at the end, instead of after each.
     gated: bool = False  # Whether the feed-forward layer is a GeGLU (Shazeer, 2020).
+    head: Head = Head()
     learning_rate: float = 3e-5  # For fine-tuning a model whose states have 768 numbers.
 
 

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.components.dropout import dropout
 from jaxrat.core.method import Architecture
-from jaxrat.pretrained.family import Context, Family, Heads
+from jaxrat.pretrained.family import Context, Family, Heads, gelu
 
 States = Float[Array, "width size"]
 
@@ -33,25 +34,40 @@ class Stack(NamedTuple):
 
     def __call__(self, x: States, row: Row, key: PRNGKeyArray | None = None) -> States:
         """The first layer brings the embeddings' norm with it, and the last any final one."""
-        count, epsilon = len(self.layers["query"]["bias"]), self.architecture.epsilon
+        count = len(self.layers["query"]["bias"])
         if self.first == 0:
-            if "positions" in self.weights:
-                x += self.weights["positions"][row.positions]
-            x = dropout(key, normalize(self.weights["norm"], x, epsilon), self.dropout_rate)
+            x = self.begin(x, row, key)
         keys = None if key is None else jax.random.split(key, count)
         each = self.layers, self.first + jnp.arange(count), keys
-        x, _ = jax.lax.scan(lambda x, now: (self._layer(x, row, *now), None), x, each)
-        if self.family.norms_first and self.first + count == self.architecture.layers:
-            x = normalize({k: self.weights[f"last_{k}"] for k in ("weight", "bias")}, x, epsilon)
-        return x
+        x, _ = jax.lax.scan(lambda x, now: (self.layer(x, row, *now), None), x, each)
+        return self.end(x) if self.first + count == self.architecture.layers else x
 
-    def _layer(
-        self, x: States, row: Row, own: Any, number: Int[Array, ""], key: PRNGKeyArray | None
+    def begin(self, x: States, row: Row, key: PRNGKeyArray | None = None) -> States:
+        if "positions" in self.weights:
+            x += self.weights["positions"][row.positions]
+        x = normalize(self.weights["norm"], x, self.architecture.epsilon)
+        return dropout(key, x, self.dropout_rate)
+
+    def end(self, x: States) -> States:
+        if not self.family.norms_first:
+            return x
+        last = {name: self.weights[f"last_{name}"] for name in ("weight", "bias")}
+        return normalize(last, x, self.architecture.epsilon)
+
+    def layer(
+        self,
+        x: States,
+        row: Row,
+        own: Any,
+        number: Int[Array, ""],
+        key: PRNGKeyArray | None = None,
+        wanted: Int[Array, " cells"] | slice = np.s_[:],
     ) -> States:
+        """One layer, with its `own` weights. It gives the states of only the `wanted` cells."""
         family, sizes = self.family, self.architecture
 
         def project(name: str, x: States) -> Heads:
-            return _dense(own[name], x).reshape(x.shape[0], sizes.heads, -1).swapaxes(0, 1)
+            return dense(own[name], x).reshape(x.shape[0], sizes.heads, -1).swapaxes(0, 1)
 
         def attend(x: States) -> States:
             context = Context(sizes, self.weights, project, number, row.positions)
@@ -59,14 +75,13 @@ class Stack(NamedTuple):
             if row.gates is not None:
                 scores += jnp.log(row.gates)[None, None]
             related = (row.texts[:, None] == row.texts[None])[None]
-            attention = jax.nn.softmax(jnp.where(related, scores, -jnp.inf))
-            merged = (attention @ project("value", x)).swapaxes(0, 1).reshape(x.shape)
-            return _dense(own["merge"], merged)
+            attention = jax.nn.softmax(jnp.where(related, scores, -jnp.inf)[:, wanted])
+            merged = (attention @ project("value", x)).swapaxes(0, 1)
+            return dense(own["merge"], merged.reshape(merged.shape[0], x.shape[1]))
 
         def feed(x: States) -> States:
-            wide, *gate = jnp.split(_dense(own["widen"], x), 1 + family.gated, axis=-1)
-            wide *= (1 + jax.lax.erf(wide * 0.5**0.5)) / 2  # jax.nn.gelu takes twice as long.
-            return _dense(own["shrink"], wide * gate[0] if gate else wide)
+            wide, *gate = jnp.split(dense(own["widen"], x), 1 + family.gated, axis=-1)
+            return dense(own["shrink"], gelu(wide) * gate[0] if gate else gelu(wide))
 
         keys = (None, None) if key is None else jax.random.split(key)
         for sublayer, name, key in zip((attend, feed), ("merge", "shrink"), keys, strict=True):
@@ -74,7 +89,8 @@ class Stack(NamedTuple):
             if family.norms_first:  # The embeddings' norm serves the first sublayer.
                 normed = normalize(norm, x, sizes.epsilon)
                 read = jnp.where((number == 0) & (sublayer is attend), x, normed)
-            x += dropout(key, sublayer(read), self.dropout_rate)
+            change = dropout(key, sublayer(read), self.dropout_rate)
+            x = (x[wanted] if sublayer is attend else x) + change
             if not family.norms_first:
                 x = normalize(norm, x, sizes.epsilon)
         return x
@@ -86,5 +102,5 @@ def normalize(own: Any, x: States, epsilon: float) -> States:
     return standard * own["weight"][None] + own["bias"][None]
 
 
-def _dense(own: Any, x: States) -> States:
+def dense(own: Any, x: States) -> States:
     return x @ own["weight"].T + own["bias"][None]

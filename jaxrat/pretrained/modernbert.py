@@ -7,7 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrat.core.method import Architecture
-from jaxrat.pretrained.family import Context, Family, Heads, Scores, Tensors, dot_product, require
+from jaxrat.pretrained.family import (
+    Context,
+    Family,
+    Head,
+    Heads,
+    Scores,
+    Tensors,
+    dot_product,
+    gelu,
+    require,
+)
 
 _BASES = {"full": ("global_rope_theta", 160_000.0), "sliding": ("local_rope_theta", 10_000.0)}
 
@@ -73,5 +83,6 @@ FAMILY = Family(
     scores=_scores,
     norms_first=True,
     gated=True,
+    head=Head("head.dense", gelu, "head.norm", needs={"classifier_activation": "gelu"}),
     learning_rate=5e-5,
 )

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrat.pretrained import roberta
 from jaxrat.pretrained.family import Context, Family, Heads, Scores, dot_product
 
 _BUCKETS, _FAR = 32, 128
@@ -29,5 +30,6 @@ FAMILY = Family(
         "distances": ("encoder.relative_attention_bias.weight", (_BUCKETS, sizes.heads))
     },
     scores=_scores,
+    head=roberta.HEAD,
     learning_rate=2e-5,
 )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrat.pretrained.family import Family, require
+from jaxrat.pretrained.family import Family, Head, require
 
 
 def _settings(config: Mapping[str, Any]) -> tuple[float, ...]:
@@ -11,4 +11,5 @@ def _settings(config: Mapping[str, Any]) -> tuple[float, ...]:
     return ()
 
 
-FAMILY = Family(first_position=2, settings=_settings, learning_rate=2e-5)
+HEAD = Head("classifier.dense", output="classifier.out_proj")
+FAMILY = Family(first_position=2, settings=_settings, head=HEAD, learning_rate=2e-5)

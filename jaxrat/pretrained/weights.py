@@ -1,7 +1,8 @@
 """The sizes and weights of a pretrained transformer, from its Hugging Face files."""
 
 import warnings
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ from jaxrat.data.io import hub
 from jaxrat.data.text.bert_tokenizer import read_json
 from jaxrat.errors import JaxratError
 from jaxrat.pretrained import bert, deberta, distilbert, modernbert, mpnet, roberta
-from jaxrat.pretrained.family import PARTS, Unsupported, require
+from jaxrat.pretrained.family import PARTS, Tensors, Unsupported, require
 
 FAMILIES = {  # By `model_type`.
     "bert": bert.FAMILY,
@@ -27,10 +28,14 @@ _LONGEST_WINDOW = 1024
 # With RoBERTa's spellings, which its files need not state.
 _SPECIALS = {"cls_token": "<s>", "sep_token": "</s>", "mask_token": "<mask>"}
 _POOLINGS = {"mean": "mean_tokens", "cls": "cls_token", "max": "max_tokens"}
+_OTHER_ENCODER = "Give `encoder` one of those, such as hf:sentence-transformers/all-MiniLM-L6-v2."
 _POSITIONS = "embeddings.position_embeddings.weight"
 
 
-def read_architecture(model: str) -> Architecture:
+def read_architecture(
+    model: str, window: int = _LONGEST_WINDOW, advice: str = _OTHER_ENCODER
+) -> Architecture:
+    """With at most `window` positions. `advice` ends the message about an unsupported model."""
     path = hub.find(model, "config.json")
     config = read_json(path)
     try:
@@ -51,13 +56,13 @@ def read_architecture(model: str) -> Architecture:
             raise ValueError("its sizes do not fit together")
     except Unsupported as error:
         raise JaxratError(
-            f"hf:{model} {error}. `encoder` takes BERT, DistilBERT, RoBERTa, XLM-R, MPNet, "
-            "DeBERTa-v3 and ModernBERT, such as hf:sentence-transformers/all-MiniLM-L6-v2."
+            f"hf:{model} {error}. jaxrat reads BERT, DistilBERT, RoBERTa, XLM-R, MPNet, "
+            f"DeBERTa-v3 and ModernBERT. {advice}"
         ) from None
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
         raise JaxratError(f"{path} is damaged ({problem}). Fetch it again.") from error
-    window = min(longest, _LONGEST_WINDOW)
+    window = min(longest, window)
     return Architecture._make([*sizes, window, epsilon, kind, _pooling(model), settings])
 
 
@@ -96,40 +101,66 @@ def split_weights(
     return weights | {"layers": lower}, {"layers": upper} if tuned else {}
 
 
-def read_weights(model: str) -> dict[str, Any]:
-    """All but the table of word pieces, in the structure of `weight_shapes`."""
-    architecture = read_architecture(model)
-    family, shapes = FAMILIES[architecture.family], weight_shapes(architecture)
+class Saved(NamedTuple):
+    """A model's tensors, under its family's names. `path` is their file."""
+
+    path: Path
+    tensors: Tensors
+
+    def tensor(self, name: str, shape: tuple[int, ...], rows: slice = np.s_[:]) -> np.ndarray:
+        if name not in self.tensors or self.tensors[name][rows].shape != shape:
+            raise JaxratError(f"{self.path} has no {name} of the size that its config.json gives.")
+        return self.tensors[name][rows]
+
+
+def read_saved(model: str, architecture: Architecture) -> Saved:
+    """All but the table of word pieces."""
+    family = FAMILIES[architecture.family]
     path, saved = hub.read_tensors(model, lambda name: not name.endswith(family.table))
     # A model that was saved with a head has a prefix, such as "bert.", on the encoder's weights.
     first_norm = next((name for name in saved if f"{family.norm}." in name), "")
     prefix = first_norm.partition(family.norm)[0]
     tensors = {_modern(name.removeprefix(prefix)): value for name, value in saved.items()}
-    tensors = family.regular(tensors, architecture)
+    return Saved(path, family.regular(tensors, architecture))
 
-    def tensor(name: str, shape: tuple[int, ...], rows: slice = np.s_[:]) -> np.ndarray:
-        if name not in tensors or tensors[name][rows].shape != shape:
-            raise JaxratError(f"{path} has no {name} of the size that its config.json gives.")
-        return tensors[name][rows]
 
-    def stacked(part: str, theirs: str, kind: str) -> np.ndarray:
-        count, *shape = shapes["layers"][part][kind]
-        names = (f"{family.layer}.{i}.{theirs}.{kind}" for i in range(count))
-        return np.stack([tensor(name, tuple(shape)) for name in names])
+def read_weights(model: str) -> dict[str, Any]:
+    """All but the table of word pieces, in the structure of `weight_shapes`."""
+    architecture = read_architecture(model)
+    saved = read_saved(model, architecture)
+    layers = jax.tree.map(lambda *each: np.stack(each), *layer_weights(saved, architecture))
+    return {"specials": _specials(model), "layers": layers, **outer_weights(saved, architecture)}
 
+
+def layer_weights(saved: Saved, architecture: Architecture) -> list[dict[str, Any]]:
+    family, shapes = FAMILIES[architecture.family], weight_shapes(architecture)["layers"]
+    return [
+        {
+            part: {
+                kind: saved.tensor(f"{family.layer}.{number}.{theirs}.{kind}", shape[1:])
+                for kind, shape in shapes[part].items()
+            }
+            for part, theirs in zip(PARTS, family.parts, strict=True)
+        }
+        for number in range(architecture.layers)
+    ]
+
+
+def outer_weights(saved: Saved, architecture: Architecture) -> dict[str, Any]:
+    """Those outside the layers. The positions include the vector of the first segment."""
+    family, shapes, tensor = (
+        FAMILIES[architecture.family],
+        weight_shapes(architecture),
+        saved.tensor,
+    )
     weights: dict[str, Any] = {
-        "specials": _specials(model),
         **{ours: tensor(*theirs) for ours, theirs in family.extras(architecture).items()},
         "norm": {k: tensor(f"{family.norm}.{k}", shape) for k, shape in shapes["norm"].items()},
-        "layers": {
-            part: {name: stacked(part, theirs, name) for name in ("weight", "bias")}
-            for part, theirs in zip(PARTS, family.parts, strict=True)
-        },
     }
     if (first := family.first_position) is not None:
         rows = np.s_[first : first + architecture.positions]
         weights["positions"] = tensor(_POSITIONS, shapes["positions"], rows)
-    if family.segments:  # Every piece is of the first segment.
+    if family.segments:
         segment = tensor(family.segments, (1, architecture.size), np.s_[:1])
         weights["positions"] = weights["positions"] + segment
     return weights

@@ -59,6 +59,38 @@ class MultiLabelExplanation(Explanation):
 
 
 @dataclasses.dataclass(frozen=True)
+class SignedExplanation(Explanation):
+    """An `Explanation` from `jaxrat.explainer`, whose words speak for or against a label.
+
+    `label` and `probabilities` are the model's own, on the untouched text. A word's score is about
+    what it adds to the log-odds of `target`, or to the number that the model predicts. `mask` marks
+    the words that score highest. A pair's `text` is its two sides, with a line break between.
+
+    Attributes:
+        target: The label that the scores are for.
+        truncated: Whether the text was too long. If so, `tokens` lacks the end of it.
+        boundary: In a pair, how many of the tokens are from the first side.
+        masks: If the model gives any number of labels, a mask for each that it gives this text.
+        flip: From `search`, a few words whose removal changes whether the model gives `target`.
+            It marks none if the search found no such words.
+        keep: From `search`, a few words from which the model gives the same answer on `target`.
+    """
+
+    target: str
+    truncated: bool
+    boundary: int | None
+    masks: dict[str, list[bool]]
+    flip: list[bool] | None
+    keep: list[bool] | None
+
+    @property
+    def _findings(self) -> dict[str, list[bool]]:
+        """What `search` found, by the words that introduce it."""
+        found = {"flips without": self.flip, "holds with only": self.keep}
+        return {name: mask for name, mask in found.items() if mask is not None}
+
+
+@dataclasses.dataclass(frozen=True)
 class PairExplanation(_Drawn):
     """A prediction and the links between two sentences' words. It draws itself in a notebook.
 

@@ -6,7 +6,9 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
+
+import numpy as np
 
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
@@ -15,11 +17,11 @@ from jaxrat.report.explanation import (
     Case,
     Explanation,
     ImageExplanation,
-    MultiLabelExplanation,
     PairExplanation,
+    SignedExplanation,
 )
 from jaxrat.report.templating import template
-from jaxrat.report.text import inert, spans, strongest_links
+from jaxrat.report.text import inert, kept_text, strongest_links
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")
 # A spreadsheet with another list separator starts a cell after each of these, quoted or not.
@@ -39,7 +41,9 @@ def write_csv(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
     table = csv.writer(stream)
     for number, explanation in enumerate(explanations):
         row = _readable(explanation)
-        structured = {k: v for k, v in vars(explanation).items() if k not in ("text", "label")}
+        structured = {
+            k: v for k, v in vars(explanation).items() if k not in ("text", "label", "target")
+        }
         row |= {name: json.dumps(v).replace(";", r"\u003b") for name, v in structured.items()}
         if number == 0:
             table.writerow(row)
@@ -56,20 +60,28 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
         texts = {"text": explanation.text}
         rationale = _kept_text(explanation, explanation.mask)
     label = explanation.label
-    if isinstance(explanation, MultiLabelExplanation):
-        each = (
-            f"{name}: {_kept_text(explanation, own)}" for name, own in explanation.masks.items()
-        )
-        label, rationale = " | ".join(explanation.masks), " | ".join(each)
+    if isinstance(label, list):
+        several: Any = explanation
+        each = (f"{name}: {_kept_text(several, own)}" for name, own in several.masks.items())
+        label, rationale = " | ".join(label), " | ".join(each)
     labels = label if isinstance(label, dict) else {"label": label}
     cells = texts | {name: str(value) for name, value in labels.items()} | {"rationale": rationale}
+    cells |= _of_signed(explanation) if isinstance(explanation, SignedExplanation) else {}
     numbers = {name for name in labels if _NUMBER.fullmatch(cells[name])}
     return {name: cell if name in numbers else not_a_formula(cell) for name, cell in cells.items()}
 
 
 def _kept_text(explanation: Explanation, mask: list[bool]) -> str:
-    pieces = spans(explanation.text, explanation.offsets, mask)
-    return " ... ".join(span.text for span in pieces if span.kept)
+    return kept_text(explanation.text, explanation.offsets, mask)
+
+
+def _of_signed(explanation: SignedExplanation) -> dict[str, str]:
+    """The strongest words against the target, and any that `search` found."""
+    scores = np.array(explanation.scores)
+    against = (scores < 0) & (scores.argsort().argsort() < sum(explanation.mask))
+    masks = {"against": against.tolist(), **explanation._findings}
+    cells = {name: _kept_text(explanation, mask) for name, mask in masks.items()}
+    return {"target": explanation.target, **cells}
 
 
 def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, marking: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxrat.config.flags import as_flags
 from jaxrat.report.pictures import pictures
-from jaxrat.report.text import MARKINGS, inert, label_text, spans, word_text
+from jaxrat.report.text import MARKINGS, inert, kept_text, label_text, shades, spans, word_text
 
 
 @functools.cache
@@ -20,5 +20,6 @@ def template(name: str) -> Any:
         lstrip_blocks=True,
     )
     environment.globals |= {"spans": spans, "pictures": pictures, "markings": MARKINGS}
+    environment.globals |= {"shades": shades, "kept_text": kept_text}
     environment.filters.update(inert=inert, flags=as_flags, label=label_text, word=word_text)
     return environment.get_template(name)

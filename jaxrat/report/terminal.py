@@ -15,25 +15,36 @@ from jaxrat.report.explanation import (
     ImageExplanation,
     MultiLabelExplanation,
     PairExplanation,
+    SignedExplanation,
 )
 from jaxrat.report.summary import Summary, has_row, shown
-from jaxrat.report.text import MARKINGS, Marks, inert, label_text, spans, strongest_links
+from jaxrat.report.text import (
+    MARKINGS,
+    Marks,
+    inert,
+    kept_text,
+    label_text,
+    shades,
+    spans,
+    strongest_links,
+)
 
 _MOST_CLASSES = 10  # The report has them all.
 
 
-def make_console(*, stderr: bool = False) -> Console:
-    """A console that takes every string literally."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+def make_console(*, stderr: bool = False, wide: bool = False) -> Console:
+    """A console that takes every string literally. If it is `wide`, it cuts no table short."""
+    literal: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+    return Console(stderr=stderr, soft_wrap=True, width=1000 if wide else None, **literal)
 
 
 def print_summary(summary: Summary, report: Path) -> None:
     console = make_console()
-    _print_table(console, *summary.table(f"epoch {summary.best['epoch']}" if summary.best else ""))
+    print_table(console, *summary.table(f"epoch {summary.best['epoch']}" if summary.best else ""))
     if summary.baselines:
         console.print("The columns after test are trivial baselines: units chosen by a fixed rule.")
     if by_class := summary.class_table(_MOST_CLASSES):
-        _print_table(console, *by_class)
+        print_table(console, *by_class)
     console.print(as_flags(f"\n{summary.headline}\n"))
     if summary.marking != "seen":
         console.print(MARKINGS[summary.marking])
@@ -50,7 +61,7 @@ def print_spread(spread: dict[str, Any], summaries: Mapping[int, Summary], folde
         [name, *(_mean_and_deviation(name, each.get(name)) for each in spread.values())]
         for name in names
     )
-    _print_table(console, [f"seeds {', '.join(map(str, summaries))}", *spread], *rows)
+    print_table(console, [f"seeds {', '.join(map(str, summaries))}", *spread], *rows)
     console.print()
     for seed, summary in summaries.items():
         if summary.audit:
@@ -58,7 +69,7 @@ def print_spread(spread: dict[str, Any], summaries: Mapping[int, Summary], folde
     console.print(f"Each seed's run and report: {inert(str(folder / 'seed-N'))}")
 
 
-def _print_table(console: Console, header: list[str], *rows: list[str]) -> None:
+def print_table(console: Console, header: list[str], *rows: list[str]) -> None:
     figures = (Column(name, justify="right") for name in header[1:])
     table = Table(header[0], *figures, box=None, pad_edge=False)
     for row in rows:
@@ -98,13 +109,33 @@ def print_case(console: Console, case: Case, *, highlight: bool = True) -> None:
     elif isinstance(explanation, ImageExplanation):
         kept = [pixel for row in explanation.mask for pixel in row]
         line.append(f"{sum(kept):,} of {len(kept):,} pixels")
+    elif isinstance(explanation, SignedExplanation):
+        line.append(_signed(console, explanation))
     else:
         line.append(_marked(console, explanation, explanation.mask if highlight else None))
-    if isinstance(explanation, MultiLabelExplanation):
+    if isinstance(explanation, MultiLabelExplanation | SignedExplanation):
         for name, mask in explanation.masks.items():
             line.append(f"\n    {inert(name)} {explanation.probabilities[name]:.2f}: ")
             line.append(_marked(console, explanation, mask))
     console.print(line)
+
+
+def _signed(console: Console, explanation: SignedExplanation) -> Text:
+    """Without colour, the words are as in [+good] and [-bad]."""
+    line, coloured = Text(), console.color_system is not None and not console.no_color
+    for text, _, strength, _ in shades(explanation.text, explanation.offsets, explanation.scores):
+        sign, colours = ("+", (223, 214)) if strength > 0 else ("-", (153, 75))
+        if strength and coloured:
+            line.append(text, f"black on color({colours[abs(strength) > 0.5]})")
+        else:
+            line.append(f"[{sign}{text}]" if strength else text)
+    line.append(" (too long, so the rest has no scores)" * explanation.truncated, "dim")
+    if explanation.target != explanation.label:
+        line.append(f" (scores for {inert(explanation.target)})", "dim")
+    for name, mask in explanation._findings.items():
+        words = kept_text(explanation.text, explanation.offsets, mask)
+        line.append(f"\n    {name}: {words or '(no such words found)'}")
+    return line
 
 
 def _marked(console: Console, explanation: Explanation, mask: Marks) -> Text:

@@ -13,7 +13,10 @@ MARKINGS = {
     "attended": "This model reads every word. The highlighted ones get the most attention.",
     "unrecorded": "The highlighted words are those that the model kept, or attended to most.",
     "posthoc": "The answers are the black box's, from all its input. The highlights explain them.",
+    "signed": "The model read every word. Orange words speak for the label, and blue ones against.",
 }
+
+_FAINT = 0.1  # Of the strongest word.
 
 Marks = Sequence[bool] | None  # One for each token.
 
@@ -21,6 +24,15 @@ Marks = Sequence[bool] | None  # One for each token.
 class Span(NamedTuple):
     text: str
     kept: bool = False
+    gold: bool = False
+
+
+class Shade(NamedTuple):
+    """A piece of text. `strength` is from -1 to 1, and 0 if its score is too small to show."""
+
+    text: str
+    score: float = 0.0
+    strength: float = 0.0
     gold: bool = False
 
 
@@ -75,3 +87,20 @@ def spans(
         position = end
     found.append(Span(text[position:]))
     return [span._replace(text=inert(span.text)) for span in found if span.text]
+
+
+def shades(
+    text: str, offsets: Sequence[tuple[int, int]], scores: Sequence[float], gold: Marks = None
+) -> list[Shade]:
+    """The text up to its last word, with each word's score as a share of the largest."""
+    found, position, largest = [], 0, max(map(abs, scores), default=0) or 1
+    for i, ((start, end), score) in enumerate(zip(offsets, scores, strict=True)):
+        strength = score / largest if abs(score) >= _FAINT * largest else 0
+        found.append(Shade(text[position:start], gold=bool(gold and i and gold[i - 1] and gold[i])))
+        found.append(Shade(text[start:end], score, strength, bool(gold and gold[i])))
+        position = end
+    return [shade._replace(text=inert(shade.text)) for shade in found if shade.text]
+
+
+def kept_text(text: str, offsets: Sequence[tuple[int, int]], mask: Marks) -> str:
+    return " ... ".join(span.text for span in spans(text, offsets, mask) if span.kept)

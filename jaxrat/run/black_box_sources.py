@@ -1,7 +1,6 @@
 """Finds the model that `black_box` names, and keeps a run's own copy of it."""
 
 import dataclasses
-import importlib
 import os
 import shlex
 import shutil
@@ -10,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import Config
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus, fixed_sample, labels_of
+from jaxrat.core.functions import FUNCTION, function_named
 from jaxrat.core.method import BlackBox
+from jaxrat.data.tables.corpus import Labeller
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.errors import JaxratError, warn
-from jaxrat.families.posthoc import FUNCTION, IN_MEMORY, is_function
+from jaxrat.families.posthoc import IN_MEMORY, is_function, is_pretrained
 from jaxrat.run import class_order
-from jaxrat.run.black_boxes import FunctionBox, RunBox
+from jaxrat.run.black_boxes import FunctionBox, PretrainedFunction, RunBox
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.training.checkpoints import Checkpoints
@@ -43,32 +45,41 @@ def function_of(black_box: Any) -> Function:
     black_box = getattr(black_box, "predict_proba", black_box)
     if callable(black_box):
         return black_box
-    named = FUNCTION.fullmatch(black_box) if isinstance(black_box, str) else None
-    if named is None:
+    if is_pretrained(black_box):
+        return PretrainedFunction(black_box)
+    if not (isinstance(black_box, str) and FUNCTION.fullmatch(black_box)):
         raise JaxratError(f"`black_box` is {black_box}, but must be the run's MODULE:FUNCTION.")
-    try:
-        found: Any = importlib.import_module(named[1].removesuffix(".py"))
-        for name in named[2].split("."):
-            found = getattr(found, name)
-    except Exception as error:
-        raise JaxratError(
-            f"`black_box` is {black_box}, which cannot be imported "
-            f"({type(error).__name__}: {error})."
-        ) from error
+    found = function_named(black_box, "black_box")
     found = getattr(found, "predict_proba", found)
     if not callable(found):
         raise JaxratError(f"`black_box` is {black_box}, which is not a function.")
     return found
 
 
+def labeller_of(options: Mapping[str, Any]) -> Labeller | None:
+    """What labels a user's texts, if the black box is a Hugging Face model."""
+    if not is_pretrained(name := options.get("black_box")):
+        return None
+    # Any task will do to refuse a wrong method, before the model has read the whole file.
+    _require_no_gradients(
+        resolve({"task": "toy", "method": options.get("method"), "black_box": name})
+    )
+    return lambda texts: PretrainedFunction(str(name)).labelled(texts)
+
+
+def _require_no_gradients(config: Config) -> None:
+    if reason := config.method.needs_gradients():
+        kind = "called as a" if is_pretrained(config.method.black_box) else "a"
+        raise JaxratError(
+            f"The black box is {kind} plain function, which has no gradients, and "
+            f"`method={config.run.method!r}` {reason}."
+        )
+
+
 def function_box(
     function: Function, config: Config, labels: tuple[str, ...], embeddings: Embeddings
 ) -> BlackBox:
-    if reason := config.method.needs_gradients():
-        raise JaxratError(
-            f"The black box is a plain function, which has no gradients, and "
-            f"`method={config.run.method!r}` {reason}."
-        )
+    _require_no_gradients(config)
     columns = class_order.columns_of(config.method.black_box_classes, labels)
     return FunctionBox(function, labels, columns, embeddings.table)
 
@@ -139,7 +150,7 @@ def checked_run(
     def refuse(problem: str) -> JaxratError:
         return JaxratError(
             f"`black_box` is {path}, {problem}. Give a finished run of a classifier for this task, "
-            "or MODULE:FUNCTION, or leave it out to use the paper's CNN."
+            "hf:MODEL or MODULE:FUNCTION, or leave it out to use the paper's CNN."
         )
 
     if not folder.config.exists():
@@ -172,7 +183,7 @@ def reopened(
     """A run's black box. None if it has none, or if that is a function and was not `given`."""
     config = manifest.config
     if config.posthoc and is_function(config.method.black_box):
-        if given is None:
+        if given is None and not is_pretrained(given := config.method.black_box):
             return None
         function, labels = function_of(given), manifest.labels
         own = class_order.declared(function, labels)

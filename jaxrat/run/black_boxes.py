@@ -1,11 +1,12 @@
 """The models that a post-hoc method can explain: a finished run, or a Python function.
 
-Both hide a unit in place. A pixel becomes its mean, and a word a zero vector or spaces.
+Both hide a unit in place. A pixel becomes its mean, and a word a zero vector or spaces. For a
+Hugging Face model, a word is cut out, since its tokenizer may read spaces.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -20,9 +21,12 @@ from jaxrat.core.method import EMBEDDINGS, Answers, Copies, Importance, Output, 
 from jaxrat.core.precision import jit
 from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
-from jaxrat.errors import JaxratError
+from jaxrat.data.new_texts import chunks
+from jaxrat.data.text.cutting import cut
+from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation.faithfulness import probabilities_of
 from jaxrat.evaluation.inference import infer
+from jaxrat.pretrained.classifier import Classifier, outputs_of
 from jaxrat.run.checkpoint import Trained
 
 _AT_ONCE = 1024
@@ -82,6 +86,39 @@ class RunBox:
         return Output(logits, sizes, sizes)
 
 
+class PretrainedFunction:
+    """A Hugging Face classifier, as a function from texts to probabilities."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._network = name, Classifier(name.removeprefix("hf:"))
+        self.classes_, self._warned = self._network.labels, False
+        if self._network.label_type != "class":
+            raise JaxratError(
+                f"`black_box` is {name}, which does not give each text one class. Explain it with "
+                f"`model={name!r}`, which needs no training."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PretrainedFunction, (self._name,)
+
+    def __call__(self, texts: Sequence[str]) -> Answers:
+        pieces = [self._network.encode([text]) for text in texts]
+        if long := next((t for t, own in zip(texts, pieces, strict=True) if own.truncated), None):
+            self._warn_once(long)
+        return outputs_of(self._network.logits(pieces), "class")
+
+    def labelled(self, texts: Iterable[str]) -> tuple[tuple[str, ...], list[int]]:
+        return self.classes_, [c for each in chunks(texts) for c in self(each).argmax(-1).tolist()]
+
+    def _warn_once(self, text: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warn(
+                f"{self._name} reads only the first {self._network.longest:,} word pieces of a "
+                f"long text, such as the one that begins {text[:30]!r}."
+            )
+
+
 class FunctionBox:
     """`function` gets a list of strings, or an array of images with levels from 0 to 1.
 
@@ -120,7 +157,8 @@ class FunctionBox:
         for number, example in enumerate(examples):
             masks = np.ones((1, example.size), bool) if copies is None else copies[number]
             if example.pixels is None:
-                yield from (_blanked(example, mask) for mask in masks)
+                hide = _cut if isinstance(self._function, PretrainedFunction) else _blanked
+                yield from (hide(example, mask) for mask in masks)
                 continue
             shape, levels = example.pixels.shape, example.pixels.reshape(example.size, -1) / 255
             shown = np.where(masks[..., None], levels, self._means).astype(np.float32)
@@ -135,6 +173,10 @@ class FunctionBox:
                 f"The black box failed on {given}: {type(error).__name__}: {error}"
             ) from error
         return _checked(returned, len(inputs), self._order)[:, self._columns]
+
+
+def _cut(example: Example, mask: Bool[np.ndarray, " units"]) -> str:
+    return cut(example.text, example.offsets, mask.tolist())
 
 
 def _blanked(example: Example, mask: Bool[np.ndarray, " units"]) -> str:

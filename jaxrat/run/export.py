@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,6 +22,8 @@ from jaxrat.evaluation.inference import infer, logits_of
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.export.package import write_package
 from jaxrat.export.privacy import names_in, without_private_ngrams, without_private_words
+from jaxrat.families.posthoc import is_pretrained
+from jaxrat.run.class_order import columns_of
 from jaxrat.run.load import LoadedRun
 
 _CHECKED_TEXTS = 2000
@@ -29,8 +32,8 @@ _CHECKED_TEXTS = 2000
 def export_run(run: LoadedRun, path: Path, all_words: bool = False) -> str | None:
     """Writes the package. If words are withheld, it returns a note on what that changes."""
     config, params = run.config.run, run.trained.params
-    if run.config.posthoc or run.vocabulary.image or run.task.prepare:
-        why = "needs its black box" if run.config.posthoc else "does not read plain texts"
+    if not run.config.learns or run.vocabulary.image or run.task.prepare:
+        why = "does not read plain texts" if run.config.learns else "learns nothing"
         raise JaxratError(f"{config.method} on {config.task} {why}, so it cannot be exported.")
     if path.is_file() or any(path.glob("*")):
         raise JaxratError(f"{path} is in the way. Remove it, or choose another `output`.")
@@ -54,7 +57,7 @@ def export_run(run: LoadedRun, path: Path, all_words: bool = False) -> str | Non
     if not lost:
         return None
     note = f"{' and '.join(lost)} may be private, and were left out."
-    if splits and not isinstance(run.target, Ratings):
+    if splits and not (isinstance(run.target, Ratings) or run.config.posthoc):
         dev = fixed_sample(splits["dev"], _CHECKED_TEXTS)
         explain = functools.partial(jit(run.trained.method.explain), params, run.trained.extra)
         both = run.predict(dev), infer(explain, encode(dev, vocabulary))
@@ -92,7 +95,8 @@ def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -
     manifest, trained, paired = run.manifest, run.trained, run.task.kind == "pairs"
     widest = manifest.pretrained.positions if manifest.pretrained else None
     pieces = vocabulary.encode([]).shape[1]
-    function = explain_for_any_shape(trained.method, params, trained.extra, pieces, widest)
+    classes = len(manifest.labels) * run.config.posthoc
+    function = explain_for_any_shape(trained.method, params, trained.extra, pieces, widest, classes)
     facts = {
         "labels": manifest.labels,
         "kind": run.task.kind,
@@ -105,4 +109,12 @@ def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -
         "most_words": MAX_WORDS_A_SIDE if paired else MAX_WORDS,
         "most_pieces": widest,
     }
-    write_package(path, function, vocabulary, facts)
+    write_package(path, function, vocabulary, facts | (_of_black_box(run) if classes else {}))
+
+
+def _of_black_box(run: LoadedRun) -> dict[str, Any]:
+    """The order of its classes, and its name if it is on the hub. A folder's path is private."""
+    method, inputs = run.config.method, run.manifest.inputs
+    on_hub = is_pretrained(method.black_box) and "black_box" not in inputs
+    columns = columns_of(method.black_box_classes, run.manifest.labels)
+    return {"columns": columns, "black_box": method.black_box if on_hub else None}

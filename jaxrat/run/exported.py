@@ -4,9 +4,10 @@ import os
 import types
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax
+import numpy as np
 
 from jaxrat.core import files
 from jaxrat.core.examples import Example
@@ -15,7 +16,11 @@ from jaxrat.data.new_texts import pair_examples, text_examples
 from jaxrat.data.tables.columns import Columns
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export import runner
+from jaxrat.families.posthoc import is_function, is_pretrained
 from jaxrat.report.explanation import EXPLANATIONS, AnyExplanation
+from jaxrat.run import class_order
+from jaxrat.run.black_box_sources import function_of
+from jaxrat.run.black_boxes import FunctionBox
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import Function, LoadedRun, load_run
 from jaxrat.run.model import Model
@@ -26,7 +31,7 @@ class LoadedExport:
 
     columns = Columns()  # Their names stay with the run.
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, black_box: Any = None) -> None:
         try:
             self._package = runner.read_package(path)
             facts = self._package.facts
@@ -40,17 +45,41 @@ class LoadedExport:
         self.folder, self.vocabulary = RunFolder(path), self._package.vocabulary
         self.parts = [path / name for name in runner.DATA_FILES]
         self.marking = facts.get("marking", "unrecorded")
+        if black_box is not None and "columns" not in facts:
+            raise JaxratError(f"{path} is an export, which has no black box. Leave that out.")
+        named = facts.get("black_box") if is_pretrained(facts.get("black_box")) else None
+        source = named if black_box is None else black_box
+        self._ask = self._asking(source) if "columns" in facts else None
 
     def explain(self, inputs: Iterable[Any]) -> list[AnyExplanation]:
         paired = self.task.kind == "pairs"
         examples = pair_examples(inputs) if paired else text_examples(inputs)
+        answers = self._ask.on(examples)() if self._ask and examples else None
+        if answers is not None:  # In the black box's own order, as the export takes them.
+            answers = answers[:, np.argsort(self._package.facts["columns"])]
         try:
-            results = runner.explain_with(self._package, map(_words, examples), warn)
+            results = runner.explain_with(self._package, map(_words, examples), warn, answers)
         except runner.ExportError as error:
             raise JaxratError(str(error)) from error
         kind = self._package.facts.get("kind")
         drawn = EXPLANATIONS[kind if kind == SeveralLabels.kind else self.task.kind]
         return [drawn(**result) for result in results]
+
+    def _asking(self, source: Any) -> FunctionBox:
+        """An explainer's export lacks its black box, so it comes from the user or from the hub."""
+        if source is None:
+            raise JaxratError(
+                f"{self.folder.path} is an explainer, which needs its black box's answers. Give "
+                "`black_box`: hf:MODEL, a run folder or MODULE:FUNCTION."
+            )
+        if isinstance(source, str | os.PathLike) and not is_function(os.fspath(source)):
+            source = load_run_or_export(source, None)
+        function: Any = _RunFunction(source) if hasattr(source, "explain") else function_of(source)
+        own = class_order.declared(function, self.labels)
+        columns = (
+            class_order.columns_of(own, self.labels) if own else self._package.facts["columns"]
+        )
+        return FunctionBox(function, self.labels, columns, np.zeros((0, 0)))
 
     def __getstate__(self) -> dict[str, Any]:
         function: Any = self._package.function.serialize()
@@ -59,6 +88,15 @@ class LoadedExport:
     def __setstate__(self, state: dict[str, Any]) -> None:
         function = jax.export.deserialize(state["_package"].function)
         vars(self).update(state, _package=state["_package"]._replace(function=function))
+
+
+class _RunFunction(NamedTuple):
+    """A run or an export, as a function from texts to probabilities."""
+
+    run: Any
+
+    def __call__(self, texts: list[str]) -> list[list[float]]:
+        return [list(each.probabilities.values()) for each in self.run.explain(texts)]
 
 
 class ExportedModel(Model):
@@ -81,11 +119,9 @@ class ExportedModel(Model):
 
 def load_run_or_export(workdir: str | os.PathLike, black_box: Function) -> LoadedRun | LoadedExport:
     folder = RunFolder(files.user_path(workdir))
-    if not folder.is_export():
-        return load_run(workdir, black_box)
-    if black_box is not None:
-        raise JaxratError(f"{folder.path} is an export, which has no black box. Leave that out.")
-    return LoadedExport(folder.path)
+    return (
+        LoadedExport(folder.path, black_box) if folder.is_export() else load_run(workdir, black_box)
+    )
 
 
 def _words(example: Example) -> runner.Words:

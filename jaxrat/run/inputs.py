@@ -45,23 +45,12 @@ def refuse_overwriting(
         raise JaxratError(f"`output` would overwrite {output}, which is part of the run.")
     if not output.exists():
         return
-    refuse_among(output, [*others, *_places(folder, manifest, data_dir)])
+    files.refuse_among(output, [*others, *_places(folder, manifest, data_dir)])
     for name, value in _named(manifest.config).items():
         lost = name not in manifest.inputs or not Path(manifest.inputs[name]).exists()
         if name in _ROWS and lost and _path(value).name in (output.name, output.resolve().name):
             raise JaxratError(
                 f"`output` would overwrite {output}, which may be the run's `{name}={value!r}`. "
-                "Choose another name."
-            )
-
-
-def refuse_among(output: Path, read: Iterable[Path]) -> None:
-    """Refuses an output that is one of the paths that are read, links to one or lies in one."""
-    around = [output, *output.resolve().parents] if output.exists() else []
-    for path in filter(os.path.exists, read):
-        if any(map(path.samefile, around)):
-            raise JaxratError(
-                f"`output` would overwrite {output}, which the command or its run reads. "
                 "Choose another name."
             )
 

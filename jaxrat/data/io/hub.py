@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import safetensors
 from jaxtyping import Float
+from tokenizers import Tokenizer
 
 from jaxrat.core import files
 from jaxrat.data.text.bert_tokenizer import read_json, read_tokenizer
@@ -17,6 +18,10 @@ from jaxrat.errors import JaxratError, warn
 _TABLES = ("embeddings.word_embeddings.weight", "embeddings.tok_embeddings.weight")
 _WEIGHTS = "model.safetensors"
 _NEEDED = "config.json, model.safetensors, tokenizer_config.json, and tokenizer.json or vocab.txt"
+SAVE_AGAIN = (
+    "Load the model and its tokenizer with transformers, call save_pretrained(FOLDER) on both, and "
+    "give hf:FOLDER."
+)
 _ANSWER_SECONDS = 6.0
 _NOT_THERE = (401, 403, 404)
 
@@ -30,10 +35,13 @@ class UnreachableError(JaxratError):
 
 
 def read_vocabulary(model: str, window: int = 0) -> tuple[PieceVocabulary, dict[str, str]]:
-    """The model's vocabulary, and its special tokens under keys like cls_token.
+    """`window` is the length of the transformer that reads its pieces, if one does."""
+    tokenizer, specials = tokenizer_of(model)
+    return PieceVocabulary(tokenizer.to_str(), window > 0, window), specials
 
-    `window` is the length of the transformer that reads its pieces, if one does.
-    """
+
+def tokenizer_of(model: str) -> tuple[Tokenizer, dict[str, str]]:
+    """The model's tokenizer, and its special tokens under keys like cls_token."""
     unknown = []
 
     def if_there(name: str) -> Path | None:
@@ -45,14 +53,17 @@ def read_vocabulary(model: str, window: int = 0) -> tuple[PieceVocabulary, dict[
             pass
         return None
 
-    path = if_there("tokenizer.json") or find(model, "vocab.txt")
+    if not (path := if_there("tokenizer.json") or if_there("vocab.txt")):
+        if not unknown and if_there("config.json"):
+            raise JaxratError(f"hf:{model} has no tokenizer.json or vocab.txt. {SAVE_AGAIN}")
+        path = find(model, "vocab.txt")
     tokenizer, specials = read_tokenizer(path, if_there)
     if unknown:
         warn(
             f"The hub is out of reach, so hf:{model} is read without any {', '.join(unknown)}. If "
             "it has one, texts may be split wrongly. One run with a connection settles that."
         )
-    return PieceVocabulary(tokenizer.to_str(), window > 0, window), specials
+    return tokenizer, specials
 
 
 def read_tensors(
@@ -61,8 +72,13 @@ def read_tensors(
     """The file of weights, or the index of their shards, and the weights with a `wanted` name."""
     try:
         shards = [source := find(model, _WEIGHTS)]
-    except (_MissingError, UnreachableError):
+    except (_MissingError, UnreachableError) as error:
         if not (index := optional(model, f"{_WEIGHTS}.index.json")):
+            if isinstance(error, _MissingError) and optional(model, "config.json"):
+                raise JaxratError(
+                    f"hf:{model} has no {_WEIGHTS}. Pickled weights, such as pytorch_model.bin, "
+                    f"can run code, so jaxrat does not read them. {SAVE_AGAIN}"
+                ) from error
             raise
         with files.reading(source := index):
             names = {file for name, file in read_json(index)["weight_map"].items() if wanted(name)}

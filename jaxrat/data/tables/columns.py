@@ -112,16 +112,27 @@ def with_texts(table: Table, given: Columns, paired: bool | None = None) -> Colu
     return _as_spelled(table, given)
 
 
-def for_training(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
-    """The columns with every role inferred. It takes all `rows`: a sample may miss a split."""
+def with_rationale(table: Table, given: Columns) -> Columns:
+    """The columns with those of texts and of any gold rationale inferred."""
+    given = with_texts(table, _with_masks(table, given))
+    if given.rationale or given.pair:
+        return given
+    named = _called(table, _RATIONALE, _free(table, given))
+    spans = [c for c in named if any(map(_SPANS.match, table.values(c)))]
+    spans = spans or _masks(table, given)
+    return given._replace(rationale=table.columns[spans[0]] if spans else None)
+
+
+def without_labels(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
+    """With every role but the label inferred. It takes all `rows`: a sample may miss a split."""
     if not given.split:
         given = given._replace(split=_split_column(table, rows, given))
-    given = with_texts(table, _with_masks(table, given))
-    if not (given.rationale or given.pair):
-        named = _called(table, _RATIONALE, _free(table, given))
-        spans = [c for c in named if any(map(_SPANS.match, table.values(c)))]
-        spans = spans or _masks(table, given)
-        given = given._replace(rationale=table.columns[spans[0]] if spans else None)
+    return with_rationale(table, given)
+
+
+def for_training(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
+    """The columns with every role inferred."""
+    given = without_labels(table, rows, given)
     if not given.label:
         free = _free(table, given)
         likely = _called(table, _LABEL[0], free) or [c for c in free if _may_label(table, c)]

@@ -2,20 +2,20 @@
 
 import collections
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrat.core import files
-from jaxrat.core.examples import SPLITS, Corpus, Example, Label, fixed_sample, from_pair
+from jaxrat.core.examples import SPLITS, Corpus, Example, Label, fixed_sample
 from jaxrat.data.io.records import Malformed
-from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, example_of, in_words
+from jaxrat.data.new_texts import in_words
 from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables import label_columns
 from jaxrat.data.tables.cells import ERRORS, holds_lists, label_in, text_reader
 from jaxrat.data.tables.columns import NO_SPLIT, Columns
 from jaxrat.data.tables.labels import BadLabel, Labelling, labelling
+from jaxrat.data.tables.rows import example_in
 from jaxrat.data.tables.sources import open_source
-from jaxrat.data.tables.spans import evidence_of, evidence_under, is_unmarked, mask_in
 from jaxrat.data.tables.splitting import completed, identity
 from jaxrat.data.tables.table import (
     MAX_BYTES,
@@ -24,7 +24,6 @@ from jaxrat.data.tables.table import (
     Reading,
     Row,
     Table,
-    as_text,
     counted,
     folded,
     listed,
@@ -38,6 +37,9 @@ from jaxrat.errors import JaxratError
 MIN_TEXTS = 20
 _FOOTERS = {"total", "totals", "grandtotal", "sum", "average", "mean"}
 
+# From texts to the names of a model's classes, and the class that it gives each.
+Labeller = Callable[[Iterable[str]], tuple[tuple[str, ...], list[int]]]
+
 
 class _Entry(NamedTuple):
     """An example that has yet to get its label."""
@@ -49,18 +51,30 @@ class _Entry(NamedTuple):
     split: str
 
 
-def read_corpus(sources: Mapping[str, Any], config: OwnDataConfig) -> tuple[Corpus, dict[str, str]]:
-    """The corpus, and the options that name its columns and its labels. `sources` are by split."""
+def read_corpus(
+    sources: Mapping[str, Any], config: OwnDataConfig, labeller: Labeller | None = None
+) -> tuple[Corpus, dict[str, str]]:
+    """The corpus, and the options that name its columns and its labels. `sources` are by split.
+
+    With a `labeller`, the tables need no labels, and any that they have are not read.
+    """
     notes: dict[str, None] = {}
     note: Note = notes.setdefault
     reading = Columns.of(config).reading(note, config.encoding, config.sheet)
+    reading = reading._replace(sides=int(bool(labeller) and not config.text_column))
     opened = {split: _opened(source, split, reading) for split, source in sources.items()}
     asked, several = Columns.of(config), config.label_type == "multi"
-    if binary := column_choice.binary_columns(opened["train"][0], asked, several):
-        asked, several = _with_label_columns(opened, binary, asked, config.label_type), True
-    table = opened["train"][0]
-    columns = column_choice.for_training(*opened["train"], asked)
-    several = several or holds_lists(table, column_choice.places(table, columns)["label"])
+    if labeller:
+        table = opened["train"][0]
+        columns = column_choice.without_labels(*opened["train"], asked)._replace(label=None)
+        if columns.pair or config.label_type not in (None, "class"):
+            raise JaxratError("An explainer learns from single texts, with one class each.")
+    else:
+        if binary := column_choice.binary_columns(opened["train"][0], asked, several):
+            asked, several = _with_label_columns(opened, binary, asked, config.label_type), True
+        table = opened["train"][0]
+        columns = column_choice.for_training(*opened["train"], asked)
+        several = several or holds_lists(table, column_choice.places(table, columns)["label"])
     roles = (f"{role} {name!r}" for role, name in columns.named().items())
     note(f"Columns: {', '.join(roles)}.")
 
@@ -70,19 +84,16 @@ def read_corpus(sources: Mapping[str, Any], config: OwnDataConfig) -> tuple[Corp
     entries = _by_split({split: own for split, (own, _) in opened.items()}, columns, several, note)
     del opened
     _require_enough(table, columns, entries["train"])
-    every = [entry for each in entries.values() for entry in each]
-    names = table.classes.get(str(columns.label), ())
-    label_type = config.label_type or ("multi" if several else None)
-    if several and label_type != "multi":
-        raise JaxratError(f"{columns.label!r} holds lists of labels. Leave out `label_type`.")
-    try:
-        labels = labelling([e.label for e in every], str(columns.label), label_type, names)
-    except BadLabel as error:
-        cell, problem = error.args
-        entry = next(entry for entry in every if entry.label == cell)
-        raise entry.table.error(entry.row, problem) from None
+    if labeller:
+        note("The labels are the black box's own answers.")
+        entries, labels = _answered(entries, labeller)
+    else:
+        label_type = config.label_type or ("multi" if several else None)
+        if several and label_type != "multi":
+            raise JaxratError(f"{columns.label!r} holds lists of labels. Leave out `label_type`.")
+        labels = _labelling(entries, table, str(columns.label), label_type)
     given = {split: _labelled(each, labels, note) for split, each in entries.items()}
-    if not labels.scale:
+    if not (labels.scale or labeller):
         _refuse_new_classes(entries, labels)
     splits = completed(given, config.split_seed, note)
     for split, examples in splits.items():
@@ -95,7 +106,7 @@ def read_corpus(sources: Mapping[str, Any], config: OwnDataConfig) -> tuple[Corp
         splits = {split: list(map(in_words, examples)) for split, examples in splits.items()}
     _describe(splits, labels, note)
     # Given as `class`, the type would make a class of each NA that was left out here.
-    unlabelled = any(entry.label not in labels.of for entry in every)
+    unlabelled = any(entry.label not in labels.of for each in entries.values() for entry in each)
     label_type = "number" if labels.scale else None if unlabelled else "class"
     label_type = "multi" if labels.several else label_type
     settled = {f"{role}_column": name for role, name in columns._asdict().items()}
@@ -104,12 +115,36 @@ def read_corpus(sources: Mapping[str, Any], config: OwnDataConfig) -> tuple[Corp
     return corpus, {name: value for name, value in settled.items() if value}
 
 
+def _labelling(
+    entries: Mapping[str, Sequence[_Entry]], table: Table, column: str, label_type: str | None
+) -> Labelling:
+    every = [entry for each in entries.values() for entry in each]
+    try:
+        return labelling(
+            [e.label for e in every], column, label_type, table.classes.get(column, ())
+        )
+    except BadLabel as error:
+        cell, problem = error.args
+        entry = next(entry for entry in every if entry.label == cell)
+        raise entry.table.error(entry.row, problem) from None
+
+
+def _answered(
+    entries: Mapping[str, Sequence[_Entry]], labeller: Labeller
+) -> tuple[dict[str, list[_Entry]], Labelling]:
+    names, classes = labeller(entry.example.text for each in entries.values() for entry in each)
+    labels = (names[place] for place in classes)
+    answered = {s: [e._replace(label=next(labels)) for e in each] for s, each in entries.items()}
+    return answered, Labelling(names, {name: place for place, name in enumerate(names)})
+
+
 def _opened(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]]:
     """The table and all its rows. Its sample is random, as files are often sorted by label."""
     path = files.user_path(source) if isinstance(source, str | os.PathLike) else None
     if path and path.is_file() and path.stat().st_size > MAX_BYTES:
         raise too_large(str(path))
     table = open_source(source, "The task" if split == "train" else f"The {split} data", reading)
+    table = table._replace(columns=table.columns or ("text",))  # Plain lines.
     rows, size = [], 0
     for row in table.rows:
         rows.append(row)
@@ -169,23 +204,27 @@ def _entries(
         columns = columns._replace(rationale=None)
     places = column_choice.places(table, columns)
     sides = [text_reader(table, places[role]) for role in ("text", "pair") if role in places]
-    header = [folded(table.columns[column]) for column in (places["text"], places["label"])]
+    header = {
+        column: folded(table.columns[column])
+        for role, column in places.items()
+        if role in ("text", "label")
+    }
     left_out: dict[str, list[int]] = collections.defaultdict(list)
     for row in table.rows:
         texts = [read(row) for read in sides]
-        label = label_in(table, row, places["label"], several)
+        label = label_in(table, row, places["label"], several) if columns.label else ""
         if row.text(places["text"]).strip() in ERRORS:
             left_out["with a spreadsheet's error for a text"].append(row.number)
         elif not all(map(str.strip, texts)):
             left_out["with no text" if row.filled else "with nothing in it"].append(row.number)
-        elif not label.strip():
+        elif columns.label and not label.strip():
             left_out["with no label"].append(row.number)
-        elif folded(label) == header[1] and folded(texts[0]) == header[0]:
+        elif all(folded(row.text(column)) == name for column, name in header.items()):
             left_out["repeating the header"].append(row.number)
         else:
             try:
                 split = _split(table.single(row, places["split"])) if "split" in places else home
-                yield _Entry(_example(row, texts, places), label, table, row.number, split)
+                yield _Entry(example_in(row, texts, places), label, table, row.number, split)
             except Malformed as error:
                 raise table.error(row.number, str(error)) from error
     for reason, numbers in left_out.items():
@@ -201,24 +240,6 @@ def _split(cell: str) -> str:
     )
 
 
-def _example(row: Row, texts: Sequence[str], places: Mapping[str, int]) -> Example:
-    cell = row.cell(places["rationale"]) if "rationale" in places and len(texts) == 1 else None
-    mask, text = None if cell is None else mask_in(cell), texts[0]
-    if mask and not isinstance(text, Tokenized):
-        text = Tokenized(text.split())
-    limit = MAX_WORDS if len(texts) == 1 else MAX_WORDS_A_SIDE
-    sides = [example_of(side, limit + 1) for side in (text, *texts[1:])]
-    if any(len(side.offsets) > limit for side in sides):
-        raise Malformed(f"the text is over the limit of {limit:,} words. Shorten it.")
-    if len(sides) == 2:
-        return from_pair(sides[0], sides[1])
-    if not isinstance(text, Tokenized) or is_unmarked(cell) or as_text(cell) == "[]":
-        return sides[0]._replace(evidence=evidence_of(cell, text, sides[0].offsets))
-    if not mask:  # Spans could count characters or tokens.
-        raise Malformed("the text is a list of tokens, so the rationale must be a 0 or 1 for each.")
-    return sides[0]._replace(evidence=evidence_under(mask, text.given))
-
-
 def _note_left_out(table: Table, reason: str, numbers: Sequence[int], note: Note) -> None:
     plural = len(numbers) > 1
     reason = reason.replace("in it", "in them") if plural else reason
@@ -232,9 +253,10 @@ def _require_enough(table: Table, columns: Columns, entries: Sequence[_Entry]) -
         distinct.add(identity(entry.example))
         if len(distinct) >= MIN_TEXTS:
             return
+    labelled = f" with a label in {columns.label!r}" if columns.label else ""
     raise JaxratError(
         f"{table.name} has too few rows: {counted(len(distinct), 'different text')} in "
-        f"{columns.text!r} with a label in {columns.label!r}. Training needs at least {MIN_TEXTS}, "
+        f"{columns.text!r}{labelled}. Training needs at least {MIN_TEXTS}, "
         "and highlights worth trusting need thousands."
     )
 

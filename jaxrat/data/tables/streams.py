@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxrat.core.examples import Example
+from jaxrat.data.io.records import Malformed
 from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.cells import text_reader
 from jaxrat.data.tables.columns import Columns
+from jaxrat.data.tables.rows import example_in
 from jaxrat.data.tables.sources import open_file
 from jaxrat.data.tables.table import Note, Reading, Row, Table, counted
 from jaxrat.errors import JaxratError
@@ -16,21 +19,54 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def read_inputs(
-    path: Path, paired: bool, given: Columns, trained: Columns, reading: Reading
+    path: Path, paired: bool | None, given: Columns, trained: Columns, reading: Reading
 ) -> Iterator[Any]:
-    """A file's texts or pairs, from the columns `given`, or `trained` on, or else inferred."""
-    if given.pair and not paired:
+    """A file's texts or pairs, from the columns `given`, or `trained` on, or else inferred.
+
+    If `paired` is None, the model takes both, and the columns decide.
+    """
+    if given.pair and paired is False:
         raise JaxratError("`pair_column` needs a model of pairs. Leave it out.")
-    sides = 0 if given.text or given.pair else 1 + paired
-    table = open_file(path, reading._replace(sides=sides))
+    table = _opened(path, paired, given, reading)
     if not table.columns:
         return _pairs(table) if paired else (row.text(0) for row in table.rows)
     return inputs_in(table, paired, given, trained, reading.note)
 
 
+def read_marked(
+    path: Path, given: Columns, reading: Reading
+) -> Iterator[tuple[Any, Example | None]]:
+    """A file's texts or pairs, each with an example if people marked words in it."""
+    table = _opened(path, None, given, reading)
+    if not (table.columns or given.rationale):
+        yield from ((row.text(0), None) for row in table.rows)
+        return
+    found = column_choice.with_rationale(table, given)
+    given = found if found.rationale else given
+    places = column_choice.places(table, found)
+    for row, item in _rows_and_inputs(table, None, given, Columns(), reading.note):
+        marked = found.rationale and not found.pair and item.strip()
+        try:
+            example = example_in(row, [item], places) if marked else None
+        except Malformed as error:
+            raise table.error(row.number, str(error)) from error
+        yield item, example if example and example.evidence else None
+
+
 def inputs_in(
-    table: Table, paired: bool, given: Columns, trained: Columns, note: Note
+    table: Table, paired: bool | None, given: Columns, trained: Columns, note: Note
 ) -> Iterator[Any]:
+    return (item for _, item in _rows_and_inputs(table, paired, given, trained, note))
+
+
+def _opened(path: Path, paired: bool | None, given: Columns, reading: Reading) -> Table:
+    sides = 0 if given.text or given.pair else 1 + bool(paired)
+    return open_file(path, reading._replace(sides=sides))
+
+
+def _rows_and_inputs(
+    table: Table, paired: bool | None, given: Columns, trained: Columns, note: Note
+) -> Iterator[tuple[Row, Any]]:
     for role in ("text", "pair"):
         name = getattr(trained, role)
         # A number names a place, and this file's columns may be in other places.
@@ -43,6 +79,7 @@ def inputs_in(
             f"{table.name} has {lacks}no column that looks like texts. Give `text_column`. "
             + column_choice.hint(table)
         )
+    columns = Columns(columns.text, columns.pair)
     named = columns.named()
     note(f"Explaining the column {' with '.join(map(repr, named.values()))} of {table.name}.")
     sides = [text_reader(table, place) for place in column_choice.places(table, columns).values()]
@@ -50,7 +87,7 @@ def inputs_in(
     for row in _counted_rows(table, note) if table.grid else table.rows:
         texts = [read(row) for read in sides]
         empty += not texts[0].strip()
-        yield _pair(table, row.number, *texts) if paired else texts[0]
+        yield row, _pair(table, row.number, *texts) if columns.pair else texts[0]
     if empty:
         note(
             f"{table.name} has {counted(empty, 'row')} with no text, whose results rest on no word."

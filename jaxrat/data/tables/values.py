@@ -25,6 +25,8 @@ def from_values(name: str, source: Any, first: int = 0) -> Table | None:
     rows = _plain(source) if _is_column(source) else []
     if rows and all(isinstance(row, Mapping) for row in rows):
         return from_records(name, "row", enumerate(rows, first))
+    if rows and all(isinstance(row, str) for row in rows):
+        return _from_columns(name, {"text": rows}, first)
     widths = {len(row) if _is_column(row) else 0 for row in rows}
     if widths in ({2}, {3}):
         names = ["text", "label"] if widths == {2} else ["premise", "hypothesis", "label"]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from jaxrat.errors import JaxratError, warn
 
@@ -41,6 +41,9 @@ def read_tokenizer(path: Path, find: Finder) -> tuple[Tokenizer, dict[str, str]]
         if of_bert and settings.get("tokenizer_class") not in _TAKEN_AS_SAVED:
             for key in _RULES.keys() & settings.keys():
                 setattr(tokenizer.normalizer, _RULES[key], settings[key])
+        if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
+            spaced = settings.get("add_prefix_space", tokenizer.pre_tokenizer.add_prefix_space)
+            tokenizer.pre_tokenizer.add_prefix_space = bool(spaced)
         added = settings.get("added_tokens_decoder", {})
         others = settings.get("additional_special_tokens") or ()
         whole = {*specials.values(), *map(_content, others)}
@@ -60,6 +63,9 @@ def _wordpiece(path: Path, specials: dict[str, str], warn_if_cased: bool) -> Tok
     if specials["unk_token"] not in pieces:
         raise ValueError(f"there is no {specials['unk_token']}")
     tokenizer.add_special_tokens([token for token in specials.values() if token in pieces])
+    sep, cls = specials["sep_token"], specials["cls_token"]
+    if sep in pieces and cls in pieces:
+        tokenizer.post_processor = processors.BertProcessing((sep, pieces[sep]), (cls, pieces[cls]))
     capitals = sum(piece.isalpha() and piece != piece.lower() for piece in pieces)
     if warn_if_cased and capitals > _CASED_SHARE * len(pieces):
         warn(

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxrat.components.lime import neighbourhood, slopes
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe
 from jaxrat.core.options import Allowed, option
 from jaxrat.families import posthoc
 
-_KERNEL_WIDTH = 0.25  # In cosine distance.
 _LEAK = 0.02  # The ridge spreads less than this share of a unit's effect over the others.
 
 
@@ -29,24 +29,11 @@ class LimeConfig(posthoc.PosthocConfig):
         return self.sample
 
 
-def neighbourhood(units: int, count: int, seed: int) -> Bool[np.ndarray, "count units"]:
-    """The whole example, then copies that each lack from one unit to all."""
-    rng = np.random.RandomState(seed)
-    hidden = np.append(0, rng.randint(1, units + 1, count - 1))
-    return rng.rand(count, units).argsort(-1) >= hidden[:, None]
-
-
 def coefficients(
     masks: Bool[np.ndarray, "count units"], answers: Float[np.ndarray, "count classes"]
 ) -> Float[np.ndarray, " units"]:
     """Of a ridge regression on the predicted class's probability, weighted by nearness."""
-    from sklearn.linear_model import Ridge
-
-    distances = 1 - np.sqrt(masks.mean(-1))  # The cosine distance from a mask of ones.
-    nearness = np.exp(-((distances / _KERNEL_WIDTH) ** 2) / 2)
-    # From the whole example's, so that answers which never move give exact zeros.
-    changes = (answers - answers[0])[:, answers[0].argmax()]
-    found = Ridge(alpha=1).fit(masks * 1.0, changes, nearness).coef_
+    found = slopes(masks, answers[:, answers[0].argmax()])
     return np.where(np.abs(found) > _LEAK * np.abs(found).max(), found, 0)
 
 

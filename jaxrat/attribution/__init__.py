@@ -1,0 +1,1 @@
+"""Signed scores for the words of any classifier, with no training."""

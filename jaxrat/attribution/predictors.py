@@ -1,0 +1,215 @@
+"""What an explainer needs of a model, from a Hugging Face model, a run or a function."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+import jaxrat
+from jaxrat.attribution.words import Sides, Words
+from jaxrat.core import files
+from jaxrat.core.functions import FUNCTION, function_named
+from jaxrat.data.new_texts import chunks
+from jaxrat.data.tables.table import listed
+from jaxrat.errors import JaxratError
+from jaxrat.pretrained.classifier import Classifier, outputs_of
+
+LABEL_TYPES = ("class", "multi", "number")
+_CHARACTERS_A_PIECE = 100  # WordPiece gives up on a longer word.
+
+
+class Answers(NamedTuple):
+    """A model's probabilities or numbers, and which labels it gives each text."""
+
+    outputs: Float[np.ndarray, "texts labels"]
+    given: Bool[np.ndarray, "texts labels"]
+
+
+class Predictor(ABC):
+    """A function that names no `labels` gets them from its first answers."""
+
+    name: str
+    labels: tuple[str, ...]
+    label_type: str
+
+    def ask(self, texts: Iterable[Sides]) -> Answers:
+        """In batches, so that the texts need not all exist at once."""
+        none = np.zeros((0, len(self.labels)))
+        found = [self._answers(batch) for batch in chunks(texts)] or [Answers(none, none > 0)]
+        return Answers(*map(np.concatenate, zip(*found, strict=True)))
+
+    def log_odds(self, answers: Answers, target: int) -> Float[np.ndarray, " texts"]:
+        """Of a label, or else the number itself. Unlike a probability, they do not level off."""
+        own = answers.outputs[:, target]
+        if self.label_type == "number":
+            return own
+        others = np.delete(answers.outputs, target, -1).sum(-1)
+        odds = np.stack([own, others if self.label_type == "class" else 1 - own])
+        # An answer of 0 counts as just under the least that the model gives otherwise.
+        logs = np.log(np.where(odds > 0, odds, odds.min(where=odds > 0, initial=1) / 2))
+        return logs[0] - logs[1]
+
+    def place_of(self, label: object) -> int:
+        """A label by its name, in any case, or by its number from 0."""
+        name = str(label).strip()
+        folded = [each.casefold() for each in self.labels]
+        if name in self.labels or folded.count(name.casefold()) == 1:
+            return self.labels.index(name) if name in self.labels else folded.index(name.casefold())
+        numbered = any(each.lstrip("-").isdecimal() for each in self.labels)
+        if name.isdecimal() and int(name) < len(self.labels) and not numbered:
+            return int(name)
+        raise JaxratError(
+            f"`target_label` is {name!r}, but the labels of {self.name} are: "
+            f"{listed(self.labels, 30)}. Give one of those."
+        )
+
+    def reading(self, words: Words) -> tuple[Words, Sides]:
+        """The words that the model reads, and what to give it for its answer."""
+        return words, words.sides
+
+    @abstractmethod
+    def _answers(self, texts: list[Sides]) -> Answers: ...
+
+    def _decided(self, outputs: Float[np.ndarray, "texts labels"]) -> Answers:
+        if self.label_type == "class":
+            return Answers(outputs, np.arange(outputs.shape[1]) == outputs.argmax(-1)[:, None])
+        return Answers(outputs, (outputs > 0.5) | (self.label_type == "number"))
+
+    def _renamed(self, labels: Sequence[str]) -> None:
+        if labels and self.labels and len(labels) != len(self.labels):
+            raise JaxratError(
+                f"`labels` has {len(labels)} names, but {self.name} has {len(self.labels)} outputs."
+            )
+        self.labels = tuple(labels) or self.labels
+
+
+class Pretrained(Predictor):
+    def __init__(self, name: str, labels: Sequence[str], label_type: str | None) -> None:
+        self.name, self.network = name, Classifier(name.removeprefix("hf:"))
+        self.labels, self.label_type = self.network.labels, label_type or self.network.label_type
+        if (self.label_type, len(self.labels)) == ("class", 1):
+            raise JaxratError(f"{name} has one output. For its sigmoid, give `label_type='multi'`.")
+        self._renamed(labels)
+
+    def reading(self, words: Words) -> tuple[Words, Sides]:
+        opening = tuple(side[: _CHARACTERS_A_PIECE * self.network.longest] for side in words.sides)
+        pieces = self.network.encode(opening)
+        if pieces.truncated or opening != words.sides:
+            ends = pieces.spans[:, 1]
+            words = words.before([ends.max(where=pieces.sides == i, initial=0) for i in (0, 1)])
+        return words, opening
+
+    def _answers(self, texts: list[Sides]) -> Answers:
+        logits = self.network.logits(list(map(self.network.encode, texts)))
+        return self._decided(outputs_of(logits, self.label_type))
+
+
+class Function(Predictor):
+    """A function of a list of strings or of pairs, or a scikit-learn estimator."""
+
+    def __init__(
+        self, name: str, model: Any, labels: Sequence[str], label_type: str | None
+    ) -> None:
+        estimator = getattr(model, "__self__", model)
+        self.name, self.labels = name, tuple(map(str, getattr(estimator, "classes_", ())))
+        self._function = getattr(model, "predict_proba", model)
+        last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+        self.label_type = label_type or ("multi" if getattr(last, "multilabel_", 0) else "class")
+        if not callable(self._function) and hasattr(model, "predict") and not self.labels:
+            self._function, self.label_type = model.predict, label_type or "number"
+        if not callable(self._function):
+            raise JaxratError(
+                f"{name} has no predict_proba. Wrap it in scikit-learn's CalibratedClassifierCV."
+                if self.labels
+                else f"`model` is a {type(model).__name__}. Give hf:MODEL, a run folder, an "
+                "estimator, or a function from a list of texts to their probabilities."
+            )
+        self._renamed(labels)
+
+    def _answers(self, texts: list[Sides]) -> Answers:
+        try:
+            returned = self._function([sides if sides[1:] else sides[0] for sides in texts])
+        except Exception as error:
+            raise JaxratError(
+                f"{self.name} failed on a list of texts, which may lack some or all of their words "
+                f"({type(error).__name__}: {error})."
+            ) from error
+        outputs = self._checked(returned, len(texts))
+        self.labels = self.labels or tuple(map(str, range(outputs.shape[1])))
+        return self._decided(outputs)
+
+    def _checked(self, returned: Any, count: int) -> Float[np.ndarray, "texts labels"]:
+        def refuse(problem: str, advice: str = "It must give each text a row of numbers.") -> Any:
+            return JaxratError(f"{self.name} returned {problem}. {advice}")
+
+        try:
+            outputs = np.asarray(returned, float)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise refuse(f"a {type(returned).__name__} that is not a table of numbers") from error
+        outputs = outputs[:, None] if outputs.ndim == 1 else outputs
+        if outputs.shape != (shape := (count, len(self.labels) or (0, *outputs.shape)[-1])):
+            raise refuse(f"the shape {outputs.shape} where {shape} was expected")
+        if not np.isfinite(outputs).all():
+            raise refuse("NaN or an infinity")
+        wrong = ((outputs < 0) | (outputs > 1 + 1e-6)).any(-1) & (self.label_type != "number")
+        if self.label_type == "class":  # Half precision misses 1 by less than this.
+            wrong |= (np.abs(outputs.sum(-1) - 1) > 0.01) | (shape[1] == 1)
+        if wrong.any():
+            row = ", ".join(f"{value:.3g}" for value in outputs[wrong.argmax()][:8])
+            raise refuse(
+                f"rows that are not the probabilities of classes, such as [{row}]",
+                "If each is a label's own probability, give `label_type='multi'`. For logits or "
+                "other amounts, give `label_type='number'`.",
+            )
+        return outputs
+
+
+class Trained(Predictor):
+    """A jaxrat model, with its own calibration and thresholds."""
+
+    def __init__(self, model: Any, labels: Sequence[str], label_type: str | None) -> None:
+        self.name, self.labels, self._model = str(model.workdir), tuple(model.labels), model
+        kind = model._run.task.kind
+        if labels or label_type:
+            raise JaxratError(f"{self.name} knows its labels. Leave out `labels` and `label_type`.")
+        if kind == "images":
+            raise JaxratError(f"{self.name} classifies images, and an explainer scores words.")
+        [first] = model.explain([("a", "a") if kind == "pairs" else "a"])
+        of_names = "multi" if isinstance(first.label, list) else "class"
+        self.label_type = of_names if first.probabilities else "number"
+
+    def _answers(self, texts: list[Sides]) -> Answers:
+        # A model of pairs refuses an empty side.
+        inputs = [[s if s.strip() else "." for s in t] if t[1:] else t[0] for t in texts]
+        found = self._model.explain([x if isinstance(x, str) else tuple(x) for x in inputs])
+        if self.label_type == "number":
+            numbers = [[*e.label.values()] if self.labels[1:] else [e.label] for e in found]
+            return self._decided(np.array(numbers))
+        outputs = np.array([list(e.probabilities.values()) for e in found])
+        return Answers(outputs, np.array([np.isin(self.labels, e.label) for e in found]))
+
+
+def predictor_of(model: Any, labels: Iterable[Any] | None, label_type: str | None) -> Predictor:
+    if label_type not in (None, *LABEL_TYPES):
+        raise JaxratError(f"`label_type` is {label_type!r}, but must be class, multi or number.")
+    names = [] if labels is None else list(map(str, labels))
+    if isinstance(labels, str) or len(set(names)) < len(names):
+        raise JaxratError("`labels` must be a list with a different name for each output.")
+    if isinstance(model, str) and model.startswith("hf:"):
+        return Pretrained(model, names, label_type)
+    if isinstance(model, str) and FUNCTION.fullmatch(model):
+        return Function(model, function_named(model, "model"), names, label_type)
+    if isinstance(model, str | os.PathLike):
+        folder = files.user_path(model)
+        if not folder.is_dir() or any(folder.glob("*.safetensors")) or any(folder.glob("*.bin")):
+            raise JaxratError(
+                f"`model` is {model}, but there is no run there. For a Hugging Face model, on the "
+                f"hub or in a folder, give hf:{model}."
+            )
+        model = jaxrat.load(folder)
+    if hasattr(model, "workdir") and hasattr(model, "explain"):
+        return Trained(model, names, label_type)
+    return Function("The model", model, names, label_type)

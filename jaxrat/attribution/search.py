@@ -1,0 +1,113 @@
+"""Few words that flip a model's answer when they are cut, and few that keep it on their own.
+
+Gradients propose words, and the model's own answers pick among them. The search is greedy, so a
+smaller set may exist, but each set that it gives has been checked on the model.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxrat.attribution.gradients import gate_path
+from jaxrat.attribution.perturbations import leave_one_out
+from jaxrat.attribution.predictors import Predictor, Pretrained
+from jaxrat.attribution.words import Kept, Question, Scores
+
+_PROPOSALS = 4
+_GROWTH = 4  # A proposal has a word more for each 4 picked, so that a long text takes few rounds.
+_SURE = 5.0  # Log-odds beyond which cutting more words shows nothing new.
+
+
+class Found(NamedTuple):
+    """`flip` is all false if no cut changes the answer."""
+
+    scores: Scores
+    flip: Kept | None = None
+    keep: Kept | None = None
+
+
+class _Round(NamedTuple):
+    """The words picked so far, in order, and the answer after that."""
+
+    picked: list[int]
+    support: float
+    holds: bool
+
+
+def search(model: Predictor, questions: Sequence[Question]) -> list[Found]:
+    propose: Callable = gate_path if isinstance(model, Pretrained) else leave_one_out
+    pairs = zip(questions, propose(model, questions), strict=True)
+    return [_Search(model, question, scores).found() for question, scores in pairs]
+
+
+class _Search:
+    """The answer is whether the model gives the target. Its log-odds are its `support`."""
+
+    def __init__(self, model: Predictor, question: Question, scores: Scores) -> None:
+        self._model, self._question, self._size = model, question, question.words.size
+        self._given = bool(model.ask([question.words.read]).given[0, question.target])
+        self._sign = 1 if self._given else -1
+        self._scores = self._sign * scores
+
+    def found(self) -> Found:
+        cuts: list[_Round] = []
+        for now in self._rounds(cutting=True):
+            cuts.append(now)
+            flipped = not all(each.holds for each in cuts)
+            if flipped and (now.support < -_SURE or 2 * len(now.picked) >= self._size):
+                break
+        flip = next((each.picked for each in cuts if not each.holds), [])
+        keep = next((each.picked for each in self._rounds(cutting=False) if each.holds), [])
+        best = min(cuts, key=lambda each: each.support).picked
+        masks = self._pruned(flip, cutting=True), self._pruned(keep, cutting=False)
+        return Found(self._sign * self._reordered(best), *masks)
+
+    def _rounds(self, cutting: bool) -> Iterator[_Round]:
+        """Cuts words from the whole text to lower the support, or adds them to none to raise it."""
+        picked, scores = list[int](), self._scores
+        while len(picked) < self._size:
+            ranked = np.argsort(-scores, kind="stable")
+            left, size = ranked[~np.isin(ranked, picked)].tolist(), 1 + len(picked) // _GROWTH
+            proposals = [picked + left[i : i + size] for i in range(0, len(left), size)][
+                :_PROPOSALS
+            ]
+            support, holds = self._ask(proposals, cutting)
+            best = support.argmin() if cutting else support.argmax()
+            picked = proposals[best]
+            yield _Round(picked, support[best], holds[best])
+            if cutting and isinstance(self._model, Pretrained):  # Other words may matter now.
+                rest = self._question._replace(kept=~self._mask(picked))
+                scores = self._sign * gate_path(self._model, [rest], points=1)[0]
+
+    def _pruned(self, picked: list[int], cutting: bool) -> Kept:
+        """Without the words that later ones have made needless."""
+        for word in picked[-2::-1]:
+            fewer = [other for other in picked if other != word]
+            if self._ask([fewer], cutting)[1][0] != cutting:
+                picked = fewer
+        return self._mask(picked)
+
+    def _reordered(self, picked: list[int]) -> Scores:
+        """The picked words get the largest of the first scores, in order, and the others less."""
+        scores, sizes = self._scores.copy(), np.sort(np.abs(self._scores))[::-1]
+        if (count := min(len(picked), int(np.count_nonzero(sizes)))) == 0:
+            return scores
+        dealt = np.interp(np.linspace(0, count - 1, len(picked)), range(count), sizes[:count])
+        scores[picked] = 0
+        scores[scores > 0] *= min(1, 0.99 * dealt[-1] / max(scores.max(), 1e-30))
+        scores[picked] = dealt
+        return scores
+
+    def _ask(
+        self, choices: list[list[int]], cutting: bool
+    ) -> tuple[Float[np.ndarray, " choices"], Bool[np.ndarray, " choices"]]:
+        """The support, and whether the answer holds."""
+        words, target, _ = self._question
+        answers = self._model.ask(words.keeping(self._mask(each) != cutting) for each in choices)
+        support = self._sign * self._model.log_odds(answers, target)
+        return support, answers.given[:, target] == self._given
+
+    def _mask(self, words: list[int]) -> Kept:
+        return np.isin(np.arange(self._size), words)

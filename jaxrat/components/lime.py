@@ -1,0 +1,25 @@
+"""LIME's copies of an example, and its fit to their answers (Ribeiro et al., KDD 2016)."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+_KERNEL_WIDTH = 0.25  # In cosine distance.
+
+
+def neighbourhood(units: int, count: int, seed: int) -> Bool[np.ndarray, "count units"]:
+    """The whole example, then copies that each lack from one unit to all."""
+    rng = np.random.RandomState(seed)
+    hidden = np.append(0, rng.randint(1, units + 1, count - 1))
+    return rng.rand(count, units).argsort(-1) >= hidden[:, None]
+
+
+def slopes(
+    masks: Bool[np.ndarray, "count units"], values: Float[np.ndarray, " count"]
+) -> Float[np.ndarray, " units"]:
+    """Of a ridge regression, in which a copy counts by its nearness to the whole example."""
+    from sklearn.linear_model import Ridge
+
+    distances = 1 - np.sqrt(masks.mean(-1))  # The cosine distance from a mask of ones.
+    nearness = np.exp(-((distances / _KERNEL_WIDTH) ** 2) / 2)
+    # From the whole example's, so that values which never move give exact zeros.
+    return Ridge(alpha=1).fit(masks * 1.0, values - values[0], nearness).coef_

@@ -1,0 +1,220 @@
+"""A Hugging Face sequence classifier, whole: its tokenizer, its encoder and its head."""
+
+import bisect
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxrat.components.segments import segment_sums
+from jaxrat.core.method import Architecture
+from jaxrat.core.precision import jit
+from jaxrat.data.io import hub
+from jaxrat.data.text.bert_tokenizer import read_json
+from jaxrat.errors import JaxratError
+from jaxrat.pretrained import head
+from jaxrat.pretrained.layers import Row, Stack
+from jaxrat.pretrained.weights import (
+    FAMILIES,
+    layer_weights,
+    outer_weights,
+    read_architecture,
+    read_saved,
+)
+
+GATES, BLENDS = 0, 1
+LONGEST = 2048  # Pieces. The gradient of attention needs memory that grows with their square.
+_ROW, _TEXTS_A_ROW = 256, 32
+_STEP = 64  # Between the widths of rows, since each width is compiled anew.
+_STORED = 512  # In a wider row, the gradient computes each layer again instead of storing it.
+_ADVICE = "Wrap any other model in a function from texts to probabilities."
+
+
+class Pieces(NamedTuple):
+    """A text or a pair as the model reads it. `sides` is 0 or 1, or -1 for a mark like [CLS].
+
+    `spans` are the characters of each piece in its side. Of a piece's two `dials`, its gate scales
+    the attention paid to it, and its blend moves its vector from that of padding to its own.
+    """
+
+    ids: Int[np.ndarray, " pieces"]
+    segments: Int[np.ndarray, " pieces"]
+    sides: Int[np.ndarray, " pieces"]
+    spans: Int[np.ndarray, "pieces 2"]
+    dials: Float[np.ndarray, "2 pieces"]
+    truncated: bool
+
+
+class _Packed(NamedTuple):
+    """Several texts, end to end in one row."""
+
+    ids: Int[Array, " width"]
+    segments: Int[Array, " width"]
+    positions: Int[Array, " width"]
+    texts: Int[Array, " width"]
+    firsts: Int[Array, " texts"]
+    dials: Float[Array, "2 width"]
+
+
+class Classifier:
+    """`label_type` is "class", "multi" or "number", as the model's config says."""
+
+    def __init__(self, model: str) -> None:
+        config = read_json(hub.find(model, "config.json"))
+        architecture = read_architecture(model, LONGEST, _ADVICE)
+        head.require_classifier(model, config)
+        self._tokenizer, specials = hub.tokenizer_of(model)
+        if self._tokenizer.post_processor is None:
+            raise JaxratError(f"The tokenizer of hf:{model} adds no marks. {hub.SAVE_AGAIN}")
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(architecture.positions)
+        saved = read_saved(model, architecture)
+        table = hub.read_table(model, max(self._tokenizer.get_vocab().values()) + 1)
+        padding = self._tokenizer.token_to_id(specials["pad_token"]) or config.get("pad_token_id")
+        segments = saved.tensors.get(FAMILIES[architecture.family].segments or "")
+        weights: dict[str, Any] = outer_weights(saved, architecture) | {
+            "layers": layer_weights(saved, architecture),
+            "head": head.head_weights(model, config, saved, architecture),
+            "table": table,
+            "padding": np.float32(table[padding or 0]),
+            "segments": None if segments is None else segments - segments[0],
+        }
+        outputs = len(weights["head"]["output"]["bias"])
+        self.labels, self.label_type = head.labels_in(config, outputs)
+        self.longest, self._weights = architecture.positions, jax.device_put(weights)
+        averaged = (
+            architecture.family == "modernbert" and config.get("classifier_pooling") == "mean"
+        )
+        self._architecture = architecture._replace(pooling="mean" if averaged else "cls")
+
+    def encode(self, sides: Sequence[str]) -> Pieces:
+        """As `transformers` does with truncation=True."""
+        # The tokenizer refuses half a surrogate pair. A question mark keeps the others' places.
+        whole: list[Any] = [side.encode(errors="replace").decode() for side in sides]
+        found = self._tokenizer.encode(*whole)
+        numbers = [-1 if side is None else side for side in found.sequence_ids]
+        arrays = map(np.array, (found.ids, found.type_ids, numbers, found.offsets))
+        return Pieces._make([*arrays, np.ones((2, len(found))), bool(found.overflowing)])
+
+    def logits(self, texts: Sequence[Pieces]) -> Float[np.ndarray, "texts outputs"]:
+        found = np.zeros((len(texts), len(self.labels)))
+        for places, logits in self._by_row(lambda row, _: _logits(*row), texts):
+            found[places] = logits[: len(places)]
+        return found
+
+    def slopes(
+        self, texts: Sequence[Pieces], targets: Sequence[int], rivals: bool
+    ) -> list[Float[np.ndarray, "2 pieces"]]:
+        """Of each text's target logit, in its gates and in its blends.
+
+        With `rivals`, it is the logit's margin over the other classes, which is its log-odds.
+        """
+
+        def of_row(row: tuple[Any, ...], places: list[int]) -> Array:
+            own = np.resize([targets[place] for place in places], _TEXTS_A_ROW).astype(np.int32)
+            return _slopes(*row, own, rivals)
+
+        found: dict[int, np.ndarray] = {}
+        for places, slopes in self._by_row(of_row, texts):
+            ends = np.cumsum([len(texts[place].ids) for place in places])
+            found |= dict(zip(places, np.split(slopes, ends, -1), strict=False))
+        return [found[place] for place in range(len(texts))]
+
+    def _by_row(
+        self, function: Callable[[tuple[Any, ...], list[int]], Array], texts: Sequence[Pieces]
+    ) -> Iterator[tuple[list[int], np.ndarray]]:
+        """Each row's texts and result. A row is dispatched before the last one's is fetched."""
+        waiting: list[tuple[list[int], Array]] = []
+        for places in _rows([len(text.ids) for text in texts]):
+            row = self._architecture, self._weights, _packed([texts[place] for place in places])
+            waiting.append((places, function(row, places)))
+            if len(waiting) > 1:
+                yield jax.device_get(waiting.pop(0))
+        yield from jax.device_get(waiting)
+
+
+def outputs_of(
+    logits: Float[np.ndarray, "texts outputs"], label_type: str
+) -> Float[np.ndarray, "texts outputs"]:
+    """The softmax, each logit's sigmoid, or the numbers themselves."""
+    if label_type == "number":
+        return logits
+    if label_type == "multi":
+        return np.exp(-np.logaddexp(0, -logits))
+    return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True))
+
+
+def _width(pieces: int) -> int:
+    step = _STEP if pieces <= _STORED else 4 * _STEP
+    return -(-pieces // step) * step
+
+
+def _rows(lengths: Sequence[int]) -> Iterator[list[int]]:
+    """The texts of each row. It takes the longest that is left, again and again, while any fits.
+
+    >>> list(_rows([200, 300, 100, 50, 20]))
+    [[1, 4], [0, 3], [2]]
+    """
+    order = np.argsort(lengths, kind="stable").tolist()
+    while order:
+        places, room = list[int](), max(_width(lengths[order[-1]]), _ROW)
+        while order and len(places) < _TEXTS_A_ROW and lengths[order[0]] <= room:
+            places.append(order.pop(bisect.bisect(order, room, key=lengths.__getitem__) - 1))
+            room -= lengths[places[-1]]
+        yield places
+
+
+def _packed(texts: Sequence[Pieces]) -> _Packed:
+    lengths = [len(text.ids) for text in texts]
+    spare = _width(sum(lengths)) - sum(lengths)
+
+    def joined(parts: Iterable[np.ndarray], filler: int, dtype: type = np.int32) -> Any:
+        return np.concatenate([*parts, np.full(spare, filler)]).astype(dtype)
+
+    ids, segments, *_, dials, _ = zip(*texts, strict=True)
+    texts_of = joined(map(np.full, lengths, range(len(texts))), -1)
+    firsts = np.resize(np.cumsum([0, *lengths[:-1]]), _TEXTS_A_ROW).astype(np.int32)
+    both = np.stack([joined(each, 1, np.float32) for each in zip(*dials, strict=True)])
+    cells = (joined(each, 0) for each in (ids, segments, map(np.arange, lengths)))
+    return _Packed._make([*cells, texts_of, firsts, both])
+
+
+@functools.partial(jit, static_argnums=0)
+def _logits(sizes: Architecture, weights: Any, packed: _Packed) -> Float[Array, "texts outputs"]:
+    """The layers are unrolled: under a scan, the gradient takes over twice as long on a CPU."""
+    (gates, blends), padding = packed.dials, weights["padding"][None]
+    x = padding + blends[:, None] * (weights["table"][packed.ids] - padding)
+    if (segments := weights["segments"]) is not None:
+        x += segments[jnp.minimum(packed.segments, len(segments) - 1)]
+    stack = Stack(FAMILIES[sizes.family], sizes, weights, None)
+    row = Row(packed.positions, packed.texts, gates)
+    x = stack.begin(x, row)
+    for number, own in enumerate(weights["layers"]):
+        only_firsts = number == sizes.layers - 1 and sizes.pooling == "cls"
+        layer = functools.partial(stack.layer, wanted=packed.firsts if only_firsts else np.s_[:])
+        x = (jax.checkpoint(layer) if len(x) > _STORED else layer)(x, row, own, jnp.int32(number))
+    x = stack.end(x)
+    if sizes.pooling == "mean":
+        shares = gates[:, None]
+        totals, counts = (segment_sums(y, row.texts, _TEXTS_A_ROW) for y in (shares * x, shares))
+        x = totals / jnp.where(counts > 0, counts, 1)
+    return head.logits_from(sizes, weights["head"], x)
+
+
+@functools.partial(jit, static_argnums=(0, 4))
+def _slopes(
+    sizes: Architecture, weights: Any, packed: _Packed, targets: Int[Array, " texts"], rivals: bool
+) -> Float[Array, "2 width"]:
+    def total(dials: Float[Array, "2 width"]) -> Float[Array, ""]:
+        logits = _logits(sizes, weights, packed._replace(dials=dials))
+        own = jax.nn.one_hot(targets, logits.shape[-1], dtype=bool)
+        margins = logits.sum(-1, where=own)
+        if rivals:
+            margins -= jax.nn.logsumexp(logits, -1, where=~own)
+        return margins.sum(where=jnp.arange(_TEXTS_A_ROW) <= packed.texts.max())
+
+    return jax.grad(total)(packed.dials)

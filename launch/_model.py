@@ -1,0 +1,79 @@
+"""`--model`: the flags with which explain and evaluate take a classifier that exists already."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from jaxrat.core import files
+from jaxrat.errors import JaxratError
+from launch import _command
+
+if TYPE_CHECKING:
+    from jaxrat.attribution.explainer import Explainer
+    from jaxrat.data.tables.columns import Columns
+    from jaxrat.data.tables.table import Reading
+
+OWN = ("method", "target_label", "selection", "labels", "label_type")
+OF_INPUT = ("text_column", "pair_column", "sheet", "encoding")
+
+
+def define(values: flags.FlagValues) -> None:
+    for name, description in {
+        "model": "A classifier to explain with no training: hf:MODEL, hf:FOLDER, a run folder, or "
+        "MODULE:FUNCTION.",
+        "method": "What scores the words of --model: gate_path, search, leave_one_out, lime, "
+        "shapley or integrated_gradients. Default: gate_path for hf:MODEL, and else shapley.",
+        "target_label": "The label to score the words for. Default: the model's own answer.",
+        "label_type": "What the outputs of --model are: class, multi or number. Default: what it "
+        "says, or else class.",
+        "text_column": "The column of texts. Default: that of training, or else it is inferred.",
+        "pair_column": "The column of second sentences, for a model of pairs.",
+        "sheet": "The sheet of an .xlsx file that has several.",
+        "encoding": "That of a text file, if it is detected wrongly.",
+    }.items():
+        flags.DEFINE_string(name, None, description, flag_values=values)
+    flags.DEFINE_list("labels", None, "A name for each output of --model.", flag_values=values)
+    description = "The share of the words that a mask marks, with --model. Default: 0.2."
+    flags.DEFINE_float("selection", None, description, flag_values=values)
+
+
+def explainer(values: flags.FlagValues) -> "Explainer":
+    import jaxrat
+
+    given: dict[str, Any] = {
+        name: values[name].value for name in OWN if values[name].value is not None
+    }
+    given.pop("target_label", None)
+    return jaxrat.explainer(_command.require(values, "model"), **given)
+
+
+def reading(values: flags.FlagValues, *also: str | None) -> tuple["Columns", "Reading"]:
+    """The columns that the flags name, and how to open the input. `also` may be in its header."""
+    from jaxrat.data.tables.columns import Columns
+    from jaxrat.data.tasks import OwnDataConfig
+
+    names = [name for name in (*OF_INPUT, "rationale_column") if name in values]
+    options: dict[str, Any] = {name: values[name].value for name in names}
+    asked = OwnDataConfig(**options)
+    given = Columns.of(asked)
+    return given, given.reading(_command.note_once(), asked.encoding, asked.sheet, *also)
+
+
+def refuse_overwriting(output: Path, values: flags.FlagValues) -> None:
+    """Refuses an output that is the input, or that a run or a model needs."""
+    read = [files.user_path(values.input)] if values.input else []
+    for name in [values.model, *(values.methods or () if "methods" in values else ())]:
+        if (folder := files.user_path(name)).is_dir():
+            from jaxrat.run import inputs
+            from jaxrat.run.folder import RunFolder
+
+            if (run := RunFolder(folder)).config.exists():
+                inputs.refuse_overwriting(output, run, files.find_data_dir(None))
+    files.refuse_among(output, read)
+
+
+def refuse_given(values: flags.FlagValues, names: tuple[str, ...], reason: str) -> None:
+    for name in names:
+        if values[name].value is not None:
+            raise JaxratError(f"--{name} {reason}. Leave it out.")

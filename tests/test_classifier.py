@@ -1,0 +1,212 @@
+"""Hugging Face classifiers, against transformers, and the gradients inside them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from conftest import refused
+from test_bert import DEBERTA, MODERNBERT, PIECES, SIZES, saved_bert
+
+import jaxrat
+from jaxrat.attribution import gradients
+from jaxrat.attribution.words import Question, words_of
+
+TEXTS = ["The films .", "a FÍLMSY film \U0001f600, isn't it?", "", " a\tfilm\n", "a [SEP] film"]
+PAIRS = [("the film", "a filmy film ."), ("a", "the films " * 9)]
+
+
+def saved_classifier(folder, **config):
+    """A BERT of 14 positions with a head of three classes. It needs no PyTorch."""
+    saved_bert(folder)
+    tensors, rng = (
+        safetensors.numpy.load_file(folder / "model.safetensors"),
+        np.random.default_rng(1),
+    )
+    for name, rows in {"bert.pooler.dense": 8, "classifier": 3}.items():
+        tensors[f"{name}.weight"] = np.float32(rng.normal(0, 0.7, (rows, 8)))
+        tensors[f"{name}.bias"] = np.float32(rng.normal(0, 0.1, rows))
+    for name, tensor in tensors.items():  # Or every text would get nearly the same answer.
+        tensor[:] = 1 if "gamma" in name else 0 if "bias" in name else tensor
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    names = {"id2label": {"0": "Bad", "1": "so-so", "2": "good"}, "vocab_size": len(PIECES)}
+    (folder / "config.json").write_text(json.dumps(SIZES | names | config))
+    return f"hf:{folder}"
+
+
+@pytest.fixture
+def model(tmp_path):
+    return saved_classifier(tmp_path / "bert")
+
+
+def in_transformers(folder, inputs):
+    torch, transformers = (pytest.importorskip(module) for module in ("torch", "transformers"))
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(folder).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    sides = ([each] if isinstance(each, str) else each for each in inputs)
+    with torch.no_grad():
+        batches = (tokenizer(*each, truncation=True, return_tensors="pt") for each in sides)
+        return torch.cat([network(**batch).logits for batch in batches])
+
+
+def outputs(explainer, inputs):
+    return explainer._model.ask(words.sides for words in words_of(inputs)).outputs
+
+
+@pytest.mark.parametrize(
+    ("kind", "own"),
+    [
+        ("bert", {"problem_type": "multi_label_classification"}),
+        ("distilbert", {"hidden_dim": 12}),
+        ("roberta", {"num_labels": 1, "type_vocab_size": 1}),
+        ("mpnet", {"problem_type": "regression"}),
+        ("deberta-v2", DEBERTA | {"pooler_hidden_size": 8}),
+        ("modernbert", MODERNBERT | {"classifier_pooling": "mean"}),
+    ],
+)
+def test_each_family_has_the_head_of_transformers(tmp_path, kind, own):
+    torch, transformers = (pytest.importorskip(module) for module in ("torch", "transformers"))
+    sizes = SIZES | {"model_type": kind, "max_position_embeddings": 60, "num_labels": 3} | own
+    config = transformers.AutoConfig.for_model(**sizes, vocab_size=len(PIECES))
+    torch.manual_seed(0)
+    theirs = transformers.AutoModelForSequenceClassification.from_config(config)
+    for weight in theirs.parameters():
+        weight.data.normal_(0, 0.5)
+    theirs.save_pretrained(tmp_path)
+    # The second piece pads a RoBERTa, and takes no position, so no text may need it.
+    vocabulary = {piece: place for place, piece in enumerate(["[UNK]", "[PAD]", *PIECES[2:]])}
+    names = ["input_ids", *["token_type_ids"] * (kind == "bert")]
+    transformers.BertTokenizer(vocabulary, model_input_names=names).save_pretrained(tmp_path)
+    logits = in_transformers(tmp_path, TEXTS + PAIRS)
+    expected = {"bert": logits.sigmoid(), "roberta": logits, "mpnet": logits}
+    found = outputs(jaxrat.explainer(f"hf:{tmp_path}"), TEXTS + PAIRS)
+    np.testing.assert_allclose(found, expected.get(kind, logits.softmax(-1)), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+def test_real_models_and_their_tokenizers_match_transformers(name, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    if "roberta" in name:  # They get a head with random weights.
+        for kind in (transformers.AutoModelForSequenceClassification, transformers.AutoTokenizer):
+            kind.from_pretrained(name).save_pretrained(tmp_path)
+        name = str(tmp_path)
+    texts = [*TEXTS, *PAIRS, "Naïve  CAFÉ’s 味道好，ｆｕｌｌ", "so dull " * 400]
+    texts.append(("a fine film " * 200, "not " * 300))
+    found, logits = jaxrat.explainer(f"hf:{name}").explain(texts), in_transformers(name, texts)
+    ours = [[*e.probabilities.values()] or [e.label] for e in found]
+    np.testing.assert_allclose(
+        ours, logits.softmax(-1) if "marco" not in name else logits, atol=1e-4
+    )
+    assert [e.truncated for e in found] == [False] * 8 + [True] * 2
+    assert all(score != 0 for e in found for score in e.scores)  # Each word has some piece.
+
+
+def test_a_gate_is_the_slope_that_finite_differences_give_and_0_hides_a_word(model):
+    network = jaxrat.explainer(model)._model.network
+    pieces, other = network.encode(["the film a ."]), network.encode(["the . a ."])
+
+    def log_odds(text, place, gate):
+        dials = text.dials.copy()
+        dials[0, place] = gate
+        [logits] = network.logits([text._replace(dials=dials)])
+        return logits[1] - np.logaddexp(logits[0], logits[2])
+
+    [slopes] = network.slopes([pieces], [1], rivals=True)
+    gaps = [(log_odds(pieces, i, 1.01) - log_odds(pieces, i, 0.99)) / 0.02 for i in range(6)]
+    np.testing.assert_allclose(slopes[0], gaps, atol=2e-3)
+    assert log_odds(pieces, 2, 0) == pytest.approx(log_odds(other, 2, 0), abs=1e-6)
+    assert abs(log_odds(pieces, 2, 1) - log_odds(other, 2, 1)) > 1e-2
+
+
+def test_gate_path_adds_up_to_what_the_words_add_with_enough_points(model):
+    predictor = jaxrat.explainer(model)._model
+    [words] = words_of([("a filmsy film", "the .")])
+    whole = predictor.network.encode(words.sides)
+    closed = whole._replace(dials=np.stack([whole.sides < 0, whole.dials[1]]))
+    logits = predictor.network.logits([whole, closed])
+    odds = logits[:, 2] - np.logaddexp(logits[:, 0], logits[:, 1])
+    [scores] = gradients.gate_path(predictor, [Question(words, 2)], points=400)
+    assert len(scores) == 5
+    assert scores.sum() == pytest.approx(odds[0] - odds[1], rel=0.02)
+
+
+def test_integrated_gradients_are_captums(model):
+    pytest.importorskip("captum")
+    from benchmarks.explain import Theirs
+
+    theirs = Theirs(model.removeprefix("hf:")).captum("the films a .", 2)
+    [e] = jaxrat.explainer(model, "integrated_gradients").explain(["the films a ."], "good")
+    np.testing.assert_allclose(e.scores, np.add.reduceat(theirs, [1, 2, 4, 5]), atol=1e-4)
+
+
+def test_a_text_is_explained_alike_among_others_and_for_any_label(model):
+    explainer = jaxrat.explainer(model, selection=0.5)
+    [alone], found = explainer.explain(TEXTS[1:2]), explainer.explain(TEXTS * 8)
+    for e in found[1::5]:
+        np.testing.assert_allclose(e.scores, alone.scores, atol=1e-5)
+    assert alone.tokens == ["a", "FÍLMSY", "film", "\U0001f600", ",", "is", "n't", "it", "?"]
+    assert [alone.text[a:b] for a, b in alone.offsets] == alone.tokens
+    assert alone.target == alone.label
+    assert sorted(np.compress(alone.mask, alone.scores)) == sorted(alone.scores)[-5:]
+    assert (found[2].tokens, found[2].scores, found[2].mask) == ([], [], [])
+    for label in ("Bad", "bad", 0, "0"):
+        assert explainer.explain(TEXTS[:1], label)[0].target == "Bad"
+    with refused(r"--target_label is 'fine', but the labels of .* are: Bad, so-so, good\."):
+        explainer.explain(TEXTS, "fine")
+
+
+def test_a_long_text_is_never_cut_silently(model):
+    with pytest.warns(jaxrat.JaxratWarning, match="reads only 12 of its words") as caught:
+        long, pair, short = jaxrat.explainer(model).explain(
+            ["a film " * 9, PAIRS[1], "a film " * 6]
+        )
+    assert len(caught) == 1
+    assert (long.truncated, len(long.scores), short.truncated) == (True, 12, False)
+    assert long.probabilities == pytest.approx(short.probabilities, abs=1e-6)
+    assert (pair.truncated, pair.boundary, pair.tokens[:3]) == (True, 1, ["a", "the", "films"])
+    assert pair.text == "\n".join(PAIRS[1])
+    assert "too long" in long._repr_html_()
+
+
+def test_several_labels_each_get_a_mask_and_numbers_get_no_probabilities(tmp_path):
+    model = saved_classifier(tmp_path / "bert", problem_type="multi_label_classification")
+    explainer = jaxrat.explainer(model)
+    found = explainer.explain(TEXTS[:2])
+    assert any(e.label for e in found)
+    for e in found:
+        assert e.label == [*e.masks] == [name for name, p in e.probabilities.items() if p > 0.5]
+        assert all(explainer.explain([e.text], k)[0].mask == mask for k, mask in e.masks.items())
+    [rated] = jaxrat.explainer(model, label_type="number").explain(TEXTS[:1], found[0].target)
+    assert rated.probabilities == {}
+    assert 1 / (1 + np.exp(-rated.label["good"])) == pytest.approx(found[0].probabilities["good"])
+    np.testing.assert_allclose(rated.scores, found[0].scores, atol=1e-6)
+
+
+def test_a_model_that_cannot_be_read_gets_one_message_with_a_way_out(tmp_path):
+    with refused("is a bart model.* function"):
+        jaxrat.explainer(saved_classifier(tmp_path / "bart", model_type="bart"))
+    tagger = saved_classifier(tmp_path / "ner", architectures=["BertForTokenClassification"])
+    with refused("no head that classifies texts: it is a BertForTokenClassification.*--encoder=hf"):
+        jaxrat.explainer(tagger)
+    with refused("no head that classifies texts: its weights lack classifier"):
+        jaxrat.explainer(f"hf:{saved_bert(tmp_path / 'bare')[0]}")
+    with refused("there is no run there.* give hf:bare"):
+        jaxrat.explainer("bare")
+    pickled = saved_classifier(tmp_path / "old")
+    shutil.move(tmp_path / "old/model.safetensors", tmp_path / "old/pytorch_model.bin")
+    with refused("Pickled weights.*save_pretrained"):
+        jaxrat.explainer(pickled)
+    (tmp_path / "old/vocab.txt").unlink()
+    with refused("no tokenizer.json or vocab.txt.*save_pretrained"):
+        jaxrat.explainer(pickled)
