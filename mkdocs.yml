@@ -24,6 +24,7 @@ nav:
   - index.md
   - steps.md
   - your-data.md
+  - your-model.md
   - methods.md
   - black-boxes.md
   - metrics.md

@@ -98,6 +98,7 @@ def commands_in(page):
 WITH_COMMANDS = [
     ROOT / "README.md",
     *(ROOT / f"docs/{name}.md" for name in ("index", "your-data", "methods", "black-boxes")),
+    ROOT / "docs/your-model.md",
     *(ROOT / f"docs/{name}.md" for name in ("metrics", "compare", "runs", "reproduction")),
     ROOT / "docs/architecture.md",
 ]
@@ -132,7 +133,7 @@ def run_examples(page, start=0):
 
 
 def test_every_python_example_has_a_test():
-    here = {"README", "index", "your-data", "methods", "black-boxes"}
+    here = {"README", "index", "your-data", "your-model", "methods", "black-boxes"}
     elsewhere = {"architecture", "runs", "steps"}  # In the tests of extend, export and steps.
     assert {page.stem for page in PAGES if python_examples(page)} == here | elsewhere
 
@@ -158,3 +159,8 @@ def test_the_controller_example_runs():
 def test_the_black_box_example_runs():
     e = run_examples("docs/black-boxes.md")["e"]
     assert (e.label, e.tokens[e.mask.index(True)]) == ("positive", "tasty")
+
+
+def test_the_explainer_example_runs():
+    tasty, _, _, burnt, _ = run_examples("docs/your-model.md")["e"].scores
+    assert tasty > 0 > burnt

@@ -22,7 +22,7 @@ from jaxrat.core import files
 from jaxrat.core.examples import Example
 from jaxrat.errors import JaxratError
 from jaxrat.report.explanation import Case, SignedExplanation
-from jaxrat.report.rivals import FLOOR, Driver, Estimate, Rivals
+from jaxrat.report.rivals import FLOOR, Driver, Estimate, Rivals, strength
 
 _DRIVERS, _SHOWN, _AT_ONCE = 15, 40, 32
 _RESAMPLES = 2000
@@ -215,4 +215,4 @@ class _Drivers:
 
 
 def _largest(totals: Mapping[str, Any], count: int) -> list[tuple[str, Any]]:
-    return heapq.nlargest(count, totals.items(), key=lambda item: item[1][0])
+    return heapq.nlargest(count, totals.items(), key=lambda item: strength(*item[1]))

@@ -18,11 +18,12 @@ def gate_path(
     """The mean gradient of the log-odds in each word's gate, as all gates open together.
 
     In every layer, the attention paid to a word's pieces is multiplied by its gate and normalised
-    again. The points are the middles of equal parts of the way from 0 to 1, so the scores add up
-    to about what the words add to the log-odds.
+    again. The scores add up to about what the words add to the log-odds. The points crowd towards
+    0, since a word that the model seeks out has done its work before its gate is an eighth open.
     """
-    levels = (np.arange(points) + 0.5) / points
-    return _along(model, questions, GATES, levels, np.full(points, 1 / points))
+    edges = np.linspace(0, 1, points + 1)
+    middles = (edges[:-1] + edges[1:]) / 2
+    return _along(model, questions, GATES, middles**2, np.diff(edges**2))
 
 
 def integrated_gradients(model: Pretrained, questions: Sequence[Question]) -> list[Scores]:

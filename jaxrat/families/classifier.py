@@ -62,7 +62,7 @@ class EncoderConfig(TrainingConfig):
 class ClassifierConfig(EncoderConfig):
     pooling: str = option(
         "max",
-        "How the predictor sums up its states. `model` is as a pretrained `encoder` does.",
+        "How the predictor sums up its states. The value model copies a pretrained `encoder`.",
         one_of([*POOLINGS, "model"]),
     )
     masking: str = option(

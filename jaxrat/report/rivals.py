@@ -33,6 +33,15 @@ class Driver(NamedTuple):
     texts: int
     score: float
 
+    @property
+    def strength(self) -> float:
+        return strength(self.texts * self.score, self.texts)
+
+
+def strength(total: float, texts: int) -> float:
+    """What ranks a word. Its total would favour "the", and its mean a word of a single text."""
+    return total / texts**0.5
+
 
 class Rivals(NamedTuple):
     """`leads` are the `best` method's over each other one, in comprehensiveness, text by text.
