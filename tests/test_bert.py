@@ -263,7 +263,7 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "gpt2"}, "is a gpt2 model. --encoder takes BERT"),
+        ({"model_type": "gpt2"}, "is a gpt2 model. jaxrat reads BERT"),
         ({"is_decoder": True}, "is a decoder"),
         ({"hidden_act": "relu"}, "has hidden_act='relu', where jaxrat needs 'gelu'"),
         ({"num_hidden_layers": 3}, "has no encoder.layer.2.attention"),

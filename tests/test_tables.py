@@ -242,7 +242,8 @@ def test_a_few_whole_numbers_are_classes_in_their_order_and_na_may_be_a_class():
         (lambda: with_labels("950", "1.200"), "line 3: '1.200' could have a decimal point"),
         (lambda: [{"text": "a", "label": {"x": 1}}], "row 0: 'label' holds a list or an object"),
         (lambda: (TEXTS, ["a"]), "differ in length"),
-        (lambda: TEXTS, "must be a path, a data frame"),
+        (lambda: TEXTS, "The task has texts, but no column of labels"),
+        (lambda: [1, 2], "must be a path, a data frame"),
     ],
 )
 def test_what_cannot_be_read_is_named(make, message):

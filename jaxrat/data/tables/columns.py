@@ -134,7 +134,8 @@ def for_training(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
     """The columns with every role inferred."""
     given = without_labels(table, rows, given)
     if not given.label:
-        free = _free(table, given)
+        if not (free := _free(table, given)):
+            raise JaxratError(f"{table.name} has texts, but no column of labels. {hint(table)}")
         likely = _called(table, _LABEL[0], free) or [c for c in free if _may_label(table, c)]
         column = _settled(table, likely or free, _LABEL, "label")
         given = given._replace(label=table.columns[column])
