@@ -535,6 +535,21 @@ def test_a_stray_value_among_0_and_1_is_named():
     rows = [{"text": t, "a": i % 2, "b": 7 if i == 9 else i % 3 // 2} for i, t in enumerate(TEXTS)]
     with refused("row 9: 'b' holds '7', and not 0 or 1"):
         read(rows, label_column="a,b")
+    rows = [row | {"c": ("0E+00", "1.00")[i % 2]} for i, row in enumerate(rows)]
+    with refused("row 9: 'b' holds '7', and not 0 or 1"):
+        read(rows)
+    found = {e.text: e.label for e in everything(read(rows[:9] + rows[10:]))}
+    assert [found[text] for text in TEXTS[:3]] == [(0, 0, 0), (1, 0, 1), (0, 1, 0)]
+
+
+@pytest.mark.parametrize("written", [list, ", ".join])
+def test_lookalikes_among_several_labels_are_queried(written):
+    tags = [["joy"], ["joy", "fear"], ["fear"]] * len(TEXTS)
+    tags[7] = ["fear", "joy."]
+    rows = [{"text": text, "label": written(own)} for text, own in zip(TEXTS, tags, strict=False)]
+    with refused("row 7: is 'joy.' the same class as 'joy'.*--label_type=multi"):
+        read(rows)
+    assert read(rows, label_type="multi").labels == ("fear", "joy", "joy.")
 
 
 def test_chinese_and_japanese_are_split_into_words_and_keep_their_marks(tmp_path):

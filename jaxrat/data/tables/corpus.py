@@ -88,10 +88,7 @@ def read_corpus(
         note("The labels are the black box's own answers.")
         entries, labels = _answered(entries, labeller)
     else:
-        label_type = config.label_type or ("multi" if several else None)
-        if several and label_type != "multi":
-            raise JaxratError(f"{columns.label!r} holds lists of labels. Leave out `label_type`.")
-        labels = _labelling(entries, table, str(columns.label), label_type)
+        labels = _labelling(entries, table, str(columns.label), config.label_type, several)
     given = {split: _labelled(each, labels, note) for split, each in entries.items()}
     if not (labels.scale or labeller):
         _refuse_new_classes(entries, labels)
@@ -116,12 +113,16 @@ def read_corpus(
 
 
 def _labelling(
-    entries: Mapping[str, Sequence[_Entry]], table: Table, column: str, label_type: str | None
+    entries: Mapping[str, Sequence[_Entry]],
+    table: Table,
+    column: str,
+    label_type: str | None,
+    lists: bool,
 ) -> Labelling:
     every = [entry for each in entries.values() for entry in each]
     try:
         return labelling(
-            [e.label for e in every], column, label_type, table.classes.get(column, ())
+            [e.label for e in every], column, label_type, table.classes.get(column, ()), lists
         )
     except BadLabel as error:
         cell, problem = error.args

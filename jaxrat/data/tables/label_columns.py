@@ -1,16 +1,22 @@
 """Joins columns of 0 and 1, one for each label, into one column of lists."""
 
+import re
 from collections.abc import Sequence
 
 from jaxrat.data.tables.table import Row, Table, folded, quoted
 
-_YES = {"1", "1.0", "true", "yes", "y", "x"}
-_NO = {"0", "0.0", "false", "no", "n", ""}
+_YES = re.compile(r"1(\.0+)?(e\+?0+)?|true|yes|y|x", re.I)
+_NO = re.compile(r"0(\.0+)?(e\+?0+)?|false|no|n|", re.I)
 
 
 def is_binary(table: Table, column: int) -> bool:
-    values = {value.casefold() for value in table.values(column)}
-    return bool(values) and values <= _YES | _NO
+    """A few other cells are taken for slips, which `joined` names."""
+    values = table.values(column)
+    return sum(map(_is_answer, values)) > 0.9 * len(values)
+
+
+def _is_answer(cell: str) -> bool:
+    return bool(_YES.fullmatch(cell) or _NO.fullmatch(cell))
 
 
 def named_columns(table: Table, name: str | None) -> list[int]:
@@ -33,14 +39,18 @@ def joined(
         cells = {table.columns[column]: table.single(row, column).strip() for column in columns}
         header = all(folded(cell) == folded(column) for column, cell in cells.items())
         for column, cell in cells.items():
-            if cell.casefold() not in _YES | _NO and not header:
-                raise table.error(row.number, f"{column!r} holds {quoted(cell)}, and not 0 or 1.")
-        listed = [column for column, cell in cells.items() if cell.casefold() in _YES]
+            if not (_is_answer(cell) or header):
+                raise table.error(
+                    row.number,
+                    f"{column!r} holds {quoted(cell)}, and not 0 or 1. Mend it, or list the "
+                    "labels' columns in `label_column`.",
+                )
+        listed = [column for column, cell in cells.items() if _YES.fullmatch(cell)]
         # A row of empty cells says no to every label, unless the file writes its noes out.
         unlabelled = header or not row.filled or (has_no and not any(cells.values()))
         others = [row.cell(column) for column in range(len(table.columns))]
         return Row(row.number, [*others, None if unlabelled else listed])
 
-    has_no = any(value.casefold() in _NO for column in columns for value in table.values(column))
+    has_no = any(_NO.fullmatch(value) for column in columns for value in table.values(column))
     rows, sample = list(map(with_list, rows)), list(map(with_list, table.sample))
     return table._replace(columns=(*table.columns, name), sample=sample, rows=iter(rows)), rows

@@ -4,7 +4,7 @@ import collections
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxrat.core.examples import Label, Scale
@@ -35,17 +35,18 @@ class Labelling(NamedTuple):
 
 
 def labelling(
-    cells: Sequence[str], column: str, label_type: str | None, names: Sequence[str]
+    cells: Sequence[str], column: str, label_type: str | None, names: Sequence[str], lists: bool
 ) -> Labelling:
     """The labels of a column's cells. The user may give `label_type`, and the file `names`."""
+    if lists and label_type not in (None, "multi"):
+        raise JaxratError(f"{column!r} holds lists of labels. Leave out `label_type`.")
     counts = collections.Counter(cells)
     if names and label_type != "number" and set(names).issuperset(counts):
         return _checked(_as_named(names, counts), counts, column)
     decimals = all(_WITH_COMMA.fullmatch(_plain(c)) or _key(c) in _MISSING for c in counts)
-    if label_type == "multi" or (
-        label_type is None and not decimals and first_with_several(counts)
-    ):
-        return _several(counts, column, names)
+    seen = label_type is None and (lists or (not decimals and first_with_several(counts)))
+    if seen or label_type == "multi":
+        return _several(counts, column, names, sure=not seen)
     if label_type is None and (several := first_with_several(counts, suspected=True)):
         other = "number" if decimals else "class"
         raise BadLabel(
@@ -64,7 +65,7 @@ def labelling(
     if label_type == "number":
         return _scaled(numbers, column)
     if label_type is None:
-        _query_lookalikes(counts)
+        _query_lookalikes(counts, "class", lambda cell: cell)
     return _checked(_classes(counts, numbers), counts, column)
 
 
@@ -74,7 +75,9 @@ def _as_named(names: Sequence[str], counts: Mapping[str, int]) -> Labelling:
     return Labelling(used, {name: place for place, name in enumerate(used)})
 
 
-def _several(counts: collections.Counter[str], column: str, names: Sequence[str]) -> Labelling:
+def _several(
+    counts: collections.Counter[str], column: str, names: Sequence[str], sure: bool
+) -> Labelling:
     lists, singles = split_cells(counts), collections.Counter[str]()
     for cell, own in lists.items():
         singles.update(dict.fromkeys(own, counts[cell]))
@@ -84,6 +87,8 @@ def _several(counts: collections.Counter[str], column: str, names: Sequence[str]
     classes = _classes(singles, numbers)
     if names and set(names).issuperset(singles):
         classes = _as_named(names, singles)
+    elif not sure:
+        _query_lookalikes(singles, "multi", lambda name: next(c for c in lists if name in lists[c]))
     places = range(len(_checked(classes, singles, column).names))
     given = {cell: {classes.of[name] for name in own} for cell, own in lists.items()}
     rows = {cell: tuple(int(place in own) for place in places) for cell, own in given.items()}
@@ -109,7 +114,9 @@ def _type_of(numbers: Mapping[str, float], counts: collections.Counter[str], col
     return "number"
 
 
-def _query_lookalikes(counts: collections.Counter[str]) -> None:
+def _query_lookalikes(
+    counts: collections.Counter[str], label_type: str, cell_with: Callable[[str], str]
+) -> None:
     """Refuses classes that look alike, as `bad.` and `bad`, or `not_spam` and `not spam` do."""
     commonest: dict[str, str] = {}
     for cell, _ in counts.most_common():
@@ -117,9 +124,9 @@ def _query_lookalikes(counts: collections.Counter[str]) -> None:
         other = commonest.setdefault(bare, cell)
         if bare and _key(other) != _key(cell):
             raise BadLabel(
-                cell,
+                cell_with(cell),
                 f"is {quoted(cell)} the same class as {quoted(other)}? If so, spell them alike. If "
-                "not, give `label_type='class'`.",
+                f"not, give `label_type={label_type!r}`.",
             )
 
 
