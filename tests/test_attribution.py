@@ -145,8 +145,32 @@ def test_estimators_bring_their_classes_and_kind():
     tagger = fitted(OneVsRestClassifier(LogisticRegression(C=99)), [[1, 1], [0, 0], [0, 1]])
     [e] = jaxrat.explainer(tagger).explain(["dull mess"])
     assert e.masks == {"0": [True, False], "1": [False, True]}
+    margins = fitted(LinearSVC(), ["no", "ok", "no"])
+    [e] = jaxrat.explainer(margins.decision_function, label_type="number").explain(["dull fine"])
+    assert (e.target, e.scores) == ("ok", pytest.approx(margins[1].coef_[0][:2]))
+    with refused("--labels would swap the labels.*no, ok"):
+        jaxrat.explainer(pipeline, labels=["OK", "no"])
     with refused("no predict_proba.*CalibratedClassifierCV"):
         jaxrat.explainer(fitted(LinearSVC(), [0, 1, 0]))
+
+
+def test_a_number_is_no_place_among_labels_that_look_like_numbers():
+    assert jaxrat.explainer(additive, labels=[1.0, 2.0]).explain(["a"], 1)[0].target == "1.0"
+    with refused("labels of The model are: 1 star, 2 stars"):
+        jaxrat.explainer(additive, labels=["1 star", "2 stars"]).explain(["a"], 1)
+
+
+def test_lines_with_a_tab_are_pairs_and_a_rationale_has_no_word_against(tmp_path):
+    model = saved_classifier(tmp_path / "bert")
+    Path("pairs.txt").write_text("the film is a film .\ta film is the film\n" * 3)
+    run_command("explain", f"--model={model}", "--input=pairs.txt", "--output=out.jsonl")
+    assert json.loads(Path("out.jsonl").read_text().splitlines()[0])["boundary"] == 6
+    given = "--model=test_attribution:additive", "--text=dull", "--target_label=1"
+    run_command("explain", *given, "--output=out.csv")
+    [row] = csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines())
+    assert (row["rationale"], row["against"]) == ("", "dull")
+    with refused("no run there. Load your model in a Python file"):
+        jaxrat.explainer("out.csv")
 
 
 def test_a_run_is_a_model_too(tiny_run):
@@ -253,8 +277,10 @@ def test_evaluate_measures_each_method_and_finds_the_planted_cue(capsys):
 
 
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
-def test_l2x_learns_from_a_hugging_face_model_with_no_labels_and_is_exported(tmp_path, capsys):
-    model, rng = saved_classifier(tmp_path / "bert"), random.Random(0)
+def test_l2x_learns_from_a_hugging_face_model_with_no_labels_and_is_exported(
+    tmp_path, capsys, monkeypatch
+):
+    model, rng = saved_classifier(Path("bert")), random.Random(0)
     texts = [" ".join(rng.choices(["a", "film", "the", "films", "."], k=6)) for _ in range(60)]
     Path("texts.txt").write_text("\n".join(texts))
     small = {"epochs": 1, "hidden_size": 4, "embedding_size": 4, "k": 2, "audit": False}
@@ -287,3 +313,13 @@ def test_l2x_learns_from_a_hugging_face_model_with_no_labels_and_is_exported(tmp
     assert rows["run"]["sufficiency"] != rows["random"]["sufficiency"]
     with refused("--black_box"):
         jaxrat.train(black_box=model, task="texts.txt")
+
+    # From another folder, the name that the run was given means another model.
+    run_folder, export = Path("run").resolve(), Path("exported").resolve()
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    other = saved_classifier(Path("bert"), id2label={"0": "ham", "1": "spam", "2": "eggs"})
+    assert jaxrat.load(run_folder).explain(texts) == found
+    for folder in (run_folder, export):
+        with refused("classes of this black box are ham,spam,eggs"):
+            jaxrat.load(folder, black_box=other)

@@ -201,7 +201,7 @@ def test_a_model_that_cannot_be_read_gets_one_message_with_a_way_out(tmp_path):
         jaxrat.explainer(tagger)
     with refused("no head that classifies texts: its weights lack classifier"):
         jaxrat.explainer(f"hf:{saved_bert(tmp_path / 'bare')[0]}")
-    with refused("there is no run there.* give hf:bare"):
+    with refused("there is no run there.* give --model=hf:bare"):
         jaxrat.explainer("bare")
     pickled = saved_classifier(tmp_path / "old")
     shutil.move(tmp_path / "old/model.safetensors", tmp_path / "old/pytorch_model.bin")
@@ -210,3 +210,21 @@ def test_a_model_that_cannot_be_read_gets_one_message_with_a_way_out(tmp_path):
     (tmp_path / "old/vocab.txt").unlink()
     with refused("no tokenizer.json or vocab.txt.*save_pretrained"):
         jaxrat.explainer(pickled)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+def test_the_tokenizers_own_limit_and_side_decide_what_is_read(model, tmp_path, side):
+    text, pair = "the a film . films a the film", ("the a film . a", "a . the film the")
+    read = {"left": ["a the film", ("a", "the")], "right": ["the a film", ("the", "a")]}[side]
+    expected = jaxrat.explainer(model).explain(read)
+    settings = {"model_max_length": 5, "truncation_side": side}
+    (tmp_path / "bert/tokenizer_config.json").write_text(json.dumps(settings))
+    found = jaxrat.explainer(model).explain([text, pair])
+    for e, short in zip(found, expected, strict=True):
+        assert (e.truncated, e.tokens) == (True, short.tokens)
+        assert e.probabilities == pytest.approx(short.probabilities, abs=1e-6)
+        np.testing.assert_allclose(e.scores, short.scores, atol=1e-5)
+    assert [e.text for e in found] == [text, "\n".join(pair)]
+    starts = {"left": [[19, 21, 25], [13, 28]], "right": [[0, 4, 6], [0, 15]]}[side]
+    assert [[start for start, _ in e.offsets] for e in found] == starts

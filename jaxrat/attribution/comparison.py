@@ -16,7 +16,7 @@ import jaxrat
 from jaxrat import metrics
 from jaxrat.attribution.explainer import METHODS, Answered, Explainer, methods_for
 from jaxrat.attribution.perturbations import answers_to
-from jaxrat.attribution.predictors import Predictor
+from jaxrat.attribution.predictors import Predictor, run_folder
 from jaxrat.attribution.words import Question, Scores, Words
 from jaxrat.core import files
 from jaxrat.core.examples import Example
@@ -141,6 +141,7 @@ def scorer_of(name: str, explainer: Explainer) -> Scorer:
             f"`methods` has {name!r}, but takes a trained explainer's folder, or any of: "
             f"{', '.join(METHODS)}."
         )
+    run_folder(name, "methods")
     try:
         ask = explainer._model.ask
         trained = jaxrat.load(name, black_box=lambda texts: ask((t,) for t in texts).outputs)
@@ -151,7 +152,10 @@ def scorer_of(name: str, explainer: Explainer) -> Scorer:
         if any(text.words.sides[1:] for text in texts):
             raise JaxratError(f"`methods` has {name}, but a trained explainer takes single texts.")
         found = trained.explain([text.words.read[0] for text in texts])
-        scores = (_under(t.words, e.offsets, e.scores) for t, e in zip(texts, found, strict=True))
+        scores = (
+            _under(words, np.add(e.offsets, words.starts[0]).tolist(), e.scores)
+            for (words, *_), e in zip(texts, found, strict=True)
+        )
         return _with_scores(explainer, texts, scores)
 
     return scorer

@@ -141,7 +141,7 @@ class Explainer:
 
     def _warn_of(self, texts: Sequence[Words]) -> None:
         if not self._warned and (long := next((each for each in texts if each.truncated), None)):
-            self._warned, unread = True, long.read != long.sides
+            self._warned, unread = True, "\n".join(long.read) != long.text
             limit = f"{self._model.name} reads" if unread else "jaxrat scores"
             warn(
                 f"The text that begins {long.text[:30]!r} is too long: {limit} only "

@@ -18,8 +18,9 @@ def gate_path(
     """The mean gradient of the log-odds in each word's gate, as all gates open together.
 
     In every layer, the attention paid to a word's pieces is multiplied by its gate and normalised
-    again. The scores add up to about what the words add to the log-odds. The points crowd towards
-    0, since a word that the model seeks out has done its work before its gate is an eighth open.
+    again. With many points, the scores add up to what the words add to the log-odds. A few give
+    their order, but not their sizes. The points crowd towards 0, since a word that the model seeks
+    out has done its work before its gate is an eighth open.
     """
     edges = np.linspace(0, 1, points + 1)
     middles = (edges[:-1] + edges[1:]) / 2

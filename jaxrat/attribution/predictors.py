@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,12 +54,12 @@ class Predictor(ABC):
         return logs[0] - logs[1]
 
     def place_of(self, label: object) -> int:
-        """A label by its name, in any case, or by its number from 0."""
+        """A label by its name, in any case, or by its number from 0 if no name is like one."""
         name = str(label).strip()
-        folded = [each.casefold() for each in self.labels]
-        if name in self.labels or folded.count(name.casefold()) == 1:
-            return self.labels.index(name) if name in self.labels else folded.index(name.casefold())
-        numbered = any(each.lstrip("-").isdecimal() for each in self.labels)
+        for key in (str, str.casefold, lambda name: name.removesuffix(".0")):
+            if (known := list(map(key, self.labels))).count(key(name)) == 1:
+                return known.index(key(name))
+        numbered = any(each.lstrip("-+")[:1].isdecimal() for each in self.labels)
         if name.isdecimal() and int(name) < len(self.labels) and not numbered:
             return int(name)
         raise JaxratError(
@@ -83,6 +84,12 @@ class Predictor(ABC):
             raise JaxratError(
                 f"`labels` has {len(labels)} names, but {self.name} has {len(self.labels)} outputs."
             )
+        folded = [[name.casefold() for name in each] for each in (labels, self.labels)]
+        if folded[0] != folded[1] and sorted(folded[0]) == sorted(folded[1]):
+            raise JaxratError(
+                f"`labels` would swap the labels of {self.name}, whose order is: "
+                f"{listed(self.labels, 30)}. Leave it out."
+            )
         self.labels = tuple(labels) or self.labels
 
 
@@ -95,12 +102,18 @@ class Pretrained(Predictor):
         self._renamed(labels)
 
     def reading(self, words: Words) -> tuple[Words, Sides]:
-        opening = tuple(side[: _CHARACTERS_A_PIECE * self.network.longest] for side in words.sides)
-        pieces = self.network.encode(opening)
-        if pieces.truncated or opening != words.sides:
-            ends = pieces.spans[:, 1]
-            words = words.before([ends.max(where=pieces.sides == i, initial=0) for i in (0, 1)])
-        return words, opening
+        most, ending = _CHARACTERS_A_PIECE * self.network.longest, self.network.keeps_ends
+        parts = tuple(side[-most:] if ending else side[:most] for side in words.sides)
+        pieces = self.network.encode(parts)
+        if not pieces.truncated and parts == words.sides:
+            return words, parts
+        spans = [pieces.spans[pieces.sides == number] for number in range(len(parts))]
+        if not ending:
+            return words.before([own.max(initial=0) for own in spans]), parts
+        each = zip(words.sides, spans, strict=True)
+        return words.after(
+            [max(len(s) - most, 0) + own.min(initial=most) for s, own in each]
+        ), parts
 
     def _answers(self, texts: list[Sides]) -> Answers:
         logits = self.network.logits(list(map(self.network.encode, texts)))
@@ -115,6 +128,8 @@ class Function(Predictor):
     ) -> None:
         estimator = getattr(model, "__self__", model)
         self.name, self.labels = name, tuple(map(str, getattr(estimator, "classes_", ())))
+        if len(self.labels) == 2 and getattr(model, "__name__", "") == "decision_function":
+            self.labels = self.labels[1:]  # It is one margin, for the second class.
         self._function = getattr(model, "predict_proba", model)
         last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
         self.label_type = label_type or ("multi" if getattr(last, "multilabel_", 0) else "class")
@@ -203,13 +218,18 @@ def predictor_of(model: Any, labels: Iterable[Any] | None, label_type: str | Non
     if isinstance(model, str) and FUNCTION.fullmatch(model):
         return Function(model, function_named(model, "model"), names, label_type)
     if isinstance(model, str | os.PathLike):
-        folder = files.user_path(model)
-        if not folder.is_dir() or any(folder.glob("*.safetensors")) or any(folder.glob("*.bin")):
-            raise JaxratError(
-                f"`model` is {model}, but there is no run there. For a Hugging Face model, on the "
-                f"hub or in a folder, give hf:{model}."
-            )
-        model = jaxrat.load(folder)
+        model = jaxrat.load(run_folder(model, "model"))
     if hasattr(model, "workdir") and hasattr(model, "explain"):
         return Trained(model, names, label_type)
     return Function("The model", model, names, label_type)
+
+
+def run_folder(name: str | os.PathLike, option: str) -> Path:
+    """Refuses what is likely to be given in place of a run or an export."""
+    folder = files.user_path(name)
+    if folder.is_dir() and not (any(folder.glob("*.safetensors")) or any(folder.glob("*.bin"))):
+        return folder
+    advice = f"For a Hugging Face model, on the hub or in a folder, give `model={f'hf:{name}'!r}`."
+    if folder.is_file():
+        advice = "Load your model in a Python file, and give `model='MODULE:FUNCTION'`."
+    raise JaxratError(f"`{option}` names {name}, but there is no run there. {advice}")

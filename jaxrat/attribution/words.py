@@ -23,17 +23,19 @@ Scores = Float[np.ndarray, " words"]
 class Words(NamedTuple):
     """`spans` place each side's words in it. `ends` are where the model stops reading each side.
 
-    If it is `truncated`, the text has more words than these.
+    If it is `truncated`, the text has more words than these. `skipped` is what precedes each side
+    and is not read.
     """
 
     sides: Sides
     spans: tuple[Sequence[Span], ...]
     ends: tuple[int, ...]
     truncated: bool = False
+    skipped: Sides = ("", "")
 
     @property
     def text(self) -> str:
-        return "\n".join(self.sides)
+        return "\n".join(map(str.__add__, self.skipped, self.sides))
 
     @property
     def size(self) -> int:
@@ -42,7 +44,8 @@ class Words(NamedTuple):
     @property
     def starts(self) -> Int[np.ndarray, " sides"]:
         """Where each side starts in `text`."""
-        return np.cumsum([0, *(len(side) + 1 for side in self.sides[:-1])])
+        second = [len(self.sides[0]) + 1 + len(each) for each in self.skipped[1 : len(self.sides)]]
+        return np.cumsum([len(self.skipped[0]), *second])
 
     @property
     def offsets(self) -> Int[np.ndarray, "words 2"]:
@@ -63,6 +66,12 @@ class Words(NamedTuple):
         each = zip(self.spans, limits, strict=False)
         spans = tuple([span for span in own if span[0] < limit] for own, limit in each)
         return Words(self.sides, spans, tuple(own[-1][1] if own else 0 for own in spans), True)
+
+    def after(self, starts: Sequence[int]) -> "Words":
+        """With only what follows each side's start."""
+        each = list(zip(self.sides, starts, strict=False))
+        rest = _of_sides(tuple(side[start:] for side, start in each))
+        return rest._replace(truncated=True, skipped=tuple(side[:start] for side, start in each))
 
 
 class Question(NamedTuple):
@@ -91,7 +100,11 @@ def _words(given: Any, number: int) -> Words:
         raise JaxratError(
             f"Text {number} is a {wrong[0]}, not a string or two. For a missing one, pass ''."
         )
+    return _of_sides(tuple(map(str, sides)))
+
+
+def _of_sides(sides: Sides) -> Words:
     found = [in_words(example_of(side, _MOST_TOKENS)).offsets for side in sides]
     truncated = any(len(spans) > MOST_WORDS for spans in found)
     spans = tuple(spans[:MOST_WORDS] for spans in found)
-    return Words(tuple(map(str, sides)), spans, tuple(map(len, sides)), truncated)
+    return Words(sides, spans, tuple(map(len, sides)), truncated)

@@ -61,17 +61,27 @@ class _Packed(NamedTuple):
 
 
 class Classifier:
-    """`label_type` is "class", "multi" or "number", as the model's config says."""
+    """`label_type` is "class", "multi" or "number", as the model's config says.
+
+    It reads a text's first pieces, up to its `longest`, or the last if it `keeps_ends`.
+    """
 
     def __init__(self, model: str) -> None:
         config = read_json(hub.find(model, "config.json"))
         architecture = read_architecture(model, LONGEST, _ADVICE)
         head.require_classifier(model, config)
-        self._tokenizer, specials = hub.tokenizer_of(model)
+        self._tokenizer, specials, settings = hub.tokenizer_of(model)
         if self._tokenizer.post_processor is None:
             raise JaxratError(f"The tokenizer of hf:{model} adds no marks. {hub.SAVE_AGAIN}")
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(architecture.positions)
+        side = settings.get("truncation_side") or (self._tokenizer.truncation or {}).get(
+            "direction"
+        )
+        self.keeps_ends = side == "left"
+        self.longest = int(min(architecture.positions, settings.get("model_max_length") or LONGEST))
+        self._tokenizer.enable_truncation(
+            self.longest, direction="left" if self.keeps_ends else "right"
+        )
         saved = read_saved(model, architecture)
         table = hub.read_table(model, max(self._tokenizer.get_vocab().values()) + 1)
         padding = self._tokenizer.token_to_id(specials["pad_token"]) or config.get("pad_token_id")
@@ -85,7 +95,7 @@ class Classifier:
         }
         outputs = len(weights["head"]["output"]["bias"])
         self.labels, self.label_type = head.labels_in(config, outputs)
-        self.longest, self._weights = architecture.positions, jax.device_put(weights)
+        self._weights = jax.device_put(weights)
         averaged = (
             architecture.family == "modernbert" and config.get("classifier_pooling") == "mean"
         )

@@ -62,9 +62,9 @@ class MultiLabelExplanation(Explanation):
 class SignedExplanation(Explanation):
     """An `Explanation` from `jaxrat.explainer`, whose words speak for or against a label.
 
-    `label` and `probabilities` are the model's own, on the untouched text. A word's score is about
-    what it adds to the log-odds of `target`, or to the number that the model predicts. `mask` marks
-    the words that score highest. A pair's `text` is its two sides, with a line break between.
+    `label` and `probabilities` are the model's own, on the untouched text. A word's score is above
+    0 if it speaks for `target`, or raises the number that the model predicts. `mask` marks the
+    words that score highest. A pair's `text` is its two sides, with a line break between.
 
     Attributes:
         target: The label that the scores are for.

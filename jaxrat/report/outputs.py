@@ -58,7 +58,12 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
         rationale = strongest_links(explanation.tokens, explanation.alignment)
     else:
         texts = {"text": explanation.text}
-        rationale = _kept_text(explanation, explanation.mask)
+        mask = explanation.mask
+        if isinstance(explanation, SignedExplanation):  # The best words may all be against.
+            mask = [
+                kept and score > 0 for kept, score in zip(mask, explanation.scores, strict=True)
+            ]
+        rationale = _kept_text(explanation, mask)
     label = explanation.label
     if isinstance(label, list):
         several: Any = explanation

@@ -183,9 +183,12 @@ def reopened(
     """A run's black box. None if it has none, or if that is a function and was not `given`."""
     config = manifest.config
     if config.posthoc and is_function(config.method.black_box):
-        if given is None and not is_pretrained(given := config.method.black_box):
+        if given is None and not is_pretrained(config.method.black_box):
             return None
-        function, labels = function_of(given), manifest.labels
+        function = function_of(_pretrained_of(folder, manifest) if given is None else given)
+        labels = manifest.labels
+        if names_its_classes(manifest):
+            class_order.refuse_other_names(function, labels)
         own = class_order.declared(function, labels)
         then = config.method.black_box_classes or class_order.as_setting(labels)
         if own not in (None, then) and "black_box_classes" not in manifest.typed:
@@ -198,3 +201,22 @@ def reopened(
     if given is not None:
         raise JaxratError(f"The run in {folder.path} explains no function. Leave out `black_box`.")
     return RunBox(open_run(folder.black_box)) if config.posthoc else None
+
+
+def names_its_classes(manifest: Manifest) -> bool:
+    """Whether the run's black box had the run's own names for its classes."""
+    method = manifest.config.method
+    declared = method.black_box_classes and "black_box_classes" not in manifest.typed
+    return bool(declared) or not is_function(method.black_box)
+
+
+def _pretrained_of(folder: RunFolder, manifest: Manifest) -> str:
+    """A folder by its whole path, since from here its name may mean another, or a hub's model."""
+    if (place := manifest.inputs.get("black_box")) is None:
+        return str(manifest.config.method.black_box)
+    if not files.user_path(place).is_dir():
+        raise JaxratError(
+            f"The model that {folder.path} explains is no longer in {place}. Give it as "
+            "`black_box='hf:FOLDER'`."
+        )
+    return f"hf:{place}"

@@ -114,7 +114,7 @@ class PretrainedFunction:
         if not self._warned:
             self._warned = True
             warn(
-                f"{self._name} reads only the first {self._network.longest:,} word pieces of a "
+                f"{self._name} reads only {self._network.longest:,} word pieces of a "
                 f"long text, such as the one that begins {text[:30]!r}."
             )
 

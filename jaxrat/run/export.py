@@ -23,6 +23,7 @@ from jaxrat.export.function import explain_for_any_shape
 from jaxrat.export.package import write_package
 from jaxrat.export.privacy import names_in, without_private_ngrams, without_private_words
 from jaxrat.families.posthoc import is_pretrained
+from jaxrat.run.black_box_sources import names_its_classes
 from jaxrat.run.class_order import columns_of
 from jaxrat.run.load import LoadedRun
 
@@ -117,4 +118,5 @@ def _of_black_box(run: LoadedRun) -> dict[str, Any]:
     method, inputs = run.config.method, run.manifest.inputs
     on_hub = is_pretrained(method.black_box) and "black_box" not in inputs
     columns = columns_of(method.black_box_classes, run.manifest.labels)
-    return {"columns": columns, "black_box": method.black_box if on_hub else None}
+    name = method.black_box if on_hub else None
+    return {"columns": columns, "named": names_its_classes(run.manifest), "black_box": name}

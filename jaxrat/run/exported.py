@@ -70,11 +70,13 @@ class LoadedExport:
         if source is None:
             raise JaxratError(
                 f"{self.folder.path} is an explainer, which needs its black box's answers. Give "
-                "`black_box`: hf:MODEL, a run folder or MODULE:FUNCTION."
+                "it as `workdir`, with a `black_box`: hf:MODEL, a run folder or MODULE:FUNCTION."
             )
         if isinstance(source, str | os.PathLike) and not is_function(os.fspath(source)):
             source = load_run_or_export(source, None)
         function: Any = _RunFunction(source) if hasattr(source, "explain") else function_of(source)
+        if self._package.facts["named"]:
+            class_order.refuse_other_names(function, self.labels)
         own = class_order.declared(function, self.labels)
         columns = (
             class_order.columns_of(own, self.labels) if own else self._package.facts["columns"]
@@ -94,6 +96,10 @@ class _RunFunction(NamedTuple):
     """A run or an export, as a function from texts to probabilities."""
 
     run: Any
+
+    @property
+    def classes_(self) -> tuple[str, ...]:
+        return tuple(getattr(self.run, "manifest", self.run).labels)
 
     def __call__(self, texts: list[str]) -> list[list[float]]:
         return [list(each.probabilities.values()) for each in self.run.explain(texts)]

@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -36,12 +37,12 @@ class UnreachableError(JaxratError):
 
 def read_vocabulary(model: str, window: int = 0) -> tuple[PieceVocabulary, dict[str, str]]:
     """`window` is the length of the transformer that reads its pieces, if one does."""
-    tokenizer, specials = tokenizer_of(model)
+    tokenizer, specials, _ = tokenizer_of(model)
     return PieceVocabulary(tokenizer.to_str(), window > 0, window), specials
 
 
-def tokenizer_of(model: str) -> tuple[Tokenizer, dict[str, str]]:
-    """The model's tokenizer, and its special tokens under keys like cls_token."""
+def tokenizer_of(model: str) -> tuple[Tokenizer, dict[str, str], dict[str, Any]]:
+    """The model's tokenizer, its special tokens under keys like cls_token, and its settings."""
     unknown = []
 
     def if_there(name: str) -> Path | None:
@@ -57,13 +58,13 @@ def tokenizer_of(model: str) -> tuple[Tokenizer, dict[str, str]]:
         if not unknown and if_there("config.json"):
             raise JaxratError(f"hf:{model} has no tokenizer.json or vocab.txt. {SAVE_AGAIN}")
         path = find(model, "vocab.txt")
-    tokenizer, specials = read_tokenizer(path, if_there)
+    found = read_tokenizer(path, if_there)
     if unknown:
         warn(
             f"The hub is out of reach, so hf:{model} is read without any {', '.join(unknown)}. If "
             "it has one, texts may be split wrongly. One run with a connection settles that."
         )
-    return tokenizer, specials
+    return found
 
 
 def read_tensors(

@@ -29,7 +29,7 @@ def read_inputs(
         raise JaxratError("`pair_column` needs a model of pairs. Leave it out.")
     table = _opened(path, paired, given, reading)
     if not table.columns:
-        return _pairs(table) if paired else (row.text(0) for row in table.rows)
+        return _lines(table, paired, reading.note)
     return inputs_in(table, paired, given, trained, reading.note)
 
 
@@ -39,7 +39,7 @@ def read_marked(
     """A file's texts or pairs, each with an example if people marked words in it."""
     table = _opened(path, None, given, reading)
     if not (table.columns or given.rationale):
-        yield from ((row.text(0), None) for row in table.rows)
+        yield from ((item, None) for item in _lines(table, None, reading.note))
         return
     found = column_choice.with_rationale(table, given)
     given = found if found.rationale else given
@@ -62,6 +62,13 @@ def inputs_in(
 def _opened(path: Path, paired: bool | None, given: Columns, reading: Reading) -> Table:
     sides = 0 if given.text or given.pair else 1 + bool(paired)
     return open_file(path, reading._replace(sides=sides))
+
+
+def _lines(file: Table, paired: bool | None, note: Note) -> Iterator[Any]:
+    tabs = {line.count("\t") for line in file.values(0)}
+    if paired is None and (paired := tabs == {1}):
+        note(f"Each line of {file.name} has a tab, so it is read as a pair.")
+    return _pairs(file) if paired else (row.text(0) for row in file.rows)
 
 
 def _rows_and_inputs(

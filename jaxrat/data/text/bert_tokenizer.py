@@ -23,8 +23,8 @@ _MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _CASED_SHARE = 0.01  # An uncased vocabulary has a few capitals that lower-casing leaves.
 
 
-def read_tokenizer(path: Path, find: Finder) -> tuple[Tokenizer, dict[str, str]]:
-    """The tokenizer of a tokenizer.json or a vocab.txt, and its special tokens by role."""
+def read_tokenizer(path: Path, find: Finder) -> tuple[Tokenizer, dict[str, str], dict[str, Any]]:
+    """Of a tokenizer.json or a vocab.txt, with its special tokens by role, and its settings."""
     settings = read_json(find("tokenizer_config.json"))
     if "added_tokens_decoder" not in settings:  # Which replaced the two older files.
         settings |= read_json(find("special_tokens_map.json"))
@@ -52,7 +52,7 @@ def read_tokenizer(path: Path, find: Finder) -> tuple[Tokenizer, dict[str, str]]
         raise JaxratError(
             f"{path} or the tokenizer_config.json beside it is damaged ({error}). Fetch it again."
         ) from error
-    return tokenizer, specials
+    return tokenizer, specials, settings
 
 
 def _wordpiece(path: Path, specials: dict[str, str], warn_if_cased: bool) -> Tokenizer:
