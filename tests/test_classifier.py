@@ -129,16 +129,35 @@ def test_a_gate_is_the_slope_that_finite_differences_give_and_0_hides_a_word(mod
     assert abs(log_odds(pieces, 2, 1) - log_odds(other, 2, 1)) > 1e-2
 
 
-def test_gate_path_adds_up_to_what_the_words_add_with_enough_points(model):
+def test_the_gates_gradients_add_up_to_what_the_words_add_with_enough_points(model):
     predictor = jaxrat.explainer(model)._model
     [words] = words_of([("a filmsy film", "the .")])
     whole = predictor.network.encode(words.sides)
     closed = whole._replace(dials=np.stack([whole.sides < 0, whole.dials[1]]))
     logits = predictor.network.logits([whole, closed])
     odds = logits[:, 2] - np.logaddexp(logits[:, 0], logits[:, 1])
-    [scores] = gradients.gate_path(predictor, [Question(words, 2)], points=400)
+    [scores] = gradients.along(predictor, [Question(words, 2)], 0, *gradients.quadrature(400))
     assert len(scores) == 5
     assert scores.sum() == pytest.approx(odds[0] - odds[1], rel=0.02)
+
+
+def test_gate_path_is_its_three_points_by_finite_differences(model):
+    explainer, text = jaxrat.explainer(model), "the film a . a"
+    network = explainer._model.network
+    pieces = network.encode([text])
+
+    def slopes(gates):
+        steps = np.vstack([np.diag(gates), -np.diag(gates)]) / 100
+        dials = [np.stack([[1, *(gates + step), 1], np.ones(7)]) for step in steps]
+        logits = network.logits([pieces._replace(dials=each) for each in dials])
+        up, down = (logits[:, 1] - np.logaddexp(logits[:, 0], logits[:, 2])).reshape(2, 5)
+        return (up - down) * 50 / gates
+
+    early = slopes(np.full(5, 1 / 36)) / 9 + slopes(np.full(5, 1 / 4)) / 3
+    leads = np.arange(5) == (np.sign(early.sum()) * early).argmax()
+    last = slopes(np.where(leads, 1 / 36, 25 / 36)) * np.where(leads, 1 / 9, 5 / 9)
+    [e] = explainer.explain([text], 1)
+    np.testing.assert_allclose(e.scores, early + last, atol=2e-3)
 
 
 def test_integrated_gradients_are_captums(model):

@@ -7,51 +7,83 @@ from jaxtyping import Float
 
 from jaxrat.attribution.predictors import Pretrained
 from jaxrat.attribution.words import Kept, Question, Scores, Words
+from jaxrat.metrics import top_share
 from jaxrat.pretrained.classifier import BLENDS, GATES, Pieces
 
-POINTS, STEPS = 4, 50
+STEPS = 50
+_POINTS, _LEADERS = 3, 0.2
+
+Levels = Float[np.ndarray, "points words"]
 
 
-def gate_path(
-    model: Pretrained, questions: Sequence[Question], points: int = POINTS
-) -> list[Scores]:
-    """The mean gradient of the log-odds in each word's gate, as all gates open together.
+def gate_path(model: Pretrained, questions: Sequence[Question]) -> list[Scores]:
+    """The mean gradient of the log-odds in each word's gate, as the gates open.
 
     In every layer, the attention paid to a word's pieces is multiplied by its gate and normalised
-    again. With many points, the scores add up to what the words add to the log-odds. A few give
-    their order, but not their sizes. The points crowd towards 0, since a word that the model seeks
-    out has done its work before its gate is an eighth open.
+    again. At the last point, the words that lead so far go back to the first. They would settle the
+    answer otherwise, and leave no gradient for the rest.
+    """
+    levels, weights = quadrature(_POINTS)
+    early = along(model, questions, GATES, levels[:-1], weights[:-1])
+    points = [np.where(top_share(np.sign(s.sum()) * s, _LEADERS), 0, -1) for s in early]
+    last = _slopes(model, questions, GATES, [levels[own][None] for own in points])
+    return [
+        s + weights[own] * slopes[0] for s, own, slopes in zip(early, points, last, strict=True)
+    ]
+
+
+def quadrature(points: int) -> tuple[Float[np.ndarray, " points"], Float[np.ndarray, " points"]]:
+    """Levels from 0 to 1, and their weights.
+
+    They crowd towards 0, since a word that the model seeks out acts through a nearly closed gate.
+
+    >>> [(36 * each).round().tolist() for each in quadrature(3)]
+    [[1.0, 9.0, 25.0], [4.0, 12.0, 20.0]]
     """
     edges = np.linspace(0, 1, points + 1)
-    middles = (edges[:-1] + edges[1:]) / 2
-    return _along(model, questions, GATES, middles**2, np.diff(edges**2))
+    return ((edges[:-1] + edges[1:]) / 2) ** 2, np.diff(edges**2)
 
 
 def integrated_gradients(model: Pretrained, questions: Sequence[Question]) -> list[Scores]:
     """Sundararajan et al. (2017), from the vector of padding, by Gauss-Legendre quadrature."""
     nodes, weights = np.polynomial.legendre.leggauss(STEPS)
-    return _along(model, questions, BLENDS, (nodes + 1) / 2, weights / 2)
+    return along(model, questions, BLENDS, (nodes + 1) / 2, weights / 2)
 
 
-def _along(
+def along(
     model: Pretrained,
     questions: Sequence[Question],
     dial: int,
     levels: Float[np.ndarray, " points"],
     weights: Float[np.ndarray, " points"],
 ) -> list[Scores]:
-    """The weighted sum of the gradients in a `dial` of the pieces. Marks like [CLS] stay at 1."""
+    """The weighted sum of the gradients in a `dial`, with all words at each level in turn."""
+    alike = [np.outer(levels, np.ones(question.words.size)) for question in questions]
+    return [weights @ slopes for slopes in _slopes(model, questions, dial, alike)]
+
+
+def _slopes(
+    model: Pretrained, questions: Sequence[Question], dial: int, levels: Sequence[Levels]
+) -> list[Levels]:
+    """Each word's gradient at each of its text's points."""
     texts = [_pieces(model, words, kept) for words, _, kept in questions]
-    copies = [_turned(pieces, dial, level) for pieces in texts for level in levels]
-    targets = np.repeat([question.target for question in questions], len(levels)).tolist()
+    parts = [shares(pieces, q.words) for pieces, q in zip(texts, questions, strict=True)]
+    each = zip(texts, parts, levels, strict=True)
+    copies = [_turned(pieces, dial, own, at) for pieces, own, points in each for at in points]
+    targets = np.repeat([q.target for q in questions], list(map(len, levels))).tolist()
     slopes = iter(model.network.slopes(copies, targets, rivals=model.label_type == "class"))
-    totals = [sum(weight * next(slopes)[dial] for weight in weights) for _ in texts]
-    return [t @ shares(p, q.words) for t, p, q in zip(totals, texts, questions, strict=True)]
+    return [
+        np.stack([next(slopes)[dial] for _ in points]) @ own
+        for own, points in zip(parts, levels, strict=True)
+    ]
 
 
-def _turned(pieces: Pieces, dial: int, level: float) -> Pieces:
+def _turned(
+    pieces: Pieces, dial: int, parts: Float[np.ndarray, "pieces words"], levels: Scores
+) -> Pieces:
+    """A piece of no word, such as [CLS], stays at 1."""
     dials = np.ones((2, len(pieces.ids)))
-    dials[dial, pieces.sides >= 0] = level
+    dials[dial] = np.where(parts.any(-1), parts @ levels, 1)
     return pieces._replace(dials=dials)
 
 

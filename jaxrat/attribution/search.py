@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxrat.attribution.gradients import gate_path
+from jaxrat.attribution.gradients import along, gate_path, quadrature
 from jaxrat.attribution.perturbations import leave_one_out
 from jaxrat.attribution.predictors import Predictor, Pretrained
 from jaxrat.attribution.words import Kept, Question, Scores
+from jaxrat.pretrained.classifier import GATES
 
 _PROPOSALS = 4
 _GROWTH = 4  # A proposal has a word more for each 4 picked, so that a long text takes few rounds.
@@ -79,7 +80,7 @@ class _Search:
             yield _Round(picked, support[best], holds[best])
             if cutting and isinstance(self._model, Pretrained):  # Other words may matter now.
                 rest = self._question._replace(kept=~self._mask(picked))
-                scores = self._sign * gate_path(self._model, [rest], points=1)[0]
+                scores = self._sign * along(self._model, [rest], GATES, *quadrature(1))[0]
 
     def _pruned(self, picked: list[int], cutting: bool) -> Kept:
         """Without the words that later ones have made needless."""
