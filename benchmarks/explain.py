@@ -3,7 +3,7 @@
     python -m benchmarks.explain [--sentences=300] [--reviews=50] [--methods=gate_path,search]
     python -m benchmarks.explain --sentences=0 --reviews=0 --rows=10000
 
-All are scored by the same code, on the same words. They take turns on five texts at a time, so a
+All are scored by the same code, on the same words. They take turns on a few texts at a time, so a
 busy machine slows them alike. Those turns are kept in --workdir, and a longer run reuses them.
 --rows measures the command's time and memory, and compares with a model whose weights are random.
 """
@@ -28,11 +28,12 @@ from jaxrat.attribution.explainer import METHODS, Answered, Explainer
 from jaxrat.core import files
 from jaxrat.data.io import hub
 from jaxrat.data.tasks import DataConfig, load_corpus
+from jaxrat.pretrained.classifier import GATES
 from jaxrat.report.rivals import FLOOR
 from launch import _command
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-_A_TURN = 5
+_A_TURN = {"sst2": 25, "imdb": 5}
 _PIECES_AT_ONCE = 2500  # For Captum, whose 50 copies of a review would not fit in memory.
 
 
@@ -139,11 +140,11 @@ def _compare(
     for width in range(64, 513, 64):
         pieces = [model.network.encode(["word " * (width - 2)])]
         model.network.logits(pieces)
-        model.network.slopes(pieces, [0], rivals=True)
+        model.network.slopes(pieces, [0], GATES, rivals=True)
     folder.mkdir(parents=True, exist_ok=True)
     found: dict[str, list[Any]] = {name: [] for name in scorers}
-    for start in range(0, len(texts), _A_TURN):
-        turn = texts[start : start + _A_TURN]
+    for start in range(0, len(texts), size := _A_TURN[folder.name]):
+        turn = texts[start : start + size]
         for name, scorer in scorers.items():
             if not (saved := folder / f"{name}-{start}-{len(turn)}.json").exists():
                 files.write_json(saved, _measured(model, scorer, turn))

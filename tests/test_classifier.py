@@ -122,9 +122,9 @@ def test_a_gate_is_the_slope_that_finite_differences_give_and_0_hides_a_word(mod
         [logits] = network.logits([text._replace(dials=dials)])
         return logits[1] - np.logaddexp(logits[0], logits[2])
 
-    [slopes] = network.slopes([pieces], [1], rivals=True)
+    [slopes] = network.slopes([pieces], [1], 0, rivals=True)
     gaps = [(log_odds(pieces, i, 1.01) - log_odds(pieces, i, 0.99)) / 0.02 for i in range(6)]
-    np.testing.assert_allclose(slopes[0], gaps, atol=2e-3)
+    np.testing.assert_allclose(slopes, gaps, atol=2e-3)
     assert log_odds(pieces, 2, 0) == pytest.approx(log_odds(other, 2, 0), abs=1e-6)
     assert abs(log_odds(pieces, 2, 1) - log_odds(other, 2, 1)) > 1e-2
 

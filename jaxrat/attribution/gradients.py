@@ -71,9 +71,9 @@ def _slopes(
     each = zip(texts, parts, levels, strict=True)
     copies = [_turned(pieces, dial, own, at) for pieces, own, points in each for at in points]
     targets = np.repeat([q.target for q in questions], list(map(len, levels))).tolist()
-    slopes = iter(model.network.slopes(copies, targets, rivals=model.label_type == "class"))
+    slopes = iter(model.network.slopes(copies, targets, dial, rivals=model.label_type == "class"))
     return [
-        np.stack([next(slopes)[dial] for _ in points]) @ own
+        np.stack([next(slopes) for _ in points]) @ own
         for own, points in zip(parts, levels, strict=True)
     ]
 

@@ -57,7 +57,7 @@ class _Packed(NamedTuple):
     positions: Int[Array, " width"]
     texts: Int[Array, " width"]
     firsts: Int[Array, " texts"]
-    dials: Float[Array, "2 width"]
+    dials: Sequence[Float[Array, " width"]]
 
 
 class Classifier:
@@ -117,21 +117,21 @@ class Classifier:
         return found
 
     def slopes(
-        self, texts: Sequence[Pieces], targets: Sequence[int], rivals: bool
-    ) -> list[Float[np.ndarray, "2 pieces"]]:
-        """Of each text's target logit, in its gates and in its blends.
+        self, texts: Sequence[Pieces], targets: Sequence[int], dial: int, rivals: bool
+    ) -> list[Float[np.ndarray, " pieces"]]:
+        """Of each text's target logit, in its GATES or in its BLENDS.
 
         With `rivals`, it is the logit's margin over the other classes, which is its log-odds.
         """
 
         def of_row(row: tuple[Any, ...], places: list[int]) -> Array:
             own = np.resize([targets[place] for place in places], _TEXTS_A_ROW).astype(np.int32)
-            return _slopes(*row, own, rivals)
+            return _slopes(*row, own, dial, rivals)
 
         found: dict[int, np.ndarray] = {}
         for places, slopes in self._by_row(of_row, texts):
             ends = np.cumsum([len(texts[place].ids) for place in places])
-            found |= dict(zip(places, np.split(slopes, ends, -1), strict=False))
+            found |= dict(zip(places, np.split(slopes, ends), strict=False))
         return [found[place] for place in range(len(texts))]
 
     def _by_row(
@@ -188,7 +188,7 @@ def _packed(texts: Sequence[Pieces]) -> _Packed:
     ids, segments, *_, dials, _ = zip(*texts, strict=True)
     texts_of = joined(map(np.full, lengths, range(len(texts))), -1)
     firsts = np.resize(np.cumsum([0, *lengths[:-1]]), _TEXTS_A_ROW).astype(np.int32)
-    both = np.stack([joined(each, 1, np.float32) for each in zip(*dials, strict=True)])
+    both = [joined(each, 1, np.float32) for each in zip(*dials, strict=True)]
     cells = (joined(each, 0) for each in (ids, segments, map(np.arange, lengths)))
     return _Packed._make([*cells, texts_of, firsts, both])
 
@@ -215,11 +215,17 @@ def _logits(sizes: Architecture, weights: Any, packed: _Packed) -> Float[Array, 
     return head.logits_from(sizes, weights["head"], x)
 
 
-@functools.partial(jit, static_argnums=(0, 4))
+@functools.partial(jit, static_argnums=(0, 4, 5))
 def _slopes(
-    sizes: Architecture, weights: Any, packed: _Packed, targets: Int[Array, " texts"], rivals: bool
-) -> Float[Array, "2 width"]:
-    def total(dials: Float[Array, "2 width"]) -> Float[Array, ""]:
+    sizes: Architecture,
+    weights: Any,
+    packed: _Packed,
+    targets: Int[Array, " texts"],
+    dial: int,
+    rivals: bool,
+) -> Float[Array, " width"]:
+    def total(turned: Float[Array, " width"]) -> Float[Array, ""]:
+        dials = [turned if place == dial else each for place, each in enumerate(packed.dials)]
         logits = _logits(sizes, weights, packed._replace(dials=dials))
         own = jax.nn.one_hot(targets, logits.shape[-1], dtype=bool)
         margins = logits.sum(-1, where=own)
@@ -227,4 +233,4 @@ def _slopes(
             margins -= jax.nn.logsumexp(logits, -1, where=~own)
         return margins.sum(where=jnp.arange(_TEXTS_A_ROW) <= packed.texts.max())
 
-    return jax.grad(total)(packed.dials)
+    return jax.grad(total)(packed.dials[dial])
