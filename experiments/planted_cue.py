@@ -58,7 +58,7 @@ def _fine_tune(rows: list, labels: Sequence[str], folder: Path, rng: random.Rand
     import transformers
 
     torch.manual_seed(0)
-    tokenizer = transformers.BertTokenizerFast.from_pretrained(ENCODER)
+    tokenizer = transformers.BertTokenizer.from_pretrained(ENCODER)
     model = transformers.BertForSequenceClassification.from_pretrained(
         ENCODER, id2label=dict(enumerate(labels))
     ).train()

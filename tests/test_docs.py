@@ -25,6 +25,7 @@ PAGES = [
     *sorted((ROOT / "docs").glob("*.md")),
 ]
 OF_OTHER_PROGRAMS = {"help", "wheel", "table", "only", "rounds", "steps", "cases", "device"}
+OF_OTHER_PROGRAMS |= {"sentences", "reviews", "rows"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
