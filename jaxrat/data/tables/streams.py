@@ -65,9 +65,9 @@ def _opened(path: Path, paired: bool | None, given: Columns, reading: Reading) -
 
 
 def _lines(file: Table, paired: bool | None, note: Note) -> Iterator[Any]:
-    tabs = {line.count("\t") for line in file.values(0)}
-    if paired is None and (paired := tabs == {1}):
+    if paired is None and {line.count("\t") for line in file.values(0)} == {1}:
         note(f"Each line of {file.name} has a tab, so it is read as a pair.")
+        paired = True
     return _pairs(file) if paired else (row.text(0) for row in file.rows)
 
 
