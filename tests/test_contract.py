@@ -27,7 +27,7 @@ from jaxrat.export.function import explain_for_any_shape
 from jaxrat.methods import METHODS
 from jaxrat.training import lockstep, loop, validation
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.step import enter_stage, make_step
+from jaxrat.training.step import enter_stage, make_steps
 
 # These differ from `word_iat` and `attention_rp` in one function, which test_seat.py checks.
 SIBLINGS = ("word_at", "attention_at", "attention_iat")
@@ -82,7 +82,7 @@ def explainer(name):
     return functools.partial(jax.jit(build(name).explain), *start(name))
 
 
-step_of = functools.cache(make_step)
+steps_of = functools.cache(make_steps)
 
 
 @pytest.mark.parametrize("preset", ["default", pytest.param("paper", marks=pytest.mark.slow)])
@@ -102,7 +102,8 @@ def test_exactly_the_listed_players_move_and_padding_changes_no_loss(name):
     other = other._replace(ids=np.where(other.valid[..., None], other.ids, 7))
     for index, stage in enumerate(build(name).stages):
         state = entered(name, index)
-        after, again = (step_of(stage)(state, {}, batch) for batch in (one, other))
+        stacks = jax.tree.map(lambda x: x[None], (one, other))
+        after, again = (steps_of(stage)(state, {}, stack, 1) for stack in stacks)
         chex.assert_trees_all_close((after.sums, after.extra), (again.sums, again.extra), atol=1e-5)
         same = jax.tree.map(np.array_equal, state.params, after.params)
         listed = {player for update in stage.updates for player in update.players}
@@ -166,7 +167,7 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, mon
             return enter_stage(stage, index, seed, params, extra, fixed, batch)
         return entered(name, 0)
 
-    monkeypatch.setattr(lockstep, "make_step", step_of)
+    monkeypatch.setattr(lockstep, "make_steps", steps_of)
     for compiled in ("_dev_pass", "_selector_pass", "under_gates"):
         monkeypatch.setattr(validation, compiled, functools.cache(getattr(validation, compiled)))
     monkeypatch.setattr(loop, "initial_weights", lambda *_: start(name))

@@ -1,15 +1,17 @@
 """The trainer, on a made-up method whose every number can be worked out by hand."""
 
+import functools
 import os
 import signal
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from conftest import refused
-from texts import random_table, random_texts
+from texts import ROWS, random_table, random_texts, random_weights
 
 from jaxrat import JaxratError
 from jaxrat.components.plateau import halve_on_plateau, observe_dev_loss
@@ -19,10 +21,12 @@ from jaxrat.core.targets import Classes
 from jaxrat.core.targets.calibration import Calibration
 from jaxrat.data.batching import TrainingBatches
 from jaxrat.families.training import make_optimizer
-from jaxrat.training import loop
+from jaxrat.training import lockstep, loop
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.choice import complaints, improves
+from jaxrat.training.devices import Devices
 from jaxrat.training.loop import Trainer, restore_best
+from jaxrat.training.step import constants, enter_stage, make_step
 
 DATA = random_texts([3] * 4)._replace(labels=np.ones(4, np.int32))
 BATCHES, TABLE = TrainingBatches(DATA, 2, seed=0), random_table(2)
@@ -256,3 +260,22 @@ def test_a_reader_follows_a_run_that_replaces_its_best(tmp_path):
     longer = method_of(Stage("only", (climb("x"),), epochs=2))
     fit(longer, tmp_path / "run")
     assert best_weights(longer, reader)["x"] == 4
+
+
+@pytest.mark.parametrize(("room", "reported"), [(2**25, [3, 6, 7]), (1, [1, 2, 3, 4, 5, 6, 7])])
+def test_several_steps_a_dispatch_are_the_same_steps_one_by_one(room, reported, monkeypatch):
+    """Batches that are too large to stack go alone."""
+    monkeypatch.setattr(lockstep, "STEPS_PER_REPORT", 3)
+    monkeypatch.setattr(lockstep, "_BYTES_PER_DISPATCH", room)
+    run, config = resolve({"task": "sst", "method": "full", "encoder": "conv", "hidden_size": 4})
+    method, table = run.recipe.build(config, Problem(2, 4, 7, ROWS)), random_table(4)
+    batches = list(TrainingBatches(random_texts([3, 5] * 7), 2, seed=0).epoch(0))
+    stage, fixed = method.stages[0], constants(method, table)
+    weights = random_weights(method, table, batches[0])
+    first = jax.device_get(enter_stage(stage, 0, 0, *weights, fixed, batches[0]))
+    run = lockstep.Lockstep(stage, [fixed], Devices()).run([first], [batches])
+    states = [jax.tree.map(np.array, state) for [state] in run]
+    assert [state.step for state in states] == reported
+    one = make_step(stage)
+    expected = functools.reduce(lambda state, batch: one(state, fixed, batch), batches, first)
+    chex.assert_trees_all_close(states[-1], expected, atol=1e-6)

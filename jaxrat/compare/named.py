@@ -36,6 +36,9 @@ _WARM_START_ALONE = "--selector_rate=0"
 _MITIGATIONS = ("", " --mitigation=pretrain", " --mitigation=weight")
 _AS_YU = (f"rnp {_PAPER}", f"a2r {_PAPER}")
 _SHORT_YU = {"batch_size": 64, "epochs": 12, "principal_components": 100}
+_SHORT_BASTINGS = {"batch_size": 32, "epochs": 8, "principal_components": 200}
+_SHORT_HU = {"epochs": 5, "teacher_epochs": 5}
+_JS_WEIGHTS = (" --js_weight=0.001", "", " --js_weight=10")
 
 # Published figures that two experiments show.
 _HARDKUMA, _RNP, _A2R = [98.1, 96.8, 89.8], [72.8, 65.9, 51.0], [72.9, 70.0, 58.0]
@@ -50,6 +53,7 @@ _BEER = (
     "The papers trained on about eight times as many reviews. jaxrat's recipes were tuned against "
     "the gold spans of the test file's first 200 lines, which test_tail and test_paper leave out."
 )
+_SMALL_NETWORK = "The network is a third of the paper's width, over 100 principal components."
 _EIGHTH = "To suit the smaller data, batches are an eighth of the paper's. Epochs are far fewer."
 _SEAT = "The paper's stability figures come from other formulas, and do not compare."
 _BLACK_BOXES = (
@@ -107,6 +111,19 @@ _trapped = functools.partial(
 _on_ratings = functools.partial(
     _on_beer, tasks=["beer_rating"], split="test_tail", metrics=["token_precision_micro", "mse"]
 )
+_on_all_ratings = functools.partial(
+    _named, tasks=["beer_rating"], aspects=["all"], split="dev", metrics=["mse"]
+)
+_on_whole_reviews = functools.partial(
+    _on_all_ratings,
+    published={"Paper: LSTM": [0.0089], "Paper: RCNN": [0.0088]},
+    differences="The paper trained on 220,000 reviews. Test's ratings vary too little to use.",
+)
+_on_few_reviews = functools.partial(
+    _on_all_ratings,
+    rates=(0.1, 0.3, 0.6),
+    differences="These are short runs on 5,000 reviews. Test's ratings vary too little to use.",
+)
 _on_movies = functools.partial(
     _named,
     tasks=["movies"],
@@ -158,17 +175,26 @@ EXPERIMENTS = {
         options=SMALL_LSTM,
         split="dev",
         metrics=["accuracy"],
-        differences="The network is a third of the paper's width, over 100 principal components.",
+        differences=_SMALL_NETWORK,
     ),
-    "ratings_full": _named(
+    "sst_rates_paper": _named(
+        "Accuracy against rate on SST under the paper preset",
+        [f"full {_PAPER}", f"hardkuma {_PAPER}"],
+        ["sst"],
+        rates=(0.1, 0.25, 0.4, 0.7),
+        options=SMALL_LSTM,
+        split="dev",
+        metrics=["accuracy"],
+        differences=_SMALL_NETWORK,
+    ),
+    "ratings_full": _on_whole_reviews(
         "All five ratings from the whole text: table 1 of HardKuma's paper",
         ["full --encoder=lstm", "full --encoder=rcnn"],
-        ["beer_rating"],
-        aspects=["all"],
-        split="dev",
-        metrics=["mse"],
-        published={"Paper: LSTM": [0.0089], "Paper: RCNN": [0.0088]},
-        differences="The paper trained on 220,000 reviews. Test's ratings vary too little to use.",
+    ),
+    "ratings_full_paper": _on_whole_reviews(
+        "All five ratings from the whole text under the paper preset",
+        [f"full {_PAPER} --encoder={encoder}" for encoder in ("lstm", "rcnn")],
+        options=_SHORT_BASTINGS | {"epochs": 2},
     ),
     "ratings": _on_ratings(
         "Beer ratings: table 2 of HardKuma's paper",
@@ -182,20 +208,19 @@ EXPERIMENTS = {
     "ratings_paper": _on_ratings(
         "Beer ratings under the paper preset",
         [f"hardkuma {_PAPER}"],
-        options={"batch_size": 32, "epochs": 8, "principal_components": 200},
+        options=_SHORT_BASTINGS,
         published={"Paper: HardKuma": _HARDKUMA},
         differences=f"{_BEER} {_EIGHTH}",
     ),
-    "ratings_rates": _named(
+    "ratings_rates": _on_few_reviews(
         "Error against rate on beer: figure 3 of HardKuma's paper",
         ["full", "hardkuma", "bernoulli"],
-        ["beer_rating"],
-        aspects=["all"],
-        rates=(0.1, 0.3, 0.6),
         options={"max_examples": 5000},
-        split="dev",
-        metrics=["mse"],
-        differences="These are short runs on 5,000 reviews. Test's ratings vary too little to use.",
+    ),
+    "ratings_rates_paper": _on_few_reviews(
+        "Error against rate on beer under the paper preset",
+        [f"full {_PAPER}", f"hardkuma {_PAPER}"],
+        options=_SHORT_BASTINGS | SMALL_LSTM | {"max_examples": 5000, "dropout": 0.2},
     ),
     "snli": _on_snli(
         "Sparse attention on SNLI: table 3 of HardKuma's paper",
@@ -272,8 +297,15 @@ EXPERIMENTS = {
     ),
     "js_weight": _as_in_a2r(
         "The weight of A2R's divergence: figure 5 of its paper",
-        [f"{_ONE_SENTENCE}{own}" for own in (" --js_weight=0.001", "", " --js_weight=10")],
+        [f"{_ONE_SENTENCE}{own}" for own in _JS_WEIGHTS],
         aspects=["aroma"],
+    ),
+    "js_weight_paper": _as_in_a2r(
+        "The weight of A2R's divergence under the paper preset",
+        [f"a2r {_PAPER}{own}" for own in _JS_WEIGHTS],
+        aspects=["aroma"],
+        options=_SHORT_YU,
+        differences=f"{_BEER} {_EIGHTH}",
     ),
     "movies": _on_movies(
         "Movies: table 4 of the A2R paper",
@@ -347,7 +379,7 @@ EXPERIMENTS = {
         "SEAT under the paper preset",
         [f"attention {_PAPER}", f"seat {_PAPER}"],
         _SEAT_TASKS[:2],
-        options={"epochs": 5, "teacher_epochs": 5},
+        options=_SHORT_HU,
         metrics=_STABILITY,
         differences=f"The paper's code trains for 20 epochs. {_SEAT}",
     ),
@@ -355,6 +387,13 @@ EXPERIMENTS = {
         "SEAT and its five baselines: tables 1 to 3 of its paper",
         _ATTENTIONS,
         _SEAT_TASKS,
+    ),
+    "seat_baselines_paper": _attacked(
+        "SEAT and its five baselines under the paper preset",
+        [f"{method} {_PAPER}" for method in _ATTENTIONS],
+        _SEAT_TASKS,
+        options=_SHORT_HU | {"faithfulness_examples": 100},
+        differences=f"The paper's code trains for 20 epochs. {_SEAT}",
     ),
     "seat_encoders": _attacked(
         "SEAT and its baselines with an RNN and with a small BERT",

@@ -33,13 +33,22 @@ class Stack(NamedTuple):
     dropout_rate: float = 0.0
 
     def __call__(self, x: States, row: Row, key: PRNGKeyArray | None = None) -> States:
-        """The first layer brings the embeddings' norm with it, and the last any final one."""
+        """The first layer brings the embeddings' norm with it, and the last any final one.
+
+        Training, which has a `key`, unrolls the layers: a scan compiles sooner, but its gradient
+        copies all that it stores.
+        """
         count = len(self.layers["query"]["bias"])
         if self.first == 0:
             x = self.begin(x, row, key)
-        keys = None if key is None else jax.random.split(key, count)
-        each = self.layers, self.first + jnp.arange(count), keys
-        x, _ = jax.lax.scan(lambda x, now: (self.layer(x, row, *now), None), x, each)
+        numbers = self.first + jnp.arange(count)
+        if key is None:
+            each = self.layers, numbers
+            x, _ = jax.lax.scan(lambda x, now: (self.layer(x, row, *now), None), x, each)
+        else:
+            stacked, tree = jax.tree.flatten((self.layers, numbers, jax.random.split(key, count)))
+            for now in zip(*map(jnp.unstack, stacked), strict=True):
+                x = self.layer(x, row, *tree.unflatten(now))
         return self.end(x) if self.first + count == self.architecture.layers else x
 
     def begin(self, x: States, row: Row, key: PRNGKeyArray | None = None) -> States:

@@ -65,6 +65,22 @@ def make_step(stage: Stage) -> Callable[[State, Params, Batch], State]:
     return jit(step, donate_argnums=0)
 
 
+def make_steps(stage: Stage) -> Callable[[State, Params, Batch, int], State]:
+    """The same on the first `count` of some stacked batches, in one dispatch.
+
+    A dispatch allocates its working memory anew, which on a CPU can take a fifth of a step.
+    """
+    step = make_step(stage)
+
+    def steps(state: State, fixed: Params, batches: Batch, count: int) -> State:
+        def on(index: Array, state: State) -> State:
+            return step(state, fixed, jax.tree.map(lambda each: each[index], batches))
+
+        return jax.lax.fori_loop(0, count, on, state)
+
+    return jit(steps, donate_argnums=0)
+
+
 def _key(seed: int, stream: int) -> Array:
     return jax.random.fold_in(jax.random.key(seed, impl=PRNG), stream)
 
