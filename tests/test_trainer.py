@@ -279,3 +279,13 @@ def test_several_steps_a_dispatch_are_the_same_steps_one_by_one(room, reported, 
     one = make_step(stage)
     expected = functools.reduce(lambda state, batch: one(state, fixed, batch), batches, first)
     chex.assert_trees_all_close(states[-1], expected, atol=1e-6)
+
+
+def test_a_step_that_convolves_is_not_put_in_a_loop():
+    def loss(params, extra, batch, key, step):
+        return jnp.convolve(batch.valid[0], params["a"]).sum(), (extra, {})
+
+    stage, batches = Stage("train", (Update(("a",), loss, optax.sgd(1.0)),), 1), BATCHES.epoch(0)
+    first = enter_stage(stage, 0, 0, {"a": jnp.zeros(2)}, {}, {}, next(BATCHES.epoch(0)))
+    run = lockstep.Lockstep(stage, [{}], Devices()).run([first], [batches])
+    assert [state.params["a"].tolist() for [state] in run] == [[-3, -3], [-6, -6]]

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, subjaxprs
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.kernel import State
@@ -28,6 +29,7 @@ class Lockstep:
         differ = any(not jax.tree.all(jax.tree.map(np.array_equal, fixed[0], x)) for x in fixed[1:])
         self._fixed = devices.replicated(_stacked(fixed) if differ else fixed[0])
         self._steps: Any = make_steps(stage)
+        self._height = 0  # Until there is a batch to find it from.
         if self._several:
             self._steps = jax.vmap(self._steps, (0, 0 if differ else None, 1, None))
         if self._several or devices.everywhere:
@@ -39,23 +41,39 @@ class Lockstep:
         """Yields each run's state now and then, and at the end. Going on consumes those states."""
         devices, several = self._devices, self._several
         state = devices.replicated(_stacked(states) if several else states[0])
-        rounds = zip(*batches, strict=True)
-        stacks = _stacks(map(_stack, rounds) if several else (batch for (batch,) in rounds))
-        waiting = next(stacks, None)
-        while waiting:
-            stack, count = waiting
-            state = self._steps(state, self._fixed, devices.shared_out(stack, 1 + several), count)
-            waiting = next(stacks, None)  # While the device works.
-            yield _unstacked(devices.local(state)) if several else [devices.local(state)]
+        rounds = (_stack(each) if several else each[0] for each in zip(*batches, strict=True))
+        started = False
+        for first in rounds:
+            self._height = self._height or self._height_for(state, first)
+            some = [first, *itertools.islice(rounds, self._height - 1)]
+            stack = self._placed(some, self._height)
+            if started:  # Only now, so that the device worked while the host made those batches.
+                yield self._each_run(state)
+            state, started = self._steps(state, self._fixed, stack, len(some)), True
+        if started:
+            yield self._each_run(state)
 
-
-def _stacks(batches: Iterator[Batch]) -> Iterator[tuple[Batch, int]]:
-    """Stacks of one height, and how many batches of each are new. Repeats fill up the last."""
-    for first in batches:
-        size = sum(array.nbytes for array in jax.tree.leaves(first))
+    def _height_for(self, state: State, batch: Batch) -> int:
+        """How many batches go in one dispatch."""
+        size = sum(array.nbytes for array in jax.tree.leaves(batch))
         height = min(max(_BYTES_PER_DISPATCH // size, 1), STEPS_PER_REPORT)
-        some = [first, *itertools.islice(batches, height - 1)]
-        yield _stack(some + [first] * (height - len(some))), len(some)
+        traced = self._steps.trace(state, self._fixed, self._placed([batch], height), 1)
+        # Inside a loop, XLA takes over ten times as long for a convolution's gradient on a CPU.
+        return 1 if jax.default_backend() == "cpu" and _convolves(traced.jaxpr.jaxpr) else height
+
+    def _placed(self, batches: Sequence[Batch], height: int) -> Batch:
+        """Repeats fill the stack up, since another height would be compiled anew."""
+        stack = _stack([*batches, *[batches[0]] * (height - len(batches))])
+        return self._devices.shared_out(stack, outer=1 + self._several)
+
+    def _each_run(self, state: State) -> list[State]:
+        local = self._devices.local(state)
+        return _unstacked(local) if self._several else [local]
+
+
+def _convolves(jaxpr: Jaxpr) -> bool:
+    own = any(equation.primitive is jax.lax.conv_general_dilated_p for equation in jaxpr.eqns)
+    return own or any(map(_convolves, subjaxprs(jaxpr)))
 
 
 def _stack(batches: Sequence[Batch]) -> Batch:

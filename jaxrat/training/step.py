@@ -73,10 +73,10 @@ def make_steps(stage: Stage) -> Callable[[State, Params, Batch, int], State]:
     step = make_step(stage)
 
     def steps(state: State, fixed: Params, batches: Batch, count: int) -> State:
-        def on(index: Array, state: State) -> State:
+        def on(index: Array | int, state: State) -> State:
             return step(state, fixed, jax.tree.map(lambda each: each[index], batches))
 
-        return jax.lax.fori_loop(0, count, on, state)
+        return jax.lax.fori_loop(0, count, on, state) if len(batches.real) > 1 else on(0, state)
 
     return jit(steps, donate_argnums=0)
 
