@@ -1,5 +1,6 @@
-"""The models that are timed, each as jaxrat and as PyTorch train it."""
+"""The runs that are timed, each as jaxrat and as PyTorch train it."""
 
+import functools
 import importlib
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,16 +12,19 @@ import numpy as np
 # Trains for that many steps, batching included, and returns the number of real tokens.
 Contender = Callable[[int], int]
 
-# Each case's task, method, and width of word vectors. Its baseline is benchmarks/CASE.py.
-CASES = {
-    "sst_hardkuma": ("sst", "hardkuma", 300),
-    "beer_a2r": ("beer", "a2r", 100),
-    "beer_dependent": ("beer_rating", "hardkuma", 100),
-    "sst_seat": ("sst2", "seat", 300),
-}
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+STEPS = 60
 # The paper's RCNN and dependent gates, at the size of the default preset.
 DEPENDENT = {"dependent": True, "encoder": "rcnn", "selector_encoder": "rcnn", "layer_norm": True}
 DEPENDENT |= {"hierarchical": False, "epochs": 2}
+# Each case's options, and width of word vectors. Its baseline is benchmarks/CASE.py.
+CASES: dict[str, tuple[dict[str, Any], int]] = {
+    "sst_hardkuma": ({"task": "sst", "method": "hardkuma"}, 300),
+    "beer_a2r": ({"task": "beer", "method": "a2r"}, 100),
+    "beer_dependent": ({"task": "beer_rating", "method": "hardkuma", **DEPENDENT}, 100),
+    "sst_seat": ({"task": "sst2", "method": "seat"}, 300),
+    "finetune": ({"task": "sst2", "method": "full", "encoder": f"hf:{MINILM}"}, 0),
+}
 
 
 class Case(NamedTuple):
@@ -37,15 +41,29 @@ def load_case(name: str, data_dir: Path) -> Case:
     from jaxrat.config.resolve import resolve
     from jaxrat.data.batching import encode
     from jaxrat.data.tasks import load_corpus
-    from jaxrat.data.text.embeddings import load_embeddings
+    from jaxrat.data.text.embeddings import load_embeddings, model_embeddings
+    from jaxrat.pretrained.weights import read_architecture
 
-    task, method, width = CASES[name]
-    own = DEPENDENT if name == "beer_dependent" else {}
-    run, config = resolve({"method": method, "task": task} | own)
+    options, width = CASES[name]
+    run, config = resolve(options)
     corpus = load_corpus(run, data_dir)
-    # The frozen vectors' values do not bear on speed.
-    vocabulary, table, _ = load_embeddings("random", corpus, data_dir, random_size=width, seed=0)
+    if model := config.pretrained():
+        vocabulary, table, _ = model_embeddings(model, read_architecture(model).positions)
+    else:  # The frozen vectors' values do not bear on speed.
+        vocabulary, table, _ = load_embeddings("random", corpus, data_dir, width, seed=0)
     return Case(name, config, encode(corpus.splits["train"], vocabulary), table, len(corpus.labels))
+
+
+def as_pieces(data: Any, model: str) -> Any:
+    """The same `Encoded` texts, with the ids that `transformers` takes in place of words."""
+    from jaxrat.data.io import hub
+
+    vocabulary, marks = hub.read_vocabulary(model)
+    first, last = (vocabulary.piece(marks[name]) for name in ("cls_token", "sep_token"))
+    words = np.split(data.pieces(), data.starts[1:])
+    texts = [np.r_[first, each[each > 0] - 1, last] for each in words]
+    lengths, ids = np.array(list(map(len, texts))), np.concatenate(texts)
+    return type(data)(ids[:, None], 0 * ids, lengths.cumsum() - lengths, lengths, data.labels)
 
 
 class Ours:
@@ -55,6 +73,8 @@ class Ours:
         from jaxrat.core.method import Problem
         from jaxrat.data.batching import TrainingBatches
         from jaxrat.methods import METHODS
+        from jaxrat.pretrained.transformer import with_pretrained
+        from jaxrat.pretrained.weights import read_architecture, read_weights
         from jaxrat.training import step
         from jaxrat.training.devices import Devices
         from jaxrat.training.lockstep import Lockstep
@@ -62,17 +82,21 @@ class Ours:
         (rows, width), numbers = case.table.shape, range(seeds)
         plans = [TrainingBatches(case.data, case.config.batch_size, seed) for seed in numbers]
         problem = Problem(case.classes, width, len(plans[0]), rows, float(case.table.std()))
-        self.method = method = METHODS[CASES[case.name][1]].build(case.config, problem)
+        if model := case.config.pretrained():
+            problem = problem._replace(pretrained=read_architecture(model))
+        self.method = method = METHODS[CASES[case.name][0]["method"]].build(case.config, problem)
         self._streams = [
             itertools.chain.from_iterable(map(p.epoch, itertools.count())) for p in plans
         ]
         self._first, self._stage = next(plans[0].epoch(0)), method.stages[-1]
         self.fixed = step.constants(method, case.table)
-        weights = step.initial_weights(method, 0, case.table, self._first)
+        params, extra = step.initial_weights(method, 0, case.table, self._first)
+        weights = with_pretrained(params, read_weights(model)) if model else params, extra
         self.states = [
             step.enter_stage(self._stage, 0, seed, *weights, self.fixed, self._first)
             for seed in numbers
         ]
+        self._by_piece = case.data.by_piece
         self._lockstep = Lockstep(self._stage, [self.fixed] * seeds, Devices())
 
     def __call__(self, steps: int) -> int:
@@ -82,7 +106,8 @@ class Ours:
 
         def counted(stream: Iterator[Any]) -> Iterator[Any]:
             for batch in itertools.islice(stream, steps):
-                tokens.append(int(batch.valid.sum()))
+                pieces = np.count_nonzero(batch.ids) + 2 * batch.real.sum()
+                tokens.append(int(pieces if self._by_piece else batch.valid.sum()))
                 yield batch
 
         for latest in self._lockstep.run(self.states, list(map(counted, self._streams))):
@@ -113,7 +138,7 @@ def product_flops(jaxpr: Any) -> float:
     return total
 
 
-def theirs(case: Case, by_length: bool, device: str) -> Contender:
+def _theirs(by_length: bool, case: Case, device: str) -> Contender:
     import torch
 
     from benchmarks import torch_training
@@ -122,5 +147,12 @@ def theirs(case: Case, by_length: bool, device: str) -> Contender:
     baseline = importlib.import_module(f"benchmarks.{case.name}").Baseline
     model = baseline(case.config, case.table, case.classes).to(device)
     training = torch_training.Training(model, case.config)
-    batches = torch_training.batches(case.data, case.config.batch_size, by_length, device)
+    data = as_pieces(case.data, case.config.pretrained()) if case.data.by_piece else case.data
+    batches = torch_training.batches(data, case.config.batch_size, by_length, device)
     return lambda steps: training.run(itertools.islice(batches, steps))
+
+
+RIVALS = {
+    "torch_sorted": functools.partial(_theirs, True),
+    "torch_shuffled": functools.partial(_theirs, False),
+}

@@ -1,8 +1,9 @@
-"""Times jaxrat's train loop beside PyTorch's, on the same model, data, batch size and precision.
+"""Times jaxrat beside PyTorch, on the same model, data, batch size and precision.
 
-    python -m benchmarks.speed [--cases=sst_hardkuma,...] [--device=cuda] [--rounds=6] [--steps=57]
+    python -m benchmarks.speed [--cases=sst_hardkuma,...] [--device=cuda] [--rounds=6]
 
-It prints a table, and then the same as one line of JSON.
+It prints a table, and then the same as one line of JSON. `encode` needs banking77/train.csv.gz in
+the data folder. It also times ONNX Runtime, if that is installed.
 """
 
 import importlib.util
@@ -14,28 +15,29 @@ from typing import Any
 
 from absl import flags
 
-from benchmarks import timing
-from benchmarks.cases import CASES, Case, Contender, Ours, load_case, theirs
+from benchmarks import cases, encode, steps_hardkuma, timing
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
 from launch import _command
 
-CONTENDERS = ("jaxrat", "torch_shuffled", "torch_sorted")
+# Each module has `load_case`, `Ours`, its `RIVALS`, and the `STEPS` of a turn.
+CASES: dict[str, Any] = dict.fromkeys(cases.CASES, cases)
+CASES |= {"encode": encode, "steps_hardkuma": steps_hardkuma}
 _HEADER = (
-    "| Case | jaxrat | PyTorch, shuffled | Ratio | PyTorch, sorted | Ratio | Compile, s "
-    "| Peak GB, in that order | Share of the product rate |"
+    "| Case | jaxrat | PyTorch, sorted | Ratio | Others | Compile, s | Peak GB, in that order "
+    "| Share of the product rate |"
 )
 
 
 def define(values: flags.FlagValues) -> None:
-    cases = f"Any of {', '.join(CASES)}, with commas. Default: all."
-    flags.DEFINE_list("cases", list(CASES), cases, flag_values=values)
+    which = f"Any of {', '.join(CASES)}, with commas. Default: all."
+    flags.DEFINE_list("cases", list(CASES), which, flag_values=values)
     where = "Where both libraries run: cpu or cuda. Default: cpu."
     flags.DEFINE_enum("device", "cpu", ["cpu", "cuda"], where, flag_values=values)
     turns = "Turns for each contender. Default: 6."
     flags.DEFINE_integer("rounds", 6, turns, lower_bound=1, flag_values=values)
-    steps = "Steps in a turn. Default: 57, so that six turns are an epoch of SST."
-    flags.DEFINE_integer("steps", 57, steps, lower_bound=1, flag_values=values)
+    steps = "Steps in a turn. Default: each case's own, which take a few seconds."
+    flags.DEFINE_integer("steps", None, steps, lower_bound=1, flag_values=values)
     _command.define_data_dir(values)
 
 
@@ -50,9 +52,11 @@ def main(values: flags.FlagValues) -> None:
     results = {name: _measure(name, values) for name in values.cases}
     print(f"Real tokens a second.\n\n{_HEADER}\n{'|---' * (_HEADER.count('|') - 1)}|")
     for name, result in results.items():
-        ours, shuffled, by_length = (f"{x:,}" for x in result["tokens_per_second"].values())
+        others = dict(result["tokens_per_second"])
+        ours, by_length = others.pop("jaxrat"), others.pop(_quickest_sorted(others))
         cells = (
-            *(f"`{name}`", ours, shuffled, result["ratio"], by_length, result["ratio_sorted"]),
+            *(f"`{name}`", f"{ours:,}", f"{by_length:,}", result["ratio_sorted"]),
+            ", ".join(f"{rival} {speed:,}" for rival, speed in others.items()),
             result["compile_seconds"],
             " / ".join(map(str, result["peak_gb"].values())),
             f"{result['product_share']:.0%} of {result['product_gflops']:,} GFLOP/s",
@@ -70,15 +74,17 @@ def _require_gpu() -> None:
 
 def _measure(name: str, values: flags.FlagValues) -> dict[str, Any]:
     print(name, file=sys.stderr)
-    case = load_case(name, files.find_data_dir(values.data_dir))
-    starts = {each: timing.alone(_start, each, case, values.device) for each in CONTENDERS}
-    ours = Ours(case)
-    contenders = {each: _contender(each, case, values.device) for each in CONTENDERS[1:]}
-    speeds = timing.race({"jaxrat": ours, **contenders}, values.rounds, values.steps)
+    module = CASES[name]
+    case, names = module.load_case(name, files.find_data_dir(values.data_dir)), module.RIVALS
+    arguments = name, case, values.device
+    starts = {each: timing.alone(_start, each, *arguments) for each in ("jaxrat", *names)}
+    ours = module.Ours(case)
+    contenders = {"jaxrat": ours} | {each: _contender(each, *arguments) for each in names}
+    speeds = timing.race(contenders, values.rounds, values.steps or module.STEPS)
     limit = _product_rate(8192 if values.device == "cuda" else 2048)
+    rivals = {"ratio_sorted": _quickest_sorted(speeds), "ratio": "torch_shuffled"}
     return {
-        "ratio": round(speeds["jaxrat"] / speeds["torch_shuffled"], 2),
-        "ratio_sorted": round(speeds["jaxrat"] / speeds["torch_sorted"], 2),
+        **{k: round(speeds["jaxrat"] / speeds[v], 2) for k, v in rivals.items() if v in speeds},
         "tokens_per_second": {each: round(speed) for each, speed in speeds.items()},
         "compile_seconds": round(starts["jaxrat"][0], 1),
         "peak_gb": {each: round(peak, 2) for each, (_, peak) in starts.items()},
@@ -87,32 +93,36 @@ def _measure(name: str, values: flags.FlagValues) -> dict[str, Any]:
     }
 
 
-def _contender(name: str, case: Case, device: str) -> Contender:
-    if name == "jaxrat":
-        return Ours(case)
+def _quickest_sorted(speeds: dict[str, Any]) -> str:
+    return max((name for name in speeds if name.startswith("torch_sorted")), key=speeds.__getitem__)
+
+
+def _contender(who: str, name: str, case: Any, device: str) -> Any:
+    if who == "jaxrat":
+        return CASES[name].Ours(case)
     import torch
 
     torch.backends.cudnn.allow_tf32 = False  # jaxrat multiplies in float32.
-    return theirs(case, name == "torch_sorted", device)
+    return CASES[name].RIVALS[who](case, device)
 
 
-def _start(name: str, case: Case, device: str) -> tuple[float, float]:
-    """The seconds to the end of a first step with no cache, and the peak memory over ten.
+def _start(who: str, name: str, case: Any, device: str) -> tuple[float, float]:
+    """The seconds to the end of a first step with no cache, and the peak memory of a few more.
 
     The case's types load JAX in PyTorch's process too, so the peak counts from after all imports.
     """
     import jax
 
     jax.config.update("jax_enable_compilation_cache", False)
-    importlib.import_module("jaxrat.training.lockstep" if name == "jaxrat" else "torch")
+    importlib.import_module("jaxrat.training.lockstep" if who == "jaxrat" else "torch")
     before, start = timing.peak_gb(), time.perf_counter()
-    contender = _contender(name, case, device)
+    contender = _contender(who, name, case, device)
     contender(1)
     seconds = time.perf_counter() - start
-    contender(9)
+    contender(min(CASES[name].STEPS, 9))
     if device == "cpu":
         return seconds, timing.peak_gb() - before
-    if name == "jaxrat":
+    if who == "jaxrat":
         return seconds, jax.devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9
     return seconds, sys.modules["torch"].cuda.max_memory_allocated() / 1e9
 

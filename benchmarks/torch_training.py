@@ -68,7 +68,7 @@ class Training:
         self.model, self.clip_norm = model, config.clip_norm
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = torch.optim.Adam(
-            self.weights, config.learning_rate, weight_decay=config.weight_decay
+            self.weights, config.learning_rate, weight_decay=config.weight_decay, fused=True
         )
 
     def run(self, turn: Iterator[TorchBatch]) -> int:
@@ -78,7 +78,8 @@ class Training:
             self.optimizer.zero_grad()
             loss = self.model(batch)
             loss.backward()
-            nn.utils.clip_grad_norm_(self.weights, self.clip_norm)
+            if self.clip_norm:
+                nn.utils.clip_grad_norm_(self.weights, self.clip_norm, foreach=True)
             self.optimizer.step()
             tokens += int(batch.lengths.sum())
         if not loss.isfinite():  # It also waits for a GPU to finish.

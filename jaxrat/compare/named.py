@@ -53,7 +53,6 @@ _BEER = (
     "The papers trained on about eight times as many reviews. jaxrat's recipes were tuned against "
     "the gold spans of the test file's first 200 lines, which test_tail and test_paper leave out."
 )
-_SMALL_NETWORK = "The network is a third of the paper's width, over 100 principal components."
 _EIGHTH = "To suit the smaller data, batches are an eighth of the paper's. Epochs are far fewer."
 _SEAT = "The paper's stability figures come from other formulas, and do not compare."
 _BLACK_BOXES = (
@@ -175,17 +174,15 @@ EXPERIMENTS = {
         options=SMALL_LSTM,
         split="dev",
         metrics=["accuracy"],
-        differences=_SMALL_NETWORK,
+        differences="The network is a third of the paper's width, over 100 principal components.",
     ),
     "sst_rates_paper": _named(
         "Accuracy against rate on SST under the paper preset",
-        [f"full {_PAPER}", f"hardkuma {_PAPER}"],
+        [f"hardkuma {_PAPER}"],
         ["sst"],
-        rates=(0.1, 0.25, 0.4, 0.7),
-        options=SMALL_LSTM,
-        split="dev",
+        rates=(0.1, 0.25, 0.7),
         metrics=["accuracy"],
-        differences=_SMALL_NETWORK,
+        differences=_GLOVE,
     ),
     "ratings_full": _on_whole_reviews(
         "All five ratings from the whole text: table 1 of HardKuma's paper",
@@ -220,7 +217,8 @@ EXPERIMENTS = {
     "ratings_rates_paper": _on_few_reviews(
         "Error against rate on beer under the paper preset",
         [f"full {_PAPER}", f"hardkuma {_PAPER}"],
-        options=_SHORT_BASTINGS | SMALL_LSTM | {"max_examples": 5000, "dropout": 0.2},
+        rates=(0.1, 0.3),
+        options=_SHORT_BASTINGS | {"max_examples": 5000},
     ),
     "snli": _on_snli(
         "Sparse attention on SNLI: table 3 of HardKuma's paper",
