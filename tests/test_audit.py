@@ -175,6 +175,13 @@ def test_a_healthy_run_passes_and_keeps_its_verdict(optimised, capsys):
     assert page.index(model.audit["verdict"]) < page.index("<h2>Metrics")
 
 
+def test_a_small_dev_is_joined_by_test():
+    model, _ = audited(method="a2r", max_examples=60, epochs=1)
+    assert model.audit["verdict"].endswith("Dev has only 60 texts, so 60 of test's were added.")
+    both = np.mean([scores["accuracy"] for scores in model.metrics.values()])
+    assert model.audit["scores"]["accuracy_model"] == pytest.approx(both)
+
+
 def test_a_planted_sign_is_caught(optimised, monkeypatch):
     monkeypatch.setattr("jaxrat.run.audit._errors", lambda *_: {})  # The masks alone must show it.
     assert audited(method="a2r", bias=1.0)[1] >= {"position", "one_token"}

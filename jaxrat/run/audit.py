@@ -4,7 +4,7 @@ import functools
 import math
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from jaxrat.data.batching import encode
 from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit import references
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
-from jaxrat.evaluation.audit.verdict import Check, audit_of
+from jaxrat.evaluation.audit.verdict import FEW_TEXTS, Check, audit_of
 from jaxrat.evaluation.inference import Prediction, drops_any, infer_under, logits_of, under_gates
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.trainer import make_trainer
@@ -29,6 +29,7 @@ from jaxrat.training.loop import Unobserved, fit
 # The share of the run's epochs that the full-text model gets. Its steps cost under half as much.
 _REFERENCE_SHARE = 0.4
 _TEXTS_FOR_STOP_WORDS = 5000
+_MOST_FROM_TEST = 1000
 
 
 def is_audited(config: Config, predictions: Sequence[Prediction]) -> bool:
@@ -41,12 +42,19 @@ def is_audited(config: Config, predictions: Sequence[Prediction]) -> bool:
 def audit_run(
     trained: Trained,
     corpus: Corpus,
-    dev: Sequence[Example],
-    predictions: Sequence[Prediction],
+    examples: Mapping[str, Sequence[Example]],
+    predicted: Mapping[str, Sequence[Prediction]],
     complaints: Sequence[Check],
 ) -> dict[str, Any]:
-    """What `audit.json` holds. `complaints` are the trainer's failed checks, or an explainer's."""
+    """What `audit.json` holds. `complaints` are the trainer's failed checks, or an explainer's.
+
+    It leaves test unseen, unless dev is too small to tell a good model from one that guesses.
+    """
     start, target = time.monotonic(), trained.manifest.target()
+    borrowed = _MOST_FROM_TEST if len(examples["dev"]) < FEW_TEXTS else 0
+    dev = [*examples["dev"], *fixed_sample(examples["test"], borrowed)]
+    predictions = [*predicted["dev"], *fixed_sample(predicted["test"], borrowed)]
+    corpus = corpus._replace(splits=corpus.splits | {"dev": dev})
     errors = {} if trained.manifest.config.posthoc else _errors(trained, corpus, dev, predictions)
     checks = list(accuracy_checks(errors, target)) if errors else []
     checks += complaints
@@ -57,7 +65,8 @@ def audit_run(
         if c.name not in said
     ]
     scores = {f"{target.metric}_{name}": target.score(each) for name, each in errors.items()}
-    return audit_of(checks, scores, len(dev)) | {"seconds": round(time.monotonic() - start, 1)}
+    audit = audit_of(checks, scores, len(dev), from_test=len(dev) - len(examples["dev"]))
+    return audit | {"seconds": round(time.monotonic() - start, 1)}
 
 
 def _errors(

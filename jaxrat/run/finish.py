@@ -26,7 +26,7 @@ def finish(request: Request, corpus: Corpus, notes: Sequence[str]) -> tuple[Mode
     examples = {split: run.affordable(corpus.splits[split]) for split in ("dev", "test")}
     predictions = {split: run.predict(each) for split, each in examples.items()}
     scores = {split: run.score(corpus, examples[split], predictions[split]) for split in examples}
-    # The report and the audit look at dev, so that reading them spends nothing of the test split.
+    # The report looks at dev, so that reading it spends nothing of the test split.
     dev: Any = examples["dev"], predictions["dev"]
 
     of_explainer = posthoc.checks(scores["dev"], [p.label for p in predictions["dev"]])
@@ -36,7 +36,7 @@ def finish(request: Request, corpus: Corpus, notes: Sequence[str]) -> tuple[Mode
         return complaints(run.trained.method.stages[-1], best, own) if best else []
 
     if request.audit and not audit and is_audited(request.config, dev[1]):
-        audit = audit_run(run.trained, corpus, dev[0], dev[1], faults("dev") + of_explainer)
+        audit = audit_run(run.trained, corpus, examples, predictions, faults("dev") + of_explainer)
         files.write_json(folder.audit, files.sealed(audit))
     found = faults("dev", "test")
     if audit:  # It has said all but what only test shows.

@@ -29,7 +29,7 @@ def accuracy_checks(errors: Mapping[str, Errors], target: Target) -> Iterator[Ch
     metric = target.metric.replace("_", " ").replace("mse", "MSE").replace("f1", "F1")
     yield check(
         "majority",
-        f"Dev {metric} is {shown['model']}. Always answering {target.constant_name} gets "
+        f"Held-out {metric} is {shown['model']}. Always answering {target.constant_name} gets "
         f"{shown['majority']}.",
         not _leads(model, errors["majority"], _CLEAR_LEAD),
         "That is within chance. Check that each label belongs to its text, add rows, or see "

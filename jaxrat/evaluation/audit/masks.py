@@ -129,7 +129,11 @@ def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> I
     model = np.mean([np.mean(predicted[classes == y] == y) for y in np.unique(classes)])
     control = max(control, chance)
     leaks, clear = found - control > _LEAK * max(model - chance, 0), found - control > 3 * error
-    doubt = " Dev is too small to tell these apart." if found - control > 0.1 and not clear else ""
+    doubt = (
+        " There are too few texts to tell these apart."
+        if found - control > 0.1 and not clear
+        else ""
+    )
     yield check(
         "mask_alone",
         f"From the highlights' places, with the words hidden, a probe reads {found:.0%} of the "

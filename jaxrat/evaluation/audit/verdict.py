@@ -22,7 +22,10 @@ def check(name: str, finding: str, failed: Any, advice: str) -> Check:
     return Check(name, finding, advice if failed else "")
 
 
-def audit_of(checks: Sequence[Check], scores: dict[str, float], texts: int) -> dict[str, Any]:
+def audit_of(
+    checks: Sequence[Check], scores: dict[str, float], texts: int, from_test: int = 0
+) -> dict[str, Any]:
+    """The checks looked at this many `texts`: dev's, and any `from_test`."""
     failed = list(dict.fromkeys(check.name for check in checks if check.advice))
     if "majority" in failed:
         verdict = "Do not trust these highlights: the model cannot be told from one that guesses."
@@ -38,8 +41,12 @@ def audit_of(checks: Sequence[Check], scores: dict[str, float], texts: int) -> d
         verdict = f"Do not trust these highlights yet: {count}."
     else:
         verdict = "No check found a reason to distrust these highlights."
+    if from_test:
+        verdict += (
+            f" Dev has only {texts - from_test} texts, so {from_test:,} of test's were added."
+        )
     if texts < FEW_TEXTS:
-        verdict += f" Dev has only {texts} texts, so the checks are rough."
+        verdict += f" With {texts} texts, the checks are rough."
     return {
         "passed": not failed,
         "verdict": verdict,
