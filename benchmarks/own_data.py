@@ -126,7 +126,7 @@ def _print_row(title: str, runs: Sequence[dict[str, Any]]) -> None:
 
 
 def _measured(file: File, folder: Path, data: Path, seed: int) -> dict[str, Any]:
-    """One run's figures. Scores are on test, but for the readers', which are the audit's on dev."""
+    """One run's figures. Scores are on test, but for the readers', which are the audit's."""
     if (saved := folder / "figures.json").exists():
         return dict(json.loads(saved.read_bytes()))
     folder.mkdir(parents=True, exist_ok=True)

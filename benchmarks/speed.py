@@ -49,7 +49,14 @@ def main(values: flags.FlagValues) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch needs its share of a GPU.
     if values.device == "cuda":
         _require_gpu()
-    results = {name: _measure(name, values) for name in values.cases}
+    results = {}
+    for name in values.cases:
+        try:
+            case = CASES[name].load_case(name, files.find_data_dir(values.data_dir))
+        except FileNotFoundError as error:
+            print(f"{name} is left out, since there is no {error.filename}.", file=sys.stderr)
+        else:
+            results[name] = _measure(name, case, values)
     print(f"Real tokens a second.\n\n{_HEADER}\n{'|---' * (_HEADER.count('|') - 1)}|")
     for name, result in results.items():
         others = dict(result["tokens_per_second"])
@@ -72,10 +79,9 @@ def _require_gpu() -> None:
         raise JaxratError("--device=cuda needs a GPU, and the CUDA builds of JAX and PyTorch.")
 
 
-def _measure(name: str, values: flags.FlagValues) -> dict[str, Any]:
+def _measure(name: str, case: Any, values: flags.FlagValues) -> dict[str, Any]:
     print(name, file=sys.stderr)
-    module = CASES[name]
-    case, names = module.load_case(name, files.find_data_dir(values.data_dir)), module.RIVALS
+    module, names = CASES[name], CASES[name].RIVALS
     arguments = name, case, values.device
     starts = {each: timing.alone(_start, each, *arguments) for each in ("jaxrat", *names)}
     ours = module.Ours(case)
@@ -114,7 +120,13 @@ def _start(who: str, name: str, case: Any, device: str) -> tuple[float, float]:
     import jax
 
     jax.config.update("jax_enable_compilation_cache", False)
-    importlib.import_module("jaxrat.training.lockstep" if who == "jaxrat" else "torch")
+    libraries = ["jaxrat.training.lockstep" if who == "jaxrat" else "torch"]
+    if who != "jaxrat" and name in ("encode", "finetune"):
+        libraries.append(
+            "onnxruntime" if "onnx" in who else "transformers.models.bert.modeling_bert"
+        )
+    for library in libraries:
+        importlib.import_module(library)
     before, start = timing.peak_gb(), time.perf_counter()
     contender = _contender(who, name, case, device)
     contender(1)

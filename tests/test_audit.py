@@ -9,7 +9,7 @@ from conftest import TINY, corpus_of
 
 import jaxrat
 from jaxrat.core.examples import Scale, from_tokens
-from jaxrat.core.targets import Classes, Ratings
+from jaxrat.core.targets import Classes, Ratings, SeveralLabels
 from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
 from jaxrat.evaluation.audit.references import Rivals, constant_answer
@@ -177,7 +177,9 @@ def test_a_healthy_run_passes_and_keeps_its_verdict(optimised, capsys):
 
 def test_a_small_dev_is_joined_by_test():
     model, _ = audited(method="a2r", max_examples=60, epochs=1)
-    assert model.audit["verdict"].endswith("Dev has only 60 texts, so 60 of test's were added.")
+    assert model.audit["verdict"].endswith(
+        "Dev has only 60 texts, so most checks add 60 from test."
+    )
     both = np.mean([scores["accuracy"] for scores in model.metrics.values()])
     assert model.audit["scores"]["accuracy_model"] == pytest.approx(both)
 
@@ -200,3 +202,12 @@ def test_shuffled_labels_are_caught(optimised):
 def test_it_can_be_switched_off(tiny_run):
     assert TINY["audit"] is False
     assert jaxrat.load(tiny_run).audit is None
+
+
+def test_a_rival_sets_its_thresholds_on_the_first_texts_alone():
+    rows = [(["a", "x"], (1, 0)), (["b", "x"], (0, 1)), (["c", "x"], (0, 0))] * 10
+    rivals = Rivals([from_tokens(*row) for row in rows], SeveralLabels(("one", "two")))
+    texts, labels = [["a", "x"], ["b", "x"]] * 20, np.array([[1, 0], [0, 1]] * 20)
+    alone = rivals.bag_of_words(texts, labels)
+    joined = rivals.bag_of_words(texts + [["c", "x"]] * 50, labels)
+    assert joined.tolist() == alone.tolist() + [[0, 0]] * 50

@@ -289,3 +289,15 @@ def test_a_step_that_convolves_is_not_put_in_a_loop():
     first = enter_stage(stage, 0, 0, {"a": jnp.zeros(2)}, {}, {}, next(BATCHES.epoch(0)))
     run = lockstep.Lockstep(stage, [{}], Devices()).run([first], [batches])
     assert [state.params["a"].tolist() for [state] in run] == [[-3, -3], [-6, -6]]
+
+
+@pytest.mark.filterwarnings("ignore:Some donated buffers")
+def test_a_step_may_change_the_shape_of_its_extra_state():
+    def loss(params, extra, batch, key, step):
+        return params["a"], ({"total": extra["total"] + jnp.arange(2.0)}, {})
+
+    stage, batches = Stage("train", (Update(("a",), loss, optax.sgd(1.0)),), 1), BATCHES.epoch(0)
+    weights = {"a": jnp.zeros(())}, {"total": jnp.zeros(())}
+    first = enter_stage(stage, 0, 0, *weights, {}, next(BATCHES.epoch(0)))
+    *_, [last] = lockstep.Lockstep(stage, [{}], Devices()).run([first], [batches])
+    assert last.extra["total"].tolist() == [0, 2]

@@ -53,6 +53,7 @@ _BEER = (
     "The papers trained on about eight times as many reviews. jaxrat's recipes were tuned against "
     "the gold spans of the test file's first 200 lines, which test_tail and test_paper leave out."
 )
+_ALL_RATINGS = "The paper trained on 220,000 reviews. Test's ratings vary too little to use."
 _EIGHTH = "To suit the smaller data, batches are an eighth of the paper's. Epochs are far fewer."
 _SEAT = "The paper's stability figures come from other formulas, and do not compare."
 _BLACK_BOXES = (
@@ -116,7 +117,7 @@ _on_all_ratings = functools.partial(
 _on_whole_reviews = functools.partial(
     _on_all_ratings,
     published={"Paper: LSTM": [0.0089], "Paper: RCNN": [0.0088]},
-    differences="The paper trained on 220,000 reviews. Test's ratings vary too little to use.",
+    differences=_ALL_RATINGS,
 )
 _on_few_reviews = functools.partial(
     _on_all_ratings,
@@ -192,6 +193,7 @@ EXPERIMENTS = {
         "All five ratings from the whole text under the paper preset",
         [f"full {_PAPER} --encoder={encoder}" for encoder in ("lstm", "rcnn")],
         options=_SHORT_BASTINGS | {"epochs": 2},
+        differences=f"{_ALL_RATINGS} {_EIGHTH}",
     ),
     "ratings": _on_ratings(
         "Beer ratings: table 2 of HardKuma's paper",

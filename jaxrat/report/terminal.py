@@ -84,7 +84,7 @@ def _mean_and_deviation(name: str, both: Mapping[str, float | None] | None) -> s
 
 
 def _print_audit(console: Console, audit: dict[str, Any]) -> None:
-    console.print(f"\nThe audit, on dev, took {audit['seconds']:.0f} s:")
+    console.print(f"\nThe audit took {audit['seconds']:.0f} s:")
     for check in audit["checks"]:
         mark = ("  ok       ", "green") if check["passed"] else ("  WARNING  ", "bold red")
         console.print(Text.assemble(mark, inert(as_flags(check["finding"]))))

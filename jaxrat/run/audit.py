@@ -1,4 +1,4 @@
-"""Audits a finished run: scores the reference models on dev, and runs the checks that apply."""
+"""Audits a finished run: scores the reference models, and runs the checks that apply."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ import numpy as np
 from jaxrat.config.settings import Config, from_flat
 from jaxrat.core.examples import Corpus, Example, fixed_sample, labels_of
 from jaxrat.core.targets.base import Errors, Labels
-from jaxrat.data.batching import encode
+from jaxrat.data.batching import Encoded, encode
 from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit import references
 from jaxrat.evaluation.audit.accuracy import accuracy_checks
@@ -54,7 +54,6 @@ def audit_run(
     borrowed = _MOST_FROM_TEST if len(examples["dev"]) < FEW_TEXTS else 0
     dev = [*examples["dev"], *fixed_sample(examples["test"], borrowed)]
     predictions = [*predicted["dev"], *fixed_sample(predicted["test"], borrowed)]
-    corpus = corpus._replace(splits=corpus.splits | {"dev": dev})
     errors = {} if trained.manifest.config.posthoc else _errors(trained, corpus, dev, predictions)
     checks = list(accuracy_checks(errors, target)) if errors else []
     checks += complaints
@@ -73,10 +72,13 @@ def _errors(
     trained: Trained, corpus: Corpus, dev: Sequence[Example], predictions: Sequence[Prediction]
 ) -> dict[str, Errors]:
     train, labels = corpus.splits["train"], labels_of(dev)
+    # The texts from test come last. The references tune on the others, as the model did.
+    tuning = labels[: len(corpus.splits["dev"])]
     target = trained.manifest.target(trained.calibration)
 
     def answered(predictions: Sequence[Prediction]) -> Labels:
-        return target.tuned(logits := logits_of(predictions), labels).predicted(logits)
+        logits = logits_of(predictions)
+        return target.tuned(logits[: len(tuning)], tuning).predicted(logits)
 
     answers = {
         "model": target.predicted(logits_of(predictions)),
@@ -90,21 +92,21 @@ def _errors(
         if config.method.reads_ngrams():  # Its predictor learnt from whole texts.
             whole = infer_under(predict, data, np.ones(len(data.ids), np.float32), cuts=False)
         else:
-            whole = _full_text(trained, corpus)
+            whole = _full_text(trained, corpus, data)
         rivals = references.Rivals(train, target)
         read = rivals.reader(np.concatenate([p.mask for p in predictions]).mean())
         answers |= {
             "full_text": answered(whole),
-            "bag_of_words": rivals.bag_of_words([example.tokens for example in dev], labels),
+            "bag_of_words": rivals.bag_of_words([example.tokens for example in dev], tuning),
             "random_mask": answered(at_random),
-            "reader": read(references.kept_words(dev, predictions), labels),
-            "reader_random": read(references.kept_words(dev, moved), labels),
+            "reader": read(references.kept_words(dev, predictions), tuning),
+            "reader_random": read(references.kept_words(dev, moved), tuning),
         }
     return {name: target.errors(labels, each) for name, each in answers.items()}
 
 
-def _full_text(trained: Trained, corpus: Corpus) -> list[Prediction]:
-    """The dev predictions of the run's predictor, trained afresh on whole texts."""
+def _full_text(trained: Trained, corpus: Corpus, data: Encoded) -> list[Prediction]:
+    """The predictions of the run's predictor, trained afresh on whole texts."""
     epochs = math.ceil(_REFERENCE_SHARE * sum(stage.epochs for stage in trained.method.stages))
     changes = {"method": "full", "epochs": epochs, "schedule": "cosine"}
     manifest = trained.manifest._replace(config=from_flat(trained.manifest.config.flat() | changes))
@@ -115,7 +117,7 @@ def _full_text(trained: Trained, corpus: Corpus) -> list[Prediction]:
             manifest, corpus, trained.embeddings, *place, fits_probabilities=False
         )
         fit([(trainer, Unobserved())])
-        return trainer.best_on_dev()
+        return trainer.best_on(data)
 
 
 def _mask_checks(

@@ -55,11 +55,14 @@ class Lockstep:
 
     def _height_for(self, state: State, batch: Batch) -> int:
         """How many batches go in one dispatch."""
-        size = sum(array.nbytes for array in jax.tree.leaves(batch))
-        height = min(max(_BYTES_PER_DISPATCH // size, 1), STEPS_PER_REPORT)
-        traced = self._steps.trace(state, self._fixed, self._placed([batch], height), 1)
+        traced = self._steps.trace(state, self._fixed, self._placed([batch], 1), 1)
+        if _types(traced.out_info) != _types(state):  # No loop can carry such a state.
+            return 1
         # Inside a loop, XLA takes over ten times as long for a convolution's gradient on a CPU.
-        return 1 if jax.default_backend() == "cpu" and _convolves(traced.jaxpr.jaxpr) else height
+        if jax.default_backend() == "cpu" and _convolves(traced.jaxpr.jaxpr):
+            return 1
+        size = sum(array.nbytes for array in jax.tree.leaves(batch))
+        return int(np.clip(_BYTES_PER_DISPATCH // size, 1, STEPS_PER_REPORT))
 
     def _placed(self, batches: Sequence[Batch], height: int) -> Batch:
         """Repeats fill the stack up, since another height would be compiled anew."""
@@ -69,6 +72,10 @@ class Lockstep:
     def _each_run(self, state: State) -> list[State]:
         local = self._devices.local(state)
         return _unstacked(local) if self._several else [local]
+
+
+def _types(state: State) -> Any:
+    return jax.tree.map(lambda x: (x.shape, x.dtype), state)
 
 
 def _convolves(jaxpr: Jaxpr) -> bool:

@@ -1,5 +1,6 @@
 """Runs a method's stages from the latest checkpoint to the end."""
 
+import copy
 import functools
 import math
 import threading
@@ -189,10 +190,13 @@ class Trainer:
         elif save:
             self._save(index, state, record=None, best=None)
 
-    def best_on_dev(self) -> list[Prediction]:
+    def best_on(self, data: Encoded) -> list[Prediction]:
+        """What the checkpoint that dev chose makes of any texts."""
         batch = next(self._batches.epoch(0))
         params, extra = restore_best(self.method, self._table, batch, self._checkpoints)
-        return self._validator.explain(self.fixed | params, extra)
+        validator = copy.copy(self._validator)  # It has the compiled pass.
+        validator.dev = data
+        return validator.explain(self.fixed | params, extra)
 
     def _enter(self, index: int) -> State:
         """The saved state if the stage is under way, or else its first."""

@@ -48,7 +48,7 @@ class Rivals:
         self._counts = self._counter.fit_transform(self._texts)
 
     def bag_of_words(self, dev: Words, labels: Labels) -> Labels:
-        """Its answers. Only several labels a text need dev's `labels`, for their thresholds."""
+        """Its answers. The `labels` of the first texts set the thresholds of several labels."""
         return self._fitted(self._counts)(dev, labels)
 
     def reader(self, share: float) -> Callable[[Words, Labels], Labels]:
@@ -79,10 +79,10 @@ def _linear_model(features: Any, fitted: Labels, target: Target) -> Callable[[An
         ridge.fit(features, fitted)
 
         def answer(texts: Any, labels: Labels) -> Labels:
-            outputs = ridge.predict(texts).reshape(len(labels), -1)
+            outputs = ridge.predict(texts).reshape(texts.shape[0], -1)
             if isinstance(target, Ratings):  # A few words alone overshoot.
                 return outputs.clip(fitted.min(), fitted.max())
-            return target.tuned(outputs, labels).predicted(outputs)
+            return target.tuned(outputs[: len(labels)], labels).predicted(outputs)
 
         return answer
     weights = "balanced" if target.balanced else None

@@ -43,7 +43,7 @@ def audit_of(
         verdict = "No check found a reason to distrust these highlights."
     if from_test:
         verdict += (
-            f" Dev has only {texts - from_test} texts, so {from_test:,} of test's were added."
+            f" Dev has only {texts - from_test} texts, so most checks add {from_test:,} from test."
         )
     if texts < FEW_TEXTS:
         verdict += f" With {texts} texts, the checks are rough."
