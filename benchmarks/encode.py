@@ -51,11 +51,12 @@ class Ours:
         import jax
 
         from jaxrat.core.precision import jit
+        from jaxrat.nets.network import as_network
         from jaxrat.pretrained.transformer import Source, Transformer
         from jaxrat.pretrained.weights import read_architecture, read_weights
 
-        network = Transformer(read_architecture(case.model), tuned=0)
-        self._source = jax.device_put(Source(case.table, read_weights(case.model)))
+        network = as_network(Transformer(read_architecture(case.model), tuned=0))
+        self._source = Source(*jax.device_put((case.table, read_weights(case.model))))
         self._read = jit(lambda source, batch: network.apply({}, source, batch).texts)
         self._parts, self._first = itertools.cycle(case.parts), case.parts[0]
 
@@ -107,7 +108,7 @@ def _in_onnx(case: Case, device: str) -> Contender:
         ids, valid = batch.ids.numpy(), batch.valid.long().numpy()
         inputs = {"input_ids": ids, "attention_mask": valid, "token_type_ids": 0 * ids}
         [states] = session.run(None, inputs)
-        return (np.float32(valid / valid.sum(1, keepdims=True))[:, None] @ states)[:, 0]
+        return ((valid / valid.sum(1, keepdims=True)).astype("f")[:, None] @ states)[:, 0]
 
     return _in_sorted_batches(read, case)
 

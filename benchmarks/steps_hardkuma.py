@@ -28,7 +28,7 @@ def load_case(name: str, data_dir: Path) -> Case:
     rng = np.random.default_rng(0)
     ids = rng.integers(0, _ROWS, (_BATCHES, _TEXTS, _WORDS), np.int32)
     params = {
-        player: [np.float32(rng.normal(0, _SIZE**-0.5, (_SIZE, size))) for size in (_SIZE, 2)]
+        player: [rng.normal(0, _SIZE**-0.5, (_SIZE, size)).astype("f") for size in (_SIZE, 2)]
         for player in ("selector", "predictor")
     }
     return Case(ids, ids[..., 0] % 2, rng.standard_normal((_ROWS, _SIZE), np.float32), params)

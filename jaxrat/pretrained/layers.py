@@ -48,7 +48,7 @@ class Stack(NamedTuple):
         else:
             stacked, tree = jax.tree.flatten((self.layers, numbers, jax.random.split(key, count)))
             for now in zip(*map(jnp.unstack, stacked), strict=True):
-                x = self.layer(x, row, *tree.unflatten(now))
+                x = self.layer(x, row, *jax.tree.unflatten(tree, now))
         return self.end(x) if self.first + count == self.architecture.layers else x
 
     def begin(self, x: States, row: Row, key: PRNGKeyArray | None = None) -> States:
