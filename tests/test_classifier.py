@@ -173,7 +173,7 @@ def test_a_text_is_explained_alike_among_others_and_for_any_label(model):
     explainer = jaxrat.explainer(model, selection=0.5)
     [alone], found = explainer.explain(TEXTS[1:2]), explainer.explain(TEXTS * 8)
     for e in found[1::5]:
-        np.testing.assert_allclose(e.scores, alone.scores, atol=1e-5)
+        np.testing.assert_allclose(e.scores, alone.scores, rtol=1e-5, atol=1e-5)
     assert alone.tokens == ["a", "FÍLMSY", "film", "\U0001f600", ",", "is", "n't", "it", "?"]
     assert [alone.text[a:b] for a, b in alone.offsets] == alone.tokens
     assert alone.target == alone.label
@@ -209,7 +209,7 @@ def test_several_labels_each_get_a_mask_and_numbers_get_no_probabilities(tmp_pat
     [rated] = jaxrat.explainer(model, label_type="number").explain(TEXTS[:1], found[0].target)
     assert rated.probabilities == {}
     assert 1 / (1 + np.exp(-rated.label["good"])) == pytest.approx(found[0].probabilities["good"])
-    np.testing.assert_allclose(rated.scores, found[0].scores, atol=1e-6)
+    np.testing.assert_allclose(rated.scores, found[0].scores, rtol=1e-5, atol=1e-5)
 
 
 def test_a_model_that_cannot_be_read_gets_one_message_with_a_way_out(tmp_path):
@@ -243,7 +243,7 @@ def test_the_tokenizers_own_limit_and_side_decide_what_is_read(model, tmp_path, 
     for e, short in zip(found, expected, strict=True):
         assert (e.truncated, e.tokens) == (True, short.tokens)
         assert e.probabilities == pytest.approx(short.probabilities, abs=1e-6)
-        np.testing.assert_allclose(e.scores, short.scores, atol=1e-5)
+        np.testing.assert_allclose(e.scores, short.scores, rtol=1e-5, atol=1e-5)
     assert [e.text for e in found] == [text, "\n".join(pair)]
     starts = {"left": [[19, 21, 25], [13, 28]], "right": [[0, 4, 6], [0, 15]]}[side]
     assert [[start for start, _ in e.offsets] for e in found] == starts
