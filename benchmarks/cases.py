@@ -106,8 +106,10 @@ class Ours:
 
         def counted(stream: Iterator[Any]) -> Iterator[Any]:
             for batch in itertools.islice(stream, steps):
-                pieces = np.count_nonzero(batch.ids) + 2 * batch.real.sum()
-                tokens.append(int(pieces if self._by_piece else batch.valid.sum()))
+                if self._by_piece:
+                    tokens.append(int(np.count_nonzero(batch.ids) + 2 * batch.real.sum()))
+                else:
+                    tokens.append(int(batch.valid.sum()))
                 yield batch
 
         for latest in self._lockstep.run(self.states, list(map(counted, self._streams))):

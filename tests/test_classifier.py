@@ -243,7 +243,7 @@ def test_the_tokenizers_own_limit_and_side_decide_what_is_read(model, tmp_path, 
     for e, short in zip(found, expected, strict=True):
         assert (e.truncated, e.tokens) == (True, short.tokens)
         assert e.probabilities == pytest.approx(short.probabilities, abs=1e-6)
-        np.testing.assert_allclose(e.scores, short.scores, rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(e.scores, short.scores, atol=1e-5)
     assert [e.text for e in found] == [text, "\n".join(pair)]
     starts = {"left": [[19, 21, 25], [13, 28]], "right": [[0, 4, 6], [0, 15]]}[side]
     assert [[start for start, _ in e.offsets] for e in found] == starts
