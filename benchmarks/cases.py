@@ -116,14 +116,12 @@ class Ours:
             self.states = jax.block_until_ready(latest)
         return sum(tokens)
 
-    def flops_a_token(self) -> float:
-        """Those of the matrix products, as if no padding were computed."""
-        import jax
-
+    def traced(self) -> tuple[Any, int]:
+        """One step, and its number of tokens if there were no padding."""
         from jaxrat.training.step import make_step
 
-        traced = jax.make_jaxpr(make_step(self._stage))(self.states[0], self.fixed, self._first)
-        return product_flops(traced.jaxpr) / self._first.packing.sources.size
+        step = make_step(self._stage).trace(self.states[0], self.fixed, self._first)
+        return step, self._first.packing.sources.size
 
 
 def product_flops(jaxpr: Any) -> float:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import MINILM, Contender, as_pieces, product_flops
+from benchmarks.cases import MINILM, Contender, as_pieces
 
 # A step reads this many texts. The rivals sort them, and take them in batches.
 _TEXTS, _BATCH = 1024, 64
@@ -76,12 +76,11 @@ class Ours:
             found[texts] = np.asarray(vectors)[: len(texts)]
         return found
 
-    def flops_a_token(self) -> float:
+    def traced(self) -> tuple[Any, int]:
         from jaxrat.data.batching import inference_batches
 
         _, batch = next(inference_batches(self._first))
-        traced = self._read.trace(self._source, batch)
-        return product_flops(traced.jaxpr.jaxpr) / batch.packing.sources.size
+        return self._read.trace(self._source, batch), batch.packing.sources.size
 
 
 def in_torch(attention: str, case: Case, device: str) -> Contender:
@@ -132,4 +131,4 @@ def _in_sorted_batches(read: Callable[[Any], Any], case: Case) -> Contender:
 
 RIVALS = {f"torch_sorted_{each}": functools.partial(in_torch, each) for each in ("sdpa", "eager")}
 if importlib.util.find_spec("onnxruntime"):
-    RIVALS["onnx_sorted"] = functools.partial(_in_onnx)
+    RIVALS["onnx_sorted"] = _in_onnx

@@ -1,4 +1,4 @@
-"""Time and memory of the default HardKuma model, on made-up texts of 250 and of 2,500 words.
+"""Time and memory of the default HardKuma model, on made-up texts of 25 to 25,000 words.
 
 python -m benchmarks.lengths
 """
@@ -18,9 +18,9 @@ _TEXTS, _ROWS = 8, 5000
 def main(values: flags.FlagValues) -> None:
     print("| Words | Train, ms a text | Peak GB | Explain, ms a text | Peak GB |")
     print("|---|---|---|---|---|")
-    for words in (25, 250, 2500):
-        cells = (timing.alone(_measure, words, training) for training in (True, False))
-        print(f"| {words:,} | {' | '.join(cells)} |", flush=True)
+    for words in (25, 250, 2500, 25_000):  # Training reads at most 4,096.
+        training = timing.alone(_measure, words, True) if words < 4096 else "|"
+        print(f"| {words:,} | {training} | {timing.alone(_measure, words, False)} |", flush=True)
 
 
 def _measure(words: int, training: bool) -> str:
@@ -30,7 +30,7 @@ def _measure(words: int, training: bool) -> str:
     from jaxrat.data.batching import Encoded
     from jaxrat.evaluation.inference import infer
 
-    rng, texts = np.random.default_rng(0), max(2 * _TEXTS, 20_000 // words)
+    rng, texts = np.random.default_rng(0), max(_TEXTS, 40_000 // words)
     lengths, places = np.full(texts, words), np.arange(texts * words)
     ids, labels = rng.integers(1, _ROWS, (len(places), 1)), rng.integers(0, 2, texts, np.int32)
     data = Encoded(ids, places % words // 20, places[::words], lengths, labels)

@@ -11,6 +11,7 @@ import json
 import os
 import sys
 import time
+import timeit
 from typing import Any
 
 from absl import flags
@@ -25,7 +26,7 @@ CASES: dict[str, Any] = dict.fromkeys(cases.CASES, cases)
 CASES |= {"encode": encode, "steps_hardkuma": steps_hardkuma}
 _HEADER = (
     "| Case | jaxrat | PyTorch, sorted | Ratio | Others | Compile, s | Peak GB, in that order "
-    "| Share of the product rate |"
+    "| The step's buffers, GB | Share of the product rate |"
 )
 
 
@@ -49,14 +50,17 @@ def main(values: flags.FlagValues) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch needs its share of a GPU.
     if values.device == "cuda":
         _require_gpu()
-    results = {}
+    results, rates = {}, _product_rates(values.device)
+    print(f"GFLOP/s in a large product: jaxrat {rates[0]:.0f}, PyTorch {rates[1]:.0f}.")
+    if rates[1] < 0.7 * rates[0]:
+        print("That is unfair to PyTorch. On an AMD processor, see docs/speed.md.")
     for name in values.cases:
         try:
             case = CASES[name].load_case(name, files.find_data_dir(values.data_dir))
         except FileNotFoundError as error:
             print(f"{name} is left out, since there is no {error.filename}.", file=sys.stderr)
         else:
-            results[name] = _measure(name, case, values)
+            results[name] = _measure(name, case, values, rates[0])
     print(f"Real tokens a second.\n\n{_HEADER}\n{'|---' * (_HEADER.count('|') - 1)}|")
     for name, result in results.items():
         others = dict(result["tokens_per_second"])
@@ -66,7 +70,8 @@ def main(values: flags.FlagValues) -> None:
             ", ".join(f"{rival} {speed:,}" for rival, speed in others.items()),
             result["compile_seconds"],
             " / ".join(map(str, result["peak_gb"].values())),
-            f"{result['product_share']:.0%} of {result['product_gflops']:,} GFLOP/s",
+            result["buffers_gb"],
+            f"{result['product_share']:.0%}",
         )
         print(f"| {' | '.join(map(str, cells))} |")
     print(json.dumps(results))
@@ -79,7 +84,7 @@ def _require_gpu() -> None:
         raise JaxratError("--device=cuda needs a GPU, and the CUDA builds of JAX and PyTorch.")
 
 
-def _measure(name: str, case: Any, values: flags.FlagValues) -> dict[str, Any]:
+def _measure(name: str, case: Any, values: flags.FlagValues, gflops: float) -> dict[str, Any]:
     print(name, file=sys.stderr)
     module, names = CASES[name], CASES[name].RIVALS
     arguments = name, case, values.device
@@ -87,15 +92,22 @@ def _measure(name: str, case: Any, values: flags.FlagValues) -> dict[str, Any]:
     ours = module.Ours(case)
     contenders = {"jaxrat": ours} | {each: _contender(each, *arguments) for each in names}
     speeds = timing.race(contenders, values.rounds, values.steps or module.STEPS)
-    limit = _product_rate(8192 if values.device == "cuda" else 2048)
+    step, tokens = ours.traced()
+    flops, memory = (
+        cases.product_flops(step.jaxpr.jaxpr) / tokens,
+        step.lower().compile().memory_analysis(),
+    )
+    buffers = memory.argument_size_in_bytes + memory.temp_size_in_bytes
+    buffers += memory.output_size_in_bytes - memory.alias_size_in_bytes
     rivals = {"ratio_sorted": _quickest_sorted(speeds), "ratio": "torch_shuffled"}
     return {
         **{k: round(speeds["jaxrat"] / speeds[v], 2) for k, v in rivals.items() if v in speeds},
         "tokens_per_second": {each: round(speed) for each, speed in speeds.items()},
         "compile_seconds": round(starts["jaxrat"][0], 1),
         "peak_gb": {each: round(peak, 2) for each, (_, peak) in starts.items()},
-        "product_gflops": round(limit / 1e9),
-        "product_share": round(speeds["jaxrat"] * ours.flops_a_token() / limit, 3),
+        "buffers_gb": round(buffers / 1e9, 3),
+        "product_gflops": round(gflops),
+        "product_share": round(speeds["jaxrat"] * flops / gflops / 1e9, 3),
     }
 
 
@@ -139,20 +151,18 @@ def _start(who: str, name: str, case: Any, device: str) -> tuple[float, float]:
     return seconds, sys.modules["torch"].cuda.max_memory_allocated() / 1e9
 
 
-def _product_rate(size: int) -> float:
-    """The best FLOP/s of one large matrix product."""
+def _product_rates(device: str) -> list[float]:
+    """The best GFLOP/s of one large matrix product, in JAX and in PyTorch."""
     import jax
+    import torch
 
     from jaxrat.core.precision import jit
 
-    matrix, product = jax.random.normal(jax.random.key(0), (size, size)), jit(lambda x: x @ x)
-
-    def seconds() -> float:
-        start = time.perf_counter()
-        product(matrix).block_until_ready()
-        return time.perf_counter() - start
-
-    return 2 * size**3 / min(seconds() for _ in range(12))
+    size, product = 8192 if device == "cuda" else 2048, jit(lambda x: x @ x)
+    ours, theirs = jax.random.normal(jax.random.key(0), (size, size)), torch.randn(size, size)
+    theirs = theirs.to(device)
+    both = lambda: product(ours).block_until_ready(), lambda: (theirs @ theirs)[0, 0].item()
+    return [2e-9 * size**3 / min(timeit.repeat(each, number=1, repeat=12)) for each in both]
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import Contender, product_flops
+from benchmarks.cases import Contender
 
 _BATCHES, _TEXTS, _WORDS, _ROWS, _SIZE = 50, 32, 32, 1000, 32
 CONFIG = SimpleNamespace(selection=0.3, multiplier_rate=0.01, damping=5.0, learning_rate=1e-3)
@@ -63,9 +63,8 @@ class Ours:
         self.state.step.block_until_ready()
         return int(steps * self.batches[0].size)
 
-    def flops_a_token(self) -> float:
-        traced = self.epoch.trace(self.state, self.batches)
-        return float(product_flops(traced.jaxpr.jaxpr) / self.batches[0].size)
+    def traced(self) -> tuple[Any, int]:
+        return self.epoch.trace(self.state, self.batches), self.batches[0].size
 
 
 def baseline(case: Case) -> Any:

@@ -13,7 +13,7 @@ import jax
 from jaxrat.config.presets import origins, with_encoder_settings
 from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.config.settings import Config, from_flat
-from jaxrat.core import files
+from jaxrat.core import compilations, files
 from jaxrat.core.examples import Corpus
 from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
@@ -78,6 +78,7 @@ def train(
     if seeds is None and seeds_at_once is not None:
         raise JaxratError("`seeds_at_once` only acts with `seeds`. Leave it out.")
     seeds = None if seeds is None else checked_seeds(seeds)
+    compilations.keep()
     with hosts.together():
         request, (config, corpus, *_) = _requested(workdir, data_dir, bool(seeds), options)
         hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **config.flat()})
@@ -99,6 +100,7 @@ def load(
     A folder cannot hold a function. If the run explains one, give it again as `black_box`.
     An explainer's export needs its black box too. One from the Hugging Face Hub is loaded by name.
     """
+    compilations.keep()
     opened = load_run_or_export(workdir, black_box)
     return ExportedModel(opened) if isinstance(opened, LoadedExport) else Model(opened)
 

@@ -1,4 +1,4 @@
-"""Keeps compiled programs from one command to the next, in JAX's persistent cache."""
+"""Turns JAX's persistent cache on before JAX is imported, and mends its damaged entries."""
 
 import contextlib
 import glob
@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from jaxrat.core import files
+from jaxrat.core import compilations
 
 _UNREADABLE = "Error reading persistent compilation cache entry for '(.+?)'"
 
@@ -18,8 +18,10 @@ def cache() -> None:
 
     It warns of such an entry just before it compiles anew. Deleted then, the entry is rewritten.
     """
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(files.cache_dir() / "compiled"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(compilations.folder()))
+    os.environ.setdefault(
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", str(compilations.WORTH_KEEPING)
+    )
     show = warnings.showwarning
 
     def mend_or_show(message: Warning | str, *others: Any, **named: Any) -> None:

@@ -7,6 +7,7 @@ For a pair, give --premise="..." and --hypothesis="..." in place of --text.
 It prints one JSON object a text. In a terminal, it also draws the highlights, on stderr.
 """
 
+import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -39,6 +40,11 @@ def define(values: flags.FlagValues) -> None:
         "output": "A file to write instead of printing: .jsonl, .csv or .html.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
+    for name, (least, description) in {
+        "hosts": (1, "How many hosts share --input. They need no connection."),
+        "host_index": (0, "Which this is, from 0. It takes that text, and then every --hosts-th."),
+    }.items():
+        flags.DEFINE_integer(name, None, description, lower_bound=least, flag_values=values)
     _model.define(values)
 
 
@@ -54,9 +60,15 @@ def main(values: flags.FlagValues) -> None:
     if given not in (["text"], ["input"], ["premise", "hypothesis"]):
         raise JaxratError("Give either --text, or --input, or --premise with --hypothesis.")
     if not source:
-        _model.refuse_given(values, _model.OF_INPUT, "only acts with --input")
+        _model.refuse_given(
+            values, (*_model.OF_INPUT, "hosts", "host_index"), "only acts with --input"
+        )
     elif source.is_file() and not source.stat().st_size:
         raise JaxratError(f"{source} is empty, so there is nothing to explain.")
+    if (values.hosts is None) != (values.host_index is None):
+        raise JaxratError("Several hosts need both --hosts and --host_index.")
+    if values.hosts and values.host_index >= values.hosts:
+        raise JaxratError(f"--host_index must be from 0 to {values.hosts - 1}.")
 
     from jaxrat.report import outputs
 
@@ -81,7 +93,7 @@ def _by_explainer(
         from jaxrat.data.tables.streams import read_inputs
 
         given, reading = _model.reading(values)
-        inputs = read_inputs(source, None, given, Columns(), reading)
+        inputs = _own_share(read_inputs(source, None, given, Columns(), reading), values)
     return _model.explainer(values)._explained(inputs, values.target_label), "signed"
 
 
@@ -93,7 +105,7 @@ def _by_run(
     from jaxrat.run.inputs import refuse_overwriting
 
     run = load_run_or_export(files.user_path(values.workdir), values.black_box)
-    inputs, read = _inputs(run, source, values), [source] if source else []
+    inputs, read = _own_share(_inputs(run, source, values), values), [source] if source else []
     if output and isinstance(run, LoadedExport):
         files.refuse_among(output, [*read, *run.parts])
     elif output:
@@ -119,6 +131,11 @@ def _inputs(
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
         raise JaxratError(f"The model in {run.folder.path} explains {wanted}, or --input.")
     return [_typed(values)]
+
+
+def _own_share(inputs: Iterable[Any], values: flags.FlagValues) -> Iterable[Any]:
+    """Taken in turn, since a file's length is not known until it has been read."""
+    return itertools.islice(inputs, values.host_index, None, values.hosts)
 
 
 def _typed(values: flags.FlagValues) -> Any:

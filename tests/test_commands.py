@@ -80,6 +80,17 @@ def command(monkeypatch, capsys):
     return run
 
 
+def test_hosts_take_the_texts_to_explain_in_turn(command, tiny_run):
+    Path("texts.txt").write_text("one a\ntwo b\nthree c\n")
+    explain = "explain", f"--workdir={tiny_run}", "--input=texts.txt"
+    whole = command(*explain)[1].splitlines()
+    assert command(*explain, "--hosts=2", "--host_index=0")[1].splitlines() == whole[::2]
+    assert command(*explain, "--hosts=2", "--host_index=1")[1].splitlines() == [whole[1]]
+    assert command(*explain, "--hosts=4", "--host_index=3", "--output=none.html")[0] == 0
+    assert "need both" in command(*explain, "--hosts=2")[2]
+    assert "from 0 to 1" in command(*explain, "--hosts=2", "--host_index=2")[2]
+
+
 @pytest.mark.parametrize(
     "death", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL]
 )

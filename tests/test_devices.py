@@ -15,6 +15,7 @@ import jax
 import numpy as np
 import pytest
 from conftest import ROOT, TINY, as_flags, launch, refused, start
+from test_classifier import saved_classifier
 from texts import random_texts
 
 import jaxrat
@@ -76,6 +77,39 @@ def test_a_run_takes_all_devices_with_no_flag_and_loads_on_one(tiny_run):
     assert history("run") == pytest.approx(history(tiny_run), abs=1e-3)
     model = jaxrat.load("run")
     assert model.evaluate("dev") == pytest.approx(model.metrics["dev"])
+
+
+def test_three_devices_explain_a_classifier_as_one_does(tmp_path):
+    model = saved_classifier(tmp_path / "model")
+    texts = ["the film " * (1 + i % 4) + "." * (i % 3) for i in range(110)]  # Four rows.
+    Path("texts.txt").write_text("\n".join(texts))
+    done = launch("explain", f"--model={model}", "--input=texts.txt", JAX_NUM_CPU_DEVICES="3")
+    shared = map(json.loads, done.stdout.splitlines())
+    for found, alone in zip(shared, jaxrat.explainer(model).explain(texts), strict=True):
+        assert found["scores"] == pytest.approx(alone.scores, rel=1e-4, abs=1e-4)
+        assert found["probabilities"] == pytest.approx(alone.probabilities, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("folder", "enabled", "seconds", "expected"),
+    [
+        (None, True, 1.0, ("cache/jaxrat/compiled", 0.2)),
+        (None, True, 5.0, ("cache/jaxrat/compiled", 5.0)),
+        ("hers", True, 1.0, ("hers", 1.0)),
+        (None, False, 1.0, (None, 1.0)),
+    ],
+)
+def test_python_gets_the_cache_unless_the_user_has_chosen(folder, enabled, seconds, expected):
+    names = "compilation_cache_dir", "persistent_cache_min_compile_time_secs"
+    names = [f"jax_{name}" for name in (*names, "enable_compilation_cache")]
+    usual = [jax.config.values[name] for name in names]
+    try:
+        list(map(jax.config.update, names, (folder, seconds, enabled)))
+        jaxrat.explainer(lambda texts: [[0.5, 0.5]] * len(texts))
+        path, least, _ = (jax.config.values[name] for name in names)
+        assert (path and Path(os.path.relpath(path)).as_posix(), least) == expected
+    finally:
+        list(map(jax.config.update, names, usual))
 
 
 @pytest.fixture

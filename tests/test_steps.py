@@ -12,6 +12,7 @@ import numpy as np
 import optax
 import orbax.checkpoint as ocp
 import pytest
+import scipy.stats
 from conftest import ROOT, python_examples
 from texts import ROWS, packed, random_table, random_texts
 
@@ -24,6 +25,7 @@ from jaxrat.families.approximating import Approximating
 from jaxrat.families.attention import AttentionModel
 from jaxrat.families.mitigation import Mitigation
 from jaxrat.families.rationale import Players
+from jaxrat.steps._threshold import follow
 from jaxrat.training.step import weight_shapes
 
 KEY, ADAM, WORDS = jax.random.key(0), optax.adam(2e-2), 120
@@ -236,6 +238,19 @@ def test_optaxs_wrappers_fit_and_a_step_keeps_the_states_types_in_float64(name):
         state = jax.eval_shape(trainer.init, jax.tree.map(np.float64, tables(name)), KEY)
         after, _ = jax.eval_shape(trainer.step, state, *SMALL)
     chex.assert_trees_all_equal_shapes_and_dtypes(after._replace(opt=()), state._replace(opt=()))
+
+
+def test_the_threshold_moves_by_the_ranks_that_scipy_gives():
+    rng, moved = np.random.RandomState(0), jax.jit(follow)
+    for levels in [4, 1000] * 25:  # With many ties, and with few.
+        scores, valid = rng.randint(levels, size=(2, 3, 7)) / levels, rng.rand(3, 7) < 0.8
+        threshold, shares, step = rng.uniform(-0.2, 1.2), rng.rand(2), rng.randint(30)
+        before, after = np.sort(np.where(valid, scores, 3).reshape(2, -1))
+        old, new = (scipy.stats.rankdata(each) - 0.5 for each in (before, after))
+        wanted = (1 - shares) * valid.sum()
+        error = (np.interp(threshold, before, old) - wanted[0]) * (1 - max(0.05, 1 / (step + 1)))
+        expected = min(np.interp(wanted[1] + error, new, after), 1.5)
+        assert moved(threshold, scores, shares, valid, step) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_ceiling_on_transitions_is_felt_and_one_of_0_is_none():

@@ -11,6 +11,7 @@ from jaxrat.attribution import gradients, perturbations
 from jaxrat.attribution.predictors import Answers, Predictor, Pretrained, predictor_of
 from jaxrat.attribution.search import Found, search
 from jaxrat.attribution.words import Question, Words, words_of
+from jaxrat.core import compilations
 from jaxrat.core.targets.base import NamedLabel
 from jaxrat.errors import JaxratError, warn
 from jaxrat.metrics import top_share
@@ -192,4 +193,5 @@ def explainer(
         JaxratError: The model cannot be read, or the method does not suit it.
     """
     check_options(method, selection)
+    compilations.keep()
     return Explainer(predictor_of(model, labels, label_type), method, selection)

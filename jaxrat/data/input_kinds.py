@@ -55,8 +55,9 @@ class Texts(InputKind):
     def batch_shape(self, length: int, by_piece: bool) -> Shape:
         steps = _steps_for(length)
         # A scan over one row takes nearly as long as over four. Attention's cost has no such floor.
-        rows = max(2048 // steps, 4 if steps <= 4096 and not by_piece else 1)
-        return Shape((8 if steps == 64 else 4) * rows, steps, rows)  # Some texts are very short.
+        rows = max(2048 // steps, 1 if by_piece else min(2**17 // steps, 4))
+        a_row = 8 if steps == 64 else 4 if steps <= 1024 else 1  # Some texts are very short.
+        return Shape(a_row * rows, steps, rows)
 
     def display(self, example: Example, scores: PerUnit, gates: PerUnit) -> dict[str, Any]:
         words = {"text": example.text, "tokens": example.tokens, "offsets": list(example.offsets)}
@@ -116,7 +117,12 @@ TEXTS, PAIRS, IMAGES = Texts(), Pairs(), Images()
 
 
 def _steps_for(length: int) -> int:
-    steps = 64
-    while steps < length:
-        steps *= 4
-    return steps
+    """Short texts share rows of a few sizes. A long one has its own, at most a quarter longer.
+
+    >>> [_steps_for(length) for length in (64, 65, 1024, 1025, 2049, 25_000)]
+    [64, 256, 1024, 2048, 2560, 28672]
+    """
+    if length <= 2048:
+        return next(steps for steps in (64, 256, 1024, 2048) if steps >= length)
+    grain = 2 ** ((length - 1).bit_length() - 3)
+    return -(-length // grain) * grain

@@ -1,17 +1,17 @@
 """The one deterministic pass behind metrics, explanations and the choice of checkpoint."""
 
-import itertools
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxrat.core.batch import Batch
+from jaxrat.core.dispatch import EveryDevice, in_turn
 from jaxrat.core.method import Method, Output, VotedOutput
 from jaxrat.core.precision import jit
-from jaxrat.core.types import Params
+from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded, inference_batches
 
 
@@ -71,11 +71,21 @@ def infer_under(
 
 def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]:
     """One prediction a text, in the texts' order."""
+    return _predictions(functools.partial(in_turn, explain), data)
+
+
+def on_every_device(
+    method: Method, params: Params, extra: Extra
+) -> Callable[[Encoded], list[Prediction]]:
+    """What `infer` gives for the method's `explain`, with a batch on each device at once."""
+    explain = jit(lambda weights, batch: method.explain(*weights, batch))
+    outputs = functools.partial(EveryDevice((params, extra)).map, explain)
+    return functools.partial(_predictions, outputs)
+
+
+def _predictions(outputs: Callable[[Any], Any], data: Encoded) -> list[Prediction]:
     predictions = {}
-    started = ((texts, batch, explain(batch)) for texts, batch in inference_batches(data))
-    # One batch ahead, so that the device works while the host packs and unpacks.
-    for (texts, batch, pending), _ in itertools.pairwise(itertools.chain[Any](started, [None])):
-        output = jax.device_get(pending)
+    for (texts, batch), output in outputs((each, each[1]) for each in inference_batches(data)):
         logits = output.logits.astype(np.float64)
         for row, text in enumerate(texts):
             units = row, *data.kind.own_units(data.lengths[text], batch.sentences[row])

@@ -63,8 +63,9 @@ def hardkuma_gate() -> Gate:
     """z ~ HardKuma(a, b), where a, b = g(x; phi): section 5. A unit's score is P(z > 0)."""
 
     def shapes(outputs: Outputs) -> tuple[PerUnit, PerUnit]:
-        positive = jnp.clip(jax.nn.softplus(outputs), 1e-6, 100.0)
-        return positive[..., 0], positive[..., 1]
+        apart = jnp.unstack(outputs, axis=-1)
+        a, b = (jnp.clip(jax.nn.softplus(each), 1e-6, 100.0) for each in apart)
+        return a, b
 
     def draw(key: Key, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
         a, b = shapes(outputs)

@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxrat.components.segments import segment_sums
+from jaxrat.core.dispatch import EveryDevice
 from jaxrat.core.method import Architecture
 from jaxrat.core.precision import jit
 from jaxrat.data.io import hub
@@ -95,7 +96,7 @@ class Classifier:
         }
         outputs = len(weights["head"]["output"]["bias"])
         self.labels, self.label_type = head.labels_in(config, outputs)
-        self._weights = jax.device_put(weights)
+        self._devices = EveryDevice(weights)
         averaged = (
             architecture.family == "modernbert" and config.get("classifier_pooling") == "mean"
         )
@@ -112,7 +113,7 @@ class Classifier:
 
     def logits(self, texts: Sequence[Pieces]) -> Float[np.ndarray, "texts outputs"]:
         found = np.zeros((len(texts), len(self.labels)))
-        for places, logits in self._by_row(lambda row, _: _logits(*row), texts):
+        for places, logits in self._devices.map(_logits, _packed_rows(texts), self._architecture):
             found[places] = logits[: len(places)]
         return found
 
@@ -123,28 +124,13 @@ class Classifier:
 
         With `rivals`, it is the logit's margin over the other classes, which is its log-odds.
         """
-
-        def of_row(row: tuple[Any, ...], places: list[int]) -> Array:
-            own = np.resize([targets[place] for place in places], _TEXTS_A_ROW).astype(np.int32)
-            return _slopes(*row, own, dial, rivals)
-
+        wanted = np.array(targets, np.int32)
+        rows = ((at, (row, np.resize(wanted[at], _TEXTS_A_ROW))) for at, row in _packed_rows(texts))
         found: dict[int, np.ndarray] = {}
-        for places, slopes in self._by_row(of_row, texts):
+        for places, slopes in self._devices.map(_slopes, rows, self._architecture, dial, rivals):
             ends = np.cumsum([len(texts[place].ids) for place in places])
             found |= dict(zip(places, np.split(slopes, ends), strict=False))
         return [found[place] for place in range(len(texts))]
-
-    def _by_row(
-        self, function: Callable[[tuple[Any, ...], list[int]], Array], texts: Sequence[Pieces]
-    ) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Each row's texts and result. A row is dispatched before the last one's is fetched."""
-        waiting: list[tuple[list[int], Array]] = []
-        for places in _rows([len(text.ids) for text in texts]):
-            row = self._architecture, self._weights, _packed([texts[place] for place in places])
-            waiting.append((places, function(row, places)))
-            if len(waiting) > 1:
-                yield jax.device_get(waiting.pop(0))
-        yield from jax.device_get(waiting)
 
 
 def outputs_of(
@@ -178,6 +164,11 @@ def _rows(lengths: Sequence[int]) -> Iterator[list[int]]:
         yield places
 
 
+def _packed_rows(texts: Sequence[Pieces]) -> Iterator[tuple[list[int], _Packed]]:
+    for places in _rows([len(text.ids) for text in texts]):
+        yield places, _packed([texts[place] for place in places])
+
+
 def _packed(texts: Sequence[Pieces]) -> _Packed:
     lengths = [len(text.ids) for text in texts]
     spare = _width(sum(lengths)) - sum(lengths)
@@ -193,8 +184,8 @@ def _packed(texts: Sequence[Pieces]) -> _Packed:
     return _Packed._make([*cells, texts_of, firsts, both])
 
 
-@functools.partial(jit, static_argnums=0)
-def _logits(sizes: Architecture, weights: Any, packed: _Packed) -> Float[Array, "texts outputs"]:
+@functools.partial(jit, static_argnums=2)
+def _logits(weights: Any, packed: _Packed, sizes: Architecture) -> Float[Array, "texts outputs"]:
     """The layers are unrolled: under a scan, the gradient takes over twice as long on a CPU."""
     (gates, blends), padding = packed.dials, weights["padding"][None]
     x = padding + blends[:, None] * (weights["table"][packed.ids] - padding)
@@ -215,18 +206,19 @@ def _logits(sizes: Architecture, weights: Any, packed: _Packed) -> Float[Array, 
     return head.logits_from(sizes, weights["head"], x)
 
 
-@functools.partial(jit, static_argnums=(0, 4, 5))
+@functools.partial(jit, static_argnums=(2, 3, 4))
 def _slopes(
-    sizes: Architecture,
     weights: Any,
-    packed: _Packed,
-    targets: Int[Array, " texts"],
+    row: tuple[_Packed, Int[Array, " texts"]],
+    sizes: Architecture,
     dial: int,
     rivals: bool,
 ) -> Float[Array, " width"]:
+    packed, targets = row
+
     def total(turned: Float[Array, " width"]) -> Float[Array, ""]:
         dials = [turned if place == dial else each for place, each in enumerate(packed.dials)]
-        logits = _logits(sizes, weights, packed._replace(dials=dials))
+        logits = _logits(weights, packed._replace(dials=dials), sizes)
         own = jax.nn.one_hot(targets, logits.shape[-1], dtype=bool)
         margins = logits.sum(-1, where=own)
         if rivals:

@@ -20,7 +20,7 @@ from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import posthoc, shortcuts
 from jaxrat.evaluation.evaluators import evaluators_of, prediction_measures
 from jaxrat.evaluation.faithfulness import faithfulness_scores
-from jaxrat.evaluation.inference import Prediction, drops_any, infer
+from jaxrat.evaluation.inference import Prediction, drops_any, on_every_device
 from jaxrat.evaluation.stability import Stability
 from jaxrat.export.function import explain_padded
 from jaxrat.export.label_masks import label_masks
@@ -54,7 +54,7 @@ class LoadedRun:
         method, weights = trained.method, (trained.params, trained.extra)
         if method.attend and self.task.classifies_texts:
             self.stability = Stability(method, *weights, trained.problem, trained.embeddings)
-        self.infer = functools.partial(infer, functools.partial(jit(method.explain), *weights))
+        self.infer = on_every_device(method, *weights)
         self.explain_padded = jit(functools.partial(explain_padded, method))
 
     @property

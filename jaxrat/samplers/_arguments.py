@@ -26,12 +26,11 @@ def broadcast_rows(
     scores: ArrayLike, k: ArrayLike, valid: ArrayLike | None
 ) -> tuple[Real[Array, "... units"], Int[Array, "... 1"], Bool[Array, "... units"]]:
     """Scores, k and validity over the same rows."""
-    scores, k, valid = jnp.broadcast_arrays(
-        jnp.asarray(scores),
-        jnp.asarray(k)[..., None],
-        jnp.asarray(True if valid is None else valid, bool),
+    k = jnp.maximum(jnp.asarray(k)[..., None], 0)
+    scores, _, valid = jnp.broadcast_arrays(
+        jnp.asarray(scores), k, jnp.asarray(True if valid is None else valid, bool)
     )
-    return scores, jnp.max(k, -1, keepdims=True, initial=0), valid
+    return scores, jnp.broadcast_to(k, (*scores.shape[:-1], 1)), valid
 
 
 def checked_temperature(temperature: ArrayLike) -> Float[Array, "..."]:

@@ -55,10 +55,12 @@ def _top_by_bisection(
 ) -> Bool[Array, "... units"]:
     """Finds the k-th highest level, bit by bit."""
     bits = 8 * levels.dtype.itemsize
+    counter = jnp.float32 if levels.shape[-1] <= 2**24 else int  # Floats add sooner, while exact.
 
     def refine(place: Int[Array, ""], cut: UInt[Array, "... 1"]) -> UInt[Array, "... 1"]:
         higher = cut | jnp.ones_like(cut) << jnp.asarray(bits - 1 - place, cut.dtype)
-        return jnp.where(jnp.sum(valid & (levels >= higher), -1, keepdims=True) >= k, higher, cut)
+        count = jnp.sum(valid & (levels >= higher), -1, counter, keepdims=True)
+        return jnp.where(count >= k, higher, cut)
 
     cut = jax.lax.fori_loop(0, bits, refine, jnp.zeros(k.shape, levels.dtype))
     above, tied = valid & (levels > cut), valid & (levels == cut)

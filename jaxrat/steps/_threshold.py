@@ -1,6 +1,5 @@
 """A test-time threshold that follows the scores through training, so no calibration is needed."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -38,15 +37,26 @@ def follow(
     One batch's quantile is noisy, and an average of quantiles lags behind the scores. So the
     threshold keeps its rank in the batch through the update, and only that rank is averaged.
     """
-    ordered = jnp.sort(jnp.where(valid[None], scores, _PADDING).reshape(2, -1))
-    ranks, wanted = jax.vmap(_middle_ranks)(ordered), (1 - shares) * valid.sum()
-    error = jnp.interp(threshold, ordered[0], ranks[0]) - wanted[0]
+    before, after = jnp.where(valid[None], scores, _PADDING).reshape(2, -1)
+    wanted = (1 - shares) * valid.sum()
+    nearest = jnp.max(before, where=before <= threshold, initial=before.min())
+    error = jnp.interp(threshold, *_around(nearest, before)) - wanted[0]
     rank = wanted[1] + (1 - jnp.maximum(_GAIN, 1 / (step + 1))) * error
-    moved = jnp.where(shares[1] < 1, jnp.interp(rank, ranks[1], ordered[1]), _NEVER)
+    lower = samplers.top_k_mask(-after, jnp.maximum(rank + 1, 1)) > 0
+    values, ranks = _around(jnp.max(after, where=lower, initial=_NEVER), after)
+    moved = jnp.where(shares[1] < 1, jnp.interp(rank, ranks, values), _NEVER)
     moved = moved.clip(_NEVER + 0.5, _ALWAYS - 0.5)
     return jnp.where(valid.any(), moved, threshold).astype(threshold.dtype)
 
 
-def _middle_ranks(ordered: Float[Array, " n"]) -> Float[Array, " n"]:
-    """Equal scores share one rank. With the last of theirs, the threshold would creep upwards."""
-    return (jnp.searchsorted(ordered, ordered) + jnp.searchsorted(ordered, ordered, "right")) / 2
+def _around(
+    score: Float[Array, ""], scores: Float[Array, " n"]
+) -> tuple[Float[Array, " 3"], Float[Array, " 3"]]:
+    """One of the scores between its neighbours, and their ranks. On a CPU, a sort is far slower.
+
+    Equal scores share the middle rank. With the last of theirs, the threshold would creep upwards.
+    """
+    below = jnp.max(scores, where=scores < score, initial=scores.min())
+    above = jnp.min(scores, where=scores > score, initial=scores.max())
+    values = jnp.stack([below, score, above])
+    return values, (len(scores) + jnp.sign(values[:, None] - scores[None]).sum(-1)) / 2

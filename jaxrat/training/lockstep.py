@@ -42,15 +42,18 @@ class Lockstep:
         devices, several = self._devices, self._several
         state = devices.replicated(_stacked(states) if several else states[0])
         rounds = (_stack(each) if several else each[0] for each in zip(*batches, strict=True))
-        started = False
+        unreported = 0
         for first in rounds:
             self._height = self._height or self._height_for(state, first)
             some = [first, *itertools.islice(rounds, self._height - 1)]
             stack = self._placed(some, self._height)
-            if started:  # Only now, so that the device worked while the host made those batches.
+            # Only now, so that the device worked while the host made those batches.
+            if unreported >= STEPS_PER_REPORT:
                 yield self._each_run(state)
-            state, started = self._steps(state, self._fixed, stack, len(some)), True
-        if started:
+                unreported = 0
+            state = self._steps(state, self._fixed, stack, len(some))
+            unreported += len(some)
+        if unreported:
             yield self._each_run(state)
 
     def _height_for(self, state: State, batch: Batch) -> int:

@@ -1,6 +1,5 @@
 """Runs a method's stages from the latest checkpoint to the end."""
 
-import copy
 import functools
 import math
 import threading
@@ -194,9 +193,7 @@ class Trainer:
         """What the checkpoint that dev chose makes of any texts."""
         batch = next(self._batches.epoch(0))
         params, extra = restore_best(self.method, self._table, batch, self._checkpoints)
-        validator = copy.copy(self._validator)  # It has the compiled pass.
-        validator.dev = data
-        return validator.explain(self.fixed | params, extra)
+        return self._validator.explain(self.fixed | params, extra, data)
 
     def _enter(self, index: int) -> State:
         """The saved state if the stage is under way, or else its first."""
@@ -256,7 +253,9 @@ class Trainer:
             return UNCALIBRATED
         # Dev was scored under those, but users get the selector's. A cut text is a text too.
         if stage.pretraining_gates and not self.method.cuts:
-            dev = self._validator.explain(self.fixed | state.weights, state.extra)
+            dev = self._validator.explain(
+                self.fixed | state.weights, state.extra, self._validator.dev
+            )
         labels = self._dev.labels, self._batches.data.labels
         return self._target.fit_calibration(logits_of(dev), *labels)
 

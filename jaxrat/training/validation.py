@@ -41,21 +41,21 @@ class Validator:
         elif self._method.calibrates:
             extra, predictions, facts = self._calibrated(params, extra, final)
         else:
-            predictions = self.explain(params, extra)
+            predictions = self.explain(params, extra, self.dev)
         found = self._target.epoch_measures(self.dev.labels, logits_of(self._rescore(predictions)))
         scores = scores_of({**found, "selected": selected([p.mask for p in predictions])})
         return extra, scores | facts, predictions
 
-    def explain(self, params: Params, extra: Extra) -> list[Prediction]:
-        """Dev's logits and gates, as the method's `explain` gives them."""
+    def explain(self, params: Params, extra: Extra, data: Encoded) -> list[Prediction]:
+        """The logits and gates, as the method's `explain` gives them."""
         if self._method.calibrates:
-            return self._by_threshold(params, extra)[1](extra["threshold"])
-        return infer(functools.partial(self._explain, params, extra), self.dev)
+            return self._by_threshold(params, extra, data)[1](extra["threshold"])
+        return infer(functools.partial(self._explain, params, extra), data)
 
     def _calibrated(
         self, params: Params, extra: Extra, final: bool
     ) -> tuple[Extra, list[Prediction], dict[str, float]]:
-        (scores, under), dev = self._by_threshold(params, extra), self.dev
+        (scores, under), dev = self._by_threshold(params, extra, self.dev), self.dev
         rule, promised = self._method.threshold, self._method.stages[-1].selection
         if rule.marks:
             assert dev.marks is not None
@@ -78,19 +78,19 @@ class Validator:
         return target.errors(labels, target.tuned(logits, labels).predicted(logits))
 
     def _by_threshold(
-        self, params: Params, extra: Extra
+        self, params: Params, extra: Extra, data: Encoded
     ) -> tuple[np.ndarray, Callable[[Any], list[Prediction]]]:
         """Every unit's score, and the predictions under any threshold. The selector runs once."""
-        ungated = infer(functools.partial(self._selector, params, extra), self.dev)
+        ungated = infer(functools.partial(self._selector, params, extra), data)
         scores = np.concatenate([p.scores for p in ungated])
         gates = np.concatenate([p.gates for p in ungated])
 
         def under(threshold: Any) -> list[Prediction]:
             if not self._method.predict:
                 own = {**extra, "threshold": threshold}
-                return infer(functools.partial(self._explain, params, own), self.dev)
+                return infer(functools.partial(self._explain, params, own), data)
             predict = functools.partial(self._predictor(), params)
-            return infer_under(predict, self.dev, gates * (scores > threshold), self._method.cuts)
+            return infer_under(predict, data, gates * (scores > threshold), self._method.cuts)
 
         return scores, under
 

@@ -8,6 +8,7 @@ from jaxrat.core.batch import Packing
 from jaxrat.nets.encoders.gru import gru_scan
 from jaxrat.nets.encoders.lstm import lstm_scan
 from jaxrat.nets.encoders.rcnn import rcnn_scan
+from jaxrat.nets.projection import project
 
 # Glorot's rule with the fan-out of one gate, not of all side by side.
 _gate_init = nn.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=1)
@@ -38,7 +39,7 @@ class Recurrent(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (gated * self.size,))
         bias = jnp.pad(bias, (0, (count - gated) * self.size))
 
-        projected = vectors @ input_weights.reshape(features, -1)
+        projected = project(vectors, input_weights.reshape(features, -1))
         if gates is not None:
             # (z e) W = z (e W), and this way the gate's gradient needs no product with W.
             projected *= gates[..., None]
