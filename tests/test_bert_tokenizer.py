@@ -110,7 +110,10 @@ def test_the_pieces_are_those_of_transformers(tmp_path, name):
     model = write(tmp_path, MODELS[name][0]) if name in MODELS else name
     words = [*WORDS, "ℝ", "blat", "UNFUNNY", "naïve", "İstanbul", "n't", "Фильм", "well-made"]
     theirs = transformers.AutoTokenizer.from_pretrained(model)
-    assert numbers_of(model, words) == theirs(words, add_special_tokens=False)["input_ids"]
+    expected = theirs(words, add_special_tokens=False)["input_ids"]
+    if theirs.tokenize(words[2])[0] == "▁":  # No space comes before a Chinese word in its text.
+        del expected[2][0]
+    assert numbers_of(model, words) == expected
 
 
 def test_a_cased_tokenizer_json_needs_no_config_and_a_cased_vocab_txt_asks_for_one(tmp_path):

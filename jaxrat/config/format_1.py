@@ -41,6 +41,7 @@ _PAPER_ON_BEER: dict[str, tuple[Any, ...]] = {
     "transitions": (0.0,),
 }
 _FINE_TUNING: dict[str, tuple[Any, ...]] = {
+    "budget": ("corpus",),
     "epochs": (3,),
     "learning_rate": (1e-4,),
     "pooling": ("mean",),

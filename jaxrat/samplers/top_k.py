@@ -54,8 +54,9 @@ def _top_by_bisection(
     levels: UInt[Array, "... units"], k: Int[Array, "... 1"], valid: Bool[Array, "... units"]
 ) -> Bool[Array, "... units"]:
     """Finds the k-th highest level, bit by bit."""
-    bits = 8 * levels.dtype.itemsize
-    counter = jnp.float32 if levels.shape[-1] <= 2**24 else int  # Floats add sooner, while exact.
+    bits, units = 8 * levels.dtype.itemsize, levels.shape[-1]
+    # Floats add sooner, and count exactly this far. An export's number of units is a symbol.
+    counter = jnp.float32 if isinstance(units, int) and units <= 2**24 else int
 
     def refine(place: Int[Array, ""], cut: UInt[Array, "... 1"]) -> UInt[Array, "... 1"]:
         higher = cut | jnp.ones_like(cut) << jnp.asarray(bits - 1 - place, cut.dtype)
