@@ -262,9 +262,9 @@ def test_a_reader_follows_a_run_that_replaces_its_best(tmp_path):
     assert best_weights(longer, reader)["x"] == 4
 
 
-@pytest.mark.parametrize(("room", "reported"), [(2**25, [3, 6, 7]), (1, [1, 2, 3, 4, 5, 6, 7])])
-def test_several_steps_a_dispatch_are_the_same_steps_one_by_one(room, reported, monkeypatch):
-    """Batches that are too large to stack go alone."""
+@pytest.mark.parametrize(("room", "height"), [(2**25, 3), (1, 1)])
+def test_several_steps_a_dispatch_are_the_same_steps_one_by_one(room, height, monkeypatch):
+    """Batches that are too large to stack go alone, and the host looks no more often."""
     monkeypatch.setattr(lockstep, "STEPS_PER_REPORT", 3)
     monkeypatch.setattr(lockstep, "_BYTES_PER_DISPATCH", room)
     run, config = resolve({"task": "sst", "method": "full", "encoder": "conv", "hidden_size": 4})
@@ -273,9 +273,9 @@ def test_several_steps_a_dispatch_are_the_same_steps_one_by_one(room, reported, 
     stage, fixed = method.stages[0], constants(method, table)
     weights = random_weights(method, table, batches[0])
     first = jax.device_get(enter_stage(stage, 0, 0, *weights, fixed, batches[0]))
-    run = lockstep.Lockstep(stage, [fixed], Devices()).run([first], [batches])
-    states = [jax.tree.map(np.array, state) for [state] in run]
-    assert [state.step for state in states] == reported
+    steps = lockstep.Lockstep(stage, [fixed], Devices())
+    states = [jax.tree.map(np.array, state) for [state] in steps.run([first], [batches])]
+    assert (steps._height, [state.step for state in states]) == (height, [3, 6, 7])
     one = make_step(stage)
     expected = functools.reduce(lambda state, batch: one(state, fixed, batch), batches, first)
     chex.assert_trees_all_close(states[-1], expected, atol=1e-6)
@@ -287,8 +287,9 @@ def test_a_step_that_convolves_is_not_put_in_a_loop():
 
     stage, batches = Stage("train", (Update(("a",), loss, optax.sgd(1.0)),), 1), BATCHES.epoch(0)
     first = enter_stage(stage, 0, 0, {"a": jnp.zeros(2)}, {}, {}, next(BATCHES.epoch(0)))
-    run = lockstep.Lockstep(stage, [{}], Devices()).run([first], [batches])
-    assert [state.params["a"].tolist() for [state] in run] == [[-3, -3], [-6, -6]]
+    steps = lockstep.Lockstep(stage, [{}], Devices())
+    [[state]] = steps.run([first], [batches])
+    assert (steps._height, state.params["a"].tolist()) == (1, [-6, -6])
 
 
 @pytest.mark.filterwarnings("ignore:Some donated buffers")

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrat.core.precision import jit
+
 Tag = TypeVar("Tag")
 
 _AXIS = "inputs"
@@ -59,7 +61,7 @@ def _sharded(mesh: Mesh, function: Callable[..., Any], *static: Any) -> Callable
 
     whole, split = PartitionSpec(), PartitionSpec(_AXIS)
     specs: dict[str, Any] = {"in_specs": (whole, split), "out_specs": split, "check_vma": False}
-    return jax.jit(jax.shard_map(own, mesh=mesh, **specs))
+    return jit(jax.shard_map(own, mesh=mesh, **specs))
 
 
 def _stacks(inputs: Iterable[tuple[Tag, Any]], height: int) -> Iterator[tuple[list[Tag], Any]]:
