@@ -120,8 +120,8 @@ class Ours:
         """One step, and its number of tokens if there were no padding."""
         from jaxrat.training.step import make_step
 
-        step = make_step(self._stage).trace(self.states[0], self.fixed, self._first)
-        return step, self._first.packing.sources.size
+        step: Any = make_step(self._stage)
+        return step.trace(self.states[0], self.fixed, self._first), self._first.packing.sources.size
 
 
 def product_flops(jaxpr: Any) -> float:

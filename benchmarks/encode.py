@@ -129,6 +129,8 @@ def _in_sorted_batches(read: Callable[[Any], Any], case: Case) -> Contender:
     return contender
 
 
-RIVALS = {f"torch_sorted_{each}": functools.partial(in_torch, each) for each in ("sdpa", "eager")}
+RIVALS: dict[str, Callable[[Case, str], Contender]] = {
+    f"torch_sorted_{each}": functools.partial(in_torch, each) for each in ("sdpa", "eager")
+}
 if importlib.util.find_spec("onnxruntime"):
     RIVALS["onnx_sorted"] = _in_onnx

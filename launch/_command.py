@@ -17,9 +17,8 @@ from typing import NoReturn
 
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat.core import compilations, files
 from jaxrat.errors import JaxratError, JaxratWarning
-from launch import _compilations
 
 FROM_JAX = "Warning from JAX: "
 HELP_FLAGS = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
@@ -36,7 +35,7 @@ def run(
     """Runs a command. It imports JAX in `define` or `main`, after the set-up here."""
     signal.signal(signal.SIGINT, lambda *_: _exit_now(interrupted))
     _silence_libraries()
-    _compilations.cache()
+    compilations.keep_in_command()
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
     try:

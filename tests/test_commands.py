@@ -65,7 +65,12 @@ def script(tmp_path_factory):
 @pytest.fixture
 def command(monkeypatch, capsys):
     """Runs `jaxrat` in this process, without its lasting set-up. Gives the status and output."""
-    for lasting in ("_silence_libraries", "_compilations.cache", "signal.signal", "gc.freeze"):
+    for lasting in (
+        "_silence_libraries",
+        "compilations.keep_in_command",
+        "signal.signal",
+        "gc.freeze",
+    ):
         monkeypatch.setattr(f"{_command.__name__}.{lasting}", lambda *_: None)
     monkeypatch.setattr(sys, "path", [*sys.path])
 

@@ -149,6 +149,22 @@ def test_defaults_follow_the_aspect_and_the_unit():
     assert rates == [0.16, 0.12]
 
 
+@pytest.mark.parametrize(
+    ("options", "budget"),
+    [
+        ({}, "text"),
+        ({"finetune": "2"}, "text"),
+        *(({name: False}, "corpus") for name in ("calibrate", "keep_one")),
+        ({"relative": True}, "corpus"),
+        ({"preset": "paper"}, "corpus"),
+        ({"finetune": "none"}, "corpus"),
+        ({"task": "beer"}, "corpus"),
+    ],
+)
+def test_a_tuned_hardkuma_keeps_one_share_unless_a_setting_needs_a_threshold(options, budget):
+    assert resolve({"task": "sst2", "encoder": "hf:a/b"} | options).method.budget == budget
+
+
 def test_the_default_folder_follows_from_the_settings():
     def name(**options):
         return default_workdir(resolve({"task": "sst", **options})).as_posix()

@@ -10,6 +10,7 @@ from jaxrat.components.dropout import dropout
 from jaxrat.core.batch import units_of
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.encoders.convolution import Convolution
+from jaxrat.nets.encoders.projection import project
 from jaxrat.nets.encoders.recurrent import Bidirectional
 from jaxrat.nets.pooling import POOLINGS, by_unit
 
@@ -139,3 +140,14 @@ def test_a_word_is_the_scaled_sum_of_its_pieces():
     batch = packed(data._replace(ids=np.array([[3, 4, 0], [5, 0, 0]])), [[0]], steps=3)
     expected = [(table[3] + table[4]) / 2**0.5, table[5], np.zeros(4)]
     np.testing.assert_allclose(embed(jnp.array(table), batch)[:, 0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("types", [("float32", "bfloat16"), ("bfloat16", "float32")])
+def test_a_projection_has_the_gradients_of_a_product_in_mixed_precision(types):
+    x, weights = map(jax.random.normal, jax.random.split(KEY), [(2, 3, 4), (4, 5)], types)
+    ours, theirs = (
+        jax.grad(lambda *both, f=f: jnp.sin(f(*both)).sum(), (0, 1))(x, weights)
+        for f in (project, jnp.matmul)
+    )
+    chex.assert_trees_all_equal_dtypes(ours, theirs)
+    chex.assert_trees_all_close(*jax.tree.map(np.float32, (ours, theirs)), atol=2e-2)

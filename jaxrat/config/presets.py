@@ -27,6 +27,7 @@ from jaxrat.pretrained.weights import learning_rate, read_architecture
 Layers = dict[str, Mapping[str, Any]]
 
 _FEW_ROWS, _MOST_ROWS_SEEN = 1000, 500_000
+_OF_BUDGET = ("budget", "calibrate", "relative", "keep_one", "unit", "match_marks")
 _SITUATIONS = {"default", "paper", "word", "sentence", "pretrained", *FITTING, *RATING_RATES}
 
 
@@ -94,6 +95,10 @@ def _layers(given: dict[str, Any], run: RunConfig, profile: Profile, linear: boo
         layers["the pretrained encoder"] = (
             own | QUICK_SCORES if linear else FINE_TUNING | cut | {**tuning} | own
         )
+        # Under a threshold, a tuned selector tells the class by how many words it keeps.
+        tuned = method == "hardkuma" and not linear and tuning is not FROZEN_ENCODER
+        if tuned and run.preset == "default" and all(value(name) is None for name in _OF_BUDGET):
+            layers["the fine-tuned selector"] = {"budget": "text"}
     if given.get("rationale_weight") and "selection" not in given:
         layers["the marked words"] = {"match_marks": True, "budget": "corpus"}
     config = from_flat(merged(layers) | given)

@@ -78,7 +78,7 @@ def on_every_device(
     method: Method, params: Params, extra: Extra
 ) -> Callable[[Encoded], list[Prediction]]:
     """What `infer` gives for the method's `explain`, with a batch on each device at once."""
-    explain = jit(lambda weights, batch: method.explain(*weights, batch))
+    explain = jit(lambda weights, batch: method.explain(weights[0], weights[1], batch))
     outputs = functools.partial(EveryDevice((params, extra)).map, explain)
     return functools.partial(_predictions, outputs)
 

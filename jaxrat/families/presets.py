@@ -63,8 +63,7 @@ FINE_TUNING = {
 # A word that is cut out gets no gradient, which only suits gates that give none at 0 anyway.
 CUTTING: dict[str, dict[str, Any]] = {
     "full": {"masking": "cut"},
-    # Under one threshold for all texts, its selector tells the class by how many words it keeps.
-    "hardkuma": {"masking": "cut", "pretrain": 2, "epochs": 2, "budget": "text"},
+    "hardkuma": {"masking": "cut", "pretrain": 2, "epochs": 2},
 }
 # For a frozen encoder under networks of the usual kind.
 FROZEN_ENCODER = {"learning_rate": 3e-3, "schedule": "cosine"}

@@ -16,7 +16,6 @@ from jaxrat.nets.encoders.convolution import Convolution
 from jaxrat.nets.encoders.elman import Elman, LaiRCNN
 from jaxrat.nets.encoders.recurrent import Bidirectional
 from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
-from jaxrat.nets.projection import Dense
 from jaxrat.pretrained.transformer import Source, Transformer
 
 ENCODERS = ("lstm", "gru", "rnn", "rcnn", "lai_rcnn", "conv")
@@ -68,7 +67,7 @@ class _Player(nn.Module):
     def setup(self) -> None:
         self.encoder = self.encoding.network()
         self.norm = nn.LayerNorm(epsilon=1e-5)
-        self.head = Dense(self.outputs, kernel_init=_glorot)
+        self.head = nn.Dense(self.outputs, kernel_init=_glorot)
 
     def read(
         self, vectors: Vectors, batch: Batch, gates: Gates | None, key: PRNGKeyArray | None
@@ -96,8 +95,8 @@ class Selector(_Player):
 
     def setup(self) -> None:
         super().setup()
-        self.to_memory = Dense(3 * self.memory, use_bias=False, kernel_init=_glorot)
-        self.word_head = Dense(self.outputs, use_bias=False, kernel_init=nn.initializers.zeros)
+        self.to_memory = nn.Dense(3 * self.memory, use_bias=False, kernel_init=_glorot)
+        self.word_head = nn.Dense(self.outputs, use_bias=False, kernel_init=nn.initializers.zeros)
 
     def __call__(
         self, vectors: Vectors, units: Units, key: PRNGKeyArray | None = None

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrat.nets.pooling import States
-from jaxrat.nets.projection import Dense
 
 SIMILARITIES = ("additive", "dot")
 
@@ -20,5 +19,5 @@ class Scorer(nn.Module):
         size = states.shape[-1]
         if self.similarity == "dot":
             return states @ self.param("query", nn.initializers.normal(1.0), (size,)) / size**0.5
-        hidden = jnp.tanh(Dense(max(size // 2, 1), name="hidden")(states))
-        return Dense(1, use_bias=False, name="v")(hidden)[..., 0]
+        hidden = jnp.tanh(nn.Dense(max(size // 2, 1), name="hidden")(states))
+        return nn.Dense(1, use_bias=False, name="v")(hidden)[..., 0]

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
 from jaxrat.core.batch import Packing
-from jaxrat.nets.projection import project
 
 
 class Convolution(nn.Module):
@@ -41,9 +40,9 @@ class Convolution(nn.Module):
         # The shifts go on whichever side of the product is narrower.
         if features <= self.size:
             windows = jnp.concatenate([neighbour(vectors, shift) for shift in shifts], -1)
-            sums = project(windows, kernel.reshape(-1, self.size))
+            sums = windows @ kernel.reshape(-1, self.size)
         else:
-            taps = [project(vectors, tap) for tap in kernel]
+            taps = [vectors @ tap for tap in kernel]
             sums = functools.reduce(jnp.add, map(neighbour, taps, shifts))
         return nn.relu(sums + bias[None, None])
 

@@ -7,8 +7,8 @@ from jaxtyping import Array, Bool, Float
 from jaxrat.core.batch import Packing
 from jaxrat.nets.encoders.gru import gru_scan
 from jaxrat.nets.encoders.lstm import lstm_scan
+from jaxrat.nets.encoders.projection import project
 from jaxrat.nets.encoders.rcnn import rcnn_scan
-from jaxrat.nets.projection import project
 
 # Glorot's rule with the fan-out of one gate, not of all side by side.
 _gate_init = nn.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=1)
