@@ -1,4 +1,4 @@
-"""Tiny runs of each family, as a release wrote them. `test_saved_runs.py` opens them.
+"""Tiny runs and exports of each family, as a release wrote them, for `test_saved_runs.py`.
 
 To add a format's, run `python tests/saved_runs.py [FAMILY ...]`. A release keeps every family.
 """
@@ -18,7 +18,9 @@ import safetensors.numpy
 import jaxrat
 from jaxrat.core import files
 from jaxrat.report.progress import Monitor
+from jaxrat.run.export import export_run
 from jaxrat.run.folder import FORMAT_VERSION
+from jaxrat.run.load import load_run
 
 FIXTURES = Path(__file__).absolute().parent / "fixtures"
 TEXTS = ["The soup was tasty. We sat outside.", "A bland and broken lid!", "the", ""]
@@ -27,6 +29,7 @@ _SMALL = {"epochs": 2, "hidden_size": 3, "learning_rate": 0.05}
 _RANDOM = _SMALL | {"embeddings": "random", "embedding_size": 4}
 _TOY = {"task": "toy", "max_examples": 40}
 _PLAIN = {"faithfulness_examples": 0}
+_LINEAR = {"linear": True, "epochs": 1, "pretrain": 1}
 FAMILIES = {
     "selector": _RANDOM | _TOY | _PLAIN | {"method": "rnp", "budget": "corpus"},
     "a2r": _RANDOM | _TOY | _PLAIN | {"method": "a2r"},
@@ -37,7 +40,12 @@ FAMILIES = {
     "bert": _TOY | _PLAIN | {"encoder": "hf:bert", "epochs": 1},
     "own_file": _RANDOM | _PLAIN | {"task": "uneven.csv"},
     "unfinished": _RANDOM | _PLAIN | {"task": "uneven.csv", "epochs": 3},
+    "linear": _LINEAR | {"task": "uneven.csv", "embeddings": "random", "embedding_size": 4},
+    "several_labels": _LINEAR
+    | {"task": "tags.csv", "label_type": "multi", "encoder": "hf:bert", "finetune": "none"},
 }
+FIRST_FORMAT = {"linear": 2, "several_labels": 2}
+EXPORTED = ("pairs", "ratings", "l2x", "linear", "several_labels")
 
 
 def assert_applies_as_it_explains(out, explanations):
@@ -61,6 +69,8 @@ def write_inputs(family):
         + [f"{text(n, cues[n % 2])},a superb lid,{'no' if n % 2 else 'yes'}" for n in range(40)],
         "ratings.csv": ["text,label"]
         + [f"{text(n, cues[n % 2])},{4.5 - 3 * (n % 2) + n % 3 / 4}" for n in range(40)],
+        "tags.csv": ["text,tags"]
+        + [f"{text(n, cues[n % 2])},{cues[n % 2]}{'|late' * (n % 3 == 1)}" for n in range(60)],
         "uneven.csv": ["text,label,split"]
         + [
             f"{text(n, cues[n % 4 == 0])},{'good' if n % 4 else 'bad'},"
@@ -72,7 +82,7 @@ def write_inputs(family):
         Path(task).write_text("\n".join(tables[task]) + "\n")
     if family == "l2x":
         jaxrat.train(workdir="box", method="cnn", quiet=True, **_RANDOM | _TOY | _PLAIN)
-    if family == "bert":
+    if FAMILIES[family].get("encoder") == "hf:bert":
         pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "was", "tasty", "bland", "."]
         parts = [f"attention.self.{name}" for name in ("query", "key", "value")]
         parts += ["attention.output.dense", "intermediate.dense", "output.dense"]
@@ -113,6 +123,8 @@ def write_run(family):
     [workdir] = Path("runs").iterdir()
     explained = jaxrat.load(workdir).explain(PAIRS if family == "pairs" else TEXTS)
     saved |= {"workdir": workdir.as_posix(), "explained": list(map(vars, explained))}
+    if family in EXPORTED:
+        export_run(load_run(workdir), Path("export"), all_words=True)
     for note in Path().rglob("commit_success.txt"):  # Orbax writes the absolute path there.
         note.write_text(note.read_text().replace(f"{Path.cwd()}/", ""))
     for config in Path().rglob("*/config.json"):
@@ -131,6 +143,7 @@ if __name__ == "__main__":
         if not archive.with_suffix(".zip").exists():  # A released fixture never changes.
             with tempfile.TemporaryDirectory() as folder:
                 os.chdir(folder)
+                os.environ["JAXRAT_DATA_DIR"] = folder  # A run records its data folder.
                 write_run(family)
                 shutil.make_archive(str(archive), "zip")
                 os.chdir(FIXTURES)

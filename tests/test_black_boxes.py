@@ -41,7 +41,10 @@ def pipeline():
 
 def test_l2x_explains_a_scikit_learn_pipeline(pipeline, optimised, monkeypatch, capsys):
     ask = pipeline.predict_proba
-    model = jaxrat.train(method="l2x", mitigation="pretrain", k=2, black_box=ask, **TOY)
+    model = jaxrat.train(
+        method="l2x", mitigation="pretrain", k=2, black_box=ask, **TOY | {"quiet": False}
+    )
+    assert capsys.readouterr().err.startswith("Asking the black box")
     scores, examples = model.metrics["test"], corpus_of("toy", Path()).splits["test"]
     assert scores["posthoc_accuracy"] > 0.95 > 0.8 > scores["posthoc_accuracy_random"]
     assert_parts_add_up(model, ["posthoc_accuracy"])

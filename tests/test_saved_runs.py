@@ -8,14 +8,25 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from conftest import contents, refused, run_command
-from saved_runs import FAMILIES, FIXTURES, PAIRS, TEXTS, assert_applies_as_it_explains
+from conftest import assert_same_results, contents, imported, refused, run_command
+from saved_runs import (
+    EXPORTED,
+    FAMILIES,
+    FIRST_FORMAT,
+    FIXTURES,
+    PAIRS,
+    TEXTS,
+    assert_applies_as_it_explains,
+)
 
 import jaxrat
 from jaxrat.config.format_1 import typed_options
 from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import from_flat
+from jaxrat.core.targets.calibration import Calibration
+from jaxrat.run.export import export_run
 from jaxrat.run.folder import FORMAT_VERSION, Manifest, RunFolder
+from jaxrat.run.load import load_run
 from jaxrat.run.resume import former_defaults
 from jaxrat.training.checkpoints import Checkpoints
 
@@ -42,8 +53,9 @@ def assert_scores_as_saved(found, saved):
 
 
 def test_every_format_has_its_runs():
-    assert {f"format-1/{family}" for family in FAMILIES} <= set(ARCHIVES)
-    assert {f"format-{n + 1}/own_file" for n in range(FORMAT_VERSION)} <= set(ARCHIVES)
+    for family in FAMILIES:
+        for version in range(FIRST_FORMAT.get(family, 1), FORMAT_VERSION + 1):
+            assert f"format-{version}/{family}" in ARCHIVES
 
 
 @pytest.mark.parametrize("name", ARCHIVES)
@@ -55,6 +67,14 @@ def test_a_saved_run_opens_whole_from_its_folder_alone(name):
     assert_explains_as_saved(model, saved["explained"])
     if model.metrics:
         assert_scores_as_saved(model.evaluate("test"), model.metrics["test"])
+
+
+@pytest.mark.parametrize("family", EXPORTED)
+def test_a_saved_export_explains_as_its_run_did(family):
+    saved = unpacked(f"format-2/{family}")
+    shutil.rmtree("runs")
+    box = {"black_box": "box"} if family == "l2x" else {}
+    assert_explains_as_saved(jaxrat.load("export", **box), saved["explained"])
 
 
 @pytest.mark.parametrize("family", ["pairs", "ratings", "bert"])
@@ -135,11 +155,13 @@ def test_a_flag_that_has_become_the_default_does_not_take_an_older_runs_folder(c
     assert chosen(**options, mitigation="pretrain")[0] != today.as_posix()
 
 
-def test_an_unfinished_run_is_finished_as_it_would_have_been():
-    saved = unpacked("format-1/unfinished")
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_an_unfinished_run_is_finished_as_it_would_have_been(version):
+    saved = unpacked(f"format-{version}/unfinished")
     model = jaxrat.train(quiet=True, audit=False, **saved["options"])
     assert model.workdir.as_posix() == saved["workdir"]
-    assert [r["epoch"] for r in Checkpoints(model.workdir / "checkpoints").history] == [1, 2, 3]
+    history = Checkpoints(model.workdir / "checkpoints").history
+    assert [r["epoch"] for r in history if r["stage"] == "train"] == [1, 2, 3]
     for name in ("accuracy", "selected"):
         assert model.metrics["test"][name] == pytest.approx(saved["finished"]["test"][name])
 
@@ -182,3 +204,14 @@ def test_no_output_replaces_what_a_saved_run_read(version, tmp_path):
     with refused("would overwrite"):
         jaxrat.load(workdir).evaluate(output="hard.jsonl")
     assert contents(tmp_path) == before
+
+
+def test_an_exported_explainer_of_a_run_takes_that_runs_calibrated_probabilities():
+    run = load_run(unpacked("format-2/l2x")["workdir"])
+    run._box.calibration = Calibration(0.3, [-1.5, 1.5])  # As under `balance`.
+    run.__setstate__(run.__getstate__())
+    expected = jaxrat.Model(run).explain(TEXTS)
+    assert any(e.probabilities[e.label] < 0.5 for e in expected)
+    export_run(run, Path("again"))
+    answers = [[*e.probabilities.values()] for e in expected]
+    assert_same_results(imported(Path("again")).explain(TEXTS, answers), expected)

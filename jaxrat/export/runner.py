@@ -123,7 +123,7 @@ def _answers(facts: dict[str, Any], probabilities: Any, count: int) -> list[np.n
         if probabilities is not None:
             raise TypeError("This model makes its own predictions, and takes no probabilities.")
         return []
-    answers = np.asarray(() if probabilities is None else probabilities, np.float32)
+    answers = np.asarray(() if probabilities is None else probabilities, float)
     answers = answers if count else answers.reshape(0, len(columns))
     if answers.shape != (count, len(columns)) or not (
         (answers >= 0).all() and np.allclose(answers.sum(-1), 1, atol=0.01)
@@ -133,7 +133,11 @@ def _answers(facts: dict[str, Any], probabilities: Any, count: int) -> list[np.n
             "Call explain(texts, probabilities), with a row of the black box's probabilities for "
             f"each text, in this order: {order}."
         )
-    return [answers[:, columns]]
+    # A black box that is a jaxrat run taught the explainer with its uncalibrated softmax.
+    with np.errstate(divide="ignore"):
+        logits = np.log(answers[:, columns]) - facts["calibration"]["bias"]
+    logits /= facts["calibration"]["scale"]
+    return [np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True)).astype(np.float32)]
 
 
 def _split(model: Package, text: Any) -> Words:

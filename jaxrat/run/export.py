@@ -104,7 +104,7 @@ def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -
         "rated": isinstance(run.target, Ratings),
         "segmented": bool(manifest.config.in_effect().get("segment_words")),
         "scale": manifest.scale or (0, 1),
-        "calibration": trained.calibration._asdict(),
+        "calibration": run.calibration._asdict(),
         "paired": paired,
         "marking": run.marking,
         "most_words": MAX_WORDS_A_SIDE if paired else MAX_WORDS,

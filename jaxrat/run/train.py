@@ -14,6 +14,7 @@ from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, load_corpus
 from jaxrat.errors import Diverged
 from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Summary
+from jaxrat.report.terminal import make_console
 from jaxrat.run import black_box_sources
 from jaxrat.run.finish import finish
 from jaxrat.run.folder import RunFolder
@@ -98,6 +99,8 @@ def _prepared(
         return corpus, None
     manifest = folder.read_manifest()
     box = black_box_sources.reopened(folder, manifest, embeddings, request.function)
+    if box and unfinished and not quiet:
+        make_console(stderr=True).print("Asking the black box about the examples. It may be slow.")
     manifest = manifest._replace(config=config)  # Its paths as they are spelt from here.
     return corpus, make_trainer(manifest, corpus, embeddings, checkpoints, devices, box, unfinished)
 
