@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -54,8 +55,10 @@ class Texts(InputKind):
 
     def batch_shape(self, length: int, by_piece: bool) -> Shape:
         steps = _steps_for(length)
-        # A scan over one row takes nearly as long as over four. Attention's cost has no such floor.
-        rows = max(2048 // steps, 1 if by_piece else min(2**17 // steps, 4))
+        if by_piece:  # A CPU is at full speed on few cells, and a last batch then wastes less.
+            rows = max((512 if jax.default_backend() == "cpu" else 2048) // steps, 1)
+        else:  # A scan over one row takes nearly as long as over four.
+            rows = max(2048 // steps, min(2**17 // steps, 4))
         a_row = 8 if steps == 64 else 4 if steps <= 1024 else 1  # Some texts are very short.
         return Shape(a_row * rows, steps, rows)
 
