@@ -710,6 +710,12 @@ def test_a_backslash_escapes_only_where_the_file_needs_it(written, text):
     assert to_explain(saved(f"text,label\n{written},good\n")) == [text]
 
 
+def test_stray_quotes_in_an_unquoted_tsv_join_no_rows_beside_a_backslash():
+    texts = [r'"it starts \"here\" and', "the plot is thin", 'it ends here"']
+    file = saved("text\tlabel\n" + "".join(f"{text}\tgood\n" for text in texts), "in.tsv")
+    assert to_explain(file) == texts
+
+
 TOKENS = ["isn't", "U.S.", "", "good!"]
 
 

@@ -23,8 +23,9 @@ def read_delimited(file: TextFile, usual: str, reading: Reading) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     delimiter = _delimiter(file, usual, reading.expected)
     escaped = _escapes_quotes(file, delimiter)
-    bare = not escaped and delimiter in ("\t", _ONE_COLUMN) and _ignores_quotes(file, delimiter)
-    table = under_header(str(file), "line", _rows(file, delimiter, not bare, escaped), reading)
+    quoting = delimiter not in ("\t", _ONE_COLUMN) or not _ignores_quotes(file, delimiter, escaped)
+    rows = _rows(file, delimiter, quoting, escaped and quoting)
+    table = under_header(str(file), "line", rows, reading)
     return table_of(
         table.name, table.unit, table.columns, _fitting(table, delimiter, reading.note), grid=True
     )
@@ -134,13 +135,14 @@ def _escapes_quotes(file: TextFile, delimiter: str) -> bool:
     return any('\\"' in line for line in file.pieces()) and not whole(False) and whole(True)
 
 
-def _ignores_quotes(file: TextFile, delimiter: str) -> bool:
+def _ignores_quotes(file: TextFile, delimiter: str, escaped: bool) -> bool:
     """Whether quotes are plain text, as where a script joined the cells with tabs."""
     raw = {len(row.cells) for row in _rows(file, delimiter, quoting=False) if row.filled > 1}
     if len(raw) > 1:
         return False
     try:
-        cells = (cell for row in _rows(file, delimiter, quoting=True) for cell in row.cells)
+        rows = _rows(file, delimiter, quoting=True, escaped=escaped)
+        cells = (cell for row in rows for cell in row.cells)
         return any(
             "\n" in cell and cell.count(delimiter) >= max(raw, default=2) - 1 for cell in cells
         )
