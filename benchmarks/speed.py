@@ -26,7 +26,7 @@ CASES: dict[str, Any] = dict.fromkeys(cases.CASES, cases)
 CASES |= {"encode": encode, "steps_hardkuma": steps_hardkuma}
 _HEADER = (
     "| Case | jaxrat | PyTorch, sorted | Ratio | Others | Compile, s | Peak GB, in that order "
-    "| The step's buffers, GB | Share of the product rate |"
+    "| The step's buffers, GB | Share of peak speed |"
 )
 
 
@@ -51,7 +51,7 @@ def main(values: flags.FlagValues) -> None:
     if values.device == "cuda":
         _require_gpu()
     results, rates = {}, _product_rates(values.device)
-    print(f"GFLOP/s in a large product: jaxrat {rates[0]:.0f}, PyTorch {rates[1]:.0f}.")
+    print(f"Peak speed in GFLOP/s: jaxrat {rates[0]:.0f}, PyTorch {rates[1]:.0f}.")
     if rates[1] < 0.7 * rates[0]:
         print("That is unfair to PyTorch. On an AMD processor, see docs/speed.md.")
     for name in values.cases:

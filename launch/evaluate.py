@@ -45,7 +45,7 @@ def define(values: flags.FlagValues) -> None:
     _model.define(values)
     methods = (
         "The methods to test on --model, and the folders of any trained explainers. Default: "
-        "--method, which finds the words that drive each label, with leave_one_out and search."
+        "--method, leave_one_out and search. If given, --method also finds each label's words."
     )
     flags.DEFINE_list("methods", None, methods, flag_values=values)
     most = f"How many texts of --input the methods are tested on. Default: {_EXAMPLES}."
@@ -89,7 +89,9 @@ def _compare_methods(values: flags.FlagValues) -> dict[str, Any]:
     methods = values.methods and list(filter(None, map(str.strip, values.methods)))
     with files.writing(output) as page:  # Opened first, so that a wrong path loses no work.
         explainer, most = _model.explainer(values), values.max_examples or _EXAMPLES
-        rivals = compared(explainer, methods, rows, most, values.target_label, _command.say)
+        rivals = compared(
+            explainer, methods, rows, most, values.target_label, values.method, _command.say
+        )
         page.write(rivals.page())
     table = [list(map(inert, row)) for row in rivals.table()]
     terminal.print_table(terminal.make_console(stderr=True, wide=True), *table)

@@ -271,7 +271,9 @@ def test_evaluate_measures_each_method_and_finds_the_planted_cue(capsys):
     assert "<u>" in page.read_text("utf-8")
 
     run_command("evaluate", *given[:2], "--methods=random", "--max_examples=20")
-    sampled = json.loads(capsys.readouterr().out)
+    printed = capsys.readouterr()
+    sampled = json.loads(printed.out)
+    assert "every text by leave_one_out" in printed.err  # Shapley values would take hours.
     assert (sampled["texts"], sampled["sampled"], sampled["drivers"]) == (60, 20, found["drivers"])
     assert "believe none" in sampled["verdict"]
 

@@ -83,6 +83,34 @@ def test_the_other_intervals_cover_the_truth_about_as_often_as_they_say():
     assert np.mean(covered, 0) == pytest.approx([0.95, 0.95], abs=0.025)
 
 
+def test_under_balance_the_dev_loss_counts_classes_alike_and_offsets_undo_a_drift():
+    shares = [0.85, 0.1, 0.05]
+    labels, logits = drawn(np.random.default_rng(0), shares, 20_000, 1.0)
+    target, drift = classes.Classes(balanced=True), 0.6 * np.log(shares)
+    expected = log_loss(labels, softmax(logits, -1), sample_weight=1 / np.take(shares, labels))
+    assert scores_of(target.epoch_measures(labels, logits))["loss"] == pytest.approx(expected)
+    offsets = target.offsets(logits + drift, labels, labels)
+    assert offsets == pytest.approx(drift.mean() - drift, abs=0.06)
+
+
+def test_the_linear_recipe_finds_a_rare_class_in_new_texts():
+    """It learns the few rare texts by heart, through their other words."""
+    rng, words = np.random.default_rng(0), [f"w{n}" for n in range(3000)]
+
+    def rows(common, rare):
+        labels = ["common"] * common + ["rare"] * rare
+        clues = [["odd"] * (rng.random() < (0.7 if x == "rare" else 0.3)) for x in labels]
+        return [" ".join([*rng.choice(words, 20), *clue]) for clue in clues], labels
+
+    options = {"embeddings": "random", "embedding_size": 4, "faithfulness_examples": 0}
+    model = jaxrat.train(task=rows(1300, 200), method="full", quiet=True, **options)
+    texts, labels = rows(300, 300)
+    _, recalls, *_ = precision_recall_fscore_support(
+        labels, [e.label for e in model.explain(texts)]
+    )
+    assert min(recalls) > 0.5  # The clue alone gives 0.7 for each.
+
+
 def test_a_balanced_run_gives_probabilities_for_the_files_own_mix(capsys):
     """Every fifth lid is cracked, and two in five of those are returned."""
     texts = [f"{'cracked' if n % 5 == 0 else 'plain'} lid {n % 7} {n}" for n in range(1000)]

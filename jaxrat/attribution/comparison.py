@@ -26,6 +26,7 @@ from jaxrat.report.rivals import FLOOR, Driver, Estimate, Rivals, strength
 
 _DRIVERS, _SHOWN, _AT_ONCE = 15, 40, 32
 _RESAMPLES = 2000
+_TEXTS_A_LINE = 500
 _QUICK = ("leave_one_out", "search")
 _MOST_COUNTED = 200_000  # Words of a class. Past that, the weaker half is forgotten.
 
@@ -43,20 +44,26 @@ def compared(
     rows: Iterable[tuple[Any, Example | None]],
     most: int,
     target_label: object = None,
+    driven_by: str | None = None,
     say: Callable[[str], None] = lambda _: None,
 ) -> Rivals:
-    """The `explainer` finds the drivers in all `rows`. The `methods` get `most` of them, at random.
+    """`driven_by` finds the drivers in all `rows`. The `methods` get `most` of them, at random.
 
     A method may also be the folder of a run or an export, whose scores are then tested.
     """
     model = explainer._model
     names = methods or [explainer.method, *(m for m in _QUICK if m in methods_for(model))]
     scorers = {n: scorer_of(n, explainer) for n in (*(n for n in names if n != FLOOR), FLOOR)}
-    say(f"Explaining every text by {explainer.method}.")
+    # A whole file would take Shapley values hours.
+    driven_by = driven_by or ("gate_path" if "gate_path" in methods_for(model) else "leave_one_out")
+    say(f"Explaining every text by {driven_by}, to find the words that drive each label.")
+    explained = _explained(Explainer(model, driven_by, explainer.selection), rows, target_label)
     drivers, sample = _Drivers(), list[_Text]()
     rng = random.Random(0)
-    for count, (text, explanation) in enumerate(_explained(explainer, rows, target_label)):
+    for count, (text, explanation) in enumerate(explained):
         drivers.add(explanation)
+        if drivers.texts % _TEXTS_A_LINE == 0:
+            say(f"Explained {drivers.texts:,} texts.")
         # A reservoir, since the file may not fit in memory.
         if (place := count if count < most else rng.randint(0, count)) < most:
             sample[place : place + 1] = [text]
@@ -83,7 +90,7 @@ def compared(
         seconds={name: each for name, each in seconds.items() if name != FLOOR},
         best=best,
         leads={name: estimate(own[best] - each) for name, each in own.items() if name != best},
-        driven_by=explainer.method,
+        driven_by=driven_by,
         drivers=drivers.strongest(model.labels),
         cases={name: each for name, each in cases.items() if name != FLOOR},
     )

@@ -129,7 +129,8 @@ class Stage(NamedTuple):
 
     A stage that trains the predictor on fixed gates gives them as `pretraining_gates`. It is
     scored on dev under them, and its last epoch counts as its best, as it does with `last`.
-    With `by_loss`, the best is the one with the lowest dev loss.
+    With `by_loss`, the best is the one with the lowest dev loss. `offset` adds a number to each
+    logit for good. If classes are balanced, dev chooses those numbers after each epoch.
     """
 
     name: str
@@ -141,6 +142,7 @@ class Stage(NamedTuple):
     pretraining_gates: Callable[[Batch], Float[Array, "texts units"] | None] | None = None
     last: bool = False
     by_loss: bool = False
+    offset: Callable[[Params, Float[Array, " classes"]], Params] | None = None
 
 
 class ThresholdRule(NamedTuple):

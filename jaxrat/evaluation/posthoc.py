@@ -101,8 +101,8 @@ def checks(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
             f"From the kept units, the black box gives its own answer on {accuracy:.1%} of dev, "
             f"and from random ones on {by_chance:.1%}.",
             1 - accuracy > (1 - by_chance) / 2,
-            "So the highlights explain little. Try a larger `k`, more data, or `method='l2x'` with "
-            "`mitigation='pretrain'` or weight.",
+            "So the highlights explain little. Try a larger `k`, more data or more `epochs`. L2X "
+            "does best with `mitigation='pretrain'` or weight.",
         ),
         check(
             "evaluator",

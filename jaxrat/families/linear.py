@@ -190,7 +190,12 @@ class LinearPredictor:
         falling = optax.cosine_decay_schedule(first, steps)
         optimizer = optax.adam(lambda step: falling(step % steps))
         update = Update(("predictor",), as_loss(objective), optimizer)
-        return Stage(name, (update,), epochs, by_loss=True)
+        return Stage(name, (update,), epochs, by_loss=True, offset=_offset)
+
+
+def _offset(params: Params, offsets: Float[Array, " classes"]) -> Params:
+    own = params["predictor"]
+    return params | {"predictor": own | {"bias": own["bias"] + offsets}}
 
 
 def averaged(words: States, batch: Batch, gates: PerUnit | None) -> Read:

@@ -76,8 +76,8 @@ class Summary(NamedTuple):
         if "cost" in best:
             change = "costs" if best["cost"] >= 0 else "gains"
             line += (
-                f" Dev chose to keep {best['selected']:.0%} of the words, which {change} "
-                f"{100 * abs(best['cost']):.1f} points there beside the whole text. `selection` "
+                f" The run chose to keep {best['selected']:.0%} of the words, which {change} "
+                f"{100 * abs(best['cost']):.1f} points on dev beside the whole text. `selection` "
                 "sets the share."
             )
         return line

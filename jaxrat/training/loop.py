@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -224,6 +225,7 @@ class Trainer:
         self, index: int, epoch: int, state: State, means: dict[str, float], observer: Observer
     ) -> State:
         stage = self.method.stages[index]
+        state = self._evened(stage, state)
         extra, dev, predictions = self._validator.validate(
             stage, self.fixed | state.weights, state.extra, final=epoch + 1 == stage.epochs
         )
@@ -240,13 +242,22 @@ class Trainer:
         state = state._replace(
             extra=jax.device_put(extra),
             opt=observe_dev_loss(state.opt, dev["loss"]),
-            sums=jax.tree.map(jax.numpy.zeros_like, state.sums),
+            sums=jax.tree.map(jnp.zeros_like, state.sums),
         )
         improved = improves(stage, record, self._checkpoints.best_record)
         best = self._calibration(stage, state, predictions) if improved else None
         self._save(index, state, record, best)
         observer.on_epoch(record)
         return state
+
+    def _evened(self, stage: Stage, state: State) -> State:
+        if not (stage.offset and self._target.balanced):
+            return state
+        _, _, dev = self._validator.validate(stage, self.fixed | state.params, state.extra)
+        offsets = self._target.offsets(logits_of(dev), self._dev.labels, self._batches.data.labels)
+        if self.devices.hosts > 1:
+            offsets = hosts.leaders(offsets)
+        return state._replace(params=stage.offset(state.params, jnp.asarray(offsets, jnp.float32)))
 
     def _calibration(self, stage: Stage, state: State, dev: list[Prediction]) -> Calibration:
         if not self._fits_probabilities:

@@ -60,6 +60,10 @@ class Target(ABC):
         """With any thresholds that `predicted` needs, set on these texts."""
         return self
 
+    def offsets(self, logits: Logits, labels: Labels, training: Labels) -> Logits:
+        """What to add to the logits, so that every class counts alike on new texts."""
+        return np.zeros(logits.shape[1])
+
     def fit_calibration(self, logits: Logits, labels: Labels, training: Labels) -> Calibration:
         """From dev's logits and labels, and the labels of training."""
         return UNCALIBRATED

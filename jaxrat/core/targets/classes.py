@@ -8,11 +8,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from jaxrat.core.parts import Measures, Parts, parts
+from jaxrat.core.parts import Measures, Parts, parts, score_of
 from jaxrat.core.targets.base import ENDS, Errors, Labels, Logits, Target, Z
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration, fit
 
 BY_CLASS = ("precision", "recall", "f1", "count")
+_ADJUSTMENTS = np.linspace(0, 1.5, 31)
 
 
 class Classes(Target):
@@ -44,6 +45,15 @@ class Classes(Target):
         counts = np.bincount(training, minlength=logits.shape[1])
         return fit(logits, labels, counts, with_bias=self.balanced)
 
+    def offsets(self, logits: Logits, labels: Labels, training: Labels) -> Logits:
+        """Logit adjustment (Menon et al., 2021), at the strength with dev's lowest balanced loss.
+
+        Repeating a rare class's texts teaches a model those texts, and it still misses new ones.
+        """
+        rarity = -np.log(np.bincount(training, minlength=logits.shape[1]).clip(1))
+        tried = _ADJUSTMENTS[:, None] * (rarity - rarity.mean())
+        return min(tried, key=lambda each: score_of(self._loss(labels, logits + each)))
+
     def label_parts(self, labels: Labels, predicted: Labels) -> dict[str, Parts]:
         """Recall is averaged over the classes that occur, and F1 over the predicted ones too."""
         classes = np.union1d(labels, predicted)
@@ -65,16 +75,24 @@ class Classes(Target):
 
     def epoch_measures(self, labels: Labels, logits: Logits) -> Measures:
         found = self.label_parts(labels, self.predicted(logits))
-        loss = _log_loss(labels, UNCALIBRATED.log_probabilities(logits))
+        loss = self._loss(labels, logits)
         return {"loss": loss} | {name: found[name] for name in ("accuracy", self.metric)}
+
+    def _loss(self, labels: Labels, logits: Logits) -> Parts:
+        """Unweighted, it would favour an epoch that has drifted towards the common classes."""
+        losses = _log_loss(labels, UNCALIBRATED.log_probabilities(logits))
+        return losses * self._weights(labels)[:, None, None]
 
     @property
     def metric(self) -> str:
         return "balanced_accuracy" if self.balanced else "accuracy"
 
     def errors(self, labels: Labels, predicted: Any) -> Errors:
-        weights = 1 / np.bincount(labels)[labels] if self.balanced else np.ones(1)
-        return (labels != predicted) * weights / weights.mean()
+        return (labels != predicted) * self._weights(labels)
+
+    def _weights(self, labels: Labels) -> Float[np.ndarray, " texts"]:
+        weights = 1 / np.bincount(labels)[labels] if self.balanced else np.ones(len(labels))
+        return weights / weights.mean()
 
     def score(self, errors: Errors) -> float:
         return float(1 - errors.mean())

@@ -298,7 +298,7 @@ def _describe(splits: Mapping[str, Sequence[Example]], labels: Labelling, note: 
         ordered = len(sizes) > 2 and all(name.lstrip("-").isdigit() for name in labels.names)
         hint = " `label_type='number'` would predict them as amounts." if ordered else ""
         if labels.several:
-            note(f"Labels, any number a text: {listed(sizes, 8)}. Write [] for a text with none.")
+            note(f"Labels, any number a text: {listed(sizes, 8)}. For none, write [] or all zeros.")
         else:
             note(f"Classes: {listed(sizes, 8)}.{hint}")
         held = {p for split in ("dev", "test") for e in splits[split] for p in _places(e.label)}

@@ -46,7 +46,7 @@ def accuracy_checks(errors: Mapping[str, Errors], target: Target) -> Iterator[Ch
             f"From as many words at random, the predictor gets {shown['random_mask']}.",
             not _leads(model, errors["random_mask"], _LEAD),
             "The highlights are not clearly better than random ones. Try a lower `selection`, "
-            "more `epochs`, or `method='a2r'`.",
+            "more `epochs` or, with one class a text, `method='a2r'`.",
         )
     if "reader" in errors:
         yield check(

@@ -63,7 +63,7 @@ def position(examples: Sequence[Example], masks: Masks) -> Check:
         "by chance.",
         excess(name) > 1,
         "Unless your texts put their point there, the selector is following a place. Look for a "
-        "clue in that place, or try `method='a2r'` or another `seed`.",
+        "clue in that place, or try another `seed` or, with one class a text, `method='a2r'`.",
     )
 
 
