@@ -17,9 +17,10 @@ STEPS = 60
 # The paper's RCNN and dependent gates, at the size of the default preset.
 DEPENDENT = {"dependent": True, "encoder": "rcnn", "selector_encoder": "rcnn", "layer_norm": True}
 DEPENDENT |= {"hierarchical": False, "epochs": 2}
+_PAPERS_LSTM = {"encoder": "lstm", "hidden_size": 150, "dropout": 0.5}
 # Each case's options, and width of word vectors. Its baseline is benchmarks/CASE.py.
 CASES: dict[str, tuple[dict[str, Any], int]] = {
-    "sst_hardkuma": ({"task": "sst", "method": "hardkuma"}, 300),
+    "sst_hardkuma": ({"task": "sst", "method": "hardkuma", **_PAPERS_LSTM}, 300),
     "beer_a2r": ({"task": "beer", "method": "a2r"}, 100),
     "beer_dependent": ({"task": "beer_rating", "method": "hardkuma", **DEPENDENT}, 100),
     "sst_seat": ({"task": "sst2", "method": "seat"}, 300),

@@ -132,6 +132,7 @@ def test_the_command_that_started_a_run_finds_it_and_its_settings(name, chosen):
             {"method": "dr", "task": "sst", "preset": "paper"},
             {"controller": "fixed", "layer_norm": True},
         ),
+        ({"task": "sst"}, {"encoder": "lstm", "hidden_size": 150, "dropout": 0.5}),
         ({"task": "beer_rating"}, {"multiplier_rate": 4e-4, "transitions": 0.03}),
         ({"method": "word_at", "task": "sst2", "encoder": "hf:bert"}, {"radius": 3.0}),
     ],

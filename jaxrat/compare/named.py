@@ -25,7 +25,7 @@ _ON_TOKENS = [
     for label in ("positive", "negative")
     for token in "ABCD"
 ]
-SMALL_LSTM = {"hidden_size": 50, "principal_components": 100, "dropout": 0.3}
+SMALL_LSTM = {"encoder": "lstm", "hidden_size": 50, "principal_components": 100, "dropout": 0.3}
 # So small a model needs a higher rate than the recipe's.
 _SMALL_BERT = "--encoder=hf:google/bert_uncased_L-2_H-128_A-2 --learning_rate=5e-4"
 _PAPER = "--preset=paper"

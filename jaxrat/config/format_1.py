@@ -18,6 +18,11 @@ _ON_BEER: dict[str, tuple[Any, ...]] = {
     "transitions": (0.0, 0.03),
     "warm_start": (1, 2),
 }
+_ON_SST: dict[str, tuple[Any, ...]] = {
+    "dropout": (0.5,),
+    "encoder": ("lstm",),
+    "hidden_size": (150,),
+}
 _RADII = {"word_at": 3.0, "word_iat": 6.0}
 _PAPER: dict[str, tuple[Any, ...]] = {
     "controller": ("fixed",),
@@ -58,6 +63,8 @@ def typed_options(saved: Mapping[str, Any]) -> list[str]:
         former["embeddings"] = (ENGLISH,)
     if paper:
         former |= _PAPER
+    elif saved["task"] == "sst":
+        former |= _ON_SST
     if saved["method"] in _RADII:
         former["radius"] = (_RADII[saved["method"]],)
     if str(saved.get("encoder")).startswith("hf:"):

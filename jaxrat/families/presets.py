@@ -33,6 +33,8 @@ TOY = {
     "dropout": 0.4,
     "average_decay": 0.0,
 }
+# On dev, it is as accurate as the paper's LSTM of 150, in half the time.
+SST = {"encoder": "gru", "hidden_size": 64, "dropout": 0.4}
 # For texts of hundreds of words.
 LONG = {
     "epochs": 4,

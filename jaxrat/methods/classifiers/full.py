@@ -50,6 +50,7 @@ RECIPE = Recipe(
     full,
     {
         "default toy": presets.TOY,
+        "default sst": presets.SST,
         "default beer": presets.LONG,
         "default movies": presets.LONG,
         "default beer_rating": presets.LONG,

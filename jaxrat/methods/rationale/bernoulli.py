@@ -112,6 +112,7 @@ _LAYERS: dict[str, dict[str, Any]] = {
     "": {"pooling": "max_kept"},
     "default toy": presets.TOY_SENTENCES,
     "default toy word": {"switch_cost": 1.0, "pretrain": 2},
+    "default sst": presets.SST,
     "default sst word": _SST,
     "default sst2 word": _SST,
     "default beer": presets.BEER | {"unit": "sentence", "samples": 2, "epochs": 6},

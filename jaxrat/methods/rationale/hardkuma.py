@@ -38,6 +38,7 @@ RECIPE = Recipe(
     {
         **{key: layer for key, layer in presets.GATES.items() if "toy" not in key},
         "default toy": presets.TOY | {"transitions": 0.07, "warmup": 0.25, "damping": 3.0},
+        "default sst": presets.SST,
         "paper": presets.BASTINGS | _PAPER,
         **presets.on_beer("paper", presets.BASTINGS_BEER | _PAPER_BEER),
     },
