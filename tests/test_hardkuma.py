@@ -17,7 +17,7 @@ BATCH = packed(DATA, [[0, 1], [2, 3]], steps=13)
 
 
 def build(**options):
-    config = resolve({"task": "sst", "hidden_size": 3, "dropout": 0.0, **options}).method
+    config = resolve({"task": "sst2", "hidden_size": 3, "dropout": 0.0, **options}).method
     method = hardkuma(config, Problem(2, 5, steps_per_epoch=10))
     params, extra = random_weights(method, TABLE, BATCH)
     return config, method, params | {"embeddings": jax.numpy.array(TABLE)}, extra
