@@ -1,4 +1,4 @@
-"""The baseline: jaxrat's default HardKuma model, as one would write it in PyTorch."""
+"""The baseline: HardKuma with its paper's LSTM, as one would write it in PyTorch."""
 
 import numpy as np
 import torch

@@ -184,7 +184,8 @@ def test_a_run_says_which_rate_it_chose_and_its_export_withholds_private_ngrams(
     model = train(
         task=rows, faithfulness_examples=0, pretrain=2, epochs=1, **RANDOM | {"quiet": False}
     )
-    assert "chose to keep 10% of the words, which costs 0.0 points" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "The run chose to keep 10% of the words, which costs 0.0 points on dev" in said
     assert model.metrics["test"]["accuracy"] == 1
     assert "n-grams may be private" in export_run(model._run, Path("shared"))
     probes = ["Zqxwvy", "id_77319", "Jkbnpf", "superb"]
