@@ -129,7 +129,9 @@ def assert_same_results(found, expected):
         for name, value in other.items():
             if name in ("scores", "alignment"):
                 np.testing.assert_allclose(one[name], value, atol=1e-5)
-            elif name in ("label", "probabilities"):
+            elif name == "spans":
+                assert one[name] == [pytest.approx(span, abs=1e-4) for span in value]
+            elif name in ("label", "probabilities", "thresholds", "evidence") and value:
                 assert one[name] == pytest.approx(value, abs=1e-4)
             else:
                 assert one[name] == value

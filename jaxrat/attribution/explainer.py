@@ -14,6 +14,7 @@ from jaxrat.attribution.words import Question, Words, words_of
 from jaxrat.core import compilations
 from jaxrat.core.targets.base import NamedLabel
 from jaxrat.errors import JaxratError, warn
+from jaxrat.export.spans import kept_runs, scored_spans
 from jaxrat.metrics import top_share
 from jaxrat.report.explanation import SignedExplanation
 
@@ -124,6 +125,7 @@ class Explainer:
             label = model.labels[given.argmax()]
         masks = {k: top_share(each.scores, self.selection).tolist() for k, each in found.items()}
         several = model.label_type == "multi"
+        sides = [place >= len(words.spans[0]) for place in range(len(offsets))]
         return SignedExplanation(
             text=text,
             label=label,
@@ -132,6 +134,7 @@ class Explainer:
             offsets=offsets,
             scores=scores.tolist(),
             mask=masks[target],
+            spans=scored_spans(text, offsets, kept_runs(masks[target], sides), scores, np.sum),
             target=model.labels[target],
             truncated=words.truncated,
             boundary=len(words.spans[0]) if words.sides[1:] else None,

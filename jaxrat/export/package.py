@@ -23,7 +23,7 @@ _SOURCES = {
     "sentences.py": "data/text/sentences.py",
     "ngrams.py": "core/ngrams.py",
     "unspaced.py": "data/text/unspaced.py",
-    "label_masks.py": "export/label_masks.py",
+    "spans.py": "export/spans.py",
     "vocabulary.py": "data/text/vocabulary.py",
 }
 _NO_BYTECODE = "This file keeps out Python's bytecode, which would hold this folder's path.\n"

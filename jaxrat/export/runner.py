@@ -23,7 +23,7 @@ from jaxrat.data.text.token_pattern import TOKEN
 from jaxrat.data.text.unspaced import joined
 from jaxrat.data.text.vocabulary import NgramVocabulary, Vocabulary, vocabulary_from_json
 from jaxrat.export.digests import DigestVocabulary
-from jaxrat.export.label_masks import label_masks
+from jaxrat.export.spans import kept_runs, label_masks, scored_spans
 
 DATA_FILES = ("model.json", "vocabulary.json", "explain.jax")
 _CELLS_AT_ONCE = 8192
@@ -234,4 +234,8 @@ def _result(
     else:
         units = np.s_[:first]
         words = {"text": item.sides[0]} | {name: sides[0] for name, sides in words.items()}
+        runs = kept_runs((gates[units] > 0).tolist())
+        words["spans"] = scored_spans(item.sides[0], item.offsets[0], runs, scores, np.mean)
+        words["evidence"] = None
+    words["thresholds"] = {}
     return words | answer | {"scores": scores[units].tolist(), "mask": (gates[units] > 0).tolist()}

@@ -1,6 +1,7 @@
 """What a model says about one text, pair or image."""
 
 import dataclasses
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,23 @@ class _Drawn:
         return template("fragment.html").render(case=Case(self))
 
 
+class Span(dict[str, Any]):
+    """A highlighted phrase, or a run of highlighted words. It is a dict whose keys are attributes.
+
+    Attributes:
+        start: Where it begins in the explanation's text.
+        end: Where it ends: `text[start:end]` is the span.
+        text: Its words, as they were written.
+        score: If the explanation has `evidence` or is from `jaxrat.explainer`, the sum over its
+            words, which is above 0 if it speaks for the label. Otherwise the mean of its `scores`.
+    """
+
+    start = property(operator.itemgetter("start"))
+    end = property(operator.itemgetter("end"))
+    text = property(operator.itemgetter("text"))
+    score = property(operator.itemgetter("score"))
+
+
 @dataclasses.dataclass(frozen=True)
 class Explanation(_Drawn):
     """A prediction and the words that it was made from. It draws itself in a notebook.
@@ -25,7 +43,7 @@ class Explanation(_Drawn):
     Attributes:
         text: The text, as it was given.
         label: The predicted class, or the predicted rating. Several ratings are a dict by name.
-            Under `balance`, a rare class can be the label without being the likeliest.
+            It is the likeliest class, unless there are `thresholds`.
         probabilities: Each class's calibrated probability, by name, in the order of
             `Model.labels`. A model of ratings has none.
         tokens: The words.
@@ -34,6 +52,11 @@ class Explanation(_Drawn):
         mask: Whether the predictor saw each token. An attention model sees them all, and its mask
             marks those that it attends to most. So does a black box, and its mask marks the k words
             that explain its answer.
+        spans: The highlights in order, as a `Span` for each kept phrase or run of kept words.
+        evidence: Under the phrase recipe, each word's part of its span's score, and otherwise None.
+        thresholds: Each class's threshold on its probability, if dev has moved them. The label is
+            the class whose probability is the largest multiple of its threshold. With several
+            labels a text, it is all those that pass theirs.
     """
 
     text: str
@@ -43,6 +66,13 @@ class Explanation(_Drawn):
     offsets: list[tuple[int, int]]
     scores: list[float]
     mask: list[bool]
+    _: dataclasses.KW_ONLY
+    spans: list[Span] = dataclasses.field(default_factory=list)
+    evidence: list[float] | None = None
+    thresholds: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spans", list(map(Span, self.spans)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +137,7 @@ class PairExplanation(_Drawn):
         scores: How much the model wants each link, from 0 to 1.
         mask: Whether each link has any weight.
         alignment: Each link's weight. Under softmax, a row sums to 1.
+        thresholds: As in an `Explanation`.
     """
 
     text: tuple[str, str]
@@ -117,6 +148,7 @@ class PairExplanation(_Drawn):
     scores: list[list[float]]
     mask: list[list[bool]]
     alignment: list[list[float]]
+    thresholds: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

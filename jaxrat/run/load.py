@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
 from jaxrat.core.method import BlackBox
@@ -23,7 +25,7 @@ from jaxrat.evaluation.faithfulness import faithfulness_scores
 from jaxrat.evaluation.inference import Prediction, drops_any, on_every_device
 from jaxrat.evaluation.stability import Stability
 from jaxrat.export.function import explain_padded
-from jaxrat.export.label_masks import label_masks
+from jaxrat.export.spans import kept_runs, label_masks, scored_spans
 from jaxrat.families.posthoc import is_function
 from jaxrat.report.explanation import EXPLANATIONS, RATING_TOLERANCE, AnyExplanation, Case
 from jaxrat.run import black_box_sources
@@ -103,6 +105,9 @@ class LoadedRun:
         target, kind = self.target, self.task.input_kind
         predicted = target.predicted(prediction.logits)
         fields = kind.display(example, prediction.scores, prediction.gates)
+        if kind.sequential:
+            runs, scores = kept_runs(fields["mask"]), prediction.scores
+            fields["spans"] = scored_spans(example.text, example.offsets, runs, scores, np.mean)
         if prediction.votes is not None:
             own = label_masks(prediction.votes, prediction.mask)
             fields["masks"] = {target.names[c]: own[c] for c in predicted.nonzero()[0].tolist()}
