@@ -115,12 +115,15 @@ def with_texts(table: Table, given: Columns, paired: bool | None = None) -> Colu
 def with_rationale(table: Table, given: Columns) -> Columns:
     """The columns with those of texts and of any gold rationale inferred."""
     given = with_texts(table, _with_masks(table, given))
-    if given.rationale or given.pair:
-        return given
+    return given if given.rationale or given.pair else given._replace(rationale=marks(table, given))
+
+
+def marks(table: Table, given: Columns) -> str | None:
+    """The column whose name and cells show that it holds gold rationales, if there is one."""
     named = _called(table, _RATIONALE, _free(table, given))
     spans = [c for c in named if any(map(_SPANS.match, table.values(c)))]
     spans = spans or _masks(table, given)
-    return given._replace(rationale=table.columns[spans[0]] if spans else None)
+    return table.columns[spans[0]] if spans else None
 
 
 def without_labels(table: Table, rows: Sequence[Row], given: Columns) -> Columns:

@@ -64,6 +64,10 @@ def read_corpus(
     reading = reading._replace(sides=int(bool(labeller) and not config.text_column))
     opened = {split: _opened(source, split, reading) for split, source in sources.items()}
     asked, several = Columns.of(config), config.label_type == "multi"
+    held_out = [table for split, (table, _) in opened.items() if split != "train"]
+    elsewhere = any(column_choice.has(table, asked.rationale) for table in held_out)
+    if elsewhere and not column_choice.has(opened["train"][0], asked.rationale):
+        asked = asked._replace(rationale=None)
     if labeller:
         table = opened["train"][0]
         columns = column_choice.without_labels(*opened["train"], asked)._replace(label=None)
@@ -75,6 +79,10 @@ def read_corpus(
         table = opened["train"][0]
         columns = column_choice.for_training(*opened["train"], asked)
         several = several or holds_lists(table, column_choice.places(table, columns)["label"])
+    if not (columns.rationale or columns.pair):  # Often only dev or test has gold rationales.
+        found = (column_choice.marks(each, columns._replace(split=None)) for each in held_out)
+        marks = config.rationale_column or next(filter(None, found), None)
+        columns = columns._replace(rationale=marks)
     roles = (f"{role} {name!r}" for role, name in columns.named().items())
     note(f"Columns: {', '.join(roles)}.")
 
