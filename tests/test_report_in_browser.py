@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+from phrased import explained, summary_of
 from playwright.sync_api import sync_playwright
 
 from jaxrat.core.targets.classes import BY_CLASS
@@ -44,21 +45,31 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, tmp_path):
+def open_report(browser, tmp_path):
+    page, events = browser.new_page(offline=True), []
+    for event in ("request", "dialog", "pageerror"):
+        page.on(event, lambda what: events.append(what))
+
+    def opened(summary):
+        (tmp_path / "report.html").write_text(render_report(summary), encoding="utf-8")
+        page.goto((tmp_path / "report.html").as_uri())
+        return page
+
+    yield opened
+    page.close()
+    assert len(events) == 1  # The request for the page itself.
+
+
+@pytest.fixture
+def page(open_report):
     checks = [Check("majority", "Fine."), Check("one_token", HOSTILE, "Try this.")]
     names = ["accuracy", "accuracy_low", "accuracy_high", "selected"]
     names += [f"{metric}[{HOSTILE}]" for metric in BY_CLASS]
     metrics = dict.fromkeys(["dev", "test"], dict.fromkeys(names, 0.5))
     config, audit = {"method": "a2r", "task": HOSTILE}, audit_of(checks, {}, 100)
-    summary = Summary(config, {"dev": 85}, (HOSTILE,), metrics, [], None, [], CASES, "seen", audit)
-    (tmp_path / "report.html").write_text(render_report(summary), encoding="utf-8")
-    page, events = browser.new_page(offline=True), []
-    for event in ("request", "dialog", "pageerror"):
-        page.on(event, lambda what: events.append(what))
-    page.goto((tmp_path / "report.html").as_uri())
-    yield page
-    page.close()
-    assert len(events) == 1  # The request for the page itself.
+    return open_report(
+        Summary(config, {"dev": 85}, (HOSTILE,), metrics, [], None, [], CASES, "seen", audit)
+    )
 
 
 def shown(page):
@@ -85,13 +96,40 @@ def test_words_are_found_whole_in_any_case(page):
 
 
 def test_each_class_lists_its_own_words_and_they_lead_to_their_texts(page):
-    assert page.locator("#favourites th").all_inner_texts() == [BAD, GOOD]
-    assert page.locator("#favourites button:first-child").all_inner_texts() == [
+    assert page.locator("#typical h3").all_inner_texts() == [f"{BAD} 31 texts", f"{GOOD} 54 texts"]
+    assert page.locator("#typical button:first-child").all_inner_texts() == [
         "stale 30",
         "tasty 50",
     ]
     page.get_by_role("button", name="tasty").click()
     assert page.inner_text("output") == "50 of 85"
+
+
+def test_the_commonest_confusion_comes_first_with_its_texts(page):
+    assert page.inner_text("#confusions summary") == f"{BAD} was taken for {GOOD} 3 times"
+    assert page.locator("#confusions .text").first.inner_text() == "It wasn't tasty"
+
+
+def test_a_phone_shows_evidence_at_once_with_many_classes_and_no_path(open_report):
+    names = [f"a_rather_long_name_of_the_class_number_{number}" for number in range(77)]
+    phrases = ("my card is lost", 2.0), (HOSTILE, -1.0)
+    cases = [Case(explained(name, *phrases, classes=names), name) for name in names]
+    cases += [Case(cases[0].explanation, names[1])] * 4
+    page = open_report(summary_of(cases, selected=1.0, cost=0.0))
+    page.set_viewport_size({"width": 380, "height": 640})
+    box = page.locator("#opening .against").first.bounding_box()
+    assert box["y"] + box["height"] < 640
+    assert page.evaluate("document.documentElement.scrollWidth") == 380
+    visible = page.inner_text("body")
+    assert visible.startswith("reviews.csv\n")
+    assert "Every phrase is needed" in visible
+    assert "/home" not in visible
+    assert page.locator(".profile:visible").count() == 5
+    page.get_by_text("72 more classes").click()
+    page.locator(".profile .for button").last.click()
+    assert shown(page) == [f"my card is lost {HOSTILE}"]
+    page.get_by_role("button", name="See more of these").click()
+    assert page.inner_text("output") == "4 of 81"
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -107,6 +145,6 @@ def test_the_verdict_comes_first_and_all_is_legible(page, scheme):
 
     paper = luminance("#filters", "backgroundColor")
     assert (paper > 0.5) == (scheme == "light")
-    for selector in ("body", "mark", ".wrong", ".failed b", ".ok b", "#favourites button"):
+    for selector in ("body", "mark", ".wrong", ".failed b", ".ok b", "#typical button"):
         ink = luminance(selector, "color")
         assert max(ink / paper, paper / ink) > 4.5, selector

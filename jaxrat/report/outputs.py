@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
+from jaxrat.report.evidence import has_evidence, masked_phrases
 from jaxrat.report.explanation import (
     AnyExplanation,
     Case,
@@ -20,12 +21,15 @@ from jaxrat.report.explanation import (
     PairExplanation,
     SignedExplanation,
 )
+from jaxrat.report.samples import names_in
 from jaxrat.report.templating import template
-from jaxrat.report.text import inert, kept_text, strongest_links
+from jaxrat.report.text import GAP, inert, kept_text, strongest_links
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")
 # A spreadsheet with another list separator starts a cell after each of these, quoted or not.
 _INNER_FORMULA = re.compile(r'[;\t\r\n][ "]*(?=[-=+@])')
+# These fields are the last columns, so that the others stay where users' scripts expect them.
+_LAST_FIELDS = ("spans", "evidence", "thresholds")
 
 Writer = Callable[[Iterable[AnyExplanation], TextIO], None]
 
@@ -36,15 +40,21 @@ def write_jsonl(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
 
 
 def write_csv(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
-    """`rationale` is the kept spans or the strongest links, to read. The columns after are JSON."""
+    """`rationale` is the kept spans or the strongest links, to read. Other fields are JSON.
+
+    With evidence, `rationale` is the phrases for the label, and `against` is those against it.
+    """
     stream.write("\ufeff")  # Without it, Excel does not read UTF-8.
     table = csv.writer(stream)
     for number, explanation in enumerate(explanations):
-        row = _readable(explanation)
-        structured = {
-            k: v for k, v in vars(explanation).items() if k not in ("text", "label", "target")
+        fields = {
+            name: json.dumps(value).replace(";", r"\u003b")
+            for name, value in vars(explanation).items()
+            if name not in ("text", "label", "target")
         }
-        row |= {name: json.dumps(v).replace(";", r"\u003b") for name, v in structured.items()}
+        last = {name: fields.pop(name) for name in _LAST_FIELDS if name in fields}
+        row = _readable(explanation) | fields
+        row |= _against_cell(explanation) | _threshold_cells(explanation) | last
         if number == 0:
             table.writerow(row)
         table.writerow(row.values())
@@ -63,7 +73,9 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
             mask = [
                 kept and score > 0 for kept, score in zip(mask, explanation.scores, strict=True)
             ]
-        rationale = _kept_text(explanation, mask)
+        rationale = (
+            _side(explanation, 1) if has_evidence(explanation) else _kept_text(explanation, mask)
+        )
     label = explanation.label
     if isinstance(label, list):
         several: Any = explanation
@@ -77,7 +89,28 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
 
 
 def _kept_text(explanation: Explanation, mask: list[bool]) -> str:
+    if has_evidence(explanation):
+        return GAP.join(masked_phrases(explanation, mask))
     return kept_text(explanation.text, explanation.offsets, mask)
+
+
+def _side(explanation: Explanation, sign: int) -> str:
+    return GAP.join(span.text for span in explanation.spans if sign * span.score > 0)
+
+
+def _against_cell(explanation: Any) -> dict[str, str]:
+    return {"against": not_a_formula(_side(explanation, -1))} if has_evidence(explanation) else {}
+
+
+def _threshold_cells(explanation: Any) -> dict[str, str]:
+    """Each given label's probability beside its threshold, if the model has thresholds."""
+    if not getattr(explanation, "thresholds", None):
+        return {}
+    columns = {"probability": explanation.probabilities, "threshold": explanation.thresholds}
+    return {
+        column: " | ".join(f"{values[name]:.4g}" for name in names_in(explanation.label))
+        for column, values in columns.items()
+    }
 
 
 def _of_signed(explanation: SignedExplanation) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """What the end of a run has to show, in the terminal and in the report alike."""
 
-import random
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from jaxrat.core.targets.base import ENDS
 from jaxrat.core.targets.classes import BY_CLASS
+from jaxrat.data.tasks import TFDS
 from jaxrat.evaluation.highlights import BASELINES
 from jaxrat.report.explanation import Case
 from jaxrat.report.text import inert
@@ -41,14 +42,28 @@ class Summary(NamedTuple):
     device: str = ""  # On which it was scored.
 
     @property
-    def selects(self) -> bool:
-        """Whether any word is left out, so that there is something to highlight."""
+    def title(self) -> str:
+        """A user's file by its name alone, since reports are handed on, or the method and task."""
+        task = self.config["task"]
+        if not task.startswith(TFDS) and set(task) & set("./\\"):
+            # A Windows path takes either separator, so this serves a run from any system.
+            return PureWindowsPath(task).name or "Your data"
+        aspect = f", {self.config['aspect']}" if "aspect" in self.config else ""
+        return f"{self.config['method']} on {task}{aspect}"
+
+    @property
+    def drops_units(self) -> bool:
         return any(scores["selected"] < 1 for scores in self.metrics.values())
+
+    @property
+    def selects(self) -> bool:
+        """Whether there is something to highlight. Evidence shows even if every phrase is kept."""
+        return self.marking == "evidence" or self.drops_units
 
     @property
     def baselines(self) -> tuple[str, ...]:
         endings = {name.rpartition("_")[2] for name in self.metrics["test"]}
-        return tuple(name for name in BASELINES if self.selects and name in endings)
+        return tuple(name for name in BASELINES if self.drops_units and name in endings)
 
     def table(self, corner: str = "") -> list[list[str]]:
         """A header, then a row a metric: its value on each split, and its baselines on test."""
@@ -67,20 +82,41 @@ class Summary(NamedTuple):
         metric = next((name for name in _HEADLINES if name in best), "accuracy")
         score, low, high = (shown(metric, test[metric + end]) for end in ("", "_low", "_high"))
         name = _HEADLINES.get(metric, metric)
-        line = f"Test {name} is {score}, with a 95% interval from {low} to {high}."
+        return f"Test {name} is {score}, with a 95% interval from {low} to {high}."
+
+    @property
+    def share_remark(self) -> str:
+        """The share of the words that is kept, and what it costs if the run chose it."""
+        best, unit = self.best["dev"] if self.best else {}, self.config.get("unit", "word")
+        if "cost" not in best and self.marking != "evidence":
+            return ""
+        share = best.get("selected", self.metrics["dev"]["selected"])
+        if share >= 1 and "cost" in best:
+            return f"Every {unit} is needed, so the run chose to keep 100% of the words."
+        if share >= 1:
+            return f"Every {unit} is kept, which is 100% of the words."
+        kept = f"{min(share, 0.99):.0%} of the words"  # Rounding must not claim that all are kept.
+        if "cost" not in best:
+            return f"The model keeps {kept}."
+        worse, size = best["cost"] >= 0, abs(best["cost"])
+        if "mse" in best:
+            change = f"{'raises' if worse else 'lowers'} the MSE by {shown('mse', size)}"
+        else:
+            change = f"{'costs' if worse else 'gains'} {100 * size:.1f} points"
+        return f"The run chose to keep {kept}, which {change} on dev beside the whole text."
+
+    @property
+    def table_remarks(self) -> list[str]:
+        """The sentences that go with the table of metrics."""
+        test, remarks = self.metrics["test"], []
         if "log_loss" in test:
-            line += (
-                f" Log loss is {test['log_loss']:.3f}, and that of the best constant guess "
+            remarks.append(
+                f"Log loss is {test['log_loss']:.3f}, and that of the best constant guess "
                 f"{test['log_loss_constant']:.3f}."
             )
-        if "cost" in best:
-            change = "costs" if best["cost"] >= 0 else "gains"
-            line += (
-                f" The run chose to keep {best['selected']:.0%} of the words, which {change} "
-                f"{100 * abs(best['cost']):.1f} points on dev beside the whole text. `selection` "
-                "sets the share."
-            )
-        return line
+        if self.best and "cost" in self.best["dev"]:
+            remarks.append("`selection` sets the share of the words that is kept.")
+        return remarks
 
     def class_table(self, most: int | None = None) -> list[list[str]]:
         """A header, then test's figures for each class, or for the `most` with the lowest F1."""
@@ -94,8 +130,3 @@ class Summary(NamedTuple):
             if name in worst
         ]
         return [[header, *BY_CLASS], *rows] if rows else []
-
-    def sample(self, count: int, *, wrong: bool) -> list[Case]:
-        """A fixed random choice of the wrong cases, or of the right ones."""
-        cases = [case for case in self.cases if case.wrong == wrong]
-        return random.Random(0).sample(cases, min(count, len(cases)))

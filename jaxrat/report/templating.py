@@ -4,8 +4,9 @@ import functools
 from typing import Any
 
 from jaxrat.config.flags import as_flags
+from jaxrat.report import captions, evidence
 from jaxrat.report.pictures import pictures
-from jaxrat.report.text import MARKINGS, inert, kept_text, label_text, shades, spans, word_text
+from jaxrat.report.text import MARKINGS, inert, kept_text, label_text, shades, stretches, word_text
 
 
 @functools.cache
@@ -19,7 +20,8 @@ def template(name: str) -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"spans": spans, "pictures": pictures, "markings": MARKINGS}
+    environment.globals |= {"stretches": stretches, "pictures": pictures, "markings": MARKINGS}
     environment.globals |= {"shades": shades, "kept_text": kept_text}
+    environment.globals |= {"captions": captions, "evidence": evidence}
     environment.filters.update(inert=inert, flags=as_flags, label=label_text, word=word_text)
     return environment.get_template(name)

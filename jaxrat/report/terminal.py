@@ -9,27 +9,30 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jaxrat.config.flags import as_flags
+from jaxrat.report import captions
+from jaxrat.report.evidence import has_evidence, masked_phrases, passages
 from jaxrat.report.explanation import (
+    AnyExplanation,
     Case,
     Explanation,
     ImageExplanation,
-    MultiLabelExplanation,
     PairExplanation,
     SignedExplanation,
 )
+from jaxrat.report.samples import opening_cases
 from jaxrat.report.summary import Summary, has_row, shown
 from jaxrat.report.text import (
-    MARKINGS,
     Marks,
     inert,
     kept_text,
     label_text,
     shades,
-    spans,
+    stretches,
     strongest_links,
 )
 
 _MOST_CLASSES = 10  # The report has them all.
+_ORANGES, _BLUES = (223, 214), (153, 75)  # Each has a pale colour, and then a strong one.
 
 
 def make_console(*, stderr: bool = False, wide: bool = False) -> Console:
@@ -39,19 +42,31 @@ def make_console(*, stderr: bool = False, wide: bool = False) -> Console:
 
 
 def print_summary(summary: Summary, report: Path) -> None:
+    """Prints the details first, so that the score, examples and verdict stay on the screen."""
     console = make_console()
     print_table(console, *summary.table(f"epoch {summary.best['epoch']}" if summary.best else ""))
     if summary.baselines:
         console.print("The columns after test are trivial baselines: units chosen by a fixed rule.")
     if by_class := summary.class_table(_MOST_CLASSES):
         print_table(console, *by_class)
-    console.print(as_flags(f"\n{summary.headline}\n"))
-    if summary.marking != "seen":
-        console.print(MARKINGS[summary.marking])
-    for case in summary.sample(3, wrong=False) + summary.sample(1, wrong=True):
-        print_case(console, case, highlight=summary.selects)
+    if summary.table_remarks:
+        console.print(as_flags(f"\n{' '.join(summary.table_remarks)}"))
     if summary.audit:
-        _print_audit(console, summary.audit)
+        console.print(f"\nThe audit took {summary.audit['seconds']:.0f} s.")
+        _print_checks(console, summary.audit, passed=True)
+    console.print(f"\n{summary.headline}", style="bold")
+    if summary.share_remark:
+        console.print(summary.share_remark)
+    console.print()
+    cases = opening_cases(summary.cases)
+    if cases:
+        print_legend(console, cases[0].explanation, summary.marking)
+    for case in cases:
+        print_case(console, case, highlight=summary.selects, abridge=True)
+    if summary.audit:
+        console.print()
+        _print_checks(console, summary.audit, passed=False)
+        console.print(f"Verdict: {summary.audit['verdict']}", style="bold")
     console.print(f"\nReport: {inert(str(report))}")
 
 
@@ -83,22 +98,31 @@ def _mean_and_deviation(name: str, both: Mapping[str, float | None] | None) -> s
     return " \u00b1 ".join(shown(name, value) for value in values if value is not None)
 
 
-def _print_audit(console: Console, audit: dict[str, Any]) -> None:
-    console.print(f"\nThe audit took {audit['seconds']:.0f} s:")
+def _print_checks(console: Console, audit: dict[str, Any], *, passed: bool) -> None:
+    mark = ("  ok       ", "green") if passed else ("  WARNING  ", "bold red")
     for check in audit["checks"]:
-        mark = ("  ok       ", "green") if check["passed"] else ("  WARNING  ", "bold red")
-        console.print(Text.assemble(mark, inert(as_flags(check["finding"]))))
-        if not check["passed"]:
-            console.print(f"{' ' * len(mark[0])}{as_flags(check['advice'])}")
-    console.print(f"Verdict: {audit['verdict']}", style="bold")
+        if check["passed"] == passed:
+            console.print(Text.assemble(mark, inert(as_flags(check["finding"]))))
+            if not passed:
+                console.print(f"{' ' * len(mark[0])}{inert(as_flags(check['advice']))}")
 
 
-def print_case(console: Console, case: Case, *, highlight: bool = True) -> None:
+def print_legend(console: Console, explanation: AnyExplanation, marking: str) -> None:
+    """Says how to read explanations like this one, unless they are plain kept words."""
+    highlights = captions.highlight_legend(explanation, marking, _is_coloured(console))
+    for line in ("" if marking == "seen" else highlights, captions.threshold_legend(explanation)):
+        if line:
+            console.print(line, style="dim")
+
+
+def print_case(
+    console: Console, case: Case, *, highlight: bool = True, abridge: bool = False
+) -> None:
     explanation = case.explanation
     line = Text()
     line.append(label_text(explanation.label), "bold")
-    if isinstance(explanation.label, str):
-        line.append(f" {explanation.probabilities[explanation.label]:.2f}")
+    if confidence := captions.confidence_text(explanation):
+        line.append(f" {confidence}")
     if case.label is not None and case.wrong:
         line.append(f", but is {label_text(case.label)}", "red")
     line.append(": ")
@@ -111,24 +135,55 @@ def print_case(console: Console, case: Case, *, highlight: bool = True) -> None:
         line.append(f"{sum(kept):,} of {len(kept):,} pixels")
     elif isinstance(explanation, SignedExplanation):
         line.append(_signed(console, explanation))
+    elif has_evidence(explanation):
+        line.append(_phrases(console, explanation, abridge))
     else:
         line.append(_marked(console, explanation, explanation.mask if highlight else None))
-    if isinstance(explanation, MultiLabelExplanation | SignedExplanation):
-        for name, mask in explanation.masks.items():
-            line.append(f"\n    {inert(name)} {explanation.probabilities[name]:.2f}: ")
-            line.append(_marked(console, explanation, mask))
+    if isinstance(explanation, Explanation):
+        for name, mask in captions.label_rows(explanation).items():
+            line.append(f"\n    {inert(name)} {captions.probability_text(explanation, name)}: ")
+            draw = _label_phrases if has_evidence(explanation) else _marked
+            line.append(draw(console, explanation, mask))
     console.print(line)
+
+
+def _is_coloured(console: Console) -> bool:
+    return console.color_system is not None and not console.no_color
+
+
+def _style(score: float, strong: bool = False) -> str:
+    return f"black on color({(_ORANGES if score > 0 else _BLUES)[strong]})"
+
+
+def _phrases(console: Console, explanation: Explanation, abridge: bool) -> Text:
+    """Without colour, the phrases are as in [+good phrase] and [-bad phrase]."""
+    line = Text()
+    for passage in passages(explanation, abridge=abridge):
+        score = passage.score
+        sign = "" if not score else "+" if score > 0 else "-"
+        if score and _is_coloured(console):
+            line.append(sign, f"bold {_style(score)}")  # It also parts two phrases that touch.
+            for shade in passage.shades:
+                line.append(shade.text, _style(score, strong=shade.strength > 0))
+        else:
+            line.append(passage.text if score is None else f"[{sign}{passage.text}]")
+    return line
+
+
+def _label_phrases(console: Console, explanation: Explanation, mask: list[bool]) -> Text:
+    phrases, coloured = masked_phrases(explanation, mask), _is_coloured(console)
+    drawn = [Text(text, _style(1)) if coloured else Text(f"[+{text}]") for text in phrases]
+    return Text(" ").join(drawn or [Text("(no phrase speaks for it)", "dim")])
 
 
 def _signed(console: Console, explanation: SignedExplanation) -> Text:
     """Without colour, the words are as in [+good] and [-bad]."""
-    line, coloured = Text(), console.color_system is not None and not console.no_color
+    line = Text()
     for text, _, strength, _ in shades(explanation.text, explanation.offsets, explanation.scores):
-        sign, colours = ("+", (223, 214)) if strength > 0 else ("-", (153, 75))
-        if strength and coloured:
-            line.append(text, f"black on color({colours[abs(strength) > 0.5]})")
+        if strength and _is_coloured(console):
+            line.append(text, _style(strength, strong=abs(strength) > 0.5))
         else:
-            line.append(f"[{sign}{text}]" if strength else text)
+            line.append(f"[{'+' if strength > 0 else '-'}{text}]" if strength else text)
     line.append(" (too long, so the rest has no scores)" * explanation.truncated, "dim")
     if explanation.target != explanation.label:
         line.append(f" (scores for {inert(explanation.target)})", "dim")
@@ -139,8 +194,8 @@ def _signed(console: Console, explanation: SignedExplanation) -> Text:
 
 
 def _marked(console: Console, explanation: Explanation, mask: Marks) -> Text:
-    line, coloured = Text(), console.color_system is not None and not console.no_color
-    for span in spans(explanation.text, explanation.offsets, mask):
-        text = f"[{span.text}]" if span.kept and not coloured else span.text
-        line.append(text, "black on yellow" if span.kept and coloured else "")
+    line, coloured = Text(), _is_coloured(console)
+    for stretch in stretches(explanation.text, explanation.offsets, mask):
+        text = f"[{stretch.text}]" if stretch.kept and not coloured else stretch.text
+        line.append(text, "black on yellow" if stretch.kept and coloured else "")
     return line

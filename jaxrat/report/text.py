@@ -1,4 +1,4 @@
-"""Cuts a text into highlighted spans, and keeps it from acting on whatever displays it."""
+"""Cuts a text into highlighted stretches, and keeps it from acting on whatever displays it."""
 
 import re
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from typing import NamedTuple
 # Control codes but for tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-# What a highlight means.
+# What a highlight means. `captions` adds what the colours of "evidence" mean.
 MARKINGS = {
+    "evidence": "Only the highlighted phrases count: the answer is the sum of their votes.",
     "seen": "The predictor saw only the highlighted words.",
     "attended": "This model reads every word. The highlighted ones get the most attention.",
     "unrecorded": "The highlighted words are those that the model kept, or attended to most.",
@@ -16,12 +17,15 @@ MARKINGS = {
     "signed": "The model read every word. Orange words speak for the label, and blue ones against.",
 }
 
+GAP = " ... "  # It joins highlights that are quoted without the text between them.
 _FAINT = 0.1  # Of the strongest word.
 
 Marks = Sequence[bool] | None  # One for each token.
 
 
-class Span(NamedTuple):
+class Stretch(NamedTuple):
+    """Neighbouring tokens that are drawn alike, or the text between two such runs."""
+
     text: str
     kept: bool = False
     gold: bool = False
@@ -73,20 +77,20 @@ def strongest_links(
     return "; ".join([text for _, text in links[:count]] + rest)
 
 
-def spans(
+def stretches(
     text: str, offsets: Sequence[tuple[int, int]], mask: Marks, gold: Marks = None
-) -> list[Span]:
+) -> list[Stretch]:
     """The whole text in order, with neighbouring tokens of one kind joined."""
-    found, position = [Span("")], 0
+    found, position = [Stretch("")], 0
     for i, (start, end) in enumerate(offsets):
         kind = bool(mask and mask[i]), bool(gold and gold[i])
         if found[-1][1:] == kind:
-            found[-1] = Span(found[-1].text + text[position:end], *kind)
+            found[-1] = Stretch(found[-1].text + text[position:end], *kind)
         else:
-            found += [Span(text[position:start]), Span(text[start:end], *kind)]
+            found += [Stretch(text[position:start]), Stretch(text[start:end], *kind)]
         position = end
-    found.append(Span(text[position:]))
-    return [span._replace(text=inert(span.text)) for span in found if span.text]
+    found.append(Stretch(text[position:]))
+    return [each._replace(text=inert(each.text)) for each in found if each.text]
 
 
 def shades(
@@ -103,4 +107,4 @@ def shades(
 
 
 def kept_text(text: str, offsets: Sequence[tuple[int, int]], mask: Marks) -> str:
-    return " ... ".join(span.text for span in spans(text, offsets, mask) if span.kept)
+    return GAP.join(each.text for each in stretches(text, offsets, mask) if each.kept)

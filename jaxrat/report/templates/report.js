@@ -40,13 +40,14 @@ more.addEventListener("click", () => {
   limit += 5 * PAGE;
   show();
 });
-for (const button of document.querySelectorAll("#favourites button")) {
+// A button's data names the filters that it sets.
+for (const button of document.querySelectorAll("button.filter")) {
   button.addEventListener("click", () => {
     form.reset();
-    word.value = button.value;
-    highlighted.checked = true;
+    for (const [name, value] of Object.entries(button.dataset)) form.elements[name].value = value;
+    if (button.dataset.word) highlighted.checked = true;
     filter();
-    form.scrollIntoView({ block: "nearest" });
+    document.getElementById("examples").scrollIntoView();
   });
 }
 form.hidden = false;
