@@ -1,14 +1,16 @@
-"""jaxrat with no flags on six users' files, beside a linear model over TF-IDF on the same rows.
+"""jaxrat with no flags on users' files, beside `full` and a linear model over TF-IDF.
 
     python -m benchmarks.own_data [--seeds=0,1,2] [--only=waimai]
 
 The data folder needs Rotten Tomatoes and HateXplain, which download, and these from their authors:
-banking77/{train,test}.csv.gz, waimai/waimai_10k.csv.gz and goemotions/{train,dev,test}.tsv.gz.
+banking77/{train,test}.csv.gz, waimai/waimai_10k.csv.gz, goemotions/{train,dev,test}.tsv.gz,
+airline/{train,test}.csv.gz, tweet_spans/{train,test}.csv.gz and beer_csv/aroma.{train,test}.csv.gz.
 A seed also draws the rows of the two small files. Finished runs in --workdir are reused.
 """
 
 import csv
 import gzip
+import itertools
 import json
 import random
 import statistics
@@ -28,7 +30,7 @@ from jaxrat.data.tasks import DataConfig, load_corpus
 from jaxrat.run.folder import RunFolder
 from launch import _command
 
-COLUMNS = ("jaxrat", "TF-IDF", "Kept", "Reader", "Reader, random", "Minutes", "GB", "Warnings")
+COLUMNS = ("jaxrat", "full", "TF-IDF", "Kept", "Token F1", "Minutes", "GB", "Warnings")
 
 
 class File(NamedTuple):
@@ -45,8 +47,9 @@ def _written(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -
     return path
 
 
-def _banking(folder: Path, data: Path, seed: int) -> dict[str, Any]:
-    return {"task": data / "banking77/train.csv.gz", "test_file": data / "banking77/test.csv.gz"}
+def _train_and_test(prefix: str) -> Callable[[Path, Path, int], dict[str, Any]]:
+    splits = {"task": "train", "test_file": "test"}
+    return lambda _, data, seed: {k: data / f"{prefix}{name}.csv.gz" for k, name in splits.items()}
 
 
 def _waimai(folder: Path, data: Path, seed: int) -> dict[str, Any]:
@@ -88,16 +91,32 @@ def _goemotions(folder: Path, data: Path, seed: int) -> dict[str, Any]:
     return {option: data / f"goemotions/{split}.tsv.gz" for option, split in splits.items()}
 
 
+def _rare_words(folder: Path, data: Path, seed: int) -> dict[str, Any]:
+    """banking77's 10,003 training texts, each with one of 770 made-up words, which is its class."""
+    rng, names = random.Random(0), dict[str, None]()
+    while len(names) < 770:
+        names["".join(rng.choice("bdfgklmnprstvz") + rng.choice("aeiou") for _ in range(4))] = None
+    with gzip.open(data / "banking77/train.csv.gz", "rt", encoding="utf-8", newline="") as file:
+        texts = [row["text"].split() for row in csv.DictReader(file)]
+    rng.shuffle(texts)
+    rows = []
+    for words, (number, name) in zip(texts, itertools.cycle(enumerate(names))):
+        words.insert(rng.randint(0, len(words)), name)
+        rows.append((" ".join(words), f"class {number}"))
+    return {"task": _written(folder / "rare.csv", ("text", "label"), rows)}
+
+
 FILES = {
-    "banking77": File("banking77, 77 intents", _banking),
-    "banking77_full": File(
-        "The same, `--method=full`", lambda *a: _banking(*a) | {"method": "full"}
-    ),
+    "banking77": File("banking77, 77 intents", _train_and_test("banking77/")),
     "waimai": File("waimai, Chinese, 3,000 rows", _waimai),
     "few_tomatoes": File("Rotten Tomatoes, 300 rows", _few_tomatoes),
     "tomatoes": File("Rotten Tomatoes, all", _tomatoes),
+    "airline": File("Airline tweets, three uneven classes", _train_and_test("airline/")),
+    "tweet_spans": File("Tweet sentiment", _train_and_test("tweet_spans/")),
+    "beer": File("Beer's aroma, long reviews", _train_and_test("beer_csv/aroma.")),
     "hatexplain": File("HateXplain, `--rationale_weight=1`", _hatexplain),
     "goemotions": File("GoEmotions, 28 labels, macro F1", _goemotions, "macro_f1"),
+    "rare_words": File("770 made-up classes, each told by one word", _rare_words),
 }
 
 
@@ -113,47 +132,56 @@ def main(values: flags.FlagValues) -> None:
     print(f"| File | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}")
     for name in values.only:
         folders = {int(seed): Path(values.workdir, f"{name}-{seed}") for seed in values.seeds}
-        runs = [_measured(FILES[name], folder, data, seed) for seed, folder in folders.items()]
-        _print_row(FILES[name].title, runs)
-        if marked := [run["marked"] for run in runs if "marked" in run]:
-            _print_row("The same, token F1 beside keeping every word", marked)
+        runs = [
+            measured(FILES[name], folder, data, seed, "full")
+            | measured(FILES[name], folder, data, seed, "hardkuma")
+            for seed, folder in folders.items()
+        ]
+        means = {c: statistics.mean(run[c] for run in runs) for c in COLUMNS if c in runs[0]}
+        cells = (f"{means[c]:.{0 if c == 'Kept' else 1}f}" if c in means else "" for c in COLUMNS)
+        print(f"| {FILES[name].title} | {' | '.join(cells)} |", flush=True)
 
 
-def _print_row(title: str, runs: Sequence[dict[str, Any]]) -> None:
-    means = {c: statistics.mean(run[c] for run in runs) for c in COLUMNS if c in runs[0]}
-    cells = (f"{means[c]:.{0 if c == 'Kept' else 1}f}" if c in means else "" for c in COLUMNS)
-    print(f"| {title} | {' | '.join(cells)} |", flush=True)
-
-
-def _measured(file: File, folder: Path, data: Path, seed: int) -> dict[str, Any]:
-    """One run's figures. Scores are on test, but for the readers', which are the audit's."""
-    if (saved := folder / "figures.json").exists():
+def measured(file: File, folder: Path, data: Path, seed: int, method: str) -> dict[str, Any]:
+    """One run's figures on test. Those of `full` come with TF-IDF's, on the same rows."""
+    if (saved := folder / f"{method}.json").exists():
         return dict(json.loads(saved.read_bytes()))
     folder.mkdir(parents=True, exist_ok=True)
-    run = RunFolder(folder / "run")
+    run = RunFolder(folder / method)
     options = file.options(folder, data, seed) | {"seed": seed, "workdir": run.path}
+    if method == "full":
+        options = {k: v for k, v in options.items() if k != "rationale_weight"} | {"method": method}
     seconds, gigabytes = run_command("train", *(f"--{k}={v}" for k, v in options.items()))
-    manifest, test = run.read_manifest(), (run.read_metrics() or {})["test"]
-    if manifest.config.run.own:
-        corpus = read_splits(run.splits, manifest.labels, manifest.corpus)
+    test = (run.read_metrics() or {})["test"]
+    if method == "full":
+        found = {"full": 100 * test[file.metric], "TF-IDF": 100 * _tf_idf(run, data)}
     else:
-        corpus = load_corpus(manifest.config.run, data)
-    shares = {"jaxrat": test[file.metric], "TF-IDF": yardstick(corpus), "Kept": test["selected"]}
-    found: dict[str, Any] = {"Minutes": seconds / 60, "GB": gigabytes}
-    if audit := run.read_audit():
-        reader = f"{manifest.target().metric}_reader"
-        shares["Reader"] = audit["scores"][reader]
-        shares["Reader, random"] = audit["scores"][f"{reader}_random"]
-        found["Warnings"] = sum(not check["passed"] for check in audit["checks"])
-    if f1 := test.get("token_f1_mean"):
-        found["marked"] = {"jaxrat": 100 * f1, "TF-IDF": 100 * test["token_f1_mean_everything"]}
-    found |= {column: 100 * share for column, share in shares.items()}
+        found = {"jaxrat": 100 * test[file.metric], "Kept": 100 * test["selected"]}
+        found |= {"Token F1": 100 * test["token_f1_mean"]} if "token_f1_mean" in test else {}
+        warnings = sum(not check["passed"] for check in (run.read_audit() or {})["checks"])
+        found |= {"Minutes": seconds / 60, "GB": gigabytes, "Warnings": warnings}
     files.write_json(saved, found)
     return found
 
 
+def _tf_idf(run: RunFolder, data: Path) -> float:
+    """The yardstick on the run's rows. Seeds that have the same rows share it."""
+    manifest = run.read_manifest()
+    if not (saved := run.path.parents[1] / f"tf_idf-{manifest.corpus}.json").exists():
+        if manifest.config.run.own:
+            corpus = read_splits(run.splits, manifest.labels, manifest.corpus)
+        else:
+            corpus = load_corpus(manifest.config.run, data)
+        files.write_json(saved, yardstick(corpus))
+    return float(json.loads(saved.read_bytes()))
+
+
 def yardstick(corpus: Corpus) -> float:
-    """Test accuracy or macro F1 of a linear SVM. Dev picks its terms, its C and any thresholds."""
+    """Test accuracy or macro F1 of a linear SVM.
+
+    Dev picks its terms, its C and any thresholds. The terms are words, characters, or both.
+    """
+    from scipy.sparse import hstack
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.metrics import accuracy_score, f1_score
     from sklearn.multiclass import OneVsRestClassifier
@@ -161,10 +189,12 @@ def yardstick(corpus: Corpus) -> float:
 
     texts = [[e.text for e in corpus.splits[split]] for split in ("train", "dev", "test")]
     train, *held = (labels_of(corpus.splits[split]) for split in ("train", "dev", "test"))
-    scores = []
-    for analyzer, sizes in (("char_wb", (2, 5)), ("char_wb", (1, 3)), ("word", (1, 2))):
+    kinds, scores = [], []
+    for analyzer, sizes in (("word", (1, 2)), ("char_wb", (2, 5)), ("char_wb", (1, 3))):
         terms = TfidfVectorizer(analyzer=analyzer, ngram_range=sizes, sublinear_tf=True, min_df=2)
-        fitted, features = terms.fit_transform(texts[0]), list(map(terms.transform, texts[1:]))
+        kinds.append([terms.fit_transform(texts[0]), *map(terms.transform, texts[1:])])
+    together = [[hstack(both, "csr") for both in zip(kinds[0], k, strict=True)] for k in kinds[1:]]
+    for fitted, *features in kinds + together:
         for c in (0.2, 1.0):
             model = OneVsRestClassifier(LinearSVC(C=c, tol=0.1, random_state=0)).fit(fitted, train)
             if train.ndim == 1:

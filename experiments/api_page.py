@@ -28,7 +28,7 @@ _INTRODUCTION = """\
 `python -m experiments.api_page` writes this page from the code. Of the classes in `jaxrat.extend`,
 only [the listed members](architecture.md#add-a-whole-method) are public."""
 _OF_FLAX = ("parent", "name")
-_NOT_CALLED_BY_USERS = ("Explainer", "JaxratError", "JaxratWarning", "Model")
+_NOT_CALLED_BY_USERS = ("Span", "Explainer", "JaxratError", "JaxratWarning", "Model")
 
 
 def page() -> str:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         MultiLabelExplanation,
         PairExplanation,
         SignedExplanation,
+        Span,
     )
     from jaxrat.run.model import Model
 
@@ -28,6 +29,7 @@ __all__ = [
     "MultiLabelExplanation",
     "PairExplanation",
     "SignedExplanation",
+    "Span",
     "explainer",
     "load",
     "train",
@@ -44,6 +46,7 @@ _HOMES = {
     "MultiLabelExplanation": "report.explanation",
     "PairExplanation": "report.explanation",
     "SignedExplanation": "report.explanation",
+    "Span": "report.explanation",
     "Explainer": "attribution.explainer",
     "explainer": "attribution.explainer",
     "Model": "run.model",

@@ -22,7 +22,7 @@ from jaxrat.evaluation.audit.verdict import warnings_in
 from jaxrat.families.posthoc import is_function
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
-from jaxrat.run import black_box_sources, resume
+from jaxrat.run import black_box_sources, resume, retired
 from jaxrat.run.exported import ExportedModel, LoadedExport, load_run_or_export
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.run.model import Model
@@ -82,6 +82,9 @@ def train(
     with hosts.together():
         request, (config, corpus, *_) = _requested(workdir, data_dir, bool(seeds), options)
         hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **config.flat()})
+        saved = resume.saved_run(request.folder.path, bool(seeds))
+        if saved and saved.config.retired:
+            return _open_retired(request.folder.path, seeds, set_aside(options)[0], corpus)
         function = None
         if config.posthoc and is_function(config.method.black_box):
             function = black_box_sources.function_of(options.get("black_box"))
@@ -152,6 +155,10 @@ def _requested(
         return today
 
     def resumes(saved: Manifest) -> bool:
+        if saved.config.retired:
+            other_rows = held and today.corpus and today.corpus.fingerprint() != saved.corpus
+            seed = {"seed": saved.config.run.seed} if seeds else {}
+            return not other_rows and retired.has_same_command(saved, typed | seed)
         config, corpus, *_ = keeping(**resume.former_defaults(saved, typed, today.config))
         differing = set(resume.differences(saved, config)) - ({"seed"} if seeds else set())
         rows = held and corpus and corpus.fingerprint() + config.marks_of(corpus)
@@ -169,6 +176,18 @@ def _requested(
     settled = keeping(**kept)
     request = Request(settled.config, RunFolder(path), data_dir, typed=tuple(typed), kept=kept)
     return request, settled
+
+
+def _open_retired(
+    path: Path, seeds: list[int] | None, options: Options, corpus: Corpus | None
+) -> Model | list[Model]:
+    typed = {name: value for name, value in options.items() if value is not None}
+    if seeds is None:
+        retired.require_finished(RunFolder(path), typed, corpus)
+        return load(path)
+    for seed in seeds:
+        retired.require_finished(RunFolder(path / f"seed-{seed}"), typed | {"seed": seed}, corpus)
+    return [load(path / f"seed-{seed}") for seed in seeds]
 
 
 def _train_one(request: Request, corpus: Corpus | None, quiet: bool) -> Model:

@@ -79,7 +79,7 @@ def main(values: flags.FlagValues) -> None:
         outputs.write_file(explanations, output, marking)
     else:
         drawn = sys.stdout.isatty() and sys.stderr.isatty()
-        outputs.write_jsonl(_drawing(explanations) if drawn else explanations, sys.stdout)
+        outputs.write_jsonl(_drawing(explanations, marking) if drawn else explanations, sys.stdout)
 
 
 def _by_explainer(
@@ -142,12 +142,14 @@ def _typed(values: flags.FlagValues) -> Any:
     return (values.premise, values.hypothesis) if values.text is None else values.text
 
 
-def _drawing(explanations: Iterable[Any]) -> Iterator[Any]:
+def _drawing(explanations: Iterable[Any], marking: str) -> Iterator[Any]:
     from jaxrat.report import summary, terminal
 
     console = terminal.make_console(stderr=True)
-    for explanation in explanations:
+    for number, explanation in enumerate(explanations):
         yield explanation
+        if number == 0:
+            terminal.print_legend(console, explanation, marking)
         terminal.print_case(console, summary.Case(explanation))
 
 

@@ -41,11 +41,14 @@ FAMILIES = {
     "own_file": _RANDOM | _PLAIN | {"task": "uneven.csv"},
     "unfinished": _RANDOM | _PLAIN | {"task": "uneven.csv", "epochs": 3},
     "linear": _LINEAR | {"task": "uneven.csv", "embeddings": "random", "embedding_size": 4},
+    "linear_full": {"task": "uneven.csv", "method": "full", "encoder": "hf:bert", "epochs": 1}
+    | {"finetune": "none"},
     "several_labels": _LINEAR
     | {"task": "tags.csv", "label_type": "multi", "encoder": "hf:bert", "finetune": "none"},
 }
-FIRST_FORMAT = {"linear": 2, "several_labels": 2}
-EXPORTED = ("pairs", "ratings", "l2x", "linear", "several_labels")
+FIRST_FORMAT = {"linear": 2, "linear_full": 2, "several_labels": 2}
+RELEASED_FORMAT = 2
+EXPORTED = ("pairs", "ratings", "l2x", "linear", "linear_full", "several_labels")
 
 
 def assert_applies_as_it_explains(out, explanations):

@@ -8,12 +8,16 @@ import pytest
 from conftest import TINY, corpus_of
 
 import jaxrat
+from jaxrat.config.settings import from_flat
 from jaxrat.core.examples import Scale, from_tokens
 from jaxrat.core.targets import Classes, Ratings, SeveralLabels
+from jaxrat.evaluation.audit import gold, references
 from jaxrat.evaluation.audit import masks as mask_checks
-from jaxrat.evaluation.audit.accuracy import accuracy_checks
+from jaxrat.evaluation.audit.accuracy import accuracy_checks, audited_target
+from jaxrat.evaluation.audit.advice import with_remedies
 from jaxrat.evaluation.audit.references import Rivals, constant_answer
-from jaxrat.evaluation.audit.verdict import audit_of
+from jaxrat.evaluation.audit.verdict import Check, audit_of
+from jaxrat.evaluation.inference import Prediction
 
 TOY = corpus_of("toy", None)
 DEV = TOY.splits["dev"]
@@ -83,8 +87,86 @@ def test_a_reference_model_that_does_too_well_is_found(change, faults):
     errors = {name: 1.0 * (rng.permutation(1000) >= 1000 * x) for name, x in accuracies.items()}
     checks = list(accuracy_checks(errors, Classes()))
     assert failed(checks) == faults
-    assert all("`" in check.advice for check in checks if check.advice)
+    assert not any("`" in check.advice for check in checks)
     assert audit_of(checks, {}, 1000)["passed"] == (not faults)
+
+
+@pytest.mark.parametrize(
+    ("overlap", "at_random", "faults"),
+    [
+        (0.2, 0.85, {"random_mask", "reader"}),
+        (0.55, 0.85, set()),
+        (0.55, 0.95, {"random_mask", "reader"}),
+        (1.0, 0.95, set()),
+    ],
+)
+def test_highlights_need_no_lead_over_masks_that_share_most_words(overlap, at_random, faults):
+    accuracies = {"model": 0.85, "reader": 0.85, "majority": 0.5}
+    accuracies |= dict.fromkeys(("random_mask", "reader_random"), at_random)
+    errors = {name: 1.0 * (np.arange(1000) >= 1000 * x) for name, x in accuracies.items()}
+    checks = list(accuracy_checks(errors, Classes(), overlap))
+    assert failed(checks) == faults
+    assert ("every phrase is needed" in checks[1].finding) == (overlap == 1)
+
+
+def test_the_overlap_by_chance_is_that_of_moved_masks():
+    gates = [1.0 * np.array(example.rationale) for example in TOY.splits["train"]]
+    own = [Prediction(np.zeros(2), z, z) for z in gates]
+    moved = np.concatenate([p.mask for p in references.moved_at_random(own)])
+    expected = moved[np.concatenate(gates) > 0].mean()
+    assert references.overlap_by_chance(own) == pytest.approx(expected, abs=0.015)
+
+
+@pytest.mark.parametrize("dropped", [0, 3])
+def test_keeping_all_but_a_greeting_is_no_fault(dropped):
+    assert mask_faults(lambda e, i, word: i >= dropped) == set()
+
+
+def test_a_word_that_every_class_has_is_no_telling_token():
+    masks = [np.isin(e.tokens, ["and"] if e.label else ["stale"]) for e in DEV]
+    assert np.mean([mask.any() for mask, y in zip(masks, LABELS, strict=True) if y]) > 0.7
+    assert failed(mask_checks.one_token(DEV, masks, LABELS, TOY.labels)) == set()
+
+
+def test_highlights_must_beat_random_ones_on_marked_words():
+    from sklearn.metrics import f1_score
+
+    rng, marked = np.random.RandomState(0), [np.array(example.rationale) for example in DEV]
+    noisy = [mask ^ (rng.rand(len(mask)) < 0.3) for mask in marked]
+    [found] = gold.agreement(DEV, noisy, "dev")
+    assert f"F1 of {f1_score(np.concatenate(marked), np.concatenate(noisy)):.1%}" in found.finding
+    assert not found.advice
+    assert failed(gold.agreement(DEV, list(map(rng.permutation, marked)), "dev")) == {"agreement"}
+    assert failed(gold.agreement(DEV, list(map(np.ones_like, marked)), "dev")) == set()
+    assert not list(gold.agreement(DEV[:5], noisy[:5], "dev"))
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"method": "rnp"}, "Try more `epochs`, `mitigation='pretrain'` or `method='a2r'`."),
+        ({"method": "fr"}, "Try more `epochs` or `method='a2r'`."),
+        ({"method": "rnp", "mitigation": "pretrain"}, "Try more `epochs` or `method='a2r'`."),
+        ({"method": "fr", "task": "mine.csv", "kind": "texts"}, "Try more `epochs`."),
+    ],
+)
+def test_advice_names_only_what_the_run_can_change(options, advice):
+    config = from_flat({"task": "toy", "embeddings": "random"} | options)
+    remedies = ["more `epochs`", "a larger `k`", "`mitigation='pretrain'`", "`method='a2r'`"]
+    assert with_remedies(Check("name", "So.", "Bad.", remedies), config).advice == f"Bad. {advice}"
+
+
+def test_under_balance_models_are_compared_by_macro_f1_and_a_guesser_is_found():
+    from sklearn.metrics import f1_score
+
+    assert audited_target(Classes(balanced=True)).metric == "balanced_accuracy"
+    target, rng = audited_target(Classes(uneven=True)), np.random.RandomState(0)
+    labels, guesses, shuffled = rng.choice(3, (3, 2000), p=[0.6, 0.25, 0.15])
+    answers = {"model": guesses, "majority": 0, "shuffled": shuffled}
+    errors = {name: target.errors(labels, each) for name, each in answers.items()}
+    expected = f1_score(labels, guesses, average="macro")
+    assert target.score(errors["model"]) == pytest.approx(expected)
+    assert failed(accuracy_checks(errors, target)) == {"majority"}
 
 
 def test_the_targets_errors_agree_with_scikit_learn():
@@ -128,7 +210,7 @@ def test_the_rival_reads_a_word_by_its_letters_and_the_reader_needs_the_right_wo
     )
     assert rivals.bag_of_words([["delivery"], ["refunds"]], np.zeros(2)).tolist() == [1, 0]
     read = Rivals(TOY.splits["train"], Classes()).reader(0.2)
-    gold, rest = (
+    marked, rest = (
         [
             [word for word, mark in zip(e.tokens, e.rationale, strict=True) if mark == kept]
             for e in DEV
@@ -136,7 +218,7 @@ def test_the_rival_reads_a_word_by_its_letters_and_the_reader_needs_the_right_wo
         for kept in (True, False)
     )
     assert (
-        np.mean(read(gold, LABELS) == LABELS) > 0.95 > 0.7 > np.mean(read(rest, LABELS) == LABELS)
+        np.mean(read(marked, LABELS) == LABELS) > 0.95 > 0.7 > np.mean(read(rest, LABELS) == LABELS)
     )
 
 
@@ -150,6 +232,20 @@ def test_the_bag_of_words_learns_classes_and_ratings():
     constant = constant_answer(train, ratings, target)
     assert target.errors(ratings, constant).mean() == pytest.approx(0.25, abs=0.01)
     assert target.errors(ratings, bag_of_words(train, target)(texts)).mean() < 0.05
+
+
+@pytest.mark.parametrize("classes", [40, 770])
+def test_the_rival_finds_the_one_rare_word_that_decides(classes, monkeypatch):
+    monkeypatch.setattr(references, "_MOST_WEIGHTS", 200 * classes)
+    rng = random.Random(0)
+    names, others = (
+        ["".join(rng.choices("abcdefgh", k=7)) for _ in range(n)] for n in (classes, 99)
+    )
+    rows = [
+        ([*rng.choices(others, k=6), names[n % classes]], n % classes) for n in range(9 * classes)
+    ]
+    rival = bag_of_words([from_tokens(*row) for row in rows[classes:]], Classes())
+    assert np.mean(rival([words for words, _ in rows[:classes]]) == np.arange(classes)) >= 0.99
 
 
 def audited(**options):
@@ -167,6 +263,9 @@ def test_a_healthy_run_passes_and_keeps_its_verdict(optimised, capsys):
         model.metrics["dev"]["accuracy"]
     )
     assert model.audit["scores"]["accuracy_full_text"] > 0.95
+    names = {check["name"] for check in model.audit["checks"]}
+    assert names >= {"hidden_flips", "added_words", "agreement"}
+    assert model.audit["scores"]["splices"] > 100
     assert jaxrat.load(model.workdir).audit == model.audit
     again = jaxrat.train(task="toy", method="a2r", faithfulness_examples=0)
     assert again.audit == model.audit

@@ -252,12 +252,10 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
     np.testing.assert_array_equal(frozen, weights["layers"]["widen"]["weight"][:1])
     [e] = run.explain([TEXTS[-1]])
     assert len(e.scores) == len(e.tokens) == 14
-    package = assert_exports_the_same(run, TEXTS[:-1])
+    package = assert_exports_the_same(run, TEXTS)  # The last is longer than the model.
     assert not any(
         bytes(folder) in held for held in contents(Path(package.__file__).parent).values()
     )
-    with pytest.warns(UserWarning, match="cut after 9 words"):
-        package.explain([TEXTS[-1]])
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,10 @@ def test_explain_gives_a_line_for_each_line(command, tiny_run):
     _, printed, _ = command("explain", f"--workdir={tiny_run}", "--input=texts.txt")
     rows = [json.loads(line) for line in printed.splitlines()]
     assert [row["text"] for row in rows] == ["Lovely soup.", "", "Café\u2028bar"]
-    assert set(rows[0]) == {"text", "label", "probabilities", "tokens", "offsets", "scores", "mask"}
+    assert set(rows[0]) == {
+        *("text", "label", "probabilities", "tokens", "offsets", "scores", "mask"),
+        *("spans", "evidence", "thresholds"),
+    }
 
 
 @pytest.mark.parametrize("arguments", [["explain"], ["export", "--tsak"]])

@@ -1,10 +1,14 @@
 """An export: what it holds of a user's rows, and how it opens."""
 
 import hashlib
+import importlib.metadata
 import json
+import os
 import pickle
 import re
 import shutil
+import subprocess
+import venv
 import warnings
 from pathlib import Path
 
@@ -14,14 +18,16 @@ import pandas
 import pytest
 import tokenizers
 from conftest import ROOT, assert_same_results, contents, imported, refused, run_command
+from test_bert import saved_bert
 
 import jaxrat
+from jaxrat.core.examples import spans_of
 from jaxrat.data.text import embeddings
 from jaxrat.data.text.vocabulary import PieceVocabulary, WordVocabulary
-from jaxrat.export import privacy
 from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.package import write_package
-from jaxrat.export.privacy import names_in
+from jaxrat.run.export import export_run
+from jaxrat.run.load import load_run
 
 RELEASED = ROOT / "tests/fixtures/exports/release.zip"
 WITHHELD = ["4929111122223333", "quillon7", "Vexmoor", "ysolde", "hollowmere"]
@@ -84,26 +90,25 @@ def as_dicts(explanations):
     return [vars(explanation) for explanation in explanations]
 
 
-def test_it_holds_no_row_private_word_or_path(private_run, source_locations, monkeypatch, capsys):
+def test_it_holds_no_row_private_word_or_path(private_run, source_locations, monkeypatch):
     shared = export(private_run)
     monkeypatch.setattr("sys.dont_write_bytecode", False)
     package = imported(Path("shared"))
     assert_holds_nothing_private(private_run)
     for word in WITHHELD:  # So no search finds it either.
         assert reads_as_unknown(shared, word)
-        assert not reads_as_unknown(private_run, word)
-    assert re.search(r"6 of \d+ words may be .* of \d+ dev texts", capsys.readouterr().err)
+    assert not reads_as_unknown(shared, "stale")
+    assert_same_results(package.explain(WITHHELD), private_run.explain(WITHHELD))
     assert_same_results(package.explain(PLAIN), private_run.explain(PLAIN))
     assert_same_results(as_dicts(shared.explain(PLAIN)), private_run.explain(PLAIN))
 
 
-def test_all_words_gives_the_runs_answers_on_private_words_too(private_run):
-    shared = export(private_run, "--all_words")
-    assert_same_results(as_dicts(shared.explain(WITHHELD)), private_run.explain(WITHHELD))
+def test_all_words_lists_the_words_and_the_requirements_are_pinned(private_run):
+    export(private_run, "--all_words")
+    words = json.loads(Path("shared/vocabulary.json").read_text())["words"]
+    assert "stale" in words and not {word.lower() for word in WITHHELD} & set(words)
     assert Path("shared/requirements.txt").read_text().split() == [
-        f"jax=={jax.__version__}",
-        "flatbuffers",
-        "icu4py",
+        f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "flatbuffers", "icu4py")
     ]
 
 
@@ -111,17 +116,18 @@ def test_a_subword_vocabulary_asks_for_tokenizers():
     tokenizer = tokenizers.BertWordPieceTokenizer({"[UNK]": 0, "[CLS]": 1, "[SEP]": 2})
     function = jax.export.export(jax.jit(abs))(1)
     write_package(Path("shared"), function, PieceVocabulary(tokenizer.to_str()), {})
-    assert Path("shared/requirements.txt").read_text().split()[1:] == ["flatbuffers", "tokenizers"]
+    assert Path("shared/requirements.txt").read_text().split()[2:] == [
+        f"tokenizers=={tokenizers.__version__}"
+    ]
 
 
 def test_a_file_gives_no_word_or_vector_that_the_rows_chose(tmp_path, monkeypatch):
-    words = ["the", "soup", "was", "fine", "stale", "we", "told", "the", "brindlewort", WITHHELD[0]]
-    words += [",", "!", "and", "so", "as", "cook", "knows", *WITHHELD[1:]]
+    words = ["the", "soup", "was", "fine", "stale", "we", "told", "the", "brindlewort", "a"]
+    words += [",", "!", "and", "so", "as", "cook", "knows", *WITHHELD]
     vectors = np.random.RandomState(0).normal(size=(len(words), 4)).round(3).astype(np.float32)
     lines = (" ".join([word, *map(str, row)]) for word, row in zip(words, vectors, strict=True))
     Path("own.vec").write_text("\n".join(lines) + "\n")
-    for module in (embeddings, privacy):
-        monkeypatch.setattr(module, "COMMON_WORDS", 16)
+    monkeypatch.setattr(embeddings, "COMMON_WORDS", 16)
     model = train(tmp_path, embeddings=str(tmp_path / "own.vec"), normalize_embeddings=False)
     shared = export(model)
     assert_holds_nothing_private(model)
@@ -133,17 +139,65 @@ def test_a_file_gives_no_word_or_vector_that_the_rows_chose(tmp_path, monkeypatc
     assert_same_results(as_dicts(shared.explain(PLAIN)), model.explain(PLAIN))
 
 
-@pytest.mark.parametrize(
-    ("text", "names"),
-    [
-        ("Sadly, it was cold. Never again, said Ann McKay", {"ann", "mckay"}),
-        ("it was AWFUL, and Awful is the word. so awful", set()),
-        ("see https://intra.example/team or @ann", {"https", "intra", "example/team", "ann"}),
-        ("Die Suppe war ein Graus, und der Kellner eine Zumutung", set()),
-    ],
-)
-def test_names(text, names):
-    assert {n for n in names_in([text, "and so on and so forth"]) if len(n) > 2} == names
+@pytest.mark.parametrize("embeddings", ["random", "hf:bert"])
+def test_the_spelling_of_rare_names_and_numbers_leaves_no_trace_in_the_tables(embeddings):
+    saved_bert(Path("bert"))
+
+    def tables(folder, names, number):
+        texts = [
+            f"visit {'x' * (i % 9)} {'y' * (i // 9)} was {('fine', 'stale')[i % 2]}"
+            for i in range(60)
+        ]
+        for place, name in enumerate(names):  # Each is in four rows, and the number in all.
+            texts[4 * place : 4 * place + 4] = [f"{name} said {t}" for t in texts[4 * place :][:4]]
+        rows = [
+            {
+                "text": f"{text} {number}",
+                "label": i % 2,
+                "split": ("train", "dev", "test")[max(i // 10 - 3, 0)],
+            }
+            for i, text in enumerate(texts)
+        ]
+        options = {"embeddings": embeddings, "epochs": 1, "faithfulness_examples": 0}
+        model = jaxrat.train(task=rows, workdir=folder, method="full", quiet=True, **options)
+        export_run(model._run, Path(f"{folder}.export"))
+        files = contents(Path(f"{folder}.export"))
+        rows, values, _ = jax.device_get(model.params["ngrams"])
+        assert np.sort(rows[rows > 0]).tolist() == list(range(1, len(values)))  # With no gap.
+        return (
+            files[Path("vocabulary.json")],
+            len(files[Path("explain.jax")]),
+            rows.tobytes(),
+            values.tolist(),
+        )
+
+    one = tables("one", ["Vexmoor", "ysolde", "محمود", "film"], "555-0134-22")
+    assert one == tables("two", ["Visitwas", "quillon7", "عبدالله", "the"], "4929111122223333")
+
+
+def test_the_rare_words_of_an_earlier_releases_run_are_withheld_without_a_gap(capsys):
+    shutil.unpack_archive(ROOT / "tests/fixtures/format-2/pairs.zip")
+    [workdir] = Path("runs").iterdir()
+    run = load_run(workdir)
+    run.vocabulary._words[-1] = "ysolde"  # As if two rows had had that name.
+    assert re.match(r"1 of \d+ words may be private", export_run(run, Path("shared")))
+    digests = json.loads(Path("shared/vocabulary.json").read_text())["digests"]
+    assert None not in digests and len(digests) == len(run.vocabulary._words) - 1
+
+
+@pytest.mark.slow
+def test_an_export_runs_in_a_clean_environment_after_its_documented_install(tmp_path):
+    saved_bert(Path("bert"))
+    options = {"linear": True, "encoder": "hf:bert", "method": "hardkuma", "pretrain": 1}
+    model, texts = train(tmp_path, **options), ["The film was fine, but stale.", "味道不错"]
+    export_run(model._run, Path("shared"))
+    venv.create("clean", with_pip=True)
+    python, clean = "clean/bin/python", {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+    install = [python, "-m", "pip", "install", "--quiet", "-r", "shared/requirements.txt"]
+    subprocess.run(install, check=True, env=clean)
+    code = f"import json, shared; print(json.dumps(shared.explain({texts!a})))"
+    found = subprocess.run([python, "-c", code], check=True, env=clean, stdout=subprocess.PIPE)
+    assert_same_results(json.loads(found.stdout), model.explain(texts))
 
 
 def test_digests_find_the_rows_of_the_words():
@@ -168,6 +222,19 @@ def test_an_export_of_the_release_opens_without_running_its_python(released, cap
     model = pickle.loads(pickle.dumps(jaxrat.load(released)))
     assert isinstance(model, jaxrat.Model)
     assert model.labels == tuple(expected[0]["probabilities"])
+    for saved in expected:  # That release wrote no spans.
+        runs = spans_of(saved["mask"])
+        places = [(saved["offsets"][a][0], saved["offsets"][b - 1][1]) for a, b in runs]
+        saved |= {"evidence": None, "thresholds": {}}
+        saved["spans"] = [
+            {
+                "start": i,
+                "end": j,
+                "text": saved["text"][i:j],
+                "score": np.mean(saved["scores"][a:b]),
+            }
+            for (i, j), (a, b) in zip(places, runs, strict=True)
+        ]
     assert_same_results(expected, model.explain(texts))
     assert_same_results(expected[:2], model.explain(pandas.DataFrame({"text": texts[:2]})))
     assert model.explain([["It", "isn't", "bad."]])[0].tokens == ["It", "isn't", "bad."]

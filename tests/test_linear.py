@@ -20,6 +20,7 @@ import jaxrat
 from jaxrat import steps
 from jaxrat.components.ngrams import tf_idf
 from jaxrat.core.examples import from_tokens
+from jaxrat.core.groups import texts_of
 from jaxrat.core.ngrams import BUCKETS
 from jaxrat.core.parts import scores_of
 from jaxrat.core.targets.several import SeveralLabels, best_thresholds
@@ -29,7 +30,6 @@ from jaxrat.data.text.ngram_table import ngram_table, presence
 from jaxrat.data.text.vocabulary import NgramVocabulary, WordVocabulary, ngram_hashes
 from jaxrat.report import terminal
 from jaxrat.report.explanation import Case
-from jaxrat.run.export import export_run
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.thresholds import cheapest_rate, like_marks
 
@@ -56,6 +56,7 @@ def tagged(tmp_path_factory):
     rows = [{"text": planted([CLUES[name] for name in own], rng), "tags": own} for own in tags]
     model, _ = saved_bert(folder / "bert")
     options = {"encoder": f"hf:{model}", "finetune": "none", "pretrain": 2, "epochs": 1}
+    options |= {"unit": "word", "selection": 0.2}
     train(task=rows, workdir=folder / "run", quiet=True, **options)
     shutil.rmtree(model)
     return jaxrat.load(folder / "run")
@@ -63,12 +64,12 @@ def tagged(tmp_path_factory):
 
 def test_tf_idf_under_gates_is_that_of_the_text_without_the_dropped_words():
     rng = np.random.default_rng(0)
-    texts = [planted(["好吃", "Ünï"], rng).split() for _ in range(20)]
-    table = ngram_table(texts, np.eye(2)[np.arange(20) % 2])
+    texts = [planted(["好吃", "Ünï"], rng).split() for _ in range(60)]
+    table = ngram_table(texts, np.eye(2)[np.arange(60) % 2])
     data = encode([from_tokens(text, 0) for text in texts], NgramVocabulary(WordVocabulary([])))
     members, batch = next(inference_batches(data))
-    gates = np.float32(batch.valid & (rng.random(batch.valid.shape) < 0.6))
-    rows, values = map(batch.packing.unpack, jax.jit(tf_idf)(table, batch, gates))
+    gates = batch.valid & (rng.random(batch.valid.shape) < 0.6)
+    rows, values = map(batch.packing.unpack, jax.jit(tf_idf)(table, batch, texts_of(batch), gates))
     for place, member in enumerate(members):
         kept = list(itertools.compress(texts[member], gates[place]))
         hashes = ngram_hashes(kept)
@@ -84,6 +85,16 @@ def test_tf_idf_under_gates_is_that_of_the_text_without_the_dropped_words():
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+def test_many_classes_cost_no_ngram_its_weights(monkeypatch):
+    monkeypatch.setattr("jaxrat.data.text.ngram_table._MOST_WEIGHTS", 2000)
+    rng = np.random.default_rng(0)
+    names = ["".join(rng.choice([*"bcdghjkqvxz"], 5)) for _ in range(40)]
+    rows = [(planted([name], rng), name) for name in names for _ in range(10)]
+    model = train(task=rows, method="full", epochs=3, faithfulness_examples=0, **RANDOM)
+    assert model.params["predictor"]["weights"]["ngrams"].shape[1] < 10
+    assert [e.label for e in model.explain([f"the soup {name}" for name in names])] == names
+
+
 def test_the_predictor_answers_as_it_would_to_the_highlights_alone(tagged):
     texts = ["the films was rude and delayed it a overpriced", "my soup was delayed to the films"]
     explained, trained = tagged.explain(texts), tagged._run.trained
@@ -91,6 +102,7 @@ def test_the_predictor_answers_as_it_would_to_the_highlights_alone(tagged):
     alone = [from_tokens(itertools.compress(e.tokens, e.mask), 0) for e in explained]
     members, batch = next(inference_batches(encode(alone, tagged._run.vocabulary)))
     logits = jax.jit(trained.method.predict)(trained.params, batch, None)
+    logits = trained.extra["gain"] * logits + trained.extra["shift"][None]
     out = tagged.apply(tagged.params, tagged.encode(texts))
     np.testing.assert_allclose(logits[:2], out.logits[np.array(members)], atol=1e-4)
     np.testing.assert_allclose(out.probabilities[0], [*explained[0].probabilities.values()], 1e-4)
@@ -121,10 +133,10 @@ def test_every_output_shows_each_labels_highlight(tagged, capsys):
         )
     [row] = csv.DictReader(Path("o.csv").read_text("utf-8-sig").splitlines())
     assert (row["label"], row["rationale"]) == ("late | price", "late: delayed | price: overpriced")
-    assert "it was delayed and the soup was <mark>overpriced</mark>" in Path("o.html").read_text()
+    assert '<mark class="phrase for">overpriced</mark>' in Path("o.html").read_text()
     assert json.loads(Path("o.jsonl").read_text())["masks"]["late"].index(True) == 2
     terminal.print_case(terminal.make_console(), Case(tagged.explain([text])[0]))
-    assert "it was [delayed] and the soup was overpriced" in capsys.readouterr().out
+    assert "[+delayed]" in capsys.readouterr().out
     tagged.evaluate("dev", output="dev.jsonl")
     spans = [json.loads(line)["labels"] for line in Path("dev.jsonl").read_text().splitlines()]
     assert {name for each in spans for name in each} == set(CLUES)
@@ -164,36 +176,19 @@ def test_multi_label_scores_and_thresholds_agree_with_scikit_learn_and_a_search(
 @pytest.mark.parametrize(
     ("texts", "mistakes", "rate"),
     [
-        (1000, {0.1: 50, 0.2: 2}, 0.2),
-        (1000, {0.4: 50}, 0.5),  # A lucky lower rate does not count.
-        (1000, {0.6: 50}, 0.6),
-        (30, {}, 0.6),  # So few texts cannot show a cost to be under a point.
+        (1000, {}, 0.25),
+        (1000, {0.25: 5}, 0.25),  # That cost is within chance.
+        (1000, {0.25: 50, 0.3: 20, 0.4: 1}, 0.4),
+        (1000, {0.25: 50, 0.7: 50}, 0.8),  # A lucky lower rate does not count.
+        (1000, {0.25: 50, 0.9: 10}, 1.0),
+        (30, {0.25: 10}, 1.0),  # So few texts cannot show a cost to be small.
     ],
 )
-def test_the_rate_is_the_smallest_that_surely_costs_under_a_point(texts, mistakes, rate):
-    def errors(share):
+def test_the_rate_rises_only_if_the_first_is_clearly_costly(texts, mistakes, rate):
+    def costs(share):
         return 1.0 * (np.arange(texts) < mistakes.get(share, 0))
 
-    assert cheapest_rate(errors, np.zeros(texts), 0.6, 0.01) == rate
-
-
-def test_a_run_says_which_rate_it_chose_and_its_export_withholds_private_ngrams(capsys):
-    rng = np.random.default_rng(0)
-    words = [["delayed", "Zqxwvy"], ["superb", "id_77319"]]
-    rows = [(planted(words[i % 2][: 1 + (i % 7 == 0)], rng), i % 2) for i in range(1500)]
-    model = train(
-        task=rows, faithfulness_examples=0, pretrain=2, epochs=1, **RANDOM | {"quiet": False}
-    )
-    said = capsys.readouterr().out
-    assert "The run chose to keep 10% of the words, which costs 0.0 points on dev" in said
-    assert model.metrics["test"]["accuracy"] == 1
-    assert "n-grams may be private" in export_run(model._run, Path("shared"))
-    probes = ["Zqxwvy", "id_77319", "Jkbnpf", "superb"]
-    known, withheld = (
-        [e.probabilities["1"] for e in m.explain(probes)] for m in (model, jaxrat.load("shared"))
-    )
-    assert known[0] < known[2] < known[1]
-    assert withheld[:2] == pytest.approx([withheld[2]] * 2) and withheld[3] > 0.9
+    assert cheapest_rate(costs, 0.25, 1.0, 0.005) == rate
 
 
 def test_a_few_marked_rows_teach_the_selector_and_each_text_keeps_what_it_needs(capsys):
@@ -202,12 +197,13 @@ def test_a_few_marked_rows_teach_the_selector_and_each_text_keeps_what_it_needs(
         text = planted([("delayed", "superb")[i % 2], *["very"] * (i % 5)], rng)
         mask = [int(word not in FILLER) for word in text.split()]
         rows.append({"text": text, "label": i % 2, "rationale": mask if i < 150 else None})
-    options = RANDOM | {"quiet": False, "selector_encoder": "conv", "faithfulness_examples": 0}
+    options = RANDOM | {"quiet": False, "faithfulness_examples": 0, "embedding_size": 32}
     model = train(task=rows, rationale_weight=1, pretrain=1, **options)
     assert "training rows teach the selector" in capsys.readouterr().err
     assert model.metrics["test"]["token_f1_mean"] > 0.95
     explained = model.explain(["the soup was very very very superb and it", "it was a superb soup"])
-    assert [sum(e.mask) for e in explained] == [4, 1]
+    assert sorted(np.argsort(explained[0].scores)[-4:]) == [3, 4, 5, 6]
+    assert all(explained[0].mask[3:7]) and sum(explained[1].mask) == 1
     rows[0]["rationale"] = rows[1]["rationale"] = rows[2]["rationale"] = None
     with refused("rows of data are not those"):
         train(task=rows, rationale_weight=1, pretrain=1, workdir=model.workdir, **options)

@@ -224,25 +224,54 @@ def test_the_language_chooses_the_model(text, model):
     assert settings(rows, method="a2r")[0].run.embeddings == model
 
 
-def test_a_flag_changes_the_recipe_only_if_it_must():
-    rows = [(f"the soup and my tea {i}", i % 2) for i in range(40)]
+def test_only_the_method_the_encoder_and_linear_choose_the_model():
+    rows = [(f"the soup was cold, and my tea came at {i}", i % 2) for i in range(40)]
 
     def recipe(**options):
-        method = settings(rows, **options)[0].method
-        return method.linear, method.encoder, method.finetune if method.pretrained() else None
+        run, method = settings(rows, **options)[0]
+        return run.linear, method.encoder, method.finetune if method.pretrained() else None
 
-    for options in ({}, {"epochs": 9, "hidden_size": 8}, {"selection": 0.2}, {"method": "full"}):
+    for options in (
+        *({}, {"epochs": 9, "hidden_size": 8}, {"selection": 0.2}, {"label_type": "number"}),
+        *({"method": "full"}, {"method": "full", "clip_norm": 5.0}, {"unit": "sentence"}),
+    ):
         assert recipe(**options) == (True, ENGLISH, "none")
-    assert recipe(embeddings="random") == (True, "conv", None)
+    assert recipe(embeddings="random") == (True, None, None)
     assert recipe(encoder="hf:x", finetune="none") == (True, "hf:x", "none")
     assert recipe(encoder="hf:x") == (False, "hf:x", "all")
-    assert recipe(finetune=2) == (False, ENGLISH, "2")
-    for options in ({"linear": False}, {"mitigation": "pretrain"}, {"train_embeddings": True}):
-        assert recipe(**options) == (False, "lstm", None)
-    assert recipe(method="full", hidden_size=8) == (False, "lstm", None)
-    assert recipe(label_type="number") == (False, "lstm", None)
-    assert settings(rows)[0].method.selection_cost == 0.01
-    assert settings(rows, selection=0.2)[0].method.selection_cost == 0
+    assert recipe(linear=False) == recipe(encoder="lstm") == (False, "lstm", None)
+    for name, value in {"budget": "text", "calibrate": False, "train_embeddings": True}.items():
+        with refused(f"--{name} .* --nolinear"):
+            recipe(**{name: value})
+    with refused("--hidden_size only acts with --nolinear"):
+        recipe(method="full", hidden_size=8)
+    with refused("--finetune=2 needs --encoder"):
+        recipe(finetune=2)
+    with refused("--vote_weight only acts with --linear"):
+        recipe(linear=False, vote_weight=1.0)
+
+
+def test_a_share_that_phrases_cannot_meet_keeps_words():
+    rows = [(f"the soup was cold, and my tea came at {i}", i % 2) for i in range(40)]
+    chosen, most, few = (settings(rows, selection=share)[0].method for share in (None, 0.6, 0.2))
+    assert (chosen.unit, most.unit, few.unit) == ("phrase", "phrase", "word")
+    assert (chosen.promised_rate(), most.promised_rate()) == (None, 0.6)
+
+
+def test_built_in_tasks_get_the_unit_that_their_texts_and_share_need():
+    units = [
+        resolve({"linear": True, **options}).method.unit
+        for options in ({"task": "sst"}, {"task": "sst", "selection": 0.2}, {"task": "beer"})
+    ]
+    assert units == ["phrase", "word", "sentence"]
+
+
+@pytest.mark.parametrize("named", [{}, {"rationale_column": "rationale"}])
+def test_gold_rationales_may_be_in_the_test_file_alone(named):
+    rows = [{"text": f"the soup was cold {i}", "label": i % 2} for i in range(40)]
+    test = [{"text": "my tea was fine", "label": 1, "rationale": "[[11, 15]]"}]
+    _, corpus, _ = read_own(*set_aside({"task": rows, "test_file": test, **named}))
+    assert corpus.splits["test"][0].rationale == (False, False, False, True)
 
 
 def test_too_much_text_for_the_encoder_gets_its_word_vectors(monkeypatch):

@@ -1,15 +1,21 @@
 """Calibration, and the scores and intervals that tell whether to believe a probability."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from conftest import shared
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 from scipy.stats import binomtest
-from sklearn.metrics import log_loss, precision_recall_fscore_support, roc_auc_score
+from sklearn.metrics import f1_score, log_loss, precision_recall_fscore_support, roc_auc_score
+from texts import random_texts
 
 import jaxrat
 from jaxrat.core.parts import scores_of
-from jaxrat.core.targets import calibration, classes, ratings
+from jaxrat.core.targets import SeveralLabels, calibration, classes, rare_classes, ratings
+from jaxrat.evaluation.eraser import class_records
+from jaxrat.evaluation.faithfulness import faithfulness_scores
+from jaxrat.evaluation.inference import Prediction
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 
@@ -83,14 +89,83 @@ def test_the_other_intervals_cover_the_truth_about_as_often_as_they_say():
     assert np.mean(covered, 0) == pytest.approx([0.95, 0.95], abs=0.025)
 
 
-def test_under_balance_the_dev_loss_counts_classes_alike_and_offsets_undo_a_drift():
+def test_under_balance_the_dev_loss_counts_classes_alike():
     shares = [0.85, 0.1, 0.05]
     labels, logits = drawn(np.random.default_rng(0), shares, 20_000, 1.0)
-    target, drift = classes.Classes(balanced=True), 0.6 * np.log(shares)
+    target = classes.Classes(balanced=True)
     expected = log_loss(labels, softmax(logits, -1), sample_weight=1 / np.take(shares, labels))
     assert scores_of(target.epoch_measures(labels, logits))["loss"] == pytest.approx(expected)
-    offsets = target.offsets(logits + drift, labels, labels)
-    assert offsets == pytest.approx(drift.mean() - drift, abs=0.06)
+
+
+def calibrated(shares, texts, signal, seed=0, **fields):
+    """A balanced target that is fitted on so many texts, and new labels and logits for it."""
+    rng, target = np.random.default_rng(seed), classes.Classes("abc"[: len(shares)], balanced=True)
+    labels, logits = drawn(rng, shares, texts, signal)
+    target = dataclasses.replace(target, **{"uneven": True} | fields)
+    found = target.fit_calibration(3 * logits, labels, labels)
+    labels, logits = drawn(rng, shares, 2000, signal)
+    return dataclasses.replace(target, calibration=found), labels, 3 * logits
+
+
+def test_under_balance_the_label_is_nearly_always_the_likeliest_class():
+    runs = [calibrated((0.6, 0.25, 0.15), 400, 1.6, seed) for seed in range(20)]
+    unmoved = [(target, logits) for target, _, logits in runs if not target.thresholds()]
+    assert len(unmoved) >= 18
+    for target, logits in unmoved:
+        likeliest = target.calibration.log_probabilities(logits).argmax(-1)
+        assert target.predicted(logits).tolist() == likeliest.tolist() != logits.argmax(-1).tolist()
+
+
+def test_a_rare_class_gets_a_lower_threshold_that_gives_its_label():
+    target, labels, logits = calibrated((0.97, 0.03), 2000, 1.0)
+    thresholds = np.array(list(target.thresholds().values()))
+    assert thresholds.sum() == pytest.approx(1) and thresholds[1] < 0.35
+    p, given = np.exp(target.calibration.log_probabilities(logits)), target.predicted(logits)
+    assert given.tolist() == (p / thresholds).argmax(-1).tolist()
+    assert f1_score(labels, given) > f1_score(labels, p.argmax(-1)) + 0.1
+
+
+@pytest.mark.parametrize("fields", [{"uneven": False}, {"uneven": False, "balanced": False}])
+def test_other_runs_give_the_largest_logit_and_say_if_that_needs_thresholds(fields):
+    target, _, logits = calibrated((0.8, 0.2), 1000, 1.0, **fields)
+    assert target.predicted(logits).tolist() == logits.argmax(-1).tolist()
+    expected = {"a": 0.8, "b": 0.2} if target.balanced else {}
+    assert target.thresholds() == pytest.approx(expected, abs=0.05)
+
+
+def test_several_labels_always_have_thresholds_and_ratings_never():
+    found = calibration.Calibration(2.0, [0.5, -1.0], [0.0, 1.0])
+    thresholds = SeveralLabels("ab", calibration=found).thresholds()
+    assert thresholds == pytest.approx({"a": expit(0.5), "b": expit(1.0)})
+    assert ratings.Ratings().thresholds() == {}
+
+
+def test_the_errors_of_macro_f1_have_its_mean_and_its_spread():
+    rng, scores, estimates = np.random.default_rng(0), [], []
+    for _ in range(300):
+        labels = rng.choice(3, 500, p=[0.8, 0.15, 0.05])
+        given = np.where(rng.random(500) < 0.7, labels, rng.choice(3, 500))
+        errors = rare_classes.macro_f1_errors(labels, given)
+        scores.append(1 - errors.mean())
+        estimates.append(errors.std() / np.sqrt(500))
+    assert scores[-1] == pytest.approx(f1_score(labels, given, average="macro"))
+    assert np.mean(estimates) == pytest.approx(np.std(scores), rel=0.1)
+
+
+def test_faithfulness_and_erasers_file_follow_the_label_that_users_get():
+    """Each word adds 1 to the second logit, but that class's threshold is higher still."""
+
+    def predict(data):
+        return [
+            Prediction(np.array([0.0, n]), *[1.0 * (np.arange(n) < 2)] * 2) for n in data.lengths
+        ]
+
+    data, moved = random_texts([4]), calibration.Calibration(thresholds=[0.0, 5.0])
+    [record] = class_records(predict(data), "ab", data, predict, moved)
+    assert record["classification"] == "a"
+    assert record["classification_scores"]["a"] == pytest.approx(expit(1))
+    found = faithfulness_scores(data, predict(data), predict, moved)
+    assert found["comprehensiveness"] == pytest.approx(expit(1) - expit(3))
 
 
 def test_the_linear_recipe_finds_a_rare_class_in_new_texts():
@@ -99,16 +174,18 @@ def test_the_linear_recipe_finds_a_rare_class_in_new_texts():
 
     def rows(common, rare):
         labels = ["common"] * common + ["rare"] * rare
-        clues = [["odd"] * (rng.random() < (0.7 if x == "rare" else 0.3)) for x in labels]
+        clues = [["odd"] * (rng.random() < (0.85 if x == "rare" else 0.15)) for x in labels]
         return [" ".join([*rng.choice(words, 20), *clue]) for clue in clues], labels
 
     options = {"embeddings": "random", "embedding_size": 4, "faithfulness_examples": 0}
     model = jaxrat.train(task=rows(1300, 200), method="full", quiet=True, **options)
     texts, labels = rows(300, 300)
-    _, recalls, *_ = precision_recall_fscore_support(
-        labels, [e.label for e in model.explain(texts)]
+    found = model.explain(texts)
+    likeliest = [max(e.probabilities, key=e.probabilities.get) for e in found]
+    given, otherwise = (
+        f1_score(labels, each, pos_label="rare") for each in ([e.label for e in found], likeliest)
     )
-    assert min(recalls) > 0.5  # The clue alone gives 0.7 for each.
+    assert given > otherwise + 0.2
 
 
 def test_a_balanced_run_gives_probabilities_for_the_files_own_mix(capsys):
@@ -123,7 +200,8 @@ def test_a_balanced_run_gives_probabilities_for_the_files_own_mix(capsys):
     assert found[0].probabilities["returned"] == pytest.approx(0.4, abs=0.15)
     assert found[0].label == "returned" and test["recall[returned]"] == 1
     assert test["log_loss"] < 0.7 * test["log_loss_constant"]
-    assert "Test balanced accuracy is 0.9" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "Test accuracy is 0.8" in said and "(threshold 0.2" in said
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from saved_runs import (
     FIRST_FORMAT,
     FIXTURES,
     PAIRS,
+    RELEASED_FORMAT,
     TEXTS,
     assert_applies_as_it_explains,
 )
@@ -25,13 +26,15 @@ from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import from_flat
 from jaxrat.core.targets.calibration import Calibration
 from jaxrat.run.export import export_run
-from jaxrat.run.folder import FORMAT_VERSION, Manifest, RunFolder
+from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.run.load import load_run
 from jaxrat.run.resume import former_defaults
 from jaxrat.training.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 ARCHIVES = sorted(f"{path.parent.name}/{path.stem}" for path in FIXTURES.glob("format-*/*.zip"))
+
+EXPORTS = [name for name in ARCHIVES if name >= "format-2" and name.partition("/")[2] in EXPORTED]
 
 
 def unpacked(name):
@@ -54,7 +57,7 @@ def assert_scores_as_saved(found, saved):
 
 def test_every_format_has_its_runs():
     for family in FAMILIES:
-        for version in range(FIRST_FORMAT.get(family, 1), FORMAT_VERSION + 1):
+        for version in range(FIRST_FORMAT.get(family, 1), RELEASED_FORMAT + 1):
             assert f"format-{version}/{family}" in ARCHIVES
 
 
@@ -69,9 +72,9 @@ def test_a_saved_run_opens_whole_from_its_folder_alone(name):
         assert_scores_as_saved(model.evaluate("test"), model.metrics["test"])
 
 
-@pytest.mark.parametrize("family", EXPORTED)
-def test_a_saved_export_explains_as_its_run_did(family):
-    saved = unpacked(f"format-2/{family}")
+@pytest.mark.parametrize("name", EXPORTS)
+def test_a_saved_export_explains_as_its_run_did(name):
+    saved, family = unpacked(name), name.partition("/")[2]
     shutil.rmtree("runs")
     box = {"black_box": "box"} if family == "l2x" else {}
     assert_explains_as_saved(jaxrat.load("export", **box), saved["explained"])
@@ -116,9 +119,34 @@ def chosen(monkeypatch):
 def test_the_command_that_started_a_run_finds_it_and_its_settings(name, chosen):
     saved = unpacked(name)
     theirs = RunFolder(Path(saved["workdir"])).read_manifest().config
+    if theirs.retired:  # The next test has those.
+        assert chosen(**saved["options"], seed=1)[0] != saved["workdir"]
+        return
     workdir, settings = chosen(**saved["options"])
     assert workdir == saved["workdir"] and theirs.in_effect().items() <= settings.items()
     assert chosen(**saved["options"], seed=1)[0] != workdir
+
+
+@pytest.mark.parametrize("family", ["linear", "linear_full", "several_labels"])
+def test_the_linear_recipe_of_format_2_opens_with_one_warning_and_trains_no_more(family):
+    saved = unpacked(f"format-2/{family}")
+    workdir, before = Path(saved["workdir"]), contents(Path("runs"))
+    for opened in (
+        lambda: jaxrat.load("export"),
+        lambda: jaxrat.load(workdir),
+        lambda: jaxrat.train(**saved["options"]),
+    ):
+        with pytest.warns(jaxrat.JaxratWarning, match="Train it again") as warned:
+            model = opened()
+        assert len(warned) == 1
+    assert model.workdir == workdir and contents(Path("runs")) == before
+    with refused("can give away names and numbers"):
+        export_run(model._run, Path("again"))
+    with refused("with other settings or rows"):
+        jaxrat.train(**saved["options"] | {"epochs": 2, "workdir": workdir})
+    (workdir / "metrics.json").unlink()
+    with refused("has not finished and cannot resume"):
+        jaxrat.train(**saved["options"])
 
 
 @pytest.mark.parametrize(
@@ -156,7 +184,7 @@ def test_a_flag_that_has_become_the_default_does_not_take_an_older_runs_folder(c
     assert chosen(**options, mitigation="pretrain")[0] != today.as_posix()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1, 3])  # Format 2's is of its linear recipe.
 def test_an_unfinished_run_is_finished_as_it_would_have_been(version):
     saved = unpacked(f"format-{version}/unfinished")
     model = jaxrat.train(quiet=True, audit=False, **saved["options"])
@@ -177,7 +205,7 @@ def test_a_run_that_was_trained_under_brackets_opens():
     assert checkpoints.read(checkpoints.best)["step"] == checkpoints.best.step
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1, 3])
 def test_a_path_is_the_same_setting_however_it_is_spelt(version, chosen):
     saved = unpacked(f"format-{version}/own_file")
     Path("link.csv").symlink_to("uneven.csv")
@@ -189,7 +217,7 @@ def test_a_path_is_the_same_setting_however_it_is_spelt(version, chosen):
         chosen(**saved["options"] | {"task": "runs/uneven.csv", "workdir": saved["workdir"]})
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, RELEASED_FORMAT + 1))
 def test_no_output_replaces_what_a_saved_run_read(version, tmp_path):
     workdir = tmp_path / unpacked(f"format-{version}/own_file")["workdir"]
     (tmp_path / "elsewhere").mkdir()

@@ -27,6 +27,7 @@ LAYERS = """
     report training export
     evaluation
     config
+    formats
     methods steps
     families
     nets

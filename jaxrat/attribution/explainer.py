@@ -16,7 +16,7 @@ from jaxrat.core.targets.base import NamedLabel
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export.spans import kept_runs, scored_spans
 from jaxrat.metrics import top_share
-from jaxrat.report.explanation import SignedExplanation
+from jaxrat.report.explanation import SignedExplanation, Span
 
 METHODS: dict[str, Callable[[Any, Sequence[Question]], list[Any]]] = {
     "gate_path": gradients.gate_path,
@@ -126,6 +126,7 @@ class Explainer:
         masks = {k: top_share(each.scores, self.selection).tolist() for k, each in found.items()}
         several = model.label_type == "multi"
         sides = [place >= len(words.spans[0]) for place in range(len(offsets))]
+        spans = scored_spans(text, offsets, kept_runs(masks[target], sides), scores, np.sum)
         return SignedExplanation(
             text=text,
             label=label,
@@ -134,7 +135,7 @@ class Explainer:
             offsets=offsets,
             scores=scores.tolist(),
             mask=masks[target],
-            spans=scored_spans(text, offsets, kept_runs(masks[target], sides), scores, np.sum),
+            spans=list(map(Span, spans)),
             target=model.labels[target],
             truncated=words.truncated,
             boundary=len(words.spans[0]) if words.sides[1:] else None,

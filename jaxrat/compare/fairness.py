@@ -49,9 +49,13 @@ def described(recipes: Sequence[Settings]) -> str:
     >>> warm = {"encoder": "gru", "hidden_size": 8, "epochs": 3, "warm_start": 2}
     >>> described([warm, {"epochs": 4}])
     'gru of 8, 4 to 5 epochs'
+    >>> described([{"linear": True, "encoder": None, "hidden_size": 8, "epochs": 1}])
+    'a linear predictor over word vectors and n-grams, 1 epoch'
     """
 
     def network(settings: Settings) -> str:
+        if settings.get("linear"):
+            return f"a linear predictor over {settings['encoder'] or 'word vectors'} and n-grams"
         size = f" of {settings['hidden_size']}" if "hidden_size" in settings else ""
         return f"{settings['encoder']}{size}"
 

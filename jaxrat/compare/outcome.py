@@ -14,6 +14,7 @@ from jaxrat.core.examples import fixed_sample, labels_of
 from jaxrat.core.parts import Parts, scores_of
 from jaxrat.data.tasks import split_of
 from jaxrat.evaluation.audit.references import constant_answer
+from jaxrat.evaluation.inference import logits_of
 from jaxrat.report.explanation import EXPLANATIONS, Case
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import LoadedRun
@@ -71,7 +72,7 @@ def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
         names=np.array(names),
         sizes=np.array([len(prediction.mask) for prediction in predictions]),
         masks=np.concatenate([prediction.mask for prediction in predictions]),
-        predicted=np.array([prediction.label for prediction in predictions]),
+        predicted=run.target.as_classes(labels, run.target.predicted(logits_of(predictions)))[2],
         cases=list(map(run.case, shown, run.predict(shown))),
         marking=run.marking,
         data_notes=list(corpus.notes),

@@ -9,19 +9,19 @@ from jaxrat.config.settings import RunConfig, all_options, among, fields_of, fro
 from jaxrat.core.method import Recipe
 from jaxrat.core.options import checked
 from jaxrat.data.datasets.beer import RATING_RATES
-from jaxrat.data.input_kinds import TEXTS
 from jaxrat.data.own import Profile
-from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, TASK_NAMES
+from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, TASK_NAMES, Task
 from jaxrat.errors import JaxratError
 from jaxrat.families.presets import (
     CUTTING,
     FINE_TUNING,
     FROZEN_ENCODER,
     LINEAR,
+    LONG_PASSAGES,
     MARKED,
     QUICK_SCORES,
 )
-from jaxrat.methods import ALIASES, FITTING, LINEAR_METHODS
+from jaxrat.methods import ALIASES, FITTING
 from jaxrat.pretrained.weights import learning_rate, read_architecture
 
 Layers = dict[str, Mapping[str, Any]]
@@ -29,33 +29,27 @@ Layers = dict[str, Mapping[str, Any]]
 _FEW_ROWS, _MOST_ROWS_SEEN = 1000, 500_000
 _OF_BUDGET = ("budget", "calibrate", "relative", "keep_one", "unit", "match_marks")
 _SITUATIONS = {"default", "paper", "word", "sentence", "pretrained", *FITTING, *RATING_RATES}
+_SITUATIONS -= {"linear"}
 
 
 def layers_of(options: Mapping[str, Any], profile: Profile) -> Layers:
     """All that replaces the options' declared defaults, by where it comes from. Later ones win.
 
-    A task that prefers the linear recipe gets it, unless an option only suits the networks.
+    A task that prefers the linear recipes gets them, unless it is asked for a network by name.
     """
     given, run = dict(options), RunConfig(**among(RunConfig, options))
     if run.task is None:
         raise JaxratError(f"`task` is missing. It must be {TASK_NAMES.words}.")
     if "method" in given:
         given["method"] = ALIASES.get(run.method, run.method)
-    if given.get("linear") and run.source.kind == "ratings":
-        # The words that support an answer, read alone, overshoot it.
-        raise JaxratError("`linear` predicts classes or labels, and not ratings. Leave it out.")
-    if given.get("linear") and run.method in LINEAR_METHODS and run.source.input_kind is TEXTS:
-        return _layers(given, run, profile, linear=True)
-    usual = _layers(given, run, profile, linear=False)
+    return _layers(given, run, profile, _is_linear(given, run))
+
+
+def _is_linear(given: Mapping[str, Any], run: RunConfig) -> bool:
+    if "linear" in given or not (run.has_linear_recipe and run.source.linear):
+        return run.linear and run.has_linear_recipe
     frozen = str(given.get("finetune")) in ("none", "0")
-    prefers = run.source.linear and run.method in LINEAR_METHODS and run.preset == "default"
-    if prefers and "linear" not in given and (frozen or "encoder" not in given):
-        with contextlib.suppress(JaxratError):
-            linear = _layers(given, run, profile, linear=True)
-            idle, otherwise = (from_flat(merged(x)).unused_options() for x in (linear, usual))
-            if not given.keys() & idle.keys() - otherwise.keys():
-                return linear
-    return usual
+    return run.preset == "default" and (frozen or "encoder" not in given)
 
 
 def _layers(given: dict[str, Any], run: RunConfig, profile: Profile, linear: bool) -> Layers:
@@ -75,7 +69,7 @@ def _layers(given: dict[str, Any], run: RunConfig, profile: Profile, linear: boo
     )
     pretrained = str(encoder).startswith("hf:")
     if linear:
-        layers["the linear recipe"] = _linear(method, given, profile.rows)
+        layers["the linear recipe"] = _linear(method, given, profile if run.own else _like(task))
     else:
         situation = [run.preset, run.task, profile.like or task.like, task.kind, run.aspect]
         situation += ["pretrained"] * pretrained
@@ -109,18 +103,31 @@ def _layers(given: dict[str, Any], run: RunConfig, profile: Profile, linear: boo
     return layers | {"you": given}
 
 
-def _linear(method: str, given: Mapping[str, Any], rows: int) -> dict[str, Any]:
+def _like(task: Task) -> Profile:
+    """The profile of a built-in task, with the rough shares that one unit of a text makes up."""
+    shares = {"phrase": 0.06, "sentence": 0.1} if task.long else {"phrase": 0.45}
+    return Profile(long=task.long, least_shares=shares)
+
+
+def _linear(method: str, given: Mapping[str, Any], profile: Profile) -> dict[str, Any]:
     layer: dict[str, Any] = dict(LINEAR)
-    if rows:  # Few rows get small batches and more epochs, for enough steps. Very many get fewer.
+    if rows := profile.rows:
+        # Few rows get small batches and more epochs, for enough steps. Very many get fewer.
         layer["batch_size"] = min(max(rows // 50, 8), layer["batch_size"])
-        epochs = layer["pretrain"] * (2 if rows < _FEW_ROWS else 1)
-        layer["pretrain"] = min(max(_MOST_ROWS_SEEN // rows, 2), epochs)
+        for name in ("pretrain", "epochs"):
+            epochs = layer[name] * (2 if rows < _FEW_ROWS else 1)
+            layer[name] = min(max(_MOST_ROWS_SEEN // rows, 2), epochs)
     if method == "full":
-        layer["epochs"] = layer["pretrain"]
-    elif given.get("rationale_weight"):
+        return layer | {"epochs": layer["pretrain"]}
+    layer |= LONG_PASSAGES if profile.long else {}
+    if given.get("rationale_weight"):
         layer |= MARKED
-    elif "selection" not in given:
-        layer |= {"selection": 0.6, "selection_cost": 0.01}
+    if "selection" not in given:
+        return layer | {"selection": 1.0, "selection_cost": 0.005}
+    # Every text keeps a unit, so a share that is smaller than that needs a smaller unit.
+    share = checked(all_options()["selection"], given["selection"])
+    if share < profile.least_shares.get(layer.get("unit", "phrase"), 0):
+        layer["unit"] = "phrase" if share >= profile.least_shares["phrase"] else "word"
     return layer
 
 
@@ -165,8 +172,10 @@ def _own_vectors(encoder: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     own = {"embeddings": encoder, "normalize_embeddings": False, "principal_components": 0}
     for name, value in own.items():
         if given.get(name, value) != value:
+            reader = f"`encoder={encoder!r}`" if "encoder" in given else "The default encoder"
+            instead = "" if "encoder" in given else ", or give `linear=False` for another model"
             raise JaxratError(
-                f"`encoder={encoder!r}` needs its own word vectors, unchanged. Leave out `{name}`."
+                f"{reader} needs its own word vectors, unchanged. Leave out `{name}`{instead}."
             )
     return own
 

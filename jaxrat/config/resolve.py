@@ -1,6 +1,6 @@
 """From what a user asked for to every setting of a run, and to the name of its folder."""
 
-import contextlib
+import dataclasses
 import difflib
 import hashlib
 import json
@@ -26,14 +26,14 @@ def resolve(options: Mapping[str, Any], profile: Profile | None = None) -> Confi
     _refuse_ignored(given, config)
     if config.run.source.kind == "ratings" and given.get("mitigation") == "weight":
         raise JaxratError("`mitigation='weight'` needs classes. On ratings, use pretrain.")
-    if config.run.source.kind == "labels" and not config.method.linear:
-        unfit = (
-            f"`{name}`" for name in given if _linear_without(name, given, profile or Profile())
-        )
+    if config.run.source.kind == "labels" and not config.run.linear:
+        unfit = next(name for name in ("linear", "encoder", "preset") if name in given)
         raise JaxratError(
             "Several labels a text need the linear recipe, whose encoder is frozen. Leave out "
-            f"{next(unfit, 'the options that only other networks use')}."
+            f"`{unfit}`."
         )
+    if config.run.linear and config.run.preset == "paper":
+        raise JaxratError("`linear` is in no paper. Leave out `preset`, or `linear`.")
     return config
 
 
@@ -53,11 +53,16 @@ def default_workdir(
     `data` tells apart those that have no name. `given` are the options that led to `config`.
     """
     in_effect, run, recipe = config.in_effect(), config.run, {}
+    apart: dict[str, Any] = {}
     # Where a flag may choose the recipe, the name follows from the flag and not from all it brings.
     if given is not None and "linear" in in_effect and run.source.linear:
         recipe = {"linear": False}
-        config = layered({**given, **recipe}, profile or Profile())
-        data += str(given.get("linear", ""))
+        apart = {name: in_effect[name] for name in given if _only_for_phrases(name, given[name])}
+        shared = {name: value for name, value in given.items() if name not in apart}
+        config = layered(shared | recipe, profile or Profile())
+        # On ratings, `linear=False` keeps the name that it had while it was their default.
+        if given.get("linear") or run.source.kind != "ratings":
+            data += str(given.get("linear", ""))
     named = {key: value for key, value in in_effect.items() if key in ("task", "aspect")}
     named, found = {"method": run.method, **named}, profile.found if profile else {}
     usual = layered({**named, "kind": run.kind, **found, **recipe}, profile or Profile()).flat()
@@ -65,17 +70,15 @@ def default_workdir(
         named["task"] = Path(run.task).name.partition(".")[0][:60]
     name = re.sub(r"[^\w-]", "_", "-".join(named.values()))
     # Only the changes count, so that an option added later renames no folder.
-    if changes := sorted(config.flat().items() - usual.items()) + [("data", data)] * bool(data):
+    if changes := sorted((config.flat() | apart).items() - usual.items()) + [("data", data)] * bool(
+        data
+    ):
         name += "-" + hashlib.sha256(json.dumps(changes).encode()).hexdigest()[:6]
     return Path("runs", name)
 
 
-def _linear_without(name: str, given: Mapping[str, Any], profile: Profile) -> bool:
-    with contextlib.suppress(JaxratError):
-        return bool(
-            layered({k: v for k, v in given.items() if k != name}, profile).flat().get("linear")
-        )
-    return False
+def _only_for_phrases(name: str, value: Any) -> bool:
+    return name in ("selection_cost", "vote_weight") or (name, value) == ("unit", "phrase")
 
 
 def _refuse_ignored(given: Mapping[str, Any], config: Config) -> None:
@@ -86,7 +89,14 @@ def _refuse_ignored(given: Mapping[str, Any], config: Config) -> None:
             hint = f" Did you mean `{close[0]}`?" if close else ""
             raise JaxratError(f"There is no option `{name}`.{hint}")
         if name not in used:
-            method, task = config.run.method, config.run.task
+            method, task, linear = config.run.method, config.run.task, config.run.linear
+            if config.run.has_linear_recipe:
+                other = dataclasses.replace(config.run, linear=not linear).recipe
+                if name in fields_of(other.config):
+                    raise JaxratError(
+                        f"`{name}` only acts with `linear={not linear}`, which trains another "
+                        "model. Give that too, or leave it out."
+                    )
             where = f" on {task}" if name in _options_of(method) else ""
             raise JaxratError(f"`method={method!r}` does not use `{name}`{where}. Leave it out.")
         if name in unused:

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 from jaxrat.core.examples import Corpus
 from jaxrat.core.method import Recipe
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, SEED, one_of, option
+from jaxrat.data.input_kinds import TEXTS
 from jaxrat.data.tasks import CLASSIFIES_TEXTS, DataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.families.posthoc import PosthocConfig, is_function
 from jaxrat.families.selection import RationaleConfig
 from jaxrat.families.training import TrainingConfig
-from jaxrat.methods import ALIASES, FITTING, method_names
+from jaxrat.formats import linear_2
+from jaxrat.methods import ALIASES, FITTING, LINEAR_METHODS, method_names
+from jaxrat.methods.linear.phrases import PhraseConfig
 
 _OF_WORD_VECTORS = (
     *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets"),
@@ -28,6 +31,12 @@ class RunConfig(DataConfig):
     method: str = option("hardkuma", "The method to train. On images it is l2x.")
     preset: str = option(
         "default", "`paper` takes the defaults from the paper.", one_of(["default", "paper"])
+    )
+    linear: bool = option(
+        False,
+        "Whether hardkuma is the phrase recipe, and full its linear predictor on whole texts. Both "
+        "are ours, and the default on your own texts.",
+        before=False,
     )
     seed: int = option(
         0,
@@ -67,6 +76,8 @@ class RunConfig(DataConfig):
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
+        if not self.has_linear_recipe:
+            unused["linear"] = f"a `method` of {' or '.join(LINEAR_METHODS)}, on single texts"
         if self.embeddings.startswith("hf:"):
             unused["unknown_buckets"] = "`embeddings` of whole words"
         if not self.source.classifies_texts or self.source.prepare:
@@ -74,8 +85,20 @@ class RunConfig(DataConfig):
         return unused
 
     @property
+    def balanced(self) -> bool:
+        """Repeating a rare class's texts would only teach a linear predictor those texts."""
+        return self.source.balanced or (self.balance and not self.linear)
+
+    @property
+    def has_linear_recipe(self) -> bool:
+        plain_texts = self.source.input_kind is TEXTS and not self.source.prepare
+        return plain_texts and self.method in LINEAR_METHODS
+
+    @property
     def recipe(self) -> Recipe:
-        """The method's, for this kind of task."""
+        """The method's recipe for this kind of task."""
+        if self.linear and self.has_linear_recipe:
+            return LINEAR_METHODS[self.method]
         kind = self.source.kind
         fitting = FITTING.get(self.task, FITTING[kind])
         if (name := ALIASES.get(self.method, self.method)) not in fitting:
@@ -91,6 +114,12 @@ class RunConfig(DataConfig):
         return fitting[name]
 
 
+class _LinearRunOfFormat2(RunConfig):
+    @property
+    def recipe(self) -> Recipe:
+        return linear_2.RECIPES[self.method]
+
+
 class Config(NamedTuple):
     run: RunConfig
     method: Any
@@ -102,7 +131,17 @@ class Config(NamedTuple):
     @property
     def selects(self) -> bool:
         """Whether the predictor sees only what a selector keeps."""
-        return isinstance(self.method, RationaleConfig)
+        return isinstance(self.method, RationaleConfig | PhraseConfig)
+
+    @property
+    def gives_evidence(self) -> bool:
+        """Whether the answer is a sum of the kept phrases' votes."""
+        return isinstance(self.method, PhraseConfig)
+
+    @property
+    def retired(self) -> bool:
+        """Whether it is a saved run of a recipe that can no longer train."""
+        return isinstance(self.run, _LinearRunOfFormat2)
 
     @property
     def learns(self) -> bool:
@@ -173,7 +212,8 @@ def from_saved(saved: Mapping[str, Any]) -> Config:
             raise KeyError(lacking[0])
         return cls(**values)
 
-    run = built(RunConfig)
+    retired = saved.get("linear") and saved["format_version"] == 2
+    run = built(_LinearRunOfFormat2 if retired else RunConfig)
     return Config(run, built(run.recipe.config))
 
 

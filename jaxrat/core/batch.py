@@ -43,6 +43,8 @@ class Packing(NamedTuple):
 class Batch(NamedTuple):
     """`ids` are rows of the embedding table, and `sentences` numbers each word's, from 0.
 
+    Under a linear predictor, `sentences` numbers its passages instead.
+
     `real` is false for texts that only fill the shape. A pair is one text, whose premise is
     sentence 0 and whose hypothesis is sentence 1. An image is a text whose units are pixels.
 

@@ -41,7 +41,7 @@ class Problem(NamedTuple):
 
     The table of word vectors has `rows`, and its entries a `deviation`. `shares` are those of the
     classes in training. `image` is the height, width and channels, if the units are pixels.
-    `ngrams` is the number of rows in any table of n-grams.
+    `ngrams` is the shape of the weights for any table of n-grams.
     """
 
     logits: int
@@ -52,7 +52,7 @@ class Problem(NamedTuple):
     pretrained: Architecture | None = None
     image: tuple[int, int, int] | None = None
     shares: tuple[float, ...] = ()
-    ngrams: int = 0
+    ngrams: tuple[int, int] = (0, 0)
     target: Target = Classes()
 
 
@@ -95,7 +95,7 @@ class Output(NamedTuple):
 
 
 class VotedOutput(NamedTuple):
-    """An `Output` with several labels a text. `votes` are what each unit adds to each logit."""
+    """An `Output` of a linear predictor. `votes` are what each unit adds to each logit."""
 
     logits: Float[Array, "texts classes"]
     gates: Float[Array, "texts units"]
@@ -129,8 +129,7 @@ class Stage(NamedTuple):
 
     A stage that trains the predictor on fixed gates gives them as `pretraining_gates`. It is
     scored on dev under them, and its last epoch counts as its best, as it does with `last`.
-    With `by_loss`, the best is the one with the lowest dev loss. `offset` adds a number to each
-    logit for good. If classes are balanced, dev chooses those numbers after each epoch.
+    With `by_loss`, the best is the one with the lowest dev loss.
     """
 
     name: str
@@ -142,19 +141,19 @@ class Stage(NamedTuple):
     pretraining_gates: Callable[[Batch], Float[Array, "texts units"] | None] | None = None
     last: bool = False
     by_loss: bool = False
-    offset: Callable[[Params, Float[Array, " classes"]], Params] | None = None
 
 
 class ThresholdRule(NamedTuple):
     """How dev sets the threshold, where the last stage has no `selection` to meet.
 
-    It keeps the smallest share, up to `most`, whose `cost` in dev's score is under that. Or it
-    agrees best with people's `marks`.
+    It keeps about that many `units` of a text, or a larger share, up to `most`, if those `cost`
+    more than that of dev's score. Or it agrees best with people's `marks`.
     """
 
     most: float = 1.0
     cost: float = 0.0
     marks: bool = False
+    units: float = 1.0
 
 
 class Method(NamedTuple):
@@ -166,28 +165,30 @@ class Method(NamedTuple):
         explain: The deterministic prediction.
         predict: Logits under given gates.
         calibrates: Whether `extra["threshold"]`, which a kept unit's score exceeds, is set on dev
-            after each epoch, so that masks meet the last stage's `selection`.
+            after each epoch, so that masks meet the last stage's `selection`. If `extra` has a
+            `gain` and a `shift` for the logits, dev sets those to match the whole text's logits.
         prepare: Sets `extra` from the word vectors and the training ids, before the first step.
         attend: In place of `predict`, for a model that reads every word. A student keeps its
             teacher's parameters in `extra["teacher"]`.
         attribute: Asks a black box about each training example, for `batch.importance`. If the
             method has no stages, it asks about each example to be explained.
         threshold: The rule for a method that `calibrates`, and promises no rate.
-        cuts: Whether a gate of 0 is the same as cutting its word out, which is then quicker.
         fitted: The players whose first values follow from the first batch.
+        word_states: What a frozen encoder makes of each word. Training computes it once, and
+            hands it back in `batch.frozen`, a row a word.
     """
 
     init: Callable[[Key, Batch], tuple[Params, Extra]]
     stages: tuple[Stage, ...]
-    explain: Callable[[Params, Extra, Batch], Output]
+    explain: Callable[[Params, Extra, Batch], Any]
     predict: Callable[[Params, Batch, Float[Array, "texts units"]], Array] | None = None
     calibrates: bool = False
     prepare: Callable[[Extra, np.ndarray, np.ndarray], Extra] | None = None
     attend: Callable[[Params, Batch, Shift | None], Attended] | None = None
     attribute: Attribute | None = None
     threshold: ThresholdRule = ThresholdRule()
-    cuts: bool = False
     fitted: Callable[[Params, Batch], Params] | None = None
+    word_states: Callable[[Params, Batch], Float[Array, "steps rows size"]] | None = None
 
 
 class Recipe(NamedTuple):

@@ -15,10 +15,14 @@ A_WORD = 32
 
 
 class NgramTable(NamedTuple):
-    """The n-grams that have weights. Row 0 is for all others, and its value is 0."""
+    """The n-grams that have weights. Row 0 is for all others, and its value is 0.
+
+    A row has a weight for every class, unless `classes` says which few it has weights for.
+    """
 
     rows: Int[np.ndarray, " buckets"]
     values: Float[np.ndarray, " rows"]
+    classes: Int[np.ndarray, "rows slots"] | None = None
 
 
 def pair_bucket(first: Any, second: Any) -> Any:

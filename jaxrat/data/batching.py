@@ -1,5 +1,6 @@
 """Packs texts into batches of few shapes, because every new shape is compiled anew."""
 
+import array
 import bisect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from jaxrat.core.batch import Batch, Packing
 from jaxrat.core.examples import Example, labels_of, mask_of
 from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS, InputKind, Shape
-from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.data.text.reading import read_text, room_for
 from jaxrat.data.text.vocabulary import Vocabulary
 
 _PADDING = -1
@@ -25,7 +26,7 @@ class Encoded(NamedTuple):
     """The ids of many texts, end to end.
 
     A word with many ids has them once, in the `lexicon`, and its own id is then its row there.
-    `frozen` has a row for each step of a text's `room`, as `Batch.frozen` has.
+    `frozen` has a row for each step of a text's `room`, or for each word if it is `by_passage`.
     """
 
     ids: Int[np.ndarray, "words pieces"]
@@ -41,6 +42,7 @@ class Encoded(NamedTuple):
     lexicon: Int[np.ndarray, "distinct pieces"] | None = None
     frozen: Sequence[Float[np.ndarray, "steps size"]] | None = None
     marks: Float[np.ndarray, " words"] | None = None
+    by_passage: bool = False  # Whether an encoder reads each of the `sentences` alone.
 
     def pieces(self, words: Any = np.s_[:]) -> Int[np.ndarray, "words pieces"]:
         """The ids that a batch has for the words at that index."""
@@ -54,6 +56,9 @@ class Encoded(NamedTuple):
         counts = counts if self.lexicon is None else counts[self.ids[:, 0]]
         before = np.pad(np.cumsum(counts), (1, 0))
         pieces = before[self.starts + self.lengths] - before[self.starts]
+        if self.by_passage:
+            last = np.append(self.sentences, 0)[self.starts + self.lengths - 1]
+            return room_for(pieces, (last + 1) * (self.lengths > 0), self.window)
         return pieces + 2 * (np.maximum(-(-pieces // (self.window - 2)), 1) if self.window else 1)
 
     def repeated(self, times: int) -> "Encoded":
@@ -95,19 +100,24 @@ def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
         levels = np.array([example.pixels for example in examples], np.int16)
         ids: np.ndarray = 1 + levels.reshape(-1, vocabulary.image[-1])
         return Encoded(ids, np.zeros(len(ids), np.int8), starts, lengths, labels, IMAGES)
-    words = [word for example in examples for word in example.tokens]
-    rows = {word: row for row, word in enumerate(dict.fromkeys(words), 1)}
+    rows, places, numbers = dict[Any, int](), array.array("i"), array.array("i")
+    for example in examples:
+        words, sentences = _read(example, vocabulary)
+        places.extend([rows.setdefault(word, len(rows) + 1) for word in words])
+        numbers.extend(sentences)
     lexicon: Any = np.pad(vocabulary.encode(list(rows)), [(1, 0), (0, 0)])
-    ids = np.fromiter(map(rows.__getitem__, words), np.int32, len(words))[:, None]
+    ids = np.array(places, np.int32)[:, None]
     if lexicon.shape[1] <= _MOST_IDS_IN_PLACE:
         ids, lexicon = lexicon[ids[:, 0]], None
-    numbers = np.fromiter(itertools.chain.from_iterable(map(_sentences, examples)), np.int32)
     boundaries = [example.boundary for example in examples if example.boundary is not None]
     if boundaries:  # The empty tokens get no vector. A network's first bias stands for them.
         ids[starts] = ids[starts + boundaries] = 0
     kind = PAIRS if boundaries else TEXTS
-    data = Encoded(ids, numbers, starts, lengths, labels, kind, vocabulary.by_piece)
-    return data._replace(window=vocabulary.window, lexicon=lexicon)
+    data = Encoded(
+        ids, np.array(numbers, np.int32), starts, lengths, labels, kind, vocabulary.by_piece
+    )
+    by_passage = bool(vocabulary.by_piece and vocabulary.passage)
+    return data._replace(window=vocabulary.window, lexicon=lexicon, by_passage=by_passage)
 
 
 def marks_of(examples: Sequence[Example]) -> Float[np.ndarray, " words"]:
@@ -118,10 +128,10 @@ def marks_of(examples: Sequence[Example]) -> Float[np.ndarray, " words"]:
     return np.concatenate(list(each), dtype=np.float32)
 
 
-def _sentences(example: Example) -> list[int]:
+def _read(example: Example, vocabulary: Vocabulary) -> tuple[list[Any], list[int]]:
     if example.boundary is None:
-        return sentence_numbers(example.text, example.offsets)
-    return [0] * example.boundary + [1] * (len(example.offsets) - example.boundary)
+        return read_text(vocabulary, example.text, example.offsets)
+    return example.tokens, [0] * example.boundary + [1] * (example.size - example.boundary)
 
 
 def assemble(
@@ -139,9 +149,9 @@ def assemble(
     step, row = first_steps[text] + unit, rows[text]
 
     def grid(size: tuple[int, ...], padding: Any, index: Any, values: Any) -> Any:
-        array: np.ndarray = np.full(size, padding, _KINDS[type(padding)])
-        array[index] = values
-        return array
+        filled: np.ndarray = np.full(size, padding, _KINDS[type(padding)])
+        filled[index] = values
+        return filled
 
     packed = (shape.steps, shape.rows)
     packing = Packing(
@@ -283,7 +293,8 @@ def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
     """Batches with the indices of their texts. A text's shape depends on its own length alone."""
     room = data.room()
     order = np.argsort(room, kind="stable").tolist()
-    shapes = {size: data.kind.batch_shape(size, data.by_piece) for size in set(room.tolist())}
+    pays_for_padding = data.by_piece and not data.by_passage
+    shapes = {size: data.kind.batch_shape(size, pays_for_padding) for size in set(room.tolist())}
     for shape, texts in itertools.groupby(order, lambda i: shapes[room[i]]):
         waiting = list(texts)
         sizes = room[waiting].tolist()

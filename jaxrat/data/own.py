@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrat.core.examples import Corpus, fixed_sample
+from jaxrat.core.examples import Corpus, fixed_sample, within_words
 from jaxrat.data.tables.corpus import Labeller, read_corpus
 from jaxrat.data.tables.formats import format_of
 from jaxrat.data.tasks import ENGLISH, IN_MEMORY, MULTILINGUAL, TASK_NAMES, VERY_LONG, DataConfig
 from jaxrat.data.text.language import is_english
+from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.errors import JaxratError
 
 _MOST_WORDS = {ENGLISH: 1_200_000, MULTILINGUAL: 500_000}
@@ -44,6 +45,8 @@ class Profile(NamedTuple):
     `found` are options that were inferred. `defaults` come before the recipes of the task that
     the data is `like`, and `changes` after them. `encoders` are the default ones that are quick
     enough for this much text. `of_encoder` are settings that follow from a pretrained model.
+    `long` is whether the texts run to many sentences. `least_shares` are those of the words that
+    are kept if each text keeps one phrase, or one sentence.
     """
 
     found: Mapping[str, Any] = {}
@@ -53,6 +56,8 @@ class Profile(NamedTuple):
     changes: Mapping[str, Any] = {}
     encoders: tuple[str, ...] = (ENGLISH, MULTILINGUAL)
     of_encoder: Mapping[str, Any] = {}
+    long: bool = False
+    least_shares: Mapping[str, float] = {}
 
     def paced(self, epochs: int, batch_size: int) -> int:
         """More epochs where a recipe's would be too few steps, and fewer on very many rows."""
@@ -89,7 +94,8 @@ def read_own(
     texts = (example.tokens for example in fixed_sample(capped.splits["train"], 1000))
     if "embeddings" not in given and not is_english(texts):
         profile = profile._replace(defaults={**profile.defaults, "embeddings": MULTILINGUAL})
-    return given | settled, corpus, profile._replace(encoders=_affordable(capped))
+    profile = profile._replace(encoders=_affordable(capped), least_shares=_least_shares(capped))
+    return given | settled, corpus, profile
 
 
 def _is_bare_folder(task: str | os.PathLike) -> bool:
@@ -132,7 +138,7 @@ def _profile(corpus: Corpus, found: Mapping[str, Any]) -> Profile:
     defaults["training_words"] = usual if max(lengths) > usual else 0
     if np.minimum(lengths, usual).mean() > _LONG_WORDS:
         like = "beer_rating" if corpus.scale else "movies"
-        return Profile(found, defaults | {"selection": 0.15}, like, len(train), _LONG)
+        return Profile(found, defaults | {"selection": 0.15}, like, len(train), _LONG, long=True)
     defaults |= _SHORT | (_NUMBERS if corpus.scale else {})
     if len(train) < _SMALL_ROWS:
         defaults |= {"batch_size": 25, "learning_rate": 3e-3}
@@ -147,6 +153,16 @@ def _usual_length(lengths: Sequence[int]) -> int:
     """
     median, high = np.quantile(lengths, [0.5, 0.99], method="lower").tolist()
     return int(min(max(2 * high, 128), max(16 * median, 512), VERY_LONG))
+
+
+def _least_shares(corpus: Corpus) -> dict[str, float]:
+    texts = [e for e in within_words(corpus.splits["train"], 10_000) if e.size]
+
+    def share(unit: str) -> float:
+        sizes = [e.size / (phrase_numbers(e.text, e.offsets, unit)[-1] + 1) for e in texts]
+        return sum(sizes) / max(sum(e.size for e in texts), 1)
+
+    return {unit: share(unit) for unit in ("phrase", "sentence")}
 
 
 def _affordable(corpus: Corpus) -> tuple[str, ...]:

@@ -45,7 +45,8 @@ class Task(NamedTuple):
     `load` takes the data folder, and the options that need this task. `selection` may differ by
     aspect. A `balanced` task trains on as many texts of one class as of another. A task takes the
     recipes of the one that it is `like`. `prepare` does to a new text what `load` did to the
-    corpus's. If `linear`, it prefers the recipe of users' own texts.
+    corpus's. If `linear`, it prefers the recipe of users' own texts. A `long` task's texts run
+    to many sentences.
     """
 
     load: Callable[..., Corpus]
@@ -58,6 +59,7 @@ class Task(NamedTuple):
     prepare: Callable[[Example], Example] | None = None
     defaults: Mapping[str, Any] = {}  # Of any other option.
     linear: bool = False
+    long: bool = False
 
     @property
     def kind(self) -> str:
@@ -83,18 +85,18 @@ TASKS = {
     "emotion": Task(tweeteval.load_emotion, 0.4, defaults=_SHORT),
     "hate": Task(tweeteval.load_hate, 0.4, defaults=_SHORT),
     "hatexplain": Task(hatexplain.load_hatexplain, 0.3, defaults=_SHORT, linear=True),
-    "beer": Task(beer.load_beer, beer.ASPECTS, balanced=True),
-    "beer_rating": Task(beer.load_beer_rating, beer.RATING_RATES, target=Ratings),
-    "movies": Task(movies.load_movies, 0.195),
+    "beer": Task(beer.load_beer, beer.ASPECTS, balanced=True, long=True),
+    "beer_rating": Task(beer.load_beer_rating, beer.RATING_RATES, target=Ratings, long=True),
+    "movies": Task(movies.load_movies, 0.195, long=True),
     "snli": Task(snli.load_snli, 0.1, input_kind=PAIRS, defaults={"unknown_buckets": 100}),
-    "imdb": Task(imdb.load_imdb, 0.1, like="movies", defaults={"k": 10}),
+    "imdb": Task(imdb.load_imdb, 0.1, like="movies", defaults={"k": 10}, long=True),
     "imdb_shortcut": Task(
         imdb.load_imdb_shortcut,
         0.1,
         prepare=imdb.with_default_tokens,
         defaults={"method": "attention"},
     ),
-    "yelp": Task(yelp.load_yelp, 0.1, like="movies", defaults={"k": 5}),
+    "yelp": Task(yelp.load_yelp, 0.1, like="movies", defaults={"k": 5}, long=True),
     "mnist": _image_task(mnist.load_mnist, k=25),
     "fashion_mnist": _image_task(mnist.load_fashion_mnist, k=64),
 }
@@ -160,7 +162,9 @@ class OwnDataConfig(Options):
     )
     split_seed: int = option(0, "Seeds the split of your rows, which `seed` leaves alone.", SEED)
     balance: bool = option(
-        False, "Whether to even out your classes in training. On if one is 3 times another."
+        False,
+        "Whether rare classes get help: dev may lower their thresholds, and a network trains on "
+        "all classes equally. It is on if one class is 3 times another.",
     )
     training_words: int = option(
         0,
@@ -202,17 +206,13 @@ class DataConfig(OwnDataConfig):
         return _is_own(self.task)
 
     @property
-    def balanced(self) -> bool:
-        return self.balance or self.source.balanced
-
-    @property
     def source(self) -> Task:
         if self.task in TASKS:
             return TASKS[self.task]
         if self.own:
             target = _TARGETS[self.label_type or "class"]
             rate, kind = (0.3, TEXTS) if self.pair_column is None else (0.1, PAIRS)
-            linear = kind is TEXTS and target is not Ratings
+            linear = kind is TEXTS
             return Task(_only_in_training, rate, target=target, input_kind=kind, linear=linear)
         from jaxrat.data.datasets.tfds_sets import load_tfds
 

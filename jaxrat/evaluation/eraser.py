@@ -10,6 +10,7 @@ import numpy as np
 from jaxrat.core.examples import Example, labels_of, mask_of, spans_of
 from jaxrat.core.parts import scores_of
 from jaxrat.core.targets import target_of
+from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.data.batching import Encoded
 from jaxrat.data.io import records
 from jaxrat.data.io.lines import TextFile
@@ -53,8 +54,10 @@ def class_records(
     labels: Sequence[str],
     data: Encoded,
     predict: faithfulness.Predict,
+    calibration: Calibration = UNCALIBRATED,
 ) -> Iterator[Fields]:
     """The rest of each record, which only a classifier has."""
+    predictions, predict = faithfulness.past_thresholds(predictions, predict, calibration)
     probabilities = faithfulness.probabilities_of(predictions)
     erased = faithfulness.erase(predict, data, [p.mask for p in predictions])
     by_rank = faithfulness.erase_by_rank(predict, data, [p.scores for p in predictions])

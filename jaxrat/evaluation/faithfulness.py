@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxrat import metrics
-from jaxrat.core.targets.calibration import UNCALIBRATED
+from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation.highlights import Highlights
 from jaxrat.evaluation.inference import Prediction, logits_of
@@ -58,9 +58,13 @@ def mean_falls(
 
 
 def faithfulness_scores(
-    data: Encoded, predictions: Sequence[Prediction], predict: Predict
+    data: Encoded,
+    predictions: Sequence[Prediction],
+    predict: Predict,
+    calibration: Calibration = UNCALIBRATED,
 ) -> dict[str, float]:
     """With the baselines', which makes 19 more passes over each text."""
+    predictions, predict = past_thresholds(predictions, predict, calibration)
     highlights, whole = Highlights.of(predictions), probabilities_of(predictions)
     found: dict[str, float] = {}
     for suffix, (masks, scores, _) in ({"": highlights} | highlights.baselines()).items():
@@ -71,6 +75,17 @@ def faithfulness_scores(
         for names, each in erased.items():
             found |= mean_falls([name + suffix for name in names], whole, each, whole.argmax(-1))
     return found
+
+
+def past_thresholds(
+    predictions: Sequence[Prediction], predict: Predict, calibration: Calibration
+) -> tuple[list[Prediction], Predict]:
+    """Both with the thresholds taken from their logits, so that the largest is the user's label."""
+
+    def lowered(found: Sequence[Prediction]) -> list[Prediction]:
+        return [p._replace(logits=p.logits - np.asarray(calibration.thresholds)) for p in found]
+
+    return lowered(predictions), lambda data: lowered(predict(data))
 
 
 def probabilities_of(predictions: Sequence[Prediction]) -> Probabilities:

@@ -56,17 +56,10 @@ def under_gates(
 
 
 def infer_under(
-    predict: Callable[[Batch], Output],
-    data: Encoded,
-    gates: Float[np.ndarray, " words"],
-    cuts: bool,
+    predict: Callable[[Batch], Output], data: Encoded, gates: Float[np.ndarray, " words"]
 ) -> list[Prediction]:
-    """What `under_gates` predicts. If it `cuts` words out, they need not be read at all."""
-    if not cuts:
-        return infer(predict, data._replace(importance=gates))
-    found = infer(predict, data.keeping(gates > 0)._replace(importance=gates[gates > 0]))
-    own = np.split(gates, data.starts[1:])
-    return [Prediction(p.logits, z, z) for p, z in zip(found, own, strict=True)]
+    """What `under_gates` predicts with these gates."""
+    return infer(predict, data._replace(importance=gates))
 
 
 def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]:

@@ -89,7 +89,11 @@ def checks(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
         return []
     if len(set(classes)) == 1:
         finding = "The black box gives all of dev one class, so the highlights explain no decision."
-        return [Check("fidelity", finding, "Try another `black_box`, or more data.")]
+        return [
+            Check(
+                "fidelity", finding, "Give it texts of its other classes.", ["another `black_box`"]
+            )
+        ]
 
     def scores(metric: str) -> tuple[float, float, float]:
         return dev[metric], dev[f"{metric}_random"], dev[f"{metric}_list"]
@@ -101,23 +105,24 @@ def checks(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
             f"From the kept units, the black box gives its own answer on {accuracy:.1%} of dev, "
             f"and from random ones on {by_chance:.1%}.",
             1 - accuracy > (1 - by_chance) / 2,
-            "So the highlights explain little. Try a larger `k`, more data or more `epochs`. L2X "
-            "does best with `mitigation='pretrain'` or weight.",
+            "So the highlights explain little.",
+            ["a larger `k`", "more data", "more `epochs`", "`mitigation='pretrain'`"],
         ),
         check(
             "evaluator",
             "A model trained on random masks gives that answer from the kept units on {:.1%}, from "
             "random ones on {:.1%}, and from a fixed list's on {:.1%}.".format(*scores(EVALUATOR)),
             _under_half_the_lead(*scores(EVALUATOR)),
-            "The highlights may be a code, or may only confuse the black box. Of the methods, "
-            "lime and l2x with `mitigation='pretrain'` are the least prone to that.",
+            "The highlights may be a code, or may only confuse the black box.",
+            ["`mitigation='pretrain'`", "`method='lime'`"],
         ),
         check(
             COMPREHENSIVENESS,
             "The answer's probability falls by {:z.2f} without the kept units, by {:z.2f} without "
             "random ones, and by {:z.2f} without the list's.".format(*scores(COMPREHENSIVENESS)),
             _under_half_the_lead(*scores(COMPREHENSIVENESS)),
-            "The black box rests on other units. Try a larger `k`, or another `method`.",
+            "The black box rests on other units.",
+            ["a larger `k`", "another `method`"],
         ),
     ]
 

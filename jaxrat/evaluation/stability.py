@@ -20,12 +20,13 @@ from jaxrat.core.examples import Example
 from jaxrat.core.method import Attended, Method, Output, Problem
 from jaxrat.core.parts import Measures, Parts, parts, scores_of
 from jaxrat.core.precision import jit
+from jaxrat.core.targets.calibration import Calibration
 from jaxrat.core.types import Extra, Params, Shift
 from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.swaps import swapped
 from jaxrat.evaluation import faithfulness
-from jaxrat.evaluation.inference import Prediction, infer
+from jaxrat.evaluation.inference import Prediction, infer, logits_of
 from jaxrat.evaluation.ragged import Masks, Scores, batched
 
 NOISE = 0.1  # Of the table's deviation.
@@ -91,7 +92,8 @@ class Stability:
         self._embeddings, self._size = embeddings, problem.embedding_size
         self._deviation, attend = problem.deviation, method.attend
         self._noisy = functools.partial(jit(functools.partial(_noisy, attend, problem)), params)
-        attack = functools.partial(_attacked, attend, self._size)
+        self._target = problem.target
+        attack = functools.partial(_attacked, attend, self._size, self._target.calibration)
         self._attack = functools.partial(jit(attack, static_argnames="on_attention"), params)
         self._teach = None
         if "teacher" in extra:
@@ -133,7 +135,7 @@ class Stability:
 
     def sensitivity(self, data: Encoded, clean: Predictions, scores: Scores) -> float:
         """The least shift of the best-scored words that flips the class (Yin et al., 2022)."""
-        labels, found = [prediction.label for prediction in clean], []
+        labels, found = self._target.predicted(logits_of(clean)), []
         for share in SENSITIVITY_SHARES:
             words = faithfulness.top_shares(scores, share)
             low, high = (np.full(len(labels), bound) for bound in (SMALLEST, LARGEST))
@@ -141,7 +143,7 @@ class Stability:
                 middle = np.sqrt(low * high)
                 radii = middle * self._deviation * np.sqrt(self._size)
                 attacked = self._attacking(data, words, radii, False, SEARCH_STEPS)
-                flips = np.not_equal([prediction.label for prediction in attacked], labels)
+                flips = self._target.predicted(logits_of(attacked)) != labels
                 low, high = np.where(flips, low, middle), np.where(flips, middle, high)
             found.append(high)
         return float(np.mean(found))
@@ -168,6 +170,7 @@ def _noisy(
 def _attacked(
     attend: Attend,
     size: int,
+    calibration: Calibration,
     params: Params,
     batch: Batch,
     key: PRNGKeyArray,
@@ -180,7 +183,8 @@ def _attacked(
     radii = jnp.where(free.any(-1), batch.importance.max(-1), 1)  # `pgd` divides by them.
     still = jnp.zeros((*free.shape, size))
     logits, p = attend(params, batch, still)
-    predicted = jax.nn.one_hot(logits.argmax(-1), logits.shape[-1], dtype=bool)
+    thresholds = jnp.broadcast_to(jnp.asarray(calibration.thresholds), logits.shape)
+    predicted = jax.nn.one_hot((logits - thresholds).argmax(-1), logits.shape[-1], dtype=bool)
 
     def harm(shift: Shift) -> Float[Array, " texts"]:
         logits, q = attend(params, batch, shift)
@@ -188,6 +192,7 @@ def _attacked(
             mixture = (p + q) / 2
             return jnp.sum(sum(x * jnp.log((x + 1e-12) / (mixture + 1e-12)) for x in (p, q)), -1)
         # The predicted class's log odds, whose slope does not fade with the model's confidence.
+        logits -= thresholds
         return jax.nn.logsumexp(logits, -1, where=~predicted) - logits.sum(-1, where=predicted)
 
     # A divergence has no slope at 0, so only its attack needs a random start.

@@ -12,19 +12,19 @@ _MISTAKEN_ONCE_IN = 2**16
 
 
 class DigestVocabulary(WordVocabulary):
-    """A `WordVocabulary` that holds each word's digest. A withheld word's is None."""
+    """A `WordVocabulary` that holds each word's digest. Earlier releases wrote None for some."""
 
     def __init__(self, digests: Sequence[Any], size: int, buckets: int) -> None:
         super().__init__(digests, buckets)
         self._size = size
 
     @classmethod
-    def of(cls, words: Sequence[str | None], buckets: int) -> "DigestVocabulary":
-        known = {word for word in words if word is not None}
+    def of(cls, words: Sequence[str], buckets: int) -> "DigestVocabulary":
+        known = set(words)
         size = (len(known) * _MISTAKEN_ONCE_IN).bit_length() // 8 + 1
         while len({_digest(word, size) for word in known}) < len(known):
             size += 1
-        return cls([w if w is None else _digest(w, size) for w in words], size, buckets)
+        return cls([_digest(word, size) for word in words], size, buckets)
 
     def _find(self, spelling: str) -> int | None:
         return self._index.get(_digest(spelling, self._size))

@@ -1,12 +1,12 @@
 """A method's explain function on padded arrays, and that function through `jax.export`."""
 
 import contextlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxrat.core.batch import Batch, one_text_a_row
 from jaxrat.core.method import FROZEN, Method, Output
@@ -49,10 +49,10 @@ def explain_for_any_shape(
     params: Params,
     extra: Extra,
     pieces: int,
-    widest: int | None = None,
+    window: int | None = None,
     classes: int = 0,
 ) -> jax.export.Exported:
-    """`explain_padded` with the weights as constants. A transformer needs `widest`, its length.
+    """`explain_padded` with the weights as constants. A transformer needs its `window`.
 
     An explainer needs the number of its black box's `classes`.
     """
@@ -61,14 +61,25 @@ def explain_for_any_shape(
         # Without the barrier, the compiler would store the widened weights after all.
         widened = jax.tree.map(jnp.float32, jax.lax.optimization_barrier(halved))
         texts, answers = Padded(*arrays[:3]), arrays[3:]
-        return explain_padded(method, params | widened, extra, texts, *answers)._asdict()
+
+        def at(width: Any) -> dict[str, Array]:
+            resized = Padded(
+                _resized(texts.ids, width), _resized(texts.sentences, width), texts.lengths
+            )
+            output = explain_padded(method, params | widened, extra, resized, *answers)._asdict()
+            return {k: x if k == "logits" else _resized(x, words) for k, x in output.items()}
+
+        if not window:
+            return explain_padded(method, params | widened, extra, texts, *answers)._asdict()
+        # A transformer lays out rows that fit it in one way, and longer ones in another.
+        short, long = jax.core.min_dim(words, window), jax.core.max_dim(words, window + 1)
+        return jax.lax.cond(jnp.asarray(words) <= window, lambda: at(short), lambda: at(long))
 
     halved = jax.tree.map(lambda x: np.asarray(x, np.float16), {FROZEN: params.get(FROZEN)})
     if not jax.tree.all(jax.tree.map(np.array_equal, halved, {FROZEN: params.get(FROZEN)})):
         halved = {}  # They would lose something in half precision.
 
-    limits = ["words >= 2", *([f"words <= {widest}"] if widest else [])]
-    texts, words = jax.export.symbolic_shape("texts, words", constraints=limits)
+    texts, words = jax.export.symbolic_shape("texts, words", constraints=["words >= 2"])
     shapes = (texts, words, pieces), (texts, words), (texts,)
     inputs = [jax.ShapeDtypeStruct(shape, jnp.int32) for shape in shapes]
     inputs += [jax.ShapeDtypeStruct((texts, classes), jnp.float32)] if classes else []
@@ -77,3 +88,9 @@ def explain_for_any_shape(
             restore.callback(jax.config.update, name, getattr(jax.config, name))
             jax.config.update(name, value)
         return jax.export.export(jit(explain), platforms=PLATFORMS)(*inputs)
+
+
+def _resized(rows: Shaped[Array, "texts words *f"], width: Any) -> Shaped[Array, "texts width *f"]:
+    """The rows, cut or padded with zeros."""
+    edges = [(0, width - size if axis == 1 else 0, 0) for axis, size in enumerate(rows.shape)]
+    return jax.lax.pad(rows, jnp.zeros((), rows.dtype), edges)

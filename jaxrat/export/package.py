@@ -1,6 +1,7 @@
 """Writes an export: the function, its vocabulary, and copies of the code that runs them."""
 
 import hashlib
+import importlib.metadata
 import json
 import re
 from importlib import resources
@@ -21,6 +22,8 @@ _SOURCES = {
     "digests.py": "export/digests.py",
     "token_pattern.py": "data/text/token_pattern.py",
     "sentences.py": "data/text/sentences.py",
+    "phrases.py": "data/text/phrases.py",
+    "reading.py": "data/text/reading.py",
     "ngrams.py": "core/ngrams.py",
     "unspaced.py": "data/text/unspaced.py",
     "spans.py": "export/spans.py",
@@ -40,11 +43,13 @@ def write_package(
     }
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in data.items()}
     facts = facts | {"jaxrat": jaxrat.__version__, "jax": jax.__version__, "sha256": checksums}
-    needed = {"tokenizers": "tokenizer" in words, "icu4py": facts.get("segmented")}
-    splitters = "".join(f"{package}\n" for package, used in needed.items() if used)
+    needed = {"jax": True, "flatbuffers": True, "tokenizers": "tokenizer" in words}
+    needed["icu4py"] = bool(facts.get("segmented"))
+    # Another version may split a text differently, or lack what the code calls.
+    pins = (f"{name}=={importlib.metadata.version(name)}\n" for name in needed if needed[name])
     texts = {
         "model.json": json.dumps(facts, indent=2),
-        "requirements.txt": f"jax=={jax.__version__}\nflatbuffers\n{splitters}",
+        "requirements.txt": "".join(pins),
         "stops.py": f"STOPS = frozenset({''.join(sorted(STOPS))!a})\n",
         "__pycache__": _NO_BYTECODE,
         **{name: _standalone(source) for name, source in _SOURCES.items()},

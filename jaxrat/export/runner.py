@@ -18,12 +18,12 @@ import jax
 import jax.export  # Older versions need this, to get as far as saying that they are too old.
 import numpy as np
 
-from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.data.text.reading import read_text, room_for
 from jaxrat.data.text.token_pattern import TOKEN
 from jaxrat.data.text.unspaced import joined
 from jaxrat.data.text.vocabulary import NgramVocabulary, Vocabulary, vocabulary_from_json
 from jaxrat.export.digests import DigestVocabulary
-from jaxrat.export.spans import kept_runs, label_masks, scored_spans
+from jaxrat.export.spans import direction_of, highlight_fields
 
 DATA_FILES = ("model.json", "vocabulary.json", "explain.jax")
 _CELLS_AT_ONCE = 8192
@@ -65,7 +65,7 @@ def explain_with(
 ) -> list[dict[str, Any]]:
     inputs = [_encoded(model, text, warn) for text in texts]
     answers = _answers(model.facts, probabilities, len(inputs))
-    widths = [_width(model, item.ids) for item in inputs]
+    widths = [_width(model, item) for item in inputs]
     results = {}
     for width in set(widths):
         places = [place for place, own in enumerate(widths) if own == width]
@@ -91,9 +91,10 @@ def read_package(folder: Path) -> Package:
     with _blaming_another_jax(folder, facts):
         function = jax.export.deserialize(bytearray(data["explain.jax"]))
     saved = json.loads(data["vocabulary.json"])
-    ngrams = saved.pop("ngrams", False)
+    ngrams, passage = saved.pop("ngrams", False), saved.pop("passage", None)
     vocabulary = DigestVocabulary(**saved) if "digests" in saved else vocabulary_from_json(saved)
-    return Package(folder, function, NgramVocabulary(vocabulary) if ngrams else vocabulary, facts)
+    vocabulary = NgramVocabulary(vocabulary, passage) if ngrams else vocabulary
+    return Package(folder, function, vocabulary, facts)
 
 
 @functools.cache
@@ -157,18 +158,19 @@ def _encoded(model: Package, text: Words, warn: Callable[[str], None]) -> _Input
     paired, most = model.facts["paired"], model.facts["most_words"]
     if model.facts.get("segmented"):
         offsets = [joined(sides[0], offsets[0])]
-    if pieces := model.facts["most_pieces"]:
+    if pieces := model.facts["most_pieces"]:  # The function of an earlier release has a limit.
         ids = model.vocabulary.encode(_tokens(sides, offsets)[0])
         most = int(np.searchsorted(_room(ids), pieces, side="right")) - 1
     if any(len(side) > most for side in offsets):
         warn(f"The text {sides[0][:30]!r}... was cut after {most:,} words.")
+    if not paired:
+        words, numbers = read_text(model.vocabulary, sides[0], offsets[0][:most])
+        return _Input(sides, [offsets[0][:most]], model.vocabulary.encode(words), numbers)
     # A pair's sides each start with an empty token, which has no vector.
-    offsets = [[(0, 0)] * paired + side[:most] for side in offsets]
+    offsets = [[(0, 0), *side[:most]] for side in offsets]
     words = [word for tokens in _tokens(sides, offsets) for word in tokens]
     ids = model.vocabulary.encode(words) * np.array(list(map(bool, words)), np.int32)[:, None]
-    if paired:
-        return _Input(sides, offsets, ids, [0] * len(offsets[0]) + [1] * len(offsets[1]))
-    return _Input(sides, offsets, ids, sentence_numbers(sides[0], offsets[0]))
+    return _Input(sides, offsets, ids, [0] * len(offsets[0]) + [1] * len(offsets[1]))
 
 
 def _room(ids: np.ndarray) -> np.ndarray:
@@ -180,11 +182,17 @@ def _tokens(sides: tuple[str, ...], offsets: list[list[tuple[int, int]]]) -> lis
     return [[side[a:b] for a, b in spans] for side, spans in zip(sides, offsets, strict=True)]
 
 
-def _width(model: Package, ids: np.ndarray) -> int:
+def _width(model: Package, item: _Input) -> int:
     """The width to pad a text to: a power of two, because each shape is compiled anew."""
-    pieces = model.facts["most_pieces"]
-    width = 1 << max(int(_room(ids)[-1] if pieces else len(ids)) - 1, 63).bit_length()
-    return min(width, pieces or width)
+    vocabulary, room = model.vocabulary, len(item.ids)
+    window = model.facts.get("window") or model.facts["most_pieces"] or vocabulary.window
+    if vocabulary.by_piece:
+        passages = max(item.sentences, default=0) + 1 if vocabulary.passage else 1
+        room = _room(item.ids)[-1]
+        if vocabulary.passage or room > window:
+            room = room_for(room - 2, passages, window)
+    width = 1 << max(int(room) - 1, 63).bit_length()
+    return min(width, window) if window and room <= window else width
 
 
 def _padded(inputs: list[_Input], width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -206,36 +214,41 @@ def _result(
     scores: np.ndarray,
     votes: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    names, (low, high), logits = facts["labels"], facts["scale"], logits.astype(float)
-    if facts["rated"]:
-        ratings = (low + (high - low) * (np.tanh(logits / 2) + 1) / 2).tolist()
-        label = ratings[0] if len(names) == 1 else dict(zip(names, ratings, strict=True))
-        answer = {"label": label, "probabilities": {}}
-    else:
-        calibration = facts.get("calibration", {"scale": 1, "bias": 0})
-        calibrated = calibration["scale"] * logits + calibration["bias"]
-        shares = np.exp(calibrated - np.logaddexp.reduce(calibrated)).tolist()
-        label = names[logits.argmax()]
-        answer = {"label": label, "probabilities": dict(zip(names, shares, strict=True))}
-    if votes is not None:  # Any number of labels.
-        given, size = np.flatnonzero(logits > calibration["thresholds"]), len(item.ids)
-        shares, masks = (
-            np.tanh(calibrated / 2) / 2 + 0.5,
-            label_masks(votes[:size], gates[:size] > 0),
-        )
-        answer["probabilities"] = dict(zip(names, shares.tolist(), strict=True))
-        answer |= {"label": [names[c] for c in given], "masks": {names[c]: masks[c] for c in given}}
+    calibration = {"scale": 1, "bias": 0, "thresholds": 0} | facts.get("calibration", {})
+    kind, logits = "ratings" if facts["rated"] else facts.get("kind"), logits.astype(float)
+    calibrated = calibration["scale"] * logits + calibration["bias"]
+    margins = logits - calibration["thresholds"]
+    given = margins > 0 if kind == "labels" else margins.argmax()
+    answer = _answer(facts, kind, calibrated, given) | {"thresholds": facts.get("thresholds", {})}
     words: dict[str, Any] = {"tokens": _tokens(item.sides, item.offsets), "offsets": item.offsets}
     first = len(item.offsets[0])
+    units: Any = np.s_[:first, first : len(item.ids)] if facts["paired"] else np.s_[:first]
+    mask = (gates[units] > 0).tolist()
+    answer |= {"scores": scores[units].tolist(), "mask": mask}
     if facts["paired"]:
-        units: Any = np.s_[:first, first : len(item.ids)]
         words = {name: tuple(sides) for name, sides in words.items()}
-        words |= {"text": item.sides, "alignment": gates[units].tolist()}
+        return words | {"text": item.sides, "alignment": gates[units].tolist()} | answer
+
+    words = {"text": item.sides[0]} | {name: sides[0] for name, sides in words.items()}
+    labels, by_phrase = None, {}
+    if kind == "labels":
+        labels = {facts["labels"][c]: c for c in np.flatnonzero(given).tolist()}
+    if facts.get("marking") == "evidence":
+        direction = calibration["scale"] * direction_of(str(kind), calibrated, given)
+        by_phrase = {"phrases": item.sentences, "direction": direction}
+    shown = words["text"], words["offsets"], mask, scores, None if votes is None else votes[units]
+    return words | answer | highlight_fields(*shown, labels, **by_phrase)
+
+
+def _answer(facts: dict[str, Any], kind: Any, logits: np.ndarray, given: Any) -> dict[str, Any]:
+    """The label and the probabilities, from calibrated logits."""
+    names, (low, high), sigmoids = facts["labels"], facts["scale"], (np.tanh(logits / 2) + 1) / 2
+    if kind == "ratings":
+        ratings = (low + (high - low) * sigmoids).tolist()
+        label = ratings[0] if len(names) == 1 else dict(zip(names, ratings, strict=True))
+        return {"label": label, "probabilities": {}}
+    if kind == "labels":
+        label, shares = list(itertools.compress(names, given)), sigmoids
     else:
-        units = np.s_[:first]
-        words = {"text": item.sides[0]} | {name: sides[0] for name, sides in words.items()}
-        runs = kept_runs((gates[units] > 0).tolist())
-        words["spans"] = scored_spans(item.sides[0], item.offsets[0], runs, scores, np.mean)
-        words["evidence"] = None
-    words["thresholds"] = {}
-    return words | answer | {"scores": scores[units].tolist(), "mask": (gates[units] > 0).tolist()}
+        label, shares = names[given], np.exp(logits - np.logaddexp.reduce(logits))
+    return {"label": label, "probabilities": dict(zip(names, shares.tolist(), strict=True))}

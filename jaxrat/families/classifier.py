@@ -24,7 +24,7 @@ _ENCODER = Allowed(
     lambda name: name in ENCODERS or (name.startswith("hf:") and name != "hf:"),
     f"one of: {', '.join(ENCODERS)}, hf:MODEL",
 )
-_LAYERS = Allowed(
+LAYERS = Allowed(
     lambda name: bool(re.fullmatch("none|all|[0-9]{1,4}", name)), "none, all or a number of layers"
 )
 
@@ -37,7 +37,7 @@ class EncoderConfig(TrainingConfig):
     finetune: str = option(
         "all",
         "Which layers of a pretrained `encoder` learn: none, all, or a number of the top ones.",
-        _LAYERS,
+        LAYERS,
         before="all",
     )
 

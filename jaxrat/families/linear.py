@@ -1,207 +1,256 @@
-"""A linear predictor, over a text's n-grams and its mean word vector. This is ours.
+"""A linear predictor, over a text's n-grams and its words' states. This is ours.
 
-    logits = bias + U tf_idf(kept words) + V mean(their vectors) + W encoder(kept words)
+    logits = bias + U tf_idf(kept words) + V mean(their vectors) + W mean(their encoder states)
 
-The last term is a frozen transformer's summary, if there is one. A word whose gate is 0 is cut out
-before any term is computed.
+Each of the three inputs is scaled to a set length, so the logits are a sum of the kept words'
+votes, over scales that depend on the kept words alone. The frozen encoder, if there is one, reads
+each passage by itself, and no n-gram crosses from one passage to the next.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxrat.components.dropout import dropout
-from jaxrat.components.ngrams import tf_idf
+from jaxrat.components.ngrams import ngram_votes, tf_idf
 from jaxrat.components.objective import Terms, as_loss
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import (
-    EMBEDDINGS,
-    NGRAMS,
-    Method,
-    Output,
-    Problem,
-    Stage,
-    Update,
-    VotedOutput,
-    task_losses,
-)
+from jaxrat.core.groups import Groups, groups_of, texts_of
+from jaxrat.core.method import EMBEDDINGS, FROZEN, NGRAMS, Problem, Stage, Update, task_losses
 from jaxrat.core.ngrams import A_WORD
 from jaxrat.core.options import option
-from jaxrat.core.targets import SeveralLabels
+from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 from jaxrat.errors import JaxratError
-from jaxrat.families.classifier import ClassifierConfig
+from jaxrat.families.classifier import LAYERS
+from jaxrat.families.training import TrainingConfig
 from jaxrat.nets.embedding import embed
-from jaxrat.nets.network import as_network
-from jaxrat.nets.pooling import States, weighted_mean
-from jaxrat.pretrained.transformer import Read
+from jaxrat.pretrained.passages import word_states
+from jaxrat.pretrained.transformer import Read, Source
 
-# The ends of the path, in units of scikit-learn's 1 / C.
+# The strongest and the weakest L2 penalty to try, in units of scikit-learn's 1 / C.
 _PENALTIES = (5.0, 0.02)
-# The length of each summary, beside the n-grams' of 1.
+# The length of each summary, where the n-grams have a length of 1.
 _LENGTHS = {"vectors": 0.6, "encoder": 0.8}
 _FEW_ROWS = 100  # With so few, the summaries count twice: most n-grams have not been seen.
 # Inputs so short need weights far larger than a network's. This is for batches of 128.
 _FASTER = 6
 _PIECES_OF_A_VECTOR = 4
+_SQUARED_ERROR_SCALE = 20.0  # A cross-entropy is about that many times a squared error.
+_PHRASE_WINDOW = 128
 
-Reads = dict[str, Read]  # By the keys of `_LENGTHS`.
+Kept = Bool[Array, "texts units"]
+Predict = Callable[[Params, Extra, Batch, Key], Logits]
+States = dict[str, Float[Array, "steps rows size"]]  # Each word's, by the keys of `_LENGTHS`.
+Reads = dict[str, Read]  # The same, and as `texts` their mean in each group of words.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LinearConfig(ClassifierConfig):
-    linear: bool = option(
-        False,
-        "Whether the predictor is linear, over n-grams, word vectors and a frozen `encoder`. This "
-        "is ours, and the default on your own texts.",
-        before=False,
+class LinearConfig(TrainingConfig):
+    encoder: str | None = option(None, "The frozen hf:MODEL that reads each passage, if any does.")
+    finetune: str = option(
+        "none", "Which layers of the `encoder` learn. Under `linear`, none do.", LAYERS
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.linear and (self.train_embeddings or (self.pretrained() and self.tuned() != 0)):
+        if self.encoder and not self.encoder.startswith("hf:"):
+            raise JaxratError(f"`encoder={self.encoder!r}` needs `linear=False`.")
+        if self.finetune not in ("none", "0"):
             raise JaxratError(
-                "`linear` learns no encoder and no vectors, so it needs `finetune='none'` and "
-                "`train_embeddings=False`."
+                f"`finetune={self.finetune!r}` needs `encoder='hf:MODEL'`, without `linear`, whose "
+                "encoder is frozen."
             )
+        if self.train_embeddings:
+            raise JaxratError("`train_embeddings` needs `linear=False`.")
 
-    def reads_ngrams(self) -> bool:
-        return self.linear
+    def pretrained(self) -> str | None:
+        return self.encoder and self.encoder.removeprefix("hf:")
+
+    def tuned(self) -> int:
+        return 0
+
+    def passage(self) -> str:
+        return "text"
 
     def unused_options(self) -> dict[str, str]:
-        names = ["pooling", "masking", "hidden_size", "kernel_size", "layer_norm"]
-        names += ["schedule", "clip_norm", "average_decay"] + ["encoder"] * (not self.pretrained())
-        return super().unused_options() | dict.fromkeys(names * self.linear, "`linear=False`")
+        frozen = "`encoder='hf:MODEL'` and `finetune='none'`"
+        lacking = {} if self.encoder else {"finetune": "an `encoder`", "precision": frozen}
+        return super().unused_options() | lacking
+
+
+def window_for(passage: str, positions: int) -> int:
+    """The most pieces that the encoder reads at once. Phrases are quicker in short rows."""
+    return positions if passage == "text" else min(positions, _PHRASE_WINDOW)
 
 
 class Votes(NamedTuple):
-    """The logits, and what each word adds to them by its n-grams and by its states."""
+    """Each group's vote, and each word's part of that by its n-grams and by its states."""
 
-    logits: Logits
-    of_ngrams: Float[Array, "texts units classes"]
-    of_states: Float[Array, "texts units classes"]
+    groups: Float[Array, "groups logits"]
+    of_ngrams: Float[Array, "steps rows logits"]
+    of_states: Float[Array, "steps rows logits"]
 
 
 class LinearPredictor:
     """Two players: the `predictor`, and the `scaling` of its summaries, which is fitted once."""
 
-    def __init__(self, config: LinearConfig, problem: Problem) -> None:
-        self._config, self._problem, self._encoding = config, problem, config.encoding(problem)
-        self._encoder = as_network(self._encoding._replace(cuts=True).network(), config.precision)
+    def __init__(self, config: TrainingConfig, problem: Problem) -> None:
+        self._config, self._problem = config, problem
+        self.loss_scale = _SQUARED_ERROR_SCALE if isinstance(problem.target, Ratings) else 1.0
+        self.summaries = list(_LENGTHS)[: 2 if problem.pretrained else 1]
 
     def init(self) -> Params:
         size, logits = self._problem.embedding_size, self._problem.logits
-        names = list(_LENGTHS)[: 2 if self._problem.pretrained else 1]
-        rows = {"ngrams": self._problem.ngrams} | dict.fromkeys(names, size)
-        weights = {name: jnp.zeros((count, logits)) for name, count in rows.items()}
+        shapes = {"ngrams": self._problem.ngrams} | dict.fromkeys(self.summaries, (size, logits))
+        weights = {name: jnp.zeros(shape) for name, shape in shapes.items()}
+        scaling = {"centre": jnp.zeros(size), "factor": jnp.ones(())}
         return {
             "predictor": {"weights": weights, "bias": jnp.zeros(logits)},
-            "scaling": {
-                name: {"centre": jnp.zeros(size), "factor": jnp.ones(())} for name in names
-            },
+            "scaling": dict.fromkeys(self.summaries, scaling),
         }
 
     def fitted(self, params: Params, batch: Batch) -> Params:
-        """The scaling under which this batch's summaries have a mean of 0, and their set length."""
-        real, scaling = batch.valid.any(-1, keepdims=True), {}
+        """The first values that follow from a batch."""
+        fitted = {"scaling": self.scaling_for(params, batch, texts_of(batch))}
+        if self._problem.target.has_classes:
+            return fitted
+        # Most labels are rare, which a bias that started at 0 would take epochs to learn.
+        mean = (batch.labels.sum(0, where=batch.real[:, None]) + 0.5) / (batch.real.sum() + 1)
+        return fitted | {"predictor": params["predictor"] | {"bias": jnp.log(mean / (1 - mean))}}
+
+    def scaling_for(self, params: Params, batch: Batch, groups: Groups) -> Params:
+        """The scaling under which these groups' summaries have a mean of 0 and their set length."""
+        real, scaling = groups.total(groups.cells >= 0)[:, None] > 0, {}
         count = jnp.maximum(real.sum(), 2)
         trust = 1 + _FEW_ROWS / (self._problem.steps_per_epoch * self._config.batch_size)
-        for name, (_, texts) in self.read(params, batch).items():
-            centre = jnp.sum(texts * _inverse_length(texts), 0, where=real) / count
+        for name, read in pooled(self.states(params, batch), batch, groups, batch.valid).items():
+            centre = jnp.sum(unit_length(read.texts), 0, where=real) / count
             variance = jnp.maximum(1 - centre @ centre, 1e-2) * count / (count - 1)
             factor = trust * _LENGTHS[name] / jnp.sqrt(variance)
             scaling[name] = {"centre": centre, "factor": factor}
-        if not isinstance(self._problem.target, SeveralLabels):
-            return {"scaling": scaling}
-        # Most labels are rare, which a bias that started at 0 would take epochs to learn.
-        share = (batch.labels.sum(0, where=real) + 0.5) / (count + 1)
-        bias = {"bias": jnp.log(share / (1 - share))}
-        return {"scaling": scaling, "predictor": params["predictor"] | bias}
+        return scaling
 
-    def read(self, params: Params, batch: Batch, gates: PerUnit | None = None) -> Reads:
-        batch = batch._replace(ids=batch.ids[..., :-A_WORD])
-        opening = batch._replace(ids=batch.ids[..., :_PIECES_OF_A_VECTOR])
-        reads = {"vectors": averaged(embed(params[EMBEDDINGS], opening), batch, gates)}
+    def passages(self, batch: Batch) -> Groups:
+        # Under an encoder, the batch has room for each passage's two special tokens.
+        cells_a_passage = 3 if self._problem.pretrained else 1
+        return groups_of(batch, batch.sentences, batch.packing.sources.size // cells_a_passage + 1)
+
+    def states(self, params: Params, batch: Batch, kept: Kept | None = None) -> States:
+        """The encoder reads the kept words alone, or else all words."""
+        opening = batch._replace(ids=batch.ids[..., :-A_WORD][..., :_PIECES_OF_A_VECTOR])
+        states = {"vectors": embed(params[EMBEDDINGS], opening).astype(jnp.float32)}
         if self._problem.pretrained:
-            source = self._encoding.embed(params, batch)
-            reads["encoder"] = self._encoder.apply({}, source, batch, gates)
-        return reads
+            states["encoder"] = self.encoded(params, batch, kept)
+        return states
+
+    def encoded(
+        self, params: Params, batch: Batch, kept: Kept | None = None
+    ) -> Float[Array, "steps rows size"]:
+        """The encoder's states. Training has those of whole passages in `batch.frozen`."""
+        if batch.frozen is not None and kept is None:
+            places = (jnp.cumsum(batch.valid) - 1).reshape(batch.valid.shape)
+            return batch.frozen[batch.packing.pack(places)].astype(jnp.float32)
+        sizes, passage = self._problem.pretrained, self._config.passage()
+        assert sizes and passage
+        weights = jax.tree.map(lambda x: x.astype(self._config.precision), params[FROZEN])
+        source, pieces = Source(params[EMBEDDINGS], weights), batch.ids[..., :-A_WORD]
+        kept, window = batch.valid if kept is None else kept, window_for(passage, sizes.positions)
+        passages = self.passages(batch)
+        return word_states(sizes, source, batch._replace(ids=pieces), passages, kept, window)
 
     def votes(
         self,
         params: Params,
         batch: Batch,
-        gates: PerUnit | None,
+        groups: Groups,
+        kept: Kept,
         reads: Reads,
         key: Key | None = None,
     ) -> Votes:
-        weights, packing = params["predictor"]["weights"], batch.packing
-        z = batch.valid * (1.0 if gates is None else gates)
-        rows, values = tf_idf(params[NGRAMS], batch, z)
-        of_ngrams = packing.unpack(jnp.sum(weights["ngrams"][rows] * values[..., None], 2))
-        logits, of_states = params["predictor"]["bias"][None] + of_ngrams.sum(1), 0 * of_ngrams
-        shares = z / jnp.maximum(z.sum(-1, keepdims=True), 1)
-        for number, (name, (words, texts)) in enumerate(reads.items()):
-            scaling, shrinking = params["scaling"][name], _inverse_length(texts)
-            centre, own = scaling["centre"][None], scaling["factor"] * weights[name]
-            summary = (z > 0).any(-1, keepdims=True) * (texts * shrinking - centre)
-            own_key = None if key is None else jax.random.fold_in(key, number)
-            logits += dropout(own_key, summary, self._config.dropout) @ own
-            each = packing.unpack(words @ own) * shrinking[..., None] - (centre @ own)[None]
-            of_states += shares[..., None] * each
-        return Votes(logits, of_ngrams, of_states)
+        """What each group's kept words would add to the bias, if they were a text."""
+        weights, table = params["predictor"]["weights"], params[NGRAMS]
+        ngrams = tf_idf(table, batch, groups, kept)
+        of_ngrams = ngram_votes(table, weights["ngrams"], *ngrams, self._problem.logits)
+        votes, of_states = groups.total(of_ngrams), jnp.zeros_like(of_ngrams)
+        for number, (name, read) in enumerate(reads.items()):
+            scaling = params["scaling"][name]
+            noise = None if key is None else jax.random.fold_in(key, number)
+            summaries = dropout(noise, standardised(scaling, read.texts), self._config.dropout)
+            votes += summaries @ weights[name]
+            scaled = scaling["factor"] * weights[name]
+            each = (read.words @ scaled) * _inverse_length(read.texts)[groups.cells]
+            of_states += each - (scaling["centre"] @ scaled)[None, None]
+        voting = groups.total(batch.packing.pack(kept))[:, None] > 0
+        return Votes(voting * votes, of_ngrams, _shares(batch, groups, kept) * of_states)
 
-    def predict(
-        self, params: Params, batch: Batch, gates: PerUnit | None, key: Key | None = None
-    ) -> Logits:
-        return self.votes(params, batch, gates, self.read(params, batch, gates), key).logits
+    def answer(
+        self, params: Params, batch: Batch, kept: Kept, states: States, key: Key | None = None
+    ) -> tuple[Logits, Float[Array, "texts units logits"]]:
+        """The logits, and what each word adds to them."""
+        texts = texts_of(batch)
+        votes = self.votes(params, batch, texts, kept, pooled(states, batch, texts, kept), key)
+        of_words = batch.packing.unpack(votes.of_ngrams + votes.of_states)
+        return params["predictor"]["bias"][None] + votes.groups, of_words
 
-    def output(self, params: Params, batch: Batch, gates: PerUnit | None, scores: PerUnit) -> Any:
-        """With several labels a text, it has the votes, from which each gets its own highlight."""
-        logits, *parts = self.votes(params, batch, gates, self.read(params, batch, gates))
-        output = Output(logits, scores if gates is None else gates, scores)
-        if isinstance(self._problem.target, SeveralLabels):
-            return VotedOutput(*output, parts[0] + parts[1])
-        return output
+    def predict(self, params: Params, batch: Batch, gates: PerUnit | None) -> Logits:
+        kept = batch.valid if gates is None else batch.valid & (gates > 0)
+        states = self.states(params, batch, None if gates is None else kept)
+        return self.answer(params, batch, kept, states)[0]
 
-    def method(self, init: Any, stages: tuple[Stage, ...], explain: Any) -> Method:
-        return Method(init, stages, explain, self.predict, cuts=True, fitted=self.fitted)
-
-    def stage(self, name: str, epochs: int) -> Stage:
-        """Logistic regression on whole texts, along a path of ever weaker L2 penalties.
+    def stage(
+        self, name: str, epochs: int, player: str = "predictor", predict: Predict | None = None
+    ) -> Stage:
+        """A regression under ever weaker L2 penalties. By default it reads every word.
 
         Each epoch has one penalty, and ends near its optimum. The lowest dev loss picks among them.
         """
         config, steps = self._config, self._problem.steps_per_epoch
         path = np.geomspace(*_PENALTIES, 2 * epochs + 1)[1::2] / (steps * config.batch_size)
 
+        def on_every_word(params: Params, extra: Extra, batch: Batch, key: Key) -> Logits:
+            return self.answer(params, batch, batch.valid, self.states(params, batch), key)[0]
+
         def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
-            losses = task_losses(self.predict(params, batch, None, key), batch)
-            squares = optax.tree.norm(params["predictor"]["weights"], squared=True)
+            losses = task_losses((predict or on_every_word)(params, extra, batch, key), batch)
+            squares = optax.tree.norm(params[player]["weights"], squared=True)
             weight = jnp.asarray(path)[step // steps] + config.weight_decay
-            return Terms(losses, {"loss": losses}, penalty=weight * squares / 2)
+            return Terms(self.loss_scale * losses, {"loss": losses}, penalty=weight * squares / 2)
 
         first = _FASTER * config.learning_rate * (config.batch_size / 128) ** (1 / 3)
-        falling = optax.cosine_decay_schedule(first, steps)
-        optimizer = optax.adam(lambda step: falling(step % steps))
-        update = Update(("predictor",), as_loss(objective), optimizer)
-        return Stage(name, (update,), epochs, by_loss=True, offset=_offset)
+        falling, norm = optax.cosine_decay_schedule(first, steps), config.clip_norm
+        optimizer = optax.chain(
+            optax.clip_by_global_norm(norm) if norm else optax.identity(),
+            optax.adam(lambda step: falling(step % steps)),
+        )
+        update = Update((player,), as_loss(objective), optimizer)
+        return Stage(name, (update,), epochs, by_loss=True)
 
 
-def _offset(params: Params, offsets: Float[Array, " classes"]) -> Params:
-    own = params["predictor"]
-    return params | {"predictor": own | {"bias": own["bias"] + offsets}}
+def pooled(states: States, batch: Batch, groups: Groups, kept: Kept) -> Reads:
+    shares = _shares(batch, groups, kept)
+    return {name: Read(words, groups.total(shares * words)) for name, words in states.items()}
 
 
-def averaged(words: States, batch: Batch, gates: PerUnit | None) -> Read:
-    words = words.astype(jnp.float32)
-    return Read(words, weighted_mean(words, batch, batch.valid * (1.0 if gates is None else gates)))
+def standardised(scaling: Params, summaries: Float[Array, "n size"]) -> Float[Array, "n size"]:
+    return scaling["factor"] * (unit_length(summaries) - scaling["centre"][None])
 
 
-def _inverse_length(vectors: Float[Array, "texts size"]) -> Float[Array, "texts 1"]:
+def unit_length(vectors: Float[Array, "*n size"]) -> Float[Array, "*n size"]:
+    return vectors * _inverse_length(vectors)
+
+
+def _shares(batch: Batch, groups: Groups, kept: Kept) -> Float[Array, "steps rows 1"]:
+    """Each word's weight in the mean over its group's kept words."""
+    packed = batch.packing.pack(kept)
+    return (packed / jnp.maximum(groups.total(packed), 1)[groups.cells])[..., None]
+
+
+def _inverse_length(vectors: Float[Array, "*n size"]) -> Float[Array, "*n 1"]:
     return jax.lax.rsqrt(jnp.sum(vectors**2, -1, keepdims=True) + 1e-12)

@@ -72,25 +72,23 @@ FROZEN_ENCODER = {"learning_rate": 3e-3, "schedule": "cosine"}
 # For `linear`. It replaces a method's own recipes.
 LINEAR = {
     "linear": True,
-    "finetune": "none",
     "train_embeddings": False,
     "pretrain": 5,
-    "epochs": 2,
+    "epochs": 4,
     "batch_size": 128,
     "learning_rate": 5e-3,
     "weight_decay": 0.0,
+    "clip_norm": 0.0,
     "average_decay": 0.0,
     "dropout": 0.1,
-    "encoder": "conv",
-    "selector_encoder": "conv",
-    "kernel_size": 3,
     "hidden_size": 32,
-    "warmup": 0.0,
 }
+# In a long review, the sentence that is about the right thing is often not the loudest.
+LONG_PASSAGES = {"unit": "sentence", "vote_weight": 0.0, "epochs": 8}
 # Faithfulness reads a text 19 times, which under an encoder can take longer than training.
 QUICK_SCORES = {"faithfulness_examples": 30}
-# People mark phrases, which a selector must learn from the words around them.
-MARKED = {"selector_encoder": "gru", "hidden_size": 64, "epochs": 3}
+# People mark words, whether or not those have a loud vote.
+MARKED = {"unit": "word", "vote_weight": 0.0, "hidden_size": 64, "epochs": 3}
 # A recurrent selector follows a topic across sentences. A convolutional predictor cannot, so it
 # rewards a unit only for what that unit says.
 BEER = LONG | {"selector_encoder": "gru", "selector_rate": 0.2}

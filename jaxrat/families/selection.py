@@ -29,6 +29,24 @@ def exploration_option() -> Any:
     return option(0.05, "The share of training draws that are made uniformly at random.", BELOW_ONE)
 
 
+def rationale_weight_option() -> Any:
+    return option(
+        0.0,
+        "How much people's marked words count in the selector's loss. At 0 they are only scored.",
+        NOT_NEGATIVE,
+        before=0.0,
+    )
+
+
+def match_marks_option() -> Any:
+    return option(
+        False,
+        "Whether each text keeps as many words as people would mark, instead of `selection`. It is "
+        "on with `rationale_weight`, unless you give `selection`.",
+        before=False,
+    )
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
     """A selector, a predictor, and the rule that makes the test-time mask."""
@@ -170,18 +188,8 @@ class GateConfig(RateControlConfig, RationaleConfig):
         needs=("unit", "word"),
         before=False,
     )
-    rationale_weight: float = option(
-        0.0,
-        "How much people's marked words count in the selector's loss. At 0 they are only scored.",
-        NOT_NEGATIVE,
-        before=0.0,
-    )
-    match_marks: bool = option(
-        False,
-        "Whether each text keeps as many words as people would mark, instead of `selection`. It is "
-        "on with `rationale_weight`, unless you give `selection`.",
-        before=False,
-    )
+    rationale_weight: float = rationale_weight_option()
+    match_marks: bool = match_marks_option()
 
     def __post_init__(self) -> None:
         super().__post_init__()

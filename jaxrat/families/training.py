@@ -51,8 +51,9 @@ class TrainingConfig(Options):
         """How many of that model's top layers learn, or None if all of its weights do."""
         return None
 
-    def reads_ngrams(self) -> bool:
-        return False
+    def passage(self) -> str | None:
+        """What a linear predictor reads at a time: a phrase, a sentence or the text."""
+        return None
 
     def marks_weight(self) -> float:
         """How much people's marked words count in the loss."""

@@ -37,15 +37,20 @@ POSTHOC_METHODS: dict[str, Recipe] = {
     "gradient": _from("posthoc.gradient"),
     "lime": _from("posthoc.lime"),
 }
-LINEAR_METHODS = ("hardkuma", "full")
+# Under `linear`, these replace the networks of the same names.
+LINEAR_METHODS: dict[str, Recipe] = {
+    "hardkuma": _from("linear.phrases"),
+    "full": _from("linear.whole_text"),
+}
 _IMAGE_METHODS = {"cnn": _from("classifiers.cnn"), **POSTHOC_METHODS}
-# By the task's name, or else by its kind. `jaxrat.extend.register` adds a user's methods.
+# By the task's name or its kind, or for `linear`. `jaxrat.extend.register` adds a user's methods.
 FITTING: dict[str, dict[str, Recipe]] = {
     "texts": METHODS | _IMAGE_METHODS,
     "ratings": {name: recipe for name, recipe in METHODS.items() if recipe.regression},
     "labels": {name: METHODS[name] for name in LINEAR_METHODS},
     "pairs": PAIR_METHODS,
     "images": _IMAGE_METHODS,
+    "linear": LINEAR_METHODS,
     "imdb_shortcut": {"attention": _from("attention.shortcut")},
 }
 ALIASES = {"rnp": "bernoulli"}

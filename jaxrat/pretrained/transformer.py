@@ -69,7 +69,7 @@ class Transformer(nn.Module):
         if batch.frozen is not None and gates is None and source.shift is None:
             x = batch.frozen[layout.places].astype(weights["specials"].dtype)
         else:
-            x = _vectors(source, weights, batch, layout, None if self.cuts else opening)
+            x = piece_vectors(source, weights, batch, layout, None if self.cuts else opening)
             if source.frozen:
                 x = _through(self._stack(weights, source.frozen["layers"]), x, rows, batch)
         if own:
@@ -100,7 +100,7 @@ def frozen_states(
     stack = Stack(
         FAMILIES[architecture.family], architecture, source.frozen, source.frozen["layers"]
     )
-    x = _vectors(source, source.frozen, batch, layout, None)
+    x = piece_vectors(source, source.frozen, batch, layout, None)
     x = _through(stack, x, Row(layout.positions, layout.texts), batch)
     return segment_sums(x, layout.places, batch.packing.sources.size)
 
@@ -122,7 +122,7 @@ def with_pretrained(params: Any, weights: Any) -> Any:
     return {k: weights if k == WEIGHTS else with_pretrained(v, weights) for k, v in params.items()}
 
 
-def _vectors(
+def piece_vectors(
     source: Source, weights: Any, batch: Batch, layout: Layout, blend: Array | None
 ) -> Cells:
     cls, sep, mask = weights["specials"][:, None, None]
@@ -144,7 +144,8 @@ def _through(
         return jax.vmap(stack.__call__)(x, rows, keys)
     # A few windows at a time, so that memory does not grow with the texts.
     window = jax.checkpoint(lambda row: stack(*row))
-    return jax.lax.map(window, (x, rows, keys), batch_size=_WINDOWS_AT_ONCE)
+    at_once = None if jax.export.is_symbolic_dim(x.shape[0]) else _WINDOWS_AT_ONCE
+    return jax.lax.map(window, (x, rows, keys), batch_size=at_once)
 
 
 def _pooled(x: Cells, layout: Layout, gates: Array, texts: int, pooling: str) -> Array:

@@ -1,7 +1,6 @@
 """What a model says about one text, pair or image."""
 
 import dataclasses
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,10 +29,15 @@ class Span(dict[str, Any]):
             words, which is above 0 if it speaks for the label. Otherwise the mean of its `scores`.
     """
 
-    start = property(operator.itemgetter("start"))
-    end = property(operator.itemgetter("end"))
-    text = property(operator.itemgetter("text"))
-    score = property(operator.itemgetter("score"))
+    start: int
+    end: int
+    text: str
+    score: float
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"A Span has no {name!r}.")
+        return self[name]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -80,9 +80,12 @@ class Summary(NamedTuple):
         """The test score that counts, with its interval."""
         test, best = self.metrics["test"], self.best["dev"] if self.best else {}
         metric = next((name for name in _HEADLINES if name in best), "accuracy")
+        uneven = self.config.get("balance")  # The label is for the file's own mix of classes.
+        metric = "accuracy" if uneven else metric
         score, low, high = (shown(metric, test[metric + end]) for end in ("", "_low", "_high"))
         name = _HEADLINES.get(metric, metric)
-        return f"Test {name} is {score}, with a 95% interval from {low} to {high}."
+        f1 = f" Macro F1 is {shown('macro_f1', test['macro_f1'])}." if uneven else ""
+        return f"Test {name} is {score}, with a 95% interval from {low} to {high}.{f1}"
 
     @property
     def share_remark(self) -> str:

@@ -1,5 +1,6 @@
 """Audits a finished run: scores the reference models, and runs the checks that apply."""
 
+import dataclasses
 import functools
 import math
 import tempfile
@@ -13,14 +14,25 @@ import numpy as np
 
 from jaxrat.config.settings import Config, from_flat
 from jaxrat.core.examples import Corpus, Example, fixed_sample, labels_of
-from jaxrat.core.targets.base import Errors, Labels
+from jaxrat.core.targets.base import Errors, Labels, Target
 from jaxrat.data.batching import Encoded, encode
+from jaxrat.evaluation.audit import gold, references
 from jaxrat.evaluation.audit import masks as mask_checks
-from jaxrat.evaluation.audit import references
-from jaxrat.evaluation.audit.accuracy import accuracy_checks
+from jaxrat.evaluation.audit.accuracy import ClassesByF1, accuracy_checks, audited_target
+from jaxrat.evaluation.audit.added_words import added_words
+from jaxrat.evaluation.audit.advice import with_remedies
+from jaxrat.evaluation.audit.splicing import count_flips
 from jaxrat.evaluation.audit.verdict import FEW_TEXTS, Check, audit_of
-from jaxrat.evaluation.inference import Prediction, drops_any, infer_under, logits_of, under_gates
+from jaxrat.evaluation.inference import (
+    Prediction,
+    drops_any,
+    infer,
+    infer_under,
+    logits_of,
+    under_gates,
+)
 from jaxrat.run.checkpoint import Trained
+from jaxrat.run.load import LoadedRun
 from jaxrat.run.trainer import make_trainer
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.devices import Devices
@@ -40,7 +52,7 @@ def is_audited(config: Config, predictions: Sequence[Prediction]) -> bool:
 
 
 def audit_run(
-    trained: Trained,
+    run: LoadedRun,
     corpus: Corpus,
     examples: Mapping[str, Sequence[Example]],
     predicted: Mapping[str, Sequence[Prediction]],
@@ -48,49 +60,66 @@ def audit_run(
 ) -> dict[str, Any]:
     """What `audit.json` holds. `complaints` are the trainer's failed checks, or an explainer's.
 
-    It leaves test unseen, unless dev is too small to tell a good model from one that guesses.
+    It leaves test unseen, unless dev is too small to tell a good model from one that guesses, or
+    only test has gold rationales.
     """
-    start, target = time.monotonic(), trained.manifest.target()
+    start, trained, train = time.monotonic(), run.trained, corpus.splits["train"]
     borrowed = _MOST_FROM_TEST if len(examples["dev"]) < FEW_TEXTS else 0
     dev = [*examples["dev"], *fixed_sample(examples["test"], borrowed)]
     predictions = [*predicted["dev"], *fixed_sample(predicted["test"], borrowed)]
-    errors = {} if trained.manifest.config.posthoc else _errors(trained, corpus, dev, predictions)
-    checks = list(accuracy_checks(errors, target)) if errors else []
+    target, overlap = audited_target(run.target), references.overlap_by_chance(predictions)
+    errors = {} if run.config.posthoc else _errors(trained, target, corpus, dev, predictions)
+    scores = {f"{target.metric}_{name}": target.score(each) for name, each in errors.items()}
+    checks = list(accuracy_checks(errors, target, overlap)) if errors else []
     checks += complaints
     said = {check.name for check in checks}
-    checks += [
-        c
-        for c in _mask_checks(trained, corpus.splits["train"], dev, predictions)
-        if c.name not in said
-    ]
-    scores = {f"{target.metric}_{name}": target.score(each) for name, each in errors.items()}
+    checks += [c for c in _mask_checks(trained, train, dev, predictions) if c.name not in said]
+    if run.config.selects:
+        if (flips := count_flips(dev, run.predict, target)).splices:
+            checks.append(flips.check())
+            scores |= flips.scores()
+        checks += added_words(train, dev, run.predict, target)
+        split = "dev" if gold.has_gold(examples["dev"]) else "test"
+        checks += gold.agreement(examples[split], [p.mask for p in predicted[split]], split)
+    checks = [with_remedies(check, run.config) for check in checks]
     audit = audit_of(checks, scores, len(dev), from_test=len(dev) - len(examples["dev"]))
     return audit | {"seconds": round(time.monotonic() - start, 1)}
 
 
 def _errors(
-    trained: Trained, corpus: Corpus, dev: Sequence[Example], predictions: Sequence[Prediction]
+    trained: Trained,
+    target: Target,
+    corpus: Corpus,
+    dev: Sequence[Example],
+    predictions: Sequence[Prediction],
 ) -> dict[str, Errors]:
     train, labels = corpus.splits["train"], labels_of(dev)
     # The texts from test come last. The references tune on the others, as the model did.
     tuning = labels[: len(corpus.splits["dev"])]
-    target = trained.manifest.target(trained.calibration)
+    by_f1 = isinstance(target, ClassesByF1)
 
     def answered(predictions: Sequence[Prediction]) -> Labels:
+        """A reference's labels, under thresholds that are set for its own logits."""
         logits = logits_of(predictions)
-        return target.tuned(logits[: len(tuning)], tuning).predicted(logits)
+        if not by_f1:
+            return target.tuned(logits[: len(tuning)], tuning).predicted(logits)
+        calibration = target.fit_calibration(logits[: len(tuning)], tuning, labels_of(train))
+        return dataclasses.replace(target, calibration=calibration).predicted(logits)
 
     answers = {
         "model": target.predicted(logits_of(predictions)),
         "majority": references.constant_answer(train, labels, target),
     }
+    if by_f1:  # By macro F1, guessing at random beats any constant.
+        answers["shuffled"] = np.random.RandomState(0).permutation(answers["model"])
     if (config := trained.manifest.config).selects:
         moved = references.moved_at_random(predictions)
         data, gates = encode(dev, trained.embeddings.vocabulary), [p.gates for p in moved]
         predict = functools.partial(under_gates(trained.method), trained.params)
-        at_random = infer_under(predict, data, np.concatenate(gates), trained.method.cuts)
-        if config.method.reads_ngrams():  # Its predictor learnt from whole texts.
-            whole = infer_under(predict, data, np.ones(len(data.ids), np.float32), cuts=False)
+        at_random = infer_under(predict, data, np.concatenate(gates))
+        if config.gives_evidence:  # Its votes learnt with every phrase kept.
+            ungated = under_gates(trained.method, lambda batch: None)
+            whole = infer(functools.partial(ungated, trained.params), data)
         else:
             whole = _full_text(trained, corpus, data)
         rivals = references.Rivals(train, target)

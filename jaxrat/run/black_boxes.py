@@ -19,6 +19,7 @@ from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
 from jaxrat.core.method import EMBEDDINGS, Answers, Copies, Importance, Output, Probe
 from jaxrat.core.precision import jit
+from jaxrat.core.targets.calibration import Calibration
 from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
 from jaxrat.data.new_texts import chunks
@@ -33,16 +34,28 @@ _AT_ONCE = 1024
 
 
 class RunBox:
-    """A finished run as a black box. It answers with the network's own softmax."""
+    """A finished run as a black box. It answers with the network's own softmax.
+
+    The run's thresholds are taken off the logits, so that the likeliest class is the run's label.
+    """
 
     def __init__(self, run: Trained) -> None:
         self._run, self._vocabulary = run, run.embeddings.vocabulary
-        self.calibration = run.calibration
-        self._explain = functools.partial(jit(run.method.explain), run.params, run.extra)
+        scale, _, thresholds = self.calibration = run.calibration
+        if np.any(thresholds):
+            self.calibration = Calibration(
+                scale, run.calibration.scaled(np.array(thresholds)).tolist()
+            )
+        self._explain = functools.partial(jit(self._output), run.params)
         self._slopes = jit(self._saliency, static_argnames="times_input")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RunBox, (self._run,)
+
+    def _output(self, params: Params, batch: Batch) -> Output:
+        logits, gates, scores, *_ = self._run.method.explain(params, self._run.extra, batch)
+        thresholds = jnp.broadcast_to(jnp.asarray(self._run.calibration.thresholds), logits.shape)
+        return Output(logits - thresholds, gates, scores)
 
     def on(self, examples: Sequence[Example]) -> Probe:
         data = encode(examples, self._vocabulary)
@@ -73,7 +86,7 @@ class RunBox:
                 rows = ids.ravel().at[places].set(1 + jnp.arange(most)).reshape(ids.shape)
                 table = jnp.pad(inputs, [(1, 0), (0, 0)])
                 own, shown = params | {EMBEDDINGS: table}, batch._replace(ids=packing.unpack(rows))
-            logits = self._run.method.explain(own, self._run.extra, shown).logits
+            logits = self._output(own, shown).logits
             predicted = jax.nn.one_hot(logits.argmax(-1), logits.shape[-1], dtype=bool)
             odds = logits.sum(-1, where=predicted) - jax.nn.logsumexp(logits, -1, where=~predicted)
             return odds.sum(), logits

@@ -1,33 +1,26 @@
-"""Exports a run, without the words of a user's rows that may be private."""
+"""Exports a run: its function, its vocabulary, and the facts that its runner needs."""
 
-import functools
-from collections.abc import Sequence
+import itertools
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxrat.core.examples import Example, fixed_sample, within_words
 from jaxrat.core.method import EMBEDDINGS, NGRAMS
-from jaxrat.core.precision import jit
 from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Params
-from jaxrat.data.batching import encode
 from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
-from jaxrat.data.text.ngram_table import MOST_WORDS
-from jaxrat.data.text.vocabulary import NgramVocabulary, Vocabulary
-from jaxrat.errors import JaxratError, warn
-from jaxrat.evaluation.inference import infer, logits_of
+from jaxrat.data.text.embeddings import COMMON_WORDS
+from jaxrat.data.text.shared_words import shared_words
+from jaxrat.data.text.vocabulary import UNKNOWN, NgramVocabulary, Vocabulary
+from jaxrat.errors import JaxratError
+from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.export.package import write_package
-from jaxrat.export.privacy import names_in, without_private_ngrams, without_private_words
 from jaxrat.families.posthoc import is_pretrained
 from jaxrat.run.black_box_sources import names_its_classes
 from jaxrat.run.class_order import columns_of
 from jaxrat.run.load import LoadedRun
-
-_CHECKED_TEXTS = 2000
 
 
 def export_run(run: LoadedRun, path: Path, all_words: bool = False) -> str | None:
@@ -38,66 +31,57 @@ def export_run(run: LoadedRun, path: Path, all_words: bool = False) -> str | Non
         raise JaxratError(f"{config.method} on {config.task} {why}, so it cannot be exported.")
     if path.is_file() or any(path.glob("*")):
         raise JaxratError(f"{path} is in the way. Remove it, or choose another `output`.")
-    if all_words or not config.own:
-        _write(path, run, run.vocabulary, params)
-        return None
-
-    splits = run.corpus(None).splits if run.folder.splits.exists() else {}
-    vocabulary, lost = run.vocabulary, list[str]()
-    if not config.embeddings.startswith("hf:"):
-        vocabulary, params = _without_words(run, splits.get("train", ()), lost)
-    if NGRAMS in params:
-        if not splits:
+    vocabulary, note = run.vocabulary, None
+    if config.own and not all_words:
+        if run.config.retired:
             raise JaxratError(
-                f"Without {run.folder.splits}, private n-grams cannot be told from others. Put it "
-                "back, or give `all_words`."
+                f"The n-grams of {run.folder.path} can give away names and numbers from its rows. "
+                "Train it again in a new `workdir`, or give `all_words` if none is private."
             )
-        vocabulary = run.vocabulary if vocabulary is run.vocabulary else NgramVocabulary(vocabulary)
-        params = _without_ngrams(params, splits["train"], lost)
+        if not config.embeddings.startswith("hf:"):
+            vocabulary, params, note = _with_digests(run)
     _write(path, run, vocabulary, params)
-    if not lost:
-        return None
-    note = f"{' and '.join(lost)} may be private, and were left out."
-    if splits and not (isinstance(run.target, Ratings) or run.config.posthoc):
-        dev = fixed_sample(splits["dev"], _CHECKED_TEXTS)
-        explain = functools.partial(jit(run.trained.method.explain), params, run.trained.extra)
-        both = run.predict(dev), infer(explain, encode(dev, vocabulary))
-        before, after = (run.target.predicted(logits_of(each)) for each in both)
-        changed = (before != after).reshape(len(dev), -1).any(-1).sum()
-        note += f" That changes the label of {changed:,} of {len(dev):,} dev texts."
-    return f"{note} `all_words` keeps them."
+    return note
 
 
-def _without_words(
-    run: LoadedRun, train: Sequence[Example], lost: list[str]
-) -> tuple[Vocabulary, Params]:
-    """Adds to `lost` how many words were withheld, if any were."""
-    params, names = run.trained.params, None
-    if run.config.run.embeddings == "random":
-        names = names_in(side for example in train for side in example.sides)
-        if not train:
-            warn(f"Without {run.folder.splits}, names cannot be told from other words, and stay.")
-    vocabulary, table = without_private_words(run.vocabulary, params[EMBEDDINGS], names)
-    if None in (digests := vocabulary.to_json()["digests"]):
-        lost.append(f"{digests.count(None):,} of {len(digests):,} words")
-    return vocabulary, params | {EMBEDDINGS: table}
+def _with_digests(run: LoadedRun) -> tuple[Vocabulary, Params, str | None]:
+    """The run's vocabulary of whole words, which then lists none of them, and its weights."""
+    params, saved, note = run.trained.params, run.vocabulary.to_json(), None
+    words, buckets = saved["words"], saved["buckets"]
+    if run.manifest.format_version < 3 and not all(kept := _shared_among(words, run)):
+        # The other words' rows close up, since a gap would tell where a word had been.
+        rows = np.flatnonzero([True] * (UNKNOWN + buckets) + kept)
+        params = params | {EMBEDDINGS: params[EMBEDDINGS][rows]}
+        note = (
+            f"{kept.count(False):,} of {len(words):,} words may be private, and were left out, so "
+            "some answers differ from the run's. A new run learns without them, and `all_words` "
+            "keeps them."
+        )
+        words = list(itertools.compress(words, kept))
+    digests = DigestVocabulary.of(words, buckets)
+    inner = NgramVocabulary(digests, run.vocabulary.passage) if NGRAMS in params else digests
+    return inner, params, note
 
 
-def _without_ngrams(params: Params, train: Sequence[Example], lost: list[str]) -> Params:
-    weights, train = params["predictor"]["weights"], within_words(train, MOST_WORDS)
-    table, own = without_private_ngrams(jax.device_get(params[NGRAMS]), weights["ngrams"], train)
-    if count := np.count_nonzero(table.values[1:] == 0):
-        lost.append(f"{count:,} of {len(table.values) - 1:,} n-grams")
-    predictor = params["predictor"] | {"weights": weights | {"ngrams": own}}
-    return params | {NGRAMS: jax.device_put(table), "predictor": predictor}
+def _shared_among(words: list[str], run: LoadedRun) -> list[bool]:
+    """Which words a new run would have. Those of formats 1 and 2 had rare words too."""
+    if not run.folder.splits.exists():
+        raise JaxratError(
+            f"Without {run.folder.splits}, private words cannot be told from others. Put it back, "
+            "or give `all_words`."
+        )
+    shared = shared_words(example.tokens for example in run.corpus(None).splits["train"])
+    public = 0 if run.config.run.embeddings == "random" else COMMON_WORDS
+    return [place < public or word.lower() in shared for place, word in enumerate(words)]
 
 
 def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -> None:
     manifest, trained, paired = run.manifest, run.trained, run.task.kind == "pairs"
-    widest = manifest.pretrained.positions if manifest.pretrained else None
+    # A linear predictor lays out its passages in one way, whatever a text's length.
+    window = None if vocabulary.passage else manifest.pretrained and manifest.pretrained.positions
     pieces = vocabulary.encode([]).shape[1]
     classes = len(manifest.labels) * run.config.posthoc
-    function = explain_for_any_shape(trained.method, params, trained.extra, pieces, widest, classes)
+    function = explain_for_any_shape(trained.method, params, trained.extra, pieces, window, classes)
     facts = {
         "labels": manifest.labels,
         "kind": run.task.kind,
@@ -105,10 +89,12 @@ def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -
         "segmented": bool(manifest.config.in_effect().get("segment_words")),
         "scale": manifest.scale or (0, 1),
         "calibration": run.calibration._asdict(),
+        "thresholds": run.target.thresholds(),
         "paired": paired,
         "marking": run.marking,
         "most_words": MAX_WORDS_A_SIDE if paired else MAX_WORDS,
-        "most_pieces": widest,
+        "most_pieces": None,
+        "window": window,
     }
     write_package(path, function, vocabulary, facts | (_of_black_box(run) if classes else {}))
 

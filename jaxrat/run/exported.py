@@ -11,9 +11,11 @@ import numpy as np
 
 from jaxrat.core import files
 from jaxrat.core.examples import Example
-from jaxrat.core.targets import SeveralLabels
+from jaxrat.core.targets import Classes, SeveralLabels
+from jaxrat.core.targets.calibration import Calibration
 from jaxrat.data.new_texts import pair_examples, text_examples
 from jaxrat.data.tables.columns import Columns
+from jaxrat.data.text.vocabulary import NgramVocabulary
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export import runner
 from jaxrat.families.posthoc import is_function, is_pretrained
@@ -24,6 +26,7 @@ from jaxrat.run.black_boxes import FunctionBox
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import Function, LoadedRun, load_run
 from jaxrat.run.model import Model
+from jaxrat.run.retired import advise_training_again
 
 
 class LoadedExport:
@@ -45,6 +48,12 @@ class LoadedExport:
         self.folder, self.vocabulary = RunFolder(path), self._package.vocabulary
         self.parts = [path / name for name in runner.DATA_FILES]
         self.marking = facts.get("marking", "unrecorded")
+        if isinstance(self.vocabulary, NgramVocabulary) and not self.vocabulary.passage:
+            advise_training_again(path)
+        if "thresholds" not in facts and "calibration" in facts:  # Earlier releases had none here.
+            target = SeveralLabels if facts.get("kind") == SeveralLabels.kind else Classes
+            calibration = Calibration(**facts["calibration"])
+            facts["thresholds"] = target(self.labels, calibration=calibration).thresholds()
         if black_box is not None and "columns" not in facts:
             raise JaxratError(f"{path} is an export, which has no black box. Leave that out.")
         named = facts.get("black_box") if is_pretrained(facts.get("black_box")) else None

@@ -29,7 +29,7 @@ from jaxrat.errors import JaxratError
 from jaxrat.methods import method_names
 from jaxrat.training.devices import hardware
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LOCK = ".lock"
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -47,21 +47,24 @@ class Manifest(NamedTuple):
     typed: Sequence[str] = ()  # The options that the user gave.
     inputs: Mapping[str, str] = {}  # The absolute path that an option named.
     marks: str = ""  # The fingerprint of the marked words, if they train.
+    format_version: int = FORMAT_VERSION
 
     def target(self, calibration: Calibration = UNCALIBRATED) -> Target:
         run = self.config.run
-        return run.source.target(self.labels, self.scale, run.balanced, calibration)
+        return run.source.target(self.labels, self.scale, run.balanced, calibration, run.balance)
 
     def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
         (rows, size), deviation = embeddings.table.shape, embeddings.deviation
         sizes = len(self.labels), size, steps_per_epoch, rows
         problem = Problem(*sizes, deviation, self.pretrained, embeddings.vocabulary.image)
-        ngrams = len(embeddings.constants[NGRAMS].values) if NGRAMS in embeddings.constants else 0
-        return problem._replace(ngrams=ngrams, target=self.target())
+        if table := embeddings.constants.get(NGRAMS):
+            slots = problem.logits if table.classes is None else table.classes.shape[1]
+            problem = problem._replace(ngrams=(len(table.values), slots))
+        return problem._replace(target=self.target())
 
 
 # What config.json holds beside the options.
-MANIFEST_KEYS = ("format_version", *Manifest._fields[1:], "versions", "sha256")
+MANIFEST_KEYS = (*Manifest._fields[1:], "versions", "sha256")
 
 
 class RunFolder:
@@ -129,7 +132,7 @@ class RunFolder:
     def write_manifest(self, manifest: Manifest) -> None:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         facts = manifest._asdict()
-        saved = {"format_version": FORMAT_VERSION, **facts.pop("config").flat(), **facts}
+        saved = {**facts.pop("config").flat(), **facts}
         saved["pretrained"] = manifest.pretrained and manifest.pretrained._asdict()
         saved["versions"] = {"jaxrat": jaxrat.__version__, **versions, "device": hardware()}
         files.write_json(self.config, files.sealed(saved))

@@ -13,11 +13,13 @@ from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
 from jaxrat.core.method import BlackBox
 from jaxrat.core.parts import Measures, scores_of
 from jaxrat.core.precision import jit
+from jaxrat.core.targets import SeveralLabels
 from jaxrat.data.batching import encode
 from jaxrat.data.io.saved_splits import read_splits
 from jaxrat.data.new_texts import in_words
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tasks import load_corpus
+from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import posthoc, shortcuts
 from jaxrat.evaluation.evaluators import evaluators_of, prediction_measures
@@ -25,13 +27,14 @@ from jaxrat.evaluation.faithfulness import faithfulness_scores
 from jaxrat.evaluation.inference import Prediction, drops_any, on_every_device
 from jaxrat.evaluation.stability import Stability
 from jaxrat.export.function import explain_padded
-from jaxrat.export.spans import kept_runs, label_masks, scored_spans
+from jaxrat.export.spans import direction_of, highlight_fields
 from jaxrat.families.posthoc import is_function
 from jaxrat.report.explanation import EXPLANATIONS, RATING_TOLERANCE, AnyExplanation, Case
 from jaxrat.run import black_box_sources
 from jaxrat.run.black_boxes import RunBox
 from jaxrat.run.checkpoint import Trained, open_run
 from jaxrat.run.folder import RunFolder
+from jaxrat.run.retired import advise_training_again
 
 Function = black_box_sources.Function | str | None
 
@@ -52,10 +55,12 @@ class LoadedRun:
         self.task, self.vocabulary = self.config.run.source, trained.embeddings.vocabulary
         self.calibration = (self._box if isinstance(self._box, RunBox) else trained).calibration
         self.target, self.stability = self.manifest.target(self.calibration), None
+        self._thresholds = self.target.thresholds()
         self._surrogates: tuple[Any, Any] = None, None  # With the split that they learnt from.
         method, weights = trained.method, (trained.params, trained.extra)
         if method.attend and self.task.classifies_texts:
-            self.stability = Stability(method, *weights, trained.problem, trained.embeddings)
+            problem = trained.problem._replace(target=self.target)
+            self.stability = Stability(method, *weights, problem, trained.embeddings)
         self.infer = on_every_device(method, *weights)
         self.explain_padded = jit(functools.partial(explain_padded, method))
 
@@ -64,6 +69,8 @@ class LoadedRun:
         """What a highlight means: a key of `report.text.MARKINGS`."""
         if self.config.posthoc:
             return "posthoc"
+        if self.config.gives_evidence:
+            return "evidence"
         return "attended" if self.trained.attends else "seen"
 
     @property
@@ -106,16 +113,25 @@ class LoadedRun:
         predicted = target.predicted(prediction.logits)
         fields = kind.display(example, prediction.scores, prediction.gates)
         if kind.sequential:
-            runs, scores = kept_runs(fields["mask"]), prediction.scores
-            fields["spans"] = scored_spans(example.text, example.offsets, runs, scores, np.mean)
-        if prediction.votes is not None:
-            own = label_masks(prediction.votes, prediction.mask)
-            fields["masks"] = {target.names[c]: own[c] for c in predicted.nonzero()[0].tolist()}
-        return EXPLANATIONS[kind.name if prediction.votes is None else target.kind](
+            fields |= self._highlights(example, prediction, predicted)
+        if not kind.fixed_size:
+            fields["thresholds"] = dict(self._thresholds)
+        return EXPLANATIONS[target.kind if "masks" in fields else kind.name](
             label=target.named(predicted),
             probabilities=target.probabilities(prediction.logits),
             **fields,
         )
+
+    def _highlights(self, example: Example, prediction: Prediction, predicted: Any) -> dict:
+        target, calibration, labels, by_phrase = self.target, self.calibration, None, {}
+        if isinstance(target, SeveralLabels):
+            labels = {target.names[c]: c for c in np.flatnonzero(predicted).tolist()}
+        if self.config.gives_evidence:
+            direction = direction_of(target.kind, calibration.scaled(prediction.logits), predicted)
+            phrases = phrase_numbers(example.text, example.offsets, self.config.method.passage())
+            by_phrase = {"phrases": phrases, "direction": calibration.scale * direction}
+        shown = example.text, example.offsets, prediction.mask.tolist(), prediction.scores
+        return highlight_fields(*shown, prediction.votes, labels, **by_phrase)
 
     def case(self, example: Example, prediction: Prediction) -> Case:
         label, spread = self.target.named(example.label), spread_of(self.manifest.scale)
@@ -172,7 +188,7 @@ class LoadedRun:
             if "attacks" in evaluators and self.stability:
                 found |= self.stability.attack_scores(data, predictions)
             if drops_any(predictions):
-                found |= faithfulness_scores(data, predictions, self.infer)
+                found |= faithfulness_scores(data, predictions, self.infer, self.calibration)
         return found
 
     def black_box(self) -> BlackBox:
@@ -188,6 +204,8 @@ class LoadedRun:
 def load_run(workdir: str | os.PathLike, function: Function = None) -> LoadedRun:
     """The run that a user named, with a warning if it has not finished."""
     run = LoadedRun(RunFolder(files.user_path(workdir)), function)
-    if run.folder.read_metrics() is None:
+    if run.config.retired:
+        advise_training_again(run.folder.path)
+    elif run.folder.read_metrics() is None:
         warn(f"The run in {run.folder.path} has not finished. This is its best checkpoint so far.")
     return run

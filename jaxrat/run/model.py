@@ -34,7 +34,8 @@ from jaxrat.run.load import LoadedRun
 class Applied(NamedTuple):
     """What `Model.apply` returns. A model has `probabilities` or `ratings`; the other is None.
 
-    With several labels a text, `votes` are what each kept word adds to each label's logit.
+    Under the phrase recipe, and with several labels a text, `votes` are what each kept word adds
+    to each logit.
     """
 
     logits: Float[Array, "*texts classes"]
@@ -116,6 +117,7 @@ class Model:
         hypothesis's. `out.logits` are the network's own. As in `explain`, `out.probabilities` are
         calibrated, and a model of numbers has `out.ratings` in the user's units.
         A hard selection passes no gradient, so reach a selector's weights through `out.scores`.
+        A linear predictor's `params` hold a table of integers, so give `jax.grad` `allow_int=True`.
         """
         trained = self._trained()
         if not isinstance(batch, Padded):
@@ -162,7 +164,9 @@ class Model:
             records = eraser.rationale_records(examples, predictions)
             if run.target.has_classes and not run.config.posthoc:
                 data = encode(examples, run.vocabulary)
-                classes = eraser.class_records(predictions, self.labels, data, run.infer)
+                classes = eraser.class_records(
+                    predictions, self.labels, data, run.infer, run.calibration
+                )
                 records = map(operator.or_, records, classes)
             elif isinstance(run.target, SeveralLabels):
                 explained: Any = map(run.explanation, examples, predictions)

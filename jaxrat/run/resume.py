@@ -29,11 +29,13 @@ def saved_run(path: Path, seeds: bool) -> Manifest | None:
 
 def former_defaults(saved: Manifest | None, typed: Options, config: Config) -> dict[str, Any]:
     """The run's settings that no flag gave, then or now, where today's `config` has others."""
-    if saved is None:
+    if saved is None or saved.config.retired:
         return {}
     theirs, differing = saved.config.flat(), set(differences(saved, config)) - {"seed"}
     if differing & set(typed):
         return {}
+    if "linear" in differing:  # Today's recipe lacks most of a network's options.
+        differing |= {k for k, v in saved.config.in_effect().items() if k not in config.flat()}
     return {name: theirs[name] for name in sorted(differing - set(saved.typed))}
 
 

@@ -123,9 +123,12 @@ def _notes(request: Request, corpus: Corpus) -> Iterator[str]:
     yield from corpus.notes
     yield from _of_recipe(config, corpus)
     if config.run.balance:
+        evened = (
+            " They also count as much as common ones in training." if config.run.balanced else ""
+        )
         yield (
-            "The classes are uneven, so rare ones count as much as common ones in training and in "
-            "the label, which need not be the likeliest class. `balance=False` changes that."
+            f"The classes are uneven, so dev may lower the rare ones' thresholds.{evened} "
+            "`balance=False` changes that."
         )
     limit = config.run.training_words
     if long := limit and sum(example.size > limit for example in corpus.splits["train"]):
@@ -143,13 +146,17 @@ def _of_recipe(config: Config, corpus: Corpus) -> Iterator[str]:
     run, settings = config.run, config.in_effect()
     if run.own and run.embeddings == MULTILINGUAL:
         yield f"The model is multilingual. For English, `embeddings={ENGLISH!r}` is quicker."
-    if settings.get("linear") and config.method.pretrained():
+    if run.linear and config.method.pretrained():
         yield f"{config.method.encoder} first reads each text once, which takes most of the time."
-    elif settings.get("linear") and run.embeddings in (ENGLISH, MULTILINGUAL):
+    elif run.linear and run.embeddings in (ENGLISH, MULTILINGUAL):
         yield (
             "This is too much text for the encoder to read quickly, so only its word vectors are "
             "used. `finetune='none'` uses all of it."
         )
+    if config.gives_evidence and config.method.unit == "word" and not config.method.marks_weight():
+        yield "Single words are kept. For whole phrases, leave out `selection` and `unit`."
+    if run.source.linear and run.has_linear_recipe and not run.linear:
+        yield "This trains a network, and not the linear recipe that is the default on such texts."
     marked = {s: sum(e.evidence is not None for e in corpus.splits[s]) for s in SPLITS}
     if settings.get("rationale_weight"):
         yield f"The marked words of {counted(marked['train'], 'training row')} teach the selector."

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import psutil
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Corpus, fixed_sample
-from jaxrat.core.method import EMBEDDINGS, FROZEN, Architecture, BlackBox
+from jaxrat.core.method import EMBEDDINGS, FROZEN, BlackBox, Method
 from jaxrat.core.precision import jit
 from jaxrat.core.types import Params
 from jaxrat.data.batching import (
@@ -58,10 +59,6 @@ def make_trainer(
             data._replace(marks=marks_of(examples)),
             dev._replace(marks=marks_of(dev_examples)),
         )
-    if FROZEN in embeddings.constants and not config.method.train_embeddings:
-        assert manifest.pretrained
-        read = jit(functools.partial(_frozen_states, manifest.pretrained))
-        hooks["precomputed"] = functools.partial(_with_frozen_states, read)
     hooks["fits_probabilities"] = fits_probabilities and not box  # A black box has its own.
     if box:
         attribute = build(manifest.problem(embeddings, 1)).attribute if attributing else None
@@ -75,12 +72,20 @@ def make_trainer(
     if target.has_classes and not run.balanced:
         counts = np.bincount(data.labels, minlength=problem.logits)
         problem = problem._replace(shares=tuple((counts / counts.sum()).tolist()))
-    return Trainer(
-        build(problem), embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks
-    )
+    method = build(problem)
+    if FROZEN in embeddings.constants and not config.method.train_embeddings:
+        read = jit(functools.partial(_frozen_states, method, manifest.pretrained))
+        hooks["precomputed"] = functools.partial(_with_frozen_states, read)
+    return Trainer(method, embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks)
 
 
-def _frozen_states(architecture: Architecture, fixed: Params, batch: Batch) -> jax.Array:
+def _frozen_states(method: Method, architecture: Any, fixed: Params, batch: Batch) -> jax.Array:
+    if method.word_states:
+        size = batch.packing.sources.size
+        (words,) = jnp.nonzero(batch.valid.ravel(), size=size)
+        return method.word_states(fixed, batch).reshape(size, -1)[
+            batch.packing.slots.ravel()[words]
+        ]
     return frozen_states(architecture, Source(fixed[EMBEDDINGS], fixed[FROZEN]), batch)
 
 
@@ -88,7 +93,8 @@ def _with_frozen_states(
     read: Callable[[Params, Batch], jax.Array], fixed: Params, data: Encoded, dtype: type
 ) -> Encoded:
     """The texts, with what the frozen layers make of them. It is left out if it is too large."""
-    sizes, width = data.room() * (data.lengths > 0), fixed[EMBEDDINGS].shape[1]
+    sizes = data.lengths if data.by_passage else data.room() * (data.lengths > 0)
+    width = fixed[EMBEDDINGS].shape[1]
     if sizes.sum() * width * np.dtype(dtype).itemsize > psutil.virtual_memory().total / 2:
         return data
     states = np.split(np.empty((sizes.sum(), width), dtype), sizes.cumsum()[:-1])

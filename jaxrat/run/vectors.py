@@ -13,8 +13,10 @@ from jaxrat.data.input_kinds import IMAGES
 from jaxrat.data.io.hub import UnreachableError
 from jaxrat.data.text.embeddings import Embeddings, load_embeddings, model_embeddings, pixel_means
 from jaxrat.data.text.ngram_table import MOST_WORDS, ngram_table
+from jaxrat.data.text.shared_words import shared_words
 from jaxrat.data.text.vocabulary import NgramVocabulary
 from jaxrat.errors import JaxratError
+from jaxrat.families.linear import window_for
 from jaxrat.pretrained.weights import read_architecture, read_weights, split_weights
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.teacher import teacher_folder
@@ -39,18 +41,20 @@ def first_vectors(
     except UnreachableError as error:
         instead = "To train with no such model, give `embeddings='random'` and no `encoder`."
         raise JaxratError(f"{error} {instead}") from error
-    if not (config.learns and config.method.reads_ngrams()):
+    if not (config.learns and (passage := config.method.passage())):
         return found, sizes
     constants = {**found.constants, NGRAMS: _ngrams(corpus)}
     table = found.table.astype(np.float16, copy=False)
-    return Embeddings(NgramVocabulary(found.vocabulary), table, constants), sizes
+    return Embeddings(NgramVocabulary(found.vocabulary, passage), table, constants), sizes
 
 
 def _ngrams(corpus: Corpus) -> NgramTable:
     train = within_words(corpus.splits["train"], MOST_WORDS)
     labels = labels_of(train)
+    if labels.dtype.kind == "f":  # For ratings, an n-gram leans to the high or to the low ones.
+        labels = 1 * (labels.mean(-1) > labels.mean())
     if labels.ndim == 1:  # Several labels a text are rows of 0 and 1 already.
-        labels = labels[:, None] == np.arange(len(corpus.labels))
+        labels = labels[:, None] == np.arange(max(len(corpus.labels), 2))
     return ngram_table([example.tokens for example in train], labels)
 
 
@@ -60,16 +64,20 @@ def _of_encoder(config: Config, model: str) -> tuple[Embeddings, Architecture]:
         raise JaxratError(f"`finetune` is {tuned}, but hf:{model} has {sizes.layers} layers.")
     frozen, _ = split_weights(read_weights(model), tuned)  # Damage should stop the run now.
     # The linear predictor loses nothing in half precision, which halves its export.
-    dtype = np.float16 if config.method.reads_ngrams() else np.float32
+    dtype = np.float16 if config.method.passage() else np.float32
     frozen = jax.tree.map(lambda x: x.astype(dtype).astype(np.float32), frozen)
-    embeddings = model_embeddings(model, sizes.positions, dtype)
+    window = window_for(config.method.passage() or "text", sizes.positions)
+    embeddings = model_embeddings(model, window, dtype)
     return embeddings._replace(constants={FROZEN: frozen} if frozen else {}), sizes
 
 
 def _of_words(config: Config, corpus: Corpus, data_dir: Path) -> Embeddings:
     run = config.run
     random = run.embedding_size, run.seed, run.unknown_buckets, run.vocabulary_size
-    embeddings = load_embeddings(run.embeddings, corpus, data_dir, *random)
+    # The words of a user's own rows may be private, and a vocabulary would list them.
+    listed = run.own and not run.embeddings.startswith("hf:")
+    allowed = shared_words(e.tokens for e in corpus.splits["train"]) if listed else None
+    embeddings = load_embeddings(run.embeddings, corpus, data_dir, *random, allowed=allowed)
     if run.principal_components:
         embeddings = embeddings.reduced(run.principal_components, corpus)
     return embeddings.normalized() if run.normalize_embeddings else embeddings

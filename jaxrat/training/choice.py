@@ -46,18 +46,16 @@ def complaints(
         gaps.pop("selection", None)  # The masks are what users see.
     if _collapsed(stage, train.get("selection", record["dev"]["selected"])):
         gaps.pop("selection", None)
-        finding = (
-            "The selector collapsed to keeping all words or none, so its highlights mean little."
-        )
-        advice = "Try more `epochs`, a lower `learning_rate` or another `seed`."
-        found.append(Check("collapse", finding, advice))
+        finding = "The selector collapsed to keeping all words or none."
+        remedies = ["more `epochs`", "a lower `learning_rate`", "another `seed`"]
+        found.append(Check("collapse", finding, "Its highlights mean little.", remedies))
     for name, gap in gaps.items():
         finding = (
             f"Over the chosen epoch, `{name}` averaged {train[name]:.3f} in training, "
             f"{abs(gap):.3f} {'above' if gap > 0 else 'below'} its target."
         )
-        advice = "Try more `epochs`, a higher `multiplier_rate` or an easier target."
-        found.append(Check("rate", finding, advice))
+        remedies = ["more `epochs`", "a higher `multiplier_rate`", "an easier target"]
+        found.append(Check("rate", finding, "Training did not meet that constraint.", remedies))
     missed = [
         f"{scores['selected']:.1%} of {split}"
         for split, scores in metrics.items()
@@ -66,11 +64,14 @@ def complaints(
     if missed:
         finding = (
             f"The masks keep {' and '.join(missed)}, where `selection` asked for "
-            f"{stage.selection:.1%}. A threshold meets it only if it is calibrated on enough "
-            "similar texts, whose scores are not tied, and if one word a text is not too many."
+            f"{stage.selection:.1%}."
         )
-        advice = "Try `calibrate`, a higher `selection` or, on single texts, `budget='text'`."
-        found.append(Check("rate", finding, advice))
+        advice = (
+            "A threshold meets it only if it is calibrated on enough similar texts, whose scores "
+            "are not tied, and if the least that a text keeps is not too much."
+        )
+        remedies = ["`calibrate=True`", "a higher `selection`", "`budget='text'`"]
+        found.append(Check("rate", finding, advice, remedies))
     return found
 
 

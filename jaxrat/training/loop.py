@@ -225,7 +225,6 @@ class Trainer:
         self, index: int, epoch: int, state: State, means: dict[str, float], observer: Observer
     ) -> State:
         stage = self.method.stages[index]
-        state = self._evened(stage, state)
         extra, dev, predictions = self._validator.validate(
             stage, self.fixed | state.weights, state.extra, final=epoch + 1 == stage.epochs
         )
@@ -250,20 +249,12 @@ class Trainer:
         observer.on_epoch(record)
         return state
 
-    def _evened(self, stage: Stage, state: State) -> State:
-        if not (stage.offset and self._target.balanced):
-            return state
-        _, _, dev = self._validator.validate(stage, self.fixed | state.params, state.extra)
-        offsets = self._target.offsets(logits_of(dev), self._dev.labels, self._batches.data.labels)
-        if self.devices.hosts > 1:
-            offsets = hosts.leaders(offsets)
-        return state._replace(params=stage.offset(state.params, jnp.asarray(offsets, jnp.float32)))
-
     def _calibration(self, stage: Stage, state: State, dev: list[Prediction]) -> Calibration:
         if not self._fits_probabilities:
             return UNCALIBRATED
-        # Dev was scored under those, but users get the selector's. A cut text is a text too.
-        if stage.pretraining_gates and not self.method.cuts:
+        # Dev was scored under those, but users get the selector's. To a linear predictor, a
+        # whole text is like any other, and its selector has yet to learn.
+        if stage.pretraining_gates and not stage.by_loss:
             dev = self._validator.explain(
                 self.fixed | state.weights, state.extra, self._validator.dev
             )

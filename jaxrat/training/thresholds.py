@@ -1,39 +1,58 @@
 """Sets the threshold that a kept unit's score exceeds, on dev."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxrat.components import decoding
-from jaxrat.core.targets.base import Errors
+from jaxrat.core.targets.base import Errors, Logits
 
 Scores = Float[np.ndarray, " units"]
 
+_FIRST_SHARE = 0.56  # Past this share, a page looks highlighted all over.
 _STEP = 0.1
+_CLEARLY = 2.0  # In standard errors.
 
 
 def cheapest_rate(
-    errors_at: Callable[[float], Errors], of_whole: Errors, most: float, limit: float
+    costs_at: Callable[[float], Errors], first: float, most: float, limit: float
 ) -> float:
-    """The smallest rate, in steps of 10% down from `most`, that costs less than the limit.
+    """The `first` rate, unless it clearly costs more than the limit against keeping every word.
 
-    A rate must pass by a standard error, and so must all above it, or a small dev split would
-    choose by luck.
+    If it does, the result is the smallest rate, in steps of 10% down from `most`, that is cheap by
+    a standard error, as all above it are. A small dev split would otherwise choose by luck.
 
-    >>> cheapest_rate(lambda rate: np.arange(1000) < 50 * (rate < 0.3), np.zeros(1000), 0.6, 0.01)
-    0.3
+    >>> def costs_at(rate):
+    ...     return 1.0 * (np.arange(1000) < 50 * (rate < 0.8))
+    >>> cheapest_rate(costs_at, 0.5, 1.0, 0.01), cheapest_rate(costs_at, 0.5, 1.0, 0.04)
+    (0.8, 0.5)
     """
-    chosen = most
-    if len(of_whole) * limit < 1:  # A single text is worth more than the limit.
+
+    def cost(rate: float, errors: float) -> float:
+        costs = costs_at(rate)  # One more mistake counts too: a few texts that agree show little.
+        return float(costs.mean() + errors * np.sqrt(costs @ costs + 1) / len(costs))
+
+    chosen = min(first, _FIRST_SHARE, most)
+    if cost(chosen, -_CLEARLY) <= limit:
         return chosen
-    for rate in np.arange(most, _STEP / 2, -_STEP).round(6).tolist():
-        costs = errors_at(rate) - of_whole
-        # One more mistake counts too, since a few texts that all agree show little.
-        if costs.mean() + np.sqrt(costs @ costs + 1) / len(costs) >= limit:
-            break
-        chosen = rate
-    return chosen
+    rates = np.arange(most, chosen, -_STEP).round(6).tolist() or [most]
+    return next((a for a, b in itertools.pairwise(rates) if cost(b, 1) >= limit), rates[-1])
+
+
+def matching(logits: Logits, wanted: Logits) -> tuple[np.float32, Float[np.ndarray, " outputs"]]:
+    """The gain and the shifts that bring the logits nearest to the wanted ones, by least squares.
+
+    The loudest phrases overshoot when they vote alone, which would spoil a rating.
+
+    >>> gain, shift = matching(np.array([[0.0], [4.0]]), np.array([[1.0], [3.0]]))
+    >>> float(gain), shift.tolist()
+    (0.5, [1.0])
+    """
+    x, y = logits - logits.mean(0), wanted - wanted.mean(0)
+    gain = np.clip(np.sum(x * y) / (np.sum(x * x) or 1), 0.1, 10) if x.any() else 1.0
+    return np.float32(gain), (wanted - gain * logits).mean(0, dtype=np.float32)
 
 
 def like_marks(scores: Scores, marks: Scores, lengths: np.ndarray) -> np.float32:

@@ -33,13 +33,14 @@ class Validator:
     def validate(
         self, stage: Stage, params: Params, extra: Extra, final: bool = True
     ) -> tuple[Extra, dict[str, float], list[Prediction]]:
-        """The search for the cheapest rate is slow, and is left for the `final` epoch."""
+        """The search for the cheapest rate is slow, so only an epoch that may be kept has it."""
         facts: dict[str, float] = {}
         if stage.pretraining_gates:
             predict = functools.partial(self._predictor(stage.pretraining_gates), params)
             predictions = infer(predict, self.dev)
         elif self._method.calibrates:
-            extra, predictions, facts = self._calibrated(params, extra, final)
+            may_be_kept = stage is self._method.stages[-1] and (final or not stage.last)
+            extra, predictions, facts = self._calibrated(params, extra, may_be_kept)
         else:
             predictions = self.explain(params, extra, self.dev)
         found = self._target.epoch_measures(self.dev.labels, logits_of(self._rescore(predictions)))
@@ -48,30 +49,43 @@ class Validator:
 
     def explain(self, params: Params, extra: Extra, data: Encoded) -> list[Prediction]:
         """The logits and gates, as the method's `explain` gives them."""
-        if self._method.calibrates:
+        if self._method.calibrates and "gain" not in extra:
             return self._by_threshold(params, extra, data)[1](extra["threshold"])
         return infer(functools.partial(self._explain, params, extra), data)
 
     def _calibrated(
-        self, params: Params, extra: Extra, final: bool
+        self, params: Params, extra: Extra, searching: bool
     ) -> tuple[Extra, list[Prediction], dict[str, float]]:
         (scores, under), dev = self._by_threshold(params, extra, self.dev), self.dev
-        rule, promised = self._method.threshold, self._method.stages[-1].selection
+        rule, rate = self._method.threshold, self._method.stages[-1].selection
+        whole: list[Prediction] = []
+        if rule.cost or "gain" in extra:
+            everything = self._predictor(self._method.stages[0].pretraining_gates)
+            whole = infer(functools.partial(everything, params), dev)
+
+        @functools.cache
+        def at(threshold: np.float32) -> tuple[Extra, list[Prediction]]:
+            predictions, chosen = under(threshold), {**extra, "threshold": threshold}
+            if "gain" not in extra:
+                return chosen, predictions
+            gain, shift = thresholds.matching(logits_of(predictions), logits_of(whole))
+            matched = [p._replace(logits=gain * p.logits + shift) for p in predictions]
+            return chosen | {"gain": gain, "shift": shift}, matched
+
+        def costs_at(rate: float) -> Errors:
+            _, predictions = at(decoding.usable_threshold(scores, rate))
+            return self._errors(predictions) - self._errors(whole)
+
         if rule.marks:
             assert dev.marks is not None
-            threshold = thresholds.like_marks(scores, dev.marks, dev.lengths)
-            return {**extra, "threshold": threshold}, under(threshold), {}
-
-        at = functools.cache(lambda rate: under(decoding.usable_threshold(scores, rate)))
-        rate, facts = promised or rule.most, {}
-        if rule.cost and final:
-            everything = self._predictor(self._method.stages[0].pretraining_gates)
-            whole = self._errors(infer(functools.partial(everything, params), dev))
-            rate = thresholds.cheapest_rate(lambda r: self._errors(at(r)), whole, rate, rule.cost)
-            facts = {"cost": float(np.mean(self._errors(at(rate)) - whole))}
-        elif rule.cost:
-            rate /= 2
-        return decoding.calibrated(extra, scores, rate), at(rate), facts
+            return *at(thresholds.like_marks(scores, dev.marks, dev.lengths)), {}
+        facts = {}
+        if rule.cost:
+            first = rule.units * float(np.mean(scores == 1))  # Each text's best unit scores 1.
+            limit = rule.cost if searching else np.inf
+            rate = thresholds.cheapest_rate(costs_at, first, rule.most, limit)
+            facts = {"cost": float(costs_at(rate).mean())} if searching else {}
+        return *at(decoding.usable_threshold(scores, rate or rule.most)), facts
 
     def _errors(self, predictions: list[Prediction]) -> Errors:
         target, labels, logits = self._target, self.dev.labels, logits_of(predictions)
@@ -90,7 +104,7 @@ class Validator:
                 own = {**extra, "threshold": threshold}
                 return infer(functools.partial(self._explain, params, own), data)
             predict = functools.partial(self._predictor(), params)
-            return infer_under(predict, data, gates * (scores > threshold), self._method.cuts)
+            return infer_under(predict, data, gates * (scores > threshold))
 
         return scores, under
 

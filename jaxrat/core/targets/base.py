@@ -23,12 +23,17 @@ Z = 1.959964  # The standard errors from the middle of such an interval to an en
 
 @dataclasses.dataclass(frozen=True)
 class Target(ABC):
-    """`names` are those of the logits. If `balanced`, every class counts alike."""
+    """`names` are those of the logits. If `balanced`, every class counts alike in training.
+
+    If the classes are `uneven`, the label follows the calibrated probabilities, and dev may lower
+    the rare classes' thresholds. Otherwise it is the largest logit, as a paper's protocol may ask.
+    """
 
     names: Sequence[str] = ()
     scale: Scale | None = None
     balanced: bool = False
     calibration: Calibration = UNCALIBRATED
+    uneven: bool = False
 
     kind: ClassVar[str]  # `Task.kind`, on single texts.
     has_classes: ClassVar[bool]
@@ -41,12 +46,12 @@ class Target(ABC):
     @abstractmethod
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]: ...
 
-    def leaning(self, logits: Array) -> Float[Array, "texts outputs"]:
-        """The way in which the logits would move to give their labels more firmly."""
-        raise NotImplementedError
-
     @abstractmethod
     def predicted(self, logits: Logits) -> Labels: ...
+
+    @abstractmethod
+    def differs(self, before: Labels, after: Labels) -> Bool[np.ndarray, " texts"]:
+        """Whether each text's two predicted labels are different answers to a user."""
 
     @abstractmethod
     def named(self, label: Any) -> NamedLabel:
@@ -56,13 +61,13 @@ class Target(ABC):
         """One text's, by name."""
         return {}
 
+    def thresholds(self) -> dict[str, float]:
+        """The thresholds on `probabilities` that give the label, by name, if there are any."""
+        return {}
+
     def tuned(self, logits: Logits, labels: Labels) -> "Target":
         """With any thresholds that `predicted` needs, set on these texts."""
         return self
-
-    def offsets(self, logits: Logits, labels: Labels, training: Labels) -> Logits:
-        """What to add to the logits, so that every class counts alike on new texts."""
-        return np.zeros(logits.shape[1])
 
     def fit_calibration(self, logits: Logits, labels: Labels, training: Labels) -> Calibration:
         """From dev's logits and labels, and the labels of training."""

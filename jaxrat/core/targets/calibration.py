@@ -21,7 +21,8 @@ _MOST_CELLS = 2_000_000
 class Calibration(NamedTuple):
     """softmax(scale * logits + bias). By default it changes nothing.
 
-    With several labels a text it is a sigmoid, and `thresholds` on the logits give the labels.
+    `thresholds` are on the logits, and the label is the class that most exceeds its threshold.
+    With several labels a text, the softmax is a sigmoid, and each label past its threshold counts.
     """
 
     scale: float = 1.0

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from jaxrat.core.parts import Measures, Parts, parts, score_of
+from jaxrat.core.parts import Measures, Parts, parts
 from jaxrat.core.targets.base import ENDS, Errors, Labels, Logits, Target, Z
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration, fit
+from jaxrat.core.targets.rare_classes import log_thresholds
 
 BY_CLASS = ("precision", "recall", "f1", "count")
-_ADJUSTMENTS = np.linspace(0, 1.5, 31)
+_ROUNDING = 1e-9
 
 
 class Classes(Target):
@@ -26,13 +26,11 @@ class Classes(Target):
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]:
         return logits.argmax(-1) == labels
 
-    def leaning(self, logits: Array) -> Float[Array, "texts outputs"]:
-        """The slope of the answer's log odds."""
-        answer = jax.nn.one_hot(logits.argmax(-1), logits.shape[-1])
-        return answer - jax.nn.softmax(logits, where=answer == 0)
-
     def predicted(self, logits: Logits) -> Labels:
-        return logits.argmax(-1)
+        return (logits - np.asarray(self.calibration.thresholds)).argmax(-1)
+
+    def differs(self, before: Labels, after: Labels) -> Bool[np.ndarray, " texts"]:
+        return before != after
 
     def named(self, label: Any) -> str:
         return self.names[label]
@@ -41,18 +39,23 @@ class Classes(Target):
         shares = np.exp(self.calibration.log_probabilities(logits))
         return dict(zip(self.names, shares.tolist(), strict=True))
 
+    def thresholds(self) -> dict[str, float]:
+        """The label is the class with the highest probability over threshold. They sum to 1.
+
+        There are none if they are all equal, since the label is then the likeliest class.
+        """
+        on_logits = np.broadcast_to(self.calibration.thresholds, len(self.names))
+        if np.ptp(self.calibration.scaled(on_logits)) < _ROUNDING:
+            return {}
+        return self.probabilities(on_logits)
+
     def fit_calibration(self, logits: Logits, labels: Labels, training: Labels) -> Calibration:
         counts = np.bincount(training, minlength=logits.shape[1])
-        return fit(logits, labels, counts, with_bias=self.balanced)
-
-    def offsets(self, logits: Logits, labels: Labels, training: Labels) -> Logits:
-        """Logit adjustment (Menon et al., 2021), at the strength with dev's lowest balanced loss.
-
-        Repeating a rare class's texts teaches a model those texts, and it still misses new ones.
-        """
-        rarity = -np.log(np.bincount(training, minlength=logits.shape[1]).clip(1))
-        tried = _ADJUSTMENTS[:, None] * (rarity - rarity.mean())
-        return min(tried, key=lambda each: score_of(self._loss(labels, logits + each)))
+        found = fit(logits, labels, counts, with_bias=self.balanced)
+        if not self.uneven:
+            return found
+        wanted = log_thresholds(found.log_probabilities(logits), labels, counts)
+        return found._replace(thresholds=((wanted - found.bias) / found.scale).tolist())
 
     def label_parts(self, labels: Labels, predicted: Labels) -> dict[str, Parts]:
         """Recall is averaged over the classes that occur, and F1 over the predicted ones too."""

@@ -27,6 +27,10 @@ class Ratings(Target):
     def predicted(self, logits: Logits) -> Labels:
         return np.tanh(logits / 2) / 2 + 0.5
 
+    def differs(self, before: Labels, after: Labels) -> Bool[np.ndarray, " texts"]:
+        """Whether any rating moves by over a tenth of the range."""
+        return np.any(np.abs(after - before) > 0.1, -1)
+
     def named(self, label: Any) -> NamedLabel:
         first, *_ = ratings = list(map(float, label))
         if self.scale:

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -31,11 +30,11 @@ class SeveralLabels(Target):
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]:
         return jnp.all((logits > 0) == labels, -1)
 
-    def leaning(self, logits: Array) -> Float[Array, "texts outputs"]:
-        return jax.nn.softmax(jax.nn.log_sigmoid(logits))
-
     def predicted(self, logits: Logits) -> Labels:
         return 1 * (logits > np.asarray(self.calibration.thresholds))
+
+    def differs(self, before: Labels, after: Labels) -> Bool[np.ndarray, " texts"]:
+        return np.any(before != after, -1)
 
     def named(self, label: Any) -> list[str]:
         return [name for name, given in zip(self.names, label, strict=True) if given]
@@ -43,6 +42,9 @@ class SeveralLabels(Target):
     def probabilities(self, logits: Logits) -> dict[str, float]:
         shares = np.tanh(self.calibration.scaled(logits) / 2) / 2 + 0.5
         return dict(zip(self.names, shares.tolist(), strict=True))
+
+    def thresholds(self) -> dict[str, float]:
+        return self.probabilities(np.broadcast_to(self.calibration.thresholds, len(self.names)))
 
     def tuned(self, logits: Logits, labels: Labels) -> Target:
         calibration = self.calibration._replace(thresholds=best_thresholds(logits, labels).tolist())

@@ -2,7 +2,7 @@
 
 import collections
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,12 +79,14 @@ def load_embeddings(
     seed: int,
     buckets: int = 1,
     most_words: int | None = None,
+    allowed: Set[str] | None = None,
 ) -> Embeddings:
+    """Of the corpus's words, only those `allowed`, in lower case, shape the vocabulary."""
     if source == "random":
-        return _random(corpus, random_size, seed, buckets, most_words)
+        return _random(corpus, random_size, seed, buckets, most_words, allowed)
     if source.startswith("hf:"):
         return model_embeddings(source.removeprefix("hf:"))
-    return _from_file(_find_file(source, data_dir), corpus, buckets)
+    return _from_file(_find_file(source, data_dir), corpus, buckets, allowed)
 
 
 def pixel_means(corpus: Corpus) -> Embeddings:
@@ -108,18 +110,25 @@ def file_fingerprint(source: str, data_dir: Path) -> str | None:
         return f"{path.stat().st_size}-{hashlib.sha256(file.read(2**20)).hexdigest()[:16]}"
 
 
-def _random(corpus: Corpus, size: int, seed: int, buckets: int, most: int | None) -> Embeddings:
+def _random(
+    corpus: Corpus, size: int, seed: int, buckets: int, most: int | None, allowed: Set[str] | None
+) -> Embeddings:
     """Lower-cased words of the training split. The rarest are left to train the unknown row."""
     counts = collections.Counter(word.lower() for e in corpus.splits["train"] for word in e.tokens)
     words = [word for word, count in counts.most_common() if word and count > 1]
+    if allowed is not None:
+        words = sorted(allowed, key=lambda word: (-counts[word], word))
     vocabulary = WordVocabulary(words[:most], buckets)
     table = np.random.RandomState(seed).normal(0, _DEVIATION, (vocabulary.rows - 1, size))
     return Embeddings(vocabulary, _under_zero_row(table))
 
 
-def _from_file(file: TextFile | Path, corpus: Corpus, buckets: int) -> Embeddings:
+def _from_file(
+    file: TextFile | Path, corpus: Corpus, buckets: int, allowed: Set[str] | None
+) -> Embeddings:
     words = [w for split in corpus.splits.values() for e in split for w in e.tokens if w]
-    wanted = {spelling for word in set(words) for spelling in spellings(word)}
+    listed = {word for word in set(words) if allowed is None or word.lower() in allowed}
+    wanted = {spelling for word in listed for spelling in spellings(word)}
     if isinstance(file, TextFile):
         vectors = read_vectors(file, wanted, COMMON_WORDS)
     else:

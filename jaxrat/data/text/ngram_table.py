@@ -7,11 +7,12 @@ import numpy as np
 from jaxtyping import Real
 
 from jaxrat.core.ngrams import BUCKETS, NgramTable, pair_bucket
+from jaxrat.data.text.shared_words import FEWEST_ROWS, shared_words
 from jaxrat.data.text.vocabulary import ngram_hashes
 
-FEWEST_TEXTS = 2
 MOST_WORDS = 2_000_000  # Of the sample of texts that is counted.
 _MOST_ROWS, _MOST_WEIGHTS = 500_000, 4_000_000
+_MOST_SLOTS = 24  # A weight for a named class takes far longer to add than one of a full row.
 _WORDS_AT_ONCE = 50_000
 _LEAST_RATIO = 0.05
 _TEXTS_FOR_HALF_TRUST = 2000  # The ratios of a few texts are mostly chance.
@@ -20,27 +21,35 @@ _TEXTS_FOR_HALF_TRUST = 2000  # The ratios of a few texts are mostly chance.
 def ngram_table(
     texts: Sequence[Sequence[str]], classes: Real[np.ndarray, "texts classes"]
 ) -> NgramTable:
-    """The n-grams that are in the most texts. `classes` are 1 where a text has a class.
+    """The n-grams of the shared words. `classes` are 1 where a text has a class.
 
     An n-gram's value is its IDF times its log-count ratio (Wang and Manning, 2012), which says
-    how far it leans to any one class.
+    how far it leans to any one class. If a weight for every class would take too much memory, each
+    n-gram gets weights for the classes that it leans to most.
     """
     from scipy import sparse
 
+    shared = shared_words(texts)
+    texts = [tuple(word if word.lower() in shared else "" for word in text) for text in texts]
     present = presence(texts)
     counts = np.bincount(present.indices, minlength=BUCKETS)
-    most = min(_MOST_ROWS, _MOST_WEIGHTS // classes.shape[1], np.sum(counts >= FEWEST_TEXTS))
-    chosen = np.argsort(-counts, kind="stable")[:most]
+    most = min(_MOST_ROWS, np.sum(counts >= FEWEST_ROWS))
+    chosen = np.sort(np.argsort(-counts, kind="stable")[:most])
     rows = np.zeros(BUCKETS, np.int32)
     rows[chosen] = 1 + np.arange(len(chosen))
 
-    by_class = (present[:, chosen].T @ sparse.csr_array(classes, dtype=np.float32)).toarray()
-    sizes = 1 + by_class.sum(0, keepdims=True)
-    ratios = np.log1p(by_class * sizes.mean() / sizes)
+    by_class = (present[:, chosen].T @ sparse.csr_array(classes, dtype=np.float32)).tocsr()
+    sizes, slots = 1 + by_class.sum(0)[None], _MOST_WEIGHTS // (len(chosen) + 1)
+    slots = slots if slots >= sizes.size else min(slots, _MOST_SLOTS)
+    leanings, favourites = [np.zeros(1)], [np.zeros((1, min(slots, sizes.size)), np.int32)]
+    for start in range(0, len(chosen), step := _MOST_WEIGHTS // sizes.size):
+        ratios = np.log1p(by_class[start : start + step].toarray() * sizes.mean() / sizes)
+        leanings.append(ratios.max(1) - ratios.mean(1) + _LEAST_RATIO)
+        favourites.append(np.argsort(-ratios, kind="stable")[:, :slots].astype(np.int32))
     idf = 1 + np.log((1 + len(texts)) / (1 + counts[chosen]))
     trust = len(texts) / (len(texts) + _TEXTS_FOR_HALF_TRUST)
-    values = idf * (ratios.max(1) - ratios.mean(1) + _LEAST_RATIO) ** trust
-    return NgramTable(rows, np.pad(values, (1, 0)).astype(np.float32))
+    values = (np.pad(idf, (1, 0)) * np.concatenate(leanings) ** trust).astype(np.float32)
+    return NgramTable(rows, values, np.concatenate(favourites) if slots < sizes.size else None)
 
 
 def presence(texts: Sequence[Sequence[str]]) -> Any:

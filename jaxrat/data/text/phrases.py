@@ -17,28 +17,34 @@ _MOST_WORDS = {"phrase": (60, 18, 14, 10, 0, 0), "sentence": (60, 48, 48, 48, 48
 _FEWEST_WORDS = {"phrase": 3, "sentence": 8}  # A cut leaves that many on each side.
 _MOST_TOKENS = 80  # Signs count here, so that a row of them still fits an encoder.
 
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 _PAUSE = re.compile(r"[,;:)\]|\u060c\u061b\u2013\u2014\u3001\uff09\uff0c\uff1a\uff1b]|-+")
-_CONTRASTS = frozenset(
+_CONTRASTS = _words(
     "but however although though yet whereas except aber sondern pero aunque mais cependant però "
-    "maar \u043d\u043e \u4f46 \u4f46\u662f \u4e0d\u8fc7 \u53ef\u662f \u5c31\u662f".split()
+    "maar \u043d\u043e \u4f46 \u4f46\u662f \u4e0d\u8fc7 \u53ef\u662f \u5c31\u662f"
 )
-_CONJUNCTIONS = frozenset(
-    "and or so i because if when while since unless until which who whose where that & und oder weil "
-    "dass wenn y porque que cuando et ou qui e che \u0438 \u0447\u0442\u043e \u800c\u4e14".split()
+_CONJUNCTIONS = _words(
+    "and or so i because if when while since unless until which who whose where that & und "
+    "oder weil dass wenn y porque que cuando "
+    "et ou qui e che \u0438 \u0447\u0442\u043e \u800c\u4e14"
 )
-_PREPOSITIONS = frozenset(
+_PREPOSITIONS = _words(
     "with without for from about after before into through despite than as like in on at by to "
-    "mit für con para por en avec pour dans".split()
+    "mit für con para por en avec pour dans"
 )
 # No phrase ends on one of these, since each belongs to the word after it.
-_NEGATIONS = frozenset(
+_NEGATIONS = _words(
     "not n't n\u2019t no never cannot without nor neither nothing none hardly barely scarcely dont "
     "t cant wont didnt doesnt isnt wasnt nicht kein keine nie ni nunca sin ne pas non não "
-    "\u043d\u0435 \u4e0d \u6ca1 \u6ca1\u6709 \u522b".split()
+    "\u043d\u0435 \u4e0d \u6ca1 \u6ca1\u6709 \u522b"
 )
-_LEADING = frozenset(
-    "a an the my your his her our their its of very too so more most less ( [ \" ` `` \u201c @ # $ "
-    "der die das ein eine el la los las un una le les de".split()
+_LEADING = _words(
+    'a an the my your his her our their its of very too so more most less ( [ " ` `` \u201c @ # $ '
+    "der die das ein eine el la los las un una le les de"
 )
 
 

@@ -7,7 +7,7 @@ import json
 import re
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # An export has a copy of this file, and only JAX.
     from jaxtyping import Int
 
 UNKNOWN = 1
+_MOST_PIECES = 64
 _JOINED = re.compile(rf"\W|{UNSPACED}")
 _SYLLABLES = re.compile("[\u2e80-\ud7a3\U00020000-\U000323af]")
 _PLAIN_SIGNS = str.maketrans(
@@ -30,12 +31,13 @@ class Vocabulary(Protocol):
     by_piece: bool  # Whether each piece of a word is a step of the encoder.
     window: int  # How many steps that encoder reads at once, or 0.
     image: tuple[int, int, int] | None  # The height, width and channels, if the units are pixels.
+    passage: str | None  # What a linear predictor reads at a time: "phrase", "sentence" or "text".
 
     @property
     def rows(self) -> int:
         """The height of the table that it indexes."""
 
-    def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]: ...
+    def encode(self, words: Sequence[Any]) -> Int[np.ndarray, "words pieces"]: ...
 
     def whole_words(self) -> dict[str, int]:
         """The words that have a row of their own."""
@@ -53,6 +55,7 @@ class WordVocabulary:
     """One row a word. Unknown words share the `buckets` rows from 1 on, by their MD5 hash."""
 
     by_piece, window = False, 0
+    passage: str | None = None
     image: tuple[int, int, int] | None = None
 
     def __init__(self, words: Sequence[str], buckets: int = 1) -> None:
@@ -88,6 +91,7 @@ class PieceVocabulary:
     word whole. Runs of format 1 have no window, and read 8.
     """
 
+    passage: str | None = None
     image: tuple[int, int, int] | None = None
 
     def __init__(self, tokenizer_json: str, by_piece: bool = False, window: int = 0) -> None:
@@ -98,7 +102,7 @@ class PieceVocabulary:
         self._tokenizer.no_truncation()
         self._numbers: dict[str, int] = self._tokenizer.get_vocab()
         self.by_piece, self.window = by_piece, window
-        self.pieces = 64 if window else 8 if by_piece else 4
+        self.pieces = _MOST_PIECES if window else 8 if by_piece else 4
         self.rows = max(self._numbers.values()) + 2  # A repeated piece leaves a number unused.
 
     def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words pieces"]:
@@ -113,6 +117,12 @@ class PieceVocabulary:
             pieces = found.ids[bool(bare) :][: self.pieces]
             ids[row, : len(pieces)] = np.add(pieces, 1)
         return ids[[distinct[word] for word in words]]
+
+    def split(self, text: str) -> Iterator[tuple[int, tuple[int, int]]]:
+        """The rows of the text's pieces, each with its place, as the model's tokenizer has them."""
+        text = text.encode(errors="replace").decode()
+        found = self._tokenizer.encode(text, add_special_tokens=False)
+        return zip((number + 1 for number in found.ids), found.offsets, strict=True)
 
     def piece(self, name: str) -> int | None:
         """A piece's number in the model's own table."""
@@ -140,21 +150,30 @@ class PixelVocabulary(WordVocabulary):
 
 
 class NgramVocabulary:
-    """Another vocabulary's ids, and then the word's n-grams. Any word has those."""
+    """Another vocabulary's ids, and then the word's n-grams. Any word has those.
 
-    def __init__(self, inner: Vocabulary) -> None:
-        self.inner = inner
+    Under an encoder of passages, a word comes from `read_text`, with its pieces. Runs of format 2
+    have no `passage`.
+    """
+
+    def __init__(self, inner: Vocabulary, passage: str | None = None) -> None:
+        self.inner, self.passage = inner, passage
         self.by_piece, self.window, self.rows = inner.by_piece, inner.window, inner.rows
         self.image = inner.image
 
-    def encode(self, words: Sequence[str]) -> Int[np.ndarray, "words ids"]:
-        return np.hstack([self.inner.encode(words), -ngram_hashes(words)])
+    def encode(self, words: Sequence[Any]) -> Int[np.ndarray, "words ids"]:
+        if not (self.passage and self.by_piece):
+            return np.hstack([self.inner.encode(words), -ngram_hashes(words)])
+        ids = np.zeros((len(words), _MOST_PIECES), np.int32)
+        for row, (_, pieces) in zip(ids, words, strict=True):
+            row[: len(pieces)] = pieces[:_MOST_PIECES]
+        return np.hstack([ids, -ngram_hashes([word for word, _ in words])])
 
     def whole_words(self) -> dict[str, int]:
         return self.inner.whole_words()
 
     def to_json(self) -> dict[str, Any]:
-        return self.inner.to_json() | {"ngrams": True}
+        return self.inner.to_json() | {"ngrams": True, "passage": self.passage}
 
 
 def ngram_hashes(words: Sequence[str]) -> Int[np.ndarray, "words ngrams"]:
@@ -173,7 +192,8 @@ def ngram_hashes(words: Sequence[str]) -> Int[np.ndarray, "words ngrams"]:
 
 def vocabulary_from_json(saved: dict[str, Any]) -> Vocabulary:
     if saved.get("ngrams"):
-        return NgramVocabulary(vocabulary_from_json(saved | {"ngrams": False}))
+        inner = vocabulary_from_json(saved | {"ngrams": False})
+        return NgramVocabulary(inner, saved.get("passage"))
     if "image" in saved:
         return PixelVocabulary(saved["image"])
     if "tokenizer" in saved:

@@ -1,1 +1,1 @@
-"""Whether a run's highlights deserve belief, judged without gold rationales."""
+"""Whether a run's highlights deserve belief."""

@@ -19,13 +19,17 @@ Classes = Int[np.ndarray, " texts"]
 _EMPTY_SHARE = 0.25
 # How far a zone's overlap with the masks may go, from chance towards the most that it can be.
 _PULL, _PULL_OF_A_WORD = 0.35, 0.8
+# That way counts as at least this share of the most. When most words are kept it is short, and
+# dropping each text's greeting would cover all of it.
+_LEAST_ROOM = 0.7
 _EXCESS = 0.1  # Of punctuation or stop words in the highlights, over their share of the text.
 _LEAK = 0.5  # Of the model's lead over chance.
 _TELLING = 0.5  # The gap between a token's shares of one class's texts and of the others'.
 _FEWEST = 15  # Texts on each side of that gap.
 # A word of a class with fewer of the texts is its topic, as "rate" is among 77 banking intents.
 # But if most such classes have a word that gives them away, the labels have leaked into the texts.
-_LARGE_CLASS, _GIVEAWAY = 0.15, 0.9
+LARGE_CLASS, _GIVEAWAY = 0.15, 0.9
+_TYPICAL = 3  # How many times commoner a clue is in its class's texts, highlighted or not.
 _STOP_WORDS = 50
 _TELLS = 0.15  # How far a word's texts may be from the usual mix of classes, in total variation.
 
@@ -38,7 +42,8 @@ def collapse(masks: Masks) -> Check:
         "collapse",
         f"{kept:.1%} of the words are highlighted, and {empty:.0%} of the texts have none.",
         empty > _EMPTY_SHARE,
-        "Those texts' labels rest on no word. Try `budget='text'`, or a higher `selection`.",
+        "Those texts' labels rest on no word.",
+        ["`budget='text'`", "a higher `selection`"],
     )
 
 
@@ -52,7 +57,7 @@ def position(examples: Sequence[Example], masks: Masks) -> Check:
 
     def excess(name: str) -> float:
         found, chance, most = totals[name]
-        pull = (found - chance) / max(most - chance, _FEWEST)
+        pull = (found - chance) / max(most - chance, _LEAST_ROOM * most, _FEWEST)
         return float(pull / (_PULL_OF_A_WORD if name.endswith("word") else _PULL))
 
     name = max(totals, key=excess)
@@ -63,7 +68,8 @@ def position(examples: Sequence[Example], masks: Masks) -> Check:
         "by chance.",
         excess(name) > 1,
         "Unless your texts put their point there, the selector is following a place. Look for a "
-        "clue in that place, or try another `seed` or, with one class a text, `method='a2r'`.",
+        "clue in that place.",
+        ["another `seed`", "`method='a2r'`"],
     )
 
 
@@ -105,8 +111,8 @@ def filler(examples: Sequence[Example], masks: Masks, stop_words: Set[str]) -> I
             name,
             f"{kind} {share:.0%} of the highlights, and {found.mean():.0%} of the text.",
             share > found.mean() + _EXCESS,
-            "The selector may use them as a code, or as padding. Try a lower `selection`, or "
-            "`mitigation='pretrain'`.",
+            "The selector may use them as a code, or as padding.",
+            ["a lower `selection`", "`mitigation='pretrain'`"],
         )
 
 
@@ -139,17 +145,26 @@ def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> I
         f"From the highlights' places, with the words hidden, a probe reads {found:.0%} of the "
         f"labels. From the texts' lengths it reads {control:.0%}.{doubt}",
         leaks and clear,
-        "The mask passes on the label by its shape. Try `mitigation='pretrain'` or weight.",
+        "The mask passes on the label by its shape.",
+        ["`mitigation='pretrain'`", "`mitigation='weight'`", "another `seed`"],
     )
 
 
 def one_token(
     examples: Sequence[Example], masks: Masks, predicted: Classes, names: Sequence[str]
 ) -> Iterator[Check]:
-    """The highlighted token that best tells one predicted class from the rest (Youden's J)."""
+    """The highlighted token that best tells one predicted class from the rest (Youden's J).
+
+    A word such as "and", which the other classes' texts have too, is no clue unless its place is
+    fixed. That a selector picks it for one class is for `filler` and `mask_alone` to judge.
+    """
     holders: dict[tuple[str, str], list[int]] = collections.defaultdict(list)
-    for place, (example, mask) in enumerate(zip(examples, masks, strict=True)):
-        tokens = [token.casefold() for token in example.tokens]
+    present: dict[str, list[int]] = collections.defaultdict(list)
+    texts = [[token.casefold() for token in example.tokens] for example in examples]
+    fixed = {first for first, *rest in zip(*texts, strict=False) if set(rest) <= {first}}
+    for place, (tokens, mask) in enumerate(zip(texts, masks, strict=True)):
+        for token in dict.fromkeys(tokens):
+            present[token].append(place)
         # A sign that is everywhere may still be a clue at one end.
         clues = [(token, "") for token in itertools.compress(tokens, mask)]
         clues += [(tokens[i], end) for i, end in ((0, " first"), (-1, " last")) if mask[i]]
@@ -161,18 +176,23 @@ def one_token(
     if not (large.size and holders):
         return
 
-    def shares(clue: tuple[str, str]) -> np.ndarray:
-        inside = np.bincount(predicted[holders[clue]], minlength=len(sizes))[large]
-        outside = len(holders[clue]) - inside
+    def shares(places: list[int]) -> np.ndarray:
+        inside = np.bincount(predicted[places], minlength=len(sizes))[large]
+        outside = len(places) - inside
         return np.stack([inside / sizes[large], outside / (len(predicted) - sizes[large])])
 
-    gaps = np.array([np.subtract(*shares(clue)) for clue in holders])
+    def gap(token: str, end: str) -> np.ndarray:
+        inside, outside = shares(present[token])
+        counts = bool(end) | (token in fixed) | (inside >= _TYPICAL * outside)
+        return np.where(counts, np.subtract(*shares(holders[token, end])), -1)
+
+    gaps = np.array([gap(*clue) for clue in holders])
     leaked = np.average(gaps.max(0) > _GIVEAWAY, weights=sizes[large]) > 0.5
-    judged = leaked | (sizes[large] >= _LARGE_CLASS * len(predicted))
-    if not judged.any():
+    judged = leaked | (sizes[large] >= LARGE_CLASS * len(predicted))
+    if not np.any(gaps[:, judged] > 0):
         return
     row, best = np.unravel_index(np.where(judged[None], gaps, -2).argmax(), gaps.shape)
-    inside, outside = shares(clue := list(holders)[row])[:, best]
+    inside, outside = shares(holders[clue := list(holders)[row]])[:, best]
     where = f" as the{clue[1]} word" if clue[1] else ""
     yield check(
         "one_token",

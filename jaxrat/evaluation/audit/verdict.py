@@ -7,19 +7,24 @@ FEW_TEXTS = 100
 
 
 class Check(NamedTuple):
-    """The result of one check. It has `advice` only if it failed."""
+    """The result of one check. It has `advice` only if it failed.
+
+    Advice names no option. Options go in `remedies`, in backticks, and `advice.with_remedies` adds
+    to the advice those that a run can follow.
+    """
 
     name: str
     finding: str
     advice: str = ""
+    remedies: Sequence[str] = ()
 
     @property
     def warning(self) -> str:
         return f"{self.finding} {self.advice}"
 
 
-def check(name: str, finding: str, failed: Any, advice: str) -> Check:
-    return Check(name, finding, advice if failed else "")
+def check(name: str, finding: str, failed: Any, advice: str, remedies: Sequence[str] = ()) -> Check:
+    return Check(name, finding, advice, remedies) if failed else Check(name, finding)
 
 
 def audit_of(
@@ -50,7 +55,10 @@ def audit_of(
     return {
         "passed": not failed,
         "verdict": verdict,
-        "checks": [{**check._asdict(), "passed": not check.advice} for check in checks],
+        "checks": [
+            {"name": c.name, "finding": c.finding, "advice": c.advice, "passed": not c.advice}
+            for c in checks
+        ],
         "scores": scores,
     }
 

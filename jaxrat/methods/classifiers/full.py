@@ -5,13 +5,10 @@ from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Output, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.families import classifier, presets
-from jaxrat.families.linear import LinearConfig, LinearPredictor
 from jaxrat.families.training import make_stage, trained_players
 
 
-def full(config: LinearConfig, problem: Problem) -> Method:
-    if config.linear:
-        return _linear(config, problem)
+def full(config: classifier.ClassifierConfig, problem: Problem) -> Method:
     encoding, predictor = config.encoding(problem), classifier.make_predictor(config, problem)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
@@ -35,18 +32,8 @@ def full(config: LinearConfig, problem: Problem) -> Method:
     return Method(init, (stage,), explain, predict)
 
 
-def _linear(config: LinearConfig, problem: Problem) -> Method:
-    predictor = LinearPredictor(config, problem)
-
-    def explain(params: Params, extra: Extra, batch: Batch) -> Output:
-        return predictor.output(params, batch, None, batch.valid.astype(float))
-
-    stages = (predictor.stage("train", config.epochs),)
-    return predictor.method(lambda key, batch: (predictor.init(), {}), stages, explain)
-
-
 RECIPE = Recipe(
-    LinearConfig,
+    classifier.ClassifierConfig,
     full,
     {
         "default toy": presets.TOY,

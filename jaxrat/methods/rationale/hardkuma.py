@@ -7,16 +7,14 @@ Variables", ACL 2019. `jaxrat.losses.hardkuma` has the gate and the objective.
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.families import presets
 from jaxrat.families.gated import gated_method
-from jaxrat.families.guided import GuidedConfig, guided
 from jaxrat.families.rationale import Players
+from jaxrat.families.selection import DependentConfig
 from jaxrat.losses.hardkuma import gated_objective, hardkuma_gate
 
 
-def hardkuma(config: GuidedConfig, problem: Problem) -> Method:
+def hardkuma(config: DependentConfig, problem: Problem) -> Method:
     """Equation 13: min over phi and theta, and max over lambda, of -E + lambda (R - r)."""
     gate = hardkuma_gate()  # z ~ HardKuma(a, b)
-    if config.linear:  # Ours: the same objective, with other players.
-        return guided(config, problem, gate)
     players = Players(config, problem, gate.outputs)  # a, b = g(x; phi), and y ~ f(x * z; theta)
     control = config.rate_control(problem)  # lambda (R - r), for L0 and the fused lasso
     objective = gated_objective(players, gate, control, players.unroll)
@@ -33,7 +31,7 @@ _PAPER_BEER = {
     "multiplier_decay": 0.5,
 }
 RECIPE = Recipe(
-    GuidedConfig,
+    DependentConfig,
     hardkuma,
     {
         **{key: layer for key, layer in presets.GATES.items() if "toy" not in key},

@@ -1,0 +1,1 @@
+"""The recipes of `linear`, which are the default on a user's own texts."""
