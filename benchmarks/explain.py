@@ -122,7 +122,7 @@ def _compare(
     def on_words(method: Callable[[str, int], np.ndarray], turn: Sequence[Answered]) -> list[Any]:
         found = []
         for words, _, _, target in turn:
-            shares = gradients.shares(model.network.encode(words.read), words)
+            shares = gradients.shares(model.network.reader.encode(words.read), words)
             found.append(np.resize(method(words.read[0], target), len(shares)) @ shares)
         return found
 
@@ -138,7 +138,7 @@ def _compare(
     scorers |= {n: functools.partial(on_words, getattr(theirs, n)) for n in ("captum", "shap")}
     # Each width of row is compiled once, which is not what is timed.
     for width in range(64, 513, 64):
-        pieces = [model.network.encode(["word " * (width - 2)])]
+        pieces = [model.network.reader.encode(["word " * (width - 2)])]
         model.network.logits(pieces)
         model.network.slopes(pieces, [0], GATES, rivals=True)
     folder.mkdir(parents=True, exist_ok=True)

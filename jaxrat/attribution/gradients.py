@@ -8,7 +8,8 @@ from jaxtyping import Float
 from jaxrat.attribution.predictors import Pretrained
 from jaxrat.attribution.words import Kept, Question, Scores, Words
 from jaxrat.metrics import top_share
-from jaxrat.pretrained.classifier import BLENDS, GATES, Pieces
+from jaxrat.pretrained.classifier import BLENDS, GATES
+from jaxrat.pretrained.encoding import Pieces
 
 STEPS = 50
 _POINTS, _LEADERS = 3, 0.2
@@ -88,7 +89,7 @@ def _turned(
 
 
 def _pieces(model: Pretrained, words: Words, kept: Kept | None) -> Pieces:
-    pieces = model.network.encode(words.read)
+    pieces = model.network.reader.encode(words.read)
     if kept is None:
         return pieces
     stay = (pieces.sides < 0) | (shares(pieces, words) @ kept > 0)

@@ -102,9 +102,12 @@ class Pretrained(Predictor):
         self._renamed(labels)
 
     def reading(self, words: Words) -> tuple[Words, Sides]:
-        most, ending = _CHARACTERS_A_PIECE * self.network.longest, self.network.keeps_ends
+        most, ending = (
+            _CHARACTERS_A_PIECE * self.network.reader.longest,
+            self.network.reader.keeps_ends,
+        )
         parts = tuple(side[-most:] if ending else side[:most] for side in words.sides)
-        pieces = self.network.encode(parts)
+        pieces = self.network.reader.encode(parts)
         if not pieces.truncated and parts == words.sides:
             return words, parts
         spans = [pieces.spans[pieces.sides == number] for number in range(len(parts))]
@@ -116,7 +119,7 @@ class Pretrained(Predictor):
         ), parts
 
     def _answers(self, texts: list[Sides]) -> Answers:
-        logits = self.network.logits(list(map(self.network.encode, texts)))
+        logits = self.network.logits(list(map(self.network.reader.encode, texts)))
         return self._decided(outputs_of(logits, self.label_type))
 
 

@@ -16,8 +16,8 @@ from jaxrat.core.method import Architecture
 from jaxrat.core.precision import jit
 from jaxrat.data.io import hub
 from jaxrat.data.text.bert_tokenizer import read_json
-from jaxrat.errors import JaxratError
 from jaxrat.pretrained import head
+from jaxrat.pretrained.encoding import PieceReader, Pieces
 from jaxrat.pretrained.layers import Row, Stack
 from jaxrat.pretrained.weights import (
     FAMILIES,
@@ -35,21 +35,6 @@ _STORED = 512  # In a wider row, the gradient computes each layer again instead 
 _ADVICE = "Wrap any other model in a function from texts to probabilities."
 
 
-class Pieces(NamedTuple):
-    """A text or a pair as the model reads it. `sides` is 0 or 1, or -1 for a mark like [CLS].
-
-    `spans` are the characters of each piece in its side. Of a piece's two `dials`, its gate scales
-    the attention paid to it, and its blend moves its vector from that of padding to its own.
-    """
-
-    ids: Int[np.ndarray, " pieces"]
-    segments: Int[np.ndarray, " pieces"]
-    sides: Int[np.ndarray, " pieces"]
-    spans: Int[np.ndarray, "pieces 2"]
-    dials: Float[np.ndarray, "2 pieces"]
-    truncated: bool
-
-
 class _Packed(NamedTuple):
     """Several texts, end to end in one row."""
 
@@ -62,30 +47,18 @@ class _Packed(NamedTuple):
 
 
 class Classifier:
-    """`label_type` is "class", "multi" or "number", as the model's config says.
-
-    It reads a text's first pieces, up to its `longest`, or the last if it `keeps_ends`.
-    """
+    """`label_type` is "class", "multi" or "number", as the model's config says."""
 
     def __init__(self, model: str) -> None:
+        model = hub.pinned(model)
+        self.commit = hub.commit_of(model)
         config = read_json(hub.find(model, "config.json"))
         architecture = read_architecture(model, LONGEST, _ADVICE)
         head.require_classifier(model, config)
-        self._tokenizer, specials, settings = hub.tokenizer_of(model)
-        if self._tokenizer.post_processor is None:
-            raise JaxratError(f"The tokenizer of hf:{model} adds no marks. {hub.SAVE_AGAIN}")
-        self._tokenizer.no_padding()
-        side = settings.get("truncation_side") or (self._tokenizer.truncation or {}).get(
-            "direction"
-        )
-        self.keeps_ends = side == "left"
-        self.longest = int(min(architecture.positions, settings.get("model_max_length") or LONGEST))
-        self._tokenizer.enable_truncation(
-            self.longest, direction="left" if self.keeps_ends else "right"
-        )
+        self.reader = PieceReader(model, architecture.positions)
         saved = read_saved(model, architecture)
-        table = hub.read_table(model, max(self._tokenizer.get_vocab().values()) + 1)
-        padding = self._tokenizer.token_to_id(specials["pad_token"]) or config.get("pad_token_id")
+        table = hub.read_table(model, self.reader.rows)
+        padding = self.reader.padding or config.get("pad_token_id")
         segments = saved.tensors.get(FAMILIES[architecture.family].segments or "")
         weights: dict[str, Any] = outer_weights(saved, architecture) | {
             "layers": layer_weights(saved, architecture),
@@ -101,15 +74,6 @@ class Classifier:
             architecture.family == "modernbert" and config.get("classifier_pooling") == "mean"
         )
         self._architecture = architecture._replace(pooling="mean" if averaged else "cls")
-
-    def encode(self, sides: Sequence[str]) -> Pieces:
-        """As `transformers` does with truncation=True."""
-        # The tokenizer refuses half a surrogate pair. A question mark keeps the others' places.
-        whole: list[Any] = [side.encode(errors="replace").decode() for side in sides]
-        found = self._tokenizer.encode(*whole)
-        numbers = [-1 if side is None else side for side in found.sequence_ids]
-        arrays = map(np.array, (found.ids, found.type_ids, numbers, found.offsets))
-        return Pieces._make([*arrays, np.ones((2, len(found))), bool(found.overflowing)])
 
     def logits(self, texts: Sequence[Pieces]) -> Float[np.ndarray, "texts outputs"]:
         found = np.zeros((len(texts), len(self.labels)))

@@ -115,7 +115,7 @@ class PretrainedFunction:
         return PretrainedFunction, (self._name,)
 
     def __call__(self, texts: Sequence[str]) -> Answers:
-        pieces = [self._network.encode([text]) for text in texts]
+        pieces = [self._network.reader.encode([text]) for text in texts]
         if long := next((t for t, own in zip(texts, pieces, strict=True) if own.truncated), None):
             self._warn_once(long)
         return outputs_of(self._network.logits(pieces), "class")
@@ -127,7 +127,7 @@ class PretrainedFunction:
         if not self._warned:
             self._warned = True
             warn(
-                f"{self._name} reads only {self._network.longest:,} word pieces of a "
+                f"{self._name} reads only {self._network.reader.longest:,} word pieces of a "
                 f"long text, such as the one that begins {text[:30]!r}."
             )
 

@@ -35,6 +35,16 @@ class UnreachableError(JaxratError):
     """The cache does not say whether the model has the file, and the hub is out of reach."""
 
 
+def pinned(model: str) -> str:
+    """The name of one commit of the model, as NAME@COMMIT. A folder's name is unchanged."""
+    return model
+
+
+def commit_of(model: str) -> str | None:
+    """The commit in a name from `pinned`. A folder has none."""
+    return None
+
+
 def read_vocabulary(model: str, window: int = 0) -> tuple[PieceVocabulary, dict[str, str]]:
     """`window` is the length of the transformer that reads its pieces, if one does."""
     tokenizer, specials, _ = tokenizer_of(model)
