@@ -23,17 +23,23 @@ from absl import flags
 
 import jaxrat
 from benchmarks.timing import require_torch, run_command
-from jaxrat.attribution import comparison, gradients
-from jaxrat.attribution.explainer import METHODS, Answered, Explainer
+from jaxrat.blackbox import comparison, gradients
+from jaxrat.blackbox.explainer import Explainer
+from jaxrat.blackbox.measures import Judge
+from jaxrat.blackbox.methods import METHODS
+from jaxrat.blackbox.questions import Question
 from jaxrat.core import files
 from jaxrat.data.io import hub
 from jaxrat.data.tasks import DataConfig, load_corpus
 from jaxrat.pretrained.classifier import GATES
 from jaxrat.report.rivals import FLOOR
+from jaxrat.report.rivals import JUDGED
+from jaxrat.run.explainer import scorers_of
 from launch import _command
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _A_TURN = {"sst2": 25, "imdb": 5}
+_EVEN_STEPS = 6  # With that many steps, Captum takes about as long as gate_path.
 _PIECES_AT_ONCE = 2500  # For Captum, whose 50 copies of a review would not fit in memory.
 
 
@@ -47,39 +53,38 @@ class Theirs:
         network = transformers.AutoModelForSequenceClassification.from_pretrained(model)
         self._network = network.eval().requires_grad_(False)
 
-    def captum(self, text: str, target: int) -> np.ndarray:
+    def captum(self, text: str, target: int, steps: int = gradients.STEPS) -> np.ndarray:
         """As its tutorial on BERT does, from [PAD]. The target is the log-odds, as ours is."""
-        import torch
         from captum.attr import IntegratedGradients
 
         def log_odds(vectors: Any) -> Any:
-            logits = self._network(inputs_embeds=vectors).logits
-            return logits[:, target] - logits[:, torch.arange(logits.shape[1]) != target].logsumexp(
-                1
-            )
+            return _log_odds(self._network(inputs_embeds=vectors).logits, target)
 
         ids = self._tokenizer(text, truncation=True, return_tensors="pt")["input_ids"]
         blank = ids.clone()
         blank[:, 1:-1] = self._tokenizer.pad_token_id
         vectors, baseline = map(self._network.get_input_embeddings(), (ids, blank))
         found = IntegratedGradients(log_odds).attribute(
-            vectors, baseline, n_steps=50, internal_batch_size=_PIECES_AT_ONCE // ids.shape[1]
+            vectors, baseline, n_steps=steps, internal_batch_size=_PIECES_AT_ONCE // ids.shape[1]
         )
         return found.sum(-1)[0].detach().numpy()
 
     def shap(self, text: str, target: int) -> np.ndarray:
-        """Its partition explainer. A pipeline would give the same values, one copy at a time."""
+        """Its partition explainer, on the log-odds, with a text's copies in batches."""
         import shap
         import torch
 
-        def probabilities(texts: Sequence[str]) -> np.ndarray:
+        def log_odds(texts: Sequence[str]) -> np.ndarray:
             batch = self._tokenizer([*texts], padding=True, truncation=True, return_tensors="pt")
             with torch.inference_mode():
-                return self._network(**batch).logits.softmax(-1).numpy()
+                return _log_odds(self._network(**batch).logits, target).numpy()
 
-        return shap.Explainer(probabilities, self._tokenizer)([text], silent=True).values[0][
-            :, target
-        ]
+        return shap.Explainer(log_odds, self._tokenizer)([text], silent=True).values[0]
+
+
+def _log_odds(logits: Any, target: int) -> Any:
+    others = [place for place in range(logits.shape[1]) if place != target]
+    return logits[:, target] - logits[:, others].logsumexp(1)
 
 
 def define(values: flags.FlagValues) -> None:
@@ -101,7 +106,7 @@ def main(values: flags.FlagValues) -> None:
         if count:
             require_torch()
             texts = _texts(task, data)[:count]
-            answered = [text for chunk in explainer._answered(texts, None) for text in chunk]
+            answered = [text for chunk in explainer._questions(texts, None) for text in chunk]
             _compare(explainer, values.methods, answered, Path(values.workdir, task))
     if values.rows:
         texts = _texts("sst2", data)
@@ -114,28 +119,31 @@ def _texts(task: str, data: Path) -> list[str]:
 
 
 def _compare(
-    explainer: Explainer, methods: Sequence[str], texts: Sequence[Answered], folder: Path
+    explainer: Explainer, methods: Sequence[str], texts: Sequence[Question], folder: Path
 ) -> None:
     model: Any = explainer._model
     theirs = Theirs(MODEL)
 
-    def on_words(method: Callable[[str, int], np.ndarray], turn: Sequence[Answered]) -> list[Any]:
+    def on_words(method: Callable[[str, int], np.ndarray], turn: Sequence[Question]) -> list[Any]:
         found = []
-        for words, _, _, target in turn:
-            shares = gradients.shares(model.network.reader.encode(words.read), words)
-            found.append(np.resize(method(words.read[0], target), len(shares)) @ shares)
+        for units, _, _, target, _ in turn:
+            shares = gradients.shares(model.network.reader.encode(units.read), units)
+            found.append(np.resize(method(units.read[0], target), len(shares)) @ shares)
         return found
 
-    def by_us(name: str, scorer: comparison.Scorer, turn: Sequence[Answered]) -> list[Any]:
+    def by_us(name: str, scorer: comparison.Scorer, turn: Sequence[Question]) -> list[Any]:
         if name in METHODS:  # A user waits for the answer too.
-            model.ask(text.words.read for text in turn)
+            model.answers(text.units.read for text in turn)
         return [np.array(each.scores) for each in scorer(turn)]
 
-    scorers = {
-        Path(name).name: functools.partial(by_us, name, comparison.scorer_of(name, explainer))
-        for name in (*methods, FLOOR)
+    ours = scorers_of(methods, explainer) | {FLOOR: comparison.scorer_of(FLOOR, explainer)}
+    scorers = {Path(k).name: functools.partial(by_us, k, scorer) for k, scorer in ours.items()}
+    rivals: dict[str, Any] = {
+        "captum": theirs.captum,
+        f"captum_{_EVEN_STEPS}": functools.partial(theirs.captum, steps=_EVEN_STEPS),
+        "shap": theirs.shap,
     }
-    scorers |= {n: functools.partial(on_words, getattr(theirs, n)) for n in ("captum", "shap")}
+    scorers |= {name: functools.partial(on_words, method) for name, method in rivals.items()}
     # Each width of row is compiled once, which is not what is timed.
     for width in range(64, 513, 64):
         pieces = [model.network.reader.encode(["word " * (width - 2)])]
@@ -152,22 +160,23 @@ def _compare(
     _print_table(f"{folder.name}, {len(texts)} texts", {k: np.array(v).T for k, v in found.items()})
 
 
-def _measured(model: Any, scorer: Callable, turn: Sequence[Answered]) -> list[Any]:
-    """Each text's comprehensiveness, sufficiency and seconds."""
+def _measured(model: Any, scorer: Callable, turn: Sequence[Question]) -> list[Any]:
+    """Each text's `JUDGED` measures, and its seconds."""
     start = time.perf_counter()
     scores = scorer(turn)
     seconds = np.full(len(turn), (time.perf_counter() - start) / len(turn))
-    return np.column_stack([*comparison.erased(model, turn, scores).values(), seconds]).tolist()
+    measures = Judge(model, turn, 0.2)(scores)
+    return np.column_stack([*(measures[name] for name in JUDGED), seconds]).tolist()
 
 
 def _print_table(title: str, found: dict[str, np.ndarray]) -> None:
     first = next(iter(found))
-    columns = ("Comprehensiveness", f"Less that of {first}", "Sufficiency", "Seconds", "Times")
+    columns = ("Comprehensiveness", f"Less that of {first}", "Sufficiency", "LDS", "Seconds", "Times")
     print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    for name, (without, alone, seconds) in found.items():
+    for name, (without, alone, lds, seconds) in found.items():
         lead = comparison.estimate(without - found[first][0]) if name != first else ""
-        times = f"{seconds.mean():.2f} | {seconds.sum() / found[first][2].sum():.1f}"
-        cells = f"{without.mean():.3f} | {lead} | {alone.mean():.3f}"
+        times = f"{seconds.mean():.2f} | {seconds.sum() / found[first][-1].sum():.1f}"
+        cells = f"{without.mean():.3f} | {lead} | {alone.mean():.3f} | {lds.mean():.2f}"
         print(f"| {name} | {cells} | {times if name != FLOOR else '|'} |", flush=True)
 
 

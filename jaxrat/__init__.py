@@ -7,7 +7,7 @@ from jaxrat.errors import JaxratError, JaxratWarning
 
 if TYPE_CHECKING:
     from jaxrat.api import load, train
-    from jaxrat.attribution.explainer import Explainer, explainer
+    from jaxrat.blackbox.explainer import Explainer
     from jaxrat.report.explanation import (
         Explanation,
         ImageExplanation,
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         SignedExplanation,
         Span,
     )
+    from jaxrat.run.explainer import explainer
     from jaxrat.run.model import Model
 
 __version__ = "0.2.0"
@@ -47,8 +48,8 @@ _HOMES = {
     "PairExplanation": "report.explanation",
     "SignedExplanation": "report.explanation",
     "Span": "report.explanation",
-    "Explainer": "attribution.explainer",
-    "explainer": "attribution.explainer",
+    "Explainer": "blackbox.explainer",
+    "explainer": "run.explainer",
     "Model": "run.model",
     "load": "api",
     "train": "api",

@@ -12,8 +12,8 @@ import sys
 import textwrap
 import threading
 import warnings
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Callable, Iterator
+from typing import NoReturn, TextIO
 
 from absl import flags
 
@@ -74,6 +74,14 @@ def require(values: flags.FlagValues, name: str) -> str:
 def exit_at_once_on_failure() -> None:
     """JAX's own shutdown would wait for hosts that are gone, or that wait for this one."""
     _hurried.set()
+
+
+@contextlib.contextmanager
+def results() -> Iterator[TextIO]:
+    """Gives stdout for the results. Whatever a user's own code prints meanwhile goes to stderr."""
+    stdout = sys.stdout
+    with contextlib.redirect_stdout(sys.stderr):
+        yield stdout
 
 
 def say(line: str) -> None:

@@ -1,5 +1,6 @@
 """`--model`: the flags with which explain and evaluate take a classifier that exists already."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,11 @@ from jaxrat.errors import JaxratError
 from launch import _command
 
 if TYPE_CHECKING:
-    from jaxrat.attribution.explainer import Explainer
+    from jaxrat.blackbox.explainer import Explainer
     from jaxrat.data.tables.columns import Columns
     from jaxrat.data.tables.table import Reading
 
-OWN = ("method", "target_label", "selection", "labels", "label_type")
+OWN = ("method", "target_label", "selection", "unit", "max_queries", "labels", "label_type")
 OF_INPUT = ("text_column", "pair_column", "sheet", "encoding")
 
 
@@ -24,6 +25,7 @@ def define(values: flags.FlagValues) -> None:
         "MODULE:FUNCTION.",
         "method": "What scores the words of --model: gate_path, search, leave_one_out, lime, "
         "shapley or integrated_gradients. Default: gate_path for hf:MODEL, and else shapley.",
+        "unit": "What --model gets a score for: a word, a sentence or a passage. Default: word.",
         "target_label": "The label to score the words for. Default: the model's own answer.",
         "label_type": "What the outputs of --model are: class, multi or number. Default: what it "
         "says, or else class.",
@@ -36,6 +38,8 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_list("labels", None, "A name for each output of --model.", flag_values=values)
     description = "The share of the words that a mask marks, with --model. Default: 0.2."
     flags.DEFINE_float("selection", None, description, flag_values=values)
+    description = "The most copies of a text that --model is asked about. Default: no limit."
+    flags.DEFINE_integer("max_queries", None, description, lower_bound=1, flag_values=values)
 
 
 def explainer(values: flags.FlagValues) -> "Explainer":
@@ -58,6 +62,24 @@ def reading(values: flags.FlagValues, *also: str | None) -> tuple["Columns", "Re
     asked = OwnDataConfig(**options)
     given = Columns.of(asked)
     return given, given.reading(_command.note_once(), asked.encoding, asked.sheet, *also)
+
+
+def explainer_and_rows(
+    values: flags.FlagValues, read: Callable[..., Iterable[Any]]
+) -> tuple["Explainer", Iterable[Any]]:
+    """The explainer, and what `read` finds in --input, in any columns that the model trained on."""
+    from jaxrat.data.tables.columns import Columns
+
+    source = files.user_path(values.input)
+    if values.model.startswith("hf:"):
+        given, opening = reading(values)
+        rows = read(
+            source, None, given, Columns(), opening
+        )  # A wrong file fails before a download.
+        return explainer(values), rows
+    model = (found := explainer(values))._model
+    given, opening = reading(values, *model.columns)
+    return found, read(source, model.paired, given, model.columns, opening)
 
 
 def refuse_overwriting(output: Path, values: flags.FlagValues) -> None:

@@ -45,7 +45,7 @@ def define(values: flags.FlagValues) -> None:
     _model.define(values)
     methods = (
         "The methods to test on --model, and the folders of any trained explainers. Default: "
-        "--method, leave_one_out and search. If given, --method also finds each label's words."
+        "--method and leave_one_out. If given, --method also finds each label's words."
     )
     flags.DEFINE_list("methods", None, methods, flag_values=values)
     most = f"How many texts of --input the methods are tested on. Default: {_EXAMPLES}."
@@ -53,13 +53,17 @@ def define(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
+    with _command.results() as stdout:
+        print(json.dumps(_scores(values)), file=stdout)
+
+
+def _scores(values: flags.FlagValues) -> dict[str, Any]:
     if values.model is not None:
         others = ("workdir", "against", "predictions", "task", "aspect", "black_box", "data_dir")
         _model.refuse_given(
             values, others + ("split",) * values["split"].present, "has no effect with --model"
         )
-        print(json.dumps(_compare_methods(values)))
-        return
+        return _compare_methods(values)
     _model.refuse_given(values, _OF_MODEL, "only acts with --model")
     if of_file := values.predictions is not None:
         of_run = ("workdir", "output", "against", "black_box")
@@ -68,34 +72,34 @@ def main(values: flags.FlagValues) -> None:
         _model.refuse_given(values, ("task", "aspect"), "has no effect without --predictions")
     _command.require(values, "task" if of_file else "workdir")  # Before the wait for JAX.
     if of_file:
-        scores = _score_file(values)
-    else:
-        scores = jaxrat.load(values.workdir, black_box=values.black_box).evaluate(
-            values.split, values.data_dir, output=values.output, against=values.against
-        )
-    print(json.dumps(scores))
+        return _score_file(values)
+    return jaxrat.load(values.workdir, black_box=values.black_box).evaluate(
+        values.split, values.data_dir, output=values.output, against=values.against
+    )
 
 
 def _compare_methods(values: flags.FlagValues) -> dict[str, Any]:
     source = files.user_path(_command.require(values, "input"))
     output = _report_path(source, values)
 
-    from jaxrat.attribution.comparison import compared
+    from jaxrat.blackbox.comparison import compare_methods
     from jaxrat.data.tables.streams import read_marked
     from jaxrat.report import terminal
     from jaxrat.report.text import inert
+    from jaxrat.run.explainer import scorers_of
 
-    rows = read_marked(source, *_model.reading(values))
     methods = values.methods and list(filter(None, map(str.strip, values.methods)))
     with files.writing(output) as page:  # Opened first, so that a wrong path loses no work.
-        explainer, most = _model.explainer(values), values.max_examples or _EXAMPLES
-        rivals = compared(
-            explainer, methods, rows, most, values.target_label, values.method, _command.say
+        explainer, rows = _model.explainer_and_rows(values, read_marked)
+        scorers, most = scorers_of(methods, explainer), values.max_examples or _EXAMPLES
+        rivals = compare_methods(
+            explainer, scorers, rows, most, values.target_label, values.method, _command.say
         )
         page.write(rivals.page())
     table = [list(map(inert, row)) for row in rivals.table()]
     terminal.print_table(terminal.make_console(stderr=True, wide=True), *table)
-    _command.say(f"\n{rivals.verdict}\nReport: {output}")
+    drivers = ["The words that drive each label:", *rivals.driver_lines()]
+    _command.say("\n".join(["", rivals.verdict, "", *drivers, "", f"Report: {output}"]))
     return rivals.as_json()
 
 

@@ -74,12 +74,13 @@ def main(values: flags.FlagValues) -> None:
 
     output = None if values.output is None else files.user_path(values.output)
     explained = _by_run if values.model is None else _by_explainer
-    explanations, marking = explained(values, source, output)
-    if output:
-        outputs.write_file(explanations, output, marking)
-    else:
-        drawn = sys.stdout.isatty() and sys.stderr.isatty()
-        outputs.write_jsonl(_drawing(explanations, marking) if drawn else explanations, sys.stdout)
+    with _command.results() as stdout:
+        explanations, marking = explained(values, source, output)
+        if output:
+            outputs.write_file(explanations, output, marking)
+        else:
+            drawn = stdout.isatty() and sys.stderr.isatty()
+            outputs.write_jsonl(_drawing(explanations, marking) if drawn else explanations, stdout)
 
 
 def _by_explainer(
@@ -87,14 +88,13 @@ def _by_explainer(
 ) -> tuple[Iterator[Any], str]:
     if output:
         _model.refuse_overwriting(output, values)
-    inputs: Iterable[Any] = [_typed(values)]
     if source:
-        from jaxrat.data.tables.columns import Columns
         from jaxrat.data.tables.streams import read_inputs
 
-        given, reading = _model.reading(values)
-        inputs = _own_share(read_inputs(source, None, given, Columns(), reading), values)
-    return _model.explainer(values)._explained(inputs, values.target_label), "signed"
+        explainer, inputs = _model.explainer_and_rows(values, read_inputs)
+    else:
+        explainer, inputs = _model.explainer(values), [_typed(values)]
+    return explainer._explained(_own_share(inputs, values), values.target_label), "signed"
 
 
 def _by_run(

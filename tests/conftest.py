@@ -88,6 +88,14 @@ def corpus_of(task, data_dir, max_examples=None, **options):
     return load_corpus(DataConfig(task=task, max_examples=max_examples, **options), data_dir)
 
 
+def box_of(function, labels, means=None):
+    """A function as the black box of a trained explainer, with its columns in the labels' order."""
+    from jaxrat.blackbox.probes import PredictorBox
+    from jaxrat.blackbox.sources import predictor_of
+
+    return PredictorBox(predictor_of(function, "black_box"), labels, range(len(labels)), means)
+
+
 def as_flags(options):
     return [f"--{name}={value}" for name, value in options.items()]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT, assert_parts_add_up, corpus_of, refused, run_command
+from conftest import ROOT, assert_parts_add_up, box_of, corpus_of, refused, run_command
 from PIL import Image
 from scipy.special import softmax
 from sklearn.feature_extraction.text import CountVectorizer
@@ -19,13 +19,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import jaxrat
+from jaxrat.blackbox import class_order
 from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_pixels, from_tokens
 from jaxrat.data.new_images import image_examples, read_images
-from jaxrat.run import class_order
-from jaxrat.run.black_boxes import FunctionBox, RunBox
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import RunFolder
+from jaxrat.run.run_box import RunBox
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 TOY = {"task": "toy", "quiet": True, "workdir": "run"}
@@ -116,7 +116,7 @@ def test_the_class_order_is_the_black_boxs_own_or_the_users():
     ],
 )
 def test_an_estimators_classes_are_matched_by_name(theirs, ours, order):
-    assert class_order.declared(types.SimpleNamespace(classes_=np.array(theirs)), ours) == order
+    assert class_order.declared(list(map(str, theirs)), ours) == order
 
 
 @pytest.mark.parametrize("shares", [[0.5, 0.5], [0.95, 0.05], [0.2] * 5, [1 / 77] * 77])
@@ -150,11 +150,11 @@ def rows(*row):
         (rows(0.2, 0.3, 0.5), r"the shape \(40, 3\) where \(40, 2\)"),
         (lambda texts: [1] * len(texts), r"the shape \(40,\)"),
         (rows(np.nan, 1), "NaN"),
-        (lambda texts: [[np.nan if "  " in text else 0, 1] for text in texts], "NaN"),
-        (rows(2, -1), r"not probabilities, such as \[2, -1\]"),
-        (rows(0.9, 0.9), "not probabilities"),
+        (lambda texts: [[np.nan if len(text.split()) < 6 else 0, 1] for text in texts], "NaN"),
+        (rows(2, -1), r"not the probabilities of classes, such as \[2, -1\]"),
+        (rows(0.9, 0.9), "not the probabilities.*in this order: negative, positive"),
         (rows("yes", "no"), "not a table of numbers"),
-        (lambda texts: 1 / 0, "failed on a list of strings: ZeroDivisionError"),
+        (lambda texts: 1 / 0, "failed on a list of texts.*ZeroDivisionError"),
         (LogisticRegression(), "NotFittedError"),
         ("no_such_module:f", "cannot be imported"),
         ("math:pi", "not a function"),
@@ -173,17 +173,17 @@ def test_methods_that_need_gradients_refuse_a_function(own):
         jaxrat.train(black_box=rows(0.5, 0.5), **own, **TOY)
 
 
-def test_a_function_gets_words_blanked_in_place_and_pixels_at_their_mean():
+def test_a_function_gets_words_cut_out_and_pixels_at_their_mean():
     seen = []
 
     def function(inputs):
         seen.append(inputs)
         return [[1, 0]] * len(inputs)
 
-    box = FunctionBox(function, "ab", [0, 1], means=np.array([[0.25], [0.5]]))
+    box = box_of(function, "ab", means=np.array([[0.25], [0.5]]))
     box.on([from_tokens(["not", "bad", "!"], 0)])([np.array([[0, 1, 1], [1, 0, 1]], bool)])
     box.on([from_pixels(np.array([[[255], [0]]], np.uint8))])([np.array([[True, False]])])
-    assert seen[0] == ["    bad !", "not     !"] and seen[1].tolist() == [[[1, 0.5]]]
+    assert seen[0] == ["bad !", "not !"] and seen[1].tolist() == [[[1, 0.5]]]
 
 
 def test_a_finished_run_is_explained_from_the_explainers_own_copy(run_copy):

@@ -10,7 +10,7 @@ from conftest import refused
 from test_bert import DEBERTA, MODERNBERT, PIECES, SIZES, saved_bert
 
 import jaxrat
-from jaxrat.attribution.words import words_of
+from jaxrat.blackbox.units import words_of
 
 TEXTS = ["The films .", "a FÍLMSY film \U0001f600, isn't it?", "", " a\tfilm\n", "a [SEP] film"]
 PAIRS = [("the film", "a filmy film ."), ("a", "the films " * 9)]
@@ -50,7 +50,7 @@ def in_transformers(folder, inputs):
 
 
 def outputs(explainer, inputs):
-    return explainer._model.ask(words.sides for words in words_of(inputs)).outputs
+    return explainer._model.outputs(words.sides for words in words_of(inputs))
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from conftest import refused
 from test_classifier import PAIRS, TEXTS, saved_classifier
 
 import jaxrat
-from jaxrat.attribution import gradients
-from jaxrat.attribution.words import Question, words_of
+from jaxrat.blackbox import gradients
+from jaxrat.data.text.cutting import cut
 
 
 @pytest.fixture
@@ -33,18 +33,18 @@ def test_a_gate_is_the_slope_that_finite_differences_give_and_0_hides_a_word(mod
 
 
 def test_the_gates_gradients_add_up_to_what_the_words_add_with_enough_points(model):
-    predictor = jaxrat.explainer(model)._model
-    [words] = words_of([("a filmsy film", "the .")])
-    whole = predictor.network.reader.encode(words.sides)
+    predictor = (explainer := jaxrat.explainer(model))._model
+    [questions] = explainer._questions([("a filmsy film", "the .")], 2)
+    whole = predictor.network.reader.encode(questions[0].units.sides)
     closed = whole._replace(dials=np.stack([whole.sides < 0, whole.dials[1]]))
     logits = predictor.network.logits([whole, closed])
     odds = logits[:, 2] - np.logaddexp(logits[:, 0], logits[:, 1])
-    [scores] = gradients.along(predictor, [Question(words, 2)], 0, *gradients.quadrature(400))
+    [scores] = gradients.integrate(predictor, questions, 0, *gradients.quadrature(400))
     assert len(scores) == 5
     assert scores.sum() == pytest.approx(odds[0] - odds[1], rel=0.02)
 
 
-def test_gate_path_is_its_three_points_by_finite_differences(model):
+def test_the_gates_slopes_are_their_three_points_by_finite_differences(model):
     explainer, text = jaxrat.explainer(model), "the film a . a"
     network = explainer._model.network
     pieces = network.reader.encode([text])
@@ -59,8 +59,38 @@ def test_gate_path_is_its_three_points_by_finite_differences(model):
     early = slopes(np.full(5, 1 / 36)) / 9 + slopes(np.full(5, 1 / 4)) / 3
     leads = np.arange(5) == (np.sign(early.sum()) * early).argmax()
     last = slopes(np.where(leads, 1 / 36, 25 / 36)) * np.where(leads, 1 / 9, 5 / 9)
-    [e] = explainer.explain([text], 1)
-    np.testing.assert_allclose(e.scores, early + last, atol=2e-3)
+    [questions] = explainer._questions([text], 1)
+    [found] = gradients.gate_slopes(explainer._model, questions)
+    np.testing.assert_allclose(found, early + last, atol=2e-3)
+
+
+def log_odds(e, name):
+    return np.log(e.probabilities[name] / (1 - e.probabilities[name]))
+
+
+def test_scores_add_up_and_no_word_that_the_answer_needs_is_against_it(model):
+    rng, explainer = np.random.default_rng(0), jaxrat.explainer(model)
+    texts = [" ".join(rng.choice(["a", "film", "the", "films", "."], 5)) for _ in range(60)]
+    found, [empty] = explainer.explain(texts), explainer.explain([""])
+    [questions, rest] = explainer._questions(texts, None)
+    slopes = gradients.gate_slopes(explainer._model, questions + rest)
+    copies = [cut(e.text, e.offsets, np.arange(5) != i) for e in found for i in range(5)]
+    labels = np.reshape([e.label for e in explainer.explain(copies)], (-1, 5))
+    needed = labels != np.array([e.label for e in found])[:, None]
+    assert (np.array(slopes)[needed] < 0).any()  # The gradients alone get some of these wrong.
+    assert (np.array([e.scores for e in found])[needed] >= 0).all()
+    gaps = [sum(e.scores) - log_odds(e, e.label) + log_odds(empty, e.label) for e in found]
+    assert np.mean(np.abs(gaps) < 1e-4) > 0.7  # The others' answers are weaker than no text's.
+    assert any(min(e.scores) < 0 for e in found)
+
+
+@pytest.mark.slow
+def test_a_negated_word_is_not_drawn_against_the_answer_of_a_real_model():
+    explainer = jaxrat.explainer("hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    negated = {"Not bad at all.": "bad", "It isn't terrible.": "terrible", "Never dull.": "dull"}
+    for e in explainer.explain(negated.keys()):
+        assert (e.label, len(e.commit)) == ("POSITIVE", 40)
+        assert e.scores[e.tokens.index(negated[e.text])] > 0
 
 
 def test_integrated_gradients_are_captums(model):

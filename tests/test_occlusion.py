@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+import conftest
 import jaxrat
 from jaxrat.components import occlusion
 from jaxrat.core.examples import from_tokens
-from jaxrat.run.black_boxes import FunctionBox
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 
 
 def box_of(function, classes=2):
-    return FunctionBox(function, "abc"[:classes], range(classes), np.zeros((0, 0)))
+    return conftest.box_of(function, "abc"[:classes])
 
 
 def summing(texts):

@@ -238,7 +238,7 @@ EXAMPLE = from_tokens(list("abcd"), 1)
 def test_lime_recovers_the_effects_of_an_additive_model():
     masks = lime.neighbourhood(4, 5000, seed=0)
     assert masks[0].all() and set(masks[1:].sum(-1)) == {0, 1, 2, 3}
-    found = lime.coefficients(masks, Additive().on([EXAMPLE])([masks]))
+    found = lime.coefficients(masks, Additive().on([EXAMPLE])([masks])[:, 1])
     np.testing.assert_allclose(found, Additive.EFFECTS, atol=0.005)
 
 

@@ -22,8 +22,9 @@ PUBLIC = (
 LAYERS = """
     launch
     compare extend attention distributions
-    api attribution
+    api
     run
+    blackbox
     report training export
     evaluation
     config
@@ -49,7 +50,7 @@ MODULES = {
 
 
 def imports_of(module):
-    """Our own modules that it imports anywhere, but for the package itself, which is lazy."""
+    """Our own modules that it imports anywhere."""
     for node in ast.walk(MODULES[module]):
         if isinstance(node, ast.ImportFrom) and node.module in MODULES:
             names = (f"{node.module}.{alias.name}" for alias in node.names)

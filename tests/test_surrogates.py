@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from conftest import box_of
 from scipy.special import expit
 
 from jaxrat.core.examples import from_pixels, from_tokens
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.evaluation.surrogates import Surrogates
-from jaxrat.run.black_boxes import FunctionBox
 
 WEIGHTS = {"good": 2.0, "bad": -2.0}
 RNG = np.random.default_rng(0)
@@ -29,7 +29,7 @@ def coded(texts):
 
 
 def scores(function, choose):
-    box = FunctionBox(function, ["no", "yes"], [0, 1], np.zeros((1, 1)))
+    box = box_of(function, ["no", "yes"])
     train, dev = TEXTS[:300], TEXTS[300:]
     answers = box.on(dev)()
     masks = [np.equal(e.tokens, choose(p.argmax())) for e, p in zip(dev, answers, strict=True)]
@@ -66,7 +66,7 @@ def test_the_black_box_is_never_asked_about_a_text_with_every_word_hidden():
         assert all(map(str.strip, texts))
         return lexicon(texts)
 
-    box = FunctionBox(fussy, ["no", "yes"], [0, 1], np.zeros((1, 1)))
+    box = box_of(fussy, ["no", "yes"])
     dev, logits = [from_tokens(["good"], 0), from_tokens(["good", "a"], 0)], np.array([0.0, 2])
     predictions = [Prediction(logits, np.ones(e.size), np.arange(e.size) < 1) for e in dev]
     found = posthoc.posthoc_measures(box, posthoc.surrogates_of(box, TEXTS, 1), dev, predictions)

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 _KERNEL_WIDTH = 0.25  # In cosine distance.
+_LEAK = 0.02  # The ridge spreads less than this share of a unit's effect over the other units.
 
 
 def neighbourhood(units: int, count: int, seed: int) -> Bool[np.ndarray, "count units"]:
@@ -13,13 +14,14 @@ def neighbourhood(units: int, count: int, seed: int) -> Bool[np.ndarray, "count 
     return rng.rand(count, units).argsort(-1) >= hidden[:, None]
 
 
-def slopes(
+def coefficients(
     masks: Bool[np.ndarray, "count units"], values: Float[np.ndarray, " count"]
 ) -> Float[np.ndarray, " units"]:
-    """Of a ridge regression, in which a copy counts by its nearness to the whole example."""
+    """Fits a ridge regression, in which a copy counts by its nearness to the whole example."""
     from sklearn.linear_model import Ridge
 
     distances = 1 - np.sqrt(masks.mean(-1))  # The cosine distance from a mask of ones.
     nearness = np.exp(-((distances / _KERNEL_WIDTH) ** 2) / 2)
-    # From the whole example's, so that values which never move give exact zeros.
-    return Ridge(alpha=1).fit(masks * 1.0, values - values[0], nearness).coef_
+    # The first value is subtracted, so that values which never move give exact zeros.
+    found = Ridge(alpha=1).fit(masks * 1.0, values - values[0], nearness).coef_
+    return np.where(np.abs(found) > _LEAK * np.abs(found).max(), found, 0)

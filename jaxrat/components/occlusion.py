@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxrat.components.log_odds import log_odds
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance
 from jaxrat.core.types import PerUnit, Valid
@@ -26,10 +27,8 @@ def occlusion_falls(black_box: BlackBox, examples: Sequence[Example], seed: int)
     """
     starts = range(0, len(examples), _AT_ONCE)
     odds = np.concatenate([_odds(black_box, examples[i : i + _AT_ONCE]) for i in starts])
-    # An answer of 0 counts as just under the least that this black box gives otherwise.
-    logs = np.log(np.where(odds > 0, odds, odds[odds > 0].min() / 2))
-    log_odds = logs[..., 0] - logs[..., 1]
-    falls = log_odds[:, :1] - log_odds[:, 1:]
+    values = log_odds(odds[..., 0], odds[..., 1])
+    falls = values[:, :1] - values[:, 1:]
     falls /= np.sqrt(np.mean(falls**2)) or 1
     pairs = zip(falls, map(_groups, examples), strict=True)
     return [row[groups] / np.bincount(groups)[groups] for row, groups in pairs]

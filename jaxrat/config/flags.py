@@ -13,7 +13,7 @@ from jaxrat.config.settings import all_options
 _ARGUMENTS = (
     *("workdir", "data_dir", "seeds", "seeds_at_once", "coordinator", "hosts", "host_index"),
     *("plugin", "split", "output", "against", "predictions", "all_words"),
-    *("model", "methods", "input", "labels", "target_label"),
+    *("model", "methods", "input", "labels", "target_label", "max_queries"),
 )
 _KEYWORD = re.compile(r"""`(\w+)(?:=('(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"|[\w.+-]+))?`""")
 

@@ -126,7 +126,7 @@ def untrained(config: PosthocConfig, attribute: Attribute) -> Method:
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
         assert batch.importance is not None
-        low = jnp.min(batch.importance, -1, keepdims=True, where=batch.valid, initial=jnp.inf)
+        low = jnp.min(batch.importance, -1, keepdims=True, where=batch.valid, initial=0)
         above = jnp.where(batch.valid, batch.importance - low, 0)
         scores = above / jnp.maximum(above.max(-1, keepdims=True), 1e-30)
         # A unit that does nothing for the answer explains nothing, even if fewer than k are left.

@@ -98,7 +98,8 @@ class SignedExplanation(Explanation):
 
     `label` and `probabilities` are the model's own, on the untouched text. A word's score is above
     0 if it speaks for `target`, or raises the number that the model predicts. `mask` marks the
-    words that score highest. A pair's `text` is its two sides, with a line break between.
+    words that score highest. Under another `unit`, the tokens are sentences or passages. A
+    pair's `text` is its two sides, with a line break between.
 
     Attributes:
         target: The label that the scores are for.
@@ -108,6 +109,9 @@ class SignedExplanation(Explanation):
         flip: From `search`, a few words whose removal changes whether the model gives `target`.
             It marks none if the search found no such words.
         keep: From `search`, a few words from which the model gives the same answer on `target`.
+        needed: The places of any tokens whose scores speak against the model's answer, although
+            cutting one of them changes that answer. They are not drawn.
+        commit: The commit that was explained, if the model is from the Hugging Face Hub.
     """
 
     target: str
@@ -116,6 +120,20 @@ class SignedExplanation(Explanation):
     masks: dict[str, list[bool]]
     flip: list[bool] | None
     keep: list[bool] | None
+    needed: list[int] = dataclasses.field(default_factory=list, kw_only=True)
+    commit: str | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def _drawn(self) -> list[float]:
+        """The scores that pages, tables and the terminal show."""
+        needed = set(self.needed)
+        return [0.0 if place in needed else score for place, score in enumerate(self.scores)]
+
+    @property
+    def _notes(self) -> dict[str, list[bool]]:
+        """The words that are listed under a drawn text, by the words that introduce them."""
+        needed = np.isin(range(len(self.tokens)), self.needed).tolist()
+        return ({"also needs": needed} if self.needed else {}) | self._findings
 
     @property
     def _findings(self) -> dict[str, list[bool]]:

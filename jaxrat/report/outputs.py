@@ -29,7 +29,7 @@ _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")
 # A spreadsheet with another list separator starts a cell after each of these, quoted or not.
 _INNER_FORMULA = re.compile(r'[;\t\r\n][ "]*(?=[-=+@])')
 # These fields are the last columns, so that the others stay where users' scripts expect them.
-_LAST_FIELDS = ("spans", "evidence", "thresholds")
+_LAST_FIELDS = ("spans", "evidence", "thresholds", "needed", "commit")
 
 Writer = Callable[[Iterable[AnyExplanation], TextIO], None]
 
@@ -71,7 +71,7 @@ def _readable(explanation: AnyExplanation) -> dict[str, str]:
         mask = explanation.mask
         if isinstance(explanation, SignedExplanation):  # The best words may all be against.
             mask = [
-                kept and score > 0 for kept, score in zip(mask, explanation.scores, strict=True)
+                kept and score > 0 for kept, score in zip(mask, explanation._drawn, strict=True)
             ]
         rationale = (
             _side(explanation, 1) if has_evidence(explanation) else _kept_text(explanation, mask)
@@ -115,7 +115,7 @@ def _threshold_cells(explanation: Any) -> dict[str, str]:
 
 def _of_signed(explanation: SignedExplanation) -> dict[str, str]:
     """The strongest words against the target, and any that `search` found."""
-    scores = np.array(explanation.scores)
+    scores = np.array(explanation._drawn)
     against = (scores < 0) & (scores.argsort().argsort() < sum(explanation.mask))
     masks = {"against": against.tolist(), **explanation._findings}
     cells = {name: _kept_text(explanation, mask) for name, mask in masks.items()}

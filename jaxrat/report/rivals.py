@@ -1,18 +1,37 @@
 """Methods side by side on one model and one file: as JSON, as a table, and as a page."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxrat.report.explanation import Case
 from jaxrat.report.templating import template
 
 FLOOR = "random"
-_TITLES = {
-    "comprehensiveness": "Comprehensiveness \u2191",
-    "sufficiency": "Sufficiency \u2193",
+_FEWEST_TEXTS = 10  # A bootstrap of fewer says nothing.
+_DRIVERS_A_LINE = 8
+
+
+class Measure(NamedTuple):
+    """`sign` is 1 if higher is better. A lead that is under `least_lead` counts as a tie."""
+
+    title: str
+    sign: int = 1
+    least_lead: float = 0.001
+
+
+# The verdict rests on these, since a method can be built to win any one of them.
+JUDGED = {
+    "comprehensiveness_aopc": Measure("comprehensiveness"),
+    "sufficiency_aopc": Measure("sufficiency", -1),
+    "lds": Measure("LDS"),
+}
+_COLUMNS = {
+    "comprehensiveness_aopc": "Comprehensiveness AOPC \u2191",
+    "sufficiency_aopc": "Sufficiency AOPC \u2193",
+    "lds": "LDS \u2191",
     "token_f1": "Token F1 \u2191",
     "auprc": "AUPRC \u2191",
 }
-_FEWEST_TEXTS = 10  # A bootstrap of fewer says nothing.
 
 
 class Estimate(NamedTuple):
@@ -44,19 +63,19 @@ def strength(total: float, texts: int) -> float:
 
 
 class Rivals(NamedTuple):
-    """`leads` are the `best` method's over each other one, in comprehensiveness, text by text.
+    """`leads` has, for two methods, the `JUDGED` measures on which the first is clearly better.
 
     `drivers` holds each label's number of texts and its words, by the method `driven_by`.
     """
 
     model: str
+    commit: str | None
     texts: int
     sampled: int
     truncated: int
     measures: dict[str, dict[str, Estimate]]
     seconds: dict[str, float]
-    best: str
-    leads: dict[str, Estimate]
+    leads: dict[tuple[str, str], list[str]]
     driven_by: str
     drivers: dict[str, tuple[int, list[Driver]]]
     cases: dict[str, list[Case]]
@@ -65,23 +84,48 @@ class Rivals(NamedTuple):
     def verdict(self) -> str:
         if self.sampled < _FEWEST_TEXTS:
             return f"These are too few texts to choose a method by. Give {_FEWEST_TEXTS} or more."
-        if self.best == FLOOR or self.leads[FLOOR].low <= 0:
+        credible = [name for name in self.seconds if self._beats(name, FLOOR)]
+        if not credible:
             return "No method clearly beats random words here, so believe none of them."
-        close = [name for name, lead in self.leads.items() if lead.low <= 0]
-        verdict = f"Believe {self.best}: the model loses the most without its words."
-        if close:
-            quickest = min([self.best, *close], key=self.seconds.__getitem__)
-            verdict += f" These texts cannot tell it from {' or '.join(close)}."
-            verdict += f" Of those, {quickest} is the quickest." * (quickest != self.best)
-        return verdict
+        best = [name for name in credible if not any(self._beats(o, name) for o in credible)]
+        best = best or credible  # Methods can beat each other in a circle.
+        leads = {name: self._leads_of(name, best) for name in best}
+        if len(best) == 1:
+            beaten = [name for name in self.measures if self._beats(best[0], name)]
+            return (
+                f"Believe {best[0]}: it beats {_joined(beaten)} on "
+                f"{self._leads_of(best[0], beaten)}, and clearly trails on no measure."
+            )
+        quickest = f"The quickest is {min(best, key=self.seconds.__getitem__)}."
+        if not any(leads.values()):
+            return f"It is a tie: these texts cannot tell {_joined(best)} apart. {quickest}"
+        each = "; ".join(f"{name} leads on {ahead}" for name, ahead in leads.items() if ahead)
+        return f"No method of {_joined(best)} wins on every measure: {each}. {quickest}"
+
+    def _beats(self, one: str, other: str) -> bool:
+        """Whether `one` is clearly better on some measure, and clearly worse on none."""
+        return one != other and bool(self.leads[one, other]) and not self.leads[other, one]
+
+    def _leads_of(self, name: str, others: Sequence[str]) -> str:
+        """The measures on which the method leads any of the others, in words."""
+        found = {each for other in others if other != name for each in self.leads[name, other]}
+        return _joined([measure.title for each, measure in JUDGED.items() if each in found])
 
     def table(self) -> list[list[str]]:
-        titles = [_TITLES[name] for name in self.measures[FLOOR]]
+        shown = [name for name in _COLUMNS if name in self.measures[FLOOR]]
+        seconds = {name: f"{each:.3g}" for name, each in self.seconds.items()}
         rows = [
-            [name, *map(str, own.values()), f"{self.seconds[name]:.3g}" if name != FLOOR else ""]
-            for name, own in self.measures.items()
+            [method, *(str(found[name]) for name in shown), seconds.get(method, "")]
+            for method, found in self.measures.items()
         ]
-        return [["Method", *titles, "Seconds a text"], *rows]
+        return [["Method", *map(_COLUMNS.__getitem__, shown), "Seconds a text"], *rows]
+
+    def driver_lines(self) -> list[str]:
+        """Each label's leading words, for a terminal."""
+        return [
+            f"  {label}: {', '.join(each.word for each in words[:_DRIVERS_A_LINE]) or '(none)'}"
+            for label, (_, words) in self.drivers.items()
+        ]
 
     def as_json(self) -> dict[str, Any]:
         methods: dict[str, dict[str, float]] = {name: {} for name in self.measures}
@@ -92,7 +136,11 @@ class Rivals(NamedTuple):
         drivers = {k: [each._asdict() for each in own] for k, (_, own) in self.drivers.items()}
         sizes = {name: getattr(self, name) for name in ("texts", "sampled", "truncated")}
         found = {"methods": methods, "verdict": self.verdict, "drivers": drivers}
-        return {"model": self.model, **sizes, **found}
+        return {"model": self.model, "commit": self.commit, **sizes, **found}
 
     def page(self) -> str:
         return template("rivals.html").render(rivals=self)
+
+
+def _joined(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -179,7 +179,7 @@ def _label_phrases(console: Console, explanation: Explanation, mask: list[bool])
 def _signed(console: Console, explanation: SignedExplanation) -> Text:
     """Without colour, the words are as in [+good] and [-bad]."""
     line = Text()
-    for text, _, strength, _ in shades(explanation.text, explanation.offsets, explanation.scores):
+    for text, _, strength, _ in shades(explanation.text, explanation.offsets, explanation._drawn):
         if strength and _is_coloured(console):
             line.append(text, _style(strength, strong=abs(strength) > 0.5))
         else:
@@ -187,7 +187,7 @@ def _signed(console: Console, explanation: SignedExplanation) -> Text:
     line.append(" (too long, so the rest has no scores)" * explanation.truncated, "dim")
     if explanation.target != explanation.label:
         line.append(f" (scores for {inert(explanation.target)})", "dim")
-    for name, mask in explanation._findings.items():
+    for name, mask in explanation._notes.items():
         words = kept_text(explanation.text, explanation.offsets, mask)
         line.append(f"\n    {name}: {words or '(no such words found)'}")
     return line

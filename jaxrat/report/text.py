@@ -18,7 +18,7 @@ MARKINGS = {
 }
 
 GAP = " ... "  # It joins highlights that are quoted without the text between them.
-_FAINT = 0.1  # Of the strongest word.
+FAINT = 0.1  # A word is not drawn if its score is under this share of the strongest.
 
 Marks = Sequence[bool] | None  # One for each token.
 
@@ -99,7 +99,7 @@ def shades(
     """The text up to its last word, with each word's score as a share of the largest."""
     found, position, largest = [], 0, max(map(abs, scores), default=0) or 1
     for i, ((start, end), score) in enumerate(zip(offsets, scores, strict=True)):
-        strength = score / largest if abs(score) >= _FAINT * largest else 0
+        strength = score / largest if abs(score) >= FAINT * largest else 0
         found.append(Shade(text[position:start], gold=bool(gold and i and gold[i - 1] and gold[i])))
         found.append(Shade(text[start:end], score, strength, bool(gold and gold[i])))
         position = end

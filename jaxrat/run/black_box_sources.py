@@ -4,28 +4,28 @@ import dataclasses
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from jaxrat.blackbox import class_order
+from jaxrat.blackbox.predictor import Predictor
+from jaxrat.blackbox.probes import PredictorBox
+from jaxrat.blackbox.sources import is_name, predictor_of
 from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import Config
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus, fixed_sample, labels_of
-from jaxrat.core.functions import FUNCTION, function_named
 from jaxrat.core.method import BlackBox
 from jaxrat.data.tables.corpus import Labeller
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.errors import JaxratError, warn
 from jaxrat.families.posthoc import IN_MEMORY, is_function, is_pretrained
-from jaxrat.run import class_order
-from jaxrat.run.black_boxes import FunctionBox, PretrainedFunction, RunBox
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import Manifest, RunFolder
+from jaxrat.run.run_box import RunBox
 from jaxrat.training.checkpoints import Checkpoints
-
-Function = Callable[[Any], Any]
 
 _ORDER_EXAMPLES = 1000
 
@@ -40,20 +40,17 @@ def settings_of(options: Mapping[str, Any]) -> dict[str, Any]:
     return {"black_box": box, "black_box_classes": classes}
 
 
-def function_of(black_box: Any) -> Function:
-    """The function that a user gave or named. What a run folder names is never imported."""
-    black_box = getattr(black_box, "predict_proba", black_box)
-    if callable(black_box):
-        return black_box
-    if is_pretrained(black_box):
-        return PretrainedFunction(black_box)
-    if not (isinstance(black_box, str) and FUNCTION.fullmatch(black_box)):
+def function_of(black_box: Any) -> Predictor:
+    """The model that a user gave or named. What a run folder names is never imported."""
+    if isinstance(black_box, str | os.PathLike) and not is_name(black_box):
         raise JaxratError(f"`black_box` is {black_box}, but must be the run's MODULE:FUNCTION.")
-    found = function_named(black_box, "black_box")
-    found = getattr(found, "predict_proba", found)
-    if not callable(found):
-        raise JaxratError(f"`black_box` is {black_box}, which is not a function.")
-    return found
+    model = predictor_of(black_box, "black_box")
+    if model.label_type != "class":
+        raise JaxratError(
+            f"{model.name} does not give each text one class, as a `black_box` must. Explain it as "
+            "a `model`, which needs no training."
+        )
+    return model
 
 
 def labeller_of(options: Mapping[str, Any]) -> Labeller | None:
@@ -64,7 +61,12 @@ def labeller_of(options: Mapping[str, Any]) -> Labeller | None:
     _require_no_gradients(
         resolve({"task": "toy", "method": options.get("method"), "black_box": name})
     )
-    return lambda texts: PretrainedFunction(str(name)).labelled(texts)
+
+    def labelled(texts: Iterable[str]) -> tuple[tuple[str, ...], list[int]]:
+        model = function_of(name)
+        return model.labels, model.outputs((text,) for text in texts).argmax(-1).tolist()
+
+    return labelled
 
 
 def _require_no_gradients(config: Config) -> None:
@@ -77,19 +79,19 @@ def _require_no_gradients(config: Config) -> None:
 
 
 def function_box(
-    function: Function, config: Config, labels: tuple[str, ...], embeddings: Embeddings
+    function: Predictor, config: Config, labels: tuple[str, ...], embeddings: Embeddings
 ) -> BlackBox:
     _require_no_gradients(config)
     columns = class_order.columns_of(config.method.black_box_classes, labels)
-    return FunctionBox(function, labels, columns, embeddings.table)
+    return PredictorBox(function, labels, columns, embeddings.table)
 
 
 def with_class_order(
-    config: Config, function: Function, corpus: Corpus, embeddings: Embeddings
+    config: Config, function: Predictor, corpus: Corpus, embeddings: Embeddings
 ) -> Config:
     """The config with the function's class order, which must fit the labels or be the user's."""
     given, labels = config.method.black_box_classes, corpus.labels
-    order = given or class_order.declared(function, labels)
+    order = given or class_order.declared(function.classes, labels)
     config = config._replace(method=dataclasses.replace(config.method, black_box_classes=order))
     examples = fixed_sample(corpus.splits["train"], _ORDER_EXAMPLES)
     answers = function_box(function, config, labels, embeddings).on(examples)()
@@ -121,8 +123,10 @@ def sample_answers(box: BlackBox, corpus: Corpus, k: int) -> list[list[float]]:
 def refuse_other_function(box: BlackBox, corpus: Corpus, folder: RunFolder) -> None:
     manifest = folder.read_manifest()
     answers = sample_answers(box, corpus, manifest.config.method.k)
-    # Other hardware may round differently.
-    if not np.allclose(answers, manifest.answers or 0, rtol=0, atol=0.01):
+    # Only whole examples are compared, since earlier releases hid words in another way. Other
+    # hardware may round differently.
+    whole = np.s_[: len(answers) // 2]
+    if not np.allclose(answers[whole], (manifest.answers or [[0.0]])[whole], rtol=0, atol=0.01):
         raise JaxratError(
             f"The black box does not answer as the one that {folder.path} explains. "
             "Give the same function, or train in another `workdir`."
@@ -188,8 +192,8 @@ def reopened(
         function = function_of(_pretrained_of(folder, manifest) if given is None else given)
         labels = manifest.labels
         if names_its_classes(manifest):
-            class_order.refuse_other_names(function, labels)
-        own = class_order.declared(function, labels)
+            class_order.refuse_other_names(function.classes, labels)
+        own = class_order.declared(function.classes, labels)
         then = config.method.black_box_classes or class_order.as_setting(labels)
         if own not in (None, then) and "black_box_classes" not in manifest.typed:
             raise JaxratError(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrat.blackbox.class_order import columns_of
 from jaxrat.core.method import EMBEDDINGS, NGRAMS
 from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Params
@@ -19,7 +20,6 @@ from jaxrat.export.function import explain_for_any_shape
 from jaxrat.export.package import write_package
 from jaxrat.families.posthoc import is_pretrained
 from jaxrat.run.black_box_sources import names_its_classes
-from jaxrat.run.class_order import columns_of
 from jaxrat.run.load import LoadedRun
 
 
@@ -91,6 +91,7 @@ def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -
         "calibration": run.calibration._asdict(),
         "thresholds": run.target.thresholds(),
         "paired": paired,
+        "text_columns": [run.columns.text, run.columns.pair],
         "marking": run.marking,
         "most_words": MAX_WORDS_A_SIDE if paired else MAX_WORDS,
         "most_pieces": None,

@@ -4,11 +4,14 @@ import os
 import types
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
+from jaxrat.blackbox import class_order
+from jaxrat.blackbox.probes import PredictorBox
+from jaxrat.blackbox.runs import RunPredictor
 from jaxrat.core import files
 from jaxrat.core.examples import Example
 from jaxrat.core.targets import Classes, SeveralLabels
@@ -20,9 +23,7 @@ from jaxrat.errors import JaxratError, warn
 from jaxrat.export import runner
 from jaxrat.families.posthoc import is_function, is_pretrained
 from jaxrat.report.explanation import EXPLANATIONS, AnyExplanation
-from jaxrat.run import class_order
 from jaxrat.run.black_box_sources import function_of
-from jaxrat.run.black_boxes import FunctionBox
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import Function, LoadedRun, load_run
 from jaxrat.run.model import Model
@@ -31,8 +32,6 @@ from jaxrat.run.retired import advise_training_again
 
 class LoadedExport:
     """An export, with the members of a `LoadedRun` that explaining needs."""
-
-    columns = Columns()  # Their names stay with the run.
 
     def __init__(self, path: Path, black_box: Any = None) -> None:
         try:
@@ -47,6 +46,7 @@ class LoadedExport:
             raise JaxratError(f"The export in {path} is damaged ({why}). Copy it again.") from error
         self.folder, self.vocabulary = RunFolder(path), self._package.vocabulary
         self.parts = [path / name for name in runner.DATA_FILES]
+        self.columns = Columns(*facts.get("text_columns", ()))
         self.marking = facts.get("marking", "unrecorded")
         if isinstance(self.vocabulary, NgramVocabulary) and not self.vocabulary.passage:
             advise_training_again(path)
@@ -74,7 +74,7 @@ class LoadedExport:
         drawn = EXPLANATIONS[kind if kind == SeveralLabels.kind else self.task.kind]
         return [drawn(**result) for result in results]
 
-    def _asking(self, source: Any) -> FunctionBox:
+    def _asking(self, source: Any) -> PredictorBox:
         """An explainer's export lacks its black box, so it comes from the user or from the hub."""
         if source is None:
             raise JaxratError(
@@ -82,15 +82,15 @@ class LoadedExport:
                 "it as `workdir`, with a `black_box`: hf:MODEL, a run folder or MODULE:FUNCTION."
             )
         if isinstance(source, str | os.PathLike) and not is_function(os.fspath(source)):
-            source = load_run_or_export(source, None)
-        function: Any = _RunFunction(source) if hasattr(source, "explain") else function_of(source)
+            source = RunPredictor(load_run_or_export(source, None))
+        function = function_of(source)
         if self._package.facts["named"]:
-            class_order.refuse_other_names(function, self.labels)
-        own = class_order.declared(function, self.labels)
+            class_order.refuse_other_names(function.classes, self.labels)
+        own = class_order.declared(function.classes, self.labels)
         columns = (
             class_order.columns_of(own, self.labels) if own else self._package.facts["columns"]
         )
-        return FunctionBox(function, self.labels, columns, np.zeros((0, 0)))
+        return PredictorBox(function, self.labels, columns, np.zeros((0, 0)))
 
     def __getstate__(self) -> dict[str, Any]:
         function: Any = self._package.function.serialize()
@@ -99,19 +99,6 @@ class LoadedExport:
     def __setstate__(self, state: dict[str, Any]) -> None:
         function = jax.export.deserialize(state["_package"].function)
         vars(self).update(state, _package=state["_package"]._replace(function=function))
-
-
-class _RunFunction(NamedTuple):
-    """A run or an export, as a function from texts to probabilities."""
-
-    run: Any
-
-    @property
-    def classes_(self) -> tuple[str, ...]:
-        return tuple(getattr(self.run, "manifest", self.run).labels)
-
-    def __call__(self, texts: list[str]) -> list[list[float]]:
-        return [list(each.probabilities.values()) for each in self.run.explain(texts)]
 
 
 class ExportedModel(Model):

@@ -3,11 +3,12 @@
 import functools
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxrat.blackbox.predictor import Predictor
 from jaxrat.core import files
 from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
 from jaxrat.core.method import BlackBox
@@ -31,12 +32,12 @@ from jaxrat.export.spans import direction_of, highlight_fields
 from jaxrat.families.posthoc import is_function
 from jaxrat.report.explanation import EXPLANATIONS, RATING_TOLERANCE, AnyExplanation, Case
 from jaxrat.run import black_box_sources
-from jaxrat.run.black_boxes import RunBox
 from jaxrat.run.checkpoint import Trained, open_run
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.retired import advise_training_again
+from jaxrat.run.run_box import RunBox
 
-Function = black_box_sources.Function | str | None
+Function = Predictor | Callable[[Any], Any] | str | None
 
 
 class LoadedRun:
@@ -51,7 +52,7 @@ class LoadedRun:
     def __setstate__(self, state: tuple[RunFolder, Trained, BlackBox | None]) -> None:
         self.folder, trained, self._box = state
         self.trained, self.manifest = trained, trained.manifest
-        self.config = self.manifest.config
+        self.config, self.labels = self.manifest.config, self.manifest.labels
         self.task, self.vocabulary = self.config.run.source, trained.embeddings.vocabulary
         self.calibration = (self._box if isinstance(self._box, RunBox) else trained).calibration
         self.target, self.stability = self.manifest.target(self.calibration), None

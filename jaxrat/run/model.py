@@ -3,7 +3,7 @@
 import json
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -16,9 +16,7 @@ from jaxrat.core import files
 from jaxrat.core.targets import Ratings, SeveralLabels
 from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
-from jaxrat.data.tables.columns import Columns
-from jaxrat.data.tables.sources import open_source
-from jaxrat.data.tables.streams import inputs_in
+from jaxrat.data.tables.streams import inputs_in_frame
 from jaxrat.data.tasks import split_of
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser
@@ -187,15 +185,7 @@ class Model:
         return self._run.trained
 
     def _in_frame(self, frame: Any) -> Iterable[Any]:
-        """The texts of a frame, a dict of columns or a list of dicts. Anything else is itself."""
-        records = isinstance(frame, list) and frame and all(isinstance(r, Mapping) for r in frame)
-        named = hasattr(frame, "columns") or hasattr(frame, "column_names")
-        if not (records or named or isinstance(frame, Mapping)):
-            return frame
-        columns = self._run.columns
-        reading = columns.reading(lambda _: None, None, None)
-        table = open_source(frame, "The data", reading)
-        return inputs_in(table, self._run.task.kind == "pairs", Columns(), columns, reading.note)
+        return inputs_in_frame(frame, self._run.task.kind == "pairs", self._run.columns)
 
     def _comparable(self, workdir: str | os.PathLike) -> LoadedRun:
         other = LoadedRun(RunFolder(files.user_path(workdir)))

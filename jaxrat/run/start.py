@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import filelock
 
+from jaxrat.blackbox.predictor import Predictor
 from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import Config
 from jaxrat.core import files
@@ -38,7 +39,7 @@ class Request(NamedTuple):
     config: Config
     folder: RunFolder
     data_dir: Path
-    function: Callable[[Any], Any] | None = None
+    function: Predictor | None = None
     audit: bool = False
     typed: tuple[str, ...] = ()
     kept: Mapping[str, Any] = {}

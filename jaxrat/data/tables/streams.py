@@ -1,7 +1,7 @@
 """The texts or pairs of a file to explain, one for each row, without holding the file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.cells import text_reader
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.rows import example_in
-from jaxrat.data.tables.sources import open_file
+from jaxrat.data.tables.sources import open_file, open_source
 from jaxrat.data.tables.table import Note, Reading, Row, Table, counted
 from jaxrat.errors import JaxratError
 
@@ -30,21 +30,22 @@ def read_inputs(
     table = _opened(path, paired, given, reading)
     if not table.columns:
         return _lines(table, paired, reading.note)
-    return inputs_in(table, paired, given, trained, reading.note)
+    return _inputs_in(table, paired, given, trained, reading.note)
 
 
 def read_marked(
-    path: Path, given: Columns, reading: Reading
+    path: Path, paired: bool | None, given: Columns, trained: Columns, reading: Reading
 ) -> Iterator[tuple[Any, Example | None]]:
     """A file's texts or pairs, each with an example if people marked words in it."""
-    table = _opened(path, None, given, reading)
+    table = _opened(path, paired, given, reading)
     if not (table.columns or given.rationale):
-        yield from ((item, None) for item in _lines(table, None, reading.note))
+        yield from ((item, None) for item in _lines(table, paired, reading.note))
         return
+    given = _with_trained(table, given, trained)
     found = column_choice.with_rationale(table, given)
     given = found if found.rationale else given
     places = column_choice.places(table, found)
-    for row, item in _rows_and_inputs(table, None, given, Columns(), reading.note):
+    for row, item in _rows_and_inputs(table, paired, given, trained, reading.note):
         marked = found.rationale and not found.pair and item.strip()
         try:
             example = example_in(row, [item], places) if marked else None
@@ -53,7 +54,18 @@ def read_marked(
         yield item, example if example and example.evidence else None
 
 
-def inputs_in(
+def inputs_in_frame(frame: Any, paired: bool | None, trained: Columns) -> Iterable[Any]:
+    """The texts of a frame, a dict of columns or a list of dicts. Anything else is itself."""
+    records = isinstance(frame, list) and frame and all(isinstance(r, Mapping) for r in frame)
+    named = hasattr(frame, "columns") or hasattr(frame, "column_names")
+    if not (records or named or isinstance(frame, Mapping)):
+        return frame
+    reading = trained.reading(lambda _: None, None, None)
+    table = open_source(frame, "The data", reading)
+    return _inputs_in(table, paired, Columns(), trained, reading.note)
+
+
+def _inputs_in(
     table: Table, paired: bool | None, given: Columns, trained: Columns, note: Note
 ) -> Iterator[Any]:
     return (item for _, item in _rows_and_inputs(table, paired, given, trained, note))
@@ -71,14 +83,20 @@ def _lines(file: Table, paired: bool | None, note: Note) -> Iterator[Any]:
     return _pairs(file) if paired else (row.text(0) for row in file.rows)
 
 
-def _rows_and_inputs(
-    table: Table, paired: bool | None, given: Columns, trained: Columns, note: Note
-) -> Iterator[tuple[Row, Any]]:
+def _with_trained(table: Table, given: Columns, trained: Columns) -> Columns:
+    """Adds the columns of training that the table has, unless others are `given`."""
     for role in ("text", "pair"):
         name = getattr(trained, role)
         # A number names a place, and this file's columns may be in other places.
         if not getattr(given, role) and column_choice.has(table, name) and not name.isdigit():
             given = given._replace(**{role: name})
+    return given
+
+
+def _rows_and_inputs(
+    table: Table, paired: bool | None, given: Columns, trained: Columns, note: Note
+) -> Iterator[tuple[Row, Any]]:
+    given = _with_trained(table, given, trained)
     columns = column_choice.with_texts(table, given, paired)
     if not (given.text or column_choice.holds_texts(table, str(columns.text))):
         lacks = f"no column {trained.text!r}, and " if trained.text else ""

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from jaxrat.components.lime import neighbourhood, slopes
+from jaxrat.components.lime import coefficients, neighbourhood
+from jaxrat.components.log_odds import class_log_odds
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe
-from jaxrat.core.options import Allowed, option
+from jaxrat.core.options import Allowed, one_of, option
 from jaxrat.families import posthoc
-
-_LEAK = 0.02  # The ridge spreads less than this share of a unit's effect over the others.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,24 +23,26 @@ class LimeConfig(posthoc.PosthocConfig):
         "Partly hidden copies of an example on which lime asks the black box.",
         Allowed(lambda count: count >= 2, "2 or more"),
     )
+    lime_target: str = option(
+        "log_odds",
+        "What lime fits: the answer's `log_odds`, or its `probability` as in the paper.",
+        one_of(["log_odds", "probability"]),
+        before="probability",
+    )
 
     def limit(self, training: bool) -> int | None:
         return self.sample
-
-
-def coefficients(
-    masks: Bool[np.ndarray, "count units"], answers: Float[np.ndarray, "count classes"]
-) -> Float[np.ndarray, " units"]:
-    """Of a ridge regression on the predicted class's probability, weighted by nearness."""
-    found = slopes(masks, answers[:, answers[0].argmax()])
-    return np.where(np.abs(found) > _LEAK * np.abs(found).max(), found, 0)
 
 
 def lime(config: LimeConfig, problem: Problem) -> Method:
     def attribute(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
         def explained(example: Example) -> Float[np.ndarray, " units"]:
             masks = neighbourhood(example.size, config.perturbations, seed)
-            return coefficients(masks, black_box.on([example])([masks]))
+            answers = black_box.on([example])([masks]).astype(float)
+            target = int(answers[0].argmax())
+            of_odds = config.lime_target == "log_odds"
+            values = class_log_odds(answers, target) if of_odds else answers[:, target]
+            return coefficients(masks, values)
 
         return [explained(example) if example.size else np.zeros(0) for example in examples]
 
@@ -50,6 +51,6 @@ def lime(config: LimeConfig, problem: Problem) -> Method:
 
 _LAYERS: dict[str, dict[str, Any]] = {
     "": posthoc.OWN_VECTORS | {"sample": 200},
-    "paper": {"perturbations": 5000},
+    "paper": {"perturbations": 5000, "lime_target": "probability"},
 }
 RECIPE = Recipe(LimeConfig, lime, _LAYERS, regression=False)

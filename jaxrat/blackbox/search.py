@@ -10,23 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxrat.attribution.gradients import along, gate_path, quadrature
-from jaxrat.attribution.perturbations import leave_one_out
-from jaxrat.attribution.predictors import Predictor, Pretrained
-from jaxrat.attribution.words import Kept, Question, Scores
+from jaxrat.blackbox.gradients import gate_path, integrate, quadrature
+from jaxrat.blackbox.hugging_face import Pretrained
+from jaxrat.blackbox.perturbations import leave_one_out
+from jaxrat.blackbox.predictor import Predictor
+from jaxrat.blackbox.questions import Found, Question
+from jaxrat.blackbox.units import Kept, Scores
 from jaxrat.pretrained.classifier import GATES
 
 _PROPOSALS = 4
 _GROWTH = 4  # A proposal has a word more for each 4 picked, so that a long text takes few rounds.
 _SURE = 5.0  # Log-odds beyond which cutting more words shows nothing new.
-
-
-class Found(NamedTuple):
-    """`flip` is all false if no cut changes the answer."""
-
-    scores: Scores
-    flip: Kept | None = None
-    keep: Kept | None = None
 
 
 class _Round(NamedTuple):
@@ -40,19 +34,27 @@ class _Round(NamedTuple):
 def search(model: Predictor, questions: Sequence[Question]) -> list[Found]:
     propose: Callable = gate_path if isinstance(model, Pretrained) else leave_one_out
     pairs = zip(questions, propose(model, questions), strict=True)
-    return [_Search(model, question, scores).found() for question, scores in pairs]
+    return [_Search(model, question, first.scores).improve(first) for question, first in pairs]
+
+
+def most_queries(size: int) -> int:
+    """A bound on the copies that one search of that many units asks about, after its proposals."""
+    picked = rounds = 0
+    while picked < size:
+        picked, rounds = picked + 1 + picked // _GROWTH, rounds + 1
+    # The last proposals of a round may be short, and then take a few more rounds.
+    return (2 * _PROPOSALS + 1) * min(size, rounds + _PROPOSALS) + 2 * size
 
 
 class _Search:
     """The answer is whether the model gives the target. Its log-odds are its `support`."""
 
     def __init__(self, model: Predictor, question: Question, scores: Scores) -> None:
-        self._model, self._question, self._size = model, question, question.words.size
-        self._given = bool(model.ask([question.words.read]).given[0, question.target])
-        self._sign = 1 if self._given else -1
-        self._scores = self._sign * scores
+        self._model, self._question, self._size = model, question, question.units.size
+        self._sign, self._scores = question.sign, question.sign * scores
 
-    def found(self) -> Found:
+    def improve(self, first: Found) -> Found:
+        """Reorders the `first` scores. Its `flip` is all false if no cut changes the answer."""
         cuts: list[_Round] = []
         for now in self._rounds(cutting=True):
             cuts.append(now)
@@ -63,7 +65,9 @@ class _Search:
         keep = next((each.picked for each in self._rounds(cutting=False) if each.holds), [])
         best = min(cuts, key=lambda each: each.support).picked
         masks = self._pruned(flip, cutting=True), self._pruned(keep, cutting=False)
-        return Found(self._sign * self._reordered(best), *masks)
+        scores = self._reordered(best)
+        needed = None if first.needed is None else first.needed & (scores < 0)
+        return Found(self._sign * scores, needed, *masks)
 
     def _rounds(self, cutting: bool) -> Iterator[_Round]:
         """Cuts words from the whole text to lower the support, or adds them to none to raise it."""
@@ -79,8 +83,9 @@ class _Search:
             picked = proposals[best]
             yield _Round(picked, support[best], holds[best])
             if cutting and isinstance(self._model, Pretrained):  # Other words may matter now.
-                rest = self._question._replace(kept=~self._mask(picked))
-                scores = self._sign * along(self._model, [rest], GATES, *quadrature(1))[0]
+                rest = ~self._mask(picked)
+                [slopes] = integrate(self._model, [self._question], GATES, *quadrature(1), rest)
+                scores = self._sign * slopes
 
     def _pruned(self, picked: list[int], cutting: bool) -> Kept:
         """Without the words that later ones have made needless."""
@@ -105,10 +110,10 @@ class _Search:
         self, choices: list[list[int]], cutting: bool
     ) -> tuple[Float[np.ndarray, " choices"], Bool[np.ndarray, " choices"]]:
         """The support, and whether the answer holds."""
-        words, target, _ = self._question
-        answers = self._model.ask(words.keeping(self._mask(each) != cutting) for each in choices)
-        support = self._sign * self._model.log_odds(answers, target)
-        return support, answers.given[:, target] == self._given
+        units, _, given, target, _ = self._question
+        answers = self._model.answers(units.keeping(self._mask(c) != cutting) for c in choices)
+        support = self._sign * self._model.log_odds(answers.outputs, target)
+        return support, answers.given[:, target] == given[target]
 
     def _mask(self, words: list[int]) -> Kept:
         return np.isin(np.arange(self._size), words)

@@ -38,22 +38,18 @@ def columns_of(setting: str | None, labels: Sequence[str]) -> list[int]:
     return columns
 
 
-def declared(function: Any, labels: Sequence[str]) -> str | None:
-    """The order of a scikit-learn estimator's `classes_`, if those are the task's."""
-    columns = _matched(_names(function), labels)
+def declared(classes: Sequence[str], labels: Sequence[str]) -> str | None:
+    """The order of a model's own `classes`, if those are the task's."""
+    columns = _matched(classes, labels)
     return as_setting(labels[label] for label in np.argsort(columns)) if columns else None
 
 
-def refuse_other_names(function: Any, labels: Sequence[str]) -> None:
-    if (names := _names(function)) and _matched(names, labels) is None:
+def refuse_other_names(names: Sequence[str], labels: Sequence[str]) -> None:
+    if names and _matched(names, labels) is None:
         raise JaxratError(
             f"The classes of this black box are {as_setting(names)}, but the explainer is of one "
             f"with {as_setting(labels)}. Give that one."
         )
-
-
-def _names(function: Any) -> list[Any]:
-    return list(getattr(getattr(function, "__self__", function), "classes_", ()))
 
 
 def _matched(names: Sequence[Any], labels: Sequence[str]) -> list[int] | None:

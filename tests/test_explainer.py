@@ -165,7 +165,7 @@ def test_lines_with_a_tab_are_pairs_and_a_rationale_has_no_word_against(tmp_path
     Path("pairs.txt").write_text("the film is a film .\ta film is the film\n" * 3)
     run_command("explain", f"--model={model}", "--input=pairs.txt", "--output=out.jsonl")
     assert json.loads(Path("out.jsonl").read_text().splitlines()[0])["boundary"] == 6
-    given = "--model=test_attribution:additive", "--text=dull", "--target_label=1"
+    given = "--model=test_explainer:additive", "--text=dull", "--target_label=1"
     run_command("explain", *given, "--output=out.csv")
     [row] = csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines())
     assert (row["rationale"], row["against"]) == ("", "dull")
@@ -185,7 +185,7 @@ def test_a_run_is_a_model_too(tiny_run):
 @pytest.mark.parametrize(
     ("model", "options", "texts", "message"),
     [
-        (additive, {"method": "gate_path"}, [], "needs hf:MODEL.*search, leave_one_out"),
+        (additive, {"method": "gate_path"}, [], "needs the gradients.*search, leave_one_out"),
         (additive, {"method": "lrp"}, [], "must be one of: gate_path"),
         (additive, {"selection": 20}, [], "--selection is 20"),
         (additive, {"method": "search", "label_type": "number"}, [], "needs a model with classes"),
@@ -206,7 +206,7 @@ def test_what_cannot_work_is_refused(model, options, texts, message):
 
 
 def test_a_function_reads_all_of_a_text_too_long_to_score(monkeypatch):
-    monkeypatch.setattr("jaxrat.attribution.words.MOST_WORDS", 3)
+    monkeypatch.setattr("jaxrat.blackbox.units.MOST_UNITS", 3)
     with pytest.warns(jaxrat.JaxratWarning, match="jaxrat scores only 3"):
         [e] = jaxrat.explainer(lambda t: additive(t, 3)).explain(["the so fine superb"])
     assert e.truncated
@@ -215,7 +215,7 @@ def test_a_function_reads_all_of_a_text_too_long_to_score(monkeypatch):
 
 def test_every_output_shows_both_signs_and_keeps_text_as_text(capsys):
     Path("texts.txt").write_text("=<b>dull</b> mess but superb\n")
-    given = "--model=test_attribution:additive", "--input=texts.txt", "--labels=<i>,good"
+    given = "--model=test_explainer:additive", "--input=texts.txt", "--labels=<i>,good"
     for name in ("out.html", "out.csv", "out.jsonl"):
         run_command("explain", *given, "--method=search", f"--output={name}")
     page = Path("out.html").read_text("utf-8")
@@ -242,12 +242,12 @@ def test_evaluate_measures_each_method_and_finds_the_planted_cue(capsys):
         rows = [("text", "rationale"), *zip(texts, marks, strict=True), ("", ""), (" ", "[]")]
         csv.writer(file).writerows(rows)
     given = (
-        "--model=test_attribution:additive",
+        "--model=test_explainer:additive",
         "--input=texts.csv",
         "--methods=leave_one_out,search",
     )
     run_command("evaluate", *given)
-    found = json.loads(capsys.readouterr().out)
+    found = json.loads((printed := capsys.readouterr()).out)
 
     def expected(text, marked):
         words, sign = text.split(), 1 if odds_of(text.split()) > 0 else -1
@@ -255,16 +255,22 @@ def test_evaluate_measures_each_method_and_finds_the_planted_cue(capsys):
         ranked = sorted(words, key=lambda word: -scores[words.index(word)])
         sizes = [math.ceil(share * len(words)) for share in (0.01, 0.05, 0.1, 0.2, 0.5)]
         parts = [ranked[k:] for k in sizes], [ranked[:k] for k in sizes]
-        left = expit([[sign * odds_of(each) for each in part] for part in parts]).mean(-1)
+        left = expit([[sign * odds_of(each) for each in part] for part in parts])
+        falls = expit(sign * odds_of(words)) - left
         hits = sum(word in WEIGHTS for word in ranked[: sizes[3]])
-        return *(expit(sign * odds_of(words)) - left), 2 * hits / (sizes[3] + sum(marked))
+        return *falls.mean(-1), 2 * hits / (sizes[3] + sum(marked)), *falls[:, 3]
 
     own = found["methods"]["leave_one_out"]
     means = np.mean(list(map(expected, texts, marks)), 0)
-    np.testing.assert_allclose([own[k] for k in ("comprehensiveness", "sufficiency")], means[:2])
+    np.testing.assert_allclose(
+        [own[f"{k}_aopc"] for k in ("comprehensiveness", "sufficiency")], means[:2]
+    )
+    np.testing.assert_allclose([own["comprehensiveness"], own["sufficiency"]], means[3:])
     assert own["token_f1"] == pytest.approx(means[2], abs=0.03)  # Rounding breaks the ties at 0.
     assert found["methods"]["random"]["comprehensiveness_high"] < own["comprehensiveness_low"]
-    assert found["verdict"].startswith("Believe")
+    assert own["lds"] > 0.99 > 0.3 > abs(found["methods"]["random"]["lds"])
+    assert found["verdict"].startswith("It is a tie: these texts cannot tell leave_one_out and")
+    assert "\n  0: zzz, mess, dull" in printed.err
     carrying = sum("zzz" in text for text in texts)
     assert found["drivers"]["0"][0] == {"word": "zzz", "texts": carrying, "score": pytest.approx(4)}
     [page] = Path("runs").glob("*.html")

@@ -1,1 +1,0 @@
-"""Signed scores for the words of any classifier, with no training."""

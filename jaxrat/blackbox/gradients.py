@@ -1,0 +1,187 @@
+"""Scores from a transformer's gradients, along a path from no text to the whole text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrat.blackbox.hugging_face import Pretrained
+from jaxrat.blackbox.questions import Found, Question, cut_one_by_one, log_odds_on
+from jaxrat.blackbox.units import Kept, Scores, Units
+from jaxrat.metrics import top_share
+from jaxrat.pretrained.classifier import BLENDS, GATES
+from jaxrat.pretrained.encoding import Pieces
+from jaxrat.report.text import FAINT
+
+STEPS, POINTS = 50, 3
+_LEADERS = 0.2
+_LONG, _SURE = 64, 2.0  # Past that many units and log-odds, one unit seldom decides.
+_LEAST_TOTAL = 0.01  # The units for the answer keep their order, even if they add nothing.
+
+Levels = Float[np.ndarray, "points units"]
+
+
+def gate_path(model: Pretrained, questions: Sequence[Question]) -> list[Found]:
+    """Gradients order the units, and the model's own answers give the scores their size.
+
+    The scores add up to the log-odds less those of an empty text, as Shapley values do.
+    """
+    slopes = [q.sign * s for q, s in zip(questions, gate_slopes(model, questions), strict=True)]
+    sides = (np.stack([s > 0, s <= 0, np.zeros(len(s), bool)]) for s in slopes)
+    totals, sized = [], []
+    for question, each, (only_for, only_against, empty) in zip(
+        questions, slopes, log_odds_on(model, questions, sides), strict=True
+    ):
+        [whole] = model.log_odds(question.outputs[None], question.target)
+        total = question.sign * (whole - empty)
+        # This is the Shapley value of the units against, in a game of only the two sides.
+        against = question.sign * ((only_against - empty) + (whole - only_for)) / 2
+        totals.append(total)
+        sized.append(
+            _adding_up(_side_scaled(each, min(against, total - _LEAST_TOTAL, -1e-6)), total)
+        )
+    if model.label_type != "number":
+        sized = list(map(_adding_up, _tested(model, questions, sized), totals))
+    return [Found(question.sign * each) for question, each in zip(questions, sized, strict=True)]
+
+
+def gate_slopes(model: Pretrained, questions: Sequence[Question]) -> list[Scores]:
+    """The mean gradient of the log-odds in each unit's gate, as the gates open.
+
+    In every layer, the attention paid to a unit's pieces is multiplied by its gate and normalised
+    again (Rao et al., 2021; Deiseroth et al., 2023), and the gradients are summed along a path (Hao
+    et al., 2021). At the last point, the units that lead so far go back to the first level. They
+    would settle the answer otherwise, and leave no gradient for the rest.
+    """
+    levels, weights = quadrature(POINTS)
+    early = integrate(model, questions, GATES, levels[:-1], weights[:-1])
+    points = [np.where(top_share(np.sign(s.sum()) * s, _LEADERS), 0, -1) for s in early]
+    last = _slopes(model, questions, GATES, [levels[at][None] for at in points])
+    return [s + weights[at] * slopes[0] for s, at, slopes in zip(early, points, last, strict=True)]
+
+
+def _side_scaled(scores: Scores, total: float) -> Scores:
+    """Scales the scores that have the sign of `total`, so that they add up to it."""
+    side = np.sign(scores) == np.sign(total)
+    return np.where(side, scores * total / (scores[side].sum() or 1), scores)
+
+
+def _adding_up(scores: Scores, total: float) -> Scores:
+    """Scales the positive scores, so that all the scores add up to `total`."""
+    return _side_scaled(scores, max(total - scores[scores < 0].sum(), _LEAST_TOTAL))
+
+
+def _tested(model: Pretrained, questions: Sequence[Question], scores: list[Scores]) -> list[Scores]:
+    """Moves each unit that the answer needs to the answer's side, which is the positive one here.
+
+    Where any unit might decide, one that was too faint to test gets 0.
+    """
+    fragile = [_is_fragile(model, question) for question in questions]
+    tested = list(map(_suspects, scores, fragile))
+    found = []
+    for each, is_fragile, chosen, (falls, flips) in zip(
+        scores, fragile, tested, cut_one_by_one(model, questions, tested), strict=True
+    ):
+        checked = np.where(is_fragile & (each < 0) & ~chosen, 0, each)
+        found.append(np.where(flips, np.abs(falls).clip(max=np.abs(each).max()), checked))
+    return found
+
+
+def _is_fragile(model: Pretrained, question: Question) -> bool:
+    [odds] = model.log_odds(question.outputs[None], question.target)
+    return question.units.size <= _LONG or question.sign * odds < _SURE
+
+
+def _suspects(scores: Scores, fragile: bool) -> Kept:
+    """The negative scores to test: the lowest, and in a fragile text each one that is drawn."""
+    drawn = np.abs(scores) >= FAINT * np.abs(scores).max()
+    return (scores < 0) & ((fragile & drawn) | (np.arange(len(scores)) == scores.argmin()))
+
+
+def quadrature(points: int) -> tuple[Float[np.ndarray, " points"], Float[np.ndarray, " points"]]:
+    """Levels from 0 to 1, and their weights.
+
+    They crowd towards 0, since a word that the model seeks out acts through a nearly closed gate.
+
+    >>> [(36 * each).round().tolist() for each in quadrature(3)]
+    [[1.0, 9.0, 25.0], [4.0, 12.0, 20.0]]
+    """
+    edges = np.linspace(0, 1, points + 1)
+    return ((edges[:-1] + edges[1:]) / 2) ** 2, np.diff(edges**2)
+
+
+def integrated_gradients(model: Pretrained, questions: Sequence[Question]) -> list[Found]:
+    """Sundararajan et al. (2017), from the vector of padding, by Gauss-Legendre quadrature."""
+    nodes, weights = np.polynomial.legendre.leggauss(STEPS)
+    scores = integrate(model, questions, BLENDS, (nodes + 1) / 2, weights / 2)
+    if model.label_type == "number":
+        return list(map(Found, scores))
+    pairs = zip(questions, scores, strict=True)
+    tested = [_suspects(q.sign * each, _is_fragile(model, q)) for q, each in pairs]
+    tests = zip(scores, cut_one_by_one(model, questions, tested), strict=True)
+    return [Found(each, flips) for each, (_, flips) in tests]
+
+
+def integrate(
+    model: Pretrained,
+    questions: Sequence[Question],
+    dial: int,
+    levels: Float[np.ndarray, " points"],
+    weights: Float[np.ndarray, " points"],
+    kept: Kept | None = None,
+) -> list[Scores]:
+    """The weighted sum of the gradients in a `dial`, with all units at each level in turn.
+
+    If some units are `kept`, the pieces of the others are left out.
+    """
+    alike = [np.outer(levels, np.ones(question.units.size)) for question in questions]
+    return [weights @ slopes for slopes in _slopes(model, questions, dial, alike, kept)]
+
+
+def _slopes(
+    model: Pretrained,
+    questions: Sequence[Question],
+    dial: int,
+    levels: Sequence[Levels],
+    kept: Kept | None = None,
+) -> list[Levels]:
+    """Each unit's gradient at each of its text's points."""
+    texts = [_pieces(model, question.units, kept) for question in questions]
+    parts = [shares(pieces, q.units) for pieces, q in zip(texts, questions, strict=True)]
+    each = zip(texts, parts, levels, strict=True)
+    copies = [_turned(pieces, dial, part, at) for pieces, part, points in each for at in points]
+    targets = np.repeat([q.target for q in questions], list(map(len, levels))).tolist()
+    slopes = iter(model.network.slopes(copies, targets, dial, rivals=model.label_type == "class"))
+    return [
+        np.stack([next(slopes) for _ in points]) @ part
+        for part, points in zip(parts, levels, strict=True)
+    ]
+
+
+def _turned(
+    pieces: Pieces, dial: int, parts: Float[np.ndarray, "pieces units"], levels: Scores
+) -> Pieces:
+    """Sets each piece's dial to its unit's level. A special token, such as [CLS], stays at 1."""
+    dials = np.ones((2, len(pieces.ids)))
+    dials[dial] = np.where(parts.any(-1), parts @ levels, 1)
+    return pieces._replace(dials=dials)
+
+
+def _pieces(model: Pretrained, units: Units, kept: Kept | None) -> Pieces:
+    pieces = model.network.reader.encode(units.read)
+    if kept is None:
+        return pieces
+    stay = (pieces.sides < 0) | (shares(pieces, units) @ kept > 0)
+    return Pieces._make([*(each[stay] for each in pieces[:4]), pieces.dials[:, stay], False])
+
+
+def shares(pieces: Pieces, units: Units) -> Float[np.ndarray, "pieces units"]:
+    """Each unit's share of a piece's characters. A piece of white space goes with the next unit."""
+    spans, offsets = pieces.spans + units.starts[pieces.sides][:, None], units.offsets
+    starts = np.maximum(spans[:, :1], offsets[None, :, 0])
+    shared = (np.minimum(spans[:, 1:], offsets[None, :, 1]) - starts).clip(0)
+    following = offsets[:, 0].searchsorted(spans[:, :1]) == np.arange(units.size)
+    shared = (
+        np.where(shared.any(-1, keepdims=True), shared, following) * (pieces.sides >= 0)[:, None]
+    )
+    return shared / shared.sum(-1, keepdims=True).clip(1)

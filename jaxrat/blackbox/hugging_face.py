@@ -1,0 +1,204 @@
+"""A Hugging Face classifier as a `Predictor`: from its files, or from an object of `transformers`.
+
+jaxrat never imports `transformers` unless the user hands it one of that library's objects.
+"""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxrat.blackbox.functions import Function
+from jaxrat.blackbox.predictor import Outputs, Predictor
+from jaxrat.blackbox.units import Sides, Units
+from jaxrat.errors import JaxratError, warn
+from jaxrat.pretrained import head
+from jaxrat.pretrained.classifier import Classifier, outputs_of
+
+_CHARACTERS_A_PIECE = 100  # WordPiece gives up on a longer word.
+_PROBES: list[Sides] = [
+    ("Not bad at all, though it isn't the caf\u00e9's best.",),
+    ("WHAT a waste of $20!\n@you \u4f60\u597d \U0001f600",),
+    ("Who wrote it?", "Nobody knows."),
+]
+_SAME = 0.01  # A model in half precision differs from its float32 copy by less than this.
+_PAIR = ("text", "text_pair")
+_SQUASHES = {"class": "softmax", "multi": "sigmoid", "number": "none"}
+
+
+class Pretrained(Predictor):
+    """A model that runs in JAX, and so has gradients. `source` is its folder or its hub's name."""
+
+    def __init__(self, name: str, source: str, label_type: str | None) -> None:
+        self.name, self.network = name, Classifier(source)
+        self.labels = self.classes = self.network.labels
+        self.label_type, self.commit = label_type or self.network.label_type, self.network.commit
+        if (self.label_type, len(self.labels)) == ("class", 1):
+            raise JaxratError(f"{name} has one output. For its sigmoid, give `label_type='multi'`.")
+        source = f"{source.partition('@')[0]}@{self.commit}" if self.commit else source
+        self.recipe: tuple[Any, ...] = Pretrained, (name, source, label_type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the `recipe` that loads the model again, and not its weights."""
+        return *self.recipe, {"labels": self.labels}
+
+    def reading(self, words: Units) -> tuple[Units, Sides]:
+        reader = self.network.reader
+        most = _CHARACTERS_A_PIECE * reader.longest
+        parts = tuple(side[-most:] if reader.keeps_ends else side[:most] for side in words.sides)
+        pieces = reader.encode(parts)
+        if not pieces.truncated and parts == words.sides:
+            return words, parts
+        return _within(words, parts, pieces.sides, pieces.spans, reader.keeps_ends), parts
+
+    def _outputs(self, batch: list[Sides]) -> Outputs:
+        logits = self.network.logits(list(map(self.network.reader.encode, batch)))
+        return outputs_of(logits, self.label_type)
+
+
+class Pipeline(Function):
+    """A text-classification pipeline of `transformers`, which is called as it is."""
+
+    def __init__(self, pipeline: Any, label_type: str | None) -> None:
+        config = pipeline.model.config
+        labels, usual = head.labels_in(_settings(config), config.num_labels)
+        if config.num_labels == 1 and config.problem_type != "regression":
+            usual = "multi"  # A pipeline gives the sigmoid of a lone logit.
+        # transformers has no public way to read the arguments that a pipeline was made with.
+        squash = pipeline._postprocess_params.get("function_to_apply")
+        usual = next((k for k, name in _SQUASHES.items() if squash and squash.value == name), usual)
+        super().__init__("The pipeline", self._scores, label_type or usual)
+        self.labels = self.classes = labels
+        self.commit = getattr(config, "_commit_hash", None)
+        self._pipeline, self._encoding = (
+            pipeline,
+            {"truncation": True, **pipeline._preprocess_params},
+        )
+
+    def reading(self, words: Units) -> tuple[Units, Sides]:
+        tokenizer = self._pipeline.tokenizer
+        if not tokenizer.is_fast:  # Only a fast tokenizer tells where its pieces are.
+            return words, words.sides
+        [found] = tokenizer(*_encodable(words.sides), **self._encoding).encodings
+        if not found.overflowing:
+            return words, words.sides
+        sides = np.array([-1 if side is None else side for side in found.sequence_ids])
+        keeps_ends = tokenizer.truncation_side == "left"
+        return _within(words, words.sides, sides, np.array(found.offsets), keeps_ends), words.sides
+
+    def _scores(self, texts: list[Any]) -> list[list[float]]:
+        sides = (_encodable((text,) if isinstance(text, str) else text) for text in texts)
+        inputs = [dict(zip(_PAIR, each, strict=False)) for each in sides]
+        squash = _SQUASHES[self.label_type]
+        with _evaluating(self._pipeline.model):
+            found = self._pipeline(inputs, top_k=None, function_to_apply=squash, **self._encoding)
+        by_name = ({each["label"]: each["score"] for each in row} for row in found)
+        return [[row[name] for name in self.classes] for row in by_name]
+
+
+def is_of_transformers(model: Any) -> bool:
+    return any(kind.__module__.startswith("transformers.") for kind in type(model).__mro__)
+
+
+def from_transformers(model: Any, label_type: str | None) -> Predictor:
+    """A copy in JAX of a pipeline or a model, if the two answer alike, and else the original.
+
+    The copy is of the weights in memory, which may have been trained since they were loaded.
+    """
+    pipeline = model if hasattr(model, "task") else _pipeline_of(model)
+    if not hasattr(pipeline, "function_to_apply") or pipeline.tokenizer is None:
+        raise JaxratError(
+            f"This is a {type(pipeline).__name__}, and jaxrat explains a text-classification "
+            "pipeline with a tokenizer. Wrap any other in a function from texts to probabilities."
+        )
+    original = Pipeline(pipeline, label_type)
+    try:
+        copy = _copy_in_jax(pipeline, original)
+    except JaxratError as error:
+        reason = str(error).partition(". ")[0]
+        warn(f"The pipeline is called as a plain function, which rules out gate_path: {reason}.")
+        return original
+    copy.commit, copy.recipe = original.commit, (from_transformers, (pipeline, label_type))
+    return copy
+
+
+def _copy_in_jax(pipeline: Any, original: Pipeline) -> Pretrained:
+    if settings := pipeline._preprocess_params.keys() - {"truncation", "padding"}:
+        raise JaxratError(f"it was made with {', '.join(sorted(settings))}")
+    with tempfile.TemporaryDirectory() as folder:
+        pipeline.model.save_pretrained(folder)
+        pipeline.tokenizer.save_pretrained(folder)
+        try:
+            copy = Pretrained(original.name, folder, original.label_type)
+        except JaxratError as error:
+            raise JaxratError(str(error).replace(f"hf:{folder}", "its model")) from error
+    ours, theirs = copy.outputs(_PROBES), original.outputs(_PROBES)
+    tolerance = 1e-3 if pipeline.model.dtype.itemsize >= 4 else _SAME
+    if ours.shape != theirs.shape or not np.allclose(ours, theirs, tolerance, tolerance):
+        raise JaxratError("it does not answer as its saved files do")
+    return copy
+
+
+def _pipeline_of(model: Any) -> Any:
+    """Finds a model's tokenizer where the model was loaded from."""
+    import transformers
+
+    advice = "Give transformers.pipeline('text-classification', model=model, tokenizer=tokenizer)."
+    if not hasattr(model, "config"):
+        raise JaxratError(f"A {type(model).__name__} is not a classifier. {advice}")
+    head.require_classifier(model.name_or_path, {"architectures": [type(model).__name__]})
+    source = {"revision": getattr(model.config, "_commit_hash", None)}
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path, **source)
+        saved = transformers.AutoConfig.from_pretrained(model.name_or_path, **source)
+    except Exception as error:  # Its errors have no common base.
+        raise JaxratError(f"This model's tokenizer cannot be found. {advice}") from error
+    if saved.vocab_size != model.config.vocab_size or len(tokenizer) <= len(
+        tokenizer.all_special_ids
+    ):
+        raise JaxratError(f"The tokenizer of {model.name_or_path} is not this model's. {advice}")
+    with _evaluating(model):
+        return transformers.pipeline(
+            "text-classification", model=model, tokenizer=tokenizer, device=model.device
+        )
+
+
+@contextlib.contextmanager
+def _evaluating(model: Any) -> Iterator[Any]:
+    """Turns dropout off, and afterwards leaves each module as it was."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        yield model.eval()
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _settings(config: Any) -> dict[str, Any]:
+    names = {str(place): name for place, name in config.id2label.items()}
+    return {"id2label": names, "problem_type": config.problem_type}
+
+
+def _encodable(sides: Sequence[str]) -> list[str]:
+    """A tokenizer refuses half a surrogate pair. A question mark keeps the other signs' places."""
+    return [side.encode(errors="replace").decode() for side in sides]
+
+
+def _within(
+    words: Units,
+    parts: Sides,
+    sides: Int[np.ndarray, " pieces"],
+    spans: Int[np.ndarray, "pieces 2"],
+    keeps_ends: bool,
+) -> Units:
+    """The words that the pieces cover. The pieces are of `parts`, which begin or end the sides."""
+    covered = [spans[sides == number] for number in range(len(parts))]
+    if not keeps_ends:
+        return words.before([each.max(initial=0) for each in covered])
+    each = zip(words.sides, parts, covered, strict=True)
+    return words.after(
+        [len(side) - len(part) + at.min(initial=len(part)) for side, part, at in each]
+    )

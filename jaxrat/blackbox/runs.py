@@ -1,0 +1,38 @@
+"""A run or an export of jaxrat as a `Predictor`, with its own calibration and thresholds."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrat.blackbox.predictor import Answers, Outputs, Predictor
+from jaxrat.blackbox.units import Sides
+from jaxrat.errors import JaxratError
+
+
+class RunPredictor(Predictor):
+    """`run` is a `LoadedRun` or a `LoadedExport`."""
+
+    def __init__(self, run: Any) -> None:
+        self.name, self._run, self.columns = str(run.folder.path), run, run.columns
+        self.labels = self.classes = tuple(run.labels)
+        if run.task.kind == "images":
+            raise JaxratError(f"{self.name} classifies images, and an explainer scores words.")
+        self.paired = run.task.kind == "pairs"
+        [first] = run.explain([("a", "a") if self.paired else "a"])
+        of_names = "multi" if isinstance(first.label, list) else "class"
+        self.label_type = of_names if first.probabilities else "number"
+
+    def _outputs(self, batch: list[Sides]) -> Outputs:
+        return self._answers(batch).outputs
+
+    def _answers(self, batch: list[Sides]) -> Answers:
+        # A model of pairs refuses an empty side.
+        inputs = [tuple(s if s.strip() else "." for s in t) if t[1:] else t[0] for t in batch]
+        found = self._run.explain(inputs)
+        if self.label_type == "number":
+            numbers = np.array(
+                [[*e.label.values()] if self.labels[1:] else [e.label] for e in found]
+            )
+            return Answers(numbers, np.ones(numbers.shape, bool))
+        outputs = np.array([list(e.probabilities.values()) for e in found])
+        return Answers(outputs, np.array([np.isin(self.labels, e.label) for e in found]))

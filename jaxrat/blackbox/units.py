@@ -1,0 +1,135 @@
+"""A text or a pair as the units that get scores, and its copies with some units cut out."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxrat.core.examples import Span
+from jaxrat.data.new_texts import MAX_WORDS, example_of, in_words
+from jaxrat.data.text.cutting import cut
+from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.errors import JaxratError
+
+MOST_UNITS = 2048  # In a side. Copies of a text, one for each unit, grow with its square.
+_EMPTY_LINE = re.compile(r"\n\s*\n|\u2029")
+
+Sides = tuple[str, ...]  # A text, or the two sides of a pair.
+Kept = Bool[np.ndarray, " units"]
+Scores = Float[np.ndarray, " units"]
+
+
+def _passage_numbers(text: str, words: Sequence[Span]) -> Iterable[int]:
+    breaks = [each.start() for each in _EMPTY_LINE.finditer(text)]
+    return np.searchsorted(breaks, [start for start, _ in words]).tolist()
+
+
+# For each kind of unit, the number of the unit that each word of a text belongs to.
+UNITS: dict[str, Callable[[str, Sequence[Span]], Iterable[int]]] = {
+    "word": lambda _, words: range(len(words)),
+    "sentence": sentence_numbers,
+    "passage": _passage_numbers,
+}
+
+
+class Units(NamedTuple):
+    """`spans` place each side's units in it. `ends` are where the model stops reading each side.
+
+    If it is `truncated`, the text has more units than these. `skipped` is what precedes each side
+    and is not read.
+    """
+
+    sides: Sides
+    spans: tuple[Sequence[Span], ...]
+    ends: tuple[int, ...]
+    truncated: bool = False
+    skipped: Sides = ("", "")
+
+    @property
+    def text(self) -> str:
+        return "\n".join(map(str.__add__, self.skipped, self.sides))
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.spans))
+
+    @property
+    def starts(self) -> Int[np.ndarray, " sides"]:
+        """Where each side starts in `text`."""
+        second = [len(self.sides[0]) + 1 + len(each) for each in self.skipped[1 : len(self.sides)]]
+        return np.cumsum([len(self.skipped[0]), *second])
+
+    @property
+    def offsets(self) -> Int[np.ndarray, "units 2"]:
+        """Where each unit starts and ends in `text`."""
+        each = zip(self.spans, self.starts, strict=True)
+        return np.vstack([np.array(spans, int).reshape(-1, 2) + start for spans, start in each])
+
+    @property
+    def read(self) -> Sides:
+        return tuple(side[:end] for side, end in zip(self.sides, self.ends, strict=True))
+
+    def keeping(self, kept: Kept) -> Sides:
+        """The copy from which the other units are cut out."""
+        masks = np.split(kept, [len(self.spans[0])])
+        return tuple(map(cut, self.read, self.spans, (mask.tolist() for mask in masks)))
+
+    def before(self, limits: Sequence[int]) -> "Units":
+        """Keeps the words that start before each side's limit. The rest is not read at all."""
+        each = zip(self.spans, limits, strict=False)
+        spans = tuple([span for span in side if span[0] < limit] for side, limit in each)
+        return Units(self.sides, spans, tuple(side[-1][1] if side else 0 for side in spans), True)
+
+    def after(self, starts: Sequence[int]) -> "Units":
+        """Keeps the words that follow each side's start."""
+        each = list(zip(self.sides, starts, strict=False))
+        rest = _words_in(tuple(side[start:] for side, start in each))
+        return rest._replace(truncated=True, skipped=tuple(side[:start] for side, start in each))
+
+    def grouped(self, unit: str) -> "Units":
+        """Groups words into units of that kind, of which a side keeps `MOST_UNITS`."""
+        spans = list(map(_merged, self.spans, map(UNITS[unit], self.sides, self.spans)))
+        truncated = self.truncated or max(map(len, spans)) > MOST_UNITS
+        return self._replace(spans=tuple(side[:MOST_UNITS] for side in spans), truncated=truncated)
+
+    def joined(self, count: int) -> "Units":
+        """Joins neighbours into `count` units of nearly equal size. No unit spans two sides."""
+        runs = count - sum(map(bool, self.spans[1:]))  # One run may be split between the sides.
+        numbers = np.split(np.arange(self.size) * runs // self.size, [len(self.spans[0])])
+        return self._replace(spans=tuple(map(_merged, self.spans, numbers)))
+
+
+def words_of(inputs: Any) -> Iterator[Units]:
+    """Checks a user's texts or pairs, and splits each into words."""
+    if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
+        raise JaxratError(
+            "explain takes a list of texts or of pairs, or a data frame. For one text, pass [text]."
+        )
+    return map(_checked_words, inputs, itertools.count(1))
+
+
+def _checked_words(given: Any, number: int) -> Units:
+    paired = isinstance(given, tuple | list | np.ndarray) and len(given) == 2
+    sides = tuple(given) if paired else (given,)
+    if wrong := [type(side).__name__ for side in sides if not isinstance(side, str)]:
+        raise JaxratError(
+            f"Text {number} is a {wrong[0]}, not a string or two. For a missing one, pass ''."
+        )
+    return _words_in(tuple(map(str, sides)))
+
+
+def _words_in(sides: Sides) -> Units:
+    examples = [example_of(side, MAX_WORDS + 1) for side in sides]
+    truncated = any(example.size > MAX_WORDS for example in examples)
+    spans = tuple(in_words(example).offsets[:MAX_WORDS] for example in examples)
+    return Units(sides, spans, tuple(map(len, sides)), truncated)
+
+
+def _merged(spans: Sequence[Span], numbers: Iterable[int]) -> list[Span]:
+    """One span for each run of spans that share a number."""
+    runs = itertools.groupby(zip(numbers, spans, strict=True), key=lambda each: each[0])
+    members = ([span for _, span in run] for _, run in runs)
+    return [(run[0][0], run[-1][1]) for run in members]

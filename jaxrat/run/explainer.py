@@ -1,0 +1,118 @@
+"""`jaxrat.explainer`, which opens a run or any other model and explains it with no training."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrat.blackbox.comparison import Scorer, given_scores, moved, scorer_of
+from jaxrat.blackbox.explainer import Explainer, Settings
+from jaxrat.blackbox.functions import Function
+from jaxrat.blackbox.methods import METHODS
+from jaxrat.blackbox.predictor import LABEL_TYPES, Predictor
+from jaxrat.blackbox.runs import RunPredictor
+from jaxrat.blackbox.sources import is_name, predictor_of
+from jaxrat.blackbox.units import Scores, Units
+from jaxrat.core import compilations, files
+from jaxrat.errors import JaxratError
+from jaxrat.report.rivals import FLOOR
+
+
+def explainer(
+    model: Any,
+    method: str | None = None,
+    *,
+    selection: float = 0.2,
+    unit: str = "word",
+    max_queries: int | None = None,
+    labels: Iterable[str] | None = None,
+    label_type: str | None = None,
+) -> Explainer:
+    """An explainer of a classifier that you have. It needs no training and no labels.
+
+    Args:
+        model: "hf:MODEL" for a sequence classifier on the Hugging Face Hub or in a folder. Or a
+            pipeline or a model of `transformers`, a scikit-learn estimator, a run folder, an
+            export, a `Model`, or a function from a list of texts to their probabilities.
+        method: gate_path, search, leave_one_out, lime, shapley or integrated_gradients. By
+            default, gate_path for a Hugging Face model, and shapley for any other.
+        selection: The share of a text's units that `mask` marks.
+        unit: What gets a score: a "word", a "sentence", or a "passage" between empty lines.
+        max_queries: The most copies of a text that the model is asked about. lime and shapley
+            spend them all. If they are too few for a text, its neighbouring units are joined.
+        labels: A name for each of the model's outputs, in place of its own.
+        label_type: "class" if the outputs are probabilities that sum to 1, "multi" if each is a
+            label's own, or "number". By default, what the model says, or else "class".
+
+    Raises:
+        JaxratError: The model cannot be read, or the method does not suit it.
+    """
+    (settings := Settings(method, selection, unit, max_queries)).check()
+    if label_type not in (None, *LABEL_TYPES):
+        raise JaxratError(f"`label_type` is {label_type!r}, but must be class, multi or number.")
+    names = [] if labels is None else list(map(str, labels))
+    if isinstance(labels, str) or len(set(names)) < len(names):
+        raise JaxratError("`labels` must be a list with a different name for each output.")
+    compilations.keep()
+    found: Predictor
+    if isinstance(model, str | os.PathLike) and not is_name(model):
+        found = RunPredictor(_opened(_run_folder(model, "model")))
+    else:
+        found = predictor_of(model, "model", label_type)
+    if isinstance(found, RunPredictor) and (names or label_type):
+        raise JaxratError(f"{found.name} knows its labels. Leave out `labels` and `label_type`.")
+    if names:
+        found.rename(names)
+    return Explainer(found, settings)
+
+
+def scorers_of(methods: Sequence[str] | None, chosen: Explainer) -> dict[str, Scorer]:
+    """The methods to compare. A name may also be the folder of a trained explainer."""
+    names = methods or [chosen.method, "leave_one_out"]
+    return {
+        name: scorer_of(name, chosen) if name in METHODS else _trained_scorer(name, chosen)
+        for name in names
+        if name != FLOOR
+    }
+
+
+def _trained_scorer(name: str, chosen: Explainer) -> Scorer:
+    if not files.user_path(name).is_dir():
+        raise JaxratError(
+            f"`methods` has {name!r}, but takes a trained explainer's folder, or any of: "
+            f"{', '.join(METHODS)}."
+        )
+    folder, model = _run_folder(name, "methods"), chosen._model
+    # The explainer's box renames the outputs of the function that it is given.
+    unnamed = Function(model.name, lambda texts: model.outputs((t,) for t in texts), None)
+    try:
+        trained = _opened(folder, unnamed)
+    except JaxratError:  # It holds its own black box, or needs none.
+        trained = _opened(folder)
+
+    def score(texts: Sequence[Units]) -> Iterator[Scores]:
+        if any(units.sides[1:] for units in texts):
+            raise JaxratError(f"`methods` has {name}, but a trained explainer takes single texts.")
+        for units, e in zip(texts, trained.explain([t.read[0] for t in texts]), strict=True):
+            yield moved(e.scores, np.add(e.offsets, units.starts[0]), units.offsets)
+
+    return given_scores(chosen, score)
+
+
+def _opened(folder: Path, black_box: Predictor | None = None) -> Any:
+    from jaxrat.run.exported import load_run_or_export  # Other models need not wait for this.
+
+    return load_run_or_export(folder, black_box)
+
+
+def _run_folder(name: str | os.PathLike, option: str) -> Path:
+    """Refuses what is likely to be given in place of a run or an export."""
+    folder = files.user_path(name)
+    if folder.is_dir() and not (any(folder.glob("*.safetensors")) or any(folder.glob("*.bin"))):
+        return folder
+    advice = f"For a Hugging Face model, on the hub or in a folder, give `model={f'hf:{name}'!r}`."
+    if folder.is_file():
+        advice = "Load your model in a Python file, and give `model='MODULE:FUNCTION'`."
+    raise JaxratError(f"`{option}` names {name}, but there is no run there. {advice}")
