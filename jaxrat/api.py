@@ -15,6 +15,7 @@ from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.config.settings import Config, from_flat
 from jaxrat.core import compilations, files
 from jaxrat.core.examples import Corpus
+from jaxrat.data.io.snapshots import one_commit_each
 from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
 from jaxrat.errors import Diverged, JaxratError, warn
@@ -79,7 +80,7 @@ def train(
         raise JaxratError("`seeds_at_once` only acts with `seeds`. Leave it out.")
     seeds = None if seeds is None else checked_seeds(seeds)
     compilations.keep()
-    with hosts.together():
+    with hosts.together(), one_commit_each():
         request, (config, corpus, *_) = _requested(workdir, data_dir, bool(seeds), options)
         hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **config.flat()})
         saved = resume.saved_run(request.folder.path, bool(seeds))
@@ -108,6 +109,7 @@ def load(
     return ExportedModel(opened) if isinstance(opened, LoadedExport) else Model(opened)
 
 
+@one_commit_each()
 def settings_of(
     workdir: Folder, data_dir: Folder, seeds: bool, **options: Any
 ) -> dict[str, tuple[Any, str]]:
@@ -170,9 +172,14 @@ def _requested(
         usual = default_workdir(today.config, today.profile, nameless, today.options)
         usual = usual.with_name(usual.name + "-seeds" * seeds)
         path = resume.find_workdir(usual, typed, today.config, seeds, resumes)
-    kept = resume.former_defaults(resume.saved_run(path, seeds), typed, today.config)
+    saved = resume.saved_run(path, seeds)
+    kept = resume.former_defaults(saved, typed, today.config)
+    commits = saved.commits if saved else {}
     if jax.process_count() > 1:  # Only host 0 has the folder.
-        kept = hosts.leaders_json(kept)
+        kept, commits = hosts.leaders_json([kept, commits])
+    if resume.keep_commits(commits, path):  # A newer black box may have labelled today's rows.
+        today = _settled(typed, held, data_dir)
+        keeping.cache_clear()
     settled = keeping(**kept)
     request = Request(settled.config, RunFolder(path), data_dir, typed=tuple(typed), kept=kept)
     return request, settled

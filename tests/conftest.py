@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import hashlib
 import http.server
 import importlib.metadata
 import json
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import threading
 import unittest.mock
+import urllib.parse
 from pathlib import Path
 
 import pytest
@@ -234,7 +236,7 @@ def server():
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             served.requests.append(self.path)
-            body = served.files.get(self.path)
+            body = served.files.get(self.path.partition("?")[0])
             if body is None:
                 self.send_error(404)
             elif callable(body):
@@ -243,7 +245,9 @@ def server():
                 self.send_response(200)
                 self.send_header("Content-Length", str(len(body)))
                 self.send_header("ETag", f'"{abs(hash(body))}"')
-                self.send_header("X-Repo-Commit", "0" * 40)
+                name, _, rest = self.path[1:].partition("/resolve/")
+                commit = served.commits.get((name, rest.partition("/")[0]), "")
+                self.send_header("X-Repo-Commit", commit)
                 self.end_headers()
                 if self.command == "GET":
                     self.wfile.write(body)
@@ -255,6 +259,7 @@ def server():
 
     served = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     served.files, served.requests, served.closing = {}, [], threading.Event()
+    served.commits = {}  # By model and revision, if it stands in for the Hugging Face Hub.
     served.url = f"http://127.0.0.1:{served.server_port}"
     threading.Thread(target=served.serve_forever, args=[0.01], daemon=True).start()
     yield served
@@ -270,8 +275,33 @@ def hub_at(tmp_path, monkeypatch):
 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    path = "/{repo_id}/resolve/{revision}/{filename}"
-    return lambda url: monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + path)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr("jaxrat.data.io.snapshots._outages", {})
+
+    def point_at(url):
+        path = "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + path)
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+
+    return point_at
+
+
+@pytest.fixture
+def push(server, hub_at):
+    """Makes `server` the hub. `push(name, folder)` commits a folder, and returns the commit."""
+    hub_at(server.url)
+
+    def commit_folder(name, folder, revision="main"):
+        saved = {path.as_posix(): content for path, content in contents(Path(folder)).items()}
+        commit = hashlib.sha1(repr((name, sorted(saved.items()))).encode()).hexdigest()
+        info = {"id": name, "sha": commit, "siblings": [{"rfilename": file} for file in saved]}
+        for each in (commit, urllib.parse.quote(revision, safe="")):
+            server.files[f"/api/models/{name}/revision/{each}"] = json.dumps(info).encode()
+            server.files |= {f"/{name}/resolve/{each}/{file}": saved[file] for file in saved}
+        server.commits |= {(name, commit): commit, (name, revision): commit}
+        return commit
+
+    return commit_folder
 
 
 @pytest.fixture

@@ -4,10 +4,11 @@ import json
 
 import pytest
 from conftest import refused
-from tokenizers import BertWordPieceTokenizer
+from tokenizers import BertWordPieceTokenizer, Tokenizer, models, pre_tokenizers
 
 from jaxrat import JaxratWarning
 from jaxrat.data.io import hub
+from jaxrat.pretrained.encoding import PieceReader
 
 # Uncased BERTs have such letters as the last, which are capitals that have no lower case.
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "film", "cafe", "café", "好", "##好", "ℝ"]
@@ -68,8 +69,8 @@ def encoded(content):
     return ("\n".join(content) if isinstance(content, list) else json.dumps(content)).encode()
 
 
-def write(folder, contents):
-    for name, content in (contents | {"config.json": {"model_type": "bert"}}).items():
+def write(folder, contents, **config):
+    for name, content in (contents | {"config.json": {"model_type": "bert"} | config}).items():
         (folder / name).write_bytes(encoded(content))
     return str(folder)
 
@@ -116,10 +117,10 @@ def test_the_pieces_are_those_of_transformers(tmp_path, name):
     assert numbers_of(model, words) == expected
 
 
-def test_a_cased_tokenizer_json_needs_no_config_and_a_cased_vocab_txt_asks_for_one(tmp_path):
+@pytest.mark.parametrize("contents", [{"vocab.txt": CASED}, {"tokenizer.json": saved(False)}])
+def test_a_cased_vocabulary_with_no_config_is_lowered_with_a_warning(tmp_path, contents):
     with pytest.warns(JaxratWarning, match="has capitals"):
-        assert pieces_of(write(tmp_path, {"vocab.txt": CASED})) == LOWERED
-    assert pieces_of(write(tmp_path, {"tokenizer.json": saved(False)})) == KEPT
+        assert pieces_of(write(tmp_path, contents)) == LOWERED
 
 
 @pytest.mark.parametrize(
@@ -131,37 +132,119 @@ def test_a_damaged_config_is_named(tmp_path, config):
         hub.read_vocabulary(write(tmp_path, {"vocab.txt": PIECES}))
 
 
-def absent(reply):
-    """As the hub answers for a file that a model lacks."""
-    reply.send_response(404)
-    reply.send_header("X-Error-Code", "EntryNotFound")
-    reply.send_header("X-Repo-Commit", "0" * 40)
-    reply.end_headers()
+TEXTS = [["Film  café, ``film'' <mask> [MASK]"], [" FILM\tﬁlm\n"], ["a film", "Café [SEP] </s>"]]
+LETTERS = [*'▁acfilméFILMC,"', "▁film", "▁Film", "▁cafe", "fi", "lm,"]
+SQUARE = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]
+ANGLED = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+MERGES = [("f", "i"), ("l", "m"), ("fi", "lm"), ("Ġ", "film"), ("Ġ", "a")]
+BYTES = [*ANGLED, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, MERGES)]
 
 
-@pytest.mark.filterwarnings("error::jaxrat.JaxratWarning")
-def test_the_hub_is_asked_until_the_cache_knows_each_file(server, dead_url, hub_at):
-    def serve(name, content):
-        server.files[f"/some/bert/resolve/main/{name}"] = content
+def numbered(pieces):
+    return {piece: number for number, piece in enumerate(pieces)}
 
-    hub_at(server.url)
-    serve("vocab.txt", encoded(CASED))
-    serve("tokenizer.json", encoded(saved(False)))
-    serve("special_tokens_map.json", absent)
-    serve(CONFIG, lambda reply: reply.send_error(503))
-    hub.find("some/bert", "vocab.txt")  # That it is in the cache must not decide the tokenizer.
-    with refused(f"{CONFIG}: the server answered 503"):
-        hub.read_vocabulary("some/bert")
 
-    hub_at(dead_url)
-    with pytest.warns(JaxratWarning, match=f"out of reach, .* without any {CONFIG}, special"):
-        assert pieces_of("some/bert") == KEPT
+def unigram(specials):
+    """A tokenizer.json with a bare vocabulary, so that the class must supply all the rest."""
+    scored = [(piece, 0.0) for piece in specials] + [(piece, -1.0) for piece in LETTERS]
+    unknown = next(place for place, piece in enumerate(specials) if "unk" in piece.lower())
+    return {"tokenizer.json": json.loads(Tokenizer(models.Unigram(scored, unknown)).to_str())}
 
-    hub_at(server.url)
-    serve(CONFIG, absent)
-    assert pieces_of("some/bert") == KEPT
-    server.requests.clear()
-    for url in (server.url, dead_url):
-        hub_at(url)
-        assert pieces_of("some/bert") == KEPT
-    assert not server.requests
+
+WORDPIECE = {"vocab.txt": PIECES}
+BPE = {"vocab.json": numbered(BYTES), "merges.txt": ["#version: 0.2", *map(" ".join, MERGES)]}
+OF_ALBERT = unigram(["<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]"])
+SPACED_MASK = {"mask_token": {"content": "<mask>", "lstrip": True, "normalized": False}}
+CLASSES = {
+    "bert": ("bert", WORDPIECE, {}),
+    "bert with no segments": ("bert", WORDPIECE, {"model_input_names": ["input_ids"]}),
+    "split specials": ("bert", WORDPIECE, {"split_special_tokens": True}),
+    "max_len": ("bert", WORDPIECE, {"max_len": 6}),
+    "both lengths": ("bert", WORDPIECE, {"max_len": 6, "model_max_length": 7}),
+    "an extra special": ("bert", {"vocab.txt": [*PIECES, "``"]}, {"extra_special_tokens": ["``"]}),
+    "distilbert's class": ("bert", WORDPIECE, {"tokenizer_class": "DistilBertTokenizerFast"}),
+    "as saved": (
+        "bert",
+        {"tokenizer.json": saved(False)},
+        {"tokenizer_class": "TokenizersBackend"},
+    ),
+    "electra": ("electra", WORDPIECE, {"tokenizer_class": "ElectraTokenizer"}),
+    "mpnet": ("mpnet", {"vocab.txt": [*ANGLED, *PIECES]}, {}),
+    "roberta": ("roberta", BPE | {"special_tokens_map.json": SPACED_MASK}, {}),
+    "bart": ("bart", BPE, {"tokenizer_class": "BartTokenizer", "add_prefix_space": True}),
+    "xlm-roberta": ("xlm-roberta", unigram(ANGLED), {"do_lower_case": True}),
+    "camembert": ("camembert", unigram(ANGLED), {"add_prefix_space": False}),
+    "albert": ("albert", OF_ALBERT, {}),
+    "cased albert": ("albert", OF_ALBERT, {"do_lower_case": False, "keep_accents": True}),
+    "deberta": ("deberta-v2", unigram(SQUARE), {}),
+    "deberta's rules": (
+        "deberta-v2",
+        unigram(SQUARE),
+        {"do_lower_case": True, "split_by_punct": True},
+    ),
+    "modernbert": (
+        "modernbert",
+        {"tokenizer.json": saved(False)},
+        {"tokenizer_class": "BertTokenizer"},
+    ),
+}
+
+
+def assert_encodes_as(theirs, model):
+    reader = PieceReader(model, 512)
+    for sides in TEXTS:
+        found, expected = reader.encode(sides), theirs(*sides, truncation=True)
+        assert found.ids.tolist() == expected["input_ids"]
+        assert found.segments.tolist() == expected.get("token_type_ids", [0] * len(found.ids))
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_each_class_encodes_texts_and_pairs_as_transformers_does(tmp_path, name):
+    model_type, contents, settings = CLASSES[name]
+    model = write(tmp_path, contents | {CONFIG: settings}, model_type=model_type)
+    theirs = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(model)
+    assert_encodes_as(theirs, model)
+    theirs.save_pretrained("again")  # With every key that transformers writes.
+    assert_encodes_as(theirs, write(tmp_path / "again", {}, model_type=model_type))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "albert/albert-base-v2",
+        "answerdotai/ModernBERT-base",
+        "cross-encoder/ms-marco-electra-base",
+        "cross-encoder/nli-deberta-v3-xsmall",
+        "facebook/bart-large-mnli",
+    ],
+)
+def test_real_tokenizers_encode_as_in_transformers(name):
+    assert_encodes_as(pytest.importorskip("transformers").AutoTokenizer.from_pretrained(name), name)
+
+
+JAPANESE = {"tokenizer_class": "BertJapaneseTokenizer", "word_tokenizer_type": "mecab"}
+WITH_NFKC = saved(True) | {"normalizer": {"type": "NFKC"}}
+
+
+@pytest.mark.parametrize(
+    ("contents", "config", "message"),
+    [
+        (vocab(JAPANESE), {}, "BertJapaneseTokenizer that splits words with mecab.*pipeline"),
+        (vocab({"word_tokenizer_type": "mecab"}), {}, "has word_tokenizer_type='mecab'"),
+        (WORDPIECE, {"tokenizer_class": "BertweetTokenizer"}, "is a BertweetTokenizer"),
+        (BPE, {"model_type": "gpt2"}, "is that of a gpt2 model"),
+        (vocab({"do_basic_tokenize": False}), {}, "has do_basic_tokenize=False"),
+        (vocab({"never_split": ["a.b"]}), {}, "has never_split="),
+        (vocab({"auto_map": {"AutoTokenizer": ["a.B", None]}}), {}, "has auto_map="),
+        (unigram(ANGLED), {}, "has a Unigram vocabulary.*TokenizersBackend"),
+        ({"tokenizer.json": WITH_NFKC}, {}, r"normalizer in tokenizer.json \(NFKC\)"),
+        ({"tokenizer.json": saved(True) | {"normalizer": {"type": "New"}}}, {}, "Upgrade"),
+        ({"spiece.model": ["?"]}, {"model_type": "albert"}, "SentencePiece.*save_pretrained"),
+        (vocab({"split_special_tokens": True, "do_lower_case": True}), {}, "split_special_tokens"),
+    ],
+)
+def test_what_could_change_the_pieces_is_refused_by_name(tmp_path, contents, config, message):
+    with refused(message) as caught:
+        hub.read_vocabulary(write(tmp_path, contents, **config))
+    assert "damaged" not in str(caught.value)

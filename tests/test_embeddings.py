@@ -141,12 +141,11 @@ def test_a_damaged_or_foreign_model_is_refused(bert, tmp_path):
         load("hf:", tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore:The hub is out of reach")
-def test_a_hub_model_is_downloaded_once(bert, server, dead_url, hub_at, tmp_path):
-    for file in bert[0].iterdir():
-        server.files[f"/some/bert/resolve/main/{file.name}"] = file.read_bytes()
+@pytest.mark.filterwarnings("ignore:.*is read from the cache")
+def test_a_hub_model_is_downloaded_once(bert, server, dead_url, hub_at, push, tmp_path):
+    push("some/bert", bert[0])
     hub_at(dead_url)
-    with refused(f"{dead_url}/some/bert/resolve/main/vocab.txt"):
+    with refused("Cannot get hf:some/bert: no connection"):
         load("hf:some/bert", tmp_path)
     for url in (server.url, dead_url):
         hub_at(url)

@@ -46,6 +46,7 @@ class PieceReader:
         )
         self.rows = max(self._tokenizer.get_vocab().values()) + 1
         self.padding = self._tokenizer.token_to_id(specials["pad_token"])
+        self._has_segments = "token_type_ids" in settings["model_input_names"]
 
     def encode(self, sides: Sequence[str]) -> Pieces:
         """As `transformers` does with truncation=True."""
@@ -53,5 +54,6 @@ class PieceReader:
         whole: list[Any] = [side.encode(errors="replace").decode() for side in sides]
         found = self._tokenizer.encode(*whole)
         numbers = [-1 if side is None else side for side in found.sequence_ids]
-        arrays = map(np.array, (found.ids, found.type_ids, numbers, found.offsets))
+        segments = found.type_ids if self._has_segments else [0] * len(found)
+        arrays = map(np.array, (found.ids, segments, numbers, found.offsets))
         return Pieces._make([*arrays, np.ones((2, len(found))), bool(found.overflowing)])

@@ -101,9 +101,11 @@ def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -
 
 
 def _of_black_box(run: LoadedRun) -> dict[str, Any]:
-    """The order of its classes, and its name if it is on the hub. A folder's path is private."""
+    """The order of its classes, and its commit if it is on the hub. A folder's path is private."""
     method, inputs = run.config.method, run.manifest.inputs
     on_hub = is_pretrained(method.black_box) and "black_box" not in inputs
     columns = columns_of(method.black_box_classes, run.manifest.labels)
     name = method.black_box if on_hub else None
+    if name and (commit := run.manifest.commits.get(name.removeprefix("hf:"))):
+        name = f"{name.partition('@')[0]}@{commit}"
     return {"columns": columns, "named": names_its_classes(run.manifest), "black_box": name}

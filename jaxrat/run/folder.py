@@ -47,6 +47,7 @@ class Manifest(NamedTuple):
     typed: Sequence[str] = ()  # The options that the user gave.
     inputs: Mapping[str, str] = {}  # The absolute path that an option named.
     marks: str = ""  # The fingerprint of the marked words, if they train.
+    commits: Mapping[str, str] = {}  # Of each model from the Hugging Face Hub, by its name.
     format_version: int = FORMAT_VERSION
 
     def target(self, calibration: Calibration = UNCALIBRATED) -> Target:
@@ -171,7 +172,7 @@ class RunFolder:
             if saved["format_version"] == 1:
                 options = {name: saved[name] for name in config.flat() if name in saved}
                 saved |= {"typed": typed_options(options), "inputs": {}}
-            saved.setdefault("marks", "")
+            saved = {"marks": "", "commits": {}} | saved
             saved["labels"] = tuple(saved["labels"])
             if sizes := saved["pretrained"]:
                 settings = tuple(sizes.get("settings", ()))

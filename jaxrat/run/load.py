@@ -17,6 +17,7 @@ from jaxrat.core.precision import jit
 from jaxrat.core.targets import SeveralLabels
 from jaxrat.data.batching import encode
 from jaxrat.data.io.saved_splits import read_splits
+from jaxrat.data.io.snapshots import one_commit_each
 from jaxrat.data.new_texts import in_words
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tasks import load_corpus
@@ -43,7 +44,8 @@ Function = Predictor | Callable[[Any], Any] | str | None
 class LoadedRun:
     def __init__(self, folder: RunFolder, function: Function = None) -> None:
         trained = open_run(folder)
-        box = black_box_sources.reopened(folder, trained.manifest, trained.embeddings, function)
+        with one_commit_each(trained.manifest.commits):
+            box = black_box_sources.reopened(folder, trained.manifest, trained.embeddings, function)
         self.__setstate__((folder, trained, box))
 
     def __getstate__(self) -> tuple[RunFolder, Trained, BlackBox | None]:

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxrat.config.settings import Config
-from jaxrat.errors import JaxratError
+from jaxrat.data.io import hub
+from jaxrat.data.io.snapshots import held_commits
+from jaxrat.errors import JaxratError, warn
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.run.inputs import differing_options
 
@@ -37,6 +39,23 @@ def former_defaults(saved: Manifest | None, typed: Options, config: Config) -> d
     if "linear" in differing:  # Today's recipe lacks most of a network's options.
         differing |= {k for k, v in saved.config.in_effect().items() if k not in config.flat()}
     return {name: theirs[name] for name in sorted(differing - set(saved.typed))}
+
+
+def keep_commits(commits: Mapping[str, str], path: Path) -> bool:
+    """Holds each model of the run in `path` at its commit. Returns whether the hub has moved on."""
+    moved = False
+    for model, commit in commits.items():
+        newest = None
+        with contextlib.suppress(JaxratError):  # The run may need nothing more from the hub.
+            newest = hub.commit_of(hub.pinned(model))
+        if newest not in (None, commit):
+            moved = True
+            warn(
+                f"hf:{model} has changed since the run in {path} began. The run keeps commit "
+                f"{commit[:7]}, and a new `workdir` gets today's."
+            )
+    held_commits().update(commits)
+    return moved
 
 
 def differences(saved: Manifest, config: Config) -> list[str]:

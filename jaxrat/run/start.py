@@ -16,6 +16,7 @@ from jaxrat.core import files
 from jaxrat.core.examples import Corpus
 from jaxrat.core.types import Params
 from jaxrat.data.io.saved_splits import write_splits
+from jaxrat.data.io.snapshots import held_commits, one_commit_each
 from jaxrat.data.tasks import DataConfig
 from jaxrat.data.text.embeddings import Embeddings, file_fingerprint
 from jaxrat.errors import JaxratError
@@ -67,7 +68,8 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
     manifest = Manifest(config, corpus.labels, corpus.fingerprint(), vector_file, sizes, answers)
-    inputs, manifest = located(config, data_dir), manifest._replace(marks=config.marks_of(corpus))
+    manifest = manifest._replace(marks=config.marks_of(corpus), commits=_commits_read(config))
+    inputs = located(config, data_dir)
     folder.write_manifest(manifest._replace(scale=corpus.scale, typed=request.typed, inputs=inputs))
     if config.run.own:
         write_splits(corpus, folder.splits)
@@ -76,6 +78,12 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
         black_box_sources.copy_run(explained, folder)
     Checkpoints.create(folder.checkpoints)
     return embeddings
+
+
+def _commits_read(config: Config) -> dict[str, str]:
+    """A student reads no model itself, since its vectors and its encoder are its teacher's."""
+    path = config.flat().get("teacher")
+    return dict(teacher_folder(path).read_manifest().commits if path else held_commits())
 
 
 def _resumed(request: Request, corpus: Corpus, vector_file: str | None) -> Embeddings:
@@ -104,15 +112,17 @@ def _resumed(request: Request, corpus: Corpus, vector_file: str | None) -> Embed
     return embeddings
 
 
-def inherited(config: Config, params: Params) -> Params:
+def inherited(manifest: Manifest, params: Params) -> Params:
     """The first weights, with those of any teacher or pretrained encoder."""
+    config = manifest.config
     if path := config.flat().get("teacher"):
         theirs = open_run(teacher_folder(path)).params
         return {player: theirs[player] for player in params}
     model, tuned = config.method.pretrained(), config.method.tuned()
     if not model or tuned == 0:
         return params
-    return with_pretrained(params, split_weights(read_weights(model), tuned)[1])
+    with one_commit_each(manifest.commits):
+        return with_pretrained(params, split_weights(read_weights(model), tuned)[1])
 
 
 def _default_black_box(

@@ -52,7 +52,7 @@ def make_trainer(
         examples = [example.first(run.training_words) for example in examples]
         dev_examples = list(map(run.shortened, dev_examples))
     data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
-    hooks: dict[str, Any] = {"inherit": functools.partial(inherited, config), "target": target}
+    hooks: dict[str, Any] = {"inherit": functools.partial(inherited, manifest), "target": target}
     hooks["fixed"] = embeddings.constants
     if config.method.marks_weight():
         data, dev = (

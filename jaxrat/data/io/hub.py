@@ -1,78 +1,102 @@
-"""A model's weights and tokenizer, from a folder or the Hugging Face Hub, as NAME[@REVISION]."""
+"""A model's weights and tokenizer, from a folder or the Hugging Face Hub, as NAME[@REVISION].
 
-import contextlib
-import sys
+Each function reads one commit. For several calls to agree, give them a name from `pinned`, or make
+them within `snapshots.one_commit_each`, which also holds the base model of an adapter.
+"""
+
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors
 from jaxtyping import Float
 from tokenizers import Tokenizer
 
 from jaxrat.core import files
-from jaxrat.data.text.bert_tokenizer import read_json, read_tokenizer
+from jaxrat.data.io import lora, tensors
+from jaxrat.data.io.snapshots import Folder, Snapshot, Source, commit_in, one_commit_each, source_of
+from jaxrat.data.text.bert_tokenizer import VOCABULARIES, UnreadableError, read_json, read_tokenizer
 from jaxrat.data.text.vocabulary import PieceVocabulary
-from jaxrat.errors import JaxratError, warn
+from jaxrat.errors import JaxratError
 
-_TABLES = ("embeddings.word_embeddings.weight", "embeddings.tok_embeddings.weight")
-_WEIGHTS = "model.safetensors"
-_NEEDED = "config.json, model.safetensors, tokenizer_config.json, and tokenizer.json or vocab.txt"
 SAVE_AGAIN = (
     "Load the model and its tokenizer with transformers, call save_pretrained(FOLDER) on both, and "
     "give hf:FOLDER."
 )
-_ANSWER_SECONDS = 6.0
-_NOT_THERE = (401, 403, 404)
+_TABLES = ("embeddings.word_embeddings.weight", "embeddings.tok_embeddings.weight")
+_CONFIG = "config.json"
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+_ADAPTER_CONFIG, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
-class _MissingError(JaxratError):
-    """The model has no such file."""
+class _Model(NamedTuple):
+    """`base` has the weights. It is the `source` itself, unless that holds only an adapter."""
 
+    source: Source
+    base: Source
+    adapter: dict[str, Any] | None = None
 
-class UnreachableError(JaxratError):
-    """The cache does not say whether the model has the file, and the hub is out of reach."""
+    def holder(self, *names: str) -> Source:
+        """An adapter's files come before those of its base."""
+        return self.source if any(map(self.source.has, names)) else self.base
 
 
 def pinned(model: str) -> str:
     """The name of one commit of the model, as NAME@COMMIT. A folder's name is unchanged."""
-    return model
+    source = source_of(model)
+    return f"{source.repository}@{source.commit}" if isinstance(source, Snapshot) else model
 
 
 def commit_of(model: str) -> str | None:
     """The commit in a name from `pinned`. A folder has none."""
-    return None
+    return None if files.user_path(model).is_dir() else commit_in(model)
+
+
+def find(model: str, name: str) -> Path:
+    return _open(model).holder(name).find(name)
+
+
+def optional(model: str, name: str) -> Path | None:
+    """The file, unless the model lacks it. Failing to fetch a file that it has is an error."""
+    return _file(_open(model).holder(name), name)
+
+
+@one_commit_each()
+def read_config(model: str) -> dict[str, Any]:
+    """The model's config.json, without what it says of a head that an adapter has replaced."""
+    config, opened = read_json(find(model, _CONFIG)), _open(model)
+    if opened.adapter and opened.adapter.get("task_type") == "SEQ_CLS":
+        config.pop("architectures", None)
+        heads = _read_adapter(model, opened.source).items()
+        sizes = {len(bias) for name, bias in heads if "classifi" in name and name.endswith(".bias")}
+        if sizes and len(config.get("id2label") or ()) not in sizes:
+            config.pop("id2label", None)
+    return config
 
 
 def read_vocabulary(model: str, window: int = 0) -> tuple[PieceVocabulary, dict[str, str]]:
     """`window` is the length of the transformer that reads its pieces, if one does."""
     tokenizer, specials, _ = tokenizer_of(model)
+    if tokenizer.encode_special_tokens:  # A saved vocabulary would lose that setting.
+        raise JaxratError(
+            f"The tokenizer of hf:{model} has split_special_tokens=True, which training does not "
+            "apply. Give a folder whose tokenizer_config.json lacks that setting."
+        )
     return PieceVocabulary(tokenizer.to_str(), window > 0, window), specials
 
 
 def tokenizer_of(model: str) -> tuple[Tokenizer, dict[str, str], dict[str, Any]]:
     """The model's tokenizer, its special tokens under keys like cls_token, and its settings."""
-    unknown = []
-
-    def if_there(name: str) -> Path | None:
-        try:
-            return find(model, name)
-        except UnreachableError:
-            unknown.append(name)
-        except _MissingError:
-            pass
-        return None
-
-    if not (path := if_there("tokenizer.json") or if_there("vocab.txt")):
-        if not unknown and if_there("config.json"):
-            raise JaxratError(f"hf:{model} has no tokenizer.json or vocab.txt. {SAVE_AGAIN}")
-        path = find(model, "vocab.txt")
-    found = read_tokenizer(path, if_there)
-    if unknown:
-        warn(
-            f"The hub is out of reach, so hf:{model} is read without any {', '.join(unknown)}. If "
-            "it has one, texts may be split wrongly. One run with a connection settles that."
+    opened = _open(model)
+    source, config = opened.holder(*VOCABULARIES), _file(opened.holder(_CONFIG), _CONFIG)
+    try:
+        found = read_tokenizer(lambda name: _file(source, name), read_json(config))
+    except UnreadableError as error:
+        raise JaxratError(f"The tokenizer of hf:{model} {error} {tensors.USE_A_PIPELINE}") from None
+    if found is None:
+        raise JaxratError(
+            f"hf:{model} has no tokenizer.json or vocab.txt, and no vocab.json with merges.txt. "
+            f"jaxrat cannot read a SentencePiece model without one. {SAVE_AGAIN}"
         )
     return found
 
@@ -81,34 +105,20 @@ def read_tensors(
     model: str, wanted: Callable[[str], bool], dtype: type | None = np.float32
 ) -> tuple[Path, dict[str, np.ndarray]]:
     """The file of weights, or the index of their shards, and the weights with a `wanted` name."""
-    try:
-        shards = [source := find(model, _WEIGHTS)]
-    except (_MissingError, UnreachableError) as error:
-        if not (index := optional(model, f"{_WEIGHTS}.index.json")):
-            if isinstance(error, _MissingError) and optional(model, "config.json"):
-                raise JaxratError(
-                    f"hf:{model} has no {_WEIGHTS}. Pickled weights, such as pytorch_model.bin, "
-                    f"can run code, so jaxrat does not read them. {SAVE_AGAIN}"
-                ) from error
-            raise
-        with files.reading(source := index):
-            names = {file for name, file in read_json(index)["weight_map"].items() if wanted(name)}
-            # An index may not name a file outside its model.
-            names = {Path(name).name for name in names}
-        shards = [find(model, name) for name in sorted(names)]
-    found = {}
-    for path in shards:
-        try:
-            with safetensors.safe_open(path, framework="numpy") as tensors:
-                for name in filter(wanted, tensors.keys()):
-                    found[name] = np.asarray(tensors.get_tensor(name), dtype)
-        except safetensors.SafetensorError as error:
-            raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
-    return source, found
+    source, base, adapter = _open(model)
+    weights = tensors.read_model(model, base, read_json(_file(base, _CONFIG)), wanted)
+    if weights is None:
+        lacking = "model.safetensors" if base is source else "model.safetensors in its base"
+        on_hub = ", and the hub has no conversion to it" if isinstance(base, Snapshot) else ""
+        raise _pickled(model, lacking + on_hub, lora.MERGE_IT if adapter else SAVE_AGAIN)
+    path, found, names = weights
+    if adapter:
+        found = lora.merge(model, adapter, _read_adapter(model, source), found, names, wanted)
+    return path, {name: np.asarray(found.pop(name), dtype) for name in list(found)}
 
 
 def read_table(model: str, rows: int) -> Float[np.ndarray, "rows size"]:
-    """The vectors of that many word pieces, in the file's own precision."""
+    """The vectors of that many word pieces, in float16 if the file has that."""
     path, tables = read_tensors(model, lambda name: name.endswith(_TABLES), dtype=None)
     if not tables:
         raise JaxratError(f"{path} has no {_TABLES[0]}. Choose a model of the BERT family.")
@@ -118,57 +128,42 @@ def read_table(model: str, rows: int) -> Float[np.ndarray, "rows size"]:
     return table[:rows]
 
 
-def optional(model: str, name: str) -> Path | None:
-    """The file, unless the model lacks it, or it is not cached and the hub is out of reach."""
-    with contextlib.suppress(_MissingError, UnreachableError):
-        return find(model, name)
-    return None
-
-
-def find(model: str, name: str) -> Path:
-    folder = files.user_path(model)
-    if not (model and folder.is_dir()):
-        return _find_on_hub(model, name)
-    if not (folder / name).is_file():
-        raise _MissingError(f"{folder} holds no {name}. It needs the model's {_NEEDED}.")
-    return folder / name
-
-
-def _find_on_hub(model: str, name: str) -> Path:
-    import huggingface_hub as hub
-
-    repository, _, pinned = model.partition("@")
-    revision = pinned or None
+def _open(model: str) -> _Model:
+    source = source_of(model)
+    if not source.has(_ADAPTER_CONFIG):
+        return _Model(source, source)
+    adapter = read_json(source.find(_ADAPTER_CONFIG))
+    lora.require_plain(model, adapter)
+    name = adapter.get("base_model_name_or_path")
+    # As in transformers, a folder's own weights are the base, but a repository has the named base.
+    if any(map(source.has, _WEIGHTS)) if isinstance(source, Folder) else name == source.repository:
+        return _Model(source, source, adapter)
+    if not (name and isinstance(name, str)):
+        raise JaxratError(f"The adapter of hf:{model} names no base model. {lora.MERGE_IT}")
+    if adapter.get("revision") and not files.user_path(name).is_dir():
+        name = f"{name}@{adapter['revision']}"
     try:
-        url = hub.hf_hub_url(repository, name, revision=revision)
-    except ValueError as error:
-        raise JaxratError(f"hf:{model} is neither a folder nor a model's name.") from error
+        base = source_of(name)
+    except JaxratError as error:
+        raise type(error)(f"hf:{model} is an adapter for {name}. {error}") from error
+    if base.has(_ADAPTER_CONFIG):
+        raise JaxratError(f"The base of hf:{model}, {name}, is an adapter too. {lora.MERGE_IT}")
+    return _Model(source, base, adapter)
 
-    def failure(problem: str) -> str:
-        return (
-            f"Cannot download {url}: {problem}. Check the model's name, or put its {_NEEDED} in a "
-            "folder and pass hf:FOLDER."
-        )
 
-    cached = hub.try_to_load_from_cache(repository, name, revision=revision)
-    if isinstance(cached, str):
-        return Path(cached)
-    if cached is not None:
-        raise _MissingError(failure("the model has no such file"))
-    try:  # The download itself would try again and again.
-        hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
-    except hub.errors.HfHubHTTPError as error:
-        if isinstance(error, hub.errors.EntryNotFoundError):
-            with contextlib.suppress(Exception):  # Only a download caches that a file is absent.
-                hub.hf_hub_download(repository, name, revision=revision)
-        status = error.response.status_code
-        kind = _MissingError if status in _NOT_THERE else JaxratError
-        raise kind(failure(f"the server answered {status}")) from error
-    except Exception as error:  # Its errors have no common base.
-        problem = "HF_HUB_OFFLINE is set" if hub.is_offline_mode() else "no connection"
-        raise UnreachableError(failure(problem)) from error
-    print(f"Downloading {url}", file=sys.stderr)
-    try:
-        return Path(hub.hf_hub_download(repository, name, revision=revision))
-    except Exception as error:
-        raise JaxratError(failure(f"the download failed ({type(error).__name__})")) from error
+def _read_adapter(model: str, source: Source) -> dict[str, np.ndarray]:
+    if not source.has(_ADAPTER_WEIGHTS):
+        raise _pickled(model, _ADAPTER_WEIGHTS, lora.MERGE_IT)
+    saved = tensors.read_file(model, source.find(_ADAPTER_WEIGHTS), lambda _: True).tensors
+    return {name: np.asarray(tensor, np.float32) for name, tensor in saved.items()}
+
+
+def _file(source: Source, name: str) -> Path | None:
+    return source.find(name) if source.has(name) else None
+
+
+def _pickled(model: str, lacking: str, advice: str) -> JaxratError:
+    return JaxratError(
+        f"hf:{model} has no {lacking}. Pickled weights, such as pytorch_model.bin, can run code, "
+        f"so jaxrat does not read them. {advice}"
+    )

@@ -1,84 +1,203 @@
-"""Reads a model's tokenizer from its files, with the defaults of `transformers`."""
+"""Reads a model's tokenizer from its files, as `transformers` does, or says why it cannot."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Tokenizer, models
 
+from jaxrat.data.text import tokenizer_classes as classes
+from jaxrat.data.text.tokenizer_classes import Settings, TokenizerClass
 from jaxrat.errors import JaxratError, warn
 
 Finder = Callable[[str], Path | None]  # The model's file of that name, if it has one.
 
-_SPECIALS = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
-# The keys of tokenizer_config.json, and what the normalizer calls them.
-_RULES = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
-_TAKEN_AS_SAVED = ("PreTrainedTokenizerFast", "TokenizersBackend")
+VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
+_EXTRA_SPECIALS = (
+    *("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens"),
+)
+_APPLIED = (
+    *("tokenizer_class", "added_tokens_decoder", "split_special_tokens", "model_input_names"),
+    *("model_max_length", "max_len", "truncation_side", *_EXTRA_SPECIALS, *classes.RULES),
+)
+# These are about loading, padding or decoding, or only act as arguments of a call.
+_WITHOUT_EFFECT = (
+    *("name_or_path", "special_tokens_map_file", "tokenizer_file", "full_tokenizer_file"),
+    *("vocab_file", "merges_file", "vocab_type", "unk_id", "backend", "is_local", "use_fast"),
+    *("from_slow", "local_files_only", "processor_class", "chat_template", "errors"),
+    *("clean_up_tokenization_spaces", "trim_offsets", "padding", "padding_side"),
+    *("pad_to_multiple_of", "pad_token_type_id", "truncation", "truncation_strategy"),
+    *("max_length", "stride", "return_tensors", "add_bos_token", "add_eos_token"),
+)
+_USUAL = {"do_basic_tokenize": True}
 _MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _CASED_SHARE = 0.01  # An uncased vocabulary has a few capitals that lower-casing leaves.
+_AS_SAVED = (
+    'To take tokenizer.json as it is, set "tokenizer_class": "TokenizersBackend" in a copy\'s '
+    "tokenizer_config.json."
+)
 
 
-def read_tokenizer(path: Path, find: Finder) -> tuple[Tokenizer, dict[str, str], dict[str, Any]]:
-    """Of a tokenizer.json or a vocab.txt, with its special tokens by role, and its settings."""
+class UnreadableError(JaxratError):
+    """A sound tokenizer that jaxrat cannot reproduce. The message continues "The tokenizer"."""
+
+
+def read_tokenizer(
+    find: Finder, config: Mapping[str, Any]
+) -> tuple[Tokenizer, dict[str, str], dict[str, Any]] | None:
+    """The tokenizer, its special tokens by role and its settings, if it has a vocabulary's file.
+
+    `config` is the model's config.json. The settings always have `model_input_names`.
+    """
     settings = read_json(find("tokenizer_config.json"))
     if "added_tokens_decoder" not in settings:  # Which replaced the two older files.
         settings |= read_json(find("special_tokens_map.json"))
-        if path.suffix != ".json":
-            numbers = read_json(find("added_tokens.json"))
-            settings["added_tokens_decoder"] = {n: token for token, n in numbers.items()}
+    path = next(filter(None, map(find, VOCABULARIES)), None)
+    kind = _class_of(settings, config, path)
+    _require_known(settings)
+    merges = find("merges.txt") if path and path.name == "vocab.json" else None
+    if path is None or (path.name == "vocab.json" and not merges):
+        return None
+    if "added_tokens_decoder" not in settings and path.name != "tokenizer.json":
+        numbers = read_json(find("added_tokens.json"))
+        settings["added_tokens_decoder"] = {n: token for token, n in numbers.items()}
+    tokenizer = _load(path, merges)
     try:
-        specials = {key: _content(settings.get(key) or usual) for key, usual in _SPECIALS.items()}
-        if path.suffix == ".json":
-            tokenizer = Tokenizer.from_file(str(path))
-        else:
-            tokenizer = _wordpiece(path, specials, warn_if_cased="do_lower_case" not in settings)
-        of_bert = isinstance(tokenizer.normalizer, normalizers.BertNormalizer)
-        if of_bert and settings.get("tokenizer_class") not in _TAKEN_AS_SAVED:
-            for key in _RULES.keys() & settings.keys():
-                setattr(tokenizer.normalizer, _RULES[key], settings[key])
-        if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
-            spaced = settings.get("add_prefix_space", tokenizer.pre_tokenizer.add_prefix_space)
-            tokenizer.pre_tokenizer.add_prefix_space = bool(spaced)
-        added = settings.get("added_tokens_decoder", {})
-        others = settings.get("additional_special_tokens") or ()
-        whole = {*specials.values(), *map(_content, others)}
-        tokenizer.add_tokens([_added(added[n], whole) for n in sorted(added, key=int)])
+        specials = {
+            key: _content(settings.get(key) or usual) for key, usual in kind.specials.items()
+        }
+        _configure(tokenizer, kind, settings, specials, path)
+    except UnreadableError:
+        raise
     except Exception as error:  # The tokenizers library raises nothing narrower.
         raise JaxratError(
             f"{path} or the tokenizer_config.json beside it is damaged ({error}). Fetch it again."
         ) from error
-    return tokenizer, specials, settings
+    inputs = ["input_ids", "token_type_ids"] if kind.segments else ["input_ids"]
+    defaults = {"model_input_names": inputs, "model_max_length": settings.get("max_len")}
+    return tokenizer, specials, defaults | settings
 
 
-def _wordpiece(path: Path, specials: dict[str, str], warn_if_cased: bool) -> Tokenizer:
-    tokenizer = Tokenizer(models.WordPiece.from_file(str(path), unk_token=specials["unk_token"]))
-    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=True)
-    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+def _class_of(settings: Settings, config: Mapping[str, Any], path: Path | None) -> TokenizerClass:
+    model_type = str(config.get("model_type", "bert"))
+    named = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    name = str(named or classes.USUAL_CLASSES.get(model_type)).removesuffix("Fast")
+    kind = classes.CLASSES.get(name)
+    if kind is None:
+        what = f"is a {named}" if named else f"is that of a {model_type} model"
+        splitter = settings.get("word_tokenizer_type")
+        what += f" that splits words with {splitter}" if splitter else ""
+        raise UnreadableError(f"{what}, which jaxrat does not implement.")
+    if path and path.name == "vocab.txt" and not named:
+        # transformers cannot read a vocab.txt that does not fit the class, so BERT's is meant.
+        has_start = kind.specials["cls_token"].encode() in path.read_bytes().split()
+        return kind if kind.algorithm == "WordPiece" and has_start else classes.BERT
+    # transformers distrusts the class that a ModernBERT names.
+    saved = path and path.name == "tokenizer.json"
+    return classes.AS_SAVED if saved and model_type == "modernbert" else kind
+
+
+def _require_known(settings: Settings) -> None:
+    for name, value in settings.items():
+        known = name in (*_APPLIED, *_WITHOUT_EFFECT) or name.endswith("_token")
+        if not (known or value in (None, [], {}, _USUAL.get(name))):
+            raise UnreadableError(
+                f"has {name}={value!r:.80}, which jaxrat does not apply. If that does not change "
+                "the pieces, delete it from a copy's tokenizer_config.json and give hf:FOLDER."
+            )
+
+
+def _load(path: Path, merges: Path | None) -> Tokenizer:
+    try:
+        if path.name == "tokenizer.json":
+            return Tokenizer.from_file(str(path))
+        if merges:
+            return Tokenizer(models.BPE.from_file(str(path), str(merges)))
+        return Tokenizer(models.WordPiece.from_file(str(path)))
+    except Exception as error:  # The tokenizers library raises nothing narrower.
+        if path.name == "tokenizer.json" and "model" in read_json(path):
+            raise UnreadableError(
+                f"is in a form that the tokenizers package cannot read ({error}). Upgrade that."
+            ) from error
+        damaged = f"{path} or the merges.txt beside it" if merges else path
+        raise JaxratError(f"{damaged} is damaged ({error}). Fetch it again.") from error
+
+
+def _configure(
+    tokenizer: Tokenizer,
+    kind: TokenizerClass,
+    settings: Settings,
+    specials: Mapping[str, str],
+    path: Path,
+) -> None:
+    saved, parts = path.name == "tokenizer.json", _parts(tokenizer)
+    if parts["vocabulary"] != kind.algorithm and (kind.algorithm or not saved):
+        advice = _AS_SAVED if saved else "Give the model's own tokenizer.json."
+        raise UnreadableError(
+            f"has a {parts['vocabulary']} vocabulary in {path.name}, which its class does not "
+            f"read. {advice}"
+        )
+    kind.configure(tokenizer, settings)
+    # Before version 5, transformers kept a saved part that a class now replaces with its own. The
+    # parts of SentencePiece's classes have had several forms that mean the same.
+    for part, rebuilt in _parts(tokenizer).items():
+        if saved and kind.algorithm != "Unigram" and parts[part] != rebuilt:
+            raise UnreadableError(
+                f"has a {part} in tokenizer.json ({parts[part]}) that its class replaces in some "
+                f"versions of transformers, and not in others. {_AS_SAVED}"
+            )
+    _add_tokens(tokenizer, settings, specials)
+    tokenizer.encode_special_tokens = bool(settings.get("split_special_tokens"))
+    if kind.algorithm == "WordPiece":
+        if tokenizer.token_to_id(specials["unk_token"]) is None:
+            raise ValueError(f"there is no {specials['unk_token']}")
+        tokenizer.model.unk_token = specials["unk_token"]
+        if "do_lower_case" not in settings:
+            _warn_if_cased(tokenizer, path)
+    cls, sep = (
+        (specials[k], tokenizer.token_to_id(specials[k])) for k in ("cls_token", "sep_token")
+    )
+    if kind.algorithm and None not in (*cls, *sep):
+        tokenizer.post_processor = classes.wrapping(kind, cls, sep)
+
+
+def _parts(tokenizer: Tokenizer) -> dict[str, str]:
+    parts = tokenizer.model, tokenizer.normalizer, tokenizer.pre_tokenizer
+    kinds = ("none" if part is None else type(part).__name__ for part in parts)
+    return dict(zip(("vocabulary", "normalizer", "pre-tokenizer"), kinds, strict=True))
+
+
+def _add_tokens(tokenizer: Tokenizer, settings: Settings, specials: Mapping[str, str]) -> None:
+    """Adds the tokens that are matched whole in a text: the numbered ones, and the special ones."""
+    named = {
+        k: v for k, v in settings.items() if k.endswith("_token") and isinstance(v, str | dict)
+    }
+    tokens = [*({**specials} | named).values()]
+    for extra in filter(None, map(settings.get, _EXTRA_SPECIALS)):
+        tokens += extra.values() if isinstance(extra, dict) else extra
+    numbered, special = settings.get("added_tokens_decoder", {}), set(map(_content, tokens))
+    tokenizer.add_tokens([_added(numbered[n], special) for n in sorted(numbered, key=int)])
+    matched = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    # A special token that the vocabulary lacks would have no row in the model's table.
+    unmatched = {text for text in special - matched if tokenizer.token_to_id(text) is not None}
+    tokenizer.add_tokens([_added(each, special) for each in tokens if _content(each) in unmatched])
+
+
+def _warn_if_cased(tokenizer: Tokenizer, path: Path) -> None:
     pieces = tokenizer.get_vocab()
-    if specials["unk_token"] not in pieces:
-        raise ValueError(f"there is no {specials['unk_token']}")
-    tokenizer.add_special_tokens([token for token in specials.values() if token in pieces])
-    sep, cls = specials["sep_token"], specials["cls_token"]
-    if sep in pieces and cls in pieces:
-        tokenizer.post_processor = processors.BertProcessing((sep, pieces[sep]), (cls, pieces[cls]))
     capitals = sum(piece.isalpha() and piece != piece.lower() for piece in pieces)
-    if warn_if_cased and capitals > _CASED_SHARE * len(pieces):
+    if capitals > _CASED_SHARE * len(pieces):
         warn(
             f"{path} has capitals, but no tokenizer_config.json says that the model is cased, so "
             'texts are lower-cased, as by transformers. If it is, add {"do_lower_case": false}.'
         )
-    return tokenizer
 
 
 def _added(token: str | dict[str, Any], specials: set[str]) -> AddedToken:
-    if isinstance(token, str):
-        return AddedToken(token, special=token in specials, normalized=token not in specials)
-    return AddedToken(token["content"], **{key: token[key] for key in _MATCHING if key in token})
+    given = {} if isinstance(token, str) else {k: token[k] for k in _MATCHING if k in token}
+    special = _content(token) in specials or given.get("special", False)
+    return AddedToken(_content(token), **{"normalized": not special} | given | {"special": special})
 
 
 def _content(token: str | dict[str, Any]) -> str:

@@ -14,6 +14,7 @@ from jaxrat.core.examples import Corpus
 from jaxrat.data.io import hub
 from jaxrat.data.io.downloads import Download, fetch
 from jaxrat.data.io.lines import TextFile
+from jaxrat.data.io.snapshots import one_commit_each
 from jaxrat.data.text.spacy_vectors import read_spacy_vectors
 from jaxrat.data.text.vector_files import read_vectors
 from jaxrat.data.text.vocabulary import (
@@ -95,6 +96,7 @@ def pixel_means(corpus: Corpus) -> Embeddings:
     return Embeddings(PixelVocabulary(images.shape[1:]), means.astype(np.float32))
 
 
+@one_commit_each()
 def model_embeddings(model: str, window: int = 0, dtype: type = np.float32) -> Embeddings:
     vocabulary, _ = hub.read_vocabulary(model, window)
     table: np.ndarray = hub.read_table(model, vocabulary.rows - 1).astype(dtype, copy=False)
