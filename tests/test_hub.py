@@ -97,6 +97,16 @@ def test_without_the_hub_the_newest_whole_snapshot_is_read(
     assert (found.labels, found.commit, found.reader.longest) == (OLD, whole, 9)
 
 
+def test_a_new_commit_whose_files_are_not_served_gives_way_to_the_cached_one(
+    versions, push, server
+):
+    push(NAME, "old")
+    Classifier(NAME)
+    server.files[f"/{NAME}/resolve/{push(NAME, 'new')}/config.json"] = answering(429)
+    with pytest.warns(JaxratWarning, match="may not be its newest: the server answered 429"):
+        assert_is(NAME, "old")
+
+
 @pytest.mark.filterwarnings("error::jaxrat.JaxratWarning")
 def test_in_offline_mode_nothing_is_asked_and_no_file_is_passed_over(
     versions, push, server, monkeypatch

@@ -147,6 +147,11 @@ def test_any_other_adapter_is_refused_by_name(settings, tensors, message):
         tensors_of(adapt("adapter", FACTORS | tensors, **settings))
 
 
+def test_a_damaged_adapter_config_is_named():
+    with refused("adapter_config.json is damaged"):
+        tensors_of(adapt(save("model"), alpha_pattern={"(": 1}))
+
+
 def test_a_pickled_adapter_is_neither_read_nor_passed_over():
     model = adapt(save("model"))
     shutil.move("model/adapter_model.safetensors", "model/adapter_model.bin")

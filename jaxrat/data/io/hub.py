@@ -4,6 +4,7 @@ Each function reads one commit. For several calls to agree, give them a name fro
 them within `snapshots.one_commit_each`, which also holds the base model of an adapter.
 """
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -113,7 +114,12 @@ def read_tensors(
         raise _pickled(model, lacking + on_hub, lora.MERGE_IT if adapter else SAVE_AGAIN)
     path, found, names = weights
     if adapter:
-        found = lora.merge(model, adapter, _read_adapter(model, source), found, names, wanted)
+        saved = _read_adapter(model, source)
+        try:
+            found = lora.merge(model, adapter, saved, found, names, wanted)
+        except (AttributeError, TypeError, re.error) as error:
+            config = source.find(_ADAPTER_CONFIG)
+            raise JaxratError(f"{config} is damaged ({error}). Fetch it again.") from error
     return path, {name: np.asarray(found.pop(name), dtype) for name in list(found)}
 
 

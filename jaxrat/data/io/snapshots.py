@@ -195,25 +195,36 @@ def source_of(model: str) -> Source:
 
 
 def _resolve(model: str, revision: str) -> Snapshot:
-    import huggingface_hub as hub
+    """The revision's commit, or its newest whole one in the cache if the hub does not serve it."""
+    from huggingface_hub import is_offline_mode
 
     given = Snapshot(model, revision) if _COMMIT.fullmatch(revision) else None
     if given and ("files" in given.record or (_outage() and given.is_whole())):
         return given
+    candidates = [given] if given else _earlier_snapshots(model, revision)
+    cached = next(filter(Snapshot.is_whole, candidates), None)
     try:
-        with _asking(model, f"hf:{model}"):
-            repository = model.partition("@")[0]
-            info = hub.HfApi().model_info(repository, revision=revision, timeout=_ANSWER_SECONDS)
+        newest = _ask_for_commit(model, revision)
+        if cached and cached.commit != newest.commit and newest.has("config.json"):
+            newest.find("config.json")  # The hub may name a commit while it serves no files.
     except UnreachableError as error:
-        cached = [given] if given else _earlier_snapshots(model, revision)
-        if not (snapshot := next(filter(Snapshot.is_whole, cached), None)):
+        if not cached:
             raise
-        if not (given or hub.is_offline_mode()):
+        if not (given or is_offline_mode()):
             warn(
-                f"hf:{model} is read from the cache, at commit {snapshot.commit[:7]}, since the "
-                f"hub did not name its newest ({error.problem}). HF_HUB_OFFLINE=1 skips asking."
+                f"hf:{model} is read from the cache, at commit {cached.commit[:7]}, which may not "
+                f"be its newest: {error.problem}. HF_HUB_OFFLINE=1 skips asking the hub."
             )
-        return snapshot
+        return cached
+    return newest
+
+
+def _ask_for_commit(model: str, revision: str) -> Snapshot:
+    from huggingface_hub import HfApi
+
+    repository = model.partition("@")[0]
+    with _asking(model, f"hf:{model}"):
+        info = HfApi().model_info(repository, revision=revision, timeout=_ANSWER_SECONDS)
     if not (_COMMIT.fullmatch(info.sha or "") and info.siblings):
         raise JaxratError(f"The hub names no commit or no files of hf:{model}. Give hf:FOLDER.")
     snapshot = Snapshot(model, str(info.sha))
@@ -251,8 +262,8 @@ def _asking(model: str, wanted: str) -> Iterator[None]:
     import huggingface_hub as hub
 
     def failure(problem: str, advice: str = "Try again") -> UnreachableError:
-        folder = f"put the model's {_NEEDED} in a folder and pass hf:FOLDER"
-        return UnreachableError(f"Cannot get {wanted}: {problem}. {advice}, or {folder}.", problem)
+        folder = f"Or give hf:FOLDER, a folder with the model's {_NEEDED}"
+        return UnreachableError(f"Cannot get {wanted}: {problem}. {advice}. {folder}.", problem)
 
     if hub.is_offline_mode():
         raise failure("HF_HUB_OFFLINE is set, and the cache lacks part of it", "Unset that")
@@ -272,8 +283,11 @@ def _asking(model: str, wanted: str) -> Iterator[None]:
             if status in (401, 403, 404):
                 advice = f"Check the model's name. If it is private, {_LOG_IN}"
                 raise failure(problem, advice) from error
-        elif isinstance(error, OSError) and error.filename:  # The cache's disk is at fault.
-            raise JaxratError(f"Cannot write {error.filename}: {error.strerror}.") from error
+        elif isinstance(error, OSError) and error.errno:  # The cache's disk is at fault.
+            cache = hub.constants.HF_HUB_CACHE
+            raise JaxratError(
+                f"Cannot save {wanted} in {cache}: {error.strerror}. HF_HOME moves that cache."
+            ) from error
         else:
             problem = f"no connection ({type(error).__name__})"
         now = time.monotonic()

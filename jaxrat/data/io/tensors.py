@@ -45,7 +45,7 @@ def read_model(
     shards = read_json(index := source.find(name)).get("weight_map")
     if not isinstance(shards, dict):
         raise JaxratError(f"{index} is damaged (it has no weight_map). Fetch it again.")
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     # An index may not name a file outside its model.
     for shard in sorted({Path(str(file)).name for name, file in shards.items() if wanted(name)}):
         tensors |= read_file(model, source.find(shard), wanted).tensors

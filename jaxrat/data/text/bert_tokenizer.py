@@ -75,8 +75,9 @@ def read_tokenizer(
             f"{path} or the tokenizer_config.json beside it is damaged ({error}). Fetch it again."
         ) from error
     inputs = ["input_ids", "token_type_ids"] if kind.segments else ["input_ids"]
-    defaults = {"model_input_names": inputs, "model_max_length": settings.get("max_len")}
-    return tokenizer, specials, defaults | settings
+    settings["model_input_names"] = settings.get("model_input_names") or inputs
+    settings.setdefault("model_max_length", settings.get("max_len"))
+    return tokenizer, specials, settings
 
 
 def _class_of(settings: Settings, config: Mapping[str, Any], path: Path | None) -> TokenizerClass:
@@ -155,11 +156,10 @@ def _configure(
         tokenizer.model.unk_token = specials["unk_token"]
         if "do_lower_case" not in settings:
             _warn_if_cased(tokenizer, path)
-    cls, sep = (
-        (specials[k], tokenizer.token_to_id(specials[k])) for k in ("cls_token", "sep_token")
-    )
-    if kind.algorithm and None not in (*cls, *sep):
-        tokenizer.post_processor = classes.wrapping(kind, cls, sep)
+    cls, sep = specials["cls_token"], specials["sep_token"]
+    first, last = tokenizer.token_to_id(cls), tokenizer.token_to_id(sep)
+    if kind.algorithm and first is not None and last is not None:
+        tokenizer.post_processor = classes.wrapping(kind, (cls, first), (sep, last))
 
 
 def _parts(tokenizer: Tokenizer) -> dict[str, str]:

@@ -83,7 +83,7 @@ def _deberta(tokenizer: Tokenizer, settings: Settings) -> None:
 def _character_map(tokenizer: Tokenizer) -> list[Any]:
     """SentencePiece's table of replacements, if the saved normalizer has one."""
     saved: Any = tokenizer.normalizer
-    steps = saved if isinstance(saved, normalizers.Sequence) else [saved]
+    steps: Any = saved if isinstance(saved, normalizers.Sequence) else [saved]
     return [step for step in steps if isinstance(step, normalizers.Precompiled)][:1]
 
 
