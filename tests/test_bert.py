@@ -146,6 +146,7 @@ DEBERTA = {"relative_attention": True, "share_att_key": True, "position_biased_i
 DEBERTA |= {"norm_rel_ebd": "layer_norm", "position_buckets": 8, "pos_att_type": "p2c|c2p"}
 MODERNBERT = {"local_attention": 6, "global_attn_every_n_layers": 2, "pad_token_id": 0}
 MODERNBERT |= {f"{name}_token_id": 2 for name in ("bos", "eos", "cls", "sep")}
+ALBERT = {"embedding_size": 6, "num_hidden_groups": 2}
 
 
 @pytest.mark.parametrize(
@@ -153,7 +154,8 @@ MODERNBERT |= {f"{name}_token_id": 2 for name in ("bos", "eos", "cls", "sep")}
     [
         ("distilbert", {"hidden_dim": 12}),
         ("roberta", {}),
-        ("xlm-roberta", {"type_vocab_size": 1}),
+        ("camembert", {"type_vocab_size": 1, "pad_token_id": 0, "hidden_act": "relu"}),
+        ("albert", ALBERT),
         ("mpnet", {}),
         ("deberta-v2", DEBERTA),
         ("modernbert", MODERNBERT),
@@ -205,6 +207,7 @@ def test_a_long_text_is_read_in_windows_and_a_dropped_word_is_one_mask(model):
         pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
         pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.slow),
         pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.slow),
+        pytest.param("albert/albert-base-v2", marks=pytest.mark.slow),
     ],
 )
 def test_real_models_match_transformers(name):
@@ -261,9 +264,13 @@ def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(mod
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "gpt2"}, "is a gpt2 model. jaxrat reads BERT"),
+        (
+            {"model_type": "gpt2"},
+            "is a gpt2 model, and jaxrat reads only: albert, .*another --encoder",
+        ),
         ({"is_decoder": True}, "is a decoder"),
-        ({"hidden_act": "relu"}, "has hidden_act='relu', where jaxrat needs 'gelu'"),
+        ({"model_type": "bart"}, "is a bart model, which needs its decoder too"),
+        ({"hidden_act": "mish"}, "has hidden_act='mish', where jaxrat needs one of: gelu, "),
         ({"num_hidden_layers": 3}, "has no encoder.layer.2.attention"),
         ({"intermediate_size": 16}, "of the size that its config.json gives"),
         ({"num_attention_heads": 3}, "config.json is damaged"),

@@ -23,7 +23,11 @@ GAP = "_gap"
 
 
 class Architecture(NamedTuple):
-    """The sizes of a pretrained transformer. Its `family` knows what the `settings` mean."""
+    """The sizes of a pretrained transformer. Its `family` knows what the `settings` mean.
+
+    If it projects its table's vectors to the `size` of its states, they have the `projected_size`.
+    Run folders store these fields, so the default of a new field must suit the runs that lack it.
+    """
 
     size: int
     layers: int
@@ -34,6 +38,12 @@ class Architecture(NamedTuple):
     family: str = "bert"
     pooling: str = "mean"
     settings: tuple[float, ...] = ()
+    activation: str = "gelu"
+    projected_size: int | None = None
+
+    @property
+    def table_size(self) -> int:
+        return self.projected_size or self.size
 
 
 class Problem(NamedTuple):

@@ -1,8 +1,7 @@
-"""A Hugging Face sequence classifier, whole: its tokenizer, its encoder and its head."""
+"""A Hugging Face sequence classifier, whole: its tokenizer, its layers and its head."""
 
-import bisect
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,34 +15,36 @@ from jaxrat.core.method import Architecture
 from jaxrat.core.precision import jit
 from jaxrat.data.io import hub
 from jaxrat.data.text.bert_tokenizer import read_json
-from jaxrat.pretrained import head
+from jaxrat.pretrained import sentence
+from jaxrat.pretrained.architecture import FAMILIES, architecture_of, family_of, reading, refusing
+from jaxrat.pretrained.blocks import ACTIVATIONS, States, dense
+from jaxrat.pretrained.decoder import shifted_right
 from jaxrat.pretrained.encoding import PieceReader, Pieces
+from jaxrat.pretrained.family import Config, Family, Head, require
+from jaxrat.pretrained.head import head_weights, label_type_in, labels_in, require_classifier
 from jaxrat.pretrained.layers import Row, Stack
-from jaxrat.pretrained.weights import (
-    FAMILIES,
-    layer_weights,
-    outer_weights,
-    read_architecture,
-    read_saved,
-)
+from jaxrat.pretrained.packing import NARROW, TEXTS_A_ROW, PackedTexts, packed_rows
+from jaxrat.pretrained.saved import Saved
 
 GATES, BLENDS = 0, 1
 LONGEST = 2048  # Pieces. The gradient of attention needs memory that grows with their square.
-_ROW, _TEXTS_A_ROW = 256, 32
-_STEP = 64  # Between the widths of rows, since each width is compiled anew.
-_STORED = 512  # In a wider row, the gradient computes each layer again instead of storing it.
-_ADVICE = "Wrap any other model in a function from texts to probabilities."
+_ADVICE = (
+    "Load it as a transformers pipeline or wrap it in a function, and give that to "
+    "jaxrat.explainer, or name it as `model='MODULE:NAME'`."
+)
 
 
-class _Packed(NamedTuple):
-    """Several texts, end to end in one row."""
+class _Blueprint(NamedTuple):
+    """All that a classifier's computation depends on but its weights.
 
-    ids: Int[Array, " width"]
-    segments: Int[Array, " width"]
-    positions: Int[Array, " width"]
-    texts: Int[Array, " width"]
-    firsts: Int[Array, " texts"]
-    dials: Sequence[Float[Array, " width"]]
+    The piece with the id `uncounted` takes no position in a text, as RoBERTa's padding does.
+    """
+
+    encoder: Architecture
+    decoder: Architecture | None
+    head: Head
+    table_scale: float
+    uncounted: int | None
 
 
 class Classifier:
@@ -53,31 +54,22 @@ class Classifier:
         model = hub.pinned(model)
         self.commit = hub.commit_of(model)
         config = read_json(hub.find(model, "config.json"))
-        architecture = read_architecture(model, LONGEST, _ADVICE)
-        head.require_classifier(model, config)
-        self.reader = PieceReader(model, architecture.positions)
-        saved = read_saved(model, architecture)
-        table = hub.read_table(model, self.reader.rows)
-        padding = self.reader.padding or config.get("pad_token_id")
-        segments = saved.tensors.get(FAMILIES[architecture.family].segments or "")
-        weights: dict[str, Any] = outer_weights(saved, architecture) | {
-            "layers": layer_weights(saved, architecture),
-            "head": head.head_weights(model, config, saved, architecture),
-            "table": table,
-            "padding": np.float32(table[padding or 0]),
-            "segments": None if segments is None else segments - segments[0],
-        }
-        outputs = len(weights["head"]["output"]["bias"])
-        self.labels, self.label_type = head.labels_in(config, outputs)
+        with refusing(model, _ADVICE):
+            with reading(model, "config.json"):
+                self._blueprint = _blueprint_of(config)
+                require_classifier(model, config)
+            sentence_settings, longest = sentence.cross_encoder_settings(model, config)
+            self.reader = PieceReader(model, int(min(self._blueprint.encoder.positions, longest)))
+            weights = _read_weights(model, config, self._blueprint, self.reader)
+            outputs = len(weights["head"]["output"]["bias"])
+            with reading(model, "config.json"):
+                self.labels = labels_in(config, outputs)
+                self.label_type = label_type_in(config, sentence_settings, outputs)
         self._devices = EveryDevice(weights)
-        averaged = (
-            architecture.family == "modernbert" and config.get("classifier_pooling") == "mean"
-        )
-        self._architecture = architecture._replace(pooling="mean" if averaged else "cls")
 
     def logits(self, texts: Sequence[Pieces]) -> Float[np.ndarray, "texts outputs"]:
         found = np.zeros((len(texts), len(self.labels)))
-        for places, logits in self._devices.map(_logits, _packed_rows(texts), self._architecture):
+        for places, logits in self._devices.map(_logits, packed_rows(texts), self._blueprint):
             found[places] = logits[: len(places)]
         return found
 
@@ -87,11 +79,12 @@ class Classifier:
         """Of each text's target logit, in its GATES or in its BLENDS.
 
         With `rivals`, it is the logit's margin over the other classes, which is its log-odds.
+        The slope in a gate that is exactly 0 is NaN.
         """
         wanted = np.array(targets, np.int32)
-        rows = ((at, (row, np.resize(wanted[at], _TEXTS_A_ROW))) for at, row in _packed_rows(texts))
+        rows = ((at, (row, np.resize(wanted[at], TEXTS_A_ROW))) for at, row in packed_rows(texts))
         found: dict[int, np.ndarray] = {}
-        for places, slopes in self._devices.map(_slopes, rows, self._architecture, dial, rivals):
+        for places, slopes in self._devices.map(_slopes, rows, self._blueprint, dial, rivals):
             ends = np.cumsum([len(texts[place].ids) for place in places])
             found |= dict(zip(places, np.split(slopes, ends), strict=False))
         return [found[place] for place in range(len(texts))]
@@ -108,73 +101,103 @@ def outputs_of(
     return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True))
 
 
-def _width(pieces: int) -> int:
-    step = _STEP if pieces <= _STORED else 4 * _STEP
-    return -(-pieces // step) * step
+def _blueprint_of(config: Config) -> _Blueprint:
+    family = family_of(config)
+    return _Blueprint(
+        encoder=architecture_of(config, family, LONGEST),
+        decoder=family.decoder and architecture_of(config, family.decoder, LONGEST),
+        head=family.head(config),
+        table_scale=family.table_scale(config),
+        uncounted=family.first_position(config) - 1 if family.skips_padding else None,
+    )
 
 
-def _rows(lengths: Sequence[int]) -> Iterator[list[int]]:
-    """The texts of each row. It takes the longest that is left, again and again, while any fits.
+def _read_weights(
+    model: str, config: Config, blueprint: _Blueprint, reader: PieceReader
+) -> dict[str, Any]:
+    family, sizes = FAMILIES[blueprint.encoder.family], blueprint.encoder
+    saved = Saved(model, config, family, sizes)
 
-    >>> list(_rows([200, 300, 100, 50, 20]))
-    [[1, 4], [0, 3], [2]]
-    """
-    order = np.argsort(lengths, kind="stable").tolist()
-    while order:
-        places, room = list[int](), max(_width(lengths[order[-1]]), _ROW)
-        while order and len(places) < _TEXTS_A_ROW and lengths[order[0]] <= room:
-            places.append(order.pop(bisect.bisect(order, room, key=lengths.__getitem__) - 1))
-            room -= lengths[places[-1]]
-        yield places
+    def stack(family: Family, sizes: Architecture) -> dict[str, Any]:
+        return saved.outside_layers(family, sizes) | {"layers": saved.layers(family, sizes)}
 
-
-def _packed_rows(texts: Sequence[Pieces]) -> Iterator[tuple[list[int], _Packed]]:
-    for places in _rows([len(text.ids) for text in texts]):
-        yield places, _packed([texts[place] for place in places])
-
-
-def _packed(texts: Sequence[Pieces]) -> _Packed:
-    lengths = [len(text.ids) for text in texts]
-    spare = _width(sum(lengths)) - sum(lengths)
-
-    def joined(parts: Iterable[np.ndarray], filler: int, dtype: type = np.int32) -> Any:
-        return np.concatenate([*parts, np.full(spare, filler)]).astype(dtype)
-
-    ids, segments, *_, dials, _ = zip(*texts, strict=True)
-    texts_of = joined(map(np.full, lengths, range(len(texts))), -1)
-    firsts = np.resize(np.cumsum([0, *lengths[:-1]]), _TEXTS_A_ROW).astype(np.int32)
-    both = [joined(each, 1, np.float32) for each in zip(*dials, strict=True)]
-    cells = (joined(each, 0) for each in (ids, segments, map(np.arange, lengths)))
-    return _Packed._make([*cells, texts_of, firsts, both])
+    weights: dict[str, Any] = {"encoder": stack(family, sizes)}
+    weights["head"] = head_weights(model, blueprint.head, saved, sizes.size)
+    weights["table"] = table = saved.table(family, sizes, reader.rows)
+    segments = saved.tensors.get(family.segments or "")
+    weights["segments"] = None if segments is None else segments - segments[0]
+    if blueprint.uncounted is not None:  # Its row goes last, where a position of -1 finds it.
+        row = saved.positions(family, sizes, blueprint.uncounted)[:1]
+        weights["encoder"]["positions"] = np.vstack([weights["encoder"]["positions"], row])
+    with reading(model, "config.json"):
+        padding = config.get("pad_token_id") if reader.padding is None else reader.padding
+        weights["padding"] = np.float32(table[padding or 0])
+        if family.decoder and blueprint.decoder:
+            # The head reads the cell of the last such piece, so every text must end with one.
+            require(config, "eos_token_id", int(reader.encode([""]).ids[-1]), usual=2)
+            weights["start"] = np.float32(table[config.get("decoder_start_token_id", 2)])
+            weights["decoder"] = stack(family.decoder, blueprint.decoder)
+    saved.refuse_unread()
+    return weights
 
 
 @functools.partial(jit, static_argnums=2)
-def _logits(weights: Any, packed: _Packed, sizes: Architecture) -> Float[Array, "texts outputs"]:
-    """The layers are unrolled: under a scan, the gradient takes over twice as long on a CPU."""
+def _logits(
+    weights: Any, packed: PackedTexts, blueprint: _Blueprint
+) -> Float[Array, "texts outputs"]:
+    family, head = FAMILIES[blueprint.encoder.family], blueprint.head
     (gates, blends), padding = packed.dials, weights["padding"][None]
-    x = padding + blends[:, None] * (weights["table"][packed.ids] - padding)
+    vectors = padding + blends[:, None] * (weights["table"][packed.ids] - padding)
+    x = vectors = blueprint.table_scale * vectors
     if (segments := weights["segments"]) is not None:
         x += segments[jnp.minimum(packed.segments, len(segments) - 1)]
-    stack = Stack(FAMILIES[sizes.family], sizes, weights, None)
     row = Row(packed.positions, packed.texts, gates)
-    x = stack.begin(x, row)
-    for number, own in enumerate(weights["layers"]):
-        only_firsts = number == sizes.layers - 1 and sizes.pooling == "cls"
-        layer = functools.partial(stack.layer, wanted=packed.firsts if only_firsts else np.s_[:])
-        x = (jax.checkpoint(layer) if len(x) > _STORED else layer)(x, row, own, jnp.int32(number))
-    x = stack.end(x)
-    if sizes.pooling == "mean":
+    stack = Stack(family, blueprint.encoder, weights["encoder"], None)
+    x = stack.begin(x, _counted_positions(packed, blueprint.uncounted))
+    if family.decoder and blueprint.decoder:
+        encoded = _unrolled(stack, x, row, np.s_[:]), row
+        stack = Stack(family.decoder, blueprint.decoder, weights["decoder"], None, encoded=encoded)
+        x, row = shifted_right(vectors, row, blueprint.table_scale * weights["start"])
+        x = stack.begin(x, row.positions)
+    cells: dict[str, Any] = {"first": packed.firsts, "last": packed.lasts, "mean": np.s_[:]}
+    x = _unrolled(stack, x, row, cells[head.pooling])
+    if head.pooling == "mean":
         shares = gates[:, None]
-        totals, counts = (segment_sums(y, row.texts, _TEXTS_A_ROW) for y in (shares * x, shares))
+        totals, counts = (segment_sums(y, row.texts, TEXTS_A_ROW) for y in (shares * x, shares))
         x = totals / jnp.where(counts > 0, counts, 1)
-    return head.logits_from(sizes, weights["head"], x)
+    x = ACTIVATIONS[head.activation](dense(weights["head"]["dense"], x))
+    if head.norm:
+        x = family.norm(weights["head"]["norm"], x, blueprint.encoder.epsilon)
+    return dense(weights["head"]["output"], x)
+
+
+def _counted_positions(packed: PackedTexts, uncounted: int | None) -> Int[Array, " width"]:
+    """Each piece's place in its text. An `uncounted` piece takes no place, and gets -1."""
+    if uncounted is None:
+        return packed.positions
+    skipped = packed.ids == uncounted
+    before = jnp.cumsum(skipped) - skipped
+    in_text = before - before[packed.firsts[packed.texts]]
+    return jnp.where(skipped, -1, jnp.maximum(packed.positions - in_text, 0))
+
+
+def _unrolled(stack: Stack, x: States, row: Row, wanted: Int[Array, " cells"] | slice) -> States:
+    """The last states of the `wanted` cells. Under a scan, the gradient takes twice as long."""
+    for number, saved in enumerate(stack.family.saved_layers(stack.architecture)):
+        last = number == stack.architecture.layers - 1
+        layer = functools.partial(stack.layer, wanted=wanted if last else np.s_[:])
+        layer_weights = stack.weights["layers"][saved]
+        x = (jax.checkpoint(layer) if len(x) > NARROW else layer)(
+            x, row, layer_weights, jnp.int32(number)
+        )
+    return stack.end(x)
 
 
 @functools.partial(jit, static_argnums=(2, 3, 4))
 def _slopes(
     weights: Any,
-    row: tuple[_Packed, Int[Array, " texts"]],
-    sizes: Architecture,
+    row: tuple[PackedTexts, Int[Array, " texts"]],
+    blueprint: _Blueprint,
     dial: int,
     rivals: bool,
 ) -> Float[Array, " width"]:
@@ -182,11 +205,11 @@ def _slopes(
 
     def total(turned: Float[Array, " width"]) -> Float[Array, ""]:
         dials = [turned if place == dial else each for place, each in enumerate(packed.dials)]
-        logits = _logits(weights, packed._replace(dials=dials), sizes)
-        own = jax.nn.one_hot(targets, logits.shape[-1], dtype=bool)
-        margins = logits.sum(-1, where=own)
+        logits = _logits(weights, packed._replace(dials=dials), blueprint)
+        chosen = jax.nn.one_hot(targets, logits.shape[-1], dtype=bool)
+        margins = logits.sum(-1, where=chosen)
         if rivals:
-            margins -= jax.nn.logsumexp(logits, -1, where=~own)
-        return margins.sum(where=jnp.arange(_TEXTS_A_ROW) <= packed.texts.max())
+            margins -= jax.nn.logsumexp(logits, -1, where=~chosen)
+        return margins.sum(where=jnp.arange(TEXTS_A_ROW) <= packed.texts.max())
 
     return jax.grad(total)(packed.dials[dial])

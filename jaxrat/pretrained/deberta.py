@@ -1,18 +1,27 @@
 """DeBERTa-v3 (He et al., 2023). Words attend to distances, and distances to words."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
 from jaxrat.core.method import Architecture
-from jaxrat.pretrained.family import Context, Extras, Family, Head, Heads, Scores, gelu, require
-from jaxrat.pretrained.layers import normalize
+from jaxrat.pretrained.blocks import layer_norm
+from jaxrat.pretrained.family import (
+    Config,
+    Context,
+    Extras,
+    Family,
+    Head,
+    Heads,
+    Scores,
+    Unsupported,
+    choice,
+    layer_parts,
+    require,
+)
 
 
-def _settings(config: Mapping[str, Any]) -> tuple[float, ...]:
+def _settings(config: Config) -> tuple[float, ...]:
     """The number of buckets on each side, and the distance that the last one stands for."""
     require(config, "relative_attention", True)
     require(config, "share_att_key", True)
@@ -20,11 +29,16 @@ def _settings(config: Mapping[str, Any]) -> tuple[float, ...]:
     require(config, "norm_rel_ebd", "layer_norm")
     require(config, "conv_kernel_size", 0, usual=0)
     require(config, "type_vocab_size", 0, usual=0)
+    size, head_size = config["hidden_size"], config["hidden_size"] // config["num_attention_heads"]
+    require(config, "embedding_size", size, usual=size)
+    require(config, "attention_head_size", head_size, usual=head_size)
+    if (buckets := int(config.get("position_buckets", -1))) < 1:
+        raise Unsupported(f"has position_buckets={buckets}, where jaxrat needs a positive number")
     kinds = config.get("pos_att_type") or []
     kinds = sorted(kinds.split("|") if isinstance(kinds, str) else kinds)
     require({"pos_att_type": kinds}, "pos_att_type", ["c2p", "p2c"])
     far = config.get("max_relative_positions", -1)
-    return int(config["position_buckets"]), far if far > 0 else config["max_position_embeddings"]
+    return buckets, far if far > 0 else config["max_position_embeddings"]
 
 
 def _extras(sizes: Architecture) -> Extras:
@@ -47,7 +61,7 @@ def _scores(q: Heads, k: Heads, context: Context) -> Scores:
     """Equation 4 of He et al. (2021), with the distances counted as their code does."""
     sizes, weights, distances = context.architecture, context.weights, context.distances
     norm = {name: weights[f"distances_{name}"] for name in ("weight", "bias")}
-    vectors = normalize(norm, weights["distances"], sizes.epsilon)
+    vectors = layer_norm(norm, weights["distances"], sizes.epsilon)
     buckets = jnp.sign(distances) * jnp.asarray(_bucket_of(sizes))[jnp.abs(distances)]
     rows = jnp.clip(buckets + len(vectors) // 2, 0, len(vectors) - 1)[None]
     to_distances = jnp.take_along_axis(q @ context.project("key", vectors).mT, rows, axis=2)
@@ -56,13 +70,16 @@ def _scores(q: Heads, k: Heads, context: Context) -> Scores:
 
 
 FAMILY = Family(
-    parts=(*(f"attention.self.{x}_proj" for x in ("query", "key", "value")), *Family().parts[3:]),
+    positions=None,
     segments=None,
-    first_position=None,
-    epsilon=("layer_norm_eps", 1e-7),
-    settings=_settings,
+    parts={
+        **Family().parts,
+        **layer_parts(*(f"attention.self.{name}_proj" for name in ("query", "key", "value"))),
+    },
     extras=_extras,
+    epsilon=lambda config: config.get("layer_norm_eps", 1e-7),
+    settings=_settings,
+    head=lambda config: Head(activation=choice(config, "pooler_hidden_act", "gelu")),
     scores=_scores,
-    head=Head(activation=gelu, needs={"pooler_hidden_act": "gelu"}),
     learning_rate=2e-5,
 )

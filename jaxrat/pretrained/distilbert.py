@@ -1,18 +1,17 @@
 """DistilBERT (Sanh et al., 2019)."""
 
-import jax
-
-from jaxrat.pretrained.family import Family, Head
+from jaxrat.pretrained.family import Family, Head, layer_parts
 
 FAMILY = Family(
-    layer="transformer.layer",
-    parts=(
+    segments=None,
+    layer="transformer.layer.{}",
+    parts=layer_parts(
         *(f"attention.{name}_lin" for name in ("q", "k", "v", "out")),
         *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
     ),
-    segments=None,
     sizes=("dim", "n_layers", "n_heads", "hidden_dim"),
-    activation="activation",
-    head=Head("pre_classifier", jax.nn.relu),
+    activation=("activation", "gelu"),
+    epsilon=lambda config: 1e-12,
+    head=lambda config: Head("pre_classifier", "relu"),
     learning_rate=5e-5,
 )

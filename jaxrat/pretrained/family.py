@@ -1,17 +1,16 @@
 """How a family of Hugging Face models names its weights, and where it departs from BERT."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxrat.core.method import Architecture
+from jaxrat.pretrained.blocks import ACTIVATIONS, States, Sublayer, layer_norm, post_norm
 
-PARTS = ("query", "key", "value", "merge", "merge_norm", "widen", "shrink", "shrink_norm")
-
+Config = Mapping[str, Any]  # A model's config.json.
 Heads = Float[Array, "heads width head_size"]
 Scores = Float[Array, "heads width width"]
 Tensors = dict[str, np.ndarray]
@@ -37,47 +36,68 @@ def dot_product(q: Heads, k: Heads, context: Context) -> Scores:
     return q @ k.mT / q.shape[-1] ** 0.5
 
 
+def causal_dot_product(q: Heads, k: Heads, context: Context) -> Scores:
+    return jnp.where(context.distances[None] >= 0, dot_product(q, k, context), -jnp.inf)
+
+
 class Head(NamedTuple):
-    """A sequence classifier's layers, after the encoder. The defaults are BERT's."""
+    """A sequence classifier's last layers, and their weights' names. The defaults are BERT's.
+
+    Its `pooling` takes the state of a text's "first" or "last" piece, or the "mean" of them all.
+    """
 
     dense: str = "pooler.dense"
-    activation: Callable[[Array], Array] = jnp.tanh
+    activation: str = "tanh"
     norm: str | None = None
     output: str = "classifier"
-    needs: Mapping[str, Any] = {}  # What the config must say of it, if it says anything.
+    pooling: str = "first"
 
 
-def gelu(x: Array) -> Array:
-    return x * ((1 + jax.lax.erf(x * 0.5**0.5)) / 2)  # jax.nn.gelu takes twice as long.
+def layer_parts(*names: str, prefix: str = "") -> dict[str, str]:
+    """Pairs our names for the weights of a layer with a family's `names`, in this order."""
+    ours = ("query", "key", "value", "merge", "merge_norm", "widen", "shrink", "shrink_norm")
+    return {prefix + part: name for part, name in zip(ours, names, strict=False)}
 
 
 class Family(NamedTuple):
-    """The defaults are BERT's."""
+    """The defaults are BERT's. A function of the config raises `Unsupported` for a variant."""
 
-    layer: str = "encoder.layer"  # The prefix of a layer's weights.
-    parts: tuple[str, ...] = (  # The names of `PARTS` in a layer.
+    # The names of the weights.
+    tables: tuple[str, ...] = ("embeddings.word_embeddings.weight",)  # Any of these tied tables.
+    positions: str | None = "embeddings.position_embeddings.weight"
+    segments: str | None = "embeddings.token_type_embeddings.weight"
+    embedding_norm: str = "embeddings.LayerNorm"
+    projection: str | None = None  # It maps the normed embeddings to the size of the states.
+    layer: str = "encoder.layer.{}"
+    parts: Mapping[str, str] = layer_parts(
         *("attention.self.query", "attention.self.key", "attention.self.value"),
         *("attention.output.dense", "attention.output.LayerNorm"),
         *("intermediate.dense", "output.dense", "output.LayerNorm"),
     )
-    table: str = "embeddings.word_embeddings.weight"
-    norm: str = "embeddings.LayerNorm"
-    segments: str | None = "embeddings.token_type_embeddings.weight"
-    first_position: int | None = 0  # Its row in the table of positions, if there is such a table.
-    # The config's keys for the first four fields of `Architecture`, and for others.
+    final_norm: str | None = None
+    extras: Callable[[Architecture], Extras] = lambda architecture: {}
+    regular: Callable[[Tensors, Architecture], Tensors] = lambda tensors, _: tensors
+
+    # How the config is read. `sizes` are its keys for the first four fields of `Architecture`.
     sizes: tuple[str, ...] = (
         *("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"),
     )
-    activation: str = "hidden_act"
-    epsilon: tuple[str, float] = ("layer_norm_eps", 1e-12)
-    # From the config to `Architecture.settings`. It raises `Unsupported` for a variant.
-    settings: Callable[[Mapping[str, Any]], tuple[float, ...]] = lambda config: ()
-    extras: Callable[[Architecture], Extras] = lambda architecture: {}
-    regular: Callable[[Tensors, Architecture], Tensors] = lambda tensors, _: tensors
+    activation: tuple[str, str] = ("hidden_act", "gelu")  # The key, and its default.
+    epsilon: Callable[[Config], float] = lambda config: config.get("layer_norm_eps", 1e-12)
+    projected_size: Callable[[Config], int | None] = lambda config: None
+    table_scale: Callable[[Config], float] = lambda config: 1.0
+    first_position: Callable[[Config], int] = lambda config: 0  # Its row in `positions`.
+    settings: Callable[[Config], tuple[float, ...]] = lambda config: ()
+    head: Callable[[Config], Head] = lambda config: Head()
+
+    # The computation.
+    skips_padding: bool = False  # Whether padding within a text takes no position.
+    saved_layers: Callable[[Architecture], Sequence[int]] = lambda sizes: range(sizes.layers)
     scores: Callable[[Heads, Heads, Context], Scores] = dot_product
-    norms_first: bool = False  # Before each sublayer and at the end, instead of after each.
-    gated: bool = False  # Whether the feed-forward layer is a GeGLU (Shazeer, 2020).
-    head: Head = Head()
+    norm: Callable[[Any, States, float], States] = layer_norm
+    residual: Callable[[Sublayer, States], States] = post_norm
+    gated: bool = False  # Whether the feed-forward layer is a GLU (Shazeer, 2020).
+    decoder: "Family | None" = None  # It reads the text again, and attends to the encoder's states.
     learning_rate: float = 3e-5  # For fine-tuning a model whose states have 768 numbers.
 
 
@@ -85,7 +105,20 @@ class Unsupported(Exception):
     """Its argument finishes a sentence that begins with the model's name."""
 
 
-def require(config: Mapping[str, Any], name: str, needed: Any, usual: Any = None) -> None:
+def require(config: Config, name: str, needed: Any, usual: Any = None) -> None:
     """`usual` is what `transformers` takes if the config is silent."""
     if (found := config.get(name, usual)) != needed:
         raise Unsupported(f"has {name}={found!r}, where jaxrat needs {needed!r}")
+
+
+def forbid(config: Config, *names: str) -> None:
+    """Refuses a config that turns on any of these settings."""
+    for name in filter(config.get, names):
+        raise Unsupported(f"has {name}={config[name]!r}, which jaxrat does not apply")
+
+
+def choice(config: Config, name: str, usual: str, known: Collection[str] = ACTIVATIONS) -> str:
+    """The value of a setting that must be a `known` one. By default it names an activation."""
+    if (found := config.get(name, usual)) not in known:
+        raise Unsupported(f"has {name}={found!r}, where jaxrat needs one of: {', '.join(known)}")
+    return found

@@ -1,69 +1,75 @@
 """A sequence classifier's own classes and last layers, from its Hugging Face files."""
 
-from collections.abc import Mapping
+import re
 from typing import Any
 
-from jaxtyping import Array, Float
-
-from jaxrat.core.method import Architecture
 from jaxrat.errors import JaxratError
-from jaxrat.pretrained.family import Unsupported, require
-from jaxrat.pretrained.layers import dense, normalize
-from jaxrat.pretrained.weights import FAMILIES, Saved
+from jaxrat.pretrained.family import Config, Head, Unsupported, choice
+from jaxrat.pretrained.saved import Saved
 
-_LABEL_TYPES = {
+_PROBLEM_TYPES = {
     "single_label_classification": "class",
     "multi_label_classification": "multi",
     "regression": "number",
 }
+_FUNCTIONS = {"softmax": "class", "sigmoid": "multi", "none": "number"}
+# A tagger and a multiple-choice model have the same weights as a classifier, under the same names.
+_OTHER_TASKS = re.compile(
+    "Token|Tagg|Span|NER|Ner(?![a-z])|MultipleChoice|QuestionAnswering|MaskedLM|PreTraining"
+    "|NextSentence|ConditionalGeneration"
+)
 
 
-def require_classifier(model: str, config: Mapping[str, Any]) -> None:
-    """Before the weights are downloaded. A tagger has a `classifier` among them too."""
-    made_for = config.get("architectures") or ()
-    if made_for and not any("SequenceClassification" in name for name in made_for):
-        raise _no_head(model, f"it is a {made_for[0]}")
+def require_classifier(model: str, config: Config) -> None:
+    """Refuses a class that is named for another task, before the weights are downloaded."""
+    bare = config.get("model_type", "bert").replace("-", "") + "model"
+    for name in config.get("architectures") or ():
+        if "SequenceClassification" not in name and (
+            _OTHER_TASKS.search(name) or name.lower() == bare
+        ):
+            raise _no_head(model, f"it is a {name}")
 
 
-def labels_in(config: Mapping[str, Any], outputs: int) -> tuple[tuple[str, ...], str]:
-    """The name of each logit, and the type of label, with the defaults of `transformers`."""
-    given = config.get("id2label") or {}
-    names = [str(given.get(str(place), f"LABEL_{place}")) for place in range(outputs)]
-    distinct = (f"{n} ({place})" if names.count(n) > 1 else n for place, n in enumerate(names))
-    label_type = _LABEL_TYPES.get(config.get("problem_type") or "", "class")
-    return tuple(distinct), "number" if (outputs, label_type) == (1, "class") else label_type
-
-
-def head_weights(
-    model: str, config: Mapping[str, Any], saved: Saved, architecture: Architecture
-) -> dict[str, Any]:
-    head, size = FAMILIES[architecture.family].head, architecture.size
-    if f"{head.output}.weight" not in saved.tensors:
-        raise _no_head(model, f"its weights lack {head.output}")
-    try:
-        for name, value in head.needs.items():
-            require(config, name, value, usual=value)
-    except Unsupported as error:
-        raise JaxratError(f"hf:{model} {error}. Wrap it in a function instead.") from None
+def head_weights(model: str, head: Head, saved: Saved, size: int) -> dict[str, Any]:
+    for name in (head.output, head.dense):
+        if f"{name}.weight" not in saved.tensors:
+            raise _no_head(model, f"its weights lack {name}")
     outputs = len(saved.tensors[f"{head.output}.weight"])
-    layers = {"dense": (head.dense, (size, size)), "output": (head.output, (outputs, size))}
     return {
-        ours: {
-            "weight": saved.tensor(f"{theirs}.weight", shape),
-            "bias": saved.tensor(f"{theirs}.bias", shape[:1]),
-        }
-        for ours, (theirs, shape) in (layers | {"norm": (head.norm, (size,))}).items()
-        if theirs
+        "dense": saved.affine(head.dense, (size, size)),
+        **({"norm": saved.affine(head.norm, (size,))} if head.norm else {}),
+        "output": saved.affine(head.output, (outputs, size)),
     }
 
 
-def logits_from(
-    architecture: Architecture, weights: Any, pooled: Float[Array, "texts size"]
-) -> Float[Array, "texts outputs"]:
-    x = FAMILIES[architecture.family].head.activation(dense(weights["dense"], pooled))
-    if "norm" in weights:
-        x = normalize(weights["norm"], x, architecture.epsilon)
-    return dense(weights["output"], x)
+def labels_in(config: Config, outputs: int) -> tuple[str, ...]:
+    """The name of each logit, with the defaults of `transformers`."""
+    if (given := config.get("id2label") or {}) and len(given) != outputs:
+        raise ValueError(f"its id2label has {len(given)} names for {outputs} outputs")
+    names = [str(given.get(str(place), f"LABEL_{place}")) for place in range(outputs)]
+    return tuple(f"{n} ({place})" if names.count(n) > 1 else n for place, n in enumerate(names))
+
+
+def label_type_in(config: Config, sentence_settings: Config, outputs: int) -> str:
+    """What the logits mean. A lone logit is a number, unless the model asks for its sigmoid."""
+    stated = config.get("problem_type") and choice(config, "problem_type", "", _PROBLEM_TYPES)
+    label_type = _PROBLEM_TYPES.get(stated or "", "class")
+    if function := config.get("function_to_apply"):
+        asked = _FUNCTIONS.get(function.lower())
+        if asked and outputs == 1 and not stated:
+            label_type = asked
+        elif asked != label_type:  # A pipeline would follow the problem_type instead.
+            raise Unsupported(f"has function_to_apply={function!r}, but problem_type={stated!r}")
+    activation = (
+        sentence_settings.get("activation_fn")
+        or (config.get("sentence_transformers") or {}).get("activation_fn")
+        or config.get("sbert_ce_default_activation_function")
+    )
+    if activation:  # Under Identity a cross-encoder gives its logits, whatever they mean.
+        types = {"Identity": label_type, "Sigmoid": "multi", "Softmax": "class"}
+        name = re.sub(r"^torch\..*\.", "", activation)
+        label_type = types[choice({"activation_fn": name}, "activation_fn", "", types)]
+    return "number" if (outputs, label_type) == (1, "class") else label_type
 
 
 def _no_head(model: str, reason: str) -> JaxratError:

@@ -1,5 +1,7 @@
-"""The layers of a transformer's encoder (Vaswani et al., 2017), on one row of word pieces."""
+"""The layers of a transformer (Vaswani et al., 2017), on one row of word pieces."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +11,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.components.dropout import dropout
 from jaxrat.core.method import Architecture
-from jaxrat.pretrained.family import Context, Family, Heads, gelu
+from jaxrat.pretrained.blocks import ACTIVATIONS, States, Sublayer, dense
+from jaxrat.pretrained.family import Context, Family, Heads, Scores, dot_product
 
-States = Float[Array, "width size"]
+# The log of a closed gate. It is finite, so a piece that sees only closed gates is spared a NaN.
+_CLOSED = -1e30
 
 
 class Row(NamedTuple):
@@ -23,7 +27,10 @@ class Row(NamedTuple):
 
 
 class Stack(NamedTuple):
-    """Some consecutive `layers`, from number `first` on. `weights` are those outside any layer."""
+    """Some consecutive `layers`, from number `first` on. `weights` are those outside any layer.
+
+    The layers of a decoder also attend to what was `encoded`: an encoder's states, and their row.
+    """
 
     family: Family
     architecture: Architecture
@@ -31,6 +38,7 @@ class Stack(NamedTuple):
     layers: Any
     first: int = 0
     dropout_rate: float = 0.0
+    encoded: tuple[States, Row] | None = None
 
     def __call__(self, x: States, row: Row, key: PRNGKeyArray | None = None) -> States:
         """The first layer brings the embeddings' norm with it, and the last any final one.
@@ -40,7 +48,7 @@ class Stack(NamedTuple):
         """
         count = len(self.layers["query"]["bias"])
         if self.first == 0:
-            x = self.begin(x, row, key)
+            x = self.begin(x, row.positions, key)
         numbers = self.first + jnp.arange(count)
         if key is None:
             each = self.layers, numbers
@@ -51,65 +59,80 @@ class Stack(NamedTuple):
                 x = self.layer(x, row, *jax.tree.unflatten(tree, now))
         return self.end(x) if self.first + count == self.architecture.layers else x
 
-    def begin(self, x: States, row: Row, key: PRNGKeyArray | None = None) -> States:
+    def begin(
+        self,
+        x: Float[Array, "width table_size"],
+        positions: Int[Array, " width"],
+        key: PRNGKeyArray | None = None,
+    ) -> States:
         if "positions" in self.weights:
-            x += self.weights["positions"][row.positions]
-        x = normalize(self.weights["norm"], x, self.architecture.epsilon)
-        return dropout(key, x, self.dropout_rate)
+            x += self.weights["positions"][positions]
+        x = dropout(key, self._normalize(self.weights["norm"], x), self.dropout_rate)
+        return dense(self.weights["projection"], x) if "projection" in self.weights else x
 
     def end(self, x: States) -> States:
-        if not self.family.norms_first:
+        if not self.family.final_norm:
             return x
-        last = {name: self.weights[f"last_{name}"] for name in ("weight", "bias")}
-        return normalize(last, x, self.architecture.epsilon)
+        return self._normalize({k: self.weights[f"last_{k}"] for k in ("weight", "bias")}, x)
 
     def layer(
         self,
         x: States,
         row: Row,
-        own: Any,
+        weights: Any,
         number: Int[Array, ""],
         key: PRNGKeyArray | None = None,
         wanted: Int[Array, " cells"] | slice = np.s_[:],
     ) -> States:
-        """One layer, with its `own` weights. It gives the states of only the `wanted` cells."""
+        """One layer, with its `weights`. It gives the states of only the `wanted` cells."""
         family, sizes = self.family, self.architecture
 
         def project(name: str, x: States) -> Heads:
-            return dense(own[name], x).reshape(x.shape[0], sizes.heads, -1).swapaxes(0, 1)
+            return dense(weights[name], x).reshape(x.shape[0], sizes.heads, -1).swapaxes(0, 1)
+
+        context = Context(sizes, self.weights, project, number, row.positions)
 
         def attend(x: States) -> States:
-            context = Context(sizes, self.weights, project, number, row.positions)
             scores = family.scores(project("query", x), project("key", x), context)
-            if row.gates is not None:
-                scores += jnp.log(row.gates)[None, None]
-            related = (row.texts[:, None] == row.texts[None])[None]
-            attention = jax.nn.softmax(jnp.where(related, scores, -jnp.inf)[:, wanted])
-            merged = (attention @ project("value", x)).swapaxes(0, 1)
-            return dense(own["merge"], merged.reshape(merged.shape[0], x.shape[1]))
+            attention = jax.nn.softmax(_gated(scores, row.texts, row)[:, wanted])
+            return dense(weights["merge"], _joined(attention @ project("value", x)))
+
+        def attend_to_encoder(states: States, encoder_row: Row, x: States) -> States:
+            scores = dot_product(project("cross_query", x), project("cross_key", states), context)
+            attention = jax.nn.softmax(_gated(scores, row.texts[wanted], encoder_row))
+            values = project("cross_value", states)
+            return dense(weights["cross_merge"], _joined(attention @ values))
 
         def feed(x: States) -> States:
-            wide, *gate = jnp.split(dense(own["widen"], x), 1 + family.gated, axis=-1)
-            return dense(own["shrink"], gelu(wide) * gate[0] if gate else gelu(wide))
+            wide, *gate = jnp.split(dense(weights["widen"], x), 1 + family.gated, axis=-1)
+            active = ACTIVATIONS[sizes.activation](wide)
+            return dense(weights["shrink"], active * gate[0] if gate else active)
 
-        keys = (None, None) if key is None else jax.random.split(key)
-        for sublayer, name, key in zip((attend, feed), ("merge", "shrink"), keys, strict=True):
-            norm, read = own[f"{name}_norm"], x
-            if family.norms_first:  # The embeddings' norm serves the first sublayer.
-                normed = normalize(norm, x, sizes.epsilon)
-                read = jnp.where((number == 0) & (sublayer is attend), x, normed)
-            change = dropout(key, sublayer(read), self.dropout_rate)
-            x = (x[wanted] if sublayer is attend else x) + change
-            if not family.norms_first:
-                x = normalize(norm, x, sizes.epsilon)
-        return x
+        def add(change: Callable[[States], States], name: str, key: Any, x: States) -> States:
+            sublayer = Sublayer(
+                change=lambda x: dropout(key, change(x), self.dropout_rate),
+                norm=functools.partial(self._normalize, weights[f"{name}_norm"]),
+                skip=lambda x: x[wanted] if change is attend else x,
+                follows_embeddings=(number == 0) & (change is attend),
+            )
+            return family.residual(sublayer, x)
+
+        attend_key, feed_key = (None, None) if key is None else jax.random.split(key)
+        x = add(attend, "merge", attend_key, x)
+        if self.encoded:
+            x = add(functools.partial(attend_to_encoder, *self.encoded), "cross_merge", None, x)
+        return add(feed, "shrink", feed_key, x)
+
+    def _normalize(self, weights: Any, x: States) -> States:
+        return self.family.norm(weights, x, self.architecture.epsilon)
 
 
-def normalize(own: Any, x: States, epsilon: float) -> States:
-    centred = x - x.mean(-1, keepdims=True)
-    standard = centred * jax.lax.rsqrt(jnp.mean(centred**2, -1, keepdims=True) + epsilon)
-    return standard * own["weight"][None] + own["bias"][None]
+def _gated(scores: Scores, query_texts: Int[Array, " queries"], keys: Row) -> Scores:
+    if keys.gates is not None:
+        scores += jnp.maximum(jnp.log(keys.gates), _CLOSED)[None, None]
+    return jnp.where((query_texts[:, None] == keys.texts[None])[None], scores, -jnp.inf)
 
 
-def dense(own: Any, x: States) -> States:
-    return x @ own["weight"].T + own["bias"][None]
+def _joined(heads: Heads) -> States:
+    count, width, size = heads.shape
+    return heads.swapaxes(0, 1).reshape(width, count * size)

@@ -1,40 +1,42 @@
 """ModernBERT (Warner et al., 2024). Its positions are rotations, and most layers look nearby."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrat.core.method import Architecture
+from jaxrat.pretrained.blocks import States, Sublayer, pre_norm
 from jaxrat.pretrained.family import (
+    Config,
     Context,
     Family,
     Head,
     Heads,
     Scores,
     Tensors,
+    choice,
     dot_product,
-    gelu,
+    layer_parts,
     require,
 )
 
 _BASES = {"full": ("global_rope_theta", 160_000.0), "sliding": ("local_rope_theta", 10_000.0)}
 
 
-def _settings(config: Mapping[str, Any]) -> tuple[float, ...]:
+def _settings(config: Config) -> tuple[float, ...]:
     """Each layer's base for its rotations, and then how far each layer looks."""
     require(config, "rope_scaling", None)
     every, layers = config.get("global_attn_every_n_layers", 3), config["num_hidden_layers"]
     kinds = ["sliding" if number % every else "full" for number in range(layers)]
     kinds = [kind.removesuffix("_attention") for kind in config.get("layer_types") or kinds]
     reach = {"full": config["max_position_embeddings"]}
-    reach["sliding"] = config.get("local_attention", 128) // 2
+    reach["sliding"] = config.get("sliding_window", config.get("local_attention", 128) // 2)
 
     def base(kind: str) -> float:
         rope = (config.get("rope_parameters") or {}).get(f"{kind}_attention") or {}
-        require(rope, "rope_type", "default", usual="default")
-        return float(rope.get("rope_theta", config.get(*_BASES[kind])))
+        for key in ("rope_type", "type"):
+            require(rope, key, "default", usual="default")
+        key, usual = _BASES[kind]
+        return float(rope.get("rope_theta") or config.get(key, usual))
 
     return *map(base, kinds), *(reach[kind] for kind in kinds)
 
@@ -48,8 +50,24 @@ def _regular(tensors: Tensors, sizes: Architecture) -> Tensors:
             found |= dict(zip(names, np.array_split(tensor, 3), strict=True))
         else:
             found[name] = tensor
-    zeros = {k.replace("weight", "bias"): np.zeros(len(v), np.float32) for k, v in found.items()}
-    return zeros | found
+    weights = {k.removesuffix("weight"): v for k, v in found.items() if k.endswith("weight")}
+    return {f"{k}bias": np.zeros(len(v), np.float32) for k, v in weights.items()} | found
+
+
+def _head(config: Config) -> Head:
+    poolings = {"cls": "first", "mean": "mean"}
+    pooling = poolings[choice(config, "classifier_pooling", "cls", poolings)]
+    activation = choice(config, "classifier_activation", "gelu")
+    return Head("head.dense", activation, "head.norm", pooling=pooling)
+
+
+def _residual(sublayer: Sublayer, x: States) -> States:
+    """The first attention has no norm, since it follows the norm of the embeddings."""
+
+    def norm(x: States) -> States:
+        return jnp.where(sublayer.follows_embeddings, x, sublayer.norm(x))
+
+    return pre_norm(sublayer._replace(norm=norm), x)
 
 
 def _scores(q: Heads, k: Heads, context: Context) -> Scores:
@@ -67,22 +85,22 @@ def _scores(q: Heads, k: Heads, context: Context) -> Scores:
 
 
 FAMILY = Family(
-    layer="layers",
-    parts=("attn.q", "attn.k", "attn.v", "attn.Wo", "attn_norm", "mlp.Wi", "mlp.Wo", "mlp_norm"),
-    table="embeddings.tok_embeddings.weight",
-    norm="embeddings.norm",
+    tables=("embeddings.tok_embeddings.weight",),
+    positions=None,
     segments=None,
-    first_position=None,
-    activation="hidden_activation",
-    epsilon=("norm_eps", 1e-5),
-    settings=_settings,
-    extras=lambda sizes: {
-        f"last_{name}": (f"final_norm.{name}", (sizes.size,)) for name in ("weight", "bias")
-    },
+    embedding_norm="embeddings.norm",
+    layer="layers.{}",
+    parts=layer_parts(
+        *("attn.q", "attn.k", "attn.v", "attn.Wo", "attn_norm", "mlp.Wi", "mlp.Wo", "mlp_norm")
+    ),
+    final_norm="final_norm",
     regular=_regular,
+    activation=("hidden_activation", "gelu"),
+    epsilon=lambda config: config.get("norm_eps", 1e-5),
+    settings=_settings,
+    head=_head,
     scores=_scores,
-    norms_first=True,
+    residual=_residual,
     gated=True,
-    head=Head("head.dense", gelu, "head.norm", needs={"classifier_activation": "gelu"}),
     learning_rate=5e-5,
 )

@@ -4,7 +4,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrat.pretrained import roberta
-from jaxrat.pretrained.family import Context, Family, Heads, Scores, dot_product
+from jaxrat.pretrained.family import (
+    Config,
+    Context,
+    Family,
+    Heads,
+    Scores,
+    dot_product,
+    layer_parts,
+    require,
+)
 
 _BUCKETS, _FAR = 32, 128
 # Each side has a bucket for each of the first 8 distances, and 8 more that widen geometrically.
@@ -19,17 +28,24 @@ def _scores(q: Heads, k: Heads, context: Context) -> Scores:
     return dot_product(q, k, context) + context.weights["distances"].T[:, buckets]
 
 
+def _settings(config: Config) -> tuple[float, ...]:
+    require(config, "relative_attention_num_buckets", _BUCKETS, usual=_BUCKETS)
+    return ()
+
+
 FAMILY = Family(
-    parts=(
+    segments=None,
+    parts=layer_parts(
         *(f"attention.attn.{name}" for name in "qkvo"),
         *("attention.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm"),
     ),
-    segments=None,
-    first_position=2,
     extras=lambda sizes: {
         "distances": ("encoder.relative_attention_bias.weight", (_BUCKETS, sizes.heads))
     },
+    first_position=lambda config: 2,
+    settings=_settings,
+    head=roberta.FAMILY.head,
+    skips_padding=True,
     scores=_scores,
-    head=roberta.HEAD,
     learning_rate=2e-5,
 )

@@ -14,10 +14,10 @@ from jaxrat.components.segments import segment_sums
 from jaxrat.core.batch import Batch
 from jaxrat.core.groups import Groups
 from jaxrat.core.method import Architecture
+from jaxrat.pretrained.architecture import FAMILIES
 from jaxrat.pretrained.layers import Row, Stack
 from jaxrat.pretrained.pieces import Layout, end_to_end
 from jaxrat.pretrained.transformer import Source, piece_vectors
-from jaxrat.pretrained.weights import FAMILIES
 
 _ROWS_AT_ONCE = 2
 

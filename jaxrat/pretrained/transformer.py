@@ -11,9 +11,10 @@ from jaxrat.components.segments import INSIDE, segment_sums
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Architecture
 from jaxrat.core.types import PerUnit, Shift
+from jaxrat.pretrained.architecture import FAMILIES
 from jaxrat.pretrained.layers import Row, Stack
 from jaxrat.pretrained.pieces import Layout, lay_out
-from jaxrat.pretrained.weights import FAMILIES, split_weights, weight_shapes
+from jaxrat.pretrained.weights import split_weights, weight_shapes
 
 # The name under which a player holds the weights that learn, so that pretrained ones can go there.
 WEIGHTS = "bert"

@@ -1,8 +1,7 @@
-"""The sizes and weights of a pretrained transformer, from its Hugging Face files."""
+"""The sizes and weights of a pretrained encoder, from its Hugging Face files."""
 
 import warnings
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,59 +10,39 @@ from jaxrat.core.method import Architecture
 from jaxrat.data.io import hub
 from jaxrat.data.text.bert_tokenizer import read_json
 from jaxrat.errors import JaxratError
-from jaxrat.pretrained import bert, deberta, distilbert, modernbert, mpnet, roberta
-from jaxrat.pretrained.family import PARTS, Tensors, Unsupported, require
+from jaxrat.pretrained import sentence
+from jaxrat.pretrained.architecture import FAMILIES, architecture_of, family_of, reading, refusing
+from jaxrat.pretrained.family import Unsupported
+from jaxrat.pretrained.saved import Saved, Shape, part_shapes
 
-FAMILIES = {  # By `model_type`.
-    "bert": bert.FAMILY,
-    "distilbert": distilbert.FAMILY,
-    "roberta": roberta.FAMILY,
-    "xlm-roberta": roberta.FAMILY,
-    "mpnet": mpnet.FAMILY,
-    "deberta-v2": deberta.FAMILY,
-    "modernbert": modernbert.FAMILY,
-}
 # Attention's memory grows with the square of a window.
 _LONGEST_WINDOW = 1024
 # With RoBERTa's spellings, which its files need not state.
 _SPECIALS = {"cls_token": "<s>", "sep_token": "</s>", "mask_token": "<mask>"}
-_POOLINGS = {"mean": "mean_tokens", "cls": "cls_token", "max": "max_tokens"}
-_OTHER_ENCODER = "Give `encoder` one of those, such as hf:sentence-transformers/all-MiniLM-L6-v2."
-_POSITIONS = "embeddings.position_embeddings.weight"
+_ADVICE = "Give another `encoder`, such as hf:sentence-transformers/all-MiniLM-L6-v2."
 
 
-def read_architecture(
-    model: str, window: int = _LONGEST_WINDOW, advice: str = _OTHER_ENCODER
-) -> Architecture:
-    """With at most `window` positions. `advice` ends the message about an unsupported model."""
-    path = hub.find(model, "config.json")
-    config = read_json(path)
-    try:
-        kind = config.get("model_type", "bert")
-        made_for = " ".join(config.get("architectures") or ())
-        if config.get("is_decoder") or "CausalLM" in made_for or "LMHead" in made_for:
-            raise Unsupported("is a decoder, which reads from left to right")
-        if kind not in FAMILIES:
-            raise Unsupported(f"is a {kind} model")
-        family = FAMILIES[kind]
-        require(config, family.activation, "gelu", usual="gelu")
-        if family.first_position is not None:
-            require(config, "position_embedding_type", "absolute", usual="absolute")
-        sizes = [int(config[name]) for name in family.sizes]
-        longest = int(config["max_position_embeddings"]) - (family.first_position or 0)
-        epsilon, settings = float(config.get(*family.epsilon)), family.settings(config)
-        if min(sizes) < 1 or longest < 3 or sizes[0] % sizes[2]:
-            raise ValueError("its sizes do not fit together")
-    except Unsupported as error:
+def read_architecture(model: str) -> Architecture:
+    with refusing(model, _ADVICE):
+        modules = sentence.later_modules(model)
+        config = read_json(hub.find(model, "config.json"))
+        with reading(model, "config.json"):
+            if (family := family_of(config)).decoder:
+                raise Unsupported(f"is a {config['model_type']} model, which needs its decoder too")
+            architecture = architecture_of(config, family, _LONGEST_WINDOW)
+        if modules is not None:
+            longest = min(architecture.positions, sentence.longest_text(model, config))
+            architecture = architecture._replace(positions=int(longest))
+    return architecture._replace(pooling=sentence.pooling_of(model, modules))
+
+
+def require_pooling(model: str, architecture: Architecture) -> None:
+    """Refuses a model whose vector of a text cannot be copied, as `pooling='model'` would."""
+    if architecture.pooling not in sentence.POOLINGS:
         raise JaxratError(
-            f"hf:{model} {error}. jaxrat reads BERT, DistilBERT, RoBERTa, XLM-R, MPNet, "
-            f"DeBERTa-v3 and ModernBERT. {advice}"
-        ) from None
-    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
-        problem = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise JaxratError(f"{path} is damaged ({problem}). Fetch it again.") from error
-    window = min(longest, window)
-    return Architecture._make([*sizes, window, epsilon, kind, _pooling(model), settings])
+            f"hf:{model} makes a text's vector by {architecture.pooling}, which `pooling='model'` "
+            "cannot copy. Give `pooling='mean'` to train on the states of its words."
+        )
 
 
 def learning_rate(architecture: Architecture) -> float:
@@ -73,17 +52,22 @@ def learning_rate(architecture: Architecture) -> float:
 
 
 def weight_shapes(architecture: Architecture) -> dict[str, Any]:
-    """A layer's weights are stacked along a first axis, and are [outputs, inputs] as PyTorch's."""
-    size, layers, _, inner, positions, *_ = architecture
+    """The weights of the layers are stacked along a first axis."""
     family = FAMILIES[architecture.family]
-    kernels = {"widen": (inner * (1 + family.gated), size), "shrink": (size, inner)}
-    shapes = {p: (size,) if p.endswith("norm") else kernels.get(p, (size, size)) for p in PARTS}
+    size, table_size = architecture.size, architecture.table_size
+
+    def affine(shape: Shape, *stacked: int) -> dict[str, Shape]:
+        return {"weight": (*stacked, *shape), "bias": (*stacked, shape[0])}
+
+    parts = part_shapes(family, architecture)
     return {
-        "specials": (len(_SPECIALS), size),
-        **({} if family.first_position is None else {"positions": (positions, size)}),
+        "specials": (len(_SPECIALS), table_size),
+        **({"positions": (architecture.positions, table_size)} if family.positions else {}),
         **{name: shape for name, (_, shape) in family.extras(architecture).items()},
-        "norm": {"weight": (size,), "bias": (size,)},
-        "layers": {p: {"weight": (layers, *s), "bias": (layers, s[0])} for p, s in shapes.items()},
+        "norm": affine((table_size,)),
+        **({"projection": affine((size, table_size))} if architecture.projected_size else {}),
+        "layers": {part: affine(shape, architecture.layers) for part, shape in parts.items()},
+        **({"last_weight": (size,), "last_bias": (size,)} if family.final_norm else {}),
     }
 
 
@@ -101,69 +85,20 @@ def split_weights(
     return weights | {"layers": lower}, {"layers": upper} if tuned else {}
 
 
-class Saved(NamedTuple):
-    """A model's tensors, under its family's names. `path` is their file."""
+def read_weights(model: str, architecture: Architecture | None = None) -> dict[str, Any]:
+    """All but the table of word pieces, in the structure of `weight_shapes`.
 
-    path: Path
-    tensors: Tensors
-
-    def tensor(self, name: str, shape: tuple[int, ...], rows: slice = np.s_[:]) -> np.ndarray:
-        if name not in self.tensors or self.tensors[name][rows].shape != shape:
-            raise JaxratError(f"{self.path} has no {name} of the size that its config.json gives.")
-        return self.tensors[name][rows]
-
-
-def read_saved(model: str, architecture: Architecture) -> Saved:
-    """All but the table of word pieces."""
-    family = FAMILIES[architecture.family]
-    path, saved = hub.read_tensors(model, lambda name: not name.endswith(family.table))
-    # A model that was saved with a head has a prefix, such as "bert.", on the encoder's weights.
-    first_norm = next((name for name in saved if f"{family.norm}." in name), "")
-    prefix = first_norm.partition(family.norm)[0]
-    tensors = {_modern(name.removeprefix(prefix)): value for name, value in saved.items()}
-    return Saved(path, family.regular(tensors, architecture))
-
-
-def read_weights(model: str) -> dict[str, Any]:
-    """All but the table of word pieces, in the structure of `weight_shapes`."""
-    architecture = read_architecture(model)
-    saved = read_saved(model, architecture)
-    layers = jax.tree.map(lambda *each: np.stack(each), *layer_weights(saved, architecture))
-    return {"specials": _specials(model), "layers": layers, **outer_weights(saved, architecture)}
-
-
-def layer_weights(saved: Saved, architecture: Architecture) -> list[dict[str, Any]]:
-    family, shapes = FAMILIES[architecture.family], weight_shapes(architecture)["layers"]
-    return [
-        {
-            part: {
-                kind: saved.tensor(f"{family.layer}.{number}.{theirs}.{kind}", shape[1:])
-                for kind, shape in shapes[part].items()
-            }
-            for part, theirs in zip(PARTS, family.parts, strict=True)
-        }
-        for number in range(architecture.layers)
-    ]
-
-
-def outer_weights(saved: Saved, architecture: Architecture) -> dict[str, Any]:
-    """Those outside the layers. The positions include the vector of the first segment."""
-    family, shapes, tensor = (
-        FAMILIES[architecture.family],
-        weight_shapes(architecture),
-        saved.tensor,
-    )
-    weights: dict[str, Any] = {
-        **{ours: tensor(*theirs) for ours, theirs in family.extras(architecture).items()},
-        "norm": {k: tensor(f"{family.norm}.{k}", shape) for k, shape in shapes["norm"].items()},
-    }
-    if (first := family.first_position) is not None:
-        rows = np.s_[first : first + architecture.positions]
-        weights["positions"] = tensor(_POSITIONS, shapes["positions"], rows)
-    if family.segments:
-        segment = tensor(family.segments, (1, architecture.size), np.s_[:1])
-        weights["positions"] = weights["positions"] + segment
-    return weights
+    A resumed run gives the `architecture` that it saved. Layers that share weights get a copy each.
+    """
+    architecture = architecture or read_architecture(model)
+    family, config = FAMILIES[architecture.family], read_json(hub.find(model, "config.json"))
+    saved = Saved(model, config, family, architecture)
+    layers, outside = saved.layers(family, architecture), saved.outside_layers(family, architecture)
+    with refusing(model, _ADVICE):
+        saved.refuse_unread(tuple(f"{family.layer.format(number)}." for number in layers))
+    in_order = (layers[number] for number in family.saved_layers(architecture))
+    stacked = jax.tree.map(lambda *each: np.stack(each), *in_order)
+    return {"specials": _specials(model), "layers": stacked, **outside}
 
 
 def _specials(model: str) -> np.ndarray:
@@ -176,18 +111,3 @@ def _specials(model: str) -> np.ndarray:
             raise JaxratError(f"The tokenizer of hf:{model} lacks {tokens[key]}.")
         numbers.append(known[0])
     return hub.read_table(model, vocabulary.rows - 1)[numbers].astype(np.float32)
-
-
-def _modern(name: str) -> str:
-    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
-
-
-def _pooling(model: str) -> str:
-    """That of a sentence-transformers model, or else the mean."""
-    saved = read_json(hub.optional(model, "1_Pooling/config.json"))
-    named = (
-        name
-        for name, key in _POOLINGS.items()
-        if saved.get(f"pooling_mode_{key}") or saved.get("pooling_mode") == name
-    )
-    return next(named, "mean")

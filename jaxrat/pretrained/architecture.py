@@ -1,0 +1,89 @@
+"""A transformer's family and sizes, from its config.json. A setting is applied or refused."""
+
+import contextlib
+from collections.abc import Iterator
+
+from jaxrat.core.method import Architecture
+from jaxrat.data.io import hub
+from jaxrat.errors import JaxratError
+from jaxrat.pretrained import (
+    albert,
+    bart,
+    bert,
+    deberta,
+    distilbert,
+    electra,
+    modernbert,
+    mpnet,
+    roberta,
+)
+from jaxrat.pretrained.family import Config, Family, Unsupported, choice, forbid, require
+
+FAMILIES = {  # By `model_type`.
+    "albert": albert.FAMILY,
+    "bart": bart.FAMILY,
+    "bert": bert.FAMILY,
+    "camembert": roberta.FAMILY,
+    "deberta-v2": deberta.FAMILY,
+    "distilbert": distilbert.FAMILY,
+    "electra": electra.FAMILY,
+    "modernbert": modernbert.FAMILY,
+    "mpnet": mpnet.FAMILY,
+    "roberta": roberta.FAMILY,
+    "xlm-roberta": roberta.FAMILY,
+}
+
+
+@contextlib.contextmanager
+def refusing(model: str, advice: str) -> Iterator[None]:
+    """Turns what is `Unsupported` into a message that names the model and ends with the advice."""
+    try:
+        yield
+    except Unsupported as error:
+        raise JaxratError(f"hf:{model} {error}. {advice}") from None
+
+
+@contextlib.contextmanager
+def reading(model: str, name: str) -> Iterator[None]:
+    """Blames the model's file of that name for a setting that is missing or of the wrong type."""
+    try:
+        yield
+    except JaxratError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        problem = f"it has no {error}" if isinstance(error, KeyError) else error
+        path = hub.find(model, name)
+        raise JaxratError(f"{path} is damaged ({problem}). Fetch it again.") from error
+
+
+def family_of(config: Config) -> Family:
+    """Refuses what no family applies."""
+    made_for = " ".join(config.get("architectures") or ())
+    if config.get("is_decoder") or "CausalLM" in made_for or "LMHead" in made_for:
+        raise Unsupported("is a decoder, which reads from left to right")
+    if (kind := config.get("model_type", "bert")) not in FAMILIES:
+        raise Unsupported(f"is a {kind} model, and jaxrat reads only: {', '.join(FAMILIES)}")
+    if any(name.startswith(("AutoConfig", "AutoModel")) for name in config.get("auto_map") or ()):
+        raise Unsupported("has an auto_map, which names custom code that jaxrat does not run")
+    forbid(config, "is_causal", "add_cross_attention")
+    if any((config.get("pruned_heads") or {}).values()):
+        forbid(config, "pruned_heads")
+    if FAMILIES[kind].positions:
+        require(config, "position_embedding_type", "absolute", usual="absolute")
+    return FAMILIES[kind]
+
+
+def architecture_of(config: Config, family: Family, window: int) -> Architecture:
+    """The sizes of one stack of layers, with at most `window` positions."""
+    size, layers, heads, inner_size = sizes = [int(config[name]) for name in family.sizes]
+    longest = int(config["max_position_embeddings"]) - family.first_position(config)
+    if min(sizes) < 1 or longest < 3 or size % heads:
+        raise ValueError("its sizes do not fit together")
+    return Architecture(
+        *(size, layers, heads, inner_size, min(longest, window)),
+        epsilon=float(family.epsilon(config)),
+        family=config.get("model_type", "bert"),
+        settings=family.settings(config),
+        activation=choice(config, *family.activation),
+        projected_size=family.projected_size(config),
+    )
