@@ -96,7 +96,9 @@ def add_tensors(folder, *names):
         ("bert", {"problem_type": "multi_label_classification", "hidden_act": "silu"}),
         ("distilbert", {"hidden_dim": 12, "layer_norm_eps": 1.0, "sinusoidal_pos_embds": True}),
         ("roberta", {"num_labels": 1, "type_vocab_size": 1}),
-        pytest.param("camembert", {"pad_token_id": 0}, marks=pytest.mark.slow),
+        pytest.param(
+            "camembert", {"pad_token_id": 0, "type_vocab_size": 1}, marks=pytest.mark.slow
+        ),
         ("mpnet", {"problem_type": "regression"}),
         ("deberta-v2", DEBERTA | {"pooler_hidden_size": 8, "pooler_hidden_act": "tanh"}),
         (
@@ -215,7 +217,7 @@ def test_real_models_and_their_tokenizers_match_transformers(name, tmp_path):
 @pytest.mark.slow
 def test_the_real_bart_matches_transformers():
     name = "facebook/bart-large-mnli"
-    pairs = [("The team won the cup.", f"This is about {x}") for x in ("sport", "money.")]
+    pairs = [("I loved this film.", f"The review is {x}") for x in ("positive", "negative.")]
     expected, classifier = in_transformers(name, pairs), Classifier(name)
     found = classifier.logits([classifier.reader.encode(pair) for pair in pairs])
     np.testing.assert_allclose(found, expected, atol=1e-4)
