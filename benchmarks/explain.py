@@ -32,8 +32,7 @@ from jaxrat.core import files
 from jaxrat.data.io import hub
 from jaxrat.data.tasks import DataConfig, load_corpus
 from jaxrat.pretrained.classifier import GATES
-from jaxrat.report.rivals import FLOOR
-from jaxrat.report.rivals import JUDGED
+from jaxrat.report.rivals import FLOOR, JUDGED
 from jaxrat.run.explainer import scorers_of
 from launch import _command
 
@@ -171,7 +170,14 @@ def _measured(model: Any, scorer: Callable, turn: Sequence[Question]) -> list[An
 
 def _print_table(title: str, found: dict[str, np.ndarray]) -> None:
     first = next(iter(found))
-    columns = ("Comprehensiveness", f"Less that of {first}", "Sufficiency", "LDS", "Seconds", "Times")
+    columns = (
+        "Comprehensiveness",
+        f"Less that of {first}",
+        "Sufficiency",
+        "LDS",
+        "Seconds",
+        "Times",
+    )
     print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name, (without, alone, lds, seconds) in found.items():
         lead = comparison.estimate(without - found[first][0]) if name != first else ""

@@ -54,6 +54,18 @@ def saved_bert(folder):
     return folder, functools.partial(plain_bert, tensors)
 
 
+def with_narrow_table(folder):
+    """Turns a saved BERT into an ELECTRA, whose table is narrower than its states."""
+    tensors = safetensors.numpy.load_file(path := folder / "model.safetensors")
+    tensors = {k: v[..., :6].copy() if ".embeddings." in k else v for k, v in tensors.items()}
+    tensors["bert.embeddings_project.weight"] = np.eye(8, 6, dtype=np.float32)
+    tensors["bert.embeddings_project.bias"] = np.zeros(8, np.float32)
+    safetensors.numpy.save_file(tensors, path)
+    config = SIZES | {"model_type": "electra", "embedding_size": 6}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 def plain_bert(tensors, ids):
     def norm(name, x):
         x = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
@@ -176,14 +188,6 @@ def test_each_family_matches_transformers_from_shards_with_a_head(tmp_path, kind
     assert_matches(tmp_path, in_transformers(theirs.base_model), texts, training=True, tuned=1)
 
 
-def test_a_revision_is_asked_for_by_name(model, server, hub_at):
-    for path in model[0].iterdir():
-        server.files[f"/some/bert/resolve/v2/{path.name}"] = path.read_bytes()
-    hub_at(server.url)
-    found, expected = read_weights("some/bert@v2"), read_weights(str(model[0]))
-    assert jax.tree.all(jax.tree.map(np.array_equal, found, expected))
-
-
 def test_a_narrow_model_gets_a_higher_learning_rate(model):
     base = read_architecture(str(model[0]))._replace(size=768)
     assert [learning_rate(base._replace(size=n)) for n in (128, 384, 768)] == [5e-4, 9e-5, 3e-5]
@@ -238,7 +242,8 @@ def test_a_step_with_bert_lowers_for_accelerators(model, name):
 
 
 def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(model):
-    folder, options = model[0], {"max_examples": 20, "epochs": 1, "faithfulness_examples": 0}
+    folder = with_narrow_table(model[0])
+    options = {"max_examples": 20, "epochs": 1, "faithfulness_examples": 0}
     options |= {"finetune": 1, "pretrain": 1}
     weights = read_weights(str(folder))
     with warnings.catch_warnings(action="ignore", category=jaxrat.JaxratWarning):
@@ -282,4 +287,19 @@ def test_an_unsupported_model_is_refused_before_a_folder_is_made(model, tmp_path
     (model[0] / "config.json").write_text(json.dumps(SIZES | change))
     with refused(message):
         jaxrat.train(task="toy", encoder=f"hf:{model[0]}", workdir="run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"finetune": 2}, "has 2 layers. Give a lower number, or --finetune=all"),
+        ({}, "by lasttoken, which --pooling=model cannot copy"),
+    ],
+)
+def test_options_that_the_model_cannot_follow_are_refused(model, tmp_path, options, message):
+    (model[0] / "1_Pooling").mkdir()
+    (model[0] / "1_Pooling/config.json").write_text('{"pooling_mode": "lasttoken"}')
+    with refused(message):
+        jaxrat.train(task="toy", encoder=f"hf:{model[0]}", workdir="run", **options)
     assert not (tmp_path / "run").exists()

@@ -14,7 +14,7 @@ import optax
 import pytest
 from conftest import assert_exports_the_same, refused, run_command
 from sklearn.metrics import f1_score
-from test_bert import saved_bert
+from test_bert import saved_bert, with_narrow_table
 
 import jaxrat
 from jaxrat import steps
@@ -54,7 +54,7 @@ def tagged(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("tagged"), np.random.default_rng(0)
     tags = [[name for name in CLUES if rng.random() < 0.35] for _ in range(600)]
     rows = [{"text": planted([CLUES[name] for name in own], rng), "tags": own} for own in tags]
-    model, _ = saved_bert(folder / "bert")
+    model = with_narrow_table(saved_bert(folder / "bert")[0])
     options = {"encoder": f"hf:{model}", "finetune": "none", "pretrain": 2, "epochs": 1}
     options |= {"unit": "word", "selection": 0.2}
     train(task=rows, workdir=folder / "run", quiet=True, **options)

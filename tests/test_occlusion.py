@@ -1,10 +1,10 @@
 """L2X's loss on what hiding words costs the black box."""
 
+import conftest
 import numpy as np
 import pytest
 from scipy.special import softmax
 
-import conftest
 import jaxrat
 from jaxrat.components import occlusion
 from jaxrat.core.examples import from_tokens

@@ -104,16 +104,20 @@ class LinearPredictor:
     def __init__(self, config: TrainingConfig, problem: Problem) -> None:
         self._config, self._problem = config, problem
         self.loss_scale = _SQUARED_ERROR_SCALE if isinstance(problem.target, Ratings) else 1.0
-        self.summaries = list(_LENGTHS)[: 2 if problem.pretrained else 1]
+        self.summaries = {"vectors": problem.embedding_size}  # The size of each.
+        if problem.pretrained:
+            self.summaries["encoder"] = problem.pretrained.size
 
     def init(self) -> Params:
-        size, logits = self._problem.embedding_size, self._problem.logits
-        shapes = {"ngrams": self._problem.ngrams} | dict.fromkeys(self.summaries, (size, logits))
+        sizes, logits = self.summaries.items(), self._problem.logits
+        shapes = {"ngrams": self._problem.ngrams} | {name: (size, logits) for name, size in sizes}
         weights = {name: jnp.zeros(shape) for name, shape in shapes.items()}
-        scaling = {"centre": jnp.zeros(size), "factor": jnp.ones(())}
+        scaling = {
+            name: {"centre": jnp.zeros(size), "factor": jnp.ones(())} for name, size in sizes
+        }
         return {
             "predictor": {"weights": weights, "bias": jnp.zeros(logits)},
-            "scaling": dict.fromkeys(self.summaries, scaling),
+            "scaling": scaling,
         }
 
     def fitted(self, params: Params, batch: Batch) -> Params:

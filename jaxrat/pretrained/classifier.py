@@ -14,7 +14,7 @@ from jaxrat.core.dispatch import EveryDevice
 from jaxrat.core.method import Architecture
 from jaxrat.core.precision import jit
 from jaxrat.data.io import hub
-from jaxrat.data.text.bert_tokenizer import read_json
+from jaxrat.data.io.snapshots import one_commit_each
 from jaxrat.pretrained import sentence
 from jaxrat.pretrained.architecture import FAMILIES, architecture_of, family_of, reading, refusing
 from jaxrat.pretrained.blocks import ACTIVATIONS, States, dense
@@ -50,10 +50,11 @@ class _Blueprint(NamedTuple):
 class Classifier:
     """`label_type` is "class", "multi" or "number", as the model's config says."""
 
+    @one_commit_each()
     def __init__(self, model: str) -> None:
         model = hub.pinned(model)
         self.commit = hub.commit_of(model)
-        config = read_json(hub.find(model, "config.json"))
+        config = hub.read_config(model)
         with refusing(model, _ADVICE):
             with reading(model, "config.json"):
                 self._blueprint = _blueprint_of(config)

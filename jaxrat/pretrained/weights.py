@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrat.core.method import Architecture
 from jaxrat.data.io import hub
-from jaxrat.data.text.bert_tokenizer import read_json
+from jaxrat.data.io.snapshots import one_commit_each
 from jaxrat.errors import JaxratError
 from jaxrat.pretrained import sentence
 from jaxrat.pretrained.architecture import FAMILIES, architecture_of, family_of, reading, refusing
@@ -22,10 +22,11 @@ _SPECIALS = {"cls_token": "<s>", "sep_token": "</s>", "mask_token": "<mask>"}
 _ADVICE = "Give another `encoder`, such as hf:sentence-transformers/all-MiniLM-L6-v2."
 
 
+@one_commit_each()
 def read_architecture(model: str) -> Architecture:
     with refusing(model, _ADVICE):
         modules = sentence.later_modules(model)
-        config = read_json(hub.find(model, "config.json"))
+        config = hub.read_config(model)
         with reading(model, "config.json"):
             if (family := family_of(config)).decoder:
                 raise Unsupported(f"is a {config['model_type']} model, which needs its decoder too")
@@ -85,13 +86,14 @@ def split_weights(
     return weights | {"layers": lower}, {"layers": upper} if tuned else {}
 
 
+@one_commit_each()
 def read_weights(model: str, architecture: Architecture | None = None) -> dict[str, Any]:
     """All but the table of word pieces, in the structure of `weight_shapes`.
 
     A resumed run gives the `architecture` that it saved. Layers that share weights get a copy each.
     """
     architecture = architecture or read_architecture(model)
-    family, config = FAMILIES[architecture.family], read_json(hub.find(model, "config.json"))
+    family, config = FAMILIES[architecture.family], hub.read_config(model)
     saved = Saved(model, config, family, architecture)
     layers, outside = saved.layers(family, architecture), saved.outside_layers(family, architecture)
     with refusing(model, _ADVICE):

@@ -122,7 +122,8 @@ def inherited(manifest: Manifest, params: Params) -> Params:
     if not model or tuned == 0:
         return params
     with one_commit_each(manifest.commits):
-        return with_pretrained(params, split_weights(read_weights(model), tuned)[1])
+        weights = read_weights(model, manifest.pretrained)
+    return with_pretrained(params, split_weights(weights, tuned)[1])
 
 
 def _default_black_box(

@@ -73,9 +73,15 @@ def make_trainer(
         counts = np.bincount(data.labels, minlength=problem.logits)
         problem = problem._replace(shares=tuple((counts / counts.sum()).tolist()))
     method = build(problem)
-    if FROZEN in embeddings.constants and not config.method.train_embeddings:
+    if (
+        manifest.pretrained
+        and FROZEN in embeddings.constants
+        and not config.method.train_embeddings
+    ):
         read = jit(functools.partial(_frozen_states, method, manifest.pretrained))
-        hooks["precomputed"] = functools.partial(_with_frozen_states, read)
+        hooks["precomputed"] = functools.partial(
+            _with_frozen_states, read, manifest.pretrained.size
+        )
     return Trainer(method, embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks)
 
 
@@ -90,11 +96,14 @@ def _frozen_states(method: Method, architecture: Any, fixed: Params, batch: Batc
 
 
 def _with_frozen_states(
-    read: Callable[[Params, Batch], jax.Array], fixed: Params, data: Encoded, dtype: type
+    read: Callable[[Params, Batch], jax.Array],
+    width: int,
+    fixed: Params,
+    data: Encoded,
+    dtype: type,
 ) -> Encoded:
     """The texts, with what the frozen layers make of them. It is left out if it is too large."""
     sizes = data.lengths if data.by_passage else data.room() * (data.lengths > 0)
-    width = fixed[EMBEDDINGS].shape[1]
     if sizes.sum() * width * np.dtype(dtype).itemsize > psutil.virtual_memory().total / 2:
         return data
     states = np.split(np.empty((sizes.sum(), width), dtype), sizes.cumsum()[:-1])

@@ -17,7 +17,12 @@ from jaxrat.data.text.shared_words import shared_words
 from jaxrat.data.text.vocabulary import NgramVocabulary
 from jaxrat.errors import JaxratError
 from jaxrat.families.linear import window_for
-from jaxrat.pretrained.weights import read_architecture, read_weights, split_weights
+from jaxrat.pretrained.weights import (
+    read_architecture,
+    read_weights,
+    require_pooling,
+    split_weights,
+)
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.teacher import teacher_folder
 
@@ -60,8 +65,13 @@ def _ngrams(corpus: Corpus) -> NgramTable:
 
 def _of_encoder(config: Config, model: str) -> tuple[Embeddings, Architecture]:
     sizes, tuned = read_architecture(model), config.method.tuned()
-    if tuned and tuned > sizes.layers:
-        raise JaxratError(f"`finetune` is {tuned}, but hf:{model} has {sizes.layers} layers.")
+    if tuned and tuned >= sizes.layers:
+        raise JaxratError(
+            f"`finetune` is {tuned}, but hf:{model} has {sizes.layers} layers. Give a lower "
+            "number, or `finetune='all'`."
+        )
+    if config.in_effect().get("pooling") == "model":
+        require_pooling(model, sizes)
     frozen, _ = split_weights(read_weights(model), tuned)  # Damage should stop the run now.
     # The linear predictor loses nothing in half precision, which halves its export.
     dtype = np.float16 if config.method.passage() else np.float32

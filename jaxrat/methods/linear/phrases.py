@@ -111,7 +111,7 @@ class PhraseModel:
 
     def init(self, key: Key) -> Params:
         """The `selector` starts from the votes' sizes. Only its training needs the `probe`."""
-        size = len(self.predictor.summaries) * self._problem.embedding_size
+        size = sum(self.predictor.summaries.values())
         size = 2 * size + 3 if self._config.unit == "word" else size
         hidden = self._config.hidden_size
         selector = {
