@@ -25,6 +25,7 @@ nav:
   - steps.md
   - your-data.md
   - your-model.md
+  - hugging-face.md
   - methods.md
   - black-boxes.md
   - metrics.md

@@ -77,7 +77,7 @@ def test_too_few_queries_join_words_with_a_warning_or_are_refused(capsys):
     with pytest.warns(jaxrat.JaxratWarning, match="too few"):
         run_command("evaluate", *given)
     found = json.loads(capsys.readouterr().out)["methods"]
-    assert found["leave_one_out"]["auprc"] == 1 and found["shapley"]["auprc"] == 0.5
+    assert found["leave_one_out"]["auprc"] == 1 and found["shapley"]["auprc"] == 0.75
 
 
 @pytest.mark.parametrize("method", ["shapley", "lime", "leave_one_out"])

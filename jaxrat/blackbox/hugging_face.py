@@ -64,19 +64,19 @@ class Pipeline(Function):
 
     def __init__(self, pipeline: Any, label_type: str | None) -> None:
         config = pipeline.model.config
-        labels, usual = head.labels_in(_settings(config), config.num_labels)
-        if config.num_labels == 1 and config.problem_type != "regression":
-            usual = "multi"  # A pipeline gives the sigmoid of a lone logit.
+        names = {str(place): name for place, name in config.id2label.items()}
+        labels = head.labels_in({"id2label": names}, config.num_labels)
+        # A pipeline gives the sigmoid of a lone logit, unless the model is a regression.
+        usual = head.PROBLEM_TYPES.get(config.problem_type, "class")
+        usual = "multi" if (usual, len(labels)) == ("class", 1) else usual
         # transformers has no public way to read the arguments that a pipeline was made with.
         squash = pipeline._postprocess_params.get("function_to_apply")
         usual = next((k for k, name in _SQUASHES.items() if squash and squash.value == name), usual)
         super().__init__("The pipeline", self._scores, label_type or usual)
         self.labels = self.classes = labels
         self.commit = getattr(config, "_commit_hash", None)
-        self._pipeline, self._encoding = (
-            pipeline,
-            {"truncation": True, **pipeline._preprocess_params},
-        )
+        self._pipeline = pipeline
+        self._encoding = {"truncation": True, **pipeline._preprocess_params}
 
     def reading(self, words: Units) -> tuple[Units, Sides]:
         tokenizer = self._pipeline.tokenizer
@@ -149,7 +149,7 @@ def _pipeline_of(model: Any) -> Any:
     advice = "Give transformers.pipeline('text-classification', model=model, tokenizer=tokenizer)."
     if not hasattr(model, "config"):
         raise JaxratError(f"A {type(model).__name__} is not a classifier. {advice}")
-    head.require_classifier(model.name_or_path, {"architectures": [type(model).__name__]})
+    head.require_classifier(model.name_or_path, _class_of(model))
     source = {"revision": getattr(model.config, "_commit_hash", None)}
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path, **source)
@@ -177,9 +177,8 @@ def _evaluating(model: Any) -> Iterator[Any]:
             module.training = training
 
 
-def _settings(config: Any) -> dict[str, Any]:
-    names = {str(place): name for place, name in config.id2label.items()}
-    return {"id2label": names, "problem_type": config.problem_type}
+def _class_of(model: Any) -> dict[str, Any]:
+    return {"architectures": [type(model).__name__], "model_type": model.config.model_type}
 
 
 def _encodable(sides: Sequence[str]) -> list[str]:

@@ -91,6 +91,7 @@ class Classifier:
         return [found[place] for place in range(len(texts))]
 
 
+@np.errstate(invalid="ignore")  # The caller refuses NaN, in its own words.
 def outputs_of(
     logits: Float[np.ndarray, "texts outputs"], label_type: str
 ) -> Float[np.ndarray, "texts outputs"]:

@@ -7,7 +7,7 @@ from jaxrat.errors import JaxratError
 from jaxrat.pretrained.family import Config, Head, Unsupported, choice
 from jaxrat.pretrained.saved import Saved
 
-_PROBLEM_TYPES = {
+PROBLEM_TYPES = {
     "single_label_classification": "class",
     "multi_label_classification": "multi",
     "regression": "number",
@@ -52,8 +52,8 @@ def labels_in(config: Config, outputs: int) -> tuple[str, ...]:
 
 def label_type_in(config: Config, sentence_settings: Config, outputs: int) -> str:
     """What the logits mean. A lone logit is a number, unless the model asks for its sigmoid."""
-    stated = config.get("problem_type") and choice(config, "problem_type", "", _PROBLEM_TYPES)
-    label_type = _PROBLEM_TYPES.get(stated or "", "class")
+    stated = config.get("problem_type") and choice(config, "problem_type", "", PROBLEM_TYPES)
+    label_type = PROBLEM_TYPES.get(stated or "", "class")
     if function := config.get("function_to_apply"):
         asked = _FUNCTIONS.get(function.lower())
         if asked and outputs == 1 and not stated:

@@ -11,6 +11,7 @@ from jaxrat.core.method import EMBEDDINGS, NGRAMS
 from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Params
 from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
+from jaxrat.data.tables.table import digest_of
 from jaxrat.data.text.embeddings import COMMON_WORDS
 from jaxrat.data.text.shared_words import shared_words
 from jaxrat.data.text.vocabulary import UNKNOWN, NgramVocabulary, Vocabulary
@@ -91,7 +92,7 @@ def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -
         "calibration": run.calibration._asdict(),
         "thresholds": run.target.thresholds(),
         "paired": paired,
-        "text_columns": [run.columns.text, run.columns.pair],
+        "text_columns": [name and digest_of(name) for name in run.columns[:2]],
         "marking": run.marking,
         "most_words": MAX_WORDS_A_SIDE if paired else MAX_WORDS,
         "most_pieces": None,

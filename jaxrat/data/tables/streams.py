@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from string import digits
 from typing import Any
 
 from jaxrat.core.examples import Example
@@ -12,7 +13,7 @@ from jaxrat.data.tables.cells import text_reader
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.rows import example_in
 from jaxrat.data.tables.sources import open_file, open_source
-from jaxrat.data.tables.table import Note, Reading, Row, Table, counted
+from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, digest_of
 from jaxrat.errors import JaxratError
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -86,9 +87,10 @@ def _lines(file: Table, paired: bool | None, note: Note) -> Iterator[Any]:
 def _with_trained(table: Table, given: Columns, trained: Columns) -> Columns:
     """Adds the columns of training that the table has, unless others are `given`."""
     for role in ("text", "pair"):
-        name = getattr(trained, role)
+        wanted = getattr(trained, role) or ""
         # A number names a place, and this file's columns may be in other places.
-        if not getattr(given, role) and column_choice.has(table, name) and not name.isdigit():
+        found = (c for c in table.columns if digest_of(c) in (wanted, digest_of(wanted)))
+        if wanted and not getattr(given, role) and (name := next(found, "")).strip(digits):
             given = given._replace(**{role: name})
     return given
 
@@ -99,7 +101,7 @@ def _rows_and_inputs(
     given = _with_trained(table, given, trained)
     columns = column_choice.with_texts(table, given, paired)
     if not (given.text or column_choice.holds_texts(table, str(columns.text))):
-        lacks = f"no column {trained.text!r}, and " if trained.text else ""
+        lacks = "no column with the name that training used, and " if trained.text else ""
         raise JaxratError(
             f"{table.name} has {lacks}no column that looks like texts. Give `text_column`. "
             + column_choice.hint(table)

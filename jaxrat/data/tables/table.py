@@ -1,5 +1,6 @@
 """Rows of cells under a header, whatever they were read from."""
 
+import hashlib
 import itertools
 import math
 import re
@@ -125,6 +126,11 @@ def folded(name: str) -> str:
     True
     """
     return re.sub(r"[\s_\ufeff]", "", name).casefold()
+
+
+def digest_of(column: str) -> str:
+    """What an export keeps of a column's name, which may be private."""
+    return hashlib.sha256(folded(column).encode(errors="replace")).hexdigest()
 
 
 def split_named(name: str) -> str | None:
