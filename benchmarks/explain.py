@@ -1,6 +1,6 @@
 """jaxrat's explainers beside Captum's and SHAP's, on DistilBERT fine-tuned on SST-2.
 
-    python -m benchmarks.explain [--sentences=300] [--reviews=50] [--methods=gate_path,search]
+    python -m benchmarks.explain [--sentences=100] [--reviews=20] [--methods=gate_path,search]
     python -m benchmarks.explain --sentences=0 --reviews=0 --rows=10000
 
 All are scored by the same code, on the same words. They take turns on a few texts at a time, so a
@@ -38,7 +38,7 @@ from launch import _command
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _A_TURN = {"sst2": 25, "imdb": 5}
-_EVEN_STEPS = 6  # With that many steps, Captum takes about as long as gate_path.
+_EVEN_STEPS = 5  # With that many steps, Captum takes about as long as gate_path.
 _PIECES_AT_ONCE = 2500  # For Captum, whose 50 copies of a review would not fit in memory.
 
 
@@ -88,8 +88,8 @@ def _log_odds(logits: Any, target: int) -> Any:
 
 def define(values: flags.FlagValues) -> None:
     for name, (count, description) in {
-        "sentences": (300, "Of SST-2's test split."),
-        "reviews": (50, "Of IMDB's test split."),
+        "sentences": (100, "Of SST-2's test split."),
+        "reviews": (20, "Of IMDB's test split."),
         "rows": (0, "For the command's memory."),
     }.items():
         flags.DEFINE_integer(name, count, description, lower_bound=0, flag_values=values)
