@@ -20,7 +20,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 MODULES = (
     *("jaxrat", "jaxrat.steps", "jaxrat.losses", "jaxrat.metrics", "jaxrat.samplers"),
     *("jaxrat.regularizers", "jaxrat.distributions", "jaxrat.attention", "jaxrat.adversarial"),
-    "jaxrat.extend",
+    *("jaxrat.extend", "jaxrat.sklearn"),
 )
 _INTRODUCTION = """\
 # API reference
@@ -28,7 +28,10 @@ _INTRODUCTION = """\
 `python -m experiments.api_page` writes this page from the code. Of the classes in `jaxrat.extend`,
 only [the listed members](architecture.md#add-a-whole-method) are public."""
 _OF_FLAX = ("parent", "name")
-_NOT_CALLED_BY_USERS = ("Span", "Explainer", "JaxratError", "JaxratWarning", "Model")
+_WITHOUT_SIGNATURE = (
+    *("Span", "Explainer", "JaxratError", "JaxratWarning", "Model"),  # Users do not call these.
+    "RationaleClassifier",  # Its keywords are on the page of flags.
+)
 
 
 def page() -> str:
@@ -41,7 +44,7 @@ def page() -> str:
 
 
 def _entry(name: str, thing: Any) -> Iterator[str]:
-    if name not in _NOT_CALLED_BY_USERS:
+    if name not in _WITHOUT_SIGNATURE:
         yield f"```text\n{signature(name, thing)}\n```"
     # Dataclasses and named tuples make up a docstring if they have none.
     if not (thing.__doc__ or "").startswith(f"{name}("):

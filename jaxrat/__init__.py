@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         SignedExplanation,
         Span,
     )
+    from jaxrat.report.outputs import to_frame
     from jaxrat.run.explainer import explainer
     from jaxrat.run.model import Model
 
@@ -33,13 +34,14 @@ __all__ = [
     "Span",
     "explainer",
     "load",
+    "to_frame",
     "train",
 ]
 
 # Loaded on first use, so that `import jaxrat.samplers` does not pay for the trainer.
 _MODULES = (
     *("adversarial", "attention", "distributions", "extend", "losses"),
-    *("metrics", "regularizers", "samplers", "steps"),
+    *("metrics", "regularizers", "samplers", "sklearn", "steps"),
 )
 _HOMES = {
     "Explanation": "report.explanation",
@@ -51,6 +53,7 @@ _HOMES = {
     "Explainer": "blackbox.explainer",
     "explainer": "run.explainer",
     "Model": "run.model",
+    "to_frame": "report.outputs",
     "load": "api",
     "train": "api",
 }

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, overload
@@ -14,7 +15,7 @@ from jaxrat.config.presets import origins, with_encoder_settings
 from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.config.settings import Config, from_flat
 from jaxrat.core import compilations, files
-from jaxrat.core.examples import Corpus
+from jaxrat.core.examples import SPLITS, Corpus
 from jaxrat.data.io.snapshots import one_commit_each
 from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
@@ -23,7 +24,7 @@ from jaxrat.evaluation.audit.verdict import warnings_in
 from jaxrat.families.posthoc import is_function
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
-from jaxrat.run import black_box_sources, resume, retired
+from jaxrat.run import black_box_sources, frozen, resume, retired
 from jaxrat.run.exported import ExportedModel, LoadedExport, load_run_or_export
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.run.model import Model
@@ -31,7 +32,7 @@ from jaxrat.run.resume import Options
 from jaxrat.run.seeds import checked_seeds, spread
 from jaxrat.run.start import Request
 from jaxrat.run.teacher import with_teachers_settings
-from jaxrat.run.train import Finished, run
+from jaxrat.run.train import Finished, run, train_only
 from jaxrat.training import hosts
 from jaxrat.training.devices import Devices
 
@@ -107,6 +108,19 @@ def load(
     compilations.keep()
     opened = load_run_or_export(workdir, black_box)
     return ExportedModel(opened) if isinstance(opened, LoadedExport) else Model(opened)
+
+
+@one_commit_each()
+def train_in_memory(**options: Any) -> Model:
+    """A model of the user's own texts that has no folder. The rows of the test split train too."""
+    compilations.keep()
+    with tempfile.TemporaryDirectory(prefix="jaxrat-") as folder, frozen.remembering():
+        request, (config, corpus, *_) = _requested(folder, None, False, options)
+        if config.posthoc or not corpus:
+            raise JaxratError(f"`method={config.run.method!r}` explains another model's answers.")
+        train, dev, test = (corpus.splits[split] for split in SPLITS)
+        splits = {"train": train + test, "dev": dev, "test": []}
+        return train_only(request, corpus._replace(splits=splits))
 
 
 @one_commit_each()

@@ -33,7 +33,7 @@ def run(
     interrupted: str = "Interrupted.",
 ) -> None:
     """Runs a command. It imports JAX in `define` or `main`, after the set-up here."""
-    signal.signal(signal.SIGINT, lambda *_: _exit_now(interrupted))
+    signal.signal(signal.SIGINT, lambda *_: _exit_now(interrupted, 130))
     _silence_libraries()
     compilations.keep_in_command()
     values = flags.FlagValues()
@@ -71,6 +71,11 @@ def require(values: flags.FlagValues, name: str) -> str:
     return str(values[name].value)
 
 
+def stop_cleanly_on_sigterm(message: str = "Stopped.") -> None:
+    """Training must not: a host that waits for another would never get to run the handler."""
+    signal.signal(signal.SIGTERM, lambda *_: _exit_now(message, 143))
+
+
 def exit_at_once_on_failure() -> None:
     """JAX's own shutdown would wait for hosts that are gone, or that wait for this one."""
     _hurried.set()
@@ -79,8 +84,12 @@ def exit_at_once_on_failure() -> None:
 @contextlib.contextmanager
 def results() -> Iterator[TextIO]:
     """Gives stdout for the results. Whatever a user's own code prints meanwhile goes to stderr."""
-    stdout = sys.stdout
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.ExitStack() as stack:
+        if (stdout := sys.stdout) is sys.__stdout__:  # C code and subprocesses bypass Python.
+            stdout = stack.enter_context(os.fdopen(os.dup(1), "w", errors="backslashreplace"))
+            os.dup2(2, 1)
+            stack.callback(os.dup2, stdout.fileno(), 1)
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         yield stdout
 
 
@@ -135,13 +144,13 @@ def _fail(message: str) -> NoReturn:
     sys.exit(1)
 
 
-def _exit_now(message: str) -> NoReturn:
+def _exit_now(message: str, status: int) -> NoReturn:
     # An exception could be swallowed by whichever import or callback is running. Every file is
     # written so that stopping dead is safe.
     clear_line_and_show_cursor = "\r\x1b[2K\x1b[?25h" if os.isatty(2) else ""
     os.write(2, f"{clear_line_and_show_cursor}{message}\n".encode())
     files.remove_unfinished()
-    os._exit(130)
+    os._exit(status)
 
 
 def _silence_libraries() -> None:

@@ -1,5 +1,7 @@
 """`--model`: the flags with which explain and evaluate take a classifier that exists already."""
 
+import hashlib
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 OWN = ("method", "target_label", "selection", "unit", "max_queries", "labels", "label_type")
 OF_INPUT = ("text_column", "pair_column", "sheet", "encoding")
+_DESCRIBING = ("*config.json", "model.json", "checkpoints/index.json")
 
 
 def define(values: flags.FlagValues) -> None:
@@ -69,17 +72,31 @@ def explainer_and_rows(
 ) -> tuple["Explainer", Iterable[Any]]:
     """The explainer, and what `read` finds in --input, in any columns that the model trained on."""
     from jaxrat.data.tables.columns import Columns
+    from jaxrat.report.resumable import Spool
 
     source = files.user_path(values.input)
-    if values.model.startswith("hf:"):
+    if values.model.startswith("hf:"):  # A wrong file fails before a download.
         given, opening = reading(values)
-        rows = read(
-            source, None, given, Columns(), opening
-        )  # A wrong file fails before a download.
+        rows = Spool(read(source, None, given, Columns(), opening))
         return explainer(values), rows
     model = (found := explainer(values))._model
     given, opening = reading(values, *model.columns)
-    return found, read(source, model.paired, given, model.columns, opening)
+    return found, Spool(read(source, model.paired, given, model.columns, opening))
+
+
+def fingerprint(name: str | None) -> list[str]:
+    """What changes when the named model does: a digest of its settings or code, and its weights."""
+    if name is None:
+        return []
+    folder, paths = files.user_path(name.removeprefix("hf:")), []
+    if folder.is_dir():
+        paths = [path for each in _DESCRIBING for path in sorted(folder.glob(each))]
+    elif not name.startswith("hf:"):
+        module = sys.modules.get(name.partition(":")[0])
+        paths = [Path(source) for source in [getattr(module, "__file__", None)] if source]
+    weights = (path.stat() for path in sorted(folder.glob("*.safetensors")))
+    digests = (hashlib.sha256(path.read_bytes()).hexdigest() for path in paths)
+    return [name, *digests, *(f"{each.st_size} {each.st_mtime_ns}" for each in weights)]
 
 
 def refuse_overwriting(output: Path, values: flags.FlagValues) -> None:

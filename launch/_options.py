@@ -29,11 +29,13 @@ def define(values: flags.FlagValues) -> None:
         if name in values:
             raise JaxratError(f"--plugin has an option {name}, which is a flag already. Rename it.")
         # No default here: `resolve` must be able to tell what the user gave.
-        _DEFINERS[option_type(field)](name, None, describe(field), flag_values=values)
+        define = flags.DEFINE_multi_string if name == "ignore" else _DEFINERS[option_type(field)]
+        define(name, None, describe(field), flag_values=values)
 
 
 def given(values: flags.FlagValues) -> dict[str, Any]:
-    return {name: values[name].value for name in settable() if values[name].value is not None}
+    found = {name: values[name].value for name in settable() if values[name].value is not None}
+    return {name: "\n".join(v) if isinstance(v, list) else v for name, v in found.items()}
 
 
 def describe(field: dataclasses.Field) -> str:

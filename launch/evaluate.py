@@ -92,8 +92,9 @@ def _compare_methods(values: flags.FlagValues) -> dict[str, Any]:
     with files.writing(output) as page:  # Opened first, so that a wrong path loses no work.
         explainer, rows = _model.explainer_and_rows(values, read_marked)
         scorers, most = scorers_of(methods, explainer), values.max_examples or _EXAMPLES
+        marked = ((row.input, row.marked) for row in rows)
         rivals = compare_methods(
-            explainer, scorers, rows, most, values.target_label, values.method, _command.say
+            explainer, scorers, marked, most, values.target_label, values.method, _command.say
         )
         page.write(rivals.page())
     table = [list(map(inert, row)) for row in rivals.table()]
@@ -131,4 +132,5 @@ def _score_file(values: flags.FlagValues) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    _command.stop_cleanly_on_sigterm()
     _command.run(__doc__, define, main)

@@ -7,6 +7,7 @@ For a pair, give --premise="..." and --hypothesis="..." in place of --text.
 It prints one JSON object a text. In a terminal, it also draws the highlights, on stderr.
 """
 
+import functools
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
@@ -20,10 +21,14 @@ from jaxrat.errors import JaxratError
 from launch import _command, _model, _plugins
 
 if TYPE_CHECKING:
+    from jaxrat.data.tables.streams import InputRow
+    from jaxrat.report.resumable import Job
     from jaxrat.run.exported import LoadedExport
     from jaxrat.run.load import LoadedRun
 
+INTERRUPTED = "Interrupted. With --output, the same command goes on from here."
 _SOURCES = ("text", "input", "premise", "hypothesis")
+_FIRST_CHUNK, _RUN_CHUNK = 4, 1024  # Of rows. An explainer may need minutes for each.
 
 
 def define(values: flags.FlagValues) -> None:
@@ -70,72 +75,85 @@ def main(values: flags.FlagValues) -> None:
     if values.hosts and values.host_index >= values.hosts:
         raise JaxratError(f"--host_index must be from 0 to {values.hosts - 1}.")
 
-    from jaxrat.report import outputs
-
     output = None if values.output is None else files.user_path(values.output)
-    explained = _by_run if values.model is None else _by_explainer
     with _command.results() as stdout:
-        explanations, marking = explained(values, source, output)
-        if output:
-            outputs.write_file(explanations, output, marking)
-        else:
-            drawn = stdout.isatty() and sys.stderr.isatty()
-            outputs.write_jsonl(_drawing(explanations, marking) if drawn else explanations, stdout)
+        job, rows, marking = (_by_run if values.model is None else _by_explainer)(values, output)
+
+        def share() -> Iterator["InputRow"]:
+            return itertools.islice(rows, values.host_index, None, values.hosts)
+
+        from jaxrat.report import outputs
+
+        if output is None:
+            found, drawn = job.results(share()), stdout.isatty() and sys.stderr.isatty()
+            outputs.write_jsonl(_drawing(found, marking) if drawn else found, stdout)
+            return
+        write = outputs.writer_for(output, marking)
+        with job.saved_results(share, output) as found, files.writing(output) as stream:
+            write(found, stream)
+            if write is outputs.write_csv and not stream.tell():  # This host's share is empty.
+                for like in job.results(itertools.islice(rows, 1)):
+                    outputs.write_csv_header(like, stream)
 
 
 def _by_explainer(
-    values: flags.FlagValues, source: Path | None, output: Path | None
-) -> tuple[Iterator[Any], str]:
+    values: flags.FlagValues, output: Path | None
+) -> tuple["Job", Iterable["InputRow"], str]:
+    from jaxrat.data.tables.streams import InputRow, read_inputs
+    from jaxrat.report.resumable import Job
+
     if output:
         _model.refuse_overwriting(output, values)
-    if source:
-        from jaxrat.data.tables.streams import read_inputs
-
-        explainer, inputs = _model.explainer_and_rows(values, read_inputs)
+    if values.input:
+        explainer, rows = _model.explainer_and_rows(values, read_inputs)
     else:
-        explainer, inputs = _model.explainer(values), [_typed(values)]
-    return explainer._explained(_own_share(inputs, values), values.target_label), "signed"
+        explainer, rows = _model.explainer(values), [InputRow(_typed(values))]
+    settings = [values[name].value for name in _model.OWN]
+    model = [*_model.fingerprint(values.model), explainer._model.commit, *settings]
+    explain = functools.partial(explainer.explain, target_label=values.target_label)
+    return Job(explain, model, _FIRST_CHUNK, _command.note_once()), rows, "signed"
 
 
 def _by_run(
-    values: flags.FlagValues, source: Path | None, output: Path | None
-) -> tuple[Iterator[Any], str]:
-    from jaxrat.data.new_texts import chunks
+    values: flags.FlagValues, output: Path | None
+) -> tuple["Job", Iterable["InputRow"], str]:
+    from jaxrat.report.resumable import Job
     from jaxrat.run.exported import LoadedExport, load_run_or_export
     from jaxrat.run.inputs import refuse_overwriting
 
     run = load_run_or_export(files.user_path(values.workdir), values.black_box)
-    inputs, read = _own_share(_inputs(run, source, values), values), [source] if source else []
+    read = [files.user_path(values.input)] if values.input else []
     if output and isinstance(run, LoadedExport):
         files.refuse_among(output, [*read, *run.parts])
     elif output:
         refuse_overwriting(output, run.folder, files.find_data_dir(None), read)
-    return (each for chunk in chunks(inputs) for each in run.explain(chunk)), run.marking
+    model = [*_model.fingerprint(values.workdir), *_model.fingerprint(values.black_box)]
+    return (
+        Job(run.explain, model, _RUN_CHUNK, _command.note_once()),
+        _rows(run, values),
+        run.marking,
+    )
 
 
-def _inputs(
-    run: "LoadedRun | LoadedExport", source: Path | None, values: flags.FlagValues
-) -> Iterable[Any]:
+def _rows(run: "LoadedRun | LoadedExport", values: flags.FlagValues) -> Iterable["InputRow"]:
     from jaxrat.data.new_images import read_images
-    from jaxrat.data.tables.streams import read_inputs
+    from jaxrat.data.tables.streams import InputRow, read_inputs
+    from jaxrat.report.resumable import Spool
 
     paired, image = run.task.kind == "pairs", run.vocabulary.image
+    source = values.input and files.user_path(values.input)
     if image:
-        if source is None:
+        if not source:
             raise JaxratError(f"The model in {run.folder.path} explains images. Give --input.")
-        return read_images(source, image)
+        images = enumerate(read_images(source, image), 1)
+        return [InputRow(each, {}, f"{source}, image {number}") for number, each in images]
     if source:
         given, reading = _model.reading(values, *run.columns)
-        return read_inputs(source, paired, given, run.columns, reading)
+        return Spool(read_inputs(source, paired, given, run.columns, reading))
     if paired != (values.text is None):
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
         raise JaxratError(f"The model in {run.folder.path} explains {wanted}, or --input.")
-    return [_typed(values)]
-
-
-def _own_share(inputs: Iterable[Any], values: flags.FlagValues) -> Iterable[Any]:
-    """Taken in turn, since a file's length is not known until it has been read."""
-    return itertools.islice(inputs, values.host_index, None, values.hosts)
+    return [InputRow(_typed(values))]
 
 
 def _typed(values: flags.FlagValues) -> Any:
@@ -154,4 +172,5 @@ def _drawing(explanations: Iterable[Any], marking: str) -> Iterator[Any]:
 
 
 if __name__ == "__main__":
-    _command.run(__doc__, define, main)
+    _command.stop_cleanly_on_sigterm(INTERRUPTED)
+    _command.run(__doc__, define, main, INTERRUPTED)

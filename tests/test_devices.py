@@ -19,13 +19,15 @@ from test_classifier import saved_classifier
 from texts import random_texts
 
 import jaxrat
+from jaxrat.core import compilations, files
 from jaxrat.data.batching import TrainingBatches, class_quotas
 from jaxrat.training import hosts, loop
 
 QUICK = TINY | {"encoder": "conv", "faithfulness_examples": 0}
 # It sees a GPU that JAX cannot use, and finds one of two entries of its cache cut short.
 COMMAND = """
-import logging, pathlib
+import logging, os, pathlib
+from jaxrat.core import compilations, files
 from launch import _command
 
 def main(_):
@@ -37,15 +39,22 @@ def main(_):
         jax.clear_caches()
         for size in (1, 2):
             jax.jit(jax.numpy.sin)(numpy.ones(size))
-        return {path: path.stat().st_mtime_ns for path in pathlib.Path("compiled").iterdir()}
+        return {path: path.stat().st_mtime_ns for path in folder.glob("*-cache")}
 
-    before, events = compile_both(), []
-    min(before).write_bytes(min(before).read_bytes()[:50])
+    folder, events = files.cache_dir() / "compiled", []
+    before = compile_both()
+    min(before).write_bytes(min(before).read_bytes()[:50])  # As a write that was stopped leaves it.
+    pathlib.Path(str(min(before)).removesuffix("cache") + "atime").unlink()
+    del os.environ["JAX_COMPILATION_CACHE_DIR"]
+    compilations.keep_in_command()
     after = compile_both()
     jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
     compile_both()
     same, hits = before.items() & after.items(), sum("cache_hits" in event for event in events)
     print(f"{len(after)} entries, {len(same)} untouched, {hits} hits")
+    with compilations.not_kept():
+        jax.jit(jax.numpy.cos)(numpy.ones(3))
+    print(len(compile_both()), jax.config.jax_compilation_cache_max_size)
 
 _command.run("", lambda _: None, main)
 """
@@ -101,12 +110,13 @@ def test_three_devices_explain_a_classifier_as_one_does(tmp_path):
 )
 def test_python_gets_the_cache_unless_the_user_has_chosen(folder, enabled, seconds, expected):
     names = "compilation_cache_dir", "persistent_cache_min_compile_time_secs"
-    names = [f"jax_{name}" for name in (*names, "enable_compilation_cache")]
+    names = [f"jax_{name}" for name in (*names, "compilation_cache_max_size")]
+    names.insert(2, "jax_enable_compilation_cache")
     usual = [jax.config.values[name] for name in names]
     try:
         list(map(jax.config.update, names, (folder, seconds, enabled)))
         jaxrat.explainer(lambda texts: [[0.5, 0.5]] * len(texts))
-        path, least, _ = (jax.config.values[name] for name in names)
+        path, least, *_ = (jax.config.values[name] for name in names)
         assert (path and Path(os.path.relpath(path)).as_posix(), least) == expected
     finally:
         list(map(jax.config.update, names, usual))
@@ -150,24 +160,28 @@ def test_an_absent_host_ends_the_command_with_one_line(address):
     assert f"Not all 2 hosts met at {address} within 1 s" in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("name", "bound"),
-    [
-        ("host0", False),
-        ("host0.test", False),
-        ("localhost", True),
-        ("127.0.0.1", True),
-        ("[::1]", True),
-    ],
-)
-def test_host_0_does_not_bind_its_name_which_may_be_the_loopback(name, bound, monkeypatch):
-    asked = {}
+@pytest.mark.parametrize("name", ["host0.test", "localhost", "127.0.0.1"])
+def test_host_0_listens_only_at_the_address_that_its_name_has(name, address, monkeypatch):
+    asked, port = {}, address.partition(":")[2]
+    found = [(socket.AF_INET, socket.SOCK_STREAM, 6, "", ("127.0.0.1", int(port)))]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
     monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: asked.update(named))
-    monkeypatch.setattr(hosts, "_require_free", lambda *place: asked.update(tried=place))
     monkeypatch.setattr(hosts, "leaders", lambda _: None)
-    hosts.connect(f"{name}:1234", 2, 0)
-    assert asked["coordinator_bind_address"] == (f"{name}:1234" if bound else None)
-    assert asked["tried"] == (name if bound else "", 1234)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        hosts.connect(f"{name}:{port}", 2, 0)
+    assert asked["coordinator_bind_address"] == address
+    assert ["no other machine" in str(each.message) for each in said] == [True] * ("test" in name)
+
+
+def test_several_hosts_leave_the_cache_that_only_one_could_write(monkeypatch):
+    usual, shown = jax.config.jax_compilation_cache_dir, warnings.showwarning
+    try:
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_dir() / "compiled"))
+        monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+        compilations.keep()
+        assert jax.config.jax_compilation_cache_dir is None and warnings.showwarning is shown
+    finally:
+        jax.config.update("jax_compilation_cache_dir", usual)
 
 
 def test_a_port_in_use_is_named():
@@ -184,14 +198,13 @@ def test_a_host_beyond_the_last_is_refused(address):
 
 def test_a_command_passes_on_the_fall_back_to_the_cpu_and_mends_its_cache(tmp_path):
     Path("command.py").write_text(COMMAND)
-    cache = {"JAX_COMPILATION_CACHE_DIR": "compiled", "JAX_PLATFORMS": "", "PYTHONPATH": str(ROOT)}
+    cache = {name: value for name, value in os.environ.items() if "CACHE_DIR" not in name}
+    cache |= {"JAX_PLATFORMS": "", "PYTHONPATH": str(ROOT)}
     cache |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    done = subprocess.run(
-        [sys.executable, "command.py"], env=os.environ | cache, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "command.py"], env=cache, capture_output=True, text=True)
     [line] = done.stderr.splitlines()
     assert re.fullmatch("Warning from JAX: An NVIDIA GPU .* Falling back to cpu.", line)
-    assert done.stdout == "2 entries, 1 untouched, 2 hits\n"
+    assert done.stdout == "2 entries, 1 untouched, 2 hits\n2 500000000\n"
 
 
 def test_a_host_with_other_settings_is_refused(monkeypatch):

@@ -246,3 +246,24 @@ def test_a_run_and_its_export_go_on_explaining_the_commit_that_they_learnt(versi
     for again in (resumed, jaxrat.load("run"), jaxrat.load("export")):
         [found] = again.explain(["the films"])
         assert found.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
+
+
+def test_a_new_commit_whose_weights_are_not_served_gives_way_too(versions, push, server):
+    push(NAME, "old")
+    Classifier(NAME)
+    server.files[f"/{NAME}/resolve/{push(NAME, 'new')}/model.safetensors"] = answering(503)
+    with pytest.warns(JaxratWarning, match="the server answered 503"):
+        assert Classifier(NAME).labels == OLD
+
+
+def test_a_snapshot_that_lacks_a_shard_is_not_whole(versions, push):
+    shards = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
+    Path("old/model.safetensors").rename(f"old/{shards[0]}")
+    Path(f"old/{shards[1]}").write_bytes(b"weights")
+    push(NAME, "old")
+    snapshot = snapshots.source_of(NAME)
+    for name in set(snapshot.needed_files()) - {shards[1]}:
+        snapshot.find(name)
+    assert not snapshot.is_whole()
+    snapshot.find(shards[1])
+    assert snapshot.is_whole()

@@ -117,7 +117,7 @@ def test_both_limes_give_a_lone_word_its_score_and_agree():
 @pytest.mark.parametrize(
     ("ahead", "behind", "verdict"),
     [
-        (["lds"], [], "Believe a: it beats b and random on comprehensiveness and LDS"),
+        (["lds"], [], "Believe a: it beats b on LDS; random on comprehensiveness"),
         ([], [], "It is a tie: these texts cannot tell a and b apart. The quickest is b."),
         (["comprehensiveness_aopc"], ["lds"], "a leads on comprehensiveness; b leads on LDS"),
     ],
@@ -127,3 +127,12 @@ def test_one_measure_does_not_pick_the_winner(ahead, behind, verdict):
     leads |= {(name, "random"): ["comprehensiveness_aopc"] for name in "ab"}
     measures, seconds = {"a": {}, "b": {}, "random": {}}, {"a": 2, "b": 1}
     assert verdict in Rivals("", None, 50, 50, 0, measures, seconds, leads, "", {}, {}).verdict
+
+
+@pytest.mark.parametrize(("text", "expected"), [("good", [4]), ("good film", [4, 0])])
+def test_lime_finds_an_additive_model_in_one_or_two_words(text, expected):
+    def count(texts):
+        return [4.0 * each.count("good") - 1 for each in texts]
+
+    [e] = jaxrat.explainer(count, "lime", label_type="number").explain([text])
+    np.testing.assert_allclose(e.scores, expected, atol=0.05)

@@ -6,6 +6,8 @@ import graphlib
 import importlib
 import inspect
 import re
+import subprocess
+import sys
 
 from conftest import ROOT
 
@@ -16,12 +18,12 @@ from jaxrat.methods import method_names
 
 PUBLIC = (
     *("", ".steps", ".losses", ".metrics", ".samplers", ".regularizers", ".distributions"),
-    *(".attention", ".adversarial", ".extend"),
+    *(".attention", ".adversarial", ".extend", ".sklearn"),
 )
 # A part may import those in later lines.
 LAYERS = """
     launch
-    compare extend attention distributions
+    compare extend sklearn attention distributions
     api
     run
     blackbox
@@ -134,3 +136,29 @@ def test_the_public_surface_is_the_listed_one():
     """Add a line to the list to make a name public. Never take out one that was released."""
     listed = (ROOT / "tests/fixtures/public.txt").read_text().splitlines()
     assert set(public_surface()) == set(listed)
+
+
+LIGHT = """
+import importlib.metadata, re, sys
+
+def with_needs(name):
+    needs = (need for need in importlib.metadata.requires(name) or () if "extra ==" not in need)
+    yield name.lower().replace("_", "-")
+    for need in needs:
+        if ";" not in need:
+            yield from with_needs(re.match(r"[\\w.-]+", need)[0])
+
+installed = {"jaxrat", *(each for name in sys.argv[1:] for each in with_needs(name))}
+for module, homes in importlib.metadata.packages_distributions().items():
+    if not installed & {home.lower().replace("_", "-") for home in homes}:
+        sys.modules.setdefault(module, None)
+from jaxrat import adversarial, losses, metrics, regularizers, samplers, steps
+assert sys.modules["flax"] is None
+"""
+
+
+def test_the_train_steps_need_only_the_packages_of_the_small_install():
+    [packages] = re.findall(r"pip install (jax [\w ]+)", (ROOT / "BUILD.md").read_text("utf-8"))
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+    [example] = [block for block in blocks if "steps.hardkuma" in block]
+    subprocess.run([sys.executable, "-c", LIGHT + example, *packages.split()], check=True)

@@ -310,7 +310,7 @@ def test_character_spans_become_tokens(spans):
 
 
 @pytest.mark.parametrize(
-    "spans", ["[[0, 99]]", "[[3, 1]]", "[[0.5, 2]]", "[0, 2]", "[[0, Infinity]]"]
+    "spans", ["[[0, 99]]", "[[3, 1]]", "[[0.5, 2]]", "[2, 2]", "[[0, Infinity]]"]
 )
 def test_bad_spans_are_named(spans):
     with refused(r"row 0: the (span|rationale)"):
@@ -341,7 +341,7 @@ def test_offsets_hold_in_every_script(text, tokens):
 def to_explain(name, paired=False, trained=None, **given):
     given, trained = Columns(**given), Columns(trained)
     reading = given.reading(print, None, None, *trained)
-    return list(read_inputs(Path(name), paired, given, trained, reading))
+    return [row.input for row in read_inputs(Path(name), paired, given, trained, reading)]
 
 
 @pytest.mark.parametrize("form", SAME)
@@ -389,7 +389,7 @@ def test_no_row_is_taken_for_a_header_without_a_reason(content):
 
 def test_records_are_never_dropped_and_a_column_of_no_texts_is_not_explained():
     assert to_explain(saved('{"text": "a"}\n{"Text": "b"}\n{}', "in.jsonl")) == ["a", "b", ""]
-    with refused("no column 'review', and no column that looks like"):
+    with refused("the name that training used, and no column that looks like"):
         to_explain(saved("id,sentiment\n1,good\n"), trained="review")
 
 

@@ -17,7 +17,7 @@ from jaxrat.data.tables.streams import inputs_in_frame
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export.spans import kept_runs, scored_spans
 from jaxrat.metrics import top_share
-from jaxrat.report.explanation import SignedExplanation, Span
+from jaxrat.report.explanation import SignedExplanation, Span, with_row
 
 _TEXTS_AT_ONCE = 32
 
@@ -77,8 +77,8 @@ class Explainer:
         The scores are for `target_label`, or else for the model's own answer. If a text is too
         long, its explanation is `truncated`, and the first such text gives a warning.
         """
-        inputs = inputs_in_frame(texts, self._model.paired, self._model.columns)
-        return list(self._explained(inputs, target_label))
+        inputs, rows = inputs_in_frame(texts, self._model.paired, self._model.columns)
+        return list(map(with_row, self._explained(inputs, target_label), rows))
 
     def _by(self, method: str) -> "Explainer":
         """The same explainer with another method."""

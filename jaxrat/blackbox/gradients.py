@@ -1,6 +1,7 @@
 """Scores from a transformer's gradients, along a path from no text to the whole text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -16,6 +17,8 @@ from jaxrat.report.text import FAINT
 STEPS, POINTS = 50, 3
 _LEADERS = 0.2
 _LONG, _SURE = 64, 2.0  # Past that many units and log-odds, one unit seldom decides.
+_SHORT = 8  # In so few units, cutting each costs less than the gradients do.
+_TINY = 1e-6
 _LEAST_TOTAL = 0.01  # The units for the answer keep their order, even if they add nothing.
 
 Levels = Float[np.ndarray, "points units"]
@@ -28,21 +31,29 @@ def gate_path(model: Pretrained, questions: Sequence[Question]) -> list[Found]:
     """
     slopes = [q.sign * s for q, s in zip(questions, gate_slopes(model, questions), strict=True)]
     sides = (np.stack([s > 0, s <= 0, np.zeros(len(s), bool)]) for s in slopes)
-    totals, sized = [], []
-    for question, each, (only_for, only_against, empty) in zip(
-        questions, slopes, log_odds_on(model, questions, sides), strict=True
-    ):
-        [whole] = model.log_odds(question.outputs[None], question.target)
-        total = question.sign * (whole - empty)
-        # This is the Shapley value of the units against, in a game of only the two sides.
-        against = question.sign * ((only_against - empty) + (whole - only_for)) / 2
-        totals.append(total)
-        sized.append(
-            _adding_up(_side_scaled(each, min(against, total - _LEAST_TOTAL, -1e-6)), total)
-        )
+    odds = log_odds_on(model, questions, sides)
+    games = [_game_of_sides(model, *each) for each in zip(questions, odds, strict=True)]
+    sized = [
+        _adding_up(_side_scaled(each, min(against, total - _LEAST_TOTAL, -_TINY)), total)
+        for each, (total, against) in zip(slopes, games, strict=True)
+    ]
     if model.label_type != "number":
-        sized = list(map(_adding_up, _tested(model, questions, sized), totals))
+        sized = list(_tested(model, questions, slopes, sized, games))
     return [Found(question.sign * each) for question, each in zip(questions, sized, strict=True)]
+
+
+class _Game(NamedTuple):
+    """What all the units add to the answer's log-odds, and what those of negative slope add."""
+
+    total: float
+    against: float
+
+
+def _game_of_sides(model: Pretrained, question: Question, odds: Float[np.ndarray, " 3"]) -> _Game:
+    """Shapley values in a game of two players: the units for the answer, and those against it."""
+    only_for, only_against, empty = question.sign * odds
+    [whole] = question.sign * model.log_odds(question.outputs[None], question.target)
+    return _Game(whole - empty, ((only_against - empty) + (whole - only_for)) / 2)
 
 
 def gate_slopes(model: Pretrained, questions: Sequence[Question]) -> list[Scores]:
@@ -68,23 +79,40 @@ def _side_scaled(scores: Scores, total: float) -> Scores:
 
 def _adding_up(scores: Scores, total: float) -> Scores:
     """Scales the positive scores, so that all the scores add up to `total`."""
+    if total > 0 and not (scores > 0).any():
+        return scores + (total - scores.sum()) / len(scores)
     return _side_scaled(scores, max(total - scores[scores < 0].sum(), _LEAST_TOTAL))
 
 
-def _tested(model: Pretrained, questions: Sequence[Question], scores: list[Scores]) -> list[Scores]:
-    """Moves each unit that the answer needs to the answer's side, which is the positive one here.
+def _tested(
+    model: Pretrained,
+    questions: Sequence[Question],
+    slopes: Sequence[Scores],
+    scores: Sequence[Scores],
+    games: Sequence[_Game],
+) -> Iterator[Scores]:
+    """Cuts units alone, and moves each that the answer needs to its side, the positive one here.
 
-    Where any unit might decide, one that was too faint to test gets 0.
+    Where any unit might decide, one that was too faint to test gets 0. If the units of negative
+    slope in fact help the answer, they share their value by what cutting each of them costs.
     """
     fragile = [_is_fragile(model, question) for question in questions]
-    tested = list(map(_suspects, scores, fragile))
-    found = []
-    for each, is_fragile, chosen, (falls, flips) in zip(
-        scores, fragile, tested, cut_one_by_one(model, questions, tested), strict=True
+    tested = [
+        _suspects(slope if game.against > 0 else each, is_fragile) | (len(each) <= _SHORT)
+        for slope, each, game, is_fragile in zip(slopes, scores, games, fragile, strict=True)
+    ]
+    for slope, each, (total, against), is_fragile, chosen, question, (falls, flips) in zip(
+        *(slopes, scores, games, fragile, tested, questions),
+        cut_one_by_one(model, questions, tested),
+        strict=True,
     ):
         checked = np.where(is_fragile & (each < 0) & ~chosen, 0, each)
-        found.append(np.where(flips, np.abs(falls).clip(max=np.abs(each).max()), checked))
-    return found
+        helping = (slope <= 0) & (question.sign * falls > 0)
+        if against > 0 and is_fragile and helping.any():
+            shares = np.abs(falls) * min(1, against / np.abs(falls[helping]).sum())
+            checked = np.where(helping, shares, checked)
+        needed = np.maximum(np.abs(falls).clip(max=np.abs(checked).max()), checked)
+        yield _adding_up(np.where(flips, needed, checked), total)
 
 
 def _is_fragile(model: Pretrained, question: Question) -> bool:

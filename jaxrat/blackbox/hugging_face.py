@@ -114,6 +114,10 @@ def from_transformers(model: Any, label_type: str | None) -> Predictor:
             f"This is a {type(pipeline).__name__}, and jaxrat explains a text-classification "
             "pipeline with a tokenizer. Wrap any other in a function from texts to probabilities."
         )
+    if pipeline is not model:  # A bare model's lone logit is a number, as it is under hf:.
+        label_type = label_type or head.label_type_in(
+            model.config.to_dict(), {}, model.config.num_labels
+        )
     original = Pipeline(pipeline, label_type)
     try:
         copy = _copy_in_jax(pipeline, original)
@@ -121,6 +125,7 @@ def from_transformers(model: Any, label_type: str | None) -> Predictor:
         reason = str(error).partition(". ")[0]
         warn(f"The pipeline is called as a plain function, which rules out gate_path: {reason}.")
         return original
+    copy.labels = copy.classes = original.labels  # An adapter does not save its names.
     copy.commit, copy.recipe = original.commit, (from_transformers, (pipeline, label_type))
     return copy
 

@@ -38,7 +38,8 @@ def predictor_of(model: Any, option: str, label_type: str | None = None) -> Pred
         return Function(name, model, label_type)
     if hasattr(model, "classes_"):
         raise JaxratError(
-            f"{name} has no predict_proba. Wrap it in scikit-learn's CalibratedClassifierCV."
+            f"{name} has no predict_proba. To explain its margins, give its decision_function, "
+            "with `label_type='number'`."
         )
     if hasattr(model, "predict"):
         return Function(name, model.predict, label_type or "number")

@@ -11,7 +11,7 @@ from jaxrat.compare.results import Block, Comparison
 from jaxrat.core import files
 from jaxrat.errors import JaxratError
 from jaxrat.report import plots, tables
-from jaxrat.report.outputs import not_a_formula
+from jaxrat.report.outputs import BOM, not_a_formula
 from jaxrat.report.templating import template
 
 _MARK = "comparison.json"
@@ -53,6 +53,7 @@ def write(comparison: Comparison, folder: Path) -> str:
         with files.writing(folder / name) as stream:
             stream.write(text)
     with files.writing(folder / "table.csv") as stream:
+        stream.write(BOM)
         writer = csv.DictWriter(stream, layout.COLUMNS)
         writer.writeheader()
         for record in layout.records(comparison):

@@ -4,6 +4,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 _KERNEL_WIDTH = 0.25  # In cosine distance.
+PAPER_RIDGE = 1.0  # It halves the scores of a text of one or two words, so we fit with less.
+WEAK_RIDGE = 1e-3
 _LEAK = 0.02  # The ridge spreads less than this share of a unit's effect over the other units.
 
 
@@ -15,7 +17,9 @@ def neighbourhood(units: int, count: int, seed: int) -> Bool[np.ndarray, "count 
 
 
 def coefficients(
-    masks: Bool[np.ndarray, "count units"], values: Float[np.ndarray, " count"]
+    masks: Bool[np.ndarray, "count units"],
+    values: Float[np.ndarray, " count"],
+    ridge: float = WEAK_RIDGE,
 ) -> Float[np.ndarray, " units"]:
     """Fits a ridge regression, in which a copy counts by its nearness to the whole example."""
     from sklearn.linear_model import Ridge
@@ -23,5 +27,5 @@ def coefficients(
     distances = 1 - np.sqrt(masks.mean(-1))  # The cosine distance from a mask of ones.
     nearness = np.exp(-((distances / _KERNEL_WIDTH) ** 2) / 2)
     # The first value is subtracted, so that values which never move give exact zeros.
-    found = Ridge(alpha=1).fit(masks * 1.0, values - values[0], nearness).coef_
+    found = Ridge(alpha=ridge).fit(masks * 1.0, values - values[0], nearness).coef_
     return np.where(np.abs(found) > _LEAK * np.abs(found).max(), found, 0)

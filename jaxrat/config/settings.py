@@ -171,7 +171,8 @@ class Config(NamedTuple):
         if self.run.source.kind == "ratings":
             unused["swaps"] = CLASSIFIES_TEXTS
         if self.posthoc:
-            unused["faithfulness_examples"] = "a method that makes its own predictions"
+            for name in ("faithfulness_examples", "ignore"):
+                unused[name] = "a method that makes its own predictions"
             if not is_function(self.method.black_box):
                 unused["black_box_classes"] = "a `black_box` that is a function"
         return unused

@@ -94,6 +94,16 @@ def scratch_folder(prefix: str) -> Path:
     return folder
 
 
+@contextlib.contextmanager
+def removing(path: Path) -> Iterator[None]:
+    """Removes the file at the end of the block, or if the command is stopped within it."""
+    _unfinished.add(path)
+    try:
+        yield
+    finally:
+        _remove(path)
+
+
 def remove_unfinished() -> None:
     """For a process that is about to exit without unwinding."""
     for partial in list(_unfinished):

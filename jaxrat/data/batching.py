@@ -66,6 +66,11 @@ class Encoded(NamedTuple):
         texts, words = (np.tile(np.arange(len(x)), times) for x in (self.lengths, self.ids))
         return self._taking(words, self.lengths[texts])._replace(labels=self.labels[texts])
 
+    def only(self, chosen: Bool[np.ndarray, " texts"]) -> "Encoded":
+        """The chosen texts alone."""
+        taken = self._taking(np.repeat(chosen, self.lengths), self.lengths[chosen])
+        return taken._replace(labels=self.labels[chosen])
+
     def keeping(self, kept: Bool[np.ndarray, " words"]) -> "Encoded":
         """The same texts with the other words deleted. What is left of a sentence stays one."""
         texts = np.repeat(np.arange(len(self.lengths)), self.lengths)[kept]

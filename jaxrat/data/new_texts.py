@@ -1,11 +1,12 @@
 """Turns what a user asks to have explained into examples."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxrat.core.examples import Example, from_pair, from_tokens, mask_of, spans_of
+from jaxrat.data.text.ignoring import without
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.data.text.unspaced import joined
 from jaxrat.errors import JaxratError, warn
@@ -14,7 +15,7 @@ MAX_WORDS = 65_536
 MAX_WORDS_A_SIDE = 500  # A pair's cells grow with the square of its length.
 _CHARACTERS_AT_ONCE = 1_000_000
 
-T = TypeVar("T", bound=Sized)
+T = TypeVar("T")
 
 
 class Tokenized(str):
@@ -26,6 +27,9 @@ class Tokenized(str):
         text = super().__new__(cls, " ".join(filter(str.strip, tokens)))
         text.given = tokens
         return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokenized, (self.given,)
 
 
 def example_of(text: str, limit: int) -> Example:
@@ -48,15 +52,29 @@ def in_words(example: Example) -> Example:
     return example._replace(offsets=offsets, evidence=evidence)
 
 
-def chunks(inputs: Iterable[T], most: int = 1024) -> Iterator[list[T]]:
+def ignoring(digests: Mapping[str, int], example: Example) -> Example:
+    """A single text without the phrases that have these digests."""
+    text, offsets, kept = without(digests, example.text, example.offsets)
+    evidence = example.evidence and spans_of(mask_of(example.evidence, example.size)[kept])
+    return example._replace(text=text, offsets=offsets, evidence=evidence)
+
+
+def size_of(item: Any) -> int:
+    """The characters of a text or a pair, or the rows of an image."""
+    return sum(map(len, item)) if isinstance(item, tuple) else len(item)
+
+
+def chunks(
+    inputs: Iterable[T], most: int = 1024, size: Callable[[T], int] = size_of
+) -> Iterator[list[T]]:
     """Texts, pairs or images in lists of up to `most`, or of about a million characters."""
-    chunk, size = list[T](), 0
+    chunk, total = list[T](), 0
     for item in inputs:
         chunk.append(item)
-        size += sum(map(len, item)) if isinstance(item, tuple) else len(item)
-        if len(chunk) == most or size > _CHARACTERS_AT_ONCE:
+        total += size(item)
+        if len(chunk) == most or total > _CHARACTERS_AT_ONCE:
             yield chunk
-            chunk, size = [], 0
+            chunk, total = [], 0
     if chunk:
         yield chunk
 

@@ -72,6 +72,8 @@ def set_aside(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
         for name in _SOURCES.values()
         if not isinstance(options.get(name), str | os.PathLike | None)
     }
+    if isinstance(phrases := options.get("ignore"), list | tuple):
+        options = {**options, "ignore": "\n".join(map(str, phrases)) or None}
     return {**options, **dict.fromkeys(held, IN_MEMORY)}, held
 
 

@@ -140,7 +140,9 @@ class OwnDataConfig(Options):
         None, "The column of labels, if it cannot be inferred. Or several of 0 and 1, with commas."
     )
     rationale_column: str | None = option(
-        None, "A column of gold rationales: spans or 0/1 masks. See `rationale_weight`."
+        None,
+        "A column of gold rationales: spans, quotations or 0/1 masks. `none` ignores it. See "
+        "`rationale_weight`.",
     )
     split_column: str | None = option(
         None,
@@ -152,6 +154,12 @@ class OwnDataConfig(Options):
         None,
         "What a label is, if that cannot be inferred. `multi` is any number of classes.",
         one_of(_TARGETS),
+    )
+    ignore: str | None = option(
+        None,
+        "A word or a phrase to cut out of every text before the model reads it, in training and "
+        "afterwards. Repeat the flag for several, or join them with a comma and no space.",
+        before=None,
     )
     sheet: str | None = option(None, "The sheet of an .xlsx file that has several.")
     encoding: str | None = option(None, "That of a text file, if it is detected wrongly.", ENCODING)
@@ -232,7 +240,7 @@ class DataConfig(OwnDataConfig):
             unused["kind"] = f"`task='{TFDS}NAME'`"
         if self.source.input_kind is PAIRS:
             unused |= dict.fromkeys(
-                ("rationale_column", "training_words", "segment_words"), "single texts"
+                ("rationale_column", "training_words", "segment_words", "ignore"), "single texts"
             )
         if not self.source.target.has_classes:
             unused["balance"] = "classes"

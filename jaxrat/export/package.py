@@ -22,6 +22,7 @@ _SOURCES = {
     "digests.py": "export/digests.py",
     "token_pattern.py": "data/text/token_pattern.py",
     "sentences.py": "data/text/sentences.py",
+    "ignoring.py": "data/text/ignoring.py",
     "phrases.py": "data/text/phrases.py",
     "reading.py": "data/text/reading.py",
     "ngrams.py": "core/ngrams.py",

@@ -18,6 +18,7 @@ import jax
 import jax.export  # Older versions need this, to get as far as saying that they are too old.
 import numpy as np
 
+from jaxrat.data.text.ignoring import in_original, without
 from jaxrat.data.text.reading import read_text, room_for
 from jaxrat.data.text.token_pattern import TOKEN
 from jaxrat.data.text.unspaced import joined
@@ -62,6 +63,18 @@ def explain(texts: Iterable[Any], probabilities: Any = None) -> list[dict[str, A
 
 def explain_with(
     model: Package, texts: Iterable[Words], warn: Callable[[str], None], probabilities: Any = None
+) -> list[dict[str, Any]]:
+    if not (ignored := model.facts.get("ignored")):
+        return _explain_whole(model, texts, warn, probabilities)
+    given = [(sides[0], offsets[0]) for sides, offsets in texts]
+    shortened = [without(ignored, *each) for each in given]
+    read = (((each.text,), [list(each.offsets)]) for each in shortened)
+    results = zip(_explain_whole(model, read, warn, probabilities), shortened, given, strict=True)
+    return [fields | in_original(fields, short, *whole) for fields, short, whole in results]
+
+
+def _explain_whole(
+    model: Package, texts: Iterable[Words], warn: Callable[[str], None], probabilities: Any
 ) -> list[dict[str, Any]]:
     inputs = [_encoded(model, text, warn) for text in texts]
     answers = _answers(model.facts, probabilities, len(inputs))

@@ -6,7 +6,7 @@ An explanation draws itself with this module, so its class cannot be imported he
 from typing import Any
 
 from jaxrat.report.evidence import has_evidence
-from jaxrat.report.text import MARKINGS, inert
+from jaxrat.report.text import MARKINGS, label_text
 
 # The names of the two sides, with colour and without.
 _SIDES = {True: ("Orange (+)", "blue (\u2212)"), False: ("[+A phrase]", "[-a phrase]")}
@@ -61,14 +61,14 @@ def probability_text(explanation: Any, name: str) -> str:
 def confidence_text(explanation: Any) -> str:
     """What follows the label. It is empty for a rating, and where `label_rows` has the figures."""
     label, thresholds = explanation.label, getattr(explanation, "thresholds", {})
-    if isinstance(label, str):
+    if explanation.probabilities and not isinstance(label, list):
         return probability_text(explanation, label)
     if not isinstance(label, list) or label_rows(explanation) or not thresholds:
         return ""
     if label:
         return probability_text(explanation, label[0])
     nearest = max(thresholds, key=lambda name: explanation.probabilities[name] - thresholds[name])
-    return f"nearest is {inert(nearest)} {probability_text(explanation, nearest)}"
+    return f"nearest is {label_text(nearest)} {probability_text(explanation, nearest)}"
 
 
 def label_rows(explanation: Any) -> dict[str, list[bool]]:

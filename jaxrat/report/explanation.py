@@ -1,7 +1,10 @@
 """What a model says about one text, pair or image."""
 
+import copy
 import dataclasses
-from typing import Any, NamedTuple
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +17,9 @@ RATING_TOLERANCE = 0.2  # Of the range: one star of beer's.
 
 
 class _Drawn:
+    # The input's other columns. They are no field, since they are not part of the model's answer.
+    row: Mapping[str, Any] = types.MappingProxyType({})
+
     def _repr_html_(self: Any) -> str:
         return template("fragment.html").render(case=Case(self))
 
@@ -61,6 +67,7 @@ class Explanation(_Drawn):
         thresholds: Each class's threshold on its probability, if dev has moved them. The label is
             the class whose probability is the largest multiple of its threshold. With several
             labels a text, it is all those that pass theirs.
+        row: If the text is from a data frame, that row's other columns, by name.
     """
 
     text: str
@@ -199,6 +206,20 @@ EXPLANATIONS: dict[str, Any] = {
     PAIRS.name: PairExplanation,
     IMAGES.name: ImageExplanation,
 }
+
+
+_E = TypeVar("_E", bound=_Drawn)
+
+
+def with_row(explanation: _E, row: Mapping[str, Any]) -> _E:
+    """The explanation with the other columns of its input."""
+    if row:
+        object.__setattr__(explanation := copy.copy(explanation), "row", row)
+    return explanation
+
+
+def fields_of(explanation: AnyExplanation) -> dict[str, Any]:
+    return {name: value for name, value in vars(explanation).items() if name != "row"}
 
 
 class Case(NamedTuple):

@@ -1,12 +1,13 @@
-"""Explanations as JSON Lines, CSV or HTML."""
+"""Explanations as JSON Lines, CSV, HTML or a data frame."""
 
 import csv
 import functools
 import json
+import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
@@ -20,72 +21,157 @@ from jaxrat.report.explanation import (
     ImageExplanation,
     PairExplanation,
     SignedExplanation,
+    fields_of,
 )
 from jaxrat.report.samples import names_in
 from jaxrat.report.templating import template
-from jaxrat.report.text import GAP, inert, kept_text, strongest_links
+from jaxrat.report.text import GAP, cell_text, inert, kept_text, strongest_links
 
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")
+if TYPE_CHECKING:
+    import pandas
+
+BOM = "\ufeff"  # Without it, Excel does not read a CSV as UTF-8.
+_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)*([eE][-+]?[0-9]+)?%?")
 # A spreadsheet with another list separator starts a cell after each of these, quoted or not.
 _INNER_FORMULA = re.compile(r'[;\t\r\n][ "]*(?=[-=+@])')
-# These fields are the last columns, so that the others stay where users' scripts expect them.
+# These fields follow the others, so that 0.2.0's columns stay where users' scripts expect them.
 _LAST_FIELDS = ("spans", "evidence", "thresholds", "needed", "commit")
+_READABLE_FIELDS = ("text", "label", "target")
 
 Writer = Callable[[Iterable[AnyExplanation], TextIO], None]
 
 
+def to_frame(explanations: Iterable[AnyExplanation]) -> "pandas.DataFrame":
+    """A pandas data frame with a row for each explanation, and the columns of the CSV output.
+
+    Its cells are Python's own values, where the CSV has JSON. Explanations of a data frame also
+    have that frame's other columns.
+    """
+    try:
+        import pandas
+    except ImportError as error:
+        raise JaxratError("to_frame needs pandas. Run `pip install pandas`.") from error
+    listed = list(explanations) if isinstance(explanations, Iterable) else [None]
+    if not all(isinstance(each, AnyExplanation) for each in listed):
+        raise JaxratError("to_frame takes the list of explanations that explain returns.")
+    return pandas.DataFrame([_with_row(_cells(each), each.row) for each in listed])
+
+
 def write_jsonl(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
     for explanation in explanations:
-        stream.write(json.dumps(vars(explanation)) + "\n")
+        row = {name: _as_json(cell) for name, cell in explanation.row.items()}
+        stream.write(json.dumps(_with_row(fields_of(explanation), row), default=str) + "\n")
 
 
 def write_csv(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
-    """`rationale` is the kept spans or the strongest links, to read. Other fields are JSON.
-
-    With evidence, `rationale` is the phrases for the label, and `against` is those against it.
-    """
-    stream.write("\ufeff")  # Without it, Excel does not read UTF-8.
     table = csv.writer(stream)
     for number, explanation in enumerate(explanations):
-        fields = {
-            name: json.dumps(value).replace(";", r"\u003b")
-            for name, value in vars(explanation).items()
-            if name not in ("text", "label", "target")
-        }
-        last = {name: fields.pop(name) for name in _LAST_FIELDS if name in fields}
-        row = _readable(explanation) | fields
-        row |= _against_cell(explanation) | _threshold_cells(explanation) | last
         if number == 0:
-            table.writerow(row)
-        table.writerow(row.values())
+            write_csv_header(explanation, stream)
+        as_json = fields_of(explanation).keys() - _READABLE_FIELDS
+        cells = [
+            json.dumps(cell).replace(";", r"\u003b") if name in as_json else _in_spreadsheet(cell)
+            for name, cell in _cells(explanation).items()
+        ]
+        table.writerow([*cells, *map(_in_spreadsheet, explanation.row.values())])
 
 
-def _readable(explanation: AnyExplanation) -> dict[str, str]:
+def write_csv_header(like: AnyExplanation, stream: TextIO) -> None:
+    stream.write(BOM)
+    csv.writer(stream).writerow(map(not_a_formula, _with_row(_cells(like), like.row)))
+
+
+def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, marking: str) -> None:
+    cases = map(Case, explanations)
+    stream.writelines(template("explanations.html").generate(cases=cases, marking=marking))
+
+
+def writer_for(path: Path, marking: str) -> Writer:
+    """The writer of the format that the path's ending names."""
+    page = functools.partial(write_html, marking=marking)
+    writers: dict[str, Writer] = {".jsonl": write_jsonl, ".csv": write_csv, ".html": page}
+    if (suffix := path.suffix.lower()) not in writers:
+        raise JaxratError(f"--output is {path}, but must end in one of: {', '.join(writers)}.")
+    return writers[suffix]
+
+
+def write_file(explanations: Iterable[AnyExplanation], path: Path, marking: str = "seen") -> None:
+    """The file appears whole or not at all."""
+    write = writer_for(path, marking)
+    with files.writing(path) as stream:
+        write(explanations, stream)
+
+
+def not_a_formula(text: str) -> str:
+    """Spreadsheets run a cell that begins with a sign, unless a quote precedes it.
+
+    >>> print(not_a_formula("=1;+2"))
+    '=1;'+2
+    """
+    text = _INNER_FORMULA.sub(r"\g<0>'", inert(text))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _in_spreadsheet(cell: Any) -> str:
+    text = cell_text(cell)
+    return text if _NUMBER.fullmatch(text) else not_a_formula(text)
+
+
+def _as_json(cell: Any) -> Any:
+    """JSON has no NaN, which is a data frame's empty cell."""
+    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
+
+
+def _with_row(cells: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
+    return {**cells, **_renamed(row, "input_", cells)}
+
+
+def _renamed(cells: Mapping[str, Any], prefix: str, taken: Collection[str]) -> dict[str, Any]:
+    """The cells, with the `prefix` before any name that is taken."""
+    renamed: dict[str, Any] = {}
+    for name, cell in cells.items():
+        new = name
+        while new in taken or new in renamed or (new != name and new in cells):
+            new = prefix + new
+        renamed[new] = cell
+    return renamed
+
+
+def _cells(explanation: AnyExplanation) -> dict[str, Any]:
+    """An explanation's columns. Those that are no field of it are for people to read."""
+    fields = {k: v for k, v in fields_of(explanation).items() if k not in _READABLE_FIELDS}
+    last = {name: fields.pop(name) for name in _LAST_FIELDS if name in fields}
+    texts, highlights = _texts_and_highlights(explanation)
+    if has_evidence(explanation):
+        fields["against"] = _side(explanation, -1)
+    rest = highlights | fields | _thresholds(explanation) | _confidence(explanation) | last
+    label = explanation.label
+    if isinstance(label, dict):  # The model has several outputs, and may have any names for them.
+        return texts | _renamed(label, "output_", texts | rest) | rest
+    return (
+        texts | {"label": " | ".join(map(str, label)) if isinstance(label, list) else label} | rest
+    )
+
+
+def _texts_and_highlights(explanation: AnyExplanation) -> tuple[dict[str, str], dict[str, str]]:
+    """`rationale` is the kept spans that speak for the label, or a pair's strongest links."""
     if isinstance(explanation, ImageExplanation):
-        return {"label": not_a_formula(str(explanation.label))}
+        return {}, {}
     if isinstance(explanation, PairExplanation):
         texts = dict(zip(("premise", "hypothesis"), explanation.text, strict=True))
-        rationale = strongest_links(explanation.tokens, explanation.alignment)
+        return texts, {"rationale": strongest_links(explanation.tokens, explanation.alignment)}
+    mask, others = explanation.mask, {}
+    if isinstance(explanation, SignedExplanation):  # The best words may all be against.
+        mask = [kept and score > 0 for kept, score in zip(mask, explanation._drawn, strict=True)]
+        others = _of_signed(explanation)
+    if isinstance(explanation.label, list):
+        masks = getattr(explanation, "masks", {}).items()
+        rationale = " | ".join(f"{name}: {_kept_text(explanation, each)}" for name, each in masks)
+    elif has_evidence(explanation):
+        rationale = _side(explanation, 1)
     else:
-        texts = {"text": explanation.text}
-        mask = explanation.mask
-        if isinstance(explanation, SignedExplanation):  # The best words may all be against.
-            mask = [
-                kept and score > 0 for kept, score in zip(mask, explanation._drawn, strict=True)
-            ]
-        rationale = (
-            _side(explanation, 1) if has_evidence(explanation) else _kept_text(explanation, mask)
-        )
-    label = explanation.label
-    if isinstance(label, list):
-        several: Any = explanation
-        each = (f"{name}: {_kept_text(several, own)}" for name, own in several.masks.items())
-        label, rationale = " | ".join(label), " | ".join(each)
-    labels = label if isinstance(label, dict) else {"label": label}
-    cells = texts | {name: str(value) for name, value in labels.items()} | {"rationale": rationale}
-    cells |= _of_signed(explanation) if isinstance(explanation, SignedExplanation) else {}
-    numbers = {name for name in labels if _NUMBER.fullmatch(cells[name])}
-    return {name: cell if name in numbers else not_a_formula(cell) for name, cell in cells.items()}
+        rationale = _kept_text(explanation, mask)
+    return {"text": explanation.text}, {"rationale": rationale, **others}
 
 
 def _kept_text(explanation: Explanation, mask: list[bool]) -> str:
@@ -94,15 +180,20 @@ def _kept_text(explanation: Explanation, mask: list[bool]) -> str:
     return kept_text(explanation.text, explanation.offsets, mask)
 
 
-def _side(explanation: Explanation, sign: int) -> str:
+def _side(explanation: Any, sign: int) -> str:
     return GAP.join(span.text for span in explanation.spans if sign * span.score > 0)
 
 
-def _against_cell(explanation: Any) -> dict[str, str]:
-    return {"against": not_a_formula(_side(explanation, -1))} if has_evidence(explanation) else {}
+def _confidence(explanation: AnyExplanation) -> dict[str, float]:
+    """The label's probability. Of several labels it is the lowest, and a rating has none."""
+    if not (probabilities := explanation.probabilities):
+        return {}
+    labels: Any = explanation.label if isinstance(explanation.label, list) else [explanation.label]
+    none = 1 - max(probabilities.values())
+    return {"confidence": min((probabilities[name] for name in labels), default=none)}
 
 
-def _threshold_cells(explanation: Any) -> dict[str, str]:
+def _thresholds(explanation: Any) -> dict[str, str]:
     """Each given label's probability beside its threshold, if the model has thresholds."""
     if not getattr(explanation, "thresholds", None):
         return {}
@@ -120,29 +211,3 @@ def _of_signed(explanation: SignedExplanation) -> dict[str, str]:
     masks = {"against": against.tolist(), **explanation._findings}
     cells = {name: _kept_text(explanation, mask) for name, mask in masks.items()}
     return {"target": explanation.target, **cells}
-
-
-def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, marking: str) -> None:
-    cases = map(Case, explanations)
-    stream.writelines(template("explanations.html").generate(cases=cases, marking=marking))
-
-
-def write_file(explanations: Iterable[AnyExplanation], path: Path, marking: str = "seen") -> None:
-    """Writes the format that the path's ending names. The file appears whole or not at all."""
-    page = functools.partial(write_html, marking=marking)
-    writers: dict[str, Writer] = {".jsonl": write_jsonl, ".csv": write_csv, ".html": page}
-    writer = writers.get(path.suffix.lower())
-    if writer is None:
-        raise JaxratError(f"--output is {path}, but must end in one of: {', '.join(writers)}.")
-    with files.writing(path) as stream:
-        writer(explanations, stream)
-
-
-def not_a_formula(text: str) -> str:
-    """Spreadsheets run a cell that begins with a sign, unless a quote precedes it.
-
-    >>> print(not_a_formula("=1;+2"))
-    '=1;'+2
-    """
-    text = _INNER_FORMULA.sub(r"\g<0>'", inert(text))
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -92,10 +92,11 @@ class Rivals(NamedTuple):
         leads = {name: self._leads_of(name, best) for name in best}
         if len(best) == 1:
             beaten = [name for name in self.measures if self._beats(best[0], name)]
-            return (
-                f"Believe {best[0]}: it beats {_joined(beaten)} on "
-                f"{self._leads_of(best[0], beaten)}, and clearly trails on no measure."
-            )
+            groups: dict[str, list[str]] = {}
+            for name in beaten:
+                groups.setdefault(self._leads_of(best[0], [name]), []).append(name)
+            wins = "; ".join(f"{_joined(names)} on {ahead}" for ahead, names in groups.items())
+            return f"Believe {best[0]}: it beats {wins}. It clearly trails on no measure."
         quickest = f"The quickest is {min(best, key=self.seconds.__getitem__)}."
         if not any(leads.values()):
             return f"It is a tie: these texts cannot tell {_joined(best)} apart. {quickest}"

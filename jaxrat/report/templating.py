@@ -6,7 +6,16 @@ from typing import Any
 from jaxrat.config.flags import as_flags
 from jaxrat.report import captions, evidence
 from jaxrat.report.pictures import pictures
-from jaxrat.report.text import MARKINGS, inert, kept_text, label_text, shades, stretches, word_text
+from jaxrat.report.text import (
+    MARKINGS,
+    cell_text,
+    inert,
+    kept_text,
+    label_text,
+    shades,
+    stretches,
+    word_text,
+)
 
 
 @functools.cache
@@ -24,4 +33,5 @@ def template(name: str) -> Any:
     environment.globals |= {"shades": shades, "kept_text": kept_text}
     environment.globals |= {"captions": captions, "evidence": evidence}
     environment.filters.update(inert=inert, flags=as_flags, label=label_text, word=word_text)
+    environment.filters["cell"] = cell_text
     return environment.get_template(name)

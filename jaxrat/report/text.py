@@ -1,8 +1,11 @@
 """Cuts a text into highlighted stretches, and keeps it from acting on whatever displays it."""
 
+import json
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from jaxrat.data.tables.table import as_text
 
 # Control codes but for tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -49,12 +52,20 @@ def inert(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text.replace("\r\n", "\n"))
 
 
-def label_text(label: str | float | dict[str, float] | list[str]) -> str:
+def label_text(label: Any) -> str:
+    """A class, a rating, or several of either. scikit-learn's classes need not be strings."""
     if isinstance(label, list):
-        return ", ".join(map(inert, label)) or "(no label)"
+        return ", ".join(map(label_text, label)) or "(no label)"
     if isinstance(label, dict):
         return ", ".join(f"{inert(name)} {rating:.2f}" for name, rating in label.items())
-    return inert(label) if isinstance(label, str) else f"{label:.2f}"
+    return f"{label:.2f}" if isinstance(label, float) else inert(str(label))
+
+
+def cell_text(cell: Any) -> str:
+    """A cell of the user's table, as it was typed. A list or an object is written as JSON."""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return str(cell) if isinstance(cell, float) and cell == cell else as_text(cell)
 
 
 def word_text(token: str) -> str:

@@ -165,6 +165,8 @@ def checked_run(
     task = theirs.config.run.source
     if theirs.config.posthoc or task.kind not in ("texts", "images") or task.prepare:
         raise refuse(f"which is {theirs.config.title}")
+    if theirs.config.run.ignore:
+        raise refuse("which has `ignore`, and so reads other words than its explainer would")
     if theirs.labels != labels:
         raise refuse(f"whose classes are {', '.join(theirs.labels)}, not {', '.join(labels)}")
     if open_run(folder).problem.image != embeddings.vocabulary.image:

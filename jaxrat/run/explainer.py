@@ -41,7 +41,7 @@ def explainer(
         selection: The share of a text's units that `mask` marks.
         unit: What gets a score: a "word", a "sentence", or a "passage" between empty lines.
         max_queries: The most copies of a text that the model is asked about. lime and shapley
-            spend them all. If they are too few for a text, its neighbouring units are joined.
+            spend up to that. If they are too few for a text, its neighbouring units are joined.
         labels: A name for each of the model's outputs, in place of its own.
         label_type: "class" if the outputs are probabilities that sum to 1, "multi" if each is a
             label's own, or "number". By default, what the model says, or else "class".

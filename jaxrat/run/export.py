@@ -93,6 +93,7 @@ def _write(path: Path, run: LoadedRun, vocabulary: Vocabulary, params: Params) -
         "thresholds": run.target.thresholds(),
         "paired": paired,
         "text_columns": [name and digest_of(name) for name in run.columns[:2]],
+        "ignored": run.ignored,
         "marking": run.marking,
         "most_words": MAX_WORDS_A_SIDE if paired else MAX_WORDS,
         "most_pieces": None,

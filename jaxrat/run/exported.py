@@ -12,7 +12,7 @@ import numpy as np
 from jaxrat.blackbox import class_order
 from jaxrat.blackbox.probes import PredictorBox
 from jaxrat.blackbox.runs import RunPredictor
-from jaxrat.core import files
+from jaxrat.core import compilations, files
 from jaxrat.core.examples import Example
 from jaxrat.core.targets import Classes, SeveralLabels
 from jaxrat.core.targets.calibration import Calibration
@@ -67,7 +67,8 @@ class LoadedExport:
         if answers is not None:  # In the black box's own order, as the export takes them.
             answers = answers[:, np.argsort(self._package.facts["columns"])]
         try:
-            results = runner.explain_with(self._package, map(_words, examples), warn, answers)
+            with compilations.not_kept():
+                results = runner.explain_with(self._package, map(_words, examples), warn, answers)
         except runner.ExportError as error:
             raise JaxratError(str(error)) from error
         kind = self._package.facts.get("kind")

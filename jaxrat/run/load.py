@@ -1,5 +1,6 @@
 """A run's best checkpoint, ready to predict and to be scored. `Model` is its public face."""
 
+import dataclasses
 import functools
 import operator
 import os
@@ -18,9 +19,10 @@ from jaxrat.core.targets import SeveralLabels
 from jaxrat.data.batching import encode
 from jaxrat.data.io.saved_splits import read_splits
 from jaxrat.data.io.snapshots import one_commit_each
-from jaxrat.data.new_texts import in_words
+from jaxrat.data.new_texts import ignoring, in_words
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tasks import load_corpus
+from jaxrat.data.text.ignoring import digests_of, in_original, phrases_in, without
 from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import posthoc, shortcuts
@@ -58,6 +60,7 @@ class LoadedRun:
         self.task, self.vocabulary = self.config.run.source, trained.embeddings.vocabulary
         self.calibration = (self._box if isinstance(self._box, RunBox) else trained).calibration
         self.target, self.stability = self.manifest.target(self.calibration), None
+        self.ignored = digests_of(phrases_in(self.config.run.ignore))
         self._thresholds = self.target.thresholds()
         self._surrogates: tuple[Any, Any] = None, None  # With the split that they learnt from.
         method, weights = trained.method, (trained.params, trained.extra)
@@ -102,14 +105,24 @@ class LoadedRun:
 
     def examples(self, inputs: Iterable[Any]) -> list[Example]:
         """A user's texts, pairs or images, checked and as the model reads them."""
-        examples = self.task.input_kind.examples(inputs, self.vocabulary)
-        if self.config.run.own and self.config.run.segment_words:
-            examples = list(map(in_words, examples))
-        return list(map(self.task.prepare, examples)) if self.task.prepare else examples
+        return list(map(self._as_read, self.task.input_kind.examples(inputs, self.vocabulary)))
 
     def explain(self, inputs: Iterable[Any]) -> list[AnyExplanation]:
-        examples = self.examples(inputs)
-        return list(map(self.explanation, examples, self.predict(examples)))
+        given = self.task.input_kind.examples(inputs, self.vocabulary)
+        examples = list(map(self._as_read, given))
+        found = map(self.explanation, examples, self.predict(examples))
+        return list(map(self._in_original, found, given) if self.ignored else found)
+
+    def _as_read(self, example: Example) -> Example:
+        example = ignoring(self.ignored, example) if self.ignored else example
+        if self.config.run.own and self.config.run.segment_words:
+            example = in_words(example)
+        return self.task.prepare(example) if self.task.prepare else example
+
+    def _in_original(self, found: Any, given: Example) -> Any:
+        shortened = without(self.ignored, given.text, given.offsets)
+        moved = in_original(vars(found), shortened, given.text, given.offsets)
+        return dataclasses.replace(found, **moved)
 
     def explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
         target, kind = self.target, self.task.input_kind

@@ -3,7 +3,7 @@
 import json
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -22,7 +22,7 @@ from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser
 from jaxrat.evaluation.stability import compared
 from jaxrat.export.function import Padded
-from jaxrat.report.explanation import Explanation, ImageExplanation, PairExplanation
+from jaxrat.report.explanation import Explanation, ImageExplanation, PairExplanation, with_row
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.inputs import refuse_overwriting
@@ -77,7 +77,8 @@ class Model:
         A data frame is explained row by row, in the column of training.
         A text is cut after 65,536 words, and a pair's side after 500, with a warning.
         """
-        return self._run.explain(self._in_frame(texts))
+        inputs, rows = self._in_frame(texts)
+        return list(map(with_row, self._run.explain(inputs), rows))
 
     @property
     def params(self) -> Params:
@@ -93,7 +94,7 @@ class Model:
         """
         self._trained()
         run = self._run
-        if not (examples := run.examples(self._in_frame(texts))):
+        if not (examples := run.examples(self._in_frame(texts)[0])):
             raise JaxratError("encode needs at least one text.")
         data = encode(examples, run.vocabulary)
         needed, fixed = max(int(data.room().max()), 2), run.task.input_kind.fixed_size
@@ -184,7 +185,7 @@ class Model:
             )
         return self._run.trained
 
-    def _in_frame(self, frame: Any) -> Iterable[Any]:
+    def _in_frame(self, frame: Any) -> tuple[Iterable[Any], Iterable[Mapping[str, Any]]]:
         return inputs_in_frame(frame, self._run.task.kind == "pairs", self._run.columns)
 
     def _comparable(self, workdir: str | os.PathLike) -> LoadedRun:

@@ -18,6 +18,7 @@ from jaxrat.report.terminal import make_console
 from jaxrat.run import black_box_sources
 from jaxrat.run.finish import finish
 from jaxrat.run.folder import RunFolder
+from jaxrat.run.load import LoadedRun
 from jaxrat.run.model import Model
 from jaxrat.run.resume import refuse_other_config
 from jaxrat.run.start import Request, set_up
@@ -25,7 +26,7 @@ from jaxrat.run.trainer import make_trainer
 from jaxrat.training import hosts
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.devices import Devices, hardware
-from jaxrat.training.loop import Trainer, fit
+from jaxrat.training.loop import Trainer, Unobserved, fit
 
 Finished = tuple[Model, Summary]
 
@@ -66,6 +67,14 @@ def run(
             (trainer and trainer.failure) or finish(request, corpus, notes)
             for request, trainer, _ in runs
         ]
+
+
+def train_only(request: Request, corpus: Corpus) -> Model:
+    """Trains one run, without its scores, audit or report."""
+    with request.folder.locked():
+        if trainer := _prepared(request, corpus, True, Devices(jax.local_devices()))[1]:
+            fit([(trainer, Unobserved())])
+        return Model(LoadedRun(request.folder))
 
 
 @contextlib.contextmanager

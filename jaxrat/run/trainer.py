@@ -1,31 +1,17 @@
 """Puts a run's method, data and checkpoints together as a trainer."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import psutil
 
-from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Corpus, fixed_sample
-from jaxrat.core.method import EMBEDDINGS, FROZEN, BlackBox, Method
-from jaxrat.core.precision import jit
-from jaxrat.core.types import Params
-from jaxrat.data.batching import (
-    Encoded,
-    TrainingBatches,
-    class_quotas,
-    encode,
-    inference_batches,
-    marks_of,
-)
+from jaxrat.core.method import FROZEN, BlackBox
+from jaxrat.data.batching import TrainingBatches, class_quotas, encode, marks_of
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.evaluation import posthoc
-from jaxrat.pretrained.transformer import Source, frozen_states
 from jaxrat.run.folder import Manifest
+from jaxrat.run.frozen import state_reader
 from jaxrat.run.start import inherited
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.devices import Devices
@@ -73,42 +59,7 @@ def make_trainer(
         counts = np.bincount(data.labels, minlength=problem.logits)
         problem = problem._replace(shares=tuple((counts / counts.sum()).tolist()))
     method = build(problem)
-    if (
-        manifest.pretrained
-        and FROZEN in embeddings.constants
-        and not config.method.train_embeddings
-    ):
-        read = jit(functools.partial(_frozen_states, method, manifest.pretrained))
-        hooks["precomputed"] = functools.partial(
-            _with_frozen_states, read, manifest.pretrained.size
-        )
+    frozen = FROZEN in embeddings.constants and not config.method.train_embeddings
+    if manifest.pretrained and frozen:
+        hooks["precomputed"] = state_reader(method, manifest.pretrained, config.method.precision)
     return Trainer(method, embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks)
-
-
-def _frozen_states(method: Method, architecture: Any, fixed: Params, batch: Batch) -> jax.Array:
-    if method.word_states:
-        size = batch.packing.sources.size
-        (words,) = jnp.nonzero(batch.valid.ravel(), size=size)
-        return method.word_states(fixed, batch).reshape(size, -1)[
-            batch.packing.slots.ravel()[words]
-        ]
-    return frozen_states(architecture, Source(fixed[EMBEDDINGS], fixed[FROZEN]), batch)
-
-
-def _with_frozen_states(
-    read: Callable[[Params, Batch], jax.Array],
-    width: int,
-    fixed: Params,
-    data: Encoded,
-    dtype: type,
-) -> Encoded:
-    """The texts, with what the frozen layers make of them. It is left out if it is too large."""
-    sizes = data.lengths if data.by_passage else data.room() * (data.lengths > 0)
-    if sizes.sum() * width * np.dtype(dtype).itemsize > psutil.virtual_memory().total / 2:
-        return data
-    states = np.split(np.empty((sizes.sum(), width), dtype), sizes.cumsum()[:-1])
-    for texts, batch in inference_batches(data):
-        found = np.split(np.asarray(read(fixed, batch)), sizes[texts].cumsum())
-        for text, own in zip(texts, found, strict=False):
-            states[text][:] = own
-    return data._replace(frozen=states)

@@ -3,9 +3,9 @@
 import concurrent.futures
 import contextlib
 import io
+import ipaddress
 import json
 import os
-import re
 import socket
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrat.errors import JaxratError
+from jaxrat.core import compilations
+from jaxrat.errors import JaxratError, warn
 
 SECONDS_TO_MEET = 120
 _SECONDS_OF_SILENCE = 60  # After which a host counts as lost.
@@ -30,7 +31,7 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
     if not 0 <= index < hosts:
         raise JaxratError(f"`host_index` is {index}, but must be from 0 to {hosts - 1}.")
     if index == 0:
-        _require_free(name if _is_an_interface(name) else "", int(port))
+        address = f"{_listening_address(name, int(port))}:{port}"
     # The service would catch SIGTERM, and leave it to a training loop that polls for it.
     jax.config.update("jax_enable_preemption_service", False)
     # JAX's wait is deaf to Ctrl-C, and ends in a core dump. So it gets a thread, and more time.
@@ -40,7 +41,7 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
         hosts,
         index,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=address if _is_an_interface(name) else None,
+        coordinator_bind_address=address,
         initialization_timeout=seconds + _SECONDS_OF_SILENCE,
         heartbeat_timeout_seconds=_SECONDS_OF_SILENCE,
     )
@@ -51,25 +52,30 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
             f"Not all {hosts} hosts met at {address} within {seconds} s. Start the command on "
             "every host, with the same `hosts` and its own `host_index`."
         ) from None
+    compilations.keep()
     with _without_stdout():  # On CPUs, the first exchange announces itself there.
         leaders(np.int32(0))
 
 
-def _require_free(interface: str, port: int) -> None:
-    """Refuses a port that is taken, since JAX may crash on one with no message."""
-    family = socket.AF_INET6 if ":" in interface else socket.AF_INET
+def _listening_address(name: str, port: int) -> str:
+    """The one address that the name has here. JAX would listen on all, or crash on a taken port."""
     try:
-        socket.create_server((interface.strip("[]"), port), family=family).close()
+        found = socket.getaddrinfo(name.strip("[]"), port, type=socket.SOCK_STREAM)
+        family, *_, place = min(found, key=lambda each: each[0] != socket.AF_INET)
+        socket.create_server(place, family=family).close()
     except OSError as error:
         raise JaxratError(
-            f"Host 0 cannot listen at {interface}:{port} ({error.strerror}). Give `coordinator` "
+            f"Host 0 cannot listen at {name}:{port} ({error.strerror}). Give `coordinator` "
             "an address of host 0, and a free port."
         ) from error
-
-
-def _is_an_interface(name: str) -> bool:
-    """Whether to bind to it. On Debian, a host's own name is a loopback that no other reaches."""
-    return name == "localhost" or bool(re.fullmatch(r"[\d.]+|\[.+\]", name))
+    number = str(place[0])
+    # On Debian, a machine's own name is a loopback address.
+    if ipaddress.ip_address(number).is_loopback and name.strip("[]") not in ("localhost", number):
+        warn(
+            f"{name} is {number} here, which no other machine can reach. If the hosts are on "
+            "several machines, give `coordinator` the IP address of host 0."
+        )
+    return f"[{number}]" if family == socket.AF_INET6 else number
 
 
 @contextlib.contextmanager

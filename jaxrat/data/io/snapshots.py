@@ -20,6 +20,7 @@ from jaxrat.errors import JaxratError, warn
 _ANSWER_SECONDS = 4.0
 _OUTAGE_SECONDS = 60.0  # For this long, a hub that was slow to fail is not asked again.
 _COMMIT = re.compile("[0-9a-f]{40}")
+_SHARD = re.compile(r"model-\d+-of-(\d+)\.safetensors")
 _CONVERTER = "SFconvertbot"
 _CONVERSION = "Adding `safetensors` variant of this model"
 _CONFIGS = ("config.json", "tokenizer_config.json", "adapter_config.json")
@@ -128,14 +129,22 @@ class Snapshot:
 
     def is_whole(self) -> bool:
         """Whether the cache holds the commit's weights, its tokenizer and their configs."""
+        weights = self._cache / "snapshots" / self.record.get("conversion", self.commit)
+        shards = (_SHARD.fullmatch(path.name) for path in weights.glob("*.safetensors"))
+        counts = [int(shard[1]) if shard else 1 for shard in shards]
+        return (
+            0 < max(counts, default=0) <= len(counts)
+            and self._known("tokenizer_config.json") is not None
+            and all(self._cached(name).is_file() for name in self.needed_files())
+        )
+
+    def needed_files(self) -> list[str]:
+        """Those of its configs, its vocabulary and its weights that the commit is known to have."""
         listed, words = self.record.get("files", ()), ("vocab.txt", "vocab.json", "merges.txt")
         needed = {*_CONFIGS, *(["tokenizer.json"] if "tokenizer.json" in listed else words)}
-        weights = self._cache / "snapshots" / self.record.get("conversion", self.commit)
-        return (
-            any(weights.glob("*.safetensors"))
-            and self._known("tokenizer_config.json") is not None
-            and all(self._cached(name).is_file() for name in needed.intersection(listed))
-        )
+        whole = "model.safetensors" in listed
+        needed |= {"model.safetensors" if whole else "model.safetensors.index.json"}
+        return [name for name in listed if name in needed or (_SHARD.fullmatch(name) and not whole)]
 
     def remember(self, **facts: Any) -> None:
         self.record |= facts
@@ -205,8 +214,9 @@ def _resolve(model: str, revision: str) -> Snapshot:
     cached = next(filter(Snapshot.is_whole, candidates), None)
     try:
         newest = _ask_for_commit(model, revision)
-        if cached and cached.commit != newest.commit and newest.has("config.json"):
-            newest.find("config.json")  # The hub may name a commit while it serves no files.
+        if cached and cached.commit != newest.commit:
+            for name in newest.needed_files():  # The hub may name a commit, and not serve it.
+                newest.find(name)
     except UnreachableError as error:
         if not cached:
             raise

@@ -1,16 +1,37 @@
 """What a cell means as a text, or as a label."""
 
 import ast
+import json
 import re
 from collections.abc import Callable
 from typing import Any
 
+from jaxrat.data.io.records import Malformed
 from jaxrat.data.new_texts import Tokenized
-from jaxrat.data.tables.table import Row, Table, as_text
+from jaxrat.data.tables.table import Row, Table, as_text, quoted
 
 # What a spreadsheet shows for a formula that fails, such as a text that starts with - or =.
 ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"}
 _WRITTEN_LIST = re.compile(r"""\[((['"]).*['"])?\]""", re.S)
+# A value, with the space after it if another follows. NumPy prints lists without commas.
+_VALUE = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[\w.\]}])(\s+(?=[^\s,:\]})]))?""")
+
+
+def parsed(cell: Any) -> Any:
+    """A list or an object that a cell holds as JSON, or as Python or NumPy print it.
+
+    >>> parsed("['a b' 'c']"), parsed('{"a": null}'), parsed("[(0, 4)]")
+    (['a b', 'c'], {'a': None}, [(0, 4)])
+    """
+    if not (written := as_text(cell).strip()) or not isinstance(cell, str):
+        return cell if written else None
+    try:
+        try:
+            return json.loads(written)
+        except ValueError:
+            return ast.literal_eval(_VALUE.sub(lambda m: m[1] + (", " if m[2] else ""), written))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError) as error:
+        raise Malformed(f"{quoted(written)} is not a whole list or object.") from error
 
 
 def text_reader(table: Table, column: int) -> Callable[[Row], str]:
@@ -47,7 +68,8 @@ def label_in(table: Table, row: Row, column: int, several: bool = False) -> str:
             quotes = ('"' if "'" in label else "'" for label in labels)
             return f"[{', '.join(q + label + q for q, label in zip(quotes, labels, strict=True))}]"
         return labels[0] if labels else ""
-    label = table.single(row, column)
+    if not (label := table.single(row, column)):
+        return label  # It may be `Unlabelled`.
     names = table.classes.get(table.columns[column], ())
     if names and label == "-1":  # Hugging Face's mark for no label.
         return ""

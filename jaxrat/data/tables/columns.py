@@ -6,8 +6,17 @@ from typing import NamedTuple
 
 from jaxrat.data.tables.cells import holds_tokens
 from jaxrat.data.tables.label_columns import is_binary, named_columns
-from jaxrat.data.tables.spans import mask_in
-from jaxrat.data.tables.table import Note, Reading, Row, Table, folded, listed, split_named
+from jaxrat.data.tables.spans import are_spans, mask_in
+from jaxrat.data.tables.table import (
+    Note,
+    Reading,
+    Row,
+    Table,
+    folded,
+    listed,
+    nested_hint,
+    split_named,
+)
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.errors import JaxratError
 
@@ -30,11 +39,12 @@ _PAIRS = (
 )
 _RATIONALE = {"rationale", "rationales", "spans", "evidence"}
 _MASK = _RATIONALE | {"mask", "masks", "rationalemask", "highlights"}
+_QUOTATION = _MASK | {"selectedtext", "quote", "highlight", "marks"}
 _SPLIT = {"set", "subset", "dataset", "partition", "part", "fold", "usage", "traintest", "datatype"}
 _COUNTERS = {"", "id", "idx", "index", "row", "unnamed:0", "indexlevel0", "split", "fold"}
 _SPANS = re.compile(r"\[|\d+ *[-:] *\d")
 _PROSE_WORDS = 3
-NO_SPLIT = "none"  # As `split_column`.
+NO_COLUMN = "none"  # As `split_column` or `rationale_column`.
 
 
 class Columns(NamedTuple):
@@ -52,7 +62,8 @@ class Columns(NamedTuple):
 
     def named(self) -> dict[str, str]:
         named = {role: name for role, name in self._asdict().items() if name}
-        return {role: name for role, name in named.items() if (role, name) != ("split", NO_SPLIT)}
+        absent = {("split", NO_COLUMN), ("rationale", NO_COLUMN)}
+        return {role: name for role, name in named.items() if (role, name) not in absent}
 
     def reading(
         self, note: Note, encoding: str | None, sheet: str | None, *also: str | None
@@ -83,7 +94,9 @@ def _find(table: Table, name: str, role: str) -> int:
 
 
 def hint(table: Table) -> str:
-    return f"Its columns are: {_names(table, range(len(table.columns)))}."
+    cells = table.sample[0].cells if table.sample else ()
+    nested = next(filter(None, map(nested_hint, table.columns, cells)), "")
+    return f"Its columns are: {_names(table, range(len(table.columns)))}.{nested}"
 
 
 def has(table: Table, name: str | None) -> bool:
@@ -96,7 +109,7 @@ def with_texts(table: Table, given: Columns, paired: bool | None = None) -> Colu
         for names in _PAIRS:
             if all(has(table, name) for name in names):
                 given = given._replace(text=names[0], pair=names[1])
-    free = _free(table, given)
+    free = _free(table, given, "text")
     prose = [column for column in free if _is_prose(table.values(column))]
     if paired and not given.pair:
         sides = prose if len(prose) == 2 else free
@@ -121,8 +134,14 @@ def with_rationale(table: Table, given: Columns) -> Columns:
 def marks(table: Table, given: Columns) -> str | None:
     """The column whose name and cells show that it holds gold rationales, if there is one."""
     named = _called(table, _RATIONALE, _free(table, given))
-    spans = [c for c in named if any(map(_SPANS.match, table.values(c)))]
+    spans = _free(table, given, "rationale") if table.candidates.get("rationale") else []
+    spans = spans or [c for c in named if any(map(_SPANS.match, table.values(c)))]
     spans = spans or _masks(table, given)
+    spans = spans or [
+        column
+        for column in _called(table, _QUOTATION, _free(table, given))
+        if _holds_spans(table, column) or _quotes(table, column, given.text)
+    ]
     return table.columns[spans[0]] if spans else None
 
 
@@ -137,7 +156,7 @@ def for_training(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
     """The columns with every role inferred."""
     given = without_labels(table, rows, given)
     if not given.label:
-        if not (free := _free(table, given)):
+        if not (free := [c for c in _free(table, given, "label") if not _holds_spans(table, c)]):
             raise JaxratError(f"{table.name} has texts, but no column of labels. {hint(table)}")
         likely = _called(table, _LABEL[0], free) or [c for c in free if _may_label(table, c)]
         column = _settled(table, likely or free, _LABEL, "label")
@@ -149,7 +168,9 @@ def binary_columns(table: Table, given: Columns, several: bool) -> list[int]:
     """The columns of 0 and 1 that together hold the labels, if nothing else is likely to."""
     if given.label:
         return named_columns(table, given.label)
-    free = _free(table, given)
+    if table.label_types:
+        return []
+    free = _free(table, given, "label")
     binary = [column for column in free if is_binary(table, column)]
     usual = _called(table, _LABEL[0] | _LABEL[1], free)
     rivals = [c for c in free if c not in binary and _may_label(table, c)]
@@ -206,9 +227,27 @@ def _called(table: Table, names: set[str], among: Iterable[int] | None = None) -
     return [column for column in among if folded(table.columns[column]) in names]
 
 
-def _free(table: Table, given: Columns) -> list[int]:
+def _free(table: Table, given: Columns, role: str = "") -> list[int]:
+    """The columns that have no role yet, and may have this one."""
     taken = {*places(table, given).values(), *_called(table, _COUNTERS)}
-    return [column for column in range(len(table.columns)) if column not in taken]
+    allowed = table.candidates.get(role, table.columns)
+    return [c for c, name in enumerate(table.columns) if c not in taken and name in allowed]
+
+
+def _holds_spans(table: Table, column: int) -> bool:
+    return any(are_spans(row.cell(column)) for row in table.sample)
+
+
+def _quotes(table: Table, column: int, text: str | None) -> bool:
+    """Whether nearly all of the column's cells are found in their rows' texts."""
+    if not has(table, text):
+        return False
+    place = _find(table, str(text), "text")
+    pairs = [
+        (row.text(column).strip(' "').lower(), row.text(place).lower()) for row in table.sample
+    ]
+    found = [quote in whole for quote, whole in pairs if quote]
+    return sum(found) > 0.9 * len(found)
 
 
 def _is_prose(values: Sequence[str]) -> bool:

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from jaxrat.core import files
 from jaxrat.core.examples import SPLITS, Corpus, Example, Label, fixed_sample
 from jaxrat.data.io.records import Malformed
-from jaxrat.data.new_texts import in_words
+from jaxrat.data.new_texts import ignoring, in_words
 from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables import label_columns
 from jaxrat.data.tables.cells import ERRORS, holds_lists, label_in, text_reader
-from jaxrat.data.tables.columns import NO_SPLIT, Columns
+from jaxrat.data.tables.columns import NO_COLUMN, Columns
 from jaxrat.data.tables.labels import BadLabel, Labelling, labelling
+from jaxrat.data.tables.plain import in_plain_form
 from jaxrat.data.tables.rows import example_in
 from jaxrat.data.tables.sources import open_source
 from jaxrat.data.tables.splitting import completed, identity
@@ -24,6 +25,7 @@ from jaxrat.data.tables.table import (
     Reading,
     Row,
     Table,
+    Unlabelled,
     counted,
     folded,
     listed,
@@ -32,6 +34,7 @@ from jaxrat.data.tables.table import (
     too_large,
 )
 from jaxrat.data.tasks import OwnDataConfig
+from jaxrat.data.text.ignoring import digests_of, occurrences, phrases_in
 from jaxrat.errors import JaxratError
 
 MIN_TEXTS = 20
@@ -66,6 +69,7 @@ def read_corpus(
     asked, several = Columns.of(config), config.label_type == "multi"
     held_out = [table for split, (table, _) in opened.items() if split != "train"]
     elsewhere = any(column_choice.has(table, asked.rationale) for table in held_out)
+    label_type = config.label_type
     if elsewhere and not column_choice.has(opened["train"][0], asked.rationale):
         asked = asked._replace(rationale=None)
     if labeller:
@@ -79,6 +83,9 @@ def read_corpus(
         table = opened["train"][0]
         columns = column_choice.for_training(*opened["train"], asked)
         several = several or holds_lists(table, column_choice.places(table, columns)["label"])
+        of_tool = {each.label_types.get(str(columns.label)) for each, _ in opened.values()}
+        several = several or ("multi" in of_tool and label_type is None)
+        label_type = label_type or ("class" if "class" in of_tool and not several else None)
     if not (columns.rationale or columns.pair):  # Often only dev or test has gold rationales.
         found = (column_choice.marks(each, columns._replace(split=None)) for each in held_out)
         marks = config.rationale_column or next(filter(None, found), None)
@@ -91,12 +98,14 @@ def read_corpus(
             note(f"The column {name!r} is not used: it does not part the rows by train, dev, test.")
     entries = _by_split({split: own for split, (own, _) in opened.items()}, columns, several, note)
     del opened
+    if config.ignore and not columns.pair:
+        entries = _without_ignored(entries, phrases_in(config.ignore), note)
     _require_enough(table, columns, entries["train"])
     if labeller:
         note("The labels are the black box's own answers.")
         entries, labels = _answered(entries, labeller)
     else:
-        labels = _labelling(entries, table, str(columns.label), config.label_type, several)
+        labels = _labelling(entries, table, str(columns.label), label_type, several)
     given = {split: _labelled(each, labels, note) for split, each in entries.items()}
     if not (labels.scale or labeller):
         _refuse_new_classes(entries, labels)
@@ -115,7 +124,7 @@ def read_corpus(
     label_type = "number" if labels.scale else None if unlabelled else "class"
     label_type = "multi" if labels.several else label_type
     settled = {f"{role}_column": name for role, name in columns._asdict().items()}
-    settled |= {"split_column": columns.split or NO_SPLIT, "label_type": label_type}
+    settled |= {"split_column": columns.split or NO_COLUMN, "label_type": label_type}
     corpus = Corpus(labels.names, splits, tuple(notes), labels.scale)
     return corpus, {name: value for name, value in settled.items() if value}
 
@@ -136,6 +145,30 @@ def _labelling(
         cell, problem = error.args
         entry = next(entry for entry in every if entry.label == cell)
         raise entry.table.error(entry.row, problem) from None
+
+
+def _without_ignored(
+    entries: Mapping[str, Sequence[_Entry]], phrases: Sequence[str], note: Note
+) -> dict[str, list[_Entry]]:
+    """Cuts the phrases out before the rows are split, so that duplicates are found without them."""
+    digests, counts = digests_of(phrases), collections.Counter[str]()
+
+    def shortened(entry: _Entry) -> _Entry:
+        counts.update(found := {digest for digest, *_ in occurrences(digests, entry.example.text)})
+        return entry._replace(example=ignoring(digests, entry.example)) if found else entry
+
+    cut = {split: list(map(shortened, each)) for split, each in entries.items()}
+    texts = {phrase: counts[digest] for phrase in phrases for digest in digests_of([phrase])}
+    if absent := [phrase for phrase, count in texts.items() if not count and ", " in phrase]:
+        raise JaxratError(
+            f"`ignore` has the phrase {quoted(absent[0])}, which is in no text. If it is several "
+            "phrases, leave out the space after each comma."
+        )
+    found = (f"{quoted(phrase)} in {counted(count, 'text')}" for phrase, count in texts.items())
+    note(f"Ignored: {listed(found, 8)}.")
+    if emptied := sum(not entry.example.size for each in cut.values() for entry in each):
+        note(f"Left out: {counted(emptied, 'row')} with only ignored words.")
+    return {split: [entry for entry in each if entry.example.size] for split, each in cut.items()}
 
 
 def _answered(
@@ -163,6 +196,8 @@ def _opened(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]
     if table.grid and last and folded(next(filter(None, last.texts))).rstrip(":") in _FOOTERS:
         _note_left_out(table, "of totals", [last.number], reading.note)
         rows.remove(last)
+    table = in_plain_form(table._replace(sample=rows, rows=iter(())), reading)
+    rows = table.sample
     return table._replace(sample=fixed_sample(rows, SAMPLE_ROWS), rows=iter(rows)), rows
 
 
@@ -198,7 +233,7 @@ def _by_split(
     if "split" in columns.named() and not entries["train"]:
         raise JaxratError(
             f"{tables['train'].name} has no row with a text and a label that {columns.split!r} "
-            f"marks as train. To split it anew, give `split_column={NO_SPLIT!r}`."
+            f"marks as train. To split it anew, give `split_column={NO_COLUMN!r}`."
         )
     if "split" in columns.named() and (lacking := [s for s in SPLITS[1:] if s not in entries]):
         note(f"No row is marked {' or '.join(lacking)}, so train gives a tenth for that.")
@@ -227,7 +262,8 @@ def _entries(
         elif not all(map(str.strip, texts)):
             left_out["with no text" if row.filled else "with nothing in it"].append(row.number)
         elif columns.label and not label.strip():
-            left_out["with no label"].append(row.number)
+            reason = label.reason if isinstance(label, Unlabelled) else "with no label"
+            left_out[reason].append(row.number)
         elif all(folded(row.text(column)) == name for column, name in header.items()):
             left_out["repeating the header"].append(row.number)
         else:
@@ -245,7 +281,7 @@ def _split(cell: str) -> str:
         return split
     raise Malformed(
         f"the split {quoted(cell)} is not train, dev or test. Mend it, or give "
-        f"`split_column={NO_SPLIT!r}`."
+        f"`split_column={NO_COLUMN!r}`."
     )
 
 

@@ -43,7 +43,8 @@ def read_folder(root: Path, reading: Reading) -> Table:
         for number, (path, text) in enumerate(zip(paths, texts, strict=True)):
             label = path.parts[splits] if classed else ""
             label = "" if label.casefold() in _UNLABELLED else label
-            yield Row(number, [text, label, *(tops.get(top, "") for top in path.parts[:splits])])
+            cells = [text, label, *(tops.get(top, "") for top in path.parts[:splits])]
+            yield Row(number, cells, {"file": path.as_posix()})
 
     columns = ("text", "label", "split")[: 2 + splits]
     return table_of(str(root), "file", columns, rows())._replace(places=paths)

@@ -20,6 +20,8 @@ from jaxrat.errors import JaxratError
 
 _TITLE_ROWS = 30
 _NAME_WORDS = 6  # A longer cell is a text, and no column's name.
+_WIDE_TITLES, _FEWEST_BELOW = 4, 10
+_OF_QUALTRICS = {("responseid", "responseid"), ("v1", "responseid")}
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
@@ -47,7 +49,9 @@ def under_header(name: str, unit: str, rows: Iterable[Row], reading: Reading) ->
         )
     if above := filled.index(first):
         reading.note(f"{name} starts at {unit} {first.number}. Left out: {counted(above, unit)}.")
-    below = itertools.chain(sample[sample.index(first) + bool(is_header) :], rows)
+    if more := _more_header(filled[above:]) if is_header else None:
+        reading.note(f"{name} has a header of several rows, as far as {unit} {more.number}.")
+    below = itertools.chain(sample[sample.index(more or first) + bool(is_header) :], rows)
     if is_header:
         return table_of(name, unit, first.cells, below, grid=True)
     reading.note(f"{name} has no header, so its columns are called by their numbers, from 1.")
@@ -77,8 +81,41 @@ def find_opening(filled: Sequence[Row], expected: Mapping[str, int]) -> Opening:
             return Opening(likeliest, True, weight(likeliest))
     if any(_signs(wide, filled, data=True)):
         return Opening(wide, False, 0)
+    if not weight(wide):  # It may be a title that is as wide as the header.
+        later = filled[filled.index(wide) + 1 :][:_WIDE_TITLES]
+        names = itertools.takewhile(lambda row: not any(_signs(row, filled, data=True)), later)
+        wide = next((row for row in reversed([*names]) if _is_unlike_data(row, filled)), wide)
     evident = weight(wide) or any(_signs(wide, filled, data=False))
     return Opening(wide, True if evident else None, weight(wide))
+
+
+def _more_header(filled: Sequence[Row]) -> Row | None:
+    """The last of the rows that Qualtrics puts under its header: the questions, and their ids."""
+    header, *below = filled[:3]
+    for row in reversed(below):
+        names = set(zip(map(folded, header.texts), map(folded, row.texts), strict=False))
+        if row.text(0).startswith(('{"ImportId"', "{'ImportId'")) or names & _OF_QUALTRICS:
+            return row
+    return None
+
+
+def _is_unlike_data(row: Row, filled: Sequence[Row]) -> bool:
+    """Whether each of the row's cells is a name that is unlike the cells below it."""
+    below = filled[filled.index(row) + 1 :]
+    if len(below) < _FEWEST_BELOW or row.filled < 2 or not any(_signs(row, filled, data=False)):
+        return False
+    for column, cell in enumerate(row.texts):
+        others = [other.text(column).strip() for other in below]
+        words = len(cell.split())
+        if len(set(others)) <= len(others) / 2:  # A rare class could pass for a name.
+            unlike = min(collections.Counter(others).values()) > 1
+        else:
+            unlike = not any(map(str.isdigit, cell)) and all(
+                len(other.split()) > words or any(map(str.isdigit, other)) for other in others
+            )
+        if words > _NAME_WORDS // 2 or not unlike:
+            return False
+    return True
 
 
 def _after_title(wide: Sequence[Row], filled: Sequence[Row]) -> Row | None:

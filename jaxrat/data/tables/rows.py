@@ -12,6 +12,8 @@ from jaxrat.data.tables.table import Row, as_text
 def example_in(row: Row, texts: Sequence[str], places: Mapping[str, int]) -> Example:
     cell = row.cell(places["rationale"]) if "rationale" in places and len(texts) == 1 else None
     mask, text = None if cell is None else mask_in(cell), texts[0]
+    if mask in ([False], [True], [False, True]) and len(mask) != len(text.split()):
+        mask = mask if isinstance(text, Tokenized) else None  # It lists characters.
     if mask and not isinstance(text, Tokenized):
         text = Tokenized(text.split())
     limit = MAX_WORDS if len(texts) == 1 else MAX_WORDS_A_SIDE

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection
 
 _LISTING = re.compile(r"[,;|\n\uff0c\uff1b\u3001]")
+_HASH = re.compile(r"(?<=\S)#(?=\S)")  # As doccano joins labels.
 _JOINING = re.compile(r"[\s/+&]")  # These are in the names of single classes too.
 _DECIMAL = re.compile(r"\d+,\d+")
 _ITEM = r"""(?:'[^']*'|"[^"]*"|\d+(?:\.0*)?|(?i:true|false))"""
@@ -26,6 +27,7 @@ def split_cells(cells: Collection[str]) -> dict[str, list[str]]:
     """
     listing = any(_LISTING.search(cell) or _LIST.fullmatch(cell.strip()) for cell in cells)
     separator = _JOINING if not listing and first_with_several(cells) else _LISTING
+    separator = _HASH if not listing and any(map(_HASH.search, cells)) else separator
 
     def split(cell: str) -> list[str]:
         if cell.strip().casefold() in _NOTHING:
@@ -58,7 +60,7 @@ def first_with_several(cells: Collection[str], suspected: bool = False) -> str |
     lists = (cell for cell in cells if _LIST.fullmatch(cell.strip()))
     if listed := next((cell for cell in lists if len(re.findall(_ITEM, cell)) > 1), None):
         return listed
-    for separator in (_LISTING, _JOINING):
+    for separator in (_LISTING, _HASH, _JOINING):
         parts = {cell: _parts(cell, separator) for cell in cells}
         split = {cell: own for cell, own in parts.items() if len(own) > 1}
         alone = labels = {own[0] for own in parts.values() if len(own) == 1}
@@ -68,11 +70,11 @@ def first_with_several(cells: Collection[str], suspected: bool = False) -> str |
         else:
             labels = alone | _movable(split.values())
         several = [cell for cell, own in split.items() if labels.issuperset(own)]
-        plain = separator is _LISTING or all(map(str.isdecimal, labels))
+        plain = separator is not _JOINING or all(map(str.isdecimal, labels))
         if len(several) >= max(1 if plain else 3, len(split) / 2):
             return several[0]
         some = [cell for cell, own in split.items() if alone.intersection(own)]
-        if some and suspected and separator is _LISTING:
+        if some and suspected and separator is not _JOINING:
             return some[0]
     return None
 

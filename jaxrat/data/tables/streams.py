@@ -1,27 +1,47 @@
 """The texts or pairs of a file to explain, one for each row, without holding the file."""
 
+import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from string import digits
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxrat.core.examples import Example
 from jaxrat.data.io.records import Malformed
+from jaxrat.data.new_texts import size_of
 from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.cells import text_reader
 from jaxrat.data.tables.columns import Columns
+from jaxrat.data.tables.plain import in_plain_form
 from jaxrat.data.tables.rows import example_in
 from jaxrat.data.tables.sources import open_file, open_source
-from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, digest_of
+from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, digest_of, folded
 from jaxrat.errors import JaxratError
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
+class InputRow(NamedTuple):
+    """A text, a pair or an image to explain, and its row's `others` columns as they were typed.
+
+    `place` says where it is in its file. `marked` is its example, if people marked words in it.
+    """
+
+    input: Any
+    others: Mapping[str, Any] = {}
+    place: str = ""
+    marked: Example | None = None
+
+    @property
+    def size(self) -> int:
+        return size_of(self.input)
+
+
 def read_inputs(
     path: Path, paired: bool | None, given: Columns, trained: Columns, reading: Reading
-) -> Iterator[Any]:
+) -> Iterator[InputRow]:
     """A file's texts or pairs, from the columns `given`, or `trained` on, or else inferred.
 
     If `paired` is None, the model takes both, and the columns decide.
@@ -31,57 +51,62 @@ def read_inputs(
     table = _opened(path, paired, given, reading)
     if not table.columns:
         return _lines(table, paired, reading.note)
-    return _inputs_in(table, paired, given, trained, reading.note)
+    return (found for _, found in _rows_and_inputs(table, paired, given, trained, reading.note))
 
 
 def read_marked(
     path: Path, paired: bool | None, given: Columns, trained: Columns, reading: Reading
-) -> Iterator[tuple[Any, Example | None]]:
-    """A file's texts or pairs, each with an example if people marked words in it."""
+) -> Iterator[InputRow]:
+    """As `read_inputs`, with the words that people marked."""
     table = _opened(path, paired, given, reading)
-    if not (table.columns or given.rationale):
-        yield from ((item, None) for item in _lines(table, paired, reading.note))
+    if not (table.columns or "rationale" in given.named()):
+        yield from _lines(table, paired, reading.note)
         return
     given = _with_trained(table, given, trained)
-    found = column_choice.with_rationale(table, given)
-    given = found if found.rationale else given
-    places = column_choice.places(table, found)
-    for row, item in _rows_and_inputs(table, paired, given, trained, reading.note):
-        marked = found.rationale and not found.pair and item.strip()
+    columns = column_choice.with_rationale(table, given)
+    places = column_choice.places(table, columns)
+    given = columns if "rationale" in places else given
+    for row, found in _rows_and_inputs(table, paired, given, trained, reading.note):
+        marked = "rationale" in places and not columns.pair and found.input.strip()
         try:
-            example = example_in(row, [item], places) if marked else None
+            example = example_in(row, [found.input], places) if marked else None
         except Malformed as error:
             raise table.error(row.number, str(error)) from error
-        yield item, example if example and example.evidence else None
+        yield found._replace(marked=example if example and example.evidence else None)
 
 
-def inputs_in_frame(frame: Any, paired: bool | None, trained: Columns) -> Iterable[Any]:
-    """The texts of a frame, a dict of columns or a list of dicts. Anything else is itself."""
+def inputs_in_frame(
+    frame: Any, paired: bool | None, trained: Columns
+) -> tuple[Iterable[Any], Iterable[Mapping[str, Any]]]:
+    """The texts of a frame, a dict of columns or a list of dicts, and each row's other columns.
+
+    Anything else is taken for the texts themselves.
+    """
     records = isinstance(frame, list) and frame and all(isinstance(r, Mapping) for r in frame)
     named = hasattr(frame, "columns") or hasattr(frame, "column_names")
     if not (records or named or isinstance(frame, Mapping)):
-        return frame
-    reading = trained.reading(lambda _: None, None, None)
-    table = open_source(frame, "The data", reading)
-    return _inputs_in(table, paired, Columns(), trained, reading.note)
-
-
-def _inputs_in(
-    table: Table, paired: bool | None, given: Columns, trained: Columns, note: Note
-) -> Iterator[Any]:
-    return (item for _, item in _rows_and_inputs(table, paired, given, trained, note))
+        return frame, itertools.repeat({})
+    reading = Columns().reading(lambda _: None, None, None, *trained)
+    table = in_plain_form(open_source(frame, "The data", reading), reading)
+    try:
+        rows = [row for _, row in _rows_and_inputs(table, paired, Columns(), trained, reading.note)]
+    except JaxratError as error:  # In Python, no option names a column.
+        advice = "Pass the texts themselves, as in frame[NAME], or pairs as zip(first, second)."
+        raise JaxratError(re.sub(r"Give `text_column`[^.]*\.", advice, str(error))) from None
+    return [row.input for row in rows], [row.others for row in rows]
 
 
 def _opened(path: Path, paired: bool | None, given: Columns, reading: Reading) -> Table:
     sides = 0 if given.text or given.pair else 1 + bool(paired)
-    return open_file(path, reading._replace(sides=sides))
+    return in_plain_form(open_file(path, reading._replace(sides=sides)), reading)
 
 
-def _lines(file: Table, paired: bool | None, note: Note) -> Iterator[Any]:
+def _lines(file: Table, paired: bool | None, note: Note) -> Iterator[InputRow]:
     if paired is None and {line.count("\t") for line in file.values(0)} == {1}:
         note(f"Each line of {file.name} has a tab, so it is read as a pair.")
         paired = True
-    return _pairs(file) if paired else (row.text(0) for row in file.rows)
+    found = _pairs(file) if paired else ((row.number, row.text(0)) for row in file.rows)
+    return (InputRow(each, {}, file.where(number)) for number, each in found)
 
 
 def _with_trained(table: Table, given: Columns, trained: Columns) -> Columns:
@@ -97,7 +122,7 @@ def _with_trained(table: Table, given: Columns, trained: Columns) -> Columns:
 
 def _rows_and_inputs(
     table: Table, paired: bool | None, given: Columns, trained: Columns, note: Note
-) -> Iterator[tuple[Row, Any]]:
+) -> Iterator[tuple[Row, InputRow]]:
     given = _with_trained(table, given, trained)
     columns = column_choice.with_texts(table, given, paired)
     if not (given.text or column_choice.holds_texts(table, str(columns.text))):
@@ -110,11 +135,16 @@ def _rows_and_inputs(
     named = columns.named()
     note(f"Explaining the column {' with '.join(map(repr, named.values()))} of {table.name}.")
     sides = [text_reader(table, place) for place in column_choice.places(table, columns).values()]
-    empty = 0
+    # A spreadsheet may have columns with no name and no cells.
+    unused = (str(c + 1) for c, name in enumerate(table.columns) if not (name or table.values(c)))
+    left_out, empty = {*map(folded, named.values()), *unused}, 0
+    is_carried = functools.cache(lambda name: folded(name) not in left_out)
     for row in _counted_rows(table, note) if table.grid else table.rows:
         texts = [read(row) for read in sides]
         empty += not texts[0].strip()
-        yield row, _pair(table, row.number, *texts) if columns.pair else texts[0]
+        others = {name: cell for name, cell in table.as_typed(row).items() if is_carried(name)}
+        found = _pair(table, row.number, *texts) if columns.pair else texts[0]
+        yield row, InputRow(found, others, table.where(row.number))
     if empty:
         note(
             f"{table.name} has {counted(empty, 'row')} with no text, whose results rest on no word."
@@ -141,10 +171,10 @@ def _counted_rows(table: Table, note: Note) -> Iterator[Row]:
         note(f"{table.name}: left out {counted(skipped + waiting, f'empty {table.unit}')}.")
 
 
-def _pairs(file: Table) -> Iterator[tuple[str, str]]:
-    """The pair on each line. Only the end may have empty lines, so that results stay in step."""
+def _pairs(file: Table) -> Iterator[tuple[int, tuple[str, str]]]:
+    """Each line's number and pair. Only the last lines may be empty, so results stay in step."""
     empty, expected = 0, "expected a premise, a tab and a hypothesis, but it"
-    for number, (line,) in file.rows:
+    for number, (line,), _ in file.rows:
         if not line.strip():
             empty = empty or number
             continue
@@ -153,7 +183,7 @@ def _pairs(file: Table) -> Iterator[tuple[str, str]]:
         premise, *rest = map(_unquoted, line.split("\t"))
         if len(rest) != 1:
             raise file.error(number, f"{expected} has {f'{len(rest)} tabs' if rest else 'no tab'}.")
-        yield _pair(file, number, premise, rest[0])
+        yield number, _pair(file, number, premise, rest[0])
     if empty == 1:
         raise file.error(empty, f"{expected} is empty.")
 

@@ -38,11 +38,26 @@ class Reading(NamedTuple):
     sides: int = 0
 
 
+class Unlabelled(str):
+    """An empty label that knows why it is empty. `reason` completes "left out 3 rows ..."."""
+
+    reason: str
+
+    def __new__(cls, reason: str) -> "Unlabelled":
+        label = super().__new__(cls)
+        label.reason = reason
+        return label
+
+
 class Row(NamedTuple):
-    """A row's cells, and its `number`: the line, in a text file. An empty line has no cells."""
+    """A row's cells, and its `number`: the line, in a text file. An empty line has no cells.
+
+    If its cells are not those of the file, `typed` has those by column.
+    """
 
     number: int
     cells: Sequence[Any]
+    typed: Mapping[str, Any] | None = None
 
     def cell(self, column: int) -> Any:
         return self.cells[column] if column < len(self.cells) else None
@@ -64,7 +79,8 @@ class Table(NamedTuple):
 
     `unit` is "line", "row" or "file". A `grid` came from a spreadsheet or the like, where not every
     row need be data. `classes` are the names that the numbers in a column stand for. `places` name
-    the rows, if numbers do not.
+    the rows, if numbers do not. In a labelling tool's export, `candidates` are the columns that may
+    have each role, and `label_types` say which hold classes and which several labels.
     """
 
     name: str
@@ -75,16 +91,36 @@ class Table(NamedTuple):
     grid: bool
     classes: Mapping[str, Sequence[str]] = {}
     places: Sequence[object] = ()
+    candidates: Mapping[str, Sequence[str]] = {}
+    label_types: Mapping[str, str] = {}
+
+    def as_typed(self, row: Row) -> dict[str, Any]:
+        """The row as the file has it. A column with no name, or a repeated one, gets its number."""
+        if row.typed is not None:
+            return {str(name): cell for name, cell in row.typed.items()}
+        typed: dict[str, Any] = {}
+        for place, name in enumerate(self.columns):
+            typed[name if name and name not in typed else f"{name}{place + 1}"] = row.cell(place)
+        return typed
+
+    def cells(self, name: str) -> Iterator[Any]:
+        """The named column's cells in the sample. There are none if the table lacks it."""
+        place = self.columns.index(name) if name in self.columns else None
+        return (row.cell(place) for row in self.sample) if place is not None else iter(())
 
     def place(self, row: int) -> object:
         return self.places[row] if self.places else row
 
+    def where(self, row: int) -> str:
+        return f"{self.name}, {self.unit} {self.place(row)}"
+
     def error(self, row: int, problem: str) -> JaxratError:
-        return JaxratError(f"{self.name}, {self.unit} {self.place(row)}: {problem}")
+        return JaxratError(f"{self.where(row)}: {problem}")
 
     def single(self, row: Row, column: int) -> str:
-        if isinstance(row.cell(column), list | tuple | dict):
+        if isinstance(cell := row.cell(column), list | tuple | dict):
             problem = f"{self.columns[column]!r} holds a list or an object, and not a single value."
+            problem += nested_hint(self.columns[column], cell)
             raise self.error(row.number, problem)
         if (text := row.text(column)) == UNSAVED:
             raise self.error(
@@ -117,6 +153,12 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, float):
         return "" if math.isnan(cell) else str(cell).removesuffix(".0")
     return "" if cell is None or type(cell).__name__ in ("NAType", "NaTType") else str(cell)
+
+
+def nested_hint(column: str, cell: Any) -> str:
+    """Says how to name a field of the cell, if it is an object."""
+    keys = list(cell) if isinstance(cell, dict) else []
+    return f" A nested field can be named too, as in '{column}.{keys[0]}'." if keys else ""
 
 
 def folded(name: str) -> str:

@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxrat.data.tables.table import SAMPLE_ROWS, Row, Table, folded, listed, table_of
+from jaxrat.data.tables.table import SAMPLE_ROWS, Row, Table, folded, listed, split_named, table_of
 from jaxrat.errors import JaxratError
 
 
 def from_values(name: str, source: Any, first: int = 0) -> Table | None:
     """Python's data as a table, or None if it is none. Rows count from `first`."""
+    if isinstance(source, Mapping) and source and all(map(_is_frame, source.values())):
+        return _from_splits(name, source)
     if hasattr(source, "column_names"):  # Arrow's table, or a Dataset, which wraps one.
         table = _from_frame(name, source, source.column_names)
         return with_class_names(table, getattr(source, "data", source).schema.metadata)
     if hasattr(source, "columns"):  # pandas, Polars.
+        if (index := getattr(getattr(source, "index", None), "name", None)) and index not in source:
+            source = source.reset_index()  # A named index is how its rows are known.
         return _from_frame(name, source, list(source.columns))
     if isinstance(source, tuple) and len(source) == 2 and all(map(_is_column, source)):
         source = dict(zip(("text", "label"), source, strict=True))
@@ -44,22 +48,47 @@ def from_records(name: str, unit: str, records: Iterator[tuple[int, Mapping[str,
     # Spellings of one name are one column, unless a record has two of them.
     together = any(len({folded(str(key)) for key in record}) < len(record) for _, record in opening)
     columns = [[key] for key in keys] if together else list(spellings.values())
-    rows = (
-        Row(number, [next((record[key] for key in own if key in record), None) for own in columns])
-        for number, record in itertools.chain(opening, records)
-    )
+
+    def row(number: int, record: Mapping[str, Any]) -> Row:
+        cells = [next((record[key] for key in own if key in record), None) for own in columns]
+        return Row(number, cells, record)
+
+    rows = itertools.starmap(row, itertools.chain(opening, records))
     return table_of(name, unit, (own[0] for own in columns), rows)
 
 
 def with_class_names(table: Table, metadata: Mapping[bytes, bytes] | None) -> Table:
     """Hugging Face keeps the names of a `ClassLabel` in the metadata of Arrow's schema."""
     saved = json.loads((metadata or {}).get(b"huggingface", "{}"))
-    classes = {
-        column: tuple(map(str, feature["names"]))
-        for column, feature in saved.get("info", {}).get("features", {}).items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    }
+    classes = {}
+    for column, feature in saved.get("info", {}).get("features", {}).items():
+        # A list of labels wraps its feature in a list, or in a Sequence or a List.
+        inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
+            classes[column] = tuple(map(str, inner["names"]))
     return table._replace(classes=classes)
+
+
+def _is_frame(values: Any) -> bool:
+    return hasattr(values, "column_names") or hasattr(values, "columns")
+
+
+def _from_splits(name: str, frames: Mapping[Any, Any]) -> Table:
+    """A `DatasetDict`, or any dict of frames by split, as one table with a column of splits."""
+    splits = {key: split for key in frames if (split := split_named(str(key)))}
+    if others := [key for key in frames if key not in splits and key != "unsupervised"]:
+        raise JaxratError(
+            f"{name} has a part {others[0]!r}, which is not train, dev or test. Rename it, or give "
+            "the parts one by one."
+        )
+    tables = [table for key in splits if (table := from_values(name, frames[key]))]
+    records = (
+        table.as_typed(row) | {"split": split}
+        for table, split in zip(tables, splits.values(), strict=True)
+        for row in table.rows
+    )
+    classes = {column: names for table in tables for column, names in table.classes.items()}
+    return from_records(name, "row", enumerate(records))._replace(classes=classes)
 
 
 def _is_column(values: Any) -> bool:

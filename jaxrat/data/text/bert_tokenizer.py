@@ -29,8 +29,9 @@ _WITHOUT_EFFECT = (
     *("clean_up_tokenization_spaces", "trim_offsets", "padding", "padding_side"),
     *("pad_to_multiple_of", "pad_token_type_id", "truncation", "truncation_strategy"),
     *("max_length", "stride", "return_tensors", "add_bos_token", "add_eos_token"),
+    "problem_type",
 )
-_USUAL = {"do_basic_tokenize": True}
+_USUAL = {"do_basic_tokenize": True, "remove_space": True}
 _MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _CASED_SHARE = 0.01  # An uncased vocabulary has a few capitals that lower-casing leaves.
 _AS_SAVED = (

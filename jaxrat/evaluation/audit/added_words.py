@@ -61,10 +61,12 @@ def _verdict(flips: Sequence[tuple[float, Cue]], names: Sequence[str]) -> Check:
             f" {quoted(cue)} is in {cue.inside:.0%} of the training texts of "
             f"{names[cue.label]!r}, and in {cue.outside:.1%} of the others."
         )
+    remedies = [f"`ignore={' '.join(cue.string.text.split())!r}`" for _, cue in planted[:1]]
     return check(
         "added_words",
         finding,
         planted,
         "Read the rows that have it. If it is a footer, a template or a tag, and no reason for "
-        "the label, cut it from the texts and train again.",
+        "the label, train again without it.",
+        [remedy for remedy in remedies if remedy.count("`") == 2],
     )

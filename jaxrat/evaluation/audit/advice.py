@@ -36,6 +36,8 @@ def _can_set(config: Config, name: str, literal: str) -> bool:
         return False
     if name == "method":  # On a user's file, a paper's method is a weaker model than the default.
         return config.posthoc or (config.run.source.target.has_classes and not config.run.own)
+    if name not in config.method.__dataclass_fields__:
+        return True
     try:
         dataclasses.replace(config.method, **{name: value})
     except JaxratError:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.components.lime import coefficients, neighbourhood
+from jaxrat.components.lime import PAPER_RIDGE, coefficients, neighbourhood
 from jaxrat.components.log_odds import class_log_odds
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe
@@ -40,9 +40,9 @@ def lime(config: LimeConfig, problem: Problem) -> Method:
             masks = neighbourhood(example.size, config.perturbations, seed)
             answers = black_box.on([example])([masks]).astype(float)
             target = int(answers[0].argmax())
-            of_odds = config.lime_target == "log_odds"
-            values = class_log_odds(answers, target) if of_odds else answers[:, target]
-            return coefficients(masks, values)
+            if config.lime_target == "log_odds":
+                return coefficients(masks, class_log_odds(answers, target))
+            return coefficients(masks, answers[:, target], PAPER_RIDGE)
 
         return [explained(example) if example.size else np.zeros(0) for example in examples]
 

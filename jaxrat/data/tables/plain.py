@@ -1,0 +1,142 @@
+"""Turns a labelling tool's export, and nested fields that the user names, into plain columns."""
+
+import collections
+import functools
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from jaxrat.data.io.records import Malformed
+from jaxrat.data.tables.cells import parsed
+from jaxrat.data.tables.spans import Annotators, are_spans, labels_of_spans
+from jaxrat.data.tables.table import Reading, Row, Table, Unlabelled, as_text, digest_of, folded
+from jaxrat.data.tables.tools import READERS, Form, Record
+from jaxrat.errors import JaxratError
+
+Getters = Mapping[str, Callable[[Record], Any]]
+
+_SURPRISES = (AttributeError, KeyError, TypeError, ValueError, IndexError)
+
+
+def in_plain_form(table: Table, reading: Reading) -> Table:
+    """The table with a plain column for each field and question. Its sample shows what they are."""
+    nested = dict(_named_fields(table, reading))
+    try:
+        form = next(filter(None, (read(table) for read in READERS)), None)
+    except (Malformed, *_SURPRISES) as error:
+        raise JaxratError(
+            f"{table.name} has the columns of a labelling tool's export, but not its cells "
+            f"({error}). Export it again, or keep only its columns of texts and labels."
+        ) from error
+    if form:
+        reading.note(f"{table.name} is read as an export of {form.tool}.")
+        table = _with_answers(table, form)
+    return _with_columns(table, nested, {}) if nested else table
+
+
+def _with_answers(table: Table, form: Form) -> Table:
+    fields = {name: read for name, read in form.fields.items() if name not in form.questions}
+    labels, marks, types = {}, {}, {}
+    for name, read in form.questions.items():
+        every = [each for row in table.sample for each in _cell(table, row, name, read)]
+        if any(map(are_spans, every)):
+            marks[name] = functools.partial(_spans_in, read)
+            continue
+        several = form.several or any(isinstance(each, list) and each[1:] for each in every)
+        labels[name] = functools.partial(_agreed, read, several)
+        if not all(isinstance(each, int | float) for each in every):
+            types[name] = "multi" if several else "class"
+    may_label = [*labels, *(fields if form.mixed or not labels else ())]
+    if not labels:  # Then the labels of a text's spans may be all that it has.
+        for name in marks:
+            read = functools.partial(_labels_of_spans, form.questions[name])
+            labels[f"{name}.labels"] = functools.partial(_agreed, read, False)
+        may_label += labels
+    candidates = {"text": [*fields], "label": may_label, "rationale": [*marks]}
+    added = {name: read for name, read in fields.items() if name not in table.columns}
+    plain = _with_columns(table, added, {**labels, **marks})
+    return plain._replace(candidates=candidates, label_types=types)
+
+
+def _agreed(read: Callable[[Record], Any], several: bool, record: Record) -> Any:
+    """The label that most annotators gave, or with `several` those that over half of them gave."""
+    if not (answers := read(record)):
+        return answers if isinstance(answers, Unlabelled) else None
+    if all(isinstance(each, float) for each in answers):
+        return statistics.fmean(answers)
+    lists = [each if isinstance(each, list) else [each] for each in answers]
+    names = [tuple(sorted(set(map(as_text, each)))) for each in lists]
+    if several:
+        votes = collections.Counter(name for each in names for name in each)
+        agreed = [name for name, count in votes.items() if 2 * count > len(names)]
+        if agreed or 2 * names.count(()) > len(names):
+            return agreed
+    elif len(modes := statistics.multimode(names)) == 1:
+        return list(modes[0]) or None
+    return Unlabelled("on which the annotators disagree")
+
+
+def _spans_in(read: Callable[[Record], Any], record: Record) -> Annotators | None:
+    return Annotators(filter(None, read(record))) or None
+
+
+def _labels_of_spans(read: Callable[[Record], Any], record: Record) -> Any:
+    return (answers := read(record)) and list(map(labels_of_spans, filter(None, answers)))
+
+
+def _named_fields(table: Table, reading: Reading) -> Iterator[tuple[str, Callable[[Record], Any]]]:
+    """The nested fields, such as data.text, that the user or the model's training has named."""
+
+    def paths(prefix: tuple[str, ...], value: Any) -> Iterator[tuple[str, ...]]:
+        for key, inner in value.items() if isinstance(value, dict) else ():
+            yield (*prefix, key)
+            yield from paths((*prefix, key), inner)
+
+    def read(path: Sequence[str], record: Record) -> Any:
+        value = _as_object(record[path[0]])
+        for key in path[1:]:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    if not (named := {name for name, weight in reading.expected.items() if weight > 1}):
+        return
+    cells = ((name, cell) for name in table.columns for cell in table.cells(name))
+    for path in dict.fromkeys(p for name, cell in cells for p in paths((name,), _as_object(cell))):
+        name = ".".join(map(str, path))
+        if named & {folded(name), digest_of(name)} and name not in table.columns:
+            yield name, functools.partial(read, path)
+
+
+def _as_object(cell: Any) -> Any:
+    """A CSV holds an object as text."""
+    try:
+        return parsed(cell) if isinstance(cell, str) and cell.startswith("{") else cell
+    except Malformed:
+        return cell
+
+
+def _with_columns(table: Table, fields: Getters, answers: Getters) -> Table:
+    """Adds columns, or replaces those of the same name. Results will carry the new `fields`."""
+    getters = {**fields, **answers}
+    columns = (*table.columns, *(name for name in getters if name not in table.columns))
+
+    def plain(row: Row) -> Row:
+        if not row.filled:
+            return row
+        found = {name: _cell(table, row, name, read) for name, read in getters.items()}
+        cells = [found.get(name, row.cell(place)) for place, name in enumerate(columns)]
+        typed = table.as_typed(row) | {name: found[name] for name in fields}
+        return Row(row.number, cells, typed)
+
+    sample = list(map(plain, table.sample))
+    return table._replace(columns=columns, sample=sample, rows=map(plain, table.rows))
+
+
+def _cell(table: Table, row: Row, name: str, read: Callable[[Record], Any]) -> Any:
+    try:
+        return read({column: row.cell(place) for place, column in enumerate(table.columns)})
+    except Malformed as error:
+        raise table.error(row.number, str(error)) from error
+    except _SURPRISES as error:
+        problem = f"{name!r} is not in the form that the other rows have ({error})."
+        raise table.error(row.number, problem) from error

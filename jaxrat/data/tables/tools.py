@@ -1,0 +1,225 @@
+"""The exports of labelling tools. Each reader recognises one tool's form, or returns None."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxrat.data.tables.cells import parsed
+from jaxrat.data.tables.spans import are_spans
+from jaxrat.data.tables.table import Table, Unlabelled, as_text
+
+Record = Mapping[str, Any]  # A row's cells, by column.
+
+_OF_LABEL_STUDIO = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
+_OF_ARGILLA = {"status", "_server_id", "inserted_at", "updated_at", "external_id", "metadata"}
+_OF_DOCCANO: tuple[str, ...] = ("label", "labels", "cats", "entities")
+_OF_PRODIGY = {"label", "accept", "answer", "spans", "tokens", "options", "config", "score"}
+
+
+class Form(NamedTuple):
+    """Where a tool keeps what people were shown, and what they answered.
+
+    `fields` read the texts and their metadata. `questions` read a list with each annotator's
+    answer, which is a name, a number, a list of names or a list of spans. If the form is `mixed`,
+    some of its fields may be answers too. If it has `several` labels, an empty answer means none.
+    """
+
+    tool: str
+    fields: Mapping[str, Callable[[Record], Any]]
+    questions: Mapping[str, Callable[[Record], list[Any] | Unlabelled]]
+    mixed: bool = False
+    several: bool = False
+
+
+def label_studio_json(table: Table) -> Form | None:
+    """A task has its `data`, and `annotations` with a result for each answer or span."""
+    key = "completions" if "completions" in table.columns else "annotations"
+    imported = set(table.columns) <= {"id", "data", "predictions", "meta"}
+    if not ((key in table.columns or imported) and (fields := _nested_fields(table, "data"))):
+        return None
+
+    def results(annotations: Any) -> list[list[Record]]:
+        kept = [each for each in annotations or () if not each.get("was_cancelled")]
+        truth = [each for each in kept if each.get("ground_truth")]
+        return [each.get("result") or [] for each in truth or kept]
+
+    def answers(name: str, record: Record) -> list[Any]:
+        values = (
+            [result["value"] for result in each if result.get("from_name") == name]
+            for each in results(record[key])
+        )
+        return [_label_studio_answer(each) for each in values if each]
+
+    every = (r for cell in table.cells(key) for each in results(cell) for r in each)
+    names = dict.fromkeys(result["from_name"] for result in every if "from_name" in result)
+    return Form("Label Studio", fields, {name: functools.partial(answers, name) for name in names})
+
+
+def label_studio_table(table: Table) -> Form | None:
+    """Its CSV and JSON-MIN have a row for each annotation. A lone choice is a plain string."""
+    exported = {"annotator", "annotation_id"} <= set(table.columns)
+
+    def is_answer(cell: Any) -> bool:
+        written = cell if isinstance(cell, str) else as_text(cell).replace("'", '"')
+        listed = exported and written.startswith("[{")
+        return listed or written.startswith(('{"choices":', '[{"rating":', '[{"taxonomy":'))
+
+    def answers(name: str, record: Record) -> list[Any]:
+        if not is_answer(cell := record[name]):
+            return [cell] if as_text(cell) not in ("", "[]") else []
+        value = parsed(cell)
+        return [_label_studio_answer(value if isinstance(value, list) else [value])]
+
+    names = [name for name in table.columns if any(map(is_answer, table.cells(name)))]
+    if not (exported or names):
+        return None
+    questions = {name: functools.partial(answers, name) for name in names}
+    fields = _plain_fields(table, {*names, *_OF_LABEL_STUDIO, "agreement"})
+    return Form("Label Studio", fields, questions, mixed=True)
+
+
+def _label_studio_answer(values: Sequence[Record]) -> Any:
+    if "start" in (first := values[0]):
+        return list(values)
+    if "taxonomy" in first:
+        return [" / ".join(path) for path in first["taxonomy"]]
+    return next((first[key] for key in ("choices", "rating", "number", "text") if key in first), [])
+
+
+def argilla_json(table: Table) -> Form | None:
+    """A record has its `fields`, and `responses` with a list for each question."""
+    if "responses" not in table.columns or not (fields := _nested_fields(table, "fields")):
+        return None
+
+    def answers(name: str, record: Record) -> list[Any]:
+        return _submitted((record["responses"] or {}).get(name) or ())
+
+    names = dict.fromkeys(name for cell in table.cells("responses") for name in cell or ())
+    questions = {name: functools.partial(answers, name) for name in names}
+    return Form("Argilla", _nested_fields(table, "metadata") | fields, questions)
+
+
+def argilla_table(table: Table) -> Form | None:
+    """Version 2 has a column QUESTION.responses. Version 1 has a list of responses in a cell."""
+
+    def is_of_version_1(name: str) -> bool:
+        first = next((cell for cell in table.cells(name) if isinstance(cell, list) and cell), [0])
+        return isinstance(first[0], dict) and {"user_id", "value"} <= first[0].keys()
+
+    def answers(name: str, record: Record) -> list[Any]:
+        values = parsed(record[name]) or ()
+        if not name.endswith(".responses"):
+            return _submitted(values)
+        statuses = parsed(record.get(f"{name}.status")) or [None] * len(values)
+        return _submitted({"value": v, "status": s} for v, s in zip(values, statuses, strict=True))
+
+    names = [name for name in table.columns if name.endswith(".responses") or is_of_version_1(name)]
+    if not names:
+        return None
+    prefixes = tuple(name.removesuffix(".responses") + sign for name in names for sign in ".-")
+    others = {name for name in table.columns if name.startswith(prefixes)}
+    questions = {name: functools.partial(answers, name) for name in names}
+    return Form("Argilla", _plain_fields(table, {*names, *others, *_OF_ARGILLA}), questions)
+
+
+def _submitted(responses: Iterable[Record]) -> list[Any]:
+    """Drafts and discarded responses do not count."""
+    counted = (each for each in responses if each.get("status") in (None, "submitted"))
+    return [each["value"] for each in counted if each["value"] is not None]
+
+
+def prodigy(table: Table) -> Form | None:
+    """A task's `answer` accepts or rejects its `label`, its chosen options and its `spans`."""
+    either = "accept" if "accept" in table.columns else "label"
+    asked = [name for name in table.columns if name in (either, "spans")]
+    verdicts = set(map(as_text, table.cells("answer"))) - {""}
+    if not (asked and verdicts and verdicts <= {"accept", "reject", "ignore"}):
+        return None
+    # If every task asks about one label, then rejecting it is the other class.
+    yes_or_no = len(set(map(as_text, table.cells("label"))) - {""}) == 1
+
+    def answers(name: str, record: Record) -> list[Any] | Unlabelled:
+        if (name, record["answer"], yes_or_no) == ("label", "reject", True):
+            return [f"not {record[name]}"]
+        if record["answer"] != "accept":
+            return Unlabelled("whose 'answer' is reject or ignore")
+        value = record[name] if name == "label" else parsed(record[name])
+        if name == "accept":  # An option's id may be a mere number.
+            titles = {each["id"]: each.get("text") for each in parsed(record.get("options")) or ()}
+            value = [key if isinstance(key, str) else titles.get(key) or key for key in value or ()]
+        return [] if value is None else [value]
+
+    own = {name for name in table.columns if name.startswith("_")} | _OF_PRODIGY
+    questions = {name: functools.partial(answers, name) for name in asked}
+    return Form("Prodigy", _plain_fields(table, own), questions)
+
+
+def spacy(table: Table) -> Form | None:
+    """`cats` has a number for each class. It may be inside an object of annotations."""
+
+    def cats_in(name: str, cell: Any) -> Any:
+        cell = parsed(cell) if name == "cats" and as_text(cell).startswith("{") else cell
+        cats = (
+            cell.get("cats", cell if name == "cats" else None) if isinstance(cell, dict) else None
+        )
+        return cats if isinstance(cats, dict) else None
+
+    def answers(name: str, record: Record) -> list[Any]:
+        cats = cats_in(name, record[name]) or {}
+        chosen = [label for label, value in cats.items() if value and value >= 0.5]
+        return [chosen or [f"not {label}" for label in cats if len(labels) == 1]] if cats else []
+
+    for name in table.columns:
+        if every := [cats for cell in table.cells(name) if (cats := cats_in(name, cell))]:
+            labels = {label for cats in every for label in cats}
+            several = len(labels) > 1 and not all(any(cats.values()) for cats in every)
+            questions = {name: functools.partial(answers, name)}
+            return Form("spaCy", _plain_fields(table, {name}), questions, several=several)
+    return None
+
+
+def doccano(table: Table) -> Form | None:
+    """A row that nobody has annotated has an empty list. Its CSV joins labels with #."""
+    names = [name for name in _OF_DOCCANO if name in table.columns]
+    cells = [cell for name in names for cell in table.cells(name)]
+    if "Comments" in table.columns:
+        found = any(isinstance(cell, list) or "#" in as_text(cell) for cell in cells)
+    else:
+        spanned = (cell for name in ("label", "labels") for cell in table.cells(name))
+        paired = "entities" in names and {"cats", "relations"} & set(table.columns)
+        found = bool(paired) or any(are_spans(cell) for cell in spanned)
+    if not found:
+        return None
+
+    def answers(name: str, record: Record) -> list[Any]:
+        cell = parsed(record[name]) if as_text(record[name]).startswith("[") else record[name]
+        value = cell if isinstance(cell, list) else list(filter(None, as_text(cell).split("#")))
+        return [value] if value else []
+
+    questions = {name: functools.partial(answers, name) for name in names}
+    return Form("doccano", _plain_fields(table, {*names, "Comments", "relations"}), questions)
+
+
+READERS = (
+    *(label_studio_json, label_studio_table, argilla_json, argilla_table),
+    *(prodigy, spacy, doccano),
+)
+
+
+def _plain_fields(table: Table, others: set[str]) -> dict[str, Callable[[Record], Any]]:
+    return {name: operator.itemgetter(name) for name in table.columns if name not in others}
+
+
+def _nested_fields(table: Table, column: str) -> dict[str, Callable[[Record], Any]]:
+    """Each field of the objects in a column. It keeps the column's name if its own is taken."""
+
+    def read(key: str, record: Record) -> Any:
+        return (record[column] or {}).get(key)
+
+    objects = (cell for cell in table.cells(column) if isinstance(cell, dict))
+    keys = dict.fromkeys(key for each in objects for key in each)
+    return {
+        f"{column}.{key}" if key in table.columns else key: functools.partial(read, key)
+        for key in keys
+    }

@@ -1,0 +1,181 @@
+"""Explains a file's rows so that no finished work is lost, whatever stops the command."""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import json
+import pickle
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import filelock
+import numpy as np
+
+import jaxrat
+from jaxrat.core import files
+from jaxrat.data.new_texts import chunks
+from jaxrat.data.tables.streams import InputRow
+from jaxrat.data.tables.table import Note, counted
+from jaxrat.errors import JaxratError
+from jaxrat.report.explanation import AnyExplanation, fields_of, with_row
+
+Explain = Callable[[Sequence[Any]], Sequence[AnyExplanation]]
+
+_SECONDS_A_CHUNK = 5.0  # A stop loses the work on one chunk at most.
+_SAME = 1e-3  # Batching changes a model's answers by less than this.
+
+
+class Spool:
+    """All of a file's rows, read once into a temporary file. So its faults show before any work."""
+
+    def __init__(self, rows: Iterable[InputRow]) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._columns, self._starts = dict[str, None](), [0]
+        for chunk in chunks(rows, size=lambda row: row.size):
+            self._columns |= {name: None for row in chunk for name in row.others}
+            pickle.dump(chunk, self._file)
+            self._starts.append(self._file.tell())
+
+    def __iter__(self) -> Iterator[InputRow]:
+        """The rows, each with all the columns that any of them has."""
+        for start in self._starts[:-1]:
+            self._file.seek(start)
+            for row in pickle.load(self._file):
+                yield row._replace(others=self._columns | row.others)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+@dataclasses.dataclass
+class Job:
+    """`explain` takes up to `at_once` inputs. `model` stands for the model and all its settings."""
+
+    explain: Explain
+    model: Any
+    at_once: int
+    note: Note
+
+    def results(self, rows: Iterable[InputRow]) -> Iterator[AnyExplanation]:
+        for chunk in self._chunks(rows):
+            yield from (with_row(found, row.others) for row, found in chunk)
+
+    @contextlib.contextmanager
+    def saved_results(
+        self, rows: Callable[[], Iterator[InputRow]], output: Path
+    ) -> Iterator[Iterator[AnyExplanation]]:
+        """Explains all the `rows` into a journal beside `output`, and then reads them back.
+
+        The journal stays unless the block ends, and a later call goes on from it.
+        """
+        path = output.with_name(f"{output.name}.unfinished")
+        with _locked(path, output) as journal:
+            try:
+                done = self._kept(journal, rows(), path)
+                for chunk in self._chunks(itertools.islice(rows(), done, None)):
+                    journal.writelines(itertools.starmap(self._line, chunk))
+                    journal.flush()
+                    done += len(chunk)
+            except JaxratError as error:
+                if not journal.tell():
+                    path.unlink()
+                    raise
+                raise JaxratError(
+                    f"{error} The finished rows are in {path}, and the same command goes on from "
+                    "there."
+                ) from error
+            journal.seek(0)
+            each = zip(journal, rows(), strict=True)
+            yield (with_row(_restored(json.loads(line)), row.others) for line, row in each)
+        path.unlink()
+
+    def _chunks(self, rows: Iterable[InputRow]) -> Iterator[list[tuple[InputRow, AnyExplanation]]]:
+        """A chunk grows while the model is quick. A slow model's work is saved row by row."""
+        rows, count = iter(rows), self.at_once
+        while chunk := next(chunks(rows, count, size=lambda row: row.size), None):
+            start = time.monotonic()
+            failures: list[JaxratError] = []
+            yield from self._halving(chunk, failures)
+            if failures:
+                self.note(f"Some rows needed a second try. At first: {failures[0]}")
+            seconds = time.monotonic() - start
+            if seconds < _SECONDS_A_CHUNK / 2:
+                count = min(2 * count, max(1024, self.at_once))
+            elif seconds > 4 * _SECONDS_A_CHUNK:
+                count = max(count // 2, 1)
+
+    def _halving(
+        self, rows: list[InputRow], failures: list[JaxratError]
+    ) -> Iterator[list[tuple[InputRow, AnyExplanation]]]:
+        """Explains the rows as far as the first one that fails by itself, and names that one."""
+        try:
+            found = self.explain([row.input for row in rows])
+        except JaxratError as error:
+            if len(rows) == 1:
+                raise JaxratError(
+                    f"{rows[0].place}: {error}" if rows[0].place else error
+                ) from error
+            failures.append(error)
+            for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+                yield from self._halving(half, failures)
+        else:
+            yield list(zip(rows, found, strict=True))
+
+    def _line(self, row: InputRow, found: AnyExplanation) -> bytes:
+        own = {"_kind": type(found).__name__, "_digest": self._digest(row)}
+        return json.dumps(fields_of(found) | own).encode() + b"\n"
+
+    def _digest(self, row: InputRow) -> str:
+        given = row.input.tolist() if isinstance(row.input, np.ndarray) else row.input
+        identity = [jaxrat.__version__, self.model, given, getattr(given, "given", None)]
+        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+
+    def _kept(self, journal: BinaryIO, rows: Iterator[InputRow], path: Path) -> int:
+        """Cuts the journal back to the rows that this model explains alike, and counts them."""
+        journal.seek(0)
+        count, end, first, last = 0, 0, None, None
+        for line, row in zip(journal, rows, strict=False):
+            if not line.endswith(f'"_digest": "{self._digest(row)}"}}\n'.encode()):
+                break
+            count, end, first, last = count + 1, end + len(line), first or (line, row), (line, row)
+        size = journal.seek(0, 2)
+        # A function may load weights from anywhere, so only its answers show that it has changed.
+        if first and last and not all(itertools.starmap(self._answers_alike, (first, last))):
+            count = end = 0
+        if count:
+            self.note(f"Going on after the {counted(count, 'finished row')} in {path}.")
+        elif size:
+            self.note(f"The input or the model is not that of {path}, so the work starts again.")
+        journal.seek(journal.truncate(end))
+        return count
+
+    def _answers_alike(self, line: bytes, row: InputRow) -> bool:
+        def numbers(found: AnyExplanation) -> Any:
+            given = found.probabilities or found.label
+            return list(given.values()) if isinstance(given, dict) else given
+
+        [[(_, now)]] = self._halving([row], [])
+        then, now = numbers(_restored(json.loads(line))), numbers(now)
+        return np.shape(then) == np.shape(now) and np.allclose(then, now, _SAME, _SAME)
+
+
+def _restored(saved: dict[str, Any]) -> AnyExplanation:
+    kind: type[AnyExplanation] = getattr(jaxrat, saved.pop("_kind"))
+    del saved["_digest"]
+    return kind(**saved)
+
+
+@contextlib.contextmanager
+def _locked(path: Path, output: Path) -> Iterator[BinaryIO]:
+    lock = path.with_name(f".{path.name}.lock")
+    try:
+        with path.open("a+b") as journal, filelock.FileLock(lock, timeout=0), files.removing(lock):
+            yield journal
+    except filelock.Timeout:
+        raise JaxratError(f"Another command is writing {output}. Wait for it to end.") from None
+    except OSError as error:
+        raise JaxratError(f"Cannot write {output}: {error.strerror}.") from error
