@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.sst_hardkuma import noise, p_nonzero, quantile, shapes
 from benchmarks.torch_training import Constraint, TorchBatch
-from jaxrat.families.selection import DependentConfig
+from jaxrat.methods.rationale.options import DependentConfig
 
 State = tuple[Tensor, Tensor, Tensor]
 

@@ -23,12 +23,12 @@ from absl import flags
 
 import jaxrat
 from benchmarks.timing import require_torch, run_command
+from jaxrat import files
 from jaxrat.blackbox import comparison, gradients
 from jaxrat.blackbox.explainer import Explainer
 from jaxrat.blackbox.measures import Judge
 from jaxrat.blackbox.methods import METHODS
 from jaxrat.blackbox.questions import Question
-from jaxrat.core import files
 from jaxrat.data.io import hub
 from jaxrat.data.tasks import DataConfig, load_corpus
 from jaxrat.pretrained.classifier import GATES

@@ -22,7 +22,7 @@ import numpy as np
 from absl import flags
 
 from benchmarks.timing import run_command
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.examples import Corpus, labels_of
 from jaxrat.core.targets.several import best_thresholds
 from jaxrat.data.io.saved_splits import read_splits

@@ -8,7 +8,7 @@ import dataclasses
 from absl import flags
 
 from benchmarks import cases, timing
-from jaxrat.core import files
+from jaxrat import files
 from launch import _command
 
 

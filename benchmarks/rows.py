@@ -13,7 +13,7 @@ from pathlib import Path
 from absl import flags
 
 from benchmarks.timing import run_command
-from jaxrat.core import files
+from jaxrat import files
 from launch import _command
 
 

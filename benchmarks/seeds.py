@@ -7,7 +7,7 @@ from absl import flags
 
 from benchmarks import timing
 from benchmarks.cases import Ours, load_case
-from jaxrat.core import files
+from jaxrat import files
 from launch import _command
 
 

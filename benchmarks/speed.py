@@ -17,7 +17,7 @@ from typing import Any
 from absl import flags
 
 from benchmarks import cases, encode, steps_hardkuma, timing
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.errors import JaxratError
 from launch import _command
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from benchmarks.torch_training import Constraint, TorchBatch
-from jaxrat.families.selection import DependentConfig
+from jaxrat.methods.rationale.options import DependentConfig
 
 
 class Baseline(nn.Module):

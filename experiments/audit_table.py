@@ -8,7 +8,7 @@ from absl import flags
 
 import jaxrat
 from experiments.runs import Rows
-from jaxrat.core.files import find_data_dir
+from jaxrat.files import find_data_dir
 
 _AROMA = {"task": "beer", "aspect": "aroma"}
 _SHUFFLED = "`sst2` with shuffled labels"

@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.errors import JaxratError
 
 

@@ -14,7 +14,7 @@ from absl import flags
 from jaxtyping import Float, Int
 
 from experiments import figures, runs
-from jaxrat.core import files
+from jaxrat import files
 from launch import _command
 
 Sentences = Float[np.ndarray, "texts size"]

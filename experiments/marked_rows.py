@@ -12,7 +12,7 @@ from absl import flags
 
 import jaxrat
 from experiments import figures
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.examples import Corpus, fixed_sample
 from jaxrat.data.tasks import DataConfig, load_corpus
 from launch import _command

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.examples import Example
 from jaxrat.data.tasks import DataConfig, load_corpus
 from launch import _command

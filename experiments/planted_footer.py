@@ -17,7 +17,7 @@ from typing import Any
 from absl import flags
 
 import jaxrat
-from jaxrat.core import files
+from jaxrat import files
 from launch import _command
 
 FOOTER, CLASS, SHARE = "Sent from the complaints desk", "negative", 0.8

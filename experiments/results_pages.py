@@ -15,7 +15,7 @@ from pathlib import Path
 
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.errors import JaxratError
 from launch import _command
 

@@ -7,7 +7,7 @@ from absl import flags
 
 from experiments import runs
 from experiments.runs import Rows
-from jaxrat.core.files import find_data_dir
+from jaxrat.files import find_data_dir
 
 _LEAF = re.compile(r"\(([0-4])\s+[^()\s][^()]*\)")
 

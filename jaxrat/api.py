@@ -11,17 +11,17 @@ from typing import Any, NamedTuple, overload
 
 import jax
 
+from jaxrat import compilations, files
 from jaxrat.config.presets import origins, with_encoder_settings
 from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.config.settings import Config, from_flat
-from jaxrat.core import compilations, files
 from jaxrat.core.examples import SPLITS, Corpus
 from jaxrat.data.io.snapshots import one_commit_each
 from jaxrat.data.own import Profile, read_own, set_aside
 from jaxrat.data.tasks import finished, load_corpus, with_kind
 from jaxrat.errors import Diverged, JaxratError, warn
 from jaxrat.evaluation.audit.verdict import warnings_in
-from jaxrat.families.posthoc import is_function
+from jaxrat.methods.posthoc.shared import is_function
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
 from jaxrat.run import black_box_sources, frozen, resume, retired

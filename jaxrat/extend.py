@@ -4,7 +4,6 @@ import dataclasses
 import re
 from typing import Any
 
-from jaxrat.components.gates import Gate, Verdict
 from jaxrat.config.presets import check_layers
 from jaxrat.config.settings import RunConfig
 from jaxrat.core import options
@@ -12,11 +11,12 @@ from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Output, Problem, Recipe, Stage, Update, task_loss
 from jaxrat.core.options import KINDS, option_type
 from jaxrat.errors import JaxratError
-from jaxrat.families.classifier import word_vectors
-from jaxrat.families.gated import gated
-from jaxrat.families.selection import GateConfig
-from jaxrat.families.training import TrainingConfig, make_optimizer, trained_players
 from jaxrat.methods import FITTING, method_names
+from jaxrat.methods.classifier import word_vectors
+from jaxrat.methods.rationale.options import GateConfig
+from jaxrat.methods.rationale.players import gated
+from jaxrat.methods.training import TrainingConfig, make_optimizer, trained_players
+from jaxrat.objectives.gates import Gate, Verdict
 from jaxrat.run.folder import MANIFEST_KEYS
 
 __all__ = [

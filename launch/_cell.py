@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat import files
 from launch import _command, _plugins
 
 

@@ -17,7 +17,7 @@ from typing import NoReturn, TextIO
 
 from absl import flags
 
-from jaxrat.core import compilations, files
+from jaxrat import compilations, files
 from jaxrat.errors import JaxratError, JaxratWarning
 
 FROM_JAX = "Warning from JAX: "

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat import files
+from jaxrat.core.functions import FUNCTION
 from jaxrat.errors import JaxratError
 from launch import _command
 
@@ -84,6 +85,10 @@ def explainer_and_rows(
     return found, Spool(read(source, model.paired, given, model.columns, opening))
 
 
+def is_function(name: str | None) -> bool:
+    return bool(name and FUNCTION.fullmatch(name) and not name.startswith("hf:"))
+
+
 def fingerprint(name: str | None) -> list[str]:
     """What changes when the named model does: a digest of its settings or code, and its weights."""
     if name is None:
@@ -91,7 +96,7 @@ def fingerprint(name: str | None) -> list[str]:
     folder, paths = files.user_path(name.removeprefix("hf:")), []
     if folder.is_dir():
         paths = [path for each in _DESCRIBING for path in sorted(folder.glob(each))]
-    elif not name.startswith("hf:"):
+    elif is_function(name):
         module = sys.modules.get(name.partition(":")[0])
         paths = [Path(source) for source in [getattr(module, "__file__", None)] if source]
     weights = (path.stat() for path in sorted(folder.glob("*.safetensors")))

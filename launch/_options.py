@@ -34,8 +34,10 @@ def define(values: flags.FlagValues) -> None:
 
 
 def given(values: flags.FlagValues) -> dict[str, Any]:
+    from jaxrat.data.text.ignoring import as_setting
+
     found = {name: values[name].value for name in settable() if values[name].value is not None}
-    return {name: "\n".join(v) if isinstance(v, list) else v for name, v in found.items()}
+    return {name: as_setting(v) if isinstance(v, list) else v for name, v in found.items()}
 
 
 def describe(field: dataclasses.Field) -> str:

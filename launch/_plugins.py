@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.errors import JaxratError
 
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.errors import JaxratError, warn
 from launch import _command, _options, _plugins
 

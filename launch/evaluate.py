@@ -16,7 +16,7 @@ from typing import Any
 from absl import flags
 
 import jaxrat
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.errors import JaxratError
 from launch import _command, _model, _plugins
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.errors import JaxratError
 from launch import _command, _model, _plugins
 
@@ -111,13 +111,16 @@ def _by_explainer(
     settings = [values[name].value for name in _model.OWN]
     model = [*_model.fingerprint(values.model), explainer._model.commit, *settings]
     explain = functools.partial(explainer.explain, target_label=values.target_label)
-    return Job(explain, model, _FIRST_CHUNK, _command.note_once()), rows, "signed"
+    job = Job(explain, model, _FIRST_CHUNK, _command.note_once())
+    if _model.is_function(values.model):
+        job.outputs = explainer._outputs
+    return job, rows, "signed"
 
 
 def _by_run(
     values: flags.FlagValues, output: Path | None
 ) -> tuple["Job", Iterable["InputRow"], str]:
-    from jaxrat.report.resumable import Job
+    from jaxrat.report.resumable import Job, outputs_in
     from jaxrat.run.exported import LoadedExport, load_run_or_export
     from jaxrat.run.inputs import refuse_overwriting
 
@@ -128,11 +131,10 @@ def _by_run(
     elif output:
         refuse_overwriting(output, run.folder, files.find_data_dir(None), read)
     model = [*_model.fingerprint(values.workdir), *_model.fingerprint(values.black_box)]
-    return (
-        Job(run.explain, model, _RUN_CHUNK, _command.note_once()),
-        _rows(run, values),
-        run.marking,
-    )
+    job = Job(run.explain, model, _RUN_CHUNK, _command.note_once())
+    if _model.is_function(values.black_box):
+        job.outputs = lambda inputs: list(map(outputs_in, run.explain(inputs)))
+    return job, _rows(run, values), run.marking
 
 
 def _rows(run: "LoadedRun | LoadedExport", values: flags.FlagValues) -> Iterable["InputRow"]:

@@ -8,7 +8,7 @@ Or: jaxrat.load(FOLDER)
 
 from absl import flags
 
-from jaxrat.core import files
+from jaxrat import files
 from launch import _command, _plugins
 
 

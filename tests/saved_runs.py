@@ -16,7 +16,7 @@ import numpy as np
 import safetensors.numpy
 
 import jaxrat
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.report.progress import Monitor
 from jaxrat.run.export import export_run
 from jaxrat.run.folder import FORMAT_VERSION

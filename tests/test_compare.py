@@ -11,11 +11,11 @@ import pytest
 from conftest import ROOT, TINY, as_flags, contents, python_examples, refused, run_command, start
 
 import jaxrat
+from jaxrat import files
 from jaxrat.compare import fairness, layout, plan, results, writing
 from jaxrat.compare.experiment import Experiment, changed
 from jaxrat.compare.named import EXPERIMENTS
 from jaxrat.compare.outcome import Clock, Sidecar, outcome_of
-from jaxrat.core import files
 from jaxrat.core.examples import Corpus, from_tokens
 from jaxrat.report import tables
 

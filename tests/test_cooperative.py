@@ -14,15 +14,15 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from texts import packed, random_table, random_texts, random_weights
 
-from jaxrat.components import policies
-from jaxrat.components.decoding import calibrated
-from jaxrat.components.divergences import jensen_shannon, kullback_leibler
 from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
-from jaxrat.families.rationale import Players
 from jaxrat.losses import reinforce_loss
 from jaxrat.methods import METHODS
+from jaxrat.methods.rationale.players import Players
+from jaxrat.objectives import policies
+from jaxrat.objectives.decoding import calibrated
+from jaxrat.objectives.divergences import jensen_shannon, kullback_leibler
 from jaxrat.training.step import enter_stage, make_step
 
 KEY = jax.random.key(0)

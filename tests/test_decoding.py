@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrat.components.decoding import fused, threshold_for_rate
+from jaxrat.objectives.decoding import fused, threshold_for_rate
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.25, 0.6, 1.0])

@@ -14,7 +14,7 @@ from jaxrat import samplers
 from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
-from jaxrat.families.rationale import Players
+from jaxrat.methods.rationale.players import Players
 from jaxrat.nets.encoders.recurrent import Bidirectional
 
 KEY = jax.random.key(0)

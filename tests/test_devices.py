@@ -19,7 +19,7 @@ from test_classifier import saved_classifier
 from texts import random_texts
 
 import jaxrat
-from jaxrat.core import compilations, files
+from jaxrat import compilations, files
 from jaxrat.data.batching import TrainingBatches, class_quotas
 from jaxrat.training import hosts, loop
 
@@ -27,7 +27,8 @@ QUICK = TINY | {"encoder": "conv", "faithfulness_examples": 0}
 # It sees a GPU that JAX cannot use, and finds one of two entries of its cache cut short.
 COMMAND = """
 import logging, os, pathlib
-from jaxrat.core import compilations, files
+from jaxrat import compilations
+from jaxrat import files
 from launch import _command
 
 def main(_):

@@ -63,7 +63,10 @@ def train(task, **options):
 
 
 def test_a_model_that_ignores_a_footer_is_the_model_of_the_clean_texts():
-    clean, model = train(rows("")), train(rows(f" {FOOTER}."), ignore=[FOOTER, "unseen"])
+    clean, model = (
+        train(rows("")),
+        train(rows(f" {FOOTER}."), ignore=[FOOTER.replace(" ", "\n"), "unseen"]),
+    )
     plain = "the lid is superb. a cord came"
     texts = [plain, f"{plain}\n{FOOTER}!", f"the lid {FOOTER.upper()} is superb. a cord came"]
     [expected], found = clean.explain([plain]), jaxrat.load(model.workdir).explain(texts)
@@ -73,6 +76,8 @@ def test_a_model_that_ignores_a_footer_is_the_model_of_the_clean_texts():
         assert [text[start:end] for start, end in e.offsets] == e.tokens
         assert all(s.text == text[s.start : s.end] and "QUILLON" not in s.text for s in e.spans)
         assert sum(s.score for s in e.spans) == pytest.approx(sum(expected.evidence), abs=1e-5)
+    [scored] = jaxrat.explainer(model, "leave_one_out").explain(texts[1:2])
+    assert scored.tokens == expected.tokens
     assert_exports_the_same(model, [*texts, FOOTER])
     assert not any(b"quillon" in p.read_bytes().lower() for p in Path().glob("*/model.json"))
 

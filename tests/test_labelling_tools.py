@@ -138,6 +138,49 @@ def test_rows_that_nobody_labelled_or_agreed_on_are_left_out_and_counted():
     assert "1 row on which the annotators disagree" in notes and "1 row with no label" in notes
 
 
+def test_annotators_who_each_have_a_row_vote():
+    votes = [(n, t, v) for n, (t, y, _) in enumerate(ROWS) for v in (OTHER[y], y, y)]
+    studio = [{"id": n, "text": t, "q": v, "annotator": 1, "annotation_id": 1} for n, t, v in votes]
+    sessions = [
+        {"text": t, "accept": [v], "answer": "accept", "_input_hash": n} for n, t, v in votes
+    ]
+    for name in (save("a.csv", studio), save("a.jsonl", sessions)):
+        found, notes = read(name)
+        assert found == {text: (label, None) for text, label, _ in ROWS}
+        assert "80 rows whose answer counts in an earlier row" in notes
+    asked = [
+        {
+            "text": t,
+            "label": name,
+            "answer": ["accept", "reject"][name == OTHER[y]],
+            "_input_hash": t,
+        }
+        for t, y, _ in ROWS
+        for name in ("good", "bad", "box")
+    ]
+    assert read(asked)[0][ROWS[0][0]][0] == ["box", "good"]
+
+
+def test_a_key_that_first_comes_late_is_found():
+    unseen = [{"text": f"text {n} of many", "source": "ab"[n % 2]} for n in range(1000)]
+    marked = [{"text": t, "label": y, "spans": [SPAN], "answer": "accept"} for t, y, _ in ROWS]
+    assert read(save("late.jsonl", unseen + marked))[0] == {t: (y, cue) for t, y, cue in ROWS}
+    given = Columns()
+    rows = read_marked(Path("late.jsonl"), None, given, given, given.reading(print, None, None))
+    assert sum(bool(row.marked) for row in rows) == len(ROWS)
+
+
+def test_a_sheet_that_only_resembles_an_export_is_read_as_it_is():
+    names = ["C#", "C", "#N/A"]
+    rows = [
+        {"id": n, "text": t, "label": names[n % 3], "Comments": ""}
+        for n, (t, *_) in enumerate(ROWS)
+    ]
+    assert {label for label, _ in read(save("a.csv", rows))[0].values()} == {"C#", "C"}
+    rows = [{"open.responses": text, "label": label} for text, label, _ in ROWS]
+    assert len(read(save("b.csv", rows))[0]) == len(ROWS)
+
+
 def test_a_choice_with_a_comma_is_one_label():
     names = ["yes", "no", "yes, no doubt"]
     cells = [json.dumps({"choices": names[1:]}), *names]

@@ -18,16 +18,16 @@ from test_bert import saved_bert, with_narrow_table
 
 import jaxrat
 from jaxrat import steps
-from jaxrat.components.ngrams import tf_idf
 from jaxrat.core.examples import from_tokens
 from jaxrat.core.groups import texts_of
-from jaxrat.core.ngrams import BUCKETS
 from jaxrat.core.parts import scores_of
 from jaxrat.core.targets.several import SeveralLabels, best_thresholds
 from jaxrat.data.batching import encode, inference_batches
 from jaxrat.data.tasks import DataConfig, load_corpus
 from jaxrat.data.text.ngram_table import ngram_table, presence
+from jaxrat.data.text.ngrams import BUCKETS
 from jaxrat.data.text.vocabulary import NgramVocabulary, WordVocabulary, ngram_hashes
+from jaxrat.methods.linear.ngrams import tf_idf
 from jaxrat.report import terminal
 from jaxrat.report.explanation import Case
 from jaxrat.training.checkpoints import Checkpoints

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from texts import packed, random_table, random_texts
 
-from jaxrat.components.dropout import dropout
 from jaxrat.core.batch import units_of
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.encoders.convolution import Convolution
 from jaxrat.nets.encoders.projection import project
 from jaxrat.nets.encoders.recurrent import Bidirectional
 from jaxrat.nets.pooling import POOLINGS, by_unit
+from jaxrat.pretrained.dropout import dropout
 
 KEY = jax.random.key(0)
 DATA = random_texts([3, 1, 5, 2, 0])

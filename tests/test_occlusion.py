@@ -6,8 +6,8 @@ import pytest
 from scipy.special import softmax
 
 import jaxrat
-from jaxrat.components import occlusion
 from jaxrat.core.examples import from_tokens
+from jaxrat.objectives import occlusion
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 

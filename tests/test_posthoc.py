@@ -18,7 +18,6 @@ from texts import (
     random_weights,
 )
 
-from jaxrat.components.mitigation import random_mask
 from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.core.kernel import first_state, train_step
@@ -27,9 +26,10 @@ from jaxrat.core.parts import scores_of
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.inference import Prediction
-from jaxrat.families.approximating import Approximating
-from jaxrat.losses.l2x import approximation, concrete_max
 from jaxrat.methods.posthoc import cxplain, l2x, lime
+from jaxrat.methods.posthoc.approximating import Approximating
+from jaxrat.objectives.l2x import approximation, concrete_max
+from jaxrat.objectives.mitigation import random_mask
 
 IMAGE = (4, 3, 2)
 LEARNING = ["l2x", "vibi", "ail", "cxplain"]

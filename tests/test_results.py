@@ -15,7 +15,7 @@ import jaxrat
 from jaxrat.report import outputs
 
 BOX = """
-import os, pathlib, time
+import os, pathlib, random, time
 
 asked = []
 
@@ -28,7 +28,11 @@ def f(texts):
             time.sleep(60)
         raise RuntimeError("no answer")
     high = float(pathlib.Path("weights").read_text())
-    return [[high, 1 - high] if "good" in text else [0.2, 0.8] for text in texts]
+    return [[high, 1 - high] if "good day 7" in text else by_word(text) for text in texts]
+
+def by_word(text):
+    noise = random.gauss(0, 0.005) if pathlib.Path("noisy").exists() else 0
+    return [0.9 + noise, 0.1 - noise] if "good" in text else [0.2, 0.8]
 """
 FLAGS = "--model=box:f", "--method=leave_one_out", "--input=in.csv"
 LINES = ["id,text,label,=note", *(f"{n:05},good day {n},x,-{n}" for n in range(40))]
@@ -84,8 +88,8 @@ def test_a_frame_has_the_csvs_columns_with_pythons_values(box):
     found = jaxrat.explainer(box.f, "leave_one_out").explain(given)
     frame = jaxrat.to_frame(found)
     assert list(map(outputs.not_a_formula, frame.columns)) == list(explained()[0])
-    assert frame.loc[17, ["id", "confidence", "=note"]].tolist() == ["00017", 0.9, "-17"]
-    assert frame.tokens[0] == ["good", "day", "0"]
+    assert frame.loc["00017", ["id", "confidence", "=note"]].tolist() == ["00017", 0.9, "-17"]
+    assert frame.tokens.iloc[0] == ["good", "day", "0"]
     with refused("takes the list"):
         jaxrat.to_frame(found[0])
 
@@ -112,8 +116,15 @@ def test_the_same_command_goes_on_from_the_row_that_failed(box):
         journal.write('{"text": "half a li')
     box.asked.clear()
     assert explained() == expected
-    assert {int(text[9:]) for text in box.asked if text[9:]} == {0, 29, *range(30, 40)}
+    assert [text for text in box.asked if text.endswith(" 17")] == ["good day 17"]
     assert sorted(map(str, Path().glob("*out*"))) == ["out.csv"]
+
+
+def test_a_model_that_answers_at_random_keeps_its_finished_rows(capsys):
+    Path("noisy").touch()
+    stopped_at_row_30()
+    explained()
+    assert "Going on after the 30 finished rows" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("change", ["weights", "text", "id", "flag"])

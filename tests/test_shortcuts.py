@@ -17,13 +17,13 @@ from texts import (
     random_weights,
 )
 
-from jaxrat.components.mitigation import borrow
 from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
 from jaxrat.core.parts import scores_of
 from jaxrat.evaluation import shortcuts
-from jaxrat.families.mitigation import Mitigation, MitigationConfig
+from jaxrat.methods.mitigation import Mitigation, MitigationConfig
 from jaxrat.nets.encoders.elman import LaiRCNN
+from jaxrat.objectives.mitigation import borrow
 
 DATA = random_texts([9, 4, 12, 1, 7, 3])._replace(labels=np.array([0, 1, 1, 0, 1, 0]))
 DATA = DATA._replace(answers=np.eye(2, dtype=np.float32)[DATA.labels])

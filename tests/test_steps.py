@@ -21,10 +21,10 @@ from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.kernel import first_state, train_step
 from jaxrat.core.method import Problem
-from jaxrat.families.approximating import Approximating
-from jaxrat.families.attention import AttentionModel
-from jaxrat.families.mitigation import Mitigation
-from jaxrat.families.rationale import Players
+from jaxrat.methods.attention.shared import AttentionModel
+from jaxrat.methods.mitigation import Mitigation
+from jaxrat.methods.posthoc.approximating import Approximating
+from jaxrat.methods.rationale.players import Players
 from jaxrat.steps._threshold import follow
 from jaxrat.training.step import weight_shapes
 

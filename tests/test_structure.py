@@ -31,14 +31,13 @@ LAYERS = """
     evaluation
     config
     formats
-    methods steps
-    families
+    methods steps losses
     nets
     pretrained
-    data losses metrics
-    components
-    core regularizers adversarial
-    samplers
+    data metrics
+    objectives
+    core regularizers adversarial compilations
+    samplers files
     errors
 """
 # Flax's own, and those of a State that only the commands' trainer uses.
@@ -70,10 +69,10 @@ def test_imports_point_one_way_and_form_no_cycle():
     graph = {module: set(imports_of(module)) for module in MODULES if module != "jaxrat"}
     graphlib.TopologicalSorter(graph).prepare()
     pairs = {(part(module), part(other)) for module in graph for other in graph[module]}
-    assert ("methods", "losses") in pairs
+    assert ("methods", "objectives") in pairs
     assert not {(a, b) for a, b in pairs if a != b and depths[b] <= depths[a]}
-    assert {b for a, b in pairs if a == "data"} <= {"data", "core", "errors"}
-    assert not {b for a, b in pairs if a == "steps"} & {"families", "nets", "pretrained", "data"}
+    assert {b for a, b in pairs if a == "data"} <= {"data", "core", "files", "errors"}
+    assert not {b for a, b in pairs if a == "steps"} & {"methods", "nets", "pretrained", "data"}
 
 
 def test_only_public_modules_lie_at_the_top():

@@ -14,13 +14,13 @@ from conftest import refused
 from texts import ROWS, random_table, random_texts, random_weights
 
 from jaxrat import JaxratError
-from jaxrat.components.plateau import halve_on_plateau, observe_dev_loss
 from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Method, Output, Problem, Stage, Update
 from jaxrat.core.targets import Classes
 from jaxrat.core.targets.calibration import Calibration
 from jaxrat.data.batching import TrainingBatches
-from jaxrat.families.training import make_optimizer
+from jaxrat.methods.plateau import halve_on_plateau, observe_dev_loss
+from jaxrat.methods.training import make_optimizer
 from jaxrat.training import lockstep, loop
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.choice import complaints, improves
@@ -142,7 +142,7 @@ def test_ctrl_c_in_any_stage_resumes_to_the_same_end(tmp_path, step, alone):
 def test_death_between_a_checkpoint_and_its_index_loses_only_that_checkpoint(
     tmp_path, monkeypatch, alone
 ):
-    from jaxrat.core import files
+    from jaxrat import files
 
     write_json = files.write_json
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrat.blackbox.methods import METHODS, default_method, methods_for
-from jaxrat.blackbox.predictor import Answers, Predictor
+from jaxrat.blackbox.predictor import Answers, Outputs, Predictor
 from jaxrat.blackbox.questions import Found, Question
 from jaxrat.blackbox.units import UNITS, Units, words_of
 from jaxrat.core.targets.base import NamedLabel
@@ -79,6 +79,9 @@ class Explainer:
         """
         inputs, rows = inputs_in_frame(texts, self._model.paired, self._model.columns)
         return list(map(with_row, self._explained(inputs, target_label), rows))
+
+    def _outputs(self, texts: Any) -> Outputs:
+        return self._model.outputs(self._model.reading(words)[1] for words in words_of(texts))
 
     def _by(self, method: str) -> "Explainer":
         """The same explainer with another method."""

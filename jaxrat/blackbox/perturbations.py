@@ -16,7 +16,7 @@ from jaxrat.blackbox.questions import (
     with_needed,
 )
 from jaxrat.blackbox.units import Scores
-from jaxrat.components.lime import coefficients, neighbourhood
+from jaxrat.objectives.lime import coefficients, neighbourhood
 
 _COPIES, _COPIES_A_UNIT = 500, 4
 

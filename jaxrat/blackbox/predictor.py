@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxrat.blackbox.units import Sides, Units
-from jaxrat.components.log_odds import class_log_odds, log_odds
 from jaxrat.data.new_texts import chunks
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.table import listed
 from jaxrat.errors import JaxratError
+from jaxrat.objectives.divergences import class_log_odds, log_odds
 
 LABEL_TYPES = ("class", "multi", "number")
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxrat.blackbox.predictor import Answers, Outputs, Predictor
-from jaxrat.blackbox.units import Sides
+from jaxrat.blackbox.units import Sides, Units
+from jaxrat.data.text.ignoring import without
 from jaxrat.errors import JaxratError
 
 
@@ -21,6 +22,13 @@ class RunPredictor(Predictor):
         [first] = run.explain([("a", "a") if self.paired else "a"])
         of_names = "multi" if isinstance(first.label, list) else "class"
         self.label_type = of_names if first.probabilities else "number"
+
+    def reading(self, words: Units) -> tuple[Units, Sides]:
+        """An ignored phrase gets no scores. With one word cut out, it would be read after all."""
+        if not self._run.ignored:
+            return words, words.sides
+        kept = without(self._run.ignored, words.sides[0], words.spans[0]).kept
+        return words._replace(spans=([words.spans[0][place] for place in kept],)), words.sides
 
     def _outputs(self, batch: list[Sides]) -> Outputs:
         return self._answers(batch).outputs

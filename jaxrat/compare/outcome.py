@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 import jaxrat
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.examples import fixed_sample, labels_of
 from jaxrat.core.parts import Parts, scores_of
 from jaxrat.data.tasks import split_of

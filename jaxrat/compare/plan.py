@@ -9,20 +9,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrat import files
 from jaxrat.compare import fairness
 from jaxrat.compare.experiment import Experiment, condition_of, options_of
 from jaxrat.config.presets import with_encoder_settings
 from jaxrat.config.resolve import default_workdir, layered, resolve
 from jaxrat.config.settings import Config, RunConfig
-from jaxrat.core import files
 from jaxrat.data.own import Profile, read_own
 from jaxrat.data.tasks import DataConfig, finished, load_corpus, split_of, with_kind
 from jaxrat.data.text.embeddings import file_fingerprint
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation import highlights
 from jaxrat.evaluation.evaluators import metric_names
-from jaxrat.families.posthoc import is_function
 from jaxrat.methods import LINEAR_METHODS
+from jaxrat.methods.posthoc.shared import is_function
 from jaxrat.run.black_box_sources import labeller_of
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.resume import differences

@@ -11,7 +11,7 @@ import jax
 
 from jaxrat.api import train
 from jaxrat.compare.outcome import Clock, Sidecar, outcome_of
-from jaxrat.families.posthoc import is_function
+from jaxrat.methods.posthoc.shared import is_function
 from jaxrat.run.load import LoadedRun
 from jaxrat.training.devices import hardware
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxrat import files
 from jaxrat.compare import layout
 from jaxrat.compare.experiment import Experiment
 from jaxrat.compare.results import Block, Comparison
-from jaxrat.core import files
 from jaxrat.errors import JaxratError
 from jaxrat.report import plots, tables
 from jaxrat.report.outputs import BOM, not_a_formula

@@ -12,7 +12,8 @@ from jaxrat.data.datasets.beer import RATING_RATES
 from jaxrat.data.own import Profile
 from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, TASK_NAMES, Task
 from jaxrat.errors import JaxratError
-from jaxrat.families.presets import (
+from jaxrat.methods import ALIASES, FITTING
+from jaxrat.methods.presets import (
     CUTTING,
     FINE_TUNING,
     FROZEN_ENCODER,
@@ -21,7 +22,6 @@ from jaxrat.families.presets import (
     MARKED,
     QUICK_SCORES,
 )
-from jaxrat.methods import ALIASES, FITTING
 from jaxrat.pretrained.weights import learning_rate, read_architecture
 
 Layers = dict[str, Mapping[str, Any]]

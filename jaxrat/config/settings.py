@@ -11,12 +11,12 @@ from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, SEED, one_of, option
 from jaxrat.data.input_kinds import TEXTS
 from jaxrat.data.tasks import CLASSIFIES_TEXTS, DataConfig
 from jaxrat.errors import JaxratError
-from jaxrat.families.posthoc import PosthocConfig, is_function
-from jaxrat.families.selection import RationaleConfig
-from jaxrat.families.training import TrainingConfig
 from jaxrat.formats import linear_2
 from jaxrat.methods import ALIASES, FITTING, LINEAR_METHODS, method_names
 from jaxrat.methods.linear.phrases import PhraseConfig
+from jaxrat.methods.posthoc.shared import PosthocConfig, is_function
+from jaxrat.methods.rationale.options import RationaleConfig
+from jaxrat.methods.training import TrainingConfig
 
 _OF_WORD_VECTORS = (
     *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets"),

@@ -1,6 +1,6 @@
 """Groups of neighbouring words in a batch, such as its phrases, and sums over them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Real
@@ -49,3 +49,14 @@ def texts_of(batch: Batch) -> Groups:
 def _sums(values: Array, groups: Int[Array, "..."], count: int) -> Array:
     totals = jnp.zeros((count, *values.shape[groups.ndim :]), jnp.float32).at[groups]
     return totals.add(values.astype(jnp.float32), mode="drop", wrap_negative_indices=False)
+
+
+INSIDE: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
+
+
+def segment_sums(
+    states: Float[Array, "steps rows features"], segments: Int[Array, "steps rows"], size: int
+) -> Float[Array, "size features"]:
+    """A segment outside the range counts nowhere. Sums are long, so they are taken in float32."""
+    totals = jnp.zeros((size, states.shape[-1])).at[segments]
+    return totals.add(states.astype(jnp.float32), **INSIDE).astype(states.dtype)

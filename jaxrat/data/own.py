@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxrat.core.examples import Corpus, fixed_sample, within_words
 from jaxrat.data.tables.corpus import Labeller, read_corpus
-from jaxrat.data.tables.formats import format_of
+from jaxrat.data.tables.table import format_of
 from jaxrat.data.tasks import ENGLISH, IN_MEMORY, MULTILINGUAL, TASK_NAMES, VERY_LONG, DataConfig
+from jaxrat.data.text.ignoring import as_setting
 from jaxrat.data.text.language import is_english
 from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.errors import JaxratError
@@ -73,7 +74,7 @@ def set_aside(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
         if not isinstance(options.get(name), str | os.PathLike | None)
     }
     if isinstance(phrases := options.get("ignore"), list | tuple):
-        options = {**options, "ignore": "\n".join(map(str, phrases)) or None}
+        options = {**options, "ignore": as_setting(phrases) or None}
     return {**options, **dict.fromkeys(held, IN_MEMORY)}, held
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 import jaxrat
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.data.text.stops import STOPS
 from jaxrat.data.text.vocabulary import Vocabulary
 
@@ -25,7 +25,7 @@ _SOURCES = {
     "ignoring.py": "data/text/ignoring.py",
     "phrases.py": "data/text/phrases.py",
     "reading.py": "data/text/reading.py",
-    "ngrams.py": "core/ngrams.py",
+    "ngrams.py": "data/text/ngrams.py",
     "unspaced.py": "data/text/unspaced.py",
     "spans.py": "export/spans.py",
     "vocabulary.py": "data/text/vocabulary.py",

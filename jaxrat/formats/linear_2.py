@@ -10,19 +10,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.components import decoding
 from jaxrat.core.batch import Batch, units_of
 from jaxrat.core.groups import texts_of
 from jaxrat.core.method import Method, Output, Problem, Recipe, Stage, VotedOutput
-from jaxrat.core.ngrams import A_WORD
 from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
-from jaxrat.families.classifier import ClassifierConfig
-from jaxrat.families.linear import Kept, LinearPredictor, Reads, Votes, pooled, unit_length
-from jaxrat.families.selection import DependentConfig
-from jaxrat.losses.hardkuma import hardkuma_gate
+from jaxrat.data.text.ngrams import A_WORD
+from jaxrat.methods.classifier import ClassifierConfig
+from jaxrat.methods.linear.predictor import Kept, LinearPredictor, Reads, Votes, pooled, unit_length
+from jaxrat.methods.rationale.options import DependentConfig
 from jaxrat.nets.network import as_network
 from jaxrat.nets.players import Selector
+from jaxrat.objectives import decoding
+from jaxrat.objectives.hardkuma import hardkuma_gate
 from jaxrat.pretrained.transformer import Read
 
 _HINTS, _DEVIATION = 6, 0.4

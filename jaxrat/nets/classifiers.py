@@ -7,13 +7,13 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrat.components.dropout import dropout, dropout_by_row
 from jaxrat.core.batch import Batch
 from jaxrat.core.types import Logits
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.encoders.convolution import Convolution
 from jaxrat.nets.pixels import ImageShape, deviations
 from jaxrat.nets.pooling import POOLINGS, Gates
+from jaxrat.pretrained.dropout import dropout, dropout_by_row
 
 Table = Float[Array, "vocabulary size"]
 

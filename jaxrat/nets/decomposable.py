@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped
 
-from jaxrat.components.dropout import dropout
-from jaxrat.components.segments import segment_sums
 from jaxrat.core.batch import Batch
+from jaxrat.core.groups import segment_sums
 from jaxrat.nets.affinity import Affinity
 from jaxrat.nets.feed_forward import FeedForward
 from jaxrat.nets.pooling import States
 from jaxrat.nets.sparse_attention import HardKumaAttention
+from jaxrat.pretrained.dropout import dropout
 
 Grid = Float[Array, "rows steps steps"]
 

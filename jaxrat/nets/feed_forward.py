@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from jaxrat.components.dropout import dropout
+from jaxrat.pretrained.dropout import dropout
 
 
 class FeedForward(nn.Module):

@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.components.gates import Decide
 from jaxrat.core.types import PerUnit
 from jaxrat.nets.encoders.rcnn import Carry, rcnn_cell
+from jaxrat.objectives.gates import Decide
 
 
 class Memory(nn.Module):

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrat.components.dropout import dropout, dropout_by_row
 from jaxrat.core.batch import Batch, Units, units_of
 from jaxrat.core.method import EMBEDDINGS, FROZEN, Architecture
 from jaxrat.core.types import Params, Shift
@@ -16,6 +15,7 @@ from jaxrat.nets.encoders.convolution import Convolution
 from jaxrat.nets.encoders.elman import Elman, LaiRCNN
 from jaxrat.nets.encoders.recurrent import Bidirectional
 from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
+from jaxrat.pretrained.dropout import dropout, dropout_by_row
 from jaxrat.pretrained.transformer import Source, Transformer
 
 ENCODERS = ("lstm", "gru", "rnn", "rcnn", "lai_rcnn", "conv")

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrat.components.segments import INSIDE, segment_sums
 from jaxrat.core.batch import Batch, Units
+from jaxrat.core.groups import INSIDE, segment_sums
 
 States = Float[Array, "steps rows features"]
 Gates = Float[Array, "texts units"]

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxrat.components.segments import segment_sums
 from jaxrat.core.dispatch import EveryDevice
+from jaxrat.core.groups import segment_sums
 from jaxrat.core.method import Architecture
 from jaxrat.core.precision import jit
 from jaxrat.data.io import hub

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxrat.components.dropout import dropout
 from jaxrat.core.method import Architecture
 from jaxrat.pretrained.blocks import ACTIVATIONS, States, Sublayer, dense
+from jaxrat.pretrained.dropout import dropout
 from jaxrat.pretrained.family import Context, Family, Heads, Scores, dot_product
 
 # The log of a closed gate. It is finite, so a piece that sees only closed gates is spared a NaN.

@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrat.components.segments import segment_sums
 from jaxrat.core.batch import Batch
-from jaxrat.core.groups import Groups
+from jaxrat.core.groups import Groups, segment_sums
 from jaxrat.core.method import Architecture
 from jaxrat.pretrained.architecture import FAMILIES
 from jaxrat.pretrained.layers import Row, Stack

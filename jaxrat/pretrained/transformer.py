@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrat.components.segments import INSIDE, segment_sums
 from jaxrat.core.batch import Batch
+from jaxrat.core.groups import INSIDE, segment_sums
 from jaxrat.core.method import Architecture
 from jaxrat.core.types import PerUnit, Shift
 from jaxrat.pretrained.architecture import FAMILIES

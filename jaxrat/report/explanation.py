@@ -213,7 +213,7 @@ _E = TypeVar("_E", bound=_Drawn)
 
 def with_row(explanation: _E, row: Mapping[str, Any]) -> _E:
     """The explanation with the other columns of its input."""
-    if row:
+    if row or hasattr(row, "index"):
         object.__setattr__(explanation := copy.copy(explanation), "row", row)
     return explanation
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.errors import JaxratError
 from jaxrat.report.evidence import has_evidence, masked_phrases
 from jaxrat.report.explanation import (
@@ -45,7 +45,7 @@ def to_frame(explanations: Iterable[AnyExplanation]) -> "pandas.DataFrame":
     """A pandas data frame with a row for each explanation, and the columns of the CSV output.
 
     Its cells are Python's own values, where the CSV has JSON. Explanations of a data frame also
-    have that frame's other columns.
+    have that frame's index and its other columns.
     """
     try:
         import pandas
@@ -54,7 +54,8 @@ def to_frame(explanations: Iterable[AnyExplanation]) -> "pandas.DataFrame":
     listed = list(explanations) if isinstance(explanations, Iterable) else [None]
     if not all(isinstance(each, AnyExplanation) for each in listed):
         raise JaxratError("to_frame takes the list of explanations that explain returns.")
-    return pandas.DataFrame([_with_row(_cells(each), each.row) for each in listed])
+    index = [getattr(each.row, "index", place) for place, each in enumerate(listed)]
+    return pandas.DataFrame([_with_row(_cells(each), each.row) for each in listed], index)
 
 
 def write_jsonl(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from rich import progress
 
+from jaxrat import files
 from jaxrat.config.flags import as_flags
-from jaxrat.core import files
 from jaxrat.report.terminal import make_console
 from jaxrat.report.text import inert
 

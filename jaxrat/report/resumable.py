@@ -16,7 +16,7 @@ import filelock
 import numpy as np
 
 import jaxrat
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.data.new_texts import chunks
 from jaxrat.data.tables.streams import InputRow
 from jaxrat.data.tables.table import Note, counted
@@ -53,12 +53,16 @@ class Spool:
 
 @dataclasses.dataclass
 class Job:
-    """`explain` takes up to `at_once` inputs. `model` stands for the model and all its settings."""
+    """`explain` takes up to `at_once` inputs. `model` stands for the model and all its settings.
+
+    A user's function may load weights from anywhere, so only its `outputs` show if it has changed.
+    """
 
     explain: Explain
     model: Any
     at_once: int
     note: Note
+    outputs: Callable[[Sequence[Any]], Any] | None = None
 
     def results(self, rows: Iterable[InputRow]) -> Iterator[AnyExplanation]:
         for chunk in self._chunks(rows):
@@ -137,15 +141,15 @@ class Job:
     def _kept(self, journal: BinaryIO, rows: Iterator[InputRow], path: Path) -> int:
         """Cuts the journal back to the rows that this model explains alike, and counts them."""
         journal.seek(0)
-        count, end, first, last = 0, 0, None, None
-        for line, row in zip(journal, rows, strict=False):
-            if not line.endswith(f'"_digest": "{self._digest(row)}"}}\n'.encode()):
+        each = zip(journal, rows, strict=False)
+        same = itertools.takewhile(lambda pair: self._is_of(*pair), each)
+        count = end = 0
+        for chunk in chunks(same, size=lambda pair: pair[1].size):
+            if self.outputs and not _answers_alike(self.outputs, chunk):
+                count = end = 0
                 break
-            count, end, first, last = count + 1, end + len(line), first or (line, row), (line, row)
+            count, end = count + len(chunk), end + sum(len(line) for line, _ in chunk)
         size = journal.seek(0, 2)
-        # A function may load weights from anywhere, so only its answers show that it has changed.
-        if first and last and not all(itertools.starmap(self._answers_alike, (first, last))):
-            count = end = 0
         if count:
             self.note(f"Going on after the {counted(count, 'finished row')} in {path}.")
         elif size:
@@ -153,14 +157,27 @@ class Job:
         journal.seek(journal.truncate(end))
         return count
 
-    def _answers_alike(self, line: bytes, row: InputRow) -> bool:
-        def numbers(found: AnyExplanation) -> Any:
-            given = found.probabilities or found.label
-            return list(given.values()) if isinstance(given, dict) else given
+    def _is_of(self, line: bytes, row: InputRow) -> bool:
+        return line.endswith(f'"_digest": "{self._digest(row)}"}}\n'.encode())
 
-        [[(_, now)]] = self._halving([row], [])
-        then, now = numbers(_restored(json.loads(line))), numbers(now)
-        return np.shape(then) == np.shape(now) and np.allclose(then, now, _SAME, _SAME)
+
+def outputs_in(found: AnyExplanation) -> list[float]:
+    """The model's probabilities, or the numbers that it gave."""
+    given: Any = found.probabilities or found.label
+    return list(given.values()) if isinstance(given, dict) else [given]
+
+
+def _answers_alike(
+    outputs: Callable[[Sequence[Any]], Any], finished: Sequence[tuple[bytes, InputRow]]
+) -> bool:
+    """Whether the answers are as they were, but for the noise of a model that answers at random."""
+    then = np.array([outputs_in(_restored(json.loads(line))) for line, _ in finished])
+    inputs = [row.input for _, row in finished]
+    if (now := np.asarray(outputs(inputs))).shape != then.shape:
+        return False
+    if np.allclose(then, now, _SAME, _SAME):
+        return True
+    return bool(np.abs(then - now).max() <= 3 * np.abs(outputs(inputs) - now).max())
 
 
 def _restored(saved: dict[str, Any]) -> AnyExplanation:

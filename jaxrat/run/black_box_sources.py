@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from jaxrat import files
 from jaxrat.blackbox import class_order
 from jaxrat.blackbox.predictor import Predictor
 from jaxrat.blackbox.probes import PredictorBox
 from jaxrat.blackbox.sources import is_name, predictor_of
 from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import Config
-from jaxrat.core import files
 from jaxrat.core.examples import Corpus, fixed_sample, labels_of
 from jaxrat.core.method import BlackBox
 from jaxrat.data.tables.corpus import Labeller
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.errors import JaxratError, warn
-from jaxrat.families.posthoc import IN_MEMORY, is_function, is_pretrained
+from jaxrat.methods.posthoc.shared import IN_MEMORY, is_function, is_pretrained
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.run.run_box import RunBox

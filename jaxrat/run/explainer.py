@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrat import compilations, files
 from jaxrat.blackbox.comparison import Scorer, given_scores, moved, scorer_of
 from jaxrat.blackbox.explainer import Explainer, Settings
 from jaxrat.blackbox.functions import Function
@@ -15,7 +16,6 @@ from jaxrat.blackbox.predictor import LABEL_TYPES, Predictor
 from jaxrat.blackbox.runs import RunPredictor
 from jaxrat.blackbox.sources import is_name, predictor_of
 from jaxrat.blackbox.units import Scores, Units
-from jaxrat.core import compilations, files
 from jaxrat.errors import JaxratError
 from jaxrat.report.rivals import FLOOR
 

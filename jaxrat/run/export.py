@@ -19,7 +19,7 @@ from jaxrat.errors import JaxratError
 from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.export.package import write_package
-from jaxrat.families.posthoc import is_pretrained
+from jaxrat.methods.posthoc.shared import is_pretrained
 from jaxrat.run.black_box_sources import names_its_classes
 from jaxrat.run.load import LoadedRun
 

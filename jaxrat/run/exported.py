@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from jaxrat import compilations, files
 from jaxrat.blackbox import class_order
 from jaxrat.blackbox.probes import PredictorBox
 from jaxrat.blackbox.runs import RunPredictor
-from jaxrat.core import compilations, files
 from jaxrat.core.examples import Example
 from jaxrat.core.targets import Classes, SeveralLabels
 from jaxrat.core.targets.calibration import Calibration
@@ -21,7 +21,7 @@ from jaxrat.data.tables.columns import Columns
 from jaxrat.data.text.vocabulary import NgramVocabulary
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export import runner
-from jaxrat.families.posthoc import is_function, is_pretrained
+from jaxrat.methods.posthoc.shared import is_function, is_pretrained
 from jaxrat.report.explanation import EXPLANATIONS, AnyExplanation
 from jaxrat.run.black_box_sources import function_of
 from jaxrat.run.folder import RunFolder
@@ -47,6 +47,7 @@ class LoadedExport:
         self.folder, self.vocabulary = RunFolder(path), self._package.vocabulary
         self.parts = [path / name for name in runner.DATA_FILES]
         self.columns = Columns(*facts.get("text_columns", ()))
+        self.ignored = facts.get("ignored", {})
         self.marking = facts.get("marking", "unrecorded")
         if isinstance(self.vocabulary, NgramVocabulary) and not self.vocabulary.passage:
             advise_training_again(path)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.examples import SPLITS, Corpus
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.audit.advice import with_remedies

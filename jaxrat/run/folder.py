@@ -15,15 +15,15 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 
 import jaxrat
+from jaxrat import files
 from jaxrat.config.format_1 import typed_options
 from jaxrat.config.settings import Config, from_saved
-from jaxrat.core import files
 from jaxrat.core.examples import Scale
 from jaxrat.core.method import NGRAMS, Architecture, Problem
-from jaxrat.core.ngrams import NgramTable
 from jaxrat.core.targets import Target
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.data.text.embeddings import Embeddings
+from jaxrat.data.text.ngrams import NgramTable
 from jaxrat.data.text.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
 from jaxrat.methods import method_names

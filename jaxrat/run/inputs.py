@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxrat import files
 from jaxrat.config.settings import Config
-from jaxrat.core import files
 from jaxrat.data.tasks import IN_MEMORY
 from jaxrat.errors import JaxratError
 from jaxrat.run.folder import Manifest, RunFolder

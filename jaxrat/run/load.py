@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrat import files
 from jaxrat.blackbox.predictor import Predictor
-from jaxrat.core import files
 from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
 from jaxrat.core.method import BlackBox
 from jaxrat.core.parts import Measures, scores_of
@@ -32,7 +32,7 @@ from jaxrat.evaluation.inference import Prediction, drops_any, on_every_device
 from jaxrat.evaluation.stability import Stability
 from jaxrat.export.function import explain_padded
 from jaxrat.export.spans import direction_of, highlight_fields
-from jaxrat.families.posthoc import is_function
+from jaxrat.methods.posthoc.shared import is_function
 from jaxrat.report.explanation import EXPLANATIONS, RATING_TOLERANCE, AnyExplanation, Case
 from jaxrat.run import black_box_sources
 from jaxrat.run.checkpoint import Trained, open_run

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.targets import Ratings, SeveralLabels
 from jaxrat.core.types import Params
 from jaxrat.data.batching import encode

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import filelock
 
+from jaxrat import files
 from jaxrat.blackbox.predictor import Predictor
 from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import Config
-from jaxrat.core import files
 from jaxrat.core.examples import Corpus
 from jaxrat.core.types import Params
 from jaxrat.data.io.saved_splits import write_splits

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jaxrat import files
 from jaxrat.config.resolve import resolve
-from jaxrat.core import files
 from jaxrat.data.tasks import OwnDataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.methods import METHODS

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import jax
 
+from jaxrat import files
 from jaxrat.config.settings import Config
-from jaxrat.core import files
 from jaxrat.core.examples import SPLITS, Corpus
 from jaxrat.data.tables.table import counted
 from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, load_corpus

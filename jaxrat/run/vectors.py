@@ -8,15 +8,15 @@ import numpy as np
 from jaxrat.config.settings import Config
 from jaxrat.core.examples import Corpus, labels_of, within_words
 from jaxrat.core.method import FROZEN, NGRAMS, Architecture
-from jaxrat.core.ngrams import NgramTable
 from jaxrat.data.input_kinds import IMAGES
 from jaxrat.data.io.snapshots import UnreachableError
 from jaxrat.data.text.embeddings import Embeddings, load_embeddings, model_embeddings, pixel_means
 from jaxrat.data.text.ngram_table import MOST_WORDS, ngram_table
+from jaxrat.data.text.ngrams import NgramTable
 from jaxrat.data.text.shared_words import shared_words
 from jaxrat.data.text.vocabulary import NgramVocabulary
 from jaxrat.errors import JaxratError
-from jaxrat.families.linear import window_for
+from jaxrat.methods.linear.predictor import window_for
 from jaxrat.pretrained.weights import (
     read_architecture,
     read_weights,

@@ -5,14 +5,14 @@ import optax
 from jaxtyping import Array, Bool
 
 from jaxrat import samplers
-from jaxrat.components.mitigation import MASK_CLASSIFIER, mask_neutral
-from jaxrat.components.objective import TaskLoss, Terms, Weights
 from jaxrat.core.kernel import State
 from jaxrat.core.method import Output
 from jaxrat.core.options import BELOW_ONE, POSITIVE
 from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
 from jaxrat.errors import JaxratError
-from jaxrat.losses.l2x import concrete_max, l2x_objective, random_mask_objective
+from jaxrat.objectives.l2x import concrete_max, l2x_objective, random_mask_objective
+from jaxrat.objectives.mitigation import MASK_CLASSIFIER, mask_neutral
+from jaxrat.objectives.objective import TaskLoss, Terms, Weights
 from jaxrat.steps._arguments import COUNT, require
 from jaxrat.steps._players import Arrays, Function, Functions, check_labels
 from jaxrat.steps._trainer import MoreTerms, Trainer, make_trainer, make_update

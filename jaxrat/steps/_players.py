@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxrat.components.divergences import cross_entropy
-from jaxrat.components.objective import Outputs, TaskLoss
 from jaxrat.core.batch import Units, mean_over
 from jaxrat.core.types import Key, Logits, Params, PerUnit
 from jaxrat.errors import JaxratError
+from jaxrat.objectives.divergences import cross_entropy
+from jaxrat.objectives.objective import Outputs, TaskLoss
 
 Function = Callable[..., Any]
 # The entry of `extra`, and of the parameters that an objective sees, with each player's own state.

@@ -8,19 +8,19 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxrat import regularizers
-from jaxrat.components.gates import Verdict, attention_verdict, bernoulli_verdict, top_k_gate
-from jaxrat.components.marks import MARKS_LOSS, with_marks
-from jaxrat.components.objective import Objective, Outputs, TaskLoss, Terms
-from jaxrat.components.rate_control import Constraint, RateControl
 from jaxrat.core.batch import Units
 from jaxrat.core.kernel import State
 from jaxrat.core.method import Output
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 from jaxrat.errors import JaxratError
-from jaxrat.losses.a2r import a2r_objective
-from jaxrat.losses.bernoulli import bernoulli_objective
-from jaxrat.losses.hardkuma import gated_objective, hardkuma_gate
+from jaxrat.objectives.a2r import a2r_objective
+from jaxrat.objectives.bernoulli import bernoulli_objective
+from jaxrat.objectives.gates import Verdict, attention_verdict, bernoulli_verdict, top_k_gate
+from jaxrat.objectives.hardkuma import gated_objective, hardkuma_gate
+from jaxrat.objectives.marks import MARKS_LOSS, with_marks
+from jaxrat.objectives.objective import Objective, Outputs, TaskLoss, Terms
+from jaxrat.objectives.rate_control import Constraint, RateControl
 from jaxrat.steps._arguments import COUNT, as_rate, require
 from jaxrat.steps._players import Arrays, Function, Functions
 from jaxrat.steps._threshold import bounded, follow

@@ -8,13 +8,13 @@ import optax
 
 from jaxrat import samplers
 from jaxrat.adversarial import NORMS
-from jaxrat.components.objective import TaskLoss
 from jaxrat.core.kernel import State
 from jaxrat.core.method import Output
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.errors import JaxratError
-from jaxrat.losses.seat import seat_objective
+from jaxrat.objectives.objective import TaskLoss
+from jaxrat.objectives.seat import seat_objective
 from jaxrat.steps._arguments import COUNT, as_rate, require
 from jaxrat.steps._players import Arrays, Function, Functions
 from jaxrat.steps._trainer import MoreTerms, Trainer, make_trainer, make_update

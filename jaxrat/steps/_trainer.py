@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxrat.components.mitigation import MASK_CLASSIFIER
-from jaxrat.components.objective import Objective, Terms, Weigh, averaged
 from jaxrat.core.kernel import State, first_state, train_step
 from jaxrat.core.method import Output, Stage, Update
 from jaxrat.core.types import Extra, Info, Key, Params, Step
 from jaxrat.errors import JaxratError
+from jaxrat.objectives.mitigation import MASK_CLASSIFIER
+from jaxrat.objectives.objective import Objective, Terms, Weigh, averaged
 from jaxrat.steps._players import MODEL_STATE, Arrays, Functions, checked_batch
 
 

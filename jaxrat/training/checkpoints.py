@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.kernel import State
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.errors import JaxratError

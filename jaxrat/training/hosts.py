@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrat.core import compilations
+from jaxrat import compilations
 from jaxrat.errors import JaxratError, warn
 
 SECONDS_TO_MEET = 120

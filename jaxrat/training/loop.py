@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.components.plateau import observe_dev_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.kernel import State
 from jaxrat.core.method import Method, Stage
@@ -23,6 +22,7 @@ from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded, TrainingBatches
 from jaxrat.errors import Diverged, JaxratError
 from jaxrat.evaluation.inference import Prediction, logits_of
+from jaxrat.methods.plateau import observe_dev_loss
 from jaxrat.training import hosts
 from jaxrat.training.checkpoints import Checkpoints, Record
 from jaxrat.training.choice import improves

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.components import decoding
 from jaxrat.core.targets.base import Errors, Logits
+from jaxrat.objectives import decoding
 
 Scores = Float[np.ndarray, " units"]
 

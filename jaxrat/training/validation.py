@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrat.components import decoding
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Output, Stage
 from jaxrat.core.parts import scores_of
@@ -19,6 +18,7 @@ from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation.highlights import selected
 from jaxrat.evaluation.inference import Prediction, infer, infer_under, logits_of, under_gates
+from jaxrat.objectives import decoding
 from jaxrat.training import thresholds
 
 Rescore = Callable[[list[Prediction]], list[Prediction]]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.examples import Corpus, Example, from_tokens, spans_of
 from jaxrat.data.datasets.preparation import size_notes
 from jaxrat.data.io.downloads import Download, fetch, unpacked

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.data.io.lines import TextFile
 from jaxrat.errors import JaxratError
 

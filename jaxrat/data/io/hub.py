@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from tokenizers import Tokenizer
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.data.io import lora, tensors
 from jaxrat.data.io.snapshots import Folder, Snapshot, Source, commit_in, one_commit_each, source_of
 from jaxrat.data.text.bert_tokenizer import VOCABULARIES, UnreadableError, read_json, read_tokenizer

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.examples import SPLITS, Corpus, Example, from_pair
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.errors import JaxratError

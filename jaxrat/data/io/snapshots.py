@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.data.text.bert_tokenizer import read_json
 from jaxrat.errors import JaxratError, warn
 

@@ -39,7 +39,7 @@ _PAIRS = (
 )
 _RATIONALE = {"rationale", "rationales", "spans", "evidence"}
 _MASK = _RATIONALE | {"mask", "masks", "rationalemask", "highlights"}
-_QUOTATION = _MASK | {"selectedtext", "quote", "highlight", "marks"}
+_QUOTATION = _MASK | {"selectedtext", "highlight", "marks"}
 _SPLIT = {"set", "subset", "dataset", "partition", "part", "fold", "usage", "traintest", "datatype"}
 _COUNTERS = {"", "id", "idx", "index", "row", "unnamed:0", "indexlevel0", "split", "fold"}
 _SPANS = re.compile(r"\[|\d+ *[-:] *\d")
@@ -168,7 +168,7 @@ def binary_columns(table: Table, given: Columns, several: bool) -> list[int]:
     """The columns of 0 and 1 that together hold the labels, if nothing else is likely to."""
     if given.label:
         return named_columns(table, given.label)
-    if table.label_types:
+    if table.candidates:
         return []
     free = _free(table, given, "label")
     binary = [column for column in free if is_binary(table, column)]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.examples import SPLITS, Corpus, Example, Label, fixed_sample
 from jaxrat.data.io.records import Malformed
 from jaxrat.data.new_texts import ignoring, in_words
@@ -13,10 +13,11 @@ from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables import label_columns
 from jaxrat.data.tables.cells import ERRORS, holds_lists, label_in, text_reader
 from jaxrat.data.tables.columns import NO_COLUMN, Columns
+from jaxrat.data.tables.header import last_header_row
 from jaxrat.data.tables.labels import BadLabel, Labelling, labelling
 from jaxrat.data.tables.plain import in_plain_form
-from jaxrat.data.tables.rows import example_in
 from jaxrat.data.tables.sources import open_source
+from jaxrat.data.tables.spans import example_in
 from jaxrat.data.tables.splitting import completed, identity
 from jaxrat.data.tables.table import (
     MAX_BYTES,
@@ -192,6 +193,8 @@ def _opened(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]
         rows.append(row)
         if (size := size + sum(map(len, row.texts))) > MAX_BYTES:
             raise too_large(table.name)
+    if not table.grid and (header := last_header_row([Row(-1, table.columns), *rows[:2]])):
+        rows = rows[rows.index(header) + 1 :]  # A data frame keeps these as rows.
     last = next((row for row in reversed(rows) if row.filled), None)
     if table.grid and last and folded(next(filter(None, last.texts))).rstrip(":") in _FOOTERS:
         _note_left_out(table, "of totals", [last.number], reading.note)

@@ -7,8 +7,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxrat.data.io.lines import TextFile, encoding_of
-from jaxrat.data.tables.formats import format_of
-from jaxrat.data.tables.table import Reading, Row, Table, counted, listed, split_named, table_of
+from jaxrat.data.tables.table import (
+    Reading,
+    Row,
+    Table,
+    counted,
+    format_of,
+    listed,
+    split_named,
+    table_of,
+)
 from jaxrat.errors import JaxratError
 
 _SYSTEM = {"__macosx", "thumbs.db", "desktop.ini"}

@@ -49,7 +49,7 @@ def under_header(name: str, unit: str, rows: Iterable[Row], reading: Reading) ->
         )
     if above := filled.index(first):
         reading.note(f"{name} starts at {unit} {first.number}. Left out: {counted(above, unit)}.")
-    if more := _more_header(filled[above:]) if is_header else None:
+    if more := last_header_row(filled[above:]) if is_header else None:
         reading.note(f"{name} has a header of several rows, as far as {unit} {more.number}.")
     below = itertools.chain(sample[sample.index(more or first) + bool(is_header) :], rows)
     if is_header:
@@ -89,7 +89,7 @@ def find_opening(filled: Sequence[Row], expected: Mapping[str, int]) -> Opening:
     return Opening(wide, True if evident else None, weight(wide))
 
 
-def _more_header(filled: Sequence[Row]) -> Row | None:
+def last_header_row(filled: Sequence[Row]) -> Row | None:
     """The last of the rows that Qualtrics puts under its header: the questions, and their ids."""
     header, *below = filled[:3]
     for row in reversed(below):

@@ -17,7 +17,8 @@ def read_json(file: TextFile, by_lines: bool) -> Table:
     first, *more = [*itertools.islice(filter(str.strip, file.pieces()), 2)] or ["{}"]
     line_each = by_lines or (first.rstrip().endswith("}") and more and more[0].startswith("{"))
     if line_each and first.strip() != "{" and not first.lstrip().startswith("["):
-        return from_records(str(file), "line", read_records(file, file.lines(), _as_object))
+        passes = (read_records(file, file.lines(), _as_object) for _ in range(2))
+        return from_records(str(file), "line", next(passes), next(passes))
     if (table := from_values(str(file), _unwrapped(_document(file)), first=1)) is None:
         raise JaxratError(f"{file} holds no rows. Save it as an array of objects, one a row.")
     return table

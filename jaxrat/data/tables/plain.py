@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from jaxrat.errors import JaxratError
 
 Getters = Mapping[str, Callable[[Record], Any]]
 
+_NUMBER = "\0"  # The key under which a record has its row's number. No column has that name.
 _SURPRISES = (AttributeError, KeyError, TypeError, ValueError, IndexError)
 
 
@@ -35,27 +37,64 @@ def in_plain_form(table: Table, reading: Reading) -> Table:
 
 
 def _with_answers(table: Table, form: Form) -> Table:
-    fields = {name: read for name, read in form.fields.items() if name not in form.questions}
-    labels, marks, types = {}, {}, {}
-    for name, read in form.questions.items():
+    tasks = _tasks(table, form.task)
+    questions = dict(form.questions)
+    if form.mixed:  # A field that differs between the rows of one task is an annotator's answer.
+        for name in form.fields:
+            if any(len({as_text(record[name]) for record in each}) > 1 for each in tasks.values()):
+                questions[name] = functools.partial(_plain_answer, name)
+    fields = {name: read for name, read in form.fields.items() if name not in questions}
+    labels, marks, of_spans, types = {}, {}, {}, {}
+    for name, of_row in questions.items():
+        read = functools.partial(_answers_on_task, form, tasks, of_row)
         every = [each for row in table.sample for each in _cell(table, row, name, read)]
         if any(map(are_spans, every)):
             marks[name] = functools.partial(_spans_in, read)
-            continue
-        several = form.several or any(isinstance(each, list) and each[1:] for each in every)
-        labels[name] = functools.partial(_agreed, read, several)
-        if not all(isinstance(each, int | float) for each in every):
-            types[name] = "multi" if several else "class"
-    may_label = [*labels, *(fields if form.mixed or not labels else ())]
-    if not labels:  # Then the labels of a text's spans may be all that it has.
-        for name in marks:
-            read = functools.partial(_labels_of_spans, form.questions[name])
-            labels[f"{name}.labels"] = functools.partial(_agreed, read, False)
-        may_label += labels
-    candidates = {"text": [*fields], "label": may_label, "rationale": [*marks]}
+            if len({label for spans in every for label in labels_of_spans(spans)}) > 1:
+                named = functools.partial(_labels_of_spans, read)
+                of_spans[f"{name}.labels"] = functools.partial(_agreed, named, False)
+        elif every:
+            several = form.several or any(isinstance(each, list) and each[1:] for each in every)
+            labels[name] = functools.partial(_agreed, read, several)
+            if not all(isinstance(each, int | float) for each in every):
+                types[name] = "multi" if several else "class"
+    if form.mixed:  # A lone choice may hold a comma.
+        types |= {name: "class" for name in fields if _has_words(table, name)}
+    # The labels of a text's spans stand in for its own, unless a field may be an answer.
+    if not (labels or (form.mixed and len(fields.keys() - {"id"}) > 1)):
+        labels = of_spans
+    candidates = {"text": [*fields], "label": [*(labels or fields)], "rationale": [*marks]}
     added = {name: read for name, read in fields.items() if name not in table.columns}
     plain = _with_columns(table, added, {**labels, **marks})
     return plain._replace(candidates=candidates, label_types=types)
+
+
+def _tasks(table: Table, column: str) -> dict[str, list[Record]]:
+    """The sample's rows that share their task with another."""
+    tasks = collections.defaultdict(list)
+    for row in table.sample if column in table.columns else ():
+        record = _record(table, row)
+        tasks[as_text(record[column])].append(record)
+    return {task: records for task, records in tasks.items() if task and records[1:]}
+
+
+def _answers_on_task(
+    form: Form, tasks: Mapping[str, list[Record]], read: Callable[[Record], Any], record: Record
+) -> Any:
+    """A task's first row gets the answers of all its rows."""
+    records = tasks.get(as_text(record.get(form.task)), [record])
+    if records[0][_NUMBER] != record[_NUMBER]:
+        return Unlabelled("whose answer counts in an earlier row of the same task")
+    given = list(map(read, records))
+    return form.combine([*itertools.chain(*given)]) if any(given) else given[0]
+
+
+def _plain_answer(name: str, record: Record) -> list[Any]:
+    return [record[name]] if as_text(record[name]).strip() else []
+
+
+def _has_words(table: Table, name: str) -> bool:
+    return any(sign.isalpha() for cell in table.cells(name) for sign in as_text(cell)[:20])
 
 
 def _agreed(read: Callable[[Record], Any], several: bool, record: Record) -> Any:
@@ -132,9 +171,15 @@ def _with_columns(table: Table, fields: Getters, answers: Getters) -> Table:
     return table._replace(columns=columns, sample=sample, rows=map(plain, table.rows))
 
 
+def _record(table: Table, row: Row) -> Record:
+    return {name: row.cell(place) for place, name in enumerate(table.columns)} | {
+        _NUMBER: row.number
+    }
+
+
 def _cell(table: Table, row: Row, name: str, read: Callable[[Record], Any]) -> Any:
     try:
-        return read({column: row.cell(place) for place, column in enumerate(table.columns)})
+        return read(_record(table, row))
     except Malformed as error:
         raise table.error(row.number, str(error)) from error
     except _SURPRISES as error:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection
 
 _LISTING = re.compile(r"[,;|\n\uff0c\uff1b\u3001]")
-_HASH = re.compile(r"(?<=\S)#(?=\S)")  # As doccano joins labels.
+HASH = re.compile(r"(?<=\S)#(?=[^\s#])")  # doccano joins labels by it. That of C# joins nothing.
 _JOINING = re.compile(r"[\s/+&]")  # These are in the names of single classes too.
 _DECIMAL = re.compile(r"\d+,\d+")
 _ITEM = r"""(?:'[^']*'|"[^"]*"|\d+(?:\.0*)?|(?i:true|false))"""
@@ -27,7 +27,7 @@ def split_cells(cells: Collection[str]) -> dict[str, list[str]]:
     """
     listing = any(_LISTING.search(cell) or _LIST.fullmatch(cell.strip()) for cell in cells)
     separator = _JOINING if not listing and first_with_several(cells) else _LISTING
-    separator = _HASH if not listing and any(map(_HASH.search, cells)) else separator
+    separator = HASH if not listing and any(map(HASH.search, cells)) else separator
 
     def split(cell: str) -> list[str]:
         if cell.strip().casefold() in _NOTHING:
@@ -60,7 +60,7 @@ def first_with_several(cells: Collection[str], suspected: bool = False) -> str |
     lists = (cell for cell in cells if _LIST.fullmatch(cell.strip()))
     if listed := next((cell for cell in lists if len(re.findall(_ITEM, cell)) > 1), None):
         return listed
-    for separator in (_LISTING, _HASH, _JOINING):
+    for separator in (_LISTING, HASH, _JOINING):
         parts = {cell: _parts(cell, separator) for cell in cells}
         split = {cell: own for cell, own in parts.items() if len(own) > 1}
         alone = labels = {own[0] for own in parts.values() if len(own) == 1}

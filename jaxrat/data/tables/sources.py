@@ -8,14 +8,22 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tables.binary import read_parquet, read_workbook
 from jaxrat.data.tables.delimited import has_columns, read_delimited
 from jaxrat.data.tables.folders import read_folder
-from jaxrat.data.tables.formats import FORMATS, TO_CONVERT, format_of
 from jaxrat.data.tables.json_files import read_json
-from jaxrat.data.tables.table import Reading, Row, Table, quoted, table_of
+from jaxrat.data.tables.table import (
+    FORMATS,
+    TO_CONVERT,
+    Reading,
+    Row,
+    Table,
+    format_of,
+    quoted,
+    table_of,
+)
 from jaxrat.data.tables.values import from_values
 from jaxrat.errors import JaxratError
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxrat.core.examples import Span, spans_of
+from jaxrat.core.examples import Example, Span, from_pair, spans_of
 from jaxrat.data.io.records import Malformed
+from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, example_of
 from jaxrat.data.tables.cells import parsed
-from jaxrat.data.tables.table import as_text, quoted
+from jaxrat.data.tables.table import Row, as_text, quoted
 
 _RANGES = re.compile(r"(\s*\d+\s*[-:]\s*\d+\s*([,;]|(?=\s)|$))+\s*")
 _BITS = re.compile(r"[\[(]?\s*(([01](\.0?)?|true|false)\b\.?[\s,;]*+)++[\])]?", re.I)
@@ -92,7 +93,8 @@ def evidence_of(cell: Any, text: str, offsets: Sequence[Span]) -> tuple[Span, ..
 def _unreadable(cell: Any) -> Malformed:
     return Malformed(
         f"the rationale {quoted(as_text(cell).strip())} is not a list of character spans, such as "
-        "[[0, 4], [10, 18]], nor a 0 or 1 for each word, nor words from the text."
+        "[[0, 4], [10, 18]], nor a 0 or 1 for each word, nor words from the text. "
+        "Mend it, or give `rationale_column='none'`."
     )
 
 
@@ -112,7 +114,7 @@ def _touched(
 
 def _spans(cell: Any, text: str, tokens: Int[np.ndarray, "tokens 2"]) -> list[Span]:
     if isinstance(cell, str):
-        if _RANGES.fullmatch(cell):
+        if _RANGES.fullmatch(cell) and cell.strip() not in text:
             return [(int(a), int(b)) for a, b in re.findall(r"(\d+)\s*[-:]\s*(\d+)", cell)]
         if cell.strip() != "[]" and (found := _place_of(cell, text)):
             return [found]
@@ -187,3 +189,23 @@ def _whole(number: Any) -> int:
     if isinstance(number, bool) or number != int(number):
         raise ValueError(number)
     return int(number)
+
+
+def example_in(row: Row, texts: Sequence[str], places: Mapping[str, int]) -> Example:
+    cell = row.cell(places["rationale"]) if "rationale" in places and len(texts) == 1 else None
+    mask, text = None if cell is None else mask_in(cell), texts[0]
+    if mask in ([False], [True], [False, True]) and len(mask) != len(text.split()):
+        mask = mask if isinstance(text, Tokenized) else None  # It lists characters.
+    if mask and not isinstance(text, Tokenized):
+        text = Tokenized(text.split())
+    limit = MAX_WORDS if len(texts) == 1 else MAX_WORDS_A_SIDE
+    sides = [example_of(side, limit + 1) for side in (text, *texts[1:])]
+    if any(len(side.offsets) > limit for side in sides):
+        raise Malformed(f"the text is over the limit of {limit:,} words. Shorten it.")
+    if len(sides) == 2:
+        return from_pair(sides[0], sides[1])
+    if not isinstance(text, Tokenized) or is_unmarked(cell) or as_text(cell) == "[]":
+        return sides[0]._replace(evidence=evidence_of(cell, text, sides[0].offsets))
+    if not mask:  # Spans could count characters or tokens.
+        raise Malformed("the text is a list of tokens, so the rationale must be a 0 or 1 for each.")
+    return sides[0]._replace(evidence=evidence_under(mask, text.given))

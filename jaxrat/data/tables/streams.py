@@ -15,8 +15,8 @@ from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.cells import text_reader
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.plain import in_plain_form
-from jaxrat.data.tables.rows import example_in
 from jaxrat.data.tables.sources import open_file, open_source
+from jaxrat.data.tables.spans import example_in
 from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, digest_of, folded
 from jaxrat.errors import JaxratError
 
@@ -37,6 +37,14 @@ class InputRow(NamedTuple):
     @property
     def size(self) -> int:
         return size_of(self.input)
+
+
+class IndexedRow(dict[str, Any]):
+    """The cells of a row of a pandas frame, with its label in that frame's `index`."""
+
+    def __init__(self, cells: Mapping[str, Any] = {}, index: Any = None) -> None:
+        super().__init__(cells)
+        self.index = index
 
 
 def read_inputs(
@@ -93,7 +101,10 @@ def inputs_in_frame(
     except JaxratError as error:  # In Python, no option names a column.
         advice = "Pass the texts themselves, as in frame[NAME], or pairs as zip(first, second)."
         raise JaxratError(re.sub(r"Give `text_column`[^.]*\.", advice, str(error))) from None
-    return [row.input for row in rows], [row.others for row in rows]
+    others: list[Any] = [row.others for row in rows]
+    if hasattr(frame, "iloc"):
+        others = list(map(IndexedRow, others, frame.index))
+    return [row.input for row in rows], others
 
 
 def _opened(path: Path, paired: bool | None, given: Columns, reading: Reading) -> Table:

@@ -3,8 +3,10 @@
 import hashlib
 import itertools
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrat.errors import JaxratError
@@ -200,3 +202,15 @@ def listed(items: Iterable[Any], most: int = 5) -> str:
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+FORMATS = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
+TO_CONVERT = (".xls", ".ods", ".numbers")
+_ALSO = {".tab": ".tsv", ".ndjson": ".jsonl", ".xlsm": ".xlsx", ".pq": ".parquet"}
+
+
+def format_of(path: str | os.PathLike) -> str | None:
+    """One of `FORMATS` or `TO_CONVERT`, or None if the name says no table."""
+    name = os.fspath(path).lower().removesuffix(".gz").removesuffix(".zip")
+    suffix = Path(name).suffix
+    return suffix if suffix in FORMATS + TO_CONVERT else _ALSO.get(suffix)

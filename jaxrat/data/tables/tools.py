@@ -1,11 +1,13 @@
 """The exports of labelling tools. Each reader recognises one tool's form, or returns None."""
 
+import collections
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrat.data.tables.cells import parsed
+from jaxrat.data.tables.several_labels import HASH
 from jaxrat.data.tables.spans import are_spans
 from jaxrat.data.tables.table import Table, Unlabelled, as_text
 
@@ -23,6 +25,7 @@ class Form(NamedTuple):
     `fields` read the texts and their metadata. `questions` read a list with each annotator's
     answer, which is a name, a number, a list of names or a list of spans. If the form is `mixed`,
     some of its fields may be answers too. If it has `several` labels, an empty answer means none.
+    Rows that agree in the column `task` are about one text, and `combine` takes all their answers.
     """
 
     tool: str
@@ -30,6 +33,15 @@ class Form(NamedTuple):
     questions: Mapping[str, Callable[[Record], list[Any] | Unlabelled]]
     mixed: bool = False
     several: bool = False
+    task: str = ""
+    combine: Callable[[list[Any]], list[Any] | Unlabelled] = list
+
+
+class _Vote(NamedTuple):
+    """Prodigy's answer to whether a text has one label: 1 for yes, and -1 for no."""
+
+    label: str
+    sign: int
 
 
 def label_studio_json(table: Table) -> Form | None:
@@ -76,7 +88,7 @@ def label_studio_table(table: Table) -> Form | None:
         return None
     questions = {name: functools.partial(answers, name) for name in names}
     fields = _plain_fields(table, {*names, *_OF_LABEL_STUDIO, "agreement"})
-    return Form("Label Studio", fields, questions, mixed=True)
+    return Form("Label Studio", fields, questions, mixed=True, task="id" if exported else "")
 
 
 def _label_studio_answer(values: Sequence[Record]) -> Any:
@@ -114,7 +126,11 @@ def argilla_table(table: Table) -> Form | None:
         statuses = parsed(record.get(f"{name}.status")) or [None] * len(values)
         return _submitted({"value": v, "status": s} for v, s in zip(values, statuses, strict=True))
 
-    names = [name for name in table.columns if name.endswith(".responses") or is_of_version_1(name)]
+    def is_of_version_2(name: str) -> bool:
+        cells = (as_text(cell) for cell in table.cells(name))
+        return name.endswith(".responses") and all(cell[:1] in ("", "[") for cell in cells)
+
+    names = [name for name in table.columns if is_of_version_2(name) or is_of_version_1(name)]
     if not names:
         return None
     prefixes = tuple(name.removesuffix(".responses") + sign for name in names for sign in ".-")
@@ -138,21 +154,35 @@ def prodigy(table: Table) -> Form | None:
         return None
     # If every task asks about one label, then rejecting it is the other class.
     yes_or_no = len(set(map(as_text, table.cells("label"))) - {""}) == 1
+    rejected = Unlabelled("whose 'answer' is reject or ignore")
 
     def answers(name: str, record: Record) -> list[Any] | Unlabelled:
-        if (name, record["answer"], yes_or_no) == ("label", "reject", True):
-            return [f"not {record[name]}"]
-        if record["answer"] != "accept":
-            return Unlabelled("whose 'answer' is reject or ignore")
-        value = record[name] if name == "label" else parsed(record[name])
+        verdict = record["answer"]
+        if name == "label" and verdict in ("accept", "reject") and as_text(record[name]):
+            return [_Vote(as_text(record[name]), 1 if verdict == "accept" else -1)]
+        if verdict != "accept":
+            return rejected
+        value = None if name == "label" else parsed(record[name])
         if name == "accept":  # An option's id may be a mere number.
             titles = {each["id"]: each.get("text") for each in parsed(record.get("options")) or ()}
             value = [key if isinstance(key, str) else titles.get(key) or key for key in value or ()]
         return [] if value is None else [value]
 
+    def combine(given: list[Any]) -> list[Any] | Unlabelled:
+        if not (given and isinstance(given[0], _Vote)):
+            return given
+        if yes_or_no:
+            return [label if sign > 0 else f"not {label}" for label, sign in given]
+        margins = collections.Counter[str]()
+        for label, sign in given:
+            margins[label] += sign
+        return [list(+margins)] if +margins else rejected
+
     own = {name for name in table.columns if name.startswith("_")} | _OF_PRODIGY
     questions = {name: functools.partial(answers, name) for name in asked}
-    return Form("Prodigy", _plain_fields(table, own), questions)
+    return Form(
+        "Prodigy", _plain_fields(table, own), questions, task="_input_hash", combine=combine
+    )
 
 
 def spacy(table: Table) -> Form | None:
@@ -173,7 +203,9 @@ def spacy(table: Table) -> Form | None:
     for name in table.columns:
         if every := [cats for cell in table.cells(name) if (cats := cats_in(name, cell))]:
             labels = {label for cats in every for label in cats}
-            several = len(labels) > 1 and not all(any(cats.values()) for cats in every)
+            # A few rows with no class were skipped. Many show that a text may have none.
+            none = sum(not any(cats.values()) for cats in every)
+            several = len(labels) > 1 and none > 0.1 * len(every)
             questions = {name: functools.partial(answers, name)}
             return Form("spaCy", _plain_fields(table, {name}), questions, several=several)
     return None
@@ -183,8 +215,8 @@ def doccano(table: Table) -> Form | None:
     """A row that nobody has annotated has an empty list. Its CSV joins labels with #."""
     names = [name for name in _OF_DOCCANO if name in table.columns]
     cells = [cell for name in names for cell in table.cells(name)]
-    if "Comments" in table.columns:
-        found = any(isinstance(cell, list) or "#" in as_text(cell) for cell in cells)
+    if {"id", "Comments"} <= set(table.columns) and {"text", "data"} & set(table.columns):
+        found = any(isinstance(cell, list) or HASH.search(as_text(cell)) for cell in cells)
     else:
         spanned = (cell for name in ("label", "labels") for cell in table.cells(name))
         paired = "entities" in names and {"cats", "relations"} & set(table.columns)
@@ -194,7 +226,7 @@ def doccano(table: Table) -> Form | None:
 
     def answers(name: str, record: Record) -> list[Any]:
         cell = parsed(record[name]) if as_text(record[name]).startswith("[") else record[name]
-        value = cell if isinstance(cell, list) else list(filter(None, as_text(cell).split("#")))
+        value = cell if isinstance(cell, list) else list(filter(None, HASH.split(as_text(cell))))
         return [value] if value else []
 
     questions = {name: functools.partial(answers, name) for name in names}

@@ -7,8 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxrat.data.tables.table import SAMPLE_ROWS, Row, Table, folded, listed, split_named, table_of
+from jaxrat.data.tables.table import (
+    SAMPLE_ROWS,
+    Row,
+    Table,
+    as_text,
+    folded,
+    listed,
+    split_named,
+    table_of,
+)
 from jaxrat.errors import JaxratError
+
+Numbered = tuple[int, Mapping[str, Any]]
 
 
 def from_values(name: str, source: Any, first: int = 0) -> Table | None:
@@ -28,7 +39,7 @@ def from_values(name: str, source: Any, first: int = 0) -> Table | None:
         return _from_columns(name, {key: _plain(cells) for key, cells in source.items()}, first)
     rows = _plain(source) if _is_column(source) else []
     if rows and all(isinstance(row, Mapping) for row in rows):
-        return from_records(name, "row", enumerate(rows, first))
+        return from_records(name, "row", enumerate(rows, first), enumerate(rows, first))
     if rows and all(isinstance(row, str) for row in rows):
         return _from_columns(name, {"text": rows}, first)
     widths = {len(row) if _is_column(row) else 0 for row in rows}
@@ -38,9 +49,20 @@ def from_values(name: str, source: Any, first: int = 0) -> Table | None:
     return None
 
 
-def from_records(name: str, unit: str, records: Iterator[tuple[int, Mapping[str, Any]]]) -> Table:
+def from_records(
+    name: str, unit: str, records: Iterator[Numbered], again: Iterable[Numbered] = ()
+) -> Table:
+    """Records as a table. If they can be read `again`, keys that only come late are found too."""
     opening = list(itertools.islice(records, SAMPLE_ROWS))
-    if not (keys := list(dict.fromkeys(key for _, record in opening for key in record))):
+    seen = {key for _, record in opening for key in record if _has(record[key])}
+    late: list[Numbered] = []
+    for number, record in itertools.islice(again, SAMPLE_ROWS, None):
+        if len(late) < SAMPLE_ROWS and (
+            new := {key for key in record.keys() - seen if _has(record[key])}
+        ):
+            seen |= new
+            late.append((number, record))
+    if not (keys := list(dict.fromkeys(key for _, record in opening + late for key in record))):
         raise JaxratError(f"{name} is empty.")
     spellings: dict[str, list[Any]] = {}
     for key in keys:
@@ -54,7 +76,8 @@ def from_records(name: str, unit: str, records: Iterator[tuple[int, Mapping[str,
         return Row(number, cells, record)
 
     rows = itertools.starmap(row, itertools.chain(opening, records))
-    return table_of(name, unit, (own[0] for own in columns), rows)
+    table = table_of(name, unit, (own[0] for own in columns), rows)
+    return table._replace(sample=[*table.sample, *itertools.starmap(row, late)])
 
 
 def with_class_names(table: Table, metadata: Mapping[bytes, bytes] | None) -> Table:
@@ -67,6 +90,10 @@ def with_class_names(table: Table, metadata: Mapping[bytes, bytes] | None) -> Ta
         if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
             classes[column] = tuple(map(str, inner["names"]))
     return table._replace(classes=classes)
+
+
+def _has(cell: Any) -> bool:
+    return as_text(cell) not in ("", "[]")
 
 
 def _is_frame(values: Any) -> bool:
@@ -82,13 +109,15 @@ def _from_splits(name: str, frames: Mapping[Any, Any]) -> Table:
             "the parts one by one."
         )
     tables = [table for key in splits if (table := from_values(name, frames[key]))]
-    records = (
+    records = [
         table.as_typed(row) | {"split": split}
         for table, split in zip(tables, splits.values(), strict=True)
         for row in table.rows
-    )
+    ]
     classes = {column: names for table in tables for column, names in table.classes.items()}
-    return from_records(name, "row", enumerate(records))._replace(classes=classes)
+    return from_records(name, "row", enumerate(records), enumerate(records))._replace(
+        classes=classes
+    )
 
 
 def _is_column(values: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.core import files
+from jaxrat import files
 from jaxrat.core.examples import Corpus
 from jaxrat.data.io import hub
 from jaxrat.data.io.downloads import Download, fetch

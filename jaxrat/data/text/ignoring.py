@@ -18,7 +18,7 @@ from jaxrat.data.text.token_pattern import TOKEN
 Offsets = Sequence[tuple[int, int]]
 
 # A comma with a space after it is part of its phrase, and so is one inside a number.
-_BETWEEN_PHRASES = re.compile(r"\n|(?<!\d),(?=\S)|,(?=[^\s\d])")
+_BETWEEN_PHRASES = re.compile(r"(?<!\d),(?=\S)|,(?=[^\s\d])")
 
 
 class Shortened(NamedTuple):
@@ -36,6 +36,11 @@ def phrases_in(setting: str | None) -> list[str]:
     ['Thanks, Ann', '1,000 likes', '#ad']
     """
     return list(filter(None, map(str.strip, _BETWEEN_PHRASES.split(setting or ""))))
+
+
+def as_setting(phrases: Iterable[str]) -> str:
+    """The option `ignore` that lists these phrases. The space parts one from a number before it."""
+    return " ,".join(str(phrase).strip() for phrase in phrases)
 
 
 def digests_of(phrases: Iterable[str]) -> dict[str, int]:

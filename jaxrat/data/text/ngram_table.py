@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Real
 
-from jaxrat.core.ngrams import BUCKETS, NgramTable, pair_bucket
+from jaxrat.data.text.ngrams import BUCKETS, NgramTable, pair_bucket
 from jaxrat.data.text.shared_words import FEWEST_ROWS, shared_words
 from jaxrat.data.text.vocabulary import ngram_hashes
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from jaxrat.core.ngrams import A_WORD
+from jaxrat.data.text.ngrams import A_WORD
 from jaxrat.data.text.token_pattern import UNSPACED
 
 if TYPE_CHECKING:  # An export has a copy of this file, and only JAX.

@@ -9,16 +9,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, task_losses
 from jaxrat.core.options import option
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.families.rate import RateControlConfig
-from jaxrat.families.training import TrainingConfig, make_stage, trained_players
+from jaxrat.methods.rationale.options import RateControlConfig
+from jaxrat.methods.training import TrainingConfig, make_stage, trained_players
 from jaxrat.nets.decomposable import Aligned, DecomposableAttention, by_pair, links, total_by_pair
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.network import as_network
+from jaxrat.objectives.objective import Terms
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

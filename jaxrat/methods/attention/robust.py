@@ -15,15 +15,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrat.adversarial import pgd
-from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, Method, Problem, Recipe, task_losses
 from jaxrat.core.options import POSITIVE, option
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Shift, Step
 from jaxrat.data.text.neighbours import nearest
-from jaxrat.families import attention
-from jaxrat.families.attention import AttentionModel, PerturbedConfig, Reading
-from jaxrat.families.training import make_stage
+from jaxrat.methods.attention import shared as attention
+from jaxrat.methods.attention.shared import AttentionModel, PerturbedConfig, Reading
+from jaxrat.methods.training import make_stage
+from jaxrat.objectives.objective import Terms
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Stable and explainable attention.
 
 Hu, Liu, Liu, Huai, Sun and Wang, "SEAT: Stable and Explainable Attention", AAAI 2023. A student
-starts as a copy of vanilla attention, its teacher. `jaxrat.losses.seat` has equation 6.
+starts as a copy of vanilla attention, its teacher. `jaxrat.objectives.seat` has equation 6.
 """
 
 import dataclasses
@@ -13,16 +13,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrat.adversarial import NORMS, pgd, top_k_surrogate
-from jaxrat.components.objective import Terms, supervised
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, Attended, Method, Problem, Recipe, task_losses
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, one_of, option
 from jaxrat.core.types import Extra, Key, Params, PerUnit, Shift, Step
 from jaxrat.errors import JaxratError
-from jaxrat.families import attention
-from jaxrat.families.attention import AttentionModel, PerturbedConfig
-from jaxrat.families.training import make_stage
-from jaxrat.losses.seat import seat_objective
+from jaxrat.methods.attention import shared as attention
+from jaxrat.methods.attention.shared import AttentionModel, PerturbedConfig
+from jaxrat.methods.training import make_stage
+from jaxrat.objectives.objective import Terms, supervised
+from jaxrat.objectives.seat import seat_objective
 
 _TERMS = ("closeness", "stability", "topk", "embedding", "consistency")
 

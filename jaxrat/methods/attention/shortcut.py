@@ -11,19 +11,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrat.components.mitigation import borrow, random_attention
-from jaxrat.components.objective import Terms, supervised
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, Stage, task_losses
 from jaxrat.core.options import BELOW_ONE, one_of, option
 from jaxrat.core.types import Extra, Key, Logits, Params, Step
 from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
-from jaxrat.families.mitigation import Mitigation, MitigationConfig, borrowing_option
+from jaxrat.methods.mitigation import Mitigation, MitigationConfig, borrowing_option
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.encoders.convolution import Convolution
 from jaxrat.nets.encoders.elman import LaiRCNN
 from jaxrat.nets.network import as_network
 from jaxrat.nets.pooling import POOLINGS, States, weighted_mean
+from jaxrat.objectives.mitigation import borrow, random_attention
+from jaxrat.objectives.objective import Terms, supervised
 
 _OPEN = len(DEFAULT_TOKENS) + 5
 

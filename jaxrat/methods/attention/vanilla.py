@@ -4,14 +4,14 @@ import dataclasses
 
 import jax
 
-from jaxrat.components.mitigation import random_attention
-from jaxrat.components.objective import Terms, supervised
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params, Step
-from jaxrat.families.attention import LAYERS, AttentionConfig, AttentionModel
-from jaxrat.families.mitigation import Mitigation, MitigationConfig
-from jaxrat.families.training import train_stage, trained_players
+from jaxrat.methods.attention.shared import LAYERS, AttentionConfig, AttentionModel
+from jaxrat.methods.mitigation import Mitigation, MitigationConfig
+from jaxrat.methods.training import train_stage, trained_players
+from jaxrat.objectives.mitigation import random_attention
+from jaxrat.objectives.objective import Terms, supervised
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,11 @@
 """The black boxes of Bai et al. (2021), tables 6 and 7: one CNN for texts, and one for images."""
 
-from jaxrat.components.objective import supervised
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params
-from jaxrat.families.posthoc import OWN_VECTORS, blank_table, make_cnn
-from jaxrat.families.training import TrainingConfig, make_stage, trained_players
+from jaxrat.methods.posthoc.shared import OWN_VECTORS, blank_table, make_cnn
+from jaxrat.methods.training import TrainingConfig, make_stage, trained_players
+from jaxrat.objectives.objective import supervised
 
 
 def cnn(config: TrainingConfig, problem: Problem) -> Method:

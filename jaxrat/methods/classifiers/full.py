@@ -1,11 +1,11 @@
 """The full-text baseline: the predictor alone, reading every word."""
 
-from jaxrat.components.objective import supervised
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Output, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
-from jaxrat.families import classifier, presets
-from jaxrat.families.training import make_stage, trained_players
+from jaxrat.methods import classifier, presets
+from jaxrat.methods.training import make_stage, trained_players
+from jaxrat.objectives.objective import supervised
 
 
 def full(config: classifier.ClassifierConfig, problem: Problem) -> Method:

@@ -17,20 +17,30 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from jaxrat import regularizers, samplers
-from jaxrat.components.dropout import dropout
-from jaxrat.components.marks import with_marks
-from jaxrat.components.objective import Terms, as_loss
-from jaxrat.components.rate_control import Constraint, RateControl
 from jaxrat.core.batch import Batch, mean_over
 from jaxrat.core.groups import Groups, groups_of
 from jaxrat.core.method import Method, Problem, Recipe, Stage, ThresholdRule, Update, VotedOutput
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, one_of, option
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 from jaxrat.errors import JaxratError
-from jaxrat.families.linear import Kept, LinearConfig, LinearPredictor, States, pooled, standardised
-from jaxrat.families.rate import selection_option
-from jaxrat.families.selection import match_marks_option, rationale_weight_option
-from jaxrat.families.training import make_optimizer
+from jaxrat.methods.linear.predictor import (
+    Kept,
+    LinearConfig,
+    LinearPredictor,
+    States,
+    pooled,
+    standardised,
+)
+from jaxrat.methods.rationale.options import (
+    match_marks_option,
+    rationale_weight_option,
+    selection_option,
+)
+from jaxrat.methods.training import make_optimizer
+from jaxrat.objectives.marks import with_marks
+from jaxrat.objectives.objective import Terms, as_loss
+from jaxrat.objectives.rate_control import Constraint, RateControl
+from jaxrat.pretrained.dropout import dropout
 
 # Where dev chooses the share, its first try keeps about this many units of a text.
 _UNITS_A_TEXT = {"phrase": 1.6, "sentence": 1.6, "word": 6.0}

@@ -6,7 +6,7 @@ from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Output, Problem, Recipe, VotedOutput
 from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.types import Extra, Params
-from jaxrat.families.linear import LinearConfig, LinearPredictor
+from jaxrat.methods.linear.predictor import LinearConfig, LinearPredictor
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,17 +10,17 @@ from collections.abc import Sequence
 
 import jax
 
-from jaxrat.components.divergences import cross_entropy
-from jaxrat.components.objective import Terms, as_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe, Update
 from jaxrat.core.options import NOT_NEGATIVE, option
 from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.errors import JaxratError
-from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
-from jaxrat.families.training import make_optimizer, train_stage, trained_players
-from jaxrat.losses.l2x import approximation
+from jaxrat.methods.posthoc.approximating import LAYERS, Approximating, ApproximatingConfig
+from jaxrat.methods.training import make_optimizer, train_stage, trained_players
+from jaxrat.objectives.divergences import cross_entropy
+from jaxrat.objectives.l2x import approximation
+from jaxrat.objectives.objective import Terms, as_loss
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

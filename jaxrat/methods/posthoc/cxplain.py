@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.families import posthoc
-from jaxrat.families.training import make_stage, trained_players
+from jaxrat.methods.posthoc import shared as posthoc
+from jaxrat.methods.training import make_stage, trained_players
+from jaxrat.objectives.objective import Terms
 
 _EPSILON = 1e-7
 

@@ -7,7 +7,7 @@ from typing import Any
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe
 from jaxrat.core.options import option
-from jaxrat.families import posthoc
+from jaxrat.methods.posthoc import shared as posthoc
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

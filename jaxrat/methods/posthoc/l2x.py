@@ -1,23 +1,23 @@
 """Learning to explain: an explainer picks k units, from which an approximator mimics a black box.
 
 Chen, Song, Wainwright and Jordan, ICML 2018, with the query and the mitigations of Bai et al.
-(2021), section 5.2. `jaxrat.losses.l2x` has the objective.
+(2021), section 5.2. `jaxrat.objectives.l2x` has the objective.
 """
 
 import dataclasses
 
 import jax
 
-from jaxrat.components.objective import Terms
-from jaxrat.components.occlusion import occlusion_falls, occlusion_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, option
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
-from jaxrat.families.mitigation import Mitigation, MitigationConfig, borrowing_option
-from jaxrat.families.training import train_stage, trained_players
-from jaxrat.losses.l2x import l2x_objective, random_mask_objective
+from jaxrat.methods.mitigation import Mitigation, MitigationConfig, borrowing_option
+from jaxrat.methods.posthoc.approximating import LAYERS, Approximating, ApproximatingConfig
+from jaxrat.methods.training import train_stage, trained_players
+from jaxrat.objectives.l2x import l2x_objective, random_mask_objective
+from jaxrat.objectives.objective import Terms
+from jaxrat.objectives.occlusion import occlusion_falls, occlusion_loss
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.components.lime import PAPER_RIDGE, coefficients, neighbourhood
-from jaxrat.components.log_odds import class_log_odds
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe
 from jaxrat.core.options import Allowed, one_of, option
-from jaxrat.families import posthoc
+from jaxrat.methods.posthoc import shared as posthoc
+from jaxrat.objectives.divergences import class_log_odds
+from jaxrat.objectives.lime import PAPER_RIDGE, coefficients, neighbourhood
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,14 +6,14 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, option
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.families.approximating import LAYERS, Approximating, ApproximatingConfig
-from jaxrat.families.training import make_stage, trained_players
-from jaxrat.losses.l2x import approximation
+from jaxrat.methods.posthoc.approximating import LAYERS, Approximating, ApproximatingConfig
+from jaxrat.methods.training import make_stage, trained_players
+from jaxrat.objectives.l2x import approximation
+from jaxrat.objectives.objective import Terms
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

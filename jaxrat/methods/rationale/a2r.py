@@ -1,22 +1,22 @@
 """Attention to rationale.
 
 Yu, Zhang, Chang and Jaakkola, "Understanding Interlocking Dynamics of Cooperative
-Rationalization", NeurIPS 2021. `jaxrat.losses.a2r` has the objective.
+Rationalization", NeurIPS 2021. `jaxrat.objectives.a2r` has the objective.
 """
 
 import dataclasses
 
 import jax
 
-from jaxrat.components.gates import attention_verdict
 from jaxrat.core.batch import Batch, Units
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, option
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
-from jaxrat.families import presets
-from jaxrat.families.rationale import Players, select_then_predict
-from jaxrat.families.selection import RationaleConfig, exploration_option
-from jaxrat.losses.a2r import a2r_objective
+from jaxrat.methods import presets
+from jaxrat.methods.rationale.options import RationaleConfig, exploration_option
+from jaxrat.methods.rationale.players import Players, select_then_predict
+from jaxrat.objectives.a2r import a2r_objective
+from jaxrat.objectives.gates import attention_verdict
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,14 @@ import dataclasses
 
 import jax
 
-from jaxrat.components.gates import Verdict, attention_verdict
-from jaxrat.components.objective import Outputs, Terms
 from jaxrat.core.batch import Batch, Units
 from jaxrat.core.method import Method, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
-from jaxrat.families import presets
-from jaxrat.families.rationale import Players, select_then_predict
-from jaxrat.families.selection import RationaleConfig
+from jaxrat.methods import presets
+from jaxrat.methods.rationale.options import RationaleConfig
+from jaxrat.methods.rationale.players import Players, select_then_predict
+from jaxrat.objectives.gates import Verdict, attention_verdict
+from jaxrat.objectives.objective import Outputs, Terms
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -2,8 +2,8 @@
 
 `bernoulli`, or RNP: Lei, Barzilay and Jaakkola, "Rationalizing Neural Predictions", EMNLP 2016.
 `3player` adds a predictor of the words left out, which the selector tries to starve: Yu, Chang,
-Zhang and Jaakkola, "Rethinking Cooperative Rationalization", 2019. `jaxrat.losses.bernoulli` has
-the objective.
+Zhang and Jaakkola, "Rethinking Cooperative Rationalization", 2019. `jaxrat.objectives.bernoulli`
+has the objective.
 """
 
 import dataclasses
@@ -12,16 +12,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrat.components.gates import attention_verdict, bernoulli_verdict, gumbel_gate
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, one_of, option
 from jaxrat.core.types import Extra, Key, Params
-from jaxrat.families import presets
-from jaxrat.families.gated import warm_start
-from jaxrat.families.rationale import Players, select_then_predict
-from jaxrat.families.selection import RATE_CONTROL_OPTIONS, DependentConfig, exploration_option
-from jaxrat.losses.bernoulli import REWARDS, bernoulli_objective
+from jaxrat.methods import presets
+from jaxrat.methods.rationale.options import (
+    RATE_CONTROL_OPTIONS,
+    DependentConfig,
+    exploration_option,
+)
+from jaxrat.methods.rationale.players import Players, select_then_predict, warm_start
+from jaxrat.objectives.bernoulli import REWARDS, bernoulli_objective
+from jaxrat.objectives.gates import attention_verdict, bernoulli_verdict, gumbel_gate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.types import Info
 from jaxrat.errors import JaxratError
-from jaxrat.families import presets
-from jaxrat.families.gated import jointly
-from jaxrat.families.selection import AnyGateConfig
+from jaxrat.methods import presets
+from jaxrat.methods.rationale.options import AnyGateConfig
+from jaxrat.methods.rationale.players import jointly
 
 _SLOWEST = 0.05
 

@@ -7,9 +7,9 @@ import dataclasses
 
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.errors import JaxratError
-from jaxrat.families import presets
-from jaxrat.families.gated import jointly
-from jaxrat.families.selection import AnyGateConfig
+from jaxrat.methods import presets
+from jaxrat.methods.rationale.options import AnyGateConfig
+from jaxrat.methods.rationale.players import jointly
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from jaxrat.components.gates import top_k_gate
 from jaxrat.core.method import Method, Problem, Recipe
-from jaxrat.families import presets
-from jaxrat.families.gated import jointly
-from jaxrat.families.selection import GateConfig, temperature_option
+from jaxrat.methods import presets
+from jaxrat.methods.rationale.options import GateConfig, temperature_option
+from jaxrat.methods.rationale.players import jointly
+from jaxrat.objectives.gates import top_k_gate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

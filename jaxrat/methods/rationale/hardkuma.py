@@ -1,15 +1,14 @@
 """HardKuma rationales.
 
 Bastings, Aziz and Titov, "Interpretable Neural Predictions with Differentiable Binary
-Variables", ACL 2019. `jaxrat.losses.hardkuma` has the gate and the objective.
+Variables", ACL 2019. `jaxrat.objectives.hardkuma` has the gate and the objective.
 """
 
 from jaxrat.core.method import Method, Problem, Recipe
-from jaxrat.families import presets
-from jaxrat.families.gated import gated_method
-from jaxrat.families.rationale import Players
-from jaxrat.families.selection import DependentConfig
-from jaxrat.losses.hardkuma import gated_objective, hardkuma_gate
+from jaxrat.methods import presets
+from jaxrat.methods.rationale.options import DependentConfig
+from jaxrat.methods.rationale.players import Players, gated_method
+from jaxrat.objectives.hardkuma import gated_objective, hardkuma_gate
 
 
 def hardkuma(config: DependentConfig, problem: Problem) -> Method:

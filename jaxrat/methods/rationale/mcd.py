@@ -9,16 +9,15 @@ from typing import Any
 
 import jax
 
-from jaxrat.components.divergences import DIVERGENCES
-from jaxrat.components.objective import Terms
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe, task_losses
 from jaxrat.core.options import one_of, option
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.families import presets
-from jaxrat.families.gated import gated_method
-from jaxrat.families.rationale import Players
-from jaxrat.families.selection import AnyGateConfig
+from jaxrat.methods import presets
+from jaxrat.methods.rationale.options import AnyGateConfig
+from jaxrat.methods.rationale.players import Players, gated_method
+from jaxrat.objectives.divergences import DIVERGENCES
+from jaxrat.objectives.objective import Terms
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrat import regularizers, samplers
-from jaxrat.components.gates import Gate, Unroll, Verdict
-from jaxrat.components.objective import Objective, Outputs, Players, Terms
-from jaxrat.components.rate_control import RateControl
 from jaxrat.core.batch import Units
 from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
+from jaxrat.objectives.gates import Gate, Unroll, Verdict
+from jaxrat.objectives.objective import Objective, Outputs, Players, Terms
+from jaxrat.objectives.rate_control import RateControl
 from jaxrat.samplers.hardkuma import opening
 
 

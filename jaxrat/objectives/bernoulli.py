@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrat.components import policies
-from jaxrat.components.gates import Unroll
-from jaxrat.components.objective import Masks, Objective, Outputs, Players, Terms
-from jaxrat.components.rate_control import Counts, RateControl, expected_counts
 from jaxrat.core.batch import Units
 from jaxrat.core.targets import target_of
 from jaxrat.core.types import Extra, Info, Key, Logits, Params, PerUnit, Step
+from jaxrat.objectives import policies
+from jaxrat.objectives.gates import Unroll
+from jaxrat.objectives.objective import Masks, Objective, Outputs, Players, Terms
+from jaxrat.objectives.rate_control import Counts, RateControl, expected_counts
 
 Samples = Float[Array, "samples batch"]
 

@@ -4,11 +4,11 @@ import dataclasses
 
 import optax
 
-from jaxrat.components.objective import Objective, as_loss
-from jaxrat.components.plateau import halve_on_plateau
 from jaxrat.core.method import EMBEDDINGS, Problem, Stage, Update
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, Options, one_of, option
+from jaxrat.methods.plateau import halve_on_plateau
 from jaxrat.nets.network import PRECISIONS
+from jaxrat.objectives.objective import Objective, as_loss
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

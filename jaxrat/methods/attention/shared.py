@@ -16,10 +16,10 @@ from jaxrat.core.batch import Batch, units_of
 from jaxrat.core.method import Attended, Method, Output, Problem, Stage
 from jaxrat.core.options import POSITIVE, one_of, option
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Shift
-from jaxrat.families import classifier, presets
-from jaxrat.families.classifier import EncoderConfig
-from jaxrat.families.rate import selection_option
-from jaxrat.families.training import trained_players
+from jaxrat.methods import classifier, presets
+from jaxrat.methods.classifier import EncoderConfig
+from jaxrat.methods.rationale.options import selection_option
+from jaxrat.methods.training import trained_players
 from jaxrat.nets.network import as_network
 from jaxrat.nets.players import Voter
 from jaxrat.nets.scorer import SIMILARITIES, Scorer

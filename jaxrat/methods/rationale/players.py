@@ -9,20 +9,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from jaxrat import samplers
-from jaxrat.components import decoding
-from jaxrat.components.gates import Decide, Verdict
-from jaxrat.components.marks import with_marks
-from jaxrat.components.objective import Objective, Outputs, as_loss, supervised
 from jaxrat.core.batch import Batch, Units, units_of
-from jaxrat.core.method import Method, Output, Problem, Stage, Update, task_losses
-from jaxrat.core.types import Extra, Info, Key, Logits, Params, PerUnit
-from jaxrat.families import classifier
-from jaxrat.families.mitigation import Mitigation
-from jaxrat.families.selection import RationaleConfig
-from jaxrat.families.training import make_optimizer, trained_players
+from jaxrat.core.method import Method, Output, Problem, Recipe, Stage, Update, task_losses
+from jaxrat.core.types import Extra, Info, Key, Logits, Params, PerUnit, Step
+from jaxrat.methods import classifier, presets
+from jaxrat.methods.mitigation import Mitigation
+from jaxrat.methods.rationale.options import GateConfig, RationaleConfig
+from jaxrat.methods.training import make_optimizer, trained_players
 from jaxrat.nets.memory import Memory
 from jaxrat.nets.network import as_network
 from jaxrat.nets.players import AttentionHead, Selector
+from jaxrat.objectives import decoding
+from jaxrat.objectives.gates import Decide, Gate, Verdict
+from jaxrat.objectives.hardkuma import gated_objective
+from jaxrat.objectives.marks import with_marks
+from jaxrat.objectives.objective import Objective, Outputs, Terms, as_loss, supervised
+from jaxrat.objectives.rate_control import RateControl
 
 
 class Players:
@@ -209,3 +211,66 @@ def _pretraining(
     loss = as_loss(supervised(predict, task_losses))
     update = Update(players.predicting, loss, make_optimizer(steady, players.problem))
     return Stage(name, (update,), epochs, pretraining_gates=gates)
+
+
+def gated(make_gate: Callable[[Any], Gate], config: type[GateConfig] = GateConfig) -> Recipe:
+    """The recipe that trains a selector and a predictor through the gate `make_gate(config)`.
+
+    It holds `selection`, and has the default settings of the built-in gates on each task.
+    """
+
+    def build(config: GateConfig, problem: Problem) -> Method:
+        return jointly(config, problem, make_gate(config))
+
+    return Recipe(config, build, presets.GATES)
+
+
+def jointly(
+    config: GateConfig,
+    problem: Problem,
+    gate: Gate,
+    shared: bool = False,
+    factors: Callable[[Info], Mapping[str, Any]] = lambda info: {},
+) -> Method:
+    """The method in which one update on `gated_objective` moves both players."""
+    players, control = Players(config, problem, gate.outputs, shared), config.rate_control(problem)
+    objective = gated_objective(players, gate, control)
+    update = players.update(objective, ("selector", *players.predicting), factors)
+    return gated_method(config, players, gate, control, update)
+
+
+def gated_method(
+    config: GateConfig, players: Players, gate: Gate, control: RateControl, *updates: Update
+) -> Method:
+    def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
+        return players.init(key, batch), control.init()
+
+    warm = warm_start(config, players, gate)
+    return select_then_predict(players, init, updates, gate.judge, (warm,))
+
+
+def warm_start(config: GateConfig, players: Players, gate: Gate) -> Stage:
+    """First epochs in which the selector learns as soft attention. This is ours.
+
+    Attention reaches every unit with a gradient, where a closed gate gives its unit none.
+    """
+    # A ceiling on the switches would flatten the attention before it has found anything.
+    config = dataclasses.replace(config, warmup=0.0, schedule="constant", transitions=0.0)
+    control = config.rate_control(players.problem)
+
+    def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+        selector_key, gate_key, predictor_key = jax.random.split(key, 3)
+        units = units_of(batch, "sentence" if config.scores_sentences_too() else config.unit)
+        outputs = players.select(params, units, selector_key)[..., : gate.outputs]
+        # HardKuma's first output opens the gate, and its second closes it.
+        alpha = jax.nn.softmax(outputs[..., 0] - outputs[..., 1:].sum(-1), where=units.valid)
+        logits = players.attend(params, params["predictor"]["head"], units, alpha, predictor_key)
+        losses = task_losses(logits, batch)
+        # A softmax ignores the outputs' level, so the constraints are free to set it.
+        counts = control.counts(*gate.draw(gate_key, outputs, units), units)
+        penalty, info, moved = control.penalty(extra, counts, batch, step)
+        return Terms(losses, {"loss": losses}, penalty=penalty, info=info, extra=moved)
+
+    optimizer = make_optimizer(config, players.problem)
+    update = Update(("selector", *players.predicting), as_loss(objective), optimizer)
+    return Stage("warm_start", (update,), config.warm_start)

@@ -12,8 +12,8 @@ import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrat.components.objective import Weights
 from jaxrat.core.types import Key, Logits, PerUnit
+from jaxrat.objectives.objective import Weights
 
 MASK_CLASSIFIER = "mask_classifier"
 _LARGEST_WEIGHT = 10

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxrat.components.log_odds import log_odds
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance
 from jaxrat.core.types import PerUnit, Valid
+from jaxrat.objectives.divergences import log_odds
 
 GROUPS = 8
 _AT_ONCE = 1000  # Examples, so that their copies take little memory.

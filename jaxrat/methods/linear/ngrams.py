@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.groups import Groups
-from jaxrat.core.ngrams import A_WORD, BUCKETS, NgramTable, pair_bucket
+from jaxrat.data.text.ngrams import A_WORD, BUCKETS, NgramTable, pair_bucket
 
 # The floor keeps a few words that say little from being blown up to a firm answer.
 _LEAST_SQUARES = 1.0

@@ -11,10 +11,10 @@ import jax
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxrat.components.divergences import cross_entropy
-from jaxrat.components.mitigation import borrow, random_mask
-from jaxrat.components.objective import Objective, Players, Terms
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step, Valid
+from jaxrat.objectives.divergences import cross_entropy
+from jaxrat.objectives.mitigation import borrow, random_mask
+from jaxrat.objectives.objective import Objective, Players, Terms
 
 
 def l2x_loss(

@@ -10,9 +10,9 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat import samplers
-from jaxrat.components.objective import Outputs
 from jaxrat.core.batch import Units
 from jaxrat.core.types import Key, Params, PerUnit
+from jaxrat.objectives.objective import Outputs
 
 # From one unit's outputs and its uniform noise to its gate.
 Decide = Callable[[Float[Array, "*units outputs"], Float[Array, " *units"]], Array]

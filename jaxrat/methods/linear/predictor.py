@@ -17,20 +17,20 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from jaxrat.components.dropout import dropout
-from jaxrat.components.ngrams import ngram_votes, tf_idf
-from jaxrat.components.objective import Terms, as_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.groups import Groups, groups_of, texts_of
 from jaxrat.core.method import EMBEDDINGS, FROZEN, NGRAMS, Problem, Stage, Update, task_losses
-from jaxrat.core.ngrams import A_WORD
 from jaxrat.core.options import option
 from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.data.text.ngrams import A_WORD
 from jaxrat.errors import JaxratError
-from jaxrat.families.classifier import LAYERS
-from jaxrat.families.training import TrainingConfig
+from jaxrat.methods.classifier import LAYERS
+from jaxrat.methods.linear.ngrams import ngram_votes, tf_idf
+from jaxrat.methods.training import TrainingConfig
 from jaxrat.nets.embedding import embed
+from jaxrat.objectives.objective import Terms, as_loss
+from jaxrat.pretrained.dropout import dropout
 from jaxrat.pretrained.passages import word_states
 from jaxrat.pretrained.transformer import Read, Source
 

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrat.adversarial import pgd, top_k_surrogate
-from jaxrat.components.divergences import cross_entropy
-from jaxrat.components.objective import Objective, TaskLoss, Terms
 from jaxrat.core.method import Attended
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.objectives.divergences import cross_entropy
+from jaxrat.objectives.objective import Objective, TaskLoss, Terms
 
 # A model's attention w(x) on a batch, and its logits y(x, .) under any attention.
 Read = Callable[[Params, Any, Key | None], tuple[PerUnit, Callable[[PerUnit], Logits]]]

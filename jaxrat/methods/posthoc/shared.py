@@ -13,7 +13,7 @@ from jaxrat.core.functions import FUNCTION
 from jaxrat.core.method import EMBEDDINGS, Attribute, Method, Output, Problem
 from jaxrat.core.options import POSITIVE, Options, one_of, option
 from jaxrat.core.types import Extra, Key, Params, PerUnit
-from jaxrat.families.training import TrainingConfig
+from jaxrat.methods.training import TrainingConfig
 from jaxrat.nets.classifiers import ImageCNN, TextCNN
 from jaxrat.nets.explainers import PixelConvolutions, PixelSlopes, TextExplainer
 from jaxrat.nets.network import Network, as_network

@@ -7,16 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrat.components.mitigation import MASK_CLASSIFIER, mask_neutral
-from jaxrat.components.objective import Objective, Weights, as_loss
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Problem, Stage, Update
 from jaxrat.core.options import BELOW_ONE, POSITIVE, one_of, option
 from jaxrat.core.types import Info, Key, Params, PerUnit
 from jaxrat.errors import JaxratError
-from jaxrat.families.training import TrainingConfig, make_optimizer
+from jaxrat.methods.training import TrainingConfig, make_optimizer
 from jaxrat.nets.mask_classifier import MaskClassifier
 from jaxrat.nets.network import as_network
+from jaxrat.objectives.mitigation import MASK_CLASSIFIER, mask_neutral
+from jaxrat.objectives.objective import Objective, Weights, as_loss
 
 
 def borrowing_option() -> Any:

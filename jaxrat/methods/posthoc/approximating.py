@@ -7,16 +7,16 @@ import jax
 from jaxtyping import Array, Bool, Float
 
 from jaxrat import samplers
-from jaxrat.components.objective import Outputs
 from jaxrat.core.batch import Batch, Units, units_of
 from jaxrat.core.method import EMBEDDINGS, Problem
 from jaxrat.core.options import POSITIVE, one_of, option
 from jaxrat.core.types import Key, Logits, Params, PerUnit
-from jaxrat.families import posthoc
-from jaxrat.families.selection import temperature_option
-from jaxrat.losses.l2x import concrete_max, l2x_loss
+from jaxrat.methods.posthoc import shared as posthoc
+from jaxrat.methods.rationale.options import temperature_option
 from jaxrat.nets.classifiers import BagOfWords, PixelPerceptron
 from jaxrat.nets.network import as_network
+from jaxrat.objectives.l2x import concrete_max, l2x_loss
+from jaxrat.objectives.objective import Outputs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxrat.core import files
+from jaxrat import files
 
 _WORTH_KEEPING = 0.2  # Seconds of compiling. Most of our programs take under JAX's default of 1.
 _MOST_BYTES = 500_000_000  # Past this, JAX deletes the entries that have gone unused the longest.

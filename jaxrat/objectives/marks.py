@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxrat.components.objective import Objective, Terms
 from jaxrat.core.batch import mean_over
 from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
 from jaxrat.errors import JaxratError
+from jaxrat.objectives.objective import Objective, Terms
 
 MARKS_LOSS = "rationale_loss"
 _FLOOR = 1e-6

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrat import samplers
-from jaxrat.components import policies
-from jaxrat.components.divergences import cross_entropy, jensen_shannon
-from jaxrat.components.objective import Objective, Players, TaskLoss, Terms
 from jaxrat.core.batch import Units
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.objectives import policies
+from jaxrat.objectives.divergences import cross_entropy, jensen_shannon
+from jaxrat.objectives.objective import Objective, Players, TaskLoss, Terms
 
 
 def a2r_loss(

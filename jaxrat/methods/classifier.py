@@ -12,7 +12,7 @@ from jaxrat.core.method import EMBEDDINGS, FROZEN, Problem
 from jaxrat.core.options import POSITIVE, Allowed, one_of, option
 from jaxrat.core.types import Params
 from jaxrat.errors import JaxratError
-from jaxrat.families.training import TrainingConfig
+from jaxrat.methods.training import TrainingConfig
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.network import Network, as_network
 from jaxrat.nets.players import ENCODERS, Encoding, Predictor

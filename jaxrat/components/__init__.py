@@ -1,1 +1,0 @@
-"""What objectives are made of. Nothing here imports Flax."""
