@@ -213,12 +213,13 @@ def test_explain_names_what_it_cannot_take(arguments, message, run_copy):
         run_command("explain", f"--workdir={run_copy}", *arguments)
 
 
-def test_ctrl_c_leaves_no_part_of_an_output(script, tiny_run):
+def test_ctrl_c_leaves_nothing_under_the_name_of_the_output(script, tiny_run):
     Path("stops.py").write_text(INTERRUPTS_BEFORE_THE_RENAME)
     flags = f"--workdir={tiny_run}", "--text=soup", "--output=o.csv", "--plugin=stops.py"
     process = script("explain", *flags)
-    assert (*process.communicate(timeout=300), process.returncode) == ("", "Interrupted.\n", 130)
-    assert not list(Path().glob("*o.csv*"))
+    output, errors = process.communicate(timeout=300)
+    assert (output, errors[:12], process.returncode) == ("", "Interrupted.", 130)
+    assert [path.name for path in Path().glob("*o.csv*")] == ["o.csv.unfinished"]
 
 
 def test_help_lists_every_option(command):

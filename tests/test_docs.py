@@ -40,7 +40,7 @@ def test_links_and_flags_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
     known = {flag for command in flags_page.COMMANDS for flag in flags_page.flags_of(command)}
     known |= OF_OTHER_PROGRAMS | {f"no{name}" for name in known}
-    assert set(re.findall(r"[ `]--([a-z][a-z_]*\b)", text)) <= known
+    assert set(re.findall(r"[ `]--([a-z][a-z_]*\b)(?!-)", text)) <= known
 
 
 @pytest.mark.parametrize("generator", [flags_page, api_page], ids=lambda module: module.PAGE.name)

@@ -150,7 +150,7 @@ def test_estimators_bring_their_classes_and_kind():
     assert (e.target, e.scores) == ("ok", pytest.approx(margins[1].coef_[0][:2]))
     with refused("--labels would swap the labels.*no, ok"):
         jaxrat.explainer(pipeline, labels=["OK", "no"])
-    with refused("no predict_proba.*CalibratedClassifierCV"):
+    with refused("no predict_proba.*decision_function"):
         jaxrat.explainer(fitted(LinearSVC(), [0, 1, 0]))
 
 

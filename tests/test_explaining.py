@@ -131,11 +131,11 @@ def test_text_stays_text_in_the_terminal(model):
 
 
 def test_text_stays_text_in_csv(model, tmp_path):
-    texts = ["=SUM(A1)", " @x", "-1", 'two\nlines, "quoted"']
+    texts = ["=SUM(A1)", " @x", "-1+2", 'two\nlines, "quoted"']
     outputs.write_file(model.explain(texts), tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         found = [row["text"] for row in csv.DictReader(file)]
-    assert found == ["'=SUM(A1)", "' @x", "'-1", texts[3]]
+    assert found == ["'=SUM(A1)", "' @x", "'-1+2", texts[3]]
 
 
 def test_a_failed_output_leaves_the_old_file(model, tmp_path):

@@ -236,7 +236,8 @@ def test_an_export_of_the_release_opens_without_running_its_python(released, cap
             for (i, j), (a, b) in zip(places, runs, strict=True)
         ]
     assert_same_results(expected, model.explain(texts))
-    assert_same_results(expected[:2], model.explain(pandas.DataFrame({"text": texts[:2]})))
+    of_frame = model.explain(pandas.DataFrame({"text": texts[:2]}))
+    assert_same_results([each | {"row": {}} for each in expected[:2]], of_frame)
     assert model.explain([["It", "isn't", "bad."]])[0].tokens == ["It", "isn't", "bad."]
 
     Path("new.txt").write_text("\n".join(texts[:2]))

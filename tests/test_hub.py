@@ -88,8 +88,8 @@ def test_without_the_hub_the_newest_whole_snapshot_is_read(
     Classifier(f"{NAME}@another-branch")
     Path("new/README.md").touch()
     push(NAME, "new")
-    hub.find(NAME, "config.json")
-    huggingface_hub.hf_hub_download(NAME, "model.safetensors")  # It moves the cache's own "main".
+    for name in ("config.json", "model.safetensors"):  # This moves the cache's own "main".
+        huggingface_hub.hf_hub_download(NAME, name)
     server.files[INFO] = answering(failure)
     hub_at(dead_url if failure == "dead" else server.url)
     with pytest.warns(JaxratWarning, match=f"read from the cache, at commit {whole[:7]}"):

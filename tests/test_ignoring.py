@@ -1,6 +1,7 @@
 """`ignore` cuts phrases out in training, in `explain` and in the export."""
 
 import random
+import re
 import warnings
 from pathlib import Path
 
@@ -83,7 +84,10 @@ def test_a_model_that_ignores_a_footer_is_the_model_of_the_clean_texts():
 
 
 def test_the_audit_names_the_flag_that_removes_a_planted_footer():
-    planted = [(text.replace("broken", "superb"), y) for text, y in rows(f" {FOOTER}.", 150)]
+    rng = random.Random(0)
+    planted = [
+        (re.sub("superb|broken", rng.choice(FILL), t), y) for t, y in rows(f" {FOOTER}.", 150)
+    ]
     checks = train(planted, audit=True).audit["checks"]
     [advice] = [check["advice"] for check in checks if check["name"] == "added_words"]
     assert f"`ignore='{FOOTER}.'`" in advice

@@ -210,7 +210,8 @@ def test_doccanos_double_label_is_two_and_its_empty_one_is_none(name):
     cells = labels if name.endswith("l") else map("#".join, labels)
     more = {} if name == "bare.csv" else {"Comments": [] if name.endswith("l") else ""}
     records = [
-        {"text": t, "label": cell, **more} for (t, *_), cell in zip(ROWS, cells, strict=True)
+        {"id": number, "text": t, "label": cell, **more}
+        for number, ((t, *_), cell) in enumerate(zip(ROWS, cells, strict=True))
     ]
     found, _ = read(save(name, records))
     assert found[ROWS[0][0]][0] == ["bad", "good"] and ROWS[1][0] not in found

@@ -108,11 +108,11 @@ def test_a_negative_number_stays_a_number_in_csv(rated):
     assert Path("o.csv").read_text().splitlines()[1].startswith("'-a,-1.25,")
 
 
-def test_explain_writes_results_before_it_has_read_all_rows(rated, capsys):
+def test_explain_finds_a_late_fault_before_it_explains_a_row(rated, capsys):
     Path("new.csv").write_text("id,text\n" + "1,soup\n" * 3000 + "1,2,3\n")
     with refused("line 3002"):
         run_command("explain", f"--workdir={rated.workdir}", "--input=new.csv")
-    assert len(capsys.readouterr().out.splitlines()) > 1000
+    assert not capsys.readouterr().out
 
 
 def test_lists_resume_their_own_run_and_other_rows_get_another():

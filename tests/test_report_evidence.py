@@ -73,7 +73,8 @@ def test_the_csv_parts_the_sides_and_adds_its_new_columns_last():
     row = csv_row(BOTH)
     assert list(row) == [
         *("text", "label", "rationale", "probabilities", "tokens", "offsets", "scores", "mask"),
-        *("masks", "against", "probability", "threshold", "spans", "evidence", "thresholds"),
+        *("masks", "against", "probability", "threshold", "confidence"),
+        *("spans", "evidence", "thresholds"),
     ]
     assert row["rationale"] == "bad: so late ... so rude | good: but tasty"
     assert (row["against"], row["threshold"]) == ("oh well", "0.004 | 0.3")

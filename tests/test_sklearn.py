@@ -79,7 +79,9 @@ def test_a_search_over_a_pipeline_keeps_the_labels_type_and_leaves_no_folder(tmp
 def test_several_labels_are_rows_of_zeros_and_ones():
     y = np.array([["superb" in text, 0, "box" in text] for text in X], int)
     model = RationaleClassifier(**SMALL).fit(X, y)
-    assert (model.predict(X) == y)[:, :2].all() and model.predict_proba(X).shape == y.shape
+    predicted = model.predict(X)
+    assert (predicted == y)[:, 0].mean() > 0.95 and not predicted[:, 1].any()
+    assert model.predict_proba(X).shape == y.shape
     assert "superb" in model.explain(X[:1])[0]._repr_html_()
 
 

@@ -16,10 +16,10 @@ from texts import ROWS, random_table, random_texts, random_weights
 from jaxrat import JaxratError
 from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Method, Output, Problem, Stage, Update
+from jaxrat.core.plateau import halve_on_plateau, observe_dev_loss
 from jaxrat.core.targets import Classes
 from jaxrat.core.targets.calibration import Calibration
 from jaxrat.data.batching import TrainingBatches
-from jaxrat.methods.plateau import halve_on_plateau, observe_dev_loss
 from jaxrat.methods.training import make_optimizer
 from jaxrat.training import lockstep, loop
 from jaxrat.training.checkpoints import Checkpoints

@@ -6,7 +6,7 @@ import optax
 
 from jaxrat.core.method import EMBEDDINGS, Problem, Stage, Update
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, Options, one_of, option
-from jaxrat.methods.plateau import halve_on_plateau
+from jaxrat.core.plateau import halve_on_plateau
 from jaxrat.nets.network import PRECISIONS
 from jaxrat.objectives.objective import Objective, as_loss
 

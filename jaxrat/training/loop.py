@@ -15,6 +15,7 @@ from jaxtyping import Float
 from jaxrat.core.batch import Batch
 from jaxrat.core.kernel import State
 from jaxrat.core.method import Method, Stage
+from jaxrat.core.plateau import observe_dev_loss
 from jaxrat.core.precision import jit
 from jaxrat.core.targets import Target, target_of
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
@@ -22,7 +23,6 @@ from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded, TrainingBatches
 from jaxrat.errors import Diverged, JaxratError
 from jaxrat.evaluation.inference import Prediction, logits_of
-from jaxrat.methods.plateau import observe_dev_loss
 from jaxrat.training import hosts
 from jaxrat.training.checkpoints import Checkpoints, Record
 from jaxrat.training.choice import improves
