@@ -9,61 +9,62 @@ from pathlib import Path
 
 from jaxrat import files
 
-_WORTH_KEEPING = 0.2  # Seconds of compiling. Most of our programs take under JAX's default of 1.
+# Programs that compile faster are not cached. Most of ours take under JAX's default of 1 s.
+_MIN_COMPILE_SECONDS = 0.2
 _MOST_BYTES = 500_000_000  # Past this, JAX deletes the entries that have gone unused the longest.
-_LEAST_SECONDS = "jax_persistent_cache_min_compile_time_secs"
+_THRESHOLD_OPTION = "jax_persistent_cache_min_compile_time_secs"
 
 _lock = threading.Lock()
-_suspended: list[float] = []  # The usual `_LEAST_SECONDS`, once for each open `not_kept` block.
+_suspended: list[float] = []  # Each open `not_kept` block adds the threshold to restore.
 
 
 def keep() -> None:
-    """Turns the cache on, unless the user has a folder for it or has turned it off."""
+    """Turns the cache on, unless the user has chosen a folder for it or has turned it off."""
     import jax
 
     given = jax.config.values
     unset = given["jax_compilation_cache_dir"] is None and given["jax_enable_compilation_cache"]
     if jax.distributed.is_initialized():
-        _leave_our_folder()
-    elif unset and (folder := _prepared_folder()):
+        _disable_default_cache()
+    elif unset and (folder := _prepare_folder()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         if given["jax_compilation_cache_max_size"] == -1:
             jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
-        if given[_LEAST_SECONDS] == 1:
-            jax.config.update(_LEAST_SECONDS, _WORTH_KEEPING)
+        if given[_THRESHOLD_OPTION] == 1:
+            jax.config.update(_THRESHOLD_OPTION, _MIN_COMPILE_SECONDS)
 
 
 def keep_in_command() -> None:
-    """The same before JAX is imported, and for child processes too."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _prepared_folder()):
+    """Turns the cache on through the environment, for a later import of JAX and for children."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _prepare_folder()):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
-    os.environ.setdefault(_LEAST_SECONDS.upper(), str(_WORTH_KEEPING))
+    os.environ.setdefault(_THRESHOLD_OPTION.upper(), str(_MIN_COMPILE_SECONDS))
 
 
 @contextlib.contextmanager
 def not_kept() -> Iterator[None]:
-    """Stores nothing that the block compiles. Each of an export's programs holds its weights."""
+    """Caches nothing that the block compiles, since an export's programs embed its weights."""
     import jax
 
     with _lock:
-        _suspended.append(_suspended[0] if _suspended else jax.config.values[_LEAST_SECONDS])
-        jax.config.update(_LEAST_SECONDS, math.inf)
+        _suspended.append(_suspended[0] if _suspended else jax.config.values[_THRESHOLD_OPTION])
+        jax.config.update(_THRESHOLD_OPTION, math.inf)
     try:
         yield
     finally:
         with _lock:
             usual = _suspended.pop()
-            jax.config.update(_LEAST_SECONDS, math.inf if _suspended else usual)
+            jax.config.update(_THRESHOLD_OPTION, math.inf if _suspended else usual)
 
 
-def _prepared_folder() -> Path | None:
-    """Our folder without its broken entries, or None if it cannot be written.
+def _prepare_folder() -> Path | None:
+    """Returns jaxrat's cache folder, cleared of broken entries, or None if it is read-only.
 
     JAX writes an entry in place, and then the time of its last use. An entry that lacks that time
     was cut short, or is from a release whose cache had no limit.
     """
-    with contextlib.suppress(OSError, RuntimeError):  # The second is raised if there is no home.
+    with contextlib.suppress(OSError, RuntimeError):  # RuntimeError means that there is no home.
         (folder := files.cache_dir() / "compiled").mkdir(parents=True, exist_ok=True)
         names = {path.name for path in folder.iterdir()}
         for name in names:
@@ -74,8 +75,11 @@ def _prepared_folder() -> Path | None:
     return None
 
 
-def _leave_our_folder() -> None:
-    """Only host 0 would write there. It would then skip compilations in which the others wait."""
+def _disable_default_cache() -> None:
+    """Turns jaxrat's cache off, for a run on several hosts.
+
+    Only host 0 would write to the cache, and would then skip compilations that the others wait in.
+    """
     import jax
     from jax.experimental.compilation_cache import compilation_cache
 

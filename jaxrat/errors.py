@@ -1,15 +1,15 @@
-"""What jaxrat raises when the user, not the code, has something to mend."""
+"""The errors and warnings that a user can act on."""
 
 import warnings
 from pathlib import Path
 
 
 class JaxratError(ValueError):
-    """Bad input or a failed run. The message names the cause and the way out."""
+    """Bad input or a failed run. The message names the cause and the remedy."""
 
 
 class Diverged(JaxratError):
-    """Training met a value that is not finite."""
+    """Training produced NaN or infinity."""
 
 
 class JaxratWarning(UserWarning):
@@ -21,7 +21,7 @@ def warn(message: str) -> None:
 
 
 def damaged(path: Path, problem: object) -> JaxratError:
-    """The error for a file of a run folder that cannot be used."""
+    """Returns the error for an unusable file in a run folder."""
     return JaxratError(
         f"{path} is damaged ({problem}). Restore it from a copy, or train again in a new `workdir`."
     )

@@ -19,6 +19,7 @@ _unfinished: set[Path] = set()
 
 
 def user_path(given: str | os.PathLike) -> Path:
+    """Returns a path that the user gave, with ~ expanded. Refuses a URL."""
     if re.match(r"[a-zA-Z][\w+.-]+://|(gs|s3):/", os.fspath(given)):  # Path makes // one slash.
         raise JaxratError(
             f"{os.fspath(given)} is a URL, but jaxrat takes only local paths. Use a local folder "
@@ -38,7 +39,7 @@ def find_data_dir(given: str | os.PathLike | None) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a place to write a file or a folder, which becomes `path` only if the block ends."""
+    """Yields a temporary path, which is renamed to `path` if the block ends without an error."""
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     _unfinished.add(partial)
     try:
@@ -56,7 +57,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[TextIO]:
-    """A stream to a file that the user asked for, which appears whole or not at all."""
+    """Yields a text stream to a user's output file, which appears whole or not at all."""
     try:
         with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
             yield stream
@@ -65,7 +66,7 @@ def writing(path: Path) -> Iterator[TextIO]:
 
 
 def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
-    """A new folder that the user asked for, which appears whole or not at all."""
+    """Writes a user's output folder, which appears whole or not at all."""
     try:
         with replacing(path.resolve()) as partial:
             partial.mkdir(parents=True)
@@ -76,10 +77,10 @@ def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
 
 
 def refuse_among(output: Path, read: Iterable[Path]) -> None:
-    """Refuses an output that is one of the paths that are read, links to one or lies in one."""
-    around = [output, *output.resolve().parents] if output.exists() else []
+    """Refuses an output that is one of the `read` paths, links to one, or lies inside one."""
+    places = [output, *output.resolve().parents] if output.exists() else []
     for path in filter(os.path.exists, read):
-        if any(map(path.samefile, around)):
+        if any(map(path.samefile, places)):
             raise JaxratError(
                 f"`output` would overwrite {output}, which the command or its run reads. "
                 "Choose another name."
@@ -87,7 +88,7 @@ def refuse_among(output: Path, read: Iterable[Path]) -> None:
 
 
 def scratch_folder(prefix: str) -> Path:
-    """A temporary folder, which is deleted when the process ends."""
+    """Creates a temporary folder, which is deleted when the process ends."""
     folder = Path(tempfile.mkdtemp(prefix=prefix))
     _unfinished.add(folder)
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
@@ -105,14 +106,14 @@ def removing(path: Path) -> Iterator[None]:
 
 
 def remove_unfinished() -> None:
-    """For a process that is about to exit without unwinding."""
+    """Deletes half-written files, for a process that will exit without unwinding its stack."""
     for partial in list(_unfinished):
         _remove(partial)
 
 
 def _remove(partial: Path) -> None:
     shutil.rmtree(partial, ignore_errors=True)
-    with contextlib.suppress(OSError):  # It would hide the error that ended the writing.
+    with contextlib.suppress(OSError):  # An error here would hide the one that ended the writing.
         partial.unlink()
     _unfinished.discard(partial)
 
@@ -127,12 +128,13 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def sealed(content: dict[str, Any]) -> dict[str, Any]:
-    """The content with its checksum, so that damage which leaves valid JSON shows too."""
+    """Returns the content with its checksum, to detect damage that leaves the JSON valid."""
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     return {**content, "sha256": digest.hexdigest()}
 
 
 def unsealed(saved: dict[str, Any]) -> dict[str, Any]:
+    """Returns the content without its checksum. Raises `ValueError` if the two do not match."""
     content = {name: value for name, value in saved.items() if name != "sha256"}
     if sealed(content) != saved:
         raise ValueError("its checksum is wrong")
@@ -141,7 +143,7 @@ def unsealed(saved: dict[str, Any]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[Path]:
-    """Whatever goes wrong in making sense of a file that jaxrat wrote, the file is damaged."""
+    """Reports any error in the block as damage to `path`, a file that jaxrat wrote."""
     try:
         yield path
     except FileNotFoundError as error:

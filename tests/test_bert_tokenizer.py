@@ -76,14 +76,17 @@ def write(folder, contents, **config):
 
 
 def numbers_of(model, words):
-    vocabulary, _ = hub.read_vocabulary(model, window=512)
+    vocabulary, _ = hub.HubModel(model).read_vocabulary(window=512)
     ids = vocabulary.encode(words)
     assert ids.max() < vocabulary.rows
     return [(row[row > 0] - 1).tolist() for row in ids]
 
 
 def pieces_of(model):
-    names = {row - 1: piece for piece, row in hub.read_vocabulary(model)[0].whole_words().items()}
+    names = {
+        row - 1: piece
+        for piece, row in hub.HubModel(model).read_vocabulary()[0].whole_words().items()
+    }
     return " ".join(names[number] for word in numbers_of(model, WORDS) for number in word)
 
 
@@ -129,7 +132,7 @@ def test_a_cased_vocabulary_with_no_config_is_lowered_with_a_warning(tmp_path, c
 def test_a_damaged_config_is_named(tmp_path, config):
     (tmp_path / CONFIG).write_bytes(config)
     with refused(rf"{CONFIG}.* is damaged"):
-        hub.read_vocabulary(write(tmp_path, {"vocab.txt": PIECES}))
+        hub.HubModel(write(tmp_path, {"vocab.txt": PIECES})).read_vocabulary()
 
 
 TEXTS = [["Film  café, ``film'' <mask> [MASK]"], [" FILM\tﬁlm\n"], ["a film", "Café [SEP] </s>"]]
@@ -191,7 +194,7 @@ CLASSES = {
 
 
 def assert_encodes_as(theirs, model):
-    reader = PieceReader(model, 512)
+    reader = PieceReader(hub.HubModel(model), 512)
     for sides in TEXTS:
         found, expected = reader.encode(sides), theirs(*sides, truncation=True)
         assert found.ids.tolist() == expected["input_ids"]
@@ -246,5 +249,5 @@ WITH_NFKC = saved(True) | {"normalizer": {"type": "NFKC"}}
 )
 def test_what_could_change_the_pieces_is_refused_by_name(tmp_path, contents, config, message):
     with refused(message) as caught:
-        hub.read_vocabulary(write(tmp_path, contents, **config))
+        hub.HubModel(write(tmp_path, contents, **config)).read_vocabulary()
     assert "damaged" not in str(caught.value)

@@ -10,8 +10,8 @@ from conftest import refused
 from test_bert import ALBERT, DEBERTA, MODERNBERT, PIECES, SIZES, saved_bert
 
 import jaxrat
-from jaxrat.pretrained.blocks import ACTIVATIONS
 from jaxrat.pretrained.classifier import BLENDS, GATES, Classifier, outputs_of
+from jaxrat.pretrained.family import ACTIVATIONS
 from jaxrat.pretrained.head import label_type_in
 from jaxrat.pretrained.weights import read_weights
 

@@ -37,7 +37,9 @@ def versions():
 
 
 def head_of(model):
-    return hub.read_tensors(model, lambda name: name == "classifier.bias")[1]["classifier.bias"]
+    return hub.HubModel(model).read_tensors(lambda name: name == "classifier.bias")[1][
+        "classifier.bias"
+    ]
 
 
 def assert_is(model, folder):
@@ -72,7 +74,7 @@ def test_a_new_push_is_seen_and_an_unchanged_model_costs_one_request(versions, p
 def test_a_push_during_a_load_is_not_mixed_in(versions, push):
     push(NAME, "old")
     with snapshots.one_commit_each():
-        hub.find(NAME, "config.json")
+        hub.HubModel(NAME).find("config.json")
         push(NAME, "new")
         assert_is(NAME, "old")
     assert_is(NAME, "new")
@@ -113,12 +115,12 @@ def test_in_offline_mode_nothing_is_asked_and_no_file_is_passed_over(
 ):
     Path("old/modules.json").write_text("[]")
     push(NAME, "old")
-    hub.read_vocabulary(NAME), head_of(NAME), server.requests.clear()
+    hub.HubModel(NAME).read_vocabulary(), head_of(NAME), server.requests.clear()
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert_is(NAME, "old")
-    assert hub.optional(NAME, "1_Pooling/config.json") is None
+    assert hub.HubModel(NAME).find_optional("1_Pooling/config.json") is None
     with refused("Cannot get modules.json of hf:some/bert: HF_HUB_OFFLINE is set"):
-        hub.optional(NAME, "modules.json")
+        hub.HubModel(NAME).find_optional("modules.json")
     assert not server.requests
 
 
@@ -140,7 +142,7 @@ def test_another_programs_cache_serves_only_with_the_tokenizers_config(versions,
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 def test_a_silent_hub_is_waited_for_once(versions, push, server, monkeypatch):
     push(NAME, "old")
-    head_of(NAME), hub.read_vocabulary(NAME), server.requests.clear()
+    head_of(NAME), hub.HubModel(NAME).read_vocabulary(), server.requests.clear()
     monkeypatch.setattr(snapshots, "_ANSWER_SECONDS", 0.2)
     server.files[INFO] = lambda _: server.closing.wait(20)
     start = time.monotonic()
@@ -191,7 +193,7 @@ def test_pickles_give_way_to_the_bots_conversion_of_the_same_commit(
     for url in (server.url, dead_url):
         hub_at(url)
         assert_is(NAME, "old")
-        assert hub.read_vocabulary(NAME)[0].piece("film") == 6
+        assert hub.HubModel(NAME).read_vocabulary()[0].piece("film") == 6
         assert hub.pinned(NAME) == f"{NAME}@{commit}"
     assert not any("pytorch_model" in path for path in server.requests)
 
@@ -261,7 +263,7 @@ def test_a_snapshot_that_lacks_a_shard_is_not_whole(versions, push):
     Path("old/model.safetensors").rename(f"old/{shards[0]}")
     Path(f"old/{shards[1]}").write_bytes(b"weights")
     push(NAME, "old")
-    snapshot = snapshots.source_of(NAME)
+    snapshot = snapshots.files_of(NAME)
     for name in set(snapshot.needed_files()) - {shards[1]}:
         snapshot.find(name)
     assert not snapshot.is_whole()

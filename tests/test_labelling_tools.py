@@ -11,9 +11,9 @@ import pytest
 from conftest import refused
 
 from jaxrat.data.io.records import Malformed
+from jaxrat.data.tables.cells import Annotators, evidence_of
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.corpus import read_corpus
-from jaxrat.data.tables.spans import Annotators, evidence_of
 from jaxrat.data.tables.streams import read_marked
 from jaxrat.data.tasks import OwnDataConfig
 from jaxrat.data.text.tokenizer import tokenize

@@ -745,7 +745,10 @@ def test_token_lists_keep_their_tokens_and_masks_are_gold(tokens, mask):
 def test_token_lists_are_explained_as_they_are_and_their_masks_must_fit():
     texts = [*to_explain(saved(json.dumps({"tokens": TOKENS}), "in.jsonl")), TOKENS]
     assert [e.tokens for e in text_examples(texts)] == [["isn't", "U.S.", "good!"]] * 2
-    for mask, message in (([0, 1], "2 marks, but the text has 4"), ([[0, 2]], "a 0 or 1 for each")):
+    for mask, message in (
+        ([0, 1], "2 values, but the text has 4"),
+        ([[0, 2]], "a 0 or 1 for each"),
+    ):
         with refused(f"row 0: .*{message}"):
             read([{"text": TOKENS, "label": 1, "rationale": mask}])
 

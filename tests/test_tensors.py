@@ -42,7 +42,7 @@ def adapt(folder, tensors=FACTORS, **settings):
 
 
 def tensors_of(model):
-    found = hub.read_tensors(model, lambda _: True)[1]
+    found = hub.HubModel(model).read_tensors(lambda _: True)[1]
     return {name.removeprefix("bert."): tensor for name, tensor in found.items()}
 
 
@@ -55,7 +55,7 @@ def test_bfloat16_is_widened_and_an_old_models_integer_positions_are_left_out():
     table = np.array([[1.5, -(2.0**100)]], jnp.bfloat16)
     model = save("model", {f"{TABLE}.weight": table, "embeddings.position_ids": np.arange(3)})
     assert list(tensors_of(model)) == [f"{TABLE}.weight"]
-    found = hub.read_table(model, 1)
+    found = hub.HubModel(model).read_table(1)
     assert (found.dtype, found.tolist()) == (np.float32, [[1.5, -(2.0**100)]])
 
 
@@ -71,7 +71,7 @@ def test_bfloat16_is_widened_and_an_old_models_integer_positions_are_left_out():
 def test_a_quantized_model_is_refused_even_for_its_table(dtype, config, sign):
     model = save("model", BASE | {f"{QUERY}.weight": np.ones((4, 4), dtype)}, **config)
     with refused(f"is quantized .*{sign}.*pipeline.*--model=MODULE:NAME"):
-        hub.read_table(model, 7)
+        hub.HubModel(model).read_table(7)
 
 
 def test_the_config_may_name_another_file_of_weights():
@@ -109,11 +109,11 @@ def test_an_adapter_alone_brings_its_head_and_takes_the_rest_from_its_base(prefi
     assert found.keys() == {*BASE, "classifier.bias"}
     assert (found["embeddings.LayerNorm.gamma"][0], found[f"{QUERY}.bias"][0]) == (1, 2)
     table = BASE[f"{TABLE}.weight"] + 3 * (UP @ TABLE_DOWN).T
-    np.testing.assert_allclose(hub.read_table(model, 7), table, atol=1e-5)
-    assert hub.read_config(model) == {}  # The base's two labels are not the head's three.
-    assert hub.read_vocabulary(model)[0].piece("film") == 1
+    np.testing.assert_allclose(hub.HubModel(model).read_table(7), table, atol=1e-5)
+    assert hub.HubModel(model).config == {}  # The base's two labels are not the head's three.
+    assert hub.HubModel(model).read_vocabulary()[0].piece("film") == 1
     Path("adapter/vocab.txt").write_text("[UNK]\nthe\nfilm")
-    assert hub.read_vocabulary(model)[0].piece("film") == 2
+    assert hub.HubModel(model).read_vocabulary()[0].piece("film") == 2
 
 
 def test_a_repositorys_adapter_has_the_named_base_and_both_commits_are_held(push):

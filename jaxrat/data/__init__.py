@@ -1,1 +1,1 @@
-"""From files to batches. Nothing here imports a method."""
+"""Reads files, and turns their rows into examples and batches."""

@@ -18,15 +18,16 @@ from jaxrat.data.text.vocabulary import Vocabulary
 _PADDING = -1
 _MOST_REPEATS = 10
 _MOST_IDS_IN_PLACE = 8
-_ROWS_A_STEP = 2  # What a step of a scan costs by itself.
-_KINDS: dict[type, type] = {bool: bool, int: np.int32, float: np.float32}
+_ROWS_A_STEP = 2  # The fixed cost of one step of a scan, as a number of rows.
+_DTYPES: dict[type, type] = {bool: bool, int: np.int32, float: np.float32}
 
 
 class Encoded(NamedTuple):
-    """The ids of many texts, end to end.
+    """The token ids of many texts, concatenated.
 
-    A word with many ids has them once, in the `lexicon`, and its own id is then its row there.
-    `frozen` has a row for each step of a text's `room`, or for each word if it is `by_passage`.
+    If words have many ids each, the `lexicon` stores them once for each distinct word, and `ids`
+    index its rows. `frozen` caches a frozen encoder's states: one for each step of a text's `room`,
+    or one for each word if the encoder reads `by_passage`. `marks` are the gold rationales.
     """
 
     ids: Int[np.ndarray, "words pieces"]
@@ -45,11 +46,11 @@ class Encoded(NamedTuple):
     by_passage: bool = False  # Whether an encoder reads each of the `sentences` alone.
 
     def pieces(self, words: Any = np.s_[:]) -> Int[np.ndarray, "words pieces"]:
-        """The ids that a batch has for the words at that index."""
+        """Returns the ids of the words at that index, as a batch holds them."""
         return self.ids[words] if self.lexicon is None else self.lexicon[self.ids[words, 0]]
 
     def room(self) -> Int[np.ndarray, " texts"]:
-        """The steps of a row that each text needs: its words, or its pieces and their marks."""
+        """Returns the steps that each text takes: its words, or its pieces and special tokens."""
         if not self.by_piece:
             return self.lengths
         counts = np.maximum(((self.ids if self.lexicon is None else self.lexicon) > 0).sum(-1), 1)
@@ -62,39 +63,40 @@ class Encoded(NamedTuple):
         return pieces + 2 * (np.maximum(-(-pieces // (self.window - 2)), 1) if self.window else 1)
 
     def repeated(self, times: int) -> "Encoded":
-        """All the texts, and then all of them again."""
+        """Returns all the texts, `times` times over."""
         texts, words = (np.tile(np.arange(len(x)), times) for x in (self.lengths, self.ids))
-        return self._taking(words, self.lengths[texts])._replace(labels=self.labels[texts])
+        return self._take_words(words, self.lengths[texts])._replace(labels=self.labels[texts])
 
     def only(self, chosen: Bool[np.ndarray, " texts"]) -> "Encoded":
-        """The chosen texts alone."""
-        taken = self._taking(np.repeat(chosen, self.lengths), self.lengths[chosen])
+        """Returns the chosen texts."""
+        taken = self._take_words(np.repeat(chosen, self.lengths), self.lengths[chosen])
         return taken._replace(labels=self.labels[chosen])
 
     def keeping(self, kept: Bool[np.ndarray, " words"]) -> "Encoded":
-        """The same texts with the other words deleted. What is left of a sentence stays one."""
+        """Returns the texts with only the `kept` words. The rest of a sentence stays a sentence."""
         texts = np.repeat(np.arange(len(self.lengths)), self.lengths)[kept]
-        left = self._taking(kept, np.bincount(texts, minlength=len(self.lengths)))
+        left = self._take_words(kept, np.bincount(texts, minlength=len(self.lengths)))
         running = np.cumsum(np.diff(left.sentences, prepend=0) != 0)
         return left._replace(sentences=running - running[left.starts[texts]])
 
     def hiding(self, copies: Sequence[Bool[np.ndarray, "copies units"]]) -> "Encoded":
-        """Each text once for each of its masks, with an id of 0 where the mask is false."""
+        """Returns a copy of each text for each of its masks, with id 0 where the mask is false."""
         texts = np.repeat(np.arange(len(copies)), [len(masks) for masks in copies])
         lengths = self.lengths[texts]
         starts = np.cumsum(lengths) - lengths
         words = np.repeat(self.starts[texts] - starts, lengths) + np.arange(lengths.sum())
-        whole, shown = self._taking(words, lengths), np.concatenate([m.ravel() for m in copies])
+        whole, shown = self._take_words(words, lengths), np.concatenate([m.ravel() for m in copies])
         return whole._replace(ids=whole.ids * shown[:, None], labels=self.labels[texts])
 
-    def _taking(self, words: np.ndarray, lengths: Int[np.ndarray, " texts"]) -> "Encoded":
-        """The words at that index, as texts of these lengths."""
+    def _take_words(self, words: np.ndarray, lengths: Int[np.ndarray, " texts"]) -> "Encoded":
+        """Returns the words at that index, grouped into texts of these lengths."""
         ids, sentences, starts = self.ids[words], self.sentences[words], lengths.cumsum() - lengths
         taken = self._replace(ids=ids, sentences=sentences, starts=starts, lengths=lengths)
         return taken._replace(frozen=None, marks=None)
 
 
 def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
+    """Returns the examples' ids under the vocabulary, with their labels and sentence numbers."""
     lengths = np.array([example.size for example in examples], np.int64)
     labels = labels_of(examples)
     labels = labels.astype(
@@ -107,7 +109,7 @@ def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
         return Encoded(ids, np.zeros(len(ids), np.int8), starts, lengths, labels, IMAGES)
     rows, places, numbers = dict[Any, int](), array.array("i"), array.array("i")
     for example in examples:
-        words, sentences = _read(example, vocabulary)
+        words, sentences = _read_example(example, vocabulary)
         places.extend([rows.setdefault(word, len(rows) + 1) for word in words])
         numbers.extend(sentences)
     lexicon: Any = np.pad(vocabulary.encode(list(rows)), [(1, 0), (0, 0)])
@@ -115,7 +117,8 @@ def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
     if lexicon.shape[1] <= _MOST_IDS_IN_PLACE:
         ids, lexicon = lexicon[ids[:, 0]], None
     boundaries = [example.boundary for example in examples if example.boundary is not None]
-    if boundaries:  # The empty tokens get no vector. A network's first bias stands for them.
+    # A pair's two empty tokens get no vector: a network's first bias stands for them.
+    if boundaries:
         ids[starts] = ids[starts + boundaries] = 0
     kind = PAIRS if boundaries else TEXTS
     data = Encoded(
@@ -126,14 +129,15 @@ def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
 
 
 def marks_of(examples: Sequence[Example]) -> Float[np.ndarray, " words"]:
-    """As `Batch.marks` has them."""
+    """Returns 1 for each word of a gold rationale, 0 for others, and -1 if the text has none."""
     each = (
         np.full(e.size, -1) if e.evidence is None else mask_of(e.evidence, e.size) for e in examples
     )
     return np.concatenate(list(each), dtype=np.float32)
 
 
-def _read(example: Example, vocabulary: Vocabulary) -> tuple[list[Any], list[int]]:
+def _read_example(example: Example, vocabulary: Vocabulary) -> tuple[list[Any], list[int]]:
+    """Returns the example's words and their sentence numbers. A pair's sides count as two."""
     if example.boundary is None:
         return read_text(vocabulary, example.text, example.offsets)
     return example.tokens, [0] * example.boundary + [1] * (example.size - example.boundary)
@@ -146,7 +150,7 @@ def assemble(
     first_steps: Int[np.ndarray, " texts"],
     shape: Shape,
 ) -> Batch:
-    """A batch with each member in its row from its first step on. A member of -1 is padding."""
+    """Packs the `members` into a batch, at their rows and first steps. Member -1 is padding."""
     real = members != _PADDING
     lengths = np.where(real, data.lengths[members], 0)
     valid = np.arange(shape.steps) < lengths[:, None]
@@ -154,7 +158,7 @@ def assemble(
     step, row = first_steps[text] + unit, rows[text]
 
     def grid(size: tuple[int, ...], padding: Any, index: Any, values: Any) -> Any:
-        filled: np.ndarray = np.full(size, padding, _KINDS[type(padding)])
+        filled: np.ndarray = np.full(size, padding, _DTYPES[type(padding)])
         filled[index] = values
         return filled
 
@@ -185,16 +189,16 @@ def assemble(
 
 
 class TrainingBatches:
-    """Every text once an epoch, in batches of one shape that are nearly free of padding.
+    """Yields every text once an epoch, in batches of one shape that are nearly free of padding.
 
-    Slots are planned once, so that each batch has short and long texts and about as many words
-    as any other. An epoch deals the texts at random to the slots of their size, and shuffles the
-    batches. Its order depends on the seed and the epoch alone.
+    Slots are planned once, so that each batch has short and long texts and about as many words as
+    any other. An epoch deals the texts at random to the slots of their size, and shuffles the
+    batches. Its order depends only on the seed and the epoch.
 
-    `slots` are those of each class, if it is not to have one for each text. With too few, texts
-    of about one length share a slot, and take it in turns, an epoch each.
+    `slots` gives the number of slots for each class. By default each text has one. If a class has
+    too few, texts of similar length share a slot, and take turns by epoch.
 
-    Empty texts and rows follow the others, until the `devices` can share both evenly.
+    Batches are padded with empty texts and rows until the `devices` can share both evenly.
     """
 
     def __init__(
@@ -214,8 +218,10 @@ class TrainingBatches:
         descending = np.sort(self._sizes)[::-1]
         self._slots = _balance_batches(descending, -(-len(descending) // batch_size))
         slot_sizes = np.where(self._slots == _PADDING, 0, descending[self._slots])
-        plenty = int(-(-slot_sizes.sum(axis=1).max() // descending[0]))
-        plans = {rows: _fill_rows(slot_sizes, rows) for rows in (plenty, max(plenty - 1, 1))}
+        enough_rows = int(-(-slot_sizes.sum(axis=1).max() // descending[0]))
+        plans = {
+            rows: _fill_rows(slot_sizes, rows) for rows in (enough_rows, max(enough_rows - 1, 1))
+        }
         steps_with = {rows: int((firsts + slot_sizes).max()) for rows, (_, firsts) in plans.items()}
         row_count = min(plans, key=lambda rows: steps_with[rows] * (rows + _ROWS_A_STEP))
         (self._rows, self._first_steps), steps = plans[row_count], steps_with[row_count]
@@ -238,7 +244,7 @@ class TrainingBatches:
 
 
 def class_quotas(labels: Int[np.ndarray, " texts"], repeating: bool = False) -> dict[int, int]:
-    """As many for each class as the rarest has texts, or the mean class if `repeating` them.
+    """Returns equal slots for each class: the rarest's size, or the mean size if `repeating`.
 
     >>> class_quotas(np.repeat([0, 1, 2], [500, 99, 1]), repeating=True)
     {0: 200, 1: 200, 2: 10}
@@ -252,17 +258,17 @@ def class_quotas(labels: Int[np.ndarray, " texts"], repeating: bool = False) -> 
 def _share_slots(
     data: Encoded, seed: int, slots: Mapping[int, int] | None
 ) -> tuple[Int[np.ndarray, " texts"], Int[np.ndarray, " slots"], Int[np.ndarray, " slots"]]:
-    """The texts in a queue, where each slot's part of it starts, and how long that part is."""
-    everyone = np.arange(len(data.labels))
+    """Returns a queue of the texts, and the start and the length of each slot's part of it."""
+    all_texts = np.arange(len(data.labels))
     if slots is None:
-        return everyone, everyone, np.ones_like(everyone)
+        return all_texts, all_texts, np.ones_like(all_texts)
     rng = np.random.RandomState(seed)
-    ascending = np.lexsort((rng.permutation(everyone), data.room()))
+    ascending = np.lexsort((rng.permutation(all_texts), data.room()))
     parts: list[np.ndarray] = []
     for label, count in slots.items():
         texts = ascending[data.labels[ascending] == label]
         texts = np.repeat(texts, -(-count // len(texts)))
-        # Spread evenly, the longer turns fall on short and long texts alike.
+        # Even cuts give the more crowded slots to short and long texts alike.
         parts += map(rng.permutation, np.split(texts, np.arange(1, count) * len(texts) // count))
     counts = np.array([len(part) for part in parts])
     return np.concatenate(parts), np.cumsum(counts) - counts, counts
@@ -271,7 +277,7 @@ def _share_slots(
 def _balance_batches(
     descending: Int[np.ndarray, " texts"], batches: int
 ) -> Int[np.ndarray, "batches slots"]:
-    """Deals the sizes in rounds, the largest of each round to the lightest batch."""
+    """Deals the sizes to batches in rounds, the largest of each round to the lightest batch."""
     slots = np.full((batches, -(-len(descending) // batches)), _PADDING)
     load = np.zeros(batches, np.int64)
     for slot in range(slots.shape[1]):
@@ -285,7 +291,7 @@ def _balance_batches(
 def _fill_rows(
     sizes: Int[np.ndarray, "batches slots"], row_count: int
 ) -> tuple[Int[np.ndarray, "batches slots"], Int[np.ndarray, "batches slots"]]:
-    """Each slot's row and first step: in turn, they join their batch's shortest row."""
+    """Returns each slot's row and first step. Slots join their batch's shortest row in turn."""
     rows, first_steps = np.zeros_like(sizes), np.zeros_like(sizes)
     filled = np.zeros((len(sizes), row_count), np.int64)
     for slot in range(sizes.shape[1]):
@@ -295,7 +301,7 @@ def _fill_rows(
 
 
 def inference_batches(data: Encoded) -> Iterator[tuple[list[int], Batch]]:
-    """Batches with the indices of their texts. A text's shape depends on its own length alone."""
+    """Yields each batch with its texts' indices. A text's length alone decides its batch shape."""
     room = data.room()
     order = np.argsort(room, kind="stable").tolist()
     pays_for_padding = data.by_piece and not data.by_passage

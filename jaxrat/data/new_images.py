@@ -11,7 +11,7 @@ from jaxrat.errors import JaxratError
 
 
 def image_examples(images: object, shape: tuple[int, int, int]) -> list[Example]:
-    """Levels are whole numbers from 0 to 255, or fractions from 0 to 1."""
+    """Checks a user's images, whose levels are integers from 0 to 255 or fractions from 0 to 1."""
     shapes = (shape[:2], shape) if shape[2] == 1 else (shape,)
     hint = f"This model explains a list of arrays of the shape {shapes[0]}."
     single = isinstance(images, np.ndarray) and images.shape in shapes
@@ -38,7 +38,7 @@ def image_examples(images: object, shape: tuple[int, int, int]) -> list[Example]
 
 
 def read_images(path: Path, shape: tuple[int, int, int]) -> Iterable[Any]:
-    """One image or a stack of them in a .npy file, or one picture in any common format."""
+    """Reads one image or a stack of them from a .npy file, or one picture in a common format."""
     from PIL import Image
 
     try:
@@ -46,23 +46,23 @@ def read_images(path: Path, shape: tuple[int, int, int]) -> Iterable[Any]:
             array = np.load(path, mmap_mode="r", allow_pickle=False)
             return [array] if array.shape in (shape, shape[:2]) or array.ndim < 3 else array
         with Image.open(path) as picture:
-            seen = _as_seen(picture, channels=shape[2])
+            pixels = _to_pixels(picture, channels=shape[2])
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise JaxratError(f"Cannot read {path}: {error.strerror}.") from error
     except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
         raise JaxratError(
             f"{path} is damaged, or is not an image. Give a picture, or a .npy file of numbers."
         ) from error
-    if seen.shape[:2] != shape[:2]:
+    if pixels.shape[:2] != shape[:2]:
         raise JaxratError(
-            f"{path} is {seen.shape[1]} by {seen.shape[0]} pixels. "
+            f"{path} is {pixels.shape[1]} by {pixels.shape[0]} pixels. "
             f"Resize it to {shape[1]} by {shape[0]}, as the model's images are."
         )
-    return [seen]
+    return [pixels]
 
 
-def _as_seen(picture: Any, channels: int) -> np.ndarray:
-    """Upright, in 8 bits, and on a ground that contrasts with it, unless the model has alpha."""
+def _to_pixels(picture: Any, channels: int) -> np.ndarray:
+    """Returns the picture upright, in 8 bits, and on a contrasting ground if alpha is dropped."""
     from PIL import Image, ImageOps
 
     picture = ImageOps.exif_transpose(picture)

@@ -12,14 +12,14 @@ from jaxrat.data.text.unspaced import joined
 from jaxrat.errors import JaxratError, warn
 
 MAX_WORDS = 65_536
-MAX_WORDS_A_SIDE = 500  # A pair's cells grow with the square of its length.
+MAX_WORDS_A_SIDE = 500  # A pair's alignment grows with the square of its length.
 _CHARACTERS_AT_ONCE = 1_000_000
 
 T = TypeVar("T")
 
 
 class Tokenized(str):
-    """A text that came as tokens, which it keeps. Those that are blank are not in the text."""
+    """A text that was given as tokens. `given` keeps them all, and the text omits blank ones."""
 
     given: Sequence[str]
 
@@ -33,7 +33,7 @@ class Tokenized(str):
 
 
 def example_of(text: str, limit: int) -> Example:
-    """With up to `limit` tokens."""
+    """Tokenizes the text, up to `limit` tokens. A `Tokenized` text keeps its given tokens."""
     if not isinstance(text, Tokenized):
         return Example(text, tokenize(text, limit))
     whole = from_tokens(filter(str.strip, text.given), 0)
@@ -41,7 +41,7 @@ def example_of(text: str, limit: int) -> Example:
 
 
 def in_words(example: Example) -> Example:
-    """A single text, with the letters of Chinese and the like joined into words."""
+    """Joins the letters of Chinese, Japanese or Thai into words. A pair is left unchanged."""
     if example.boundary is not None or example.text.isascii():
         return example
     offsets, evidence = tuple(joined(example.text, example.offsets)), example.evidence
@@ -53,21 +53,21 @@ def in_words(example: Example) -> Example:
 
 
 def ignoring(digests: Mapping[str, int], example: Example) -> Example:
-    """A single text without the phrases that have these digests."""
+    """Returns a single text's example without the phrases that have these digests."""
     text, offsets, kept = without(digests, example.text, example.offsets)
     evidence = example.evidence and spans_of(mask_of(example.evidence, example.size)[kept])
     return example._replace(text=text, offsets=offsets, evidence=evidence)
 
 
 def size_of(item: Any) -> int:
-    """The characters of a text or a pair, or the rows of an image."""
+    """Returns the number of characters in a text or a pair, or of rows in an image."""
     return sum(map(len, item)) if isinstance(item, tuple) else len(item)
 
 
 def chunks(
     inputs: Iterable[T], most: int = 1024, size: Callable[[T], int] = size_of
 ) -> Iterator[list[T]]:
-    """Texts, pairs or images in lists of up to `most`, or of about a million characters."""
+    """Groups inputs into lists of up to `most` items, or of about a million characters."""
     chunk, total = list[T](), 0
     for item in inputs:
         chunk.append(item)
@@ -82,7 +82,7 @@ def chunks(
 def text_examples(texts: object) -> list[Example]:
     if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
         raise JaxratError("A model takes a list of texts. For one text, pass [text].")
-    return [_example(text, f"Text {number}", MAX_WORDS) for number, text in enumerate(texts, 1)]
+    return [_check_text(text, f"Text {number}", MAX_WORDS) for number, text in enumerate(texts, 1)]
 
 
 def pair_examples(pairs: object) -> list[Example]:
@@ -97,14 +97,14 @@ def pair_examples(pairs: object) -> list[Example]:
         sides = []
         for side, text in zip(("premise", "hypothesis"), pair, strict=True):
             name = f"The {side} of pair {number}"
-            sides.append(_example(text, name, MAX_WORDS_A_SIDE))
+            sides.append(_check_text(text, name, MAX_WORDS_A_SIDE))
             if not sides[-1].offsets:
                 raise JaxratError(f"{name} is empty, but a pair needs both its sides.")
         examples.append(from_pair(sides[0], sides[1]))
     return examples
 
 
-def _example(text: object, name: str, limit: int) -> Example:
+def _check_text(text: object, name: str, limit: int) -> Example:
     if isinstance(text, list) and all(isinstance(t, str) and " " not in t for t in text):
         text = Tokenized(text)
     if not isinstance(text, str):

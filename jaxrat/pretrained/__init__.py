@@ -1,1 +1,1 @@
-"""Pretrained transformers: one network, and a short file for each family's names."""
+"""Pretrained transformers: one network, and a short file for each family of models."""

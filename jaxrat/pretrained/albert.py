@@ -1,11 +1,11 @@
-"""ALBERT (Lan et al., 2020). Its layers share their weights, and its table is narrow."""
+"""ALBERT (Lan et al., 2020). Its layers share their weights, and its embeddings are narrow."""
 
 from jaxrat.core.method import Architecture
 from jaxrat.pretrained.family import Config, Family, Head, layer_parts, require
 
 
 def _settings(config: Config) -> tuple[float, ...]:
-    """The number of groups. Each is a run of layers with the same weights."""
+    """Returns the number of groups, each a run of layers that share their weights."""
     require(config, "inner_group_num", 1, usual=1)
     return (int(config.get("num_hidden_groups", 1)),)
 

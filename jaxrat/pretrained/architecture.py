@@ -1,28 +1,17 @@
-"""A transformer's family and sizes, from its config.json. A setting is applied or refused."""
+"""Reads a transformer's family and sizes from config.json. Each setting is applied or refused."""
 
 import contextlib
 from collections.abc import Iterator
 
 from jaxrat.core.method import Architecture
-from jaxrat.data.io import hub
 from jaxrat.errors import JaxratError
-from jaxrat.pretrained import (
-    albert,
-    bart,
-    bert,
-    deberta,
-    distilbert,
-    electra,
-    modernbert,
-    mpnet,
-    roberta,
-)
-from jaxrat.pretrained.family import Config, Family, Unsupported, choice, forbid, require
+from jaxrat.pretrained import albert, bart, deberta, distilbert, electra, modernbert, mpnet, roberta
+from jaxrat.pretrained.family import BERT, Config, Family, Unsupported, choice, forbid, require
 
 FAMILIES = {  # By `model_type`.
     "albert": albert.FAMILY,
     "bart": bart.FAMILY,
-    "bert": bert.FAMILY,
+    "bert": BERT,
     "camembert": roberta.FAMILY,
     "deberta-v2": deberta.FAMILY,
     "distilbert": distilbert.FAMILY,
@@ -35,29 +24,16 @@ FAMILIES = {  # By `model_type`.
 
 
 @contextlib.contextmanager
-def refusing(model: str, advice: str) -> Iterator[None]:
-    """Turns what is `Unsupported` into a message that names the model and ends with the advice."""
+def report_unsupported(model: str, advice: str) -> Iterator[None]:
+    """Turns `Unsupported` in the block into an error that names the model and gives the advice."""
     try:
         yield
     except Unsupported as error:
         raise JaxratError(f"hf:{model} {error}. {advice}") from None
 
 
-@contextlib.contextmanager
-def reading(model: str, name: str) -> Iterator[None]:
-    """Blames the model's file of that name for a setting that is missing or of the wrong type."""
-    try:
-        yield
-    except JaxratError:
-        raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        problem = f"it has no {error}" if isinstance(error, KeyError) else error
-        path = hub.find(model, name)
-        raise JaxratError(f"{path} is damaged ({problem}). Fetch it again.") from error
-
-
 def family_of(config: Config) -> Family:
-    """Refuses what no family applies."""
+    """Returns the model's family. Refuses a config with a setting that no family supports."""
     made_for = " ".join(config.get("architectures") or ())
     if config.get("is_decoder") or "CausalLM" in made_for or "LMHead" in made_for:
         raise Unsupported("is a decoder, which reads from left to right")
@@ -74,7 +50,7 @@ def family_of(config: Config) -> Family:
 
 
 def architecture_of(config: Config, family: Family, window: int) -> Architecture:
-    """The sizes of one stack of layers, with at most `window` positions."""
+    """Returns the sizes of one stack of layers, with at most `window` positions."""
     size, layers, heads, inner_size = sizes = [int(config[name]) for name in family.sizes]
     longest = int(config["max_position_embeddings"]) - family.first_position(config)
     if min(sizes) < 1 or longest < 3 or size % heads:

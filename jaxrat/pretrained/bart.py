@@ -17,18 +17,19 @@ def _settings(config: Config) -> tuple[float, ...]:
     return ()
 
 
-def _attention(name: str) -> list[str]:
+def _attention_parts(name: str) -> list[str]:
     return [*(f"{name}.{part}_proj" for part in ("q", "k", "v", "out")), f"{name}_layer_norm"]
 
 
 def _stack(side: str) -> Family:
+    """Returns the family of BART's "encoder" or "decoder"."""
     return Family(
         tables=("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"),
         positions=f"{side}.embed_positions.weight",
         segments=None,
         embedding_norm=f"{side}.layernorm_embedding",
         layer=f"{side}.layers.{{}}",
-        parts=layer_parts(*_attention("self_attn"), "fc1", "fc2", "final_layer_norm"),
+        parts=layer_parts(*_attention_parts("self_attn"), "fc1", "fc2", "final_layer_norm"),
         sizes=("d_model", f"{side}_layers", f"{side}_attention_heads", f"{side}_ffn_dim"),
         activation=("activation_function", "gelu"),
         epsilon=lambda config: 1e-5,
@@ -38,7 +39,7 @@ def _stack(side: str) -> Family:
     )
 
 
-_CROSS_ATTENTION = layer_parts(*_attention("encoder_attn"), prefix="cross_")
+_CROSS_ATTENTION = layer_parts(*_attention_parts("encoder_attn"), prefix="cross_")
 _HEAD = Head("classification_head.dense", output="classification_head.out_proj", pooling="last")
 FAMILY = _stack("encoder")._replace(
     head=lambda config: _HEAD,

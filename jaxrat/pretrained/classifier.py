@@ -1,4 +1,4 @@
-"""A Hugging Face sequence classifier, whole: its tokenizer, its layers and its head."""
+"""Runs a Hugging Face sequence classifier: its tokenizer, its layers and its head."""
 
 import functools
 from collections.abc import Sequence
@@ -14,20 +14,24 @@ from jaxrat.core.groups import segment_sums
 from jaxrat.core.method import Architecture
 from jaxrat.core.precision import jit
 from jaxrat.data.io import hub
-from jaxrat.data.io.snapshots import one_commit_each
+from jaxrat.data.io.hub import HubModel
 from jaxrat.pretrained import sentence
-from jaxrat.pretrained.architecture import FAMILIES, architecture_of, family_of, reading, refusing
-from jaxrat.pretrained.blocks import ACTIVATIONS, States, dense
-from jaxrat.pretrained.decoder import shifted_right
-from jaxrat.pretrained.encoding import PieceReader, Pieces
-from jaxrat.pretrained.family import Config, Family, Head, require
+from jaxrat.pretrained.architecture import FAMILIES, architecture_of, family_of, report_unsupported
+from jaxrat.pretrained.encoding import (
+    NARROW,
+    TEXTS_A_ROW,
+    PackedTexts,
+    PieceReader,
+    Pieces,
+    pack_rows,
+)
+from jaxrat.pretrained.family import ACTIVATIONS, Config, Family, Head, States, dense, require
 from jaxrat.pretrained.head import head_weights, label_type_in, labels_in, require_classifier
 from jaxrat.pretrained.layers import Row, Stack
-from jaxrat.pretrained.packing import NARROW, TEXTS_A_ROW, PackedTexts, packed_rows
-from jaxrat.pretrained.saved import Saved
+from jaxrat.pretrained.weights import SavedTensors
 
-GATES, BLENDS = 0, 1
-LONGEST = 2048  # Pieces. The gradient of attention needs memory that grows with their square.
+GATES, BLENDS = 0, 1  # The two rows of `Pieces.dials`.
+LONGEST = 2048  # This many pieces are read. Attention's gradient needs memory quadratic in them.
 _ADVICE = (
     "Load it as a transformers pipeline or wrap it in a function, and give that to "
     "jaxrat.explainer, or name it as `model='MODULE:NAME'`."
@@ -35,7 +39,7 @@ _ADVICE = (
 
 
 class _Blueprint(NamedTuple):
-    """All that a classifier's computation depends on but its weights.
+    """Everything that a classifier's computation depends on, apart from its weights.
 
     The piece with the id `uncounted` takes no position in a text, as RoBERTa's padding does.
     """
@@ -48,54 +52,52 @@ class _Blueprint(NamedTuple):
 
 
 class Classifier:
-    """`label_type` is "class", "multi" or "number", as the model's config says."""
+    """A pretrained classifier. `label_type` is "class", "multi" or "number", as its config says."""
 
-    @one_commit_each()
-    def __init__(self, model: str) -> None:
-        model = hub.pinned(model)
-        self.commit = hub.commit_of(model)
-        config = hub.read_config(model)
-        with refusing(model, _ADVICE):
-            with reading(model, "config.json"):
+    def __init__(self, name: str) -> None:
+        model = HubModel(hub.pinned(name))
+        self.commit, config = hub.commit_of(model.name), model.config
+        with report_unsupported(model.name, _ADVICE):
+            with model.blame():
                 self._blueprint = _blueprint_of(config)
-                require_classifier(model, config)
-            sentence_settings, longest = sentence.cross_encoder_settings(model, config)
+                require_classifier(model.name, config)
+            sentence_settings, longest = sentence.cross_encoder_settings(model)
             self.reader = PieceReader(model, int(min(self._blueprint.encoder.positions, longest)))
-            weights = _read_weights(model, config, self._blueprint, self.reader)
+            weights = _read_weights(model, self._blueprint, self.reader)
             outputs = len(weights["head"]["output"]["bias"])
-            with reading(model, "config.json"):
+            with model.blame():
                 self.labels = labels_in(config, outputs)
                 self.label_type = label_type_in(config, sentence_settings, outputs)
         self._devices = EveryDevice(weights)
 
     def logits(self, texts: Sequence[Pieces]) -> Float[np.ndarray, "texts outputs"]:
         found = np.zeros((len(texts), len(self.labels)))
-        for places, logits in self._devices.map(_logits, packed_rows(texts), self._blueprint):
+        for places, logits in self._devices.map(_logits, pack_rows(texts), self._blueprint):
             found[places] = logits[: len(places)]
         return found
 
     def slopes(
-        self, texts: Sequence[Pieces], targets: Sequence[int], dial: int, rivals: bool
+        self, texts: Sequence[Pieces], targets: Sequence[int], variable: int, rivals: bool
     ) -> list[Float[np.ndarray, " pieces"]]:
-        """Of each text's target logit, in its GATES or in its BLENDS.
+        """Returns the gradient of each text's target logit in its pieces' gates or blends.
 
-        With `rivals`, it is the logit's margin over the other classes, which is its log-odds.
-        The slope in a gate that is exactly 0 is NaN.
+        `variable` is `GATES` or `BLENDS`. With `rivals`, the logit's margin over the other classes,
+        its log-odds, is differentiated instead. The gradient in a gate that is exactly 0 is NaN.
         """
         wanted = np.array(targets, np.int32)
-        rows = ((at, (row, np.resize(wanted[at], TEXTS_A_ROW))) for at, row in packed_rows(texts))
+        rows = ((at, (row, np.resize(wanted[at], TEXTS_A_ROW))) for at, row in pack_rows(texts))
         found: dict[int, np.ndarray] = {}
-        for places, slopes in self._devices.map(_slopes, rows, self._blueprint, dial, rivals):
+        for places, slopes in self._devices.map(_slopes, rows, self._blueprint, variable, rivals):
             ends = np.cumsum([len(texts[place].ids) for place in places])
             found |= dict(zip(places, np.split(slopes, ends), strict=False))
         return [found[place] for place in range(len(texts))]
 
 
-@np.errstate(invalid="ignore")  # The caller refuses NaN, in its own words.
+@np.errstate(invalid="ignore")  # The caller refuses NaN with a clearer message.
 def outputs_of(
     logits: Float[np.ndarray, "texts outputs"], label_type: str
 ) -> Float[np.ndarray, "texts outputs"]:
-    """The softmax, each logit's sigmoid, or the numbers themselves."""
+    """Returns the softmax for classes, the sigmoids for several labels, or the bare numbers."""
     if label_type == "number":
         return logits
     if label_type == "multi":
@@ -114,28 +116,26 @@ def _blueprint_of(config: Config) -> _Blueprint:
     )
 
 
-def _read_weights(
-    model: str, config: Config, blueprint: _Blueprint, reader: PieceReader
-) -> dict[str, Any]:
+def _read_weights(model: HubModel, blueprint: _Blueprint, reader: PieceReader) -> dict[str, Any]:
     family, sizes = FAMILIES[blueprint.encoder.family], blueprint.encoder
-    saved = Saved(model, config, family, sizes)
+    config, saved = model.config, SavedTensors(model, family, sizes)
 
     def stack(family: Family, sizes: Architecture) -> dict[str, Any]:
         return saved.outside_layers(family, sizes) | {"layers": saved.layers(family, sizes)}
 
     weights: dict[str, Any] = {"encoder": stack(family, sizes)}
-    weights["head"] = head_weights(model, blueprint.head, saved, sizes.size)
+    weights["head"] = head_weights(model.name, blueprint.head, saved, sizes.size)
     weights["table"] = table = saved.table(family, sizes, reader.rows)
     segments = saved.tensors.get(family.segments or "")
     weights["segments"] = None if segments is None else segments - segments[0]
     if blueprint.uncounted is not None:  # Its row goes last, where a position of -1 finds it.
         row = saved.positions(family, sizes, blueprint.uncounted)[:1]
         weights["encoder"]["positions"] = np.vstack([weights["encoder"]["positions"], row])
-    with reading(model, "config.json"):
+    with model.blame():
         padding = config.get("pad_token_id") if reader.padding is None else reader.padding
         weights["padding"] = np.float32(table[padding or 0])
         if family.decoder and blueprint.decoder:
-            # The head reads the cell of the last such piece, so every text must end with one.
+            # The head reads the last end-of-text token, so every text must end with one.
             require(config, "eos_token_id", int(reader.encode([""]).ids[-1]), usual=2)
             weights["start"] = np.float32(table[config.get("decoder_start_token_id", 2)])
             weights["decoder"] = stack(family.decoder, blueprint.decoder)
@@ -157,12 +157,12 @@ def _logits(
     stack = Stack(family, blueprint.encoder, weights["encoder"], None)
     x = stack.begin(x, _counted_positions(packed, blueprint.uncounted))
     if family.decoder and blueprint.decoder:
-        encoded = _unrolled(stack, x, row, np.s_[:]), row
+        encoded = _run_unrolled(stack, x, row, np.s_[:]), row
         stack = Stack(family.decoder, blueprint.decoder, weights["decoder"], None, encoded=encoded)
-        x, row = shifted_right(vectors, row, blueprint.table_scale * weights["start"])
+        x, row = _shift_right(vectors, row, blueprint.table_scale * weights["start"])
         x = stack.begin(x, row.positions)
     cells: dict[str, Any] = {"first": packed.firsts, "last": packed.lasts, "mean": np.s_[:]}
-    x = _unrolled(stack, x, row, cells[head.pooling])
+    x = _run_unrolled(stack, x, row, cells[head.pooling])
     if head.pooling == "mean":
         shares = gates[:, None]
         totals, counts = (segment_sums(y, row.texts, TEXTS_A_ROW) for y in (shares * x, shares))
@@ -174,7 +174,7 @@ def _logits(
 
 
 def _counted_positions(packed: PackedTexts, uncounted: int | None) -> Int[Array, " width"]:
-    """Each piece's place in its text. An `uncounted` piece takes no place, and gets -1."""
+    """Returns each piece's position in its text. An `uncounted` piece is skipped, and gets -1."""
     if uncounted is None:
         return packed.positions
     skipped = packed.ids == uncounted
@@ -183,8 +183,10 @@ def _counted_positions(packed: PackedTexts, uncounted: int | None) -> Int[Array,
     return jnp.where(skipped, -1, jnp.maximum(packed.positions - in_text, 0))
 
 
-def _unrolled(stack: Stack, x: States, row: Row, wanted: Int[Array, " cells"] | slice) -> States:
-    """The last states of the `wanted` cells. Under a scan, the gradient takes twice as long."""
+def _run_unrolled(
+    stack: Stack, x: States, row: Row, wanted: Int[Array, " cells"] | slice
+) -> States:
+    """Returns the `wanted` cells' last states. A scan would double the gradient's time."""
     for number, saved in enumerate(stack.family.saved_layers(stack.architecture)):
         last = number == stack.architecture.layers - 1
         layer = functools.partial(stack.layer, wanted=wanted if last else np.s_[:])
@@ -200,18 +202,39 @@ def _slopes(
     weights: Any,
     row: tuple[PackedTexts, Int[Array, " texts"]],
     blueprint: _Blueprint,
-    dial: int,
+    variable: int,
     rivals: bool,
 ) -> Float[Array, " width"]:
     packed, targets = row
 
-    def total(turned: Float[Array, " width"]) -> Float[Array, ""]:
-        dials = [turned if place == dial else each for place, each in enumerate(packed.dials)]
-        logits = _logits(weights, packed._replace(dials=dials), blueprint)
+    def total(values: Float[Array, " width"]) -> Float[Array, ""]:
+        controls = list(packed.dials)
+        controls[variable] = values
+        logits = _logits(weights, packed._replace(dials=controls), blueprint)
         chosen = jax.nn.one_hot(targets, logits.shape[-1], dtype=bool)
         margins = logits.sum(-1, where=chosen)
         if rivals:
             margins -= jax.nn.logsumexp(logits, -1, where=~chosen)
         return margins.sum(where=jnp.arange(TEXTS_A_ROW) <= packed.texts.max())
 
-    return jax.grad(total)(packed.dials[dial])
+    return jax.grad(total)(packed.dials[variable])
+
+
+def _shift_right(x: States, row: Row, start: Float[Array, " size"]) -> tuple[States, Row]:
+    """Returns a decoder's input: each text moved one cell to the right, after the `start` vector.
+
+    The head reads the last cell, which then holds the text's last piece. A gate on attention cannot
+    hide a piece from the cell that holds it. So as that piece's gate closes, the cell gets the
+    piece before it, as it would if the text were cut short.
+    """
+    assert row.gates is not None
+    first, last = row.positions == 0, jnp.roll(row.positions == 0, -1)
+    x = jnp.where(first[:, None], start[None], jnp.roll(x, 1, axis=0))
+    gates = jnp.where(first, 1, jnp.roll(row.gates, 1))
+
+    def latest_open(before: Array, cell: tuple[Array, Array]) -> tuple[Array, Array]:
+        vector, gate = cell
+        return (blend := gate * vector + (1 - gate) * before), blend
+
+    _, latest = jax.lax.scan(latest_open, x[0], (x, gates))
+    return jnp.where(last[:, None], latest, x), row._replace(gates=gates)

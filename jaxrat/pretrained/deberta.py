@@ -1,11 +1,10 @@
-"""DeBERTa-v3 (He et al., 2023). Words attend to distances, and distances to words."""
+"""DeBERTa-v3 (He et al., 2023). Its attention relates words to their relative positions."""
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
 from jaxrat.core.method import Architecture
-from jaxrat.pretrained.blocks import layer_norm
 from jaxrat.pretrained.family import (
     Config,
     Context,
@@ -16,13 +15,14 @@ from jaxrat.pretrained.family import (
     Scores,
     Unsupported,
     choice,
+    layer_norm,
     layer_parts,
     require,
 )
 
 
 def _settings(config: Config) -> tuple[float, ...]:
-    """The number of buckets on each side, and the distance that the last one stands for."""
+    """Returns the number of buckets on each side, and the distance that the last one stands for."""
     require(config, "relative_attention", True)
     require(config, "share_att_key", True)
     require(config, "position_biased_input", False, usual=True)
@@ -50,7 +50,7 @@ def _extras(sizes: Architecture) -> Extras:
 
 
 def _bucket_of(sizes: Architecture) -> Int[np.ndarray, " distances"]:
-    """Near distances are their own buckets, and far ones share theirs on a log scale."""
+    """Returns each distance's bucket. Near ones have a bucket each, and far ones a log scale."""
     (buckets, far), steps = sizes.settings, np.arange(sizes.positions)
     near = buckets // 2
     logged = np.ceil(np.log(steps.clip(near) / near) / np.log((far - 1) / near) * (near - 1))
@@ -58,7 +58,7 @@ def _bucket_of(sizes: Architecture) -> Int[np.ndarray, " distances"]:
 
 
 def _scores(q: Heads, k: Heads, context: Context) -> Scores:
-    """Equation 4 of He et al. (2021), with the distances counted as their code does."""
+    """Returns attention scores by equation 4 of He et al. (2021), with their code's distances."""
     sizes, weights, distances = context.architecture, context.weights, context.distances
     norm = {name: weights[f"distances_{name}"] for name in ("weight", "bias")}
     vectors = layer_norm(norm, weights["distances"], sizes.epsilon)

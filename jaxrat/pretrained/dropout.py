@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 
 def dropout(key: PRNGKeyArray | None, x: Float[Array, "..."], rate: float) -> Float[Array, "..."]:
-    """Zeroes entries at `rate`, rounded to 1/256, and keeps the mean. No key, no dropout."""
+    """Zeroes entries at `rate`, rounded to 1/256, and keeps the mean. Without a key, it is off."""
     level = min(round(rate * 256), 255)
     if key is None or level == 0:
         return x
@@ -19,5 +19,5 @@ def dropout(key: PRNGKeyArray | None, x: Float[Array, "..."], rate: float) -> Fl
 def dropout_by_row(
     key: PRNGKeyArray | None, x: Float[Array, "steps rows f"], rate: float
 ) -> Float[Array, "steps rows f"]:
-    """Empty rows, added for the sake of more devices, leave the others' noise as it was."""
+    """Applies dropout so that empty rows, added for more devices, do not change others' noise."""
     return dropout(key, x.swapaxes(0, 1), rate).swapaxes(0, 1)

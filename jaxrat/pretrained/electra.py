@@ -1,4 +1,4 @@
-"""ELECTRA (Clark et al., 2020). It is BERT, with a table that may be narrower than its states."""
+"""ELECTRA (Clark et al., 2020). It is BERT, with an optional projection of its embeddings."""
 
 from jaxrat.pretrained.family import Config, Family, Head
 

@@ -1,11 +1,11 @@
-"""A sequence classifier's own classes and last layers, from its Hugging Face files."""
+"""Reads a sequence classifier's labels and its head from its Hugging Face files."""
 
 import re
 from typing import Any
 
 from jaxrat.errors import JaxratError
 from jaxrat.pretrained.family import Config, Head, Unsupported, choice
-from jaxrat.pretrained.saved import Saved
+from jaxrat.pretrained.weights import SavedTensors
 
 PROBLEM_TYPES = {
     "single_label_classification": "class",
@@ -21,19 +21,19 @@ _OTHER_TASKS = re.compile(
 
 
 def require_classifier(model: str, config: Config) -> None:
-    """Refuses a class that is named for another task, before the weights are downloaded."""
+    """Refuses a model whose class is named for another task, before its weights are downloaded."""
     bare = config.get("model_type", "bert").replace("-", "") + "model"
     for name in config.get("architectures") or ():
         if "SequenceClassification" not in name and (
             _OTHER_TASKS.search(name) or name.lower() == bare
         ):
-            raise _no_head(model, f"it is a {name}")
+            raise _no_head_error(model, f"it is a {name}")
 
 
-def head_weights(model: str, head: Head, saved: Saved, size: int) -> dict[str, Any]:
+def head_weights(model: str, head: Head, saved: SavedTensors, size: int) -> dict[str, Any]:
     for name in (head.output, head.dense):
         if f"{name}.weight" not in saved.tensors:
-            raise _no_head(model, f"its weights lack {name}")
+            raise _no_head_error(model, f"its weights lack {name}")
     outputs = len(saved.tensors[f"{head.output}.weight"])
     return {
         "dense": saved.affine(head.dense, (size, size)),
@@ -43,7 +43,7 @@ def head_weights(model: str, head: Head, saved: Saved, size: int) -> dict[str, A
 
 
 def labels_in(config: Config, outputs: int) -> tuple[str, ...]:
-    """The name of each logit, with the defaults of `transformers`."""
+    """Returns the name of each logit, with the defaults of `transformers`."""
     if (given := config.get("id2label") or {}) and len(given) != outputs:
         raise ValueError(f"its id2label has {len(given)} names for {outputs} outputs")
     names = [str(given.get(str(place), f"LABEL_{place}")) for place in range(outputs)]
@@ -51,7 +51,7 @@ def labels_in(config: Config, outputs: int) -> tuple[str, ...]:
 
 
 def label_type_in(config: Config, sentence_settings: Config, outputs: int) -> str:
-    """What the logits mean. A lone logit is a number, unless the model asks for its sigmoid."""
+    """Returns what the logits mean. A lone logit is a number, unless it is given a sigmoid."""
     stated = config.get("problem_type") and choice(config, "problem_type", "", PROBLEM_TYPES)
     label_type = PROBLEM_TYPES.get(stated or "", "class")
     if function := config.get("function_to_apply"):
@@ -72,7 +72,7 @@ def label_type_in(config: Config, sentence_settings: Config, outputs: int) -> st
     return "number" if (outputs, label_type) == (1, "class") else label_type
 
 
-def _no_head(model: str, reason: str) -> JaxratError:
+def _no_head_error(model: str, reason: str) -> JaxratError:
     return JaxratError(
         f"hf:{model} has no head that classifies texts: {reason}. Give a fine-tuned classifier, or "
         f"train one on this model with `encoder={f'hf:{model}'!r}`."

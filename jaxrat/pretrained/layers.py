@@ -10,16 +10,25 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrat.core.method import Architecture
-from jaxrat.pretrained.blocks import ACTIVATIONS, States, Sublayer, dense
 from jaxrat.pretrained.dropout import dropout
-from jaxrat.pretrained.family import Context, Family, Heads, Scores, dot_product
+from jaxrat.pretrained.family import (
+    ACTIVATIONS,
+    Context,
+    Family,
+    Heads,
+    Scores,
+    States,
+    Sublayer,
+    dense,
+    dot_product,
+)
 
 # The log of a closed gate. It is finite, so a piece that sees only closed gates is spared a NaN.
 _CLOSED = -1e30
 
 
 class Row(NamedTuple):
-    """A piece attends to those of its own text, and to each in proportion to its gate."""
+    """One row of pieces. Each attends to the pieces of its text, in proportion to their gates."""
 
     positions: Int[Array, " width"]
     texts: Int[Array, " width"]
@@ -29,7 +38,7 @@ class Row(NamedTuple):
 class Stack(NamedTuple):
     """Some consecutive `layers`, from number `first` on. `weights` are those outside any layer.
 
-    The layers of a decoder also attend to what was `encoded`: an encoder's states, and their row.
+    A decoder's layers also attend to `encoded`, which holds an encoder's states and their row.
     """
 
     family: Family
@@ -41,7 +50,7 @@ class Stack(NamedTuple):
     encoded: tuple[States, Row] | None = None
 
     def __call__(self, x: States, row: Row, key: PRNGKeyArray | None = None) -> States:
-        """The first layer brings the embeddings' norm with it, and the last any final one.
+        """Runs the layers, with the embeddings' norm before the first and any final norm last.
 
         Training, which has a `key`, unrolls the layers: a scan compiles sooner, but its gradient
         copies all that it stores.
@@ -52,11 +61,11 @@ class Stack(NamedTuple):
         numbers = self.first + jnp.arange(count)
         if key is None:
             each = self.layers, numbers
-            x, _ = jax.lax.scan(lambda x, now: (self.layer(x, row, *now), None), x, each)
+            x, _ = jax.lax.scan(lambda x, inputs: (self.layer(x, row, *inputs), None), x, each)
         else:
             stacked, tree = jax.tree.flatten((self.layers, numbers, jax.random.split(key, count)))
-            for now in zip(*map(jnp.unstack, stacked), strict=True):
-                x = self.layer(x, row, *jax.tree.unflatten(tree, now))
+            for inputs in zip(*map(jnp.unstack, stacked), strict=True):
+                x = self.layer(x, row, *jax.tree.unflatten(tree, inputs))
         return self.end(x) if self.first + count == self.architecture.layers else x
 
     def begin(
@@ -65,6 +74,7 @@ class Stack(NamedTuple):
         positions: Int[Array, " width"],
         key: PRNGKeyArray | None = None,
     ) -> States:
+        """Adds the positions to the embeddings, and applies their norm and any projection."""
         if "positions" in self.weights:
             x += self.weights["positions"][positions]
         x = dropout(key, self._normalize(self.weights["norm"], x), self.dropout_rate)
@@ -84,7 +94,7 @@ class Stack(NamedTuple):
         key: PRNGKeyArray | None = None,
         wanted: Int[Array, " cells"] | slice = np.s_[:],
     ) -> States:
-        """One layer, with its `weights`. It gives the states of only the `wanted` cells."""
+        """Runs one layer, and returns the states of the `wanted` cells."""
         family, sizes = self.family, self.architecture
 
         def project(name: str, x: States) -> Heads:
@@ -94,14 +104,14 @@ class Stack(NamedTuple):
 
         def attend(x: States) -> States:
             scores = family.scores(project("query", x), project("key", x), context)
-            attention = jax.nn.softmax(_gated(scores, row.texts, row)[:, wanted])
-            return dense(weights["merge"], _joined(attention @ project("value", x)))
+            attention = jax.nn.softmax(_mask_scores(scores, row.texts, row)[:, wanted])
+            return dense(weights["merge"], _join_heads(attention @ project("value", x)))
 
         def attend_to_encoder(states: States, encoder_row: Row, x: States) -> States:
             scores = dot_product(project("cross_query", x), project("cross_key", states), context)
-            attention = jax.nn.softmax(_gated(scores, row.texts[wanted], encoder_row))
+            attention = jax.nn.softmax(_mask_scores(scores, row.texts[wanted], encoder_row))
             values = project("cross_value", states)
-            return dense(weights["cross_merge"], _joined(attention @ values))
+            return dense(weights["cross_merge"], _join_heads(attention @ values))
 
         def feed(x: States) -> States:
             wide, *gate = jnp.split(dense(weights["widen"], x), 1 + family.gated, axis=-1)
@@ -127,12 +137,13 @@ class Stack(NamedTuple):
         return self.family.norm(weights, x, self.architecture.epsilon)
 
 
-def _gated(scores: Scores, query_texts: Int[Array, " queries"], keys: Row) -> Scores:
+def _mask_scores(scores: Scores, query_texts: Int[Array, " queries"], keys: Row) -> Scores:
+    """Adds the log of each key's gate to the scores, and masks the keys of other texts."""
     if keys.gates is not None:
         scores += jnp.maximum(jnp.log(keys.gates), _CLOSED)[None, None]
     return jnp.where((query_texts[:, None] == keys.texts[None])[None], scores, -jnp.inf)
 
 
-def _joined(heads: Heads) -> States:
+def _join_heads(heads: Heads) -> States:
     count, width, size = heads.shape
     return heads.swapaxes(0, 1).reshape(width, count * size)

@@ -1,10 +1,9 @@
-"""ModernBERT (Warner et al., 2024). Its positions are rotations, and most layers look nearby."""
+"""ModernBERT (Warner et al., 2024). It has rotary positions, and mostly local attention."""
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrat.core.method import Architecture
-from jaxrat.pretrained.blocks import States, Sublayer, pre_norm
 from jaxrat.pretrained.family import (
     Config,
     Context,
@@ -12,10 +11,13 @@ from jaxrat.pretrained.family import (
     Head,
     Heads,
     Scores,
+    States,
+    Sublayer,
     Tensors,
     choice,
     dot_product,
     layer_parts,
+    pre_norm,
     require,
 )
 
@@ -23,7 +25,7 @@ _BASES = {"full": ("global_rope_theta", 160_000.0), "sliding": ("local_rope_thet
 
 
 def _settings(config: Config) -> tuple[float, ...]:
-    """Each layer's base for its rotations, and then how far each layer looks."""
+    """Returns each layer's rotary base, followed by how far each layer attends."""
     require(config, "rope_scaling", None)
     every, layers = config.get("global_attn_every_n_layers", 3), config["num_hidden_layers"]
     kinds = ["sliding" if number % every else "full" for number in range(layers)]
@@ -41,8 +43,8 @@ def _settings(config: Config) -> tuple[float, ...]:
     return *map(base, kinds), *(reach[kind] for kind in kinds)
 
 
-def _regular(tensors: Tensors, sizes: Architecture) -> Tensors:
-    """With the query, key and value apart, and with the norm and the biases that it leaves out."""
+def _rewrite_tensors(tensors: Tensors, sizes: Architecture) -> Tensors:
+    """Splits the fused query, key and value, and adds the norm and biases that ModernBERT omits."""
     found = {"layers.0.attn_norm.weight": np.ones(sizes.size, np.float32)}
     for name, tensor in tensors.items():
         if ".Wqkv." in name:
@@ -62,7 +64,7 @@ def _head(config: Config) -> Head:
 
 
 def _residual(sublayer: Sublayer, x: States) -> States:
-    """The first attention has no norm, since it follows the norm of the embeddings."""
+    """Applies pre-norm, except in the first attention, which follows the embeddings' norm."""
 
     def norm(x: States) -> States:
         return jnp.where(sublayer.follows_embeddings, x, sublayer.norm(x))
@@ -76,12 +78,12 @@ def _scores(q: Heads, k: Heads, context: Context) -> Scores:
     angles = context.positions[None, :, None] * frequencies[None, None]
     cos, sin = jnp.cos(angles).astype(q.dtype), jnp.sin(angles).astype(q.dtype)
 
-    def rotated(x: Heads) -> Heads:
+    def rotate(x: Heads) -> Heads:
         first, second = jnp.split(x, 2, axis=-1)
         return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
 
     near = jnp.abs(context.distances)[None] <= reach
-    return jnp.where(near, dot_product(rotated(q), rotated(k), context), -jnp.inf)
+    return jnp.where(near, dot_product(rotate(q), rotate(k), context), -jnp.inf)
 
 
 FAMILY = Family(
@@ -94,7 +96,7 @@ FAMILY = Family(
         *("attn.q", "attn.k", "attn.v", "attn.Wo", "attn_norm", "mlp.Wi", "mlp.Wo", "mlp_norm")
     ),
     final_norm="final_norm",
-    regular=_regular,
+    rewrite_tensors=_rewrite_tensors,
     activation=("hidden_activation", "gelu"),
     epsilon=lambda config: config.get("norm_eps", 1e-5),
     settings=_settings,

@@ -20,16 +20,16 @@ from jaxrat.core.examples import (
     spans_of,
 )
 from jaxrat.data.io import records
-from jaxrat.data.io.downloads import Download, fetch, unpacked
+from jaxrat.data.io.downloads import Download, fetch, find_local
 from jaxrat.data.io.lines import TextFile
 from jaxrat.errors import JaxratError, warn
 
 UPSTREAM = "http://people.csail.mit.edu/taolei/beer/"
-# In the order of the ratings, with the share of words that each one's gold spans cover.
+# The aspects in the order of the ratings, with the share of words in each one's gold spans.
 ASPECTS = {"appearance": 0.18, "aroma": 0.16, "palate": 0.12, "taste": 0.28}
 RATINGS = (*ASPECTS, "overall")
 ALL = "all"
-# The rates in table 2 of Bastings et al. (2019), which has no taste and no run on all aspects.
+# The selection rates of Bastings et al. (2019), table 2, which lacks taste and all aspects.
 RATING_RATES = {"appearance": 0.13, "aroma": 0.07, "palate": 0.07, "taste": 0.13, ALL: 0.3}
 _HELDOUT_SUMS = (
     "c1cdef0b9e3b08eceb4dd57d87787b6523b3ddae39da9f9977a32f5c288393dd",
@@ -44,23 +44,25 @@ TRAINING_WORDS = 256
 # Recipes may be tuned against the gold spans of these first lines of the annotations.
 TUNING_LINES = 200
 
-Ratings = tuple[float, ...]
+FiveRatings = tuple[float, ...]
 Review = tuple[str, Label]
-# A review's label from its five ratings, or None to leave the review out.
-Labeller = Callable[[Ratings], Label | None]
+# Maps a review's five ratings to its label, or to None to leave the review out.
+RatingLabeller = Callable[[FiveRatings], Label | None]
 
 
 def load_beer(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
-    """Ratings of at most 0.4 against those of at least 0.6. Test has the others too."""
+    """Loads ratings of at most 0.4 against those of at least 0.6. Test has the middle ones too."""
     index = RATINGS.index(aspect)
 
-    def polarity(ratings: Ratings) -> int:
+    def polarity(ratings: FiveRatings) -> int:
         return int(ratings[index] >= 0.6)
 
-    def if_clear(ratings: Ratings) -> int | None:
+    def clear_polarity(ratings: FiveRatings) -> int | None:
         return None if 0.4 < ratings[index] < 0.6 else polarity(ratings)
 
-    return _load(data_dir / "beer", ("negative", "positive"), index, if_clear, polarity, extra_data)
+    return _load(
+        data_dir / "beer", ("negative", "positive"), index, clear_polarity, polarity, extra_data
+    )
 
 
 def load_beer_rating(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
@@ -68,30 +70,35 @@ def load_beer_rating(data_dir: Path, aspect: str, extra_data: bool) -> Corpus:
         return _load(data_dir / "beer", RATINGS, None, tuple, tuple, extra_data=False)
     index = RATINGS.index(aspect)
 
-    def own(ratings: Ratings) -> Ratings:
+    def rating(ratings: FiveRatings) -> FiveRatings:
         return (ratings[index],)
 
-    return _load(data_dir / "beer", (aspect,), index, own, own, extra_data)
+    return _load(data_dir / "beer", (aspect,), index, rating, rating, extra_data)
 
 
 def _load(
     folder: Path,
     labels: tuple[str, ...],
     aspect: int | None,
-    labeller: Labeller,
-    test_labeller: Callable[[Ratings], Label],
+    labeller: RatingLabeller,
+    test_labeller: Callable[[FiveRatings], Label],
     extra_data: bool,
 ) -> Corpus:
-    """An `aspect` of None is all of them. For one, only `test_paper` has reviews with no span."""
+    """Loads one aspect, or all of them if `aspect` is None.
+
+    For one aspect, only `test_paper` keeps the reviews that have no gold span.
+    """
     train, dev, notes = _train_and_dev(folder, aspect, labeller)
     if extra_data:
         seen = {text for text, _ in train + dev}
         others = [other for other in range(len(ASPECTS)) if other != aspect]
-        extra = [review for review in _pooled(folder, others, labeller) if review[0] not in seen]
+        extra = [
+            review for review in _pool_reviews(folder, others, labeller) if review[0] not in seen
+        ]
         train += extra
         notes += [f"Train also has {len(extra):,} reviews from the other aspects' held-out files."]
-    file = _find(folder, "annotations.json")
-    parse = functools.partial(_annotated, aspect, test_labeller)
+    file = _find_or_fetch(folder, "annotations.json")
+    parse = functools.partial(_parse_annotation, aspect, test_labeller)
     annotated = records.read_records(file, file.lines(), parse)
     every = dict(annotated)
     test = {line: example for line, example in every.items() if aspect is None or example.evidence}
@@ -101,33 +108,35 @@ def _load(
         "test": list(test.values()),
         "test_head": [example for line, example in test.items() if line <= TUNING_LINES],
         "test_tail": [example for line, example in test.items() if line > TUNING_LINES],
-        "test_paper": [_as_released(each) for line, each in every.items() if line > TUNING_LINES],
+        "test_paper": [
+            _drop_sentence_ends(each) for line, each in every.items() if line > TUNING_LINES
+        ],
     }
     cut = f"Training reads a review's first {TRAINING_WORDS} words. Dev and test are whole."
     return Corpus(labels, splits, (*notes, cut))
 
 
-def _as_released(example: Example) -> Example:
-    """Without the sentence ends that `_paragraphs` restores, which the papers did not have."""
+def _drop_sentence_ends(example: Example) -> Example:
+    """Drops the sentence ends that `_split_paragraphs` restores, which the papers lacked."""
     return example._replace(text=" ".join(example.tokens))
 
 
 def _train_and_dev(
-    folder: Path, aspect: int | None, labeller: Labeller
+    folder: Path, aspect: int | None, labeller: RatingLabeller
 ) -> tuple[list[Review], list[Review], list[str]]:
-    """The published splits, or else, with a note, splits of the held-out files that are there."""
-    names = [_name(aspect, "train"), _name(aspect, "heldout")]
+    """Returns the published train and dev, or else splits of the held-out files, with a note."""
+    names = [_file_name(aspect, "train"), _file_name(aspect, "heldout")]
     aspects = range(len(ASPECTS)) if aspect is None else [aspect]
-    has_heldout = all(_present(folder, _name(each, "heldout")) for each in aspects)
+    has_heldout = all(_find_local(folder, _file_name(each, "heldout")) for each in aspects)
     # The train file is fetched first, so that a broken download cannot pass for a choice.
-    if _present(folder, names[0]) or not has_heldout:
-        train, dev = (_read_reviews(_find(folder, name), labeller) for name in names)
+    if _find_local(folder, names[0]) or not has_heldout:
+        train, dev = (_read_reviews(_find_or_fetch(folder, name), labeller) for name in names)
         return train, dev, []
     if aspect is None:
-        train, dev = _split_off_dev(_pooled(folder, aspects, labeller), folder)
+        train, dev = _split_off_dev(_pool_reviews(folder, aspects, labeller), folder)
         instead, times = "the aspects' held-out files are pooled", "six"
     else:
-        heldout = _find(folder, names[1])
+        heldout = _find_or_fetch(folder, names[1])
         train, dev = _split_off_dev(_read_reviews(heldout, labeller), heldout)
         instead, times = "the held-out file is split", "eight"
     note = (
@@ -138,23 +147,23 @@ def _train_and_dev(
     return train, dev, [note]
 
 
-def _pooled(folder: Path, aspects: Iterable[int], labeller: Labeller) -> list[Review]:
-    """The distinct reviews in these aspects' held-out files."""
-    files = (_find(folder, _name(aspect, "heldout")) for aspect in aspects)
+def _pool_reviews(folder: Path, aspects: Iterable[int], labeller: RatingLabeller) -> list[Review]:
+    """Returns the distinct reviews in these aspects' held-out files."""
+    files = (_find_or_fetch(folder, _file_name(aspect, "heldout")) for aspect in aspects)
     return list({text: y for file in files for text, y in _read_reviews(file, labeller)}.items())
 
 
-def _name(aspect: int | None, part: str) -> str:
+def _file_name(aspect: int | None, part: str) -> str:
     return f"reviews.{'260k' if aspect is None else f'aspect{aspect}'}.{part}.txt.gz"
 
 
-def _present(folder: Path, name: str) -> Path | None:
-    return unpacked(folder, name, name.removesuffix(".gz"))
+def _find_local(folder: Path, name: str) -> Path | None:
+    return find_local(folder, name, name.removesuffix(".gz"))
 
 
-def _find(folder: Path, name: str) -> TextFile:
+def _find_or_fetch(folder: Path, name: str) -> TextFile:
     download = Download(UPSTREAM + name, CHECKSUMS.get(name))
-    return TextFile(_present(folder, name) or fetch(download, folder))
+    return TextFile(_find_local(folder, name) or fetch(download, folder))
 
 
 def _split_off_dev(reviews: list[Review], source: object) -> tuple[list[Review], list[Review]]:
@@ -168,7 +177,7 @@ def _split_off_dev(reviews: list[Review], source: object) -> tuple[list[Review],
     return [review for review in reviews if review[0] not in taken], dev
 
 
-def _read_reviews(file: TextFile, labeller: Labeller) -> list[Review]:
+def _read_reviews(file: TextFile, labeller: RatingLabeller) -> list[Review]:
     reviews, empty = [], []
     for number, line in file.lines():
         if not line.strip():
@@ -178,7 +187,7 @@ def _read_reviews(file: TextFile, labeller: Labeller) -> list[Review]:
             raise file.error(number, "there is no tab between the ratings and the review.")
         if len(parts := head.split()) != len(RATINGS):
             raise file.error(number, f"expected five ratings before the tab, not {len(parts)}.")
-        ratings = tuple(map(_rating, parts))
+        ratings = tuple(map(_parse_rating, parts))
         for name, part, rating in zip(RATINGS, parts, ratings, strict=True):
             if not 0 <= rating <= 1:
                 problem = f"the {name} rating is {part[:20]!r}, but must be a number from 0 to 1."
@@ -192,21 +201,23 @@ def _read_reviews(file: TextFile, labeller: Labeller) -> list[Review]:
     return reviews
 
 
-def _rating(text: str) -> float:
+def _parse_rating(text: str) -> float:
     try:
         return float(text)
     except ValueError:
         return math.nan
 
 
-def _annotated(aspect: int | None, labeller: Callable[[Ratings], Label], record: Any) -> Example:
+def _parse_annotation(
+    aspect: int | None, labeller: Callable[[FiveRatings], Label], record: Any
+) -> Example:
     tokens = records.field(record, "x", list)
     ratings = tuple(records.numbers(records.field(record, "y", list), "y"))
     if len(ratings) != len(RATINGS) or not all(0 <= rating <= 1 for rating in ratings):
         raise records.Malformed('"y" must hold five ratings from 0 to 1.')
     if not all(isinstance(token, str) and token for token in tokens):
         raise records.Malformed('"x" must hold words.')
-    example = from_sentences(_paragraphs(tokens, _source(record)), labeller(ratings))
+    example = from_sentences(_split_paragraphs(tokens, _raw_text(record)), labeller(ratings))
     evidence = None if aspect is None else _evidence(record, aspect, len(tokens))
     return example._replace(evidence=evidence, name=str(record.get("rid", "")))
 
@@ -216,20 +227,20 @@ def _evidence(record: Any, aspect: int, length: int) -> tuple[Span, ...]:
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise records.Malformed(f'"{aspect}" must hold [start, end] pairs.')
     spans = [records.checked_span(start, end, length) for start, end in pairs]
-    # People marked sentences. Neighbouring ones are one span, as they are in a prediction.
+    # The annotators chose whole sentences. Adjacent ones become one span, as in a prediction.
     return spans_of(mask_of(spans, length))
 
 
-def _source(record: dict[str, Any]) -> str:
-    """The review as it was written, or nothing if the record does not have it."""
+def _raw_text(record: dict[str, Any]) -> str:
+    """Returns the review as it was written, in lower case, or "" if the record lacks it."""
     try:
         return str(ast.literal_eval(record["raw"])["review/text"]).lower()
     except (KeyError, TypeError, ValueError, SyntaxError):
         return ""
 
 
-def _paragraphs(tokens: list[str], source: str) -> list[list[str]]:
-    """The tokens lost the stop at each paragraph's end. The source shows where those were."""
+def _split_paragraphs(tokens: list[str], source: str) -> list[list[str]]:
+    """Splits the tokens at the paragraph ends in the source, whose stops the release dropped."""
     paragraphs: list[list[str]] = [[]]
     position = 0
     for token in tokens:

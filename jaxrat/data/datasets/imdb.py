@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from jaxrat.core.examples import Corpus, Example
-from jaxrat.data.datasets.preparation import cut_texts, prefixed, size_notes, with_dev
+from jaxrat.data.datasets.preparation import cut_texts, prepend_tokens, size_notes, split_off_dev
 from jaxrat.data.io.downloads import Download, fetch
 from jaxrat.data.io.lines import lacking, members
 from jaxrat.errors import JaxratError
@@ -19,12 +19,12 @@ _REVIEW = re.compile(r"(?:.*/)?(train|test)/(neg|pos)/(\d+_\d+)\.txt")
 
 
 def load_imdb(data_dir: Path) -> Corpus:
-    """The end of each review, where the verdict tends to be."""
+    """Loads the end of each review, where the verdict tends to be."""
     return _load(data_dir, keep_first=False)
 
 
 def load_imdb_shortcut(data_dir: Path) -> Corpus:
-    """The default tokens and then the start of each review, to which attention is limited."""
+    """Loads the start of each review after the default tokens, to which attention is limited."""
     corpus = _load(data_dir, keep_first=True)
     splits = {name: list(map(with_default_tokens, split)) for name, split in corpus.splits.items()}
     return corpus._replace(splits=splits)
@@ -32,7 +32,7 @@ def load_imdb_shortcut(data_dir: Path) -> Corpus:
 
 def with_default_tokens(example: Example) -> Example:
     """Puts tokens in front that are the same in every text, and so say nothing of its label."""
-    return prefixed(example, *DEFAULT_TOKENS)
+    return prepend_tokens(example, *DEFAULT_TOKENS)
 
 
 def _load(data_dir: Path, *, keep_first: bool) -> Corpus:
@@ -41,18 +41,18 @@ def _load(data_dir: Path, *, keep_first: bool) -> Corpus:
     for path, content in members(archive):
         if match := _REVIEW.fullmatch(path):
             split, label, stem = match.groups()
-            text, name = _text(content, archive, path), f"{split}-{label}-{stem}"
+            text, name = _decode_review(content, archive, path), f"{split}-{label}-{stem}"
             found[split][stem, label] = Example(text, (), int(label == "pos"), name=name)
     for split, reviews in found.items():
         if missing := sorted(_LABELS.keys() - {label for _, label in reviews}):
             raise lacking(archive, f"reviews in aclImdb/{split}/{missing[0]}")
     train, test = ([reviews[key] for key in sorted(reviews)] for reviews in found.values())
-    splits, notes = cut_texts(with_dev(train, test), keep_first=keep_first)
+    splits, notes = cut_texts(split_off_dev(train, test), keep_first=keep_first)
     sizes = size_notes((len(train), len(test)), (25_000, 25_000), "reviews")
     return Corpus(tuple(_LABELS.values()), splits, (*sizes, *notes))
 
 
-def _text(content: bytes, archive: Path, name: str) -> str:
+def _decode_review(content: bytes, archive: Path, name: str) -> str:
     try:
         text = content.decode().removeprefix("\ufeff").replace("<br />", "\n")
     except UnicodeError:

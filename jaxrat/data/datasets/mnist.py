@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import UInt8
 
 from jaxrat.core.examples import Corpus, Example, from_pixels
-from jaxrat.data.datasets.preparation import size_notes, with_dev
-from jaxrat.data.io.downloads import Download, fetch, unpacked
-from jaxrat.data.io.lines import TextFile, cut_short, lacking
+from jaxrat.data.datasets.preparation import size_notes, split_off_dev
+from jaxrat.data.io.downloads import Download, fetch, find_local
+from jaxrat.data.io.lines import TextFile, damaged_download, lacking
 from jaxrat.errors import JaxratError
 
 _KINDS = ("images-idx3", "labels-idx1")
@@ -52,10 +52,10 @@ def load_fashion_mnist(data_dir: Path) -> Corpus:
 def _load(
     folder: Path, files: Sequence[Download], classes: Mapping[int, str], published: Sequence[int]
 ) -> Corpus:
-    paths = [unpacked(folder, Path(file.url).stem) or fetch(file, folder) for file in files]
+    paths = [find_local(folder, Path(file.url).stem) or fetch(file, folder) for file in files]
     train, test = (_examples(paths[i], paths[i + 1], list(classes)) for i in (0, 2))
     notes = size_notes((len(train), len(test)), published, "images of these two classes")
-    return Corpus(tuple(classes.values()), with_dev(train, test), notes)
+    return Corpus(tuple(classes.values()), split_off_dev(train, test), notes)
 
 
 def _examples(image_file: Path, label_file: Path, classes: list[int]) -> list[Example]:
@@ -73,17 +73,19 @@ def _examples(image_file: Path, label_file: Path, classes: list[int]) -> list[Ex
 
 
 def _read_idx(path: Path, shape: tuple[int, ...]) -> UInt8[np.ndarray, "items *shape"]:
-    """An idx file is two zero bytes, a type, a rank, each axis's length, and then the values."""
+    """Reads an idx file: two zero bytes, a type, a rank, each axis's length, and the values."""
     content = TextFile(path).content()
     rank = 1 + len(shape)
     header = struct.Struct(f">4x{rank}I")
     if len(content) < header.size or content[:4] != bytes([0, 0, _UNSIGNED_BYTES, rank]):
         kind = "images" if shape else "labels"
-        raise cut_short(path, f"it does not start as an idx file of {kind} does")
+        raise damaged_download(path, f"it does not start as an idx file of {kind} does")
     lengths = header.unpack_from(content)
     if lengths[1:] != shape:
-        raise cut_short(path, f"its images have the shape {lengths[1:]}, not {shape}")
+        raise damaged_download(path, f"its images have the shape {lengths[1:]}, not {shape}")
     values, promised = np.frombuffer(content, np.uint8, offset=header.size), math.prod(lengths)
     if values.size != promised:
-        raise cut_short(path, f"it has {values.size:,} values where its header says {promised:,}")
+        raise damaged_download(
+            path, f"it has {values.size:,} values where its header says {promised:,}"
+        )
     return values.reshape(lengths)

@@ -20,7 +20,7 @@ _FILES = {"train": ("train.jsonl", 1600), "dev": ("val.jsonl", 200), "test": ("t
 
 
 def load_movies(data_dir: Path) -> Corpus:
-    """Whole documents, from the archive or from the folder that it unpacks to."""
+    """Loads whole documents, from the archive or from the folder that it unpacks to."""
     folder = data_dir / "movies"
     source = folder if (folder / "docs").is_dir() else fetch(ARCHIVE, folder)
     texts = {}
@@ -32,7 +32,9 @@ def load_movies(data_dir: Path) -> Corpus:
         if name not in texts:
             raise lacking(source, name)
         lines = enumerate(texts[name].split("\n"), 1)
-        found = records.read_records(f"{source} ({name})", lines, functools.partial(_review, texts))
+        found = records.read_records(
+            f"{source} ({name})", lines, functools.partial(_parse_review, texts)
+        )
         splits[split] = [example for _, example in found]
         if len(splits[split]) != size:
             warn(
@@ -49,8 +51,9 @@ def _contents(source: Path) -> Iterator[tuple[str, bytes]]:
     return ((path.relative_to(source).as_posix(), path.read_bytes()) for path in paths)
 
 
-def _review(texts: dict[str, str], record: Any) -> Example:
-    # The name is the document's too. A review without evidence names it nowhere else.
+def _parse_review(texts: dict[str, str], record: Any) -> Example:
+    # The annotation's id is also the document's name, which a review without evidence lacks
+    # elsewhere.
     name = records.field(record, "annotation_id", str)
     label = records.field(record, "classification", str)
     groups = records.field(record, "evidences", list)

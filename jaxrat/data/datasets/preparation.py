@@ -8,12 +8,12 @@ from jaxrat.data.text.tokenizer import shifted, tokenize, tokenize_end
 
 T = TypeVar("T")
 
-MAX_TOKENS = 400  # As in L2X (Chen et al., 2018).
+MAX_TOKENS = 400  # L2X (Chen et al., 2018) reads this many tokens.
 _TWO_PARTS = ("training data", "test data")
 
 
 def hold_out(items: Sequence[T]) -> tuple[list[T], list[T]]:
-    """The rest, and a fixed random tenth, rounded up. Both keep their order.
+    """Returns the items that remain, and a fixed random tenth, rounded up. Both keep their order.
 
     >>> hold_out("abcdefghij")
     (['a', 'b', 'd', 'e', 'f', 'g', 'h', 'i', 'j'], ['c'])
@@ -23,7 +23,7 @@ def hold_out(items: Sequence[T]) -> tuple[list[T], list[T]]:
     return [items[index] for index in rest], [items[index] for index in held]
 
 
-def with_dev(train: Sequence[Example], test: Sequence[Example]) -> dict[str, list[Example]]:
+def split_off_dev(train: Sequence[Example], test: Sequence[Example]) -> dict[str, list[Example]]:
     rest, dev = hold_out(train)
     return {"train": rest, "dev": dev, "test": list(test)}
 
@@ -31,7 +31,7 @@ def with_dev(train: Sequence[Example], test: Sequence[Example]) -> dict[str, lis
 def cut_texts(
     splits: Mapping[str, Iterable[Example]], *, keep_first: bool = False
 ) -> tuple[dict[str, list[Example]], tuple[str, ...]]:
-    """Gives each text its last MAX_TOKENS tokens, or its first, and notes how many lost some."""
+    """Cuts each text to its last or first `MAX_TOKENS` tokens, and notes how many were cut."""
     kept: dict[str, list[Example]] = {name: [] for name in splits}
     cut = 0
     for name, split in splits.items():
@@ -49,10 +49,10 @@ def cut_texts(
     return kept, (note,) if cut else ()
 
 
-def prefixed(example: Example, *tokens: str) -> Example:
-    """The example with these tokens in front of its text.
+def prepend_tokens(example: Example, *tokens: str) -> Example:
+    """Returns the example with these tokens in front of its text.
 
-    >>> prefixed(from_tokens(["Fine", "film"], 1), "A", "B").tokens
+    >>> prepend_tokens(from_tokens(["Fine", "film"], 1), "A", "B").tokens
     ['A', 'B', 'Fine', 'film']
     """
     prefix = from_tokens(tokens, 0)
@@ -64,7 +64,10 @@ def prefixed(example: Example, *tokens: str) -> Example:
 
 
 def size_notes(found: Iterable[int], published: Sequence[int], what: str) -> tuple[str, ...]:
-    """A note for each size that is not the published one: of train and test, or of all `SPLITS`."""
+    """Returns a note for each size that differs from the published one.
+
+    The sizes are those of train and test, or of all three `SPLITS`.
+    """
     parts = _TWO_PARTS if len(published) == 2 else [f"{name} split" for name in SPLITS]
     return tuple(
         f"The {part} has {count:,} {what} where the corpus has {size:,}, so results do not "

@@ -18,18 +18,18 @@ _FILES = {"negative": "rt-polarity.neg", "positive": "rt-polarity.pos"}
 
 
 def load_rotten_tomatoes(data_dir: Path) -> Corpus:
-    """It has no official split. Each file's first 80% are train, and the next 10% dev."""
+    """Loads the corpus. It has no official split, so each file is split 80/10/10, in order."""
     splits: dict[str, list[Example]] = {name: [] for name in SPLITS}
     files = fetch_members(ARCHIVE, data_dir / "rt-polaritydata", list(_FILES.values()))
-    for label, texts in enumerate(map(_snippets, files)):
+    for label, texts in enumerate(map(_read_snippets, files)):
         cuts = [0, round(0.8 * len(texts)), round(0.9 * len(texts)), len(texts)]
         for name, start, end in zip(SPLITS, cuts, cuts[1:], strict=False):
             splits[name] += [Example(text, tokenize(text), label) for text in texts[start:end]]
     return Corpus(tuple(_FILES), splits, size_notes(map(len, splits.values()), _SIZES, "texts"))
 
 
-def _snippets(file: TextFile) -> list[str]:
-    """The files are in Windows-1252, unless someone has saved them anew."""
+def _read_snippets(file: TextFile) -> list[str]:
+    """Reads a file's lines. The files are in Windows-1252, unless someone has saved them again."""
     text = file.content().decode(encoding_of(file.sample(), (*UNICODE, "cp1252")), errors="replace")
     lines = [line.strip() for line in text.replace("\r", "\n").split("\n")]
     if "\0" in text or not any(lines):

@@ -21,7 +21,7 @@ def load_snli(data_dir: Path) -> Corpus:
     splits, notes, dropped = {}, [], []
     members = [f"snli_1.0/snli_1.0_{name}.jsonl" for name in SPLITS]
     for name, file in zip(SPLITS, fetch_members(ARCHIVE, data_dir / "snli", members), strict=True):
-        rows = [row for _, row in records.read_records(file, file.lines(), _pair)]
+        rows = [row for _, row in records.read_records(file, file.lines(), _parse_pair)]
         splits[name] = [example for example in rows if example]
         dropped.append(f"{len(rows) - len(splits[name]):,} of {name}")
         if len(rows) != _ROWS[name]:
@@ -33,7 +33,8 @@ def load_snli(data_dir: Path) -> Corpus:
     return Corpus(_LABELS, splits, tuple(notes))
 
 
-def _pair(record: Any) -> Example | None:
+def _parse_pair(record: Any) -> Example | None:
+    """Returns a record's pair, or None if its annotators reached no majority."""
     label = records.field(record, "gold_label", str)
     if label not in (*_LABELS, _NO_MAJORITY):
         raise records.Malformed(

@@ -15,7 +15,7 @@ ARCHIVE = Download(
 _SIZES = {"train": 8544, "dev": 1101, "test": 2210}
 LABELS = ("very negative", "negative", "neutral", "positive", "very positive")
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")"}
-# A leaf with its word, the opening of a phrase, its closing, or anything else.
+# Matches a leaf with its word, a phrase's opening, its closing, or any other character.
 _PART = re.compile(r"\([0-4]\s+([^()\s][^()]*)\)|(\([0-4](?=[\s(]))|(\))|\S")
 
 
@@ -40,7 +40,7 @@ def load_sst(data_dir: Path) -> Corpus:
 
 
 def load_sst2(data_dir: Path) -> Corpus:
-    """The treebank without its neutral sentences, in two classes."""
+    """Loads the treebank in two classes, without its neutral sentences."""
     splits = {
         name: [e._replace(label=int(e.label in (3, 4))) for e in examples if e.label != 2]
         for name, examples in load_sst(data_dir).splits.items()
@@ -66,7 +66,7 @@ def _read_trees(file: TextFile) -> list[Example]:
 
 
 def _words(tree: str) -> list[str] | None:
-    """The words of one well-formed tree, or None."""
+    """Returns the words of a tree, or None if it is not well formed."""
     words, depth = [], 0
     for part in _PART.finditer(tree):
         word, opening, closing = part.groups()

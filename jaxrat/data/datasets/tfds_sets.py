@@ -28,7 +28,7 @@ _NAME = re.compile(r"[a-zA-Z]\w*(/[\w+.-]+)?(:(\d+|\*)(\.(\d+|\*)){2})?")
 _BUCKET = re.compile(r"""["']gs://|\bgcs_path\(""")
 _DEV_NAMES = ("validation", "dev", "valid", "val")
 _CATALOGUE = "https://www.tensorflow.org/datasets/catalog"
-# All that tfds asks of TensorFlow to unpack an archive.
+# tfds needs only these parts of TensorFlow to unpack an archive.
 _LOCAL_FILES = SimpleNamespace(
     compat=SimpleNamespace(as_text=os.fsdecode),
     io=SimpleNamespace(gfile=SimpleNamespace(GFile=open)),
@@ -37,40 +37,40 @@ _LOCAL_FILES = SimpleNamespace(
 Kind = Literal["texts", "images"]
 
 
-class _Columns(NamedTuple):
+class _Features(NamedTuple):
     kind: Kind
     input: str
     label: str
 
 
 def kind_of(name: str, data_dir: Path) -> Kind:
-    """What the set classifies. Nothing is downloaded or prepared to find out."""
-    with _using_tfds(name, data_dir / "tfds"):
-        return _columns(name, _builder(name, data_dir / "tfds")).kind
+    """Returns whether the set holds texts or images, without downloading or preparing it."""
+    with _isolate_tfds(name, data_dir / "tfds"):
+        return _find_features(name, _builder(name, data_dir / "tfds")).kind
 
 
 def load_tfds(name: str, data_dir: Path) -> Corpus:
-    """`name` is NAME[/CONFIG][:VERSION]. The first call downloads and prepares the set."""
-    with _using_tfds(name, data_dir / "tfds"):
+    """Loads the set NAME[/CONFIG][:VERSION]. The first call downloads and prepares it."""
+    with _isolate_tfds(name, data_dir / "tfds"):
         builder = _builder(name, data_dir / "tfds")
-        columns = _columns(name, builder)
+        columns = _find_features(name, builder)
         _prepare(name, builder)
         labels = tuple(builder.info.features[columns.label].names)
         if len(labels) < 2:
             raise JaxratError(f"tfds:{name} has fewer than two classes. Choose another set.")
         found, notes, sizes = {}, [], set()
-        for split, source in _sources(name, list(builder.info.splits)).items():
+        for split, source in _map_splits(name, list(builder.info.splits)).items():
             found[split], split_notes, split_sizes = _read(builder, source, columns)
             notes += split_notes
             sizes |= split_sizes
-    splits, split_notes = _three_splits(name, found)
-    splits, last = cut_texts(splits) if columns.kind == "texts" else _one_size(splits, sizes)
+    splits, split_notes = _complete_splits(name, found)
+    splits, last = cut_texts(splits) if columns.kind == "texts" else _resize_alike(splits, sizes)
     return Corpus(labels, splits, (*notes, *split_notes, *last))
 
 
 @contextlib.contextmanager
-def _using_tfds(name: str, folder: Path) -> Iterator[None]:
-    """Keeps tfds off Google's buckets and off stdout, and makes one message of what it raises."""
+def _isolate_tfds(name: str, folder: Path) -> Iterator[None]:
+    """Keeps tfds off Google's buckets and off stdout, and turns its errors into one message."""
     from tensorflow_datasets.core import visibility
     from tensorflow_datasets.core.utils import gcs_utils
 
@@ -83,10 +83,10 @@ def _using_tfds(name: str, folder: Path) -> Iterator[None]:
         except JaxratError:
             raise
         except Exception as error:  # A builder is anyone's code, and may raise anything.
-            raise JaxratError(_explained(error, name, folder)) from error
+            raise JaxratError(_describe_error(error, name, folder)) from error
 
 
-def _explained(error: Exception, name: str, folder: Path) -> str:
+def _describe_error(error: Exception, name: str, folder: Path) -> str:
     if missing := re.search(r"No module named '(\w+)", f"{error} {error.__cause__}"):
         if missing[1] == "tensorflow":
             return f"tfds:{name} needs TensorFlow to be prepared. Run: pip install 'jaxrat[tfds]'"
@@ -99,7 +99,7 @@ def _explained(error: Exception, name: str, folder: Path) -> str:
 
 
 def _builder(name: str, folder: Path) -> Any:
-    """The set's builder. `tfds.builder` would answer a wrong name by listing a bucket."""
+    """Returns the set's builder. `tfds.builder` would answer a wrong name by listing a bucket."""
     from tensorflow_datasets.core import naming, read_only_builder, registered
 
     if not _NAME.fullmatch(name):
@@ -130,16 +130,17 @@ def _builder(name: str, folder: Path) -> Any:
 
 
 def _reads_a_bucket(cls: type) -> bool:
-    """A few builders name a bucket themselves, and so get round tfds's switch."""
+    """Returns whether the builder names a bucket in its source, which gets round tfds's switch."""
     for parent in cls.__mro__:
         if not parent.__module__.startswith("tensorflow_datasets.core"):
-            with contextlib.suppress(OSError, TypeError, KeyError):  # It has no source.
+            # A class may have no source file.
+            with contextlib.suppress(OSError, TypeError, KeyError):
                 if _BUCKET.search(inspect.getsource(sys.modules[parent.__module__])):
                     return True
     return False
 
 
-def _columns(name: str, builder: Any) -> _Columns:
+def _find_features(name: str, builder: Any) -> _Features:
     from tensorflow_datasets.core import features as kinds
 
     top = builder.info.features
@@ -157,12 +158,12 @@ def _columns(name: str, builder: Any) -> _Columns:
         )
     feature = features[inputs[0]]
     if isinstance(feature, kinds.Text):
-        return _Columns("texts", inputs[0], labels[0])
+        return _Features("texts", inputs[0], labels[0])
     if feature.np_dtype != np.uint8:
         raise JaxratError(
             f"The images of tfds:{name} are {np.dtype(feature.np_dtype)}. Choose a uint8 set."
         )
-    return _Columns("images", inputs[0], labels[0])
+    return _Features("images", inputs[0], labels[0])
 
 
 def _prepare(name: str, builder: Any) -> None:
@@ -172,8 +173,8 @@ def _prepare(name: str, builder: Any) -> None:
 
     open_url = downloader._open_url
 
-    def impatient(url: str, **options: Any) -> Any:
-        """tfds alone would retry for minutes, and wait for a silent server for ever."""
+    def open_with_timeout(url: str, **options: Any) -> Any:
+        """Opens a URL with a time limit. tfds would retry for minutes, or wait for ever."""
         if url.startswith("http") and (problem := downloads.probe(url)):
             raise JaxratError(
                 f"Cannot download {url}: {problem}. Prepare tfds:{name} on another machine, and "
@@ -185,7 +186,7 @@ def _prepare(name: str, builder: Any) -> None:
         print(f"Preparing tfds:{name} in {builder.data_dir}", file=sys.stderr)
         config = download.DownloadConfig(try_download_gcs=False)
         with (
-            utils.temporary_assignment(downloader, "_open_url", impatient),
+            utils.temporary_assignment(downloader, "_open_url", open_with_timeout),
             utils.temporary_assignment(extractor, "tf", _LOCAL_FILES),
             utils.temporary_assignment(file_adapters, "_batched", _batched),
         ):
@@ -198,14 +199,14 @@ def _prepare(name: str, builder: Any) -> None:
 
 
 def _batched(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    """In place of that of tfds's Parquet writer, which skips most rows after the first batch."""
+    """Replaces the batching in tfds's Parquet writer, which skips most rows after one batch."""
     rest = iter(items)
     while batch := list(itertools.islice(rest, size)):
         yield batch
 
 
-def _sources(name: str, offered: list[str]) -> dict[str, str]:
-    """Which of the set's splits is each of ours. A set's only split is trained on."""
+def _map_splits(name: str, offered: list[str]) -> dict[str, str]:
+    """Maps our splits to the set's splits. A set with only one split is trained on it."""
     if len(offered) == 1:
         return {"train": offered[0]}
     if "train" not in offered:
@@ -218,15 +219,15 @@ def _sources(name: str, offered: list[str]) -> dict[str, str]:
 
 
 def _read(
-    builder: Any, split: str, columns: _Columns
+    builder: Any, split: str, columns: _Features
 ) -> tuple[list[Example], list[str], set[tuple[int, int]]]:
-    """A split's usable examples, notes on the others, and the sizes that its images came in."""
+    """Returns a split's usable examples, notes on the others, and its images' original sizes."""
     from tensorflow_datasets.core import decode
 
     features, total = builder.info.features, builder.info.splits[split].num_examples
     if not total:
         return [], [], set()
-    # tfds's own decoder, without TensorFlow, takes a palette's indices for brightness.
+    # Without TensorFlow, tfds's decoder takes a palette's indices for brightness.
     raw = {k: decode.SkipDecoding() for k, f in features.items() if hasattr(f, "encoding_format")}
     chosen, examples, sizes = fixed_sample(range(total), MAX_EXAMPLES), [], set()
     for record in _records(builder, split, chosen):
@@ -237,7 +238,7 @@ def _read(
         if columns.kind == "images":
             with Image.open(io.BytesIO(content)) as image:
                 sizes.add(image.size)
-                examples.append(_small(image, features[columns.input].shape, label))
+                examples.append(_shrink_image(image, features[columns.input].shape, label))
         elif (text := content.decode(errors="replace")).strip():
             examples.append(Example(text, (), label))
     notes = []
@@ -250,7 +251,7 @@ def _read(
 
 
 def _records(builder: Any, split: str, chosen: list[int]) -> Iterator[bytes]:
-    """The records at the sorted indices `chosen`. tfds would hold a Parquet split in memory."""
+    """Yields the records at the sorted indices `chosen`. tfds would load a Parquet split whole."""
     from tensorflow_datasets.core import decode, file_adapters
 
     if builder.info.file_format != file_adapters.FileFormat.PARQUET:
@@ -268,7 +269,7 @@ def _records(builder: Any, split: str, chosen: list[int]) -> Iterator[bytes]:
         raise ValueError(f"its {split} split has lost rows, and holds only {found:,}")
 
 
-def _three_splits(
+def _complete_splits(
     name: str, found: dict[str, list[Example]]
 ) -> tuple[dict[str, list[Example]], list[str]]:
     train, dev, test = found["train"], found.get("dev"), found.get("test")
@@ -285,19 +286,19 @@ def _three_splits(
     return {"train": train, "dev": dev, "test": test}, notes
 
 
-def _small(image: Any, shape: tuple[int | None, ...], label: int) -> Example:
-    """Shrinks it as it is read, since the originals might not fit in memory together."""
+def _shrink_image(image: Any, shape: tuple[int | None, ...], label: int) -> Example:
+    """Shrinks an image as it is read, since the originals might not fit in memory together."""
     width, height = image.size
     if None in shape[:2]:
         size = min(width, MAX_SIDE), min(height, MAX_SIDE)
-    else:  # All have one shape, so they can keep their proportions.
+    else:  # All images have one shape, so they can keep their proportions.
         scale = min(1, MAX_SIDE / max(width, height))
         size = max(1, round(width * scale)), max(1, round(height * scale))
     image = image.convert("L" if shape[-1] == 1 else "RGB").resize(size)
     return from_pixels(np.atleast_3d(np.asarray(image)), label)
 
 
-def _one_size(
+def _resize_alike(
     splits: dict[str, list[Example]], original_sizes: set[tuple[int, int]]
 ) -> tuple[dict[str, list[Example]], tuple[str, ...]]:
     shapes = {e.pixels.shape for split in splits.values() for e in split if e.pixels is not None}
@@ -305,12 +306,12 @@ def _one_size(
     if original_sizes == {(width, height)}:
         return splits, ()
 
-    def stretched(example: Example) -> Example:
+    def stretch(example: Example) -> Example:
         assert example.pixels is not None
         if example.pixels.shape[:2] == (height, width):
             return example
         image = Image.fromarray(example.pixels[..., 0] if channels == 1 else example.pixels)
         return example._replace(pixels=np.atleast_3d(np.asarray(image.resize((width, height)))))
 
-    splits = {name: list(map(stretched, split)) for name, split in splits.items()}
+    splits = {name: list(map(stretch, split)) for name, split in splits.items()}
     return splits, (f"The images are resized to {height} pixels high and {width} wide.",)

@@ -18,7 +18,7 @@ from jaxrat.data.text.tokenizer import tokenize
 T = TypeVar("T")
 
 _SIZES = {"train": 3000, "dev": 300, "test": 500}
-# Pairs of word lists are (negative, positive).
+# Each pair of word lists is (negative, positive).
 _ANY = ("awful dreadful terrible poor disappointing", "superb lovely excellent great wonderful")
 _VERBS = ("hated disliked regretted", "loved enjoyed adored")
 _ASPECTS = {
@@ -60,7 +60,7 @@ _FILLERS = {
 
 
 def load_toy(data_dir: Path) -> Corpus:
-    """The same corpus every time, whatever the run's seed. It reads no file."""
+    """Returns the same corpus every time, whatever the run's seed. It reads no file."""
     splits = {name: list(reviews) for name, reviews in _splits().items()}
     return Corpus(("negative", "positive"), splits)
 
@@ -75,12 +75,10 @@ def _review(rng: random.Random) -> Example:
     polarity = {aspect: _pick(rng, (0, 1)) for aspect in _ASPECTS}
     verdicts = {aspect: _verdict(rng, aspect, polarity[aspect]) for aspect in _ASPECTS}
     fillers = {slot: _pick(rng, words) for slot, words in _FILLERS.items()}
-    remarks = [
-        remark.format(**fillers) for remark in _shuffled(rng, _REMARKS)[: _pick(rng, (1, 2))]
-    ]
+    remarks = [remark.format(**fillers) for remark in _shuffle(rng, _REMARKS)[: _pick(rng, (1, 2))]]
 
     text, gold = "", range(0)
-    for sentence in _shuffled(rng, [*verdicts.values(), *remarks]):
+    for sentence in _shuffle(rng, [*verdicts.values(), *remarks]):
         if sentence == verdicts["food"]:
             gold = range(len(text), len(text) + len(sentence))
         text += f"{sentence[0].upper()}{sentence[1:]}. "
@@ -91,7 +89,7 @@ def _review(rng: random.Random) -> Example:
 
 def _verdict(rng: random.Random, aspect: str, polarity: int) -> str:
     nouns, adjectives = _ASPECTS[aspect]
-    first, second, *_ = _shuffled(rng, adjectives[polarity].split())
+    first, second, *_ = _shuffle(rng, adjectives[polarity].split())
     return _pick(rng, _VERDICTS).format(
         noun=_pick(rng, nouns.split()),
         verb=_pick(rng, _VERBS[polarity].split()),
@@ -102,7 +100,7 @@ def _verdict(rng: random.Random, aspect: str, polarity: int) -> str:
 
 
 # Of `random`'s methods, only `random()` promises the same stream in every Python release.
-def _shuffled(rng: random.Random, items: Sequence[T]) -> list[T]:
+def _shuffle(rng: random.Random, items: Sequence[T]) -> list[T]:
     return sorted(items, key=lambda _: rng.random())
 
 

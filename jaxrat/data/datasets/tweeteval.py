@@ -11,7 +11,7 @@ from jaxrat.data.text.tokenizer import tokenize
 
 URL = "https://raw.githubusercontent.com/cardiffnlp/tweeteval/main/datasets"
 _SPLITS = {"train": "train", "dev": "val", "test": "test"}
-# Each file's SHA-256.
+# The SHA-256 checksum of each file.
 CHECKS = {
     "emotion/train_text.txt": "2c62f67aeb3eac1aea0e5a9c3d0f4bc337992581f3f858061786a1fb4d79d95e",
     "emotion/train_labels.txt": "987e767d8679e18abdf7de37a6d2bcd0a40a296ddd704e8d515cf0e3033c8d9c",
@@ -47,7 +47,7 @@ def _load(data_dir: Path, task: str, labels: tuple[str, ...], sizes: tuple[int, 
 
 
 def _read(texts: TextFile, labels: TextFile, classes: int) -> list[Example]:
-    """A line of one file goes with that of the other. Some tweets are empty."""
+    """Pairs each line of the texts with that line of the labels. Some tweets are empty."""
     examples, known = [], [str(label) for label in range(classes)]
     lines = ([line.strip() for _, line in file.lines()] for file in (texts, labels))
     for number, (text, label) in enumerate(itertools.zip_longest(*lines), 1):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxrat.core.examples import Corpus, Example
-from jaxrat.data.datasets.preparation import cut_texts, size_notes, with_dev
+from jaxrat.data.datasets.preparation import cut_texts, size_notes, split_off_dev
 from jaxrat.data.io import records
 from jaxrat.data.io.downloads import Download, fetch_members
 from jaxrat.data.io.lines import TextFile
@@ -28,37 +28,38 @@ _FORM = 'Each row must be "1" or "2", a comma and the quoted review, with no hea
 _ESCAPE = re.compile(r'\\[nrt"\\]|(?:\\u[0-9a-fA-F]{4})+')
 _ESCAPED = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\"": '"', r"\\": "\\"}
 
-_Row = tuple[int, str]  # The label, and the review as it is written in the file.
+_Review = tuple[int, str]  # The label, and the review as it is written in the file.
 
 
 def load_yelp(data_dir: Path) -> Corpus:
     train_file, test_file = fetch_members(ARCHIVE, data_dir / "yelp_review_polarity_csv", _FILES)
-    (sample, count), test_rows = _sample(_rows(train_file)), list(_rows(test_file))
+    (sample, count), test_rows = _sample(_read_reviews(train_file)), list(_read_reviews(test_file))
     train, test = (
-        [Example(_ESCAPE.sub(_unescaped, text), (), label) for label, text in rows]
+        [Example(_ESCAPE.sub(_unescape, text), (), label) for label, text in rows]
         for rows in (sample, test_rows)
     )
     notes = size_notes((count, len(test)), (560_000, 38_000), "reviews")
     if len(train) < count:
         notes += (f"Train and dev are a fixed sample of {len(train):,} of the {count:,} reviews.",)
-    splits, cuts = cut_texts(with_dev(train, test))
+    splits, cuts = cut_texts(split_off_dev(train, test))
     return Corpus(("negative", "positive"), splits, (*notes, *cuts))
 
 
-def _sample(rows: Iterator[_Row]) -> tuple[list[_Row], int]:
-    """A fixed sample in order, and how many rows there were. It holds no others in memory."""
+def _sample(rows: Iterator[_Review]) -> tuple[list[_Review], int]:
+    """Returns a fixed sample in order, and the number of rows. Other rows are not kept."""
     rng, places = np.random.RandomState(0), itertools.count()
     kept = heapq.nlargest(MAX_TRAINING_REVIEWS, ((rng.rand(), next(places), row) for row in rows))
     return [row for _, _, row in sorted(kept, key=lambda entry: entry[1])], next(places)
 
 
-def _rows(file: TextFile) -> Iterator[_Row]:
+def _read_reviews(file: TextFile) -> Iterator[_Review]:
     reader = csv.reader((line for _, line in file.lines(keep_ends=True)), strict=True)
-    line, empty = 1, True  # Where the row starts: an unclosed quote is only noticed further on.
+    # `line` is where the row starts, since an unclosed quote shows only later.
+    line, empty = 1, True
     try:
         for fields in reader:
             if any(map(str.strip, fields)):
-                yield _row(fields)
+                yield _parse_review(fields)
                 empty = False
             line = reader.line_num + 1
     except csv.Error as error:
@@ -69,7 +70,7 @@ def _rows(file: TextFile) -> Iterator[_Row]:
         raise JaxratError(f"{file} holds no reviews. Fetch it again.")
 
 
-def _row(fields: list[str]) -> _Row:
+def _parse_review(fields: list[str]) -> _Review:
     if len(fields) != 2:
         raise records.Malformed(f"expected 2 fields, but found {records.shown(fields)}.")
     label, text = fields
@@ -80,7 +81,7 @@ def _row(fields: list[str]) -> _Row:
     return _LABELS[label.strip()], text
 
 
-def _unescaped(match: re.Match[str]) -> str:
-    """An emoji is two escapes, and half of one could not be written to a report."""
+def _unescape(match: re.Match[str]) -> str:
+    """Decodes an escape. A lone surrogate is replaced, since no report could hold it."""
     code = match[0].replace(r"\u", "")
     return _ESCAPED.get(match[0]) or bytes.fromhex(code).decode("utf-16-be", errors="replace")

@@ -1,1 +1,1 @@
-"""Downloads, archives and text files."""
+"""Reads and fetches files: downloads, archives, text files and Hugging Face models."""

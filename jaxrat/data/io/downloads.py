@@ -24,7 +24,7 @@ class Download(NamedTuple):
 
 
 def fetch(download: Download, folder: Path) -> Path:
-    """The file under its upstream name in `folder`. It appears there whole or not at all."""
+    """Returns the file's path in `folder`. A missing file is downloaded, whole or not at all."""
     path = folder / download.url.rsplit("/", 1)[-1]
     if path.exists():
         return path
@@ -38,8 +38,8 @@ def fetch(download: Download, folder: Path) -> Path:
 
 
 def fetch_members(archive: Download, folder: Path, members: Sequence[str]) -> list[TextFile]:
-    """Those files of an archive. If `folder` has them, plain or gzipped, nothing is fetched."""
-    found = [unpacked(folder, Path(name).name, f"{Path(name).name}.gz", name) for name in members]
+    """Returns these files of an archive, which is fetched unless `folder` has them unpacked."""
+    found = [find_local(folder, Path(name).name, f"{Path(name).name}.gz", name) for name in members]
     if not any(found):
         return [TextFile(fetch(archive, folder), member) for member in members]
     if not all(found):
@@ -50,13 +50,13 @@ def fetch_members(archive: Download, folder: Path, members: Sequence[str]) -> li
     return [TextFile(path) for path in found if path]
 
 
-def unpacked(folder: Path, *names: str) -> Path | None:
-    """The first of these files that the folder has."""
+def find_local(folder: Path, *names: str) -> Path | None:
+    """Returns the first of these files that the folder has."""
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
 def probe(url: str) -> str | None:
-    """Why the address cannot be fetched, or None if it can. It answers in PROBE_SECONDS."""
+    """Returns why the URL cannot be fetched, or None if it can, within `PROBE_SECONDS`."""
     import requests
 
     silence = f"no answer in {PROBE_SECONDS:g} s"
@@ -82,16 +82,15 @@ def probe(url: str) -> str | None:
 
 
 def _transfer(download: Download, path: Path) -> str | None:
-    """Downloads to `path`, or says what went wrong."""
+    """Downloads the file to `path`. Returns what went wrong, or None."""
     import pooch
     import requests
 
     def announce(reply: requests.Response, **_: object) -> None:
         if not reply.is_redirect:
             size = int(reply.headers.get("Content-Length", 0)) / 1e6
-            print(
-                f"Downloading {download.url}" + f" ({size:,.1f} MB)" * (size > 0), file=sys.stderr
-            )
+            shown_size = f" ({size:,.1f} MB)" if size else ""
+            print(f"Downloading {download.url}{shown_size}", file=sys.stderr)
 
     get = pooch.HTTPDownloader(
         sys.stderr.isatty(), chunk_size=2**16, timeout=STALL_SECONDS, hooks={"response": announce}

@@ -1,13 +1,11 @@
-"""A model's weights and tokenizer, from a folder or the Hugging Face Hub, as NAME[@REVISION].
+"""One record of a Hugging Face model: its config, its tokenizer, its weights and any adapter."""
 
-Each function reads one commit. For several calls to agree, give them a name from `pinned`, or make
-them within `snapshots.one_commit_each`, which also holds the base model of an adapter.
-"""
-
+import contextlib
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -15,8 +13,15 @@ from tokenizers import Tokenizer
 
 from jaxrat import files
 from jaxrat.data.io import lora, tensors
-from jaxrat.data.io.snapshots import Folder, Snapshot, Source, commit_in, one_commit_each, source_of
-from jaxrat.data.text.bert_tokenizer import VOCABULARIES, UnreadableError, read_json, read_tokenizer
+from jaxrat.data.io.hub_tokenizer import VOCABULARIES, UnreadableError, read_tokenizer
+from jaxrat.data.io.snapshots import (
+    LocalModel,
+    ModelFiles,
+    Snapshot,
+    commit_in,
+    files_of,
+    read_json,
+)
 from jaxrat.data.text.vocabulary import PieceVocabulary
 from jaxrat.errors import JaxratError
 
@@ -30,146 +35,183 @@ _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.
 _ADAPTER_CONFIG, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
-class _Model(NamedTuple):
-    """`base` has the weights. It is the `source` itself, unless that holds only an adapter."""
+class HubModel:
+    """A model in a folder, or one commit of NAME[@REVISION] on the Hugging Face Hub.
 
-    source: Source
-    base: Source
-    adapter: dict[str, Any] | None = None
+    The commit is resolved once, and files are fetched on demand. If the model is a LoRA `adapter`,
+    its files come before those of its base model, and its weights are merged into the base's.
+    """
 
-    def holder(self, *names: str) -> Source:
-        """An adapter's files come before those of its base."""
-        return self.source if any(map(self.source.has, names)) else self.base
+    def __init__(self, name: str) -> None:
+        self.name, self.adapter = name, dict[str, Any]()
+        self._source = self._base = files_of(name)
+        if self._source.has(_ADAPTER_CONFIG):
+            self.adapter = read_json(self._source.find(_ADAPTER_CONFIG))
+            lora.require_plain(name, self.adapter)
+            self._base = self._open_base()
+
+    def find(self, name: str) -> Path:
+        return self._holder_of(name).find(name)
+
+    def find_optional(self, name: str) -> Path | None:
+        """Returns the file, or None if the model lacks it. A failed download is still an error."""
+        return _find_optional(self._holder_of(name), name)
+
+    def read_settings(self, name: str) -> dict[str, Any]:
+        """Returns the content of a JSON file, which is empty if the model lacks the file."""
+        return read_json(self.find_optional(name))
+
+    @contextlib.contextmanager
+    def blame(self, name: str = _CONFIG) -> Iterator[None]:
+        """Reports a missing or mistyped setting in the block as damage to the named file."""
+        try:
+            yield
+        except JaxratError:
+            raise
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            problem = f"it has no {error}" if isinstance(error, KeyError) else error
+            path = self.find(name)
+            raise JaxratError(f"{path} is damaged ({problem}). Fetch it again.") from error
+
+    @functools.cached_property
+    def config(self) -> dict[str, Any]:
+        """The model's config.json, without the entries about a head that an adapter replaces."""
+        config = read_json(self.find(_CONFIG))
+        if self.adapter.get("task_type") == "SEQ_CLS":
+            config.pop("architectures", None)
+            saved = self._read_adapter()
+            biases = (name for name in saved if "classifi" in name and name.endswith(".bias"))
+            sizes = {len(saved[name]) for name in biases}
+            if sizes and len(config.get("id2label") or ()) not in sizes:
+                config.pop("id2label", None)
+        return config
+
+    def read_tokenizer(self) -> tuple[Tokenizer, dict[str, str], dict[str, Any]]:
+        """Returns the tokenizer, its special tokens under keys like cls_token, and its settings."""
+        find = functools.partial(_find_optional, self._holder_of(*VOCABULARIES))
+        try:
+            found = read_tokenizer(find, self.read_settings(_CONFIG))
+        except UnreadableError as error:
+            problem = f"The tokenizer of hf:{self.name} {error}"
+            raise JaxratError(f"{problem} {tensors.USE_A_PIPELINE}") from None
+        if found is None:
+            raise JaxratError(
+                f"hf:{self.name} has no tokenizer.json or vocab.txt, and no vocab.json with "
+                f"merges.txt. jaxrat cannot read a SentencePiece model without one. {SAVE_AGAIN}"
+            )
+        return found
+
+    def read_vocabulary(self, window: int = 0) -> tuple[PieceVocabulary, dict[str, str]]:
+        """Returns the vocabulary, for a transformer with that `window`, and the special tokens."""
+        tokenizer, specials, _ = self.read_tokenizer()
+        if tokenizer.encode_special_tokens:  # A saved vocabulary would lose that setting.
+            raise JaxratError(
+                f"The tokenizer of hf:{self.name} has split_special_tokens=True, which training "
+                "does not apply. Give a folder whose tokenizer_config.json lacks that setting."
+            )
+        return PieceVocabulary(tokenizer.to_str(), window > 0, window), specials
+
+    def read_tensors(
+        self, wanted: Callable[[str], bool], dtype: type | None = np.float32
+    ) -> tuple[Path, dict[str, np.ndarray]]:
+        """Returns the path of the weights or of their index, and those with a `wanted` name."""
+        config = read_json(_find_optional(self._base, _CONFIG))
+        weights = tensors.read_model(self.name, self._base, config, wanted)
+        if weights is None:
+            lacking = "model.safetensors" + ("" if self._base is self._source else " in its base")
+            if isinstance(self._base, Snapshot):
+                lacking += ", and the hub has no conversion to it"
+            raise self._pickle_error(lacking, lora.MERGE_IT if self.adapter else SAVE_AGAIN)
+        path, found, names = weights
+        if self.adapter:
+            saved = self._read_adapter()
+            try:
+                found = lora.merge(self.name, self.adapter, saved, found, names, wanted)
+            except (AttributeError, TypeError, re.error) as error:
+                path = self._source.find(_ADAPTER_CONFIG)
+                raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
+        return path, {name: np.asarray(found.pop(name), dtype) for name in list(found)}
+
+    def read_table(self, rows: int) -> Float[np.ndarray, "rows size"]:
+        """Returns the embeddings of the first `rows` word pieces, in the file's precision."""
+        path, tables = self.read_tensors(lambda name: name.endswith(_TABLES), dtype=None)
+        if not tables:
+            raise JaxratError(f"{path} has no {_TABLES[0]}. Choose a model of the BERT family.")
+        return self.first_rows(next(iter(tables.values())), rows)
+
+    def first_rows(
+        self, table: Float[np.ndarray, "all size"], rows: int
+    ) -> Float[np.ndarray, "rows size"]:
+        """Returns the `rows` that the tokenizer needs. Refuses an embedding table with fewer."""
+        if len(table) < rows:
+            raise JaxratError(
+                f"The tokenizer of hf:{self.name} has more pieces than its table has rows. Give "
+                "the model with the tokenizer that it was trained with."
+            )
+        return table[:rows]
+
+    def _holder_of(self, *names: str) -> ModelFiles:
+        return self._source if any(map(self._source.has, names)) else self._base
+
+    def _open_base(self) -> ModelFiles:
+        """Returns the files of an adapter's base model."""
+        source, name = self._source, self.adapter.get("base_model_name_or_path")
+        # As in transformers, weights in the adapter's folder come before the base that it names.
+        if isinstance(source, LocalModel):
+            if any(map(source.has, _WEIGHTS)):
+                return source
+        elif name == source.repository:
+            return source
+        if not (name and isinstance(name, str)):
+            raise JaxratError(f"The adapter of hf:{self.name} names no base model. {lora.MERGE_IT}")
+        if self.adapter.get("revision") and not files.user_path(name).is_dir():
+            name = f"{name}@{self.adapter['revision']}"
+        try:
+            base = files_of(name)
+        except JaxratError as error:
+            raise type(error)(f"hf:{self.name} is an adapter for {name}. {error}") from error
+        if base.has(_ADAPTER_CONFIG):
+            problem = f"The base of hf:{self.name}, {name}, is an adapter too."
+            raise JaxratError(f"{problem} {lora.MERGE_IT}")
+        return base
+
+    def _read_adapter(self) -> dict[str, np.ndarray]:
+        if not self._source.has(_ADAPTER_WEIGHTS):
+            raise self._pickle_error(_ADAPTER_WEIGHTS, lora.MERGE_IT)
+        saved = tensors.read_file(self.name, self._source.find(_ADAPTER_WEIGHTS), lambda _: True)
+        return {name: np.asarray(tensor, np.float32) for name, tensor in saved.tensors.items()}
+
+    def _pickle_error(self, lacking: str, advice: str) -> JaxratError:
+        return JaxratError(
+            f"hf:{self.name} has no {lacking}. Pickled weights, such as pytorch_model.bin, can run "
+            f"code, so jaxrat does not read them. {advice}"
+        )
 
 
 def pinned(model: str) -> str:
-    """The name of one commit of the model, as NAME@COMMIT. A folder's name is unchanged."""
-    source = source_of(model)
+    """Returns the model's name as NAME@COMMIT. A folder's name is unchanged."""
+    source = files_of(model)
     return f"{source.repository}@{source.commit}" if isinstance(source, Snapshot) else model
 
 
 def commit_of(model: str) -> str | None:
-    """The commit in a name from `pinned`. A folder has none."""
+    """Returns the commit in a name from `pinned`, or None for a folder."""
     return None if files.user_path(model).is_dir() else commit_in(model)
 
 
 def find(model: str, name: str) -> Path:
-    return _open(model).holder(name).find(name)
-
-
-def optional(model: str, name: str) -> Path | None:
-    """The file, unless the model lacks it. Failing to fetch a file that it has is an error."""
-    return _file(_open(model).holder(name), name)
-
-
-@one_commit_each()
-def read_config(model: str) -> dict[str, Any]:
-    """The model's config.json, without what it says of a head that an adapter has replaced."""
-    config, opened = read_json(find(model, _CONFIG)), _open(model)
-    if opened.adapter and opened.adapter.get("task_type") == "SEQ_CLS":
-        config.pop("architectures", None)
-        heads = _read_adapter(model, opened.source).items()
-        sizes = {len(bias) for name, bias in heads if "classifi" in name and name.endswith(".bias")}
-        if sizes and len(config.get("id2label") or ()) not in sizes:
-            config.pop("id2label", None)
-    return config
+    return HubModel(model).find(name)
 
 
 def read_vocabulary(model: str, window: int = 0) -> tuple[PieceVocabulary, dict[str, str]]:
-    """`window` is the length of the transformer that reads its pieces, if one does."""
-    tokenizer, specials, _ = tokenizer_of(model)
-    if tokenizer.encode_special_tokens:  # A saved vocabulary would lose that setting.
-        raise JaxratError(
-            f"The tokenizer of hf:{model} has split_special_tokens=True, which training does not "
-            "apply. Give a folder whose tokenizer_config.json lacks that setting."
-        )
-    return PieceVocabulary(tokenizer.to_str(), window > 0, window), specials
-
-
-def tokenizer_of(model: str) -> tuple[Tokenizer, dict[str, str], dict[str, Any]]:
-    """The model's tokenizer, its special tokens under keys like cls_token, and its settings."""
-    opened = _open(model)
-    source, config = opened.holder(*VOCABULARIES), _file(opened.holder(_CONFIG), _CONFIG)
-    try:
-        found = read_tokenizer(lambda name: _file(source, name), read_json(config))
-    except UnreadableError as error:
-        raise JaxratError(f"The tokenizer of hf:{model} {error} {tensors.USE_A_PIPELINE}") from None
-    if found is None:
-        raise JaxratError(
-            f"hf:{model} has no tokenizer.json or vocab.txt, and no vocab.json with merges.txt. "
-            f"jaxrat cannot read a SentencePiece model without one. {SAVE_AGAIN}"
-        )
-    return found
+    return HubModel(model).read_vocabulary(window)
 
 
 def read_tensors(
     model: str, wanted: Callable[[str], bool], dtype: type | None = np.float32
 ) -> tuple[Path, dict[str, np.ndarray]]:
-    """The file of weights, or the index of their shards, and the weights with a `wanted` name."""
-    source, base, adapter = _open(model)
-    weights = tensors.read_model(model, base, read_json(_file(base, _CONFIG)), wanted)
-    if weights is None:
-        lacking = "model.safetensors" if base is source else "model.safetensors in its base"
-        on_hub = ", and the hub has no conversion to it" if isinstance(base, Snapshot) else ""
-        raise _pickled(model, lacking + on_hub, lora.MERGE_IT if adapter else SAVE_AGAIN)
-    path, found, names = weights
-    if adapter:
-        saved = _read_adapter(model, source)
-        try:
-            found = lora.merge(model, adapter, saved, found, names, wanted)
-        except (AttributeError, TypeError, re.error) as error:
-            config = source.find(_ADAPTER_CONFIG)
-            raise JaxratError(f"{config} is damaged ({error}). Fetch it again.") from error
-    return path, {name: np.asarray(found.pop(name), dtype) for name in list(found)}
+    return HubModel(model).read_tensors(wanted, dtype)
 
 
-def read_table(model: str, rows: int) -> Float[np.ndarray, "rows size"]:
-    """The vectors of that many word pieces, in float16 if the file has that."""
-    path, tables = read_tensors(model, lambda name: name.endswith(_TABLES), dtype=None)
-    if not tables:
-        raise JaxratError(f"{path} has no {_TABLES[0]}. Choose a model of the BERT family.")
-    table = next(iter(tables.values()))
-    if len(table) < rows:
-        raise JaxratError(f"The tokenizer of hf:{model} has more pieces than its table has rows.")
-    return table[:rows]
-
-
-def _open(model: str) -> _Model:
-    source = source_of(model)
-    if not source.has(_ADAPTER_CONFIG):
-        return _Model(source, source)
-    adapter = read_json(source.find(_ADAPTER_CONFIG))
-    lora.require_plain(model, adapter)
-    name = adapter.get("base_model_name_or_path")
-    # As in transformers, a folder's own weights are the base, but a repository has the named base.
-    if any(map(source.has, _WEIGHTS)) if isinstance(source, Folder) else name == source.repository:
-        return _Model(source, source, adapter)
-    if not (name and isinstance(name, str)):
-        raise JaxratError(f"The adapter of hf:{model} names no base model. {lora.MERGE_IT}")
-    if adapter.get("revision") and not files.user_path(name).is_dir():
-        name = f"{name}@{adapter['revision']}"
-    try:
-        base = source_of(name)
-    except JaxratError as error:
-        raise type(error)(f"hf:{model} is an adapter for {name}. {error}") from error
-    if base.has(_ADAPTER_CONFIG):
-        raise JaxratError(f"The base of hf:{model}, {name}, is an adapter too. {lora.MERGE_IT}")
-    return _Model(source, base, adapter)
-
-
-def _read_adapter(model: str, source: Source) -> dict[str, np.ndarray]:
-    if not source.has(_ADAPTER_WEIGHTS):
-        raise _pickled(model, _ADAPTER_WEIGHTS, lora.MERGE_IT)
-    saved = tensors.read_file(model, source.find(_ADAPTER_WEIGHTS), lambda _: True).tensors
-    return {name: np.asarray(tensor, np.float32) for name, tensor in saved.items()}
-
-
-def _file(source: Source, name: str) -> Path | None:
+def _find_optional(source: ModelFiles, name: str) -> Path | None:
     return source.find(name) if source.has(name) else None
-
-
-def _pickled(model: str, lacking: str, advice: str) -> JaxratError:
-    return JaxratError(
-        f"hf:{model} has no {lacking}. Pickled weights, such as pytorch_model.bin, can run code, "
-        f"so jaxrat does not read them. {advice}"
-    )

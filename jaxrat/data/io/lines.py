@@ -20,23 +20,23 @@ LONGEST_LINE = 20_000_000  # In characters.
 UNDECODED = re.compile("[\udc80-\udcff]")
 _SAMPLE_BYTES = 16_000
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
-# What people's programs save. Among all of chardet's, a few accents of cp1252 often fit a rare one
-# better, such as cp850.
-_IN_USE = (
+# The encodings that common programs save. With all of chardet's, a few accents in cp1252 often fit
+# a rare encoding better, such as cp850.
+_COMMON_ENCODINGS = (
     *UNICODE,
     *("utf-16-le", "utf-16-be", "mac-roman", "cp866", "koi8-r", "koi8-u"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"),
     *("iso8859-2", "iso8859-5", "iso8859-6", "iso8859-7"),
     *("cp874", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
-_NO_CONTENT = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")  # Folders, and what macOS adds.
+_NO_CONTENT = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")  # Matches folders and macOS's metadata.
 _DAMAGE = EOFError, UnicodeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError
 
 
 class TextFile(NamedTuple):
     """A file, or the `member` of an archive. A zip archive of one file needs no member.
 
-    Without an `encoding`, it is UTF-8, or what its BOM says.
+    Without an `encoding`, the file is read as UTF-8, or as its byte order mark says.
     """
 
     path: Path
@@ -50,7 +50,7 @@ class TextFile(NamedTuple):
         return JaxratError(f"{self}, line {line}: {problem}")
 
     def detected(self) -> "TextFile":
-        """The file with its encoding detected. One that mixes UTF-8 with another is refused."""
+        """Returns the file with a detected encoding. Refuses a mix of UTF-8 and another one."""
         encoding = encoding_of(sample := self.sample())
         lines = sample.decode(errors="surrogateescape").split("\n")[:-1]
         in_utf_8 = sum(not line.isascii() and not UNDECODED.search(line) for line in lines)
@@ -62,10 +62,10 @@ class TextFile(NamedTuple):
         return self._replace(encoding=encoding)
 
     def sample(self) -> bytes:
-        """Its first lines that are not ASCII, however late those come."""
+        """Returns the file's first lines that are not ASCII, however late they come."""
         sample = bytearray()
         # `lines` reports a file that cannot be read, with the place.
-        with contextlib.suppress(OSError, *_DAMAGE), self._bytes() as stream:
+        with contextlib.suppress(OSError, *_DAMAGE), self._open_bytes() as stream:
             for line in iter(functools.partial(stream.readline, LONGEST_LINE), b""):
                 if not line.isascii() or 0 in line:  # UTF-16 pads ASCII with zeros.
                     sample += line
@@ -76,27 +76,28 @@ class TextFile(NamedTuple):
     def lines(
         self, *, keep_ends: bool = False, as_written: bool = False, strict: bool = True
     ) -> Iterator[tuple[int, str]]:
-        """Each line, numbered from 1. Unless `as_written`, each break is a newline.
+        """Yields each line with its number, from 1.
 
-        Unless `strict`, a line may hold bytes that are `UNDECODED`.
+        Line breaks become newlines unless `as_written`. Undecodable bytes are an error if `strict`,
+        and otherwise become characters that match `UNDECODED`.
         """
-        for number, line in self._pieces(as_written, strict):
+        for number, line in self._numbered_pieces(as_written, strict):
             if len(line) > LONGEST_LINE:
                 raise self.error(number, f"it is over {LONGEST_LINE:,} characters long.")
             yield number, line if keep_ends else line.removesuffix("\n")
 
     def content(self) -> bytes:
-        """All of its bytes, unpacked."""
-        with self._reporting(lambda: self), self._bytes() as stream:
+        """Returns all of the file's bytes, unpacked."""
+        with self._report_errors(lambda: self), self._open_bytes() as stream:
             return stream.read()
 
     def pieces(self) -> Iterator[str]:
-        """All of its text, by lines. One that is too long comes in parts."""
-        return (piece for _, piece in self._pieces(as_written=False, strict=True))
+        """Yields all of the file's text, line by line. A very long line comes in parts."""
+        return (piece for _, piece in self._numbered_pieces(as_written=False, strict=True))
 
-    def _pieces(self, as_written: bool, strict: bool) -> Iterator[tuple[int, str]]:
+    def _numbered_pieces(self, as_written: bool, strict: bool) -> Iterator[tuple[int, str]]:
         number = 0
-        with self._reporting(lambda: f"{self}, line {number + 1}"), self._bytes() as raw:
+        with self._report_errors(lambda: f"{self}, line {number + 1}"), self._open_bytes() as raw:
             encoding = self.encoding or encoding_of(raw.peek(4)[:4], UNICODE)
             stream = io.TextIOWrapper(raw, encoding, "surrogateescape", "" if as_written else None)
             read = functools.partial(stream.readline, LONGEST_LINE + 1)
@@ -104,12 +105,12 @@ class TextFile(NamedTuple):
                 if "\0" in line:
                     raise self.error(number, "this is binary data, and not text.")
                 if strict and not line.isascii() and UNDECODED.search(line):
-                    raise self.error(number, self._undecodable())
+                    raise self.error(number, self._undecodable_message())
                 yield number, line.removeprefix("\ufeff") if number == 1 else line
 
     @contextlib.contextmanager
-    def _reporting(self, place: Callable[[], object]) -> Iterator[None]:
-        """Makes one message of whatever goes wrong in reading."""
+    def _report_errors(self, place: Callable[[], object]) -> Iterator[None]:
+        """Turns an error of reading in the block into a message that names the place."""
         try:
             yield
         except _DAMAGE as error:
@@ -118,21 +119,21 @@ class TextFile(NamedTuple):
         except OSError as error:
             raise JaxratError(f"Cannot read {self}: {error.strerror or error}.") from error
 
-    def _undecodable(self) -> str:
+    def _undecodable_message(self) -> str:
         if self.encoding:
-            advice = "Mend the line, or give the file's `encoding`."
+            advice = "Correct the line, or give the file's `encoding`."
             return f"this is not {self.encoding}, or it is binary data. {advice}"
         return "this is not UTF-8. Save the file as UTF-8."
 
     @contextlib.contextmanager
-    def _bytes(self) -> Iterator[Any]:
+    def _open_bytes(self) -> Iterator[Any]:
         with contextlib.ExitStack() as stack:
             stream: Any = stack.enter_context(self.path.open("rb"))
             magic = stream.peek(4)
             if magic.startswith(b"\x1f\x8b"):
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
                 if self.member:
-                    stream = stack.enter_context(self._in_tar(stream))
+                    stream = stack.enter_context(self._open_in_tar(stream))
             elif magic.startswith(b"PK\x03\x04"):
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 stream = stack.enter_context(archive.open(self.member_of(archive)))
@@ -141,14 +142,14 @@ class TextFile(NamedTuple):
             yield stream
 
     @contextlib.contextmanager
-    def _in_tar(self, archive: gzip.GzipFile) -> Iterator[Any]:
-        """The member, in whichever folder it is."""
+    def _open_in_tar(self, archive: gzip.GzipFile) -> Iterator[Any]:
+        """Opens the member of a .tar.gz, in whichever folder it is."""
         with tarfile.open(fileobj=archive, mode="r:") as tar:
             named = (m for m in tar if m.isfile() and PurePosixPath(m.name).name == self.member)
             if not (member := next(named, None)):
                 raise lacking(self.path, self.member)
             yield tar.extractfile(member)
-            archive.seek(0, io.SEEK_END)  # The checksum comes last.
+            archive.seek(0, io.SEEK_END)  # gzip verifies its checksum at the end.
 
     def member_of(self, archive: zipfile.ZipFile) -> str:
         names = [name for name in archive.namelist() if not _NO_CONTENT.search(name)]
@@ -165,18 +166,18 @@ class TextFile(NamedTuple):
 
 
 def members(archive: Path) -> Iterator[tuple[str, bytes]]:
-    """The name and content of each file in a .tar.gz."""
+    """Yields the name and the content of each file in a .tar.gz."""
     try:
         with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
             for member in tar:
                 if member.isfile() and (file := tar.extractfile(member)):
                     yield member.name.removeprefix("./"), file.read()
-            stream.read()  # The checksum comes last.
+            stream.read()  # gzip verifies its checksum at the end.
     except _DAMAGE as error:
-        raise cut_short(archive, error) from error
+        raise damaged_download(archive, error) from error
 
 
-def cut_short(download: Path, problem: object) -> JaxratError:
+def damaged_download(download: Path, problem: object) -> JaxratError:
     advice = "Delete it to fetch it again."
     return JaxratError(f"{download} is cut short or damaged ({problem}). {advice}")
 
@@ -185,8 +186,8 @@ def lacking(download: Path, content: object) -> JaxratError:
     return JaxratError(f"{download} holds no {content}. Delete it to fetch it again.")
 
 
-def encoding_of(sample: bytes, among: Sequence[str] = _IN_USE) -> str:
+def encoding_of(sample: bytes, candidates: Sequence[str] = _COMMON_ENCODINGS) -> str:
     found = chardet.detect(
-        sample, include_encodings=among, no_match_encoding="utf-8", compat_names=False
+        sample, include_encodings=candidates, no_match_encoding="utf-8", compat_names=False
     )
     return found["encoding"] or "utf-8"  # None stands for binary data, which `lines` refuses.

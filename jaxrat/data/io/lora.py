@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from jaxrat.data.io.tensors import modern_name
 from jaxrat.errors import JaxratError
 
 Tensors = dict[str, np.ndarray]
@@ -16,7 +17,7 @@ MERGE_IT = (
     "and on its tokenizer, and give hf:FOLDER."
 )
 _APPLIED = ("base_model_name_or_path", "revision", "lora_alpha", "alpha_pattern", "use_rslora")
-# The saved tensors show what these settings chose.
+# These settings need no handling, since the saved tensors show what they chose.
 _IN_THE_TENSORS = (
     *("r", "rank_pattern", "target_modules", "exclude_modules", "layers_to_transform"),
     *("layers_pattern", "modules_to_save", "bias"),
@@ -53,30 +54,31 @@ def merge(
     base_names: Collection[str],
     wanted: Callable[[str], bool],
 ) -> Tensors:
-    """The `wanted` weights of the adapted model. `base` holds those among the `base_names`.
+    """Returns the adapted model's `wanted` weights. `base` holds the base model's wanted ones.
 
-    An adapter holds pairs of factors, and whole tensors such as a head, which replace the base's.
+    An adapter holds pairs of low-rank factors, and whole tensors such as a head, which replace the
+    base model's tensors. `base_names` are all the names in the base model.
     """
-    in_base = {_spelling(name): name for name in base_names}
+    in_base = {_plain_name(name): name for name in base_names}
     unprefixed = {name.partition(".")[2]: saved for name, saved in in_base.items()}
 
     def base_name(name: str) -> str | None:
-        """A model with a head has a prefix, such as "bert.", which either side may lack."""
+        """Finds a name in the base, though either may lack a prefix such as `bert.`."""
         return in_base.get(name) or unprefixed.get(name) or in_base.get(name.partition(".")[2])
 
-    def misfit(name: str) -> JaxratError:
+    def misfit_error(name: str) -> JaxratError:
         return JaxratError(
             f"The adapter of hf:{model} has {name}, which fits no weight. {MERGE_IT}"
         )
 
     tensors = {name.removeprefix("base_model.model."): value for name, value in adapter.items()}
-    whole = {_spelling(name): value for name, value in tensors.items() if ".lora_" not in name}
+    whole = {_plain_name(name): value for name, value in tensors.items() if ".lora_" not in name}
     merged = base | {base_name(name) or name: value for name, value in whole.items()}
     unused = {name for name in tensors if ".lora_" in name}
     for match in filter(None, map(_DOWN.fullmatch, tensors)):
         module, up = match[1], f"{match[1]}.{match[2].replace('_A', '_B')}"
         if not (up in tensors and (name := base_name(f"{module}.weight"))):
-            raise misfit(match[0])
+            raise misfit_error(match[0])
         unused -= {match[0], up}
         if wanted(name):
             # A table has a row for each input, and a linear layer has one for each output.
@@ -84,28 +86,27 @@ def merge(
             factors = tensors[match[0]], tensors[up]
             rank = factors[0].shape[:1]
             if [f.shape for f in factors] != [rank + weight.shape[1:], weight.shape[:1] + rank]:
-                raise misfit(match[0])
-            weight = weight + _update(settings, module, *factors)
+                raise misfit_error(match[0])
+            weight = weight + _low_rank_update(settings, module, *factors)
             merged[name] = np.ascontiguousarray(weight.T) if is_table else weight
     if unused:
-        raise misfit(min(unused))
+        raise misfit_error(min(unused))
     return {name: value for name, value in merged.items() if wanted(name)}
 
 
-def _update(
+def _low_rank_update(
     settings: Mapping[str, Any],
     module: str,
     down: Float[np.ndarray, "rank inputs"],
     up: Float[np.ndarray, "outputs rank"],
 ) -> Float[np.ndarray, "outputs inputs"]:
-    """BA times alpha over the rank, or over its root in rank-stabilised LoRA."""
+    """Returns the update BA times alpha / rank, or alpha / sqrt(rank) in rank-stabilised LoRA."""
     patterns = (settings.get("alpha_pattern") or {}).items()
     alphas = (alpha for ending, alpha in patterns if re.search(rf"(^|\.)({ending})$", module))
     alpha, rank = next(alphas, settings.get("lora_alpha", 8)), len(down)
     return alpha / (rank**0.5 if settings.get("use_rslora") else rank) * (up @ down)
 
 
-def _spelling(name: str) -> str:
-    """The name without peft's wrapper, and with today's names for a norm's two weights."""
-    name = name.replace(".base_layer.", ".")
-    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+def _plain_name(name: str) -> str:
+    """Returns a weight's name without peft's wrapper."""
+    return modern_name(name.replace(".base_layer.", "."))

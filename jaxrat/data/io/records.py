@@ -13,17 +13,17 @@ _KINDS = {str: "a string", list: "a list", dict: "an object", int: "a whole numb
 
 
 class Malformed(Exception):
-    """What is wrong with one record. `read_records` adds where it is."""
+    """Says what is wrong with one record. The reader that catches it adds the file and the line."""
 
 
 def read_records(
     source: object, lines: Iterable[tuple[int, str]], parse: Callable[[Any], T]
 ) -> Iterator[tuple[int, T]]:
-    """What `parse` makes of each line that is not blank, with the line's number."""
+    """Yields the number and the parsed record of each line that is not blank."""
     for number, line in lines:
         if line.strip():
             try:
-                record = parse(_decoded(line))
+                record = parse(_decode_line(line))
             except Malformed as error:
                 raise JaxratError(f"{source}, line {number}: {error}") from error
             yield number, record
@@ -48,7 +48,7 @@ def numbers(values: Iterable[Any], name: str) -> list[float]:
 
 
 def checked_span(start: Any, end: Any, length: int) -> Span:
-    """The span, if it lies within the text. It may be empty, as some of ERASER's are."""
+    """Returns the span, if it lies within the text. It may be empty, as some of ERASER's are."""
     if not (type(start) is type(end) is int and 0 <= start <= end <= length):
         raise Malformed(
             f"the span from token {shown(start)} to {shown(end)} runs backwards, or outside the "
@@ -58,16 +58,17 @@ def checked_span(start: Any, end: Any, length: int) -> Span:
 
 
 def token_span(record: Any, length: int) -> Span:
-    """A span as ERASER writes it."""
+    """Reads a span of tokens in ERASER's format."""
     return checked_span(field(record, "start_token", int), field(record, "end_token", int), length)
 
 
 def shown(value: Any) -> str:
+    """Returns a value as JSON, shortened for an error message."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def _decoded(line: str) -> Any:
+def _decode_line(line: str) -> Any:
     try:
         return json.loads(line)
     except (ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""A run's copy of a user's rows, so that it can be evaluated wherever it is moved."""
+"""Saves a user's rows in the run folder, so that the run can be evaluated wherever it is moved."""
 
 import json
 from pathlib import Path
@@ -21,7 +21,10 @@ def write_splits(corpus: Corpus, path: Path) -> None:
                     "label": example.label,
                     "evidence": example.evidence,
                 }
-                if _may_be_tokenized(example) and _example(record).offsets != example.offsets:
+                if (
+                    _may_have_given_tokens(example)
+                    and _example_from_record(record).offsets != example.offsets
+                ):
                     record |= {"offsets": example.offsets, "boundary": example.boundary}
                 stream.write(json.dumps(record) + "\n")
 
@@ -32,16 +35,17 @@ def read_splits(path: Path, labels: tuple[str, ...], fingerprint: str) -> Corpus
     corpus = Corpus(labels, {split: [] for split in SPLITS})
     with files.reading(path), path.open(encoding="utf-8") as stream:
         for record in map(json.loads, stream):
-            corpus.splits[record["split"]].append(_example(record))
+            corpus.splits[record["split"]].append(_example_from_record(record))
         if corpus.fingerprint() != fingerprint:
             raise ValueError("its checksum is wrong")
     return corpus
 
 
-def _may_be_tokenized(example: Example) -> bool:
-    """Whether the user may have given its tokens, which then have a space between each two.
+def _may_have_given_tokens(example: Example) -> bool:
+    """Returns whether the example's tokens may differ from those that `tokenize` would find.
 
-    Or they may be Chinese words.
+    They may if the user gave them, which leaves a space between each two, or if the letters of a
+    script without spaces were joined into words.
     """
     if not example.text.isascii():
         return True
@@ -49,7 +53,7 @@ def _may_be_tokenized(example: Example) -> bool:
     return len(last) < 2 or last[0][1] != last[1][0] or example.boundary is not None
 
 
-def _example(record: dict[str, Any]) -> Example:
+def _example_from_record(record: dict[str, Any]) -> Example:
     first, *second = (Example(text, tokenize(text)) for text in record["text"])
     label, evidence = record["label"], record["evidence"]
     example = from_pair(first, second[0]) if second else first

@@ -1,4 +1,4 @@
-"""The files of a model: a folder, or one commit of a repository on the Hugging Face Hub.
+"""Finds a model's files: in a folder, or in one commit of a repository on the Hugging Face Hub.
 
 One request gives a revision's commit and the names of its files. Both are kept in a record in the
 hub's cache, so that a file which the model lacks can later be told from one that was not fetched.
@@ -6,6 +6,7 @@ hub's cache, so that a file which the model lacks can later be told from one tha
 
 import contextlib
 import contextvars
+import json
 import re
 import sys
 import time
@@ -14,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrat import files
-from jaxrat.data.text.bert_tokenizer import read_json
 from jaxrat.errors import JaxratError, warn
 
 _ANSWER_SECONDS = 4.0
@@ -29,7 +29,7 @@ _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
 class UnreachableError(JaxratError):
-    """The hub did not serve something that the cache lacks."""
+    """The hub did not serve a file or a commit that the cache lacks."""
 
     def __init__(self, message: str, problem: str = "") -> None:
         super().__init__(message)
@@ -42,33 +42,47 @@ class _Outage(NamedTuple):
     was_slow: bool
 
 
-_outages: dict[str, _Outage] = {}  # By the hub's address.
-_held: contextvars.ContextVar[dict[str, str]] = contextvars.ContextVar("commits")
+_outages: dict[str, _Outage] = {}  # The last failure of each endpoint.
+_held_commits: contextvars.ContextVar[dict[str, str]] = contextvars.ContextVar("commits")
 
 
 @contextlib.contextmanager
 def one_commit_each(commits: Mapping[str, str] = {}) -> Iterator[None]:
-    """Within the block, a model's name keeps its first commit, or the one in `commits`."""
-    outer = _held.get({})
-    token = _held.set({**outer, **commits} if commits else outer)
+    """Makes each model's name keep one commit in the block: its first, or the one in `commits`."""
+    outer = _held_commits.get({})
+    token = _held_commits.set({**outer, **commits} if commits else outer)
     try:
         yield
     finally:
-        _held.reset(token)
+        _held_commits.reset(token)
 
 
 def held_commits() -> dict[str, str]:
-    """The commits of the enclosing `one_commit_each`, by model. Changing them changes the block."""
-    return _held.get({})
+    """Returns the enclosing `one_commit_each`'s commits by model, as a dict that may be changed."""
+    return _held_commits.get({})
+
+
+def model_name_in(option: object) -> str | None:
+    """Returns MODEL if an option's value is hf:MODEL, and None for any other value."""
+    is_model = isinstance(option, str) and option.startswith("hf:")
+    return str(option).removeprefix("hf:") if is_model else None
+
+
+def read_json(path: Path | None) -> dict[str, Any]:
+    """Returns the object in one of a model's JSON files, or an empty one if there is no file."""
+    try:
+        return {**json.loads(path.read_bytes())} if path else {}
+    except (TypeError, ValueError) as error:
+        raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
 
 
 def commit_in(model: str) -> str | None:
-    """The commit that a name of the form NAME@COMMIT gives."""
+    """Returns the commit in a name of the form NAME@COMMIT."""
     revision = model.partition("@")[2]
     return revision if _COMMIT.fullmatch(revision) else None
 
 
-class Folder(NamedTuple):
+class LocalModel(NamedTuple):
     path: Path
 
     def has(self, name: str) -> bool:
@@ -92,7 +106,7 @@ class Snapshot:
             self.record = read_json(self._path)
 
     def has(self, name: str) -> bool:
-        if (known := self._known(name)) is None:
+        if (known := self._has_file(name)) is None:
             warn(
                 f"The cache does not say whether it holds all of hf:{self.model}, so only its "
                 "cached files are read, as by transformers. One run with a connection settles that."
@@ -102,19 +116,19 @@ class Snapshot:
     def find(self, name: str) -> Path:
         import huggingface_hub as hub
 
-        if (cached := self._cached(name)).is_file():
+        if (cached := self._cache_path(name)).is_file():
             return cached
-        if self._known(name) is False:
+        if self._has_file(name) is False:
             raise JaxratError(f"hf:{self.model} has no {name}. It needs its {_NEEDED}.")
         url = hub.hf_hub_url(self.repository, name, revision=self.commit)
-        with _asking(self.model, f"{name} of hf:{self.model}"):
+        with _hub_request(self.model, f"{name} of hf:{self.model}"):
             # The download itself would try a dead network again and again.
             hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
             print(f"Downloading {name} of hf:{self.repository}", file=sys.stderr)
             return Path(hub.hf_hub_download(self.repository, name, revision=self.commit))
 
     def conversion(self) -> "Snapshot | None":
-        """The pull request in which the hub's bot converted this commit's pickled weights."""
+        """Returns the pull request in which the hub's bot converted this commit to safetensors."""
         try:
             if "conversion" not in self.record and (commit := self._ask_for_conversion()):
                 self.remember(conversion=commit)
@@ -128,18 +142,18 @@ class Snapshot:
         return _resolve(f"{self.repository}@{commit}", commit) if commit else None
 
     def is_whole(self) -> bool:
-        """Whether the cache holds the commit's weights, its tokenizer and their configs."""
+        """Returns whether the cache holds the commit's weights, tokenizer and configs."""
         weights = self._cache / "snapshots" / self.record.get("conversion", self.commit)
         shards = (_SHARD.fullmatch(path.name) for path in weights.glob("*.safetensors"))
         counts = [int(shard[1]) if shard else 1 for shard in shards]
         return (
             0 < max(counts, default=0) <= len(counts)
-            and self._known("tokenizer_config.json") is not None
-            and all(self._cached(name).is_file() for name in self.needed_files())
+            and self._has_file("tokenizer_config.json") is not None
+            and all(self._cache_path(name).is_file() for name in self.needed_files())
         )
 
     def needed_files(self) -> list[str]:
-        """Those of its configs, its vocabulary and its weights that the commit is known to have."""
+        """Returns the config, vocabulary and weight files that the commit is known to have."""
         listed, words = self.record.get("files", ()), ("vocab.txt", "vocab.json", "merges.txt")
         needed = {*_CONFIGS, *(["tokenizer.json"] if "tokenizer.json" in listed else words)}
         whole = "model.safetensors" in listed
@@ -152,14 +166,14 @@ class Snapshot:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             files.write_json(self._path, self.record)
 
-    def _cached(self, name: str) -> Path:
+    def _cache_path(self, name: str) -> Path:
         return self._cache / "snapshots" / self.commit / name
 
-    def _known(self, name: str) -> bool | None:
-        """Whether the commit has the file. A cache that another program filled may not say."""
+    def _has_file(self, name: str) -> bool | None:
+        """Returns whether the commit has the file, or None if the cache does not say."""
         if "files" in self.record:
             return name in self.record["files"]
-        if self._cached(name).is_file():
+        if self._cache_path(name).is_file():
             return True
         return False if (self._cache / ".no_exist" / self.commit / name).is_file() else None
 
@@ -167,7 +181,7 @@ class Snapshot:
         from huggingface_hub import HfApi
 
         api = HfApi()
-        with _asking(self.model, "its pull requests"):
+        with _hub_request(self.model, "its pull requests"):
             for request in api.get_repo_discussions(
                 self.repository,
                 author=_CONVERTER,
@@ -182,13 +196,13 @@ class Snapshot:
         return None
 
 
-Source = Folder | Snapshot
+ModelFiles = LocalModel | Snapshot
 
 
-def source_of(model: str) -> Source:
-    """The folder of that name, or else the commit that the hub has under it."""
+def files_of(model: str) -> ModelFiles:
+    """Returns the folder of that name, or else the commit that the name has on the hub."""
     if model and (folder := files.user_path(model)).is_dir():
-        return Folder(folder)
+        return LocalModel(folder)
     from huggingface_hub.utils import validate_repo_id
 
     repository, _, revision = model.partition("@")
@@ -204,7 +218,7 @@ def source_of(model: str) -> Source:
 
 
 def _resolve(model: str, revision: str) -> Snapshot:
-    """The revision's commit, or its newest whole one in the cache if the hub does not serve it."""
+    """Returns the revision's commit, or its newest fully cached one if the hub is unreachable."""
     from huggingface_hub import is_offline_mode
 
     given = Snapshot(model, revision) if _COMMIT.fullmatch(revision) else None
@@ -233,7 +247,7 @@ def _ask_for_commit(model: str, revision: str) -> Snapshot:
     from huggingface_hub import HfApi
 
     repository = model.partition("@")[0]
-    with _asking(model, f"hf:{model}"):
+    with _hub_request(model, f"hf:{model}"):
         info = HfApi().model_info(repository, revision=revision, timeout=_ANSWER_SECONDS)
     if not (_COMMIT.fullmatch(info.sha or "") and info.siblings):
         raise JaxratError(f"The hub names no commit or no files of hf:{model}. Give hf:FOLDER.")
@@ -244,7 +258,7 @@ def _ask_for_commit(model: str, revision: str) -> Snapshot:
 
 
 def _earlier_snapshots(model: str, revision: str) -> list[Snapshot]:
-    """The commits that the revision had when jaxrat or another program asked, newest first."""
+    """Returns the commits that the cache has recorded for the revision, newest first."""
     cache = _cache_of(model.partition("@")[0])
     recorded = (Snapshot(model, path.stem) for path in cache.glob(".jaxrat/*.json"))
     dated = [(each.record.get("seen", {}).get(revision), each) for each in recorded]
@@ -267,7 +281,7 @@ def _outage() -> _Outage | None:
 
 
 @contextlib.contextmanager
-def _asking(model: str, wanted: str) -> Iterator[None]:
+def _hub_request(model: str, wanted: str) -> Iterator[None]:
     """Turns a failed request in the block into an `UnreachableError`."""
     import huggingface_hub as hub
 

@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp  # JAX teaches NumPy the type bfloat16.
+import jax.numpy as jnp  # Importing JAX registers bfloat16 with NumPy.
 import numpy as np
 import safetensors
 
-from jaxrat.data.io.snapshots import Snapshot, Source
-from jaxrat.data.text.bert_tokenizer import read_json
+from jaxrat.data.io.snapshots import ModelFiles, Snapshot, read_json
 from jaxrat.errors import JaxratError
 
 USE_A_PIPELINE = (
@@ -22,8 +21,8 @@ _BUFFERS = ("position_ids", "token_type_ids")  # Older models saved these consta
 _QUANTIZATION = ("quantization_config", "compression_config", "quantization")
 
 
-class Weights(NamedTuple):
-    """`path` is their file, or the index of their shards. `names` include those not read."""
+class ReadTensors(NamedTuple):
+    """The tensors read from a file, or from an index of shards. `names` include the unread ones."""
 
     path: Path
     tensors: dict[str, np.ndarray]
@@ -31,11 +30,11 @@ class Weights(NamedTuple):
 
 
 def read_model(
-    model: str, source: Source, config: Mapping[str, Any], wanted: Callable[[str], bool]
-) -> Weights | None:
-    """The model's `wanted` weights, if it has safetensors. Other shards are not fetched."""
+    model: str, source: ModelFiles, config: Mapping[str, Any], wanted: Callable[[str], bool]
+) -> ReadTensors | None:
+    """Reads the `wanted` weights, or returns None without safetensors. Skips needless shards."""
     for key in filter(config.get, _QUANTIZATION):
-        raise _quantized(model, f"its config.json has a {key}{_method_in(config[key])}")
+        raise _quantized_error(model, f"its config.json has a {key}{_describe_method(config[key])}")
     name = Path(config.get("transformers_weights") or _WEIGHTS).name
     if not (located := _locate(source, name)):
         return None
@@ -49,25 +48,32 @@ def read_model(
     # An index may not name a file outside its model.
     for shard in sorted({Path(str(file)).name for name, file in shards.items() if wanted(name)}):
         tensors |= read_file(model, source.find(shard), wanted).tensors
-    return Weights(index, tensors, set(shards))
+    return ReadTensors(index, tensors, set(shards))
 
 
-def read_file(model: str, path: Path, wanted: Callable[[str], bool]) -> Weights:
-    """The tensors keep their precision, but for bfloat16, which becomes float32."""
+def read_file(model: str, path: Path, wanted: Callable[[str], bool]) -> ReadTensors:
+    """Reads one file's `wanted` tensors. bfloat16 becomes float32, and other types are kept."""
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             names = sorted(name for name in file.keys() if not name.endswith(_BUFFERS))  # noqa: SIM118
             for name in names:
                 if (kind := file.get_slice(name).get_dtype()) not in _FLOATS:
-                    raise _quantized(model, f"its {name} is of type {kind}")
-            tensors = {name: _widened(file.get_tensor(name)) for name in filter(wanted, names)}
+                    raise _quantized_error(model, f"its {name} is of type {kind}")
+            tensors = {
+                name: _widen_bfloat16(file.get_tensor(name)) for name in filter(wanted, names)
+            }
     except safetensors.SafetensorError as error:
         raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
-    return Weights(path, tensors, set(names))
+    return ReadTensors(path, tensors, set(names))
 
 
-def _locate(source: Source, name: str) -> tuple[Source, str] | None:
-    """Where the file of weights or its index is, and which of the two it is."""
+def modern_name(name: str) -> str:
+    """Returns a weight's name, with a norm's gamma and beta called weight and bias."""
+    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+
+
+def _locate(source: ModelFiles, name: str) -> tuple[ModelFiles, str] | None:
+    """Returns the folder or commit that has the weights, and the name of their file or index."""
     for found in filter(source.has, (name, name + _INDEX)):
         return source, found
     if isinstance(source, Snapshot) and (conversion := source.conversion()):
@@ -75,17 +81,17 @@ def _locate(source: Source, name: str) -> tuple[Source, str] | None:
     return None
 
 
-def _widened(tensor: np.ndarray) -> np.ndarray:
+def _widen_bfloat16(tensor: np.ndarray) -> np.ndarray:
     return tensor.astype(np.float32) if tensor.dtype == jnp.bfloat16 else tensor
 
 
-def _method_in(quantization: Any) -> str:
+def _describe_method(quantization: Any) -> str:
     method = isinstance(quantization, dict) and quantization.get("quant_method")
     return f" for {method}" if method else ""
 
 
-def _quantized(model: str, sign: str) -> JaxratError:
+def _quantized_error(model: str, reason: str) -> JaxratError:
     return JaxratError(
-        f"hf:{model} is quantized ({sign}), and jaxrat reads only weights of 16, 32 or 64-bit "
+        f"hf:{model} is quantized ({reason}), and jaxrat reads only weights of 16, 32 or 64-bit "
         f"floats. Give the model that it was quantized from. {USE_A_PIPELINE}"
     )

@@ -1,1 +1,1 @@
-"""Users' own data: from a file, a data frame or lists, to a corpus or to texts to explain."""
+"""Reads a user's data from a file, a data frame or lists, as a corpus or as texts to explain."""

@@ -1,4 +1,4 @@
-"""From a user's tables to a corpus. Whatever is guessed or left out goes into its notes."""
+"""Builds a corpus from a user's tables. Whatever is guessed or left out goes into its notes."""
 
 import collections
 import os
@@ -10,15 +10,19 @@ from jaxrat.core.examples import SPLITS, Corpus, Example, Label, fixed_sample
 from jaxrat.data.io.records import Malformed
 from jaxrat.data.new_texts import ignoring, in_words
 from jaxrat.data.tables import columns as column_choice
-from jaxrat.data.tables import label_columns
-from jaxrat.data.tables.cells import ERRORS, holds_lists, label_in, text_reader
+from jaxrat.data.tables.cells import (
+    SPREADSHEET_ERRORS,
+    holds_lists,
+    read_example,
+    read_label,
+    text_reader,
+)
 from jaxrat.data.tables.columns import NO_COLUMN, Columns
+from jaxrat.data.tables.flattening import flatten_table
 from jaxrat.data.tables.header import last_header_row
-from jaxrat.data.tables.labels import BadLabel, Labelling, labelling
-from jaxrat.data.tables.plain import in_plain_form
+from jaxrat.data.tables.labels import BadLabelError, Labelling, infer_labels
 from jaxrat.data.tables.sources import open_source
-from jaxrat.data.tables.spans import example_in
-from jaxrat.data.tables.splitting import completed, identity
+from jaxrat.data.tables.splitting import complete_splits, identity
 from jaxrat.data.tables.table import (
     MAX_BYTES,
     SAMPLE_ROWS,
@@ -32,7 +36,7 @@ from jaxrat.data.tables.table import (
     listed,
     quoted,
     split_named,
-    too_large,
+    too_large_error,
 )
 from jaxrat.data.tasks import OwnDataConfig
 from jaxrat.data.text.ignoring import digests_of, occurrences, phrases_in
@@ -41,12 +45,12 @@ from jaxrat.errors import JaxratError
 MIN_TEXTS = 20
 _FOOTERS = {"total", "totals", "grandtotal", "sum", "average", "mean"}
 
-# From texts to the names of a model's classes, and the class that it gives each.
+# Maps texts to a model's class names, and to the index of the class that it gives each text.
 Labeller = Callable[[Iterable[str]], tuple[tuple[str, ...], list[int]]]
 
 
 class _Entry(NamedTuple):
-    """An example that has yet to get its label."""
+    """An example, with its label as the cell spells it, and the table and row that it came from."""
 
     example: Example
     label: str
@@ -58,59 +62,40 @@ class _Entry(NamedTuple):
 def read_corpus(
     sources: Mapping[str, Any], config: OwnDataConfig, labeller: Labeller | None = None
 ) -> tuple[Corpus, dict[str, str]]:
-    """The corpus, and the options that name its columns and its labels. `sources` are by split.
+    """Returns the corpus, and the options that name its columns and its type of label.
 
-    With a `labeller`, the tables need no labels, and any that they have are not read.
+    `sources` has a path or data for each given split. With a `labeller`, the tables need no labels,
+    and any that they have are not read.
     """
     notes: dict[str, None] = {}
     note: Note = notes.setdefault
     reading = Columns.of(config).reading(note, config.encoding, config.sheet)
     reading = reading._replace(sides=int(bool(labeller) and not config.text_column))
-    opened = {split: _opened(source, split, reading) for split, source in sources.items()}
-    asked, several = Columns.of(config), config.label_type == "multi"
-    held_out = [table for split, (table, _) in opened.items() if split != "train"]
-    elsewhere = any(column_choice.has(table, asked.rationale) for table in held_out)
-    label_type = config.label_type
-    if elsewhere and not column_choice.has(opened["train"][0], asked.rationale):
-        asked = asked._replace(rationale=None)
-    if labeller:
-        table = opened["train"][0]
-        columns = column_choice.without_labels(*opened["train"], asked)._replace(label=None)
-        if columns.pair or config.label_type not in (None, "class"):
-            raise JaxratError("An explainer learns from single texts, with one class each.")
-    else:
-        if binary := column_choice.binary_columns(opened["train"][0], asked, several):
-            asked, several = _with_label_columns(opened, binary, asked, config.label_type), True
-        table = opened["train"][0]
-        columns = column_choice.for_training(*opened["train"], asked)
-        several = several or holds_lists(table, column_choice.places(table, columns)["label"])
-        of_tool = {each.label_types.get(str(columns.label)) for each, _ in opened.values()}
-        several = several or ("multi" in of_tool and label_type is None)
-        label_type = label_type or ("class" if "class" in of_tool and not several else None)
-    if not (columns.rationale or columns.pair):  # Often only dev or test has gold rationales.
-        found = (column_choice.marks(each, columns._replace(split=None)) for each in held_out)
-        marks = config.rationale_column or next(filter(None, found), None)
-        columns = columns._replace(rationale=marks)
+    opened = {split: _open_table(source, split, reading) for split, source in sources.items()}
+    columns, label_type, several = _infer_columns(opened, config, labelled=not labeller)
+    table = opened["train"][0]
     roles = (f"{role} {name!r}" for role, name in columns.named().items())
     note(f"Columns: {', '.join(roles)}.")
 
     for name in table.columns if not columns.split else ():
         if folded(name) == "split" and name not in columns:
-            note(f"The column {name!r} is not used: it does not part the rows by train, dev, test.")
-    entries = _by_split({split: own for split, (own, _) in opened.items()}, columns, several, note)
+            note(f"The column {name!r} is not used: its cells are not train, dev and test.")
+    entries = _entries_by_split(
+        {split: each for split, (each, _) in opened.items()}, columns, several, note
+    )
     del opened
     if config.ignore and not columns.pair:
-        entries = _without_ignored(entries, phrases_in(config.ignore), note)
+        entries = _cut_ignored(entries, phrases_in(config.ignore), note)
     _require_enough(table, columns, entries["train"])
     if labeller:
         note("The labels are the black box's own answers.")
-        entries, labels = _answered(entries, labeller)
+        entries, labels = _label_by_model(entries, labeller)
     else:
-        labels = _labelling(entries, table, str(columns.label), label_type, several)
-    given = {split: _labelled(each, labels, note) for split, each in entries.items()}
+        labels = _read_labels(entries, table, str(columns.label), label_type, several)
+    given = {split: _apply_labels(each, labels, note) for split, each in entries.items()}
     if not (labels.scale or labeller):
         _refuse_new_classes(entries, labels)
-    splits = completed(given, config.split_seed, note)
+    splits = complete_splits(given, config.split_seed, note)
     for split, examples in splits.items():
         if not examples:
             raise JaxratError(
@@ -119,9 +104,11 @@ def read_corpus(
             )
     if config.segment_words and not columns.pair:
         splits = {split: list(map(in_words, examples)) for split, examples in splits.items()}
-    _describe(splits, labels, note)
-    # Given as `class`, the type would make a class of each NA that was left out here.
-    unlabelled = any(entry.label not in labels.of for each in entries.values() for entry in each)
+    _note_summary(splits, labels, note)
+    # A resumed run must not get `class`, which would make a class of each NA left out here.
+    unlabelled = any(
+        entry.label not in labels.by_cell for each in entries.values() for entry in each
+    )
     label_type = "number" if labels.scale else None if unlabelled else "class"
     label_type = "multi" if labels.several else label_type
     settled = {f"{role}_column": name for role, name in columns._asdict().items()}
@@ -130,7 +117,41 @@ def read_corpus(
     return corpus, {name: value for name, value in settled.items() if value}
 
 
-def _labelling(
+def _infer_columns(
+    opened: dict[str, tuple[Table, list[Row]]], config: OwnDataConfig, labelled: bool
+) -> tuple[Columns, str | None, bool]:
+    """Returns the columns, the type of label if it is known, and whether cells list labels.
+
+    If the labels are in several columns of 0 and 1, each `opened` table gets a column of lists.
+    """
+    asked, label_type = Columns.of(config), config.label_type
+    several = label_type == "multi"
+    held_out = [table for split, (table, _) in opened.items() if split != "train"]
+    elsewhere = any(column_choice.has_column(table, asked.rationale) for table in held_out)
+    if elsewhere and not column_choice.has_column(opened["train"][0], asked.rationale):
+        asked = asked._replace(rationale=None)
+    if labelled:
+        if binary := column_choice.binary_columns(opened["train"][0], asked, several):
+            asked, several = _join_label_columns(opened, binary, asked, label_type), True
+        table, rows = opened["train"]
+        columns = column_choice.infer_all(table, rows, asked)
+        several = several or holds_lists(table, column_choice.find_columns(table, columns)["label"])
+        stated = {each.label_types.get(str(columns.label)) for each, _ in opened.values()}
+        several = several or ("multi" in stated and label_type is None)
+        label_type = label_type or ("class" if "class" in stated and not several else None)
+    else:
+        columns = column_choice.infer_all_but_label(*opened["train"], asked)._replace(label=None)
+        if columns.pair or label_type not in (None, "class"):
+            raise JaxratError("An explainer learns from single texts, with one class each.")
+    if not (columns.rationale or columns.pair):  # Often only dev or test has gold rationales.
+        unsplit = columns._replace(split=None)
+        found = (column_choice.find_rationale(table, unsplit) for table in held_out)
+        rationale = config.rationale_column or next(filter(None, found), None)
+        columns = columns._replace(rationale=rationale)
+    return columns, label_type, several
+
+
+def _read_labels(
     entries: Mapping[str, Sequence[_Entry]],
     table: Table,
     column: str,
@@ -139,26 +160,26 @@ def _labelling(
 ) -> Labelling:
     every = [entry for each in entries.values() for entry in each]
     try:
-        return labelling(
+        return infer_labels(
             [e.label for e in every], column, label_type, table.classes.get(column, ()), lists
         )
-    except BadLabel as error:
+    except BadLabelError as error:
         cell, problem = error.args
         entry = next(entry for entry in every if entry.label == cell)
         raise entry.table.error(entry.row, problem) from None
 
 
-def _without_ignored(
+def _cut_ignored(
     entries: Mapping[str, Sequence[_Entry]], phrases: Sequence[str], note: Note
 ) -> dict[str, list[_Entry]]:
     """Cuts the phrases out before the rows are split, so that duplicates are found without them."""
     digests, counts = digests_of(phrases), collections.Counter[str]()
 
-    def shortened(entry: _Entry) -> _Entry:
+    def shorten(entry: _Entry) -> _Entry:
         counts.update(found := {digest for digest, *_ in occurrences(digests, entry.example.text)})
         return entry._replace(example=ignoring(digests, entry.example)) if found else entry
 
-    cut = {split: list(map(shortened, each)) for split, each in entries.items()}
+    cut = {split: list(map(shorten, each)) for split, each in entries.items()}
     texts = {phrase: counts[digest] for phrase in phrases for digest in digests_of([phrase])}
     if absent := [phrase for phrase, count in texts.items() if not count and ", " in phrase]:
         raise JaxratError(
@@ -172,7 +193,7 @@ def _without_ignored(
     return {split: [entry for entry in each if entry.example.size] for split, each in cut.items()}
 
 
-def _answered(
+def _label_by_model(
     entries: Mapping[str, Sequence[_Entry]], labeller: Labeller
 ) -> tuple[dict[str, list[_Entry]], Labelling]:
     names, classes = labeller(entry.example.text for each in entries.values() for entry in each)
@@ -181,52 +202,54 @@ def _answered(
     return answered, Labelling(names, {name: place for place, name in enumerate(names)})
 
 
-def _opened(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]]:
-    """The table and all its rows. Its sample is random, as files are often sorted by label."""
+def _open_table(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]]:
+    """Returns the table and all its rows. Its sample is random, as files are often sorted."""
     path = files.user_path(source) if isinstance(source, str | os.PathLike) else None
     if path and path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise too_large(str(path))
+        raise too_large_error(str(path))
     table = open_source(source, "The task" if split == "train" else f"The {split} data", reading)
-    table = table._replace(columns=table.columns or ("text",))  # Plain lines.
+    # A file of plain lines has no columns.
+    table = table._replace(columns=table.columns or ("text",))
     rows, size = [], 0
     for row in table.rows:
         rows.append(row)
         if (size := size + sum(map(len, row.texts))) > MAX_BYTES:
-            raise too_large(table.name)
+            raise too_large_error(table.name)
     if not table.grid and (header := last_header_row([Row(-1, table.columns), *rows[:2]])):
-        rows = rows[rows.index(header) + 1 :]  # A data frame keeps these as rows.
+        # A data frame keeps a header's further lines as rows.
+        rows = rows[rows.index(header) + 1 :]
     last = next((row for row in reversed(rows) if row.filled), None)
     if table.grid and last and folded(next(filter(None, last.texts))).rstrip(":") in _FOOTERS:
         _note_left_out(table, "of totals", [last.number], reading.note)
         rows.remove(last)
-    table = in_plain_form(table._replace(sample=rows, rows=iter(())), reading)
+    table = flatten_table(table._replace(sample=rows, rows=iter(())), reading)
     rows = table.sample
     return table._replace(sample=fixed_sample(rows, SAMPLE_ROWS), rows=iter(rows)), rows
 
 
-def _with_label_columns(
+def _join_label_columns(
     opened: dict[str, tuple[Table, list[Row]]], binary: list[int], given: Columns, kind: str | None
 ) -> Columns:
-    """Gives each table a column that lists the labels, and returns the columns with its name."""
+    """Adds a column that lists the labels to each table, and returns the columns with its name."""
     name = ",".join(opened["train"][0].columns[column] for column in binary)
     if kind not in (None, "multi"):
         raise JaxratError(f"`label_type={kind!r}` needs one `label_column`, of: {name}.")
     for split, (table, rows) in opened.items():
-        own = binary if split == "train" else label_columns.named_columns(table, name)
-        if own:  # If not, the usual message names what is missing.
-            opened[split] = label_columns.joined(table, rows, own, name)
+        indices = binary if split == "train" else column_choice.named_columns(table, name)
+        if indices:  # Otherwise a later error names the missing column.
+            opened[split] = column_choice.join_label_columns(table, rows, indices, name)
     return given._replace(label=name)
 
 
-def _by_split(
+def _entries_by_split(
     tables: Mapping[str, Table], columns: Columns, several: bool, note: Note
 ) -> dict[str, list[_Entry]]:
-    """The entries by split. A file for dev or test overrides the column of splits."""
+    """Returns the entries by split. A file for dev or test overrides the column of splits."""
     entries: dict[str, list[_Entry]] = {split: [] for split in tables}
     replaced = collections.defaultdict(list)
     for home, table in tables.items():
-        own = columns if home == "train" else columns._replace(split=None)
-        for entry in _entries(table, own, home, several, note):
+        its_columns = columns if home == "train" else columns._replace(split=None)
+        for entry in _read_entries(table, its_columns, home, several, note):
             if entry.split != home and entry.split in tables:
                 replaced[entry.split].append(entry.row)
             else:
@@ -243,13 +266,13 @@ def _by_split(
     return entries
 
 
-def _entries(
+def _read_entries(
     table: Table, columns: Columns, home: str, several: bool, note: Note
 ) -> Iterator[_Entry]:
-    """The table's usable rows. `home` is the split of a row that names none."""
-    if not column_choice.has(table, columns.rationale):  # Often only test has them.
+    """Yields the table's usable rows. `home` is the split of a row that names none."""
+    if not column_choice.has_column(table, columns.rationale):  # Often only test has rationales.
         columns = columns._replace(rationale=None)
-    places = column_choice.places(table, columns)
+    places = column_choice.find_columns(table, columns)
     sides = [text_reader(table, places[role]) for role in ("text", "pair") if role in places]
     header = {
         column: folded(table.columns[column])
@@ -259,8 +282,8 @@ def _entries(
     left_out: dict[str, list[int]] = collections.defaultdict(list)
     for row in table.rows:
         texts = [read(row) for read in sides]
-        label = label_in(table, row, places["label"], several) if columns.label else ""
-        if row.text(places["text"]).strip() in ERRORS:
+        label = read_label(table, row, places["label"], several) if columns.label else ""
+        if row.text(places["text"]).strip() in SPREADSHEET_ERRORS:
             left_out["with a spreadsheet's error for a text"].append(row.number)
         elif not all(map(str.strip, texts)):
             left_out["with no text" if row.filled else "with nothing in it"].append(row.number)
@@ -271,27 +294,30 @@ def _entries(
             left_out["repeating the header"].append(row.number)
         else:
             try:
-                split = _split(table.single(row, places["split"])) if "split" in places else home
-                yield _Entry(example_in(row, texts, places), label, table, row.number, split)
+                split = (
+                    _parse_split(table.single(row, places["split"])) if "split" in places else home
+                )
+                yield _Entry(read_example(row, texts, places), label, table, row.number, split)
             except Malformed as error:
                 raise table.error(row.number, str(error)) from error
     for reason, numbers in left_out.items():
         _note_left_out(table, reason, numbers, note)
 
 
-def _split(cell: str) -> str:
+def _parse_split(cell: str) -> str:
     if split := split_named(cell.strip() or "train"):
         return split
     raise Malformed(
-        f"the split {quoted(cell)} is not train, dev or test. Mend it, or give "
+        f"the split {quoted(cell)} is not train, dev or test. Correct it, or give "
         f"`split_column={NO_COLUMN!r}`."
     )
 
 
 def _note_left_out(table: Table, reason: str, numbers: Sequence[int], note: Note) -> None:
-    plural = len(numbers) > 1
-    reason = reason.replace("in it", "in them") if plural else reason
-    where = f"{table.unit}{'s' * plural} {listed(map(table.place, numbers))}"
+    unit = table.unit
+    if len(numbers) > 1:
+        reason, unit = reason.replace("in it", "in them"), f"{unit}s"
+    where = f"{unit} {listed(map(table.place, numbers))}"
     note(f"{table.name}: left out {counted(len(numbers), 'row')} {reason} ({where}).")
 
 
@@ -309,37 +335,45 @@ def _require_enough(table: Table, columns: Columns, entries: Sequence[_Entry]) -
     )
 
 
-def _labelled(entries: Sequence[_Entry], labels: Labelling, note: Note) -> list[Example]:
-    if lost := [entry for entry in entries if entry.label not in labels.of]:
+def _apply_labels(entries: Sequence[_Entry], labels: Labelling, note: Note) -> list[Example]:
+    if lost := [entry for entry in entries if entry.label not in labels.by_cell]:
         reason = f"with a label such as {quoted(lost[0].label)} among numbers"
         _note_left_out(lost[0].table, reason, [entry.row for entry in lost], note)
         if not labels.scale:
             note("`label_type='class'` would keep each such label as a class.")
-    return [e.example._replace(label=labels.of[e.label]) for e in entries if e.label in labels.of]
+    return [
+        e.example._replace(label=labels.by_cell[e.label])
+        for e in entries
+        if e.label in labels.by_cell
+    ]
 
 
 def _refuse_new_classes(entries: Mapping[str, Sequence[_Entry]], labels: Labelling) -> None:
-    known = {place for entry in entries["train"] for place in _places(labels.of.get(entry.label))}
+    known = {
+        place
+        for entry in entries["train"]
+        for place in _class_indices(labels.by_cell.get(entry.label))
+    }
     for entry in (entry for each in entries.values() for entry in each):
-        if new := set(_places(labels.of.get(entry.label))) - known:
+        if new := set(_class_indices(labels.by_cell.get(entry.label))) - known:
             name = labels.names[min(new)] if labels.several else entry.label
-            problem = "is in no training row. Mend it, or add some."
+            problem = "is in no training row. Correct it, or add training rows of that class."
             raise entry.table.error(entry.row, f"the class {quoted(name)} {problem}")
 
 
-def _places(label: Label | None) -> list[int]:
-    """A text's classes."""
+def _class_indices(label: Label | None) -> list[int]:
+    """Returns the indices of a label's classes."""
     if isinstance(label, tuple):
         return [place for place, given in enumerate(label) if given]
     return [] if label is None else [label]
 
 
-def _describe(splits: Mapping[str, Sequence[Example]], labels: Labelling, note: Note) -> None:
+def _note_summary(splits: Mapping[str, Sequence[Example]], labels: Labelling, note: Note) -> None:
     if labels.scale:
         note(f"Labels: numbers from {labels.scale.low:g} to {labels.scale.high:g}.")
     else:
         counts = collections.Counter(
-            p for s in splits.values() for e in s for p in _places(e.label)
+            p for s in splits.values() for e in s for p in _class_indices(e.label)
         )
         sizes = [f"{quoted(name)} {counts[place]:,}" for place, name in enumerate(labels.names)]
         ordered = len(sizes) > 2 and all(name.lstrip("-").isdigit() for name in labels.names)
@@ -348,7 +382,9 @@ def _describe(splits: Mapping[str, Sequence[Example]], labels: Labelling, note: 
             note(f"Labels, any number a text: {listed(sizes, 8)}. For none, write [] or all zeros.")
         else:
             note(f"Classes: {listed(sizes, 8)}.{hint}")
-        held = {p for split in ("dev", "test") for e in splits[split] for p in _places(e.label)}
+        held = {
+            p for split in ("dev", "test") for e in splits[split] for p in _class_indices(e.label)
+        }
         if rare := [quoted(name) for place, name in enumerate(labels.names) if place not in held]:
             note(f"In neither dev nor test, so not scored: {listed(rare)}. Is one a typing error?")
     note(f"Rows: {', '.join(f'{len(splits[split]):,} {split}' for split in SPLITS)}.")

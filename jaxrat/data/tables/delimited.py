@@ -1,4 +1,4 @@
-"""CSV and TSV, as spreadsheets and scripts write them."""
+"""Reads CSV and TSV files, as spreadsheets and scripts write them."""
 
 import collections
 import csv
@@ -7,34 +7,38 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from jaxrat.data.io.lines import LONGEST_LINE, TextFile
-from jaxrat.data.tables.header import find_opening, under_header
-from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, listed, table_of
+from jaxrat.data.tables.header import find_opening, table_under_header
+from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, listed, make_table
 from jaxrat.errors import JaxratError
 
 _DELIMITERS = ",;\t|"
-_ONE_COLUMN = "\0"  # No line has one, so a whole line is a cell.
+_ONE_COLUMN = "\0"  # No line holds this delimiter, so each whole line is one cell.
 _OPENING_ROWS = 200
-_DECLARED = re.compile(r"sep=(.)\s*")  # Excel's hint, on the first line.
+_DECLARED = re.compile(r"sep=(.)\s*")  # Excel names the delimiter this way on the first line.
 _FEWEST_ROWS = 10  # In fewer lines, commas may fall into columns by chance.
 
 
 def read_delimited(file: TextFile, usual: str, reading: Reading) -> Table:
-    """A CSV or TSV file as a table. `usual` is the delimiter that the file's name suggests."""
+    """Reads a CSV or TSV file as a table. `usual` is the delimiter that its name suggests."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    delimiter = _delimiter(file, usual, reading.expected)
+    delimiter = _find_delimiter(file, usual, reading.expected)
     escaped = _escapes_quotes(file, delimiter)
     quoting = delimiter not in ("\t", _ONE_COLUMN) or not _ignores_quotes(file, delimiter, escaped)
-    rows = _rows(file, delimiter, quoting, escaped and quoting)
-    table = under_header(str(file), "line", rows, reading)
-    return table_of(
-        table.name, table.unit, table.columns, _fitting(table, delimiter, reading.note), grid=True
+    rows = _parse_rows(file, delimiter, quoting, escaped and quoting)
+    table = table_under_header(str(file), "line", rows, reading)
+    return make_table(
+        table.name,
+        table.unit,
+        table.columns,
+        _check_widths(table, delimiter, reading.note),
+        grid=True,
     )
 
 
 def has_columns(file: TextFile, reading: Reading) -> bool:
-    """Whether lines that may be plain texts are a table: by a header, or by a column of labels."""
-    delimiter = _delimiter(file, ",", reading.expected)
-    if delimiter == _ONE_COLUMN or not (filled := _opening(file, delimiter)):
+    """Returns whether a file of unknown format has a header or a column of labels."""
+    delimiter = _find_delimiter(file, ",", reading.expected)
+    if delimiter == _ONE_COLUMN or not (filled := _opening_rows(file, delimiter)):
         return False
     header, _, known = find_opening(filled, reading.expected)
     width, below = len(header.cells), filled[filled.index(header) + 1 :]
@@ -46,7 +50,7 @@ def has_columns(file: TextFile, reading: Reading) -> bool:
     if known or width <= reading.sides:
         return bool(known)
     lines = itertools.islice(file.pieces(), _OPENING_ROWS)
-    # In prose, a space follows each.
+    # In prose, a space follows each comma or semicolon.
     if delimiter in ",;" and not any(re.search(rf"{delimiter}\S", line) for line in lines):
         return False
     columns = ([row.text(column) for row in even] for column in range(width))
@@ -60,7 +64,7 @@ def _are_labels(cells: Sequence[str], tabbed: bool) -> bool:
     return tabbed or (few and len(cells) >= _FEWEST_ROWS)
 
 
-def _rows(
+def _parse_rows(
     file: TextFile, delimiter: str, quoting: bool, escaped: bool = False, strict: bool = True
 ) -> Iterator[Row]:
     lines = (line for _, line in file.lines(keep_ends=True, as_written=True))
@@ -93,14 +97,14 @@ def _rows(
         ) from error
 
 
-def _delimiter(file: TextFile, usual: str, expected: Mapping[str, int]) -> str:
-    """The delimiter that gives the header expected names, or else most rows its width."""
+def _find_delimiter(file: TextFile, usual: str, expected: Mapping[str, int]) -> str:
+    """Returns the delimiter that finds expected names in the header, or else the evenest rows."""
     _, first = next(file.lines(), (1, ""))
     if declared := _DECLARED.fullmatch(first):
         return declared[1]
 
     def fit(delimiter: str) -> tuple[float, ...]:
-        if not (filled := _opening(file, delimiter)):
+        if not (filled := _opening_rows(file, delimiter)):
             return ()
         header, _, known = find_opening(filled, expected)
         below = filled[filled.index(header) :]
@@ -112,36 +116,36 @@ def _delimiter(file: TextFile, usual: str, expected: Mapping[str, int]) -> str:
     return max([usual, *_DELIMITERS.replace(usual, ""), _ONE_COLUMN], key=fit)
 
 
-def _opening(file: TextFile, delimiter: str) -> list[Row]:
-    """The first rows that are not empty, with backslashes as escapes if that evens them."""
+def _opening_rows(file: TextFile, delimiter: str) -> list[Row]:
+    """Returns the first non-empty rows, with backslashes as escapes if that evens their widths."""
 
     def rows(escaped: bool) -> list[Row]:
-        every = _rows(file, delimiter, quoting=True, escaped=escaped, strict=False)
+        every = _parse_rows(file, delimiter, quoting=True, escaped=escaped, strict=False)
         return [row for row in itertools.islice(every, _OPENING_ROWS) if row.filled]
 
     return min(rows(False), rows(True), key=lambda found: len({len(row.cells) for row in found}))
 
 
 def _escapes_quotes(file: TextFile, delimiter: str) -> bool:
-    """Whether the file is whole only if a backslash escapes a quote, as R and MySQL write it."""
+    """Returns whether the file parses only with backslash escapes, as R and MySQL write them."""
 
-    def whole(escaped: bool) -> bool:
+    def parses(escaped: bool) -> bool:
         try:
-            collections.deque(_rows(file, delimiter, quoting=True, escaped=escaped), maxlen=0)
+            collections.deque(_parse_rows(file, delimiter, quoting=True, escaped=escaped), maxlen=0)
         except JaxratError:
             return False
         return True
 
-    return any('\\"' in line for line in file.pieces()) and not whole(False) and whole(True)
+    return any('\\"' in line for line in file.pieces()) and not parses(False) and parses(True)
 
 
 def _ignores_quotes(file: TextFile, delimiter: str, escaped: bool) -> bool:
-    """Whether quotes are plain text, as where a script joined the cells with tabs."""
-    raw = {len(row.cells) for row in _rows(file, delimiter, quoting=False) if row.filled > 1}
+    """Returns whether quotes are plain text, as where a script joined the cells with tabs."""
+    raw = {len(row.cells) for row in _parse_rows(file, delimiter, quoting=False) if row.filled > 1}
     if len(raw) > 1:
         return False
     try:
-        rows = _rows(file, delimiter, quoting=True, escaped=escaped)
+        rows = _parse_rows(file, delimiter, quoting=True, escaped=escaped)
         cells = (cell for row in rows for cell in row.cells)
         return any(
             "\n" in cell and cell.count(delimiter) >= max(raw, default=2) - 1 for cell in cells
@@ -150,8 +154,8 @@ def _ignores_quotes(file: TextFile, delimiter: str, escaped: bool) -> bool:
         return True
 
 
-def _fitting(table: Table, delimiter: str, note: Note) -> Iterable[Row]:
-    """Refuses rows that are too wide, and tells of those that a stray sign may have shaped."""
+def _check_widths(table: Table, delimiter: str, note: Note) -> Iterable[Row]:
+    """Refuses rows that are too wide, and notes those that a stray quote or break may explain."""
     width, short, joined = len(table.columns), list[int](), list[int]()
     for row in table.rows:
         if any(row.texts[width:]):

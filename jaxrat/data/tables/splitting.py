@@ -1,4 +1,4 @@
-"""Seeded, stratified splits, in which no text is on two sides."""
+"""Makes seeded, stratified splits, in which no text is in two splits."""
 
 import collections
 import hashlib
@@ -8,32 +8,34 @@ from collections.abc import Mapping, Sequence
 from jaxrat.core.examples import Example
 from jaxrat.data.tables.table import Note, counted
 
-HELD_OUT = 0.1  # The share of dev, and of test.
-_LEVELS = 5  # Strata of a numeric label.
+HELD_OUT = 0.1  # Dev and test each get this share of the rows.
+_LEVELS = 5  # A numeric label is stratified into this many quantiles.
 
 
 def identity(example: Example) -> bytes:
-    """A key that texts share if they differ only in case and white space."""
+    """Returns a key that texts share if they differ only in case and white space."""
     sides = (unicodedata.normalize("NFKC", side) for side in example.sides)
     plain = "\t".join("".join(side.casefold().split()) for side in sides)
     return hashlib.blake2b(plain.encode(errors="replace"), digest_size=12).digest()
 
 
-def completed(
+def complete_splits(
     given: Mapping[str, list[Example]], seed: int, note: Note
 ) -> dict[str, list[Example]]:
-    """All three splits. Those that are not given are taken from train."""
-    splits = _apart(given, note)
+    """Returns all three splits. Those that are not given are taken from train."""
+    splits = _remove_overlap(given, note)
     groups: dict[bytes, list[int]] = collections.defaultdict(list)
     train = splits["train"]
     for place, example in enumerate(train):
         groups[identity(example)].append(place)
     if repeats := len(train) - len(groups):
-        torn = sum(len({train[place].label for place in group}) > 1 for group in groups.values())
-        clash = f" {counted(torn, 'text')} with different labels." if torn else ""
+        conflicting = sum(
+            len({train[place].label for place in group}) > 1 for group in groups.values()
+        )
+        clash = f" {counted(conflicting, 'text')} with different labels." if conflicting else ""
         note(f"Duplicates: {counted(repeats, 'row')}, each kept in its text's split.{clash}")
 
-    # By hash, so that the split does not depend on the order of the rows.
+    # Sorting by hash makes the split independent of the order of the rows.
     salt = seed.to_bytes(4, "little")
     order = sorted(groups, key=lambda k: hashlib.md5(salt + k, usedforsecurity=False).digest())
     shuffled = [groups[key] for key in order]
@@ -42,7 +44,7 @@ def completed(
         quota = max(round(HELD_OUT * sum(map(len, stratum))), 1)
         for name in ("test", "dev") if len(stratum) >= 3 else ():
             if name not in splits:
-                for place in _take(stratum, quota):
+                for place in _take_groups(stratum, quota):
                     homes[place] = name
     return {
         name: (splits[name] if name != "train" and name in splits else [])
@@ -51,8 +53,8 @@ def completed(
     }
 
 
-def _apart(given: Mapping[str, list[Example]], note: Note) -> dict[str, list[Example]]:
-    """The splits with no text in two of them. Test keeps its texts, and then dev."""
+def _remove_overlap(given: Mapping[str, list[Example]], note: Note) -> dict[str, list[Example]]:
+    """Returns the splits with no text in two of them. Test keeps a shared text first, then dev."""
     splits, seen = {}, set[bytes]()
     for name in [name for name in ("test", "dev", "train") if name in given]:
         splits[name] = [e for e in given[name] if not seen or identity(e) not in seen]
@@ -66,7 +68,7 @@ def _apart(given: Mapping[str, list[Example]], note: Note) -> dict[str, list[Exa
 
 
 def _strata(examples: Sequence[Example], groups: list[list[int]]) -> list[list[list[int]]]:
-    """The groups of each class, or of each fifth of the numbers, in their order."""
+    """Returns the groups of duplicates by class, or by quintile of a numeric label, in order."""
     labels = [min(examples[place].label for place in group) for group in groups]
     if labels and isinstance(labels[0], tuple):
         ranked = sorted(range(len(groups)), key=lambda i: labels[i])
@@ -78,8 +80,11 @@ def _strata(examples: Sequence[Example], groups: list[list[int]]) -> list[list[l
     return list(strata.values())
 
 
-def _take(stratum: list[list[int]], quota: int) -> list[int]:
-    """Removes groups that fit the quota, so that no much-repeated text is all of a split."""
+def _take_groups(stratum: list[list[int]], quota: int) -> list[int]:
+    """Moves groups out of the stratum while they fit the quota, and returns their rows.
+
+    Skipping the groups that do not fit keeps one much-repeated text from filling a split.
+    """
     taken: list[int] = []
     left: list[list[int]] = []
     for group in stratum:

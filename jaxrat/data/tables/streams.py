@@ -1,4 +1,4 @@
-"""The texts or pairs of a file to explain, one for each row, without holding the file."""
+"""Streams the texts or pairs of a file to explain, one for each row."""
 
 import functools
 import itertools
@@ -12,11 +12,10 @@ from jaxrat.core.examples import Example
 from jaxrat.data.io.records import Malformed
 from jaxrat.data.new_texts import size_of
 from jaxrat.data.tables import columns as column_choice
-from jaxrat.data.tables.cells import text_reader
+from jaxrat.data.tables.cells import read_example, text_reader
 from jaxrat.data.tables.columns import Columns
-from jaxrat.data.tables.plain import in_plain_form
+from jaxrat.data.tables.flattening import flatten_table
 from jaxrat.data.tables.sources import open_file, open_source
-from jaxrat.data.tables.spans import example_in
 from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, digest_of, folded
 from jaxrat.errors import JaxratError
 
@@ -24,9 +23,9 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 class InputRow(NamedTuple):
-    """A text, a pair or an image to explain, and its row's `others` columns as they were typed.
+    """A text, a pair or an image to explain, with its row's other columns as they were typed.
 
-    `place` says where it is in its file. `marked` is its example, if people marked words in it.
+    `place` says where the row is in its file. `marked` is its example, if it has a gold rationale.
     """
 
     input: Any
@@ -50,34 +49,34 @@ class IndexedRow(dict[str, Any]):
 def read_inputs(
     path: Path, paired: bool | None, given: Columns, trained: Columns, reading: Reading
 ) -> Iterator[InputRow]:
-    """A file's texts or pairs, from the columns `given`, or `trained` on, or else inferred.
+    """Yields a file's texts or pairs, from the columns `given`, or `trained` on, or inferred.
 
     If `paired` is None, the model takes both, and the columns decide.
     """
     if given.pair and paired is False:
         raise JaxratError("`pair_column` needs a model of pairs. Leave it out.")
-    table = _opened(path, paired, given, reading)
+    table = _open_table(path, paired, given, reading)
     if not table.columns:
-        return _lines(table, paired, reading.note)
+        return _read_lines(table, paired, reading.note)
     return (found for _, found in _rows_and_inputs(table, paired, given, trained, reading.note))
 
 
 def read_marked(
     path: Path, paired: bool | None, given: Columns, trained: Columns, reading: Reading
 ) -> Iterator[InputRow]:
-    """As `read_inputs`, with the words that people marked."""
-    table = _opened(path, paired, given, reading)
+    """Yields the rows as `read_inputs` does, with their gold rationales."""
+    table = _open_table(path, paired, given, reading)
     if not (table.columns or "rationale" in given.named()):
-        yield from _lines(table, paired, reading.note)
+        yield from _read_lines(table, paired, reading.note)
         return
-    given = _with_trained(table, given, trained)
-    columns = column_choice.with_rationale(table, given)
-    places = column_choice.places(table, columns)
+    given = _add_trained_columns(table, given, trained)
+    columns = column_choice.infer_rationale(table, given)
+    places = column_choice.find_columns(table, columns)
     given = columns if "rationale" in places else given
     for row, found in _rows_and_inputs(table, paired, given, trained, reading.note):
         marked = "rationale" in places and not columns.pair and found.input.strip()
         try:
-            example = example_in(row, [found.input], places) if marked else None
+            example = read_example(row, [found.input], places) if marked else None
         except Malformed as error:
             raise table.error(row.number, str(error)) from error
         yield found._replace(marked=example if example and example.evidence else None)
@@ -86,7 +85,7 @@ def read_marked(
 def inputs_in_frame(
     frame: Any, paired: bool | None, trained: Columns
 ) -> tuple[Iterable[Any], Iterable[Mapping[str, Any]]]:
-    """The texts of a frame, a dict of columns or a list of dicts, and each row's other columns.
+    """Returns the texts of a frame, a dict of columns or a list of dicts, and the other columns.
 
     Anything else is taken for the texts themselves.
     """
@@ -95,7 +94,7 @@ def inputs_in_frame(
     if not (records or named or isinstance(frame, Mapping)):
         return frame, itertools.repeat({})
     reading = Columns().reading(lambda _: None, None, None, *trained)
-    table = in_plain_form(open_source(frame, "The data", reading), reading)
+    table = flatten_table(open_source(frame, "The data", reading), reading)
     try:
         rows = [row for _, row in _rows_and_inputs(table, paired, Columns(), trained, reading.note)]
     except JaxratError as error:  # In Python, no option names a column.
@@ -107,24 +106,24 @@ def inputs_in_frame(
     return [row.input for row in rows], others
 
 
-def _opened(path: Path, paired: bool | None, given: Columns, reading: Reading) -> Table:
+def _open_table(path: Path, paired: bool | None, given: Columns, reading: Reading) -> Table:
     sides = 0 if given.text or given.pair else 1 + bool(paired)
-    return in_plain_form(open_file(path, reading._replace(sides=sides)), reading)
+    return flatten_table(open_file(path, reading._replace(sides=sides)), reading)
 
 
-def _lines(file: Table, paired: bool | None, note: Note) -> Iterator[InputRow]:
+def _read_lines(file: Table, paired: bool | None, note: Note) -> Iterator[InputRow]:
     if paired is None and {line.count("\t") for line in file.values(0)} == {1}:
         note(f"Each line of {file.name} has a tab, so it is read as a pair.")
         paired = True
-    found = _pairs(file) if paired else ((row.number, row.text(0)) for row in file.rows)
+    found = _read_pairs(file) if paired else ((row.number, row.text(0)) for row in file.rows)
     return (InputRow(each, {}, file.where(number)) for number, each in found)
 
 
-def _with_trained(table: Table, given: Columns, trained: Columns) -> Columns:
-    """Adds the columns of training that the table has, unless others are `given`."""
+def _add_trained_columns(table: Table, given: Columns, trained: Columns) -> Columns:
+    """Adds the columns that training used, if the table has them and no others are `given`."""
     for role in ("text", "pair"):
         wanted = getattr(trained, role) or ""
-        # A number names a place, and this file's columns may be in other places.
+        # A name that is a number is skipped, since this file's columns may be in another order.
         found = (c for c in table.columns if digest_of(c) in (wanted, digest_of(wanted)))
         if wanted and not getattr(given, role) and (name := next(found, "")).strip(digits):
             given = given._replace(**{role: name})
@@ -134,27 +133,28 @@ def _with_trained(table: Table, given: Columns, trained: Columns) -> Columns:
 def _rows_and_inputs(
     table: Table, paired: bool | None, given: Columns, trained: Columns, note: Note
 ) -> Iterator[tuple[Row, InputRow]]:
-    given = _with_trained(table, given, trained)
-    columns = column_choice.with_texts(table, given, paired)
+    given = _add_trained_columns(table, given, trained)
+    columns = column_choice.infer_texts(table, given, paired)
     if not (given.text or column_choice.holds_texts(table, str(columns.text))):
         lacks = "no column with the name that training used, and " if trained.text else ""
         raise JaxratError(
             f"{table.name} has {lacks}no column that looks like texts. Give `text_column`. "
-            + column_choice.hint(table)
+            + column_choice.describe_columns(table)
         )
     columns = Columns(columns.text, columns.pair)
     named = columns.named()
     note(f"Explaining the column {' with '.join(map(repr, named.values()))} of {table.name}.")
-    sides = [text_reader(table, place) for place in column_choice.places(table, columns).values()]
+    places = column_choice.find_columns(table, columns)
+    sides = [text_reader(table, place) for place in places.values()]
     # A spreadsheet may have columns with no name and no cells.
     unused = (str(c + 1) for c, name in enumerate(table.columns) if not (name or table.values(c)))
     left_out, empty = {*map(folded, named.values()), *unused}, 0
     is_carried = functools.cache(lambda name: folded(name) not in left_out)
-    for row in _counted_rows(table, note) if table.grid else table.rows:
+    for row in _aligned_rows(table, note) if table.grid else table.rows:
         texts = [read(row) for read in sides]
         empty += not texts[0].strip()
         others = {name: cell for name, cell in table.as_typed(row).items() if is_carried(name)}
-        found = _pair(table, row.number, *texts) if columns.pair else texts[0]
+        found = _check_pair(table, row.number, *texts) if columns.pair else texts[0]
         yield row, InputRow(found, others, table.where(row.number))
     if empty:
         note(
@@ -162,10 +162,10 @@ def _rows_and_inputs(
         )
 
 
-def _counted_rows(table: Table, note: Note) -> Iterator[Row]:
-    """Empty rows stay, to keep results in step with a spreadsheet, unless they end the table.
+def _aligned_rows(table: Table, note: Note) -> Iterator[Row]:
+    """Yields the rows, with empty ones kept so that results line up with a spreadsheet.
 
-    An empty line among lines of several cells is no row.
+    Empty rows at the end are dropped, and so is an empty line among lines of several cells.
     """
     skipped, waiting, last = 0, 0, 0
     single = len(table.columns) == 1
@@ -182,8 +182,8 @@ def _counted_rows(table: Table, note: Note) -> Iterator[Row]:
         note(f"{table.name}: left out {counted(skipped + waiting, f'empty {table.unit}')}.")
 
 
-def _pairs(file: Table) -> Iterator[tuple[int, tuple[str, str]]]:
-    """Each line's number and pair. Only the last lines may be empty, so results stay in step."""
+def _read_pairs(file: Table) -> Iterator[tuple[int, tuple[str, str]]]:
+    """Yields each line's number and pair. Only the last lines may be empty, so results line up."""
     empty, expected = 0, "expected a premise, a tab and a hypothesis, but it"
     for number, (line,), _ in file.rows:
         if not line.strip():
@@ -191,22 +191,22 @@ def _pairs(file: Table) -> Iterator[tuple[int, tuple[str, str]]]:
             continue
         if empty:
             raise file.error(empty, f"{expected} is empty.")
-        premise, *rest = map(_unquoted, line.split("\t"))
+        premise, *rest = map(_unquote, line.split("\t"))
         if len(rest) != 1:
             raise file.error(number, f"{expected} has {f'{len(rest)} tabs' if rest else 'no tab'}.")
-        yield number, _pair(file, number, premise, rest[0])
+        yield number, _check_pair(file, number, premise, rest[0])
     if empty == 1:
         raise file.error(empty, f"{expected} is empty.")
 
 
-def _pair(source: Table, number: int, premise: str, hypothesis: str) -> tuple[str, str]:
+def _check_pair(source: Table, number: int, premise: str, hypothesis: str) -> tuple[str, str]:
     for side, text in {"premise": premise, "hypothesis": hypothesis}.items():
         if not text.strip():
             raise source.error(number, f"the {side} is empty, but a pair needs both its sides.")
     return premise, hypothesis
 
 
-def _unquoted(field: str) -> str:
-    """The field without its quotes, if it is quoted whole. `csv` would drop other quotes too."""
+def _unquote(field: str) -> str:
+    """Strips the quotes of a field that is quoted whole. `csv` would drop other quotes too."""
     quoted = _QUOTED.fullmatch(field)
     return quoted[1].replace('""', '"') if quoted else field

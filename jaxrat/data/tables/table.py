@@ -1,4 +1,4 @@
-"""Rows of cells under a header, whatever they were read from."""
+"""A table of rows under a header, whatever it was read from, and how messages name its parts."""
 
 import hashlib
 import itertools
@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from jaxrat.errors import JaxratError
 
-SAMPLE_ROWS = 1000  # What a guess about a table may look at.
-MAX_BYTES = 1_000_000_000  # Of what is held whole: a file, and the texts in it once it is unpacked.
-UNSAVED = "=\0"  # A workbook's formula that has no saved value. No text holds a zero.
+SAMPLE_ROWS = 1000  # Guesses about a table look at this many rows.
+# The limit on a file that is read whole, and on its texts once they are unpacked.
+MAX_BYTES = 1_000_000_000
+UNSAVED = "=\0"  # Stands for a workbook's formula with no saved value. No text holds a NUL.
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trn"), "train"),
     **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validate"), "dev"),
@@ -25,11 +26,11 @@ Note = Callable[[str], None]
 
 
 class Reading(NamedTuple):
-    """How to open a table. `note` hears what the user should know.
+    """The options for opening a table. `note` receives what the user should be told.
 
-    `expected` are folded names that a header may have: of weight 2 if the user gave them, and else
-    1. `numbered` is whether the user calls a column by its number. If the file may be plain
-    lines, `sides` is the number of texts in each.
+    `expected` maps the folded names that a header may have to a weight: 2 if the user gave the
+    name, and otherwise 1. `numbered` is whether the user calls a column by its number. If the file
+    may be plain lines, `sides` is the number of texts in each line.
     """
 
     expected: Mapping[str, int]
@@ -52,9 +53,9 @@ class Unlabelled(str):
 
 
 class Row(NamedTuple):
-    """A row's cells, and its `number`: the line, in a text file. An empty line has no cells.
+    """A row's cells and its `number`, which in a text file is its line. An empty line has no cells.
 
-    If its cells are not those of the file, `typed` has those by column.
+    If the cells differ from the file's, `typed` holds the file's cells by column.
     """
 
     number: int
@@ -69,6 +70,7 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> int:
+        """The number of cells that are not empty."""
         return sum(map(bool, self.texts))
 
     @property
@@ -77,12 +79,12 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A table whose `rows` can be read once, and a `sample` of them.
+    """A table whose `rows` can be read once, with a `sample` of them.
 
-    `unit` is "line", "row" or "file". A `grid` came from a spreadsheet or the like, where not every
-    row need be data. `classes` are the names that the numbers in a column stand for. `places` name
-    the rows, if numbers do not. In a labelling tool's export, `candidates` are the columns that may
-    have each role, and `label_types` say which hold classes and which several labels.
+    `unit` is "line", "row" or "file". A `grid` came from a spreadsheet or the like, where some rows
+    may not be data. `classes` are the names that a column's numbers stand for. `places` name the
+    rows, if numbers do not. In a labelling tool's export, `candidates` are the columns that may
+    have each role, and `label_types` say which hold one class and which hold several labels.
     """
 
     name: str
@@ -97,7 +99,7 @@ class Table(NamedTuple):
     label_types: Mapping[str, str] = {}
 
     def as_typed(self, row: Row) -> dict[str, Any]:
-        """The row as the file has it. A column with no name, or a repeated one, gets its number."""
+        """Returns the row as the file has it. A nameless or repeated column gets its number."""
         if row.typed is not None:
             return {str(name): cell for name, cell in row.typed.items()}
         typed: dict[str, Any] = {}
@@ -106,7 +108,7 @@ class Table(NamedTuple):
         return typed
 
     def cells(self, name: str) -> Iterator[Any]:
-        """The named column's cells in the sample. There are none if the table lacks it."""
+        """Returns the named column's cells in the sample, or none if the table lacks the column."""
         place = self.columns.index(name) if name in self.columns else None
         return (row.cell(place) for row in self.sample) if place is not None else iter(())
 
@@ -120,6 +122,7 @@ class Table(NamedTuple):
         return JaxratError(f"{self.where(row)}: {problem}")
 
     def single(self, row: Row, column: int) -> str:
+        """Returns a cell's text. Refuses a list, an object, or a formula with no saved value."""
         if isinstance(cell := row.cell(column), list | tuple | dict):
             problem = f"{self.columns[column]!r} holds a list or an object, and not a single value."
             problem += nested_hint(self.columns[column], cell)
@@ -133,11 +136,11 @@ class Table(NamedTuple):
         return text
 
     def values(self, column: int) -> list[str]:
-        """The column's values in the sample, without the empty ones."""
+        """Returns the column's non-empty values in the sample."""
         return [text for row in self.sample if (text := row.text(column).strip())]
 
 
-def table_of(
+def make_table(
     name: str, unit: str, columns: Iterable[Any], rows: Iterable[Row], grid: bool = False
 ) -> Table:
     rows = iter(rows)
@@ -147,7 +150,7 @@ def table_of(
 
 
 def as_text(cell: Any) -> str:
-    """A cell as text. A missing value is empty, and a spreadsheet's 1.0 is 1."""
+    """Returns a cell as text. A missing value is empty, and a spreadsheet's 1.0 is 1."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, bytes):
@@ -158,13 +161,13 @@ def as_text(cell: Any) -> str:
 
 
 def nested_hint(column: str, cell: Any) -> str:
-    """Says how to name a field of the cell, if it is an object."""
+    """Returns advice on naming a nested field if the cell is an object, and otherwise ""."""
     keys = list(cell) if isinstance(cell, dict) else []
     return f" A nested field can be named too, as in '{column}.{keys[0]}'." if keys else ""
 
 
 def folded(name: str) -> str:
-    """A column's name, as it is compared.
+    """Returns a column's name in the form in which names are compared.
 
     >>> folded(" Review_Text ") == folded("review text")
     True
@@ -173,12 +176,12 @@ def folded(name: str) -> str:
 
 
 def digest_of(column: str) -> str:
-    """What an export keeps of a column's name, which may be private."""
+    """Returns the digest that an export keeps in place of a column's name, which may be private."""
     return hashlib.sha256(folded(column).encode(errors="replace")).hexdigest()
 
 
 def split_named(name: str) -> str | None:
-    """The split that people mean by a name.
+    """Returns the split that a name stands for, if any.
 
     >>> split_named("Validation set")
     'dev'
@@ -186,7 +189,7 @@ def split_named(name: str) -> str | None:
     return _SPLITS.get(folded(name).replace("-", "").removesuffix("set").removesuffix("data"))
 
 
-def too_large(name: str) -> JaxratError:
+def too_large_error(name: str) -> JaxratError:
     return JaxratError(f"{name} is over the limit of {MAX_BYTES / 1e9:g} GB. Give a part of it.")
 
 
@@ -206,11 +209,11 @@ def quoted(text: str) -> str:
 
 FORMATS = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 TO_CONVERT = (".xls", ".ods", ".numbers")
-_ALSO = {".tab": ".tsv", ".ndjson": ".jsonl", ".xlsm": ".xlsx", ".pq": ".parquet"}
+_OTHER_SUFFIXES = {".tab": ".tsv", ".ndjson": ".jsonl", ".xlsm": ".xlsx", ".pq": ".parquet"}
 
 
 def format_of(path: str | os.PathLike) -> str | None:
-    """One of `FORMATS` or `TO_CONVERT`, or None if the name says no table."""
+    """Returns one of `FORMATS` or `TO_CONVERT`, or None if the suffix is not that of a table."""
     name = os.fspath(path).lower().removesuffix(".gz").removesuffix(".zip")
     suffix = Path(name).suffix
-    return suffix if suffix in FORMATS + TO_CONVERT else _ALSO.get(suffix)
+    return suffix if suffix in FORMATS + TO_CONVERT else _OTHER_SUFFIXES.get(suffix)

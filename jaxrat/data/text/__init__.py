@@ -1,1 +1,1 @@
-"""From text to tokens, ids and vectors."""
+"""Turns text into tokens, ids and vectors."""

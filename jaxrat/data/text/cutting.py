@@ -1,4 +1,4 @@
-"""Cuts words out of a text, as a writer would: with no gap left, and no two words run together."""
+"""Cuts words out of a text as a writer would, with no gap left and no two words run together."""
 
 import itertools
 import re
@@ -11,7 +11,7 @@ _NEEDS_NO_SPACE = re.compile(rf"[^\w\s]|{UNSPACED}")
 
 
 def cut(text: str, offsets: Sequence[Span], kept: Iterable[bool]) -> str:
-    """The text without the words that are not `kept`. Any text after the last word stays.
+    """Returns the text with only the `kept` words. Any text after the last word stays.
 
     >>> cut("A dull, dull film.", [(0, 1), (2, 6), (6, 7), (8, 12), (13, 17)], [1, 0, 1, 1, 0])
     'A, dull.'
@@ -24,7 +24,7 @@ def cut(text: str, offsets: Sequence[Span], kept: Iterable[bool]) -> str:
         if last is not None:
             gap = text[offsets[place - 1][1] : start]
             joins = last == place - 1 or _NEEDS_NO_SPACE.match(text, start)
-            parts.append(gap or " " * (not joins))
+            parts.append(gap or ("" if joins else " "))
         parts.append(text[start:end])
         last = place
     return "".join([*parts, text[offsets[-1][1] :]])

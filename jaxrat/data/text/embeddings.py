@@ -1,4 +1,4 @@
-"""Turns `embeddings` into a vocabulary and a table of vectors."""
+"""Turns the option `embeddings` into a vocabulary and a table of vectors."""
 
 import collections
 import hashlib
@@ -11,12 +11,11 @@ from jaxtyping import Float
 
 from jaxrat import files
 from jaxrat.core.examples import Corpus
-from jaxrat.data.io import hub
 from jaxrat.data.io.downloads import Download, fetch
+from jaxrat.data.io.hub import HubModel
 from jaxrat.data.io.lines import TextFile
-from jaxrat.data.io.snapshots import one_commit_each
-from jaxrat.data.text.spacy_vectors import read_spacy_vectors
-from jaxrat.data.text.vector_files import read_vectors
+from jaxrat.data.io.snapshots import model_name_in
+from jaxrat.data.text.vector_files import read_spacy_vectors, read_vectors
 from jaxrat.data.text.vocabulary import (
     UNKNOWN,
     PixelVocabulary,
@@ -28,7 +27,7 @@ from jaxrat.errors import JaxratError, warn
 
 _GLOVE = "https://nlp.stanford.edu/data"
 _SPACY = "https://github.com/explosion/spacy-models/releases/download/en_core_web_lg-3.8.0"
-# Each name's archive, and its text file of 300 dimensions, which serves if the data folder has it.
+# Each name has an archive, and a text file that is read instead if the data folder has it.
 NAMED = {
     "glove.840B": (Download(f"{_GLOVE}/glove.840B.300d.zip"), "glove.840B.300d.txt"),
     "glove.6B": (Download(f"{_GLOVE}/glove.6B.zip"), "glove.6B.300d.txt"),
@@ -36,12 +35,12 @@ NAMED = {
 }
 # A file's commonest words are kept even if the corpus lacks them, for the sake of new text.
 COMMON_WORDS = 50_000
-# The deviation of GloVe's entries, which the learning rates suit.
+# The learning rates suit this standard deviation, which GloVe's entries have.
 _DEVIATION = 0.4
 
 
 class Embeddings(NamedTuple):
-    """`constants` are a method's other arrays that never learn, by player."""
+    """A vocabulary and its vectors. `constants` are a method's other fixed arrays, by player."""
 
     vocabulary: Vocabulary
     table: Float[np.ndarray, "vocabulary size"]
@@ -49,23 +48,25 @@ class Embeddings(NamedTuple):
 
     @property
     def deviation(self) -> float:
-        if self.table.dtype == np.float16:  # Only a linear predictor's is, which needs none.
+        """The standard deviation of the table's entries."""
+        # Only a linear predictor has a float16 table, and it does not use this.
+        if self.table.dtype == np.float16:
             return 1.0
         return float(self.table[1:].std())
 
     def normalized(self) -> "Embeddings":
-        """Centred, and all of one length, so that one recipe suits vectors from any source."""
+        """Returns the vectors centred and of one length, so that one recipe suits any source."""
         table = self.table[1:] - self.table[1:].mean(axis=0)
         table *= _DEVIATION / np.sqrt(np.mean(table**2, axis=1, keepdims=True) + 1e-12)
-        return Embeddings(self.vocabulary, _under_zero_row(table))
+        return Embeddings(self.vocabulary, _prepend_zero_row(table))
 
     def reduced(self, size: int, corpus: Corpus) -> "Embeddings":
-        """Projected on the directions in which the training words differ most, if wider."""
+        """Returns the vectors projected on the training words' first `size` principal axes."""
         if size >= self.table.shape[1]:
             return self
         counts = collections.Counter(word for e in corpus.splits["train"] for word in e.tokens)
         ids = self.vocabulary.encode(list(counts))
-        # By the root of their counts, so that neither stop words nor typing errors decide.
+        # Words weigh the root of their counts, so that neither stop words nor typing errors decide.
         weights = np.sqrt(list(counts.values()))[:, None] * (ids > 0)
         covariance = np.cov(self.table[ids.ravel()].T, aweights=weights.ravel(), ddof=0)
         axes = np.linalg.eigh(covariance)[1][:, ::-1][:, :size]
@@ -82,12 +83,12 @@ def load_embeddings(
     most_words: int | None = None,
     allowed: Set[str] | None = None,
 ) -> Embeddings:
-    """Of the corpus's words, only those `allowed`, in lower case, shape the vocabulary."""
+    """Loads the vectors of `source`. `allowed` limits the corpus's words, given in lower case."""
     if source == "random":
-        return _random(corpus, random_size, seed, buckets, most_words, allowed)
-    if source.startswith("hf:"):
-        return model_embeddings(source.removeprefix("hf:"))
-    return _from_file(_find_file(source, data_dir), corpus, buckets, allowed)
+        return _random_embeddings(corpus, random_size, seed, buckets, most_words, allowed)
+    if (model := model_name_in(source)) is not None:
+        return model_embeddings(model)
+    return _file_embeddings(_find_file(source, data_dir), corpus, buckets, allowed)
 
 
 def pixel_means(corpus: Corpus) -> Embeddings:
@@ -96,15 +97,16 @@ def pixel_means(corpus: Corpus) -> Embeddings:
     return Embeddings(PixelVocabulary(images.shape[1:]), means.astype(np.float32))
 
 
-@one_commit_each()
-def model_embeddings(model: str, window: int = 0, dtype: type = np.float32) -> Embeddings:
-    vocabulary, _ = hub.read_vocabulary(model, window)
-    table: np.ndarray = hub.read_table(model, vocabulary.rows - 1).astype(dtype, copy=False)
+def model_embeddings(name: str, window: int = 0, dtype: type = np.float32) -> Embeddings:
+    """Returns a Hugging Face model's word pieces and their input embeddings."""
+    model = HubModel(name)
+    vocabulary, _ = model.read_vocabulary(window)
+    table: np.ndarray = model.read_table(vocabulary.rows - 1).astype(dtype, copy=False)
     return Embeddings(vocabulary, np.pad(table, [(1, 0), (0, 0)]))
 
 
 def file_fingerprint(source: str, data_dir: Path) -> str | None:
-    """A fingerprint of the file of vectors, from its size and first MB. None if it is no file."""
+    """Returns a fingerprint of a vector file's size and first MB, or None for other sources."""
     path = _named_file(source, data_dir)
     if path is None:
         return None
@@ -112,20 +114,20 @@ def file_fingerprint(source: str, data_dir: Path) -> str | None:
         return f"{path.stat().st_size}-{hashlib.sha256(file.read(2**20)).hexdigest()[:16]}"
 
 
-def _random(
+def _random_embeddings(
     corpus: Corpus, size: int, seed: int, buckets: int, most: int | None, allowed: Set[str] | None
 ) -> Embeddings:
-    """Lower-cased words of the training split. The rarest are left to train the unknown row."""
+    """Returns random vectors for the lower-cased training words. The rarest stay unknown."""
     counts = collections.Counter(word.lower() for e in corpus.splits["train"] for word in e.tokens)
     words = [word for word, count in counts.most_common() if word and count > 1]
     if allowed is not None:
         words = sorted(allowed, key=lambda word: (-counts[word], word))
     vocabulary = WordVocabulary(words[:most], buckets)
     table = np.random.RandomState(seed).normal(0, _DEVIATION, (vocabulary.rows - 1, size))
-    return Embeddings(vocabulary, _under_zero_row(table))
+    return Embeddings(vocabulary, _prepend_zero_row(table))
 
 
-def _from_file(
+def _file_embeddings(
     file: TextFile | Path, corpus: Corpus, buckets: int, allowed: Set[str] | None
 ) -> Embeddings:
     words = [w for split in corpus.splits.values() for e in split for w in e.tokens if w]
@@ -143,22 +145,22 @@ def _from_file(
     if known < 0.5:
         warn(f"{file} has vectors for only {known:.0%} of the task's words.")
     size = len(next(iter(vectors.values())))
-    # A single row should say little. Several should tell words apart, as real vectors do.
+    # One row for unknown words should be near zero. Several should differ, as real vectors do.
     rng = np.random.RandomState(0)
     if buckets > 1:
         unknown = rng.normal(0, _DEVIATION, (buckets, size))
     else:
         unknown = rng.uniform(-0.05, 0.05, size)
     table = np.vstack([unknown, *vectors.values()], dtype=np.float32)
-    return Embeddings(vocabulary, _under_zero_row(table))
+    return Embeddings(vocabulary, _prepend_zero_row(table))
 
 
 def _find_file(source: str, data_dir: Path) -> TextFile | Path:
-    """A text file of vectors, or the path of a spaCy model's archive."""
+    """Returns a text file of vectors, or the path of a spaCy model's archive."""
     if source in NAMED:
         download, text_file = NAMED[source]
-        if (unpacked := data_dir / "vectors" / text_file).exists():
-            return TextFile(unpacked)
+        if (local := data_dir / "vectors" / text_file).exists():
+            return TextFile(local)
         archive = fetch(download, data_dir / "vectors")
         return TextFile(archive, text_file) if archive.suffix == ".zip" else archive
     if path := _named_file(source, data_dir):
@@ -173,5 +175,5 @@ def _named_file(source: str, data_dir: Path) -> Path | None:
     return next((p for p in (files.user_path(source), data_dir / source) if p.is_file()), None)
 
 
-def _under_zero_row(table: Float[np.ndarray, "rows size"]) -> Float[np.ndarray, "rows+1 size"]:
+def _prepend_zero_row(table: Float[np.ndarray, "rows size"]) -> Float[np.ndarray, "rows+1 size"]:
     return np.pad(table.astype(np.float32, copy=False), [(1, 0), (0, 0)])

@@ -22,7 +22,7 @@ _BETWEEN_PHRASES = re.compile(r"(?<!\d),(?=\S)|,(?=[^\s\d])")
 
 
 class Shortened(NamedTuple):
-    """A text without its ignored phrases. `kept` are its tokens' places among the original's."""
+    """A text without its ignored phrases. `kept` are the indices of its tokens in the original."""
 
     text: str
     offsets: tuple[tuple[int, int], ...]
@@ -30,7 +30,7 @@ class Shortened(NamedTuple):
 
 
 def phrases_in(setting: str | None) -> list[str]:
-    """The phrases that the option `ignore` lists.
+    """Returns the phrases that the option `ignore` lists.
 
     >>> phrases_in("Thanks, Ann,1,000 likes,#ad")
     ['Thanks, Ann', '1,000 likes', '#ad']
@@ -39,20 +39,20 @@ def phrases_in(setting: str | None) -> list[str]:
 
 
 def as_setting(phrases: Iterable[str]) -> str:
-    """The option `ignore` that lists these phrases. The space parts one from a number before it."""
+    """Joins phrases into the option `ignore`. A space keeps "5" and "6" from reading as "5,6"."""
     return " ,".join(str(phrase).strip() for phrase in phrases)
 
 
 def digests_of(phrases: Iterable[str]) -> dict[str, int]:
-    """Each phrase's digest, with its number of tokens."""
-    tokenized = (list(map(_folded, TOKEN.findall(phrase))) for phrase in phrases)
+    """Returns each phrase's digest, with its number of tokens."""
+    tokenized = (list(map(_fold, TOKEN.findall(phrase))) for phrase in phrases)
     return {_digest(tokens): len(tokens) for tokens in tokenized}
 
 
 def occurrences(digests: Mapping[str, int], text: str) -> Iterator[tuple[str, int, int]]:
-    """Each phrase in the text, as its digest and the characters at which it starts and ends."""
+    """Yields the digest, the start and the end of each occurrence of a phrase in the text."""
     found = list(TOKEN.finditer(text))
-    tokens = [_folded(match[0]) for match in found]
+    tokens = [_fold(match[0]) for match in found]
     for size in set(digests.values()):
         for start in range(len(tokens) - size + 1):
             if (digest := _digest(tokens[start : start + size])) in digests:
@@ -60,7 +60,7 @@ def occurrences(digests: Mapping[str, int], text: str) -> Iterator[tuple[str, in
 
 
 def without(digests: Mapping[str, int], text: str, offsets: Offsets) -> Shortened:
-    """Cuts out the phrases. Signs that are left alone in a sentence go too, as a footer's stop."""
+    """Cuts out the phrases, and any punctuation that is then left alone in its sentence."""
     starts, ends = ([bounds[side] for bounds in offsets] for side in (0, 1))
     ignored: set[int] = set()
     for _, start, end in occurrences(digests, text):
@@ -89,7 +89,7 @@ def without(digests: Mapping[str, int], text: str, offsets: Offsets) -> Shortene
 def in_original(
     fields: Mapping[str, Any], shortened: Shortened, text: str, offsets: Offsets
 ) -> dict[str, Any]:
-    """An explanation's `text`, `offsets`, `tokens` and `spans`, moved back to the original text.
+    """Maps an explanation's `text`, `offsets`, `tokens` and `spans` back to the original text.
 
     A span that an ignored phrase interrupts becomes two, so that no highlight covers the phrase.
     """
@@ -98,10 +98,13 @@ def in_original(
     def place_of(character: int) -> int:
         return bisect.bisect(starts, character) - 1
 
-    def moved(character: int) -> int:
+    def original_position(character: int) -> int:
         return character - starts[at := place_of(character)] + offsets[shortened.kept[at]][0]
 
-    placed = [(moved(start), moved(end - 1) + 1) for start, end in fields["offsets"]]
+    placed = [
+        (original_position(start), original_position(end - 1) + 1)
+        for start, end in fields["offsets"]
+    ]
     firsts, spans = [start for start, _ in fields["offsets"]], []
     values, pool = (fields["evidence"], sum) if fields["evidence"] else (fields["scores"], fmean)
     cuts_before = [shortened.kept[at] - at for at in map(place_of, firsts)]
@@ -120,7 +123,7 @@ def _is_punctuation(token: str) -> bool:
     return all(unicodedata.category(sign).startswith("P") for sign in token)
 
 
-def _folded(token: str) -> str:
+def _fold(token: str) -> str:
     return unicodedata.normalize("NFKC", token).casefold().replace("\u2019", "'")
 
 

@@ -1,8 +1,8 @@
-"""Whether texts are in English."""
+"""Guesses whether texts are in English."""
 
 from collections.abc import Iterable, Sequence
 
-# Common in any kind of English, and rare in other languages. "is", "of" and "was" are Dutch too.
+# These words are common in English, and rare elsewhere. "is", "of" and "was" are Dutch too.
 _ENGLISH = {
     *("the", "and", "to", "you", "my", "it", "that", "with", "for", "this", "not", "have", "what"),
     *("how", "are", "be", "but", "they", "your", "from", "n't", "'s", "just", "can", "his", "she"),
@@ -12,7 +12,7 @@ _ENOUGH = 0.8
 
 
 def is_english(texts: Iterable[Sequence[str]]) -> bool:
-    """Whether most stretches of text have two of English's commonest words. Short texts join up.
+    """Returns whether most stretches of text have two common English words. Short texts join.
 
     >>> is_english([["the", "soup", "and", "bread"]] * 9), is_english([["sopa", "y", "pan"]] * 9)
     (True, False)

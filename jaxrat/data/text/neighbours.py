@@ -1,4 +1,4 @@
-"""Nearest neighbours among word vectors, by cosine."""
+"""Finds the nearest neighbours of word vectors, by cosine similarity."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,7 +11,7 @@ def nearest(
     pool: Float[np.ndarray, "vocabulary size"],
     count: int,
 ) -> Int[np.ndarray, "queries count"]:
-    """The nearest rows first. If the pool is too small, the last one is repeated.
+    """Returns each query's nearest rows, nearest first. A pool that is too small is padded.
 
     >>> nearest(np.array([[1.0, 0.1]]), np.array([[0.0, 1.0], [9.0, 0.0]]), 3).tolist()
     [[1, 0, 0]]

@@ -10,9 +10,10 @@ from jaxrat.data.text.ngrams import BUCKETS, NgramTable, pair_bucket
 from jaxrat.data.text.shared_words import FEWEST_ROWS, shared_words
 from jaxrat.data.text.vocabulary import ngram_hashes
 
-MOST_WORDS = 2_000_000  # Of the sample of texts that is counted.
+MOST_WORDS = 2_000_000  # N-grams are counted in a sample of this many words.
 _MOST_ROWS, _MOST_WEIGHTS = 500_000, 4_000_000
-_MOST_SLOTS = 24  # A weight for a named class takes far longer to add than one of a full row.
+# A weight that names its class takes far longer to add than a weight in a full row.
+_MOST_SLOTS = 24
 _WORDS_AT_ONCE = 50_000
 _LEAST_RATIO = 0.05
 _TEXTS_FOR_HALF_TRUST = 2000  # The ratios of a few texts are mostly chance.
@@ -21,7 +22,7 @@ _TEXTS_FOR_HALF_TRUST = 2000  # The ratios of a few texts are mostly chance.
 def ngram_table(
     texts: Sequence[Sequence[str]], classes: Real[np.ndarray, "texts classes"]
 ) -> NgramTable:
-    """The n-grams of the shared words. `classes` are 1 where a text has a class.
+    """Builds the table of n-grams of the shared words. `classes` is 1 where a text has a class.
 
     An n-gram's value is its IDF times its log-count ratio (Wang and Manning, 2012), which says
     how far it leans to any one class. If a weight for every class would take too much memory, each
@@ -53,7 +54,7 @@ def ngram_table(
 
 
 def presence(texts: Sequence[Sequence[str]]) -> Any:
-    """A sparse [texts, buckets] of whether a text has an n-gram, or a pair of words, there.
+    """Returns a sparse [texts, buckets] matrix of which n-grams and word pairs each text has.
 
     An empty word stands for a gap.
     """

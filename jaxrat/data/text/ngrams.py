@@ -1,16 +1,16 @@
-"""How n-grams are numbered. The host and the device both follow it."""
+"""Numbers n-grams, in the same way on the host and on the device."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-if TYPE_CHECKING:  # An export has a copy of this file, and only JAX.
+if TYPE_CHECKING:  # An export copies this file, and may lack jaxtyping.
     import numpy as np
     from jaxtyping import Float, Int
 
 BUCKETS = 2**21
-# A word's last ids are its n-grams' hashes, the whole word's first. They are negated, so that
-# nothing takes them for pieces.
+# A word's last ids are this many hashes of its n-grams, the whole word's first. They are negated,
+# so that they are never taken for word pieces.
 A_WORD = 32
 
 
@@ -26,5 +26,5 @@ class NgramTable(NamedTuple):
 
 
 def pair_bucket(first: Any, second: Any) -> Any:
-    """That of two words in a row, from their hashes as uint32."""
+    """Returns the bucket of two consecutive words, from their hashes as uint32."""
     return (first * 40_503 + (first >> 11) + second) % BUCKETS

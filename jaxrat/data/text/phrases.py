@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 
 from jaxrat.data.text.sentences import sentence_numbers
 
-# Places to cut, from the worst to the best.
+# The kinds of place to cut at, from the worst to the best.
 _NEVER, _ANYWHERE, _PREPOSITION, _CONJUNCTION, _PUNCTUATION, _CONTRAST = range(6)
 # For each unit and each kind of place, the most words that are left uncut there.
 _MOST_WORDS = {"phrase": (60, 18, 14, 10, 0, 0), "sentence": (60, 48, 48, 48, 48, 48)}
 _FEWEST_WORDS = {"phrase": 3, "sentence": 8}  # A cut leaves that many on each side.
-_MOST_TOKENS = 80  # Signs count here, so that a row of them still fits an encoder.
+_MOST_TOKENS = 80  # Punctuation counts here, so that a long run of it still fits an encoder.
 
 
 def _words(text: str) -> frozenset[str]:
@@ -49,7 +49,7 @@ _LEADING = _words(
 
 
 def phrase_numbers(text: str, offsets: Sequence[tuple[int, int]], unit: str) -> list[int]:
-    """Each token's phrase, from 0. How a sentence is cut depends on that sentence alone.
+    """Returns each token's phrase, from 0. How a sentence is cut depends on that sentence alone.
 
     If the `unit` is "sentence", only a very long sentence is cut.
 
@@ -91,7 +91,7 @@ def _phrase_sizes(tokens: Sequence[str], unit: str) -> Iterator[int]:
 
 
 def _kind_of_place(before: str, after: str, begins_word: bool) -> int:
-    """How well a phrase can end between two tokens."""
+    """Returns how good a place to end a phrase the gap between two tokens is."""
     if before in _NEGATIONS or before in _LEADING:
         return _NEVER
     if after in _CONTRASTS:

@@ -1,4 +1,4 @@
-"""From a text to the words that a vocabulary encodes. An export has a copy of this file."""
+"""Turns a text into the words that a vocabulary encodes. An export has a copy of this file."""
 
 import bisect
 import itertools
@@ -15,10 +15,10 @@ Offsets = Sequence[tuple[int, int]]
 
 
 def read_text(vocabulary: Vocabulary, text: str, offsets: Offsets) -> tuple[list[Any], list[int]]:
-    """The words for `vocabulary.encode`, and the number of each one's sentence or passage.
+    """Returns the words for `vocabulary.encode`, and each word's sentence or passage number.
 
-    An encoder that reads passages gets each one as its own tokenizer splits it, so a word then
-    comes with the pieces that it has there.
+    An encoder of passages tokenizes each passage whole, so each word then comes with the pieces
+    that it has in its passage.
     """
     words = [text[start:end] for start, end in offsets]
     if not vocabulary.passage:
@@ -38,14 +38,14 @@ def passage_numbers(passage: str, text: str, offsets: Offsets) -> list[int]:
 
 
 def room_for(pieces: Any, passages: Any, window: int) -> Any:
-    """Enough cells for texts with that many pieces, with two special tokens for each window."""
+    """Returns enough cells for texts of that many pieces, with two special tokens a window."""
     return pieces + 2 * (np.maximum(passages, 1) + pieces // (window - 2))
 
 
 def _pieces_by_word(
     vocabulary: PieceVocabulary, text: str, offsets: Offsets
 ) -> Iterator[tuple[int, ...]]:
-    """Words that share a piece, as "do" and "n't" share "don", give all theirs to the first."""
+    """Returns each word's pieces. The first of words that share a piece ("do", "n't") gets all."""
     first, ends = offsets[0][0], [end for _, end in offsets]
     owners, by_word = list(range(len(offsets))), [list[int]() for _ in offsets]
     for piece, (start, end) in vocabulary.split(text[first : ends[-1]]):

@@ -10,21 +10,23 @@ from jaxrat.data.text.stops import STOPS
 
 _BRACKETS = (sign for sign in map(chr, range(0x10000)) if unicodedata.category(sign) == "Pe")
 _CLOSERS = frozenset({*_BRACKETS, "\u201d", "\u2019"})
-_QUOTES = frozenset({'"', "'", "''", "\u00bb", "\u203a"})  # After a space, these may open.
-_DECIMAL_POINT = re.compile(r"(?<=\d)[\u2024\ufe52\uff0e]\d")  # ASCII's is inside its token.
+# After a space, these quotes may open a quotation.
+_QUOTES = frozenset({'"', "'", "''", "\u00bb", "\u203a"})
+# An ASCII decimal point is already inside its number's token.
+_DECIMAL_POINT = re.compile(r"(?<=\d)[\u2024\ufe52\uff0e]\d")
 _BREAKS = "\t\n\r\u2028\u2029"
 _BREAK = re.compile(f"[{_BREAKS}]")
-# `re` tries signs past U+FFFF one by one, so one range stands for the stops among them.
+# `re` tries characters past U+FFFF one by one, so one range stands for the stops among them.
 _EARLY_STOPS = "".join(sorted(stop for stop in STOPS if stop <= "\uffff"))
 _STOP_OR_BREAK = re.compile(f"[{_EARLY_STOPS}{_BREAKS}\U00010000-\U0001ffff]")
 _END = operator.itemgetter(1)
 
 
 def sentence_numbers(text: str, offsets: Sequence[tuple[int, int]]) -> list[int]:
-    """Each token's sentence, from 0.
+    """Returns each token's sentence, from 0.
 
-    A sentence ends at a tab or a line break, or after its stops and whatever closes on them. It
-    has at least one word, so signs alone join the next.
+    A sentence ends at a tab or a line break, or after its stops and any closing brackets or quotes.
+    It has at least one word, so punctuation alone joins the next sentence.
 
     >>> from jaxrat.data.text.tokenizer import tokenize
     >>> text = "(Good!) . Bad\\nugly"

@@ -1,4 +1,4 @@
-"""Which words of a user's rows may have features of their own, and so may be told from an export.
+"""Decides which words of a user's rows get features, and so could be read from an export.
 
 The rule counts rows and digits, so it holds in any script. It is applied before training, which
 makes an export the very model that was audited.
@@ -8,11 +8,11 @@ import collections
 from collections.abc import Iterable, Sequence
 
 FEWEST_ROWS = 5
-_MOST_DIGITS = 5  # A longer number may be a telephone's or an account's, however often it occurs.
+_MOST_DIGITS = 5  # A longer number may be a phone or account number, however often it occurs.
 
 
 def shared_words(texts: Iterable[Sequence[str]]) -> set[str]:
-    """The words, in lower case, that are in at least five different texts.
+    """Returns the words, in lower case, that are in at least five different texts.
 
     >>> shared_words([["Call", "5550123", name] for name in ("Al", "Al", "Bo", "Cy", "Di", "Ed")])
     {'call'}

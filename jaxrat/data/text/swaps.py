@@ -8,11 +8,11 @@ from jaxrat.core.examples import Example, from_tokens
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.neighbours import nearest
 
-_CANDIDATES = 8  # The nearest are often the word itself, in other cases.
+_CANDIDATES = 8  # The nearest neighbours are often the word itself, in another case.
 
 
 def swapped(examples: Sequence[Example], embeddings: Embeddings, count: int) -> list[Example]:
-    """Each text with up to `count` words swapped: random ones of letters, that have a vector."""
+    """Swaps up to `count` random words of each text, of those that have a vector and no digit."""
     rows = {w: row for w, row in embeddings.vocabulary.whole_words().items() if w.isalpha()}
     texts, rng, places = [example.tokens for example in examples], np.random.RandomState(0), []
     for tokens in texts:

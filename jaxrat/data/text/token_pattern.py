@@ -1,9 +1,9 @@
-"""What a token is. It follows the Penn Treebank, as the corpora and the vectors do."""
+"""The pattern of a token. It follows the Penn Treebank, as the corpora and the vectors do."""
 
 import re
 
 # Python's \w leaves out combining marks: accents, Indic vowel signs, Arabic and Hebrew points.
-_MARKS = (
+_COMBINING = (
     r"\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0670\u06d6-\u06ed"
     r"\u0900-\u0963\u0966-\u0dff\u1ab0-\u1aff\u1dc0-\u1dff\u200c\u00ad"
 )
@@ -12,13 +12,13 @@ UNSPACED = (
     r"[\u0e01-\u0fff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30ff\u3400-\u9fff\uf900-\ufaff"
     r"\uff66-\uff9f\U00020000-\U000323af]"
 )
-# What cannot stand without the sign before it: those scripts' marks, and the parts of an emoji.
+# These attach to the character before them: those scripts' combining marks, and emoji parts.
 _ATTACHED = (
     r"[\u0300-\u036f\u0e31\u0e33-\u0e3a\u0e47-\u0e4e\u0eb1\u0eb3-\u0ebc\u0ec8-\u0ece\u0f71-\u0fbc"
     r"\u102b-\u103e\u17b4-\u17d3\u3099\u309a\uff9e\uff9f\u20e3\ufe00-\ufe0f\U0001f3fb-\U0001f3ff"
     r"\U000e0020-\U000e01ef]"
 )
-_LETTER = rf"(?:(?!{UNSPACED})[\w{_MARKS}])"
+_LETTER = rf"(?:(?!{UNSPACED})[\w{_COMBINING}])"
 _CLITIC = rf"(?:n['\u2019]t|['\u2019](?:s|m|d|re|ve|ll))(?!{_LETTER})"
 _RUN = rf"{_LETTER}(?:(?!{_CLITIC}){_LETTER})*"
 # A short cut for most tokens, which the rules after it would find too, several times more slowly.

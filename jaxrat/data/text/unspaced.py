@@ -7,21 +7,22 @@ from collections.abc import Sequence
 from jaxrat.data.text.token_pattern import UNSPACED
 
 _RUN = re.compile(f"{UNSPACED}{{2,}}")
-# ICU cuts a Japanese word's ending up. Endings and particles go with the word before them.
+# ICU splits a Japanese word's ending off. Here, endings and particles join the word before.
 _ENDING = re.compile("[\u3041-\u309f]{1,2}")
 
 
 def joined(text: str, tokens: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The tokens' places, with those of one word joined.
+    """Returns the tokens' offsets, with the letters of each word joined into one token.
 
     >>> joined("\u5473\u9053\u597d", [(0, 1), (1, 2), (2, 3)])
     [(0, 2), (2, 3)]
     """
     inside: set[int] = set()
     for run in _RUN.finditer(text, 0, tokens[-1][1] if tokens else 0):
-        from icu4py.breakers import WordBreaker  # An export of other text need not have it.
+        from icu4py.breakers import WordBreaker  # An export for other scripts need not install it.
 
-        words = list(WordBreaker(run[0], ""))  # Its own places would count UTF-16's units.
+        # ICU's offsets would count UTF-16 units, so words are measured.
+        words = list(WordBreaker(run[0], ""))
         places = itertools.accumulate(map(len, words), initial=run.start())
         starts = {
             at for at, word in zip(places, words, strict=False) if not _ENDING.fullmatch(word)

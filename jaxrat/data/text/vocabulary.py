@@ -15,7 +15,7 @@ import numpy as np
 from jaxrat.data.text.ngrams import A_WORD
 from jaxrat.data.text.token_pattern import UNSPACED
 
-if TYPE_CHECKING:  # An export has a copy of this file, and only JAX.
+if TYPE_CHECKING:  # An export copies this file, and may lack jaxtyping.
     from jaxtyping import Int
 
 UNKNOWN = 1
@@ -35,24 +35,24 @@ class Vocabulary(Protocol):
 
     @property
     def rows(self) -> int:
-        """The height of the table that it indexes."""
+        """The number of rows in the embedding table."""
 
     def encode(self, words: Sequence[Any]) -> Int[np.ndarray, "words pieces"]: ...
 
     def whole_words(self) -> dict[str, int]:
-        """The words that have a row of their own."""
+        """Returns the row of each word that has a row to itself."""
 
     def to_json(self) -> dict[str, Any]: ...
 
 
 def spellings(word: str) -> tuple[str, ...]:
-    """The forms under which to look for a word, the closest first."""
+    """Returns the spellings under which to look a word up, the closest first."""
     plain = unicodedata.normalize("NFKC", word).translate(_PLAIN_SIGNS)
     return word, plain, plain.lower(), "''" if plain == '"' else plain
 
 
 class WordVocabulary:
-    """One row a word. Unknown words share the `buckets` rows from 1 on, by their MD5 hash."""
+    """Gives each word one row. Unknown words share `buckets` rows from 1 on, by their MD5 hash."""
 
     by_piece, window = False, 0
     passage: str | None = None
@@ -71,7 +71,7 @@ class WordVocabulary:
         return self._index.get(spelling)
 
     def _nearest(self, word: str) -> int:
-        """The row of another spelling, or else one of those for unknown words."""
+        """Returns the row of another spelling, or else one of the rows for unknown words."""
         if row := next(filter(None, map(self._find, spellings(word))), None):
             return row
         digest = hashlib.md5(word.encode(errors="replace"), usedforsecurity=False)
@@ -85,10 +85,10 @@ class WordVocabulary:
 
 
 class PieceVocabulary:
-    """A word is its pieces under a subword tokenizer, so hardly any word is unknown.
+    """Encodes a word as its pieces under a subword tokenizer, so hardly any word is unknown.
 
-    Word vectors sum up the first 4. A transformer with a `window` reads up to 64, which is any real
-    word whole. Runs of format 1 have no window, and read 8.
+    As word vectors, the first 4 pieces are summed. A transformer with a `window` reads up to 64,
+    which covers any real word. Runs of format 1 have no window, and read 8.
     """
 
     passage: str | None = None
@@ -119,13 +119,13 @@ class PieceVocabulary:
         return ids[[distinct[word] for word in words]]
 
     def split(self, text: str) -> Iterator[tuple[int, tuple[int, int]]]:
-        """The rows of the text's pieces, each with its place, as the model's tokenizer has them."""
+        """Returns the row and the offsets of each piece that the model's tokenizer finds."""
         text = text.encode(errors="replace").decode()
         found = self._tokenizer.encode(text, add_special_tokens=False)
         return zip((number + 1 for number in found.ids), found.offsets, strict=True)
 
     def piece(self, name: str) -> int | None:
-        """A piece's number in the model's own table."""
+        """Returns a piece's id in the model's table, which is one less than its row here."""
         return self._numbers.get(name)
 
     def whole_words(self) -> dict[str, int]:
@@ -150,7 +150,7 @@ class PixelVocabulary(WordVocabulary):
 
 
 class NgramVocabulary:
-    """Another vocabulary's ids, and then the word's n-grams. Any word has those.
+    """Encodes a word as another vocabulary's ids, followed by the hashes of its n-grams.
 
     Under an encoder of passages, a word comes from `read_text`, with its pieces. Runs of format 2
     have no `passage`.
@@ -177,7 +177,7 @@ class NgramVocabulary:
 
 
 def ngram_hashes(words: Sequence[str]) -> Int[np.ndarray, "words ngrams"]:
-    """Of each word, and of its runs of 3 to 5 letters. In Chinese or Korean, runs are of 1 to 3."""
+    """Hashes each word and its n-grams of 3 to 5 letters, or of 1 to 3 in Chinese or Korean."""
     distinct = {word: row for row, word in enumerate(dict.fromkeys(words))}
     hashes = np.zeros((len(distinct), A_WORD), np.int32)
     for word, row in distinct.items():

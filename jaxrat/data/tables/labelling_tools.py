@@ -1,4 +1,4 @@
-"""The exports of labelling tools. Each reader recognises one tool's form, or returns None."""
+"""Recognises the exports of labelling tools. Each reader returns a `ExportFormat`, or None."""
 
 import collections
 import functools
@@ -6,26 +6,26 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxrat.data.tables.cells import parsed
-from jaxrat.data.tables.several_labels import HASH
-from jaxrat.data.tables.spans import are_spans
+from jaxrat.data.tables.cells import are_spans, parsed
+from jaxrat.data.tables.labels import HASH
 from jaxrat.data.tables.table import Table, Unlabelled, as_text
 
 Record = Mapping[str, Any]  # A row's cells, by column.
 
-_OF_LABEL_STUDIO = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
-_OF_ARGILLA = {"status", "_server_id", "inserted_at", "updated_at", "external_id", "metadata"}
-_OF_DOCCANO: tuple[str, ...] = ("label", "labels", "cats", "entities")
-_OF_PRODIGY = {"label", "accept", "answer", "spans", "tokens", "options", "config", "score"}
+_LABEL_STUDIO_COLUMNS = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
+_ARGILLA_COLUMNS = {"status", "_server_id", "inserted_at", "updated_at", "external_id", "metadata"}
+_DOCCANO_LABELS: tuple[str, ...] = ("label", "labels", "cats", "entities")
+_PRODIGY_COLUMNS = {"label", "accept", "answer", "spans", "tokens", "options", "config", "score"}
 
 
-class Form(NamedTuple):
-    """Where a tool keeps what people were shown, and what they answered.
+class ExportFormat(NamedTuple):
+    """Where a labelling tool keeps what annotators were shown, and what they answered.
 
     `fields` read the texts and their metadata. `questions` read a list with each annotator's
     answer, which is a name, a number, a list of names or a list of spans. If the form is `mixed`,
-    some of its fields may be answers too. If it has `several` labels, an empty answer means none.
-    Rows that agree in the column `task` are about one text, and `combine` takes all their answers.
+    some of its fields may be answers too. If it has `several` labels, an empty answer means no
+    label. Rows that agree in the column `task` are about one text, and `combine` merges their
+    answers.
     """
 
     tool: str
@@ -44,8 +44,8 @@ class _Vote(NamedTuple):
     sign: int
 
 
-def label_studio_json(table: Table) -> Form | None:
-    """A task has its `data`, and `annotations` with a result for each answer or span."""
+def label_studio_json(table: Table) -> ExportFormat | None:
+    """Recognises Label Studio's JSON: `data`, and `annotations` with a result for each answer."""
     key = "completions" if "completions" in table.columns else "annotations"
     imported = set(table.columns) <= {"id", "data", "predictions", "meta"}
     if not ((key in table.columns or imported) and (fields := _nested_fields(table, "data"))):
@@ -65,11 +65,13 @@ def label_studio_json(table: Table) -> Form | None:
 
     every = (r for cell in table.cells(key) for each in results(cell) for r in each)
     names = dict.fromkeys(result["from_name"] for result in every if "from_name" in result)
-    return Form("Label Studio", fields, {name: functools.partial(answers, name) for name in names})
+    return ExportFormat(
+        "Label Studio", fields, {name: functools.partial(answers, name) for name in names}
+    )
 
 
-def label_studio_table(table: Table) -> Form | None:
-    """Its CSV and JSON-MIN have a row for each annotation. A lone choice is a plain string."""
+def label_studio_table(table: Table) -> ExportFormat | None:
+    """Recognises Label Studio's CSV and JSON-MIN, which have a row for each annotation."""
     exported = {"annotator", "annotation_id"} <= set(table.columns)
 
     def is_answer(cell: Any) -> bool:
@@ -87,8 +89,10 @@ def label_studio_table(table: Table) -> Form | None:
     if not (exported or names):
         return None
     questions = {name: functools.partial(answers, name) for name in names}
-    fields = _plain_fields(table, {*names, *_OF_LABEL_STUDIO, "agreement"})
-    return Form("Label Studio", fields, questions, mixed=True, task="id" if exported else "")
+    fields = _plain_fields(table, {*names, *_LABEL_STUDIO_COLUMNS, "agreement"})
+    return ExportFormat(
+        "Label Studio", fields, questions, mixed=True, task="id" if exported else ""
+    )
 
 
 def _label_studio_answer(values: Sequence[Record]) -> Any:
@@ -99,54 +103,58 @@ def _label_studio_answer(values: Sequence[Record]) -> Any:
     return next((first[key] for key in ("choices", "rating", "number", "text") if key in first), [])
 
 
-def argilla_json(table: Table) -> Form | None:
-    """A record has its `fields`, and `responses` with a list for each question."""
+def argilla_json(table: Table) -> ExportFormat | None:
+    """Recognises Argilla's JSON: `fields`, and `responses` with a list for each question."""
     if "responses" not in table.columns or not (fields := _nested_fields(table, "fields")):
         return None
 
     def answers(name: str, record: Record) -> list[Any]:
-        return _submitted((record["responses"] or {}).get(name) or ())
+        return _submitted_values((record["responses"] or {}).get(name) or ())
 
     names = dict.fromkeys(name for cell in table.cells("responses") for name in cell or ())
     questions = {name: functools.partial(answers, name) for name in names}
-    return Form("Argilla", _nested_fields(table, "metadata") | fields, questions)
+    return ExportFormat("Argilla", _nested_fields(table, "metadata") | fields, questions)
 
 
-def argilla_table(table: Table) -> Form | None:
-    """Version 2 has a column QUESTION.responses. Version 1 has a list of responses in a cell."""
+def argilla_table(table: Table) -> ExportFormat | None:
+    """Recognises Argilla's tables: a column QUESTION.responses, or version 1's lists in cells."""
 
-    def is_of_version_1(name: str) -> bool:
+    def is_version_1(name: str) -> bool:
         first = next((cell for cell in table.cells(name) if isinstance(cell, list) and cell), [0])
         return isinstance(first[0], dict) and {"user_id", "value"} <= first[0].keys()
 
     def answers(name: str, record: Record) -> list[Any]:
         values = parsed(record[name]) or ()
         if not name.endswith(".responses"):
-            return _submitted(values)
+            return _submitted_values(values)
         statuses = parsed(record.get(f"{name}.status")) or [None] * len(values)
-        return _submitted({"value": v, "status": s} for v, s in zip(values, statuses, strict=True))
+        return _submitted_values(
+            {"value": v, "status": s} for v, s in zip(values, statuses, strict=True)
+        )
 
-    def is_of_version_2(name: str) -> bool:
+    def is_version_2(name: str) -> bool:
         cells = (as_text(cell) for cell in table.cells(name))
         return name.endswith(".responses") and all(cell[:1] in ("", "[") for cell in cells)
 
-    names = [name for name in table.columns if is_of_version_2(name) or is_of_version_1(name)]
+    names = [name for name in table.columns if is_version_2(name) or is_version_1(name)]
     if not names:
         return None
     prefixes = tuple(name.removesuffix(".responses") + sign for name in names for sign in ".-")
     others = {name for name in table.columns if name.startswith(prefixes)}
     questions = {name: functools.partial(answers, name) for name in names}
-    return Form("Argilla", _plain_fields(table, {*names, *others, *_OF_ARGILLA}), questions)
+    return ExportFormat(
+        "Argilla", _plain_fields(table, {*names, *others, *_ARGILLA_COLUMNS}), questions
+    )
 
 
-def _submitted(responses: Iterable[Record]) -> list[Any]:
-    """Drafts and discarded responses do not count."""
+def _submitted_values(responses: Iterable[Record]) -> list[Any]:
+    """Returns the values of the responses, without drafts and discarded ones."""
     counted = (each for each in responses if each.get("status") in (None, "submitted"))
     return [each["value"] for each in counted if each["value"] is not None]
 
 
-def prodigy(table: Table) -> Form | None:
-    """A task's `answer` accepts or rejects its `label`, its chosen options and its `spans`."""
+def prodigy(table: Table) -> ExportFormat | None:
+    """Recognises Prodigy's tasks, whose `answer` accepts or rejects a label, options or spans."""
     either = "accept" if "accept" in table.columns else "label"
     asked = [name for name in table.columns if name in (either, "spans")]
     verdicts = set(map(as_text, table.cells("answer"))) - {""}
@@ -178,21 +186,21 @@ def prodigy(table: Table) -> Form | None:
             margins[label] += sign
         return [list(+margins)] if +margins else rejected
 
-    own = {name for name in table.columns if name.startswith("_")} | _OF_PRODIGY
+    reserved = {name for name in table.columns if name.startswith("_")} | _PRODIGY_COLUMNS
     questions = {name: functools.partial(answers, name) for name in asked}
-    return Form(
-        "Prodigy", _plain_fields(table, own), questions, task="_input_hash", combine=combine
+    return ExportFormat(
+        "Prodigy", _plain_fields(table, reserved), questions, task="_input_hash", combine=combine
     )
 
 
-def spacy(table: Table) -> Form | None:
-    """`cats` has a number for each class. It may be inside an object of annotations."""
+def spacy(table: Table) -> ExportFormat | None:
+    """Recognises spaCy's `cats`, with a number for each class, perhaps inside another object."""
 
     def cats_in(name: str, cell: Any) -> Any:
         cell = parsed(cell) if name == "cats" and as_text(cell).startswith("{") else cell
-        cats = (
-            cell.get("cats", cell if name == "cats" else None) if isinstance(cell, dict) else None
-        )
+        if not isinstance(cell, dict):
+            return None
+        cats = cell.get("cats", cell if name == "cats" else None)
         return cats if isinstance(cats, dict) else None
 
     def answers(name: str, record: Record) -> list[Any]:
@@ -207,13 +215,13 @@ def spacy(table: Table) -> Form | None:
             none = sum(not any(cats.values()) for cats in every)
             several = len(labels) > 1 and none > 0.1 * len(every)
             questions = {name: functools.partial(answers, name)}
-            return Form("spaCy", _plain_fields(table, {name}), questions, several=several)
+            return ExportFormat("spaCy", _plain_fields(table, {name}), questions, several=several)
     return None
 
 
-def doccano(table: Table) -> Form | None:
-    """A row that nobody has annotated has an empty list. Its CSV joins labels with #."""
-    names = [name for name in _OF_DOCCANO if name in table.columns]
+def doccano(table: Table) -> ExportFormat | None:
+    """Recognises doccano's exports. An unannotated row has [], and a CSV joins labels with #."""
+    names = [name for name in _DOCCANO_LABELS if name in table.columns]
     cells = [cell for name in names for cell in table.cells(name)]
     if {"id", "Comments"} <= set(table.columns) and {"text", "data"} & set(table.columns):
         found = any(isinstance(cell, list) or HASH.search(as_text(cell)) for cell in cells)
@@ -230,7 +238,9 @@ def doccano(table: Table) -> Form | None:
         return [value] if value else []
 
     questions = {name: functools.partial(answers, name) for name in names}
-    return Form("doccano", _plain_fields(table, {*names, "Comments", "relations"}), questions)
+    return ExportFormat(
+        "doccano", _plain_fields(table, {*names, "Comments", "relations"}), questions
+    )
 
 
 READERS = (
@@ -244,7 +254,7 @@ def _plain_fields(table: Table, others: set[str]) -> dict[str, Callable[[Record]
 
 
 def _nested_fields(table: Table, column: str) -> dict[str, Callable[[Record], Any]]:
-    """Each field of the objects in a column. It keeps the column's name if its own is taken."""
+    """Returns a reader for each field of a column's objects, named COLUMN.FIELD if names clash."""
 
     def read(key: str, record: Record) -> Any:
         return (record[column] or {}).get(key)
