@@ -7,7 +7,7 @@ from jaxrat.data.batching import TrainingBatches, class_quotas, inference_batche
 
 
 def numbered(lengths):
-    """Texts whose label is their index, and whose ids count through the corpus."""
+    """Returns texts whose label is their index, and whose ids count through the corpus."""
     data = random_texts(lengths)
     ids = np.arange(1, len(data.ids) + 1, dtype=np.int32)[:, None]
     return data._replace(ids=ids, labels=np.arange(len(lengths), dtype=np.int32))

@@ -1,4 +1,4 @@
-"""A model's tokenizer, from each set of files that models ship."""
+"""Tests that a tokenizer is read from each set of files that models ship."""
 
 import json
 
@@ -10,7 +10,7 @@ from jaxrat import JaxratWarning
 from jaxrat.data.io import hub
 from jaxrat.pretrained.encoding import PieceReader
 
-# Uncased BERTs have such letters as the last, which are capitals that have no lower case.
+# The last piece is a capital with no lower case, as uncased BERTs have too.
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "film", "cafe", "café", "好", "##好", "ℝ"]
 CASED = [*PIECES, "Film", "Café"]
 WORDS = ["Film", "Café", "好好", "Zorb"]
@@ -148,7 +148,7 @@ def numbered(pieces):
 
 
 def unigram(specials):
-    """A tokenizer.json with a bare vocabulary, so that the class must supply all the rest."""
+    """Makes a tokenizer.json with only a vocabulary, so that the class must supply the rest."""
     scored = [(piece, 0.0) for piece in specials] + [(piece, -1.0) for piece in LETTERS]
     unknown = next(place for place, piece in enumerate(specials) if "unk" in piece.lower())
     return {"tokenizer.json": json.loads(Tokenizer(models.Unigram(scored, unknown)).to_str())}
@@ -207,7 +207,7 @@ def test_each_class_encodes_texts_and_pairs_as_transformers_does(tmp_path, name)
     model = write(tmp_path, contents | {CONFIG: settings}, model_type=model_type)
     theirs = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(model)
     assert_encodes_as(theirs, model)
-    theirs.save_pretrained("again")  # With every key that transformers writes.
+    theirs.save_pretrained("again")  # This copy has every key that transformers writes.
     assert_encodes_as(theirs, write(tmp_path / "again", {}, model_type=model_type))
 
 

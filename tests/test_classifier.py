@@ -1,4 +1,4 @@
-"""Hugging Face classifiers, against transformers."""
+"""Compares Hugging Face classifiers in jaxrat with those in transformers."""
 
 import json
 import shutil
@@ -22,7 +22,7 @@ BART |= {"decoder_ffn_dim": 10, "eos_token_id": 3, "decoder_start_token_id": 4}
 
 
 def saved_classifier(folder, **config):
-    """A BERT of 14 positions with a head of three classes. It needs no PyTorch."""
+    """Saves a BERT of 14 positions with a head of three classes, without PyTorch."""
     saved_bert(folder)
     tensors, rng = (
         safetensors.numpy.load_file(folder / "model.safetensors"),
@@ -31,7 +31,7 @@ def saved_classifier(folder, **config):
     for name, rows in {"bert.pooler.dense": 8, "classifier": 3}.items():
         tensors[f"{name}.weight"] = np.float32(rng.normal(0, 0.7, (rows, 8)))
         tensors[f"{name}.bias"] = np.float32(rng.normal(0, 0.1, rows))
-    for name, tensor in tensors.items():  # Or every text would get nearly the same answer.
+    for name, tensor in tensors.items():  # Otherwise all texts get nearly the same answer.
         tensor[:] = 1 if "gamma" in name else 0 if "bias" in name else tensor
     safetensors.numpy.save_file(tensors, folder / "model.safetensors")
     names = {"id2label": {"0": "Bad", "1": "so-so", "2": "good"}, "vocab_size": len(PIECES)}

@@ -1,4 +1,4 @@
-"""The upstream path, against a loopback server."""
+"""Tests the downloading of corpora and vectors, against a loopback server."""
 
 import gzip
 import hashlib

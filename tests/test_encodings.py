@@ -1,4 +1,4 @@
-"""From bytes to text, and from text to a spreadsheet."""
+"""Tests the encodings of the files that are read, and of those written for spreadsheets."""
 
 import csv
 import gzip

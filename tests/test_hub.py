@@ -1,4 +1,4 @@
-"""Which commit of a model is read, against a stand-in for the Hugging Face Hub."""
+"""Tests which commit of a model is read, against a stand-in for the Hugging Face Hub."""
 
 import json
 import shutil
@@ -27,7 +27,7 @@ OLD, NEW = ("Bad", "so-so", "good"), ("good", "so-so", "Bad")
 
 @pytest.fixture
 def versions():
-    """Two folders of one model. The second has its classes, and all its weights, reversed."""
+    """Makes two folders of one model. The second has its classes and its weights reversed."""
     for folder, labels in (("old", OLD), ("new", NEW)):
         saved_classifier(Path(folder), id2label=dict(enumerate(labels)))
         Path(folder, "tokenizer_config.json").write_text('{"model_max_length": 9}')

@@ -43,7 +43,7 @@ def save(name, records):
 
 
 def read(source, **options):
-    """Each text's label and marked words, and the notes."""
+    """Returns each text's label and gold words, and the corpus's notes."""
     corpus, _ = read_corpus({"train": source}, OwnDataConfig(**options))
 
     def label(example):

@@ -307,7 +307,7 @@ def test_the_real_images(task, expected):
 
 @pytest.fixture
 def tfds(monkeypatch):
-    """With Google's clients and name look-ups taken away, so that a slip cannot reach anyone."""
+    """Removes Google's clients and name look-ups, so that a mistake cannot reach any host."""
     for module in ("gcsfs", "google.auth", "google.cloud.storage_control_v2"):
         monkeypatch.setitem(sys.modules, module, None)
     look_up, strays = socket.getaddrinfo, []
@@ -402,7 +402,7 @@ def test_a_tfds_set_is_downloaded_once(tfds, server, tmp_path, capsys):
 
 
 def test_glue_sst2_is_prepared_by_its_own_builder(tfds, server, tmp_path, monkeypatch):
-    """Without array_record, which tfds has only on Linux. The tests' tools bring no TensorFlow."""
+    """tfds has array_record only on Linux, and the tests' tools bring no TensorFlow."""
     for module in ("array_record", "array_record.python"):
         monkeypatch.setitem(sys.modules, module, None)
     labelled = "sentence\tlabel\n" + "".join(f"café {i} \t{i % 2}\n" for i in range(250))
@@ -420,7 +420,7 @@ def test_glue_sst2_is_prepared_by_its_own_builder(tfds, server, tmp_path, monkey
 
 
 def test_the_last_of_the_sets_that_tfds_imports_is_registered(tfds):
-    """It stops, in silence, at the first that lacks a module."""
+    """tfds stops importing its builders, in silence, at the first that lacks a module."""
     assert {"glue", "wmt19_translate", "wit"} <= set(tfds.core.registered.list_imported_builders())
 
 

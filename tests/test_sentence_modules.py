@@ -1,4 +1,4 @@
-"""What is done with each thing that sentence-transformers puts around an encoder."""
+"""Tests how each module and setting of sentence-transformers is applied or refused."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Reading a user's own data, as it is really saved."""
+"""Tests the reading of a user's data, in the forms in which it is really saved."""
 
 import collections
 import csv
@@ -243,6 +243,7 @@ def test_a_few_whole_numbers_are_classes_in_their_order_and_na_may_be_a_class():
         (lambda: [{"text": "a", "label": {"x": 1}}], "row 0: 'label' holds a list or an object"),
         (lambda: (TEXTS, ["a"]), "differ in length"),
         (lambda: TEXTS, "The task has texts, but no column of labels"),
+        (lambda: {"label": ["bad", "good"] * 30}, "'label' is taken for the texts"),
         (lambda: [1, 2], "must be a path, a data frame"),
     ],
 )

@@ -27,7 +27,7 @@ from jaxrat.pretrained.encoding import (
 )
 from jaxrat.pretrained.family import ACTIVATIONS, Config, Family, Head, States, dense, require
 from jaxrat.pretrained.head import head_weights, label_type_in, labels_in, require_classifier
-from jaxrat.pretrained.layers import Row, Stack
+from jaxrat.pretrained.layers import PieceRow, Stack
 from jaxrat.pretrained.weights import SavedTensors
 
 GATES, BLENDS = 0, 1  # The two rows of `Pieces.dials`.
@@ -153,7 +153,7 @@ def _logits(
     x = vectors = blueprint.table_scale * vectors
     if (segments := weights["segments"]) is not None:
         x += segments[jnp.minimum(packed.segments, len(segments) - 1)]
-    row = Row(packed.positions, packed.texts, gates)
+    row = PieceRow(packed.positions, packed.texts, gates)
     stack = Stack(family, blueprint.encoder, weights["encoder"], None)
     x = stack.begin(x, _counted_positions(packed, blueprint.uncounted))
     if family.decoder and blueprint.decoder:
@@ -184,7 +184,7 @@ def _counted_positions(packed: PackedTexts, uncounted: int | None) -> Int[Array,
 
 
 def _run_unrolled(
-    stack: Stack, x: States, row: Row, wanted: Int[Array, " cells"] | slice
+    stack: Stack, x: States, row: PieceRow, wanted: Int[Array, " cells"] | slice
 ) -> States:
     """Returns the `wanted` cells' last states. A scan would double the gradient's time."""
     for number, saved in enumerate(stack.family.saved_layers(stack.architecture)):
@@ -220,7 +220,7 @@ def _slopes(
     return jax.grad(total)(packed.dials[variable])
 
 
-def _shift_right(x: States, row: Row, start: Float[Array, " size"]) -> tuple[States, Row]:
+def _shift_right(x: States, row: PieceRow, start: Float[Array, " size"]) -> tuple[States, PieceRow]:
     """Returns a decoder's input: each text moved one cell to the right, after the `start` vector.
 
     The head reads the last cell, which then holds the text's last piece. A gate on attention cannot

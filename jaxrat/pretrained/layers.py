@@ -27,7 +27,7 @@ from jaxrat.pretrained.family import (
 _CLOSED = -1e30
 
 
-class Row(NamedTuple):
+class PieceRow(NamedTuple):
     """One row of pieces. Each attends to the pieces of its text, in proportion to their gates."""
 
     positions: Int[Array, " width"]
@@ -47,9 +47,9 @@ class Stack(NamedTuple):
     layers: Any
     first: int = 0
     dropout_rate: float = 0.0
-    encoded: tuple[States, Row] | None = None
+    encoded: tuple[States, PieceRow] | None = None
 
-    def __call__(self, x: States, row: Row, key: PRNGKeyArray | None = None) -> States:
+    def __call__(self, x: States, row: PieceRow, key: PRNGKeyArray | None = None) -> States:
         """Runs the layers, with the embeddings' norm before the first and any final norm last.
 
         Training, which has a `key`, unrolls the layers: a scan compiles sooner, but its gradient
@@ -88,7 +88,7 @@ class Stack(NamedTuple):
     def layer(
         self,
         x: States,
-        row: Row,
+        row: PieceRow,
         weights: Any,
         number: Int[Array, ""],
         key: PRNGKeyArray | None = None,
@@ -107,7 +107,7 @@ class Stack(NamedTuple):
             attention = jax.nn.softmax(_mask_scores(scores, row.texts, row)[:, wanted])
             return dense(weights["merge"], _join_heads(attention @ project("value", x)))
 
-        def attend_to_encoder(states: States, encoder_row: Row, x: States) -> States:
+        def attend_to_encoder(states: States, encoder_row: PieceRow, x: States) -> States:
             scores = dot_product(project("cross_query", x), project("cross_key", states), context)
             attention = jax.nn.softmax(_mask_scores(scores, row.texts[wanted], encoder_row))
             values = project("cross_value", states)
@@ -137,7 +137,7 @@ class Stack(NamedTuple):
         return self.family.norm(weights, x, self.architecture.epsilon)
 
 
-def _mask_scores(scores: Scores, query_texts: Int[Array, " queries"], keys: Row) -> Scores:
+def _mask_scores(scores: Scores, query_texts: Int[Array, " queries"], keys: PieceRow) -> Scores:
     """Adds the log of each key's gate to the scores, and masks the keys of other texts."""
     if keys.gates is not None:
         scores += jnp.maximum(jnp.log(keys.gates), _CLOSED)[None, None]

@@ -14,7 +14,7 @@ from jaxrat.core.batch import Batch
 from jaxrat.core.groups import Groups, segment_sums
 from jaxrat.core.method import Architecture
 from jaxrat.pretrained.architecture import FAMILIES
-from jaxrat.pretrained.layers import Row, Stack
+from jaxrat.pretrained.layers import PieceRow, Stack
 from jaxrat.pretrained.pieces import Layout, lay_out_passages
 from jaxrat.pretrained.transformer import Source, piece_vectors
 
@@ -45,7 +45,7 @@ def word_states(
 
     def read(layout: Layout, windows: Int[Array, "rows width"]) -> Array:
         x = piece_vectors(source, source.frozen, batch, layout, None)
-        return jax.vmap(stack.__call__)(x, Row(layout.positions, windows)).astype(jnp.float32)
+        return jax.vmap(stack.__call__)(x, PieceRow(layout.positions, windows)).astype(jnp.float32)
 
     def skip(layout: Layout, windows: Int[Array, "rows width"]) -> Array:
         return jnp.zeros((*windows.shape, architecture.size))

@@ -12,7 +12,7 @@ from jaxrat.core.groups import INSIDE, segment_sums
 from jaxrat.core.method import Architecture
 from jaxrat.core.types import PerUnit, Shift
 from jaxrat.pretrained.architecture import FAMILIES
-from jaxrat.pretrained.layers import Row, Stack
+from jaxrat.pretrained.layers import PieceRow, Stack
 from jaxrat.pretrained.pieces import Layout, lay_out
 from jaxrat.pretrained.weights import split_weights, weight_shapes
 
@@ -68,7 +68,7 @@ class Transformer(nn.Module):
         layout = lay_out(counts, batch, self.architecture.positions)
         cell_gates = jnp.where(layout.words >= 0, z.ravel()[layout.words], 1)
         scaling = cell_gates if self.cuts and gates is not None else None
-        rows = Row(layout.positions, layout.texts, scaling)
+        rows = PieceRow(layout.positions, layout.texts, scaling)
 
         if batch.frozen is not None and gates is None and source.shift is None:
             x = batch.frozen[layout.places].astype(weights["specials"].dtype)
@@ -105,7 +105,7 @@ def frozen_states(
         FAMILIES[architecture.family], architecture, source.frozen, source.frozen["layers"]
     )
     x = piece_vectors(source, source.frozen, batch, layout, None)
-    x = _run_stack(stack, x, Row(layout.positions, layout.texts), batch)
+    x = _run_stack(stack, x, PieceRow(layout.positions, layout.texts), batch)
     return segment_sums(x, layout.places, batch.packing.sources.size)
 
 
@@ -142,7 +142,7 @@ def piece_vectors(
 
 
 def _run_stack(
-    stack: Stack, x: Cells, rows: Row, batch: Batch, key: PRNGKeyArray | None = None
+    stack: Stack, x: Cells, rows: PieceRow, batch: Batch, key: PRNGKeyArray | None = None
 ) -> Cells:
     keys = None if key is None else jax.random.split(key, x.shape[0])
     if batch.packing.sources.shape[0] <= stack.architecture.positions:

@@ -6,7 +6,7 @@ from pathlib import Path
 from jaxrat.core.examples import Corpus, Example
 from jaxrat.data.datasets.preparation import cut_texts, prepend_tokens, size_notes, split_off_dev
 from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.io.lines import lacking, members
+from jaxrat.data.io.lines import incomplete_download, members
 from jaxrat.errors import JaxratError
 
 ARCHIVE = Download(
@@ -45,7 +45,7 @@ def _load(data_dir: Path, *, keep_first: bool) -> Corpus:
             found[split][stem, label] = Example(text, (), int(label == "pos"), name=name)
     for split, reviews in found.items():
         if missing := sorted(_LABELS.keys() - {label for _, label in reviews}):
-            raise lacking(archive, f"reviews in aclImdb/{split}/{missing[0]}")
+            raise incomplete_download(archive, f"reviews in aclImdb/{split}/{missing[0]}")
     train, test = ([reviews[key] for key in sorted(reviews)] for reviews in found.values())
     splits, notes = cut_texts(split_off_dev(train, test), keep_first=keep_first)
     sizes = size_notes((len(train), len(test)), (25_000, 25_000), "reviews")

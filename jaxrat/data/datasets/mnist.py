@@ -11,7 +11,7 @@ from jaxtyping import UInt8
 from jaxrat.core.examples import Corpus, Example, from_pixels
 from jaxrat.data.datasets.preparation import size_notes, split_off_dev
 from jaxrat.data.io.downloads import Download, fetch, find_local
-from jaxrat.data.io.lines import TextFile, damaged_download, lacking
+from jaxrat.data.io.lines import TextFile, damaged_download, incomplete_download
 from jaxrat.errors import JaxratError
 
 _KINDS = ("images-idx3", "labels-idx1")
@@ -66,7 +66,7 @@ def _examples(image_file: Path, label_file: Path, classes: list[int]) -> list[Ex
             "labels. Delete both to fetch them again."
         )
     if missing := [value for value in classes if value not in labels]:
-        raise lacking(label_file, f"label {missing[0]}")
+        raise incomplete_download(label_file, f"label {missing[0]}")
     wanted = np.isin(labels, classes)
     pairs = zip(images[wanted, ..., None], labels[wanted].tolist(), strict=True)
     return [from_pixels(pixels, classes.index(label)) for pixels, label in pairs]

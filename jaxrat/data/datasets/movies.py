@@ -8,7 +8,7 @@ from typing import Any
 from jaxrat.core.examples import Corpus, Example, from_sentences
 from jaxrat.data.io import records
 from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.io.lines import lacking, members
+from jaxrat.data.io.lines import incomplete_download, members
 from jaxrat.errors import warn
 
 ARCHIVE = Download(
@@ -30,7 +30,7 @@ def load_movies(data_dir: Path) -> Corpus:
     splits = {}
     for split, (name, size) in _FILES.items():
         if name not in texts:
-            raise lacking(source, name)
+            raise incomplete_download(source, name)
         lines = enumerate(texts[name].split("\n"), 1)
         found = records.read_records(
             f"{source} ({name})", lines, functools.partial(_parse_review, texts)

@@ -49,7 +49,7 @@ class TextFile(NamedTuple):
     def error(self, line: int, problem: str) -> JaxratError:
         return JaxratError(f"{self}, line {line}: {problem}")
 
-    def detected(self) -> "TextFile":
+    def detect_encoding(self) -> "TextFile":
         """Returns the file with a detected encoding. Refuses a mix of UTF-8 and another one."""
         encoding = encoding_of(sample := self.sample())
         lines = sample.decode(errors="surrogateescape").split("\n")[:-1]
@@ -147,7 +147,7 @@ class TextFile(NamedTuple):
         with tarfile.open(fileobj=archive, mode="r:") as tar:
             named = (m for m in tar if m.isfile() and PurePosixPath(m.name).name == self.member)
             if not (member := next(named, None)):
-                raise lacking(self.path, self.member)
+                raise incomplete_download(self.path, self.member)
             yield tar.extractfile(member)
             archive.seek(0, io.SEEK_END)  # gzip verifies its checksum at the end.
 
@@ -156,7 +156,7 @@ class TextFile(NamedTuple):
         if self.member in names:
             return self.member
         if self.member:
-            raise lacking(self.path, self.member)
+            raise incomplete_download(self.path, self.member)
         if len(names) != 1:
             raise JaxratError(
                 f"{self.path} holds {len(names)} files ({', '.join(names[:8])}). "
@@ -182,7 +182,7 @@ def damaged_download(download: Path, problem: object) -> JaxratError:
     return JaxratError(f"{download} is cut short or damaged ({problem}). {advice}")
 
 
-def lacking(download: Path, content: object) -> JaxratError:
+def incomplete_download(download: Path, content: object) -> JaxratError:
     return JaxratError(f"{download} holds no {content}. Delete it to fetch it again.")
 
 

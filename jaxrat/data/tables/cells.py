@@ -13,7 +13,7 @@ from jaxtyping import Bool, Int
 from jaxrat.core.examples import Example, Span, from_pair, spans_of
 from jaxrat.data.io.records import Malformed
 from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, example_of
-from jaxrat.data.tables.table import Row, Table, as_text, quoted
+from jaxrat.data.tables.table import Row, Table, as_text, excerpt
 
 # A spreadsheet shows these for a failed formula, such as a text that starts with - or =.
 SPREADSHEET_ERRORS = {
@@ -36,10 +36,10 @@ _BOUNDS = (("start", "end"), ("start_offset", "end_offset"), ("startOffset", "en
 _WRITTEN_SPANS = re.compile(r"""\[\s*(\{.*["']start|[\[(]\d+,\s*\d+,\s*["'])""", re.S)
 
 
-def parsed(cell: Any) -> Any:
+def parse_cell(cell: Any) -> Any:
     """Parses a list or an object that a cell holds as JSON, or as Python or NumPy print it.
 
-    >>> parsed("['a b' 'c']"), parsed('{"a": null}'), parsed("[(0, 4)]")
+    >>> parse_cell("['a b' 'c']"), parse_cell('{"a": null}'), parse_cell("[(0, 4)]")
     (['a b', 'c'], {'a': None}, [(0, 4)])
     """
     if not (written := as_text(cell).strip()) or not isinstance(cell, str):
@@ -50,7 +50,7 @@ def parsed(cell: Any) -> Any:
         except ValueError:
             return ast.literal_eval(_VALUE.sub(lambda m: m[1] + (", " if m[2] else ""), written))
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError) as error:
-        raise Malformed(f"{quoted(written)} is not a whole list or object.") from error
+        raise Malformed(f"{excerpt(written)} is not a whole list or object.") from error
 
 
 def text_reader(table: Table, column: int) -> Callable[[Row], str]:
@@ -182,7 +182,7 @@ def evidence_of(cell: Any, text: str, offsets: Sequence[Span]) -> tuple[Span, ..
 
 def _rationale_error(cell: Any) -> Malformed:
     return Malformed(
-        f"the rationale {quoted(as_text(cell).strip())} is not a list of character spans, such as "
+        f"the rationale {excerpt(as_text(cell).strip())} is not a list of character spans, such as "
         "[[0, 4], [10, 18]], nor a 0 or 1 for each word, nor words from the text. "
         "Correct it, or give `rationale_column='none'`."
     )
@@ -210,7 +210,7 @@ def _parse_spans(cell: Any, text: str, tokens: Int[np.ndarray, "tokens 2"]) -> l
         if cell.strip() != "[]" and (found := _find_quote(cell, text)):
             return [found]
         try:
-            cell = parsed(cell)
+            cell = parse_cell(cell)
         except Malformed:
             raise _rationale_error(cell) from None
     items: list[Any] = [cell] if isinstance(cell, Mapping | str) else list(cell)
@@ -249,8 +249,8 @@ def _locate_span(span: Any, text: str, tokens: Int[np.ndarray, "tokens 2"]) -> S
     if text.count(quote) == 1:
         return text.index(quote), text.index(quote) + len(quote)
     raise Malformed(
-        f"the span from character {given[0]} to {given[1]} quotes {quoted(quote)}, but the text "
-        f"has {quoted(text[slice(*given)])} there. Was the text changed after it was marked?"
+        f"the span from character {given[0]} to {given[1]} quotes {excerpt(quote)}, but the text "
+        f"has {excerpt(text[slice(*given)])} there. Was the text changed after it was marked?"
     )
 
 

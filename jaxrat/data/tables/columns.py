@@ -10,11 +10,11 @@ from jaxrat.data.tables.table import (
     Reading,
     Row,
     Table,
-    folded,
+    excerpt,
+    fold_name,
     listed,
     nested_hint,
-    quoted,
-    split_named,
+    parse_split,
 )
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.errors import JaxratError
@@ -72,7 +72,7 @@ class Columns(NamedTuple):
     ) -> Reading:
         """Returns a `Reading` that expects these names in a header, the usual ones, and `also`."""
         names = (*self.named().values(), *also)
-        given = {folded(name) for name in names if name and not name.isdigit()}
+        given = {fold_name(name) for name in names if name and not name.isdigit()}
         usual = {"id"}.union(*_TEXT, *_LABEL, *_PAIRS)
         numbered = any(name and name.isdigit() for name in self)
         expected = dict.fromkeys(usual, 1) | dict.fromkeys(given, 2)
@@ -85,7 +85,7 @@ def find_columns(table: Table, columns: Columns) -> dict[str, int]:
 
 
 def _find_column(table: Table, name: str, role: str) -> int:
-    named = _columns_called(table, {folded(name)})
+    named = _columns_called(table, {fold_name(name)})
     if not named and name.isdecimal() and 1 <= int(name) <= len(table.columns):
         return int(name) - 1
     found = [column for column in named if len(named) == 1 or table.columns[column] == name]
@@ -105,7 +105,7 @@ def describe_columns(table: Table) -> str:
 
 
 def has_column(table: Table, name: str | None) -> bool:
-    return bool(name and _columns_called(table, {folded(name)}))
+    return bool(name and _columns_called(table, {fold_name(name)}))
 
 
 def infer_texts(table: Table, given: Columns, paired: bool | None = None) -> Columns:
@@ -173,7 +173,8 @@ def infer_all(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
             free := [c for c in _free_columns(table, given, "label") if not _holds_spans(table, c)]
         ):
             raise JaxratError(
-                f"{table.name} has texts, but no column of labels. {describe_columns(table)}"
+                f"{table.name} has texts, but no column of labels: {given.text!r} is taken for the "
+                f"texts. {describe_columns(table)}"
             )
         likely = _columns_called(table, _LABEL[0], free) or [
             c for c in free if _may_hold_labels(table, c)
@@ -193,7 +194,7 @@ def binary_columns(table: Table, given: Columns, several: bool) -> list[int]:
     binary = [column for column in free if is_binary(table, column)]
     usual = _columns_called(table, _LABEL[0] | _LABEL[1], free)
     competitors = [c for c in free if c not in binary and _may_hold_labels(table, c)]
-    competitors = [c for c in competitors if not any(map(split_named, table.values(c)[:1]))]
+    competitors = [c for c in competitors if not any(map(parse_split, table.values(c)[:1]))]
     unambiguous = not set(usual) - set(binary) if several else not (usual or competitors)
     # With only two such columns, one is as likely to be a flag, such as is_train.
     return binary if len(binary) > (1 if several else 2) and unambiguous else []
@@ -202,7 +203,7 @@ def binary_columns(table: Table, given: Columns, several: bool) -> list[int]:
 def holds_texts(table: Table, name: str) -> bool:
     """Returns whether the column's name or cells show that it holds texts."""
     column = _find_column(table, name, "text")
-    named = folded(name) in set[str]().union(*_TEXT, *_PAIRS)
+    named = fold_name(name) in set[str]().union(*_TEXT, *_PAIRS)
     return named or len(table.columns) == 1 or _is_prose(table.values(column))
 
 
@@ -210,11 +211,11 @@ def _split_column(table: Table, rows: Sequence[Row], given: Columns) -> str | No
     """Returns the column whose name and cells show that it assigns rows to splits, if any."""
     taken = find_columns(table, given).values()
     for column, name in enumerate(table.columns):
-        if column not in taken and ("split" in folded(name) or folded(name) in _SPLIT):
+        if column not in taken and ("split" in fold_name(name) or fold_name(name) in _SPLIT):
             cells = {row.text(column).strip() for row in rows if row.filled}
-            known = set(map(split_named, cells))
+            known = set(map(parse_split, cells))
             # Under a vaguer name, "test" may be one kind of thing among others.
-            sure = "split" in folded(name) or all(map(split_named, cells - {""}))
+            sure = "split" in fold_name(name) or all(map(parse_split, cells - {""}))
             if sure and known - {None} and len(known) > 1:
                 return name
     return None
@@ -229,7 +230,7 @@ def _prefer_tokens(table: Table, given: Columns) -> Columns:
     """Takes a column of tokens for the text if there are masks, since a mask is over tokens."""
     if given.text or not _mask_columns(table, given):
         return given
-    lists = [c for c in _free_columns(table, given) if "tokens" in folded(table.columns[c])]
+    lists = [c for c in _free_columns(table, given) if "tokens" in fold_name(table.columns[c])]
     lists = [column for column in lists if holds_tokens(table, column)]
     return given._replace(text=table.columns[lists[0]]) if len(lists) == 1 else given
 
@@ -248,7 +249,7 @@ def _columns_called(
     table: Table, names: set[str], within: Iterable[int] | None = None
 ) -> list[int]:
     within = range(len(table.columns)) if within is None else within
-    return [column for column in within if folded(table.columns[column]) in names]
+    return [column for column in within if fold_name(table.columns[column]) in names]
 
 
 def _free_columns(table: Table, given: Columns, role: str = "") -> list[int]:
@@ -287,7 +288,7 @@ def _may_hold_labels(table: Table, column: int) -> bool:
     """Returns whether the column could hold labels: its values repeat, or are measurements."""
     values = table.values(column)
     distinct = len({value.casefold() for value in values})
-    if folded(table.columns[column]) in _LABEL[1]:
+    if fold_name(table.columns[column]) in _LABEL[1]:
         return True
     measured = all(value.strip("+-0123456789") in ("", ".", ",") for value in values)
     counting = all(map(str.isdigit, values)) and distinct == len(values)
@@ -332,9 +333,9 @@ def _is_yes_or_no(cell: str) -> bool:
 
 def named_columns(table: Table, name: str | None) -> list[int]:
     """Returns the columns that a name lists with commas, unless one column has that whole name."""
-    known = list(map(folded, table.columns))
-    parts = folded(name or "").split(",")
-    if len(parts) < 2 or folded(name or "") in known:
+    known = list(map(fold_name, table.columns))
+    parts = fold_name(name or "").split(",")
+    if len(parts) < 2 or fold_name(name or "") in known:
         return []
     places = {str(place + 1): place for place in range(len(known))}
     places |= {column: place for place, column in enumerate(known)}
@@ -348,12 +349,12 @@ def join_label_columns(
 
     def add_list(row: Row) -> Row:
         cells = {table.columns[column]: table.single(row, column).strip() for column in columns}
-        header = all(folded(cell) == folded(column) for column, cell in cells.items())
+        header = all(fold_name(cell) == fold_name(column) for column, cell in cells.items())
         for column, cell in cells.items():
             if not (_is_yes_or_no(cell) or header):
                 raise table.error(
                     row.number,
-                    f"{column!r} holds {quoted(cell)}, and not 0 or 1. Correct it, or list the "
+                    f"{column!r} holds {excerpt(cell)}, and not 0 or 1. Correct it, or list the "
                     "labels' columns in `label_column`.",
                 )
         labels = [column for column, cell in cells.items() if _YES.fullmatch(cell)]

@@ -32,10 +32,10 @@ from jaxrat.data.tables.table import (
     Table,
     Unlabelled,
     counted,
-    folded,
+    excerpt,
+    fold_name,
     listed,
-    quoted,
-    split_named,
+    parse_split,
     too_large_error,
 )
 from jaxrat.data.tasks import OwnDataConfig
@@ -78,7 +78,7 @@ def read_corpus(
     note(f"Columns: {', '.join(roles)}.")
 
     for name in table.columns if not columns.split else ():
-        if folded(name) == "split" and name not in columns:
+        if fold_name(name) == "split" and name not in columns:
             note(f"The column {name!r} is not used: its cells are not train, dev and test.")
     entries = _entries_by_split(
         {split: each for split, (each, _) in opened.items()}, columns, several, note
@@ -183,10 +183,10 @@ def _cut_ignored(
     texts = {phrase: counts[digest] for phrase in phrases for digest in digests_of([phrase])}
     if absent := [phrase for phrase, count in texts.items() if not count and ", " in phrase]:
         raise JaxratError(
-            f"`ignore` has the phrase {quoted(absent[0])}, which is in no text. If it is several "
+            f"`ignore` has the phrase {excerpt(absent[0])}, which is in no text. If it is several "
             "phrases, leave out the space after each comma."
         )
-    found = (f"{quoted(phrase)} in {counted(count, 'text')}" for phrase, count in texts.items())
+    found = (f"{excerpt(phrase)} in {counted(count, 'text')}" for phrase, count in texts.items())
     note(f"Ignored: {listed(found, 8)}.")
     if emptied := sum(not entry.example.size for each in cut.values() for entry in each):
         note(f"Left out: {counted(emptied, 'row')} with only ignored words.")
@@ -219,7 +219,7 @@ def _open_table(source: Any, split: str, reading: Reading) -> tuple[Table, list[
         # A data frame keeps a header's further lines as rows.
         rows = rows[rows.index(header) + 1 :]
     last = next((row for row in reversed(rows) if row.filled), None)
-    if table.grid and last and folded(next(filter(None, last.texts))).rstrip(":") in _FOOTERS:
+    if table.grid and last and fold_name(next(filter(None, last.texts))).rstrip(":") in _FOOTERS:
         _note_left_out(table, "of totals", [last.number], reading.note)
         rows.remove(last)
     table = flatten_table(table._replace(sample=rows, rows=iter(())), reading)
@@ -259,7 +259,7 @@ def _entries_by_split(
     if "split" in columns.named() and not entries["train"]:
         raise JaxratError(
             f"{tables['train'].name} has no row with a text and a label that {columns.split!r} "
-            f"marks as train. To split it anew, give `split_column={NO_COLUMN!r}`."
+            f"assigns to train. To split it anew, give `split_column={NO_COLUMN!r}`."
         )
     if "split" in columns.named() and (lacking := [s for s in SPLITS[1:] if s not in entries]):
         note(f"No row is marked {' or '.join(lacking)}, so train gives a tenth for that.")
@@ -275,7 +275,7 @@ def _read_entries(
     places = column_choice.find_columns(table, columns)
     sides = [text_reader(table, places[role]) for role in ("text", "pair") if role in places]
     header = {
-        column: folded(table.columns[column])
+        column: fold_name(table.columns[column])
         for role, column in places.items()
         if role in ("text", "label")
     }
@@ -290,12 +290,12 @@ def _read_entries(
         elif columns.label and not label.strip():
             reason = label.reason if isinstance(label, Unlabelled) else "with no label"
             left_out[reason].append(row.number)
-        elif all(folded(row.text(column)) == name for column, name in header.items()):
+        elif all(fold_name(row.text(column)) == name for column, name in header.items()):
             left_out["repeating the header"].append(row.number)
         else:
             try:
                 split = (
-                    _parse_split(table.single(row, places["split"])) if "split" in places else home
+                    _check_split(table.single(row, places["split"])) if "split" in places else home
                 )
                 yield _Entry(read_example(row, texts, places), label, table, row.number, split)
             except Malformed as error:
@@ -304,11 +304,11 @@ def _read_entries(
         _note_left_out(table, reason, numbers, note)
 
 
-def _parse_split(cell: str) -> str:
-    if split := split_named(cell.strip() or "train"):
+def _check_split(cell: str) -> str:
+    if split := parse_split(cell.strip() or "train"):
         return split
     raise Malformed(
-        f"the split {quoted(cell)} is not train, dev or test. Correct it, or give "
+        f"the split {excerpt(cell)} is not train, dev or test. Correct it, or give "
         f"`split_column={NO_COLUMN!r}`."
     )
 
@@ -337,7 +337,7 @@ def _require_enough(table: Table, columns: Columns, entries: Sequence[_Entry]) -
 
 def _apply_labels(entries: Sequence[_Entry], labels: Labelling, note: Note) -> list[Example]:
     if lost := [entry for entry in entries if entry.label not in labels.by_cell]:
-        reason = f"with a label such as {quoted(lost[0].label)} among numbers"
+        reason = f"with a label such as {excerpt(lost[0].label)} among numbers"
         _note_left_out(lost[0].table, reason, [entry.row for entry in lost], note)
         if not labels.scale:
             note("`label_type='class'` would keep each such label as a class.")
@@ -358,7 +358,7 @@ def _refuse_new_classes(entries: Mapping[str, Sequence[_Entry]], labels: Labelli
         if new := set(_class_indices(labels.by_cell.get(entry.label))) - known:
             name = labels.names[min(new)] if labels.several else entry.label
             problem = "is in no training row. Correct it, or add training rows of that class."
-            raise entry.table.error(entry.row, f"the class {quoted(name)} {problem}")
+            raise entry.table.error(entry.row, f"the class {excerpt(name)} {problem}")
 
 
 def _class_indices(label: Label | None) -> list[int]:
@@ -375,7 +375,7 @@ def _note_summary(splits: Mapping[str, Sequence[Example]], labels: Labelling, no
         counts = collections.Counter(
             p for s in splits.values() for e in s for p in _class_indices(e.label)
         )
-        sizes = [f"{quoted(name)} {counts[place]:,}" for place, name in enumerate(labels.names)]
+        sizes = [f"{excerpt(name)} {counts[place]:,}" for place, name in enumerate(labels.names)]
         ordered = len(sizes) > 2 and all(name.lstrip("-").isdigit() for name in labels.names)
         hint = " `label_type='number'` would predict them as amounts." if ordered else ""
         if labels.several:
@@ -385,6 +385,6 @@ def _note_summary(splits: Mapping[str, Sequence[Example]], labels: Labelling, no
         held = {
             p for split in ("dev", "test") for e in splits[split] for p in _class_indices(e.label)
         }
-        if rare := [quoted(name) for place, name in enumerate(labels.names) if place not in held]:
+        if rare := [excerpt(name) for place, name in enumerate(labels.names) if place not in held]:
             note(f"In neither dev nor test, so not scored: {listed(rare)}. Is one a typing error?")
     note(f"Rows: {', '.join(f'{len(splits[split]):,} {split}' for split in SPLITS)}.")

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxrat.data.io.records import Malformed
-from jaxrat.data.tables.cells import Annotators, are_spans, labels_of_spans, parsed
+from jaxrat.data.tables.cells import Annotators, are_spans, labels_of_spans, parse_cell
 from jaxrat.data.tables.labelling_tools import READERS, ExportFormat, Record
-from jaxrat.data.tables.table import Reading, Row, Table, Unlabelled, as_text, digest_of, folded
+from jaxrat.data.tables.table import Reading, Row, Table, Unlabelled, as_text, digest_of, fold_name
 from jaxrat.errors import JaxratError
 
 Getters = Mapping[str, Callable[[Record], Any]]
@@ -145,14 +145,14 @@ def _named_fields(table: Table, reading: Reading) -> Iterator[tuple[str, Callabl
     cells = ((name, cell) for name in table.columns for cell in table.cells(name))
     for path in dict.fromkeys(p for name, cell in cells for p in paths((name,), _as_object(cell))):
         name = ".".join(map(str, path))
-        if named & {folded(name), digest_of(name)} and name not in table.columns:
+        if named & {fold_name(name), digest_of(name)} and name not in table.columns:
             yield name, functools.partial(read, path)
 
 
 def _as_object(cell: Any) -> Any:
     """Parses a cell that holds an object as text, as in a CSV. Other cells are unchanged."""
     try:
-        return parsed(cell) if isinstance(cell, str) and cell.startswith("{") else cell
+        return parse_cell(cell) if isinstance(cell, str) and cell.startswith("{") else cell
     except Malformed:
         return cell
 

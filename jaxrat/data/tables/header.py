@@ -12,9 +12,9 @@ from jaxrat.data.tables.table import (
     Row,
     Table,
     counted,
-    folded,
+    excerpt,
+    fold_name,
     make_table,
-    quoted,
 )
 from jaxrat.errors import JaxratError
 
@@ -41,7 +41,7 @@ def table_under_header(name: str, unit: str, rows: Iterable[Row], reading: Readi
         raise JaxratError(f"{name} is empty.")
     first, is_header, _ = find_opening(filled, reading.expected)
     if is_header is None and not reading.numbered:
-        cells = quoted(", ".join(first.texts))
+        cells = excerpt(", ".join(first.texts))
         raise JaxratError(
             f"{name}, {unit} {first.number}: cannot tell whether {cells} is a header or data. "
             "If it is a header, give `text_column='NAME'`. If there is none, call "
@@ -63,7 +63,7 @@ def find_opening(filled: Sequence[Row], expected: Mapping[str, int]) -> Opening:
     [(usual, _)] = collections.Counter(row.filled for row in reversed(filled)).most_common(1)
 
     def weight(row: Row) -> int:
-        return sum(expected.get(name, 0) for name in set(map(folded, row.texts)))
+        return sum(expected.get(name, 0) for name in set(map(fold_name, row.texts)))
 
     def is_wide(row: Row) -> bool:
         # pandas gives its column of row numbers no name.
@@ -97,7 +97,7 @@ def last_header_row(filled: Sequence[Row]) -> Row | None:
     """Returns the last of the extra header rows that Qualtrics writes: questions and their ids."""
     header, *below = filled[:3]
     for row in reversed(below):
-        names = set(zip(map(folded, header.texts), map(folded, row.texts), strict=False))
+        names = set(zip(map(fold_name, header.texts), map(fold_name, row.texts), strict=False))
         if row.text(0).startswith(('{"ImportId"', "{'ImportId'")) or names & _QUALTRICS_NAMES:
             return row
     return None

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxrat.data.tables.cells import are_spans, parsed
+from jaxrat.data.tables.cells import are_spans, parse_cell
 from jaxrat.data.tables.labels import HASH
 from jaxrat.data.tables.table import Table, Unlabelled, as_text
 
@@ -82,7 +82,7 @@ def label_studio_table(table: Table) -> ExportFormat | None:
     def answers(name: str, record: Record) -> list[Any]:
         if not is_answer(cell := record[name]):
             return [cell] if as_text(cell) not in ("", "[]") else []
-        value = parsed(cell)
+        value = parse_cell(cell)
         return [_label_studio_answer(value if isinstance(value, list) else [value])]
 
     names = [name for name in table.columns if any(map(is_answer, table.cells(name)))]
@@ -124,10 +124,10 @@ def argilla_table(table: Table) -> ExportFormat | None:
         return isinstance(first[0], dict) and {"user_id", "value"} <= first[0].keys()
 
     def answers(name: str, record: Record) -> list[Any]:
-        values = parsed(record[name]) or ()
+        values = parse_cell(record[name]) or ()
         if not name.endswith(".responses"):
             return _submitted_values(values)
-        statuses = parsed(record.get(f"{name}.status")) or [None] * len(values)
+        statuses = parse_cell(record.get(f"{name}.status")) or [None] * len(values)
         return _submitted_values(
             {"value": v, "status": s} for v, s in zip(values, statuses, strict=True)
         )
@@ -170,9 +170,11 @@ def prodigy(table: Table) -> ExportFormat | None:
             return [_Vote(as_text(record[name]), 1 if verdict == "accept" else -1)]
         if verdict != "accept":
             return rejected
-        value = None if name == "label" else parsed(record[name])
+        value = None if name == "label" else parse_cell(record[name])
         if name == "accept":  # An option's id may be a mere number.
-            titles = {each["id"]: each.get("text") for each in parsed(record.get("options")) or ()}
+            titles = {
+                each["id"]: each.get("text") for each in parse_cell(record.get("options")) or ()
+            }
             value = [key if isinstance(key, str) else titles.get(key) or key for key in value or ()]
         return [] if value is None else [value]
 
@@ -197,7 +199,7 @@ def spacy(table: Table) -> ExportFormat | None:
     """Recognises spaCy's `cats`, with a number for each class, perhaps inside another object."""
 
     def cats_in(name: str, cell: Any) -> Any:
-        cell = parsed(cell) if name == "cats" and as_text(cell).startswith("{") else cell
+        cell = parse_cell(cell) if name == "cats" and as_text(cell).startswith("{") else cell
         if not isinstance(cell, dict):
             return None
         cats = cell.get("cats", cell if name == "cats" else None)
@@ -233,7 +235,7 @@ def doccano(table: Table) -> ExportFormat | None:
         return None
 
     def answers(name: str, record: Record) -> list[Any]:
-        cell = parsed(record[name]) if as_text(record[name]).startswith("[") else record[name]
+        cell = parse_cell(record[name]) if as_text(record[name]).startswith("[") else record[name]
         value = cell if isinstance(cell, list) else list(filter(None, HASH.split(as_text(cell))))
         return [value] if value else []
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxrat.core.examples import Label, Scale
-from jaxrat.data.tables.table import counted, listed, quoted
+from jaxrat.data.tables.table import counted, excerpt, listed
 from jaxrat.errors import JaxratError
 
 MAX_CLASSES = 2000
@@ -65,7 +65,7 @@ def infer_labels(
         other = "number" if decimals else "class"
         raise BadLabelError(
             several,
-            f"{quoted(several)} could be several labels. If so, give `label_type='multi'`. If it "
+            f"{excerpt(several)} could be several labels. If so, give `label_type='multi'`. If it "
             f"is one, give `label_type={other!r}`.",
         )
     try:
@@ -129,7 +129,7 @@ def _type_of_numbers(
     for cell, value in numbers.items() if 2 * len(levels) <= counts.total() else ():
         other = spellings.setdefault(value, cell)
         if _plain_number(other) != _plain_number(cell) and not value.is_integer():
-            both = f"{quoted(cell)} and {quoted(other)}"
+            both = f"{excerpt(cell)} and {excerpt(other)}"
             raise BadLabelError(cell, f"{both} could be two classes, or one number. {advice}")
     return "number"
 
@@ -145,7 +145,7 @@ def _refuse_lookalikes(
         if bare and _label_key(other) != _label_key(cell):
             raise BadLabelError(
                 cell_with(cell),
-                f"is {quoted(cell)} the same class as {quoted(other)}? If so, spell them alike. If "
+                f"is {excerpt(cell)} the same class as {excerpt(other)}? If so, spell them alike. If "
                 f"not, give `label_type={label_type!r}`.",
             )
 
@@ -160,14 +160,16 @@ def _parse_numbers(counts: Mapping[str, int], label_type: str | None) -> dict[st
         few = sum(counts[cell] for cell in words) < 0.1 * sum(counts.values())
         if label_type == "number" or (label_type is None and few):
             advice = "Correct it, or give `label_type='class'`."
-            raise BadLabelError(words[0], f"the label {quoted(words[0])} is not a number. {advice}")
+            raise BadLabelError(
+                words[0], f"the label {excerpt(words[0])} is not a number. {advice}"
+            )
         return {}
     if with_point - with_comma and (odd := [cell for cell in cells if cell not in with_point]):
         problem = "has a decimal comma, but other labels have a point."
-        raise BadLabelError(odd[0], f"{quoted(odd[0])} {problem}")
+        raise BadLabelError(odd[0], f"{excerpt(odd[0])} {problem}")
     if with_point == with_comma and (unclear := [cell for cell in cells if "," in cell]):
         problem = "could have a decimal comma, or one between thousands. Write it without a comma."
-        raise BadLabelError(unclear[0], f"{quoted(unclear[0])} {problem}")
+        raise BadLabelError(unclear[0], f"{excerpt(unclear[0])} {problem}")
     dotted = [cell for cell in cells if "." in cell]
     if (
         with_point == with_comma
@@ -175,11 +177,11 @@ def _parse_numbers(counts: Mapping[str, int], label_type: str | None) -> dict[st
         and any(re.fullmatch(r"\d{3}", x) for x in cells.values())
     ):
         problem = "could have a decimal point, or one between thousands. Write it another way."
-        raise BadLabelError(dotted[0], f"{quoted(dotted[0])} {problem}")
+        raise BadLabelError(dotted[0], f"{excerpt(dotted[0])} {problem}")
     signs = str.maketrans({".": None, ",": "."} if with_comma - with_point else {",": None})
     values = {cell: float(plain.translate(signs)) + 0.0 for cell, plain in cells.items()}
     if huge := [cell for cell, value in values.items() if not abs(value) < 1e150]:
-        raise BadLabelError(huge[0], f"the label {quoted(huge[0])} is too large a number.")
+        raise BadLabelError(huge[0], f"the label {excerpt(huge[0])} is too large a number.")
     return values
 
 
@@ -217,13 +219,13 @@ def _check_classes(classes: Labelling, counts: Mapping[str, int], column: str) -
     names = classes.names
     if len(names) == 1:
         raise JaxratError(
-            f"The column {column!r} has only one class, {quoted(names[0])}, and training needs "
+            f"The column {column!r} has only one class, {excerpt(names[0])}, and training needs "
             "two. Add rows of another, or give another `label_column`."
         )
     if len(names) > min(MAX_CLASSES, max(sum(counts.values()) / 2, _FEW_CLASSES)):
         raise JaxratError(
             f"The column {column!r} has {counted(len(names), 'class')} "
-            f"({listed(map(quoted, names), 3)}) in {counted(sum(counts.values()), 'row')}. The "
+            f"({listed(map(excerpt, names), 3)}) in {counted(sum(counts.values()), 'row')}. The "
             f"limit is {MAX_CLASSES:,}, and one for every two rows. Is it the right `label_column`?"
         )
     return classes

@@ -25,18 +25,17 @@ from jaxrat.data.tables.table import (
     Row,
     Table,
     counted,
+    excerpt,
     format_of,
     listed,
     make_table,
-    quoted,
-    split_named,
+    parse_split,
 )
 from jaxrat.data.tables.values import from_records, from_values, read_json_table, with_class_names
 from jaxrat.errors import JaxratError
 
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
-# Match a fastText label, with the comma that its scripts add, and a line that starts or ends in
-# one.
+# A fastText label, with the comma that its scripts add, and a line that starts or ends in a label.
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,(?= ))?\s*")
 _FASTTEXT = re.compile(
     r'\s*__label__[^\s,;|"]+(\t[^\t]+| [^\t]+)|[^\t]+[^,;|\t][ \t]__label__\S+\s*'
@@ -114,12 +113,12 @@ def _format_in_zip(path: Path) -> str | None:
 def _open_text(path: Path, reading: Reading) -> TextFile:
     if reading.encoding:
         return TextFile(path, encoding=reading.encoding)
-    file = TextFile(path).detected()
+    file = TextFile(path).detect_encoding()
     if not str(file.encoding).startswith("utf"):
         words = (word for line in file.pieces() if not line.isascii() for word in line.split())
         shown = " ".join(itertools.islice((word for word in words if not word.isascii()), 3))
         reading.note(
-            f"{path} is read as {file.encoding}: {quoted(shown)}. If those letters are wrong, "
+            f"{path} is read as {file.encoding}: {excerpt(shown)}. If those letters are wrong, "
             "give `encoding`."
         )
     return file
@@ -255,8 +254,8 @@ def _split_folders(paths: Sequence[Path]) -> dict[str, str]:
     """Returns the split that each top folder names: `train`, or `news-train` above classes."""
     tops = {path.parts[0] for path in paths if len(path.parts) > 1}
     deep = {path.parts[0] for path in paths if len(path.parts) > 2}
-    named = {top: split for top in tops if (split := split_named(re.split(r"[-_. ]", top)[-1]))}
-    if all(map(split_named, tops)):
+    named = {top: split for top in tops if (split := parse_split(re.split(r"[-_. ]", top)[-1]))}
+    if all(map(parse_split, tops)):
         return named
     named = {top: split for top, split in named.items() if top in deep}
     return named if len(set(named.values())) > 1 else {}
@@ -274,6 +273,6 @@ def _read_texts(paths: Sequence[Path], reading: Reading) -> Iterator[str]:
         return found
 
     for path in paths:
-        encoding = reading.encoding or str(TextFile(path).detected().encoding)
+        encoding = reading.encoding or str(TextFile(path).detect_encoding().encoding)
         encoding = encoding if reading.encoding or encoding.startswith("utf") else legacy_encoding()
         yield "".join(TextFile(path, encoding=encoding).pieces()).strip()

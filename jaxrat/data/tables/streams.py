@@ -16,7 +16,7 @@ from jaxrat.data.tables.cells import read_example, text_reader
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.flattening import flatten_table
 from jaxrat.data.tables.sources import open_file, open_source
-from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, digest_of, folded
+from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, digest_of, fold_name
 from jaxrat.errors import JaxratError
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -148,8 +148,8 @@ def _rows_and_inputs(
     sides = [text_reader(table, place) for place in places.values()]
     # A spreadsheet may have columns with no name and no cells.
     unused = (str(c + 1) for c, name in enumerate(table.columns) if not (name or table.values(c)))
-    left_out, empty = {*map(folded, named.values()), *unused}, 0
-    is_carried = functools.cache(lambda name: folded(name) not in left_out)
+    left_out, empty = {*map(fold_name, named.values()), *unused}, 0
+    is_carried = functools.cache(lambda name: fold_name(name) not in left_out)
     for row in _aligned_rows(table, note) if table.grid else table.rows:
         texts = [read(row) for read in sides]
         empty += not texts[0].strip()

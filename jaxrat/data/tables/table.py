@@ -166,10 +166,10 @@ def nested_hint(column: str, cell: Any) -> str:
     return f" A nested field can be named too, as in '{column}.{keys[0]}'." if keys else ""
 
 
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """Returns a column's name in the form in which names are compared.
 
-    >>> folded(" Review_Text ") == folded("review text")
+    >>> fold_name(" Review_Text ") == fold_name("review text")
     True
     """
     return re.sub(r"[\s_\ufeff]", "", name).casefold()
@@ -177,16 +177,16 @@ def folded(name: str) -> str:
 
 def digest_of(column: str) -> str:
     """Returns the digest that an export keeps in place of a column's name, which may be private."""
-    return hashlib.sha256(folded(column).encode(errors="replace")).hexdigest()
+    return hashlib.sha256(fold_name(column).encode(errors="replace")).hexdigest()
 
 
-def split_named(name: str) -> str | None:
+def parse_split(name: str) -> str | None:
     """Returns the split that a name stands for, if any.
 
-    >>> split_named("Validation set")
+    >>> parse_split("Validation set")
     'dev'
     """
-    return _SPLITS.get(folded(name).replace("-", "").removesuffix("set").removesuffix("data"))
+    return _SPLITS.get(fold_name(name).replace("-", "").removesuffix("set").removesuffix("data"))
 
 
 def too_large_error(name: str) -> JaxratError:
@@ -203,7 +203,7 @@ def listed(items: Iterable[Any], most: int = 5) -> str:
     return ", ".join(items[:most]) + rest
 
 
-def quoted(text: str) -> str:
+def excerpt(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")
 
 

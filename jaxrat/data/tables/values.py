@@ -15,10 +15,10 @@ from jaxrat.data.tables.table import (
     Row,
     Table,
     as_text,
-    folded,
+    fold_name,
     listed,
     make_table,
-    split_named,
+    parse_split,
     too_large_error,
 )
 from jaxrat.errors import JaxratError
@@ -71,9 +71,11 @@ def from_records(
         raise JaxratError(f"{name} is empty.")
     spellings: dict[str, list[Any]] = {}
     for key in keys:
-        spellings.setdefault(folded(str(key)), []).append(key)
+        spellings.setdefault(fold_name(str(key)), []).append(key)
     # Spellings of one name are one column, unless a record has two of them.
-    together = any(len({folded(str(key)) for key in record}) < len(record) for _, record in opening)
+    together = any(
+        len({fold_name(str(key)) for key in record}) < len(record) for _, record in opening
+    )
     columns = [[key] for key in keys] if together else list(spellings.values())
 
     def row(number: int, record: Mapping[str, Any]) -> Row:
@@ -107,7 +109,7 @@ def _is_frame(values: Any) -> bool:
 
 def _from_splits(name: str, frames: Mapping[Any, Any]) -> Table:
     """Joins a `DatasetDict`, or any dict of frames by split, into a table with a split column."""
-    splits = {key: split for key in frames if (split := split_named(str(key)))}
+    splits = {key: split for key in frames if (split := parse_split(str(key)))}
     if others := [key for key in frames if key not in splits and key != "unsupervised"]:
         raise JaxratError(
             f"{name} has a part {others[0]!r}, which is not train, dev or test. Rename it, or give "
@@ -184,7 +186,7 @@ def _unwrap(document: Any) -> Any:
         return None
     values = list(document.values())
     lists = {key: rows for key, rows in document.items() if _is_list_of(rows, dict)}
-    if len(lists) > 1 and all(map(split_named, lists)):
+    if len(lists) > 1 and all(map(parse_split, lists)):
         return [row | {"split": key} for key, rows in lists.items() for row in rows]
     # The records are under one key, such as "data".
     if len(lists) == 1 and not any(_is_list_of(other, str) for other in values):

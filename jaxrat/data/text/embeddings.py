@@ -48,7 +48,6 @@ class Embeddings(NamedTuple):
 
     @property
     def deviation(self) -> float:
-        """The standard deviation of the table's entries."""
         # Only a linear predictor has a float16 table, and it does not use this.
         if self.table.dtype == np.float16:
             return 1.0

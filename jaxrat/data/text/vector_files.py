@@ -11,7 +11,7 @@ import msgpack
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.data.io.lines import UNDECODED, TextFile, lacking, members
+from jaxrat.data.io.lines import UNDECODED, TextFile, incomplete_download, members
 from jaxrat.errors import warn
 
 # spaCy also uses these words as tags, and gives them a fixed key in place of their hash.
@@ -100,7 +100,7 @@ def read_spacy_vectors(
     """Reads the vectors of the `wanted` words and of the `leading` ones from a spaCy archive."""
     parts = {name.rpartition("/vocab/")[2]: content for name, content in members(archive)}
     if not parts.keys() >= {"strings.json", "key2row", "vectors"}:
-        raise lacking(archive, "spaCy vectors")
+        raise incomplete_download(archive, "spaCy vectors")
     words = {_murmur_hash(word): word for word in json.loads(parts["strings.json"])} | _TAGS
     keyed = msgpack.unpackb(parts["key2row"], strict_map_key=False)
     rows = {words[key]: row for key, row in keyed.items() if key in words}
