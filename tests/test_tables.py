@@ -656,7 +656,7 @@ def test_a_split_that_the_column_lacks_comes_from_train_and_a_file_replaces_one(
     assert "left out 10 rows of test, for `test_file`" in notes(corpus)
     with refused(r"line 43: the split 'tset' .* --split_column=none"):
         read(with_splits("train", "tset", "test"))
-    with refused(r"no row .* that 'split' marks as train"):
+    with refused(r"no row .* that 'split' assigns to train"):
         read(with_splits("dev", "dev", "test"))
 
 

@@ -80,10 +80,9 @@ def read_corpus(
     for name in table.columns if not columns.split else ():
         if fold_name(name) == "split" and name not in columns:
             note(f"The column {name!r} is not used: its cells are not train, dev and test.")
-    entries = _entries_by_split(
-        {split: each for split, (each, _) in opened.items()}, columns, several, note
-    )
-    del opened
+    tables = {split: each for split, (each, _) in opened.items()}
+    entries = _entries_by_split(tables, columns, several, note)
+    del opened, tables
     if config.ignore and not columns.pair:
         entries = _cut_ignored(entries, phrases_in(config.ignore), note)
     _require_enough(table, columns, entries["train"])
@@ -106,9 +105,8 @@ def read_corpus(
         splits = {split: list(map(in_words, examples)) for split, examples in splits.items()}
     _note_summary(splits, labels, note)
     # A resumed run must not get `class`, which would make a class of each NA left out here.
-    unlabelled = any(
-        entry.label not in labels.by_cell for each in entries.values() for entry in each
-    )
+    cells = (entry.label for each in entries.values() for entry in each)
+    unlabelled = any(cell not in labels.by_cell for cell in cells)
     label_type = "number" if labels.scale else None if unlabelled else "class"
     label_type = "multi" if labels.several else label_type
     settled = {f"{role}_column": name for role, name in columns._asdict().items()}
@@ -294,9 +292,7 @@ def _read_entries(
             left_out["repeating the header"].append(row.number)
         else:
             try:
-                split = (
-                    _check_split(table.single(row, places["split"])) if "split" in places else home
-                )
+                split = _read_split(table, row, places["split"]) if "split" in places else home
                 yield _Entry(read_example(row, texts, places), label, table, row.number, split)
             except Malformed as error:
                 raise table.error(row.number, str(error)) from error
@@ -304,7 +300,8 @@ def _read_entries(
         _note_left_out(table, reason, numbers, note)
 
 
-def _check_split(cell: str) -> str:
+def _read_split(table: Table, row: Row, column: int) -> str:
+    cell = table.single(row, column)
     if split := parse_split(cell.strip() or "train"):
         return split
     raise Malformed(
@@ -341,40 +338,33 @@ def _apply_labels(entries: Sequence[_Entry], labels: Labelling, note: Note) -> l
         _note_left_out(lost[0].table, reason, [entry.row for entry in lost], note)
         if not labels.scale:
             note("`label_type='class'` would keep each such label as a class.")
-    return [
-        e.example._replace(label=labels.by_cell[e.label])
-        for e in entries
-        if e.label in labels.by_cell
-    ]
+    known = (entry for entry in entries if entry.label in labels.by_cell)
+    return [entry.example._replace(label=labels.by_cell[entry.label]) for entry in known]
 
 
 def _refuse_new_classes(entries: Mapping[str, Sequence[_Entry]], labels: Labelling) -> None:
-    known = {
-        place
-        for entry in entries["train"]
-        for place in _class_indices(labels.by_cell.get(entry.label))
-    }
+    known = set(_classes_in(labels.by_cell.get(entry.label) for entry in entries["train"]))
     for entry in (entry for each in entries.values() for entry in each):
-        if new := set(_class_indices(labels.by_cell.get(entry.label))) - known:
+        if new := set(_classes_in([labels.by_cell.get(entry.label)])) - known:
             name = labels.names[min(new)] if labels.several else entry.label
             problem = "is in no training row. Correct it, or add training rows of that class."
             raise entry.table.error(entry.row, f"the class {excerpt(name)} {problem}")
 
 
-def _class_indices(label: Label | None) -> list[int]:
-    """Returns the indices of a label's classes."""
-    if isinstance(label, tuple):
-        return [place for place, given in enumerate(label) if given]
-    return [] if label is None else [label]
+def _classes_in(labels: Iterable[Label | None]) -> Iterator[int]:
+    """Yields the index of each class in these labels, which may be multi-hot or missing."""
+    for label in labels:
+        if isinstance(label, tuple):
+            yield from (place for place, given in enumerate(label) if given)
+        elif label is not None:
+            yield label
 
 
 def _note_summary(splits: Mapping[str, Sequence[Example]], labels: Labelling, note: Note) -> None:
     if labels.scale:
         note(f"Labels: numbers from {labels.scale.low:g} to {labels.scale.high:g}.")
     else:
-        counts = collections.Counter(
-            p for s in splits.values() for e in s for p in _class_indices(e.label)
-        )
+        counts = collections.Counter(_classes_in(e.label for s in splits.values() for e in s))
         sizes = [f"{excerpt(name)} {counts[place]:,}" for place, name in enumerate(labels.names)]
         ordered = len(sizes) > 2 and all(name.lstrip("-").isdigit() for name in labels.names)
         hint = " `label_type='number'` would predict them as amounts." if ordered else ""
@@ -382,9 +372,7 @@ def _note_summary(splits: Mapping[str, Sequence[Example]], labels: Labelling, no
             note(f"Labels, any number a text: {listed(sizes, 8)}. For none, write [] or all zeros.")
         else:
             note(f"Classes: {listed(sizes, 8)}.{hint}")
-        held = {
-            p for split in ("dev", "test") for e in splits[split] for p in _class_indices(e.label)
-        }
+        held = set(_classes_in(e.label for split in ("dev", "test") for e in splits[split]))
         if rare := [excerpt(name) for place, name in enumerate(labels.names) if place not in held]:
             note(f"In neither dev nor test, so not scored: {listed(rare)}. Is one a typing error?")
     note(f"Rows: {', '.join(f'{len(splits[split]):,} {split}' for split in SPLITS)}.")

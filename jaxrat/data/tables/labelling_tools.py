@@ -22,7 +22,7 @@ class ExportFormat(NamedTuple):
     """Where a labelling tool keeps what annotators were shown, and what they answered.
 
     `fields` read the texts and their metadata. `questions` read a list with each annotator's
-    answer, which is a name, a number, a list of names or a list of spans. If the form is `mixed`,
+    answer, which is a name, a number, a list of names or a list of spans. If it is `mixed`,
     some of its fields may be answers too. If it has `several` labels, an empty answer means no
     label. Rows that agree in the column `task` are about one text, and `combine` merges their
     answers.

@@ -145,8 +145,8 @@ def _refuse_lookalikes(
         if bare and _label_key(other) != _label_key(cell):
             raise BadLabelError(
                 cell_with(cell),
-                f"is {excerpt(cell)} the same class as {excerpt(other)}? If so, spell them alike. If "
-                f"not, give `label_type={label_type!r}`.",
+                f"is {excerpt(cell)} the same class as {excerpt(other)}? If so, spell them alike. "
+                f"If not, give `label_type={label_type!r}`.",
             )
 
 
