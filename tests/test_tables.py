@@ -1,4 +1,4 @@
-"""Reading a user's own data, as it is really saved."""
+"""Tests the reading of a user's data, in the forms in which it is really saved."""
 
 import collections
 import csv
@@ -243,6 +243,7 @@ def test_a_few_whole_numbers_are_classes_in_their_order_and_na_may_be_a_class():
         (lambda: [{"text": "a", "label": {"x": 1}}], "row 0: 'label' holds a list or an object"),
         (lambda: (TEXTS, ["a"]), "differ in length"),
         (lambda: TEXTS, "The task has texts, but no column of labels"),
+        (lambda: {"label": ["bad", "good"] * 30}, "'label' is taken for the texts"),
         (lambda: [1, 2], "must be a path, a data frame"),
     ],
 )
@@ -655,7 +656,7 @@ def test_a_split_that_the_column_lacks_comes_from_train_and_a_file_replaces_one(
     assert "left out 10 rows of test, for `test_file`" in notes(corpus)
     with refused(r"line 43: the split 'tset' .* --split_column=none"):
         read(with_splits("train", "tset", "test"))
-    with refused(r"no row .* that 'split' marks as train"):
+    with refused(r"no row .* that 'split' assigns to train"):
         read(with_splits("dev", "dev", "test"))
 
 
@@ -745,7 +746,10 @@ def test_token_lists_keep_their_tokens_and_masks_are_gold(tokens, mask):
 def test_token_lists_are_explained_as_they_are_and_their_masks_must_fit():
     texts = [*to_explain(saved(json.dumps({"tokens": TOKENS}), "in.jsonl")), TOKENS]
     assert [e.tokens for e in text_examples(texts)] == [["isn't", "U.S.", "good!"]] * 2
-    for mask, message in (([0, 1], "2 marks, but the text has 4"), ([[0, 2]], "a 0 or 1 for each")):
+    for mask, message in (
+        ([0, 1], "2 values, but the text has 4"),
+        ([[0, 2]], "a 0 or 1 for each"),
+    ):
         with refused(f"row 0: .*{message}"):
             read([{"text": TOKENS, "label": 1, "rationale": mask}])
 
