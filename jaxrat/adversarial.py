@@ -31,19 +31,19 @@ def pgd(
     step_size: float | None = None,
     mask: Bool[ArrayLike, "#examples ..."] | None = None,
 ) -> Float[Array, "examples ..."]:
-    """For each example, a delta within `radius` that makes `objective(x + delta)` large.
+    """Returns, for each example, a delta within `radius` that makes `objective(x + delta)` large.
 
-    The attack of Madry et al. (2018), as one `fori_loop`. No gradient flows through the result.
-    One step from no key is the fast gradient method.
+    This is the attack of Madry et al. (2018), as one `fori_loop`. No gradient flows through the
+    result. With one step and no key, it is the fast gradient method.
 
     Args:
         key: Draws a start uniformly from the ball. None starts at 0.
-        objective: One value an example, which depends on that example alone.
+        objective: Gives a value for each example, which must depend on that example alone.
         x: What is perturbed. Its first axis counts the examples.
-        radius: Above 0. One for all, or one an example.
+        radius: The size of the ball, above 0: one number, or one for each example.
         norm: `l2` steps along the normalised gradient, and `linf` along its sign.
         steps: The number of steps. It may be traced.
-        step_size: As a share of the radius. By default 2 / steps, which can cross the ball.
+        step_size: A share of the radius. The default, 2 / steps, is enough to cross the ball.
         mask: False where delta must be 0. It broadcasts against `x`.
 
     >>> slope = jnp.array([[3.0, -4.0]])
@@ -69,12 +69,12 @@ def pgd(
         slope = jnp.where(free, slope, 0)
         if norm == "linf":
             return jnp.clip(delta + stride * jnp.sign(slope), -limit, limit)
-        delta += stride * _unit(slope)
+        delta += stride * _normalize_rows(slope)
         return delta * limit / jnp.maximum(jnp.linalg.norm(delta, axis=-1, keepdims=True), limit)
 
     start = jnp.zeros(free.shape, x.dtype)
     if key is not None:
-        start = limit * _in_unit_ball(key, free, norm).astype(x.dtype)
+        start = limit * _sample_unit_ball(key, free, norm).astype(x.dtype)
     return jax.lax.fori_loop(0, steps, ascend, start).reshape(x.shape)
 
 
@@ -84,15 +84,16 @@ def top_k_overlap(
     k: Int[ArrayLike, "..."],
     valid: Bool[ArrayLike, "... units"] | None = None,
 ) -> Float[Array, "..."]:
-    """The share of the k largest entries of `a` that are among those of `b`: definition 1.
+    """The share of the k largest entries of `a` that are among the k largest of `b`.
 
-    k is cut to the number of valid units, and a tie goes to the earlier unit. No units agree fully.
+    This is SEAT's definition 1. k is cut to the number of valid units, and a tie goes to the
+    earlier unit. An example with no units gets 1.
 
     >>> float(top_k_overlap(jnp.array([0.5, 0.3, 0.2]), jnp.array([0.5, 0.1, 0.4]), 2))
     0.5
     """
-    of_a, of_b = top_k_mask(a, k, valid), top_k_mask(b, k, valid)
-    return 1 - jnp.sum(of_a * (1 - of_b), -1) / jnp.maximum(of_a.sum(-1), 1)
+    top_a, top_b = top_k_mask(a, k, valid), top_k_mask(b, k, valid)
+    return 1 - jnp.sum(top_a * (1 - top_b), -1) / jnp.maximum(top_a.sum(-1), 1)
 
 
 def top_k_surrogate(
@@ -110,18 +111,18 @@ def top_k_surrogate(
     """
     counted = top_k_mask(a, k, valid) + top_k_mask(b, k, valid)
     gaps = jnp.where(counted > 0, jnp.subtract(a, b), 0)
-    # The slope at a = b is 0, where that of jnp.abs is 1 and would push equal weights apart.
+    # This has slope 0 at a = b. jnp.abs has slope 1 there, and would push equal weights apart.
     return jnp.sum(counted * jnp.sign(gaps) * gaps, -1) / jnp.maximum(counted.sum(-1), 1)
 
 
-def _unit(rows: Float[Array, "examples size"]) -> Float[Array, "examples size"]:
-    """Zeros stay zeros. Scaled first, because the squares of a faint gradient underflow."""
+def _normalize_rows(rows: Float[Array, "examples size"]) -> Float[Array, "examples size"]:
+    """Scales each non-zero row to length 1, in two steps so that no square underflows."""
     largest = jnp.abs(rows).max(-1, keepdims=True)
     rows /= jnp.where(largest > 0, largest, 1)
     return rows / jnp.maximum(jnp.linalg.norm(rows, axis=-1, keepdims=True), 0.5)
 
 
-def _in_unit_ball(
+def _sample_unit_ball(
     key: PRNGKeyArray, free: Bool[Array, "examples size"], norm: str
 ) -> Float[Array, "examples size"]:
     if norm == "linf":
@@ -129,4 +130,4 @@ def _in_unit_ball(
     direction_key, length_key = jax.random.split(key)
     dimensions = jnp.maximum(free.sum(-1, keepdims=True), 1)
     length = jax.random.uniform(length_key, dimensions.shape) ** (1 / dimensions)
-    return length * _unit(free * jax.random.normal(direction_key, free.shape))
+    return length * _normalize_rows(free * jax.random.normal(direction_key, free.shape))

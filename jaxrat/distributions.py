@@ -1,4 +1,4 @@
-"""The laws of `jaxrat.samplers` as `distrax.Distribution` classes.
+"""The distributions behind `jaxrat.samplers`, as `distrax.Distribution` classes.
 
 Nothing else in jaxrat imports this module, because distrax is slow to load.
 
@@ -33,7 +33,7 @@ Values = Float[Array, "..."]
 
 
 class _OnUnitInterval(distrax.Distribution):
-    """Both tails come from `_log_tails`, so neither is lost in 1 - p. distrax derives `cdf`."""
+    """A distribution on [0, 1] that computes each tail directly, so neither is lost in 1 - p."""
 
     @abc.abstractmethod
     def _log_tails(self, value: Values) -> tuple[Values, Values]:
@@ -54,9 +54,8 @@ class _OnUnitInterval(distrax.Distribution):
 
     def _tail(self, value: Values, side: int, below: float, above: float) -> Values:
         [x] = broadcast_floats(value)
-        x, inside = broadcast_floats(
-            x, self._log_tails(jnp.where((x < 0) | (x >= 1), 0.5, x))[side]
-        )
+        interior = jnp.where((x < 0) | (x >= 1), 0.5, x)
+        x, inside = broadcast_floats(x, self._log_tails(interior)[side])
         return jnp.select([x < 0, x >= 1], [below, above], inside)
 
 
@@ -75,7 +74,7 @@ class _TwoShapes(_OnUnitInterval):
 
 
 class Kumaraswamy(_TwoShapes):
-    """The law on (0, 1) with CDF 1 - (1 - x^a)^b."""
+    """The distribution on (0, 1) with CDF 1 - (1 - x^a)^b."""
 
     def _sample_n(self, key: PRNGKeyArray, n: int) -> Values:
         return self.quantile(jax.random.uniform(key, (n, *self.batch_shape), self.a.dtype))
@@ -97,7 +96,7 @@ class HardKuma(_TwoShapes):
     """A Kumaraswamy, stretched and rectified. `log_prob` is a log mass at 0 and at 1."""
 
     def _sample_n(self, key: PRNGKeyArray, n: int) -> Values:
-        return samplers.hardkuma_sample(key, _repeated(self.a, n), self.b)
+        return samplers.hardkuma_sample(key, _repeat(self.a, n), self.b)
 
     def log_prob(self, value: Values) -> Values:
         return samplers.hardkuma_log_prob(value, self.a, self.b)
@@ -127,7 +126,7 @@ class HardConcrete(_OnUnitInterval):
         return self.logits.shape
 
     def _sample_n(self, key: PRNGKeyArray, n: int) -> Values:
-        return samplers.hard_concrete_sample(key, _repeated(self.logits, n), self.temperature)
+        return samplers.hard_concrete_sample(key, _repeat(self.logits, n), self.temperature)
 
     def log_prob(self, value: Values) -> Values:
         z, temperature = broadcast_floats(value, self.temperature)
@@ -149,9 +148,8 @@ class HardConcrete(_OnUnitInterval):
     def _noise_at(self, value: ArrayLike) -> Values:
         """The logistic noise that the stretch would take to this value."""
         z, logits, temperature = broadcast_floats(value, self.logits, self.temperature)
-        return temperature * jax.scipy.special.logit(unstretch(z.clip(0, 1))) - finite_logits(
-            logits
-        )
+        x = unstretch(z.clip(0, 1))
+        return temperature * jax.scipy.special.logit(x) - finite_logits(logits)
 
 
 class _Subsets(distrax.Distribution):
@@ -177,7 +175,7 @@ class GumbelTopK(_Subsets):
     """A k-hot vector: k draws from softmax(logits) without replacement, in no order."""
 
     def _sample_n(self, key: PRNGKeyArray, n: int) -> Float[Array, "n ... units"]:
-        return samplers.gumbel_top_k(key, _repeated(self.logits, n), self.k, self.valid)
+        return samplers.gumbel_top_k(key, _repeat(self.logits, n), self.k, self.valid)
 
     def log_prob(self, value: Float[Array, "... units"]) -> Values:
         """The chance that every chosen unit's Gumbel score beats the best of the others.
@@ -187,11 +185,11 @@ class GumbelTopK(_Subsets):
         """
         value, logits, valid = jnp.broadcast_arrays(value, finite_logits(self.logits), self.valid)
         chosen, others = value == 1, valid & (value != 1)
-        rival = jax.nn.logsumexp(jnp.where(others, logits, -1e30), axis=-1, keepdims=True)
+        others_logit = jax.nn.logsumexp(jnp.where(others, logits, -1e30), axis=-1, keepdims=True)
         grid, spacing = jnp.linspace(-8, 24, 641, retstep=True)
 
         def log_integrand(t: Float[Array, ""]) -> Values:
-            beats = log_cdf_from_log_hazard(jnp.minimum(logits - rival, 100.0) - t)
+            beats = log_cdf_from_log_hazard(jnp.minimum(logits - others_logit, 100.0) - t)
             return jnp.sum(beats, axis=-1, where=chosen) - t - jnp.exp(-t)
 
         log_prob = jax.nn.logsumexp(jax.lax.map(log_integrand, grid), axis=0) + jnp.log(spacing)
@@ -217,12 +215,12 @@ class RelaxedTopK(_Subsets):
         super().__init__(broadcast_floats(logits, self.temperature[..., None])[0], k, valid)
 
     def _sample_n(self, key: PRNGKeyArray, n: int) -> Float[Array, "n ... units"]:
-        logits = _repeated(self.logits, n)
+        logits = _repeat(self.logits, n)
         return samplers.relaxed_top_k(key, logits, self.k, self.temperature, self.valid)
 
     def log_prob(self, value: Float[Array, "... units"]) -> Values:
         raise NotImplementedError("RelaxedTopK has no closed-form density. GumbelTopK has one.")
 
 
-def _repeated(parameter: Values, n: int) -> Float[Array, "n ..."]:
+def _repeat(parameter: Values, n: int) -> Float[Array, "n ..."]:
     return jnp.broadcast_to(parameter, (n, *parameter.shape))

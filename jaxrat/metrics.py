@@ -1,6 +1,6 @@
 """Agreement, faithfulness and stability of explanations, as functions of arrays.
 
-Units are the last axis, `valid` is False on padding, and each function gives one value an example.
+Units are the last axis, `valid` is False on padding, and each function gives a value per example.
 Given any JAX array, a function computes with JAX, and works under `jit` and `vmap`. Given only
 NumPy arrays or lists, it computes with NumPy in double precision, and compiles nothing.
 
@@ -58,12 +58,12 @@ class Counts(NamedTuple):
 
     @property
     def precision(self) -> Float[Values, "..."]:
-        """Hits over predicted ones."""
+        """The hits as a share of the predicted tokens or spans."""
         return _ratio(self.hits, self.predicted)
 
     @property
     def recall(self) -> Float[Values, "..."]:
-        """Hits over gold ones."""
+        """The hits as a share of the gold tokens or spans."""
         return _ratio(self.hits, self.gold)
 
     @property
@@ -72,7 +72,7 @@ class Counts(NamedTuple):
         return _ratio(2 * self.hits, self.gold + self.predicted)
 
     def total(self) -> Counts:
-        """The sums over the examples, whose ratios are the micro averages."""
+        """Returns the sums over the examples, whose ratios are the micro averages."""
         return Counts(*(count.sum() for count in self))
 
 
@@ -84,7 +84,7 @@ class Faithfulness(NamedTuple):
 
 
 def token_counts(gold: Mask, mask: Mask, valid: Valid = None) -> Counts:
-    """The counts behind token precision, recall and F1 (DeYoung et al., 2020).
+    """Returns the counts behind token precision, recall and F1 (DeYoung et al., 2020).
 
     A hit is a unit that is both selected and gold.
 
@@ -92,15 +92,16 @@ def token_counts(gold: Mask, mask: Mask, valid: Valid = None) -> Counts:
     >>> counts.precision.tolist(), float(counts.total().recall)
     ([1.0, 1.0], 0.5)
     """
-    _, gold, mask, valid = _units(valid, gold=gold, mask=mask)
+    _, gold, mask, valid = _as_arrays(valid, gold=gold, mask=mask)
     gold, mask = (gold > 0) & valid, (mask > 0) & valid
     return Counts((gold & mask).sum(-1), gold.sum(-1), mask.sum(-1))
 
 
 def token_f1(gold: Mask, mask: Mask, valid: Valid = None) -> Float[Values, "..."]:
-    """Token F1: twice the selected gold units, over the selected and the gold ones.
+    """Token F1: twice the selected gold units, over the selected units plus the gold units.
 
-    ERASER's macro F1 (DeYoung et al., 2020) is its mean over the examples that have either.
+    ERASER's macro F1 (DeYoung et al., 2020) is its mean over the examples that have a selected or a
+    gold unit.
 
     >>> float(token_f1([1, 1, 1, 0], [0, 0, 1, 1], valid=[True, True, True, False]))
     0.5
@@ -111,10 +112,10 @@ def token_f1(gold: Mask, mask: Mask, valid: Valid = None) -> Float[Values, "..."
 def span_counts(
     gold: Int[ArrayLike, "... gold_spans 2"], spans: Int[ArrayLike, "... spans 2"]
 ) -> Counts:
-    """The counts behind IOU F1 (DeYoung et al., 2020), from spans as [start, end).
+    """Returns the counts behind IOU F1 (DeYoung et al., 2020), from spans as [start, end).
 
-    A span is a hit if its intersection with some gold span is at least half their union. Two may
-    hit the same one. A span that starts below 0 is padding.
+    A span is a hit if its intersection with some gold span is at least half their union. Two spans
+    may hit the same gold span. A span that starts below 0 is padding.
 
     >>> float(span_counts([[0, 4], [-1, -1]], [[0, 2], [3, 9]]).precision)
     0.5
@@ -143,7 +144,7 @@ def iou_f1(gold: Mask, mask: Mask, valid: Valid = None) -> Float[Values, "..."]:
     >>> float(iou_f1([1, 1, 0, 0, 1, 0], [1, 0, 0, 1, 0, 0]))
     0.5
     """
-    _, gold, mask, valid = _units(valid, gold=gold, mask=mask)
+    _, gold, mask, valid = _as_arrays(valid, gold=gold, mask=mask)
     return span_counts(_runs((gold > 0) & valid), _runs((mask > 0) & valid)).f1
 
 
@@ -156,7 +157,7 @@ def auprc(gold: Mask, scores: Scores, valid: Valid = None) -> Float[Values, "...
     >>> float(auprc([1, 0, 0, 0], [0.5, 0.5, 0.1, 0.0]))
     0.75
     """
-    xp, gold, scores, valid = _units(valid, gold=gold, scores=scores)
+    xp, gold, scores, valid = _as_arrays(valid, gold=gold, scores=scores)
     order = _best_first(scores, valid)
     gold, scores, valid = (xp.take_along_axis(x, order, -1) for x in (gold, scores, valid))
     ends_tie = valid & ~(_next(valid, False) & (_next(scores, 0) == scores))
@@ -173,13 +174,14 @@ def comprehensiveness(
 ) -> Float[Values, "..."]:
     """p(class | input) - p(class | input without the rationale), of DeYoung et al. (2020).
 
-    The class is `label`, or else the likeliest in `whole`. If `without` has a first axis more,
-    with a row for each share that was erased, the result is the mean over those: the AOPC.
+    The class is `label`, or else the likeliest in `whole`. `without` may have an extra first axis,
+    with a row for each share that was erased. The result is then the mean over the shares: the
+    AOPC.
 
     >>> float(comprehensiveness([0.25, 0.75], [0.5, 0.5]))
     0.25
     """
-    return _fall(whole, without, label, "without")
+    return _probability_drop(whole, without, label, "without")
 
 
 def sufficiency(
@@ -192,21 +194,21 @@ def sufficiency(
     >>> float(sufficiency([0.25, 0.75], [[0.5, 0.5], [0.25, 0.75]]))
     0.125
     """
-    return _fall(whole, alone, label, "alone")
+    return _probability_drop(whole, alone, label, "alone")
 
 
 def faithfulness(predict: Predict, mask: Mask, valid: Valid = None) -> Faithfulness:
     """The `comprehensiveness` and `sufficiency` of a mask, in three calls of `predict`.
 
-    `predict(shown)` gives the class probabilities from the units where `shown` is True. Whether
-    it deletes or blanks the others is up to it.
+    `predict(shown)` gives the class probabilities from the units where `shown` is True. It may
+    delete the other units or blank them.
 
     >>> predict = lambda shown: np.array([0.0, 1.0]) if shown[0] else np.array([0.5, 0.5])
     >>> [float(value) for value in faithfulness(predict, [1, 0, 0])]
     [0.5, 0.0]
     """
-    _, mask, valid = _units(valid, mask=mask)
-    return _erasing(predict, [mask > 0], valid)
+    _, mask, valid = _as_arrays(valid, mask=mask)
+    return _erase_and_measure(predict, [mask > 0], valid)
 
 
 def aopc(
@@ -222,12 +224,12 @@ def aopc(
     """
     if not len(shares):
         raise ValueError("shares is empty")
-    _, scores, valid = _units(valid, scores=scores)
-    return _erasing(predict, [top_share(scores, share, valid) for share in shares], valid)
+    _, scores, valid = _as_arrays(valid, scores=scores)
+    return _erase_and_measure(predict, [top_share(scores, share, valid) for share in shares], valid)
 
 
 def top_share(scores: Scores, share: float, valid: Valid = None) -> Bool[Values, "... units"]:
-    """A mask of that share of the best-scored units, rounded up. A tie goes to the earlier unit.
+    """Selects the best-scored `share` of the units, rounded up. A tie goes to the earlier unit.
 
     `share` is a plain number, not a traced one.
 
@@ -236,8 +238,8 @@ def top_share(scores: Scores, share: float, valid: Valid = None) -> Bool[Values,
     """
     if not 0 <= share <= 1:
         raise ValueError(f"share must be from 0 to 1, but is {share}")
-    xp, scores, valid = _units(valid, scores=scores)
-    # Rounded first, and in double precision, or 7% of 100 units would be 8.
+    xp, scores, valid = _as_arrays(valid, scores=scores)
+    # The count is rounded first, in double precision, or else 7% of 100 units would be 8.
     counts = np.ceil(np.round(share * np.arange(valid.shape[-1] + 1), 6))
     return _top(scores, xp.asarray(counts)[valid.sum(-1)], valid)
 
@@ -251,9 +253,9 @@ def jensen_shannon(p: Scores, q: Scores, valid: Valid = None) -> Float[Values, "
     >>> round(float(jensen_shannon([1.0, 0.0], [0.0, 1.0])), 3)
     0.693
     """
-    xp, p, q, valid = _units(valid, p=p, q=q)
+    xp, p, q, valid = _as_arrays(valid, p=p, q=q)
     p, q = (xp.where(valid, x, 0).astype(float) for x in (p, q))
-    # p / m - 1. In single precision, log(p / m) would drown a small divergence.
+    # The gap is p / m - 1. In single precision, log(p / m) would drown a small divergence.
     gap = _ratio(p - q, p + q)
     log_p, log_q = (xp.log1p(xp.where(x > -1, x, 0)) for x in (gap, -gap))
     return (p * log_p + q * log_q).sum(-1) / 2
@@ -267,22 +269,22 @@ def total_variation(p: Scores, q: Scores, valid: Valid = None) -> Float[Values, 
     >>> float(total_variation([0.75, 0.25], [0.5, 0.5]))
     0.25
     """
-    xp, p, q, valid = _units(valid, p=p, q=q)
+    xp, p, q, valid = _as_arrays(valid, p=p, q=q)
     return xp.where(valid, abs(p.astype(float) - q.astype(float)), 0).sum(-1) / 2
 
 
 def top_k_overlap(
     a: Scores, b: Scores, k: Int[ArrayLike, "..."], valid: Valid = None
 ) -> Float[Values, "..."]:
-    """The share of the k largest entries of `a` that are among those of `b`.
+    """The share of the k largest entries of `a` that are among the k largest of `b`.
 
-    Definition 1 of Hu et al. (2023). k is one number, or one an example, and is cut to the number
-    of valid units. A tie goes to the earlier unit. An example with no units gets 1.
+    This is definition 1 of Hu et al. (2023). k is one number, or one for each example, and is cut
+    to the number of valid units. A tie goes to the earlier unit. An example with no units gets 1.
 
     >>> float(top_k_overlap([0.5, 0.3, 0.2], [0.5, 0.1, 0.4], 2))
     0.5
     """
-    _, a, b, valid = _units(valid, a=a, b=b)
+    _, a, b, valid = _as_arrays(valid, a=a, b=b)
     if np.shape(k) not in ((), a.shape[:-1]):
         raise ValueError(f"k has the shape {np.shape(k)}, but must have () or {a.shape[:-1]}")
     counts = token_counts(_top(a, k, valid), _top(b, k, valid))
@@ -293,8 +295,8 @@ def _library(*arrays: Any) -> Any:
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
-def _units(valid: Valid, **given: ArrayLike) -> tuple[Any, ...]:
-    """`numpy` or `jax.numpy`, then the arguments as its arrays, of one shape, and then `valid`."""
+def _as_arrays(valid: Valid, **given: ArrayLike) -> tuple[Any, ...]:
+    """Returns the array library, the arguments as its arrays of one shape, and then `valid`."""
     xp = _library(valid, *given.values())
     arrays = {name: xp.asarray(array) for name, array in given.items()}
     first, shape = next((name, array.shape) for name, array in arrays.items())
@@ -313,7 +315,7 @@ def _ratio(part: Values, whole: Values) -> Values:
 
 
 def _previous(values: Values, first: Any) -> Values:
-    """The value before each, along the units."""
+    """Returns the value before each unit, and `first` for the first unit."""
     widths = [(0, 0)] * (values.ndim - 1) + [(1, 0)]
     return _library(values).pad(values, widths, constant_values=first)[..., :-1]
 
@@ -323,7 +325,7 @@ def _next(values: Values, last: Any) -> Values:
 
 
 def _runs(mask: Bool[Values, "... units"]) -> Int[Values, "... spans 2"]:
-    """The unbroken runs of a mask, padded with -1 to the most that there can be."""
+    """Returns the unbroken runs of a mask, padded with -1 to the most that there can be."""
     xp, most = _library(mask), (mask.shape[-1] + 1) // 2
     starts, ends = mask & ~_previous(mask, False), mask & ~_next(mask, False)
     first, last = (xp.argsort(~edges, -1, stable=True)[..., :most] for edges in (starts, ends))
@@ -341,7 +343,7 @@ def _top(scores: Values, k: Any, valid: Values) -> Bool[Values, "... units"]:
     return valid & (ranks < xp.broadcast_to(xp.asarray(k)[..., None], ranks.shape))
 
 
-def _fall(whole: Any, erased: Any, label: Any, name: str) -> Float[Values, "..."]:
+def _probability_drop(whole: Any, erased: Any, label: Any, name: str) -> Float[Values, "..."]:
     xp = _library(whole, erased, label)
     whole, erased = xp.asarray(whole, float), xp.asarray(erased, float)
     if not whole.ndim:
@@ -355,7 +357,7 @@ def _fall(whole: Any, erased: Any, label: Any, name: str) -> Float[Values, "..."
     return xp.take_along_axis(falls, label[..., None], -1)[..., 0]
 
 
-def _erasing(predict: Predict, masks: Sequence[Values], valid: Values) -> Faithfulness:
+def _erase_and_measure(predict: Predict, masks: Sequence[Values], valid: Values) -> Faithfulness:
     whole = predict(valid)
     if not np.ndim(whole) or np.shape(whole)[:-1] != valid.shape[:-1]:
         raise ValueError(

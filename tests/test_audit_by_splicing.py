@@ -9,8 +9,7 @@ from jaxrat.core.examples import Example, labels_of
 from jaxrat.core.targets import Classes, Ratings, SeveralLabels
 from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.data.text.tokenizer import tokenize
-from jaxrat.evaluation.audit.added_words import added_words
-from jaxrat.evaluation.audit.cues import typical_strings
+from jaxrat.evaluation.audit.added_words import added_words, typical_strings
 from jaxrat.evaluation.audit.splicing import count_flips
 from jaxrat.evaluation.inference import Prediction
 
@@ -72,7 +71,10 @@ def test_a_footer_that_decides_unseen_is_counted_and_named(kind):
     assert flips.scores()["hidden_flip_share"] == pytest.approx(1 / 18, abs=0.025)
     assert flips.check().advice
     [found] = added_words(texts, texts, hiding, target)
-    assert f"{FOOTER!r} 100%" in found.finding and "in 33% of the training texts" in found.finding
+    assert (
+        f"{FOOTER!r} flips 100%" in found.finding
+        and "in 33% of the training texts" in found.finding
+    )
     assert found.advice
 
 

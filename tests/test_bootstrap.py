@@ -69,7 +69,7 @@ def test_with_three_seeds_and_noisy_examples_it_covers_the_truth(monkeypatch):
 def test_runs_are_compared_on_the_examples_that_they_share():
     whole = outcome("cab", [5, 1, 2], [[1, 1, 1], [1, 0], [0, 1, 1]])
     sample = outcome("ba", [1, 0], [[0, 0, 1], [1, 0]])
-    assert bootstrap.difference([whole], [sample], "accuracy") == (1, 1, 1)
+    assert bootstrap.difference_of([whole], [sample], "accuracy") == (1, 1, 1)
     assert bootstrap.mask_agreement([(whole, sample)]) == pytest.approx(2 * 2 / (3 + 2))
-    assert bootstrap.difference([whole], [sample], "auprc") is None
-    assert bootstrap.difference([outcome("z", [1])], [sample], "accuracy") is None
+    assert bootstrap.difference_of([whole], [sample], "auprc") is None
+    assert bootstrap.difference_of([outcome("z", [1])], [sample], "accuracy") is None

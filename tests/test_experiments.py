@@ -21,13 +21,13 @@ def test_hard_selection_is_concave_and_attention_convex_between_the_same_ends():
 
 def test_a_pages_table_keeps_its_rows_and_columns_and_gets_the_new_figures():
     rows = [["rnp", "1", "2", "3"], ["a2r --js_weight=0", "4", "5", "6"]], [["Paper", "7", "", ""]]
-    first = tables.Table("First", ["Method", "F1", "Δ F1", "Kept"], list(rows))
+    first = tables.TextTable("First", ["Method", "F1", "Δ F1", "Kept"], list(rows))
     output = tables.markdown([first, first._replace(groups=[[["Paper", *"999"]]])], ["A note."])
     head = "| Method | F1 | Kept |\n|---|--:|--:|\n"
     old = f"{head}| a2r --js_weight=0 | 0 | 0 |\n| Paper | 0 | |\n"
     new = f"{head}| a2r --js_weight=0 | 4 | 6 |\n| Paper | 7 | |\n"
     assert results_pages.renewed(old, output) == new
-    other = tables.markdown([tables.Table("", ["Method", "F1"], [[["dr", "8"]]])], [])
+    other = tables.markdown([tables.TextTable("", ["Method", "F1"], [[["dr", "8"]]])], [])
     assert results_pages.renewed(f"{old}| dr | 0 | 0 |\n", output, other) == f"{new}| dr | 8 | |\n"
     with refused("no row or column 'fr'"):
         results_pages.renewed(f"{head}| fr | 0 | 0 |\n", output)

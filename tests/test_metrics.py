@@ -11,8 +11,7 @@ from jaxrat.data.text.vocabulary import WordVocabulary
 from jaxrat.evaluation.agreement import score_agreement, span_agreement, token_agreement
 from jaxrat.evaluation.evaluators import prediction_measures
 from jaxrat.evaluation.faithfulness import faithfulness_scores
-from jaxrat.evaluation.inference import Prediction
-from jaxrat.evaluation.ragged import batched
+from jaxrat.evaluation.inference import Prediction, batched
 
 
 def score(examples, predictions):

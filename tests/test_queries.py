@@ -14,7 +14,7 @@ from test_explainer import FILLERS, WEIGHTS, additive
 import jaxrat
 from jaxrat.report import terminal
 from jaxrat.report.explanation import Case
-from jaxrat.report.rivals import Rivals
+from jaxrat.report.rivals import MethodComparison
 
 REVIEW = "The cast is superb. A fine plot!\n\nSo dull, and a mess."
 
@@ -126,7 +126,10 @@ def test_one_measure_does_not_pick_the_winner(ahead, behind, verdict):
     leads = {("a", "b"): ahead, ("b", "a"): behind, ("random", "a"): [], ("random", "b"): []}
     leads |= {(name, "random"): ["comprehensiveness_aopc"] for name in "ab"}
     measures, seconds = {"a": {}, "b": {}, "random": {}}, {"a": 2, "b": 1}
-    assert verdict in Rivals("", None, 50, 50, 0, measures, seconds, leads, "", {}, {}).verdict
+    assert (
+        verdict
+        in MethodComparison("", None, 50, 50, 0, measures, seconds, leads, "", {}, {}).verdict
+    )
 
 
 @pytest.mark.parametrize(("text", "expected"), [("good", [4]), ("good film", [4, 0])])

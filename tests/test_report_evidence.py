@@ -10,7 +10,7 @@ import pytest
 from phrased import explained, summary_of
 from rich.console import Console
 
-from jaxrat.report import outputs, samples, terminal, typical
+from jaxrat.report import html, outputs, samples, terminal
 from jaxrat.report.explanation import Case
 from jaxrat.report.html import render_report
 
@@ -123,7 +123,7 @@ def test_a_rating_is_raised_or_lowered():
 def sides_of(texts):
     return {
         profile.name: [[(p.before + p.word + p.after, p.times) for p in s] for s in profile.sides]
-        for profile in typical.typical_phrases(texts)
+        for profile in html.typical_phrases(texts)
     }
 
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 from jaxrat.core.examples import from_pixels, from_tokens
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.inference import Prediction
-from jaxrat.evaluation.surrogates import Surrogates
+from jaxrat.evaluation.posthoc import Surrogates
 
 WEIGHTS = {"good": 2.0, "bad": -2.0}
 RNG = np.random.default_rng(0)
@@ -76,13 +76,15 @@ def test_the_black_box_is_never_asked_about_a_text_with_every_word_hidden():
 def test_a_list_argues_for_whichever_class_it_is_told_and_ignores_unknown_words():
     surrogates = Surrogates(TEXTS, np.array(["good" in e.tokens for e in TEXTS], int), k=1)
     mixed = from_tokens(["new", "Good", "but", "bad"], 0)
-    assert [surrogates.listed(mixed, told, 1).argmax() for told in (0, 1)] == [3, 1]
+    assert [surrogates.mask_from_list(mixed, told, 1).argmax() for told in (0, 1)] == [3, 1]
 
 
 def test_a_pixel_is_listed_by_its_place_and_its_level():
     pixels = RNG.integers(0, 256, (300, 2, 3, 1), np.uint8)
     images, classes = list(map(from_pixels, pixels)), (pixels[:, 1, 1, 0] > 127).astype(int)
     surrogates = Surrogates(images, classes, k=2)
-    masks = [surrogates.listed(image, y, 1) for image, y in zip(images, classes, strict=True)]
+    masks = [
+        surrogates.mask_from_list(image, y, 1) for image, y in zip(images, classes, strict=True)
+    ]
     assert {mask.argmax() for mask in masks} == {4}
     np.testing.assert_array_equal(surrogates.evaluate(images, masks), classes)

@@ -1,1 +1,1 @@
-"""Asks a model that exists already, and scores the words of its texts."""
+"""Explains a model that exists already, by asking it about copies of each text."""

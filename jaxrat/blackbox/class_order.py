@@ -1,4 +1,4 @@
-"""Which class each column of a black-box function's probabilities stands for."""
+"""Finds which class each column of a black box's probabilities stands for."""
 
 import csv
 import io
@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxrat.core.targets.classes import auc
 from jaxrat.errors import JaxratError
 
-_GAIN = 0.15  # In the mean AUC of the classes that move.
+_GAIN = 0.15  # A better order must raise the mean AUC of the classes that move by this much.
 _STANDARD_ERRORS = 3
 
 
 def as_setting(names: Iterable[Any]) -> str:
-    """The names as one line of CSV, since a name may hold a comma.
+    """Returns the names as one line of CSV, since a name may hold a comma.
 
     >>> as_setting(["good", "so, so", 3])
     'good,"so, so",3'
@@ -26,10 +25,10 @@ def as_setting(names: Iterable[Any]) -> str:
 
 
 def columns_of(setting: str | None, labels: Sequence[str]) -> list[int]:
-    """Each class's column. With no setting, it is the class's own place."""
+    """Returns each class's column. Without a setting, the columns are in the order of `labels`."""
     if setting is None:
         return list(range(len(labels)))
-    columns = _matched(next(csv.reader([setting], skipinitialspace=True)), labels)
+    columns = _match_names(next(csv.reader([setting], skipinitialspace=True)), labels)
     if columns is None:
         raise JaxratError(
             f"`black_box_classes` is {setting}, but must name each of the task's classes once, in "
@@ -39,21 +38,21 @@ def columns_of(setting: str | None, labels: Sequence[str]) -> list[int]:
 
 
 def declared(classes: Sequence[str], labels: Sequence[str]) -> str | None:
-    """The order of a model's own `classes`, if those are the task's."""
-    columns = _matched(classes, labels)
+    """Returns the model's order of `classes` as a setting, or None if they are not the task's."""
+    columns = _match_names(classes, labels)
     return as_setting(labels[label] for label in np.argsort(columns)) if columns else None
 
 
 def refuse_other_names(names: Sequence[str], labels: Sequence[str]) -> None:
-    if names and _matched(names, labels) is None:
+    if names and _match_names(names, labels) is None:
         raise JaxratError(
-            f"The classes of this black box are {as_setting(names)}, but the explainer is of one "
-            f"with {as_setting(labels)}. Give that one."
+            f"This black box has the classes {as_setting(names)}, but the explainer was trained on "
+            f"one with {as_setting(labels)}. Give the black box that it was trained on."
         )
 
 
-def _matched(names: Sequence[Any], labels: Sequence[str]) -> list[int] | None:
-    """By the first reading under which both are one set: as typed, in any case, or as numbers."""
+def _match_names(names: Sequence[Any], labels: Sequence[str]) -> list[int] | None:
+    """Returns each label's index in `names`, matching as typed, or in any case, or as numbers."""
     for key in (str, lambda name: " ".join(str(name).casefold().split()), float):
         try:
             theirs, ours = list(map(key, names)), list(map(key, labels))
@@ -67,7 +66,7 @@ def _matched(names: Sequence[Any], labels: Sequence[str]) -> list[int] | None:
 def better_order(
     labels: Int[np.ndarray, " examples"], answers: Float[np.ndarray, "examples classes"]
 ) -> Int[np.ndarray, " classes"] | None:
-    """The class that each column seems to stand for, if that fits far better than its own.
+    """Returns the class that each column seems to stand for, or None if the given order fits.
 
     The fit is the AUC, since on uneven classes a model may always give one answer, yet rank well.
 
@@ -75,16 +74,18 @@ def better_order(
     [2, 0, 1]
     """
     from scipy.optimize import linear_sum_assignment
+    from scipy.stats import rankdata
 
     examples, classes = answers.shape
     members = labels[:, None] == np.arange(classes)
     pairs = np.maximum(members.sum(0) * (~members).sum(0), 1)
-    leads = np.array([auc(column, members) for column in answers.T]) - 0.5
+    # The AUC less 0.5 of every column for every class at once, by Mann and Whitney's rank sum.
+    leads = (rankdata(answers, axis=0) - (examples + 1) / 2).T @ members / pairs
     _, meant = linear_sum_assignment(leads + 1e-9 * np.eye(classes), maximize=True)
     (moved,) = np.nonzero(meant != np.arange(classes))
     if not moved.size:
         return None
-    better, now = leads[moved, meant[moved]], leads[moved, moved]
-    by_chance = np.sqrt((examples + 1) / (12 * pairs[meant[moved]]))  # Mann and Whitney's.
-    clear = np.mean(better / by_chance) > _STANDARD_ERRORS
-    return meant if clear and np.mean(better - now) > _GAIN else None
+    better, current = leads[moved, meant[moved]], leads[moved, moved]
+    standard_error = np.sqrt((examples + 1) / (12 * pairs[meant[moved]]))
+    clear = np.mean(better / standard_error) > _STANDARD_ERRORS
+    return meant if clear and np.mean(better - current) > _GAIN else None

@@ -1,5 +1,7 @@
-"""Tests several methods on a user's texts, to find which to believe."""
+"""Compares explanation methods on a user's texts, and finds the words that drive each label."""
 
+import collections
+import heapq
 import itertools
 import random
 import time
@@ -10,22 +12,26 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrat import metrics
-from jaxrat.blackbox.drivers import Drivers
 from jaxrat.blackbox.explainer import Explainer
-from jaxrat.blackbox.measures import Judge, Measures, generator_of
+from jaxrat.blackbox.measures import Judge, Measures, text_generator
 from jaxrat.blackbox.methods import METHODS, methods_for
 from jaxrat.blackbox.questions import Found, Question
 from jaxrat.blackbox.units import Scores, Units
 from jaxrat.core.examples import Example
 from jaxrat.errors import JaxratError
+from jaxrat.evaluation.bootstrap import bootstrap_interval
 from jaxrat.report.explanation import Case, SignedExplanation
-from jaxrat.report.rivals import FLOOR, JUDGED, Estimate, Rivals
+from jaxrat.report.rivals import FLOOR, JUDGED, Driver, Estimate, MethodComparison, strength
 
-_SHOWN, _AT_ONCE = 40, 32
-_RESAMPLES = 2000
-_TEXTS_A_LINE = 500
+_CASES_SHOWN, _TEXTS_AT_ONCE = 40, 32
+_TEXTS_PER_MESSAGE = 500
 
 Scorer = Callable[[Sequence[Question]], list[SignedExplanation]]
+
+_DRIVERS_SHOWN = 15
+_MOST_COUNTED = 200_000  # Past this many words for a label, the weaker half is dropped.
+
+Totals = dict[str, tuple[float, int]]  # A word's summed score, and its number of texts.
 
 
 class _Text(NamedTuple):
@@ -41,17 +47,21 @@ def compare_methods(
     target_label: object = None,
     driven_by: str | None = None,
     say: Callable[[str], None] = lambda _: None,
-) -> Rivals:
-    """`driven_by` finds the driving words in all `rows`. The `scorers` get `most` of the rows."""
+) -> MethodComparison:
+    """Tests the `scorers` on a sample of at most `most` of the `rows`.
+
+    The method `driven_by` explains all the rows, to find the words that drive each label.
+    """
     model = explainer._model
     # A whole file would take Shapley values hours, and the scores of a search have no size.
     if driven_by in (None, "search"):
         driven_by = "gate_path" if "gate_path" in methods_for(model) else "leave_one_out"
     say(f"Explaining every text by {driven_by}, to find the words that drive each label.")
-    drivers, sample, rng = Drivers(), list[_Text](), random.Random(0)
-    for count, (text, found) in enumerate(_explained(explainer._by(driven_by), rows, target_label)):
+    drivers, sample, rng = DriverCounter(), list[_Text](), random.Random(0)
+    every_text = _explain_rows(explainer._with_method(driven_by), rows, target_label)
+    for count, (text, found) in enumerate(every_text):
         drivers.add(found)
-        if drivers.texts % _TEXTS_A_LINE == 0:
+        if drivers.texts % _TEXTS_PER_MESSAGE == 0:
             say(f"Explained {drivers.texts:,} texts.")
         # This is a reservoir sample, since the file may not fit in memory.
         if (place := count if count < most else rng.randint(0, count)) < most:
@@ -63,14 +73,14 @@ def compare_methods(
     judge = Judge(model, questions, explainer.selection)
     for name, scorer in {**scorers, FLOOR: scorer_of(FLOOR, explainer)}.items():
         say(f"Testing {name} on {len(sample):,} texts.")
-        start, starts = time.perf_counter(), range(0, len(sample), _AT_ONCE)
-        explained = [e for i in starts for e in scorer(questions[i : i + _AT_ONCE])]
+        start, starts = time.perf_counter(), range(0, len(sample), _TEXTS_AT_ONCE)
+        explained = [e for i in starts for e in scorer(questions[i : i + _TEXTS_AT_ONCE])]
         seconds[name] = (time.perf_counter() - start) / len(sample)
-        scores = [_spread(q.units, e) for q, e in zip(questions, explained, strict=True)]
+        scores = [_unit_scores(q.units, e) for q, e in zip(questions, explained, strict=True)]
         measures[name] = judge(scores) | _agreement(sample, scores, explainer.selection)
-        each = zip(explained[:_SHOWN], sample, strict=False)
+        each = zip(explained[:_CASES_SHOWN], sample, strict=False)
         cases[name] = [Case(e, None, _gold_of(text, e)) for e, text in each]
-    return Rivals(
+    return MethodComparison(
         model=model.name,
         commit=model.commit,
         texts=drivers.texts,
@@ -89,23 +99,22 @@ def compare_methods(
 
 
 def estimate(values: Float[np.ndarray, " texts"]) -> Estimate:
-    """The mean, with a percentile bootstrap's 95% interval."""
-    rng = np.random.RandomState(0)
-    means = [rng.choice(values, len(values)).mean() for _ in range(_RESAMPLES)]
-    return Estimate(float(values.mean()), *np.quantile(means, [0.025, 0.975]).tolist())
+    """Returns the mean, with its 95% bootstrap interval."""
+    interval = bootstrap_interval(lambda weights: weights @ values / len(values), len(values))
+    return Estimate(float(values.mean()), *interval)
 
 
 def scorer_of(name: str, explainer: Explainer) -> Scorer:
-    """One of `METHODS`, or the `FLOOR` of random scores."""
+    """Returns the scorer of one of the `METHODS`, or of the random baseline."""
     if name in METHODS:
-        return explainer._by(name)._explanations
-    return given_scores(explainer, lambda texts: (generator_of(t, 1).rand(t.size) for t in texts))
+        return explainer._with_method(name)._explanations
+    return given_scores(explainer, lambda texts: (text_generator(t, 1).rand(t.size) for t in texts))
 
 
 def given_scores(
     explainer: Explainer, score: Callable[[Sequence[Units]], Iterable[Scores]]
 ) -> Scorer:
-    """A scorer from any function that scores units."""
+    """Makes a scorer from any function that scores units."""
 
     def scorer(questions: Sequence[Question]) -> list[SignedExplanation]:
         pairs = zip(questions, score([question.units for question in questions]), strict=True)
@@ -115,7 +124,7 @@ def given_scores(
 
 
 def moved(values: Any, offsets: Any, places: Any) -> Scores:
-    """Moves values to another splitting of a text. A place gets their mean over its characters."""
+    """Maps `values` at `offsets` to other `places` in the text, as means over their characters."""
     starts, ends = np.array(offsets, int).reshape(-1, 2).T
     by_character = np.zeros((2, max(ends.max(initial=0), np.max(places)) + 1))
     for start, end, value in zip(starts, ends, values, strict=True):
@@ -124,8 +133,8 @@ def moved(values: Any, offsets: Any, places: Any) -> Scores:
     return totals / counts.clip(1)
 
 
-def _spread(units: Units, explanation: SignedExplanation) -> Scores:
-    """The scores, of which `max_queries` may have joined some, shared out over the `units`."""
+def _unit_scores(units: Units, explanation: SignedExplanation) -> Scores:
+    """Returns a score for each of the `units`. Units that `max_queries` joined share one score."""
     ends = [end for _, end in explanation.offsets]
     owners = np.searchsorted(ends, units.offsets[:, 0], side="right")
     return (np.array(explanation.scores) / np.bincount(owners))[owners]
@@ -137,29 +146,67 @@ def _gold_of(text: _Text, explanation: SignedExplanation) -> tuple[bool, ...] | 
 
 
 def _clear_leads(one: Measures, other: Measures) -> list[str]:
-    """The judged measures on which `one` is better, text by text, with 95% confidence."""
+    """Returns the judged measures on which `one` is better, text by text, with 95% confidence."""
     gaps = {name: each.sign * (one[name] - other[name]) for name, each in JUDGED.items()}
     return [name for name, gap in gaps.items() if estimate(gap).low > JUDGED[name].least_lead]
 
 
-def _explained(
+def _explain_rows(
     explainer: Explainer, rows: Iterable[tuple[Any, Example | None]], target_label: object
 ) -> Iterator[tuple[_Text, SignedExplanation]]:
-    """Explains the texts that have words."""
-    inputs, marks = itertools.tee(rows)
+    """Yields each text that has words, with its explanation."""
+    inputs, originals = itertools.tee(rows)
     for chunk in explainer._questions((text for text, _ in inputs), target_label):
-        found = zip(chunk, explainer._explanations(chunk), marks, strict=False)
-        for question, explanation, (_, marked) in found:
+        found = zip(chunk, explainer._explanations(chunk), originals, strict=False)
+        for question, explanation, (_, example) in found:
             if (units := question.units).size:
-                gold = marked and moved(marked.rationale, marked.offsets, units.offsets) > 0
+                gold = example and moved(example.rationale, example.offsets, units.offsets) > 0
                 yield _Text(question, None if gold is None else tuple(gold.tolist())), explanation
 
 
 def _agreement(sample: Sequence[_Text], scores: Sequence[Scores], selection: float) -> Measures:
-    marked: list[Any] = [
-        (t.gold, s) for t, s in zip(sample, scores, strict=True) if any(t.gold or ())
-    ]
-    if not marked:
+    """Returns the token F1 and the AUPRC of each text that has a gold rationale."""
+    pairs = zip(sample, scores, strict=True)
+    annotated = [(np.array(text.gold), each) for text, each in pairs if any(text.gold or ())]
+    if not annotated:
         return {}
-    f1 = [metrics.token_f1(gold, metrics.top_share(each, selection)) for gold, each in marked]
-    return {"token_f1": np.array(f1), "auprc": np.array([metrics.auprc(*each) for each in marked])}
+    f1 = [metrics.token_f1(gold, metrics.top_share(each, selection)) for gold, each in annotated]
+    areas = [metrics.auprc(gold, each) for gold, each in annotated]
+    return {"token_f1": np.array(f1), "auprc": np.array(areas)}
+
+
+class DriverCounter:
+    """Adds up each word's scores over the texts of each label, to find the words that drive it."""
+
+    def __init__(self) -> None:
+        self.texts = self.truncated = 0
+        self._sizes = collections.Counter[str]()
+        self._totals: dict[str, Totals] = collections.defaultdict(dict)
+
+    def add(self, explanation: SignedExplanation) -> None:
+        self.texts, self.truncated = self.texts + 1, self.truncated + explanation.truncated
+        self._sizes[label := explanation.target] += 1
+        in_text = collections.defaultdict[str, float](float)
+        for token, score in zip(explanation.tokens, explanation.scores, strict=True):
+            in_text[token.lower()] += score
+        totals = self._totals[label]
+        for word, score in in_text.items():
+            total, texts = totals.get(word, (0.0, 0))
+            totals[word] = total + score, texts + 1
+        if len(totals) > _MOST_COUNTED:
+            self._totals[label] = _strongest_words(totals, _MOST_COUNTED // 2)
+
+    def strongest(self, labels: Sequence[str]) -> dict[str, tuple[int, list[Driver]]]:
+        """Returns, for each label that some text has, its number of texts and its leading words."""
+
+        def drivers(totals: Totals) -> list[Driver]:
+            best = _strongest_words(totals, _DRIVERS_SHOWN).items()
+            return [
+                Driver(word, count, total / count) for word, (total, count) in best if total > 0
+            ]
+
+        return {k: (self._sizes[k], drivers(self._totals[k])) for k in labels if self._sizes[k]}
+
+
+def _strongest_words(totals: Mapping[str, tuple[float, int]], count: int) -> Totals:
+    return dict(heapq.nlargest(count, totals.items(), key=lambda item: strength(*item[1])))

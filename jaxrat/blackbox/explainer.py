@@ -23,7 +23,7 @@ _TEXTS_AT_ONCE = 32
 
 
 class Settings(NamedTuple):
-    """The options of `jaxrat.explainer` that say how to explain, and not what."""
+    """The options of `jaxrat.explainer` that say how to explain a model."""
 
     method: str | None
     selection: float
@@ -48,7 +48,7 @@ class Explainer:
 
     Attributes:
         method: The method's name.
-        selection: The share of a text's units that `mask` marks.
+        selection: The share of a text's units that `mask` selects.
         unit: What gets a score: a word, a sentence or a passage.
         max_queries: The most copies of a text that the model is asked about, or None.
     """
@@ -72,38 +72,40 @@ class Explainer:
     def explain(
         self, texts: Iterable[str | tuple[str, str]], target_label: str | int | None = None
     ) -> list[SignedExplanation]:
-        """One explanation for each text, pair or row of a data frame, in order.
+        """Returns an explanation for each text, pair or row of a data frame, in order.
 
-        The scores are for `target_label`, or else for the model's own answer. If a text is too
-        long, its explanation is `truncated`, and the first such text gives a warning.
+        The scores are for `target_label`, or else for the model's answer. If a text is too long,
+        its explanation is `truncated`, and the first such text gives a warning.
         """
         inputs, rows = inputs_in_frame(texts, self._model.paired, self._model.columns)
-        return list(map(with_row, self._explained(inputs, target_label), rows))
+        return list(map(with_row, self._explain_stream(inputs, target_label), rows))
 
     def _outputs(self, texts: Any) -> Outputs:
         return self._model.outputs(self._model.reading(words)[1] for words in words_of(texts))
 
-    def _by(self, method: str) -> "Explainer":
-        """The same explainer with another method."""
+    def _with_method(self, method: str) -> "Explainer":
         return Explainer(self._model, Settings(method, self.selection, self.unit, self.max_queries))
 
-    def _explained(self, texts: Any, target_label: object) -> Iterator[SignedExplanation]:
+    def _explain_stream(self, texts: Any, target_label: object) -> Iterator[SignedExplanation]:
         for questions in self._questions(texts, target_label):
             yield from self._explanations(questions, every_label=target_label is None)
 
     def _questions(self, texts: Any, target_label: object) -> Iterator[list[Question]]:
-        """Asks for the answers on a few texts at a time, so that memory does not grow."""
+        """Yields the texts with the model's answers, a few at a time to bound the memory."""
         model, readings = self._model, map(self._model.reading, words_of(texts))
         while chunk := list(itertools.islice(readings, _TEXTS_AT_ONCE)):
             words, untouched = zip(*chunk, strict=True)
-            units, answers = [each.grouped(self.unit) for each in words], model.answers(untouched)
+            units, answers = (
+                [each.group_words(self.unit) for each in words],
+                model.answers(untouched),
+            )
             if long := next((each for each in units if each.truncated), None):
                 self._warn_of_length(long)
             yield list(map(Question, units, *answers, self._targets(answers, target_label)))
 
     def _targets(self, answers: Answers, label: object) -> list[int]:
         if label is not None:
-            return [self._model.place_of(label)] * len(answers.outputs)
+            return [self._model.label_index(label)] * len(answers.outputs)
         if self._model.label_type == "number":
             return [0] * len(answers.outputs)
         return (answers.given + answers.outputs / 2).argmax(-1).tolist()
@@ -111,12 +113,12 @@ class Explainer:
     def _explanations(
         self, questions: Sequence[Question], every_label: bool = False
     ) -> list[SignedExplanation]:
-        """With `every_label`, a model of several labels is asked about each one that it gives."""
+        """Explains the texts. With `every_label`, each of a text's labels gets its scores."""
         several = every_label and self._model.label_type == "multi"
         labels = [
             sorted({q.target, *np.flatnonzero(q.given & several).tolist()}) for q in questions
         ]
-        texts = list(map(self._affordable, questions, map(len, labels)))
+        texts = list(map(self._fit_to_queries, questions, map(len, labels)))
         asked = [(i, k) for i, text in enumerate(texts) if text.units.size for k in labels[i]]
         results = METHODS[self.method].score(
             self._model, [texts[i]._replace(target=label) for i, label in asked]
@@ -128,7 +130,7 @@ class Explainer:
             for i, text in enumerate(texts)
         ]
 
-    def _affordable(self, question: Question, labels: int = 1) -> Question:
+    def _fit_to_queries(self, question: Question, labels: int = 1) -> Question:
         """Joins neighbouring units if `max_queries` cannot pay for each of them."""
         if self.max_queries is None:
             return question
@@ -141,11 +143,11 @@ class Explainer:
                 f"of the text that begins {units.text[:30]!r}. So neighbours are joined into "
                 f"{most:,} longer tokens, as in any other such text.",
             )
-            units = units.joined(most)
+            units = units.join_units(most)
         return question._replace(units=units, queries=self.max_queries - 1)
 
     def _most_units(self, fewest: int, size: int, labels: int) -> int:
-        """How many of `size` units fit in `max_queries`, of which the whole text takes one."""
+        """Returns how many of `size` units fit in `max_queries`. The whole text takes one query."""
 
         def cost(units: int) -> int:
             return 1 + METHODS[self.method].queries(units, labels)
@@ -154,7 +156,8 @@ class Explainer:
             return size
         if cost(fewest) > self.max_queries:
             raise JaxratError(
-                f"`max_queries` is {self.max_queries}, but {self.method} needs {cost(fewest)}."
+                f"`max_queries` is {self.max_queries}, but {self.method} needs {cost(fewest)}. "
+                "Raise it, or choose another `method`."
             )
         return bisect.bisect(range(1, size + 1), self.max_queries, key=cost)
 
@@ -170,7 +173,7 @@ class Explainer:
             label = model.labels[given.argmax()]
         masks = {k: top_share(each.scores, self.selection).tolist() for k, each in found.items()}
         several = model.label_type == "multi"
-        # Marked words join into one span on each side, and any larger unit is a span by itself.
+        # Selected words join into one span on each side, and any larger unit is a span by itself.
         sides = [place >= len(units.spans[0]) for place in range(units.size)]
         runs = kept_runs(masks[target], sides if self.unit == "word" else range(units.size))
         return SignedExplanation(
@@ -198,7 +201,7 @@ class Explainer:
         self._warn_once(
             "long",
             f"The text that begins {long.text[:30]!r} is too long: {limit} only {long.size:,} of "
-            f"its {self.unit}s. Its explanation is marked as truncated, as is any other like it.",
+            f"its {self.unit}s. Its explanation is `truncated`, as is any other like it.",
         )
 
     def _warn_once(self, subject: str, message: str) -> None:

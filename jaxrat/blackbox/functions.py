@@ -1,4 +1,4 @@
-"""A user's function, or a scikit-learn estimator, as a `Predictor`."""
+"""Wraps a user's function, or a scikit-learn estimator, as a `Predictor`."""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +17,7 @@ class Function(Predictor):
     """A function from a list of texts or pairs, or an array of images, to a row for each."""
 
     advice = (
-        "If each is a label's own probability, give `label_type='multi'`. For logits or other "
+        "If a text can have several labels, give `label_type='multi'`. For logits or other "
         "amounts, give `label_type='number'`."
     )
 
@@ -26,24 +26,24 @@ class Function(Predictor):
         owner = getattr(function, "__self__", function)
         self.labels = self.classes = tuple(map(str, getattr(owner, "classes_", ())))
         if len(self.labels) == 2 and getattr(function, "__name__", "") == "decision_function":
-            self.labels = self.labels[1:]  # It is one margin, for the second class.
+            self.labels = self.labels[1:]  # It returns one margin, for the second class.
 
     def _outputs(self, batch: list[Any]) -> Outputs:
-        return self._checked(self._called(self._function, batch), len(batch))
+        return self._check_outputs(self._call(self._function, batch), len(batch))
 
-    def _called(self, function: Callable[[Any], Any], batch: list[Any]) -> Any:
-        of_texts = isinstance(batch[0], tuple)
-        inputs = [x[0] if len(x) == 1 else x for x in batch] if of_texts else np.stack(batch)
+    def _call(self, function: Callable[[Any], Any], batch: list[Any]) -> Any:
+        is_text = isinstance(batch[0], tuple)
+        inputs = [x[0] if len(x) == 1 else x for x in batch] if is_text else np.stack(batch)
         try:
             return function(inputs)
         except Exception as error:
             given = "a list of texts, which may lack some or all of their words"
             raise JaxratError(
-                f"{self.name} failed on {given if of_texts else f'an array {np.shape(inputs)}'} "
+                f"{self.name} failed on {given if is_text else f'an array {np.shape(inputs)}'} "
                 f"({type(error).__name__}: {error})."
             ) from error
 
-    def _checked(self, returned: Any, count: int) -> Outputs:
+    def _check_outputs(self, returned: Any, count: int) -> Outputs:
         def refuse(problem: str, advice: str = "It must give each input a row of numbers.") -> Any:
             return JaxratError(f"{self.name} returned {problem}. {advice}")
 
@@ -66,7 +66,7 @@ class Function(Predictor):
 
 
 class Estimator(Function):
-    """A scikit-learn classifier. Its `predict` decides, since it may have thresholds of its own.
+    """A scikit-learn classifier. Its `predict` gives the label, since it may apply thresholds.
 
     An estimator with several outputs has a list of classes for each. An output of 0 or 1 is one
     label, and any other output has a label for each of its classes, such as "2=red".
@@ -87,7 +87,7 @@ class Estimator(Function):
 
     def _label_probabilities(self, inputs: Any) -> Any:
         found, classes = self._estimator.predict_proba(inputs), self._estimator.classes_
-        if not isinstance(found, list):  # A chain has one column an output already.
+        if not isinstance(found, list):  # A classifier chain gives one column for each output.
             return found
         return np.stack([found[k] @ (classes[k] == value) for k, value in self._choices], -1)
 
@@ -95,13 +95,13 @@ class Estimator(Function):
         if self.label_type == "number":
             return super()._answers(batch)
         both = functools.partial(_decisions_and_probabilities, self._estimator, self._function)
-        decisions, returned = self._called(both, batch)
+        decisions, returned = self._call(both, batch)
         decisions = decisions.toarray() if hasattr(decisions, "toarray") else np.asarray(decisions)
-        if decisions.shape[1:] > (1,):  # Only its answers show that an MLP has several labels.
+        if decisions.shape[1:] > (1,):  # Only an MLP's answers show that it is multi-label.
             self.label_type = self._asked_type or "multi"
-        return Answers(self._checked(returned, len(batch)), self._given(decisions))
+        return Answers(self._check_outputs(returned, len(batch)), self._given_labels(decisions))
 
-    def _given(self, decisions: np.ndarray) -> Bool[np.ndarray, "texts labels"]:
+    def _given_labels(self, decisions: np.ndarray) -> Bool[np.ndarray, "texts labels"]:
         if self._choices:
             return np.stack([decisions[:, k] == value for k, value in self._choices], -1)
         if decisions.shape[1:] > (1,):

@@ -1,4 +1,4 @@
-"""A Hugging Face classifier as a `Predictor`: from its files, or from an object of `transformers`.
+"""Wraps a Hugging Face classifier as a `Predictor`, from files or from a `transformers` object.
 
 jaxrat never imports `transformers` unless the user hands it one of that library's objects.
 """
@@ -24,13 +24,15 @@ _PROBES: list[Sides] = [
     ("WHAT a waste of $20!\n@you \u4f60\u597d \U0001f600",),
     ("Who wrote it?", "Nobody knows."),
 ]
-_SAME = 0.01  # A model in half precision differs from its float32 copy by less than this.
+_HALF_PRECISION_ERROR = (
+    0.01  # A model in half precision differs from its float32 copy by less than this.
+)
 _PAIR = ("text", "text_pair")
-_SQUASHES = {"class": "softmax", "multi": "sigmoid", "number": "none"}
+_ACTIVATIONS = {"class": "softmax", "multi": "sigmoid", "number": "none"}
 
 
 class Pretrained(Predictor):
-    """A model that runs in JAX, and so has gradients. `source` is its folder or its hub's name."""
+    """A classifier that runs in JAX, and so has gradients. `source` is a folder or a Hub name."""
 
     def __init__(self, name: str, source: str, label_type: str | None) -> None:
         self.name, self.network = name, Classifier(source)
@@ -39,11 +41,11 @@ class Pretrained(Predictor):
         if (self.label_type, len(self.labels)) == ("class", 1):
             raise JaxratError(f"{name} has one output. For its sigmoid, give `label_type='multi'`.")
         source = f"{source.partition('@')[0]}@{self.commit}" if self.commit else source
-        self.recipe: tuple[Any, ...] = Pretrained, (name, source, label_type)
+        self.loader: tuple[Any, ...] = Pretrained, (name, source, label_type)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the `recipe` that loads the model again, and not its weights."""
-        return *self.recipe, {"labels": self.labels}
+        """Pickles the call that loads the model again, and not the weights."""
+        return *self.loader, {"labels": self.labels}
 
     def reading(self, words: Units) -> tuple[Units, Sides]:
         reader = self.network.reader
@@ -52,7 +54,7 @@ class Pretrained(Predictor):
         pieces = reader.encode(parts)
         if not pieces.truncated and parts == words.sides:
             return words, parts
-        return _within(words, parts, pieces.sides, pieces.spans, reader.keeps_ends), parts
+        return _covered_words(words, parts, pieces.sides, pieces.spans, reader.keeps_ends), parts
 
     def _outputs(self, batch: list[Sides]) -> Outputs:
         logits = self.network.logits(list(map(self.network.reader.encode, batch)))
@@ -70,8 +72,11 @@ class Pipeline(Function):
         usual = head.PROBLEM_TYPES.get(config.problem_type, "class")
         usual = "multi" if (usual, len(labels)) == ("class", 1) else usual
         # transformers has no public way to read the arguments that a pipeline was made with.
-        squash = pipeline._postprocess_params.get("function_to_apply")
-        usual = next((k for k, name in _SQUASHES.items() if squash and squash.value == name), usual)
+        activation = pipeline._postprocess_params.get("function_to_apply")
+        usual = next(
+            (k for k, name in _ACTIVATIONS.items() if activation and activation.value == name),
+            usual,
+        )
         super().__init__("The pipeline", self._scores, label_type or usual)
         self.labels = self.classes = labels
         self.commit = getattr(config, "_commit_hash", None)
@@ -80,21 +85,25 @@ class Pipeline(Function):
 
     def reading(self, words: Units) -> tuple[Units, Sides]:
         tokenizer = self._pipeline.tokenizer
-        if not tokenizer.is_fast:  # Only a fast tokenizer tells where its pieces are.
+        if not tokenizer.is_fast:  # Only a fast tokenizer gives its pieces' offsets.
             return words, words.sides
         [found] = tokenizer(*_encodable(words.sides), **self._encoding).encodings
         if not found.overflowing:
             return words, words.sides
         sides = np.array([-1 if side is None else side for side in found.sequence_ids])
         keeps_ends = tokenizer.truncation_side == "left"
-        return _within(words, words.sides, sides, np.array(found.offsets), keeps_ends), words.sides
+        return _covered_words(
+            words, words.sides, sides, np.array(found.offsets), keeps_ends
+        ), words.sides
 
     def _scores(self, texts: list[Any]) -> list[list[float]]:
         sides = (_encodable((text,) if isinstance(text, str) else text) for text in texts)
         inputs = [dict(zip(_PAIR, each, strict=False)) for each in sides]
-        squash = _SQUASHES[self.label_type]
-        with _evaluating(self._pipeline.model):
-            found = self._pipeline(inputs, top_k=None, function_to_apply=squash, **self._encoding)
+        activation = _ACTIVATIONS[self.label_type]
+        with _without_dropout(self._pipeline.model):
+            found = self._pipeline(
+                inputs, top_k=None, function_to_apply=activation, **self._encoding
+            )
         by_name = ({each["label"]: each["score"] for each in row} for row in found)
         return [[row[name] for name in self.classes] for row in by_name]
 
@@ -104,7 +113,7 @@ def is_of_transformers(model: Any) -> bool:
 
 
 def from_transformers(model: Any, label_type: str | None) -> Predictor:
-    """A copy in JAX of a pipeline or a model, if the two answer alike, and else the original.
+    """Returns a JAX copy of a pipeline or a model if the two answer alike, or else the original.
 
     The copy is of the weights in memory, which may have been trained since they were loaded.
     """
@@ -126,7 +135,7 @@ def from_transformers(model: Any, label_type: str | None) -> Predictor:
         warn(f"The pipeline is called as a plain function, which rules out gate_path: {reason}.")
         return original
     copy.labels = copy.classes = original.labels  # An adapter does not save its names.
-    copy.commit, copy.recipe = original.commit, (from_transformers, (pipeline, label_type))
+    copy.commit, copy.loader = original.commit, (from_transformers, (pipeline, label_type))
     return copy
 
 
@@ -141,14 +150,14 @@ def _copy_in_jax(pipeline: Any, original: Pipeline) -> Pretrained:
         except JaxratError as error:
             raise JaxratError(str(error).replace(f"hf:{folder}", "its model")) from error
     ours, theirs = copy.outputs(_PROBES), original.outputs(_PROBES)
-    tolerance = 1e-3 if pipeline.model.dtype.itemsize >= 4 else _SAME
+    tolerance = 1e-3 if pipeline.model.dtype.itemsize >= 4 else _HALF_PRECISION_ERROR
     if ours.shape != theirs.shape or not np.allclose(ours, theirs, tolerance, tolerance):
         raise JaxratError("it does not answer as its saved files do")
     return copy
 
 
 def _pipeline_of(model: Any) -> Any:
-    """Finds a model's tokenizer where the model was loaded from."""
+    """Makes a pipeline for a model, with the tokenizer from where the model was loaded."""
     import transformers
 
     advice = "Give transformers.pipeline('text-classification', model=model, tokenizer=tokenizer)."
@@ -159,20 +168,19 @@ def _pipeline_of(model: Any) -> Any:
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path, **source)
         saved = transformers.AutoConfig.from_pretrained(model.name_or_path, **source)
-    except Exception as error:  # Its errors have no common base.
+    except Exception as error:  # The errors of transformers have no common base class.
         raise JaxratError(f"This model's tokenizer cannot be found. {advice}") from error
-    if saved.vocab_size != model.config.vocab_size or len(tokenizer) <= len(
-        tokenizer.all_special_ids
-    ):
+    has_words = len(tokenizer) > len(tokenizer.all_special_ids)
+    if saved.vocab_size != model.config.vocab_size or not has_words:
         raise JaxratError(f"The tokenizer of {model.name_or_path} is not this model's. {advice}")
-    with _evaluating(model):
+    with _without_dropout(model):
         return transformers.pipeline(
             "text-classification", model=model, tokenizer=tokenizer, device=model.device
         )
 
 
 @contextlib.contextmanager
-def _evaluating(model: Any) -> Iterator[Any]:
+def _without_dropout(model: Any) -> Iterator[Any]:
     """Turns dropout off, and afterwards leaves each module as it was."""
     modes = [(module, module.training) for module in model.modules()]
     try:
@@ -187,22 +195,22 @@ def _class_of(model: Any) -> dict[str, Any]:
 
 
 def _encodable(sides: Sequence[str]) -> list[str]:
-    """A tokenizer refuses half a surrogate pair. A question mark keeps the other signs' places."""
+    """Replaces lone surrogates, which a tokenizer refuses, by "?", so that no offset moves."""
     return [side.encode(errors="replace").decode() for side in sides]
 
 
-def _within(
+def _covered_words(
     words: Units,
     parts: Sides,
     sides: Int[np.ndarray, " pieces"],
     spans: Int[np.ndarray, "pieces 2"],
     keeps_ends: bool,
 ) -> Units:
-    """The words that the pieces cover. The pieces are of `parts`, which begin or end the sides."""
+    """Keeps the words that the pieces cover. `parts` are the starts, or the ends, of the sides."""
     covered = [spans[sides == number] for number in range(len(parts))]
     if not keeps_ends:
-        return words.before([each.max(initial=0) for each in covered])
+        return words.cut_after([each.max(initial=0) for each in covered])
     each = zip(words.sides, parts, covered, strict=True)
-    return words.after(
+    return words.cut_before(
         [len(side) - len(part) + at.min(initial=len(part)) for side, part, at in each]
     )

@@ -1,4 +1,4 @@
-"""How faithful a method's scores are, by what the model makes of copies of each text."""
+"""Measures how faithful a method's scores are, from the model's answers on copies of each text."""
 
 import zlib
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Measures = dict[str, Float[np.ndarray, " texts"]]
 
 
 class Judge:
-    """Measures any scores of these texts. All methods are judged on the same random subsets."""
+    """Measures any method's scores for these texts, always on the same random subsets of units."""
 
     def __init__(self, model: Predictor, questions: Sequence[Question], selection: float) -> None:
         self._model, self._questions, self._selection = model, questions, selection
@@ -25,7 +25,7 @@ class Judge:
         self._odds = list(log_odds_on(model, questions, self._subsets))
 
     def __call__(self, scores: Sequence[Scores]) -> Measures:
-        """Each text's comprehensiveness and sufficiency, as in `jaxrat.metrics`, and its LDS."""
+        """Returns each text's comprehensiveness, sufficiency and linear datamodeling score."""
         shares = (self._selection, *metrics.AOPC_SHARES)
         tops = (np.stack([metrics.top_share(each, share) for share in shares]) for each in scores)
         outputs = outputs_on(self._model, self._questions, (np.vstack([~top, top]) for top in tops))
@@ -37,17 +37,17 @@ class Judge:
         return found | {"lds": np.array(list(map(_lds, scores, self._subsets, self._odds)))}
 
 
-def generator_of(units: Units, purpose: int) -> np.random.RandomState:
-    """A text's random numbers are seeded by that text, so batching does not change them."""
+def text_generator(units: Units, purpose: int) -> np.random.RandomState:
+    """Returns a random generator that is seeded by the text, so batching changes nothing."""
     return np.random.RandomState([zlib.crc32(units.text.encode(errors="replace")), purpose])
 
 
 def _random_subsets(units: Units) -> Masks:
-    return generator_of(units, 0).rand(_SUBSETS, units.size) < 0.5
+    return text_generator(units, 0).rand(_SUBSETS, units.size) < 0.5
 
 
 def _lds(scores: Scores, subsets: Masks, log_odds: Float[np.ndarray, " copies"]) -> float:
-    """The linear datamodeling score (Park et al., 2023), or 0 if either side never varies.
+    """Returns the linear datamodeling score (Park et al., 2023), or 0 if either side is constant.
 
     It is the rank correlation between the subsets' summed scores and their real log-odds.
     """

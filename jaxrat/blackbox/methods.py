@@ -9,10 +9,11 @@ from jaxrat.blackbox.predictor import Predictor
 from jaxrat.blackbox.questions import Found, Question
 
 
-class Method(NamedTuple):
-    """`queries(units, labels)` are enough for a text of that many units and explained labels.
+class ScoringMethod(NamedTuple):
+    """A way to score units. It `suits` some models, and `needs` describes those in words.
 
-    A query is one copy of the text that the model reads, with or without a gradient.
+    `queries(units, labels)` bounds its queries for a text with that many units and explained
+    labels. A query is one copy of the text that the model reads, with or without a gradient.
     """
 
     score: Callable[[Any, Sequence[Question]], list[Found]]
@@ -25,6 +26,14 @@ def _has_gradients(model: Predictor) -> bool:
     return isinstance(model, Pretrained)
 
 
+def _has_classes(model: Predictor) -> bool:
+    return model.label_type != "number"
+
+
+def _search_queries(units: int, labels: int) -> int:
+    return _gate_path_queries(units, labels) + labels * search.most_queries(units)
+
+
 def _gate_path_queries(units: int, labels: int) -> int:
     return (gradients.POINTS + 3) * labels + units
 
@@ -32,19 +41,12 @@ def _gate_path_queries(units: int, labels: int) -> int:
 _GRADIENTS = _has_gradients, "the gradients of a Hugging Face model that jaxrat reads"
 
 METHODS = {
-    "gate_path": Method(gradients.gate_path, _gate_path_queries, *_GRADIENTS),
-    "search": Method(
-        search.search,
-        lambda units, labels: (
-            _gate_path_queries(units, labels) + labels * search.most_queries(units)
-        ),
-        lambda model: model.label_type != "number",
-        "a model with classes",
-    ),
-    "leave_one_out": Method(perturbations.leave_one_out, lambda units, _: units),
-    "lime": Method(perturbations.lime, lambda units, _: 3 * units + 2),
-    "shapley": Method(perturbations.shapley, lambda units, _: 3 * units + 2),
-    "integrated_gradients": Method(
+    "gate_path": ScoringMethod(gradients.gate_path, _gate_path_queries, *_GRADIENTS),
+    "search": ScoringMethod(search.search, _search_queries, _has_classes, "a model with classes"),
+    "leave_one_out": ScoringMethod(perturbations.leave_one_out, lambda units, _: units),
+    "lime": ScoringMethod(perturbations.lime, lambda units, _: 3 * units + 2),
+    "shapley": ScoringMethod(perturbations.shapley, lambda units, _: 3 * units + 2),
+    "integrated_gradients": ScoringMethod(
         gradients.integrated_gradients,
         lambda units, labels: gradients.STEPS * labels + units,
         *_GRADIENTS,

@@ -1,4 +1,4 @@
-"""What every explainer needs of a model: its outputs on texts, and the labels that it gives."""
+"""The interface through which explainers ask a model for its outputs and its labels."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ class Predictor(ABC):
         label_type: One of `LABEL_TYPES`.
         commit: The commit of a model from the Hugging Face Hub.
         paired: Whether it reads pairs, or None if it reads both pairs and single texts.
-        columns: The columns that it was trained on.
+        columns: The columns of the table that it was trained on.
     """
 
     name: str
@@ -48,28 +48,28 @@ class Predictor(ABC):
     columns = Columns()
 
     def outputs(self, inputs: Iterable[Any]) -> Outputs:
-        """Asks in batches, so that the inputs need not all exist at once."""
-        found = [self._finite(self._outputs(batch), batch) for batch in chunks(inputs)]
+        """Returns the outputs, asking in batches so that the inputs need not all exist at once."""
+        found = [self._require_finite(self._outputs(batch), batch) for batch in chunks(inputs)]
         return np.concatenate(found) if found else np.zeros((0, len(self.labels)))
 
     def answers(self, inputs: Iterable[Any]) -> Answers:
-        """The outputs with the model's own decisions, which may cost it a second call."""
+        """Returns the outputs and the labels that the model gives, which may take a second call."""
         found = []
         for batch in chunks(inputs):
             outputs, given = self._answers(batch)
-            found.append((self._finite(outputs, batch), given))
+            found.append((self._require_finite(outputs, batch), given))
         none = np.zeros((0, len(self.labels)))
         return Answers(*map(np.concatenate, zip(*found or [(none, none > 0)], strict=True)))
 
     def log_odds(self, outputs: Outputs, target: int) -> Float[np.ndarray, " texts"]:
-        """The log-odds of the `target` label, or the number itself if the model gives numbers."""
+        """Returns the `target` label's log-odds, or its value if the model gives numbers."""
         if self.label_type == "class":
             return class_log_odds(outputs, target)
         chosen = outputs[:, target]
         return chosen if self.label_type == "number" else log_odds(chosen, 1 - chosen)
 
-    def place_of(self, label: object) -> int:
-        """Finds a label by its name, in any case, or by its place if no name is like a number."""
+    def label_index(self, label: object) -> int:
+        """Finds a label by its name in any case, or by its index if no name is numeric."""
         name = str(label).strip()
         for key in (str, str.casefold, lambda name: name.removesuffix(".0")):
             if (known := list(map(key, self.labels))).count(key(name)) == 1:
@@ -83,7 +83,7 @@ class Predictor(ABC):
         )
 
     def reading(self, words: Units) -> tuple[Units, Sides]:
-        """The words that the model reads, and what to give it for its answer."""
+        """Returns the words that the model reads, and the input to give it for the whole text."""
         return words, words.sides
 
     def rename(self, labels: Sequence[str]) -> None:
@@ -109,7 +109,7 @@ class Predictor(ABC):
             return Answers(outputs, np.arange(outputs.shape[1]) == outputs.argmax(-1)[:, None])
         return Answers(outputs, (outputs > 0.5) | (self.label_type == "number"))
 
-    def _finite(self, outputs: Outputs, batch: Sequence[Any]) -> Outputs:
+    def _require_finite(self, outputs: Outputs, batch: Sequence[Any]) -> Outputs:
         if (wrong := ~np.isfinite(outputs).all(-1)).any():
             given = batch[wrong.argmax()]
             where = repr(" ".join(given)[:60]) if isinstance(given, tuple) else "an image"

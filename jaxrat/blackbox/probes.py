@@ -1,4 +1,4 @@
-"""A `Predictor` as the `BlackBox` from which a trained explainer learns."""
+"""Wraps a `Predictor` as the `BlackBox` from which a trained explainer learns."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,9 +17,9 @@ from jaxrat.errors import JaxratError, warn
 
 
 class PredictorBox:
-    """A hidden word is cut out, and a hidden pixel takes its `means`, with levels from 0 to 1.
+    """A black box that hides a word by cutting it out, and a pixel by giving it its `means`.
 
-    `columns` are where the model gives each of the task's `labels`.
+    Pixel levels are from 0 to 1. `columns` are where the model gives each of the task's `labels`.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class PredictorBox:
     def on(self, examples: Sequence[Example]) -> Probe:
         def ask(copies: Copies | None = None) -> Answers:
             inputs = self._inputs(examples, copies)
-            found = self._model.outputs(inputs) if copies else self._whole(list(inputs))
+            found = self._model.outputs(inputs) if copies else self._answer_whole(list(inputs))
             return (found / found.sum(-1, keepdims=True))[:, self._columns]
 
         return ask
@@ -56,8 +56,8 @@ class PredictorBox:
     def saliency(self, examples: Sequence[Example], times_input: bool) -> Importance:
         raise JaxratError("The black box is a plain function, which has no gradients.")
 
-    def _whole(self, inputs: list[Any]) -> Answers:
-        """A trained explainer explains the likeliest class, so that must be the model's answer."""
+    def _answer_whole(self, inputs: list[Any]) -> Answers:
+        """Answers on whole inputs. The model must give its likeliest class, which is explained."""
         model = self._model
         if isinstance(model, Pretrained) and not self._warned:
             self._warn_of_long_text(model, inputs)

@@ -1,4 +1,4 @@
-"""What a method is asked about a text, what it finds, and how it asks the model about copies."""
+"""A method's question about a text, its findings, and the ways to ask the model about copies."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ Masks = Bool[np.ndarray, "copies units"]
 
 
 class Question(NamedTuple):
-    """Which `units` speak for the `target` label?
+    """A text whose `units` are to be scored for the `target` label.
 
     `outputs` and `given` are the model's answer on the whole text. A method that samples copies
     may ask about `queries` of them, if that is not None.
@@ -27,12 +27,12 @@ class Question(NamedTuple):
 
     @property
     def sign(self) -> int:
-        """The sign of a score that speaks for the answer, which may be not to give the target."""
+        """The sign of a score that supports the answer: -1 if the target is not given."""
         return 1 if self.given[self.target] else -1
 
 
 class Found(NamedTuple):
-    """A method's scores, and the masks of a `SignedExplanation` that it has filled in."""
+    """A method's scores, and any of a `SignedExplanation`'s masks that the method fills in."""
 
     scores: Scores
     needed: Kept | None = None
@@ -43,16 +43,16 @@ class Found(NamedTuple):
 def outputs_on(
     model: Predictor, questions: Sequence[Question], masks: Iterable[Masks]
 ) -> Iterator[Float[np.ndarray, "copies labels"]]:
-    """For each question, the model's outputs on the copies that its masks keep."""
-    outputs, rows = _asked_once(model.outputs, questions, masks)
+    """Yields, for each question, the model's outputs on the copies that its masks keep."""
+    outputs, rows = _ask_about_copies(model.outputs, questions, masks)
     return (outputs[each] for each in rows)
 
 
 def answers_on(
     model: Predictor, questions: Sequence[Question], masks: Iterable[Masks]
 ) -> Iterator[Answers]:
-    """As `outputs_on`, with the model's decisions."""
-    (outputs, given), rows = _asked_once(model.answers, questions, masks)
+    """Yields the same as `outputs_on`, with the labels that the model gives."""
+    (outputs, given), rows = _ask_about_copies(model.answers, questions, masks)
     return (Answers(outputs[each], given[each]) for each in rows)
 
 
@@ -66,7 +66,7 @@ def log_odds_on(
 def cut_one_by_one(
     model: Predictor, questions: Sequence[Question], tested: Sequence[Kept]
 ) -> Iterator[tuple[Scores, Kept]]:
-    """Cuts each `tested` unit alone. Gives its fall in log-odds, and whether the answer flips."""
+    """Cuts each `tested` unit alone. Yields the falls in log-odds, and which flip the answer."""
     masks = (np.flatnonzero(each)[:, None] != np.arange(len(each)) for each in tested)
     for question, chosen, (outputs, given) in zip(
         questions, tested, answers_on(model, questions, masks), strict=True
@@ -78,10 +78,10 @@ def cut_one_by_one(
         yield falls, flips
 
 
-def with_needed(
+def find_needed_units(
     model: Predictor, questions: Sequence[Question], found: Sequence[Found]
 ) -> list[Found]:
-    """Tests each unit that scores against the answer, and marks those that the answer needs."""
+    """Cuts each unit that scores against the answer, and records those that flip it."""
     if model.label_type == "number":
         return list(found)
     against = [q.sign * each.scores < 0 for q, each in zip(questions, found, strict=True)]
@@ -89,12 +89,12 @@ def with_needed(
     return [each._replace(needed=flips) for each, (_, flips) in tests]
 
 
-def _asked_once(
+def _ask_about_copies(
     ask: Callable[[Iterator[Sides]], Any], questions: Sequence[Question], masks: Iterable[Masks]
 ) -> tuple[Any, list[Int[np.ndarray, " copies"]]]:
-    """The model's replies, and each question's rows in them.
+    """Returns the model's replies on all the copies, and each question's rows in them.
 
-    Texts share batches, and a text's labels share its copies, so that none is asked about twice.
+    Texts share batches, and a text's labels share its copies, so that no copy is asked about twice.
     """
     known: dict[tuple[int, bytes], int] = {}
     rows = []
@@ -105,7 +105,7 @@ def _asked_once(
             for mask, bits in zip(copies, np.packbits(copies, -1), strict=True):
                 if (key := (id(question.units), bits.tobytes())) not in known:
                     known[key] = len(known)
-                    yield question.units.keeping(mask)
+                    yield question.units.copy_with(mask)
                 places.append(known[key])
             rows.append(np.array(places, int))
 

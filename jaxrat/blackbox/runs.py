@@ -1,4 +1,4 @@
-"""A run or an export of jaxrat as a `Predictor`, with its own calibration and thresholds."""
+"""Wraps a jaxrat run or export as a `Predictor`, which keeps its calibration and thresholds."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from jaxrat.errors import JaxratError
 
 
 class RunPredictor(Predictor):
-    """`run` is a `LoadedRun` or a `LoadedExport`."""
+    """The model of a `LoadedRun` or a `LoadedExport`."""
 
     def __init__(self, run: Any) -> None:
         self.name, self._run, self.columns = str(run.folder.path), run, run.columns
@@ -20,11 +20,11 @@ class RunPredictor(Predictor):
             raise JaxratError(f"{self.name} classifies images, and an explainer scores words.")
         self.paired = run.task.kind == "pairs"
         [first] = run.explain([("a", "a") if self.paired else "a"])
-        of_names = "multi" if isinstance(first.label, list) else "class"
-        self.label_type = of_names if first.probabilities else "number"
+        named_type = "multi" if isinstance(first.label, list) else "class"
+        self.label_type = named_type if first.probabilities else "number"
 
     def reading(self, words: Units) -> tuple[Units, Sides]:
-        """An ignored phrase gets no scores. With one word cut out, it would be read after all."""
+        """Leaves out ignored phrases. Cutting one word from such a phrase would expose the rest."""
         if not self._run.ignored:
             return words, words.sides
         kept = without(self._run.ignored, words.sides[0], words.spans[0]).kept
@@ -35,12 +35,14 @@ class RunPredictor(Predictor):
 
     def _answers(self, batch: list[Sides]) -> Answers:
         # A model of pairs refuses an empty side.
-        inputs = [tuple(s if s.strip() else "." for s in t) if t[1:] else t[0] for t in batch]
+        inputs = [
+            tuple(side if side.strip() else "." for side in sides) if len(sides) > 1 else sides[0]
+            for sides in batch
+        ]
         found = self._run.explain(inputs)
         if self.label_type == "number":
-            numbers = np.array(
-                [[*e.label.values()] if self.labels[1:] else [e.label] for e in found]
-            )
+            several = len(self.labels) > 1
+            numbers = np.array([list(e.label.values()) if several else [e.label] for e in found])
             return Answers(numbers, np.ones(numbers.shape, bool))
         outputs = np.array([list(e.probabilities.values()) for e in found])
         return Answers(outputs, np.array([np.isin(self.labels, e.label) for e in found]))

@@ -1,7 +1,7 @@
-"""Few words that flip a model's answer when they are cut, and few that keep it on their own.
+"""Finds a few words whose removal flips a model's answer, and a few that give it alone.
 
-Gradients propose words, and the model's own answers pick among them. The search is greedy, so a
-smaller set may exist, but each set that it gives has been checked on the model.
+Gradients propose words, and the model's answers pick among them. The search is greedy, so a smaller
+set may exist, but each set that it gives has been checked on the model.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,12 +19,12 @@ from jaxrat.blackbox.units import Kept, Scores
 from jaxrat.pretrained.classifier import GATES
 
 _PROPOSALS = 4
-_GROWTH = 4  # A proposal has a word more for each 4 picked, so that a long text takes few rounds.
-_SURE = 5.0  # Log-odds beyond which cutting more words shows nothing new.
+_GROWTH = 4  # A proposal grows by a word for each 4 picked, so that long texts take few rounds.
+_SURE = 5.0  # Beyond these log-odds, cutting more words shows nothing new.
 
 
 class _Round(NamedTuple):
-    """The words picked so far, in order, and the answer after that."""
+    """The words picked so far, in order, and the model's answer with that choice."""
 
     picked: list[int]
     support: float
@@ -38,7 +38,7 @@ def search(model: Predictor, questions: Sequence[Question]) -> list[Found]:
 
 
 def most_queries(size: int) -> int:
-    """A bound on the copies that one search of that many units asks about, after its proposals."""
+    """Returns a bound on the copies that the search of `size` units adds to its first scores."""
     picked = rounds = 0
     while picked < size:
         picked, rounds = picked + 1 + picked // _GROWTH, rounds + 1
@@ -47,25 +47,28 @@ def most_queries(size: int) -> int:
 
 
 class _Search:
-    """The answer is whether the model gives the target. Its log-odds are its `support`."""
+    """The search in one text. The answer is whether the model gives the target label.
+
+    The answer's log-odds are its support.
+    """
 
     def __init__(self, model: Predictor, question: Question, scores: Scores) -> None:
         self._model, self._question, self._size = model, question, question.units.size
         self._sign, self._scores = question.sign, question.sign * scores
 
     def improve(self, first: Found) -> Found:
-        """Reorders the `first` scores. Its `flip` is all false if no cut changes the answer."""
+        """Reorders the `first` scores. `flip` is all false if no cut changes the answer."""
         cuts: list[_Round] = []
-        for now in self._rounds(cutting=True):
-            cuts.append(now)
+        for latest in self._rounds(cutting=True):
+            cuts.append(latest)
             flipped = not all(each.holds for each in cuts)
-            if flipped and (now.support < -_SURE or 2 * len(now.picked) >= self._size):
+            if flipped and (latest.support < -_SURE or 2 * len(latest.picked) >= self._size):
                 break
         flip = next((each.picked for each in cuts if not each.holds), [])
         keep = next((each.picked for each in self._rounds(cutting=False) if each.holds), [])
         best = min(cuts, key=lambda each: each.support).picked
-        masks = self._pruned(flip, cutting=True), self._pruned(keep, cutting=False)
-        scores = self._reordered(best)
+        masks = self._prune(flip, cutting=True), self._prune(keep, cutting=False)
+        scores = self._reorder_scores(best)
         needed = None if first.needed is None else first.needed & (scores < 0)
         return Found(self._sign * scores, needed, *masks)
 
@@ -75,9 +78,8 @@ class _Search:
         while len(picked) < self._size:
             ranked = np.argsort(-scores, kind="stable")
             left, size = ranked[~np.isin(ranked, picked)].tolist(), 1 + len(picked) // _GROWTH
-            proposals = [picked + left[i : i + size] for i in range(0, len(left), size)][
-                :_PROPOSALS
-            ]
+            starts = range(0, len(left), size)[:_PROPOSALS]
+            proposals = [picked + left[start : start + size] for start in starts]
             support, holds = self._ask(proposals, cutting)
             best = support.argmin() if cutting else support.argmax()
             picked = proposals[best]
@@ -87,16 +89,16 @@ class _Search:
                 [slopes] = integrate(self._model, [self._question], GATES, *quadrature(1), rest)
                 scores = self._sign * slopes
 
-    def _pruned(self, picked: list[int], cutting: bool) -> Kept:
-        """Without the words that later ones have made needless."""
+    def _prune(self, picked: list[int], cutting: bool) -> Kept:
+        """Returns the mask of the picked words, without those that later picks made needless."""
         for word in picked[-2::-1]:
             fewer = [other for other in picked if other != word]
             if self._ask([fewer], cutting)[1][0] != cutting:
                 picked = fewer
         return self._mask(picked)
 
-    def _reordered(self, picked: list[int]) -> Scores:
-        """The picked words get the largest of the first scores, in order, and the others less."""
+    def _reorder_scores(self, picked: list[int]) -> Scores:
+        """Gives the picked words the largest of the first scores, in order, and the others less."""
         scores, sizes = self._scores.copy(), np.sort(np.abs(self._scores))[::-1]
         if (count := min(len(picked), int(np.count_nonzero(sizes)))) == 0:
             return scores
@@ -109,9 +111,9 @@ class _Search:
     def _ask(
         self, choices: list[list[int]], cutting: bool
     ) -> tuple[Float[np.ndarray, " choices"], Bool[np.ndarray, " choices"]]:
-        """The support, and whether the answer holds."""
+        """Returns the support under each choice of words, and whether the answer holds."""
         units, _, given, target, _ = self._question
-        answers = self._model.answers(units.keeping(self._mask(c) != cutting) for c in choices)
+        answers = self._model.answers(units.copy_with(self._mask(c) != cutting) for c in choices)
         support = self._sign * self._model.log_odds(answers.outputs, target)
         return support, answers.given[:, target] == given[target]
 

@@ -11,12 +11,12 @@ from jaxrat.errors import JaxratError
 
 
 def is_name(model: Any) -> bool:
-    """Whether it is hf:MODEL or MODULE:FUNCTION, and so not the folder of a run."""
+    """Whether `model` is hf:MODEL or MODULE:FUNCTION, and so not the folder of a run."""
     return isinstance(model, str) and bool(model.startswith("hf:") or FUNCTION.fullmatch(model))
 
 
 def predictor_of(model: Any, option: str, label_type: str | None = None) -> Predictor:
-    """The user gave `model` as this `option`: a name, an estimator, a pipeline or a function."""
+    """Wraps a name, an estimator, a pipeline or a function that the user gave as `option`."""
     name = f"The {option.replace('_', ' ')}"
     if isinstance(model, Predictor):
         return model

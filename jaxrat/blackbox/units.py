@@ -1,4 +1,4 @@
-"""A text or a pair as the units that get scores, and its copies with some units cut out."""
+"""Splits a text or a pair into the units that get scores, and cuts units out of it."""
 
 import itertools
 import re
@@ -14,7 +14,7 @@ from jaxrat.data.text.cutting import cut
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.errors import JaxratError
 
-MOST_UNITS = 2048  # In a side. Copies of a text, one for each unit, grow with its square.
+MOST_UNITS = 2048  # This limits each side, since the cost of the copies is quadratic in it.
 _EMPTY_LINE = re.compile(r"\n\s*\n|\u2029")
 
 Sides = tuple[str, ...]  # A text, or the two sides of a pair.
@@ -36,10 +36,11 @@ UNITS: dict[str, Callable[[str, Sequence[Span]], Iterable[int]]] = {
 
 
 class Units(NamedTuple):
-    """`spans` place each side's units in it. `ends` are where the model stops reading each side.
+    """A text or a pair, split into units.
 
-    If it is `truncated`, the text has more units than these. `skipped` is what precedes each side
-    and is not read.
+    `spans` has the offsets of each side's units, and `ends` has where the model stops reading each
+    side. If it is `truncated`, the text has more units than these. `skipped` is the unread text
+    before each side.
     """
 
     sides: Sides
@@ -70,36 +71,37 @@ class Units(NamedTuple):
 
     @property
     def read(self) -> Sides:
+        """The part of each side that the model reads."""
         return tuple(side[:end] for side, end in zip(self.sides, self.ends, strict=True))
 
-    def keeping(self, kept: Kept) -> Sides:
-        """The copy from which the other units are cut out."""
+    def copy_with(self, kept: Kept) -> Sides:
+        """Returns the copy of the text in which only the `kept` units remain."""
         masks = np.split(kept, [len(self.spans[0])])
         return tuple(map(cut, self.read, self.spans, (mask.tolist() for mask in masks)))
 
-    def before(self, limits: Sequence[int]) -> "Units":
+    def cut_after(self, limits: Sequence[int]) -> "Units":
         """Keeps the words that start before each side's limit. The rest is not read at all."""
         each = zip(self.spans, limits, strict=False)
         spans = tuple([span for span in side if span[0] < limit] for side, limit in each)
         return Units(self.sides, spans, tuple(side[-1][1] if side else 0 for side in spans), True)
 
-    def after(self, starts: Sequence[int]) -> "Units":
+    def cut_before(self, starts: Sequence[int]) -> "Units":
         """Keeps the words that follow each side's start."""
         each = list(zip(self.sides, starts, strict=False))
-        rest = _words_in(tuple(side[start:] for side, start in each))
+        rest = _split_words(tuple(side[start:] for side, start in each))
         return rest._replace(truncated=True, skipped=tuple(side[:start] for side, start in each))
 
-    def grouped(self, unit: str) -> "Units":
+    def group_words(self, unit: str) -> "Units":
         """Groups words into units of that kind, of which a side keeps `MOST_UNITS`."""
-        spans = list(map(_merged, self.spans, map(UNITS[unit], self.sides, self.spans)))
+        spans = list(map(_merge_spans, self.spans, map(UNITS[unit], self.sides, self.spans)))
         truncated = self.truncated or max(map(len, spans)) > MOST_UNITS
         return self._replace(spans=tuple(side[:MOST_UNITS] for side in spans), truncated=truncated)
 
-    def joined(self, count: int) -> "Units":
+    def join_units(self, count: int) -> "Units":
         """Joins neighbours into `count` units of nearly equal size. No unit spans two sides."""
         runs = count - sum(map(bool, self.spans[1:]))  # One run may be split between the sides.
         numbers = np.split(np.arange(self.size) * runs // self.size, [len(self.spans[0])])
-        return self._replace(spans=tuple(map(_merged, self.spans, numbers)))
+        return self._replace(spans=tuple(map(_merge_spans, self.spans, numbers)))
 
 
 def words_of(inputs: Any) -> Iterator[Units]:
@@ -108,28 +110,28 @@ def words_of(inputs: Any) -> Iterator[Units]:
         raise JaxratError(
             "explain takes a list of texts or of pairs, or a data frame. For one text, pass [text]."
         )
-    return map(_checked_words, inputs, itertools.count(1))
+    return map(_check_and_split, inputs, itertools.count(1))
 
 
-def _checked_words(given: Any, number: int) -> Units:
+def _check_and_split(given: Any, number: int) -> Units:
     paired = isinstance(given, tuple | list | np.ndarray) and len(given) == 2
     sides = tuple(given) if paired else (given,)
     if wrong := [type(side).__name__ for side in sides if not isinstance(side, str)]:
         raise JaxratError(
             f"Text {number} is a {wrong[0]}, not a string or two. For a missing one, pass ''."
         )
-    return _words_in(tuple(map(str, sides)))
+    return _split_words(tuple(map(str, sides)))
 
 
-def _words_in(sides: Sides) -> Units:
+def _split_words(sides: Sides) -> Units:
     examples = [example_of(side, MAX_WORDS + 1) for side in sides]
     truncated = any(example.size > MAX_WORDS for example in examples)
     spans = tuple(in_words(example).offsets[:MAX_WORDS] for example in examples)
     return Units(sides, spans, tuple(map(len, sides)), truncated)
 
 
-def _merged(spans: Sequence[Span], numbers: Iterable[int]) -> list[Span]:
-    """One span for each run of spans that share a number."""
+def _merge_spans(spans: Sequence[Span], numbers: Iterable[int]) -> list[Span]:
+    """Returns one span for each run of spans that share a number."""
     runs = itertools.groupby(zip(numbers, spans, strict=True), key=lambda each: each[0])
     members = ([span for _, span in run] for _, run in runs)
     return [(run[0][0], run[-1][1]) for run in members]

@@ -1,4 +1,4 @@
-"""What to compare, in the words of the command line."""
+"""Describes what to compare, and parses the flags that a method or a condition carries."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,13 +16,13 @@ _THE_SAME_FOR_ALL -= {"extra_data", "balance", "training_words"}
 
 
 class Experiment(NamedTuple):
-    """A method may carry flags of its own, as in "a2r --budget=one". `options` are for all.
+    """A grid of methods, tasks, rates and seeds, and how to present its results.
 
-    The first method is the one that the others are measured against, and the first of `metrics`
-    is the headline. `published` has rows of that metric as tables show it, by task or aspect.
-    With one task, its figures may be by metric instead. Each of the `conditions`, such as
-    "bias=0.7", makes a task of its own. With `own_recipes`, the methods are not given one
-    encoder and one number of epochs.
+    A method may carry flags, as in "a2r --budget=one", and `options` apply to all methods. The
+    others are measured against the first method, and the first of `metrics` is the headline.
+    `published` has a paper's rows of that metric as tables show it, by task or aspect. With one
+    task, a row may be by metric instead. Each of the `conditions`, such as "bias=0.7", makes a
+    separate task. With `own_recipes`, each method keeps its encoder and its number of epochs.
     """
 
     methods: Sequence[str]
@@ -36,12 +36,12 @@ class Experiment(NamedTuple):
     metrics: Sequence[str] = ()
     title: str = ""
     published: Mapping[str, Mapping[str, float]] = {}
-    differences: str = ""  # From the paper's data and set-up.
+    differences: str = ""  # How the data and the set-up differ from the paper's.
     conditions: Sequence[str] = ()
 
 
 def changed(base: Experiment, fields: Mapping[str, Any], options: Mapping[str, Any]) -> Experiment:
-    """With a user's flags. Published figures go if they are of another thing, or get a caveat."""
+    """Applies a user's flags. Published figures are dropped if irrelevant, or get a caveat."""
     new = base._replace(options={**base.options, **options}, **fields)
 
     def agrees(condition: str) -> bool:
@@ -50,27 +50,29 @@ def changed(base: Experiment, fields: Mapping[str, Any], options: Mapping[str, A
     new = new._replace(conditions=tuple(filter(agrees, base.conditions)))
     if list(new.metrics[:1]) != list(base.metrics[:1]) or set(new.tasks) - set(base.tasks):
         new = new._replace(published={})
-    own = {"split": new.split} if new.split != base.split else {}
-    own |= {k: v for k, v in options.items() if k != "embeddings" and v != base.options.get(k)}
-    if own and (new.published or new.differences):
-        flags = " ".join(f"--{name}={value}" for name, value in own.items())
+    overrides = {"split": new.split} if new.split != base.split else {}
+    overrides |= {
+        k: v for k, v in options.items() if k != "embeddings" and v != base.options.get(k)
+    }
+    if overrides and (new.published or new.differences):
+        flags = " ".join(f"--{name}={value}" for name, value in overrides.items())
         caveat = f"This has {flags}, which published figures and the rest of this note ignore."
         new = new._replace(differences=f"{caveat} {new.differences}".strip())
     return new
 
 
 def options_of(method: str) -> dict[str, Any]:
-    """A method's name and its own flags.
+    """Parses a method's name and its flags into options.
 
     >>> options_of("a2r --budget=one --epochs=2 --nocalibrate")
     {'method': 'a2r', 'budget': 'one', 'epochs': 2, 'calibrate': False}
     """
     name, *flags = re.split(r"\s+--", method.strip())
-    return {"method": name} | dict(_option(flag, method) for flag in flags)
+    return {"method": name} | dict(_parse_flag(flag, method) for flag in flags)
 
 
 def condition_of(condition: str) -> dict[str, Any]:
-    """The option that a condition sets.
+    """Parses a condition into the option that it sets.
 
     >>> condition_of("skew=10")
     {'skew': 10}
@@ -79,7 +81,7 @@ def condition_of(condition: str) -> dict[str, Any]:
     return {name: option_type(all_options()[name])(text)}
 
 
-def _option(flag: str, method: str) -> tuple[str, Any]:
+def _parse_flag(flag: str, method: str) -> tuple[str, Any]:
     types = {name: option_type(field) for name, field in all_options().items()}
     name, equals, text = flag.partition("=")
     if not equals and name not in types and types.get(name.removeprefix("no")) is bool:

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from jaxrat.compare.bootstrap import RESAMPLES
 from jaxrat.compare.plan import BASELINES
 from jaxrat.compare.results import Block, Comparison, Result
+from jaxrat.evaluation.bootstrap import RESAMPLES
 from jaxrat.report.summary import ENDINGS
-from jaxrat.report.tables import Table
+from jaxrat.report.tables import TextTable
 
-_INTERVALS_SHOWN = 2  # The CSV has those of every metric.
+_INTERVALS_SHOWN = 2  # The CSV has the intervals of every metric.
 
 
-class Unit(NamedTuple):
+class MetricFormat(NamedTuple):
+    """How a metric is shown: its title, the factor that scales it, and its number format."""
+
     title: str
     factor: float = 100.0
     form: str = "z.1f"
@@ -21,7 +23,7 @@ class Unit(NamedTuple):
         return "" if value is None else format(self.factor * value, sign + self.form)
 
     def show_spread(self, mean: float | None, deviation: float | None) -> str:
-        """The deviation has the mean's decimals, unless the mean has an exponent."""
+        """Formats mean ± deviation with the same decimals, unless the mean has an exponent."""
         shown = self.show(mean)
         if deviation is None:
             return shown
@@ -30,51 +32,57 @@ class Unit(NamedTuple):
 
 
 _UNITS = {
-    "accuracy": Unit("Accuracy"),
-    "balanced_accuracy": Unit("Balanced accuracy"),
-    "macro_f1": Unit("Macro F1"),
-    "micro_f1": Unit("Micro F1"),
-    "log_loss": Unit("Log loss", 1, "z.3f"),
-    "auc": Unit("AUC"),
-    "mse": Unit("MSE", 1, "z#.3g"),
-    "selected": Unit("Kept"),
-    "token_f1_micro": Unit("Token F1"),
-    "token_f1_macro": Unit("Macro token F1"),
-    "token_f1_mean": Unit("Mean token F1"),
-    "token_precision_micro": Unit("Token precision"),
-    "token_recall_micro": Unit("Token recall"),
-    "iou_f1_macro": Unit("IOU F1"),
-    "auprc": Unit("AUPRC"),
-    "first_sentence_share": Unit("In first sentence"),
-    "comprehensiveness": Unit("Comp."),
-    "sufficiency": Unit("Suff."),
-    "posthoc_accuracy": Unit("Post-hoc accuracy"),
-    "evaluator_accuracy": Unit("EVAL-X"),
-    "mask_label_accuracy": Unit("Label from mask"),
-    "default_token_attention": Unit("On default tokens"),
-    "attention_jsd": Unit("JSD", 1e4, "z.2f"),
-    "attention_jsd_pgd": Unit("JSD, PGD", 1e4, "z.0f"),
-    "attention_jsd_swap": Unit("JSD, swap", 1e4, "z.0f"),
-    "prediction_tvd": Unit("TVD", 100, "z.2f"),
-    "prediction_tvd_pgd": Unit("TVD, PGD"),
-    "prediction_tvd_swap": Unit("TVD, swap"),
-    "attention_entropy": Unit("Entropy"),
-    "topk_overlap": Unit("Top 7 shared"),
-    "sensitivity": Unit("Sens.", 1, "z.2f"),
-    "sensitivity_random": Unit("Sens., random", 1, "z.2f"),
+    "accuracy": MetricFormat("Accuracy"),
+    "balanced_accuracy": MetricFormat("Balanced accuracy"),
+    "macro_f1": MetricFormat("Macro F1"),
+    "micro_f1": MetricFormat("Micro F1"),
+    "log_loss": MetricFormat("Log loss", 1, "z.3f"),
+    "auc": MetricFormat("AUC"),
+    "mse": MetricFormat("MSE", 1, "z#.3g"),
+    "selected": MetricFormat("Kept"),
+    "token_f1_micro": MetricFormat("Token F1"),
+    "token_f1_macro": MetricFormat("Macro token F1"),
+    "token_f1_mean": MetricFormat("Mean token F1"),
+    "token_precision_micro": MetricFormat("Token precision"),
+    "token_recall_micro": MetricFormat("Token recall"),
+    "iou_f1_macro": MetricFormat("IOU F1"),
+    "auprc": MetricFormat("AUPRC"),
+    "first_sentence_share": MetricFormat("In first sentence"),
+    "comprehensiveness": MetricFormat("Comp."),
+    "sufficiency": MetricFormat("Suff."),
+    "posthoc_accuracy": MetricFormat("Post-hoc accuracy"),
+    "evaluator_accuracy": MetricFormat("EVAL-X"),
+    "mask_label_accuracy": MetricFormat("Label from mask"),
+    "default_token_attention": MetricFormat("On default tokens"),
+    "attention_jsd": MetricFormat("JSD", 1e4, "z.2f"),
+    "attention_jsd_pgd": MetricFormat("JSD, PGD", 1e4, "z.0f"),
+    "attention_jsd_swap": MetricFormat("JSD, swap", 1e4, "z.0f"),
+    "prediction_tvd": MetricFormat("TVD", 100, "z.2f"),
+    "prediction_tvd_pgd": MetricFormat("TVD, PGD"),
+    "prediction_tvd_swap": MetricFormat("TVD, swap"),
+    "attention_entropy": MetricFormat("Entropy"),
+    "topk_overlap": MetricFormat("Top 7 shared"),
+    "sensitivity": MetricFormat("Sens.", 1, "z.2f"),
+    "sensitivity_random": MetricFormat("Sens., random", 1, "z.2f"),
 }
-_PERCENT = Unit("")
+_NOT_IN_PERCENT = {
+    "jsd": "JSD is in 0.0001 nats",
+    "mse": "MSE is in the ratings' units",
+    "sensitivity": "Sens. is in lengths of a word vector",
+    "log_loss": "log loss is in nats",
+}
+_PERCENT = MetricFormat("")
 _ON_TOKENS = "default_token_attention_"
 
 
-def unit_of(metric: str) -> Unit:
+def unit_of(metric: str) -> MetricFormat:
     if metric.startswith(_ON_TOKENS):
-        return Unit(metric.removeprefix(_ON_TOKENS).replace("_", " "))
-    return _UNITS.get(metric, Unit(metric))
+        return MetricFormat(metric.removeprefix(_ON_TOKENS).replace("_", " "))
+    return _UNITS.get(metric, MetricFormat(metric))
 
 
-def tables(comparison: Comparison) -> list[Table]:
-    """One of the headline metric across the tasks, if they have one in common, and one a task."""
+def tables(comparison: Comparison) -> list[TextTable]:
+    """Returns a table for each task, after an overview if the tasks share a headline metric."""
     blocks = comparison.blocks
     each = [_detail(block, comparison) for block in blocks]
     headlines = {block.metrics[0] for block in blocks if block.metrics}
@@ -82,13 +90,12 @@ def tables(comparison: Comparison) -> list[Table]:
     return overview + each
 
 
-def legend(comparison: Comparison) -> list[str]:
+def legend(comparison: Comparison) -> str:
     seeds, results = comparison.experiment.seeds, comparison.results
     shown = {metric for block in comparison.blocks for metric in block.metrics}
-    others = {"jsd": "JSD is in 0.0001 nats", "mse": "MSE is in the ratings' units"}
-    others["sensitivity"] = "Sens. is in lengths of a word vector"
-    others["log_loss"] = "log loss is in nats"
-    units = [words for key, words in others.items() if any(key in metric for metric in shown)]
+    units = [
+        words for key, words in _NOT_IN_PERCENT.items() if any(key in metric for metric in shown)
+    ]
     over = "means ± sample deviations over seeds" if seeds[1:] else "from seed"
     lines = [
         f"Figures are {over} {', '.join(map(str, seeds))}, on {comparison.experiment.split}, in "
@@ -96,7 +103,9 @@ def legend(comparison: Comparison) -> list[str]:
     ]
     references = (block.reference(r) for block in comparison.blocks for r in block.finished)
     if names := dict.fromkeys(reference.row.method for reference in references if reference):
-        first = " or ".join(names) + ", whichever is the first to have finished" * (len(names) > 1)
+        first = " or ".join(names)
+        if len(names) > 1:
+            first += ", whichever is the first to have finished"
         spread = "widened by the seeds' spread" if seeds[1:] else "which leave out how seeds differ"
         lines.append(
             f"Δ is the difference from {first}, with a 95% interval from {RESAMPLES:,} paired "
@@ -110,11 +119,11 @@ def legend(comparison: Comparison) -> list[str]:
         lines.append(
             f"Minutes are for one run, with compiling and scoring, on {' or '.join(hardware)}."
         )
-    return [" ".join(lines)]
+    return " ".join(lines)
 
 
 def records(comparison: Comparison) -> Iterator[dict[str, Any]]:
-    """A line for each metric of each row, in the metric's own units, unrounded."""
+    """Yields a CSV record for each metric of each row, unscaled and unrounded."""
     split = comparison.experiment.split
     for block in comparison.blocks:
         for result in block.results:
@@ -148,16 +157,16 @@ COLUMNS = (
 )
 
 
-def _overview(comparison: Comparison, metric: str) -> Table:
+def _overview(comparison: Comparison, metric: str) -> TextTable:
     unit, blocks = unit_of(metric), comparison.blocks
     rows: dict[str, dict[str, str]] = {}
     below: dict[str, dict[str, str]] = {}
     for block in blocks:
         for result in block.results:
             kept = f" ({_PERCENT.show(result.mean('selected'))})" if result.selects else ""
-            score = _score(result, metric) + _failed(result)
+            score = _score(result, metric) + _failure_note(result)
             rows.setdefault(result.row.title, {})[block.task] = (score + kept).strip()
-        for title, scores in _beneath(block, comparison):
+        for title, scores in _reference_rows(block, comparison):
             if metric in scores:
                 below.setdefault(title, {})[block.task] = unit.show(scores[metric])
     header = ["Method", *(block.task for block in blocks)]
@@ -165,7 +174,7 @@ def _overview(comparison: Comparison, metric: str) -> Table:
     return _table(f"{unit.title}, with the share kept in brackets", header, groups)
 
 
-def _detail(block: Block, comparison: Comparison) -> Table:
+def _detail(block: Block, comparison: Comparison) -> TextTable:
     titles = {metric: unit_of(metric).title for metric in (*block.metrics, "selected")}
     resampled = {m for r in block.finished for o in r.outcomes.values() for m in o.parts}
     compared = [metric for metric in block.metrics if metric in resampled]
@@ -173,7 +182,7 @@ def _detail(block: Block, comparison: Comparison) -> Table:
 
     def cells(result: Result) -> dict[str, str]:
         found = {title: _score(result, metric) for metric, title in titles.items()}
-        found[first] = (found[first] + _failed(result)).strip()
+        found[first] = (found[first] + _failure_note(result)).strip()
         for metric, title in deltas.items():
             if difference := block.difference(result, metric):
                 value, low, high = (unit_of(metric).show(x, "+") for x in difference)
@@ -186,29 +195,33 @@ def _detail(block: Block, comparison: Comparison) -> Table:
     first = next(iter(titles.values()))
     below = [
         {"Method": name} | {titles[m]: unit_of(m).show(value) for m, value in scores.items()}
-        for name, scores in _beneath(block, comparison)
+        for name, scores in _reference_rows(block, comparison)
     ]
     columns = [title for m in titles for title in (titles[m], deltas.get(m)) if title]
     header = ["Method", *columns, "Minutes", "Seeds agree"]
     return _table(block.task, header, [list(map(cells, block.results)), below])
 
 
-def _beneath(block: Block, comparison: Comparison) -> Iterator[tuple[str, Mapping[str, float]]]:
-    """The baselines, and the published figures."""
+def _reference_rows(
+    block: Block, comparison: Comparison
+) -> Iterator[tuple[str, Mapping[str, float]]]:
+    """Yields the rows under the methods: the trivial baselines, and the published figures."""
     experiment = comparison.experiment
     yield from ((f"Floor: {name}", scores) for name, scores in block.baselines())
     for source, figures in experiment.published.items():
-        own = {experiment.metrics[0]: figures.get(block.task.rpartition(" ")[2]), **figures}
-        scores = {m: x / unit_of(m).factor for m in block.metrics if (x := own.get(m)) is not None}
+        by_metric = {experiment.metrics[0]: figures.get(block.task.rpartition(" ")[2]), **figures}
+        scores = {
+            m: x / unit_of(m).factor for m in block.metrics if (x := by_metric.get(m)) is not None
+        }
         if scores:
             yield source, scores
 
 
-def _table(caption: str, header: list[str], groups: list[list[dict[str, str]]]) -> Table:
-    """Without its empty columns and groups."""
+def _table(caption: str, header: list[str], groups: list[list[dict[str, str]]]) -> TextTable:
+    """Builds a table, leaving out empty columns and groups."""
     header = [name for name in header if any(row.get(name) for group in groups for row in group)]
     laid_out = [[[row.get(name, "") for name in header] for row in group] for group in groups]
-    return Table(caption, header, [group for group in laid_out if group])
+    return TextTable(caption, header, [group for group in laid_out if group])
 
 
 def _score(result: Result, metric: str) -> str:
@@ -216,7 +229,7 @@ def _score(result: Result, metric: str) -> str:
     return unit_of(metric).show_spread(result.mean(metric), deviation)
 
 
-def _failed(result: Result) -> str:
+def _failure_note(result: Result) -> str:
     if not result.outcomes:
         return " failed"
     return f" ({len(result.failures)} of {len(result.row.cells)} failed)" if result.failures else ""

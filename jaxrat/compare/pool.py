@@ -1,4 +1,4 @@
-"""Runs cells side by side, each in a process of its own, so that none can take the others down."""
+"""Runs cells side by side, each in a separate process, so that none can take the others down."""
 
 import concurrent.futures
 import json
@@ -16,9 +16,9 @@ from jaxrat.compare.plan import Cell
 def run_cells(
     cells: Sequence[Cell], command: Sequence[str], split: str, data_dir: Path, jobs: int
 ) -> Iterator[tuple[Cell, str]]:
-    """Each cell as it ends, with the reason if it failed.
+    """Yields each cell as it ends, with the reason if it failed.
 
-    `command` reads its order from stdin, as JSON, and ends when this process does.
+    `command` must read its job from stdin as JSON, and end when this process does.
     """
     jobs = max(min(jobs, len(cells)), 1)
     free: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
@@ -37,7 +37,7 @@ def run_cells(
             "parent": os.getpid(),
         }
         try:
-            return cell, _run(command, json.dumps(order), Sidecar(cell.folder), sharing)
+            return cell, _run_process(command, json.dumps(order), Sidecar(cell.folder), sharing)
         except OSError as error:
             return cell, f"{error}."
         finally:
@@ -52,23 +52,25 @@ def run_cells(
 
 
 def _shares_of_cores(jobs: int) -> list[list[int]]:
-    """Each job's cores, or it would start a thread for every one. An empty list is all."""
+    """Divides the cores, or each job would start a thread for every core. No cores means all."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     each = len(cores) // jobs if jobs > 1 else 0
     return [cores[job * each : (job + 1) * each] for job in range(jobs)]
 
 
-def _run(command: Sequence[str], order: str, sidecar: Sidecar, environment: dict[str, str]) -> str:
+def _run_process(
+    command: Sequence[str], order: str, sidecar: Sidecar, environment: dict[str, str]
+) -> str:
     sidecar.path.mkdir(parents=True, exist_ok=True)
     with sidecar.log.open("wb") as log:
         status = subprocess.run(
             command, input=order.encode(), stdout=log, stderr=log, env=environment | os.environ
         ).returncode
     if status < 0:
-        hint = " Perhaps memory ran out: try fewer --jobs." * (-status == signal.SIGKILL)
+        hint = " Perhaps memory ran out: try fewer --jobs." if -status == signal.SIGKILL else ""
         return f"Its process was ended by signal {-status}.{hint}"
     if status == 0:
         return ""
-    lines = sidecar.read_log() or ["It said nothing."]
+    lines = sidecar.read_log() or ["Its process failed with no output."]
     errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
     return errors[-1] if errors else f"{lines[-1]} (see {sidecar.log})"

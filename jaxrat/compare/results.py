@@ -1,4 +1,4 @@
-"""The figures of a comparison, row by row, before they are laid out."""
+"""Gathers the figures of a comparison, row by row, before they are laid out."""
 
 import collections
 import itertools
@@ -17,7 +17,7 @@ from jaxrat.training.choice import RATE_TOLERANCE
 
 T = TypeVar("T")
 
-_OF_THE_TASK = ("accuracy", "balanced_accuracy", "macro_f1")
+_TASK_METRICS = ("accuracy", "balanced_accuracy", "macro_f1")
 _ALSO_SHOWN = ("token_f1_micro", "attention_jsd", "prediction_tvd", "default_token_attention")
 
 
@@ -38,7 +38,7 @@ class Result(NamedTuple):
         return any(outcome.marking == "posthoc" for outcome in self.outcomes.values())
 
     def values(self, metric: str) -> list[float]:
-        """The metric for each seed, or none if any seed lacks it."""
+        """Returns the metric for each seed, or an empty list if any seed lacks it."""
         scores = [outcome.scores for outcome in self.outcomes.values()]
         return [each[metric] for each in scores] if all(metric in s for s in scores) else []
 
@@ -52,10 +52,10 @@ class Result(NamedTuple):
         return statistics.fmean(clock.seconds for clock in self.clocks) if self.clocks else None
 
     def seed_agreement(self) -> tuple[float | None, float | None]:
-        """How far the seeds agree on the highlights, and on the class."""
+        """Returns how far the seeds agree on the highlights, and on the class."""
         pairs = list(itertools.combinations(self.outcomes.values(), 2))
         masks = bootstrap.mask_agreement(pairs) if self.selects else None
-        # An explainer's class is the black box's, whatever its seed.
+        # An explainer reports the black box's class, whatever its seed.
         return masks, None if self.explains else bootstrap.label_agreement(pairs)
 
 
@@ -82,23 +82,23 @@ class Block:
         self._differences: dict[tuple, bootstrap.Difference | None] = {}
 
     def reference(self, result: Result) -> Result | None:
-        """The first method, at the result's rate if it has rates. It has no reference itself."""
+        """Returns the first method's result at the same rate. The first method has no reference."""
         if not self.finished or result.row.method == (first := self.finished[0].row.method):
             return None
-        own = [r for r in self.finished if r.row.method == first]
-        if result.row.rate is None and len(own) == 1:
-            return own[0]
-        return next((r for r in own if r.row.rate in (None, result.row.rate)), None)
+        candidates = [r for r in self.finished if r.row.method == first]
+        if result.row.rate is None and len(candidates) == 1:
+            return candidates[0]
+        return next((r for r in candidates if r.row.rate in (None, result.row.rate)), None)
 
     def difference(self, result: Result, metric: str) -> bootstrap.Difference | None:
         if (key := (result.row.method, result.row.rate, metric)) not in self._differences:
             sides = (result, self.reference(result))
             one, other = (list(side.outcomes.values()) if side else [] for side in sides)
-            self._differences[key] = bootstrap.difference(one, other, metric)
+            self._differences[key] = bootstrap.difference_of(one, other, metric)
         return self._differences[key]
 
     def shared_with_reference(self, result: Result) -> float | None:
-        """The F1 between its highlights and the reference's, seed by seed."""
+        """Returns the F1 between the result's highlights and its reference's, seed by seed."""
         other = self.reference(result)
         if not (other and other.selects and result.selects):
             return None
@@ -106,34 +106,35 @@ class Block:
         return bootstrap.mask_agreement([(result.outcomes[s], other.outcomes[s]) for s in seeds])
 
     def baselines(self) -> Iterator[tuple[str, dict[str, float]]]:
-        """The baselines' scores. They keep as many words as the first method that selects."""
+        """Yields the trivial baselines, which keep as many words as the first selector does."""
         selecting = [result for result in self.finished if result.selects]
         sources = [r for r in selecting if r.row.method == selecting[0].row.method]
         explainers = [r for r in selecting if r.explains and not selecting[0].explains][:1]
         whole = (sources or self.finished)[:1]
         either = sources + explainers
-        for kind, own in zip(BASELINES, (whole, either, sources, whole, either), strict=True):
-            for source in own:
+        for kind, results in zip(BASELINES, (whole, either, sources, whole, either), strict=True):
+            for source in results:
                 means = {metric: source.mean(f"{metric}_{kind}") for metric in self.metrics}
                 if not (scores := {name: x for name, x in means.items() if x is not None}):
                     continue
-                if own is whole:
+                if results is whole:
                     yield kind, scores | ({"selected": 1.0} if kind == "everything" else {})
                     continue
                 at = f" at {100 * source.row.rate:g}%" if source.row.rate else ""
-                at += f", for {source.row.method}" * (source.row.method != sources[0].row.method)
+                if source.row.method != sources[0].row.method:
+                    at += f", for {source.row.method}"
                 yield kind + at, scores | {"selected": source.mean("selected") or 0.0}
 
     def caveats(self) -> Iterator[str]:
-        """Ways in which its rows are not alike."""
+        """Yields the ways in which the rows cannot be compared directly."""
         rates = [r.mean("selected") or 0 for r in self.finished if r.selects and not r.row.rate]
         if rates and max(rates) - min(rates) > 2 * RATE_TOLERANCE:
-            yield "The methods keep different shares, so read each score beside its own."
+            yield "The methods keep different shares, so read each score beside its Kept column."
         for name in ("unit", "embeddings"):
             if len({r.row.settings[name] for r in self.finished if name in r.row.settings}) > 1:
                 yield f"The methods differ in --{name}."
-        if any(r.explains for r in self.finished) and set(self.metrics) & set(_OF_THE_TASK):
-            yield "An explainer's accuracy is that of its black box, on the whole input."
+        if any(r.explains for r in self.finished) and set(self.metrics) & set(_TASK_METRICS):
+            yield "The accuracy of an explainer is its black box's accuracy, on the whole input."
         sizes = {r.row.method: len(o.names) for r in self.finished for o in r.outcomes.values()}
         for method, size in sizes.items():
             if size < max(sizes.values()):
@@ -144,13 +145,13 @@ class Block:
             return [bool(result.values(metric)) for result in self.finished]
 
         balanced = any(result.row.balanced for result in self.finished)
-        own = ["mse", "balanced_accuracy" if balanced else "accuracy"]
-        if any(have("micro_f1")):  # Several labels a text.
-            own = ["macro_f1", "micro_f1"]
-        if all(have("posthoc_accuracy")):  # The accuracy would be the black box's.
-            own = []
-        of_explainers = posthoc.NAMES if any(have(posthoc.ACCURACY)) else ()
-        return [m for m in (*own, *of_explainers, *_ALSO_SHOWN) if any(have(m))]
+        task_metrics = ["mse", "balanced_accuracy" if balanced else "accuracy"]
+        if any(have("micro_f1")):  # The task has several labels a text.
+            task_metrics = ["macro_f1", "micro_f1"]
+        if all(have("posthoc_accuracy")):  # Accuracy would only describe the black box.
+            task_metrics = []
+        posthoc_metrics = posthoc.NAMES if any(have(posthoc.ACCURACY)) else ()
+        return [m for m in (*task_metrics, *posthoc_metrics, *_ALSO_SHOWN) if any(have(m))]
 
 
 class Comparison(NamedTuple):
@@ -164,25 +165,27 @@ class Comparison(NamedTuple):
     def failures(self) -> list[str]:
         found = [f"{r.row.name} cannot run: {r.row.misfit}" for r in self.results if r.row.misfit]
         for result in self.results:
-            for reason, seeds in _grouped(result.failures.items()).items():
-                named = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+            for reason, seeds in _group_by_text(result.failures.items()).items():
+                named = f"{'seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds))}"
                 found.append(f"{result.row.name} failed with {named}: {reason}")
         return list(map(as_flags, found))
 
     def absent_metrics(self) -> list[str]:
-        """Those that were asked for, and that no finished run turned out to have."""
+        """Returns the metrics that were asked for, but that no finished run has."""
         shown = {metric for block in self.blocks for metric in block.metrics}
         return [metric for metric in self.experiment.metrics if metric not in shown]
 
     def notes(self) -> list[str]:
-        """What a reader must know before trusting the figures."""
+        """Returns what a reader must know before trusting the figures."""
         outcomes = [o for result in self.results for o in result.outcomes.values()]
         recipes = [
             (block.task, fairness.described([result.row.settings for result in block.finished]))
             for block in self.blocks
         ]
         notes = [self.experiment.differences, *(n for o in outcomes for n in o.data_notes)]
-        notes += [f"On {', '.join(on)}: {how}." for how, on in _grouped(recipes).items() if how]
+        notes += [
+            f"On {', '.join(on)}: {how}." for how, on in _group_by_text(recipes).items() if how
+        ]
         notes += [caveat for block in self.blocks for caveat in block.caveats()]
         for result in self.results:
             said = [(seed, " ".join(o.complaints)) for seed, o in result.outcomes.items()]
@@ -195,10 +198,12 @@ def gathered(
 ) -> Comparison:
     results = [result_of(row, experiment.split, failures) for row in rows]
     tasks = itertools.groupby(results, key=lambda result: result.row.task)
-    return Comparison(experiment, [Block(list(own), experiment.metrics) for _, own in tasks])
+    return Comparison(
+        experiment, [Block(list(results), experiment.metrics) for _, results in tasks]
+    )
 
 
-def _grouped(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:
+def _group_by_text(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:
     groups = collections.defaultdict(list)
     for member, key in pairs:
         groups[key].append(member)

@@ -1,4 +1,4 @@
-"""The files that a comparison leaves in its folder."""
+"""Writes a comparison's tables, plot and report into its folder."""
 
 import csv
 from collections.abc import Iterator
@@ -14,25 +14,25 @@ from jaxrat.report import plots, tables
 from jaxrat.report.outputs import BOM, not_a_formula
 from jaxrat.report.templating import template
 
-_MARK = "comparison.json"
+_MANIFEST = "comparison.json"
 _WRITTEN = ("table.md", "table.tex", "table.csv", "plot.svg", "report.html")
 
 
 def claim(folder: Path, experiment: Experiment) -> None:
-    """Notes what is being compared. Only an earlier comparison's files are ever replaced."""
+    """Records the experiment in `folder`. Only an earlier comparison's files are ever replaced."""
     taken = [name for name in (*_WRITTEN, "config.json") if (folder / name).exists()]
-    if folder.is_file() or (taken and not (folder / _MARK).exists()):
+    if folder.is_file() or (taken and not (folder / _MANIFEST).exists()):
         holds = f"holds a {taken[0]} that no comparison wrote" if taken else "is a file"
         raise JaxratError(f"{folder} {holds}. Choose another --workdir.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        files.write_json(folder / _MARK, experiment._asdict())
+        files.write_json(folder / _MANIFEST, experiment._asdict())
     except OSError as error:
         raise JaxratError(f"Cannot write to {folder}: {error.strerror}.") from error
 
 
 def write(comparison: Comparison, folder: Path) -> str:
-    """Returns the Markdown."""
+    """Writes all the comparison's files, and returns the Markdown."""
     found = layout.tables(comparison)
     legend, notes, failures = layout.legend(comparison), comparison.notes(), comparison.failures()
     panels = [_panel(block) for block in comparison.blocks if block.finished and block.metrics]
@@ -45,9 +45,9 @@ def write(comparison: Comparison, folder: Path) -> str:
         failures=failures,
         plot=plots.inline(plot),
         examples={block.task: list(_side_by_side(block)) for block in comparison.blocks},
-        settings=[table for table in map(_settings, comparison.blocks) if table.header[1:]],
+        settings=[table for table in map(_settings_table, comparison.blocks) if table.header[1:]],
     )
-    remarks = [*failures, *legend, *notes]
+    remarks = [*failures, legend, *notes]
     texts = {"table.md": tables.markdown(found, remarks), "table.tex": tables.latex(found, remarks)}
     for name, text in (texts | {"plot.svg": plot, "report.html": page}).items():
         with files.writing(folder / name) as stream:
@@ -80,7 +80,7 @@ def _panel(block: Block) -> plots.Panel:
 
 
 def _side_by_side(block: Block) -> Iterator[list[dict[str, Any]]]:
-    """For each example, what each method's first seed made of it."""
+    """Yields, for each example, its explanation by each method's first seed."""
     firsts = [(result, next(iter(result.outcomes.values()))) for result in block.finished]
     for cases in zip(*(outcome.cases for _, outcome in firsts), strict=False):
         yield [
@@ -89,8 +89,8 @@ def _side_by_side(block: Block) -> Iterator[list[dict[str, Any]]]:
         ]
 
 
-def _settings(block: Block) -> tables.Table:
-    """Those that differ between the methods which have them."""
+def _settings_table(block: Block) -> tables.TextTable:
+    """Returns a table of the settings that differ between the methods that have them."""
     rows = {r.row.method: r.row.settings for r in block.results if r.row.settings}
     names = dict.fromkeys(name for settings in rows.values() for name in settings)
     differing = [
@@ -98,4 +98,4 @@ def _settings(block: Block) -> tables.Table:
         for name in names
         if name != "method" and len({s[name] for s in rows.values() if name in s}) > 1
     ]
-    return tables.Table(block.task, ["Option", *rows] if differing else [], [differing])
+    return tables.TextTable(block.task, ["Option", *rows] if differing else [], [differing])

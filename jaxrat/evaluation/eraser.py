@@ -1,4 +1,4 @@
-"""ERASER's file of predictions (DeYoung et al., 2020): writes one, and scores anyone's."""
+"""Writes and scores files of predictions in ERASER's format (DeYoung et al., 2020)."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ from jaxrat.data.io.lines import TextFile
 from jaxrat.data.io.records import Malformed, field, shown
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation import faithfulness
-from jaxrat.evaluation.faithfulness import OF_MASKS, OF_SCORES, Erased, mean_falls
+from jaxrat.evaluation.faithfulness import AOPC_METRICS, MASK_METRICS, Erased, mean_falls
 from jaxrat.evaluation.highlights import Highlights, highlight_measures
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.metrics import AOPC_SHARES
@@ -32,6 +32,7 @@ Fields = dict[str, Any]
 def rationale_records(
     examples: Sequence[Example], predictions: Sequence[Prediction]
 ) -> Iterator[Fields]:
+    """Yields each example's record, with its hard and soft rationales."""
     for example, prediction in zip(examples, predictions, strict=True):
         spans = _span_records(prediction.mask)
         yield {
@@ -41,7 +42,7 @@ def rationale_records(
 
 
 def label_record(masks: Mapping[str, Sequence[bool]]) -> Fields:
-    """With several labels a text, each one's spans. ERASER itself has no field for them."""
+    """Returns each label's spans in a text of several labels. ERASER has no field for them."""
     return {"labels": {name: _span_records(mask) for name, mask in masks.items()}}
 
 
@@ -56,22 +57,24 @@ def class_records(
     predict: faithfulness.Predict,
     calibration: Calibration = UNCALIBRATED,
 ) -> Iterator[Fields]:
-    """The rest of each record, which only a classifier has."""
-    predictions, predict = faithfulness.past_thresholds(predictions, predict, calibration)
+    """Yields the fields that a classifier adds to each record: its label and probabilities."""
+    predictions, predict = faithfulness.subtract_thresholds(predictions, predict, calibration)
     probabilities = faithfulness.probabilities_of(predictions)
     erased = faithfulness.erase(predict, data, [p.mask for p in predictions])
     by_rank = faithfulness.erase_by_rank(predict, data, [p.scores for p in predictions])
 
-    def named(keys: Sequence[str], rows: Iterable[np.ndarray]) -> Fields:
+    def by_class_name(keys: Sequence[str], rows: Iterable[np.ndarray]) -> Fields:
         by_class = (dict(zip(labels, row.tolist(), strict=True)) for row in rows)
         return dict(zip(keys, by_class, strict=True))
 
     for i, prediction in enumerate(predictions):
         yield {
             LABEL: labels[prediction.label],
-            **named([PROBABILITIES, *ERASED], [probabilities[i], *(x[0, i] for x in erased)]),
+            **by_class_name(
+                [PROBABILITIES, *ERASED], [probabilities[i], *(x[0, i] for x in erased)]
+            ),
             BY_RANK: [
-                {"threshold": share, **named(ERASED, (x[rank, i] for x in by_rank))}
+                {"threshold": share, **by_class_name(ERASED, (x[rank, i] for x in by_rank))}
                 for rank, share in enumerate(AOPC_SHARES)
             ],
         }
@@ -80,8 +83,8 @@ def class_records(
 def score_file(
     file: TextFile, examples: Sequence[Example], labels: Sequence[str]
 ) -> dict[str, float]:
-    """Every metric that the file has the fields for."""
-    rows = _read(file, examples, labels)
+    """Returns every metric that the file has the fields for."""
+    rows = _read_rows(file, examples, labels)
     found = {key: [row[key] for row in rows] for key in rows[0]}
     scores: dict[str, float] = {}
     if LABEL in found:
@@ -96,10 +99,10 @@ def score_file(
     if LABEL in found:
         whole = np.array(found[PROBABILITIES])
         erased = Erased(*(np.array([found.get(key, whole)]) for key in ERASED))
-        scores |= mean_falls(OF_MASKS, whole, erased, predicted)
+        scores |= mean_falls(MASK_METRICS, whole, erased, predicted)
         if BY_RANK in found:
             by_rank = Erased(*np.swapaxes(found[BY_RANK], 0, 2))
-            scores |= mean_falls(OF_SCORES, whole, by_rank, predicted)
+            scores |= mean_falls(AOPC_METRICS, whole, by_rank, predicted)
         for key in set(ERASED) - found.keys():  # A file may have either without the other.
             del scores[key.partition("_")[0]]
     if not scores:
@@ -107,16 +110,16 @@ def score_file(
     return scores
 
 
-def _read(file: TextFile, examples: Sequence[Example], labels: Sequence[str]) -> list[Fields]:
-    """One row an example, in their order. All rows have the same fields."""
+def _read_rows(file: TextFile, examples: Sequence[Example], labels: Sequence[str]) -> list[Fields]:
+    """Returns the parsed line of each example, in order. All lines must have the same fields."""
     lengths = {example.name: len(example.offsets) for example in examples}
     rows: dict[str, Fields] = {}
-    parse = functools.partial(_row, lengths, labels)
+    parse = functools.partial(_parse_row, lengths, labels)
     for number, (name, row) in records.read_records(file, file.lines(), parse):
         if name in rows:
             raise file.error(number, f"{shown(name)} has a prediction already.")
-        if odd := sorted(row.keys() ^ next(iter(rows.values()), row).keys()):
-            raise file.error(number, f'"{odd[0]}" must be on every line or on none.')
+        if unmatched := sorted(row.keys() ^ next(iter(rows.values()), row).keys()):
+            raise file.error(number, f'"{unmatched[0]}" must be on every line or on none.')
         rows[name] = row
     if missing := [name for name in lengths if name not in rows]:
         raise JaxratError(
@@ -126,26 +129,28 @@ def _read(file: TextFile, examples: Sequence[Example], labels: Sequence[str]) ->
     return [rows[example.name] for example in examples]
 
 
-def _row(lengths: Mapping[str, int], labels: Sequence[str], record: Any) -> tuple[str, Fields]:
+def _parse_row(
+    lengths: Mapping[str, int], labels: Sequence[str], record: Any
+) -> tuple[str, Fields]:
     name = field(record, "annotation_id", str)
     if name not in lengths:
         raise Malformed(
             f"{shown(name)} is not in this split. Check `task`, `split` and any `aspect`."
         )
-    row = _rationale(field(record, "rationales", list), name, lengths[name])
+    row = _parse_rationale(field(record, "rationales", list), name, lengths[name])
     given = {key for key in (LABEL, PROBABILITIES, *ERASED, BY_RANK) if record.get(key) is not None}
     if given:
         if (label := field(record, LABEL, str)) not in labels:
             raise Malformed(f'"{LABEL}" is {shown(label)}, not one of: {", ".join(labels)}.')
         row[LABEL] = labels.index(label)
         for key in [PROBABILITIES, *(key for key in ERASED if given & {key, BY_RANK})]:
-            row[key] = _probabilities(record, key, labels)
+            row[key] = _parse_probabilities(record, key, labels)
     if BY_RANK in given:
-        row[BY_RANK] = _by_rank(field(record, BY_RANK, list), labels)
+        row[BY_RANK] = _parse_by_rank(field(record, BY_RANK, list), labels)
     return name, row
 
 
-def _rationale(documents: list[Any], name: str, length: int) -> Fields:
+def _parse_rationale(documents: list[Any], name: str, length: int) -> Fields:
     if len(documents) != 1 or field(documents[0], "docid", str) != name:
         raise Malformed(f'"rationales" must hold one object, whose "docid" is {shown(name)}.')
     document, row = documents[0], dict[str, Any]()
@@ -163,10 +168,10 @@ def _rationale(documents: list[Any], name: str, length: int) -> Fields:
     return row
 
 
-def _by_rank(cases: list[Any], labels: Sequence[str]) -> list[list[list[float]]]:
+def _parse_by_rank(cases: list[Any], labels: Sequence[str]) -> list[list[list[float]]]:
     found = {}
     for case in cases:
-        erased = [_probabilities(case, key, labels) for key in ERASED]
+        erased = [_parse_probabilities(case, key, labels) for key in ERASED]
         [share] = records.numbers([case.get("threshold")], "threshold")
         if round(share, 6) in found:
             raise Malformed(f'"{BY_RANK}" has the threshold {share} twice.')
@@ -176,7 +181,7 @@ def _by_rank(cases: list[Any], labels: Sequence[str]) -> list[list[list[float]]]
     return [found[share] for share in AOPC_SHARES]
 
 
-def _probabilities(record: Any, key: str, labels: Sequence[str]) -> list[float]:
+def _parse_probabilities(record: Any, key: str, labels: Sequence[str]) -> list[float]:
     given = field(record, key, dict)
     if given.keys() != set(labels):
         raise Malformed(f'"{key}" must have exactly the keys {", ".join(labels)}.')

@@ -1,4 +1,4 @@
-"""Which metrics a run gets. A name always means one definition, and rates are fractions."""
+"""Chooses the metrics that a run gets. A name has one definition, and rates are fractions."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from jaxrat.evaluation.inference import Prediction, logits_of
 def prediction_measures(
     examples: Sequence[Example], predictions: Sequence[Prediction], target: Target, kind: InputKind
 ) -> Measures:
-    """The metrics that every run has, and that need no further pass of a model."""
+    """Returns the metrics that every run has, which need no further pass of the model."""
     found = target.measures(labels_of(examples), logits_of(predictions))
     if not kind.sequential:
         return {**found, "selected": selected([p.mask for p in predictions])}
@@ -25,30 +25,31 @@ def prediction_measures(
 
 
 def evaluators_of(config: Config, classes: Sequence[str]) -> dict[str, Sequence[str]]:
-    """The further evaluators that apply to a run, each with the names of its metrics."""
+    """Returns the further evaluators that apply to a run, with the names of their metrics."""
     task, settings = config.run.source, config.in_effect()
     limit, kind = settings.get("faithfulness_examples"), task.input_kind
     attends = limit is not None and "swaps" in settings
     has_places = kind.sequential or kind.fixed_size
-    every = {
+    evaluators = {
         "probe": (task.target.has_classes and has_places, [shortcuts.PROBE]),
         "default_tokens": (task.prepare, shortcuts.default_token_names(classes)),
         "posthoc": (config.posthoc, posthoc.NAMES),
         "stability": (attends, stability.NAMES),
-        "attacks": (attends and limit, stability.OF_ATTACKS),
-        "faithfulness": (limit, faithfulness.OF_MASKS + faithfulness.OF_SCORES),
+        "attacks": (attends and limit, stability.ATTACK_METRICS),
+        "faithfulness": (limit, faithfulness.MASK_METRICS + faithfulness.AOPC_METRICS),
     }
-    return {name: names for name, (applies, names) in every.items() if applies}
+    return {name: names for name, (applies, names) in evaluators.items() if applies}
 
 
 def metric_names(config: Config, examples: Sequence[Example], classes: Sequence[str]) -> list[str]:
-    """The metrics that a run can have on these examples, known before it is trained.
+    """Returns the metrics that a run can have on these examples, before it is trained.
 
-    Some baselines are left out. A run that keeps every word turns out to lack some others.
+    Some baselines are left out. A run that turns out to keep every word lacks some metrics.
     """
     task = config.run.source
     # Made-up predictions are scored, on one example of each class, with and without gold.
-    few = {(task.target.has_classes and e.label, e.evidence is None): e for e in examples}.values()
+    by_kind = {(task.target.has_classes and e.label, e.evidence is None): e for e in examples}
+    few = list(by_kind.values())
     made_up = [Prediction(np.zeros(len(classes)), np.ones(e.size), np.ones(e.size)) for e in few]
-    found = prediction_measures(list(few), made_up, task.target(classes), task.input_kind)
+    found = prediction_measures(few, made_up, task.target(classes), task.input_kind)
     return [*found, *(name for each in evaluators_of(config, classes).values() for name in each)]

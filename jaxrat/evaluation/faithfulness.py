@@ -14,32 +14,31 @@ from jaxrat import metrics
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.data.batching import Encoded
 from jaxrat.evaluation.highlights import Highlights
-from jaxrat.evaluation.inference import Prediction, logits_of
-from jaxrat.evaluation.ragged import Masks, Scores, batched
+from jaxrat.evaluation.inference import Masks, Prediction, Scores, batched, logits_of
 
-OF_MASKS: tuple[str, ...] = metrics.Faithfulness._fields
-OF_SCORES = tuple(f"{name}_aopc" for name in OF_MASKS)
+MASK_METRICS: tuple[str, ...] = metrics.Faithfulness._fields
+AOPC_METRICS = tuple(f"{name}_aopc" for name in MASK_METRICS)
 
 Predict = Callable[[Encoded], list[Prediction]]
 Probabilities = Float[np.ndarray, "texts classes"]
 
 
 class Erased(NamedTuple):
-    """The class probabilities without each of some choices of words, and from those alone."""
+    """Class probabilities under each choice of words: without those words, and from them alone."""
 
     without: Float[np.ndarray, "choices texts classes"]
     alone: Float[np.ndarray, "choices texts classes"]
 
 
 def erase(predict: Predict, data: Encoded, *choices: Masks) -> Erased:
-    """In one pass, so that long and short remains share their batches."""
+    """Predicts without each choice of words and from it alone, with all copies sharing batches."""
     kept = [words for masks in map(np.concatenate, choices) for words in (~masks, masks)]
     found = probabilities_of(predict(data.repeated(len(kept)).keeping(np.concatenate(kept))))
     return Erased(*found.reshape(len(choices), 2, len(data.lengths), -1).swapaxes(0, 1))
 
 
 def erase_by_rank(predict: Predict, data: Encoded, scores: Scores) -> Erased:
-    """For each of `AOPC_SHARES`, erases that share of each text's best words."""
+    """Erases each text's best-scored words, at each of the `AOPC_SHARES`."""
     return erase(predict, data, *(top_shares(scores, share) for share in metrics.AOPC_SHARES))
 
 
@@ -51,7 +50,7 @@ def top_shares(scores: Scores, share: float) -> Masks:
 def mean_falls(
     names: Sequence[str], whole: Probabilities, erased: Erased, label: Int[np.ndarray, " texts"]
 ) -> dict[str, float]:
-    """The mean comprehensiveness and sufficiency, under those two names."""
+    """Returns the mean comprehensiveness and sufficiency, under the two `names`."""
     without = metrics.comprehensiveness(whole, erased.without, label)
     alone = metrics.sufficiency(whole, erased.alone, label)
     return {name: float(each.mean()) for name, each in zip(names, (without, alone), strict=True)}
@@ -63,31 +62,31 @@ def faithfulness_scores(
     predict: Predict,
     calibration: Calibration = UNCALIBRATED,
 ) -> dict[str, float]:
-    """With the baselines', which makes 19 more passes over each text."""
-    predictions, predict = past_thresholds(predictions, predict, calibration)
+    """Returns the faithfulness of the highlights and the baselines, in 19 passes over each text."""
+    predictions, predict = subtract_thresholds(predictions, predict, calibration)
     highlights, whole = Highlights.of(predictions), probabilities_of(predictions)
     found: dict[str, float] = {}
     for suffix, (masks, scores, _) in ({"": highlights} | highlights.baselines()).items():
         assert masks and scores
-        erased = {OF_MASKS: erase(predict, data, masks)}
+        erased = {MASK_METRICS: erase(predict, data, masks)}
         if suffix != "_everything":  # Equal scores rank nothing.
-            erased[OF_SCORES] = erase_by_rank(predict, data, scores)
+            erased[AOPC_METRICS] = erase_by_rank(predict, data, scores)
         for names, each in erased.items():
             found |= mean_falls([name + suffix for name in names], whole, each, whole.argmax(-1))
     return found
 
 
-def past_thresholds(
+def subtract_thresholds(
     predictions: Sequence[Prediction], predict: Predict, calibration: Calibration
 ) -> tuple[list[Prediction], Predict]:
-    """Both with the thresholds taken from their logits, so that the largest is the user's label."""
+    """Subtracts the thresholds from the logits, so that the largest logit gives the label."""
 
-    def lowered(found: Sequence[Prediction]) -> list[Prediction]:
+    def subtract(found: Sequence[Prediction]) -> list[Prediction]:
         return [p._replace(logits=p.logits - np.asarray(calibration.thresholds)) for p in found]
 
-    return lowered(predictions), lambda data: lowered(predict(data))
+    return subtract(predictions), lambda data: subtract(predict(data))
 
 
 def probabilities_of(predictions: Sequence[Prediction]) -> Probabilities:
-    """The network's own softmax."""
+    """Returns the softmax of the logits, without calibration."""
     return np.exp(UNCALIBRATED.log_probabilities(logits_of(predictions)))

@@ -1,4 +1,4 @@
-"""How much is highlighted, and how well, beside trivial baselines that need no model."""
+"""Measures how much is highlighted and how well, beside trivial baselines that need no model."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,15 +9,14 @@ from jaxrat.core.examples import Example, spans_of
 from jaxrat.core.parts import Measures, Parts, parts, scores_of
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.evaluation import agreement
-from jaxrat.evaluation.inference import Prediction
-from jaxrat.evaluation.ragged import Masks, Scores, top_words
+from jaxrat.evaluation.inference import Masks, Prediction, Scores, top_words
 
-# The key of one's score is METRIC_BASELINE. Only a black box's explanations get the last.
+# A baseline's score has the key METRIC_BASELINE. Only a black box's explanations get "list".
 BASELINES = ("random", "first", "everything", "list")
 
 
 class Highlights(NamedTuple):
-    """A choice of words in each text. `spans` are the masks' runs, unless they are given."""
+    """A choice of words in each text. Without `spans`, the runs of the masks are the spans."""
 
     masks: Masks | None
     scores: Scores | None
@@ -28,7 +27,7 @@ class Highlights(NamedTuple):
         return Highlights([p.mask for p in predictions], [p.scores for p in predictions])
 
     def baselines(self) -> dict[str, "Highlights"]:
-        """By the suffix of their keys. The first two keep as many words of each text as these."""
+        """Returns the baselines by suffix. "random" and "first" keep as many words as `masks`."""
         lengths = [len(values) for values in self.masks or self.scores or ()]
         rng = np.random.RandomState(0)
 
@@ -47,27 +46,27 @@ class Highlights(NamedTuple):
 
 
 def selected(masks: Masks) -> Parts:
-    """The share of all units that the masks keep."""
+    """Returns the share of all units that the masks keep."""
     return parts([np.count_nonzero(mask) for mask in masks], list(map(len, masks)))
 
 
 def highlight_measures(examples: Sequence[Example], highlights: Highlights) -> Measures:
-    """The rate, and the agreement with any gold rationales, and the baselines' scores."""
+    """Returns the rate and the agreement with any gold rationales, with the baselines' scores."""
     annotated = any(example.evidence is not None for example in examples)
     first = [np.equal(sentence_numbers(e.text, e.offsets), 0) for e in examples]
 
     def measures(masks: Masks | None, scores: Scores | None, spans: agreement.Spans | None) -> dict:
-        own: dict[str, Parts | float] = {}
+        measured: dict[str, Parts | float] = {}
         if masks:
             both = [(np.count_nonzero(f & m), m.sum()) for f, m in zip(first, masks, strict=True)]
             in_first, kept = np.transpose(both)
-            own["first_sentence_share"] = parts(in_first / kept.clip(1), kept > 0)
+            measured["first_sentence_share"] = parts(in_first / kept.clip(1), kept > 0)
         if masks and annotated:
-            own |= agreement.token_agreement(examples, masks)
-            own |= agreement.span_agreement(examples, spans or list(map(spans_of, masks)))
+            measured |= agreement.token_agreement(examples, masks)
+            measured |= agreement.span_agreement(examples, spans or list(map(spans_of, masks)))
         if scores and annotated:
-            own |= agreement.score_agreement(examples, scores)
-        return own
+            measured |= agreement.score_agreement(examples, scores)
+        return measured
 
     found: dict = {"selected": selected(highlights.masks)} if highlights.masks else {}
     found |= measures(*highlights)

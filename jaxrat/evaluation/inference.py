@@ -1,4 +1,7 @@
-"""The one deterministic pass behind metrics, explanations and the choice of checkpoint."""
+"""The deterministic pass behind metrics, explanations and the choice of checkpoint.
+
+Its results have no padding: texts of many lengths are lists of arrays.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,6 +16,11 @@ from jaxrat.core.method import Method, Output, VotedOutput
 from jaxrat.core.precision import jit
 from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded, inference_batches
+
+Masks = Sequence[Bool[np.ndarray, " units"]]
+Scores = Sequence[Float[np.ndarray, " units"]]
+
+_TEXTS_AT_ONCE = 64
 
 
 class Prediction(NamedTuple):
@@ -44,7 +52,7 @@ def drops_any(predictions: Sequence[Prediction]) -> bool:
 def under_gates(
     method: Method, gates_of: Callable[[Batch], Any] = lambda batch: batch.importance
 ) -> Callable[[Params, Batch], Output]:
-    """The predictor alone, under given gates. By default they are the batch's `importance`."""
+    """Returns the predictor alone, under given gates: by default the batch's `importance`."""
 
     def predict(params: Params, batch: Batch) -> Output:
         assert method.predict
@@ -58,19 +66,19 @@ def under_gates(
 def infer_under(
     predict: Callable[[Batch], Output], data: Encoded, gates: Float[np.ndarray, " words"]
 ) -> list[Prediction]:
-    """What `under_gates` predicts with these gates."""
+    """Runs a predictor from `under_gates` with these gates."""
     return infer(predict, data._replace(importance=gates))
 
 
 def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]:
-    """One prediction a text, in the texts' order."""
+    """Returns one prediction for each text, in the texts' order."""
     return _predictions(functools.partial(in_turn, explain), data)
 
 
 def on_every_device(
     method: Method, params: Params, extra: Extra
 ) -> Callable[[Encoded], list[Prediction]]:
-    """What `infer` gives for the method's `explain`, with a batch on each device at once."""
+    """Returns a function like `infer` that runs a batch on each device at once."""
     explain = jit(lambda weights, batch: method.explain(weights[0], weights[1], batch))
     outputs = functools.partial(EveryDevice((params, extra)).map, explain)
     return functools.partial(_predictions, outputs)
@@ -86,3 +94,28 @@ def _predictions(outputs: Callable[[Any], Any], data: Encoded) -> list[Predictio
             votes = np.array(output.votes[units]) if isinstance(output, VotedOutput) else None
             predictions[text] = Prediction(logits[row], scores, gates, votes)
     return [predictions[text] for text in range(len(predictions))]
+
+
+def batched(function: Callable[..., Any], *texts: Sequence[np.ndarray], fill: int = 0) -> list[Any]:
+    """Calls `function(*padded, valid=...)` on texts of similar lengths, and returns their rows."""
+    lengths, results = np.array(list(map(len, texts[0]))), dict[int, Any]()
+    order = np.argsort(lengths)
+    for places in np.split(order, range(_TEXTS_AT_ONCE, len(order), _TEXTS_AT_ONCE)):
+        padded = [_pad([rows[place] for place in places], fill) for rows in texts]
+        valid = np.arange(lengths[places].max()) < lengths[places, None]
+        results.update(zip(places, function(*padded, valid=valid), strict=True))
+    return [results[place] for place in range(len(results))]
+
+
+def _pad(rows: Sequence[np.ndarray], fill: int) -> np.ndarray:
+    lengths, values = np.array(list(map(len, rows))), np.concatenate(rows)
+    padded = np.full((len(rows), lengths.max(), *values.shape[1:]), fill, values.dtype)
+    padded[np.arange(lengths.max()) < lengths[:, None]] = values
+    return padded
+
+
+def top_words(scores: Float[np.ndarray, " units"], count: int) -> Bool[np.ndarray, " units"]:
+    """Returns a mask of the `count` best-scored words. A tie goes to the earlier word."""
+    mask = np.zeros(len(scores), bool)
+    mask[np.argsort(-scores, kind="stable")[:count]] = True
+    return mask

@@ -1,6 +1,6 @@
-"""How far an attention model's weights and prediction move when its input does.
+"""Measures how far an attention model's weights and prediction move when its input does.
 
-Every method gets the same noise, attacks and swaps: they depend on the texts and the vectors alone.
+Every method gets the same noise, attacks and swaps: they depend only on the texts and vectors.
 """
 
 import functools
@@ -26,40 +26,39 @@ from jaxrat.data.batching import Encoded, encode
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.swaps import swapped
 from jaxrat.evaluation import faithfulness
-from jaxrat.evaluation.inference import Prediction, infer, logits_of
-from jaxrat.evaluation.ragged import Masks, Scores, batched
+from jaxrat.evaluation.inference import Masks, Prediction, Scores, batched, infer, logits_of
 
-NOISE = 0.1  # Of the table's deviation.
+NOISE = 0.1  # This is a share of the word vectors' standard deviation.
 TOP_K = 7
 ATTACK_STEPS = 5
 SENSITIVITY_SHARES = (0.1, 0.2, 0.5)
-# The search for the least radius that flips a class, in lengths of a word vector.
+# A bisection finds the least radius that flips a class. Radii are in lengths of a word vector.
 SMALLEST, LARGEST, HALVINGS, SEARCH_STEPS = 2.0**-6, 2.0**3, 6, 2
 
 _JSD, _TVD = "attention_jsd", "prediction_tvd"
 NAMES = ("attention_entropy", "topk_overlap", _JSD, _TVD, f"{_JSD}_swap", f"{_TVD}_swap")
-OF_ATTACKS = (f"{_JSD}_pgd", f"{_TVD}_pgd", "sensitivity", "sensitivity_random")
+ATTACK_METRICS = (f"{_JSD}_pgd", f"{_TVD}_pgd", "sensitivity", "sensitivity_random")
 
 Attend = Callable[[Params, Batch, Shift], Attended]
 Predictions = Sequence[Prediction]
 
 
 def _distances(one: Predictions, other: Predictions) -> tuple[Parts, Parts]:
-    """The attentions' JSD, in nats, and the predictions' TVD."""
+    """Returns each text's JSD between the attentions, in nats, and TVD between the predictions."""
     divergences = batched(metrics.jensen_shannon, _weights(one), _weights(other))
     p, q = faithfulness.probabilities_of(one), faithfulness.probabilities_of(other)
     return parts(divergences), parts(metrics.total_variation(p, q))
 
 
 def differences(one: Predictions, other: Predictions, suffix: str = "") -> dict[str, float]:
-    """The means over texts of the attentions' JSD and of the predictions' TVD."""
+    """Returns the mean JSD between the attentions, and the mean TVD between the predictions."""
     return scores_of(dict(zip((_JSD, _TVD), _distances(one, other), strict=True)), suffix)
 
 
 def overlap(one: Predictions, other: Predictions) -> float:
-    """The top-k overlap, averaged over the texts that have words."""
-    of_texts = functools.partial(metrics.top_k_overlap, k=TOP_K)
-    shares = batched(of_texts, _weights(one), _weights(other))
+    """Returns the top-k overlap, averaged over the texts that have words."""
+    top_k_overlap = functools.partial(metrics.top_k_overlap, k=TOP_K)
+    shares = batched(top_k_overlap, _weights(one), _weights(other))
     return float(np.mean([x for x, p in zip(shares, one, strict=True) if len(p.scores)] or 1))
 
 
@@ -68,7 +67,7 @@ def _weights(predictions: Predictions) -> Scores:
 
 
 def entropy(predictions: Predictions) -> float:
-    """As a share of that of even attention, over the texts of two words or more."""
+    """Returns the mean entropy of attention as a share of its maximum, skipping one-word texts."""
     rows = [p.scores for p in predictions if len(p.scores) > 1]
     return float(np.mean([entr(row).sum() / np.log(len(row)) for row in rows] or 1))
 
@@ -78,12 +77,12 @@ def as_output(attended: Attended) -> Output:
 
 
 def compared(one: Predictions, other: Predictions) -> dict[str, float]:
-    """Two models on the same texts."""
+    """Returns how far two models' attentions and predictions differ on the same texts."""
     return differences(one, other, "_against") | {"topk_overlap_against": overlap(one, other)}
 
 
 class Stability:
-    """Measures a method that has `attend`."""
+    """Measures the stability of a method that has `attend`."""
 
     def __init__(
         self, method: Method, params: Params, extra: Extra, problem: Problem, embeddings: Embeddings
@@ -91,14 +90,18 @@ class Stability:
         assert method.attend
         self._embeddings, self._size = embeddings, problem.embedding_size
         self._deviation, attend = problem.deviation, method.attend
-        self._noisy = functools.partial(jit(functools.partial(_noisy, attend, problem)), params)
+        self._noisy = functools.partial(
+            jit(functools.partial(_attend_under_noise, attend, problem)), params
+        )
         self._target = problem.target
-        attack = functools.partial(_attacked, attend, self._size, self._target.calibration)
-        self._attack = functools.partial(jit(attack, static_argnames="on_attention"), params)
-        self._teach = None
+        attack = functools.partial(
+            _attend_under_attack, attend, self._size, self._target.calibration
+        )
+        self._attack_batch = functools.partial(jit(attack, static_argnames="on_attention"), params)
+        self._teacher = None
         if "teacher" in extra:
             read = jit(lambda params, batch: as_output(attend(params, batch, None)))
-            self._teach = functools.partial(read, params | extra["teacher"])
+            self._teacher = functools.partial(read, params | extra["teacher"])
 
     def measures(
         self,
@@ -107,34 +110,36 @@ class Stability:
         predict: faithfulness.Predict,
         swaps: int,
     ) -> Measures:
-        """Those of `NAMES`. Only a student has an overlap, with its teacher."""
+        """Returns the metrics in `NAMES`. Only a student has a top-k overlap, with its teacher."""
         vocabulary = self._embeddings.vocabulary
         data = encode(examples, vocabulary)
         reworded = predict(encode(swapped(examples, self._embeddings, swaps), vocabulary))
-        shared = overlap(clean, infer(self._teach, data)) if self._teach else None
+        shared = overlap(clean, infer(self._teacher, data)) if self._teacher else None
         distances = *_distances(clean, self.under_noise(data)), *_distances(clean, reworded)
         found = zip(NAMES, (entropy(clean), shared, *distances), strict=True)
         return {name: measure for name, measure in found if measure is not None}
 
     def attack_scores(self, data: Encoded, clean: Predictions) -> dict[str, float]:
-        """Those of `OF_ATTACKS`. Each distance has its own attack, as long as the noise."""
+        """Returns the `ATTACK_METRICS`. Each distance gets an attack with the norm of the noise."""
         radii = NOISE * self._deviation * np.sqrt(np.maximum(data.lengths, 1) * self._size)
         words = [np.ones(length, bool) for length in data.lengths]
         (divergence, _), (_, distance) = (
-            _distances(clean, self._attacking(data, words, radii, on_attention, ATTACK_STEPS))
+            _distances(
+                clean, self._infer_under_attack(data, words, radii, on_attention, ATTACK_STEPS)
+            )
             for on_attention in (True, False)
         )
         rng = np.random.RandomState(0)
         ranks = _weights(clean), [rng.rand(length) for length in data.lengths]
         shifts = (self.sensitivity(data, clean, scores) for scores in ranks)
-        return scores_of(dict(zip(OF_ATTACKS, (divergence, distance, *shifts), strict=True)))
+        return scores_of(dict(zip(ATTACK_METRICS, (divergence, distance, *shifts), strict=True)))
 
     def under_noise(self, data: Encoded) -> list[Prediction]:
         keys = _keys()
         return infer(lambda batch: self._noisy(batch, next(keys)), data)
 
     def sensitivity(self, data: Encoded, clean: Predictions, scores: Scores) -> float:
-        """The least shift of the best-scored words that flips the class (Yin et al., 2022)."""
+        """Returns the least shift of the best words that flips the class (Yin et al., 2022)."""
         labels, found = self._target.predicted(logits_of(clean)), []
         for share in SENSITIVITY_SHARES:
             words = faithfulness.top_shares(scores, share)
@@ -142,17 +147,17 @@ class Stability:
             for _ in range(HALVINGS):
                 middle = np.sqrt(low * high)
                 radii = middle * self._deviation * np.sqrt(self._size)
-                attacked = self._attacking(data, words, radii, False, SEARCH_STEPS)
+                attacked = self._infer_under_attack(data, words, radii, False, SEARCH_STEPS)
                 flips = self._target.predicted(logits_of(attacked)) != labels
                 low, high = np.where(flips, low, middle), np.where(flips, middle, high)
             found.append(high)
         return float(np.mean(found))
 
-    def _attacking(
+    def _infer_under_attack(
         self, data: Encoded, words: Masks, radii: np.ndarray, on_attention: bool, steps: int
     ) -> list[Prediction]:
         limits, keys = np.concatenate(words) * np.repeat(radii, data.lengths), _keys()
-        attack = functools.partial(self._attack, steps=steps, on_attention=on_attention)
+        attack = functools.partial(self._attack_batch, steps=steps, on_attention=on_attention)
         return infer(lambda batch: attack(batch, next(keys)), data._replace(importance=limits))
 
 
@@ -160,14 +165,14 @@ def _keys() -> Iterator[PRNGKeyArray]:
     return map(functools.partial(jax.random.key, impl="threefry2x32"), itertools.count())
 
 
-def _noisy(
+def _attend_under_noise(
     attend: Attend, problem: Problem, params: Params, batch: Batch, key: PRNGKeyArray
 ) -> Output:
     noise = jax.random.normal(key, (*batch.packing.sources.shape, problem.embedding_size))
     return as_output(attend(params, batch, batch.packing.unpack(NOISE * problem.deviation * noise)))
 
 
-def _attacked(
+def _attend_under_attack(
     attend: Attend,
     size: int,
     calibration: Calibration,
@@ -177,7 +182,7 @@ def _attacked(
     steps: int,
     on_attention: bool,
 ) -> Output:
-    """A word's `importance` is its text's radius, or 0 if the attack may not move it."""
+    """Attends under a PGD attack. A word's `importance` is the radius, or 0 if it may not move."""
     assert batch.importance is not None
     free = batch.importance > 0
     radii = jnp.where(free.any(-1), batch.importance.max(-1), 1)  # `pgd` divides by them.
@@ -191,7 +196,7 @@ def _attacked(
         if on_attention:
             mixture = (p + q) / 2
             return jnp.sum(sum(x * jnp.log((x + 1e-12) / (mixture + 1e-12)) for x in (p, q)), -1)
-        # The predicted class's log odds, whose slope does not fade with the model's confidence.
+        # The attack lowers the class's log-odds, whose slope does not fade with confidence.
         logits -= thresholds
         return jax.nn.logsumexp(logits, -1, where=~predicted) - logits.sum(-1, where=predicted)
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from jaxrat.data.text.vocabulary import WordVocabulary
 
-# One unknown word in so many at most passes for a known one. Longer digests would let a search
-# through all strings find the words.
+# At most one unknown word in this many passes for a known one. Longer digests would let a search
+# through all strings recover the words.
 _MISTAKEN_ONCE_IN = 2**16
 
 
 class DigestVocabulary(WordVocabulary):
-    """A `WordVocabulary` that holds each word's digest. Earlier releases wrote None for some."""
+    """A `WordVocabulary` that holds each word's digest. In older exports, some digests are None."""
 
     def __init__(self, digests: Sequence[Any], size: int, buckets: int) -> None:
         super().__init__(digests, buckets)

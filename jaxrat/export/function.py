@@ -1,4 +1,4 @@
-"""A method's explain function on padded arrays, and that function through `jax.export`."""
+"""Runs a method's `explain` on padded arrays, and serialises it with `jax.export`."""
 
 import contextlib
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ _NO_SOURCE_PATHS = {
 
 
 class Padded(NamedTuple):
-    """Encoded texts, one a row and padded with zeros. `sentences` numbers each word's, from 0."""
+    """Encoded texts, one in each row and padded with zeros. `sentences` are numbered from 0."""
 
     ids: Int[Array, "*texts words pieces"]
     sentences: Int[Array, "*texts words"]
@@ -30,7 +30,7 @@ class Padded(NamedTuple):
 
     @property
     def valid(self) -> Bool[Array, "*texts words"]:
-        """Which places hold a word."""
+        """Whether each position holds a word."""
         places = jax.lax.broadcasted_iota(jnp.int32, self.sentences.shape, self.lengths.ndim)
         return places < self.lengths[..., None]
 
@@ -38,7 +38,7 @@ class Padded(NamedTuple):
 def explain_padded(
     method: Method, params: Params, extra: Extra, texts: Padded, answers: Array | None = None
 ) -> Output:
-    """An explainer also takes its black box's `answers`."""
+    """Explains padded texts. A post-hoc explainer also takes its black box's `answers`."""
     (ids, sentences, lengths), valid = texts, texts.valid
     batch = Batch(ids, valid, sentences, 0 * lengths, lengths >= 0, one_text_a_row(valid), answers)
     return method.explain(params, extra, batch)
@@ -52,9 +52,9 @@ def explain_for_any_shape(
     window: int | None = None,
     classes: int = 0,
 ) -> jax.export.Exported:
-    """`explain_padded` with the weights as constants. A transformer needs its `window`.
+    """Exports `explain_padded` for any number and length of texts, with the weights as constants.
 
-    An explainer needs the number of its black box's `classes`.
+    A transformer needs its `window`, and a post-hoc explainer its black box's number of `classes`.
     """
 
     def explain(*arrays: Array) -> dict[str, Float[Array, "texts ..."]]:
@@ -62,22 +62,26 @@ def explain_for_any_shape(
         widened = jax.tree.map(jnp.float32, jax.lax.optimization_barrier(halved))
         texts, answers = Padded(*arrays[:3]), arrays[3:]
 
-        def at(width: Any) -> dict[str, Array]:
+        def explain_at_width(width: Any) -> dict[str, Array]:
             resized = Padded(
-                _resized(texts.ids, width), _resized(texts.sentences, width), texts.lengths
+                _resize(texts.ids, width), _resize(texts.sentences, width), texts.lengths
             )
             output = explain_padded(method, params | widened, extra, resized, *answers)._asdict()
-            return {k: x if k == "logits" else _resized(x, words) for k, x in output.items()}
+            return {k: x if k == "logits" else _resize(x, words) for k, x in output.items()}
 
         if not window:
             return explain_padded(method, params | widened, extra, texts, *answers)._asdict()
         # A transformer lays out rows that fit it in one way, and longer ones in another.
         short, long = jax.core.min_dim(words, window), jax.core.max_dim(words, window + 1)
-        return jax.lax.cond(jnp.asarray(words) <= window, lambda: at(short), lambda: at(long))
+        return jax.lax.cond(
+            jnp.asarray(words) <= window,
+            lambda: explain_at_width(short),
+            lambda: explain_at_width(long),
+        )
 
     halved = jax.tree.map(lambda x: np.asarray(x, np.float16), {FROZEN: params.get(FROZEN)})
     if not jax.tree.all(jax.tree.map(np.array_equal, halved, {FROZEN: params.get(FROZEN)})):
-        halved = {}  # They would lose something in half precision.
+        halved = {}  # The frozen weights would lose precision in float16.
 
     texts, words = jax.export.symbolic_shape("texts, words", constraints=["words >= 2"])
     shapes = (texts, words, pieces), (texts, words), (texts,)
@@ -90,7 +94,7 @@ def explain_for_any_shape(
         return jax.export.export(jit(explain), platforms=PLATFORMS)(*inputs)
 
 
-def _resized(rows: Shaped[Array, "texts words *f"], width: Any) -> Shaped[Array, "texts width *f"]:
-    """The rows, cut or padded with zeros."""
+def _resize(rows: Shaped[Array, "texts words *f"], width: Any) -> Shaped[Array, "texts width *f"]:
+    """Cuts the rows to `width`, or pads them with zeros."""
     edges = [(0, width - size if axis == 1 else 0, 0) for axis, size in enumerate(rows.shape)]
     return jax.lax.pad(rows, jnp.zeros((), rows.dtype), edges)

@@ -15,8 +15,8 @@ from jaxrat import files
 from jaxrat.data.text.stops import STOPS
 from jaxrat.data.text.vocabulary import Vocabulary
 
-# They import only each other, NumPy and the standard library, so the export splits a text with the
-# code that training did.
+# These files import only each other, NumPy and the standard library, so an export splits a text
+# with the code that training used.
 _SOURCES = {
     "__init__.py": "export/runner.py",
     "digests.py": "export/digests.py",
@@ -36,7 +36,7 @@ _NO_BYTECODE = "This file keeps out Python's bytecode, which would hold this fol
 def write_package(
     path: Path, function: jax.export.Exported, vocabulary: Vocabulary, facts: dict[str, Any]
 ) -> None:
-    """Writes the folder, whole or not at all. `facts` are what `runner.py` reads in model.json."""
+    """Writes the export's folder atomically. `runner.py` reads the `facts` from model.json."""
     words = vocabulary.to_json()
     data = {
         "explain.jax": bytes(function.serialize()),

@@ -28,9 +28,9 @@ from jaxrat.export.spans import direction_of, highlight_fields
 
 DATA_FILES = ("model.json", "vocabulary.json", "explain.jax")
 _CELLS_AT_ONCE = 8192
-_FIRST_JAX = "0.10.2"  # That of the exports which do not name theirs.
+_FIRST_JAX = "0.10.2"  # Exports that name no JAX version were written with this one.
 
-Words = tuple[tuple[str, ...], list[list[tuple[int, int]]]]  # Each side, and its words' places.
+Words = tuple[tuple[str, ...], list[list[tuple[int, int]]]]  # Each side, and its offsets.
 
 
 class ExportError(RuntimeError):
@@ -54,16 +54,17 @@ class _Input(NamedTuple):
 
 
 def explain(texts: Iterable[Any], probabilities: Any = None) -> list[dict[str, Any]]:
-    """One result a text, in order. A model of pairs takes (premise, hypothesis)."""
+    """Returns a result for each text, in order. A model of pairs takes (premise, hypothesis)."""
     if isinstance(texts, str | dict) or hasattr(texts, "columns"):
         raise TypeError("explain takes a list of texts. For one text, pass [text].")
-    model, warn = _own_package(), functools.partial(warnings.warn, stacklevel=4)
+    model, warn = _this_package(), functools.partial(warnings.warn, stacklevel=4)
     return explain_with(model, [_split(model, text) for text in texts], warn, probabilities)
 
 
 def explain_with(
     model: Package, texts: Iterable[Words], warn: Callable[[str], None], probabilities: Any = None
 ) -> list[dict[str, Any]]:
+    """Explains texts that are split into words already, leaving out any ignored phrases."""
     if not (ignored := model.facts.get("ignored")):
         return _explain_whole(model, texts, warn, probabilities)
     given = [(sides[0], offsets[0]) for sides, offsets in texts]
@@ -76,32 +77,32 @@ def explain_with(
 def _explain_whole(
     model: Package, texts: Iterable[Words], warn: Callable[[str], None], probabilities: Any
 ) -> list[dict[str, Any]]:
-    inputs = [_encoded(model, text, warn) for text in texts]
-    answers = _answers(model.facts, probabilities, len(inputs))
+    inputs = [_encode(model, text, warn) for text in texts]
+    answers = _black_box_answers(model.facts, probabilities, len(inputs))
     widths = [_width(model, item) for item in inputs]
     results = {}
     for width in set(widths):
-        places = [place for place, own in enumerate(widths) if own == width]
+        places = [place for place, each in enumerate(widths) if each == width]
         step = max(_CELLS_AT_ONCE // width, 1)
         for chosen in (places[start : start + step] for start in range(0, len(places), step)):
-            arrays = _padded([inputs[i] for i in chosen], width)
+            arrays = _pad([inputs[i] for i in chosen], width)
             given = [each[np.resize(chosen, len(arrays[0]))] for each in answers]
-            with _blaming_another_jax(model.folder, model.facts):
+            with _explain_version_errors(model.folder, model.facts):
                 output = jax.device_get(model.function.call(*arrays, *given))
             for row, place in enumerate(chosen):
-                own = {name: values[row] for name, values in output.items()}
-                results[place] = _result(model.facts, inputs[place], **own)
+                text_output = {name: values[row] for name, values in output.items()}
+                results[place] = _result(model.facts, inputs[place], **text_output)
     return [results[place] for place in range(len(inputs))]
 
 
 def read_package(folder: Path) -> Package:
-    """The export in a folder. Only its data is read, and none of its Python."""
+    """Reads the export in a folder. Only its data is read, and none of its Python is run."""
     data = {name: (folder / name).read_bytes() for name in DATA_FILES}
     facts = json.loads(data["model.json"])
     for name, expected in facts.get("sha256", {}).items():
         if hashlib.sha256(data[name]).hexdigest() != expected:
             raise ExportError(f"{folder / name} is damaged (its checksum is wrong). Copy it again.")
-    with _blaming_another_jax(folder, facts):
+    with _explain_version_errors(folder, facts):
         function = jax.export.deserialize(bytearray(data["explain.jax"]))
     saved = json.loads(data["vocabulary.json"])
     ngrams, passage = saved.pop("ngrams", False), saved.pop("passage", None)
@@ -111,13 +112,13 @@ def read_package(folder: Path) -> Package:
 
 
 @functools.cache
-def _own_package() -> Package:
+def _this_package() -> Package:
     return read_package(Path(__file__).parent)
 
 
 @contextlib.contextmanager
-def _blaming_another_jax(folder: Path, facts: dict[str, Any]) -> Iterator[None]:
-    """Explains a failure under another JAX. Nearby versions often work, so it is tried first."""
+def _explain_version_errors(folder: Path, facts: dict[str, Any]) -> Iterator[None]:
+    """Names the JAX that the export needs if another fails. Nearby versions often work."""
     try:
         yield
     except Exception as error:
@@ -131,8 +132,8 @@ def _blaming_another_jax(folder: Path, facts: dict[str, Any]) -> Iterator[None]:
         ) from error
 
 
-def _answers(facts: dict[str, Any], probabilities: Any, count: int) -> list[np.ndarray]:
-    """The function's last argument, if it explains a black box. `columns` place each label."""
+def _black_box_answers(facts: dict[str, Any], probabilities: Any, count: int) -> list[np.ndarray]:
+    """Returns a black box's probabilities as the function's last argument, if it takes one."""
     if not (columns := facts.get("columns")):
         if probabilities is not None:
             raise TypeError("This model makes its own predictions, and takes no probabilities.")
@@ -166,14 +167,14 @@ def _split(model: Package, text: Any) -> Words:
     return sides, [[m.span() for m in itertools.islice(TOKEN.finditer(s), most + 1)] for s in sides]
 
 
-def _encoded(model: Package, text: Words, warn: Callable[[str], None]) -> _Input:
+def _encode(model: Package, text: Words, warn: Callable[[str], None]) -> _Input:
     sides, offsets = text
     paired, most = model.facts["paired"], model.facts["most_words"]
     if model.facts.get("segmented"):
         offsets = [joined(sides[0], offsets[0])]
-    if pieces := model.facts["most_pieces"]:  # The function of an earlier release has a limit.
+    if pieces := model.facts["most_pieces"]:  # An older export limits the number of pieces.
         ids = model.vocabulary.encode(_tokens(sides, offsets)[0])
-        most = int(np.searchsorted(_room(ids), pieces, side="right")) - 1
+        most = int(np.searchsorted(_pieces_needed(ids), pieces, side="right")) - 1
     if any(len(side) > most for side in offsets):
         warn(f"The text {sides[0][:30]!r}... was cut after {most:,} words.")
     if not paired:
@@ -186,8 +187,8 @@ def _encoded(model: Package, text: Words, warn: Callable[[str], None]) -> _Input
     return _Input(sides, offsets, ids, [0] * len(offsets[0]) + [1] * len(offsets[1]))
 
 
-def _room(ids: np.ndarray) -> np.ndarray:
-    """What a transformer needs for the first 0, 1, 2... words: their pieces, and two marks."""
+def _pieces_needed(ids: np.ndarray) -> np.ndarray:
+    """Returns the pieces, with two special tokens, that the first 0, 1, 2... words need."""
     return np.cumsum([2, *np.maximum((ids > 0).sum(-1), 1)])
 
 
@@ -196,20 +197,20 @@ def _tokens(sides: tuple[str, ...], offsets: list[list[tuple[int, int]]]) -> lis
 
 
 def _width(model: Package, item: _Input) -> int:
-    """The width to pad a text to: a power of two, because each shape is compiled anew."""
+    """Returns the width to pad a text to: a power of two, because each shape is compiled anew."""
     vocabulary, room = model.vocabulary, len(item.ids)
     window = model.facts.get("window") or model.facts["most_pieces"] or vocabulary.window
     if vocabulary.by_piece:
         passages = max(item.sentences, default=0) + 1 if vocabulary.passage else 1
-        room = _room(item.ids)[-1]
+        room = _pieces_needed(item.ids)[-1]
         if vocabulary.passage or room > window:
             room = room_for(room - 2, passages, window)
     width = 1 << max(int(room) - 1, 63).bit_length()
     return min(width, window) if window and room <= window else width
 
 
-def _padded(inputs: list[_Input], width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The function's arguments, filled up with empty texts to a power of two."""
+def _pad(inputs: list[_Input], width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the function's arguments, with empty texts added up to a power of two."""
     texts = 1 << (len(inputs) - 1).bit_length()
     ids = np.zeros((texts, width, inputs[0].ids.shape[1]), np.int32)
     sentences, lengths = np.zeros((texts, width), np.int32), np.zeros(texts, np.int32)
@@ -254,8 +255,9 @@ def _result(
 
 
 def _answer(facts: dict[str, Any], kind: Any, logits: np.ndarray, given: Any) -> dict[str, Any]:
-    """The label and the probabilities, from calibrated logits."""
-    names, (low, high), sigmoids = facts["labels"], facts["scale"], (np.tanh(logits / 2) + 1) / 2
+    """Returns the label and the probabilities, from calibrated logits."""
+    names, (low, high) = facts["labels"], facts["scale"]
+    sigmoids = (np.tanh(logits / 2) + 1) / 2
     if kind == "ratings":
         ratings = (low + (high - low) * sigmoids).tolist()
         label = ratings[0] if len(names) == 1 else dict(zip(names, ratings, strict=True))

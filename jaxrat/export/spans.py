@@ -1,4 +1,4 @@
-"""A text's highlights as spans, and what each says of the label. An export has a copy of it."""
+"""Turns a text's highlights into scored spans. Every export has a copy of this file."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ _SHARE_OF_STRONGEST = 1 / 3
 
 
 def kept_runs(mask: Sequence[bool], phrases: Sequence[int] | None = None) -> list[slice]:
-    """The runs of kept words. Given each word's phrase, a run also ends where its phrase does.
+    """Returns the runs of kept words. Given each word's phrase, a run also ends with its phrase.
 
     >>> [(run.start, run.stop) for run in kept_runs([True, True, True, False], [0, 0, 1, 1])]
     [(0, 2), (2, 3)]
@@ -33,7 +33,7 @@ def scored_spans(
     scores: np.ndarray,
     pool: Callable[[np.ndarray], Any],
 ) -> list[dict[str, Any]]:
-    """Each run's place in the text, and the `pool` of its words' scores."""
+    """Returns each run's offsets and text, with its words' scores combined by `pool`."""
     places = ((offsets[run.start][0], offsets[run.stop - 1][1], run) for run in runs)
     return [
         {"start": start, "end": end, "text": text[start:end], "score": float(pool(scores[run]))}
@@ -42,7 +42,7 @@ def scored_spans(
 
 
 def direction_of(kind: str, logits: np.ndarray, label: np.ndarray) -> np.ndarray:
-    """How much a vote on each of the calibrated logits speaks for the label.
+    """Returns how much a vote on each of the calibrated logits speaks for the label.
 
     For a class, this is the slope of its log odds. Several labels count together, and if there is
     none the likeliest stands in. A vote speaks for a rating by raising it.
@@ -69,10 +69,11 @@ def highlight_fields(
     phrases: Sequence[int] | None = None,
     direction: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """An explanation's `spans` and `evidence`, and with several `labels` their `masks`.
+    """Returns an explanation's `spans` and `evidence`, and the `masks` of any `labels`.
 
-    `votes` are what each word adds to each logit, and `labels` give the logits of the text's own
-    labels. Only the phrase recipe has each word's `phrases`, and the label's `direction`.
+    `votes` are what each word adds to each logit, and `labels` has the logit's index for each label
+    that the text is given. Only the phrase recipe passes each word's `phrases` and the label's
+    `direction`.
     """
     runs, evidence = kept_runs(mask, phrases), None
     if votes is not None and direction is not None:
@@ -91,7 +92,7 @@ def highlight_fields(
 
 
 def label_masks(votes: np.ndarray, kept: np.ndarray) -> list[list[bool]]:
-    """For each label, the kept words whose vote for it is at least a third of the strongest.
+    """Selects, for each label, the kept words whose vote is at least a third of the strongest.
 
     `votes` are [words, labels]. If no kept word speaks for a label, it has no highlight.
 

@@ -1,19 +1,18 @@
-"""The words beside an explanation: its probability, its threshold and what its highlights mean.
+"""The captions of an explanation: its probability, its threshold and what its highlights mean.
 
-An explanation draws itself with this module, so its class cannot be imported here.
+An explanation draws itself with this module, so the explanation classes cannot be imported here.
 """
 
 from typing import Any
 
-from jaxrat.report.evidence import has_evidence
-from jaxrat.report.text import MARKINGS, label_text
+from jaxrat.report.text import MARKINGS, has_evidence, label_text
 
 # The names of the two sides, with colour and without.
 _SIDES = {True: ("Orange (+)", "blue (\u2212)"), False: ("[+A phrase]", "[-a phrase]")}
 
 
 def legend(explanation: Any, marking: str | None) -> str:
-    """How to read explanations like this one. With no `marking`, nothing is highlighted."""
+    """Says how to read explanations like this one. With no `marking`, nothing is highlighted."""
     if hasattr(explanation, "alignment"):
         highlights = (
             "Rows are the premise and columns the hypothesis. Weights are in hundredths, and an "
@@ -48,7 +47,7 @@ def threshold_legend(explanation: Any) -> str:
 
 
 def probability_text(explanation: Any, name: str) -> str:
-    """A class's probability, and its threshold if it has one."""
+    """Returns a class's probability, with its threshold if it has one."""
     probability = explanation.probabilities[name]
     threshold = getattr(explanation, "thresholds", {}).get(name)
     if threshold is None:
@@ -59,7 +58,7 @@ def probability_text(explanation: Any, name: str) -> str:
 
 
 def confidence_text(explanation: Any) -> str:
-    """What follows the label. It is empty for a rating, and where `label_rows` has the figures."""
+    """Returns the figures after the label. Ratings and labels with `label_rows` get none."""
     label, thresholds = explanation.label, getattr(explanation, "thresholds", {})
     if explanation.probabilities and not isinstance(label, list):
         return probability_text(explanation, label)
@@ -72,6 +71,6 @@ def confidence_text(explanation: Any) -> str:
 
 
 def label_rows(explanation: Any) -> dict[str, list[bool]]:
-    """The labels that get a row each, with their masks. A lone label's evidence needs no row."""
+    """Returns the masks of the labels that get a row each. A lone label's evidence needs no row."""
     masks = getattr(explanation, "masks", {})
     return {} if has_evidence(explanation) and len(masks) == 1 else masks

@@ -1,4 +1,4 @@
-"""What a model says about one text, pair or image."""
+"""The explanation classes: what a model says about one text, pair or image."""
 
 import copy
 import dataclasses
@@ -13,11 +13,11 @@ from jaxrat.core.targets.base import NamedLabel
 from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS
 from jaxrat.report.templating import template
 
-RATING_TOLERANCE = 0.2  # Of the range: one star of beer's.
+RATING_TOLERANCE = 0.2  # This share of the ratings' range is one star in the beer reviews.
 
 
-class _Drawn:
-    # The input's other columns. They are no field, since they are not part of the model's answer.
+class _Drawable:
+    # The input's other columns are not a dataclass field, since they are not the model's answer.
     row: Mapping[str, Any] = types.MappingProxyType({})
 
     def _repr_html_(self: Any) -> str:
@@ -31,8 +31,9 @@ class Span(dict[str, Any]):
         start: Where it begins in the explanation's text.
         end: Where it ends: `text[start:end]` is the span.
         text: Its words, as they were written.
-        score: If the explanation has `evidence` or is from `jaxrat.explainer`, the sum over its
-            words, which is above 0 if it speaks for the label. Otherwise the mean of its `scores`.
+        score: The sum over its words if the explanation has `evidence` or is from
+            `jaxrat.explainer`. That is above 0 if the span speaks for the label. Otherwise it is
+            the mean of its words' `scores`.
     """
 
     start: int
@@ -47,7 +48,7 @@ class Span(dict[str, Any]):
 
 
 @dataclasses.dataclass(frozen=True)
-class Explanation(_Drawn):
+class Explanation(_Drawable):
     """A prediction and the words that it was made from. It draws itself in a notebook.
 
     Attributes:
@@ -58,15 +59,15 @@ class Explanation(_Drawn):
             `Model.labels`. A model of ratings has none.
         tokens: The words.
         offsets: Each token's place: `text[start:end] == token`.
-        scores: How much the selector wants each token, from 0 to 1, or its attention.
+        scores: The selector's score for each token, from 0 to 1, or the attention on it.
         mask: Whether the predictor saw each token. An attention model sees them all, and its mask
-            marks those that it attends to most. So does a black box, and its mask marks the k words
-            that explain its answer.
+            selects those that it attends to most. A black box also sees them all, and its mask
+            selects the k words that explain its answer.
         spans: The highlights in order, as a `Span` for each kept phrase or run of kept words.
         evidence: Under the phrase recipe, each word's part of its span's score, and otherwise None.
-        thresholds: Each class's threshold on its probability, if dev has moved them. The label is
-            the class whose probability is the largest multiple of its threshold. With several
-            labels a text, it is all those that pass theirs.
+        thresholds: Each class's threshold on its probability, if they were tuned on dev. The label
+            is the class whose probability is the largest multiple of its threshold. With several
+            labels a text, every label that passes its threshold is given.
         row: If the text is from a data frame, that row's other columns, by name.
     """
 
@@ -103,9 +104,9 @@ class MultiLabelExplanation(Explanation):
 class SignedExplanation(Explanation):
     """An `Explanation` from `jaxrat.explainer`, whose words speak for or against a label.
 
-    `label` and `probabilities` are the model's own, on the untouched text. A word's score is above
-    0 if it speaks for `target`, or raises the number that the model predicts. `mask` marks the
-    words that score highest. Under another `unit`, the tokens are sentences or passages. A
+    `label` and `probabilities` are the model's answer on the untouched text. A word's score is
+    above 0 if it speaks for `target`, or raises the number that the model predicts. `mask` selects
+    the words that score highest. Under another `unit`, the tokens are sentences or passages. A
     pair's `text` is its two sides, with a line break between.
 
     Attributes:
@@ -114,9 +115,9 @@ class SignedExplanation(Explanation):
         boundary: In a pair, how many of the tokens are from the first side.
         masks: If the model gives any number of labels, a mask for each that it gives this text.
         flip: From `search`, a few words whose removal changes whether the model gives `target`.
-            It marks none if the search found no such words.
+            It is all false if the search found no such words.
         keep: From `search`, a few words from which the model gives the same answer on `target`.
-        needed: The places of any tokens whose scores speak against the model's answer, although
+        needed: The indices of any tokens whose scores speak against the model's answer, although
             cutting one of them changes that answer. They are not drawn.
         commit: The commit that was explained, if the model is from the Hugging Face Hub.
     """
@@ -138,32 +139,32 @@ class SignedExplanation(Explanation):
 
     @property
     def _notes(self) -> dict[str, list[bool]]:
-        """The words that are listed under a drawn text, by the words that introduce them."""
+        """The masks of the words that are listed under a drawn text, by their captions."""
         needed = np.isin(range(len(self.tokens)), self.needed).tolist()
         return ({"also needs": needed} if self.needed else {}) | self._findings
 
     @property
     def _findings(self) -> dict[str, list[bool]]:
-        """What `search` found, by the words that introduce it."""
+        """The masks that `search` found, by their captions."""
         found = {"flips without": self.flip, "holds with only": self.keep}
         return {name: mask for name, mask in found.items() if mask is not None}
 
 
 @dataclasses.dataclass(frozen=True)
-class PairExplanation(_Drawn):
+class PairExplanation(_Drawable):
     """A prediction and the links between two sentences' words. It draws itself in a notebook.
 
-    `text`, `tokens` and `offsets` hold the premise's, then the hypothesis's. Each side's first
-    token is "", for the other's words to align with nothing. A matrix has a row for each token of
-    the premise, and a column for each of the hypothesis.
+    `text`, `tokens` and `offsets` each hold the premise and then the hypothesis. Each side's first
+    token is "", so that a word of the other side can align with nothing. A matrix has a row for
+    each token of the premise, and a column for each token of the hypothesis.
 
     Attributes:
         text: The two sentences, as they were given.
         label: The predicted class.
         probabilities: Each class's probability, by name, in the order of `Model.labels`.
         tokens: Each side's words.
-        offsets: Each token's place in its own sentence.
-        scores: How much the model wants each link, from 0 to 1.
+        offsets: Each token's start and end in its sentence.
+        scores: The model's score for each link, from 0 to 1.
         mask: Whether each link has any weight.
         alignment: Each link's weight. Under softmax, a row sums to 1.
         thresholds: As in an `Explanation`.
@@ -181,7 +182,7 @@ class PairExplanation(_Drawn):
 
 
 @dataclasses.dataclass(frozen=True)
-class ImageExplanation(_Drawn):
+class ImageExplanation(_Drawable):
     """A prediction and the pixels that explain it. It draws itself in a notebook.
 
     Attributes:
@@ -208,11 +209,11 @@ EXPLANATIONS: dict[str, Any] = {
 }
 
 
-_E = TypeVar("_E", bound=_Drawn)
+_E = TypeVar("_E", bound=_Drawable)
 
 
 def with_row(explanation: _E, row: Mapping[str, Any]) -> _E:
-    """The explanation with the other columns of its input."""
+    """Returns the explanation with the other columns of its input attached."""
     if row or hasattr(row, "index"):
         object.__setattr__(explanation := copy.copy(explanation), "row", row)
     return explanation
@@ -223,7 +224,7 @@ def fields_of(explanation: AnyExplanation) -> dict[str, Any]:
 
 
 class Case(NamedTuple):
-    """An explanation beside the right answer."""
+    """An explanation, with the true label and the gold rationale if they are known."""
 
     explanation: AnyExplanation
     label: NamedLabel | None = None

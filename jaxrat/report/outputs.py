@@ -1,4 +1,4 @@
-"""Explanations as JSON Lines, CSV, HTML or a data frame."""
+"""Writes explanations as JSON Lines, CSV, HTML or a data frame."""
 
 import csv
 import functools
@@ -13,7 +13,6 @@ import numpy as np
 
 from jaxrat import files
 from jaxrat.errors import JaxratError
-from jaxrat.report.evidence import has_evidence, masked_phrases
 from jaxrat.report.explanation import (
     AnyExplanation,
     Case,
@@ -25,7 +24,15 @@ from jaxrat.report.explanation import (
 )
 from jaxrat.report.samples import names_in
 from jaxrat.report.templating import template
-from jaxrat.report.text import GAP, cell_text, inert, kept_text, strongest_links
+from jaxrat.report.text import (
+    GAP,
+    cell_text,
+    has_evidence,
+    inert,
+    kept_text,
+    masked_phrases,
+    strongest_links,
+)
 
 if TYPE_CHECKING:
     import pandas
@@ -42,10 +49,10 @@ Writer = Callable[[Iterable[AnyExplanation], TextIO], None]
 
 
 def to_frame(explanations: Iterable[AnyExplanation]) -> "pandas.DataFrame":
-    """A pandas data frame with a row for each explanation, and the columns of the CSV output.
+    """Returns a pandas data frame with a row for each explanation, and the CSV output's columns.
 
-    Its cells are Python's own values, where the CSV has JSON. Explanations of a data frame also
-    have that frame's index and its other columns.
+    Its cells are Python values where the CSV has JSON. Explanations of a data frame also keep that
+    frame's index and its other columns.
     """
     try:
         import pandas
@@ -71,10 +78,10 @@ def write_csv(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
             write_csv_header(explanation, stream)
         as_json = fields_of(explanation).keys() - _READABLE_FIELDS
         cells = [
-            json.dumps(cell).replace(";", r"\u003b") if name in as_json else _in_spreadsheet(cell)
+            json.dumps(cell).replace(";", r"\u003b") if name in as_json else _spreadsheet_cell(cell)
             for name, cell in _cells(explanation).items()
         ]
-        table.writerow([*cells, *map(_in_spreadsheet, explanation.row.values())])
+        table.writerow([*cells, *map(_spreadsheet_cell, explanation.row.values())])
 
 
 def write_csv_header(like: AnyExplanation, stream: TextIO) -> None:
@@ -88,7 +95,7 @@ def write_html(explanations: Iterable[AnyExplanation], stream: TextIO, marking: 
 
 
 def writer_for(path: Path, marking: str) -> Writer:
-    """The writer of the format that the path's ending names."""
+    """Returns the writer of the format that the path's suffix names."""
     page = functools.partial(write_html, marking=marking)
     writers: dict[str, Writer] = {".jsonl": write_jsonl, ".csv": write_csv, ".html": page}
     if (suffix := path.suffix.lower()) not in writers:
@@ -97,14 +104,14 @@ def writer_for(path: Path, marking: str) -> Writer:
 
 
 def write_file(explanations: Iterable[AnyExplanation], path: Path, marking: str = "seen") -> None:
-    """The file appears whole or not at all."""
+    """Writes the explanations atomically: the file appears whole or not at all."""
     write = writer_for(path, marking)
     with files.writing(path) as stream:
         write(explanations, stream)
 
 
 def not_a_formula(text: str) -> str:
-    """Spreadsheets run a cell that begins with a sign, unless a quote precedes it.
+    """Puts a quote before each sign that a spreadsheet would take for the start of a formula.
 
     >>> print(not_a_formula("=1;+2"))
     '=1;'+2
@@ -113,22 +120,24 @@ def not_a_formula(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _in_spreadsheet(cell: Any) -> str:
+def _spreadsheet_cell(cell: Any) -> str:
     text = cell_text(cell)
     return text if _NUMBER.fullmatch(text) else not_a_formula(text)
 
 
 def _as_json(cell: Any) -> Any:
-    """JSON has no NaN, which is a data frame's empty cell."""
+    """Replaces NaN, a data frame's empty cell, by None, since JSON has no NaN."""
     return None if isinstance(cell, float) and not math.isfinite(cell) else cell
 
 
 def _with_row(cells: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
-    return {**cells, **_renamed(row, "input_", cells)}
+    return {**cells, **_prefix_clashes(row, "input_", cells)}
 
 
-def _renamed(cells: Mapping[str, Any], prefix: str, taken: Collection[str]) -> dict[str, Any]:
-    """The cells, with the `prefix` before any name that is taken."""
+def _prefix_clashes(
+    cells: Mapping[str, Any], prefix: str, taken: Collection[str]
+) -> dict[str, Any]:
+    """Puts the `prefix` before each cell's name that is already taken."""
     renamed: dict[str, Any] = {}
     for name, cell in cells.items():
         new = name
@@ -139,23 +148,26 @@ def _renamed(cells: Mapping[str, Any], prefix: str, taken: Collection[str]) -> d
 
 
 def _cells(explanation: AnyExplanation) -> dict[str, Any]:
-    """An explanation's columns. Those that are no field of it are for people to read."""
+    """Returns an explanation's columns: its fields, and further columns for people to read."""
     fields = {k: v for k, v in fields_of(explanation).items() if k not in _READABLE_FIELDS}
     last = {name: fields.pop(name) for name in _LAST_FIELDS if name in fields}
     texts, highlights = _texts_and_highlights(explanation)
     if has_evidence(explanation):
-        fields["against"] = _side(explanation, -1)
+        fields["against"] = _spans_of_sign(explanation, -1)
     rest = highlights | fields | _thresholds(explanation) | _confidence(explanation) | last
     label = explanation.label
     if isinstance(label, dict):  # The model has several outputs, and may have any names for them.
-        return texts | _renamed(label, "output_", texts | rest) | rest
-    return (
-        texts | {"label": " | ".join(map(str, label)) if isinstance(label, list) else label} | rest
-    )
+        return texts | _prefix_clashes(label, "output_", texts | rest) | rest
+    if isinstance(label, list):
+        label = " | ".join(map(str, label))
+    return texts | {"label": label} | rest
 
 
 def _texts_and_highlights(explanation: AnyExplanation) -> tuple[dict[str, str], dict[str, str]]:
-    """`rationale` is the kept spans that speak for the label, or a pair's strongest links."""
+    """Returns the input's columns, and the columns that quote its highlights.
+
+    `rationale` has the kept spans that speak for the label, or a pair's strongest links.
+    """
     if isinstance(explanation, ImageExplanation):
         return {}, {}
     if isinstance(explanation, PairExplanation):
@@ -164,12 +176,12 @@ def _texts_and_highlights(explanation: AnyExplanation) -> tuple[dict[str, str], 
     mask, others = explanation.mask, {}
     if isinstance(explanation, SignedExplanation):  # The best words may all be against.
         mask = [kept and score > 0 for kept, score in zip(mask, explanation._drawn, strict=True)]
-        others = _of_signed(explanation)
+        others = _signed_cells(explanation)
     if isinstance(explanation.label, list):
         masks = getattr(explanation, "masks", {}).items()
         rationale = " | ".join(f"{name}: {_kept_text(explanation, each)}" for name, each in masks)
     elif has_evidence(explanation):
-        rationale = _side(explanation, 1)
+        rationale = _spans_of_sign(explanation, 1)
     else:
         rationale = _kept_text(explanation, mask)
     return {"text": explanation.text}, {"rationale": rationale, **others}
@@ -181,12 +193,12 @@ def _kept_text(explanation: Explanation, mask: list[bool]) -> str:
     return kept_text(explanation.text, explanation.offsets, mask)
 
 
-def _side(explanation: Any, sign: int) -> str:
+def _spans_of_sign(explanation: Any, sign: int) -> str:
     return GAP.join(span.text for span in explanation.spans if sign * span.score > 0)
 
 
 def _confidence(explanation: AnyExplanation) -> dict[str, float]:
-    """The label's probability. Of several labels it is the lowest, and a rating has none."""
+    """Returns the label's probability, or the lowest of several labels. A rating has none."""
     if not (probabilities := explanation.probabilities):
         return {}
     labels: Any = explanation.label if isinstance(explanation.label, list) else [explanation.label]
@@ -195,7 +207,7 @@ def _confidence(explanation: AnyExplanation) -> dict[str, float]:
 
 
 def _thresholds(explanation: Any) -> dict[str, str]:
-    """Each given label's probability beside its threshold, if the model has thresholds."""
+    """Returns each given label's probability and threshold, if the model has thresholds."""
     if not getattr(explanation, "thresholds", None):
         return {}
     columns = {"probability": explanation.probabilities, "threshold": explanation.thresholds}
@@ -205,8 +217,8 @@ def _thresholds(explanation: Any) -> dict[str, str]:
     }
 
 
-def _of_signed(explanation: SignedExplanation) -> dict[str, str]:
-    """The strongest words against the target, and any that `search` found."""
+def _signed_cells(explanation: SignedExplanation) -> dict[str, str]:
+    """Returns the target, the strongest words against it, and any words that `search` found."""
     scores = np.array(explanation._drawn)
     against = (scores < 0) & (scores.argsort().argsort() < sum(explanation.mask))
     masks = {"against": against.tolist(), **explanation._findings}

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,11 +12,11 @@ from typing import Any, NamedTuple
 from jaxrat.report.summary import Summary
 from jaxrat.report.text import inert
 
-# All three can be read on a light and on a dark page.
+# These colours can be read on a light and on a dark page.
 _COLOURS = {"train": "#d9822b", "dev": "#3d8bd4"}
 _GREY = "#858585"
-_OF_METHODS = ("#3d8bd4", "#d9822b", "#3a9d5d", "#c9578f", "#8f6fd6", "#2aa5a5", "#b59b1f")
-_PANELS_ABREAST = 3
+_METHOD_COLOURS = ("#3d8bd4", "#d9822b", "#3a9d5d", "#c9578f", "#8f6fd6", "#2aa5a5", "#b59b1f")
+_PANELS_PER_ROW = 3
 STYLE = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -34,7 +35,7 @@ class Point(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """A line of points for each method, and those of random words."""
+    """One task's plot: a line of points for each method, and a line for random words."""
 
     title: str
     metric: str
@@ -43,7 +44,7 @@ class Panel(NamedTuple):
 
 
 def training_curves(summary: Summary) -> list[str]:
-    """Loss, any accuracy, and the selection rate if there is a target."""
+    """Plots the loss, any accuracy, and the selection rate if the run has a target for it."""
     if summary.best is None:
         return []
 
@@ -70,12 +71,12 @@ def training_curves(summary: Summary) -> list[str]:
 
 
 def score_against_rate(panels: Sequence[Panel]) -> str:
-    """A whole SVG file."""
+    """Plots each method's score against the share of words kept, as a whole SVG file."""
     names = list(dict.fromkeys(name for panel in panels for name in panel.lines))
-    looks = zip(names, itertools.cycle(_OF_METHODS), itertools.cycle("osD^v"))
+    looks = zip(names, itertools.cycle(_METHOD_COLOURS), itertools.cycle("osD^v"))
     styles = {name: {"color": colour, "marker": marker} for name, colour, marker in looks}
-    columns = min(len(panels), _PANELS_ABREAST)
-    rows, longest = -(-len(panels) // columns), max(map(len, names))
+    columns = min(len(panels), _PANELS_PER_ROW)
+    rows, longest = math.ceil(len(panels) / columns), max(map(len, names))
     size = 3.2 * columns + 0.9 + 0.07 * max(longest, 12), max(2.8 * rows, 0.22 * len(names) + 0.5)
     handles: dict[str, Any] = {}
     with _figure(svg := io.StringIO(), size, "rates") as figure:
@@ -87,22 +88,24 @@ def score_against_rate(panels: Sequence[Panel]) -> str:
 
 
 def inline(svg: str) -> str:
-    """Inside HTML, an SVG needs neither its prologue nor its namespaces."""
+    """Strips an SVG's prologue and namespaces, which it does not need inside HTML."""
     return re.sub(r' xmlns(:\w+)?="[^"]*"', "", "<svg" + svg.partition("<svg")[2])
 
 
 def _draw(axes: Any, panel: Panel, styles: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
     handles, rates = {}, [0.0]
     for name, points in panel.lines.items():
-        own, scores, deviations = zip(*sorted(points), strict=True)
-        if min(own) < 1:
-            handles[name] = axes.errorbar(own, scores, deviations, markersize=4, **styles[name])
-            rates += own
+        kept_shares, scores, deviations = zip(*sorted(points), strict=True)
+        if min(kept_shares) < 1:
+            handles[name] = axes.errorbar(
+                kept_shares, scores, deviations, markersize=4, **styles[name]
+            )
+            rates += kept_shares
         else:
             handles[name] = axes.axhline(scores[0], color=styles[name]["color"], linestyle=":")
     if panel.at_random:
-        own, scores, _ = zip(*sorted(panel.at_random), strict=True)
-        [handles["random words"]] = axes.plot(own, scores, "x--", color=_GREY, linewidth=1)
+        kept_shares, scores, _ = zip(*sorted(panel.at_random), strict=True)
+        [handles["random words"]] = axes.plot(kept_shares, scores, "x--", color=_GREY, linewidth=1)
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
     limits = 0, max(1.15 * max(rates) or 1, 0.05)

@@ -19,7 +19,7 @@ Record = dict[str, Any]
 
 
 class Monitor:
-    """A run's observer. It rewrites its files from `history`, so resuming repeats no epoch."""
+    """Observes a run. It rewrites its files from `history`, so that resuming repeats no epoch."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Monitor:
         )
 
     def __enter__(self) -> Self:
-        with _hidden("torch"):  # tensorboardX would load it for a type's name, at 450 MB.
+        with _hide_module("torch"):  # tensorboardX would load it for a type's name, at 450 MB.
             from tensorboardX.event_file_writer import EventsWriter
 
         self._events.mkdir(exist_ok=True)
@@ -107,7 +107,7 @@ class Monitor:
 
 
 @contextlib.contextmanager
-def _hidden(module: str) -> Iterator[None]:
+def _hide_module(module: str) -> Iterator[None]:
     """Makes a module that has not been imported look absent."""
     modules: dict[str, Any] = sys.modules
     was_there = module in modules

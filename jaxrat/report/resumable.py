@@ -25,12 +25,12 @@ from jaxrat.report.explanation import AnyExplanation, fields_of, with_row
 
 Explain = Callable[[Sequence[Any]], Sequence[AnyExplanation]]
 
-_SECONDS_A_CHUNK = 5.0  # A stop loses the work on one chunk at most.
-_SAME = 1e-3  # Batching changes a model's answers by less than this.
+_SECONDS_PER_CHUNK = 5.0  # A stop loses the work on one chunk at most.
+_TOLERANCE = 1e-3  # Batching changes a model's answers by less than this.
 
 
 class Spool:
-    """All of a file's rows, read once into a temporary file. So its faults show before any work."""
+    """A file's rows, read once into a temporary file so that any fault shows before the work."""
 
     def __init__(self, rows: Iterable[InputRow]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -41,7 +41,7 @@ class Spool:
             self._starts.append(self._file.tell())
 
     def __iter__(self) -> Iterator[InputRow]:
-        """The rows, each with all the columns that any of them has."""
+        """Yields the rows, each with all the columns that any row has."""
         for start in self._starts[:-1]:
             self._file.seek(start)
             for row in pickle.load(self._file):
@@ -53,9 +53,10 @@ class Spool:
 
 @dataclasses.dataclass
 class Job:
-    """`explain` takes up to `at_once` inputs. `model` stands for the model and all its settings.
+    """The work of explaining rows, in chunks of at first `at_once` inputs.
 
-    A user's function may load weights from anywhere, so only its `outputs` show if it has changed.
+    `model` identifies the model and all its settings. A user's function may load weights from
+    anywhere, so only its `outputs` show whether it has changed.
     """
 
     explain: Explain
@@ -65,7 +66,7 @@ class Job:
     outputs: Callable[[Sequence[Any]], Any] | None = None
 
     def results(self, rows: Iterable[InputRow]) -> Iterator[AnyExplanation]:
-        for chunk in self._chunks(rows):
+        for chunk in self._explain_chunks(rows):
             yield from (with_row(found, row.others) for row, found in chunk)
 
     @contextlib.contextmanager
@@ -74,13 +75,13 @@ class Job:
     ) -> Iterator[Iterator[AnyExplanation]]:
         """Explains all the `rows` into a journal beside `output`, and then reads them back.
 
-        The journal stays unless the block ends, and a later call goes on from it.
+        The journal is deleted only if the block finishes. Otherwise a later call resumes from it.
         """
         path = output.with_name(f"{output.name}.unfinished")
-        with _locked(path, output) as journal:
+        with _open_locked(path, output) as journal:
             try:
-                done = self._kept(journal, rows(), path)
-                for chunk in self._chunks(itertools.islice(rows(), done, None)):
+                done = self._truncate_journal(journal, rows(), path)
+                for chunk in self._explain_chunks(itertools.islice(rows(), done, None)):
                     journal.writelines(itertools.starmap(self._line, chunk))
                     journal.flush()
                     done += len(chunk)
@@ -94,55 +95,58 @@ class Job:
                 ) from error
             journal.seek(0)
             each = zip(journal, rows(), strict=True)
-            yield (with_row(_restored(json.loads(line)), row.others) for line, row in each)
+            yield (
+                with_row(_restore_explanation(json.loads(line)), row.others) for line, row in each
+            )
         path.unlink()
 
-    def _chunks(self, rows: Iterable[InputRow]) -> Iterator[list[tuple[InputRow, AnyExplanation]]]:
-        """A chunk grows while the model is quick. A slow model's work is saved row by row."""
+    def _explain_chunks(
+        self, rows: Iterable[InputRow]
+    ) -> Iterator[list[tuple[InputRow, AnyExplanation]]]:
+        """Explains the rows in chunks, which grow if the model is quick and shrink if not."""
         rows, count = iter(rows), self.at_once
         while chunk := next(chunks(rows, count, size=lambda row: row.size), None):
             start = time.monotonic()
             failures: list[JaxratError] = []
-            yield from self._halving(chunk, failures)
+            yield from self._explain_by_halves(chunk, failures)
             if failures:
-                self.note(f"Some rows needed a second try. At first: {failures[0]}")
+                self.note(f"Some rows needed a second try. The first error was: {failures[0]}")
             seconds = time.monotonic() - start
-            if seconds < _SECONDS_A_CHUNK / 2:
+            if seconds < _SECONDS_PER_CHUNK / 2:
                 count = min(2 * count, max(1024, self.at_once))
-            elif seconds > 4 * _SECONDS_A_CHUNK:
+            elif seconds > 4 * _SECONDS_PER_CHUNK:
                 count = max(count // 2, 1)
 
-    def _halving(
+    def _explain_by_halves(
         self, rows: list[InputRow], failures: list[JaxratError]
     ) -> Iterator[list[tuple[InputRow, AnyExplanation]]]:
-        """Explains the rows as far as the first one that fails by itself, and names that one."""
+        """Explains the rows up to the first that fails by itself, which the error names."""
         try:
             found = self.explain([row.input for row in rows])
         except JaxratError as error:
             if len(rows) == 1:
-                raise JaxratError(
-                    f"{rows[0].place}: {error}" if rows[0].place else error
-                ) from error
+                place = f"{rows[0].place}: " if rows[0].place else ""
+                raise JaxratError(f"{place}{error}") from error
             failures.append(error)
             for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
-                yield from self._halving(half, failures)
+                yield from self._explain_by_halves(half, failures)
         else:
             yield list(zip(rows, found, strict=True))
 
     def _line(self, row: InputRow, found: AnyExplanation) -> bytes:
-        own = {"_kind": type(found).__name__, "_digest": self._digest(row)}
-        return json.dumps(fields_of(found) | own).encode() + b"\n"
+        identity = {"_kind": type(found).__name__, "_digest": self._digest(row)}
+        return json.dumps(fields_of(found) | identity).encode() + b"\n"
 
     def _digest(self, row: InputRow) -> str:
         given = row.input.tolist() if isinstance(row.input, np.ndarray) else row.input
         identity = [jaxrat.__version__, self.model, given, getattr(given, "given", None)]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 
-    def _kept(self, journal: BinaryIO, rows: Iterator[InputRow], path: Path) -> int:
-        """Cuts the journal back to the rows that this model explains alike, and counts them."""
+    def _truncate_journal(self, journal: BinaryIO, rows: Iterator[InputRow], path: Path) -> int:
+        """Keeps only the journal's rows that this model would explain alike, and counts them."""
         journal.seek(0)
         each = zip(journal, rows, strict=False)
-        same = itertools.takewhile(lambda pair: self._is_of(*pair), each)
+        same = itertools.takewhile(lambda pair: self._line_matches(*pair), each)
         count = end = 0
         for chunk in chunks(same, size=lambda pair: pair[1].size):
             if self.outputs and not _answers_alike(self.outputs, chunk):
@@ -153,16 +157,16 @@ class Job:
         if count:
             self.note(f"Going on after the {counted(count, 'finished row')} in {path}.")
         elif size:
-            self.note(f"The input or the model is not that of {path}, so the work starts again.")
+            self.note(f"{path} is from another input or model, so the work starts again.")
         journal.seek(journal.truncate(end))
         return count
 
-    def _is_of(self, line: bytes, row: InputRow) -> bool:
+    def _line_matches(self, line: bytes, row: InputRow) -> bool:
         return line.endswith(f'"_digest": "{self._digest(row)}"}}\n'.encode())
 
 
 def outputs_in(found: AnyExplanation) -> list[float]:
-    """The model's probabilities, or the numbers that it gave."""
+    """Returns the model's probabilities, or the numbers that it gave."""
     given: Any = found.probabilities or found.label
     return list(given.values()) if isinstance(given, dict) else [given]
 
@@ -170,24 +174,28 @@ def outputs_in(found: AnyExplanation) -> list[float]:
 def _answers_alike(
     outputs: Callable[[Sequence[Any]], Any], finished: Sequence[tuple[bytes, InputRow]]
 ) -> bool:
-    """Whether the answers are as they were, but for the noise of a model that answers at random."""
-    then = np.array([outputs_in(_restored(json.loads(line))) for line, _ in finished])
+    """Whether the model gives the saved answers, allowing for a model that answers at random."""
+    saved_outputs = np.array(
+        [outputs_in(_restore_explanation(json.loads(line))) for line, _ in finished]
+    )
     inputs = [row.input for _, row in finished]
-    if (now := np.asarray(outputs(inputs))).shape != then.shape:
+    if (current := np.asarray(outputs(inputs))).shape != saved_outputs.shape:
         return False
-    if np.allclose(then, now, _SAME, _SAME):
+    if np.allclose(saved_outputs, current, _TOLERANCE, _TOLERANCE):
         return True
-    return bool(np.abs(then - now).max() <= 3 * np.abs(outputs(inputs) - now).max())
+    return bool(
+        np.abs(saved_outputs - current).max() <= 3 * np.abs(outputs(inputs) - current).max()
+    )
 
 
-def _restored(saved: dict[str, Any]) -> AnyExplanation:
+def _restore_explanation(saved: dict[str, Any]) -> AnyExplanation:
     kind: type[AnyExplanation] = getattr(jaxrat, saved.pop("_kind"))
     del saved["_digest"]
     return kind(**saved)
 
 
 @contextlib.contextmanager
-def _locked(path: Path, output: Path) -> Iterator[BinaryIO]:
+def _open_locked(path: Path, output: Path) -> Iterator[BinaryIO]:
     lock = path.with_name(f".{path.name}.lock")
     try:
         with path.open("a+b") as journal, filelock.FileLock(lock, timeout=0), files.removing(lock):

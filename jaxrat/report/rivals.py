@@ -1,4 +1,4 @@
-"""Methods side by side on one model and one file: as JSON, as a table, and as a page."""
+"""Shows explanation methods side by side on one model and file: as JSON, a table and a page."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,12 +7,12 @@ from jaxrat.report.explanation import Case
 from jaxrat.report.templating import template
 
 FLOOR = "random"
-_FEWEST_TEXTS = 10  # A bootstrap of fewer says nothing.
-_DRIVERS_A_LINE = 8
+_FEWEST_TEXTS = 10  # A bootstrap of fewer texts says nothing.
+_DRIVERS_PER_LINE = 8
 
 
 class Measure(NamedTuple):
-    """`sign` is 1 if higher is better. A lead that is under `least_lead` counts as a tie."""
+    """A judged measure. `sign` is 1 if higher is better, and a lead under `least_lead` is a tie."""
 
     title: str
     sign: int = 1
@@ -58,14 +58,15 @@ class Driver(NamedTuple):
 
 
 def strength(total: float, texts: int) -> float:
-    """What ranks a word. Its total would favour "the", and its mean a word of a single text."""
+    """Returns the value that ranks a word. A total would favour "the", and a mean a rare word."""
     return total / texts**0.5
 
 
-class Rivals(NamedTuple):
-    """`leads` has, for two methods, the `JUDGED` measures on which the first is clearly better.
+class MethodComparison(NamedTuple):
+    """The results of comparing explanation methods on a sample of a file's texts.
 
-    `drivers` holds each label's number of texts and its words, by the method `driven_by`.
+    For each two methods, `leads` has the `JUDGED` measures on which the first is clearly better.
+    `drivers` holds each label's number of texts and its leading words, by the method `driven_by`.
     """
 
     model: str
@@ -95,22 +96,24 @@ class Rivals(NamedTuple):
             groups: dict[str, list[str]] = {}
             for name in beaten:
                 groups.setdefault(self._leads_of(best[0], [name]), []).append(name)
-            wins = "; ".join(f"{_joined(names)} on {ahead}" for ahead, names in groups.items())
+            wins = "; ".join(
+                f"{_join_with_and(names)} on {ahead}" for ahead, names in groups.items()
+            )
             return f"Believe {best[0]}: it beats {wins}. It clearly trails on no measure."
         quickest = f"The quickest is {min(best, key=self.seconds.__getitem__)}."
         if not any(leads.values()):
-            return f"It is a tie: these texts cannot tell {_joined(best)} apart. {quickest}"
+            return f"It is a tie: these texts cannot tell {_join_with_and(best)} apart. {quickest}"
         each = "; ".join(f"{name} leads on {ahead}" for name, ahead in leads.items() if ahead)
-        return f"No method of {_joined(best)} wins on every measure: {each}. {quickest}"
+        return f"No method of {_join_with_and(best)} wins on every measure: {each}. {quickest}"
 
     def _beats(self, one: str, other: str) -> bool:
         """Whether `one` is clearly better on some measure, and clearly worse on none."""
         return one != other and bool(self.leads[one, other]) and not self.leads[other, one]
 
     def _leads_of(self, name: str, others: Sequence[str]) -> str:
-        """The measures on which the method leads any of the others, in words."""
+        """Lists, in words, the measures on which the method leads any of the others."""
         found = {each for other in others if other != name for each in self.leads[name, other]}
-        return _joined([measure.title for each, measure in JUDGED.items() if each in found])
+        return _join_with_and([measure.title for each, measure in JUDGED.items() if each in found])
 
     def table(self) -> list[list[str]]:
         shown = [name for name in _COLUMNS if name in self.measures[FLOOR]]
@@ -122,26 +125,28 @@ class Rivals(NamedTuple):
         return [["Method", *map(_COLUMNS.__getitem__, shown), "Seconds a text"], *rows]
 
     def driver_lines(self) -> list[str]:
-        """Each label's leading words, for a terminal."""
+        """Returns a line for each label with its leading words, for a terminal."""
         return [
-            f"  {label}: {', '.join(each.word for each in words[:_DRIVERS_A_LINE]) or '(none)'}"
+            f"  {label}: {', '.join(each.word for each in words[:_DRIVERS_PER_LINE]) or '(none)'}"
             for label, (_, words) in self.drivers.items()
         ]
 
     def as_json(self) -> dict[str, Any]:
         methods: dict[str, dict[str, float]] = {name: {} for name in self.measures}
-        for name, own in self.measures.items():
-            for measure, (mean, low, high) in own.items():
+        for name, values in self.measures.items():
+            for measure, (mean, low, high) in values.items():
                 methods[name] |= {measure: mean, f"{measure}_low": low, f"{measure}_high": high}
             methods[name] |= {"seconds": self.seconds[name]} if name != FLOOR else {}
-        drivers = {k: [each._asdict() for each in own] for k, (_, own) in self.drivers.items()}
+        drivers = {
+            k: [each._asdict() for each in values] for k, (_, values) in self.drivers.items()
+        }
         sizes = {name: getattr(self, name) for name in ("texts", "sampled", "truncated")}
         found = {"methods": methods, "verdict": self.verdict, "drivers": drivers}
         return {"model": self.model, "commit": self.commit, **sizes, **found}
 
     def page(self) -> str:
-        return template("rivals.html").render(rivals=self)
+        return template("methods.html").render(comparison=self)
 
 
-def _joined(names: Sequence[str]) -> str:
+def _join_with_and(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrat.report.evidence import has_evidence
 from jaxrat.report.explanation import Case
+from jaxrat.report.text import has_evidence
 
-_MOST_CASES, _MOST_UNITS = 2000, 150_000  # About 3 MB of page.
+_MOST_CASES, _MOST_UNITS = 2000, 150_000  # These make a page of about 3 MB.
 _RIGHT_CASES, _CONFUSIONS, _CASES_OF_CONFUSION = 3, 5, 3
 _SHORT = 60  # A text of this many tokens fits a phone's screen beside another.
 _CLEAR_SIDE = 0.25  # A side is clear if its best phrase has this share of the other side's score.
 
 
 class Confusion(NamedTuple):
-    """A mistake that the model made so many `times`, with a few of those cases."""
+    """A mistake that the model made, how many `times`, and a few of those cases."""
 
     label: str
     predicted: str
@@ -35,14 +35,14 @@ def mean_rating(label: Any) -> float:
 
 
 def page_cases(cases: Sequence[Case]) -> list[Case]:
-    """As many cases as a page can hold."""
+    """Returns a random sample of as many cases as a page can hold."""
     chosen = random.Random(0).sample(cases, min(len(cases), _MOST_CASES))
     before = np.cumsum([0, *map(_size, chosen)])
     return chosen[: np.searchsorted(before, _MOST_UNITS)]
 
 
 def opening_cases(cases: Sequence[Case]) -> list[Case]:
-    """Three right answers with different labels, and then a mistake, as far as there are any.
+    """Returns three right answers with different labels and then a mistake, where these exist.
 
     One of the right answers has phrases on both sides. No case is chosen for its confidence.
     """
@@ -57,7 +57,7 @@ def opening_cases(cases: Sequence[Case]) -> list[Case]:
 
 
 def confusions(cases: Sequence[Case]) -> list[Confusion]:
-    """The commonest pairs of a class that was missed and a class that was given in its place."""
+    """Returns the commonest pairs of a missed class and the class that was given in its place."""
     groups = collections.defaultdict(list)
     for case in cases:
         if case.explanation.probabilities and case.wrong:
@@ -73,7 +73,7 @@ def confusions(cases: Sequence[Case]) -> list[Confusion]:
 
 
 def largest_errors(cases: Iterable[Case]) -> list[Case]:
-    """The ratings that are furthest off. A model of classes has none."""
+    """Returns the cases whose ratings are furthest off. A model of classes has none."""
     wrong = [case for case in cases if case.wrong and not case.explanation.probabilities]
     wrong.sort(key=lambda case: -abs(mean_rating(case.label) - mean_rating(case.explanation.label)))
     return wrong[:_CASES_OF_CONFUSION]

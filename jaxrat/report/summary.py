@@ -16,8 +16,8 @@ _HEADLINES = {"mse": "MSE", "balanced_accuracy": "balanced accuracy", "macro_f1"
 
 
 def has_row(metric: str) -> bool:
-    """Whether the table has a row for it. Baselines, intervals and classes show elsewhere."""
-    if metric.startswith("default_token_attention"):  # It ends in a class's name.
+    """Whether the metric gets a table row. Baselines, intervals and classes are shown elsewhere."""
+    if metric.startswith("default_token_attention"):  # Such a key may end in any class's name.
         return True
     return not metric.endswith("]") and metric.rpartition("_")[2] not in ENDINGS
 
@@ -25,7 +25,9 @@ def has_row(metric: str) -> bool:
 def shown(metric: str, value: float) -> str:
     if metric == "count":
         return f"{value:,.0f}"
-    return format(value, ".1e" if "jsd" in metric else "z.4f" if metric == "mse" else "z.3f")
+    if "jsd" in metric:
+        return f"{value:.1e}"
+    return format(value, "z.4f" if metric == "mse" else "z.3f")
 
 
 class Summary(NamedTuple):
@@ -34,16 +36,16 @@ class Summary(NamedTuple):
     notes: tuple[str, ...]
     metrics: dict[str, dict[str, float]]
     history: list[dict[str, Any]]
-    best: dict[str, Any] | None  # None if the method learns nothing.
+    best: dict[str, Any] | None  # The best epoch's record, or None if nothing is trained.
     complaints: list[str]
     cases: list[Case]
     marking: str  # A key of `text.MARKINGS`.
     audit: dict[str, Any] | None = None
-    device: str = ""  # On which it was scored.
+    device: str = ""  # The device that scored the run.
 
     @property
     def title(self) -> str:
-        """A user's file by its name alone, since reports are handed on, or the method and task."""
+        """The method and task, or a user's file name without its path, as reports get shared."""
         task = self.config["task"]
         if not task.startswith(TFDS) and set(task) & set("./\\"):
             # A Windows path takes either separator, so this serves a run from any system.
@@ -66,7 +68,7 @@ class Summary(NamedTuple):
         return tuple(name for name in BASELINES if self.drops_units and name in endings)
 
     def table(self, corner: str = "") -> list[list[str]]:
-        """A header, then a row a metric: its value on each split, and its baselines on test."""
+        """Returns a header, then each metric's value on each split and its baselines on test."""
         test, baselines = self.metrics["test"], self.baselines
         rows = [[corner, *self.metrics, *baselines]]
         for name in filter(has_row, test):
@@ -77,10 +79,10 @@ class Summary(NamedTuple):
 
     @property
     def headline(self) -> str:
-        """The test score that counts, with its interval."""
+        """A sentence with the main test score and its interval."""
         test, best = self.metrics["test"], self.best["dev"] if self.best else {}
         metric = next((name for name in _HEADLINES if name in best), "accuracy")
-        uneven = self.config.get("balance")  # The label is for the file's own mix of classes.
+        uneven = self.config.get("balance")  # Labels then follow the file's mix of classes.
         metric = "accuracy" if uneven else metric
         score, low, high = (shown(metric, test[metric + end]) for end in ("", "_low", "_high"))
         name = _HEADLINES.get(metric, metric)
@@ -89,7 +91,7 @@ class Summary(NamedTuple):
 
     @property
     def share_remark(self) -> str:
-        """The share of the words that is kept, and what it costs if the run chose it."""
+        """A sentence on the share of the words that is kept, and its cost if the run chose it."""
         best, unit = self.best["dev"] if self.best else {}, self.config.get("unit", "word")
         if "cost" not in best and self.marking != "evidence":
             return ""
@@ -106,7 +108,7 @@ class Summary(NamedTuple):
             change = f"{'raises' if worse else 'lowers'} the MSE by {shown('mse', size)}"
         else:
             change = f"{'costs' if worse else 'gains'} {100 * size:.1f} points"
-        return f"The run chose to keep {kept}, which {change} on dev beside the whole text."
+        return f"The run chose to keep {kept}, which {change} on dev, against the whole text."
 
     @property
     def table_remarks(self) -> list[str]:
@@ -114,7 +116,7 @@ class Summary(NamedTuple):
         test, remarks = self.metrics["test"], []
         if "log_loss" in test:
             remarks.append(
-                f"Log loss is {test['log_loss']:.3f}, and that of the best constant guess "
+                f"Log loss is {test['log_loss']:.3f}, and the best constant guess gets "
                 f"{test['log_loss_constant']:.3f}."
             )
         if self.best and "cost" in self.best["dev"]:
@@ -122,7 +124,7 @@ class Summary(NamedTuple):
         return remarks
 
     def class_table(self, most: int | None = None) -> list[list[str]]:
-        """A header, then test's figures for each class, or for the `most` with the lowest F1."""
+        """Returns a header, then test scores for each class, or the `most` with the lowest F1."""
         test = self.metrics["test"]
         names = [key[len("f1[") : -1] for key in test if key.startswith("f1[")]
         header = f"test's {most} worst classes" if most and len(names) > most else "test, by class"

@@ -1,4 +1,4 @@
-"""Results for the terminal. Without colour, as in a log, kept words are in [brackets]."""
+"""Prints results in the terminal. Without colour, as in a log, kept words are in [brackets]."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +10,6 @@ from rich.text import Text
 
 from jaxrat.config.flags import as_flags
 from jaxrat.report import captions
-from jaxrat.report.evidence import has_evidence, masked_phrases, passages
 from jaxrat.report.explanation import (
     AnyExplanation,
     Case,
@@ -22,21 +21,24 @@ from jaxrat.report.explanation import (
 from jaxrat.report.samples import opening_cases
 from jaxrat.report.summary import Summary, has_row, shown
 from jaxrat.report.text import (
-    Marks,
+    TokenMask,
+    has_evidence,
     inert,
     kept_text,
     label_text,
+    masked_phrases,
+    passages,
     shades,
     stretches,
     strongest_links,
 )
 
-_MOST_CLASSES = 10  # The report has them all.
+_MOST_CLASSES = 10  # The HTML report lists every class.
 _ORANGES, _BLUES = (223, 214), (153, 75)  # Each has a pale colour, and then a strong one.
 
 
 def make_console(*, stderr: bool = False, wide: bool = False) -> Console:
-    """A console that takes every string literally. If it is `wide`, it cuts no table short."""
+    """Returns a console that takes every string literally. A `wide` one cuts no table short."""
     literal: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
     return Console(stderr=stderr, soft_wrap=True, width=1000 if wide else None, **literal)
 
@@ -99,12 +101,12 @@ def _mean_and_deviation(name: str, both: Mapping[str, float | None] | None) -> s
 
 
 def _print_checks(console: Console, audit: dict[str, Any], *, passed: bool) -> None:
-    mark = ("  ok       ", "green") if passed else ("  WARNING  ", "bold red")
+    status = ("  ok       ", "green") if passed else ("  WARNING  ", "bold red")
     for check in audit["checks"]:
         if check["passed"] == passed:
-            console.print(Text.assemble(mark, inert(as_flags(check["finding"]))))
+            console.print(Text.assemble(status, inert(as_flags(check["finding"]))))
             if not passed:
-                console.print(f"{' ' * len(mark[0])}{inert(as_flags(check['advice']))}")
+                console.print(f"{' ' * len(status[0])}{inert(as_flags(check['advice']))}")
 
 
 def print_legend(console: Console, explanation: AnyExplanation, marking: str) -> None:
@@ -134,15 +136,15 @@ def print_case(
         kept = [pixel for row in explanation.mask for pixel in row]
         line.append(f"{sum(kept):,} of {len(kept):,} pixels")
     elif isinstance(explanation, SignedExplanation):
-        line.append(_signed(console, explanation))
+        line.append(_draw_signed(console, explanation))
     elif has_evidence(explanation):
-        line.append(_phrases(console, explanation, abridge))
+        line.append(_draw_phrases(console, explanation, abridge))
     else:
-        line.append(_marked(console, explanation, explanation.mask if highlight else None))
+        line.append(_draw_mask(console, explanation, explanation.mask if highlight else None))
     if isinstance(explanation, Explanation):
         for name, mask in captions.label_rows(explanation).items():
             line.append(f"\n    {inert(name)} {captions.probability_text(explanation, name)}: ")
-            draw = _label_phrases if has_evidence(explanation) else _marked
+            draw = _draw_label_phrases if has_evidence(explanation) else _draw_mask
             line.append(draw(console, explanation, mask))
     console.print(line)
 
@@ -155,14 +157,14 @@ def _style(score: float, strong: bool = False) -> str:
     return f"black on color({(_ORANGES if score > 0 else _BLUES)[strong]})"
 
 
-def _phrases(console: Console, explanation: Explanation, abridge: bool) -> Text:
-    """Without colour, the phrases are as in [+good phrase] and [-bad phrase]."""
+def _draw_phrases(console: Console, explanation: Explanation, abridge: bool) -> Text:
+    """Draws a text's kept phrases. Without colour, they are [+good phrase] and [-bad phrase]."""
     line = Text()
     for passage in passages(explanation, abridge=abridge):
         score = passage.score
         sign = "" if not score else "+" if score > 0 else "-"
         if score and _is_coloured(console):
-            line.append(sign, f"bold {_style(score)}")  # It also parts two phrases that touch.
+            line.append(sign, f"bold {_style(score)}")  # The sign also separates two phrases.
             for shade in passage.shades:
                 line.append(shade.text, _style(score, strong=shade.strength > 0))
         else:
@@ -170,21 +172,22 @@ def _phrases(console: Console, explanation: Explanation, abridge: bool) -> Text:
     return line
 
 
-def _label_phrases(console: Console, explanation: Explanation, mask: list[bool]) -> Text:
+def _draw_label_phrases(console: Console, explanation: Explanation, mask: list[bool]) -> Text:
     phrases, coloured = masked_phrases(explanation, mask), _is_coloured(console)
     drawn = [Text(text, _style(1)) if coloured else Text(f"[+{text}]") for text in phrases]
     return Text(" ").join(drawn or [Text("(no phrase speaks for it)", "dim")])
 
 
-def _signed(console: Console, explanation: SignedExplanation) -> Text:
-    """Without colour, the words are as in [+good] and [-bad]."""
+def _draw_signed(console: Console, explanation: SignedExplanation) -> Text:
+    """Draws a text's signed scores. Without colour, words are [+good] and [-bad]."""
     line = Text()
     for text, _, strength, _ in shades(explanation.text, explanation.offsets, explanation._drawn):
         if strength and _is_coloured(console):
             line.append(text, _style(strength, strong=abs(strength) > 0.5))
         else:
             line.append(f"[{'+' if strength > 0 else '-'}{text}]" if strength else text)
-    line.append(" (too long, so the rest has no scores)" * explanation.truncated, "dim")
+    if explanation.truncated:
+        line.append(" (too long, so the rest has no scores)", "dim")
     if explanation.target != explanation.label:
         line.append(f" (scores for {inert(explanation.target)})", "dim")
     for name, mask in explanation._notes.items():
@@ -193,7 +196,7 @@ def _signed(console: Console, explanation: SignedExplanation) -> Text:
     return line
 
 
-def _marked(console: Console, explanation: Explanation, mask: Marks) -> Text:
+def _draw_mask(console: Console, explanation: Explanation, mask: TokenMask) -> Text:
     line, coloured = Text(), _is_coloured(console)
     for stretch in stretches(explanation.text, explanation.offsets, mask):
         text = f"[{stretch.text}]" if stretch.kept and not coloured else stretch.text

@@ -1,13 +1,15 @@
-"""Cuts a text into highlighted stretches, and keeps it from acting on whatever displays it."""
+"""Cuts a text into the pieces that are highlighted, and makes them safe to display."""
 
+import bisect
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxrat.data.tables.table import as_text
 
-# Control codes but for tab and newline, direction overrides, and halves of surrogate pairs.
+# This matches control codes other than tab and newline, direction overrides, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 # What a highlight means. `captions` adds what the colours of "evidence" mean.
@@ -23,7 +25,10 @@ MARKINGS = {
 GAP = " ... "  # It joins highlights that are quoted without the text between them.
 FAINT = 0.1  # A word is not drawn if its score is under this share of the strongest.
 
-Marks = Sequence[bool] | None  # One for each token.
+TokenMask = Sequence[bool] | None
+
+_KEY_WORD = 0.3  # A key word has at least this share of the evidence of the text's strongest word.
+_CONTEXT = 6  # An abridged text keeps this many tokens on each side of a phrase.
 
 
 class Stretch(NamedTuple):
@@ -44,7 +49,7 @@ class Shade(NamedTuple):
 
 
 def inert(text: str) -> str:
-    r"""The text with its control codes spelled out.
+    r"""Returns the text with its control codes spelled out, so that they cannot act on a display.
 
     >>> print(inert("a\x1b[2Jb"))
     a\x1b[2Jb
@@ -53,7 +58,7 @@ def inert(text: str) -> str:
 
 
 def label_text(label: Any) -> str:
-    """A class, a rating, or several of either. scikit-learn's classes need not be strings."""
+    """Formats a class, a rating, or several of either. A class need not be a string."""
     if isinstance(label, list):
         return ", ".join(map(label_text, label)) or "(no label)"
     if isinstance(label, dict):
@@ -62,7 +67,7 @@ def label_text(label: Any) -> str:
 
 
 def cell_text(cell: Any) -> str:
-    """A cell of the user's table, as it was typed. A list or an object is written as JSON."""
+    """Formats a cell of the user's table as it was typed, and a list or an object as JSON."""
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False, default=str)
     return str(cell) if isinstance(cell, float) and cell == cell else as_text(cell)
@@ -75,7 +80,7 @@ def word_text(token: str) -> str:
 def strongest_links(
     tokens: Sequence[Sequence[str]], alignment: Sequence[Sequence[float]], count: int = 8
 ) -> str:
-    """A pair's matrix, in one line."""
+    """Describes a pair's alignment matrix in one line, by its strongest links."""
     premise, hypothesis = (list(map(word_text, side)) for side in tokens)
     links = [
         (weight, f"{word} ~ {other} {weight:.2f}")
@@ -89,9 +94,9 @@ def strongest_links(
 
 
 def stretches(
-    text: str, offsets: Sequence[tuple[int, int]], mask: Marks, gold: Marks = None
+    text: str, offsets: Sequence[tuple[int, int]], mask: TokenMask, gold: TokenMask = None
 ) -> list[Stretch]:
-    """The whole text in order, with neighbouring tokens of one kind joined."""
+    """Cuts the whole text into stretches, joining neighbouring tokens that are drawn alike."""
     found, position = [Stretch("")], 0
     for i, (start, end) in enumerate(offsets):
         kind = bool(mask and mask[i]), bool(gold and gold[i])
@@ -105,9 +110,9 @@ def stretches(
 
 
 def shades(
-    text: str, offsets: Sequence[tuple[int, int]], scores: Sequence[float], gold: Marks = None
+    text: str, offsets: Sequence[tuple[int, int]], scores: Sequence[float], gold: TokenMask = None
 ) -> list[Shade]:
-    """The text up to its last word, with each word's score as a share of the largest."""
+    """Cuts the text into its words, whose strengths are their scores over the largest score."""
     found, position, largest = [], 0, max(map(abs, scores), default=0) or 1
     for i, ((start, end), score) in enumerate(zip(offsets, scores, strict=True)):
         strength = score / largest if abs(score) >= FAINT * largest else 0
@@ -117,5 +122,79 @@ def shades(
     return [shade._replace(text=inert(shade.text)) for shade in found if shade.text]
 
 
-def kept_text(text: str, offsets: Sequence[tuple[int, int]], mask: Marks) -> str:
+def kept_text(text: str, offsets: Sequence[tuple[int, int]], mask: TokenMask) -> str:
     return GAP.join(each.text for each in stretches(text, offsets, mask) if each.kept)
+
+
+class Passage(NamedTuple):
+    """A kept phrase, or the text between two of them, which has no `score`.
+
+    `strength` is the size of the score, as a share of the largest in the text. Only the key words
+    among the `shades` have a strength.
+    """
+
+    shades: list[Shade]
+    score: float | None = None
+    strength: float = 0.0
+
+    @property
+    def text(self) -> str:
+        return "".join(shade.text for shade in self.shades)
+
+
+def has_evidence(explanation: Any) -> bool:
+    return getattr(explanation, "evidence", None) is not None
+
+
+def spans_with_tokens(explanation: Any) -> Iterator[tuple[Any, range]]:
+    """Yields each span with the indices of its tokens."""
+    starts = [start for start, _ in explanation.offsets]
+    for span in explanation.spans:
+        yield span, range(*(bisect.bisect_left(starts, end) for end in (span.start, span.end)))
+
+
+def passages(explanation: Any, gold: TokenMask = None, abridge: bool = False) -> list[Passage]:
+    """Cuts a text with `evidence` into passages. `abridge` drops words far from any phrase."""
+    text, offsets, evidence = explanation.text, explanation.offsets, explanation.evidence
+    strongest_word = max(map(abs, evidence), default=0) or 1
+    strongest_span = max((abs(span.score) for span in explanation.spans), default=0) or 1
+
+    def shade_words(start: int, end: int, places: range, score: float = 0.0) -> list[Shade]:
+        shades, position = [], start
+        for i in places:
+            share, is_gold = abs(evidence[i]) / strongest_word, bool(gold and gold[i])
+            strength = share if evidence[i] * score > 0 and share >= _KEY_WORD else 0
+            joined = bool(gold and i > places.start and gold[i - 1]) and is_gold
+            shades.append(Shade(text[position : offsets[i][0]], gold=joined))
+            shades.append(Shade(text[slice(*offsets[i])], evidence[i], strength, is_gold))
+            position = offsets[i][1]
+        shades.append(Shade(text[position:end]))
+        return [shade._replace(text=inert(shade.text)) for shade in shades if shade.text]
+
+    def gap_passage(start: int, end: int, places: range) -> Passage:
+        if not abridge or len(places) <= 3 * _CONTEXT:
+            return Passage(shade_words(start, end, places))
+        head, tail = places[:_CONTEXT], places[-_CONTEXT:]
+        before = shade_words(start, offsets[head[-1]][1], head)
+        return Passage([*before, Shade(" [\u2026] "), *shade_words(offsets[tail[0]][0], end, tail)])
+
+    found, position, place = [], 0, 0
+    for span, places in spans_with_tokens(explanation):
+        found.append(gap_passage(position, span.start, range(place, places.start)))
+        shades = shade_words(span.start, span.end, places, span.score)
+        found.append(Passage(shades, span.score, abs(span.score) / strongest_span))
+        position, place = span.end, places.stop
+    found.append(gap_passage(position, len(text), range(place, len(offsets))))
+    return [passage for passage in found if passage.shades]
+
+
+def masked_phrases(explanation: Any, mask: Sequence[bool]) -> list[str]:
+    """Returns the phrases in one label's mask. Neighbouring phrases stay apart."""
+    offsets = explanation.offsets
+    runs = [
+        list(run)
+        for _, places in spans_with_tokens(explanation)
+        for kept, run in itertools.groupby(places, mask.__getitem__)
+        if kept
+    ]
+    return [inert(explanation.text[offsets[run[0]][0] : offsets[run[-1]][1]]) for run in runs]

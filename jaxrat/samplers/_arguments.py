@@ -16,7 +16,7 @@ _COLDEST = 1e-6  # A draw is as good as hard here, and its gradients are still f
 
 
 def broadcast_floats(*values: ArrayLike) -> list[Float[Array, "..."]]:
-    """The values in one shape and one float type, of at least single precision."""
+    """Returns the values in one shape and one float type, of at least single precision."""
     arrays = [jnp.asarray(value) for value in values]
     dtype = jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)
     return jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays))
@@ -25,7 +25,7 @@ def broadcast_floats(*values: ArrayLike) -> list[Float[Array, "..."]]:
 def broadcast_rows(
     scores: ArrayLike, k: ArrayLike, valid: ArrayLike | None
 ) -> tuple[Real[Array, "... units"], Int[Array, "... 1"], Bool[Array, "... units"]]:
-    """Scores, k and validity over the same rows."""
+    """Broadcasts the scores, k and `valid` to the same rows."""
     k = jnp.maximum(jnp.asarray(k)[..., None], 0)
     scores, _, valid = jnp.broadcast_arrays(
         jnp.asarray(scores), k, jnp.asarray(True if valid is None else valid, bool)
@@ -34,10 +34,10 @@ def broadcast_rows(
 
 
 def checked_temperature(temperature: ArrayLike) -> Float[Array, "..."]:
-    """Refuses a temperature of 0 or less.
+    """Returns the temperature as an array, and refuses one of 0 or less.
 
-    A traced value cannot raise without stalling every step on the host. It counts as the coldest,
-    so a schedule may end at 0. One below 0 raises under `checkify`.
+    A traced value cannot raise without stalling every step on the host. A traced 0 is raised to
+    `_COLDEST`, so a schedule may end at 0. A traced value below 0 raises under `checkify`.
     """
     message = "temperature must be above 0, but is {}"
     if isinstance(temperature, jax.core.Tracer):

@@ -77,7 +77,7 @@ def hardkuma_deterministic(
 
 
 def opening(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
-    """A gate that is known to be open: 1, or the mean if "between" is likelier."""
+    """Returns an open gate's value: 1, or the Kumaraswamy's mean if 0 < z < 1 is likelier."""
     _, p_one, p_between = hardkuma_masses(a, b)
     return jnp.where(p_between > p_one, kumaraswamy_mean(a, b), 1.0)
 

@@ -1,1 +1,1 @@
-"""Whether a run's highlights deserve belief."""
+"""The audit: checks of whether a run's highlights can be trusted."""

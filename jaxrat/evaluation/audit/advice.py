@@ -12,7 +12,7 @@ _OPTION = re.compile(r"`(\w+)(?:=([^`]+))?`")
 
 
 def with_remedies(check: Check, config: Config) -> Check:
-    """The check, whose advice ends with those of its remedies that this run could follow."""
+    """Appends to the check's advice those of its remedies that this run could follow."""
     usable = [
         remedy
         for remedy in check.remedies

@@ -12,26 +12,26 @@ from jaxrat.core.examples import Example
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.evaluation import shortcuts
 from jaxrat.evaluation.audit.verdict import Check, check
-from jaxrat.evaluation.ragged import Masks
+from jaxrat.evaluation.inference import Masks
 
 Classes = Int[np.ndarray, " texts"]
 
 _EMPTY_SHARE = 0.25
-# How far a zone's overlap with the masks may go, from chance towards the most that it can be.
+# A zone's pull is its overlap with the masks, on a scale from chance (0) to the most possible (1).
 _PULL, _PULL_OF_A_WORD = 0.35, 0.8
-# That way counts as at least this share of the most. When most words are kept it is short, and
-# dropping each text's greeting would cover all of it.
+# That scale spans at least this share of the most possible overlap. When most words are kept it
+# would be so short that dropping each text's greeting covered all of it.
 _LEAST_ROOM = 0.7
-_EXCESS = 0.1  # Of punctuation or stop words in the highlights, over their share of the text.
-_LEAK = 0.5  # Of the model's lead over chance.
-_TELLING = 0.5  # The gap between a token's shares of one class's texts and of the others'.
-_FEWEST = 15  # Texts on each side of that gap.
-# A word of a class with fewer of the texts is its topic, as "rate" is among 77 banking intents.
+_EXCESS = 0.1  # Filler's share of the highlights may exceed its share of the text by this much.
+_LEAK = 0.5  # The masks alone may give this share of the model's lead over chance.
+_LARGEST_GAP = 0.5  # A token's shares of one class's texts and of the others may differ so much.
+_FEWEST = 15  # A comparison needs this many texts or highlights.
+# A class with a smaller share of the texts may have a topic word, as among 77 banking intents.
 # But if most such classes have a word that gives them away, the labels have leaked into the texts.
 LARGE_CLASS, _GIVEAWAY = 0.15, 0.9
-_TYPICAL = 3  # How many times commoner a clue is in its class's texts, highlighted or not.
+_TYPICAL = 3  # A cue is this many times commoner in its class's texts, highlighted or not.
 _STOP_WORDS = 50
-_TELLS = 0.15  # How far a word's texts may be from the usual mix of classes, in total variation.
+_CLASS_SKEW = 0.15  # A stop word's mix of classes is this near the usual mix, in total variation.
 
 
 def collapse(masks: Masks) -> Check:
@@ -42,13 +42,13 @@ def collapse(masks: Masks) -> Check:
         "collapse",
         f"{kept:.1%} of the words are highlighted, and {empty:.0%} of the texts have none.",
         empty > _EMPTY_SHARE,
-        "Those texts' labels rest on no word.",
+        "The model gives those texts a label without showing any reason.",
         ["`budget='text'`", "a higher `selection`"],
     )
 
 
 def position(examples: Sequence[Example], masks: Masks) -> Check:
-    """Reports the part of a text that most exceeds its limit on its share of the highlights."""
+    """Finds the part of a text that most attracts the highlights, and warns if it does too much."""
     totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
     for example, mask in zip(examples, masks, strict=True):
         for name, zone in _zones(example):
@@ -67,8 +67,8 @@ def position(examples: Sequence[Example], masks: Masks) -> Check:
         f"The {name} of a text holds {found:.0%} of the highlights, and would hold {chance:.0%} "
         "by chance.",
         excess(name) > 1,
-        "Unless your texts put their point there, the selector is following a place. Look for a "
-        "clue in that place.",
+        "Unless your texts make their point there, the model highlights by position and not by "
+        "meaning. Look there for something that gives the label away.",
         ["another `seed`", "`method='a2r'`"],
     )
 
@@ -83,18 +83,18 @@ def _zones(example: Example) -> Iterator[tuple[str, Bool[np.ndarray, " words"]]]
 
 
 def stop_words(train: Sequence[Example], classes: Classes) -> set[str]:
-    """In any language: the commonest words, but for those that tell a class from the rest."""
+    """Returns the commonest words that say nothing of the class. This works in any language."""
     texts = [{token.casefold() for token in example.tokens} for example in train]
     counts = collections.Counter(word for text in texts for word in text if word[-1:].isalpha())
     sizes = np.bincount(classes)
 
-    def tells(word: str) -> bool:
+    def predicts_class(word: str) -> bool:
         inside = np.bincount(classes, [word in text for text in texts])
         expected = sizes * counts[word] / len(texts)
-        return bool(np.abs(inside - expected).sum() / 2 > _TELLS * counts[word])
+        return bool(np.abs(inside - expected).sum() / 2 > _CLASS_SKEW * counts[word])
 
     commonest = sorted(counts, key=lambda word: (-counts[word], word))[:_STOP_WORDS]
-    return {word for word in commonest if not tells(word)}
+    return {word for word in commonest if not predicts_class(word)}
 
 
 def filler(examples: Sequence[Example], masks: Masks, stop_words: Set[str]) -> Iterator[Check]:
@@ -102,8 +102,8 @@ def filler(examples: Sequence[Example], masks: Masks, stop_words: Set[str]) -> I
     tokens = [token.casefold() for example in examples for token in example.tokens]
     kept = np.concatenate(masks)
     for name, kind, test in (
-        ("punctuation", "Punctuation is", is_punctuation),
-        ("stop_words", "Common words that say nothing of the label are", stop_words.__contains__),
+        ("punctuation", "Punctuation makes up", is_punctuation),
+        ("stop_words", "Common words unrelated to the label make up", stop_words.__contains__),
     ):
         found = np.fromiter(map(test, tokens), bool, len(tokens))
         share = found[kept].sum() / max(kept.sum(), 1)
@@ -111,13 +111,14 @@ def filler(examples: Sequence[Example], masks: Masks, stop_words: Set[str]) -> I
             name,
             f"{kind} {share:.0%} of the highlights, and {found.mean():.0%} of the text.",
             share > found.mean() + _EXCESS,
-            "The selector may use them as a code, or as padding.",
+            "The model may be highlighting these tokens to signal the label, or to fill its quota "
+            "of words.",
             ["a lower `selection`", "`mitigation='pretrain'`"],
         )
 
 
 def is_punctuation(token: str) -> bool:
-    """Emoji and other symbols carry meaning, and so do not count as punctuation."""
+    """Whether a token is all punctuation. Emoji and other symbols carry meaning, and are not."""
     return all(
         not sign.isalnum() and (sign.isascii() or unicodedata.category(sign).startswith("P"))
         for sign in token
@@ -135,17 +136,14 @@ def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> I
     model = np.mean([np.mean(predicted[classes == y] == y) for y in np.unique(classes)])
     control = max(control, chance)
     leaks, clear = found - control > _LEAK * max(model - chance, 0), found - control > 3 * error
-    doubt = (
-        " There are too few texts to tell these apart."
-        if found - control > 0.1 and not clear
-        else ""
-    )
+    unclear = found - control > 0.1 and not clear
+    doubt = " There are too few texts to tell these scores apart." if unclear else ""
     yield check(
         "mask_alone",
-        f"From the highlights' places, with the words hidden, a probe reads {found:.0%} of the "
-        f"labels. From the texts' lengths it reads {control:.0%}.{doubt}",
+        f"A classifier that sees only where the highlights are, and not their words, gets "
+        f"{found:.0%} of the labels right. From the texts' lengths it gets {control:.0%}.{doubt}",
         leaks and clear,
-        "The mask passes on the label by its shape.",
+        "The highlights' positions give the label away, so their words may not be the reason.",
         ["`mitigation='pretrain'`", "`mitigation='weight'`", "another `seed`"],
     )
 
@@ -153,10 +151,10 @@ def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> I
 def one_token(
     examples: Sequence[Example], masks: Masks, predicted: Classes, names: Sequence[str]
 ) -> Iterator[Check]:
-    """The highlighted token that best tells one predicted class from the rest (Youden's J).
+    """Warns if one highlighted token tells a predicted class from the rest, by Youden's J.
 
-    A word such as "and", which the other classes' texts have too, is no clue unless its place is
-    fixed. That a selector picks it for one class is for `filler` and `mask_alone` to judge.
+    A word such as "and", which the other classes' texts have too, is no cue unless its position is
+    fixed. If the selector picks it for one class only, `filler` and `mask_alone` judge that.
     """
     holders: dict[tuple[str, str], list[int]] = collections.defaultdict(list)
     present: dict[str, list[int]] = collections.defaultdict(list)
@@ -165,11 +163,11 @@ def one_token(
     for place, (tokens, mask) in enumerate(zip(texts, masks, strict=True)):
         for token in dict.fromkeys(tokens):
             present[token].append(place)
-        # A sign that is everywhere may still be a clue at one end.
-        clues = [(token, "") for token in itertools.compress(tokens, mask)]
-        clues += [(tokens[i], end) for i, end in ((0, " first"), (-1, " last")) if mask[i]]
-        for clue in dict.fromkeys(clues):
-            holders[clue].append(place)
+        # A token that every text has may still be a cue as the first or the last word.
+        cues = [(token, "") for token in itertools.compress(tokens, mask)]
+        cues += [(tokens[i], end) for i, end in ((0, " first"), (-1, " last")) if mask[i]]
+        for cue in dict.fromkeys(cues):
+            holders[cue].append(place)
 
     sizes = np.bincount(predicted)
     large = np.flatnonzero((sizes >= _FEWEST) & (len(predicted) - sizes >= _FEWEST))
@@ -186,18 +184,21 @@ def one_token(
         counts = bool(end) | (token in fixed) | (inside >= _TYPICAL * outside)
         return np.where(counts, np.subtract(*shares(holders[token, end])), -1)
 
-    gaps = np.array([gap(*clue) for clue in holders])
+    gaps = np.array([gap(*cue) for cue in holders])
     leaked = np.average(gaps.max(0) > _GIVEAWAY, weights=sizes[large]) > 0.5
     judged = leaked | (sizes[large] >= LARGE_CLASS * len(predicted))
     if not np.any(gaps[:, judged] > 0):
         return
     row, best = np.unravel_index(np.where(judged[None], gaps, -2).argmax(), gaps.shape)
-    inside, outside = shares(holders[clue := list(holders)[row]])[:, best]
-    where = f" as the{clue[1]} word" if clue[1] else ""
+    token, end = list(holders)[row]
+    inside, outside = shares(holders[token, end])[:, best]
+    where = f" as the{end} word" if end else ""
     yield check(
         "one_token",
-        f"The most telling token is {clue[0][:40]!r}{where}: highlighted in {inside:.0%} of the "
-        f"texts that the model calls {names[large[best]]!r}, and in {outside:.0%} of the others.",
-        inside - outside > _TELLING,
-        "The model rests on it. Unless it is a fair clue, try training on texts without it.",
+        f"The token that best predicts a class is {token[:40]!r}{where}. It is highlighted in "
+        f"{inside:.0%} of the texts that the model labels {names[large[best]]!r}, and in "
+        f"{outside:.0%} of the others.",
+        inside - outside > _LARGEST_GAP,
+        "The model relies on this token. Unless it is a real reason for the label, train again on "
+        "texts without it.",
     )

@@ -1,4 +1,4 @@
-"""Adds passages to held-out texts, and counts the labels that flip for no highlighted reason."""
+"""Adds sentences to held-out texts, and counts the labels that flip for no highlighted reason."""
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
@@ -18,11 +18,11 @@ Predict = Callable[[Sequence[Example]], list[Prediction]]
 # The model reads each text three times, and two passages for it: about 24,000 words in all.
 _WORDS_OF_TEXTS, _WORDS_OF_PASSAGES = 6_000, 6_000
 _LONGEST_TEXT, _LONGEST_PASSAGE = 300, 60
-_MOST_HIDDEN, _FEWEST_HIDDEN = 0.01, 5  # A warning needs over that share, and that many.
+_MOST_HIDDEN, _FEWEST_HIDDEN = 0.01, 5  # A warning needs more than that share, and that count.
 
 
 class Flips(NamedTuple):
-    """Counts of the splices, of those that flip a label, and of the flips with no highlight."""
+    """The numbers of splices, of those that flip a label, and of flips with no added word shown."""
 
     splices: int
     flipped: int
@@ -35,9 +35,10 @@ class Flips(NamedTuple):
     def check(self) -> Check:
         return check(
             "hidden_flips",
-            f"A sentence from a text of another class was added to a text {self.splices:,} times, "
-            f"and changed its label {self.flipped:,} times. In {self.hidden:,} of those, or "
-            f"{self.scores()['hidden_flip_share']:.1%} of all, no word of it was highlighted.",
+            f"In {self.splices:,} trials, a sentence from another class was added to a text. The "
+            f"label changed in {self.flipped:,} trials. In {self.hidden:,} of those, or "
+            f"{self.scores()['hidden_flip_share']:.1%} of all trials, no word of the added "
+            "sentence was highlighted.",
             self.hidden >= _FEWEST_HIDDEN and self.hidden > _MOST_HIDDEN * self.splices,
             "Words that are not highlighted decide labels, so a highlight is not the whole reason.",
             ["`unit='sentence'`", "a higher `selection`"],
@@ -45,7 +46,7 @@ class Flips(NamedTuple):
 
 
 class _Splice(NamedTuple):
-    host: int  # The place of the text that got the passage.
+    host: int  # This indexes the text that got the passage.
     example: Example
     passage: slice
 
@@ -53,7 +54,7 @@ class _Splice(NamedTuple):
 def count_flips(dev: Sequence[Example], predict: Predict, target: Target) -> Flips:
     """Splices one sentence before each of a sample of texts, and another sentence after it."""
     dev = [example for example in dev if example.size]
-    hosts = openings(dev, _LONGEST_TEXT, _WORDS_OF_TEXTS)
+    hosts = sample_openings(dev, _LONGEST_TEXT, _WORDS_OF_TEXTS)
     if not hosts:
         return Flips(0, 0, 0)
     before = target.predicted(logits_of(predict(hosts)))
@@ -80,10 +81,10 @@ def _splices(
         first, last = (_random_sentence(donors[i], rng) for i in rng.choice(others, 2))
         words += first.size + last.size
         for example, seam, passage in (
-            (joined(first, host), first.size, np.s_[: first.size]),
-            (joined(host, last), host.size, np.s_[host.size :]),
+            (join_texts(first, host), first.size, np.s_[: first.size]),
+            (join_texts(host, last), host.size, np.s_[host.size :]),
         ):
-            # Signs with no word join the next sentence, which would change the text's own.
+            # Lone symbols join the next sentence, which would alter a sentence of the host.
             numbers = sentence_numbers(example.text, example.offsets)
             if numbers[seam - 1] != numbers[seam]:
                 yield _Splice(place, example, passage)
@@ -96,23 +97,23 @@ def _random_sentence(example: Example, rng: np.random.RandomState) -> Example:
     return excerpt(example, start, min(end, start + _LONGEST_PASSAGE))
 
 
-def openings(examples: Sequence[Example], longest: int, words: int) -> list[Example]:
-    """A fixed sample of about that many `words`, in which each text is cut to the `longest`."""
+def sample_openings(examples: Sequence[Example], longest: int, words: int) -> list[Example]:
+    """Returns a fixed sample of about `words` words in all, with each text cut to `longest`."""
     return within_words([e.first(longest) for e in fixed_sample(examples, words)], words)
 
 
 def excerpt(example: Example, start: int, end: int) -> Example:
-    """The tokens from `start` to `end`, as a text of their own."""
+    """Returns the tokens from `start` to `end` as a separate example."""
     offsets = example.offsets[start:end]
     first, last = offsets[0][0], offsets[-1][1]
     return Example(example.text[first:last], shifted(offsets, -first), example.label)
 
 
-def joined(first: Example, second: Example) -> Example:
-    """Both texts, with the second on a new line. Each keeps its tokens.
+def join_texts(first: Example, second: Example) -> Example:
+    """Joins two texts, with the second on a new line. Each keeps its tokens.
 
     >>> from jaxrat.core.examples import from_tokens
-    >>> joined(from_tokens(["Fine", "soup"], 0), from_tokens(["Rude"], 0)).tokens
+    >>> join_texts(from_tokens(["Fine", "soup"], 0), from_tokens(["Rude"], 0)).tokens
     ['Fine', 'soup', 'Rude']
     """
     offsets = first.offsets + shifted(second.offsets, len(first.text) + 1)

@@ -1,4 +1,4 @@
-"""What an audit finds, as `audit.json` holds it."""
+"""The results of an audit's checks and its verdict, as `audit.json` holds them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -24,23 +24,24 @@ class Check(NamedTuple):
 
 
 def check(name: str, finding: str, failed: Any, advice: str, remedies: Sequence[str] = ()) -> Check:
+    """Returns a `Check` that carries the advice only if it `failed`."""
     return Check(name, finding, advice, remedies) if failed else Check(name, finding)
 
 
 def audit_of(
     checks: Sequence[Check], scores: dict[str, float], texts: int, from_test: int = 0
 ) -> dict[str, Any]:
-    """The checks looked at this many `texts`: dev's, and any `from_test`."""
+    """Returns the content of `audit.json`. The checks saw `texts` texts, including `from_test`."""
     failed = list(dict.fromkeys(check.name for check in checks if check.advice))
     if "majority" in failed:
         verdict = "Do not trust these highlights: the model cannot be told from one that guesses."
         # The other checks' remedies would only pull against each other.
+        advice = "See the first warning."
         checks = [
-            c._replace(advice="See the first warning.") if c.advice and c.name != "majority" else c
-            for c in checks
+            c._replace(advice=advice) if c.advice and c.name != "majority" else c for c in checks
         ]
     elif failed and set(failed) <= {"full_text", "bag_of_words"}:
-        verdict = "Use these highlights with care: a model that reads more does clearly better."
+        verdict = "Use these highlights with care: a model that reads every word is clearly better."
     elif failed:
         count = "1 check warns" if len(failed) == 1 else f"{len(failed)} checks warn"
         verdict = f"Do not trust these highlights yet: {count}."
@@ -51,7 +52,7 @@ def audit_of(
             f" Dev has only {texts - from_test} texts, so most checks add {from_test:,} from test."
         )
     if texts < FEW_TEXTS:
-        verdict += f" With {texts} texts, the checks are rough."
+        verdict += f" With only {texts} texts, the checks are imprecise."
     return {
         "passed": not failed,
         "verdict": verdict,
