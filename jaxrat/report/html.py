@@ -21,6 +21,28 @@ _PHRASES, _WORDS = 5, 15
 _NEGLIGIBLE = 0.1  # A phrase is left out if its score is below this share of the mean size.
 
 
+class TypicalPhrase(NamedTuple):
+    """A phrase, split around its key word. `times` counts the phrases with that key word."""
+
+    before: str
+    word: str
+    after: str
+    score: float
+    times: int = 1
+
+
+class ClassProfile(NamedTuple):
+    """A class, how many texts were given it, and what was highlighted in them.
+
+    It has either phrases on two `sides`, for and against the class, or `words` with their counts.
+    """
+
+    name: str
+    texts: int
+    sides: Sequence[list[TypicalPhrase]] = ()
+    words: Sequence[tuple[str, int]] = ()
+
+
 def render_report(summary: Summary) -> str:
     profiles = _profiles(summary)
     if len(profiles) > _OPEN_CLASSES:
@@ -60,28 +82,6 @@ def _facets(case: Case) -> dict[str, str | int | None]:
     if isinstance(explanation, Explanation):
         found["data-kept"] = f" {inert(' '.join(kept_words(explanation)))} "
     return found
-
-
-class TypicalPhrase(NamedTuple):
-    """A phrase, split around its key word. `times` counts the phrases with that key word."""
-
-    before: str
-    word: str
-    after: str
-    score: float
-    times: int = 1
-
-
-class ClassProfile(NamedTuple):
-    """A class, how many texts were given it, and what was highlighted in them.
-
-    It has either phrases on two `sides`, for and against the class, or `words` with their counts.
-    """
-
-    name: str
-    texts: int
-    sides: Sequence[list[TypicalPhrase]] = ()
-    words: Sequence[tuple[str, int]] = ()
 
 
 def typical_phrases(texts: Sequence[Explanation]) -> list[ClassProfile]:
