@@ -122,7 +122,7 @@ class MethodComparison(NamedTuple):
             [method, *(str(found[name]) for name in shown), seconds.get(method, "")]
             for method, found in self.measures.items()
         ]
-        return [["Method", *map(_COLUMNS.__getitem__, shown), "Seconds a text"], *rows]
+        return [["Method", *map(_COLUMNS.__getitem__, shown), "Seconds per text"], *rows]
 
     def driver_lines(self) -> list[str]:
         """Returns a line for each label with its leading words, for a terminal."""
