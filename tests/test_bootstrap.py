@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 import jaxrat
-from jaxrat.compare import bootstrap
+from jaxrat.compare import results
 from jaxrat.compare.outcome import Outcome
 from jaxrat.core.parts import score_of
 from jaxrat.core.targets import Classes
@@ -44,7 +44,7 @@ def test_the_interval_is_that_of_a_paired_t_test_on_normal_data():
     rng = np.random.default_rng(0)
     hardness = 10 * rng.normal(size=3000)  # An unpaired interval would be ten times as wide.
     one, other = hardness + rng.normal(size=(2, 3000))
-    value, *interval = bootstrap.paired_bootstrap([means(one)], [means(other)])
+    value, *interval = results.paired_bootstrap([means(one)], [means(other)])
     assert value == pytest.approx(np.mean(one - other))
     assert interval == pytest.approx(stats.ttest_rel(one, other).confidence_interval(), abs=0.005)
 
@@ -53,15 +53,15 @@ def test_where_only_seeds_differ_the_interval_is_welchs():
     one, other = [0.50, 0.52, 0.57], [0.40, 0.41]
     sides = ([means(np.full(50, score)) for score in side] for side in (one, other))
     expected = stats.ttest_ind(one, other, equal_var=False).confidence_interval()
-    assert bootstrap.paired_bootstrap(*sides)[1:] == pytest.approx(expected, abs=1e-6)
+    assert results.paired_bootstrap(*sides)[1:] == pytest.approx(expected, abs=1e-6)
 
 
 def test_with_three_seeds_and_noisy_examples_it_covers_the_truth(monkeypatch):
-    monkeypatch.setattr(bootstrap, "RESAMPLES", 200)
+    monkeypatch.setattr(results, "RESAMPLES", 200)
     rng, covered = np.random.default_rng(0), []
     for _ in range(200):
         runs = rng.normal(size=(2, 1, 100)) + 0.3 * rng.normal(size=(2, 3, 1))
-        _, low, high = bootstrap.paired_bootstrap(*(list(map(means, side)) for side in runs))
+        _, low, high = results.paired_bootstrap(*(list(map(means, side)) for side in runs))
         covered.append(low < 0 < high)
     assert 0.92 <= np.mean(covered) < 1
 
@@ -69,7 +69,7 @@ def test_with_three_seeds_and_noisy_examples_it_covers_the_truth(monkeypatch):
 def test_runs_are_compared_on_the_examples_that_they_share():
     whole = outcome("cab", [5, 1, 2], [[1, 1, 1], [1, 0], [0, 1, 1]])
     sample = outcome("ba", [1, 0], [[0, 0, 1], [1, 0]])
-    assert bootstrap.difference_of([whole], [sample], "accuracy") == (1, 1, 1)
-    assert bootstrap.mask_agreement([(whole, sample)]) == pytest.approx(2 * 2 / (3 + 2))
-    assert bootstrap.difference_of([whole], [sample], "auprc") is None
-    assert bootstrap.difference_of([outcome("z", [1])], [sample], "accuracy") is None
+    assert results.difference_of([whole], [sample], "accuracy") == (1, 1, 1)
+    assert results.mask_agreement([(whole, sample)]) == pytest.approx(2 * 2 / (3 + 2))
+    assert results.difference_of([whole], [sample], "auprc") is None
+    assert results.difference_of([outcome("z", [1])], [sample], "accuracy") is None

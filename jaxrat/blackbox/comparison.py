@@ -53,7 +53,8 @@ def compare_methods(
     The method `driven_by` explains all the rows, to find the words that drive each label.
     """
     model = explainer._model
-    # A whole file would take Shapley values hours, and the scores of a search have no size.
+    # By default a cheap method explains the file: Shapley values would take hours. A search's
+    # scores only rank words, so they cannot be added up.
     if driven_by in (None, "search"):
         driven_by = "gate_path" if "gate_path" in methods_for(model) else "leave_one_out"
     say(f"Explaining every text by {driven_by}, to find the words that drive each label.")

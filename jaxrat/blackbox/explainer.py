@@ -1,4 +1,4 @@
-"""Signed highlights for a classifier that exists already."""
+"""The `Explainer`, which gives signed highlights for a model that exists already."""
 
 import bisect
 import itertools

@@ -14,7 +14,7 @@ _ROUNDING = 0.01  # Probabilities in half precision miss a sum of 1 by less than
 
 
 class Function(Predictor):
-    """A function from a list of texts or pairs, or an array of images, to a row for each."""
+    """A function that maps texts, pairs or an array of images to a row of outputs for each."""
 
     advice = (
         "If a text can have several labels, give `label_type='multi'`. For logits or other "

@@ -1,4 +1,4 @@
-"""Scores from a transformer's gradients, along a path from no text to the whole text."""
+"""Scores units by a transformer's gradients, along a path from no text to the whole text."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,10 +16,10 @@ from jaxrat.report.text import FAINT
 
 STEPS, POINTS = 50, 3
 _LEADERS = 0.2  # This share of the units counts as leading in `gate_slopes`.
-_LONG, _SURE = 64, 2.0  # Past that many units and log-odds, one unit seldom decides.
+_LONG, _SURE = 64, 2.0  # With more units and higher log-odds than these, one unit seldom decides.
 _SHORT = 8  # With so few units, cutting each one costs less than the gradients do.
 _TINY = 1e-6
-_LEAST_TOTAL = 0.01  # The units for the answer keep their order, even if they add nothing.
+_LEAST_TOTAL = 0.01  # Supporting scores add up to at least this, so they keep their order.
 
 Levels = Float[np.ndarray, "points units"]
 

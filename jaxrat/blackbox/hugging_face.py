@@ -134,7 +134,7 @@ def from_transformers(model: Any, label_type: str | None) -> Predictor:
         reason = str(error).partition(". ")[0]
         warn(f"The pipeline is called as a plain function, which rules out gate_path: {reason}.")
         return original
-    copy.labels = copy.classes = original.labels  # An adapter does not save its names.
+    copy.labels = copy.classes = original.labels  # An adapter does not save the label names.
     copy.commit, copy.loader = original.commit, (from_transformers, (pipeline, label_type))
     return copy
 

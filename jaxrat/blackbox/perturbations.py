@@ -1,4 +1,4 @@
-"""Scores from any model's answers on copies of a text, each without some of its units."""
+"""Scores units by any model's answers on copies of a text that lack some of the units."""
 
 import math
 from collections.abc import Sequence

@@ -27,7 +27,7 @@ class Answers(NamedTuple):
 
 
 class Predictor(ABC):
-    """A model behind one interface. A subclass computes `_outputs`, and may decide `_answers`.
+    """The base of all wrapped models. A subclass defines `_outputs`, and may override `_answers`.
 
     Attributes:
         name: What messages call the model.

@@ -84,7 +84,7 @@ class _Search:
             best = support.argmin() if cutting else support.argmax()
             picked = proposals[best]
             yield _Round(picked, support[best], holds[best])
-            if cutting and isinstance(self._model, Pretrained):  # Other words may matter now.
+            if cutting and isinstance(self._model, Pretrained):  # A cut changes the gradients.
                 rest = ~self._mask(picked)
                 [slopes] = integrate(self._model, [self._question], GATES, *quadrature(1), rest)
                 scores = self._sign * slopes

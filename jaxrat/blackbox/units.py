@@ -27,7 +27,7 @@ def _passage_numbers(text: str, words: Sequence[Span]) -> Iterable[int]:
     return np.searchsorted(breaks, [start for start, _ in words]).tolist()
 
 
-# For each kind of unit, the number of the unit that each word of a text belongs to.
+# For each kind of unit, a function gives the number of the unit that each word belongs to.
 UNITS: dict[str, Callable[[str, Sequence[Span]], Iterable[int]]] = {
     "word": lambda _, words: range(len(words)),
     "sentence": sentence_numbers,

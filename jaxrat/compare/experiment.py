@@ -10,7 +10,7 @@ from jaxrat.data.tasks import DataConfig
 from jaxrat.errors import JaxratError
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
-# Another choice of these would change which examples are scored.
+# A method may not set these options, since they would change which examples are scored.
 _THE_SAME_FOR_ALL = {"method", "seed", *DataConfig.__dataclass_fields__}
 _THE_SAME_FOR_ALL -= {"extra_data", "balance", "training_words"}
 

@@ -24,7 +24,7 @@ def run_cells(
     free: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
     for cores in _shares_of_cores(jobs):
         free.put(cores)
-    # JAX would take three quarters of a GPU for the first process.
+    # Without this, JAX would take three quarters of a GPU for the first process.
     sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if jobs > 1 else {}
 
     def run(cell: Cell) -> tuple[Cell, str]:

@@ -1,24 +1,111 @@
-"""Gathers the figures of a comparison, row by row, before they are laid out."""
+"""Gathers a comparison's figures: means, paired differences, and how far two runs agree."""
 
 import collections
+import functools
 import itertools
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from jaxrat.compare import bootstrap, fairness
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import stdtrit
+
+from jaxrat.compare import fairness
 from jaxrat.compare.experiment import Experiment
 from jaxrat.compare.outcome import Clock, Outcome, Sidecar
 from jaxrat.compare.plan import BASELINES, Row
 from jaxrat.config.flags import as_flags
+from jaxrat.core.parts import Parts, pooled
 from jaxrat.evaluation import posthoc
+from jaxrat.evaluation.bootstrap import RESAMPLES, bootstrap_interval
+from jaxrat.metrics import token_f1
 from jaxrat.training.choice import RATE_TOLERANCE
 
 T = TypeVar("T")
 
 _TASK_METRICS = ("accuracy", "balanced_accuracy", "macro_f1")
 _ALSO_SHOWN = ("token_f1_micro", "attention_jsd", "prediction_tvd", "default_token_attention")
+
+
+class Difference(NamedTuple):
+    """A difference in a metric, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def paired_bootstrap(one: Sequence[Parts], other: Sequence[Parts]) -> Difference:
+    """Returns the mean metric over the seeds of `one`, less the mean over the seeds of `other`.
+
+    The interval adds two margins in quadrature. One is from a bootstrap that draws the same
+    examples for every run, and the other is Welch's margin over the seeds. Resampling three seeds
+    instead would cover only 80%. All parts must be of the same examples, in the same order.
+    """
+    count = len(one[0])
+
+    def scores(side: Sequence[Parts], weights: np.ndarray) -> Float[np.ndarray, "draws seeds"]:
+        return np.stack([pooled(np.tensordot(weights, parts, 1)) for parts in side], -1)
+
+    def gap(weights: np.ndarray) -> Float[np.ndarray, " draws"]:
+        return scores(one, weights).mean(1) - scores(other, weights).mean(1)
+
+    first, second = (scores(side, np.ones((1, count)))[0] for side in (one, other))
+    value = float(first.mean() - second.mean())
+    example_margins = np.subtract(bootstrap_interval(gap, count, RESAMPLES), value)
+    below, above = np.hypot(example_margins, _welch_margin(first, second)).tolist()
+    return Difference(value, value - below, value + above)
+
+
+def _welch_margin(*sides: Float[np.ndarray, " seeds"]) -> float:
+    """Returns half the width of Welch's 95% interval. A side with one seed adds nothing."""
+    spreads = [(side.var(ddof=1) / len(side), len(side) - 1) for side in sides if len(side) > 1]
+    if not (variance := sum(part for part, _ in spreads)):
+        return 0.0
+    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in spreads)
+    return float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+
+
+def difference_of(
+    one: Sequence[Outcome], other: Sequence[Outcome], metric: str
+) -> Difference | None:
+    """Returns the `paired_bootstrap` on the shared examples, or None if the metric has no parts."""
+    everyone = [*one, *other]
+    if not (one and other and all(metric in outcome.parts for outcome in everyone)):
+        return None
+    places = _shared_places(everyone)
+    parts = [o.parts[metric][rows] for o, rows in zip(everyone, places, strict=True)]
+    return paired_bootstrap(parts[: len(one)], parts[len(one) :]) if len(places[0]) else None
+
+
+def mask_agreement(pairs: Sequence[tuple[Outcome, Outcome]]) -> float | None:
+    """Returns the F1 between two runs' masks, pooled over units and averaged over the pairs."""
+    found = []
+    for pair in pairs:
+        places = _shared_places(pair)
+        sizes = [outcome.sizes[rows] for outcome, rows in zip(pair, places, strict=True)]
+        if len(places[0]) and np.array_equal(*sizes):
+            a, b = (_masks_at(outcome, rows) for outcome, rows in zip(pair, places, strict=True))
+            found.append(token_f1(a, b))
+    return float(np.mean(found)) if found else None
+
+
+def label_agreement(pairs: Sequence[tuple[Outcome, Outcome]]) -> float | None:
+    """Returns the share of examples on which two runs give one class, averaged over the pairs."""
+    same = [np.mean(a.predicted == b.predicted) for a, b in pairs if "accuracy" in a.scores]
+    return float(np.mean(same)) if same else None
+
+
+def _shared_places(outcomes: Sequence[Outcome]) -> list[Int[np.ndarray, " shared"]]:
+    shared = functools.reduce(np.intersect1d, (outcome.names for outcome in outcomes))
+    return [np.intersect1d(shared, o.names, return_indices=True)[2] for o in outcomes]
+
+
+def _masks_at(outcome: Outcome, places: Int[np.ndarray, " shared"]) -> np.ndarray:
+    masks = np.split(outcome.masks, np.cumsum(outcome.sizes)[:-1])
+    return np.concatenate([masks[place] for place in places])
 
 
 class Result(NamedTuple):
@@ -54,9 +141,9 @@ class Result(NamedTuple):
     def seed_agreement(self) -> tuple[float | None, float | None]:
         """Returns how far the seeds agree on the highlights, and on the class."""
         pairs = list(itertools.combinations(self.outcomes.values(), 2))
-        masks = bootstrap.mask_agreement(pairs) if self.selects else None
+        masks = mask_agreement(pairs) if self.selects else None
         # An explainer reports the black box's class, whatever its seed.
-        return masks, None if self.explains else bootstrap.label_agreement(pairs)
+        return masks, None if self.explains else label_agreement(pairs)
 
 
 def result_of(row: Row, split: str, failures: Mapping[Path, str]) -> Result:
@@ -79,7 +166,7 @@ class Block:
         self.finished = [result for result in results if result.outcomes]
         found = [metric for metric in asked if any(r.values(metric) for r in self.finished)]
         self.metrics = found or self._usual_metrics()
-        self._differences: dict[tuple, bootstrap.Difference | None] = {}
+        self._differences: dict[tuple, Difference | None] = {}
 
     def reference(self, result: Result) -> Result | None:
         """Returns the first method's result at the same rate. The first method has no reference."""
@@ -90,11 +177,11 @@ class Block:
             return candidates[0]
         return next((r for r in candidates if r.row.rate in (None, result.row.rate)), None)
 
-    def difference(self, result: Result, metric: str) -> bootstrap.Difference | None:
+    def difference(self, result: Result, metric: str) -> Difference | None:
         if (key := (result.row.method, result.row.rate, metric)) not in self._differences:
             sides = (result, self.reference(result))
             one, other = (list(side.outcomes.values()) if side else [] for side in sides)
-            self._differences[key] = bootstrap.difference_of(one, other, metric)
+            self._differences[key] = difference_of(one, other, metric)
         return self._differences[key]
 
     def shared_with_reference(self, result: Result) -> float | None:
@@ -103,7 +190,7 @@ class Block:
         if not (other and other.selects and result.selects):
             return None
         seeds = [seed for seed in result.outcomes if seed in other.outcomes]
-        return bootstrap.mask_agreement([(result.outcomes[s], other.outcomes[s]) for s in seeds])
+        return mask_agreement([(result.outcomes[s], other.outcomes[s]) for s in seeds])
 
     def baselines(self) -> Iterator[tuple[str, dict[str, float]]]:
         """Yields the trivial baselines, which keep as many words as the first selector does."""

@@ -103,7 +103,7 @@ def score_file(
         if BY_RANK in found:
             by_rank = Erased(*np.swapaxes(found[BY_RANK], 0, 2))
             scores |= mean_falls(AOPC_METRICS, whole, by_rank, predicted)
-        for key in set(ERASED) - found.keys():  # A file may have either without the other.
+        for key in set(ERASED) - found.keys():  # A file may have only one of the two metrics.
             del scores[key.partition("_")[0]]
     if not scores:
         raise JaxratError(f'{file} has nothing to score: no "{LABEL}", "{HARD}" or "{SOFT}".')

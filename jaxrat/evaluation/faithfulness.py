@@ -1,4 +1,4 @@
-"""What a prediction loses when words are deleted, as ERASER defines it (DeYoung et al., 2020).
+"""Measures what a prediction loses when words are deleted, as ERASER does (DeYoung et al., 2020).
 
 The whole model, selector included, reads each shortened text afresh.
 """
@@ -69,7 +69,7 @@ def faithfulness_scores(
     for suffix, (masks, scores, _) in ({"": highlights} | highlights.baselines()).items():
         assert masks and scores
         erased = {MASK_METRICS: erase(predict, data, masks)}
-        if suffix != "_everything":  # Equal scores rank nothing.
+        if suffix != "_everything":  # This baseline's scores are all equal, so it has no ranking.
             erased[AOPC_METRICS] = erase_by_rank(predict, data, scores)
         for names, each in erased.items():
             found |= mean_falls([name + suffix for name in names], whole, each, whole.argmax(-1))

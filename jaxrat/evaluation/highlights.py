@@ -8,7 +8,7 @@ import numpy as np
 from jaxrat.core.examples import Example, spans_of
 from jaxrat.core.parts import Measures, Parts, parts, scores_of
 from jaxrat.data.text.sentences import sentence_numbers
-from jaxrat.evaluation import agreement
+from jaxrat.evaluation.agreement import Spans, score_agreement, span_agreement, token_agreement
 from jaxrat.evaluation.inference import Masks, Prediction, Scores, top_words
 
 # A baseline's score has the key METRIC_BASELINE. Only a black box's explanations get "list".
@@ -20,7 +20,7 @@ class Highlights(NamedTuple):
 
     masks: Masks | None
     scores: Scores | None
-    spans: agreement.Spans | None = None
+    spans: Spans | None = None
 
     @staticmethod
     def of(predictions: Sequence[Prediction]) -> "Highlights":
@@ -55,17 +55,17 @@ def highlight_measures(examples: Sequence[Example], highlights: Highlights) -> M
     annotated = any(example.evidence is not None for example in examples)
     first = [np.equal(sentence_numbers(e.text, e.offsets), 0) for e in examples]
 
-    def measures(masks: Masks | None, scores: Scores | None, spans: agreement.Spans | None) -> dict:
+    def measures(masks: Masks | None, scores: Scores | None, spans: Spans | None) -> dict:
         measured: dict[str, Parts | float] = {}
         if masks:
             both = [(np.count_nonzero(f & m), m.sum()) for f, m in zip(first, masks, strict=True)]
             in_first, kept = np.transpose(both)
             measured["first_sentence_share"] = parts(in_first / kept.clip(1), kept > 0)
         if masks and annotated:
-            measured |= agreement.token_agreement(examples, masks)
-            measured |= agreement.span_agreement(examples, spans or list(map(spans_of, masks)))
+            measured |= token_agreement(examples, masks)
+            measured |= span_agreement(examples, spans or list(map(spans_of, masks)))
         if scores and annotated:
-            measured |= agreement.score_agreement(examples, scores)
+            measured |= score_agreement(examples, scores)
         return measured
 
     found: dict = {"selected": selected(highlights.masks)} if highlights.masks else {}

@@ -141,7 +141,7 @@ def posthoc_measures(
         "_random": [top_words(rng.rand(len(mask)), mask.sum()) for mask in explained],
         "_list": list(map(surrogates.mask_from_list, examples, classes, map(np.sum, explained))),
     }
-    # A text with nothing left would measure only the black box's prior, if it takes one at all.
+    # A text with no unit left would only measure the black box's prior, and may even be refused.
     some_left = np.array([not mask.all() for mask in explained])
     found: dict[str, Parts | float] = {ACCURACY: accuracy}
     for suffix, masks in choices.items():

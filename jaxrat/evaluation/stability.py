@@ -185,7 +185,7 @@ def _attend_under_attack(
     """Attends under a PGD attack. A word's `importance` is the radius, or 0 if it may not move."""
     assert batch.importance is not None
     free = batch.importance > 0
-    radii = jnp.where(free.any(-1), batch.importance.max(-1), 1)  # `pgd` divides by them.
+    radii = jnp.where(free.any(-1), batch.importance.max(-1), 1)  # `pgd` needs radii above 0.
     still = jnp.zeros((*free.shape, size))
     logits, p = attend(params, batch, still)
     thresholds = jnp.broadcast_to(jnp.asarray(calibration.thresholds), logits.shape)

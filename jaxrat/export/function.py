@@ -14,7 +14,7 @@ from jaxrat.core.precision import jit
 from jaxrat.core.types import Extra, Params
 
 PLATFORMS = ("cpu", "cuda", "tpu")
-# JAX would record the source files of each operation and of its callers.
+# Without these settings, an export would hold the paths of each operation's source files.
 _NO_SOURCE_PATHS = {
     "jax_traceback_in_locations_limit": 0,
     "jax_include_full_tracebacks_in_locations": True,
@@ -58,7 +58,7 @@ def explain_for_any_shape(
     """
 
     def explain(*arrays: Array) -> dict[str, Float[Array, "texts ..."]]:
-        # Without the barrier, the compiler would store the widened weights after all.
+        # Without the barrier, the compiler would fold the cast and store float32 weights.
         widened = jax.tree.map(jnp.float32, jax.lax.optimization_barrier(halved))
         texts, answers = Padded(*arrays[:3]), arrays[3:]
 
@@ -71,7 +71,7 @@ def explain_for_any_shape(
 
         if not window:
             return explain_padded(method, params | widened, extra, texts, *answers)._asdict()
-        # A transformer lays out rows that fit it in one way, and longer ones in another.
+        # A transformer takes one code path for rows within its window, and another for longer rows.
         short, long = jax.core.min_dim(words, window), jax.core.max_dim(words, window + 1)
         return jax.lax.cond(
             jnp.asarray(words) <= window,

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.export  # Older versions need this, to get as far as saying that they are too old.
+import jax.export  # An old JAX needs this import to reach the error about its version.
 import numpy as np
 
 from jaxrat.data.text.ignoring import in_original, without

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxrat.report.text import MARKINGS, has_evidence, label_text
 
-# The names of the two sides, with colour and without.
+# The legend's names for evidence for and against, by whether the display has colour.
 _SIDES = {True: ("Orange (+)", "blue (\u2212)"), False: ("[+A phrase]", "[-a phrase]")}
 
 

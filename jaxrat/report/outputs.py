@@ -37,9 +37,9 @@ from jaxrat.report.text import (
 if TYPE_CHECKING:
     import pandas
 
-BOM = "\ufeff"  # Without it, Excel does not read a CSV as UTF-8.
+BOM = "\ufeff"  # Excel needs this byte order mark to read a CSV as UTF-8.
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)*([eE][-+]?[0-9]+)?%?")
-# A spreadsheet with another list separator starts a cell after each of these, quoted or not.
+# In some locales, a spreadsheet starts a cell after a semicolon, tab or line break, even in quotes.
 _INNER_FORMULA = re.compile(r'[;\t\r\n][ "]*(?=[-=+@])')
 # These fields follow the others, so that 0.2.0's columns stay where users' scripts expect them.
 _LAST_FIELDS = ("spans", "evidence", "thresholds", "needed", "commit")
@@ -174,7 +174,7 @@ def _texts_and_highlights(explanation: AnyExplanation) -> tuple[dict[str, str], 
         texts = dict(zip(("premise", "hypothesis"), explanation.text, strict=True))
         return texts, {"rationale": strongest_links(explanation.tokens, explanation.alignment)}
     mask, others = explanation.mask, {}
-    if isinstance(explanation, SignedExplanation):  # The best words may all be against.
+    if isinstance(explanation, SignedExplanation):  # Even its best words may score below 0.
         mask = [kept and score > 0 for kept, score in zip(mask, explanation._drawn, strict=True)]
         others = _signed_cells(explanation)
     if isinstance(explanation.label, list):

@@ -1,4 +1,4 @@
-"""Training curves, and score against rate, as SVG."""
+"""Plots training curves, and score against rate, as SVG."""
 
 import contextlib
 import io

@@ -47,7 +47,7 @@ class Monitor:
         )
 
     def __enter__(self) -> Self:
-        with _hide_module("torch"):  # tensorboardX would load it for a type's name, at 450 MB.
+        with _hide_module("torch"):  # tensorboardX would load all 450 MB for a type hint.
             from tensorboardX.event_file_writer import EventsWriter
 
         self._events.mkdir(exist_ok=True)

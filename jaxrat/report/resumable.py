@@ -25,7 +25,7 @@ from jaxrat.report.explanation import AnyExplanation, fields_of, with_row
 
 Explain = Callable[[Sequence[Any]], Sequence[AnyExplanation]]
 
-_SECONDS_PER_CHUNK = 5.0  # A stop loses the work on one chunk at most.
+_SECONDS_PER_CHUNK = 5.0  # An interruption loses at most one chunk's work.
 _TOLERANCE = 1e-3  # Batching changes a model's answers by less than this.
 
 

@@ -19,7 +19,7 @@ class Measure(NamedTuple):
     least_lead: float = 0.001
 
 
-# The verdict rests on these, since a method can be built to win any one of them.
+# The verdict uses all three measures, since a method can be built to win any one of them.
 JUDGED = {
     "comprehensiveness_aopc": Measure("comprehensiveness"),
     "sufficiency_aopc": Measure("sufficiency", -1),

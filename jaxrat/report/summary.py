@@ -1,4 +1,4 @@
-"""What the end of a run has to show, in the terminal and in the report alike."""
+"""The summary of a finished run, which the terminal and the HTML report both show."""
 
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple

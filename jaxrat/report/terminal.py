@@ -34,7 +34,7 @@ from jaxrat.report.text import (
 )
 
 _MOST_CLASSES = 10  # The HTML report lists every class.
-_ORANGES, _BLUES = (223, 214), (153, 75)  # Each has a pale colour, and then a strong one.
+_ORANGES, _BLUES = (223, 214), (153, 75)  # Each pair is a pale and a strong ANSI colour.
 
 
 def make_console(*, stderr: bool = False, wide: bool = False) -> Console:

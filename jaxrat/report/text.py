@@ -22,7 +22,7 @@ MARKINGS = {
     "signed": "The model read every word. Orange words speak for the label, and blue ones against.",
 }
 
-GAP = " ... "  # It joins highlights that are quoted without the text between them.
+GAP = " ... "  # This joins highlights that are quoted without the text between them.
 FAINT = 0.1  # A word is not drawn if its score is under this share of the strongest.
 
 TokenMask = Sequence[bool] | None

@@ -32,7 +32,7 @@ _WHOLE_TEXT = {
 
 
 class ClassesByF1(Classes):
-    """Scores classes by macro F1, which is fair between rules that favour rare classes unequally.
+    """A class target scored by macro F1, which does not reward a bias towards rare classes.
 
     By balanced accuracy, a class-weighted SVM would beat any model that gives the likeliest class.
     """

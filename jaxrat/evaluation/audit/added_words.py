@@ -18,7 +18,7 @@ from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.evaluation.inference import logits_of
 
 Words = tuple[str, ...]
-Places = list[tuple[int, int]]  # Each is the number of a text, and a token's place in that text.
+Places = list[tuple[int, int]]  # A place is a text's index, and a token's index in that text.
 
 _SEEDS, _LONGEST_STRING = 300, 30
 _FIXED = 0.8  # This share of a string's texts must agree on its next word, or on its position.
@@ -57,7 +57,7 @@ def typical_strings(train: Sequence[Example], classes: Int[np.ndarray, " texts"]
     """
     texts = [tuple(token.casefold() for token in example.tokens) for example in train]
     sizes, seeds, cues = np.bincount(classes), _seeds(texts, classes), []
-    # What a small class's texts share is usually that class's topic.
+    # A string that a small class's texts share is usually just that class's topic.
     large = sizes >= max(LARGE_CLASS * len(texts), _FEWEST_TEXTS / _GIVEAWAY_SHARE)
     places: dict[Words, Places] = {words: [] for _, words in seeds}
     for number, text in enumerate(texts):

@@ -39,7 +39,7 @@ def agreement(examples: Sequence[Example], masks: Masks, split: str) -> Iterator
     gains = hits - by_chance
     most = np.minimum(annotated, kept)
     needed = _LEAD * gains.std() / np.sqrt(len(gains)), _LEAST_GAIN * np.mean(most - by_chance)
-    # If chance already hits nearly all that so many words can, no choice of them could lead.
+    # If random words already get nearly every possible hit, no highlights could lead them.
     no_room = by_chance.sum() > NEARLY_ALL * most.sum()
     yield check(
         "agreement",
