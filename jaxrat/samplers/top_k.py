@@ -55,7 +55,7 @@ def _top_by_bisection(
 ) -> Bool[Array, "... units"]:
     """Finds the k-th highest level, bit by bit."""
     bits, units = 8 * levels.dtype.itemsize, levels.shape[-1]
-    # Floats add sooner, and count exactly this far. An export's number of units is a symbol.
+    # Floats add faster, and count exactly up to 2^24. An export's number of units is symbolic.
     counter = jnp.float32 if isinstance(units, int) and units <= 2**24 else int
 
     def refine(place: Int[Array, ""], cut: UInt[Array, "... 1"]) -> UInt[Array, "... 1"]:
