@@ -36,6 +36,7 @@ class Case(NamedTuple):
     data: Any
     table: np.ndarray
     classes: int
+    pretrained: str | None  # The Hugging Face model that is fine-tuned, if any is.
 
 
 def load_case(name: str, data_dir: Path) -> Case:
@@ -46,13 +47,14 @@ def load_case(name: str, data_dir: Path) -> Case:
     from jaxrat.pretrained.weights import read_architecture
 
     options, width = CASES[name]
-    run, config = resolve(options)
+    run, config = settings = resolve(options)
     corpus = load_corpus(run, data_dir)
-    if model := config.pretrained():
+    if model := settings.pretrained:
         vocabulary, table, _ = model_embeddings(model, read_architecture(model).positions)
     else:  # The frozen vectors' values do not bear on speed.
         vocabulary, table, _ = load_embeddings("random", corpus, data_dir, width, seed=0)
-    return Case(name, config, encode(corpus.splits["train"], vocabulary), table, len(corpus.labels))
+    data = encode(corpus.splits["train"], vocabulary)
+    return Case(name, config, data, table, len(corpus.labels), model)
 
 
 def as_pieces(data: Any, model: str) -> Any:
@@ -83,7 +85,7 @@ class Ours:
         (rows, width), numbers = case.table.shape, range(seeds)
         plans = [TrainingBatches(case.data, case.config.batch_size, seed) for seed in numbers]
         problem = Problem(case.classes, width, len(plans[0]), rows, float(case.table.std()))
-        if model := case.config.pretrained():
+        if model := case.pretrained:
             problem = problem._replace(pretrained=read_architecture(model))
         self.method = method = METHODS[CASES[case.name][0]["method"]].build(case.config, problem)
         self._streams = [
@@ -148,7 +150,7 @@ def _theirs(by_length: bool, case: Case, device: str) -> Contender:
     baseline = importlib.import_module(f"benchmarks.{case.name}").Baseline
     model = baseline(case.config, case.table, case.classes).to(device)
     training = torch_training.Training(model, case.config)
-    data = as_pieces(case.data, case.config.pretrained()) if case.data.by_piece else case.data
+    data = as_pieces(case.data, case.pretrained) if case.pretrained else case.data
     batches = torch_training.batches(data, case.config.batch_size, by_length, device)
     return lambda steps: training.run(itertools.islice(batches, steps))
 

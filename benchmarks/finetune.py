@@ -16,7 +16,7 @@ class Baseline(nn.Module):
     def __init__(self, config: Any, table: np.ndarray, classes: int) -> None:
         super().__init__()
         rates = {"hidden_dropout_prob": config.dropout, "attention_probs_dropout_prob": 0.0}
-        self.encoder = load_encoder(config.pretrained(), **rates).train()
+        self.encoder = load_encoder(config.encoder.removeprefix("hf:"), **rates).train()
         self.encoder.get_input_embeddings().requires_grad_(False)
         self.dropout, self.head = nn.Dropout(config.dropout), nn.Linear(table.shape[1], classes)
 

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, normalize
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from benchmarks.torch_training import TorchBatch
-from jaxrat.methods.attention.seat import SeatConfig
+from jaxrat.methods.attention.seat import SeatConfig, term_weights
 
 
 class Attention(nn.Module):
@@ -72,7 +72,7 @@ class Baseline(nn.Module):
             "consistency": surrogate(w, shaken[1], config.top_k, batch.valid),
         }
         return torch.stack(
-            [weight * terms[name] for name, weight in config.weights().items()]
+            [weight * terms[name] for name, weight in term_weights(config).items()]
         ).sum()
 
 

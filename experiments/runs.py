@@ -22,15 +22,14 @@ def finished(values: flags.FlagValues, **options: Any) -> Path:
     """The folder of a finished run, under `runs/`. Faithfulness is left out unless asked for."""
     from jaxrat.config.resolve import default_workdir, resolve
     from jaxrat.run.folder import RunFolder
-    from jaxrat.run.resume import refuse_other_config
+    from jaxrat.run.resume import refuse_conflicts
 
     if values.embeddings:
         options["embeddings"] = values.embeddings
     if "faithfulness_examples" in resolve(options).in_effect():
         options.setdefault("faithfulness_examples", 0)
-    config = resolve(options)
-    folder = RunFolder(default_workdir(config))
+    folder = RunFolder(default_workdir(options))
     if folder.read_metrics() is None:
         jaxrat.train(data_dir=values.data_dir, quiet=True, audit=False, **options)
-    refuse_other_config(folder, config)
+    refuse_conflicts(folder.path, folder.read_manifest(), resolve(options).flat())
     return folder.path

@@ -1,37 +1,31 @@
 """`jaxrat.train` and `jaxrat.load`: the path from settings to a finished run folder."""
 
-import contextlib
 import dataclasses
-import functools
 import os
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import jax
 
 from jaxrat import compilations, files
-from jaxrat.config.presets import origins, with_encoder_settings
-from jaxrat.config.resolve import default_workdir, resolve
-from jaxrat.config.settings import Config, from_flat
+from jaxrat.config.resolve import overrides_of
 from jaxrat.core.examples import SPLITS, Corpus
 from jaxrat.data.io.snapshots import one_commit_each
-from jaxrat.data.own import Profile, read_own, set_aside
-from jaxrat.data.tasks import finished, load_corpus, with_kind
+from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import Diverged, JaxratError, warn
 from jaxrat.evaluation.audit.verdict import warnings_in
-from jaxrat.methods.posthoc.shared import is_function
+from jaxrat.methods.posthoc.shared import is_function, is_pretrained
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
-from jaxrat.run import black_box_sources, frozen, resume, retired
+from jaxrat.run import black_box_sources, frozen, resume
 from jaxrat.run.exported import ExportedModel, LoadedExport, load_run_or_export
-from jaxrat.run.folder import Manifest, RunFolder
+from jaxrat.run.folder import RunFolder
+from jaxrat.run.formats import retired
 from jaxrat.run.model import Model
-from jaxrat.run.resume import Options
 from jaxrat.run.seeds import checked_seeds, spread
 from jaxrat.run.start import Request
-from jaxrat.run.teacher import with_teachers_settings
 from jaxrat.run.train import Finished, run, train_only
 from jaxrat.training import hosts
 from jaxrat.training.devices import Devices
@@ -61,6 +55,7 @@ def train(
 
     Args:
         workdir: The run folder. By default, a name under `runs/` that follows from the options.
+            If it holds a run, that run's settings apply, and an option that conflicts is refused.
         data_dir: Where corpora are found or put. By default `$JAXRAT_DATA_DIR`, else the cache.
         quiet: Whether to leave out the progress bar and the printed results.
         audit: Whether to end with a verdict on the highlights.
@@ -82,14 +77,18 @@ def train(
     seeds = None if seeds is None else checked_seeds(seeds)
     compilations.keep()
     with hosts.together(), one_commit_each():
-        request, (config, corpus, *_) = _requested(workdir, data_dir, bool(seeds), options)
-        hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **config.flat()})
+        command = resume.read_command(options, workdir, data_dir, bool(seeds))
+        request, corpus = command.request(), command.corpus
+        settings = request.config.flat()
+        hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **settings})
         saved = resume.saved_run(request.folder.path, bool(seeds))
         if saved and saved.config.retired:
-            return _open_retired(request.folder.path, seeds, set_aside(options)[0], corpus)
+            return _open_retired(command, seeds)
         function = None
-        if config.posthoc and is_function(config.method.black_box):
-            function = black_box_sources.function_of(options.get("black_box"))
+        if is_function(name := settings.get("black_box")):
+            # A model on the hub is loaded by name, but code that a folder names is never imported.
+            given = name if is_pretrained(name) else options.get("black_box")
+            function = black_box_sources.function_of(given)
         request = request._replace(function=function, audit=audit)
         quiet = quiet or not hosts.leads()
         if seeds is None:
@@ -112,12 +111,14 @@ def load(
 
 @one_commit_each()
 def train_in_memory(**options: Any) -> Model:
-    """A model of the user's own texts that has no folder. The rows of the test split train too."""
+    """Trains a model of a user's texts without a folder. The rows of the test split train too."""
     compilations.keep()
     with tempfile.TemporaryDirectory(prefix="jaxrat-") as folder, frozen.remembering():
-        request, (config, corpus, *_) = _requested(folder, None, False, options)
-        if config.posthoc or not corpus:
-            raise JaxratError(f"`method={config.run.method!r}` explains another model's answers.")
+        command = resume.read_command(options, folder, None, seeds=False)
+        request, corpus = command.request(), command.corpus
+        if request.config.posthoc or not corpus:
+            method = request.config.run.method
+            raise JaxratError(f"`method={method!r}` explains another model's answers.")
         train, dev, test = (corpus.splits[split] for split in SPLITS)
         splits = {"train": train + test, "dev": dev, "test": []}
         return train_only(request, corpus._replace(splits=splits))
@@ -127,93 +128,27 @@ def train_in_memory(**options: Any) -> Model:
 def settings_of(
     workdir: Folder, data_dir: Folder, seeds: bool, **options: Any
 ) -> dict[str, tuple[Any, str]]:
-    """Each setting that `train` would use, and where its value comes from. It writes nothing."""
-    request, (config, _, profile, given) = _requested(workdir, data_dir, seeds, options)
-    found, untyped = {*profile.found, "kind"}, given.keys() - request.typed
-    sources = origins(given, profile)
-    sources |= {name: "your data" if name in found else "the teacher" for name in untyped}
-    sources |= dict.fromkeys(request.kept, f"the run in {request.folder.path}")
-    settings = config.in_effect().items()
-    return {name: (value, sources.get(name, "the default")) for name, value in settings}
+    """Returns each setting that `train` would use, and where it comes from. It writes nothing."""
+    command = resume.read_command(options, workdir, data_dir, seeds)
+    settings = command.request().config.in_effect()
+    overrides = overrides_of(command.typed, command.facts, command.saved)
+    sources = {name: source for source, values in overrides.items() for name in values}
+    return {name: (value, sources.get(name, "the default")) for name, value in settings.items()}
 
 
-class _Settled(NamedTuple):
-    """The settings, and any data of the user's own, from which some defaults follow."""
-
-    config: Config
-    corpus: Corpus | None
-    profile: Profile
-    options: Options
-
-
-def _settled(options: Options, held: Options, data_dir: Path) -> _Settled:
-    options = with_teachers_settings(with_kind(options, data_dir))
-    options, corpus, profile = read_own(options, held, black_box_sources.labeller_of(options))
-    profile = with_encoder_settings(profile, options)
-    config = resolve(options, profile)
-    return _Settled(config, corpus and finished(corpus, config.run), profile, options)
-
-
-def _requested(
-    workdir: Folder, data: Folder, seeds: bool, options: dict[str, Any]
-) -> tuple[Request, _Settled]:
-    """Finds the run's folder, and its settings, with the former defaults of any run there."""
-    data_dir, path = files.find_data_dir(data), files.user_path(workdir) if workdir else None
-    options, held = set_aside(options | black_box_sources.settings_of(options))  # Data in memory.
-    typed = {name: value for name, value in options.items() if value is not None}
-    today = _settled(typed, held, data_dir)
-
-    @functools.lru_cache(1)  # It reads the user's data again.
-    def keeping(**kept: Any) -> _Settled:
-        with contextlib.suppress(JaxratError):  # Then it is another run, and is refused as one.
-            then = _settled({**typed, **kept}, held, data_dir) if kept else today
-            return then._replace(config=from_flat({**then.config.flat(), **kept}))  # With any None.
-        return today
-
-    def resumes(saved: Manifest) -> bool:
-        if saved.config.retired:
-            other_rows = held and today.corpus and today.corpus.fingerprint() != saved.corpus
-            seed = {"seed": saved.config.run.seed} if seeds else {}
-            return not other_rows and retired.has_same_command(saved, typed | seed)
-        config, corpus, *_ = keeping(**resume.former_defaults(saved, typed, today.config))
-        differing = set(resume.differences(saved, config)) - ({"seed"} if seeds else set())
-        rows = held and corpus and corpus.fingerprint() + config.marks_of(corpus)
-        return not differing and not (rows and rows != saved.corpus + saved.marks)
-
-    if path is None:
-        own = today.corpus if held else None
-        nameless = own.fingerprint() + today.config.marks_of(own) if own else ""
-        usual = default_workdir(today.config, today.profile, nameless, today.options)
-        usual = usual.with_name(usual.name + "-seeds" * seeds)
-        path = resume.find_workdir(usual, typed, today.config, seeds, resumes)
-    saved = resume.saved_run(path, seeds)
-    kept = resume.former_defaults(saved, typed, today.config)
-    commits = saved.commits if saved else {}
-    if jax.process_count() > 1:  # Only host 0 has the folder.
-        kept, commits = hosts.leaders_json([kept, commits])
-    if resume.keep_commits(commits, path):  # A newer black box may have labelled today's rows.
-        today = _settled(typed, held, data_dir)
-        keeping.cache_clear()
-    settled = keeping(**kept)
-    request = Request(settled.config, RunFolder(path), data_dir, typed=tuple(typed), kept=kept)
-    return request, settled
-
-
-def _open_retired(
-    path: Path, seeds: list[int] | None, options: Options, corpus: Corpus | None
-) -> Model | list[Model]:
-    typed = {name: value for name, value in options.items() if value is not None}
+def _open_retired(command: resume.Command, seeds: list[int] | None) -> Model | list[Model]:
+    path = command.folder.path
     if seeds is None:
-        retired.require_finished(RunFolder(path), typed, corpus)
+        retired.require_finished(command.folder, command.typed, command.corpus)
         return load(path)
     for seed in seeds:
-        retired.require_finished(RunFolder(path / f"seed-{seed}"), typed | {"seed": seed}, corpus)
+        retired.require_finished(RunFolder(path / f"seed-{seed}"), command.typed, command.corpus)
     return [load(path / f"seed-{seed}") for seed in seeds]
 
 
 def _train_one(request: Request, corpus: Corpus | None, quiet: bool) -> Model:
     [result] = run([request], corpus, quiet, Devices(jax.devices()))
-    assert not isinstance(result, Diverged)  # That of a lone run is raised.
+    assert not isinstance(result, Diverged)  # A single run raises when it diverges.
     model, summary = result
     if not quiet:
         terminal.print_summary(summary, request.folder.report)
@@ -250,7 +185,7 @@ def _train_seeds(
     if done:
         _report_seeds({seed: summary for seed, (_, summary) in done.items()}, failed, parent, quiet)
     if failed:
-        others = f" {len(done)} of the {len(seeds)} seeds finished, in {parent}." * bool(done)
+        others = f" {len(done)} of the {len(seeds)} seeds finished, in {parent}." if done else ""
         raise Diverged(f"{by_seed[failed[0]]}{others}")
     return [model for model, _ in done.values()]
 
@@ -269,6 +204,6 @@ def _report_seeds(
 
 
 def _warn_of(summary: Summary, verdict_shown: bool, prefix: str = "") -> None:
-    unsaid = warnings_in(summary.audit) if summary.audit and not verdict_shown else []
-    for problem in unsaid + summary.complaints if hosts.leads() else ():
+    findings = warnings_in(summary.audit) if summary.audit and not verdict_shown else []
+    for problem in findings + summary.complaints if hosts.leads() else ():
         warn(prefix + problem)

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from typing import Any
 
-from jaxrat.config.presets import check_layers
+from jaxrat.config.presets import check_presets
 from jaxrat.config.settings import RunConfig
 from jaxrat.core import options
 from jaxrat.core.batch import Batch
@@ -77,7 +77,7 @@ def register(name: str, recipe: Recipe) -> None:
             f"{name} must be a Recipe, whose config is a subclass of TrainingConfig or GateConfig."
         )
     _check_options(name, config)
-    check_layers(name, recipe)
+    check_presets(name, recipe)
     FITTING["texts"][name] = recipe
     FITTING["ratings"].pop(name, None)
     if recipe.regression:

@@ -14,7 +14,7 @@ COMMANDS = ("train", "explain", "evaluate", "compare", "export")
 def main() -> None:
     name = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if name in COMMANDS:
-        if not sys.flags.safe_path:  # As `python -m` does, so that a user's own modules are found.
+        if not sys.flags.safe_path:  # As `python -m` does, so that the user's modules are found.
             sys.path[0] = str(Path.cwd())
         del sys.argv[1]
         runpy.run_module(f"launch.{name}", run_name="__main__")

@@ -1,4 +1,4 @@
-"""One cell of `jaxrat compare`, which gives its order on stdin. Not for use by hand."""
+"""Trains one cell of `jaxrat compare`, which describes it on stdin. It is not run by hand."""
 
 import contextlib
 import json
@@ -15,8 +15,11 @@ from jaxrat import files
 from launch import _command, _plugins
 
 
-def _end_with(parent: int) -> None:
-    """It polls, since on Windows a thread that waits on stdin blocks NumPy's import."""
+def _watch_parent(parent: int) -> None:
+    """Ends this process when its parent ends.
+
+    It polls, since on Windows a thread that waits on stdin blocks NumPy's import.
+    """
     with contextlib.suppress(psutil.NoSuchProcess):
         process = psutil.Process(parent)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
@@ -27,9 +30,9 @@ def _end_with(parent: int) -> None:
 
 def _start() -> None:
     order = json.load(sys.stdin.buffer)
-    if order["cores"]:  # Before any library counts them.
+    if order["cores"]:  # This must precede any library's count of the cores.
         os.sched_setaffinity(0, order["cores"])
-    threading.Thread(target=_end_with, args=[order["parent"]], daemon=True).start()
+    threading.Thread(target=_watch_parent, args=[order["parent"]], daemon=True).start()
 
     def main(values: flags.FlagValues) -> None:
         from jaxrat.compare.worker import finish

@@ -23,7 +23,7 @@ from jaxrat.errors import JaxratError, JaxratWarning
 FROM_JAX = "Warning from JAX: "
 HELP_FLAGS = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 _BACKENDS = "jax._src.xla_bridge"
-_hurried = threading.Event()
+_skips_shutdown = threading.Event()
 
 
 def run(
@@ -46,13 +46,13 @@ def run(
         if HELP_FLAGS & set(sys.argv[1:]):
             print(_help(usage, values))
         else:
-            main(_parsed(values))
+            main(_parse(values))
         sys.stdout.flush()
     except JaxratError as error:
         _fail(str(error))
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os._exit(141)
-    except OSError as error:  # A full disk, a forbidden folder.
+    except OSError as error:  # Such as a full disk or a forbidden folder.
         _fail(f"{error}.")
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
@@ -61,7 +61,9 @@ def run(
 
 
 def define_data_dir(values: flags.FlagValues) -> None:
-    description = "Where corpora are found or put. Default: $JAXRAT_DATA_DIR, else your cache."
+    description = (
+        "The folder that holds downloaded corpora. Default: $JAXRAT_DATA_DIR, else your cache."
+    )
     flags.DEFINE_string("data_dir", None, description, flag_values=values)
 
 
@@ -72,18 +74,18 @@ def require(values: flags.FlagValues, name: str) -> str:
 
 
 def stop_cleanly_on_sigterm(message: str = "Stopped.") -> None:
-    """Training must not: a host that waits for another would never get to run the handler."""
+    """Cleans up on SIGTERM. Training cannot, as a host that waits for another runs no handler."""
     signal.signal(signal.SIGTERM, lambda *_: _exit_now(message, 143))
 
 
 def exit_at_once_on_failure() -> None:
-    """JAX's own shutdown would wait for hosts that are gone, or that wait for this one."""
-    _hurried.set()
+    """Skips JAX's shutdown, which would wait for hosts that are gone or that wait for this one."""
+    _skips_shutdown.set()
 
 
 @contextlib.contextmanager
 def results() -> Iterator[TextIO]:
-    """Gives stdout for the results. Whatever a user's own code prints meanwhile goes to stderr."""
+    """Yields stdout for the results. Whatever the user's code prints meanwhile goes to stderr."""
     with contextlib.ExitStack() as stack:
         if (stdout := sys.stdout) is sys.__stdout__:  # C code and subprocesses bypass Python.
             stdout = stack.enter_context(os.fdopen(os.dup(1), "w", errors="backslashreplace"))
@@ -100,11 +102,11 @@ def say(line: str) -> None:
 
 
 def note_once() -> Callable[[str], None]:
-    """Says a thing on stderr, the first time only."""
+    """Returns a function that prints a note on stderr, unless it has printed that note before."""
     return functools.cache(functools.partial(_say, "Note"))
 
 
-def _parsed(values: flags.FlagValues) -> flags.FlagValues:
+def _parse(values: flags.FlagValues) -> flags.FlagValues:
     try:
         _, *stray = values(sys.argv)
     except flags.UnrecognizedFlagError as error:
@@ -120,7 +122,7 @@ def _parsed(values: flags.FlagValues) -> flags.FlagValues:
 
 def _help(usage: str | None, values: flags.FlagValues) -> str:
     entries = [
-        f"  --{'[no]' * values[name].boolean}{name}\n"
+        f"  --{'[no]' if values[name].boolean else ''}{name}\n"
         + textwrap.indent(textwrap.fill(values[name].help, 74), " " * 6)
         for name in values
     ]
@@ -137,7 +139,7 @@ def _say(kind: str, message: object) -> None:
 
 def _fail(message: str) -> NoReturn:
     _say("Error", message)
-    if _hurried.is_set():
+    if _skips_shutdown.is_set():
         sys.stderr.flush()
         files.remove_unfinished()
         os._exit(1)
@@ -154,13 +156,13 @@ def _exit_now(message: str, status: int) -> NoReturn:
 
 
 def _silence_libraries() -> None:
-    """All but what JAX says of its devices, such as that it fell back to the CPU."""
+    """Silences every library, except for JAX's warnings about devices, such as a missing GPU."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "critical")  # It logs through a handler of its own.
     logging.root.addHandler(logging.NullHandler())
     logging.getLogger(_BACKENDS).addHandler(_Relay(logging.WARNING))
     if not sys.warnoptions:
-        sys.unraisablehook = lambda _: None  # After a failed write, TensorStore has one an array.
+        sys.unraisablehook = lambda _: None  # A failed TensorStore write raises once an array.
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", JaxratWarning)
         warnings.filterwarnings("default", category=UserWarning, module=_BACKENDS)

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from jaxrat.data.tables.columns import Columns
     from jaxrat.data.tables.table import Reading
 
-OWN = ("method", "target_label", "selection", "unit", "max_queries", "labels", "label_type")
-OF_INPUT = ("text_column", "pair_column", "sheet", "encoding")
-_DESCRIBING = ("*config.json", "model.json", "checkpoints/index.json")
+MODEL_FLAGS = ("method", "target_label", "selection", "unit", "max_queries", "labels", "label_type")
+INPUT_FLAGS = ("text_column", "pair_column", "sheet", "encoding")
+_MODEL_FILES = ("*config.json", "model.json", "checkpoints/index.json")
 
 
 def define(values: flags.FlagValues) -> None:
@@ -29,39 +29,43 @@ def define(values: flags.FlagValues) -> None:
         "MODULE:FUNCTION.",
         "method": "What scores the words of --model: gate_path, search, leave_one_out, lime, "
         "shapley or integrated_gradients. Default: gate_path for hf:MODEL, and else shapley.",
-        "unit": "What --model gets a score for: a word, a sentence or a passage. Default: word.",
-        "target_label": "The label to score the words for. Default: the model's own answer.",
-        "label_type": "What the outputs of --model are: class, multi or number. Default: what it "
-        "says, or else class.",
-        "text_column": "The column of texts. Default: that of training, or else it is inferred.",
+        "unit": "The unit that gets a score, with --model: a word, a sentence or a passage. "
+        "Default: word.",
+        "target_label": "The label to score the words for. Default: the model's answer.",
+        "label_type": "What the outputs of --model are: class, multi or number. Default: what the "
+        "model declares, or else class.",
+        "text_column": "The column of texts. Default: as in training, or else it is inferred.",
         "pair_column": "The column of second sentences, for a model of pairs.",
-        "sheet": "The sheet of an .xlsx file that has several.",
-        "encoding": "That of a text file, if it is detected wrongly.",
+        "sheet": "The sheet to read, if an .xlsx file has several.",
+        "encoding": "The encoding of a text file, if it is detected wrongly.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
     flags.DEFINE_list("labels", None, "A name for each output of --model.", flag_values=values)
-    description = "The share of the words that a mask marks, with --model. Default: 0.2."
+    description = "The share of the words to highlight, with --model. Default: 0.2."
     flags.DEFINE_float("selection", None, description, flag_values=values)
     description = "The most copies of a text that --model is asked about. Default: no limit."
     flags.DEFINE_integer("max_queries", None, description, lower_bound=1, flag_values=values)
 
 
-def explainer(values: flags.FlagValues) -> "Explainer":
+def make_explainer(values: flags.FlagValues) -> "Explainer":
     import jaxrat
 
     given: dict[str, Any] = {
-        name: values[name].value for name in OWN if values[name].value is not None
+        name: values[name].value for name in MODEL_FLAGS if values[name].value is not None
     }
     given.pop("target_label", None)
     return jaxrat.explainer(_command.require(values, "model"), **given)
 
 
-def reading(values: flags.FlagValues, *also: str | None) -> tuple["Columns", "Reading"]:
-    """The columns that the flags name, and how to open the input. `also` may be in its header."""
+def input_options(values: flags.FlagValues, *also: str | None) -> tuple["Columns", "Reading"]:
+    """Returns the columns that the flags name, and how to open the input.
+
+    `also` are other names that its header may have.
+    """
     from jaxrat.data.tables.columns import Columns
     from jaxrat.data.tasks import OwnDataConfig
 
-    names = [name for name in (*OF_INPUT, "rationale_column") if name in values]
+    names = [name for name in (*INPUT_FLAGS, "rationale_column") if name in values]
     options: dict[str, Any] = {name: values[name].value for name in names}
     asked = OwnDataConfig(**options)
     given = Columns.of(asked)
@@ -71,17 +75,17 @@ def reading(values: flags.FlagValues, *also: str | None) -> tuple["Columns", "Re
 def explainer_and_rows(
     values: flags.FlagValues, read: Callable[..., Iterable[Any]]
 ) -> tuple["Explainer", Iterable[Any]]:
-    """The explainer, and what `read` finds in --input, in any columns that the model trained on."""
+    """Returns the explainer, and the rows of --input. The model's columns are the default."""
     from jaxrat.data.tables.columns import Columns
     from jaxrat.report.resumable import Spool
 
     source = files.user_path(values.input)
     if values.model.startswith("hf:"):  # A wrong file fails before a download.
-        given, opening = reading(values)
+        given, opening = input_options(values)
         rows = Spool(read(source, None, given, Columns(), opening))
-        return explainer(values), rows
-    model = (found := explainer(values))._model
-    given, opening = reading(values, *model.columns)
+        return make_explainer(values), rows
+    model = (found := make_explainer(values))._model
+    given, opening = input_options(values, *model.columns)
     return found, Spool(read(source, model.paired, given, model.columns, opening))
 
 
@@ -90,12 +94,12 @@ def is_function(name: str | None) -> bool:
 
 
 def fingerprint(name: str | None) -> list[str]:
-    """What changes when the named model does: a digest of its settings or code, and its weights."""
+    """Returns digests of the model's settings or code and of its weights, to notice a change."""
     if name is None:
         return []
     folder, paths = files.user_path(name.removeprefix("hf:")), []
     if folder.is_dir():
-        paths = [path for each in _DESCRIBING for path in sorted(folder.glob(each))]
+        paths = [path for each in _MODEL_FILES for path in sorted(folder.glob(each))]
     elif is_function(name):
         module = sys.modules.get(name.partition(":")[0])
         paths = [Path(source) for source in [getattr(module, "__file__", None)] if source]

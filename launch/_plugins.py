@@ -13,14 +13,14 @@ from jaxrat.errors import JaxratError
 
 
 def define(values: flags.FlagValues) -> None:
-    """Comes first, since a plugin's options become flags."""
-    description = "A .py file or a module that registers methods of your own"
+    """Runs the plugins. It must precede the other flags, since a plugin's options become flags."""
+    description = "A .py file or a module that registers methods of your own."
     flags.DEFINE_multi_string("plugin", [], description, flag_values=values)
-    for plugin in dict.fromkeys(_named(sys.argv[1:])):
+    for plugin in dict.fromkeys(_plugin_names(sys.argv[1:])):
         _run(plugin)
 
 
-def _named(arguments: Sequence[str]) -> Iterator[str]:
+def _plugin_names(arguments: Sequence[str]) -> Iterator[str]:
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         flag, equals, value = argument.partition("=")
         if flag in ("--plugin", "-plugin"):
@@ -40,17 +40,17 @@ def _run(plugin: str) -> None:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame.lineno for frame in frames if Path(frame.filename) == path.absolute()]
-        line = f" at line {own[-1]}" if own else ""
+        lines = [frame.lineno for frame in frames if Path(frame.filename) == path.absolute()]
+        line = f" at line {lines[-1]}" if lines else ""
         raise JaxratError(
             f"--plugin is {plugin}, which failed{line} ({type(error).__name__}: {error})."
         ) from error
 
 
 def _import_file(path: Path) -> None:
-    """Under a name of its own, since the file's may be a library's."""
+    """Imports a file under a prefixed name, since its own name may be that of a library."""
     spec = importlib.util.spec_from_file_location(f"jaxrat_plugin_{path.stem}", path.absolute())
     assert spec and spec.loader
-    sys.path.append(str(path.absolute().parent))  # For its neighbours.
+    sys.path.append(str(path.absolute().parent))  # So that it can import the files beside it.
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

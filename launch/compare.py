@@ -36,10 +36,10 @@ def define(values: flags.FlagValues) -> None:
 
     for name, description in {
         "experiment": f"A paper's table, which other flags may change: {', '.join(EXPERIMENTS)}.",
-        "methods": 'Methods, each with any flags of its own, as in "rnp,a2r,a2r --budget=one". '
+        "methods": 'Methods, each with any flags for it alone, as in "rnp,a2r,a2r --budget=one". '
         "The others are measured against the first.",
         "tasks": "Tasks or files, as in sst,emotion. --aspect may list several too.",
-        "seeds": "Default: 0,1,2.",
+        "seeds": "The seeds to train with. Default: 0,1,2.",
         "rates": "Values of --selection, as in 0.1,0.2,0.4.",
         "metrics": "The tables' columns, as in token_f1_micro,accuracy. The first is plotted.",
         "split": "The split to score on. Default: test.",
@@ -47,10 +47,10 @@ def define(values: flags.FlagValues) -> None:
         "to runs/compare-NAME, and the runs beside it, where all comparisons share them.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
-    jobs = "Runs at a time. Default: 1."
+    jobs = "How many runs train at a time. Default: 1."
     flags.DEFINE_integer("jobs", 1, jobs, lower_bound=1, flag_values=values)
-    own = "Whether each method keeps its own encoder and epochs. Default: only in an --experiment."
-    flags.DEFINE_boolean("own_recipes", None, own, flag_values=values)
+    keep = "Whether each method keeps its encoder and epochs. Default: only in an --experiment."
+    flags.DEFINE_boolean("own_recipes", None, keep, flag_values=values)
     flags.DEFINE_boolean("quiet", False, "Print only warnings and errors.", flag_values=values)
     _command.define_data_dir(values)
     _options.define(values)
@@ -103,7 +103,9 @@ def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experimen
     if "selection" in options and texts["rates"] is not None:
         raise JaxratError("Give either --selection or --rates.")
     texts["aspects"] = options.get("aspect")
-    fields: dict[str, Any] = {k: _listed(k, text) for k, text in texts.items() if text is not None}
+    fields: dict[str, Any] = {
+        k: _split_list(k, text) for k, text in texts.items() if text is not None
+    }
     if "seeds" in fields:
         fields["seeds"] = checked_seeds(texts["seeds"])
     if "rates" in fields or "selection" in options:
@@ -124,7 +126,7 @@ def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experimen
     return changed(base, fields, common)
 
 
-def _listed(name: str, text: str) -> list[str]:
+def _split_list(name: str, text: str) -> list[str]:
     if name == "tasks" and files.user_path(text).is_file():  # Its name may hold a comma.
         return [text]
     items = [item.strip() for item in text.split(",")]
@@ -143,7 +145,7 @@ def _rates(texts: list[str]) -> list[float]:
 
 
 def _default_folder(name: str | None, experiment: "Experiment") -> Path:
-    """A comparison with other flags does not replace this one's tables."""
+    """Names the folder after the experiment, so that another comparison does not replace it."""
     digest = hashlib.sha256(json.dumps(experiment, sort_keys=True).encode()).hexdigest()[:6]
     return Path("runs", "-".join(filter(None, ["compare", name, digest])))
 

@@ -20,7 +20,14 @@ from jaxrat import files
 from jaxrat.errors import JaxratError
 from launch import _command, _model, _plugins
 
-_OF_MODEL = (*_model.OWN, *_model.OF_INPUT, "input", "methods", "rationale_column", "max_examples")
+_NEED_MODEL = (
+    *_model.MODEL_FLAGS,
+    *_model.INPUT_FLAGS,
+    "input",
+    "methods",
+    "rationale_column",
+    "max_examples",
+)
 _EXAMPLES = 200
 
 
@@ -31,7 +38,7 @@ def define(values: flags.FlagValues) -> None:
         "output": "A .jsonl file to which the run's predictions are written too. With --model, the "
         "report's .html file, which is under runs/ by default.",
         "input": "The texts on which to test --methods: any file that explain reads.",
-        "rationale_column": "The column of words that people marked. Default: it is inferred.",
+        "rationale_column": "The column of gold rationales. Default: it is inferred.",
         "against": "Another attention model's run folder, to compare the run with.",
         "predictions": "A file of predictions to score, in place of a run.",
         "task": "The corpus that --predictions is about.",
@@ -39,7 +46,7 @@ def define(values: flags.FlagValues) -> None:
         "black_box": "MODULE:FUNCTION, if the run explains a function.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
-    split = "train, dev or test. Beer also has test_head and test_tail. Default: test."
+    split = "The split: train, dev or test. Beer also has test_head and test_tail. Default: test."
     flags.DEFINE_string("split", "test", split, flag_values=values)
     _command.define_data_dir(values)
     _model.define(values)
@@ -60,18 +67,17 @@ def main(values: flags.FlagValues) -> None:
 def _scores(values: flags.FlagValues) -> dict[str, Any]:
     if values.model is not None:
         others = ("workdir", "against", "predictions", "task", "aspect", "black_box", "data_dir")
-        _model.refuse_given(
-            values, others + ("split",) * values["split"].present, "has no effect with --model"
-        )
+        split = ("split",) if values["split"].present else ()
+        _model.refuse_given(values, others + split, "has no effect with --model")
         return _compare_methods(values)
-    _model.refuse_given(values, _OF_MODEL, "only acts with --model")
-    if of_file := values.predictions is not None:
-        of_run = ("workdir", "output", "against", "black_box")
-        _model.refuse_given(values, of_run, "has no effect with --predictions")
+    _model.refuse_given(values, _NEED_MODEL, "only acts with --model")
+    if scores_file := values.predictions is not None:
+        run_flags = ("workdir", "output", "against", "black_box")
+        _model.refuse_given(values, run_flags, "has no effect with --predictions")
     else:
         _model.refuse_given(values, ("task", "aspect"), "has no effect without --predictions")
-    _command.require(values, "task" if of_file else "workdir")  # Before the wait for JAX.
-    if of_file:
+    _command.require(values, "task" if scores_file else "workdir")  # Before the slow import of JAX.
+    if scores_file:
         return _score_file(values)
     return jaxrat.load(values.workdir, black_box=values.black_box).evaluate(
         values.split, values.data_dir, output=values.output, against=values.against
@@ -93,15 +99,15 @@ def _compare_methods(values: flags.FlagValues) -> dict[str, Any]:
         explainer, rows = _model.explainer_and_rows(values, read_marked)
         scorers, most = scorers_of(methods, explainer), values.max_examples or _EXAMPLES
         marked = ((row.input, row.marked) for row in rows)
-        rivals = compare_methods(
+        comparison = compare_methods(
             explainer, scorers, marked, most, values.target_label, values.method, _command.say
         )
-        page.write(rivals.page())
-    table = [list(map(inert, row)) for row in rivals.table()]
+        page.write(comparison.page())
+    table = [list(map(inert, row)) for row in comparison.table()]
     terminal.print_table(terminal.make_console(stderr=True, wide=True), *table)
-    drivers = ["The words that drive each label:", *rivals.driver_lines()]
-    _command.say("\n".join(["", rivals.verdict, "", *drivers, "", f"Report: {output}"]))
-    return rivals.as_json()
+    drivers = ["The words that drive each label:", *comparison.driver_lines()]
+    _command.say("\n".join(["", comparison.verdict, "", *drivers, "", f"Report: {output}"]))
+    return comparison.as_json()
 
 
 def _report_path(source: Path, values: flags.FlagValues) -> Path:
@@ -119,11 +125,12 @@ def _report_path(source: Path, values: flags.FlagValues) -> Path:
 def _score_file(values: flags.FlagValues) -> dict[str, float]:
     from jaxrat.config.resolve import resolve
     from jaxrat.data.io.lines import TextFile
-    from jaxrat.data.tasks import load_corpus, split_of, with_kind
+    from jaxrat.data.tasks import find_kind, load_corpus, split_of
     from jaxrat.evaluation.eraser import score_file
 
     data_dir = files.find_data_dir(values.data_dir)
-    run = resolve(with_kind({"task": values.task, "aspect": values.aspect}, data_dir)).run
+    options = {"task": values.task, "aspect": values.aspect}
+    run = resolve(options | find_kind(options, data_dir)).run
     if not (kind := run.source.input_kind).sequential:
         raise JaxratError(f"--predictions marks words, but {run.task} has {kind.units}.")
     file = TextFile(files.user_path(_command.require(values, "predictions")))

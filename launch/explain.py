@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 INTERRUPTED = "Interrupted. With --output, the same command goes on from here."
 _SOURCES = ("text", "input", "premise", "hypothesis")
-_FIRST_CHUNK, _RUN_CHUNK = 4, 1024  # Of rows. An explainer may need minutes for each.
+_FIRST_CHUNK, _RUN_CHUNK = 4, 1024  # Rows at a time. An explainer may need minutes for each.
 
 
 def define(values: flags.FlagValues) -> None:
@@ -37,7 +37,7 @@ def define(values: flags.FlagValues) -> None:
         "workdir": "The folder of a training run, or an export.",
         "text": "One text to explain.",
         "premise": "The first sentence of one pair to explain.",
-        "hypothesis": "Its second sentence.",
+        "hypothesis": "The second sentence of that pair.",
         "input": "Any file or folder that training reads, or a file with one text a line, or "
         "one pair with a tab between its sides. For a model of images, a picture or a .npy file.",
         "black_box": "MODULE:FUNCTION, if the run explains a function. An explainer's export also "
@@ -47,7 +47,7 @@ def define(values: flags.FlagValues) -> None:
         flags.DEFINE_string(name, None, description, flag_values=values)
     for name, (least, description) in {
         "hosts": (1, "How many hosts share --input. They need no connection."),
-        "host_index": (0, "Which this is, from 0. It takes that text, and then every --hosts-th."),
+        "host_index": (0, "This host's number, from 0. It takes every --hosts-th text from there."),
     }.items():
         flags.DEFINE_integer(name, None, description, lower_bound=least, flag_values=values)
     _model.define(values)
@@ -57,7 +57,7 @@ def main(values: flags.FlagValues) -> None:
     if values.model is None:
         if not values.workdir:
             raise JaxratError("Give --workdir for a training run, or --model for any classifier.")
-        _model.refuse_given(values, _model.OWN, "only acts with --model")
+        _model.refuse_given(values, _model.MODEL_FLAGS, "only acts with --model")
     else:
         _model.refuse_given(values, ("workdir", "black_box"), "has no effect with --model")
     given = [name for name in _SOURCES if values[name].value is not None]
@@ -66,7 +66,7 @@ def main(values: flags.FlagValues) -> None:
         raise JaxratError("Give either --text, or --input, or --premise with --hypothesis.")
     if not source:
         _model.refuse_given(
-            values, (*_model.OF_INPUT, "hosts", "host_index"), "only acts with --input"
+            values, (*_model.INPUT_FLAGS, "hosts", "host_index"), "only acts with --input"
         )
     elif source.is_file() and not source.stat().st_size:
         raise JaxratError(f"{source} is empty, so there is nothing to explain.")
@@ -77,7 +77,7 @@ def main(values: flags.FlagValues) -> None:
 
     output = None if values.output is None else files.user_path(values.output)
     with _command.results() as stdout:
-        job, rows, marking = (_by_run if values.model is None else _by_explainer)(values, output)
+        job, rows, marking = (_run_job if values.model is None else _explainer_job)(values, output)
 
         def share() -> Iterator["InputRow"]:
             return itertools.islice(rows, values.host_index, None, values.hosts)
@@ -86,7 +86,7 @@ def main(values: flags.FlagValues) -> None:
 
         if output is None:
             found, drawn = job.results(share()), stdout.isatty() and sys.stderr.isatty()
-            outputs.write_jsonl(_drawing(found, marking) if drawn else found, stdout)
+            outputs.write_jsonl(_draw_each(found, marking) if drawn else found, stdout)
             return
         write = outputs.writer_for(output, marking)
         with job.saved_results(share, output) as found, files.writing(output) as stream:
@@ -96,7 +96,7 @@ def main(values: flags.FlagValues) -> None:
                     outputs.write_csv_header(like, stream)
 
 
-def _by_explainer(
+def _explainer_job(
     values: flags.FlagValues, output: Path | None
 ) -> tuple["Job", Iterable["InputRow"], str]:
     from jaxrat.data.tables.streams import InputRow, read_inputs
@@ -107,8 +107,8 @@ def _by_explainer(
     if values.input:
         explainer, rows = _model.explainer_and_rows(values, read_inputs)
     else:
-        explainer, rows = _model.explainer(values), [InputRow(_typed(values))]
-    settings = [values[name].value for name in _model.OWN]
+        explainer, rows = _model.make_explainer(values), [InputRow(_typed_input(values))]
+    settings = [values[name].value for name in _model.MODEL_FLAGS]
     model = [*_model.fingerprint(values.model), explainer._model.commit, *settings]
     explain = functools.partial(explainer.explain, target_label=values.target_label)
     job = Job(explain, model, _FIRST_CHUNK, _command.note_once())
@@ -117,7 +117,7 @@ def _by_explainer(
     return job, rows, "signed"
 
 
-def _by_run(
+def _run_job(
     values: flags.FlagValues, output: Path | None
 ) -> tuple["Job", Iterable["InputRow"], str]:
     from jaxrat.report.resumable import Job, outputs_in
@@ -150,19 +150,19 @@ def _rows(run: "LoadedRun | LoadedExport", values: flags.FlagValues) -> Iterable
         images = enumerate(read_images(source, image), 1)
         return [InputRow(each, {}, f"{source}, image {number}") for number, each in images]
     if source:
-        given, reading = _model.reading(values, *run.columns)
+        given, reading = _model.input_options(values, *run.columns)
         return Spool(read_inputs(source, paired, given, run.columns, reading))
     if paired != (values.text is None):
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
         raise JaxratError(f"The model in {run.folder.path} explains {wanted}, or --input.")
-    return [InputRow(_typed(values))]
+    return [InputRow(_typed_input(values))]
 
 
-def _typed(values: flags.FlagValues) -> Any:
+def _typed_input(values: flags.FlagValues) -> Any:
     return (values.premise, values.hypothesis) if values.text is None else values.text
 
 
-def _drawing(explanations: Iterable[Any], marking: str) -> Iterator[Any]:
+def _draw_each(explanations: Iterable[Any], marking: str) -> Iterator[Any]:
     from jaxrat.report import summary, terminal
 
     console = terminal.make_console(stderr=True)

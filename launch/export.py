@@ -16,7 +16,7 @@ def define(values: flags.FlagValues) -> None:
     _plugins.define(values)
     flags.DEFINE_string("workdir", None, "The folder of a training run.", flag_values=values)
     flags.DEFINE_string("output", None, "The new folder to write.", flag_values=values)
-    description = "Lists every word of the vocabulary, even those of your rows that may be private."
+    description = "Whether to list every word of the vocabulary, even those that may be private."
     flags.DEFINE_bool("all_words", False, description, flag_values=values)
 
 

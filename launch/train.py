@@ -3,7 +3,8 @@
     jaxrat train --method=hardkuma --task=sst [--selection=0.4] [--workdir=DIR]
     jaxrat train --task=reviews.csv [--text_column=review --label_column=stars]
 
-A method, a task or a preset may change the defaults below. --print_config shows the values.
+Defaults depend on the data, --method and --preset. Those below are HardKuma's, if it has the flag.
+--print_config shows the values that a command would use. A run that is resumed keeps its settings.
 """
 
 import shlex
@@ -14,10 +15,10 @@ import jaxrat
 from jaxrat.errors import JaxratError
 from launch import _command, _options, _plugins
 
-_OF_HOSTS = {
+_HOST_FLAGS = {
     "hosts": "How many hosts train together.",
-    "host_index": "Which of them this is, from 0. Host 0 writes the results.",
-    "coordinator_timeout": "Seconds to wait for all hosts. Default: 120.",
+    "host_index": "This host's number, from 0. Host 0 writes the results.",
+    "coordinator_timeout": "How many seconds to wait for all hosts. Default: 120.",
 }
 
 
@@ -37,7 +38,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_boolean("seeds_at_once", None, at_once, flag_values=values)
     coordinator = "HOST:PORT at which host 0 listens, to train on several hosts."
     flags.DEFINE_string("coordinator", None, coordinator, flag_values=values)
-    for name, description in _OF_HOSTS.items():
+    for name, description in _HOST_FLAGS.items():
         flags.DEFINE_integer(name, None, description, lower_bound=0, flag_values=values)
     _options.define(values)
 
@@ -48,7 +49,7 @@ def main(values: flags.FlagValues) -> None:
     if options.pop("print_config"):
         _print_config(values)
         return
-    _connect(options.pop("coordinator"), *map(options.pop, _OF_HOSTS))
+    _connect(options.pop("coordinator"), *map(options.pop, _HOST_FLAGS))
     jaxrat.train(**options)
 
 
@@ -61,7 +62,8 @@ def _print_config(values: flags.FlagValues) -> None:
     for name, (value, origin) in settings.items():
         if value is not None and name != "kind":
             flag = f"--{name}={shlex.quote(str(value))}"
-            flag = f"--{'no' * (not value)}{name}" if isinstance(value, bool) else flag
+            if isinstance(value, bool):
+                flag = f"--{name}" if value else f"--no{name}"
             print(inert(f"{flag:<34} # from {origin}"))
 
 

@@ -1,3 +1,4 @@
+import inspect
 import itertools
 import shlex
 
@@ -7,8 +8,10 @@ from conftest import refused, run_command
 
 from jaxrat import JaxratError
 from jaxrat.config.flags import as_flags
+from jaxrat.config.presets import check_presets
 from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.config.settings import RunConfig
+from jaxrat.core.options import accepts
 from jaxrat.data.tasks import TASKS
 from jaxrat.methods import FITTING
 
@@ -88,8 +91,23 @@ def test_flags_beat_the_preset_which_is_table_5():
 def test_a_built_in_recipe_sets_only_options_that_its_method_has():
     for name, recipe in (item for each in FITTING.values() for item in each.items()):
         known = vars(RunConfig()) | vars(recipe.config())
-        for key, layer in recipe.layers.items():
-            assert layer.keys() <= known.keys(), (name, key)
+        check_presets(name, recipe)
+        for key, overrides in recipe.layers.items():
+            assert overrides.keys() <= known.keys(), (name, key)
+
+
+def test_every_config_is_flat_data():
+    for config in {recipe.config for each in FITTING.values() for recipe in each.values()}:
+        _, *ancestors, _ = config.__mro__  # Without itself and `object`.
+        assert len(ancestors) <= 5, config
+        members = inspect.getmembers(config, lambda m: callable(m) or isinstance(m, property))
+        assert [name for name, _ in members if not name.startswith("__")] == [], config
+
+
+def test_a_change_is_judged_without_building_a_config():
+    config = resolve({"task": "sst", "method": "fr"}).method
+    assert accepts(config, "mitigation", "weight")
+    assert not accepts(config, "mitigation", "pretrain") and not accepts(config, "epochs", 0)
 
 
 def test_print_config_gives_flags_that_repeat_the_run_and_their_origins(tmp_path, capsys):
@@ -167,7 +185,7 @@ def test_a_tuned_hardkuma_keeps_one_share_unless_a_setting_needs_a_threshold(opt
 
 def test_the_default_folder_follows_from_the_settings():
     def name(**options):
-        return default_workdir(resolve({"task": "sst", **options})).as_posix()
+        return default_workdir({"task": "sst", **options}).as_posix()
 
     assert name() == name(seed=0) == "runs/hardkuma-sst"
     assert name(task="beer", method="rnp", aspect="aroma") == "runs/bernoulli-beer-aroma"

@@ -19,7 +19,8 @@ from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
 from jaxrat.losses import reinforce_loss
 from jaxrat.methods import METHODS
-from jaxrat.methods.rationale.players import Players
+from jaxrat.methods.rationale.players import Players, chosen_gate
+from jaxrat.methods.rationale.rates import rate_control
 from jaxrat.objectives import policies
 from jaxrat.objectives.decoding import calibrated
 from jaxrat.objectives.divergences import jensen_shannon, kullback_leibler
@@ -154,7 +155,7 @@ def test_the_third_player_learns_from_the_rest_and_costs_the_selector():
 
 @pytest.mark.parametrize("name", GATES)
 def test_a_gate_is_closed_as_often_as_it_says_and_has_a_gradient(name):
-    gate = configured("dr", gate=name).make_gate()
+    gate = chosen_gate(configured("dr", gate=name))
     outputs = np.random.default_rng(0).normal(size=(*BATCH.valid.shape, gate.outputs)).astype("f")
     units = units_of(BATCH, "word")
 
@@ -238,7 +239,7 @@ def test_drawn_penalties_are_those_of_fr_on_texts_padded_to_256_words():
     torch = pytest.importorskip("torch")
     rng, valid = np.random.default_rng(0), np.asarray(BATCH.valid)
     z = (rng.random(valid.shape) < 0.4).astype(np.float32)
-    control = configured("fr", preset="paper", selection=0.1).rate_control(Problem(2, 5, 10))
+    control = rate_control(configured("fr", preset="paper", selection=0.1), Problem(2, 5, 10))
 
     def ours(z):
         counts = control.counts(z, None, units_of(BATCH, "word"))

@@ -13,10 +13,8 @@ from mkdocs.config import load_config
 import jaxrat
 from experiments import api_page, flags_page
 from jaxrat.compare import plan
-from jaxrat.config.resolve import default_workdir, resolve
-from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.tasks import TASKS
-from jaxrat.run.teacher import with_teachers_settings
+from jaxrat.run.resume import read_command
 
 PAGES = [
     ROOT / "README.md",
@@ -67,9 +65,10 @@ def stand_ins(tiny_run, monkeypatch, own_registry):
         if options.get("teacher"):
             assert Path(options["teacher"]).exists()
             options |= {"teacher": None, "task": "toy"}
-        options, _, profile = read_own(*set_aside(with_teachers_settings(options)))
-        usual = default_workdir(resolve(options, profile), profile)
-        return jaxrat.load(shutil.copytree(tiny_run, workdir or usual, dirs_exist_ok=True))
+        request = read_command(options, None, data_dir, seeds=False).request()
+        return jaxrat.load(
+            shutil.copytree(tiny_run, workdir or request.folder.path, dirs_exist_ok=True)
+        )
 
     monkeypatch.setattr(jaxrat, "train", train)
     monkeypatch.setattr(plan, "load_corpus", lambda *_: TASKS["toy"].load(Path()))

@@ -25,13 +25,16 @@ from conftest import (
 
 import jaxrat
 from jaxrat.compare.outcome import outcome_of
-from jaxrat.config.resolve import default_workdir, resolve
+from jaxrat.config.presets import ENGLISH, MULTILINGUAL
+from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.data.batching import TrainingBatches, class_quotas, encode
 from jaxrat.data.own import read_own, set_aside
-from jaxrat.data.tasks import ENGLISH, MULTILINGUAL
+from jaxrat.data.tasks import shorten
 from jaxrat.data.text.vocabulary import WordVocabulary
+from jaxrat.methods.linear.phrases import promised_rate
 from jaxrat.report import outputs
+from jaxrat.run.resume import read_command
 
 TOY = corpus_of("toy", None, max_examples=300).splits["train"]
 SMALL = {"embeddings": "random", "embedding_size": 4, "hidden_size": 4, "encoder": "conv"}
@@ -45,8 +48,8 @@ def train(**options):
 
 
 def settings(task, **options):
-    given, _, profile = read_own(*set_aside({"task": task, **options}))
-    return resolve(given, profile), profile
+    request = read_command({"task": task, **options}, None, None, seeds=False).request()
+    return request.config, request.folder.path
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +126,7 @@ def test_lists_resume_their_own_run_and_other_rows_get_another():
         train(task=rows[1:], method="full", workdir=first.workdir)
     with refused("rows of data are not those"):
         train(task=[(t, "ab"[y]) for t, y in rows], method="full", workdir=first.workdir)
-    assert default_workdir(*settings(rows), "one") != default_workdir(*settings(rows), "other")
+    assert settings(rows)[1] != settings(rows[1:])[1]
 
 
 @pytest.mark.slow
@@ -154,7 +157,7 @@ def test_no_share_of_long_texts_lifts_the_training_cap(long, words):
     rows = [(f"{i} " + "word " * (5000 if i < long else 9), i % 2) for i in range(long + 40)]
     run = settings(rows)[0].run
     assert run.training_words == words
-    assert run.shortened(from_tokens(["word"] * 5000, 0)).size == 4096
+    assert shorten(from_tokens(["word"] * 5000, 0), words).size == 4096
 
 
 def test_a_rare_class_gets_as_many_seats_as_the_others():
@@ -228,8 +231,8 @@ def test_only_the_method_the_encoder_and_linear_choose_the_model():
     rows = [(f"the soup was cold, and my tea came at {i}", i % 2) for i in range(40)]
 
     def recipe(**options):
-        run, method = settings(rows, **options)[0]
-        return run.linear, method.encoder, method.finetune if method.pretrained() else None
+        run, method = config = settings(rows, **options)[0]
+        return run.linear, method.encoder, method.finetune if config.pretrained else None
 
     for options in (
         *({}, {"epochs": 9, "hidden_size": 8}, {"selection": 0.2}, {"label_type": "number"}),
@@ -255,7 +258,7 @@ def test_a_share_that_phrases_cannot_meet_keeps_words():
     rows = [(f"the soup was cold, and my tea came at {i}", i % 2) for i in range(40)]
     chosen, most, few = (settings(rows, selection=share)[0].method for share in (None, 0.6, 0.2))
     assert (chosen.unit, most.unit, few.unit) == ("phrase", "phrase", "word")
-    assert (chosen.promised_rate(), most.promised_rate()) == (None, 0.6)
+    assert (promised_rate(chosen), promised_rate(most)) == (None, 0.6)
 
 
 def test_built_in_tasks_get_the_unit_that_their_texts_and_share_need():
@@ -275,7 +278,7 @@ def test_gold_rationales_may_be_in_the_test_file_alone(named):
 
 
 def test_too_much_text_for_the_encoder_gets_its_word_vectors(monkeypatch):
-    monkeypatch.setattr("jaxrat.data.own._MOST_WORDS", {ENGLISH: 100})
+    monkeypatch.setattr("jaxrat.config.presets._MOST_WORDS", {ENGLISH: 100})
     rows = [(f"the soup and my tea {i}", i % 2) for i in range(40)]
-    assert settings(rows)[0].method.pretrained() is None
+    assert settings(rows)[0].pretrained is None
     assert settings(rows, finetune="none")[0].method.encoder == ENGLISH

@@ -153,13 +153,19 @@ def test_a_url_is_refused_at_once(url, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_command_resumes_its_run_after_a_default_has_changed(run_copy, monkeypatch, capsys):
+def test_a_command_resumes_its_run_after_a_default_has_changed(run_copy, monkeypatch):
     before, toy = jaxrat.load(run_copy), TASKS["toy"]
     monkeypatch.setitem(TASKS, "toy", toy._replace(selection=0.5))
     assert jaxrat.train(workdir=run_copy, **TINY).config == before.config
-    assert "defaults that it began with: --selection=0.18." in capsys.readouterr().err
     refused_untouched(run_copy, "was 0.18 and is now 0.5", lambda: resume(run_copy, selection=0.5))
-    refused_untouched(run_copy, "--epochs was 2", lambda: resume(run_copy, epochs=None))
+
+
+def test_a_run_resumes_from_its_folder_alone(run_copy, capsys):
+    assert jaxrat.train(workdir=run_copy, quiet=True).config == jaxrat.load(run_copy).config
+    run_command("train", "--print_config", f"--workdir={run_copy}")
+    assert "--epochs=2 # from the saved run" in " ".join(capsys.readouterr().out.split())
+    refused_untouched(run_copy, "--epochs was 2 and is now 3", lambda: resume(run_copy, epochs=3))
+    refused_untouched(run_copy, "--method was hardkuma", lambda: resume(run_copy, method="rnp"))
 
 
 def test_a_model_can_be_pickled(run_copy):

@@ -21,14 +21,12 @@ from saved_runs import (
 )
 
 import jaxrat
-from jaxrat.config.format_1 import typed_options
 from jaxrat.config.resolve import resolve
-from jaxrat.config.settings import from_flat
 from jaxrat.core.targets.calibration import Calibration
 from jaxrat.run.export import export_run
-from jaxrat.run.folder import Manifest, RunFolder
+from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import load_run
-from jaxrat.run.resume import former_defaults
+from jaxrat.run.resume import refuse_conflicts
 from jaxrat.training.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
@@ -108,7 +106,8 @@ def chosen(monkeypatch):
 
     def run(request, *_):
         if request.folder.config.exists():
-            jaxrat.run.resume.refuse_other_config(request.folder, request.config)
+            saved = request.folder.read_manifest()
+            refuse_conflicts(request.folder.path, saved, request.config.flat())
         return request.folder.path.as_posix(), request.config.flat()
 
     monkeypatch.setattr("jaxrat.api._train_one", run)
@@ -166,13 +165,8 @@ def test_the_linear_recipe_of_format_2_opens_with_one_warning_and_trains_no_more
     ],
 )
 def test_a_run_of_format_1_keeps_the_defaults_of_its_preset_that_have_changed(typed, then):
-    def kept(**changes):
-        flat = resolve(typed).flat() | then | changes
-        saved = Manifest(from_flat(flat), (), "", None, None, typed=typed_options(flat))
-        return former_defaults(saved, typed, resolve(typed))
-
-    assert kept() == then
-    assert "epochs" not in kept(epochs=9)
+    saved = resolve(typed).flat() | then
+    assert resolve(typed, saved=saved).flat() == saved != resolve(typed).flat()
 
 
 def test_a_flag_that_has_become_the_default_does_not_take_an_older_runs_folder(chosen):

@@ -30,7 +30,6 @@ LAYERS = """
     report training export
     evaluation
     config
-    formats
     methods steps losses
     nets
     pretrained

@@ -1,7 +1,6 @@
 """Turns an experiment into cells: one training run each, with its settings and its folder."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 import re
@@ -12,11 +11,19 @@ from typing import Any, NamedTuple
 from jaxrat import files
 from jaxrat.compare import fairness
 from jaxrat.compare.experiment import Experiment, condition_of, options_of
-from jaxrat.config.presets import with_encoder_settings
-from jaxrat.config.resolve import default_workdir, layered, resolve
-from jaxrat.config.settings import Config, RunConfig
-from jaxrat.data.own import Profile, read_own
-from jaxrat.data.tasks import DataConfig, finished, load_corpus, split_of, with_kind
+from jaxrat.config.presets import Facts, prefers_linear
+from jaxrat.config.resolve import default_workdir, digest_of, flat_values, resolve
+from jaxrat.config.settings import Config, check_method, from_flat
+from jaxrat.core.options import accepts, unused_options, values_for
+from jaxrat.data.own import read_own
+from jaxrat.data.tasks import (
+    HAS_ASPECTS,
+    DataConfig,
+    find_kind,
+    finish_corpus,
+    load_corpus,
+    split_of,
+)
 from jaxrat.data.text.embeddings import file_fingerprint
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation import highlights
@@ -25,13 +32,12 @@ from jaxrat.methods import LINEAR_METHODS
 from jaxrat.methods.posthoc.shared import is_function
 from jaxrat.run.black_box_sources import labeller_of
 from jaxrat.run.folder import RunFolder
-from jaxrat.run.resume import differences
-from jaxrat.run.teacher import with_teachers_settings
+from jaxrat.run.resume import differences, encoder_sizes
+from jaxrat.run.teacher import teacher_settings
 from jaxrat.training.checkpoints import Checkpoints
 
 Options = dict[str, Any]
 BASELINES = ("constant", *highlights.BASELINES)
-_OF_DATA = DataConfig.__dataclass_fields__
 
 
 class Cell(NamedTuple):
@@ -71,7 +77,7 @@ class Row(NamedTuple):
 def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str]) -> list[Row]:
     """A row for each task, method and rate. Each option in `asked` must act on some row."""
     for method in experiment.methods:
-        RunConfig(task="toy", method=options_of(method)["method"])
+        check_method(options_of(method)["method"])
     tasks = (_Task(*task, experiment, runs, data_dir) for task in _conditioned(experiment))
     rows = [row for task in tasks for row in task.rows()]
     if not any(row.cells for row in rows):
@@ -114,7 +120,7 @@ def _tasks(experiment: Experiment) -> Iterator[tuple[str, Options]]:
     names = [Path(task).name for task in experiment.tasks]
     for task, name in zip(experiment.tasks, names, strict=True):
         title = name if names.count(name) == 1 and DataConfig(task=task).own else task
-        if "aspect" in DataConfig(task=task).unused_options():
+        if task not in HAS_ASPECTS:
             yield title, {"task": task}
             continue
         for aspect in experiment.aspects or [DataConfig.aspect]:
@@ -127,13 +133,13 @@ class _Task:
     ) -> None:
         self._title, self._experiment = title, experiment
         self._runs, self._data_dir = runs, data_dir
-        self._naming = with_kind(naming, data_dir)
+        self._naming = naming | find_kind(naming, data_dir)
         # Two files of one name have one default folder.
         stems = [Path(task).name.partition(".")[0] for task in (naming["task"], *experiment.tasks)]
         self._has_namesake = stems[1:].count(stems[0]) > 1
-        self._known: dict[str, tuple[Options, Profile, str]] = {}
+        self._known: dict[str, tuple[Facts, str]] = {}
         # Data that cannot be read should stop the command now, and not fail each cell in turn.
-        self._data(self._common())
+        self._read(self._common())
 
     def rows(self) -> Iterator[Row]:
         fair = {} if self._experiment.own_recipes else self._fair_changes()
@@ -144,12 +150,15 @@ class _Task:
                 yield Row(self._title, method, misfit=str(error))
 
     def _rows_of(self, method: str, fair: Options) -> Iterator[Row]:
-        own, rates = options_of(method), self._experiment.rates
-        options = self._acting(own, fair)
+        flags, rates = options_of(method), self._experiment.rates
+        fair = self._with_usable_selector(flags, fair)
+        options = self._acting(flags, fair)
         wanted = bool(rates) or "selection" in self._experiment.options
         if wanted and self._config(options).flat().get("budget") == "one":
-            options = self._acting(own, fair | {"budget": "corpus"})  # One sentence meets no rate.
-        has_rate = "selection" in self._config(options).in_effect() and "selection" not in own
+            options = self._acting(
+                flags, fair | {"budget": "corpus"}
+            )  # One sentence meets no rate.
+        has_rate = "selection" in self._config(options).in_effect() and "selection" not in flags
         for rate in rates if rates and has_rate else [None]:
             at_rate = options if rate is None else options | {"selection": rate}
             cells = [self._cell(at_rate | {"seed": seed}) for seed in self._experiment.seeds]
@@ -160,9 +169,9 @@ class _Task:
     def _fair_changes(self) -> dict[str, Options]:
         recipes = {}
         for method in self._experiment.methods:
-            if "preset" not in (own := options_of(method)):  # Which is a recipe of its own.
+            if "preset" not in (flags := options_of(method)):  # A paper's preset is left as it is.
                 with contextlib.suppress(JaxratError):  # Its row says why.
-                    recipes[method] = self._config(self._acting(own, {})).in_effect()
+                    recipes[method] = self._config(self._acting(flags, {})).in_effect()
         # The linear recipe already gives each method the same predictor.
         recipes = {m: settings for m, settings in recipes.items() if not settings.get("linear")}
         # A method's own flags set it apart on purpose, so they decide nothing for the others.
@@ -170,78 +179,83 @@ class _Task:
         encoder = fairness.shared_encoder(usual)
         paced = [s for m, s in recipes.items() if "epochs" not in options_of(m)]
         epochs = max(map(fairness.total_epochs, paced), default=0)
-        changes = {m: fairness.changes_for(s, encoder, epochs) for m, s in recipes.items()}
-        for method, own in changes.items():
-            if "encoder" in options_of(method) or not self._fits(options_of(method), own):
-                own.pop("selector_encoder", None)
-        return changes
+        return {m: fairness.changes_for(s, encoder, epochs) for m, s in recipes.items()}
 
-    def _fits(self, own: Options, changes: Options) -> bool:
-        try:
-            self._acting(own, changes)
-        except JaxratError:
-            return False
-        return True
+    def _with_usable_selector(self, flags: Options, fair: Options) -> Options:
+        """Returns the `fair` changes, without a selector's encoder that the method cannot take."""
+        name = "selector_encoder"
+        others = {key: value for key, value in fair.items() if key != name}
+        if name not in fair or "encoder" in flags:
+            return others
+        config = self._offered_config(others | self._common(), flags).method
+        return fair if hasattr(config, name) and accepts(config, name, fair[name]) else others
 
     def _common(self) -> Options:
         """The task, and the options for all methods but those that this task has no use for."""
         options = {**self._experiment.options, **self._naming}
-        data = DataConfig(**{k: v for k, v in options.items() if k in _OF_DATA})
+        data = DataConfig(**values_for(DataConfig, options))
         methods = {options_of(method)["method"] for method in self._experiment.methods}
         # Only some methods have the linear recipe, which would not be like for like.
-        if data.source.linear and not (
-            self._experiment.own_recipes or methods <= {*LINEAR_METHODS}
-        ):
+        all_linear = self._experiment.own_recipes or methods <= {*LINEAR_METHODS}
+        if prefers_linear(data.task, data.source) and not all_linear:
             options = {"linear": False} | options
-        unused = data.unused_options()
+        unused = unused_options(data)
         return {name: value for name, value in options.items() if name not in unused}
 
-    def _acting(self, own: Options, fair: Options) -> Options:
-        """A method's own flags, and whichever others act beside them."""
-        offered = fair | self._common()
-        if str((offered | own).get("encoder")).startswith("hf:"):  # It brings its own vectors.
-            offered.pop("embeddings", None)
-            offered.pop("principal_components", None)
-        settled, profile, _ = self._data(offered | own)
-        acting = layered(offered | own | settled, profile).in_effect()
-        return {name: value for name, value in offered.items() if name in acting} | own
+    def _acting(self, flags: Options, fair: Options) -> Options:
+        """Returns a method's flags, and whichever of the shared options act beside them."""
+        offered = _without_vectors(fair | self._common(), flags)
+        acting = self._offered_config(offered, flags).in_effect()
+        return {name: value for name, value in offered.items() if name in acting} | flags
+
+    def _offered_config(self, offered: Options, flags: Options) -> Config:
+        """Returns the settings, even if some of the `offered` options do nothing."""
+        options = _without_vectors(offered, flags) | flags
+        return from_flat(flat_values(options, self._read(options)[0]))
 
     def _config(self, options: Options) -> Config:
-        options = with_teachers_settings(options)
-        settled, profile, _ = self._data(options)
-        return resolve(options | settled, with_encoder_settings(profile, options))
+        return resolve(options, self._facts(options)[0])
 
-    def _data(self, options: Options) -> tuple[Options, Profile, str]:
-        """The columns that were found, the profile, and the corpus's fingerprint."""
-        wanted = {k: v for k, v in options.items() if k in _OF_DATA}
-        labeller = labeller_of(options)
+    def _facts(self, options: Options) -> tuple[Facts, str]:
+        """Returns the facts about the data, any teacher and any encoder, and the fingerprint."""
+        teacher = teacher_settings(options)
+        facts, fingerprint = self._read(teacher | options)
+        encoder = encoder_sizes(teacher | options)
+        return facts._replace(teacher=teacher, encoder=encoder), fingerprint
+
+    def _read(self, options: Options) -> tuple[Facts, str]:
+        """Returns the facts about the data, and its fingerprint. The rows are read only once."""
+        wanted, labeller = values_for(DataConfig, options), labeller_of(options)
         key = json.dumps([wanted, labeller and options["black_box"]], sort_keys=True)
         if key not in self._known:
-            vectors = {k: v for k, v in options.items() if k in ("embeddings", "encoder")}
-            given, corpus, profile = read_own(wanted | vectors, {}, labeller)
-            settled = {name: value for name, value in given.items() if name not in vectors}
-            data = DataConfig(**settled)
-            corpus = finished(corpus, data) if corpus else load_corpus(data, self._data_dir)
+            found, corpus, statistics = read_own(options, {}, labeller)
+            data = DataConfig(**wanted | found)
+            corpus = finish_corpus(corpus, data) if corpus else load_corpus(data, self._data_dir)
             # The examples that are scored, and their classes, are the same for all.
             self._scored = split_of(corpus, self._experiment.split), corpus.labels
-            self._known[key] = settled, profile, corpus.fingerprint()
-            self._marks = corpus.marks_fingerprint()
+            kind = {"kind": data.kind} if data.kind else {}
+            self._known[key] = Facts(kind | found, statistics), corpus.fingerprint()
+            self._gold = corpus.marks_fingerprint()
         return self._known[key]
 
     def _cell(self, options: Options) -> Cell:
         """A cell, in the folder that `jaxrat train` would choose unless another run is there."""
-        config = self._config(options)
-        settled, profile, corpus = self._data(with_teachers_settings(options))
-        profile = with_encoder_settings(profile, options)
-        folder = self._runs / default_workdir(config, profile, given=options | settled).name
+        facts, corpus = self._facts(options)
+        config, folder = resolve(options, facts), self._runs / default_workdir(options, facts).name
         identity = config.flat(), corpus, file_fingerprint(config.run.embeddings, self._data_dir)
-        others = _other_runs(options) + [self._marks] * bool(options.get("rationale_weight"))
-        digest = hashlib.sha256(json.dumps([*identity, *others]).encode()).hexdigest()[:6]
-        apart = folder.with_name(f"{folder.name}-{digest}")
+        others = _other_runs(options) + ([self._gold] if config.trains_on_gold else [])
+        apart = folder.with_name(f"{folder.name}-{digest_of([*identity, *others])}")
         taken = self._has_namesake or _holds_another(RunFolder(folder), config, *identity[1:])
         if others or taken or apart.exists():
             folder = apart
         return Cell(config.run.seed, options, folder)
+
+
+def _without_vectors(offered: Options, flags: Options) -> Options:
+    """Drops the shared word vectors if the encoder is pretrained, and so brings its own."""
+    if not str((offered | flags).get("encoder")).startswith("hf:"):
+        return offered
+    return {k: v for k, v in offered.items() if k not in ("embeddings", "principal_components")}
 
 
 def _other_runs(options: Options) -> list[str]:
@@ -258,7 +272,7 @@ def _holds_another(folder: RunFolder, config: Config, corpus: str, vector_file: 
     except JaxratError:  # If it is damaged, and not just absent, the cell fails and says so.
         return False
     same_vectors = vector_file in (None, saved.vector_file)
-    return bool(differences(saved, config)) or saved.corpus != corpus or not same_vectors
+    return bool(differences(saved, config.flat())) or saved.corpus != corpus or not same_vectors
 
 
 def cells_in(rows: Sequence[Row]) -> list[tuple[Row, Cell]]:

@@ -19,7 +19,7 @@ _KEYWORD = re.compile(r"""`(\w+)(?:=('(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"|[\w
 
 
 def as_flags(text: str) -> str:
-    """The text, with each option that it names as a keyword spelt as a flag.
+    """Returns the text with each option that it names spelt as a flag.
 
     >>> as_flags("Try `budget='text'`, `calibrate=False` or a higher `selection`, not `this`.")
     'Try --budget=text, --nocalibrate or a higher --selection, not `this`.'
@@ -30,7 +30,7 @@ def as_flags(text: str) -> str:
         if name not in _ARGUMENTS and name not in all_options():
             return match[0]
         if value in (None, "True", "False"):
-            return f"--{'no' * (value == 'False')}{name}"
+            return f"--no{name}" if value == "False" else f"--{name}"
         quoted = value.startswith(("'", '"'))
         return f"--{name}={ast.literal_eval(value) if quoted else value}"
 

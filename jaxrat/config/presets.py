@@ -1,185 +1,309 @@
-"""The layers of defaults under a user's options. Those of the methods are checked on import."""
+"""Chooses the overrides of the options' defaults, from the task, the data and the method."""
 
-import contextlib
-import dataclasses
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from jaxrat.config.settings import RunConfig, all_options, among, fields_of, from_flat
-from jaxrat.core.method import Recipe
-from jaxrat.core.options import checked
-from jaxrat.data.datasets.beer import RATING_RATES
-from jaxrat.data.own import Profile
-from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, TASK_NAMES, Task
-from jaxrat.errors import JaxratError
-from jaxrat.methods import ALIASES, FITTING
-from jaxrat.methods.presets import (
-    CUTTING,
-    FINE_TUNING,
-    FROZEN_ENCODER,
-    LINEAR,
-    LONG_PASSAGES,
-    MARKED,
-    QUICK_SCORES,
+import numpy as np
+
+from jaxrat.config.settings import (
+    RunConfig,
+    all_options,
+    check_method,
+    has_linear_recipe,
+    recipe_of,
 )
-from jaxrat.pretrained.weights import learning_rate, read_architecture
+from jaxrat.core.method import Architecture, Recipe
+from jaxrat.core.options import check_value, check_values, fields_of
+from jaxrat.data.datasets import beer
+from jaxrat.data.own import Statistics
+from jaxrat.data.tasks import TASK_NAMES, VERY_LONG, Task, is_user_data, task_of
+from jaxrat.errors import JaxratError
+from jaxrat.methods import FITTING, presets
+from jaxrat.pretrained.weights import learning_rate
 
-Layers = dict[str, Mapping[str, Any]]
+Values = Mapping[str, Any]
 
-_FEW_ROWS, _MOST_ROWS_SEEN = 1000, 500_000
-_OF_BUDGET = ("budget", "calibrate", "relative", "keep_one", "unit", "match_marks")
-_SITUATIONS = {"default", "paper", "word", "sentence", "pretrained", *FITTING, *RATING_RATES}
-_SITUATIONS -= {"linear"}
+ENGLISH = "hf:sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# The most words that each default encoder reads within a few minutes, and a few GB.
+_MOST_WORDS = {ENGLISH: 1_200_000, MULTILINGUAL: 500_000}
+_WORDS_IN_A_ROW = 200  # A longer text is read in windows, which costs about three times as much.
+_LONG_WORDS = 80  # Texts with more words than this, on average, get the presets for long texts.
+_FEW_ROWS, _SMALL_ROWS, _MOST_ROWS_SEEN = 1000, 2500, 500_000
+_FEWEST_STEPS, _MOST_EPOCHS = 300, 30
+_IMBALANCE, _COUNTED_CLASS = 3, 10
+
+_SHORT_TASK = {"selection": 0.4, "faithfulness_examples": 100}
+_IMAGES = {"embeddings": "random", "method": "l2x", "k": 25, "train_embeddings": False}
+# A task that has no `selection` here keeps the share of words in its gold rationales.
+_TASK_DEFAULTS: dict[str, Values] = {
+    "toy": {"embeddings": "random", "embedding_size": 32},
+    **dict.fromkeys(("sst", "sst2", "rotten_tomatoes", "emotion", "hate"), _SHORT_TASK),
+    "hatexplain": _SHORT_TASK | {"selection": 0.3},
+    "snli": {"unknown_buckets": 100},
+    "imdb": {"selection": 0.1, "k": 10},
+    "imdb_shortcut": {"selection": 0.1, "method": "attention"},
+    "yelp": {"selection": 0.1, "k": 5},
+    "fashion_mnist": {"k": 64},
+}
+_SIMILAR_TASKS = {"imdb": "movies", "yelp": "movies"}  # A method's presets for one suit the other.
+
+_SHORT_TEXTS = {
+    "selection": 0.3,
+    "hidden_size": 64,
+    "batch_size": 50,
+    "learning_rate": 5e-3,
+    "dropout": 0.4,
+    "average_decay": 0.99,
+}
+# The presets for long tasks trade accuracy for spans like the gold ones. A user wants the accuracy.
+_LONG_TEXTS = {"switch_cost": 0.0, "kernel_size": 3, "batch_size": 32, "principal_components": 0}
+# A squared error is much smaller than a cross-entropy, so the penalties must be too.
+_RATINGS = {"damping": 0.5, "multiplier_rate": 1e-3}
+_MASK_OPTIONS = {"budget", "calibrate", "relative", "keep_one", "unit", "match_marks"}
+_KEY_WORDS = {"default", "paper", "word", "sentence", "pretrained", *FITTING, *beer.RATING_RATES}
+_KEY_WORDS -= {"linear"}
 
 
-def layers_of(options: Mapping[str, Any], profile: Profile) -> Layers:
-    """All that replaces the options' declared defaults, by where it comes from. Later ones win.
+class Facts(NamedTuple):
+    """What was learnt by reading a run's inputs. The settings follow from these and the flags.
 
-    A task that prefers the linear recipes gets them, unless it is asked for a network by name.
+    Attributes:
+        found: The options that the data settles, such as its columns, as the data spells them.
+        statistics: The sizes of a user's data. A built-in task has none.
+        teacher: The settings that a student must share with its teacher.
+        encoder: The sizes of the pretrained model that `encoder` names.
     """
-    given, run = dict(options), RunConfig(**among(RunConfig, options))
-    if run.task is None:
+
+    found: Mapping[str, Any] = {}
+    statistics: Statistics | None = None
+    teacher: Mapping[str, Any] = {}
+    encoder: Architecture | None = None
+
+
+def prefers_linear(name: str, task: Task) -> bool:
+    """Returns whether the linear recipes are the default on this task."""
+    return name == "hatexplain" or (is_user_data(name) and task.input_kind.sequential)
+
+
+def default_overrides(given: Values, facts: Facts) -> dict[str, Values]:
+    """Returns the overrides that apply beneath the `given` options, by source. Later ones win."""
+    run = check_values(RunConfig, given)
+    if "task" not in run:
         raise JaxratError(f"`task` is missing. It must be {TASK_NAMES.words}.")
-    if "method" in given:
-        given["method"] = ALIASES.get(run.method, run.method)
-    return _layers(given, run, profile, _is_linear(given, run))
+    name, task, statistics = run["task"], task_of(run), facts.statistics
+    preset, aspect = run.get("preset", "default"), run.get("aspect", RunConfig.aspect)
+    overrides: dict[str, Values] = {"the task": _task_defaults(name, task, aspect)}
+    if statistics:
+        overrides["the size of your data"] = _data_defaults(statistics, task)
 
+    def current() -> dict[str, Any]:
+        return merge(overrides) | dict(given)
 
-def _is_linear(given: Mapping[str, Any], run: RunConfig) -> bool:
-    if "linear" in given or not (run.has_linear_recipe and run.source.linear):
-        return run.linear and run.has_linear_recipe
-    frozen = str(given.get("finetune")) in ("none", "0")
-    return run.preset == "default" and (frozen or "encoder" not in given)
+    method = check_method(current().get("method", RunConfig.method))
+    linear = has_linear_recipe(method, task) and _asks_for_linear(given, name, task)
+    recipe = recipe_of(method, name, task, linear)
+    encoder = _pretrained_encoder(given, current()["embeddings"], name, task, statistics, linear)
 
-
-def _layers(given: dict[str, Any], run: RunConfig, profile: Profile, linear: bool) -> Layers:
-    task = run.source
-    method = given.get("method", task.defaults.get("method", run.method))
-    rate = task.selection[run.aspect] if isinstance(task.selection, Mapping) else task.selection
-    of_task = {"selection": rate, "embeddings": task.embeddings, **task.defaults}
-    layers: Layers = {"the task": of_task, "the size of your data": profile.defaults}
-
-    def value(name: str, default: Any = None) -> Any:
-        return (merged(layers) | given).get(name, default)
-
-    vectors = value("embeddings")
-    asked = task.linear and "finetune" in given and vectors in (ENGLISH, MULTILINGUAL)
-    encoder = given.get(
-        "encoder", vectors if asked or (linear and vectors in profile.encoders) else ""
-    )
-    pretrained = str(encoder).startswith("hf:")
     if linear:
-        layers["the linear recipe"] = _linear(method, given, profile if run.own else _like(task))
+        overrides["the linear recipe"] = _linear_defaults(method, given, task, statistics)
     else:
-        situation = [run.preset, run.task, profile.like or task.like, task.kind, run.aspect]
-        situation += ["pretrained"] * pretrained
-        for key, layer in dataclasses.replace(run, method=method).recipe.layers.items():
-            if set(key.split()) <= {*situation, value("unit", "word")}:
-                layers[f"{method}'s preset" + f" for {key!r}" * bool(key)] = layer
-        if run.preset == "default":
-            layers["the preset for your data"] = profile.changes
-        else:
-            layers["the paper preset"] = {"keep_one": False}
-    if value("embeddings") == "random" and value("train_embeddings") is None:
-        layers["random word vectors"] = {"train_embeddings": True}
-    if pretrained:
-        own = _own_vectors(encoder, given) | {"encoder": encoder}
-        tuning = FROZEN_ENCODER if str(value("finetune")) in ("none", "0") else profile.of_encoder
-        cut = CUTTING.get(method, {})
-        layers["the pretrained encoder"] = (
-            own | QUICK_SCORES if linear else FINE_TUNING | cut | {**tuning} | own
-        )
-        # Under a threshold, a tuned selector tells the class by how many words it keeps.
-        tuned = method == "hardkuma" and not linear and tuning is not FROZEN_ENCODER
-        if tuned and run.preset == "default" and all(value(name) is None for name in _OF_BUDGET):
-            layers["the fine-tuned selector"] = {"budget": "text"}
-    if given.get("rationale_weight") and "selection" not in given:
-        layers["the marked words"] = {"match_marks": True, "budget": "corpus"}
-    config = from_flat(merged(layers) | given)
-    if profile.rows and config.learns and run.preset == "default" and not linear:
-        epochs = profile.paced(config.method.epochs, config.method.batch_size)
-        if epochs != config.method.epochs:
-            layers["the number of your rows"] = {"epochs": epochs}
-    return layers | {"you": given}
-
-
-def _like(task: Task) -> Profile:
-    """The profile of a built-in task, with the rough shares that one unit of a text makes up."""
-    shares = {"phrase": 0.06, "sentence": 0.1} if task.long else {"phrase": 0.45}
-    return Profile(long=task.long, least_shares=shares)
-
-
-def _linear(method: str, given: Mapping[str, Any], profile: Profile) -> dict[str, Any]:
-    layer: dict[str, Any] = dict(LINEAR)
-    if rows := profile.rows:
-        # Few rows get small batches and more epochs, for enough steps. Very many get fewer.
-        layer["batch_size"] = min(max(rows // 50, 8), layer["batch_size"])
-        for name in ("pretrain", "epochs"):
-            epochs = layer[name] * (2 if rows < _FEW_ROWS else 1)
-            layer[name] = min(max(_MOST_ROWS_SEEN // rows, 2), epochs)
-    if method == "full":
-        return layer | {"epochs": layer["pretrain"]}
-    layer |= LONG_PASSAGES if profile.long else {}
-    if given.get("rationale_weight"):
-        layer |= MARKED
-    if "selection" not in given:
-        return layer | {"selection": 1.0, "selection_cost": 0.005}
-    # Every text keeps a unit, so a share that is smaller than that needs a smaller unit.
-    share = checked(all_options()["selection"], given["selection"])
-    if share < profile.least_shares.get(layer.get("unit", "phrase"), 0):
-        layer["unit"] = "phrase" if share >= profile.least_shares["phrase"] else "word"
-    return layer
-
-
-def with_encoder_settings(profile: Profile, options: Mapping[str, Any]) -> Profile:
-    """With the learning rate that suits a pretrained `encoder`. Setting up reports any fault."""
-    if str(encoder := options.get("encoder")).startswith("hf:"):
-        with contextlib.suppress(JaxratError):
-            rate = learning_rate(read_architecture(str(encoder).removeprefix("hf:")))
-            return profile._replace(of_encoder={"learning_rate": rate})
-    return profile
-
-
-def origins(options: Mapping[str, Any], profile: Profile) -> dict[str, str]:
-    """The layer that each setting comes from, unless it has its declared default."""
-    return {name: key for key, layer in layers_of(options, profile).items() for name in layer}
-
-
-def merged(layers: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    return {name: value for layer in layers.values() for name, value in layer.items()}
-
-
-def check_layers(method: str, recipe: Recipe) -> None:
-    """Refuses a recipe with a key that can never apply, or with a value that cannot be used."""
-    known = all_options() | fields_of(recipe.config)
-    for key, layer in recipe.layers.items():
-        where = f"The layer {key!r} of {method}"
-        for word in key.split():
-            if word not in _SITUATIONS and not TASK_NAMES.test(word):
-                raise JaxratError(
-                    f"{where} can never apply: {word!r} is no preset, task, kind, aspect or unit."
+        situation = {preset, name, _similar_task(name, task, statistics), task.kind, aspect}
+        situation |= {"pretrained"} if encoder else set()
+        for key, values in recipe.layers.items():
+            if set(key.split()) <= {*situation, str(current().get("unit", "word"))}:
+                overrides[f"{method}'s preset for {key!r}" if key else f"{method}'s preset"] = (
+                    values
                 )
-        for name, value in layer.items():
-            if name not in known:
-                raise JaxratError(f"{where} sets {name}, which is no option.")
-            try:
-                checked(known[name], value)
-            except JaxratError as error:
-                raise JaxratError(f"{where} is wrong. {error}") from None
+        if preset == "paper":
+            overrides["the paper preset"] = {"keep_one": False}
+        elif statistics and _has_long_texts(statistics, task):
+            overrides["the preset for your data"] = _LONG_TEXTS
+    if current()["embeddings"] == "random" and "train_embeddings" not in current():
+        overrides["random word vectors"] = {"train_embeddings": True}
+    if encoder:
+        tuning = presets.QUICK_SCORES if linear else _tuning_defaults(method, current(), facts)
+        overrides["the pretrained encoder"] = {**tuning, **_encoder_vectors(encoder, given)}
+        tuned = not linear and not _is_frozen(current())
+        # Under a threshold, a fine-tuned selector tells the class by how many words it keeps.
+        if (
+            tuned
+            and (method, preset) == ("hardkuma", "default")
+            and not _MASK_OPTIONS & {*current()}
+        ):
+            overrides["the fine-tuned selector"] = {"budget": "text"}
+    if given.get("rationale_weight") and "selection" not in given:
+        overrides["the gold rationales"] = {"match_marks": True, "budget": "corpus"}
+    if statistics and preset == "default" and not linear:
+        overrides["the number of your rows"] = _epochs_for_rows(recipe, current(), statistics)
+    return overrides
 
 
-def _own_vectors(encoder: Any, given: Mapping[str, Any]) -> dict[str, Any]:
-    own = {"embeddings": encoder, "normalize_embeddings": False, "principal_components": 0}
-    for name, value in own.items():
+def merge(overrides: Mapping[str, Values]) -> dict[str, Any]:
+    return {name: value for values in overrides.values() for name, value in values.items()}
+
+
+def _task_defaults(name: str, task: Task, aspect: str) -> Values:
+    gold = task.selection.get(aspect) if isinstance(task.selection, Mapping) else task.selection
+    share = gold or (0.1 if task.kind == "pairs" else 0.3)
+    images = _IMAGES if task.kind == "images" else {}
+    return {"selection": share, "embeddings": ENGLISH, **images, **_TASK_DEFAULTS.get(name, {})}
+
+
+def _data_defaults(statistics: Statistics, task: Task) -> Values:
+    defaults: dict[str, Any] = {"faithfulness_examples": 100}
+    if statistics.not_english:
+        defaults["embeddings"] = MULTILINGUAL
+    if counts := statistics.class_counts:
+        # A stray label or two should not change how all the rest are weighed.
+        fewest = min((count for count in counts if count >= _COUNTED_CLASS), default=min(counts))
+        defaults["balance"] = max(counts) >= _IMBALANCE * fewest
+    if statistics.pairs:
+        return defaults
+
+    # All batches have the shape that the longest text needs.
+    usual = _usual_length(statistics.lengths)
+    defaults["training_words"] = usual if statistics.lengths.max() > usual else 0
+    if _has_long_texts(statistics, task):
+        return defaults | {"selection": 0.15}
+    defaults |= _SHORT_TEXTS | (_RATINGS if statistics.ratings else {})
+    if len(statistics.lengths) < _SMALL_ROWS:
+        defaults |= {"batch_size": 25, "learning_rate": 3e-3}
+    return defaults
+
+
+def _usual_length(lengths: np.ndarray) -> int:
+    """Returns twice the 99th percentile, within bounds that no share of long texts can lift.
+
+    >>> _usual_length([20] * 300 + [56_000] * 12), _usual_length([56_000] * 300)
+    (512, 4096)
+    """
+    median, high = np.quantile(lengths, [0.5, 0.99], method="lower").tolist()
+    return int(min(max(2 * high, 128), max(16 * median, 512), VERY_LONG))
+
+
+def _has_long_texts(statistics: Statistics | None, task: Task) -> bool:
+    if statistics is None:
+        return task.long
+    lengths = np.minimum(statistics.lengths, _usual_length(statistics.lengths))
+    return not statistics.pairs and bool(lengths.mean() > _LONG_WORDS)
+
+
+def _similar_task(name: str, task: Task, statistics: Statistics | None) -> str:
+    """Returns the built-in task whose presets suit this data too."""
+    if statistics is None:
+        return _SIMILAR_TASKS.get(name, name)
+    if statistics.pairs:
+        return "snli"
+    if _has_long_texts(statistics, task):
+        return "beer_rating" if statistics.ratings else "movies"
+    return "sst2"
+
+
+def _is_frozen(values: Values) -> bool:
+    return str(values.get("finetune")) in ("none", "0")
+
+
+def _asks_for_linear(given: Values, name: str, task: Task) -> bool:
+    """A task that prefers the linear recipes gets them, unless an option asks for a network."""
+    if "linear" in given:
+        return bool(given["linear"])
+    trains_encoder = "encoder" in given and not _is_frozen(given)
+    return prefers_linear(name, task) and given.get("preset") != "paper" and not trains_encoder
+
+
+def _pretrained_encoder(
+    given: Values, vectors: Any, name: str, task: Task, statistics: Statistics | None, linear: bool
+) -> str | None:
+    """Returns the hf:MODEL that reads the texts. The default word vectors bring theirs along."""
+    if "encoder" in given:
+        return given["encoder"] if str(given["encoder"]).startswith("hf:") else None
+    if vectors not in (ENGLISH, MULTILINGUAL):
+        return None
+    lengths = statistics.all_lengths if statistics else np.zeros(0)
+    words = np.sum(lengths * np.where(lengths > _WORDS_IN_A_ROW, 3, 1))
+    affordable = linear and words <= _MOST_WORDS.get(vectors, -1)
+    return vectors if affordable or (prefers_linear(name, task) and "finetune" in given) else None
+
+
+def _encoder_vectors(encoder: str, given: Values) -> Values:
+    """Returns the settings under which a pretrained encoder gets its own word vectors."""
+    needed = {"embeddings": encoder, "normalize_embeddings": False, "principal_components": 0}
+    for name, value in needed.items():
         if given.get(name, value) != value:
             reader = f"`encoder={encoder!r}`" if "encoder" in given else "The default encoder"
             instead = "" if "encoder" in given else ", or give `linear=False` for another model"
             raise JaxratError(
                 f"{reader} needs its own word vectors, unchanged. Leave out `{name}`{instead}."
             )
-    return own
+    return needed | {"encoder": encoder}
 
 
-for _recipes in FITTING.values():
-    for _name, _recipe in _recipes.items():
-        check_layers(_name, _recipe)
+def _tuning_defaults(method: str, values: Values, facts: Facts) -> Values:
+    defaults = presets.FINE_TUNING | presets.CUTTING.get(method, {})
+    if _is_frozen(values):
+        return defaults | presets.FROZEN_ENCODER
+    return defaults | ({"learning_rate": learning_rate(facts.encoder)} if facts.encoder else {})
+
+
+def _linear_defaults(
+    method: str, given: Values, task: Task, statistics: Statistics | None
+) -> Values:
+    defaults: dict[str, Any] = dict(presets.LINEAR)
+    if statistics:
+        # Few rows get small batches and more epochs, for enough steps. Very many get fewer epochs.
+        rows = len(statistics.lengths)
+        defaults["batch_size"] = min(max(rows // 50, 8), defaults["batch_size"])
+        for name in ("pretrain", "epochs"):
+            epochs = defaults[name] * (2 if rows < _FEW_ROWS else 1)
+            defaults[name] = min(max(_MOST_ROWS_SEEN // rows, 2), epochs)
+    if method == "full":
+        return defaults | {"epochs": defaults["pretrain"]}
+    if _has_long_texts(statistics, task):
+        defaults |= presets.LONG_PASSAGES
+    if given.get("rationale_weight"):
+        defaults |= presets.GOLD_RATIONALES
+    if "selection" not in given:
+        return defaults | {"selection": 1.0, "selection_cost": 0.005}
+
+    # Every text keeps a unit, so a share that is smaller than one unit needs a smaller unit.
+    roughly = {"phrase": 0.06, "sentence": 0.1} if task.long else {"phrase": 0.45}
+    unit_shares = statistics.unit_shares if statistics else roughly
+    share = check_value(all_options()["selection"], given["selection"])
+    if share < unit_shares.get(defaults.get("unit", "phrase"), 0):
+        defaults["unit"] = "phrase" if share >= unit_shares["phrase"] else "word"
+    return defaults
+
+
+def _epochs_for_rows(recipe: Recipe, values: Values, statistics: Statistics) -> Values:
+    """Gives more epochs where the preset's would be too few steps, and fewer on very many rows."""
+    fields, rows = fields_of(recipe.config), len(statistics.lengths)
+    if "epochs" not in fields:
+        return {}
+    epochs, batch_size = (
+        check_value(fields[name], values.get(name, fields[name].default))
+        for name in ("epochs", "batch_size")
+    )
+    enough = min(math.ceil(_FEWEST_STEPS / math.ceil(rows / batch_size)), _MOST_EPOCHS)
+    suitable = max(min(epochs, math.ceil(_MOST_ROWS_SEEN / rows)), enough, min(epochs, 2))
+    return {} if suitable == epochs else {"epochs": suitable}
+
+
+def check_presets(method: str, recipe: Recipe) -> None:
+    """Refuses a recipe with a preset that can never apply, or that has an invalid value."""
+    known = all_options() | fields_of(recipe.config)
+    for key, values in recipe.layers.items():
+        where = f"The preset {key!r} of {method}"
+        for word in key.split():
+            if word not in _KEY_WORDS and not TASK_NAMES.test(word):
+                raise JaxratError(
+                    f"{where} can never apply: {word!r} is no preset, task, kind, aspect or unit."
+                )
+        for name, value in values.items():
+            if name not in known:
+                raise JaxratError(f"{where} sets {name}, which is no option.")
+            try:
+                check_value(known[name], value)
+            except JaxratError as error:
+                raise JaxratError(f"{where} is wrong. {error}") from None

@@ -1,4 +1,4 @@
-"""The settings of a run: those that every run has, and its method's."""
+"""The settings of a run: the options that every run has, and those of its method."""
 
 import dataclasses
 import functools
@@ -7,120 +7,144 @@ from typing import Any, NamedTuple
 
 from jaxrat.core.examples import Corpus
 from jaxrat.core.method import Recipe
-from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, SEED, one_of, option
-from jaxrat.data.input_kinds import TEXTS
-from jaxrat.data.tasks import CLASSIFIES_TEXTS, DataConfig
+from jaxrat.core.options import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    SEED,
+    Condition,
+    Needs,
+    check_value,
+    fields_of,
+    one_of,
+    option,
+    rules,
+    unused_options,
+    values_for,
+    when,
+)
+from jaxrat.data.tasks import CLASSIFIES_TEXTS, DataConfig, Task
 from jaxrat.errors import JaxratError
-from jaxrat.formats import linear_2
 from jaxrat.methods import ALIASES, FITTING, LINEAR_METHODS, method_names
-from jaxrat.methods.linear.phrases import PhraseConfig
-from jaxrat.methods.posthoc.shared import PosthocConfig, is_function
-from jaxrat.methods.rationale.options import RationaleConfig
+from jaxrat.methods.classifier import EncoderConfig, pretrained_model, tuned_layers
+from jaxrat.methods.linear.phrases import PhraseConfig, passage_of
+from jaxrat.methods.linear.predictor import LinearConfig
+from jaxrat.methods.posthoc.shared import PosthocConfig
+from jaxrat.methods.rationale.options import GateConfig, RationaleConfig
 from jaxrat.methods.training import TrainingConfig
 
-_OF_WORD_VECTORS = (
+WORD_VECTOR_OPTIONS = (
     *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets"),
     *("principal_components", "normalize_embeddings", "train_embeddings"),
+)
+_RANDOM_VECTORS = when("embeddings", "random")
+_LEARNS = Condition(lambda s: hasattr(s, "epochs"), "a method that learns")
+_LEARNS_FROM_TEXTS = Condition(
+    lambda s: _LEARNS.test(s) and s.source.kind != "images", "a method that learns from texts"
+)
+_HAS_LINEAR_RECIPE = Condition(
+    lambda s: has_linear_recipe(s.method, s.source),
+    f"a `method` of {' or '.join(LINEAR_METHODS)}, on single texts",
 )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunConfig(DataConfig):
-    """The settings that are not a method's own."""
+    """The options that every run has, whatever its method."""
 
-    method: str = option("hardkuma", "The method to train. On images it is l2x.")
+    method: str = option("hardkuma", "The method to train.")
     preset: str = option(
-        "default", "`paper` takes the defaults from the paper.", one_of(["default", "paper"])
+        "default",
+        "Whose defaults apply: jaxrat's, or those of the method's `paper`.",
+        one_of(["default", "paper"]),
     )
     linear: bool = option(
         False,
-        "Whether hardkuma is the phrase recipe, and full its linear predictor on whole texts. Both "
-        "are ours, and the default on your own texts.",
+        "Whether to train a linear predictor: the phrase recipe under hardkuma, and a classifier "
+        "of whole texts under full. Both are jaxrat's own designs.",
+        needs=[_HAS_LINEAR_RECIPE],
         before=False,
     )
-    seed: int = option(
-        0,
-        "Seeds the weights, the noise and the order of batches.",
-        SEED,
-    )
+    seed: int = option(0, "The seed of the weights, the noise and the order of batches.", SEED)
     embeddings: str = option(
         None,
-        "A GloVe, word2vec or fastText text file (plain, .gz or .zip), glove.840B, glove.6B, "
-        "en_core_web_lg, hf:MODEL or random. Each task has its own default.",
+        "The word vectors: a GloVe, word2vec or fastText text file (plain, .gz or .zip), "
+        "glove.840B, glove.6B, en_core_web_lg, hf:MODEL or random.",
     )
-    embedding_size: int = option(
-        300, "Size of the word vectors.", POSITIVE, needs=("embeddings", "random")
-    )
+    embedding_size: int = option(300, "The size of the word vectors.", POSITIVE, [_RANDOM_VECTORS])
     vocabulary_size: int | None = option(
-        None, "Keeps only that many of the commonest words.", POSITIVE, ("embeddings", "random")
+        None, "How many of the commonest words get a vector.", POSITIVE, [_RANDOM_VECTORS]
     )
     unknown_buckets: int = option(
-        1, "Random vectors that unknown words share, each by its hash. snli has 100.", POSITIVE
+        1,
+        "The number of random vectors that unknown words share. A word's hash picks its vector.",
+        POSITIVE,
+        needs=[
+            Condition(lambda s: not s.embeddings.startswith("hf:"), "`embeddings` of whole words")
+        ],
     )
     principal_components: int = option(
-        0, "Reduces wider word vectors to this size, for speed. 0: never.", NOT_NEGATIVE
+        0,
+        "The size to which wider word vectors are reduced, for speed. 0 keeps them whole.",
+        NOT_NEGATIVE,
     )
     normalize_embeddings: bool = option(
         True, "Whether to centre the word vectors and give them all one length."
     )
     faithfulness_examples: int = option(
-        200, "Texts of a split on which faithfulness is measured. 0: none.", NOT_NEGATIVE
+        200,
+        "The number of texts in a split on which faithfulness is measured. 0 skips it.",
+        NOT_NEGATIVE,
+        needs=[CLASSIFIES_TEXTS],
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.method not in method_names():  # Which a plugin may have added to.
-            raise JaxratError(
-                f"`method` is {self.method!r}, but must be one of: {', '.join(method_names())}."
-            )
-
-    def unused_options(self) -> dict[str, str]:
-        unused = super().unused_options()
-        if not self.has_linear_recipe:
-            unused["linear"] = f"a `method` of {' or '.join(LINEAR_METHODS)}, on single texts"
-        if self.embeddings.startswith("hf:"):
-            unused["unknown_buckets"] = "`embeddings` of whole words"
-        if not self.source.classifies_texts or self.source.prepare:
-            unused["faithfulness_examples"] = CLASSIFIES_TEXTS
-        return unused
+    RULES = rules(
+        Needs(_LEARNS_FROM_TEXTS, WORD_VECTOR_OPTIONS),
+        Needs(_LEARNS, ["balance", "training_words"]),
+    )
+    RETIRED = False
 
     @property
     def balanced(self) -> bool:
-        """Repeating a rare class's texts would only teach a linear predictor those texts."""
+        """Whether training takes each class equally often.
+
+        A linear predictor does not, since it would only learn a rare class's texts by heart.
+        """
         return self.source.balanced or (self.balance and not self.linear)
 
     @property
-    def has_linear_recipe(self) -> bool:
-        plain_texts = self.source.input_kind is TEXTS and not self.source.prepare
-        return plain_texts and self.method in LINEAR_METHODS
-
-    @property
     def recipe(self) -> Recipe:
-        """The method's recipe for this kind of task."""
-        if self.linear and self.has_linear_recipe:
-            return LINEAR_METHODS[self.method]
-        kind = self.source.kind
-        fitting = FITTING.get(self.task, FITTING[kind])
-        if (name := ALIASES.get(self.method, self.method)) not in fitting:
-            has = (
-                f", which has {kind.replace('labels', 'several labels a text')}"
-                if kind != "texts"
-                else ""
-            )
-            raise JaxratError(
-                f"`method={self.method!r}` does not fit `task={self.task!r}`{has}. "
-                f"Choose one of: {', '.join(fitting)}."
-            )
-        return fitting[name]
+        return recipe_of(self.method, self.task, self.source, self.linear)
 
 
-class _LinearRunOfFormat2(RunConfig):
-    @property
-    def recipe(self) -> Recipe:
-        return linear_2.RECIPES[self.method]
+def check_method(name: Any) -> str:
+    """Returns the registered name of a method, which may be a plugin's. Refuses an unknown one."""
+    if check_value(fields_of(RunConfig)["method"], name) not in method_names():
+        raise JaxratError(f"`method` is {name!r}, but must be one of: {', '.join(method_names())}.")
+    return ALIASES.get(name, str(name))
+
+
+def has_linear_recipe(method: str, task: Task) -> bool:
+    return method in LINEAR_METHODS and task.input_kind.sequential and not task.prepare
+
+
+def recipe_of(method: str, task_name: str, task: Task, linear: bool) -> Recipe:
+    """Returns the method's recipe for this kind of task. Refuses a method that does not fit it."""
+    if linear and has_linear_recipe(method, task):
+        return LINEAR_METHODS[method]
+    recipes = FITTING.get(task_name, FITTING[task.kind])
+    if (name := ALIASES.get(method, method)) not in recipes:
+        content = task.kind.replace("labels", "several labels a text")
+        which = "" if task.kind == "texts" else f", which has {content}"
+        raise JaxratError(
+            f"`method={method!r}` does not fit `task={task_name!r}`{which}. "
+            f"Choose one of: {', '.join(recipes)}."
+        )
+    return recipes[name]
 
 
 class Config(NamedTuple):
+    """All the settings of a run, and what they say about it."""
+
     run: RunConfig
     method: Any
 
@@ -141,7 +165,7 @@ class Config(NamedTuple):
     @property
     def retired(self) -> bool:
         """Whether it is a saved run of a recipe that can no longer train."""
-        return isinstance(self.run, _LinearRunOfFormat2)
+        return self.run.RETIRED
 
     @property
     def learns(self) -> bool:
@@ -151,40 +175,48 @@ class Config(NamedTuple):
     def title(self) -> str:
         return f"{self.run.method} on {self.run.task}"
 
-    def marks_of(self, corpus: Corpus) -> str:
-        """The fingerprint of the marked words, if they train. They are then part of the data."""
-        return corpus.marks_fingerprint() if self.learns and self.method.marks_weight() else ""
+    @property
+    def pretrained(self) -> str | None:
+        """The Hugging Face model whose weights the encoders start from."""
+        has_encoder = isinstance(self.method, EncoderConfig | LinearConfig)
+        return pretrained_model(self.method) if has_encoder else None
+
+    @property
+    def tuned_layers(self) -> int | None:
+        """How many top layers of the `pretrained` model learn, or None if all its weights do."""
+        return tuned_layers(self.method) if self.pretrained else None
+
+    @property
+    def passage(self) -> str | None:
+        """What a linear predictor reads at a time: a phrase, a sentence or the text."""
+        if isinstance(self.method, PhraseConfig):
+            return passage_of(self.method)
+        return "text" if isinstance(self.method, LinearConfig) else None
+
+    @property
+    def trains_on_gold(self) -> bool:
+        """Whether the gold rationales are in the loss."""
+        can = isinstance(self.method, GateConfig | PhraseConfig)
+        return can and self.method.rationale_weight > 0
+
+    def gold_fingerprint(self, corpus: Corpus) -> str:
+        """Returns the gold rationales' fingerprint if they train, as they are then data too."""
+        return corpus.marks_fingerprint() if self.trains_on_gold else ""
 
     def flat(self) -> dict[str, Any]:
-        return dataclasses.asdict(self.run) | dataclasses.asdict(self.method)
+        return vars(self.run) | vars(self.method)
 
     def unused_options(self) -> dict[str, str]:
-        unused = self.run.unused_options() | self.method.unused_options()
-        if self.run.source.kind == "images" or not self.learns:
-            unused |= dict.fromkeys(_OF_WORD_VECTORS, "a method that learns from texts")
-        if self.run.source.kind == "images":
-            unused["word_slopes"] = "a `task` of texts"
-        else:
-            unused["pixel_scorer"] = "a `task` of images"
-        if not self.learns:
-            unused |= dict.fromkeys(("balance", "training_words"), "a method that learns")
-        if self.run.source.kind == "ratings":
-            unused["swaps"] = CLASSIFIES_TEXTS
-        if self.posthoc:
-            for name in ("faithfulness_examples", "ignore"):
-                unused[name] = "a method that makes its own predictions"
-            if not is_function(self.method.black_box):
-                unused["black_box_classes"] = "a `black_box` that is a function"
-        return unused
+        return unused_options(self.run, self.method)
 
     def in_effect(self) -> dict[str, Any]:
-        """The settings without those that other settings switch off."""
+        """Returns the settings, without those that other settings switch off."""
         unused = self.unused_options()
         return {name: value for name, value in self.flat().items() if name not in unused}
 
 
 def all_options() -> dict[str, dataclasses.Field]:
-    """The fields of the run and of every method, by name."""
+    """Returns the options of the run and of every method, by name."""
     classes = [RunConfig, *(recipe.config for each in FITTING.values() for recipe in each.values())]
     return dict(_all_fields(*classes))
 
@@ -198,29 +230,7 @@ def _all_fields(*classes: type) -> dict[str, dataclasses.Field]:
 
 
 def from_flat(values: Mapping[str, Any]) -> Config:
-    run = RunConfig(**among(RunConfig, values))
-    method_class = run.recipe.config
-    return Config(run, method_class(**among(method_class, values)))
-
-
-def from_saved(saved: Mapping[str, Any]) -> Config:
-    """A saved run's settings. Today's default need not be what it used, so none is filled in."""
-
-    def built(cls: type[Any]) -> Any:
-        values = {name: field.metadata["before"] for name, field in fields_of(cls).items()}
-        values |= among(cls, saved)
-        if lacking := [name for name, value in values.items() if value is dataclasses.MISSING]:
-            raise KeyError(lacking[0])
-        return cls(**values)
-
-    retired = saved.get("linear") and saved["format_version"] == 2
-    run = built(_LinearRunOfFormat2 if retired else RunConfig)
-    return Config(run, built(run.recipe.config))
-
-
-def fields_of(cls: type[Any]) -> dict[str, dataclasses.Field]:
-    return {field.name: field for field in dataclasses.fields(cls)}
-
-
-def among(cls: type[Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: values[name] for name in fields_of(cls) if name in values}
+    """Returns the configs that hold these values. Those of other methods' options are dropped."""
+    run = RunConfig(**values_for(RunConfig, values))
+    config = run.recipe.config
+    return Config(run, config(**values_for(config, values)))

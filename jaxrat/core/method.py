@@ -202,11 +202,11 @@ class Method(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """A registry entry.
+    """A method's entry in the registry: its config, its builder and its presets.
 
-    `layers` override the config's defaults, in order. A layer applies if each word of its key is
-    the run's preset, task, kind, aspect or unit: "" always does, and "paper beer" needs both.
-    The word "pretrained" holds with an `hf:` encoder.
+    `layers` are the presets: overrides of the config's defaults, in order. Overrides apply if each
+    word of their key is the run's preset, task, kind, aspect or unit. So "" always applies, and
+    "paper beer" needs both. The word "pretrained" holds with an `hf:` encoder.
     `regression` is whether the method can predict ratings too.
     """
 

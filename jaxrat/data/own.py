@@ -1,121 +1,99 @@
-"""A user's own data as a task: reads it, and fits the default recipe to its size."""
+"""Reads a user's data as a task, and measures it."""
 
 import collections
-import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxrat.core.examples import Corpus, fixed_sample, within_words
+from jaxrat.core.options import values_for
 from jaxrat.data.tables.corpus import Labeller, read_corpus
 from jaxrat.data.tables.table import format_of
-from jaxrat.data.tasks import ENGLISH, IN_MEMORY, MULTILINGUAL, TASK_NAMES, VERY_LONG, DataConfig
+from jaxrat.data.tasks import IN_MEMORY, TASK_NAMES, DataConfig
 from jaxrat.data.text.ignoring import as_setting
 from jaxrat.data.text.language import is_english
 from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.errors import JaxratError
 
-_MOST_WORDS = {ENGLISH: 1_200_000, MULTILINGUAL: 500_000}
-_WORDS_IN_A_ROW = 200  # A longer text is read in windows, which costs about three times as much.
 _SOURCES = {"train": "task", "dev": "dev_file", "test": "test_file"}
-_LONG_WORDS = 80
-_SMALL_ROWS = 2500
-_FEWEST_STEPS, _MOST_EPOCHS, _MOST_ROWS_SEEN = 300, 30, 500_000
-_IMBALANCE, _COUNTED_CLASS = 3, 10
-
-_SHORT = {
-    "selection": 0.3,
-    "hidden_size": 64,
-    "batch_size": 50,
-    "learning_rate": 5e-3,
-    "dropout": 0.4,
-    "average_decay": 0.99,
-}
-# The recipes of long texts trade accuracy for spans like people's. A user wants the accuracy.
-_LONG = {"switch_cost": 0.0, "kernel_size": 3, "batch_size": 32, "principal_components": 0}
-# A squared error is much smaller than a cross-entropy, so the penalties must be too.
-_NUMBERS = {"damping": 0.5, "multiplier_rate": 1e-3}
 
 
-class Profile(NamedTuple):
-    """What the data says about its settings.
+class Statistics(NamedTuple):
+    """Facts about a user's data.
 
-    `found` are options that were inferred. `defaults` come before the recipes of the task that
-    the data is `like`, and `changes` after them. `encoders` are the default ones that are quick
-    enough for this much text. `of_encoder` are settings that follow from a pretrained model.
-    `long` is whether the texts run to many sentences. `least_shares` are those of the words that
-    are kept if each text keeps one phrase, or one sentence.
+    Attributes:
+        lengths: The number of words in each training example.
+        all_lengths: The number of words in each example of every split.
+        unit_shares: The share of the words that is kept if each text keeps one phrase, or one
+            sentence.
+        class_counts: The number of training examples in each class. It is empty without classes.
+        pairs: Whether each example is two texts.
+        ratings: Whether the labels are numbers.
+        not_english: Whether the texts were found to be in another language.
     """
 
-    found: Mapping[str, Any] = {}
-    defaults: Mapping[str, Any] = {}
-    like: str = ""
-    rows: int = 0
-    changes: Mapping[str, Any] = {}
-    encoders: tuple[str, ...] = (ENGLISH, MULTILINGUAL)
-    of_encoder: Mapping[str, Any] = {}
-    long: bool = False
-    least_shares: Mapping[str, float] = {}
-
-    def paced(self, epochs: int, batch_size: int) -> int:
-        """More epochs where a recipe's would be too few steps, and fewer on very many rows."""
-        enough = min(math.ceil(_FEWEST_STEPS / math.ceil(self.rows / batch_size)), _MOST_EPOCHS)
-        return max(min(epochs, math.ceil(_MOST_ROWS_SEEN / self.rows)), enough, min(epochs, 2))
+    lengths: Int[np.ndarray, " training_examples"]
+    all_lengths: Int[np.ndarray, " examples"]
+    unit_shares: Mapping[str, float]
+    class_counts: tuple[int, ...] = ()
+    pairs: bool = False
+    ratings: bool = False
+    not_english: bool = False
 
 
 def set_aside(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options with a placeholder for each data frame or list, and that data by option."""
-    held = {
+    """Returns the given options with a placeholder for data in memory, and that data by option."""
+    in_memory = {
         name: options[name]
         for name in _SOURCES.values()
         if not isinstance(options.get(name), str | os.PathLike | None)
     }
+    options = {**options, **dict.fromkeys(in_memory, IN_MEMORY)}
     if isinstance(phrases := options.get("ignore"), list | tuple):
-        options = {**options, "ignore": as_setting(phrases) or None}
-    return {**options, **dict.fromkeys(held, IN_MEMORY)}, held
+        options["ignore"] = as_setting(phrases) or None
+    return {name: value for name, value in options.items() if value is not None}, in_memory
 
 
 def read_own(
-    options: Mapping[str, Any], held: Mapping[str, Any], labeller: Labeller | None = None
-) -> tuple[dict[str, Any], Corpus | None, Profile]:
-    """The options with their columns as the data spells them, the corpus, and its profile."""
+    options: Mapping[str, Any], in_memory: Mapping[str, Any], labeller: Labeller | None = None
+) -> tuple[dict[str, Any], Corpus | None, Statistics | None]:
+    """Returns the task and the columns that were found, the corpus, and its statistics.
+
+    A built-in task is not read, and has none of these.
+    """
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(task := given.get("task"), str | os.PathLike) and _is_bare_folder(task):
         given["task"] = f"{task}/"
-    config = DataConfig(**{k: v for k, v in given.items() if k in DataConfig.__dataclass_fields__})
+    config = DataConfig(**values_for(DataConfig, given))
     if config.task is None or not config.own:
-        return given, None, Profile()
-    sources = _sources(config, held)
-    corpus, settled = read_corpus(sources, config, labeller)
-    found = {name: value for name, value in settled.items() if name not in given}
-    if settled.get("label_type") == "multi" and settled.get("pair_column"):
+        return {}, None, None
+    corpus, found = read_corpus(_sources(config, in_memory), config, labeller)
+    if found.get("label_type") == "multi" and found.get("pair_column"):
         raise JaxratError("A pair of texts takes one class, and not several labels.")
-    profile = _profile(capped := corpus.capped(config.max_examples), found)
-    texts = (example.tokens for example in fixed_sample(capped.splits["train"], 1000))
-    if "embeddings" not in given and not is_english(texts):
-        profile = profile._replace(defaults={**profile.defaults, "embeddings": MULTILINGUAL})
-    profile = profile._replace(encoders=_affordable(capped), least_shares=_least_shares(capped))
-    return given | settled, corpus, profile
+    statistics = _measure(corpus.capped(config.max_examples), "embeddings" not in given)
+    return {"task": config.task, **found}, corpus, statistics
 
 
 def _is_bare_folder(task: str | os.PathLike) -> bool:
-    """Whether it names a folder without the dot or slash that marks a user's own data."""
+    """Returns whether it names a folder without the dot or slash that signals a user's data."""
     return not TASK_NAMES.test(os.fspath(task)) and os.fspath(task) != "" and Path(task).is_dir()
 
 
-def _sources(config: DataConfig, held: Mapping[str, Any]) -> dict[str, Any]:
-    """The path or the data of each split that is given."""
+def _sources(config: DataConfig, in_memory: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the path or the data of each split that is given."""
     sources = {}
     for split, name in _SOURCES.items():
-        if (path := getattr(config, name)) == IN_MEMORY and name not in held:
+        if (path := getattr(config, name)) == IN_MEMORY and name not in in_memory:
             raise JaxratError(
-                f"`{name}` is {IN_MEMORY!r}, which stands for data in Python. Give a file."
+                f"`{name}` is {IN_MEMORY!r}, which stands for data in Python. Give a file, or "
+                "that data."
             )
         if path is not None:
-            sources[split] = held.get(name, path)
+            sources[split] = in_memory.get(name, path)
     formats = {format_of(source) for source in sources.values() if isinstance(source, str)}
     if config.sheet and ".xlsx" not in formats:
         raise JaxratError("`sheet` only acts with an .xlsx file. Leave it out.")
@@ -124,52 +102,21 @@ def _sources(config: DataConfig, held: Mapping[str, Any]) -> dict[str, Any]:
     return sources
 
 
-def _profile(corpus: Corpus, found: Mapping[str, Any]) -> Profile:
+def _measure(corpus: Corpus, test_language: bool) -> Statistics:
     train = corpus.splits["train"]
-    lengths = [example.size for example in train]
-    defaults: dict[str, Any] = {"faithfulness_examples": 100}
-    if isinstance(train[0].label, int):
-        counts = collections.Counter(example.label for example in train).values()
-        # A stray label or two should not change how all the rest are weighed.
-        fewest = min((count for count in counts if count >= _COUNTED_CLASS), default=min(counts))
-        defaults["balance"] = max(counts) >= _IMBALANCE * fewest
-    if train[0].boundary is not None:
-        return Profile(found, defaults, "snli", len(train))
-
-    # All batches have the shape that the longest text needs.
-    usual = _usual_length(lengths)
-    defaults["training_words"] = usual if max(lengths) > usual else 0
-    if np.minimum(lengths, usual).mean() > _LONG_WORDS:
-        like = "beer_rating" if corpus.scale else "movies"
-        return Profile(found, defaults | {"selection": 0.15}, like, len(train), _LONG, long=True)
-    defaults |= _SHORT | (_NUMBERS if corpus.scale else {})
-    if len(train) < _SMALL_ROWS:
-        defaults |= {"batch_size": 25, "learning_rate": 3e-3}
-    return Profile(found, defaults, "sst2", len(train))
-
-
-def _usual_length(lengths: Sequence[int]) -> int:
-    """Twice the 99th percentile, within bounds that no share of long texts can lift.
-
-    >>> _usual_length([20] * 300 + [56_000] * 12), _usual_length([56_000] * 300)
-    (512, 4096)
-    """
-    median, high = np.quantile(lengths, [0.5, 0.99], method="lower").tolist()
-    return int(min(max(2 * high, 128), max(16 * median, 512), VERY_LONG))
-
-
-def _least_shares(corpus: Corpus) -> dict[str, float]:
-    texts = [e for e in within_words(corpus.splits["train"], 10_000) if e.size]
+    texts = [example for example in within_words(train, 10_000) if example.size]
 
     def share(unit: str) -> float:
         sizes = [e.size / (phrase_numbers(e.text, e.offsets, unit)[-1] + 1) for e in texts]
         return sum(sizes) / max(sum(e.size for e in texts), 1)
 
-    return {unit: share(unit) for unit in ("phrase", "sentence")}
-
-
-def _affordable(corpus: Corpus) -> tuple[str, ...]:
-    """The default encoders that can read all the texts in a few minutes, and a few GB."""
-    sizes = np.array([example.size for split in corpus.splits.values() for example in split])
-    words = np.sum(sizes * np.where(sizes > _WORDS_IN_A_ROW, 3, 1))
-    return tuple(model for model, most in _MOST_WORDS.items() if words <= most)
+    classes = (example.label for example in train if isinstance(example.label, int))
+    return Statistics(
+        lengths=np.array([example.size for example in train]),
+        all_lengths=np.array([e.size for split in corpus.splits.values() for e in split]),
+        unit_shares={unit: share(unit) for unit in ("phrase", "sentence")},
+        class_counts=tuple(collections.Counter(classes).values()),
+        pairs=train[0].boundary is not None,
+        ratings=bool(corpus.scale),
+        not_english=test_language and not is_english(e.tokens for e in fixed_sample(train, 1000)),
+    )

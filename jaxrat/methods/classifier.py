@@ -9,9 +9,8 @@ from jaxtyping import Array, Float
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, FROZEN, Problem
-from jaxrat.core.options import POSITIVE, Allowed, one_of, option
+from jaxrat.core.options import POSITIVE, Allowed, Condition, Conflict, Needs, one_of, option, rules
 from jaxrat.core.types import Params
-from jaxrat.errors import JaxratError
 from jaxrat.methods.training import TrainingConfig
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.network import Network, as_network
@@ -24,71 +23,94 @@ _ENCODER = Allowed(
     lambda name: name in ENCODERS or (name.startswith("hf:") and name != "hf:"),
     f"one of: {', '.join(ENCODERS)}, hf:MODEL",
 )
-LAYERS = Allowed(
+TUNABLE_LAYERS = Allowed(
     lambda name: bool(re.fullmatch("none|all|[0-9]{1,4}", name)), "none, all or a number of layers"
+)
+
+
+def pretrained_model(config: Any) -> str | None:
+    """Returns the name of the Hugging Face model that the config's `encoder` is, if it is one."""
+    encoder = config.encoder or ""
+    return encoder.removeprefix("hf:") if encoder.startswith("hf:") else None
+
+
+def tuned_layers(config: Any) -> int | None:
+    """Returns how many top layers of a pretrained encoder learn, or None if all its weights do."""
+    return None if config.finetune == "all" else int(config.finetune.replace("none", "0"))
+
+
+def _encoders(settings: Any) -> set[str]:
+    return {settings.encoder, getattr(settings, "selector_encoder", None) or settings.encoder}
+
+
+_PRETRAINED = Condition(pretrained_model, "`encoder='hf:MODEL'`")
+_CONVOLUTION = Condition(lambda s: "conv" in _encoders(s), "`encoder='conv'`")
+_FROM_SCRATCH = Condition(
+    lambda s: _encoders(s) & set(ENCODERS), "an `encoder` that is not pretrained"
 )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EncoderConfig(TrainingConfig):
     encoder: str = option("lstm", "The network that reads a text.", _ENCODER)
-    kernel_size: int = option(5, "Words in a filter's window.", POSITIVE, needs=("encoder", "conv"))
+    kernel_size: int = option(
+        5, "The number of words in a convolution's window.", POSITIVE, [_CONVOLUTION]
+    )
     layer_norm: bool = option(False, "Whether to normalise the encoder's states.")
     finetune: str = option(
         "all",
-        "Which layers of a pretrained `encoder` learn: none, all, or a number of the top ones.",
-        LAYERS,
+        "Which layers of a pretrained `encoder` learn. A number counts from the top.",
+        TUNABLE_LAYERS,
+        needs=[_PRETRAINED],
         before="all",
     )
 
-    def tuned(self) -> int | None:
-        return None if self.finetune == "all" else int(self.finetune.replace("none", "0"))
-
-    def pretrained(self) -> str | None:
-        return self.encoder.removeprefix("hf:") if self.encoder.startswith("hf:") else None
-
-    def unused_options(self) -> dict[str, str]:
-        sized = {"hidden_size": "an `encoder` that is not pretrained"}
-        own = dict.fromkeys(("finetune", "masking"), "`encoder='hf:MODEL'`")
-        return super().unused_options() | (sized if self.pretrained() else own)
-
-    def encoding(self, problem: Problem) -> Encoding:
-        sizes = self.hidden_size, self.kernel_size
-        own = Encoding(problem.pretrained or self.encoder, *sizes, self.layer_norm, self.dropout)
-        return own._replace(tuned=self.tuned())
+    RULES = rules(Needs(_FROM_SCRATCH, ["hidden_size"]))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassifierConfig(EncoderConfig):
     pooling: str = option(
         "max",
-        "How the predictor sums up its states. The value model copies a pretrained `encoder`.",
+        "How the predictor sums up its states. With the value model, it does as the pretrained "
+        "`encoder` does.",
         one_of([*POOLINGS, "model"]),
     )
     masking: str = option(
         "mask",
         "Whether a pretrained `encoder` sees a dropped word as its `mask` token, or it is `cut`.",
         one_of(["mask", "cut"]),
+        needs=[_PRETRAINED],
         before="mask",
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.pooling == "final" and self.encoder not in ("lstm", "gru", "rcnn"):
-            raise JaxratError(
-                f"`encoder={self.encoder!r}` has no final states. Choose another `pooling`."
-            )
-        if self.pooling == "model" and not self.pretrained():
-            raise JaxratError("`pooling='model'` needs `encoder='hf:MODEL'`.")
-
-    def encoding(self, problem: Problem) -> Encoding:
-        return super().encoding(problem)._replace(cuts=self.masking == "cut")
-
-
-def make_predictor(config: ClassifierConfig, problem: Problem) -> Network:
-    return as_network(
-        Predictor(config.encoding(problem), problem.logits, config.pooling), config.precision
+    RULES = rules(
+        Conflict(
+            lambda c: c.pooling == "final" and c.encoder not in ("lstm", "gru", "rcnn"),
+            "`encoder={config.encoder!r}` has no final states. Choose another `pooling`.",
+        ),
+        Conflict(
+            lambda c: c.pooling == "model" and not pretrained_model(c),
+            "`pooling='model'` needs `encoder='hf:MODEL'`.",
+        ),
     )
+
+
+def make_encoding(config: EncoderConfig, problem: Problem) -> Encoding:
+    """Returns the config's encoder. Attention has no `masking`, and only selectors `dropout_on`."""
+    sizes = config.hidden_size, config.kernel_size
+    encoder = problem.pretrained or config.encoder
+    return Encoding(encoder, *sizes, config.layer_norm, config.dropout)._replace(
+        tuned=tuned_layers(config),
+        cuts=getattr(config, "masking", None) == "cut",
+        drops_states=getattr(config, "dropout_on", None) == "states",
+    )
+
+
+def make_predictor(config: Any, problem: Problem) -> Network:
+    """Returns the predictor of a config that has the options of `ClassifierConfig`."""
+    predictor = Predictor(make_encoding(config, problem), problem.logits, config.pooling)
+    return as_network(predictor, config.precision)
 
 
 def blank_vectors(encoding: Encoding, problem: Problem, batch: Batch) -> Any:

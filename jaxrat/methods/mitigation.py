@@ -9,51 +9,55 @@ import jax.numpy as jnp
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Problem, Stage, Update
-from jaxrat.core.options import BELOW_ONE, POSITIVE, one_of, option
+from jaxrat.core.options import BELOW_ONE, POSITIVE, Conflict, one_of, option, when
 from jaxrat.core.types import Info, Key, Params, PerUnit
-from jaxrat.errors import JaxratError
-from jaxrat.methods.training import TrainingConfig, make_optimizer
+from jaxrat.methods.training import TrainingConfig, make_optimizer, stage_optimizer
 from jaxrat.nets.mask_classifier import MaskClassifier
 from jaxrat.nets.network import as_network
 from jaxrat.objectives.mitigation import MASK_CLASSIFIER, mask_neutral
 from jaxrat.objectives.objective import Objective, Weights, as_loss
 
+PRETRAINING, WEIGHTING = when("mitigation", "pretrain"), when("mitigation", "weight")
+
 
 def borrowing_option() -> Any:
-    description = "Share of training examples that are read through another example's mask."
-    return option(0.0, description, BELOW_ONE, needs=("mitigation", "weight"))
+    description = "The share of training examples that are read through another example's mask."
+    return option(0.0, description, BELOW_ONE, needs=[WEIGHTING])
+
+
+def no_frozen_predictor(reason: str) -> Conflict:
+    """Returns the rule that refuses `mitigation='pretrain'`, for this `reason`."""
+    return Conflict(
+        PRETRAINING.test,
+        f"`mitigation='pretrain'` freezes the predictor, but {reason}. "
+        "Use `mitigation='weight'`, or another `method`.",
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MitigationConfig(TrainingConfig):
     mitigation: str = option(
         "none",
-        "Against shortcuts: 'pretrain' the predictor on random masks and freeze it, or 'weight' "
-        "each example by P(y) / P(y | mask).",
+        "The remedy for masks that encode the label: `pretrain` the predictor on random masks and "
+        "freeze it, or `weight` each example by P(y) / P(y | mask).",
         one_of(["none", "pretrain", "weight"]),
     )
     random_epochs: int = option(
-        3, "Epochs on random masks.", POSITIVE, needs=("mitigation", "pretrain")
+        3, "The epochs in which the predictor learns from random masks.", POSITIVE, [PRETRAINING]
     )
     mask_rate: float = option(
         1.0,
-        "Factor on the learning rate of the classifier that sees only the mask.",
+        "A factor on the learning rate of the classifier that sees only the mask.",
         POSITIVE,
-        needs=("mitigation", "weight"),
+        needs=[WEIGHTING],
     )
-
-    def refuse_freezing(self, reason: str) -> None:
-        if self.mitigation == "pretrain":
-            raise JaxratError(
-                f"`mitigation='pretrain'` freezes the predictor, but {reason}. "
-                "Use `mitigation='weight'`, or another `method`."
-            )
 
 
 class Mitigation:
     """What a method needs for either remedy. With none, each part changes nothing."""
 
-    def __init__(self, config: MitigationConfig, problem: Problem) -> None:
+    def __init__(self, config: Any, problem: Problem) -> None:
+        """`config` has the options of `MitigationConfig`."""
         self._config, self._problem = config, problem
         self.weighs = config.mitigation == "weight"
         pixels = problem.image and problem.image[0] * problem.image[1]
@@ -98,6 +102,6 @@ class Mitigation:
             return stage._replace(updates=tuple(update for update in updates if update.players))
 
         epochs = self._config.random_epochs
-        optimizer = make_optimizer(dataclasses.replace(self._config, epochs=epochs), self._problem)
+        optimizer = stage_optimizer(self._config, self._problem, epochs, self._config.schedule)
         update = Update(predicting, as_loss(on_random_masks), optimizer)
         return Stage("random_masks", (update,), epochs, last=True), *map(frozen, stages)

@@ -47,7 +47,7 @@ LONG = {
     "dropout": 0.1,
     "average_decay": 0.99,
 }
-# For `encoder='hf:MODEL'`. It comes after a method's own recipes, as far as the method has options.
+# For `encoder='hf:MODEL'`. It comes after a method's presets, as far as the method has options.
 FINE_TUNING = {
     "epochs": 3,
     "teacher_epochs": 3,
@@ -69,7 +69,7 @@ CUTTING: dict[str, dict[str, Any]] = {
 }
 # For a frozen encoder under networks of the usual kind.
 FROZEN_ENCODER = {"learning_rate": 3e-3, "schedule": "cosine"}
-# For `linear`. It replaces a method's own recipes.
+# For `linear`. It replaces a method's presets.
 LINEAR = {
     "linear": True,
     "train_embeddings": False,
@@ -87,8 +87,8 @@ LINEAR = {
 LONG_PASSAGES = {"unit": "sentence", "vote_weight": 0.0, "epochs": 8}
 # Faithfulness reads a text 19 times, which under an encoder can take longer than training.
 QUICK_SCORES = {"faithfulness_examples": 30}
-# People mark words, whether or not those have a loud vote.
-MARKED = {"unit": "word", "vote_weight": 0.0, "hidden_size": 64, "epochs": 3}
+# Gold rationales are words, whether or not those have a strong vote.
+GOLD_RATIONALES = {"unit": "word", "vote_weight": 0.0, "hidden_size": 64, "epochs": 3}
 # A recurrent selector follows a topic across sentences. A convolutional predictor cannot, so it
 # rewards a unit only for what that unit says.
 BEER = LONG | {"selector_encoder": "gru", "selector_rate": 0.2}
@@ -160,9 +160,9 @@ LIU = {
 }
 
 
-def on_beer(key: str, layer: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The layer for both of beer's tasks."""
-    return {f"{key} {task}": layer for task in ("beer", "beer_rating")}
+def on_beer(key: str, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns the same overrides for both of the beer tasks."""
+    return {f"{key} {task}": values for task in ("beer", "beer_rating")}
 
 
 def liu_weights(sparsity: float, continuity: float) -> dict[str, float]:

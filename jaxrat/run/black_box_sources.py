@@ -14,13 +14,13 @@ from jaxrat.blackbox import class_order
 from jaxrat.blackbox.predictor import Predictor
 from jaxrat.blackbox.probes import PredictorBox
 from jaxrat.blackbox.sources import is_name, predictor_of
-from jaxrat.config.resolve import resolve
-from jaxrat.config.settings import Config
+from jaxrat.config.settings import Config, RunConfig, check_method
 from jaxrat.core.examples import Corpus, fixed_sample, labels_of
 from jaxrat.core.method import BlackBox
 from jaxrat.data.tables.corpus import Labeller
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.errors import JaxratError, warn
+from jaxrat.methods import POSTHOC_METHODS
 from jaxrat.methods.posthoc.shared import IN_MEMORY, is_function, is_pretrained
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import Manifest, RunFolder
@@ -42,6 +42,8 @@ def settings_of(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def function_of(black_box: Any) -> Predictor:
     """The model that a user gave or named. What a run folder names is never imported."""
+    if black_box is None:
+        raise JaxratError("The run explains a function. Give that again as `black_box`.")
     if isinstance(black_box, str | os.PathLike) and not is_name(black_box):
         raise JaxratError(f"`black_box` is {black_box}, but must be the run's MODULE:FUNCTION.")
     model = predictor_of(black_box, "black_box")
@@ -57,10 +59,11 @@ def labeller_of(options: Mapping[str, Any]) -> Labeller | None:
     """What labels a user's texts, if the black box is a Hugging Face model."""
     if not is_pretrained(name := options.get("black_box")):
         return None
-    # Any task will do to refuse a wrong method, before the model has read the whole file.
-    _require_no_gradients(
-        resolve({"task": "toy", "method": options.get("method"), "black_box": name})
-    )
+    # A wrong method is refused before the model has read the whole file.
+    method = check_method(options.get("method") or RunConfig.method)
+    if method not in POSTHOC_METHODS:
+        raise JaxratError(f"`method={method!r}` does not use `black_box`. Leave it out.")
+    _require_no_gradients({"method": method, "black_box": name})
 
     def labelled(texts: Iterable[str]) -> tuple[tuple[str, ...], list[int]]:
         model = function_of(name)
@@ -69,19 +72,24 @@ def labeller_of(options: Mapping[str, Any]) -> Labeller | None:
     return labelled
 
 
-def _require_no_gradients(config: Config) -> None:
-    if reason := config.method.needs_gradients():
-        kind = "called as a" if is_pretrained(config.method.black_box) else "a"
-        raise JaxratError(
-            f"The black box is {kind} plain function, which has no gradients, and "
-            f"`method={config.run.method!r}` {reason}."
-        )
+def _require_no_gradients(settings: Mapping[str, Any]) -> None:
+    if settings["method"] == "gradient":
+        reason = "ranks by them. Give a finished run, or use `method='lime'` or l2x"
+    elif settings.get("gradient_prior"):
+        reason = "starts from them. Give a finished run, or `gradient_prior=False`"
+    else:
+        return
+    kind = "called as a" if is_pretrained(settings["black_box"]) else "a"
+    raise JaxratError(
+        f"The black box is {kind} plain function, which has no gradients, and "
+        f"`method={settings['method']!r}` {reason}."
+    )
 
 
 def function_box(
     function: Predictor, config: Config, labels: tuple[str, ...], embeddings: Embeddings
 ) -> BlackBox:
-    _require_no_gradients(config)
+    _require_no_gradients(config.flat())
     columns = class_order.columns_of(config.method.black_box_classes, labels)
     return PredictorBox(function, labels, columns, embeddings.table)
 

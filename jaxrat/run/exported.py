@@ -25,9 +25,9 @@ from jaxrat.methods.posthoc.shared import is_function, is_pretrained
 from jaxrat.report.explanation import EXPLANATIONS, AnyExplanation
 from jaxrat.run.black_box_sources import function_of
 from jaxrat.run.folder import RunFolder
+from jaxrat.run.formats.retired import advise_training_again
 from jaxrat.run.load import Function, LoadedRun, load_run
 from jaxrat.run.model import Model
-from jaxrat.run.retired import advise_training_again
 
 
 class LoadedExport:

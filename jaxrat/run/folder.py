@@ -16,8 +16,7 @@ from flax.traverse_util import unflatten_dict
 
 import jaxrat
 from jaxrat import files
-from jaxrat.config.format_1 import typed_options
-from jaxrat.config.settings import Config, from_saved
+from jaxrat.config.settings import Config
 from jaxrat.core.examples import Scale
 from jaxrat.core.method import NGRAMS, Architecture, Problem
 from jaxrat.core.targets import Target
@@ -27,6 +26,7 @@ from jaxrat.data.text.ngrams import NgramTable
 from jaxrat.data.text.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
 from jaxrat.methods import method_names
+from jaxrat.run.formats import migration
 from jaxrat.training.devices import hardware
 
 FORMAT_VERSION = 3
@@ -168,11 +168,7 @@ class RunFolder:
                 "the `plugin` that registers it, or in Python import that first."
             )
         with files.reading(self.config):
-            config = from_saved(saved)
-            if saved["format_version"] == 1:
-                options = {name: saved[name] for name in config.flat() if name in saved}
-                saved |= {"typed": typed_options(options), "inputs": {}}
-            saved = {"marks": "", "commits": {}} | saved
+            config, saved = migration.read_config(saved), {**migration.LATER_KEYS, **saved}
             saved["labels"] = tuple(saved["labels"])
             if sizes := saved["pretrained"]:
                 settings = tuple(sizes.get("settings", ()))

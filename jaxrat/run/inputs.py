@@ -27,7 +27,7 @@ def differing_options(asked: Mapping[str, Any], saved: Manifest) -> list[str]:
 
     def same(name: str, ours: Any, theirs: Any) -> bool:
         if name not in _PATHS or ours is None or theirs is None:
-            return bool(ours == theirs)
+            return bool(ours == theirs) or str(ours) == theirs  # As in `finetune=2`.
         if os.fspath(ours).startswith("hf:") != theirs.startswith("hf:"):
             return False
         return str(_path(ours).resolve()) in (str(_path(theirs).resolve()), saved.inputs.get(name))

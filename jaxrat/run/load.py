@@ -21,7 +21,7 @@ from jaxrat.data.io.saved_splits import read_splits
 from jaxrat.data.io.snapshots import one_commit_each
 from jaxrat.data.new_texts import ignoring, in_words
 from jaxrat.data.tables.columns import Columns
-from jaxrat.data.tasks import load_corpus
+from jaxrat.data.tasks import load_corpus, shorten
 from jaxrat.data.text.ignoring import digests_of, in_original, phrases_in, without
 from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.errors import JaxratError, warn
@@ -32,12 +32,13 @@ from jaxrat.evaluation.inference import Prediction, drops_any, on_every_device
 from jaxrat.evaluation.stability import Stability
 from jaxrat.export.function import explain_padded
 from jaxrat.export.spans import direction_of, highlight_fields
+from jaxrat.methods.linear.phrases import passage_of
 from jaxrat.methods.posthoc.shared import is_function
 from jaxrat.report.explanation import EXPLANATIONS, RATING_TOLERANCE, AnyExplanation, Case
 from jaxrat.run import black_box_sources
 from jaxrat.run.checkpoint import Trained, open_run
 from jaxrat.run.folder import RunFolder
-from jaxrat.run.retired import advise_training_again
+from jaxrat.run.formats.retired import advise_training_again
 from jaxrat.run.run_box import RunBox
 
 Function = Predictor | Callable[[Any], Any] | str | None
@@ -100,7 +101,7 @@ class LoadedRun:
 
     def affordable(self, examples: Sequence[Example]) -> list[Example]:
         """The examples to score: all, or a sample if the method is slow."""
-        limit = self.config.method.limit(training=False) if self.config.posthoc else None
+        limit = None if self.config.learns else self.config.flat().get("sample")
         return fixed_sample(examples, limit)
 
     def examples(self, inputs: Iterable[Any]) -> list[Example]:
@@ -144,7 +145,7 @@ class LoadedRun:
             labels = {target.names[c]: c for c in np.flatnonzero(predicted).tolist()}
         if self.config.gives_evidence:
             direction = direction_of(target.kind, calibration.scaled(prediction.logits), predicted)
-            phrases = phrase_numbers(example.text, example.offsets, self.config.method.passage())
+            phrases = phrase_numbers(example.text, example.offsets, passage_of(self.config.method))
             by_phrase = {"phrases": phrases, "direction": calibration.scale * direction}
         shown = example.text, example.offsets, prediction.mask.tolist(), prediction.scores
         return highlight_fields(*shown, prediction.votes, labels, **by_phrase)
@@ -192,7 +193,7 @@ class LoadedRun:
                 self._surrogates = train, posthoc.surrogates_of(box, train, self.config.method.k)
             found |= posthoc.posthoc_measures(box, self._surrogates[1], examples, predictions)
         if sampled := limit and "faithfulness" in evaluators:
-            shortened = list(map(self.config.run.shortened, examples))
+            shortened = [shorten(each, self.config.run.training_words) for each in examples]
             if any(map(operator.is_not, shortened, examples)):
                 examples, predictions = shortened, self.predict(shortened)
         if "stability" in evaluators and self.stability:

@@ -1,47 +1,145 @@
-"""Finds the run that a command started, and its settings, even if a default has changed since."""
+"""Turns a command into a request: reads its inputs, finds its folder, and resolves its settings.
+
+A folder that holds a run decides the settings. The command may leave out any of them, and is
+refused only if it gives one with another value.
+"""
 
 import contextlib
-import hashlib
-import json
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from jaxrat.config.settings import Config
+import jax
+
+from jaxrat import files
+from jaxrat.config.presets import Facts, Values
+from jaxrat.config.resolve import default_workdir, digest_of, flat_values, resolve
+from jaxrat.config.settings import check_method
+from jaxrat.core.examples import Corpus
+from jaxrat.core.method import Architecture
+from jaxrat.core.options import fields_of, values_for
 from jaxrat.data.io import hub
 from jaxrat.data.io.snapshots import held_commits
+from jaxrat.data.own import read_own, set_aside
+from jaxrat.data.tasks import DataConfig, find_kind, finish_corpus
 from jaxrat.errors import JaxratError, warn
+from jaxrat.pretrained.weights import read_architecture
+from jaxrat.run import black_box_sources
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.run.inputs import differing_options
+from jaxrat.run.start import Request
+from jaxrat.run.teacher import teacher_settings
+from jaxrat.training import hosts
 
-Options = Mapping[str, Any]
+_READING_OPTIONS = fields_of(DataConfig).keys() - {"balance", "training_words"}
 
-_NAMING = {"method", "task", "aspect"}
-_DIGEST = re.compile(r"-[0-9a-f]{6}\b")
+
+class Command(NamedTuple):
+    """A command to train, with its inputs read.
+
+    Attributes:
+        typed: The options that the user gave.
+        facts: What the inputs showed.
+        saved: The settings of the run that the command resumes, if there is one.
+        corpus: The user's rows. A built-in task is loaded later.
+    """
+
+    typed: Values
+    facts: Facts
+    saved: Values | None
+    corpus: Corpus | None
+    folder: RunFolder
+    data_dir: Path
+
+    def request(self) -> Request:
+        config = resolve(self.typed, self.facts, self.saved)
+        return Request(config, self.folder, self.data_dir, typed=tuple(self.typed))
+
+
+def read_command(options: Values, workdir: Any, data_dir: Any, seeds: bool) -> Command:
+    """Reads the inputs that the options name, and any run that is in the folder already."""
+    data_dir = files.find_data_dir(data_dir)
+    typed, in_memory = set_aside({**options, **black_box_sources.settings_of(options)})
+    if workdir:
+        path = files.user_path(workdir)
+        saved, _ = _saved_settings(path, typed, seeds)
+        facts, corpus = gather_facts(typed, in_memory, data_dir, saved)
+        return Command(typed, facts, saved, corpus, RunFolder(path), data_dir)
+
+    facts, corpus = gather_facts(typed, in_memory, data_dir)
+    fingerprint = ""
+    if corpus and in_memory:
+        gold = corpus.marks_fingerprint() if typed.get("rationale_weight") else ""
+        fingerprint = corpus.fingerprint() + gold
+    values = flat_values(typed, facts)
+    path = _default_folder(default_workdir(typed, facts, fingerprint), typed, values, seeds)
+    saved, hub_moved = _saved_settings(path, typed, seeds)
+    # The run may have read its rows in another way, or had them labelled by an older model.
+    if saved and (hub_moved or any(saved[name] != values[name] for name in _READING_OPTIONS)):
+        facts, corpus = gather_facts(typed, in_memory, data_dir, saved)
+    return Command(typed, facts, saved, corpus, RunFolder(path), data_dir)
+
+
+def gather_facts(
+    typed: Values, in_memory: Values, data_dir: Path, saved: Values | None = None
+) -> tuple[Facts, Corpus | None]:
+    """Returns the facts from which defaults follow, and the rows if they are a user's."""
+    teacher = {} if saved else teacher_settings(typed)
+    options = {**(saved or teacher), **typed}
+    kind = find_kind(options, data_dir)
+    found, corpus, statistics = read_own(options, in_memory, black_box_sources.labeller_of(options))
+    if corpus:
+        corpus = finish_corpus(corpus, DataConfig(**values_for(DataConfig, options | found)))
+    encoder = None if saved else encoder_sizes(options)
+    return Facts(kind | found, statistics, teacher, encoder), corpus
+
+
+def encoder_sizes(options: Values) -> Architecture | None:
+    """Returns the sizes of a pretrained `encoder`. Any fault is reported when the run sets up."""
+    if str(encoder := options.get("encoder")).startswith("hf:"):
+        with contextlib.suppress(JaxratError):
+            return read_architecture(str(encoder).removeprefix("hf:"))
+    return None
+
+
+def _default_folder(usual: Path, typed: Values, values: Values, seeds: bool) -> Path:
+    """Returns the `usual` folder, or one named after the flags if another command has taken it."""
+    usual = usual.with_name(f"{usual.name}-seeds") if seeds else usual
+    flags = {name: values.get(name) for name in sorted(typed)}
+    spare = usual.with_name(f"{usual.name}-{digest_of(flags)}")
+    if not (saved := saved_run(usual, seeds)):
+        return spare if saved_run(spare, seeds) else usual
+    conflicts = set(differences(saved, values)) & {*typed, *saved.typed} - (
+        {"seed"} if seeds else set()
+    )
+    # Another file of the same name is refused there, since its user would mix the two runs up.
+    return spare if conflicts and "task" not in conflicts else usual
+
+
+def _saved_settings(path: Path, typed: Values, seeds: bool) -> tuple[Values | None, bool]:
+    """Returns the settings to resume with, and whether a hub model has changed since."""
+    saved = saved_run(path, seeds) if hosts.leads() else None
+    resumable = saved if saved and not saved.config.retired else None
+    settings, commits = resumable and resumable.config.flat(), saved.commits if saved else {}
+    if jax.process_count() > 1:  # Only host 0 has the folder.
+        settings, commits = hosts.leaders_json([settings, commits])
+    if resumable:
+        # Columns can be compared only once the data has shown how it spells them.
+        asked = {k: v for k, v in typed.items() if not k.endswith("_column")}
+        asked |= {"method": check_method(typed["method"])} if "method" in typed else {}
+        refuse_conflicts(path, resumable, asked)
+    return settings, _keep_commits(commits, path)
 
 
 def saved_run(path: Path, seeds: bool) -> Manifest | None:
-    """The manifest in a folder, or of any of its seeds. None if none can be read."""
+    """Returns the manifest in a folder, or in any of its seeds' folders, if one can be read."""
     for folder in sorted(path.glob("seed-*")) if seeds else [path]:
-        with contextlib.suppress(JaxratError):
+        with contextlib.suppress(JaxratError):  # Damage is reported when the folder is locked.
             return RunFolder(folder).read_manifest()
     return None
 
 
-def former_defaults(saved: Manifest | None, typed: Options, config: Config) -> dict[str, Any]:
-    """The run's settings that no flag gave, then or now, where today's `config` has others."""
-    if saved is None or saved.config.retired:
-        return {}
-    theirs, differing = saved.config.flat(), set(differences(saved, config)) - {"seed"}
-    if differing & set(typed):
-        return {}
-    if "linear" in differing:  # Today's recipe lacks most of a network's options.
-        differing |= {k for k, v in saved.config.in_effect().items() if k not in config.flat()}
-    return {name: theirs[name] for name in sorted(differing - set(saved.typed))}
-
-
-def keep_commits(commits: Mapping[str, str], path: Path) -> bool:
+def _keep_commits(commits: Mapping[str, str], path: Path) -> bool:
     """Holds each model of the run in `path` at its commit. Returns whether the hub has moved on."""
     moved = False
     for model, commit in commits.items():
@@ -58,42 +156,19 @@ def keep_commits(commits: Mapping[str, str], path: Path) -> bool:
     return moved
 
 
-def differences(saved: Manifest, config: Config) -> list[str]:
-    asked = config.flat()
-    if asked["label_type"] is None:  # It is inferred, and the rows are compared later.
-        del asked["label_type"]
-    return differing_options(asked, saved)
+def differences(saved: Manifest, asked: Values) -> list[str]:
+    """Returns the `asked` options that have other values in the saved run."""
+    names = differing_options(asked, saved)
+    # An unknown type of label is inferred, and the rows are compared later.
+    return [name for name in names if name != "label_type" or asked[name] is not None]
 
 
-def refuse_other_config(folder: RunFolder, config: Config) -> None:
-    saved = folder.read_manifest()
-    theirs, asked = saved.config.flat(), config.flat()
-    if names := differences(saved, config):
+def refuse_conflicts(path: Path, saved: Manifest, asked: Values) -> None:
+    if names := differences(saved, asked):
+        theirs = saved.config.flat()
         names.sort(key=lambda name: name not in saved.typed)
         changes = [f"`{name}` was {theirs[name]} and is now {asked[name]}" for name in names[:4]]
         raise JaxratError(
-            f"{folder.path} holds a run with a different config: {'; '.join(changes)}. "
-            "Repeat its settings to resume it, or choose another `workdir`."
+            f"{path} holds a run with a different config: {'; '.join(changes)}. "
+            "Leave such options out to resume it, or choose another `workdir`."
         )
-
-
-def find_workdir(
-    usual: Path, typed: Options, config: Config, seeds: bool, resumes: Callable[[Manifest], bool]
-) -> Path:
-    """The folder that this command chose before, or else `usual`, which today's defaults name.
-
-    If an earlier default has put another run there, the name follows from the flags themselves.
-    """
-    settings = config.flat()
-    flags = json.dumps({name: settings[name] for name in sorted(typed)})
-    apart = usual.with_name(f"{usual.name}-{hashlib.sha256(flags.encode()).hexdigest()[:6]}")
-    # A command with no other flags has always had the plain name.
-    others = sorted(usual.parent.glob("*")) if set(typed) - _NAMING else []
-    others = [path for path in others if _DIGEST.sub("", path.name) == _DIGEST.sub("", usual.name)]
-    for path in (usual, apart, *others):
-        if (saved := saved_run(path, seeds)) and resumes(saved):
-            return path
-    # Another file of the same name is refused there, since its user would mix the two runs up.
-    taken = saved_run(usual, seeds)
-    flagged = taken and set(differences(taken, config)) & {*typed, *taken.typed}
-    return apart if flagged and "task" not in flagged else usual

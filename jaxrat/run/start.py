@@ -3,9 +3,9 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import filelock
 
@@ -34,7 +34,7 @@ from jaxrat.training.checkpoints import Checkpoints
 class Request(NamedTuple):
     """A run that was asked for. `function` is the black box, if that is one.
 
-    `typed` are the options that the user gave, and `kept` the former defaults of a resumed run.
+    `typed` are the options that the user gave.
     """
 
     config: Config
@@ -43,7 +43,6 @@ class Request(NamedTuple):
     function: Predictor | None = None
     audit: bool = False
     typed: tuple[str, ...] = ()
-    kept: Mapping[str, Any] = {}
 
 
 def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object]) -> Embeddings:
@@ -53,7 +52,7 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
     if folder.is_set_up():
         return _resumed(request, corpus, vector_file)
     marked = any(example.evidence is not None for example in corpus.splits["train"])
-    if config.learns and config.method.marks_weight() and not marked:
+    if config.trains_on_gold and not marked:
         raise JaxratError(
             "`rationale_weight` needs training rows with marked words, and there are none. Leave "
             "it out, or give your file a `rationale_column`."
@@ -68,7 +67,9 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
         path = config.method.black_box or _default_black_box(request, corpus, train)
         explained = black_box_sources.checked_run(path, corpus.labels, embeddings)
     manifest = Manifest(config, corpus.labels, corpus.fingerprint(), vector_file, sizes, answers)
-    manifest = manifest._replace(marks=config.marks_of(corpus), commits=_commits_read(config))
+    manifest = manifest._replace(
+        marks=config.gold_fingerprint(corpus), commits=_commits_read(config)
+    )
     inputs = located(config, data_dir)
     folder.write_manifest(manifest._replace(scale=corpus.scale, typed=request.typed, inputs=inputs))
     if config.run.own:
@@ -90,7 +91,7 @@ def _resumed(request: Request, corpus: Corpus, vector_file: str | None) -> Embed
     """The saved vectors, if the data, the vectors' file and any black box are still the same."""
     config, folder, data_dir, *_ = request
     run, saved, embeddings = config.run, folder.read_manifest(), folder.read_embeddings()
-    now = corpus.fingerprint(), corpus.labels, corpus.scale, config.marks_of(corpus)
+    now = corpus.fingerprint(), corpus.labels, corpus.scale, config.gold_fingerprint(corpus)
     if (saved.corpus, saved.labels, saved.scale, saved.marks) != now:
         raise JaxratError(
             f"The rows of {run.task} are not those that {folder.path} was trained on. "
@@ -118,7 +119,7 @@ def inherited(manifest: Manifest, params: Params) -> Params:
     if path := config.flat().get("teacher"):
         theirs = open_run(teacher_folder(path)).params
         return {player: theirs[player] for player in params}
-    model, tuned = config.method.pretrained(), config.method.tuned()
+    model, tuned = config.pretrained, config.tuned_layers
     if not model or tuned == 0:
         return params
     with one_commit_each(manifest.commits):

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrat import files
-from jaxrat.config.resolve import resolve
-from jaxrat.data.tasks import OwnDataConfig
+from jaxrat.config.settings import WORD_VECTOR_OPTIONS, all_options
+from jaxrat.core.options import check_value, fields_of
+from jaxrat.data.tasks import DataConfig
 from jaxrat.errors import JaxratError
 from jaxrat.methods import METHODS
 from jaxrat.run.folder import RunFolder
@@ -13,10 +14,8 @@ from jaxrat.run.inputs import differing_options
 
 # What decides the data, the vectors and the network. The student must have the teacher's.
 _SHARED = (
-    *("task", "kind", "aspect", "extra_data", "bias", "max_examples"),
-    *OwnDataConfig.__dataclass_fields__,
-    *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets", "principal_components"),
-    *("normalize_embeddings", "train_embeddings"),
+    *fields_of(DataConfig),
+    *WORD_VECTOR_OPTIONS,
     *("encoder", "hidden_size", "kernel_size", "layer_norm", "similarity"),
 )
 
@@ -33,16 +32,14 @@ def teacher_folder(path: str) -> RunFolder:
     return folder
 
 
-def with_teachers_settings(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, and the teacher's for the data and the network, if there is a teacher."""
-    given = {name: value for name, value in options.items() if value is not None}
+def teacher_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the teacher's settings for the data and the network, if `given` names a teacher."""
     if "teacher" not in given:
-        return given
+        return {}
     taught = [name for name, recipe in METHODS.items() if hasattr(recipe.config, "teacher")]
     if given.get("method") not in taught:
         raise JaxratError(f"`teacher` only acts with `method={' or '.join(taught)!r}`.")
-    own = {name: given[name] for name in ("method", "teacher")}
-    path = resolve(own | {"task": "toy"}).method.teacher  # Any task will do to check the path.
+    path = check_value(all_options()["teacher"], given["teacher"])
     teacher = teacher_folder(path).read_manifest()
     theirs = teacher.config.in_effect()
     shared = {name: theirs[name] for name in _SHARED if theirs.get(name) is not None}
@@ -51,4 +48,4 @@ def with_teachers_settings(options: Mapping[str, Any]) -> dict[str, Any]:
             f"`{names[0]}` is {given[names[0]]}, but the teacher in {path} has {shared[names[0]]}. "
             "Leave it out, or choose another `teacher`."
         )
-    return shared | given
+    return shared

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 import jax
 
 from jaxrat import files
-from jaxrat.config.settings import Config
+from jaxrat.config.presets import ENGLISH, MULTILINGUAL, prefers_linear
+from jaxrat.config.settings import Config, has_linear_recipe
 from jaxrat.core.examples import SPLITS, Corpus
 from jaxrat.data.tables.table import counted
-from jaxrat.data.tasks import ENGLISH, MULTILINGUAL, load_corpus
+from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import Diverged
 from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Summary
@@ -20,7 +21,7 @@ from jaxrat.run.finish import finish
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import LoadedRun
 from jaxrat.run.model import Model
-from jaxrat.run.resume import refuse_other_config
+from jaxrat.run.resume import refuse_conflicts
 from jaxrat.run.start import Request, set_up
 from jaxrat.run.trainer import make_trainer
 from jaxrat.training import hosts
@@ -47,7 +48,7 @@ def run(
             corpus, trainer = _prepared(request, corpus, quiet, devices)
             runs.append((request, trainer, resuming))
         assert corpus
-        notes = list(_notes(requests[0], corpus))
+        notes = list(_notes(config, corpus))
         with contextlib.ExitStack() as stack:
             monitors = [
                 stack.enter_context(_monitor(request, quiet, len(runs) > 1, bar=place == 0))
@@ -94,7 +95,7 @@ def _prepared(
     """Sets the folder up, or checks it. A method that learns nothing has no trainer."""
     config, folder = request.config, request.folder
     if folder.config.exists():
-        refuse_other_config(folder, config)
+        refuse_conflicts(folder.path, folder.read_manifest(), config.flat())
     unfinished = folder.read_metrics() is None
     corpus = corpus or load_corpus(config.run, request.data_dir)
     here = Devices(jax.local_devices())
@@ -120,15 +121,7 @@ def _monitor(request: Request, quiet: bool, several: bool, bar: bool) -> Monitor
     return Monitor(folder.history, folder.events, history, quiet, prefix, bar)
 
 
-def _notes(request: Request, corpus: Corpus) -> Iterator[str]:
-    config = request.config
-    if kept := [
-        f"`{name}={value!r}`" for name, value in request.kept.items() if name != "black_box_classes"
-    ]:
-        yield (
-            f"This run keeps the defaults that it began with: {' '.join(kept)}. "
-            "A new `workdir` gets today's."
-        )
+def _notes(config: Config, corpus: Corpus) -> Iterator[str]:
     yield from corpus.notes
     yield from _of_recipe(config, corpus)
     if config.run.balance:
@@ -155,21 +148,22 @@ def _of_recipe(config: Config, corpus: Corpus) -> Iterator[str]:
     run, settings = config.run, config.in_effect()
     if run.own and run.embeddings == MULTILINGUAL:
         yield f"The model is multilingual. For English, `embeddings={ENGLISH!r}` is quicker."
-    if run.linear and config.method.pretrained():
+    if run.linear and config.pretrained:
         yield f"{config.method.encoder} first reads each text once, which takes most of the time."
     elif run.linear and run.embeddings in (ENGLISH, MULTILINGUAL):
         yield (
             "This is too much text for the encoder to read quickly, so only its word vectors are "
             "used. `finetune='none'` uses all of it."
         )
-    if config.gives_evidence and config.method.unit == "word" and not config.method.marks_weight():
+    if config.gives_evidence and config.method.unit == "word" and not config.trains_on_gold:
         yield "Single words are kept. For whole phrases, leave out `selection` and `unit`."
-    if run.source.linear and run.has_linear_recipe and not run.linear:
+    linear_by_default = prefers_linear(run.task, run.source)
+    if linear_by_default and has_linear_recipe(run.method, run.source) and not run.linear:
         yield "This trains a network, and not the linear recipe that is the default on such texts."
     marked = {s: sum(e.evidence is not None for e in corpus.splits[s]) for s in SPLITS}
     if settings.get("rationale_weight"):
         yield f"The marked words of {counted(marked['train'], 'training row')} teach the selector."
-    elif any(marked.values()) and (run.own or run.source.linear):
+    elif any(marked.values()) and (run.own or linear_by_default):
         could = marked["train"] and "rationale_weight" in settings
         hint = " `rationale_weight=1` would train on them." if could else ""
         yield f"The marked words only score the highlights, and train nothing.{hint}"

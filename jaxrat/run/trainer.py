@@ -8,6 +8,7 @@ import numpy as np
 from jaxrat.core.examples import Corpus, fixed_sample
 from jaxrat.core.method import FROZEN, BlackBox
 from jaxrat.data.batching import TrainingBatches, class_quotas, encode, marks_of
+from jaxrat.data.tasks import shorten
 from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.evaluation import posthoc
 from jaxrat.run.folder import Manifest
@@ -33,14 +34,14 @@ def make_trainer(
     build = functools.partial(run.recipe.build, config.method)
     examples, dev_examples = corpus.splits["train"], corpus.splits["dev"]
     if box:
-        examples = fixed_sample(examples, config.method.limit(training=True))
+        examples = fixed_sample(examples, config.flat().get("sample"))
     if run.training_words:
         examples = [example.first(run.training_words) for example in examples]
-        dev_examples = list(map(run.shortened, dev_examples))
+        dev_examples = [shorten(example, run.training_words) for example in dev_examples]
     data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
     hooks: dict[str, Any] = {"inherit": functools.partial(inherited, manifest), "target": target}
     hooks["fixed"] = embeddings.constants
-    if config.method.marks_weight():
+    if config.trains_on_gold:
         data, dev = (
             data._replace(marks=marks_of(examples)),
             dev._replace(marks=marks_of(dev_examples)),

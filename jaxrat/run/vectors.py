@@ -39,14 +39,14 @@ def first_vectors(
             raise JaxratError(f"The teacher in {path} was not trained on the data in {data_dir}.")
         return teacher.embeddings, teacher.manifest.pretrained
     try:
-        model = config.learns and config.method.pretrained()
+        model = config.pretrained
         found, sizes = (
             _of_encoder(config, model) if model else (_of_words(config, corpus, data_dir), None)
         )
     except UnreachableError as error:
         instead = "To train with no such model, give `embeddings='random'` and no `encoder`."
         raise JaxratError(f"{error} {instead}") from error
-    if not (config.learns and (passage := config.method.passage())):
+    if not (passage := config.passage):
         return found, sizes
     constants = {**found.constants, NGRAMS: _ngrams(corpus)}
     table = found.table.astype(np.float16, copy=False)
@@ -64,7 +64,7 @@ def _ngrams(corpus: Corpus) -> NgramTable:
 
 
 def _of_encoder(config: Config, model: str) -> tuple[Embeddings, Architecture]:
-    sizes, tuned = read_architecture(model), config.method.tuned()
+    sizes, tuned = read_architecture(model), config.tuned_layers
     if tuned and tuned >= sizes.layers:
         raise JaxratError(
             f"`finetune` is {tuned}, but hf:{model} has {sizes.layers} layers. Give a lower "
@@ -74,9 +74,9 @@ def _of_encoder(config: Config, model: str) -> tuple[Embeddings, Architecture]:
         require_pooling(model, sizes)
     frozen, _ = split_weights(read_weights(model), tuned)  # Damage should stop the run now.
     # The linear predictor loses nothing in half precision, which halves its export.
-    dtype = np.float16 if config.method.passage() else np.float32
+    dtype = np.float16 if config.passage else np.float32
     frozen = jax.tree.map(lambda x: x.astype(dtype).astype(np.float32), frozen)
-    window = window_for(config.method.passage() or "text", sizes.positions)
+    window = window_for(config.passage or "text", sizes.positions)
     embeddings = model_embeddings(model, window, dtype)
     return embeddings._replace(constants={FROZEN: frozen} if frozen else {}), sizes
 

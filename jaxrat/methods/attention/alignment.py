@@ -11,9 +11,10 @@ import jax.numpy as jnp
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, task_losses
-from jaxrat.core.options import option
+from jaxrat.core.options import Needs, option, rules, same_as
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.methods.rationale.options import RateControlConfig
+from jaxrat.methods.rationale.options import AIMS_AT_SELECTION, GateConfig, no_drawn_controller
+from jaxrat.methods.rationale.rates import selection_control
 from jaxrat.methods.training import TrainingConfig, make_stage, trained_players
 from jaxrat.nets.decomposable import Aligned, DecomposableAttention, by_pair, links, total_by_pair
 from jaxrat.nets.embedding import embed
@@ -28,17 +29,27 @@ class AlignmentConfig(TrainingConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SparseAlignmentConfig(AlignmentConfig, RateControlConfig):
-    """HardKuma's cells are held at a rate."""
+class SparseAlignmentConfig(AlignmentConfig):
+    """The options of HardKuma links, whose share is held at `selection`."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.refuse_drawn("is for single texts")
+    selection: float = same_as(GateConfig, "selection")
+    calibrate: bool = same_as(GateConfig, "calibrate")
+    controller: str = same_as(GateConfig, "controller")
+    warmup: float = same_as(GateConfig, "warmup")
+    multiplier_rate: float = same_as(GateConfig, "multiplier_rate")
+    damping: float = same_as(GateConfig, "damping")
+    multiplier_start: float = same_as(GateConfig, "multiplier_start")
+    multiplier_decay: float = same_as(GateConfig, "multiplier_decay")
+    sparsity_weight: float = same_as(GateConfig, "sparsity_weight")
+
+    RULES = rules(
+        Needs(AIMS_AT_SELECTION, ["selection"]), no_drawn_controller("is for single texts")
+    )
 
 
 def alignment(config: AlignmentConfig, problem: Problem) -> Method:
     sparse = config if isinstance(config, SparseAlignmentConfig) else None
-    control = sparse.rate_control(problem) if sparse else None
+    control = selection_control(sparse, problem) if sparse else None
     module = DecomposableAttention(
         config.hidden_size, problem.logits, config.dropout, sparse is not None, config.matching
     )
@@ -73,7 +84,7 @@ def alignment(config: AlignmentConfig, problem: Problem) -> Method:
         return Output(logits, *(by_pair(grid, batch) for grid in grids))
 
     stage = make_stage(config, problem, objective, trained_players(config, "predictor"))
-    rate = sparse.selection if sparse and sparse.aims_at_selection() else None
+    rate = sparse.selection if sparse and AIMS_AT_SELECTION.test(sparse) else None
     return Method(init, (stage._replace(selection=rate),), explain, calibrates=calibrate)
 
 

@@ -28,12 +28,14 @@ from jaxrat.objectives.objective import Terms
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RobustConfig(PerturbedConfig):
-    adversarial_weight: float = option(1.0, "Weight on the loss under perturbation.", POSITIVE)
+    adversarial_weight: float = option(1.0, "The weight on the loss under perturbation.", POSITIVE)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NeighbourConfig(RobustConfig):
-    neighbours: int = option(10, "Nearest words towards which word_iat moves a word.", POSITIVE)
+    neighbours: int = option(
+        10, "The number of nearest words towards which word_iat moves a word.", POSITIVE
+    )
 
 
 class Attack(NamedTuple):
@@ -141,13 +143,13 @@ def _with_neighbours(method: Method, config: Any, problem: Problem) -> Method:
 
 def _recipe(perturbed: Callable[[Attack], Logits], radius: float, **own: Any) -> Recipe:
     config = NeighbourConfig if perturbed is word_iat else RobustConfig
-    layers = {"": {"radius": radius}}
+    overrides = {"": {"radius": radius}}
     if perturbed in (word_at, word_iat):  # At the full radius, a small BERT learns nothing.
-        layers["pretrained"] = {"radius": radius / 3}
-    layers |= attention.LAYERS | {"default": attention.SHORT | own}
+        overrides["pretrained"] = {"radius": radius / 3}
+    overrides |= attention.OVERRIDES | {"default": attention.SHORT | own}
     # Random vectors are far apart, so an attack of the usual radius would drown them.
-    layers["default toy"] = layers["default toy"] | {"radius": min(radius, 1.0)}
-    return Recipe(config, functools.partial(robust, perturbed), layers)
+    overrides["default toy"] = overrides["default toy"] | {"radius": min(radius, 1.0)}
+    return Recipe(config, functools.partial(robust, perturbed), overrides)
 
 
 # A model learns slowly from attacked words, so it gets about the epochs of SEAT and its teacher.

@@ -14,17 +14,38 @@ from jaxtyping import Array, Float
 
 from jaxrat.adversarial import NORMS, pgd, top_k_surrogate
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import EMBEDDINGS, Attended, Method, Problem, Recipe, task_losses
-from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, one_of, option
+from jaxrat.core.method import EMBEDDINGS, Attended, Method, Problem, Recipe, Update, task_losses
+from jaxrat.core.options import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    Condition,
+    Conflict,
+    Needs,
+    one_of,
+    option,
+    rules,
+)
 from jaxrat.core.types import Extra, Key, Params, PerUnit, Shift, Step
-from jaxrat.errors import JaxratError
 from jaxrat.methods.attention import shared as attention
 from jaxrat.methods.attention.shared import AttentionModel, PerturbedConfig
-from jaxrat.methods.training import make_stage
-from jaxrat.objectives.objective import Terms, supervised
+from jaxrat.methods.training import stage_optimizer, train_stage
+from jaxrat.objectives.objective import Terms, as_loss, supervised
 from jaxrat.objectives.seat import seat_objective
 
 _TERMS = ("closeness", "stability", "topk", "embedding", "consistency")
+
+
+def term_weights(config: Any) -> dict[str, float]:
+    """Returns the weight of each term of the loss that has one above 0."""
+    return {term: weight for term in _TERMS if (weight := getattr(config, f"{term}_weight"))}
+
+
+def _any_term(*terms: str) -> Condition:
+    words = " or ".join(f"`{term}_weight`" for term in terms)
+    return Condition(lambda settings: term_weights(settings).keys() & terms, words)
+
+
+_ATTACK = _any_term("stability", "embedding", "consistency")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,55 +53,58 @@ class SeatConfig(PerturbedConfig):
     teacher: str | None = option(
         None, "A finished run of `method='attention'`. Without it, seat trains one first."
     )
-    teacher_epochs: int = option(5, "Epochs of the teacher. `epochs` are the student's.", POSITIVE)
-    student_rate: float = option(1.0, "Factor on the student's learning rate.", POSITIVE)
+    teacher_epochs: int = option(
+        5,
+        "The epochs for which seat trains its teacher. The student trains for `epochs`.",
+        POSITIVE,
+        needs=[Condition(lambda s: not s.teacher, "no `teacher`")],
+    )
+    student_rate: float = option(1.0, "A factor on the student's learning rate.", POSITIVE)
     trainable: str = option(
         "all", "Which of the student's weights learn.", one_of(["attention", "all"])
     )
-    closeness_weight: float = option(1.0, "Weight on matching the teacher's output.", NOT_NEGATIVE)
+    closeness_weight: float = option(
+        1.0, "The weight on matching the teacher's output.", NOT_NEGATIVE
+    )
     stability_weight: float = option(
-        1.0, "lambda_1: weight on the worst change in output as attention moves.", NOT_NEGATIVE
+        1.0,
+        "SEAT's lambda_1: the weight on the worst change in output as attention moves.",
+        NOT_NEGATIVE,
     )
     topk_weight: float = option(
-        1.0, "lambda_2: weight on matching the teacher's top-k attention.", NOT_NEGATIVE
+        1.0, "SEAT's lambda_2: the weight on matching the teacher's top-k attention.", NOT_NEGATIVE
     )
     embedding_weight: float = option(
-        0.0, "Weight on the task loss under an attack on the word vectors.", NOT_NEGATIVE
+        0.0, "The weight on the task loss under an attack on the word vectors.", NOT_NEGATIVE
     )
     consistency_weight: float = option(
-        0.0, "Weight on the change in top-k attention under that attack.", NOT_NEGATIVE
+        0.0,
+        "The weight on the change in top-k attention under an attack on the word vectors.",
+        NOT_NEGATIVE,
     )
     embedding_radius: float = option(
-        2.0, "Longest L2 length of that attack on a text, in the vectors' deviations.", POSITIVE
+        2.0,
+        "The L2 radius of the attack on a text's word vectors, in their standard deviations.",
+        POSITIVE,
+        needs=[_any_term("embedding", "consistency")],
     )
-    top_k: int = option(7, "The k of the top-k terms.", POSITIVE)
-    norm: str = option("l2", "The norm in which an attack is bounded.", one_of(NORMS))
-    pgd_steps: int = option(10, "Steps of an attack.", POSITIVE)
+    top_k: int = option(
+        7, "The k of seat's top-k terms.", POSITIVE, [_any_term("topk", "consistency")]
+    )
+    norm: str = option("l2", "The norm in which an attack is bounded.", one_of(NORMS), [_ATTACK])
+    pgd_steps: int = option(10, "The number of gradient steps in an attack.", POSITIVE, [_ATTACK])
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.weights():
-            raise JaxratError("Every weight of seat's loss is 0. Raise `closeness_weight`.")
-
-    def weights(self) -> dict[str, float]:
-        return {term: w for term in _TERMS if (w := getattr(self, f"{term}_weight"))}
-
-    def unused_options(self) -> dict[str, str]:
-        unused = super().unused_options()
-        for name, terms in {
-            "radius": ["stability"],
-            "embedding_radius": ["embedding", "consistency"],
-            "top_k": ["topk", "consistency"],
-            "norm": ["stability", "embedding", "consistency"],
-            "pgd_steps": ["stability", "embedding", "consistency"],
-        }.items():
-            if not self.weights().keys() & terms:
-                unused[name] = " or ".join(f"`{term}_weight`" for term in terms)
-        return unused | {"teacher_epochs": "no `teacher`"} if self.teacher else unused
+    RULES = rules(
+        Needs(_any_term("stability"), ["radius"]),
+        Conflict(
+            lambda c: not term_weights(c),
+            "Every weight of seat's loss is 0. Raise `closeness_weight`.",
+        ),
+    )
 
 
 def seat(config: SeatConfig, problem: Problem) -> Method:
-    model, weights = AttentionModel(config, problem), config.weights()
+    model, weights = AttentionModel(config, problem), term_weights(config)
     attack: dict[str, Any] = {"norm": config.norm, "steps": config.pgd_steps}
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
@@ -126,14 +150,19 @@ def seat(config: SeatConfig, problem: Problem) -> Method:
         losses = sum((weights[name] * term for name, term in more.items()), terms.losses)
         return Terms(losses, {**terms.parts, **more})
 
-    first = dataclasses.replace(config, epochs=config.teacher_epochs)
-    teacher = make_stage(first, problem, supervised(model.predict, task_losses), model.players)
-    second = dataclasses.replace(config, learning_rate=config.student_rate * config.learning_rate)
+    optimizer = stage_optimizer(config, problem, config.teacher_epochs, config.schedule)
+    loss = as_loss(supervised(model.predict, task_losses))
+    teacher = train_stage(config, Update(model.players, loss, optimizer))
+    optimizer = stage_optimizer(
+        config, problem, config.epochs, config.schedule, config.student_rate
+    )
     learning = ("attention",) if config.trainable == "attention" else model.players
-    student = make_stage(second, problem, objective, learning)
+    student = train_stage(config, Update(learning, as_loss(objective), optimizer))
     # Dev accuracy would favour the first epoch, which is the nearest to the teacher.
     student = student._replace(enter=lambda params, *_: (params, {"teacher": params}), last=True)
-    stages = [] if config.teacher else [teacher._replace(name="teacher")]
+    stages = (
+        [] if config.teacher else [teacher._replace(name="teacher", epochs=config.teacher_epochs)]
+    )
     return model.method(*stages, student)._replace(init=init)
 
 
@@ -155,8 +184,10 @@ RECIPE = Recipe(
     SeatConfig,
     seat,
     {
-        key: layer | {"teacher_epochs": layer["epochs"]} | (_PAPER if key == "paper" else _DEFAULT)
-        for key, layer in attention.LAYERS.items()
+        key: values
+        | {"teacher_epochs": values["epochs"]}
+        | (_PAPER if key == "paper" else _DEFAULT)
+        for key, values in attention.OVERRIDES.items()
     }
     | {"toy": {"epochs": 2}},
     regression=False,

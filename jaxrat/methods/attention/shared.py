@@ -14,11 +14,11 @@ from jaxtyping import Array, Float
 from jaxrat import samplers
 from jaxrat.core.batch import Batch, units_of
 from jaxrat.core.method import Attended, Method, Output, Problem, Stage
-from jaxrat.core.options import POSITIVE, one_of, option
+from jaxrat.core.options import POSITIVE, Condition, one_of, option, same_as
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Shift
 from jaxrat.methods import classifier, presets
 from jaxrat.methods.classifier import EncoderConfig
-from jaxrat.methods.rationale.options import selection_option
+from jaxrat.methods.rationale.options import RationaleConfig
 from jaxrat.methods.training import trained_players
 from jaxrat.nets.network import as_network
 from jaxrat.nets.players import Voter
@@ -27,10 +27,15 @@ from jaxrat.nets.scorer import SIMILARITIES, Scorer
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AttentionConfig(EncoderConfig):
-    selection: float = selection_option()
+    selection: float = same_as(RationaleConfig, "selection")
     similarity: str = option("additive", "How attention scores a state.", one_of(SIMILARITIES))
     swaps: int = option(
-        1, "Words of a text that are swapped for their neighbours, to measure stability.", POSITIVE
+        1,
+        "How many words of a text are swapped for similar words, to measure stability.",
+        POSITIVE,
+        needs=[
+            Condition(lambda s: s.source.kind != "ratings", "a task that classifies single texts")
+        ],
     )
 
 
@@ -38,7 +43,7 @@ class AttentionConfig(EncoderConfig):
 class PerturbedConfig(AttentionConfig):
     radius: float = option(
         1.0,
-        "Size of the perturbation in training. It moves the attention in seat, the scores in "
+        "The size of the perturbation in training. It moves the attention in seat, the scores in "
         "attention_*, and the word vectors in word_*, in units of their standard deviation.",
         POSITIVE,
     )
@@ -68,7 +73,7 @@ class AttentionModel:
     """Two players: the `attention`, and the `predictor`, which is the encoder and the head."""
 
     def __init__(self, config: AttentionConfig, problem: Problem) -> None:
-        self._encoding = config.encoding(problem)
+        self._encoding = classifier.make_encoding(config, problem)
         self._voter = as_network(Voter(self._encoding, problem.logits), config.precision)
         self._scorer = as_network(Scorer(config.similarity), config.precision)
         self._config, self._problem = config, problem
@@ -134,7 +139,7 @@ PAPER = {
     "dropout": 0.0,
     "normalize_embeddings": False,
 }
-LAYERS: dict[str, dict[str, Any]] = {
+OVERRIDES: dict[str, dict[str, Any]] = {
     "default": SHORT,
     "default toy": presets.TOY | {"encoder": "conv", "epochs": 3},
     **{f"default {task}": presets.LONG for task in ("beer", "beer_rating", "movies")},

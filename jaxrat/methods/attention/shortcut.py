@@ -13,10 +13,10 @@ from jaxtyping import Array, Float
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, Stage, task_losses
-from jaxrat.core.options import BELOW_ONE, one_of, option
+from jaxrat.core.options import BELOW_ONE, Needs, never, one_of, option, rules
 from jaxrat.core.types import Extra, Key, Logits, Params, Step
 from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
-from jaxrat.methods.mitigation import Mitigation, MitigationConfig, borrowing_option
+from jaxrat.methods.mitigation import WEIGHTING, Mitigation, MitigationConfig, borrowing_option
 from jaxrat.nets.embedding import embed
 from jaxrat.nets.encoders.convolution import Convolution
 from jaxrat.nets.encoders.elman import LaiRCNN
@@ -34,15 +34,15 @@ Attention = Float[Array, "texts open"]
 class ShortcutConfig(MitigationConfig):
     borrowing: float = borrowing_option()
     encoder: str = option(
-        "pooling", "What reads the weighted words.", one_of(["pooling", "lai_rcnn"])
+        "pooling",
+        "The network that reads the words under the attention.",
+        one_of(["pooling", "lai_rcnn"]),
     )
     exploration: float = option(
-        0.0, "Share of texts read through random attention.", BELOW_ONE, ("mitigation", "weight")
+        0.0, "The share of texts that are read through random attention.", BELOW_ONE, [WEIGHTING]
     )
 
-    def unused_options(self) -> dict[str, str]:
-        another = "another `task`"
-        return super().unused_options() | {"dropout": another, "train_embeddings": another}
+    RULES = rules(Needs(never("another `task`"), ["dropout", "train_embeddings"]))
 
 
 class _Attender(nn.Module):

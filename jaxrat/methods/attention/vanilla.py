@@ -7,7 +7,7 @@ import jax
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params, Step
-from jaxrat.methods.attention.shared import LAYERS, AttentionConfig, AttentionModel
+from jaxrat.methods.attention.shared import OVERRIDES, AttentionConfig, AttentionModel
 from jaxrat.methods.mitigation import Mitigation, MitigationConfig
 from jaxrat.methods.training import train_stage, trained_players
 from jaxrat.objectives.mitigation import random_attention
@@ -43,4 +43,4 @@ def attention(config: VanillaConfig, problem: Problem) -> Method:
     return model.method(*stages)._replace(init=init)
 
 
-RECIPE = Recipe(VanillaConfig, attention, LAYERS)
+RECIPE = Recipe(VanillaConfig, attention, OVERRIDES)

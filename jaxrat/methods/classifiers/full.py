@@ -9,7 +9,8 @@ from jaxrat.objectives.objective import supervised
 
 
 def full(config: classifier.ClassifierConfig, problem: Problem) -> Method:
-    encoding, predictor = config.encoding(problem), classifier.make_predictor(config, problem)
+    encoding = classifier.make_encoding(config, problem)
+    predictor = classifier.make_predictor(config, problem)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         vectors = classifier.blank_vectors(encoding, problem, batch)

@@ -20,9 +20,18 @@ from jaxrat import regularizers, samplers
 from jaxrat.core.batch import Batch, mean_over
 from jaxrat.core.groups import Groups, groups_of
 from jaxrat.core.method import Method, Problem, Recipe, Stage, ThresholdRule, Update, VotedOutput
-from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE, one_of, option
+from jaxrat.core.options import (
+    BELOW_ONE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Conflict,
+    Needs,
+    one_of,
+    option,
+    rules,
+    same_as,
+)
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
-from jaxrat.errors import JaxratError
 from jaxrat.methods.linear.predictor import (
     Kept,
     LinearConfig,
@@ -31,11 +40,7 @@ from jaxrat.methods.linear.predictor import (
     pooled,
     standardised,
 )
-from jaxrat.methods.rationale.options import (
-    match_marks_option,
-    rationale_weight_option,
-    selection_option,
-)
+from jaxrat.methods.rationale.options import NOT_MATCHING_GOLD, GateConfig
 from jaxrat.methods.training import make_optimizer
 from jaxrat.objectives.marks import with_marks
 from jaxrat.objectives.objective import Terms, as_loss
@@ -55,51 +60,47 @@ _QUIET_VOTE = 0.1  # Smaller votes count about alike.
 class PhraseConfig(LinearConfig):
     unit: str = option(
         "phrase",
-        "The unit that is kept or dropped. Long texts get sentences, and marked words get words.",
+        "Short texts keep phrases, and long ones sentences. With `rationale_weight`, or a small "
+        "`selection`, they keep words.",
         one_of(_UNITS_A_TEXT),
     )
-    selection: float = selection_option()
+    selection: float = same_as(GateConfig, "selection")
     selection_cost: float = option(
         0.0,
-        "If above 0, dev chooses the share of words, up to `selection`, and it may cost this much "
-        "of dev's score. It is 0.005 unless you give `selection`.",
+        "The dev score that a shorter highlight may cost. Above 0, dev chooses the share of words "
+        "to keep, up to `selection`. It is 0 if you give `selection`.",
         BELOW_ONE,
     )
-    pretrain: int = option(5, "Epochs in which the votes learn, with every phrase kept.", POSITIVE)
+    pretrain: int = option(
+        5, "The epochs in which the votes learn, with every phrase kept.", POSITIVE
+    )
     vote_weight: float = option(
         3.0,
-        "How much the size of its own vote opens a gate. Long texts get 0, since their loudest "
-        "sentences are often about something else. So do marked words. At 0, a second predictor "
-        "learns from the kept words.",
+        "How much a large vote opens its phrase's gate. It is 0 with `rationale_weight`, and on "
+        "long texts, whose strongest sentences are often about something else. At 0, a second "
+        "predictor learns from the kept words.",
         NOT_NEGATIVE,
     )
-    rationale_weight: float = rationale_weight_option()
-    match_marks: bool = match_marks_option()
+    rationale_weight: float = same_as(GateConfig, "rationale_weight")
+    match_marks: bool = same_as(GateConfig, "match_marks")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.match_marks and not self.rationale_weight:
-            raise JaxratError("`match_marks` needs `rationale_weight`. Give `selection` instead.")
+    RULES = rules(
+        Needs(NOT_MATCHING_GOLD, ["selection", "selection_cost"]),
+        Conflict(
+            lambda c: c.match_marks and not c.rationale_weight,
+            "`match_marks` needs `rationale_weight`. Give `selection` instead.",
+        ),
+    )
 
-    def passage(self) -> str:
-        return "sentence" if self.unit == "sentence" else "phrase"
 
-    def refits(self) -> bool:
-        """Whether a second predictor learns from the kept words alone.
+def passage_of(config: PhraseConfig) -> str:
+    """Returns what the encoder reads at a time. A word is read within its phrase."""
+    return "sentence" if config.unit == "sentence" else "phrase"
 
-        Gates that follow the votes would hand it the words that the first has learnt by heart.
-        """
-        return self.vote_weight == 0
 
-    def marks_weight(self) -> float:
-        return self.rationale_weight
-
-    def promised_rate(self) -> float | None:
-        return None if self.selection_cost or self.match_marks else self.selection
-
-    def unused_options(self) -> dict[str, str]:
-        of_share = ("selection", "selection_cost") if self.match_marks else ()
-        return super().unused_options() | dict.fromkeys(of_share, "`match_marks=False`")
+def promised_rate(config: PhraseConfig) -> float | None:
+    """Returns the share of words that the masks should keep, or None if dev chooses it."""
+    return None if config.selection_cost or config.match_marks else config.selection
 
 
 class Candidates(NamedTuple):
@@ -117,7 +118,10 @@ class Candidates(NamedTuple):
 class PhraseModel:
     def __init__(self, config: PhraseConfig, problem: Problem) -> None:
         self._config, self._problem = config, problem
-        self.predictor = LinearPredictor(config, problem)
+        self.predictor = LinearPredictor(config, problem, passage_of(config))
+        # Whether a second predictor learns from the kept words alone. Gates that follow the votes
+        # would hand it the words that the first has learnt by heart.
+        self.refits = config.vote_weight == 0
 
     def init(self, key: Key) -> Params:
         """The `selector` starts from the votes' sizes. Only its training needs the `probe`."""
@@ -129,7 +133,7 @@ class PhraseModel:
             "output": jnp.zeros(size + 2 * hidden),
         }
         params, logits = self.predictor.init(), self._problem.logits
-        params |= {_REFITTED: params["predictor"]} if self._config.refits() else {}
+        params |= {_REFITTED: params["predictor"]} if self.refits else {}
         return params | {
             "phrase_scaling": params["scaling"],
             "selector": {"weights": selector, "bias": jnp.zeros(())},
@@ -232,7 +236,7 @@ class PhraseModel:
         stage = self.predictor.stage("refit", config.pretrain, _REFITTED, predict)
         # With words, each epoch runs the encoder, so the weaker penalties are left out.
         epochs = max(config.pretrain // 2, 1) if config.unit == "word" else config.pretrain
-        return stage._replace(epochs=epochs, selection=config.promised_rate())
+        return stage._replace(epochs=epochs, selection=promised_rate(config))
 
     def control(self, share: Array | float) -> RateControl:
         controller = regularizers.augmented_lagrangian(0.01, 5.0)
@@ -262,7 +266,7 @@ class PhraseModel:
 
         scores = batch.valid * _p_open(openness)[units.words]
         usual = 1.25 * _UNITS_A_TEXT[config.unit] * batch.real.sum() / jnp.sum(units.texts >= 0)
-        control = self.control(config.promised_rate() or jnp.minimum(usual, 0.5))
+        control = self.control(promised_rate(config) or jnp.minimum(usual, 0.5))
         penalty, info, extra = control.penalty(extra, {"selection": scores.sum(-1)}, batch, step)
         strength = _MARKED_GATE_PENALTY if config.rationale_weight else _GATE_PENALTY
         squares = strength * optax.tree.norm(params["selector"]["weights"], squared=True)
@@ -292,7 +296,7 @@ def phrases(config: PhraseConfig, problem: Problem) -> Method:
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         extra = {"threshold": jnp.float32(0.5), "usual_loudness": jnp.float32(0)}
-        if not config.refits():  # A second predictor finds its own scale.
+        if not model.refits:  # A second predictor finds its own scale.
             extra |= {"gain": jnp.float32(1), "shift": jnp.zeros(problem.logits)}
         return model.init(key), {**model.control(0.5).init(), **extra}
 
@@ -300,12 +304,12 @@ def phrases(config: PhraseConfig, problem: Problem) -> Method:
     faster = {"selector": 2.0, "probe": 4.0}
     update = Update(tuple(faster), loss, make_optimizer(config, problem), lambda info: faster)
     votes = model.predictor.stage("pretrain", config.pretrain)
-    rate, decay = config.promised_rate(), config.average_decay
+    rate, decay = promised_rate(config), config.average_decay
     stages: tuple[Stage, ...] = (
         votes._replace(pretraining_gates=lambda batch: None),
         Stage("train", (update,), config.epochs, rate, decay, last=True),
     )
-    if config.refits():
+    if model.refits:
         stages = (stages[0], stages[1]._replace(enter=_with_second_predictor), model.refit_stage())
     units = _UNITS_A_TEXT[config.unit]
     return Method(

@@ -20,12 +20,11 @@ from jaxtyping import Array, Bool, Float
 from jaxrat.core.batch import Batch
 from jaxrat.core.groups import Groups, groups_of, texts_of
 from jaxrat.core.method import EMBEDDINGS, FROZEN, NGRAMS, Problem, Stage, Update, task_losses
-from jaxrat.core.options import option
+from jaxrat.core.options import Condition, Conflict, Needs, option, rules
 from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 from jaxrat.data.text.ngrams import A_WORD
-from jaxrat.errors import JaxratError
-from jaxrat.methods.classifier import LAYERS
+from jaxrat.methods.classifier import TUNABLE_LAYERS, pretrained_model, tuned_layers
 from jaxrat.methods.linear.ngrams import ngram_votes, tf_idf
 from jaxrat.methods.training import TrainingConfig
 from jaxrat.nets.embedding import embed
@@ -55,34 +54,27 @@ Reads = dict[str, Read]  # The same, and as `texts` their mean in each group of 
 class LinearConfig(TrainingConfig):
     encoder: str | None = option(None, "The frozen hf:MODEL that reads each passage, if any does.")
     finetune: str = option(
-        "none", "Which layers of the `encoder` learn. Under `linear`, none do.", LAYERS
+        "none",
+        "No layer of the `encoder` can learn.",
+        TUNABLE_LAYERS,
+        needs=[Condition(pretrained_model, "an `encoder`")],
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.encoder and not self.encoder.startswith("hf:"):
-            raise JaxratError(f"`encoder={self.encoder!r}` needs `linear=False`.")
-        if self.finetune not in ("none", "0"):
-            raise JaxratError(
-                f"`finetune={self.finetune!r}` needs `encoder='hf:MODEL'`, without `linear`, whose "
-                "encoder is frozen."
-            )
-        if self.train_embeddings:
-            raise JaxratError("`train_embeddings` needs `linear=False`.")
-
-    def pretrained(self) -> str | None:
-        return self.encoder and self.encoder.removeprefix("hf:")
-
-    def tuned(self) -> int:
-        return 0
-
-    def passage(self) -> str:
-        return "text"
-
-    def unused_options(self) -> dict[str, str]:
-        frozen = "`encoder='hf:MODEL'` and `finetune='none'`"
-        lacking = {} if self.encoder else {"finetune": "an `encoder`", "precision": frozen}
-        return super().unused_options() | lacking
+    RULES = rules(
+        Needs(
+            Condition(pretrained_model, "`encoder='hf:MODEL'` and `finetune='none'`"), ["precision"]
+        ),
+        Conflict(
+            lambda c: c.encoder and not c.encoder.startswith("hf:"),
+            "`encoder={config.encoder!r}` needs `linear=False`.",
+        ),
+        Conflict(
+            lambda c: tuned_layers(c) != 0,
+            "`finetune={config.finetune!r}` needs `encoder='hf:MODEL'`, without `linear`, whose "
+            "encoder is frozen.",
+        ),
+        Conflict(lambda c: c.train_embeddings, "`train_embeddings` needs `linear=False`."),
+    )
 
 
 def window_for(passage: str, positions: int) -> int:
@@ -101,8 +93,9 @@ class Votes(NamedTuple):
 class LinearPredictor:
     """Two players: the `predictor`, and the `scaling` of its summaries, which is fitted once."""
 
-    def __init__(self, config: TrainingConfig, problem: Problem) -> None:
-        self._config, self._problem = config, problem
+    def __init__(self, config: TrainingConfig, problem: Problem, passage: str = "text") -> None:
+        """`passage` is what the encoder reads at a time: a phrase, a sentence or the text."""
+        self._config, self._problem, self._passage = config, problem, passage
         self.loss_scale = _SQUARED_ERROR_SCALE if isinstance(problem.target, Ratings) else 1.0
         self.summaries = {"vectors": problem.embedding_size}  # The size of each.
         if problem.pretrained:
@@ -161,8 +154,8 @@ class LinearPredictor:
         if batch.frozen is not None and kept is None:
             places = (jnp.cumsum(batch.valid) - 1).reshape(batch.valid.shape)
             return batch.frozen[batch.packing.pack(places)].astype(jnp.float32)
-        sizes, passage = self._problem.pretrained, self._config.passage()
-        assert sizes and passage
+        sizes, passage = self._problem.pretrained, self._passage
+        assert sizes
         weights = jax.tree.map(lambda x: x.astype(self._config.precision), params[FROZEN])
         source, pieces = Source(params[EMBEDDINGS], weights), batch.ids[..., :-A_WORD]
         kept, window = batch.valid if kept is None else kept, window_for(passage, sizes.positions)

@@ -4,6 +4,7 @@ import dataclasses
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Output, Problem, Recipe, VotedOutput
+from jaxrat.core.options import Needs, never, rules
 from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.types import Extra, Params
 from jaxrat.methods.linear.predictor import LinearConfig, LinearPredictor
@@ -11,9 +12,7 @@ from jaxrat.methods.linear.predictor import LinearConfig, LinearPredictor
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WholeTextConfig(LinearConfig):
-    def unused_options(self) -> dict[str, str]:
-        of_networks = dict.fromkeys(("hidden_size", "schedule", "average_decay"), "`linear=False`")
-        return super().unused_options() | of_networks
+    RULES = rules(Needs(never("`linear=False`"), ["hidden_size", "schedule", "average_decay"]))
 
 
 def whole_text(config: WholeTextConfig, problem: Problem) -> Method:

@@ -13,10 +13,9 @@ import jax
 from jaxrat.core.batch import Batch
 from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe, Update
-from jaxrat.core.options import NOT_NEGATIVE, option
+from jaxrat.core.options import NOT_NEGATIVE, Conflict, option, rules
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.errors import JaxratError
-from jaxrat.methods.posthoc.approximating import LAYERS, Approximating, ApproximatingConfig
+from jaxrat.methods.posthoc.approximating import OVERRIDES, Approximating, ApproximatingConfig
 from jaxrat.methods.training import make_optimizer, train_stage, trained_players
 from jaxrat.objectives.divergences import cross_entropy
 from jaxrat.objectives.l2x import approximation
@@ -25,23 +24,20 @@ from jaxrat.objectives.objective import Terms, as_loss
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AILConfig(ApproximatingConfig):
-    rival_weight: float = option(1.0, "Weight of ail's loss on the dropped units.", NOT_NEGATIVE)
+    rival_weight: float = option(
+        1.0, "The weight of ail's loss on the dropped units.", NOT_NEGATIVE
+    )
     gradient_prior: bool = option(
         True, "Whether ail's scores start from the black box's gradients, which fade by the epoch."
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.gradient_prior and self.epochs < 2:
-            raise JaxratError(
-                "With `gradient_prior`, ail's explainer starts to learn in the second epoch. "
-                "Give more `epochs`, or `gradient_prior=False`."
-            )
-
-    def needs_gradients(self) -> str | None:
-        if self.gradient_prior:
-            return "starts from them. Give a finished run, or `gradient_prior=False`"
-        return None
+    RULES = rules(
+        Conflict(
+            lambda c: c.gradient_prior and c.epochs < 2,
+            "With `gradient_prior`, ail's explainer starts to learn in the second epoch. "
+            "Give more `epochs`, or `gradient_prior=False`.",
+        )
+    )
 
 
 def ail(config: AILConfig, problem: Problem) -> Method:
@@ -65,7 +61,7 @@ def ail(config: AILConfig, problem: Problem) -> Method:
             prior = -sure * (1 - sure) * batch.importance
             epoch = step // problem.steps_per_epoch  # From 0, which is better on dev than 1.
             logits = (epoch * logits + prior) / (epoch + 1)
-        mask = config.relax(key, logits, batch.valid)
+        mask = players.relax(key, logits, batch.valid)
         error, _ = approximation(players, params, batch, mask, key, config.softening)
         rest = players.predict(
             params | {"approximator": params["rival"]}, batch, batch.valid - mask
@@ -92,7 +88,7 @@ _PAPER = {"approximator": "cnn"}
 RECIPE = Recipe(
     AILConfig,
     ail,
-    LAYERS
+    OVERRIDES
     | {
         "images": {"rival_weight": 1e-3},
         "texts": {"gradient_prior": False},  # As in the authors' code, and far better on dev.

@@ -29,10 +29,10 @@ class ApproximatingConfig(posthoc.ExplainerConfig):
     )
     approximator: str = option(
         "simple",
-        "What mimics the black box: one `simple` layer over the kept units, or its own `cnn`.",
+        "What mimics the black box: one `simple` layer over the kept units, or a `cnn`.",
         one_of(["simple", "cnn"]),
     )
-    approximator_size: int = option(64, "Size of the approximator's layers.", POSITIVE)
+    approximator_size: int = option(64, "The size of the approximator's layers.", POSITIVE)
     target: str = option(
         "class",
         "What the approximator learns: the black box's `class`, or its `probabilities`.",
@@ -44,10 +44,6 @@ class ApproximatingConfig(posthoc.ExplainerConfig):
         "explainer goes on learning when the approximator is already confident.",
         POSITIVE,
     )
-
-    def relax(self, key: Key, logits: PerUnit, valid: Bool[Array, "texts units"]) -> PerUnit:
-        relax = concrete_max if self.relaxation == "max" else samplers.relaxed_top_k
-        return relax(key, logits, self.k, self.temperature, valid)
 
 
 class Approximating:
@@ -79,6 +75,11 @@ class Approximating:
             own["table"] = 0.05 * jax.random.normal(table_key, table.shape)
         return own
 
+    def relax(self, key: Key, logits: PerUnit, valid: Bool[Array, "texts units"]) -> PerUnit:
+        """Draws a relaxed mask of k units."""
+        relax = concrete_max if self._config.relaxation == "max" else samplers.relaxed_top_k
+        return relax(key, logits, self._config.k, self._config.temperature, valid)
+
     def select(self, params: Params, units: Units, key: Key | None = None) -> Outputs:
         return self.explainer.logits(params, units.batch)[..., None]
 
@@ -99,9 +100,9 @@ class Approximating:
         return l2x_loss(logits, self.targets(batch))
 
 
-LAYERS = posthoc.LAYERS | {
-    "": posthoc.LAYERS[""] | {"temperature": 0.5},
-    "paper": posthoc.LAYERS["paper"] | {"approximator_size": 250, "target": "probabilities"},
-    "default images": posthoc.LAYERS["default images"]
+OVERRIDES = posthoc.OVERRIDES | {
+    "": posthoc.OVERRIDES[""] | {"temperature": 0.5},
+    "paper": posthoc.OVERRIDES["paper"] | {"approximator_size": 250, "target": "probabilities"},
+    "default images": posthoc.OVERRIDES["default images"]
     | {"relaxation": "sum", "temperature": 2.0, "softening": 4.0},
 }

@@ -22,9 +22,6 @@ _EPSILON = 1e-7
 class CXPlainConfig(posthoc.ExplainerConfig):
     sample: int = posthoc.sample_option()
 
-    def limit(self, training: bool) -> int | None:
-        return self.sample if training else None
-
 
 def omega(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
     """Each unit's share of the rises in the loss on the true label, as one unit is hidden."""
@@ -59,6 +56,6 @@ def cxplain(config: CXPlainConfig, problem: Problem) -> Method:
 RECIPE = Recipe(
     CXPlainConfig,
     cxplain,
-    posthoc.LAYERS | {"texts": {"epochs": 10}, "images": {"epochs": 20, "sample": 300}},
+    posthoc.OVERRIDES | {"texts": {"epochs": 10}, "images": {"epochs": 20, "sample": 300}},
     regression=False,
 )

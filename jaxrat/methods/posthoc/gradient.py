@@ -14,9 +14,6 @@ from jaxrat.methods.posthoc import shared as posthoc
 class GradientConfig(posthoc.PosthocConfig):
     times_input: bool = option(True, "Whether `gradient` multiplies each gradient by its input.")
 
-    def needs_gradients(self) -> str | None:
-        return "ranks by them. Give a finished run, or use `method='lime'` or l2x"
-
 
 def gradient(config: GradientConfig, problem: Problem) -> Method:
     def attribute(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
@@ -25,9 +22,9 @@ def gradient(config: GradientConfig, problem: Problem) -> Method:
     return posthoc.untrained(config, attribute)
 
 
-_LAYERS: dict[str, dict[str, Any]] = {
+_OVERRIDES: dict[str, dict[str, Any]] = {
     "": posthoc.OWN_VECTORS,
     "images": {"times_input": False},
     "paper": {"times_input": False},
 }
-RECIPE = Recipe(GradientConfig, gradient, _LAYERS, regression=False)
+RECIPE = Recipe(GradientConfig, gradient, _OVERRIDES, regression=False)

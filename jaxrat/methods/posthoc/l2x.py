@@ -10,10 +10,10 @@ import jax
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe
-from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, option
+from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, Condition, option
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.methods.mitigation import Mitigation, MitigationConfig, borrowing_option
-from jaxrat.methods.posthoc.approximating import LAYERS, Approximating, ApproximatingConfig
+from jaxrat.methods.mitigation import PRETRAINING, Mitigation, MitigationConfig, borrowing_option
+from jaxrat.methods.posthoc.approximating import OVERRIDES, Approximating, ApproximatingConfig
 from jaxrat.methods.training import train_stage, trained_players
 from jaxrat.objectives.l2x import l2x_objective, random_mask_objective
 from jaxrat.objectives.objective import Terms
@@ -24,22 +24,23 @@ from jaxrat.objectives.occlusion import occlusion_falls, occlusion_loss
 class L2XConfig(ApproximatingConfig, MitigationConfig):
     borrowing: float = borrowing_option()
     query_prediction: bool = option(
-        True, "Whether l2x's explainer sees the black box's answer. The original's does not."
+        True,
+        "Whether l2x's explainer sees the black box's answer. In the original L2X, it does not.",
     )
     random_masks: int = option(
-        8, "Random masks drawn for each example.", POSITIVE, needs=("mitigation", "pretrain")
+        8, "The number of random masks drawn for each example.", POSITIVE, needs=[PRETRAINING]
     )
     word_slopes: bool = option(
         False,
         "Whether a word's score has a product of its vector and the explainer's query.",
-        needs=("mitigation", "pretrain"),
+        needs=[PRETRAINING, Condition(lambda s: s.source.kind != "images", "a `task` of texts")],
     )
     occlusion_weight: float = option(
         0.0,
-        "Weight of a loss that fits l2x's scores to what hiding words costs the black box. Above "
-        "0, the black box is asked about each training example nine more times.",
+        "The weight of a loss that fits l2x's scores to what hiding words costs the black box. "
+        "Above 0, the black box is asked about each training example nine more times.",
         NOT_NEGATIVE,
-        needs=("mitigation", "pretrain"),
+        needs=[PRETRAINING],
         before=0.0,
     )
 
@@ -57,7 +58,7 @@ def l2x(config: L2XConfig, problem: Problem) -> Method:
         return params | {"approximator": players.init_approximator(keys[2], batch)}, {}
 
     borrowing = config.borrowing if mitigation.weighs else 0.0
-    mimicry = l2x_objective(players, config.relax, borrowing, config.softening)
+    mimicry = l2x_objective(players, players.relax, borrowing, config.softening)
     occludes = config.occlusion_weight > 0 and config.mitigation == "pretrain"
 
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
@@ -80,6 +81,6 @@ def l2x(config: L2XConfig, problem: Problem) -> Method:
 
 _OWN = {
     "default": {"mitigation": "pretrain", "borrowing": 0.5, "word_slopes": True},
-    "default texts": LAYERS["default texts"] | {"occlusion_weight": 0.3},
+    "default texts": OVERRIDES["default texts"] | {"occlusion_weight": 0.3},
 }
-RECIPE = Recipe(L2XConfig, l2x, LAYERS | _OWN, regression=False)
+RECIPE = Recipe(L2XConfig, l2x, OVERRIDES | _OWN, regression=False)

@@ -20,7 +20,7 @@ class LimeConfig(posthoc.PosthocConfig):
     sample: int = posthoc.sample_option()
     perturbations: int = option(
         500,
-        "Partly hidden copies of an example on which lime asks the black box.",
+        "The number of partly hidden copies of an example that lime shows the black box.",
         Allowed(lambda count: count >= 2, "2 or more"),
     )
     lime_target: str = option(
@@ -29,9 +29,6 @@ class LimeConfig(posthoc.PosthocConfig):
         one_of(["log_odds", "probability"]),
         before="probability",
     )
-
-    def limit(self, training: bool) -> int | None:
-        return self.sample
 
 
 def lime(config: LimeConfig, problem: Problem) -> Method:
@@ -49,8 +46,8 @@ def lime(config: LimeConfig, problem: Problem) -> Method:
     return posthoc.untrained(config, attribute)
 
 
-_LAYERS: dict[str, dict[str, Any]] = {
+_OVERRIDES: dict[str, dict[str, Any]] = {
     "": posthoc.OWN_VECTORS | {"sample": 200},
     "paper": {"perturbations": 5000, "lime_target": "probability"},
 }
-RECIPE = Recipe(LimeConfig, lime, _LAYERS, regression=False)
+RECIPE = Recipe(LimeConfig, lime, _OVERRIDES, regression=False)

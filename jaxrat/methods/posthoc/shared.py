@@ -11,7 +11,16 @@ from jaxrat import samplers
 from jaxrat.core.batch import Batch
 from jaxrat.core.functions import FUNCTION
 from jaxrat.core.method import EMBEDDINGS, Attribute, Method, Output, Problem
-from jaxrat.core.options import POSITIVE, Options, one_of, option
+from jaxrat.core.options import (
+    POSITIVE,
+    Condition,
+    Needs,
+    check_config,
+    never,
+    one_of,
+    option,
+    rules,
+)
 from jaxrat.core.types import Extra, Key, Params, PerUnit
 from jaxrat.methods.training import TrainingConfig
 from jaxrat.nets.classifiers import ImageCNN, TextCNN
@@ -32,34 +41,32 @@ def is_function(black_box: str | None) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PosthocConfig(Options):
+class PosthocConfig:
     black_box: str | None = option(
         None,
-        "The model to explain: a finished run's folder, MODULE:FUNCTION, or hf:MODEL, for which "
-        "your file needs no labels. "
-        "Default: the paper's CNN, which is trained once for a task.",
+        "The model to explain: a finished run's folder, MODULE:FUNCTION, or hf:MODEL. With "
+        "hf:MODEL, your file needs no labels. Without this option, the paper's CNN is trained "
+        "once for the task.",
     )
     black_box_classes: str | None = option(
         None,
         "The classes in the order of a black-box function's columns, as in spam,ham. "
-        "Default: its own `classes_`, or else the task's order.",
+        "Without it, the function's `classes_` give the order, or else the task does.",
+        needs=[Condition(lambda s: is_function(s.black_box), "a `black_box` that is a function")],
         before=None,
     )
-    k: int = option(
-        5, "Words or pixels to keep of each example. A task may have its own.", POSITIVE
+    k: int = option(5, "The number of words or pixels that an explainer keeps.", POSITIVE)
+
+    RULES = rules(
+        Needs(never("a method that makes its own predictions"), ["faithfulness_examples", "ignore"])
     )
 
-    def needs_gradients(self) -> str | None:
-        """If the black box must be differentiable: why, and the way out."""
-        return None
-
-    def limit(self, training: bool) -> int | None:
-        """The most examples that it can afford to learn from, or to be scored on."""
-        return None
+    def __post_init__(self) -> None:
+        check_config(self)
 
 
 def sample_option() -> Any:
-    description = "Examples that cxplain learns from, or of a split that lime is scored on."
+    description = "The number of examples that cxplain learns from, or that lime is scored on."
     return option(1000, description, POSITIVE)
 
 
@@ -69,10 +76,10 @@ class ExplainerConfig(PosthocConfig, TrainingConfig):
         "slopes",
         "What scores an image: two `slopes` for each pixel, or the paper's `convolutions`.",
         one_of(["slopes", "convolutions"]),
+        needs=[Condition(lambda s: s.source.kind == "images", "a `task` of images")],
     )
 
-    def unused_options(self) -> dict[str, str]:
-        return super().unused_options() | {"dropout": "a method that trains its own classifier"}
+    RULES = rules(Needs(never("a method that trains its own classifier"), ["dropout"]))
 
 
 def make_cnn(size: int, dropout: float, problem: Problem, precision: str) -> Network:
@@ -147,7 +154,7 @@ OWN_VECTORS: dict[str, Any] = {
     "embedding_size": 50,
     "vocabulary_size": 5000,
 }
-LAYERS: dict[str, dict[str, Any]] = {
+OVERRIDES: dict[str, dict[str, Any]] = {
     "": OWN_VECTORS | {"average_decay": 0.0, "weight_decay": 0.0},
     "default texts": {"hidden_size": 32, "batch_size": 40, "epochs": 3, "learning_rate": 5e-3},
     "default images": {"hidden_size": 8, "batch_size": 64, "epochs": 4, "learning_rate": 3e-3},

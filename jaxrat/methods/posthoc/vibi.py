@@ -10,7 +10,7 @@ from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, option
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.methods.posthoc.approximating import LAYERS, Approximating, ApproximatingConfig
+from jaxrat.methods.posthoc.approximating import OVERRIDES, Approximating, ApproximatingConfig
 from jaxrat.methods.training import make_stage, trained_players
 from jaxrat.objectives.l2x import approximation
 from jaxrat.objectives.objective import Terms
@@ -18,7 +18,9 @@ from jaxrat.objectives.objective import Terms
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VIBIConfig(ApproximatingConfig):
-    beta: float = option(0.1, "Weight of vibi's KL divergence from a uniform prior.", NOT_NEGATIVE)
+    beta: float = option(
+        0.1, "The weight of vibi's KL divergence from a uniform prior.", NOT_NEGATIVE
+    )
 
 
 def vibi(config: VIBIConfig, problem: Problem) -> Method:
@@ -32,7 +34,7 @@ def vibi(config: VIBIConfig, problem: Problem) -> Method:
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         """The cross-entropy in bits + beta k KL(uniform || p), as in the authors' code."""
         logits = players.explainer.logits(params, batch)
-        mask = config.relax(key, logits, batch.valid)
+        mask = players.relax(key, logits, batch.valid)
         error, _ = approximation(players, params, batch, mask, key, config.softening)
         units = jnp.maximum(batch.valid.sum(-1), 1)
         log_p = jnp.where(batch.valid, jax.nn.log_softmax(jnp.where(batch.valid, logits, -1e9)), 0)
@@ -45,8 +47,8 @@ def vibi(config: VIBIConfig, problem: Problem) -> Method:
     return Method(init, (stage,), players.explainer.explain)
 
 
-_LAYERS = LAYERS | {
+_OVERRIDES = OVERRIDES | {
     "texts": {"temperature": 0.7},
-    "paper": LAYERS["paper"] | {"target": "class"},
+    "paper": OVERRIDES["paper"] | {"target": "class"},
 }
-RECIPE = Recipe(VIBIConfig, vibi, _LAYERS, regression=False)
+RECIPE = Recipe(VIBIConfig, vibi, _OVERRIDES, regression=False)

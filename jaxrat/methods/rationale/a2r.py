@@ -13,8 +13,9 @@ from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, option
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.methods import presets
-from jaxrat.methods.rationale.options import RationaleConfig, exploration_option
+from jaxrat.methods.rationale.options import ALWAYS, RationaleConfig, exploration_option
 from jaxrat.methods.rationale.players import Players, select_then_predict
+from jaxrat.methods.rationale.rates import make_quota
 from jaxrat.objectives.a2r import a2r_objective
 from jaxrat.objectives.gates import attention_verdict
 
@@ -23,11 +24,10 @@ from jaxrat.objectives.gates import attention_verdict
 class A2RConfig(RationaleConfig):
     exploration: float = exploration_option()
     js_weight: float = option(
-        1.0, "Weight of the Jensen-Shannon term between a2r's two predictors.", NOT_NEGATIVE
+        1.0, "The weight of the Jensen-Shannon term between a2r's two predictors.", NOT_NEGATIVE
     )
 
-    def competes(self) -> bool:
-        return True
+    GATES_COMPETE = ALWAYS
 
 
 def a2r(config: A2RConfig, problem: Problem) -> Method:
@@ -42,7 +42,9 @@ def a2r(config: A2RConfig, problem: Problem) -> Method:
     def f_a(params: Params, units: Units, alpha: PerUnit, key: Key) -> Logits:
         return players.attend(params, params["soft_head"], units, alpha, key)
 
-    objective = a2r_objective(players, f_a, config.quota, config.js_weight, config.exploration)
+    objective = a2r_objective(
+        players, f_a, make_quota(config), config.js_weight, config.exploration
+    )
     update = players.update(objective, ("selector", "soft_head", *players.predicting))
     return select_then_predict(players, init, (update,), attention_verdict)
 

@@ -9,9 +9,10 @@ import jax
 
 from jaxrat.core.batch import Batch, Units
 from jaxrat.core.method import Method, Problem, Recipe, task_losses
+from jaxrat.core.options import Needs, never, rules
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 from jaxrat.methods import presets
-from jaxrat.methods.rationale.options import RationaleConfig
+from jaxrat.methods.rationale.options import ALWAYS, RationaleConfig
 from jaxrat.methods.rationale.players import Players, select_then_predict
 from jaxrat.objectives.gates import Verdict, attention_verdict
 from jaxrat.objectives.objective import Outputs, Terms
@@ -19,13 +20,8 @@ from jaxrat.objectives.objective import Outputs, Terms
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AttentionTopKConfig(RationaleConfig):
-    def competes(self) -> bool:
-        return True
-
-    def unused_options(self) -> dict[str, str]:
-        return super().unused_options() | {
-            "pooling": "another `method`, since attention is this one's"
-        }
+    GATES_COMPETE = ALWAYS
+    RULES = rules(Needs(never("another `method`, since this one pools by attention"), ["pooling"]))
 
 
 class _AttentionPlayers(Players):

@@ -14,59 +14,58 @@ import jax.numpy as jnp
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe
-from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, one_of, option
+from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, Needs, one_of, option, rules, same_as, when
 from jaxrat.core.types import Extra, Key, Params
 from jaxrat.methods import presets
 from jaxrat.methods.rationale.options import (
+    HAS_RATE,
     RATE_CONTROL_OPTIONS,
     DependentConfig,
+    GateConfig,
     exploration_option,
+    gates_compete,
+    no_drawn_controller,
 )
 from jaxrat.methods.rationale.players import Players, select_then_predict, warm_start
+from jaxrat.methods.rationale.rates import rate_control
 from jaxrat.objectives.bernoulli import REWARDS, bernoulli_objective
 from jaxrat.objectives.gates import attention_verdict, bernoulli_verdict, gumbel_gate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BernoulliConfig(DependentConfig):
+class BernoulliConfig(GateConfig):
+    dependent: bool = same_as(DependentConfig, "dependent")
+    memory_size: int = same_as(DependentConfig, "memory_size")
     exploration: float = exploration_option()
-    samples: int = option(4, "Masks drawn for each text in a step of REINFORCE.", POSITIVE)
+    samples: int = option(
+        4, "The number of masks drawn for each text in a step of REINFORCE.", POSITIVE
+    )
     reward: str = option(
         "probability",
         "A mask's reward in REINFORCE: the true label's probability, its log, or 1 if correct.",
         one_of(REWARDS),
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.refuse_drawn("needs a gradient through the mask, and REINFORCE has none")
-
-    def competes(self) -> bool:
-        return self.budget == "one"
-
-    def unused_options(self) -> dict[str, str]:
-        if self.budget != "one":
-            return super().unused_options()
-        names = (
-            *RATE_CONTROL_OPTIONS,
-            "transitions",
-            "continuity_weight",
-            "dependent",
-            "memory_size",
-        )
-        return super().unused_options() | dict.fromkeys(names, "`budget='corpus'` or text")
+    GATES_COMPETE = when("budget", "one")
+    RULES = rules(
+        Needs(HAS_RATE, RATE_CONTROL_OPTIONS),
+        Needs(HAS_RATE, ["transitions", "continuity_weight", "dependent", "memory_size"]),
+        no_drawn_controller("needs a gradient through the mask, and REINFORCE has none"),
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ThreePlayerConfig(BernoulliConfig):
     complement_weight: float = option(
-        0.5, "Weight of 3player's penalty for dropped words that give the label.", NOT_NEGATIVE
+        0.5, "The weight of 3player's penalty for dropped words that give the label.", NOT_NEGATIVE
     )
 
 
 def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
     """E[loss] + lambda (R - r) over masks z ~ Bernoulli(g(x)), or over single sentences."""
-    players, control = Players(config, problem, outputs=1), config.rate_control(problem)
+    compete, control = gates_compete(config), rate_control(config, problem)
+    memory_size = config.memory_size if config.dependent and not compete else 0
+    players = Players(config, problem, outputs=1, memory_size=memory_size)
     weight = config.complement_weight if isinstance(config, ThreePlayerConfig) else None
     third = () if weight is None else ("complement",)
 
@@ -78,7 +77,7 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
 
     objective = bernoulli_objective(
         players,
-        None if config.competes() else control,
+        None if compete else control,
         config.samples,
         config.exploration,
         config.reward,
@@ -86,7 +85,7 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
         weight,
     )
     update = players.update(objective, ("selector", *third, *players.predicting))
-    judge = attention_verdict if config.competes() else bernoulli_verdict
+    judge = attention_verdict if compete else bernoulli_verdict
     warm = warm_start(config, players, gumbel_gate(1.0))  # It is 0 as often as a Bernoulli gate.
     return select_then_predict(players, init, (update,), judge, (warm,))
 
@@ -111,7 +110,7 @@ _LEI_BEER = {
     "schedule": "constant",  # Theirs falls by 9% in 100 epochs.
 }
 _SST = {"warm_start": 2, "epochs": 4, "warmup": 0.0, "samples": 2, "learning_rate": 2e-3}
-_LAYERS: dict[str, dict[str, Any]] = {
+_OVERRIDES: dict[str, dict[str, Any]] = {
     "": {"pooling": "max_kept"},
     "default toy": presets.TOY_SENTENCES,
     "default toy word": {"switch_cost": 1.0, "pretrain": 2},
@@ -121,7 +120,7 @@ _LAYERS: dict[str, dict[str, Any]] = {
     "default beer": presets.BEER | {"unit": "sentence", "samples": 2, "epochs": 6},
     "default beer word": presets.RELATIVE | {"switch_cost": 2.0, "pretrain": 1},
     "default beer_rating": presets.GATES["default beer_rating"] | {"samples": 2},
-    **{key: layer for key, layer in presets.GATES.items() if "beer_rating word" in key},
+    **{key: values for key, values in presets.GATES.items() if "beer_rating word" in key},
     "default movies": presets.MOVIES | {"samples": 2, "pretrain": 2},
     **presets.YU,
     "paper": presets.YU["paper"] | _PAPER,
@@ -130,7 +129,7 @@ _LAYERS: dict[str, dict[str, Any]] = {
     "paper beer_rating word": _LEI | presets.BASTINGS_BEER | _LEI_BEER,
     "sentence": {"budget": "one"},
 }
-RECIPE = Recipe(BernoulliConfig, bernoulli, _LAYERS)
+RECIPE = Recipe(BernoulliConfig, bernoulli, _OVERRIDES)
 # Their reward is 0.1 c + 1.2 (c - c'), for the correctness c of the predictor and c' of its rival.
 _RIVALRY = {
     "complement_weight": 1.2 / 1.3,
@@ -138,5 +137,5 @@ _RIVALRY = {
     "continuity_weight": 1 / 1.3,
 }
 THREE_PLAYER_RECIPE = Recipe(
-    ThreePlayerConfig, bernoulli, _LAYERS | {"paper": _LAYERS["paper"] | _RIVALRY}
+    ThreePlayerConfig, bernoulli, _OVERRIDES | {"paper": _OVERRIDES["paper"] | _RIVALRY}
 )

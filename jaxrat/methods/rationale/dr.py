@@ -9,22 +9,25 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrat.core.method import Method, Problem, Recipe
+from jaxrat.core.options import Conflict, rules
 from jaxrat.core.types import Info
-from jaxrat.errors import JaxratError
 from jaxrat.methods import presets
+from jaxrat.methods.mitigation import no_frozen_predictor
 from jaxrat.methods.rationale.options import AnyGateConfig
-from jaxrat.methods.rationale.players import jointly
+from jaxrat.methods.rationale.players import chosen_gate, jointly
 
 _SLOWEST = 0.05
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DecoupledConfig(AnyGateConfig):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.refuse_freezing("dr is all about its learning rate")
-        if not self.selector_rate:
-            raise JaxratError("`selector_rate=0` would stop dr's predictor too. Use mcd for that.")
+    RULES = rules(
+        no_frozen_predictor("dr is all about its learning rate"),
+        Conflict(
+            lambda c: not c.selector_rate,
+            "`selector_rate=0` would stop dr's predictor too. Use mcd for that.",
+        ),
+    )
 
 
 def dr(config: DecoupledConfig, problem: Problem) -> Method:
@@ -33,7 +36,7 @@ def dr(config: DecoupledConfig, problem: Problem) -> Method:
         factor = jnp.where(share > 0, jnp.maximum(share, _SLOWEST), 1.0)
         return {"predictor": config.selector_rate * factor}
 
-    return jointly(config, problem, config.make_gate(), factors=learning_rate_factors)
+    return jointly(config, problem, chosen_gate(config), factors=learning_rate_factors)
 
 
 _PAPER = {"learning_rate": 2e-4, "batch_size": 128, "epochs": 200}

@@ -6,27 +6,34 @@ What the selector learns from whole texts then keeps the predictor from fitting 
 import dataclasses
 
 from jaxrat.core.method import Method, Problem, Recipe
-from jaxrat.errors import JaxratError
+from jaxrat.core.options import Conflict, rules
 from jaxrat.methods import presets
+from jaxrat.methods.mitigation import no_frozen_predictor
 from jaxrat.methods.rationale.options import AnyGateConfig
-from jaxrat.methods.rationale.players import jointly
+from jaxrat.methods.rationale.players import chosen_gate, jointly
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FoldedConfig(AnyGateConfig):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.selector_encoder not in (None, self.encoder):
-            raise JaxratError("`method='fr'` has one encoder. Leave out `selector_encoder`.")
-        if self.selector_norm and not self.layer_norm:
-            raise JaxratError("`method='fr'` has one encoder. Give `layer_norm` to normalise it.")
-        if not self.selector_rate:
-            raise JaxratError("`selector_rate=0` would not stop fr's encoder. Use mcd for that.")
-        self.refuse_freezing("fr's selector shares its encoder")
+    RULES = rules(
+        Conflict(
+            lambda c: c.selector_encoder not in (None, c.encoder),
+            "`method='fr'` has one encoder. Leave out `selector_encoder`.",
+        ),
+        Conflict(
+            lambda c: c.selector_norm and not c.layer_norm,
+            "`method='fr'` has one encoder. Give `layer_norm` to normalise it.",
+        ),
+        Conflict(
+            lambda c: not c.selector_rate,
+            "`selector_rate=0` would not stop fr's encoder. Use mcd for that.",
+        ),
+        no_frozen_predictor("fr's selector shares its encoder"),
+    )
 
 
 def fr(config: FoldedConfig, problem: Problem) -> Method:
-    return jointly(config, problem, config.make_gate(), shared=True)
+    return jointly(config, problem, chosen_gate(config), shared=True)
 
 
 _FOLDED = {"encoder": "gru", "selector_encoder": None, "learning_rate": 3e-3, "selector_rate": 1.0}

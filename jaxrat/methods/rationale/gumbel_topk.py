@@ -4,8 +4,9 @@ import dataclasses
 
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.methods import presets
-from jaxrat.methods.rationale.options import GateConfig, temperature_option
+from jaxrat.methods.rationale.options import ALWAYS, GateConfig, temperature_option
 from jaxrat.methods.rationale.players import jointly
+from jaxrat.methods.rationale.rates import make_quota
 from jaxrat.objectives.gates import top_k_gate
 
 
@@ -13,15 +14,11 @@ from jaxrat.objectives.gates import top_k_gate
 class GumbelTopKConfig(GateConfig):
     temperature: float = temperature_option()
 
-    def competes(self) -> bool:
-        return True
-
-    def unused_options(self) -> dict[str, str]:
-        return super().unused_options() | self.unused_with_top_k()
+    GATES_COMPETE = ALWAYS
 
 
 def gumbel_topk(config: GumbelTopKConfig, problem: Problem) -> Method:
-    return jointly(config, problem, top_k_gate(config.temperature, config.quota))
+    return jointly(config, problem, top_k_gate(config.temperature, make_quota(config)))
 
 
 RECIPE = Recipe(GumbelTopKConfig, gumbel_topk, {"": {"budget": "text"}, **presets.GATES})

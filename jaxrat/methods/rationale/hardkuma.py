@@ -8,14 +8,17 @@ from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.methods import presets
 from jaxrat.methods.rationale.options import DependentConfig
 from jaxrat.methods.rationale.players import Players, gated_method
+from jaxrat.methods.rationale.rates import rate_control
 from jaxrat.objectives.hardkuma import gated_objective, hardkuma_gate
 
 
 def hardkuma(config: DependentConfig, problem: Problem) -> Method:
     """Equation 13: min over phi and theta, and max over lambda, of -E + lambda (R - r)."""
     gate = hardkuma_gate()  # z ~ HardKuma(a, b)
-    players = Players(config, problem, gate.outputs)  # a, b = g(x; phi), and y ~ f(x * z; theta)
-    control = config.rate_control(problem)  # lambda (R - r), for L0 and the fused lasso
+    memory_size = config.memory_size if config.dependent else 0
+    # a, b = g(x; phi), and y ~ f(x * z; theta)
+    players = Players(config, problem, gate.outputs, memory_size=memory_size)
+    control = rate_control(config, problem)  # lambda (R - r), for L0 and the fused lasso
     objective = gated_objective(players, gate, control, players.unroll)
     update = players.update(objective, ("selector", *players.predicting))
     return gated_method(config, players, gate, control, update)
@@ -33,7 +36,7 @@ RECIPE = Recipe(
     DependentConfig,
     hardkuma,
     {
-        **{key: layer for key, layer in presets.GATES.items() if "toy" not in key},
+        **{key: values for key, values in presets.GATES.items() if "toy" not in key},
         "default toy": presets.TOY | {"transitions": 0.07, "warmup": 0.25, "damping": 3.0},
         "default sst": presets.SST,
         "paper": presets.BASTINGS | _PAPER,

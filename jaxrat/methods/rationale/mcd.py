@@ -11,13 +11,19 @@ import jax
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe, task_losses
-from jaxrat.core.options import one_of, option
+from jaxrat.core.options import Condition, one_of, option, rules
 from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.methods import presets
-from jaxrat.methods.rationale.options import AnyGateConfig
-from jaxrat.methods.rationale.players import Players, gated_method
+from jaxrat.methods.mitigation import no_frozen_predictor
+from jaxrat.methods.rationale.options import AnyGateConfig, gates_compete, penalises_switches
+from jaxrat.methods.rationale.players import Players, chosen_gate, gated_method
+from jaxrat.methods.rationale.rates import rate_control
 from jaxrat.objectives.divergences import DIVERGENCES
 from jaxrat.objectives.objective import Terms
+
+_PENALTY = Condition(
+    lambda s: not gates_compete(s) or penalises_switches(s), "a penalty, such as `transitions`"
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,22 +34,16 @@ class MCDConfig(AnyGateConfig):
         one_of(DIVERGENCES),
     )
     penalty_step: bool = option(
-        False, "Whether mcd's selector also steps on the penalties alone, as the predictor learns."
+        False,
+        "Whether mcd's selector also steps on the penalties alone, as the predictor learns.",
+        needs=[_PENALTY],
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.refuse_freezing("mcd's predictor must learn from whole texts")
-
-    def unused_options(self) -> dict[str, str]:
-        unused = super().unused_options()
-        if self.competes() and not self.penalises_switches():
-            unused["penalty_step"] = "a penalty, such as `transitions`"
-        return unused
+    RULES = rules(no_frozen_predictor("mcd's predictor must learn from whole texts"))
 
 
 def mcd(config: MCDConfig, problem: Problem) -> Method:
-    gate, control = config.make_gate(), config.rate_control(problem)
+    gate, control = chosen_gate(config), rate_control(config, problem)
     players = Players(config, problem, gate.outputs)
 
     def draw(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> tuple[Any, ...]:
@@ -72,7 +72,8 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
         gaps = DIVERGENCES[config.divergence](whole, part)
         return Terms(gaps, {"divergence": gaps}, z, None, scores, penalty, info, moved)
 
-    first = players.update(predictor, (*players.predicting, *["selector"] * config.penalty_step))
+    penalised = ["selector"] if config.penalty_step else []
+    first = players.update(predictor, (*players.predicting, *penalised))
     second = players.update(selector, ("selector",))
     return gated_method(config, players, gate, control, first, second)
 

@@ -1,156 +1,82 @@
 """The options of select-then-predict methods: what is selected, and through which gates."""
 
 import dataclasses
-import inspect
 from typing import Any
 
-from jaxtyping import Array, Int
-
-from jaxrat import regularizers
-from jaxrat.core.batch import Units
-from jaxrat.core.method import Problem, ThresholdRule
-from jaxrat.core.options import BELOW_ONE, FRACTION, NOT_NEGATIVE, POSITIVE, one_of, option
-from jaxrat.errors import JaxratError
-from jaxrat.methods.classifier import ClassifierConfig
+from jaxrat.core.options import (
+    BELOW_ONE,
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Condition,
+    Conflict,
+    Needs,
+    never,
+    one_of,
+    option,
+    rules,
+    same_as,
+    when,
+)
+from jaxrat.methods.classifier import ClassifierConfig, EncoderConfig
 from jaxrat.methods.mitigation import MitigationConfig
-from jaxrat.methods.training import TrainingConfig
-from jaxrat.nets.players import ENCODERS, Encoding
-from jaxrat.objectives import gates
-from jaxrat.objectives.hardkuma import hardkuma_gate
-from jaxrat.objectives.rate_control import Constraint, RateControl, fixed_weight
+from jaxrat.nets.players import ENCODERS
 
-ADAPTIVE = ("controller", "augmented", "geco")
-BY_HAND = ("controller", "fixed", "drawn", "counts")
-
-
-def selection_option() -> Any:
-    return option(
-        0.4, "The share of words, or of a pair's cells, to keep. Each task has a default.", FRACTION
-    )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SelectionConfig(TrainingConfig):
-    """How much the masks keep at test time."""
-
-    selection: float = selection_option()
-    calibrate: bool = option(
-        True, "Whether to set the test-time threshold on dev, so that masks meet `selection`."
-    )
-
-    def decodes_to_selection(self) -> bool:
-        """Whether test-time masks are cut to `selection`, and not by the gates' own rule."""
-        return self.calibrate
-
-    def aims_at_selection(self) -> bool:
-        return True
+RATE_CONTROL_OPTIONS = (
+    *("controller", "warmup", "damping", "sparsity_weight"),
+    *("multiplier_rate", "multiplier_start", "multiplier_decay"),
+)
+ALWAYS = Condition(lambda settings: True, "")
+FIXED_WEIGHTS = when("controller", "fixed", "drawn", "counts")
+HAS_RATE = when("budget", "corpus", "text")
+AIMS_AT_SELECTION = Condition(
+    lambda s: s.controller != "counts" or s.calibrate or getattr(s, "budget", "corpus") != "corpus",
+    "`calibrate`, or another `controller`",
+)
+NOT_MATCHING_GOLD = when("match_marks", False)
+_MULTIPLIERS, _GECO = when("controller", "augmented", "geco"), when("controller", "geco")
+_WORDS, _THRESHOLD = when("unit", "word"), when("budget", "corpus")
+RANKS_SCORES = Condition(lambda s: s.calibrate or s.budget != "corpus", "`calibrate`")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RateControlConfig(SelectionConfig):
-    """How training holds the rate at `selection`."""
-
-    controller: str = option(
-        "augmented",
-        "The rule that moves the multipliers. `fixed` weighs the distance from `selection` by "
-        "hand, and `drawn` does so for the drawn masks, as FR, DR and MCD do. `counts` weighs the "
-        "number of kept units, as Lei et al. do, and has no target.",
-        one_of(["augmented", "geco", "fixed", "drawn", "counts"]),
-    )
-    warmup: float = option(
-        0.2,
-        "The share of training over which the target rates fall from 1 to their values.",
-        BELOW_ONE,
-        needs=(*ADAPTIVE, "fixed", "drawn"),
-    )
-    multiplier_rate: float = option(
-        0.01, "The step size of the Lagrange multipliers.", POSITIVE, needs=ADAPTIVE
-    )
-    damping: float = option(
-        5.0,
-        "Weight on the squared distance from a target.",
-        NOT_NEGATIVE,
-        needs=("controller", "augmented"),
-    )
-    multiplier_start: float = option(
-        1e-4, "The multipliers' first value.", POSITIVE, needs=("controller", "geco")
-    )
-    multiplier_decay: float = option(
-        0.99,
-        "Decay of the average distance from a target.",
-        BELOW_ONE,
-        needs=("controller", "geco"),
-    )
-    sparsity_weight: float = option(1.0, "Weight on the kept units.", NOT_NEGATIVE, needs=BY_HAND)
-
-    def refuse_drawn(self, reason: str) -> None:
-        if self.controller == "drawn":
-            raise JaxratError(f"`controller='drawn'` {reason}. Use `controller='fixed'`.")
-
-    def aims_at_selection(self) -> bool:
-        return self.controller != "counts" or self.decodes_to_selection()
-
-    def unused_options(self) -> dict[str, str]:
-        unused = super().unused_options()
-        if not self.aims_at_selection():
-            unused.setdefault("selection", "`calibrate`, or another `controller`")
-        return unused
-
-    def rate_control(self, problem: Problem) -> RateControl:
-        on_counts = self.controller == "counts"
-        warmup_steps = 0.0 if on_counts else self.warmup * self.epochs * problem.steps_per_epoch
-        barrier, drawn = self.controller == "augmented", self.controller == "drawn"
-        return RateControl(self.constraints(), warmup_steps, barrier, on_counts, drawn)
-
-    def constraints(self) -> dict[str, Constraint]:
-        return {"selection": self.constraint(self.selection, self.sparsity_weight, at_most=False)}
-
-    def constraint(self, target: float | None, weight: float, at_most: bool) -> Constraint:
-        rate = self.multiplier_rate
-        if self.controller == "geco":
-            geco = regularizers.geco(rate, self.multiplier_decay, self.multiplier_start)
-            return Constraint(target, True, geco)
-        if self.controller == "counts":
-            return Constraint(None, True, fixed_weight(weight, at_most=True))
-        if self.controller in BY_HAND:
-            return Constraint(target, at_most, fixed_weight(weight, at_most))
-        augmented = regularizers.augmented_lagrangian(rate, self.damping, at_most=at_most)
-        return Constraint(target, at_most, augmented)
+def gates_compete(config: Any) -> bool:
+    """Returns whether a text's units share one softmax, instead of having a gate each."""
+    return bool(config.GATES_COMPETE.test(config))
 
 
-RATE_CONTROL_OPTIONS = tuple(inspect.get_annotations(RateControlConfig))
+def penalises_switches(config: Any) -> bool:
+    return bool(FIXED_WEIGHTS.test(config) or config.transitions > 0)
 
 
-def temperature_option() -> Any:
-    return option(1.0, "Temperature of the gate's relaxation.", POSITIVE)
+def no_drawn_controller(reason: str) -> Conflict:
+    """Returns the rule that refuses `controller='drawn'`, for this `reason`."""
+    message = f"`controller='drawn'` {reason}. Use `controller='fixed'`."
+    return Conflict(when("controller", "drawn").test, message)
+
+
+def temperature_option(*needs: Condition) -> Any:
+    return option(1.0, "The temperature of the gates' continuous relaxation.", POSITIVE, needs)
 
 
 def exploration_option() -> Any:
     return option(0.05, "The share of training draws that are made uniformly at random.", BELOW_ONE)
 
 
-def rationale_weight_option() -> Any:
-    return option(
-        0.0,
-        "How much people's marked words count in the selector's loss. At 0 they are only scored.",
-        NOT_NEGATIVE,
-        before=0.0,
-    )
-
-
-def match_marks_option() -> Any:
-    return option(
-        False,
-        "Whether each text keeps as many words as people would mark, instead of `selection`. It is "
-        "on with `rationale_weight`, unless you give `selection`.",
-        before=False,
-    )
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
-    """A selector, a predictor, and the rule that makes the test-time mask."""
+class RationaleConfig(EncoderConfig):
+    """The options of a selector, a predictor, and the rule that makes the test-time mask."""
 
+    mitigation: str = same_as(MitigationConfig, "mitigation")
+    random_epochs: int = same_as(MitigationConfig, "random_epochs")
+    mask_rate: float = same_as(MitigationConfig, "mask_rate")
+    pooling: str = same_as(ClassifierConfig, "pooling")
+    masking: str = same_as(ClassifierConfig, "masking")
+    selection: float = option(
+        0.4, "The share of words to keep. On pairs, it is the share of links.", FRACTION
+    )
+    calibrate: bool = option(
+        True, "Whether to set the test-time threshold on dev, so that masks meet `selection`."
+    )
     unit: str = option("word", "The unit that is kept or dropped.", one_of(["word", "sentence"]))
     budget: str = option(
         "corpus",
@@ -159,219 +85,198 @@ class RationaleConfig(SelectionConfig, ClassifierConfig, MitigationConfig):
     )
     switch_cost: float = option(
         0.0,
-        "Favours whole phrases: the score that it costs a mask to start or stop inside a sentence.",
+        "The score that a mask pays to start or stop inside a sentence, which favours phrases.",
         NOT_NEGATIVE,
-        needs=("unit", "word"),
+        needs=[_WORDS, RANKS_SCORES],
     )
     relative: bool = option(
         False,
-        "Whether the threshold is on each score over the sum of its text's mean and best ones.",
-        needs=("budget", "corpus"),
+        "Whether each score is divided by the sum of its text's mean and best scores, before the "
+        "threshold applies.",
+        needs=[_THRESHOLD, RANKS_SCORES],
         before=False,
     )
     keep_one: bool = option(
         True,
-        "Whether a text keeps its best unit if none passes the threshold. Not in `preset='paper'`.",
-        needs=("budget", "corpus"),
+        "Whether a text keeps its best unit if none passes the threshold. It is off with "
+        "`preset='paper'`.",
+        needs=[_THRESHOLD],
         before=False,
     )
     selector_encoder: str | None = option(
-        None, "The selector's encoder, if it is not `encoder`.", one_of(ENCODERS)
+        None, "The selector's encoder, if it differs from `encoder`.", one_of(ENCODERS)
     )
     selector_norm: bool = option(
         False,
-        "Whether to normalise the selector's states, even if not the predictor's.",
-        needs=("layer_norm", False),
+        "Whether to normalise the selector's states alone.",
+        needs=[when("layer_norm", False)],
         before=False,
     )
     dropout_on: str = option(
         "vectors",
-        "Where the selector and the predictor drop out: on the word `vectors` and before the "
-        "prediction, or only on the `states` that each one's last layer reads.",
+        "Where the selector and the predictor have dropout: on the word `vectors` and before the "
+        "prediction, or only on the `states` that each network's last layer reads.",
         one_of(["vectors", "states"]),
         before="vectors",
     )
     selector_rate: float = option(
         1.0,
-        "Factor on the selector's learning rate. 0 leaves it as any warm start left it.",
+        "A factor on the selector's learning rate. 0 freezes the selector after any warm start.",
         NOT_NEGATIVE,
     )
     pretrain: int = option(
-        0, "Epochs in which the predictor first learns from whole texts.", NOT_NEGATIVE
+        0, "The epochs in which the predictor first learns from whole texts.", NOT_NEGATIVE
     )
     skew: int = option(
         0,
-        "To provoke interlocking: epochs in which the predictor learns from first sentences.",
+        "The epochs in which the predictor first learns from each text's first sentence, which "
+        "provokes interlocking.",
         NOT_NEGATIVE,
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.budget == "one" and self.unit != "sentence":
-            raise JaxratError("`budget='one'` keeps one sentence, so it needs `unit='sentence'`.")
-        if self.budget == "one" and not self.competes():
-            raise JaxratError(
-                "`budget='one'` needs gates that compete, as those of a2r, rnp and top-k do. "
-                "Leave it out."
-            )
-        if self.budget == "corpus" and self.competes() and not self.calibrate:
-            raise JaxratError(
-                "Gates that compete, as those of a2r and top-k do, have no threshold of their own. "
-                "Leave out `calibrate=False`, or give `budget='text'`."
-            )
-
-    def competes(self) -> bool:
-        """Whether a text's units share one softmax, instead of having a gate each."""
-        return False
-
-    def encoding(self, problem: Problem) -> Encoding:
-        return super().encoding(problem)._replace(drops_states=self.dropout_on == "states")
-
-    def decodes_to_selection(self) -> bool:
-        return self.calibrate or self.budget == "text"
-
-    def decodes_spans(self) -> bool:
-        return self.unit == "word" and (self.calibrate or self.budget != "corpus")
-
-    def promised_rate(self) -> float | None:
-        """The share of words that the masks should keep. A count of sentences promises none."""
-        counted = self.unit == "sentence" and self.budget != "corpus"
-        return self.selection if self.aims_at_selection() and not counted else None
-
-    def threshold_rule(self) -> ThresholdRule:
-        return ThresholdRule(self.selection)
-
-    def memory(self) -> int:
-        """The size of the state through which a gate sees the earlier ones, or 0."""
-        return 0
-
-    def scores_sentences_too(self) -> bool:
-        """Whether each word's outputs have a term for its sentence."""
-        return False
-
-    def quota(self, units: Units) -> Int[Array, " texts"]:
-        """How many units each text keeps, if each has a budget of its own."""
-        return units.quota(0 if self.budget == "one" else self.selection)
-
-    def unused_options(self) -> dict[str, str]:
-        unused = super().unused_options()
-        if self.selector_encoder == "conv":
-            unused.pop("kernel_size", None)
-        if self.selector_encoder:
-            unused.pop("hidden_size", None)
-        if self.budget == "corpus" and not self.calibrate:
-            unused |= dict.fromkeys(("switch_cost", "relative"), "`calibrate`")
-        if self.budget != "corpus":
-            unused["calibrate"] = "`budget='corpus'`"
-        if self.budget == "one":
-            unused["selection"] = "`budget='corpus'` or text"
-        return unused
+    GATES_COMPETE = never("")
+    RULES = rules(
+        *ClassifierConfig.RULES,
+        Needs(_THRESHOLD, ["calibrate"]),
+        Needs(HAS_RATE, ["selection"]),
+        Conflict(
+            lambda c: c.budget == "one" and c.unit != "sentence",
+            "`budget='one'` keeps one sentence, so it needs `unit='sentence'`.",
+        ),
+        Conflict(
+            lambda c: c.budget == "one" and not gates_compete(c),
+            "`budget='one'` needs gates that compete, as those of a2r, rnp and top-k do. "
+            "Leave it out.",
+        ),
+        Conflict(
+            lambda c: c.budget == "corpus" and gates_compete(c) and not c.calibrate,
+            "Gates that compete, as those of a2r and top-k do, have no threshold of their own. "
+            "Leave out `calibrate=False`, or give `budget='text'`.",
+        ),
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GateConfig(RateControlConfig, RationaleConfig):
+class GateConfig(RationaleConfig):
     """The options of a selector and a predictor with any gate between them."""
 
+    controller: str = option(
+        "augmented",
+        "How training holds the share of kept units at `selection`. `augmented` and `geco` move "
+        "Lagrange multipliers. `fixed` gives the distance from `selection` a fixed weight, and "
+        "`drawn` does so for the drawn masks, as FR, DR and MCD do. `counts` weighs the number of "
+        "kept units, as Lei et al. do, and has no target.",
+        one_of(["augmented", "geco", "fixed", "drawn", "counts"]),
+    )
+    warmup: float = option(
+        0.2,
+        "The share of training over which the target rates fall from 1 to their values.",
+        BELOW_ONE,
+        needs=[when("controller", "augmented", "geco", "fixed", "drawn")],
+    )
+    multiplier_rate: float = option(
+        0.01, "The step size of the Lagrange multipliers.", POSITIVE, [_MULTIPLIERS]
+    )
+    damping: float = option(
+        5.0,
+        "The weight on the squared distance from a target rate.",
+        NOT_NEGATIVE,
+        needs=[when("controller", "augmented")],
+    )
+    multiplier_start: float = option(
+        1e-4, "The initial value of the Lagrange multipliers.", POSITIVE, [_GECO]
+    )
+    multiplier_decay: float = option(
+        0.99, "The decay of the moving average of the distance from a target.", BELOW_ONE, [_GECO]
+    )
+    sparsity_weight: float = option(
+        1.0, "The weight of the penalty on kept units.", NOT_NEGATIVE, [FIXED_WEIGHTS]
+    )
     transitions: float = option(
         0.0,
-        "Ceiling on switches between kept and dropped words, per word (fused lasso). 0: none.",
+        "The most switches between kept and dropped words, per word (fused lasso). 0 sets no "
+        "limit.",
         BELOW_ONE,
-        needs=ADAPTIVE,
+        needs=[_MULTIPLIERS],
     )
-    continuity_weight: float = option(1.0, "Weight on the switches.", NOT_NEGATIVE, needs=BY_HAND)
+    continuity_weight: float = option(
+        1.0,
+        "The weight of the penalty on switches between kept and dropped words.",
+        NOT_NEGATIVE,
+        needs=[FIXED_WEIGHTS],
+    )
     warm_start: int = option(
-        0, "Epochs in which the selector first learns as soft attention, as in a2r.", NOT_NEGATIVE
+        0, "The epochs in which the selector first learns as soft attention.", NOT_NEGATIVE
     )
     hierarchical: bool = option(
         False,
-        "Whether a word's score is its sentence's plus its own. A warm start trains the first.",
-        needs=("unit", "word"),
+        "Whether a word's score has a term for its sentence, which a warm start trains.",
+        needs=[_WORDS],
         before=False,
     )
-    rationale_weight: float = rationale_weight_option()
-    match_marks: bool = match_marks_option()
+    rationale_weight: float = option(
+        0.0,
+        "The weight of the gold rationales in the selector's loss. At 0, they only score the "
+        "highlights.",
+        NOT_NEGATIVE,
+        before=0.0,
+    )
+    match_marks: bool = option(
+        False,
+        "Whether the gold rationales set how many words are kept, instead of `selection`. It is "
+        "on with `rationale_weight`, unless you give `selection`.",
+        before=False,
+    )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.rationale_weight and self.competes():
-            raise JaxratError("`rationale_weight` needs gates that do not compete, as hardkuma's.")
-        free = self.budget == "corpus" and self.calibrate
-        if self.match_marks and not (self.rationale_weight and free):
-            raise JaxratError(
-                "`match_marks` needs `rationale_weight`, `calibrate` and `budget='corpus'`. Give "
-                "`selection` instead."
-            )
-
-    def marks_weight(self) -> float:
-        return self.rationale_weight
-
-    def promised_rate(self) -> float | None:
-        return None if self.match_marks else super().promised_rate()
-
-    def threshold_rule(self) -> ThresholdRule:
-        return super().threshold_rule()._replace(marks=self.match_marks)
-
-    def unused_options(self) -> dict[str, str]:
-        unused = {"selection": "`match_marks=False`"} if self.match_marks else {}
-        return super().unused_options() | unused
-
-    def scores_sentences_too(self) -> bool:
-        return self.hierarchical and self.unit == "word"
-
-    def penalises_switches(self) -> bool:
-        return self.controller in BY_HAND or self.transitions > 0
-
-    def constraints(self) -> dict[str, Constraint]:
-        # Gates that compete meet the rate by themselves.
-        found = {} if self.competes() or self.match_marks else super().constraints()
-        if self.penalises_switches():
-            target = None if self.controller in BY_HAND else self.transitions
-            found["transitions"] = self.constraint(target, self.continuity_weight, at_most=True)
-        return found
-
-    def unused_with_top_k(self) -> dict[str, str]:
-        reason = "`transitions`, since top-k meets the rate by itself"
-        unused = {} if self.penalises_switches() else dict.fromkeys(RATE_CONTROL_OPTIONS, reason)
-        return unused | {"sparsity_weight": "a gate that is not top-k"}
+    RULES = rules(
+        Needs(AIMS_AT_SELECTION, ["selection"]),
+        Needs(NOT_MATCHING_GOLD, ["selection"]),
+        Needs(
+            Condition(
+                lambda s: not gates_compete(s) or penalises_switches(s),
+                "`transitions`, since top-k meets the rate by itself",
+            ),
+            RATE_CONTROL_OPTIONS,
+        ),
+        Needs(
+            Condition(lambda s: not gates_compete(s), "a gate that is not top-k"),
+            ["sparsity_weight"],
+        ),
+        Conflict(
+            lambda c: c.rationale_weight and gates_compete(c),
+            "`rationale_weight` needs gates that do not compete, such as those of hardkuma.",
+        ),
+        Conflict(
+            lambda c: (
+                c.match_marks and not (c.rationale_weight and c.budget == "corpus" and c.calibrate)
+            ),
+            "`match_marks` needs `rationale_weight`, `calibrate` and `budget='corpus'`. Give "
+            "`selection` instead.",
+        ),
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DependentConfig(GateConfig):
-    """Gates that may depend on those before them."""
+    """The options of gates that may depend on the gates before them."""
 
-    dependent: bool = option(False, "Whether each gate depends on those before it.")
+    dependent: bool = option(False, "Whether each gate depends on the gates before it.")
     memory_size: int = option(
-        30, "Size of the state that remembers the gates.", POSITIVE, needs=("dependent", True)
+        30, "The size of the state that remembers the gates.", POSITIVE, [when("dependent", True)]
     )
-
-    def memory(self) -> int:
-        return self.memory_size if self.dependent and not self.competes() else 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AnyGateConfig(GateConfig):
-    """A choice of gates, for the methods whose idea is in their training."""
+    """The options of the methods that work with any differentiable gate."""
 
-    temperature: float = temperature_option()
+    temperature: float = temperature_option(
+        Condition(lambda s: s.gate != "hardkuma", "another `gate` than hardkuma")
+    )
     gate: str = option(
         "gumbel",
         "The differentiable gate of fr, dr and mcd.",
         one_of(["gumbel", "hardkuma", "hard_concrete", "topk"]),
     )
 
-    def competes(self) -> bool:
-        return self.gate == "topk"
-
-    def make_gate(self) -> gates.Gate:
-        return {
-            "gumbel": gates.gumbel_gate(self.temperature),
-            "hardkuma": hardkuma_gate(),
-            "hard_concrete": gates.hard_concrete_gate(self.temperature),
-            "topk": gates.top_k_gate(self.temperature, self.quota),
-        }[self.gate]
-
-    def unused_options(self) -> dict[str, str]:
-        unused = super().unused_options()
-        if self.gate == "hardkuma":
-            unused["temperature"] = "another `gate`"
-        return unused | self.unused_with_top_k() if self.competes() else unused
+    GATES_COMPETE = when("gate", "topk")

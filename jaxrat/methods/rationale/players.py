@@ -1,6 +1,5 @@
 """What select-then-predict methods share: the two networks, the test-time mask and the stages."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,18 +9,40 @@ from jaxtyping import Array, Bool
 
 from jaxrat import samplers
 from jaxrat.core.batch import Batch, Units, units_of
-from jaxrat.core.method import Method, Output, Problem, Recipe, Stage, Update, task_losses
+from jaxrat.core.method import (
+    Method,
+    Output,
+    Problem,
+    Recipe,
+    Stage,
+    ThresholdRule,
+    Update,
+    task_losses,
+)
 from jaxrat.core.types import Extra, Info, Key, Logits, Params, PerUnit, Step
 from jaxrat.methods import classifier, presets
 from jaxrat.methods.mitigation import Mitigation
-from jaxrat.methods.rationale.options import GateConfig, RationaleConfig
-from jaxrat.methods.training import make_optimizer, trained_players
+from jaxrat.methods.rationale.options import (
+    RANKS_SCORES,
+    AnyGateConfig,
+    GateConfig,
+    RationaleConfig,
+)
+from jaxrat.methods.rationale.rates import make_quota, promised_rate, rate_control
+from jaxrat.methods.training import stage_optimizer, trained_players
 from jaxrat.nets.memory import Memory
 from jaxrat.nets.network import as_network
 from jaxrat.nets.players import AttentionHead, Selector
 from jaxrat.objectives import decoding
-from jaxrat.objectives.gates import Decide, Gate, Verdict
-from jaxrat.objectives.hardkuma import gated_objective
+from jaxrat.objectives.gates import (
+    Decide,
+    Gate,
+    Verdict,
+    gumbel_gate,
+    hard_concrete_gate,
+    top_k_gate,
+)
+from jaxrat.objectives.hardkuma import gated_objective, hardkuma_gate
 from jaxrat.objectives.marks import with_marks
 from jaxrat.objectives.objective import Objective, Outputs, Terms, as_loss, supervised
 from jaxrat.objectives.rate_control import RateControl
@@ -33,26 +54,40 @@ class Players:
     task_loss = staticmethod(task_losses)
 
     def __init__(
-        self, config: RationaleConfig, problem: Problem, outputs: int, shared: bool = False
+        self,
+        config: RationaleConfig,
+        problem: Problem,
+        outputs: int,
+        shared: bool = False,
+        memory_size: int = 0,
     ) -> None:
-        self._encoding = config.encoding(problem)
+        """With a `memory_size`, each gate sees the earlier ones through a state of that size."""
+        self._encoding = classifier.make_encoding(config, problem)
+        gated = config if isinstance(config, GateConfig) else None
+        self.hierarchical = bool(gated and gated.hierarchical and config.unit == "word")
+        self.match_marks = bool(gated and gated.match_marks)
+        self._rationale_weight = gated.rationale_weight if gated else 0.0
+        self._memory_size = memory_size
         encoding = self._encoding._replace(layer_norm=config.layer_norm or config.selector_norm)
         if config.selector_encoder:
             encoding = encoding._replace(encoder=config.selector_encoder)
         self._selector_encoding = encoding
-        selector = Selector(encoding, outputs, config.memory(), config.scores_sentences_too())
+        selector = Selector(encoding, outputs, memory_size, self.hierarchical)
         self.selector = as_network(selector, config.precision)
-        self._memory = as_network(Memory(config.memory()))
+        self._memory = as_network(Memory(memory_size))
         self.predictor = classifier.make_predictor(config, problem)
         self._attention = as_network(
             AttentionHead(problem.logits, config.dropout), config.precision
         )
         self.mitigation = Mitigation(config, problem)
-        self.unroll = self._unroll if config.memory() else None
+        self.unroll = self._unroll if memory_size else None
         self.config, self.problem, self.outputs, self._shared = config, problem, outputs, shared
         alike = problem.pretrained and not (shared or config.selector_encoder)
         self.hands_on = (
-            alike and config.pretrain and config.masking == "cut" and config.tuned() != 0
+            alike
+            and config.pretrain
+            and config.masking == "cut"
+            and classifier.tuned_layers(config) != 0
         )
         # The players that a prediction depends on, given its gates.
         self.predicting = trained_players(config, "predictor", *["encoder"] * shared)
@@ -63,7 +98,7 @@ class Players:
         selector = self.selector.init(selector_key, vectors, self.units(batch))
         vectors = classifier.blank_vectors(self._encoding, self.problem, batch)
         predictor = self.predictor.init(predictor_key, vectors, batch)
-        if size := self.config.memory():
+        if size := self._memory_size:
             features = jnp.zeros((1, 1, self.outputs + 3 * size))
             blank = features, lambda outputs, u: u, features[..., 0]
             selector["memory"] = self._memory.init(jax.random.fold_in(key, 2), *blank)
@@ -122,7 +157,7 @@ class Players:
         """Moves the `players`, with these `factors` on their learning rates."""
         slower = {"selector": self.config.selector_rate} if "selector" in players else {}
         if "selector" in players:
-            objective = with_marks(objective, self.config.marks_weight())
+            objective = with_marks(objective, self._rationale_weight)
         return self.mitigation.update(objective, players, lambda info: {**slower, **factors(info)})
 
 
@@ -134,7 +169,7 @@ def select_then_predict(
     warm_starts: tuple[Stage, ...] = (),
 ) -> Method:
     """The method that trains by `updates`, and makes its test-time masks from `judge`."""
-    config = players.config
+    config, quota = players.config, make_quota(players.config)
     calibrates = config.budget == "corpus" and config.calibrate
 
     def init_all(key: Key, batch: Batch) -> tuple[Params, Extra]:
@@ -154,12 +189,12 @@ def select_then_predict(
             _, outputs = players.unroll(params, outputs, by_own_rule)
         verdict = judge(outputs, units)
         scores = verdict.scores
-        if config.switch_cost and config.decodes_spans():
+        if config.switch_cost and config.unit == "word" and RANKS_SCORES.test(config):
             scores = decoding.fused(scores, units.valid, batch.sentences, config.switch_cost)
         if config.relative and calibrates:
             scores = decoding.relative(scores, units.valid)
         if config.budget != "corpus":
-            kept = samplers.top_k_mask(scores, config.quota(units), units.valid)
+            kept = samplers.top_k_mask(scores, quota(units), units.valid)
         else:
             kept = scores > extra["threshold"] if calibrates else verdict.kept
             if config.keep_one:
@@ -170,10 +205,10 @@ def select_then_predict(
     def at_random(params: Params, batch: Batch, key: Key) -> Logits:
         (mask_key, predictor_key), units = jax.random.split(key), players.units(batch)
         even = jnp.zeros(units.valid.shape)
-        mask = samplers.gumbel_top_k(mask_key, even, config.quota(units), units.valid)
+        mask = samplers.gumbel_top_k(mask_key, even, quota(units), units.valid)
         return players.predict(params, batch, units.to_words(mask), predictor_key)
 
-    train = Stage("train", updates, config.epochs, config.promised_rate(), config.average_decay)
+    train = Stage("train", updates, config.epochs, promised_rate(config), config.average_decay)
     if players.hands_on and not any(stage.epochs for stage in warm_starts):
         train = train._replace(enter=_from_predictor)
     stages = (
@@ -184,9 +219,8 @@ def select_then_predict(
         ),
     )
     run = tuple(stage for stage in stages if stage.epochs)
-    return Method(
-        init_all, run, explain, players.predict, calibrates, threshold=config.threshold_rule()
-    )
+    threshold = ThresholdRule(config.selection, marks=players.match_marks)
+    return Method(init_all, run, explain, players.predict, calibrates, threshold=threshold)
 
 
 def _from_predictor(params: Params, extra: Extra, key: Key) -> tuple[Params, Extra]:
@@ -207,9 +241,9 @@ def _pretraining(
         return players.predict(params, batch, gates(batch), key)
 
     schedule = "warm" if players.config.schedule == "warm" else "constant"
-    steady = dataclasses.replace(players.config, schedule=schedule, epochs=max(epochs, 1))
+    optimizer = stage_optimizer(players.config, players.problem, max(epochs, 1), schedule)
     loss = as_loss(supervised(predict, task_losses))
-    update = Update(players.predicting, loss, make_optimizer(steady, players.problem))
+    update = Update(players.predicting, loss, optimizer)
     return Stage(name, (update,), epochs, pretraining_gates=gates)
 
 
@@ -225,6 +259,16 @@ def gated(make_gate: Callable[[Any], Gate], config: type[GateConfig] = GateConfi
     return Recipe(config, build, presets.GATES)
 
 
+def chosen_gate(config: AnyGateConfig) -> Gate:
+    """Returns the gate that the option `gate` names."""
+    return {
+        "gumbel": gumbel_gate(config.temperature),
+        "hardkuma": hardkuma_gate(),
+        "hard_concrete": hard_concrete_gate(config.temperature),
+        "topk": top_k_gate(config.temperature, make_quota(config)),
+    }[config.gate]
+
+
 def jointly(
     config: GateConfig,
     problem: Problem,
@@ -233,7 +277,7 @@ def jointly(
     factors: Callable[[Info], Mapping[str, Any]] = lambda info: {},
 ) -> Method:
     """The method in which one update on `gated_objective` moves both players."""
-    players, control = Players(config, problem, gate.outputs, shared), config.rate_control(problem)
+    players, control = Players(config, problem, gate.outputs, shared), rate_control(config, problem)
     objective = gated_objective(players, gate, control)
     update = players.update(objective, ("selector", *players.predicting), factors)
     return gated_method(config, players, gate, control, update)
@@ -254,13 +298,11 @@ def warm_start(config: GateConfig, players: Players, gate: Gate) -> Stage:
 
     Attention reaches every unit with a gradient, where a closed gate gives its unit none.
     """
-    # A ceiling on the switches would flatten the attention before it has found anything.
-    config = dataclasses.replace(config, warmup=0.0, schedule="constant", transitions=0.0)
-    control = config.rate_control(players.problem)
+    control = rate_control(config, players.problem, warm_start=True)
 
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         selector_key, gate_key, predictor_key = jax.random.split(key, 3)
-        units = units_of(batch, "sentence" if config.scores_sentences_too() else config.unit)
+        units = units_of(batch, "sentence" if players.hierarchical else config.unit)
         outputs = players.select(params, units, selector_key)[..., : gate.outputs]
         # HardKuma's first output opens the gate, and its second closes it.
         alpha = jax.nn.softmax(outputs[..., 0] - outputs[..., 1:].sum(-1), where=units.valid)
@@ -271,6 +313,6 @@ def warm_start(config: GateConfig, players: Players, gate: Gate) -> Stage:
         penalty, info, moved = control.penalty(extra, counts, batch, step)
         return Terms(losses, {"loss": losses}, penalty=penalty, info=info, extra=moved)
 
-    optimizer = make_optimizer(config, players.problem)
+    optimizer = stage_optimizer(config, players.problem, config.warm_start, "constant")
     update = Update(("selector", *players.predicting), as_loss(objective), optimizer)
     return Stage("warm_start", (update,), config.warm_start)

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxrat.core.examples import Corpus
 from jaxrat.errors import JaxratError, warn
-from jaxrat.run.folder import Manifest, RunFolder
+from jaxrat.run.folder import RunFolder
 from jaxrat.run.inputs import differing_options
 
 
@@ -18,17 +18,10 @@ def advise_training_again(path: Path) -> None:
     )
 
 
-def has_same_command(saved: Manifest, typed: Mapping[str, Any]) -> bool:
-    """Whether these options are those that started the run."""
-    options = {"method": "hardkuma", "seed": 0, **typed}
-    return set(saved.typed) <= options.keys() and not differing_options(options, saved)
-
-
 def require_finished(folder: RunFolder, typed: Mapping[str, Any], corpus: Corpus | None) -> None:
-    """Its command may open such a run again, if nothing is left to train."""
+    """Refuses a command on such a run, unless it agrees with the run and that has finished."""
     saved = folder.read_manifest()
-    same = has_same_command(saved, typed)
-    if not same or (corpus and corpus.fingerprint() != saved.corpus):
+    if differing_options(typed, saved) or (corpus and corpus.fingerprint() != saved.corpus):
         problem = "with other settings or rows"
     elif folder.read_metrics() is None:
         problem = "which has not finished and cannot resume"

@@ -3,22 +3,23 @@
 Its runs open and explain as they did. They cannot train.
 """
 
-import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrat.config.settings import RunConfig
 from jaxrat.core.batch import Batch, units_of
 from jaxrat.core.groups import texts_of
 from jaxrat.core.method import Method, Output, Problem, Recipe, Stage, VotedOutput
 from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.data.text.ngrams import A_WORD
-from jaxrat.methods.classifier import ClassifierConfig
+from jaxrat.methods.classifier import ClassifierConfig, make_encoding
 from jaxrat.methods.linear.predictor import Kept, LinearPredictor, Reads, Votes, pooled, unit_length
 from jaxrat.methods.rationale.options import DependentConfig
+from jaxrat.methods.rationale.rates import rate_control
 from jaxrat.nets.network import as_network
 from jaxrat.nets.players import Selector
 from jaxrat.objectives import decoding
@@ -28,23 +29,24 @@ from jaxrat.pretrained.transformer import Read
 _HINTS, _DEVIATION = 6, 0.4
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _FullConfig(ClassifierConfig):
-    def passage(self) -> str:
-        return "text"
+class RetiredRunConfig(RunConfig):
+    """The settings of such a run, which name today's options but this file's recipes."""
 
+    RETIRED = True
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _GuidedConfig(DependentConfig, _FullConfig):
-    pass
+    @property
+    def recipe(self) -> Recipe:
+        if self.method == "full":
+            return Recipe(ClassifierConfig, _full)
+        return Recipe(DependentConfig, _guided)
 
 
 class _Predictor(LinearPredictor):
     """Its encoder got each word's pieces as if the word stood alone."""
 
-    def __init__(self, config: _FullConfig, problem: Problem) -> None:
+    def __init__(self, config: ClassifierConfig | DependentConfig, problem: Problem) -> None:
         super().__init__(config, problem)
-        self._encoding = config.encoding(problem)._replace(cuts=True)
+        self._encoding = make_encoding(config, problem)._replace(cuts=True)
         self._encoder = as_network(self._encoding.network(), config.precision)
 
     def encoded(self, params: Params, batch: Batch, kept: Kept | None = None) -> Array:
@@ -96,7 +98,7 @@ class _Predictor(LinearPredictor):
         return jnp.concatenate([states, packed], -1)
 
 
-def _full(config: _FullConfig, problem: Problem) -> Method:
+def _full(config: ClassifierConfig, problem: Problem) -> Method:
     predictor = _Predictor(config, problem)
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
@@ -106,16 +108,16 @@ def _full(config: _FullConfig, problem: Problem) -> Method:
     return Method(lambda key, batch: (predictor.init(), {}), stages, explain, predictor.predict)
 
 
-def _guided(config: _GuidedConfig, problem: Problem) -> Method:
+def _guided(config: DependentConfig, problem: Problem) -> Method:
     predictor, gate = _Predictor(config, problem), hardkuma_gate()
-    encoding = config.encoding(problem)._replace(encoder=config.selector_encoder or "conv")
+    encoding = make_encoding(config, problem)._replace(encoder=config.selector_encoder or "conv")
     encoding = encoding._replace(layer_norm=config.selector_norm)
     selector = as_network(Selector(encoding, gate.outputs), config.precision)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         blank = jnp.zeros((*batch.packing.sources.shape, problem.embedding_size + _HINTS))
         params = {"selector": selector.init(key, blank, units_of(batch, "word"))}
-        extra = {**config.rate_control(problem).init(), "threshold": jnp.float32(0.5)}
+        extra = {**rate_control(config, problem).init(), "threshold": jnp.float32(0.5)}
         return params | predictor.init(), extra
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
@@ -136,6 +138,3 @@ def _guided(config: _GuidedConfig, problem: Problem) -> Method:
         Stage("train", (), config.epochs, average_decay=config.average_decay),
     )
     return Method(init, stages, explain, predictor.predict)
-
-
-RECIPES = {"full": Recipe(_FullConfig, _full), "hardkuma": Recipe(_GuidedConfig, _guided)}

@@ -1,0 +1,1 @@
+"""Opens the run folders that earlier releases wrote."""
