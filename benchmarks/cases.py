@@ -36,7 +36,7 @@ class Case(NamedTuple):
     data: Any
     table: np.ndarray
     classes: int
-    pretrained: str | None  # The Hugging Face model that is fine-tuned, if any is.
+    pretrained: str | None = None  # The Hugging Face model that is fine-tuned, if any is.
 
 
 def load_case(name: str, data_dir: Path) -> Case:

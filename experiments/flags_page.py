@@ -78,8 +78,10 @@ def _subjects() -> dict[str, list[str]]:
 
 def page() -> str:
     parts, train, defaults = [_INTRODUCTION], flags_of("train"), _options.defaults()
+    meanings = {name: train[name].help for name in train}
+    meanings |= {name: _options.describe(field) for name, field in _options.settable().items()}
     for heading, names in _subjects().items():
-        rows = [(name, train[name].help, *defaults.get(name, ("", ""))) for name in names]
+        rows = [(name, meanings[name], *defaults.get(name, ("", ""))) for name in names]
         parts += [f"## {heading}", _table(["Flag", "Meaning", "Your file", "Built-in tasks"], rows)]
     parts.append("## Other flags of each command")
     listed = {"train": {*_options.settable(), *EVERYDAY}, "compare": set(_options.settable())}

@@ -56,7 +56,7 @@ def train(
     Args:
         workdir: The run folder. By default, a name under `runs/` that follows from the options.
             If it holds a run, that run's settings apply, and an option that conflicts is refused.
-        data_dir: Where corpora are found or put. By default `$JAXRAT_DATA_DIR`, else the cache.
+        data_dir: The folder of downloaded corpora. By default `$JAXRAT_DATA_DIR`, else the cache.
         quiet: Whether to leave out the progress bar and the printed results.
         audit: Whether to end with a verdict on the highlights.
         seeds: Trains each of these in `workdir/seed-N`, and returns a list of models.
@@ -102,7 +102,7 @@ def load(
     """Opens the best checkpoint of a run folder, or an export. It needs no other file or network.
 
     A folder cannot hold a function. If the run explains one, give it again as `black_box`.
-    An explainer's export needs its black box too. One from the Hugging Face Hub is loaded by name.
+    An explainer's export needs its black box too. A Hugging Face model is loaded by its name.
     """
     compilations.keep()
     opened = load_run_or_export(workdir, black_box)

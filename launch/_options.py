@@ -61,7 +61,7 @@ def describe(field: dataclasses.Field) -> str:
         [recipe, *_] = FITTING[key].values()
         variant = fields_of(recipe.config).get(field.name, field)
         if variant.metadata["help"] != field.metadata["help"]:
-            parts += [opening, *_sentences(variant)]
+            parts += [opening, *(part for part in _sentences(variant) if part not in parts)]
     return as_flags(" ".join(parts))
 
 
@@ -91,12 +91,12 @@ def defaults() -> dict[str, tuple[str, str]]:
     from jaxrat.config.presets import Facts
     from jaxrat.config.resolve import resolve
     from jaxrat.data.own import Statistics
-    from jaxrat.data.tasks import TASKS
+    from jaxrat.data.tasks import TASKS, OwnDataConfig
     from jaxrat.methods import FITTING
 
     lengths = np.full(TYPICAL_ROWS, TYPICAL_WORDS)
     statistics = Statistics(lengths, lengths, {}, (TYPICAL_ROWS // 2,) * 2)
-    on_file = resolve({"task": "file.csv"}, Facts(statistics=statistics)).in_effect()
+    on_file = resolve({"task": "file.csv"}, Facts(statistics=statistics))
     by_task = {task: resolve({"task": task}) for task in TASKS}
     hardkuma = {task: each for task, each in by_task.items() if each.run.method == "hardkuma"}
     by_method = {name: resolve({"task": "sst", "method": name}) for name in FITTING["texts"]}
@@ -106,15 +106,22 @@ def defaults() -> dict[str, tuple[str, str]]:
         choices = [by_task] if name == "method" else [hardkuma, by_method]
         if name == "k":  # Each task sets it for every explainer.
             choices = [{task: resolve({"task": task, "method": "l2x"}) for task in _EXPLAINED}]
+        elif name in fields_of(OwnDataConfig):
+            choices = []
         on_tasks = ""
         for configs in choices:
-            values = {
-                key: each.flat()[name] for key, each in configs.items() if name in each.flat()
-            }
+            having = {key: each for key, each in configs.items() if name in each.flat()}
+            values = {key: _value(each, name) for key, each in having.items()}
             on_tasks = on_tasks or _summarise(values)
-        value = on_file.get(name)
+        value = _value(on_file, name) if name in on_file.in_effect() else None
         found[name] = "" if value is None else _spell(value), on_tasks
     return found
+
+
+def _value(config: Any, name: str) -> Any:
+    settings = config.flat()
+    dev_chooses = name == "selection" and settings.get("selection_cost")
+    return "chosen on dev" if dev_chooses else settings[name]
 
 
 def _summarise(values: Mapping[str, Any]) -> str:

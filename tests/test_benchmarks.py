@@ -46,7 +46,7 @@ def test_both_libraries_fine_tune_on_the_same_loss(tiny_case):
     options = {"encoder": f"hf:{tiny_case.model}", "dropout": 0.0}
     config = resolve(cases.CASES["finetune"][0] | options).method
     data = tiny_case.parts[0]._replace(labels=np.int32([0, 1, 1]))
-    ours = cases.Ours(cases.Case("finetune", config, data, tiny_case.table, 2))
+    ours = cases.Ours(cases.Case("finetune", config, data, tiny_case.table, 2, config.encoder[3:]))
     twin, head = Baseline(config, tiny_case.table, 2), ours.states[0].params["predictor"]["head"]
     weights = {"weight": head["kernel"].T, "bias": head["bias"]}
     twin.head.load_state_dict({name: torch.tensor(np.array(x)) for name, x in weights.items()})

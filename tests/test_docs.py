@@ -13,8 +13,10 @@ from mkdocs.config import load_config
 import jaxrat
 from experiments import api_page, flags_page
 from jaxrat.compare import plan
+from jaxrat.config.presets import Facts
+from jaxrat.config.resolve import default_workdir, resolve
+from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.tasks import TASKS
-from jaxrat.run.resume import read_command
 
 PAGES = [
     ROOT / "README.md",
@@ -65,10 +67,11 @@ def stand_ins(tiny_run, monkeypatch, own_registry):
         if options.get("teacher"):
             assert Path(options["teacher"]).exists()
             options |= {"teacher": None, "task": "toy"}
-        request = read_command(options, None, data_dir, seeds=False).request()
-        return jaxrat.load(
-            shutil.copytree(tiny_run, workdir or request.folder.path, dirs_exist_ok=True)
-        )
+        typed, in_memory = set_aside(options)
+        found, _, statistics = read_own(typed, in_memory)
+        resolve(typed, facts := Facts(found, statistics))
+        usual = default_workdir(typed, facts)
+        return jaxrat.load(shutil.copytree(tiny_run, workdir or usual, dirs_exist_ok=True))
 
     monkeypatch.setattr(jaxrat, "train", train)
     monkeypatch.setattr(plan, "load_corpus", lambda *_: TASKS["toy"].load(Path()))

@@ -25,26 +25,26 @@ class Shape(NamedTuple):
 
 class InputKind(ABC):
     name: ClassVar[str]
-    units: ClassVar[str]  # What a mask marks, in words.
+    units: ClassVar[str]  # What its units are called in messages.
     # Whether the units are one run of words, which gold rationales, baselines and the audit need.
     sequential: ClassVar[bool] = False
     fixed_size: ClassVar[bool] = False  # Whether every example has the same units.
 
     @abstractmethod
     def examples(self, inputs: object, vocabulary: Vocabulary) -> list[Example]:
-        """What a user asks to have explained, checked."""
+        """Checks the inputs that a user wants explained, and returns them as examples."""
 
     @abstractmethod
     def batch_shape(self, length: int, by_piece: bool) -> Shape:
-        """The shape of the inference batches that take an example of this length."""
+        """Returns the shape of the inference batches that take an example of this length."""
 
     def own_units(self, length: int, sentences: Int[np.ndarray, " steps"]) -> tuple[slice, ...]:
-        """The index of an example's units in its padded row of a method's output."""
+        """Returns the index of an example's units in its padded row of a method's output."""
         return (slice(length),)
 
     @abstractmethod
     def display(self, example: Example, scores: PerUnit, gates: PerUnit) -> dict[str, Any]:
-        """The fields of its explanation, but for the label and the probabilities."""
+        """Returns the fields of an example's explanation, apart from its prediction."""
 
 
 class Texts(InputKind):
@@ -59,8 +59,8 @@ class Texts(InputKind):
             rows = max((512 if jax.default_backend() == "cpu" else 2048) // steps, 1)
         else:  # A scan over one row takes nearly as long as over four.
             rows = max(2048 // steps, min(2**17 // steps, 4))
-        a_row = 8 if steps == 64 else 4 if steps <= 1024 else 1  # Some texts are very short.
-        return Shape(a_row * rows, steps, rows)
+        texts_per_row = 8 if steps == 64 else 4 if steps <= 1024 else 1
+        return Shape(texts_per_row * rows, steps, rows)
 
     def display(self, example: Example, scores: PerUnit, gates: PerUnit) -> dict[str, Any]:
         words = {"text": example.text, "tokens": example.tokens, "offsets": list(example.offsets)}
@@ -120,7 +120,7 @@ TEXTS, PAIRS, IMAGES = Texts(), Pairs(), Images()
 
 
 def _steps_for(length: int) -> int:
-    """Short texts share rows of a few sizes. A long one has its own, at most a quarter longer.
+    """Returns the length of a text's row: one of a few sizes, or at most a quarter too long.
 
     >>> [_steps_for(length) for length in (64, 65, 1024, 1025, 2049, 25_000)]
     [64, 256, 1024, 2048, 2560, 28672]

@@ -38,8 +38,8 @@ def no_frozen_predictor(reason: str) -> Conflict:
 class MitigationConfig(TrainingConfig):
     mitigation: str = option(
         "none",
-        "The remedy for masks that encode the label: `pretrain` the predictor on random masks and "
-        "freeze it, or `weight` each example by P(y) / P(y | mask).",
+        "The remedy for masks that encode the label: 'pretrain' the predictor on random masks and "
+        "freeze it, or 'weight' each example by P(y) / P(y | mask).",
         one_of(["none", "pretrain", "weight"]),
     )
     random_epochs: int = option(

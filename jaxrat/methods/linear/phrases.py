@@ -22,6 +22,7 @@ from jaxrat.core.groups import Groups, groups_of
 from jaxrat.core.method import Method, Problem, Recipe, Stage, ThresholdRule, Update, VotedOutput
 from jaxrat.core.options import (
     BELOW_ONE,
+    FRACTION,
     NOT_NEGATIVE,
     POSITIVE,
     Conflict,
@@ -64,7 +65,9 @@ class PhraseConfig(LinearConfig):
         "`selection`, they keep words.",
         one_of(_UNITS_A_TEXT),
     )
-    selection: float = same_as(GateConfig, "selection")
+    selection: float = option(
+        0.4, "Unless you give it, dev chooses the share. See `selection_cost`.", FRACTION
+    )
     selection_cost: float = option(
         0.0,
         "The dev score that a shorter highlight may cost. Above 0, dev chooses the share of words "
