@@ -92,9 +92,9 @@ def default_overrides(given: Values, facts: Facts) -> dict[str, Values]:
     run = check_values(RunConfig, given)
     if "task" not in run:
         raise JaxratError(f"`task` is missing. It must be {TASK_NAMES.words}.")
-    name, task, statistics = run["task"], task_of(run), facts.statistics
+    task_name, task, statistics = run["task"], task_of(run), facts.statistics
     preset, aspect = run.get("preset", "default"), run.get("aspect", RunConfig.aspect)
-    overrides: dict[str, Values] = {"the task": _task_defaults(name, task, aspect)}
+    overrides: dict[str, Values] = {"the task": _task_defaults(task_name, task, aspect)}
     if statistics:
         overrides["the size of your data"] = _data_defaults(statistics, task)
 
@@ -102,15 +102,26 @@ def default_overrides(given: Values, facts: Facts) -> dict[str, Values]:
         return merge(overrides) | dict(given)
 
     method = check_method(current().get("method", RunConfig.method))
-    linear = has_linear_recipe(method, task) and _asks_for_linear(given, name, task)
-    recipe = recipe_of(method, name, task, linear)
-    encoder = _pretrained_encoder(given, current()["embeddings"], name, task, statistics, linear)
+    linear = has_linear_recipe(method, task) and _asks_for_linear(given, task_name, task)
+    recipe = recipe_of(method, task_name, task, linear)
+    encoder = given.get("encoder")
+    if encoder is None:  # The default word vectors come with an encoder.
+        asked = "finetune" in given and prefers_linear(task_name, task)
+        encoder = _default_encoder(current()["embeddings"], statistics, linear, asked)
+    encoder = encoder if str(encoder).startswith("hf:") else None
 
     if linear:
         overrides["the linear recipe"] = _linear_defaults(method, given, task, statistics)
     else:
-        situation = {preset, name, _similar_task(name, task, statistics), task.kind, aspect}
-        situation |= {"pretrained"} if encoder else set()
+        situation = {
+            preset,
+            task_name,
+            _similar_task(task_name, task, statistics),
+            task.kind,
+            aspect,
+        }
+        if encoder:
+            situation.add("pretrained")
         for key, values in recipe.layers.items():
             if set(key.split()) <= {*situation, str(current().get("unit", "word"))}:
                 overrides[f"{method}'s preset for {key!r}" if key else f"{method}'s preset"] = (
@@ -206,25 +217,22 @@ def _is_frozen(values: Values) -> bool:
 
 
 def _asks_for_linear(given: Values, name: str, task: Task) -> bool:
-    """A task that prefers the linear recipes gets them, unless an option asks for a network."""
+    """Returns whether `linear` is given, or is the default and no option asks for a network."""
     if "linear" in given:
         return bool(given["linear"])
     trains_encoder = "encoder" in given and not _is_frozen(given)
     return prefers_linear(name, task) and given.get("preset") != "paper" and not trains_encoder
 
 
-def _pretrained_encoder(
-    given: Values, vectors: Any, name: str, task: Task, statistics: Statistics | None, linear: bool
+def _default_encoder(
+    vectors: Any, statistics: Statistics | None, linear: bool, asked: bool
 ) -> str | None:
-    """Returns the hf:MODEL that reads the texts. The default word vectors bring theirs along."""
-    if "encoder" in given:
-        return given["encoder"] if str(given["encoder"]).startswith("hf:") else None
+    """Returns the encoder of the default `vectors`, if it is `asked` for or is quick enough."""
     if vectors not in (ENGLISH, MULTILINGUAL):
         return None
     lengths = statistics.all_lengths if statistics else np.zeros(0)
     words = np.sum(lengths * np.where(lengths > _WORDS_IN_A_ROW, 3, 1))
-    affordable = linear and words <= _MOST_WORDS.get(vectors, -1)
-    return vectors if affordable or (prefers_linear(name, task) and "finetune" in given) else None
+    return vectors if asked or (linear and words <= _MOST_WORDS.get(vectors, -1)) else None
 
 
 def _encoder_vectors(encoder: str, given: Values) -> Values:

@@ -107,11 +107,15 @@ def _default_folder(usual: Path, typed: Values, values: Values, seeds: bool) -> 
     usual = usual.with_name(f"{usual.name}-seeds") if seeds else usual
     flags = {name: values.get(name) for name in sorted(typed)}
     spare = usual.with_name(f"{usual.name}-{digest_of(flags)}")
-    if not (saved := saved_run(usual, seeds)):
-        return spare if saved_run(spare, seeds) else usual
-    conflicts = set(differences(saved, values)) & {*typed, *saved.typed} - (
-        {"seed"} if seeds else set()
-    )
+
+    def conflicts_with(path: Path) -> set[str] | None:
+        if saved := saved_run(path, seeds):
+            given = {*typed, *saved.typed} - ({"seed"} if seeds else set())
+            return given & set(differences(saved, values))
+        return None
+
+    if (conflicts := conflicts_with(usual)) is None:
+        return spare if conflicts_with(spare) == set() else usual
     # Another file of the same name is refused there, since its user would mix the two runs up.
     return spare if conflicts and "task" not in conflicts else usual
 
