@@ -82,7 +82,7 @@ def test_the_rcnn_is_its_equations_and_skips_dropped_words_in_values_and_gradien
 
 def test_at_test_time_each_gate_is_decided_after_those_before_it():
     config, method, params, extra = build(preset="paper")
-    players = Players(config, Problem(1, 5, 10), outputs=2)
+    players = Players(config, Problem(1, 5, 10), outputs=2, memory_size=config.memory_size)
     features = jax.jit(lambda: players.select(params, units_of(BATCH, "word")))()
     memory, gates = (
         params["selector"]["memory"],
@@ -113,7 +113,10 @@ def test_dependent_bernoulli_has_the_exact_gradient_of_its_error_and_its_rate(op
     config, method, params, extra = build(**options)
     params["selector"]["memory"]["recall"] *= 6
     params["selector"]["memory"]["gate"] *= 5
-    batch, players = packed(DATA, [[0]], steps=4), Players(config, Problem(1, 5, 10), outputs=1)
+    batch, players = (
+        packed(DATA, [[0]], steps=4),
+        Players(config, Problem(1, 5, 10), outputs=1, memory_size=config.memory_size),
+    )
     masks = np.float32(list(itertools.product([0, 1], repeat=4)))
 
     def exact(selector):
