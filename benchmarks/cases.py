@@ -43,7 +43,7 @@ def load_case(name: str, data_dir: Path) -> Case:
     from jaxrat.config.resolve import resolve
     from jaxrat.data.batching import encode
     from jaxrat.data.tasks import load_corpus
-    from jaxrat.data.text.embeddings import load_embeddings, model_embeddings
+    from jaxrat.pretrained.embeddings import load_embeddings, model_embeddings
     from jaxrat.pretrained.weights import read_architecture
 
     options, width = CASES[name]
@@ -59,9 +59,9 @@ def load_case(name: str, data_dir: Path) -> Case:
 
 def as_pieces(data: Any, model: str) -> Any:
     """The same `Encoded` texts, with the ids that `transformers` takes in place of words."""
-    from jaxrat.data.io import hub
+    from jaxrat.pretrained import hub
 
-    vocabulary, marks = hub.read_vocabulary(model)
+    vocabulary, marks = hub.HubModel(model).read_vocabulary()
     first, last = (vocabulary.piece(marks[name]) for name in ("cls_token", "sep_token"))
     words = np.split(data.pieces(), data.starts[1:])
     texts = [np.r_[first, each[each > 0] - 1, last] for each in words]

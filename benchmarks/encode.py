@@ -35,8 +35,8 @@ def load_case(name: str, data_dir: Path) -> Case:
 
 def case_of(model: str, texts: list[str]) -> Case:
     from jaxrat.data.batching import encode
-    from jaxrat.data.new_texts import text_examples
-    from jaxrat.data.text.embeddings import model_embeddings
+    from jaxrat.data.new_inputs import text_examples
+    from jaxrat.pretrained.embeddings import model_embeddings
     from jaxrat.pretrained.weights import read_architecture
 
     vocabulary, table, _ = model_embeddings(model, read_architecture(model).positions)
@@ -52,11 +52,11 @@ class Ours:
 
         from jaxrat.core.precision import jit
         from jaxrat.nets.network import as_network
-        from jaxrat.pretrained.transformer import Source, Transformer
+        from jaxrat.pretrained.transformer import SharedWeights, Transformer
         from jaxrat.pretrained.weights import read_architecture, read_weights
 
         network = as_network(Transformer(read_architecture(case.model), tuned=0))
-        self._source = Source(*jax.device_put((case.table, read_weights(case.model))))
+        self._source = SharedWeights(*jax.device_put((case.table, read_weights(case.model))))
         self._read = jit(lambda source, batch: network.apply({}, source, batch).texts)
         self._parts, self._first = itertools.cycle(case.parts), case.parts[0]
 

@@ -25,14 +25,13 @@ import jaxrat
 from benchmarks.timing import require_torch, run_command
 from jaxrat import files
 from jaxrat.blackbox import comparison, gradients
-from jaxrat.blackbox.explainer import Explainer
-from jaxrat.blackbox.measures import Judge
-from jaxrat.blackbox.methods import METHODS
-from jaxrat.blackbox.questions import Question
-from jaxrat.data.io import hub
+from jaxrat.blackbox.comparison import Judge
+from jaxrat.blackbox.explainer import METHODS, Explainer
+from jaxrat.blackbox.predictor import Question
 from jaxrat.data.tasks import DataConfig, load_corpus
+from jaxrat.pretrained import hub
 from jaxrat.pretrained.classifier import GATES
-from jaxrat.report.rivals import FLOOR, JUDGED
+from jaxrat.report.method_comparison import JUDGED, RANDOM_BASELINE
 from jaxrat.run.explainer import scorers_of
 from launch import _command
 
@@ -126,7 +125,7 @@ def _compare(
     def on_words(method: Callable[[str, int], np.ndarray], turn: Sequence[Question]) -> list[Any]:
         found = []
         for units, _, _, target, _ in turn:
-            shares = gradients.shares(model.network.reader.encode(units.read), units)
+            shares = gradients.piece_shares(model.network.reader.encode(units.read), units)
             found.append(np.resize(method(units.read[0], target), len(shares)) @ shares)
         return found
 
@@ -135,7 +134,9 @@ def _compare(
             model.answers(text.units.read for text in turn)
         return [np.array(each.scores) for each in scorer(turn)]
 
-    ours = scorers_of(methods, explainer) | {FLOOR: comparison.scorer_of(FLOOR, explainer)}
+    ours = scorers_of(methods, explainer) | {
+        RANDOM_BASELINE: comparison.scorer_of(RANDOM_BASELINE, explainer)
+    }
     scorers = {Path(k).name: functools.partial(by_us, k, scorer) for k, scorer in ours.items()}
     rivals: dict[str, Any] = {
         "captum": theirs.captum,
@@ -183,7 +184,7 @@ def _print_table(title: str, found: dict[str, np.ndarray]) -> None:
         lead = comparison.estimate(without - found[first][0]) if name != first else ""
         times = f"{seconds.mean():.2f} | {seconds.sum() / found[first][-1].sum():.1f}"
         cells = f"{without.mean():.3f} | {lead} | {alone.mean():.3f} | {lds.mean():.2f}"
-        print(f"| {name} | {cells} | {times if name != FLOOR else '|'} |", flush=True)
+        print(f"| {name} | {cells} | {times if name != RANDOM_BASELINE else '|'} |", flush=True)
 
 
 def _of_command(texts: Sequence[str], rows: int) -> dict[str, float]:
@@ -211,8 +212,8 @@ def _randomised(explainer: Explainer, texts: Sequence[str]) -> dict[str, float]:
     rng = np.random.RandomState(0)
     with tempfile.TemporaryDirectory() as folder:
         for name in ("config.json", "vocab.txt", "tokenizer_config.json"):
-            shutil.copy(hub.find(MODEL, name), folder)
-        _, weights = hub.read_tensors(MODEL, lambda _: True)
+            shutil.copy(hub.HubModel(MODEL).find(name), folder)
+        _, weights = hub.HubModel(MODEL).read_tensors(lambda _: True)
         drawn = {k: rng.permutation(v.ravel()).reshape(v.shape) for k, v in weights.items()}
         safetensors.numpy.save_file(drawn, Path(folder, "model.safetensors"))
         untrained = jaxrat.explainer(f"hf:{folder}")

@@ -25,7 +25,7 @@ from benchmarks.timing import run_command
 from jaxrat import files
 from jaxrat.core.examples import Corpus, labels_of
 from jaxrat.core.targets.several import best_thresholds
-from jaxrat.data.io.saved_splits import read_splits
+from jaxrat.data.saved_splits import read_splits
 from jaxrat.data.tasks import DataConfig, load_corpus
 from jaxrat.run.folder import RunFolder
 from launch import _command
@@ -71,9 +71,9 @@ def _tomatoes(folder: Path, data: Path, seed: int) -> dict[str, Any]:
 
 def _few_tomatoes(folder: Path, data: Path, seed: int) -> dict[str, Any]:
     """300 of the whole file's training rows, and all of its test rows."""
-    from jaxrat.data.own import read_own
+    from jaxrat.data.user_data import read_user_data
 
-    _, corpus, _ = read_own(_tomatoes(folder, data, seed), {})
+    _, corpus, _ = read_user_data(_tomatoes(folder, data, seed), {})
     assert corpus
     train, test = ([(e.text, e.label) for e in corpus.splits[split]] for split in ("train", "test"))
     task = _written(
@@ -168,7 +168,7 @@ def _tf_idf(run: RunFolder, data: Path) -> float:
     """The yardstick on the run's rows. Seeds that have the same rows share it."""
     manifest = run.read_manifest()
     if not (saved := run.path.parents[1] / f"tf_idf-{manifest.corpus}.json").exists():
-        if manifest.config.run.own:
+        if manifest.config.run.is_user_data:
             corpus = read_splits(run.splits, manifest.labels, manifest.corpus)
         else:
             corpus = load_corpus(manifest.config.run, data)

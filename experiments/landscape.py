@@ -54,7 +54,7 @@ def _best_loss(inputs: Sentences, labels: Labels, weights: Float[np.ndarray, " t
 def _sentences(values: flags.FlagValues) -> tuple[Sentences, Labels]:
     from jaxrat.config.resolve import resolve
     from jaxrat.data.tasks import load_corpus
-    from jaxrat.data.text.embeddings import load_embeddings
+    from jaxrat.pretrained.embeddings import load_embeddings
 
     run = resolve({"task": "sst2", "embeddings": values.embeddings}).run
     folder = files.find_data_dir(values.data_dir)

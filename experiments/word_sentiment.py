@@ -15,7 +15,7 @@ _LEAF = re.compile(r"\(([0-4])\s+[^()\s][^()]*\)")
 def words(values: flags.FlagValues) -> Rows:
     """The share of dev's words that the runs of `--experiment=sst_paper` keep."""
     from jaxrat.data.datasets import sst
-    from jaxrat.data.io.downloads import fetch_members
+    from jaxrat.data.downloads import fetch_members
     from jaxrat.run.load import load_run
 
     folder = find_data_dir(values.data_dir)

@@ -12,11 +12,11 @@ import jax
 from jaxrat import compilations, files
 from jaxrat.config.resolve import overrides_of
 from jaxrat.core.examples import SPLITS, Corpus
-from jaxrat.data.io.snapshots import one_commit_each
 from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import Diverged, JaxratError, warn
-from jaxrat.evaluation.audit.verdict import warnings_in
+from jaxrat.evaluation.audit.verdict import audit_warnings
 from jaxrat.methods.posthoc.shared import is_function, is_pretrained
+from jaxrat.pretrained.snapshots import one_commit_each
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
 from jaxrat.run import black_box_sources, frozen, resume
@@ -75,7 +75,7 @@ def train(
     if seeds is None and seeds_at_once is not None:
         raise JaxratError("`seeds_at_once` only acts with `seeds`. Leave it out.")
     seeds = None if seeds is None else checked_seeds(seeds)
-    compilations.keep()
+    compilations.enable_cache()
     with hosts.together(), one_commit_each():
         command = resume.read_command(options, workdir, data_dir, bool(seeds))
         request, corpus = command.request(), command.corpus
@@ -104,7 +104,7 @@ def load(
     A folder cannot hold a function. If the run explains one, give it again as `black_box`.
     An explainer's export needs its black box too. A Hugging Face model is loaded by its name.
     """
-    compilations.keep()
+    compilations.enable_cache()
     opened = load_run_or_export(workdir, black_box)
     return ExportedModel(opened) if isinstance(opened, LoadedExport) else Model(opened)
 
@@ -112,7 +112,7 @@ def load(
 @one_commit_each()
 def train_in_memory(**options: Any) -> Model:
     """Trains a model of a user's texts without a folder. The rows of the test split train too."""
-    compilations.keep()
+    compilations.enable_cache()
     with tempfile.TemporaryDirectory(prefix="jaxrat-") as folder, frozen.remembering():
         command = resume.read_command(options, folder, None, seeds=False)
         request, corpus = command.request(), command.corpus
@@ -204,6 +204,6 @@ def _report_seeds(
 
 
 def _warn_of(summary: Summary, verdict_shown: bool, prefix: str = "") -> None:
-    findings = warnings_in(summary.audit) if summary.audit and not verdict_shown else []
+    findings = audit_warnings(summary.audit) if summary.audit and not verdict_shown else []
     for problem in findings + summary.complaints if hosts.leads() else ():
         warn(prefix + problem)

@@ -15,10 +15,10 @@ _MOST_BYTES = 500_000_000  # Past this, JAX deletes the entries that have gone u
 _THRESHOLD_OPTION = "jax_persistent_cache_min_compile_time_secs"
 
 _lock = threading.Lock()
-_suspended: list[float] = []  # Each open `not_kept` block adds the threshold to restore.
+_suspended: list[float] = []  # Each open `suspend_cache` block adds the threshold to restore.
 
 
-def keep() -> None:
+def enable_cache() -> None:
     """Turns the cache on, unless the user has chosen a folder for it or has turned it off."""
     import jax
 
@@ -34,7 +34,7 @@ def keep() -> None:
             jax.config.update(_THRESHOLD_OPTION, _MIN_COMPILE_SECONDS)
 
 
-def keep_in_command() -> None:
+def enable_cache_in_environment() -> None:
     """Turns the cache on through the environment, for a later import of JAX and for children."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _prepare_folder()):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
@@ -43,7 +43,7 @@ def keep_in_command() -> None:
 
 
 @contextlib.contextmanager
-def not_kept() -> Iterator[None]:
+def suspend_cache() -> Iterator[None]:
     """Caches nothing that the block compiles, since an export's programs embed its weights."""
     import jax
 

@@ -11,7 +11,7 @@ from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Output, Problem, Recipe, Stage, Update, task_loss
 from jaxrat.core.options import KINDS, option_type
 from jaxrat.errors import JaxratError
-from jaxrat.methods import FITTING, method_names
+from jaxrat.methods import RECIPES, method_names
 from jaxrat.methods.classifier import word_vectors
 from jaxrat.methods.rationale.options import GateConfig
 from jaxrat.methods.rationale.players import gated
@@ -78,10 +78,10 @@ def register(name: str, recipe: Recipe) -> None:
         )
     _check_options(name, config)
     check_presets(name, recipe)
-    FITTING["texts"][name] = recipe
-    FITTING["ratings"].pop(name, None)
+    RECIPES["texts"][name] = recipe
+    RECIPES["ratings"].pop(name, None)
     if recipe.regression:
-        FITTING["ratings"][name] = recipe
+        RECIPES["ratings"][name] = recipe
 
 
 def _check_options(method: str, config: type[TrainingConfig]) -> None:
@@ -89,7 +89,7 @@ def _check_options(method: str, config: type[TrainingConfig]) -> None:
         raise JaxratError(
             f"{config.__name__} needs @dataclasses.dataclass(frozen=True, kw_only=True)."
         )
-    others = [r.config for each in FITTING.values() for name, r in each.items() if name != method]
+    others = [r.config for each in RECIPES.values() for name, r in each.items() if name != method]
     namesakes = {field.name: field for other in others for field in dataclasses.fields(other)}
     for field in dataclasses.fields(config):
         where = f"The option {field.name} of {method}"

@@ -76,7 +76,7 @@ def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
         raise JaxratError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def refuse_among(output: Path, read: Iterable[Path]) -> None:
+def refuse_overwriting(output: Path, read: Iterable[Path]) -> None:
     """Refuses an output that is one of the `read` paths, links to one, or lies inside one."""
     places = [output, *output.resolve().parents] if output.exists() else []
     for path in filter(os.path.exists, read):
@@ -127,16 +127,16 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
-def sealed(content: dict[str, Any]) -> dict[str, Any]:
+def add_checksum(content: dict[str, Any]) -> dict[str, Any]:
     """Returns the content with its checksum, to detect damage that leaves the JSON valid."""
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     return {**content, "sha256": digest.hexdigest()}
 
 
-def unsealed(saved: dict[str, Any]) -> dict[str, Any]:
+def verify_checksum(saved: dict[str, Any]) -> dict[str, Any]:
     """Returns the content without its checksum. Raises `ValueError` if the two do not match."""
     content = {name: value for name, value in saved.items() if name != "sha256"}
-    if sealed(content) != saved:
+    if add_checksum(content) != saved:
         raise ValueError("its checksum is wrong")
     return content
 

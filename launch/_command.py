@@ -35,7 +35,7 @@ def run(
     """Runs a command. It imports JAX in `define` or `main`, after the set-up here."""
     signal.signal(signal.SIGINT, lambda *_: _exit_now(interrupted, 130))
     _silence_libraries()
-    compilations.keep_in_command()
+    compilations.enable_cache_in_environment()
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
     try:

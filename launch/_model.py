@@ -16,7 +16,7 @@ from launch import _command
 if TYPE_CHECKING:
     from jaxrat.blackbox.explainer import Explainer
     from jaxrat.data.tables.columns import Columns
-    from jaxrat.data.tables.table import Reading
+    from jaxrat.data.tables.table import ReadOptions
 
 MODEL_FLAGS = ("method", "target_label", "selection", "unit", "max_queries", "labels", "label_type")
 INPUT_FLAGS = ("text_column", "pair_column", "sheet", "encoding")
@@ -57,17 +57,17 @@ def make_explainer(values: flags.FlagValues) -> "Explainer":
     return jaxrat.explainer(_command.require(values, "model"), **given)
 
 
-def input_options(values: flags.FlagValues, *also: str | None) -> tuple["Columns", "Reading"]:
+def input_options(values: flags.FlagValues, *also: str | None) -> tuple["Columns", "ReadOptions"]:
     """Returns the columns that the flags name, and how to open the input.
 
     `also` are other names that its header may have.
     """
     from jaxrat.data.tables.columns import Columns
-    from jaxrat.data.tasks import OwnDataConfig
+    from jaxrat.data.tasks import UserDataConfig
 
     names = [name for name in (*INPUT_FLAGS, "rationale_column") if name in values]
     options: dict[str, Any] = {name: values[name].value for name in names}
-    asked = OwnDataConfig(**options)
+    asked = UserDataConfig(**options)
     given = Columns.of(asked)
     return given, given.reading(_command.note_once(), asked.encoding, asked.sheet, *also)
 
@@ -118,7 +118,7 @@ def refuse_overwriting(output: Path, values: flags.FlagValues) -> None:
 
             if (run := RunFolder(folder)).config.exists():
                 inputs.refuse_overwriting(output, run, files.find_data_dir(None))
-    files.refuse_among(output, read)
+    files.refuse_overwriting(output, read)
 
 
 def refuse_given(values: flags.FlagValues, names: tuple[str, ...], reason: str) -> None:

@@ -52,13 +52,13 @@ def given(values: flags.FlagValues) -> dict[str, Any]:
 def describe(field: dataclasses.Field) -> str:
     """Returns an option's meaning, its valid range and what it needs, with flags for keywords."""
     from jaxrat.config.flags import as_flags
-    from jaxrat.methods import FITTING, method_names
+    from jaxrat.methods import RECIPES, method_names
 
     parts = _sentences(field)
     if field.name == "method":
         parts.append(f"Must be one of: {', '.join(method_names())}.")
     for key, opening in _VARIANTS.items():
-        [recipe, *_] = FITTING[key].values()
+        [recipe, *_] = RECIPES[key].values()
         variant = fields_of(recipe.config).get(field.name, field)
         if variant.metadata["help"] != field.metadata["help"]:
             parts += [opening, *(part for part in _sentences(variant) if part not in parts)]
@@ -90,23 +90,23 @@ def defaults() -> dict[str, tuple[str, str]]:
 
     from jaxrat.config.presets import Facts
     from jaxrat.config.resolve import resolve
-    from jaxrat.data.own import Statistics
-    from jaxrat.data.tasks import TASKS, OwnDataConfig
-    from jaxrat.methods import FITTING
+    from jaxrat.data.tasks import TASKS, UserDataConfig
+    from jaxrat.data.user_data import Statistics
+    from jaxrat.methods import RECIPES
 
     lengths = np.full(TYPICAL_ROWS, TYPICAL_WORDS)
     statistics = Statistics(lengths, lengths, {}, (TYPICAL_ROWS // 2,) * 2)
     on_file = resolve({"task": "file.csv"}, Facts(statistics=statistics))
     by_task = {task: resolve({"task": task}) for task in TASKS}
     hardkuma = {task: each for task, each in by_task.items() if each.run.method == "hardkuma"}
-    by_method = {name: resolve({"task": "sst", "method": name}) for name in FITTING["texts"]}
+    by_method = {name: resolve({"task": "sst", "method": name}) for name in RECIPES["texts"]}
 
     found = {}
     for name in settable().keys() - {"task"}:
         choices = [by_task] if name == "method" else [hardkuma, by_method]
         if name == "k":  # Each task sets it for every explainer.
             choices = [{task: resolve({"task": task, "method": "l2x"}) for task in _EXPLAINED}]
-        elif name in fields_of(OwnDataConfig):
+        elif name in fields_of(UserDataConfig):
             choices = []
         on_tasks = ""
         for configs in choices:

@@ -24,7 +24,7 @@ from launch import _command, _options, _plugins
 
 if TYPE_CHECKING:
     from jaxrat.compare.experiment import Experiment
-    from jaxrat.compare.plan import Row
+    from jaxrat.compare.plan import PlannedRow
 
 _PLURALS = {"method": "methods", "task": "tasks", "seed": "seeds"}
 
@@ -32,7 +32,7 @@ _PLURALS = {"method": "methods", "task": "tasks", "seed": "seeds"}
 def define(values: flags.FlagValues) -> None:
     _plugins.define(values)
 
-    from jaxrat.compare.named import EXPERIMENTS
+    from jaxrat.compare.experiment import EXPERIMENTS
 
     for name, description in {
         "experiment": f"A paper's table, which other flags may change: {', '.join(EXPERIMENTS)}.",
@@ -75,7 +75,9 @@ def main(values: flags.FlagValues) -> None:
     for row in rows:
         if row.misfit:
             warn(f"{row.name} cannot run, and is left out: {row.misfit}")
-    comparison = results.gathered(experiment, rows, _train(rows, experiment, data_dir, values))
+    comparison = results.gather_results(
+        experiment, rows, _train(rows, experiment, data_dir, values)
+    )
     failures = comparison.failures()
     if not any(block.finished for block in comparison.blocks):
         raise JaxratError(f"No run finished. {failures[0]}")
@@ -91,8 +93,7 @@ def main(values: flags.FlagValues) -> None:
 
 
 def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experiment":
-    from jaxrat.compare.experiment import Experiment, changed
-    from jaxrat.compare.named import EXPERIMENTS
+    from jaxrat.compare.experiment import EXPERIMENTS, Experiment, apply_flags
     from jaxrat.run.seeds import checked_seeds
 
     texts = {name: values[name].value for name in (*_PLURALS.values(), "rates", "metrics")}
@@ -123,7 +124,7 @@ def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experimen
         known = ", ".join(EXPERIMENTS)
         raise JaxratError(f"--experiment is {values.experiment!r}, but must be one of: {known}.")
     common = {name: value for name, value in options.items() if name not in (*_PLURALS, "aspect")}
-    return changed(base, fields, common)
+    return apply_flags(base, fields, common)
 
 
 def _split_list(name: str, text: str) -> list[str]:
@@ -151,7 +152,7 @@ def _default_folder(name: str | None, experiment: "Experiment") -> Path:
 
 
 def _train(
-    rows: "list[Row]", experiment: "Experiment", data_dir: Path, values: flags.FlagValues
+    rows: "list[PlannedRow]", experiment: "Experiment", data_dir: Path, values: flags.FlagValues
 ) -> dict[Path, str]:
     """Finishes the cells that are not finished, and returns why any failed."""
     from jaxrat.compare.outcome import Sidecar

@@ -89,14 +89,14 @@ def _compare_methods(values: flags.FlagValues) -> dict[str, Any]:
     output = _report_path(source, values)
 
     from jaxrat.blackbox.comparison import compare_methods
-    from jaxrat.data.tables.streams import read_marked
+    from jaxrat.data.tables.streams import read_annotated
     from jaxrat.report import terminal
     from jaxrat.report.text import inert
     from jaxrat.run.explainer import scorers_of
 
     methods = values.methods and list(filter(None, map(str.strip, values.methods)))
     with files.writing(output) as page:  # Opened first, so that a wrong path loses no work.
-        explainer, rows = _model.explainer_and_rows(values, read_marked)
+        explainer, rows = _model.explainer_and_rows(values, read_annotated)
         scorers, most = scorers_of(methods, explainer), values.max_examples or _EXAMPLES
         marked = ((row.input, row.marked) for row in rows)
         comparison = compare_methods(
@@ -124,8 +124,8 @@ def _report_path(source: Path, values: flags.FlagValues) -> Path:
 
 def _score_file(values: flags.FlagValues) -> dict[str, float]:
     from jaxrat.config.resolve import resolve
-    from jaxrat.data.io.lines import TextFile
     from jaxrat.data.tasks import find_kind, load_corpus, split_of
+    from jaxrat.data.text_files import TextFile
     from jaxrat.evaluation.eraser import score_file
 
     data_dir = files.find_data_dir(values.data_dir)

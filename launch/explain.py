@@ -120,25 +120,25 @@ def _explainer_job(
 def _run_job(
     values: flags.FlagValues, output: Path | None
 ) -> tuple["Job", Iterable["InputRow"], str]:
-    from jaxrat.report.resumable import Job, outputs_in
+    from jaxrat.report.resumable import Job, model_outputs
     from jaxrat.run.exported import LoadedExport, load_run_or_export
     from jaxrat.run.inputs import refuse_overwriting
 
     run = load_run_or_export(files.user_path(values.workdir), values.black_box)
     read = [files.user_path(values.input)] if values.input else []
     if output and isinstance(run, LoadedExport):
-        files.refuse_among(output, [*read, *run.parts])
+        files.refuse_overwriting(output, [*read, *run.parts])
     elif output:
         refuse_overwriting(output, run.folder, files.find_data_dir(None), read)
     model = [*_model.fingerprint(values.workdir), *_model.fingerprint(values.black_box)]
     job = Job(run.explain, model, _RUN_CHUNK, _command.note_once())
     if _model.is_function(values.black_box):
-        job.outputs = lambda inputs: list(map(outputs_in, run.explain(inputs)))
+        job.outputs = lambda inputs: list(map(model_outputs, run.explain(inputs)))
     return job, _rows(run, values), run.marking
 
 
 def _rows(run: "LoadedRun | LoadedExport", values: flags.FlagValues) -> Iterable["InputRow"]:
-    from jaxrat.data.new_images import read_images
+    from jaxrat.data.new_inputs import read_images
     from jaxrat.data.tables.streams import InputRow, read_inputs
     from jaxrat.report.resumable import Spool
 

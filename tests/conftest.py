@@ -190,7 +190,7 @@ def assert_foreseen(model, data_dir=None):
 
     corpus = model._run.corpus(data_dir)
     names = metric_names(model._run.config, corpus.splits["test"], corpus.labels)
-    plan.require_metrics(list(model.metrics["test"]), [plan.Row("", "", metrics=names)])
+    plan.require_metrics(list(model.metrics["test"]), [plan.PlannedRow("", "", metrics=names)])
 
 
 def python_examples(page):
@@ -200,10 +200,10 @@ def python_examples(page):
 @pytest.fixture
 def own_registry(monkeypatch):
     """What the test registers is forgotten after it."""
-    from jaxrat.methods import FITTING
+    from jaxrat.methods import RECIPES
 
-    for kind in FITTING:
-        monkeypatch.setitem(FITTING, kind, dict(FITTING[kind]))
+    for kind in RECIPES:
+        monkeypatch.setitem(RECIPES, kind, dict(RECIPES[kind]))
 
 
 def contents(folder):
@@ -276,7 +276,7 @@ def hub_at(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr("jaxrat.data.io.snapshots._outages", {})
+    monkeypatch.setattr("jaxrat.pretrained.snapshots._outages", {})
 
     def point_at(url):
         path = "/{repo_id}/resolve/{revision}/{filename}"

@@ -135,7 +135,7 @@ def write_run(family):
             content := json.loads(config.read_text().replace(str(Path.cwd()), "/gone"))
         ):
             del content["sha256"]
-            files.write_json(config, files.sealed(content))
+            files.write_json(config, files.add_checksum(content))
     Path("saved.json").write_text(json.dumps(saved))
 
 

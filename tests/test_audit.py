@@ -11,12 +11,15 @@ import jaxrat
 from jaxrat.config.settings import from_flat
 from jaxrat.core.examples import Scale, from_tokens
 from jaxrat.core.targets import Classes, Ratings, SeveralLabels
-from jaxrat.evaluation.audit import gold, references
+from jaxrat.evaluation.audit import accuracy, masks
 from jaxrat.evaluation.audit import masks as mask_checks
-from jaxrat.evaluation.audit.accuracy import accuracy_checks, audited_target
-from jaxrat.evaluation.audit.advice import with_remedies
-from jaxrat.evaluation.audit.references import Rivals, constant_answer
-from jaxrat.evaluation.audit.verdict import Check, audit_of
+from jaxrat.evaluation.audit.accuracy import (
+    LinearBaselines,
+    accuracy_checks,
+    audited_target,
+    constant_answer,
+)
+from jaxrat.evaluation.audit.verdict import Check, add_remedies, audit_of
 from jaxrat.evaluation.inference import Prediction
 
 TOY = corpus_of("toy", None)
@@ -33,11 +36,11 @@ def mask_faults(keep, examples=DEV):
     masks = [np.array([keep(e, i, word) for i, word in enumerate(e.tokens)]) for e in examples]
     return failed(
         [
-            mask_checks.collapse(masks),
-            mask_checks.position(examples, masks),
-            *mask_checks.filler(examples, masks, STOP_WORDS),
-            *mask_checks.mask_alone([1.0 * mask for mask in masks], LABELS, LABELS),
-            *mask_checks.one_token(examples, masks, LABELS, TOY.labels),
+            mask_checks.check_collapse(masks),
+            mask_checks.check_position(examples, masks),
+            *mask_checks.check_filler(examples, masks, STOP_WORDS),
+            *mask_checks.check_mask_alone([1.0 * mask for mask in masks], LABELS, LABELS),
+            *mask_checks.check_one_token(examples, masks, LABELS, TOY.labels),
         ]
     )
 
@@ -112,9 +115,9 @@ def test_highlights_need_no_lead_over_masks_that_share_most_words(overlap, at_ra
 def test_the_overlap_by_chance_is_that_of_moved_masks():
     gates = [1.0 * np.array(example.rationale) for example in TOY.splits["train"]]
     own = [Prediction(np.zeros(2), z, z) for z in gates]
-    moved = np.concatenate([p.mask for p in references.moved_at_random(own)])
+    moved = np.concatenate([p.mask for p in accuracy.rotate_masks(own)])
     expected = moved[np.concatenate(gates) > 0].mean()
-    assert references.overlap_by_chance(own) == pytest.approx(expected, abs=0.015)
+    assert accuracy.overlap_by_chance(own) == pytest.approx(expected, abs=0.015)
 
 
 @pytest.mark.parametrize("dropped", [0, 3])
@@ -125,7 +128,7 @@ def test_keeping_all_but_a_greeting_is_no_fault(dropped):
 def test_a_word_that_every_class_has_is_no_telling_token():
     masks = [np.isin(e.tokens, ["and"] if e.label else ["stale"]) for e in DEV]
     assert np.mean([mask.any() for mask, y in zip(masks, LABELS, strict=True) if y]) > 0.7
-    assert failed(mask_checks.one_token(DEV, masks, LABELS, TOY.labels)) == set()
+    assert failed(mask_checks.check_one_token(DEV, masks, LABELS, TOY.labels)) == set()
 
 
 def test_highlights_must_beat_random_ones_on_marked_words():
@@ -133,12 +136,14 @@ def test_highlights_must_beat_random_ones_on_marked_words():
 
     rng, marked = np.random.RandomState(0), [np.array(example.rationale) for example in DEV]
     noisy = [mask ^ (rng.rand(len(mask)) < 0.3) for mask in marked]
-    [found] = gold.agreement(DEV, noisy, "dev")
+    [found] = masks.check_agreement(DEV, noisy, "dev")
     assert f"F1 of {f1_score(np.concatenate(marked), np.concatenate(noisy)):.1%}" in found.finding
     assert not found.advice
-    assert failed(gold.agreement(DEV, list(map(rng.permutation, marked)), "dev")) == {"agreement"}
-    assert failed(gold.agreement(DEV, list(map(np.ones_like, marked)), "dev")) == set()
-    assert not list(gold.agreement(DEV[:5], noisy[:5], "dev"))
+    assert failed(masks.check_agreement(DEV, list(map(rng.permutation, marked)), "dev")) == {
+        "agreement"
+    }
+    assert failed(masks.check_agreement(DEV, list(map(np.ones_like, marked)), "dev")) == set()
+    assert not list(masks.check_agreement(DEV[:5], noisy[:5], "dev"))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +158,7 @@ def test_highlights_must_beat_random_ones_on_marked_words():
 def test_advice_names_only_what_the_run_can_change(options, advice):
     config = from_flat({"task": "toy", "embeddings": "random"} | options)
     remedies = ["more `epochs`", "a larger `k`", "`mitigation='pretrain'`", "`method='a2r'`"]
-    assert with_remedies(Check("name", "So.", "Bad.", remedies), config).advice == f"Bad. {advice}"
+    assert add_remedies(Check("name", "So.", "Bad.", remedies), config).advice == f"Bad. {advice}"
 
 
 def test_under_balance_models_are_compared_by_macro_f1_and_a_guesser_is_found():
@@ -196,20 +201,20 @@ def test_the_topic_of_a_small_class_is_a_fair_clue_unless_most_classes_have_one(
     classes = np.arange(400) % 20
     examples = [from_tokens(["a", f"w{c if c < named else 99}", "b"], c) for c in classes]
     masks, names = [np.array([False, True, False])] * 400, list(map(str, range(20)))
-    assert failed(mask_checks.one_token(examples, masks, classes, names)) == faults
+    assert failed(mask_checks.check_one_token(examples, masks, classes, names)) == faults
 
 
 def bag_of_words(train, target):
-    return lambda texts: Rivals(train, target).bag_of_words(texts, np.zeros(len(texts)))
+    return lambda texts: LinearBaselines(train, target).bag_of_words(texts, np.zeros(len(texts)))
 
 
 def test_the_rival_reads_a_word_by_its_letters_and_the_reader_needs_the_right_words():
-    rivals = Rivals(
+    rivals = LinearBaselines(
         [from_tokens([f"n{i}", ("refunded", "delivered")[i % 2]], i % 2) for i in range(60)],
         Classes(),
     )
     assert rivals.bag_of_words([["delivery"], ["refunds"]], np.zeros(2)).tolist() == [1, 0]
-    read = Rivals(TOY.splits["train"], Classes()).reader(0.2)
+    read = LinearBaselines(TOY.splits["train"], Classes()).reader(0.2)
     marked, rest = (
         [
             [word for word, mark in zip(e.tokens, e.rationale, strict=True) if mark == kept]
@@ -236,7 +241,7 @@ def test_the_bag_of_words_learns_classes_and_ratings():
 
 @pytest.mark.parametrize("classes", [40, 770])
 def test_the_rival_finds_the_one_rare_word_that_decides(classes, monkeypatch):
-    monkeypatch.setattr(references, "_MOST_WEIGHTS", 200 * classes)
+    monkeypatch.setattr(accuracy, "_MOST_WEIGHTS", 200 * classes)
     rng = random.Random(0)
     names, others = (
         ["".join(rng.choices("abcdefgh", k=7)) for _ in range(n)] for n in (classes, 99)
@@ -305,7 +310,7 @@ def test_it_can_be_switched_off(tiny_run):
 
 def test_a_rival_sets_its_thresholds_on_the_first_texts_alone():
     rows = [(["a", "x"], (1, 0)), (["b", "x"], (0, 1)), (["c", "x"], (0, 0))] * 10
-    rivals = Rivals([from_tokens(*row) for row in rows], SeveralLabels(("one", "two")))
+    rivals = LinearBaselines([from_tokens(*row) for row in rows], SeveralLabels(("one", "two")))
     texts, labels = [["a", "x"], ["b", "x"]] * 20, np.array([[1, 0], [0, 1]] * 20)
     alone = rivals.bag_of_words(texts, labels)
     joined = rivals.bag_of_words(texts + [["c", "x"]] * 50, labels)

@@ -9,7 +9,7 @@ from jaxrat.core.examples import Example, labels_of
 from jaxrat.core.targets import Classes, Ratings, SeveralLabels
 from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.data.text.tokenizer import tokenize
-from jaxrat.evaluation.audit.added_words import added_words, typical_strings
+from jaxrat.evaluation.audit.added_words import check_added_words, typical_strings
 from jaxrat.evaluation.audit.splicing import count_flips
 from jaxrat.evaluation.inference import Prediction
 
@@ -70,7 +70,7 @@ def test_a_footer_that_decides_unseen_is_counted_and_named(kind):
     # Half of the splices take from bad reviews, a third of which have it as one of three sentences.
     assert flips.scores()["hidden_flip_share"] == pytest.approx(1 / 18, abs=0.025)
     assert flips.check().advice
-    [found] = added_words(texts, texts, hiding, target)
+    [found] = check_added_words(texts, texts, hiding, target)
     assert (
         f"{FOOTER!r} flips 100%" in found.finding
         and "in 33% of the training texts" in found.finding
@@ -106,7 +106,7 @@ def test_a_model_that_reads_each_phrase_alone_has_no_hidden_flip():
 )
 def test_only_a_planted_string_that_the_model_follows_warns(plant, votes, warns):
     texts = reviews(plant)
-    [found] = added_words(texts, texts, model(votes=votes), TARGETS["classes"][0])
+    [found] = check_added_words(texts, texts, model(votes=votes), TARGETS["classes"][0])
     assert bool(found.advice) == warns
     assert ("tuesday" in found.finding) == warns
 
@@ -127,7 +127,7 @@ def test_a_small_class_may_have_a_topic_but_no_footer():
 def test_both_checks_read_about_forty_thousand_words_at_most(count, length):
     texts, predict = reviews(with_footer, count=count, length=length), model()
     assert count_flips(texts, predict, Classes()).splices > 30
-    assert list(added_words(texts, texts, predict, TARGETS["classes"][0]))
+    assert list(check_added_words(texts, texts, predict, TARGETS["classes"][0]))
     assert predict.words < 42_000
 
 
@@ -135,4 +135,4 @@ def test_texts_with_no_words_or_one_class_give_nothing_to_count():
     predict, target = model(), TARGETS["classes"][0]
     for texts in ([example("", n % 2) for n in range(30)], [example("bad0")] * 30):
         assert count_flips(texts, predict, target) == (0, 0, 0)
-        assert not list(added_words(texts, texts, predict, target))
+        assert not list(check_added_words(texts, texts, predict, target))

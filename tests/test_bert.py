@@ -19,8 +19,8 @@ from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.core.method import Problem
 from jaxrat.data.batching import TrainingBatches, encode, inference_batches
-from jaxrat.data.text.embeddings import model_embeddings
-from jaxrat.pretrained.transformer import Source, Transformer, frozen_states
+from jaxrat.pretrained.embeddings import model_embeddings
+from jaxrat.pretrained.transformer import SharedWeights, Transformer, frozen_states
 from jaxrat.pretrained.weights import learning_rate, read_architecture, read_weights, split_weights
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "film", "the", "##s", "##y", "."]
@@ -111,7 +111,7 @@ def assert_matches(folder, reference, texts, *, training, dropped=(), cuts=False
         return batch.packing.unpack(found.words), found.texts
 
     (states, summaries), span = (
-        jax.device_get(read(own, Source(table, frozen), batch)),
+        jax.device_get(read(own, SharedWeights(table, frozen), batch)),
         sizes.positions - 2,
     )
     for row in np.flatnonzero(batch.valid.any(-1)):

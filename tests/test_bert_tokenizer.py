@@ -7,7 +7,7 @@ from conftest import refused
 from tokenizers import BertWordPieceTokenizer, Tokenizer, models, pre_tokenizers
 
 from jaxrat import JaxratWarning
-from jaxrat.data.io import hub
+from jaxrat.pretrained import hub
 from jaxrat.pretrained.encoding import PieceReader
 
 # The last piece is a capital with no lower case, as uncased BERTs have too.

@@ -19,10 +19,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import jaxrat
-from jaxrat.blackbox import class_order
+from jaxrat.blackbox import probes
 from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_pixels, from_tokens
-from jaxrat.data.new_images import image_examples, read_images
+from jaxrat.data.new_inputs import image_examples, read_images
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.run_box import RunBox
@@ -116,7 +116,7 @@ def test_the_class_order_is_the_black_boxs_own_or_the_users():
     ],
 )
 def test_an_estimators_classes_are_matched_by_name(theirs, ours, order):
-    assert class_order.declared(list(map(str, theirs)), ours) == order
+    assert probes.declared_order(list(map(str, theirs)), ours) == order
 
 
 @pytest.mark.parametrize("shares", [[0.5, 0.5], [0.95, 0.05], [0.2] * 5, [1 / 77] * 77])
@@ -128,10 +128,10 @@ def test_only_a_clearly_better_order_is_proposed(shares):
         labels = rng.choice(classes, 1000, p=shares)
         noise = rng.normal(size=(1000, classes)) + np.log(shares)
         answers = softmax(noise + (1 if classes < 77 else 3) * np.eye(classes)[labels], -1)
-        assert class_order.better_order(labels, softmax(noise, -1)) is None
-        assert class_order.better_order(labels, answers) is None
-        assert class_order.better_order(labels, answers[:, swap]).tolist() == swap.tolist()
-    assert class_order.better_order(labels, np.eye(classes)[[1] * 1000]) is None
+        assert probes.better_order(labels, softmax(noise, -1)) is None
+        assert probes.better_order(labels, answers) is None
+        assert probes.better_order(labels, answers[:, swap]).tolist() == swap.tolist()
+    assert probes.better_order(labels, np.eye(classes)[[1] * 1000]) is None
 
 
 def test_l2x_has_a_mitigation_unless_the_paper_or_none_is_asked_for():

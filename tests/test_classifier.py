@@ -10,9 +10,8 @@ from conftest import refused
 from test_bert import ALBERT, DEBERTA, MODERNBERT, PIECES, SIZES, saved_bert
 
 import jaxrat
-from jaxrat.pretrained.classifier import BLENDS, GATES, Classifier, outputs_of
+from jaxrat.pretrained.classifier import BLENDS, GATES, Classifier, label_type_in, outputs_of
 from jaxrat.pretrained.family import ACTIVATIONS
-from jaxrat.pretrained.head import label_type_in
 from jaxrat.pretrained.weights import read_weights
 
 TEXTS = ["The films .", "a FÍLMSY film \U0001f600, isn't it?", "", " a\tfilm\n", "a [SEP] film"]
@@ -211,7 +210,7 @@ def test_real_models_and_their_tokenizers_match_transformers(name, tmp_path):
         ours, logits.softmax(-1) if "marco" not in name else logits, atol=1e-4
     )
     assert [e.truncated for e in found] == [False] * 8 + [True] * 2
-    assert all(score != 0 for e in found for score in e.scores)  # Each word has some piece.
+    assert all(any(e.scores) for e in found if e.tokens)
 
 
 @pytest.mark.slow

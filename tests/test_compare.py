@@ -13,8 +13,7 @@ from conftest import ROOT, TINY, as_flags, contents, python_examples, refused, r
 import jaxrat
 from jaxrat import files
 from jaxrat.compare import fairness, layout, plan, results, writing
-from jaxrat.compare.experiment import Experiment, changed
-from jaxrat.compare.named import EXPERIMENTS
+from jaxrat.compare.experiment import EXPERIMENTS, Experiment, apply_flags
 from jaxrat.compare.outcome import Clock, Sidecar, outcome_of
 from jaxrat.core.examples import Corpus, from_tokens
 from jaxrat.report import tables
@@ -83,7 +82,9 @@ def test_a_killed_comparison_goes_on_and_a_failed_cell_stops_no_other(
 def test_a_row_has_the_mean_and_deviation_of_its_seeds_and_names_those_that_failed(outcome):
     values = [0.2, 0.3, 0.7]
     outcomes = [outcome._replace(scores={"accuracy": x, "selected": 1.0}) for x in values]
-    result = results.Result(plan.Row("toy", "a"), dict(enumerate(outcomes)), {3: "No", 4: "No"}, [])
+    result = results.Result(
+        plan.PlannedRow("toy", "a"), dict(enumerate(outcomes)), {3: "No", 4: "No"}, []
+    )
     experiment = Experiment([], [], seeds=range(5))
     comparison = results.Comparison(experiment, [results.Block([result], ["accuracy"])])
     line = next(layout.records(comparison))
@@ -150,9 +151,9 @@ def test_a_black_box_that_is_trained_anew_gets_new_cells(run_copy):
         return planned(["gradient"], ["toy"], options={"black_box": "copy"})[0].cells[0].folder
 
     before, index = folder(), run_copy / "checkpoints/index.json"
-    saved = files.unsealed(json.loads(index.read_text()))
+    saved = files.verify_checksum(json.loads(index.read_text()))
     saved["best"]["sha256"] = "0" * 64
-    files.write_json(index, files.sealed(saved))
+    files.write_json(index, files.add_checksum(saved))
     assert folder() != before
 
 
@@ -164,12 +165,12 @@ def test_a_preset_of_its_own_sets_a_method_apart():
 
 def test_published_figures_are_not_passed_off_as_those_of_other_flags():
     bias = EXPERIMENTS["beer_bias"]
-    assert changed(bias, {}, {"embeddings": "random"}).differences == bias.differences
-    other = changed(bias, {}, {"bias": 0.6})
+    assert apply_flags(bias, {}, {"embeddings": "random"}).differences == bias.differences
+    other = apply_flags(bias, {}, {"bias": 0.6})
     assert "This has --bias=0.6" in other.differences
     assert not other.conditions
-    assert changed(bias, {}, {"bias": 0.7}).conditions == ("bias=0.7",)
-    assert not changed(bias, {"tasks": ["beer_rating"]}, {}).published
+    assert apply_flags(bias, {}, {"bias": 0.7}).conditions == ("bias=0.7",)
+    assert not apply_flags(bias, {"tasks": ["beer_rating"]}, {}).published
 
 
 def test_files_of_one_name_get_their_own_rows_and_runs():
@@ -239,14 +240,14 @@ def comparison(tiny_run, outcome, tmp_path_factory):
     sidecar.write_clock(Clock(90.0, "1 CPU core"))
     cells = [plan.Cell(seed, {}, run_copy) for seed in (0, 1)]
     rows = [
-        plan.Row(task, method, rate, own, {"epochs": len(method)})
+        plan.PlannedRow(task, method, rate, own, {"epochs": len(method)})
         for task in ("toy", HOSTILE)
         for method, own in (("a", cells), (HOSTILE, [cells[0], plan.Cell(1, {}, Path("bad"))]))
         for rate in (0.1, 0.2)
     ]
     experiment = Experiment([], [], seeds=[0, 1], metrics=["token_f1_micro", "accuracy"])
     experiment = experiment._replace(published={"Paper": {"toy": 12.3}})
-    writing.write(results.gathered(experiment, rows, {Path("bad"): HOSTILE}), folder)
+    writing.write(results.gather_results(experiment, rows, {Path("bad"): HOSTILE}), folder)
     return folder
 
 
@@ -267,8 +268,10 @@ def test_the_table_has_scores_intervals_baselines_time_and_agreement(written):
     assert (first["Minutes"], first["Seeds agree"]) == ("1.5", "100.0 / 100.0")
     assert other["Token F1"] == f"{f1} (1 of 2 failed)"
     assert other["Δ Accuracy"] == "+0.0 [+0.0, +0.0]"
-    assert rows["Floor: first at 20%"]["Token F1"] == f"{100 * written['token_f1_micro_first']:.1f}"
-    assert float(rows["Floor: constant"]["Accuracy"]) >= 50
+    assert (
+        rows["Baseline: first at 20%"]["Token F1"] == f"{100 * written['token_f1_micro_first']:.1f}"
+    )
+    assert float(rows["Baseline: constant"]["Accuracy"]) >= 50
     assert "the difference from a, with" in Path("table.md").read_text("utf-8")
     assert rows["Paper"]["Token F1"] == "12.3"
     assert f"{f1} ± 0.0 ({100 * written['selected']:.1f})" in overview

@@ -13,7 +13,7 @@ from jaxrat.config.resolve import default_workdir, resolve
 from jaxrat.config.settings import RunConfig
 from jaxrat.core.options import accepts
 from jaxrat.data.tasks import TASKS
-from jaxrat.methods import FITTING
+from jaxrat.methods import RECIPES
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_flags_beat_the_preset_which_is_table_5():
 
 
 def test_a_built_in_recipe_sets_only_options_that_its_method_has():
-    for name, recipe in (item for each in FITTING.values() for item in each.items()):
+    for name, recipe in (item for each in RECIPES.values() for item in each.items()):
         known = vars(RunConfig()) | vars(recipe.config())
         check_presets(name, recipe)
         for key, overrides in recipe.layers.items():
@@ -97,7 +97,7 @@ def test_a_built_in_recipe_sets_only_options_that_its_method_has():
 
 
 def test_every_config_is_flat_data():
-    for config in {recipe.config for each in FITTING.values() for recipe in each.values()}:
+    for config in {recipe.config for each in RECIPES.values() for recipe in each.values()}:
         _, *ancestors, _ = config.__mro__  # Without itself and `object`.
         assert len(ancestors) <= 5, config
         members = inspect.getmembers(config, lambda m: callable(m) or isinstance(m, property))
@@ -143,7 +143,7 @@ def test_python_is_told_of_keywords_and_a_command_of_flags():
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_settings_in_effect_can_be_given_back(task):
-    recipes = FITTING.get(task, FITTING[TASKS[task].kind])
+    recipes = RECIPES.get(task, RECIPES[TASKS[task].kind])
     units = [None, "word", "sentence"]
     for method, preset, unit in itertools.product(recipes, ["default", "paper"], units):
         recipe = recipes[method]

@@ -179,7 +179,7 @@ def test_several_hosts_leave_the_cache_that_only_one_could_write(monkeypatch):
     try:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_dir() / "compiled"))
         monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
-        compilations.keep()
+        compilations.enable_cache()
         assert jax.config.jax_compilation_cache_dir is None and warnings.showwarning is shown
     finally:
         jax.config.update("jax_compilation_cache_dir", usual)

@@ -15,8 +15,8 @@ from experiments import api_page, flags_page
 from jaxrat.compare import plan
 from jaxrat.config.presets import Facts
 from jaxrat.config.resolve import default_workdir, resolve
-from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.tasks import TASKS
+from jaxrat.data.user_data import read_user_data, set_aside
 
 PAGES = [
     ROOT / "README.md",
@@ -68,7 +68,7 @@ def stand_ins(tiny_run, monkeypatch, own_registry):
             assert Path(options["teacher"]).exists()
             options |= {"teacher": None, "task": "toy"}
         typed, in_memory = set_aside(options)
-        found, _, statistics = read_own(typed, in_memory)
+        found, _, statistics = read_user_data(typed, in_memory)
         resolve(typed, facts := Facts(found, statistics))
         usual = default_workdir(typed, facts)
         return jaxrat.load(shutil.copytree(tiny_run, workdir or usual, dirs_exist_ok=True))

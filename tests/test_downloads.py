@@ -17,10 +17,10 @@ import pytest
 from conftest import ROOT, corpus_of, refused, run_command
 
 from jaxrat.core.examples import Corpus, from_tokens
+from jaxrat.data import downloads
 from jaxrat.data.datasets import sst
-from jaxrat.data.io import downloads
-from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.text import embeddings
+from jaxrat.data.downloads import Download, fetch
+from jaxrat.pretrained import embeddings
 
 
 def zipped(members):
@@ -162,7 +162,7 @@ def test_a_killed_download_leaves_nothing(server, tmp_path):
             server.closing.wait(60)
 
     server.files["/file.zip"], under_way = endless, threading.Event()
-    code = "from jaxrat.data.io.downloads import *; fetch(Download(sys.argv[1]), Path())"
+    code = "from jaxrat.data.downloads import *; fetch(Download(sys.argv[1]), Path())"
     command = [sys.executable, "-c", code, f"{server.url}/file.zip"]
     with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}) as process:
         started = under_way.wait(60)

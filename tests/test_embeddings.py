@@ -8,8 +8,8 @@ import safetensors.numpy
 from conftest import refused
 
 from jaxrat.core.examples import Corpus, from_tokens
-from jaxrat.data.text import embeddings
 from jaxrat.data.text.vocabulary import UNKNOWN, vocabulary_from_json
+from jaxrat.pretrained import embeddings
 
 GLOVE = "the 0.1 0.2 0.3\nFilm 1 2 3\nfilm 4 5 6\n. . . 7 8 9\ncafé -1e-2 0 1\nn't 1 1 1\n"
 EXAMPLE = from_tokens(["The", "Film", "café", "the"], 0)

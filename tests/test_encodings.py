@@ -11,10 +11,10 @@ import pytest
 from conftest import refused
 
 from jaxrat import JaxratWarning
-from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tables.sources import open_file
-from jaxrat.data.tables.table import Reading
-from jaxrat.data.text.vector_files import read_vectors
+from jaxrat.data.tables.table import ReadOptions
+from jaxrat.data.text_files import TextFile
+from jaxrat.pretrained.vector_files import read_vectors
 from jaxrat.report import outputs
 from jaxrat.report.explanation import Explanation
 
@@ -26,7 +26,7 @@ GERMAN = "Die Suppe war schön heiß, aber für die Größe ist das Menü zu teu
 
 def texts_in(name):
     notes = []
-    rows = list(open_file(Path(name), Reading({"text": 2}, notes.append)).rows)
+    rows = list(open_file(Path(name), ReadOptions({"text": 2}, notes.append)).rows)
     return [row.text(0) for row in rows], " ".join(notes)
 
 

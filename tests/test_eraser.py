@@ -7,8 +7,8 @@ from conftest import TINY, corpus_of, refused, run_command, shared
 import jaxrat
 from jaxrat.config.settings import from_flat
 from jaxrat.core.examples import from_tokens
-from jaxrat.data.io.lines import TextFile
 from jaxrat.data.tasks import split_of
+from jaxrat.data.text_files import TextFile
 from jaxrat.evaluation.eraser import BY_RANK, ERASED, HARD, SOFT, score_file
 from jaxrat.run.folder import RunFolder
 

@@ -4,7 +4,7 @@ from conftest import refused
 
 from experiments import api_page, results_pages
 from experiments.landscape import landscapes, partners
-from jaxrat.compare.named import EXPERIMENTS
+from jaxrat.compare.experiment import EXPERIMENTS
 from jaxrat.report import tables
 
 
@@ -40,7 +40,9 @@ def test_every_table_of_results_can_be_renewed():
     for block in blocks:
         experiments = [EXPERIMENTS[name] for name in results_pages.commands(block).values()]
         titles = {row.split("|")[1].strip() for row in block["table"].splitlines()[2:]}
-        rows = {title.partition(" at ")[0] for title in titles if not title.startswith("Floor: ")}
+        rows = {
+            title.partition(" at ")[0] for title in titles if not title.startswith("Baseline: ")
+        }
         assert rows <= {row for each in experiments for row in (*each.methods, *each.published)}
 
 

@@ -14,8 +14,7 @@ from scipy.special import expit
 from test_classifier import saved_classifier
 
 import jaxrat
-from jaxrat.data.text.cutting import cut
-from jaxrat.data.text.tokenizer import tokenize
+from jaxrat.data.text.tokenizer import cut, tokenize
 from jaxrat.report import terminal
 from jaxrat.report.explanation import Case
 from jaxrat.run.export import export_run
@@ -329,5 +328,5 @@ def test_l2x_learns_from_a_hugging_face_model_with_no_labels_and_is_exported(
     other = saved_classifier(Path("bert"), id2label={"0": "ham", "1": "spam", "2": "eggs"})
     assert jaxrat.load(run_folder).explain(texts) == found
     for folder in (run_folder, export):
-        with refused("classes of this black box are ham,spam,eggs"):
+        with refused("black box has the classes ham,spam,eggs"):
             jaxrat.load(folder, black_box=other)

@@ -18,7 +18,7 @@ from saved_runs import assert_applies_as_it_explains
 import jaxrat
 from jaxrat import JaxratError
 from jaxrat.data.batching import encode, inference_batches
-from jaxrat.data.new_texts import text_examples
+from jaxrat.data.new_inputs import text_examples
 from jaxrat.report import outputs, terminal
 from jaxrat.report.summary import Case
 
@@ -96,7 +96,7 @@ def test_apply_gives_each_texts_gradient_under_vmap(model):
 
 
 def test_a_cut_is_reported(model, monkeypatch):
-    monkeypatch.setattr("jaxrat.data.new_texts.MAX_WORDS", 5)
+    monkeypatch.setattr("jaxrat.data.new_inputs.MAX_WORDS", 5)
     with pytest.warns(jaxrat.JaxratWarning, match="too long. It was cut after 5"):
         long, empty = model.explain(["soup " * 9, ""])
     assert (len(long.tokens), len(empty.tokens)) == (5, 0)

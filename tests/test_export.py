@@ -22,10 +22,10 @@ from test_bert import saved_bert
 
 import jaxrat
 from jaxrat.core.examples import spans_of
-from jaxrat.data.text import embeddings
 from jaxrat.data.text.vocabulary import PieceVocabulary, WordVocabulary
 from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.package import write_package
+from jaxrat.pretrained import embeddings
 from jaxrat.run.export import export_run
 from jaxrat.run.load import load_run
 

@@ -10,7 +10,7 @@ from texts import ROWS, assert_lowers_for_accelerators
 import jaxrat
 from jaxrat import extend
 from jaxrat.config.resolve import resolve
-from jaxrat.methods import FITTING
+from jaxrat.methods import RECIPES
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 GAUSSIAN, VOTING, SIGMOID = python_examples("docs/architecture.md")
@@ -25,7 +25,7 @@ def test_a_gate_from_a_file_learns_and_its_run_needs_that_file(capsys, optimised
     assert model.config["sigma"] == 0.4
     assert min(model.metrics["test"][name] for name in ("accuracy", "token_f1_micro")) > 0.8
 
-    del FITTING["texts"]["gaussian"], FITTING["ratings"]["gaussian"]
+    del RECIPES["texts"]["gaussian"], RECIPES["ratings"]["gaussian"]
     with refused(r"a run of gaussian.*Give the --plugin"):
         run_command("explain", "--workdir=run", "--text=Stale bread.")
     run_command("explain", *flags, "--text=Stale, burnt bread.")
@@ -41,7 +41,7 @@ def test_a_whole_method_trains_is_audited_and_exports():
 
 def test_the_gate_in_the_docs_needs_only_its_registry_line():
     exec(SIGMOID, names := {})
-    FITTING["texts"]["sigmoid"] = recipe = names["RECIPE"]
+    RECIPES["texts"]["sigmoid"] = recipe = names["RECIPE"]
     config = resolve({"method": "sigmoid", "task": "toy"})
     method = recipe.build(config.method, extend.Problem(2, 4, 3, ROWS))
     assert_lowers_for_accelerators(method, TABLE, BATCH)
@@ -76,7 +76,7 @@ class Undecorated(extend.TrainingConfig):
 def test_what_a_run_could_not_hold_is_refused(name, config, layers, message):
     with refused(message):
         extend.register(name, extend.Recipe(config, None, layers))
-    assert "own" not in FITTING["texts"]
+    assert "own" not in RECIPES["texts"]
 
 
 def test_two_methods_cannot_give_one_option_two_types():

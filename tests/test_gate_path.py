@@ -7,7 +7,7 @@ from test_classifier import PAIRS, TEXTS, saved_classifier
 
 import jaxrat
 from jaxrat.blackbox import gradients
-from jaxrat.data.text.cutting import cut
+from jaxrat.data.text.tokenizer import cut
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import jaxrat
 from jaxrat import samplers
 from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
-from jaxrat.methods import FITTING, METHODS
+from jaxrat.methods import METHODS, RECIPES
 from jaxrat.methods.rationale.hardkuma import hardkuma
 
 KEY = jax.random.key(0)
@@ -77,7 +77,7 @@ def test_a_selector_that_stays_saturated_is_reported(bias, controller, monkeypat
 
         return method._replace(init=init)
 
-    monkeypatch.setitem(FITTING["texts"], "hardkuma", METHODS["hardkuma"]._replace(build=saturated))
+    monkeypatch.setitem(RECIPES["texts"], "hardkuma", METHODS["hardkuma"]._replace(build=saturated))
     jaxrat.train(
         quiet=True, controller=controller, encoder="conv", **TINY | {"faithfulness_examples": 0}
     )

@@ -14,7 +14,7 @@ from test_classifier import saved_classifier
 
 import jaxrat
 from jaxrat import JaxratWarning
-from jaxrat.data.io import hub, snapshots
+from jaxrat.pretrained import hub, snapshots
 from jaxrat.pretrained.classifier import Classifier
 from jaxrat.run.export import export_run
 from jaxrat.run.folder import RunFolder
@@ -62,13 +62,13 @@ def test_a_new_push_is_seen_and_an_unchanged_model_costs_one_request(versions, p
     first = push(NAME, "old")
     assert (Classifier(model).labels, Classifier(model).commit) == (OLD, first)
     second = push(NAME, "new")
-    assert (Classifier(model).labels, hub.pinned(model)) == (NEW, f"{NAME}@{second}")
+    assert (Classifier(model).labels, hub.pin_commit(model)) == (NEW, f"{NAME}@{second}")
     assert_is(model, "new")
     server.requests.clear()
     assert Classifier(model).commit == second
     assert Classifier(f"{NAME}@{first}").labels == OLD
     assert server.requests == [INFO]
-    assert (hub.pinned("old"), Classifier("old").commit) == ("old", None)
+    assert (hub.pin_commit("old"), Classifier("old").commit) == ("old", None)
 
 
 def test_a_push_during_a_load_is_not_mixed_in(versions, push):
@@ -148,7 +148,7 @@ def test_a_silent_hub_is_waited_for_once(versions, push, server, monkeypatch):
     start = time.monotonic()
     assert_is(NAME, "old")
     with refused("no connection.*in a minute"):
-        hub.pinned("some/other")
+        hub.pin_commit("some/other")
     assert server.requests == [INFO]
     assert time.monotonic() - start < 10
 
@@ -194,7 +194,7 @@ def test_pickles_give_way_to_the_bots_conversion_of_the_same_commit(
         hub_at(url)
         assert_is(NAME, "old")
         assert hub.HubModel(NAME).read_vocabulary()[0].piece("film") == 6
-        assert hub.pinned(NAME) == f"{NAME}@{commit}"
+        assert hub.pin_commit(NAME) == f"{NAME}@{commit}"
     assert not any("pytorch_model" in path for path in server.requests)
 
 

@@ -9,7 +9,7 @@ import pytest
 from conftest import assert_exports_the_same, refused
 
 import jaxrat
-from jaxrat.data.text.ignoring import digests_of, phrases_in, without
+from jaxrat.data.text.ignoring import cut_phrases, digests_of, phrases_in
 from jaxrat.data.text.tokenizer import tokenize
 
 FOOTER = "Sent from Quillon, with love"
@@ -43,7 +43,7 @@ FILL = [
     ],
 )
 def test_a_phrase_is_cut_as_a_writer_would(phrases, text, expected):
-    found = without(digests_of(phrases_in(phrases)), text, tokenize(text))
+    found = cut_phrases(digests_of(phrases_in(phrases)), text, tokenize(text))
     assert found.text == expected
     tokens = [text[slice(*tokenize(text)[place])] for place in found.kept]
     assert [expected[start:end] for start, end in found.offsets] == tokens

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pytest
 from conftest import refused
 
-from jaxrat.data.io.records import Malformed
 from jaxrat.data.tables.cells import Annotators, evidence_of
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.corpus import read_corpus
-from jaxrat.data.tables.streams import read_marked
-from jaxrat.data.tasks import OwnDataConfig
+from jaxrat.data.tables.streams import read_annotated
+from jaxrat.data.tasks import UserDataConfig
 from jaxrat.data.text.tokenizer import tokenize
+from jaxrat.data.text_files import Malformed
 
 CUES = {"superb": "good", "broken": "bad"}
 LEAD = "\U0001f4e6\U0001f4e6 the box was "
@@ -44,7 +44,7 @@ def save(name, records):
 
 def read(source, **options):
     """Returns each text's label and gold words, and the corpus's notes."""
-    corpus, _ = read_corpus({"train": source}, OwnDataConfig(**options))
+    corpus, _ = read_corpus({"train": source}, UserDataConfig(**options))
 
     def label(example):
         if isinstance(example.label, int):
@@ -124,7 +124,7 @@ def test_an_export_gives_its_labels_and_marks_with_no_flag(name):
     assert read(name)[0] == {text: (label, cue) for text, label, cue in ROWS}
     assert read(name, rationale_column="none")[0] == {t: (y, None) for t, y, _ in ROWS}
     given = Columns()
-    rows = list(read_marked(Path(name), None, given, given, given.reading(print, None, None)))
+    rows = list(read_annotated(Path(name), None, given, given, given.reading(print, None, None)))
     marked = [np.compress(row.marked.rationale, row.marked.tokens).tolist() for row in rows]
     assert [row.input for row in rows] == [text for text, *_ in ROWS]
     assert marked == [[cue] for *_, cue in ROWS]
@@ -166,7 +166,7 @@ def test_a_key_that_first_comes_late_is_found():
     marked = [{"text": t, "label": y, "spans": [SPAN], "answer": "accept"} for t, y, _ in ROWS]
     assert read(save("late.jsonl", unseen + marked))[0] == {t: (y, cue) for t, y, cue in ROWS}
     given = Columns()
-    rows = read_marked(Path("late.jsonl"), None, given, given, given.reading(print, None, None))
+    rows = read_annotated(Path("late.jsonl"), None, given, given, given.reading(print, None, None))
     assert sum(bool(row.marked) for row in rows) == len(ROWS)
 
 
@@ -264,7 +264,7 @@ def test_frames_by_split_keep_their_splits_and_a_list_of_class_labels_its_names(
         return pa.table(columns, metadata=metadata)
 
     parts = {"train": part(ROWS[:30]), "validation": part(ROWS[30:34]), "test": part(ROWS[34:])}
-    corpus, _ = read_corpus({"train": parts}, OwnDataConfig())
+    corpus, _ = read_corpus({"train": parts}, UserDataConfig())
     assert corpus.labels == ("x", "y", "z")
     assert list(map(len, corpus.splits.values())) == [30, 4, 6]
     with refused("a part 'extra'"):

@@ -8,9 +8,9 @@ from jaxrat.core.targets import Classes
 from jaxrat.data.batching import encode
 from jaxrat.data.input_kinds import TEXTS
 from jaxrat.data.text.vocabulary import WordVocabulary
-from jaxrat.evaluation.agreement import score_agreement, span_agreement, token_agreement
 from jaxrat.evaluation.evaluators import prediction_measures
 from jaxrat.evaluation.faithfulness import faithfulness_scores
+from jaxrat.evaluation.highlights import score_agreement, span_agreement, token_agreement
 from jaxrat.evaluation.inference import Prediction, batched
 
 

@@ -29,9 +29,9 @@ from jaxrat.config.presets import ENGLISH, MULTILINGUAL
 from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_tokens
 from jaxrat.data.batching import TrainingBatches, class_quotas, encode
-from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.tasks import shorten
 from jaxrat.data.text.vocabulary import WordVocabulary
+from jaxrat.data.user_data import read_user_data, set_aside
 from jaxrat.methods.linear.phrases import promised_rate
 from jaxrat.report import outputs
 from jaxrat.run.resume import read_command
@@ -273,7 +273,7 @@ def test_built_in_tasks_get_the_unit_that_their_texts_and_share_need():
 def test_gold_rationales_may_be_in_the_test_file_alone(named):
     rows = [{"text": f"the soup was cold {i}", "label": i % 2} for i in range(40)]
     test = [{"text": "my tea was fine", "label": 1, "rationale": "[[11, 15]]"}]
-    _, corpus, _ = read_own(*set_aside({"task": rows, "test_file": test, **named}))
+    _, corpus, _ = read_user_data(*set_aside({"task": rows, "test_file": test, **named}))
     assert corpus.splits["test"][0].rationale == (False, False, False, True)
 
 

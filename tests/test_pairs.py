@@ -23,8 +23,8 @@ from jaxrat.attention import HardKumaAttention
 from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
 from jaxrat.data.datasets import snli
+from jaxrat.data.downloads import Download
 from jaxrat.data.input_kinds import PAIRS
-from jaxrat.data.io.downloads import Download
 from jaxrat.data.text.vocabulary import WordVocabulary, vocabulary_from_json
 from jaxrat.evaluation.inference import infer
 from jaxrat.methods import PAIR_METHODS

@@ -20,7 +20,7 @@ from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.data.text.reading import read_text
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.data.text.vocabulary import NgramVocabulary, PieceVocabulary
-from jaxrat.evaluation.inference import infer, logits_of, under_gates
+from jaxrat.evaluation.inference import infer, logits_of, make_gated_predictor
 
 FILLER = ["the", "films", "a", "film", "it", "was", "my", "soup", "filmy", "tea"]
 CLUES = {"good": "superb", "bad": "awful"}
@@ -201,7 +201,7 @@ def test_a_rating_from_the_kept_phrases_does_not_overshoot(trained):
     run, texts = model._run, [review(np.random.default_rng(3), clue) for clue in CLUES.values()]
     high, low = model.explain(texts)
     assert max(high.evidence) > 0 > min(low.evidence) and not all(high.mask)
-    ungated = under_gates(run.trained.method, lambda batch: None)
+    ungated = make_gated_predictor(run.trained.method, lambda batch: None)
     dev = run.corpus(None).splits["dev"]
     whole = infer(functools.partial(ungated, model.params), encode(dev, run.vocabulary))
     wanted, found = logits_of(whole), logits_of(run.predict(dev))

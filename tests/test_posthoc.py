@@ -258,5 +258,5 @@ def test_posthoc_accuracy_asks_the_black_box_about_the_kept_words():
     assert scores["posthoc_accuracy"] == 0.8
     assert scores["posthoc_accuracy_random"] == pytest.approx(0.5, abs=0.05)  # A tie is class 0.
     assert not posthoc.checks(scores, [0, 1])[0].advice
-    assert "explain little" in posthoc.checks(scores | {"posthoc_accuracy": 0.6}, [0, 1])[0].advice
-    assert "one class" in posthoc.checks(scores, [1, 1])[0].finding
+    assert "hold little" in posthoc.checks(scores | {"posthoc_accuracy": 0.6}, [0, 1])[0].advice
+    assert "the same class" in posthoc.checks(scores, [1, 1])[0].finding

@@ -23,9 +23,9 @@ from pyarrow import parquet
 
 import jaxrat
 from jaxrat.core.examples import from_tokens
+from jaxrat.data import downloads, text_files
 from jaxrat.data.datasets import imdb, mnist, preparation, tfds_sets, yelp
-from jaxrat.data.io import downloads, lines
-from jaxrat.data.io.downloads import Download
+from jaxrat.data.downloads import Download
 from jaxrat.data.text import token_pattern
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.data.text.tokenizer import tokenize, tokenize_end
@@ -156,7 +156,7 @@ def test_an_imdb_archive_without_a_class(tmp_path):
 
 
 def test_real_imdb_reviews(tmp_path):
-    first = itertools.islice(lines.members(shared("data/imdb/aclImdb_v1.tar.gz")), 200)
+    first = itertools.islice(text_files.members(shared("data/imdb/aclImdb_v1.tar.gz")), 200)
     members = {name: content for name, content in first if imdb._REVIEW.fullmatch(name)}
     corpus = imdb.load_imdb(put_imdb(tmp_path, tarred(reviews() | members)))
     examples = [example for split in corpus.splits.values() for example in split]

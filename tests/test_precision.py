@@ -20,7 +20,7 @@ import jaxrat
 from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
 from jaxrat.core.precision import jit
-from jaxrat.methods import FITTING
+from jaxrat.methods import RECIPES
 from jaxrat.nets.players import ENCODERS
 
 DATA = random_texts([9, 4, 12, 5])
@@ -30,11 +30,11 @@ SIZE = 7  # No other axis is a multiple of it, so it marks a network's arrays.
 CASES = [
     *(
         {"method": name} | ({"encoder": "conv"} if hasattr(recipe.config, "encoder") else {})
-        for name, recipe in FITTING["texts"].items()
+        for name, recipe in RECIPES["texts"].items()
         if hasattr(recipe.config, "precision")
     ),
     *({"method": "full", "encoder": encoder} for encoder in ENCODERS if encoder != "conv"),
-    *({"task": "snli", "method": name} for name in FITTING["pairs"]),
+    *({"task": "snli", "method": name} for name in RECIPES["pairs"]),
     {"task": "beer_rating"},
 ]
 

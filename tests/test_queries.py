@@ -14,7 +14,7 @@ from test_explainer import FILLERS, WEIGHTS, additive
 import jaxrat
 from jaxrat.report import terminal
 from jaxrat.report.explanation import Case
-from jaxrat.report.rivals import MethodComparison
+from jaxrat.report.method_comparison import MethodComparison
 
 REVIEW = "The cast is superb. A fine plot!\n\nSo dull, and a mess."
 

@@ -11,11 +11,11 @@ from conftest import corpus_of, launch, refused, shared
 
 from jaxrat.core.parts import scores_of
 from jaxrat.data.datasets import beer, movies
-from jaxrat.data.io.downloads import Download
+from jaxrat.data.downloads import Download
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.data.text.stops import STOPS
 from jaxrat.data.text.tokenizer import tokenize
-from jaxrat.evaluation.agreement import token_agreement
+from jaxrat.evaluation.highlights import token_agreement
 
 ANNOTATION = {
     "x": ["dark", "body", "smells", "fine", ".", "very", "fine", "."],

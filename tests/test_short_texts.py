@@ -7,7 +7,7 @@ import pytest
 from conftest import corpus_of, refused, shared
 
 from jaxrat.data.datasets import rotten_tomatoes, tweeteval
-from jaxrat.data.io.downloads import Download
+from jaxrat.data.downloads import Download
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from jaxrat.core.examples import from_tokens
 from jaxrat.core.method import Attended, Method, Problem
 from jaxrat.core.parts import scores_of
 from jaxrat.data.batching import encode
-from jaxrat.data.text.embeddings import Embeddings
-from jaxrat.data.text.swaps import swapped
 from jaxrat.data.text.vocabulary import WordVocabulary
 from jaxrat.evaluation import stability
 from jaxrat.evaluation.inference import Prediction, infer
+from jaxrat.pretrained.embeddings import Embeddings
+from jaxrat.pretrained.neighbours import swap_words
 
 WORDS = ["film", "Film", "movie", "good", "great", "!"]
 TABLE = np.float32([[0, 0], [0, 0], [1, 0], [1, 0], [1, 0.2], [0, 1], [0.1, 1], [1, 0.01]])
@@ -59,7 +59,7 @@ def test_each_metric_matches_its_closed_form():
 def test_divergence_and_overlap_agree_with_other_code():
     rows = np.random.default_rng(0).dirichlet(np.ones(12), (2, 20))
     one, other = ([Prediction(np.zeros(2), row, row) for row in side] for side in rows)
-    found = stability.compared(one, other)
+    found = stability.compare_models(one, other)
     assert found["attention_jsd_against"] == pytest.approx(
         np.mean(jensenshannon(*rows, axis=1) ** 2)
     )
@@ -68,6 +68,6 @@ def test_divergence_and_overlap_agree_with_other_code():
 
 def test_a_swap_takes_the_nearest_other_word_and_leaves_signs_and_unknown_words():
     examples = [from_tokens(text.split(), 0) for text in ("FILM ! good zzz", "?", "")]
-    assert [e.text for e in swapped(examples, EMBEDDINGS, 5)] == ["movie ! great zzz", "?", ""]
-    [one] = swapped(examples[:1], EMBEDDINGS, 1)
+    assert [e.text for e in swap_words(examples, EMBEDDINGS, 5)] == ["movie ! great zzz", "?", ""]
+    [one] = swap_words(examples[:1], EMBEDDINGS, 1)
     assert one.text in ("movie ! good zzz", "FILM ! great zzz")

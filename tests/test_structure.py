@@ -12,7 +12,7 @@ import sys
 from conftest import ROOT
 
 from experiments.flags_page import COMMANDS, flags_of
-from jaxrat.compare.named import EXPERIMENTS
+from jaxrat.compare.experiment import EXPERIMENTS
 from jaxrat.data.tasks import TASKS
 from jaxrat.methods import method_names
 

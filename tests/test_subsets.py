@@ -189,6 +189,6 @@ def test_top_k_agrees_with_a_stable_sort_for_every_type(dtype):
     expected = valid & (places < k[:, None])
     np.testing.assert_array_equal(jax.jit(samplers.top_k_mask)(scores, k, valid), expected)
     on_accelerators = jax.jit(
-        lambda x: top_k._top_by_sorting(top_k._in_order(x), k[:, None], valid)
+        lambda x: top_k._top_by_sorting(top_k._sortable_bits(x), k[:, None], valid)
     )
     np.testing.assert_array_equal(on_accelerators(scores), expected)

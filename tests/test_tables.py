@@ -21,15 +21,15 @@ import pytest
 from conftest import refused
 
 from jaxrat import JaxratError
-from jaxrat.data.io.saved_splits import read_splits, write_splits
-from jaxrat.data.new_texts import text_examples
-from jaxrat.data.own import read_own
+from jaxrat.data.new_inputs import text_examples
+from jaxrat.data.saved_splits import read_splits, write_splits
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.corpus import read_corpus
 from jaxrat.data.tables.splitting import identity
 from jaxrat.data.tables.streams import read_inputs
-from jaxrat.data.tasks import OwnDataConfig
+from jaxrat.data.tasks import UserDataConfig
 from jaxrat.data.text.tokenizer import tokenize
+from jaxrat.data.user_data import read_user_data
 
 ODD = [
     "NA",
@@ -78,7 +78,7 @@ def read(train, *, dev=None, test=None, columns=None, **options):
     sources = {"train": train, "dev": dev, "test": test}
     sources = {name: source for name, source in sources.items() if source is not None}
     named = {f"{role}_column": name for role, name in (columns or {}).items()}
-    return read_corpus(sources, OwnDataConfig(**named, **options))[0]
+    return read_corpus(sources, UserDataConfig(**named, **options))[0]
 
 
 def notes(corpus):
@@ -257,7 +257,7 @@ def test_limits_on_size_are_checked_before_and_while_reading(monkeypatch):
     for file in (saved(b"\0" * 1001), SAME["gzip"]()):
         with refused("over the limit"):
             read(file)
-    monkeypatch.setattr("jaxrat.data.io.lines.LONGEST_LINE", 10)
+    monkeypatch.setattr("jaxrat.data.text_files.LONGEST_LINE", 10)
     with refused("line 1: it is over 10 characters"):
         read(saved("a" * 11))
 
@@ -672,8 +672,8 @@ def test_a_column_that_is_ignored_or_parts_nothing_leaves_the_split_as_it_was(ma
     "make", [lambda: with_labels("1", "2", "NA"), lambda: with_splits("train", "dev", "test")]
 )
 def test_the_settings_that_were_found_read_the_same_corpus_again(make):
-    settled, corpus, _ = read_own({"task": make()}, {})
-    assert read_own(settled, {})[1].splits == corpus.splits
+    settled, corpus, _ = read_user_data({"task": make()}, {})
+    assert read_user_data(settled, {})[1].splits == corpus.splits
 
 
 @pytest.mark.parametrize("split", [False, True])
@@ -684,7 +684,7 @@ def test_a_folder_per_class(split):
         (folder / f"{i:02}.txt").write_text(text + "\n", ("utf-8", "utf-16")[i % 3 == 0])
         (folder / ".DS_Store").write_bytes(b"\0")
     Path("mail/README").write_text("Some mail.")
-    _, corpus, _ = read_own({"task": "mail"}, {})
+    _, corpus, _ = read_user_data({"task": "mail"}, {})
     assert sorted((e.text, corpus.labels[e.label]) for e in everything(corpus)) == sorted(ROWS)
     assert (sorted(texts_of(corpus, "test")) == sorted(TEXTS[50:])) == split
     assert "1 file in no class's folder (README)" in notes(corpus)

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from conftest import refused
 
-from jaxrat.data.io import hub, snapshots
+from jaxrat.pretrained import hub, snapshots
 
 TABLE = "embeddings.word_embeddings"
 QUERY, VALUE = (f"encoder.layer.0.attention.self.{part}" for part in ("query", "value"))

@@ -5,6 +5,7 @@ import heapq
 import itertools
 import random
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,16 +13,25 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrat import metrics
-from jaxrat.blackbox.explainer import Explainer
-from jaxrat.blackbox.measures import Judge, Measures, text_generator
-from jaxrat.blackbox.methods import METHODS, methods_for
-from jaxrat.blackbox.questions import Found, Question
-from jaxrat.blackbox.units import Scores, Units
+from jaxrat.blackbox.explainer import METHODS, Explainer, methods_for
+from jaxrat.blackbox.predictor import Found, Masks, Question, WrappedModel, log_odds_on, outputs_on
+from jaxrat.blackbox.units import Scores, SplitText
 from jaxrat.core.examples import Example
+from jaxrat.core.parts import bootstrap_interval
 from jaxrat.errors import JaxratError
-from jaxrat.evaluation.bootstrap import bootstrap_interval
 from jaxrat.report.explanation import Case, SignedExplanation
-from jaxrat.report.rivals import FLOOR, JUDGED, Driver, Estimate, MethodComparison, strength
+from jaxrat.report.method_comparison import (
+    JUDGED,
+    RANDOM_BASELINE,
+    Driver,
+    Estimate,
+    MethodComparison,
+    strength,
+)
+
+_SUBSETS = 16
+
+Measures = dict[str, Float[np.ndarray, " texts"]]
 
 _CASES_SHOWN, _TEXTS_AT_ONCE = 40, 32
 _TEXTS_PER_MESSAGE = 500
@@ -32,6 +42,50 @@ _DRIVERS_SHOWN = 15
 _MOST_COUNTED = 200_000  # Past this many words for a label, the weaker half is dropped.
 
 Totals = dict[str, tuple[float, int]]  # A word's summed score, and its number of texts.
+
+
+class Judge:
+    """Measures any method's scores for these texts, always on the same random subsets of units."""
+
+    def __init__(
+        self, model: WrappedModel, questions: Sequence[Question], selection: float
+    ) -> None:
+        self._model, self._questions, self._selection = model, questions, selection
+        self._subsets = [_random_subsets(question.units) for question in questions]
+        self._odds = list(log_odds_on(model, questions, self._subsets))
+
+    def __call__(self, scores: Sequence[Scores]) -> Measures:
+        """Returns each text's comprehensiveness, sufficiency and linear datamodeling score."""
+        shares = (self._selection, *metrics.AOPC_SHARES)
+        tops = (np.stack([metrics.top_share(each, share) for share in shares]) for each in scores)
+        outputs = outputs_on(self._model, self._questions, (np.vstack([~top, top]) for top in tops))
+        pairs = zip(self._questions, outputs, strict=True)
+        falls = np.array([(q.outputs - copies)[:, q.target].reshape(2, -1) for q, copies in pairs])
+        names = metrics.Faithfulness._fields
+        found = {name: falls[:, side, 0] for side, name in enumerate(names)}
+        found |= {f"{name}_aopc": falls[:, side, 1:].mean(-1) for side, name in enumerate(names)}
+        return found | {"lds": np.array(list(map(_lds, scores, self._subsets, self._odds)))}
+
+
+def text_generator(units: SplitText, purpose: int) -> np.random.RandomState:
+    """Returns a random generator that is seeded by the text, so batching changes nothing."""
+    return np.random.RandomState([zlib.crc32(units.text.encode(errors="replace")), purpose])
+
+
+def _random_subsets(units: SplitText) -> Masks:
+    return text_generator(units, 0).rand(_SUBSETS, units.size) < 0.5
+
+
+def _lds(scores: Scores, subsets: Masks, log_odds: Float[np.ndarray, " copies"]) -> float:
+    """Returns the linear datamodeling score (Park et al., 2023), or 0 if either side is constant.
+
+    It is the rank correlation between the subsets' summed scores and their real log-odds.
+    """
+    from scipy.stats import spearmanr
+
+    # Rounding makes ties of sums that differ only by the error of floating point.
+    predicted, real = (each.round(9) for each in (subsets @ scores, log_odds))
+    return float(spearmanr(predicted, real)[0]) if np.ptp(predicted) and np.ptp(real) else 0.0
 
 
 class _Text(NamedTuple):
@@ -72,7 +126,7 @@ def compare_methods(
 
     questions, measures, seconds, cases = [text.question for text in sample], {}, {}, {}
     judge = Judge(model, questions, explainer.selection)
-    for name, scorer in {**scorers, FLOOR: scorer_of(FLOOR, explainer)}.items():
+    for name, scorer in {**scorers, RANDOM_BASELINE: scorer_of(RANDOM_BASELINE, explainer)}.items():
         say(f"Testing {name} on {len(sample):,} texts.")
         start, starts = time.perf_counter(), range(0, len(sample), _TEXTS_AT_ONCE)
         explained = [e for i in starts for e in scorer(questions[i : i + _TEXTS_AT_ONCE])]
@@ -88,14 +142,14 @@ def compare_methods(
         sampled=len(sample),
         truncated=drivers.truncated,
         measures={k: {m: estimate(v) for m, v in each.items()} for k, each in measures.items()},
-        seconds={name: each for name, each in seconds.items() if name != FLOOR},
+        seconds={name: each for name, each in seconds.items() if name != RANDOM_BASELINE},
         leads={
             (one, other): _clear_leads(measures[one], measures[other])
             for one, other in itertools.permutations(measures, 2)
         },
         driven_by=driven_by,
         drivers=drivers.strongest(model.labels),
-        cases={name: each for name, each in cases.items() if name != FLOOR},
+        cases={name: each for name, each in cases.items() if name != RANDOM_BASELINE},
     )
 
 
@@ -109,11 +163,11 @@ def scorer_of(name: str, explainer: Explainer) -> Scorer:
     """Returns the scorer of one of the `METHODS`, or of the random baseline."""
     if name in METHODS:
         return explainer._with_method(name)._explanations
-    return given_scores(explainer, lambda texts: (text_generator(t, 1).rand(t.size) for t in texts))
+    return make_scorer(explainer, lambda texts: (text_generator(t, 1).rand(t.size) for t in texts))
 
 
-def given_scores(
-    explainer: Explainer, score: Callable[[Sequence[Units]], Iterable[Scores]]
+def make_scorer(
+    explainer: Explainer, score: Callable[[Sequence[SplitText]], Iterable[Scores]]
 ) -> Scorer:
     """Makes a scorer from any function that scores units."""
 
@@ -124,7 +178,7 @@ def given_scores(
     return scorer
 
 
-def moved(values: Any, offsets: Any, places: Any) -> Scores:
+def remap_values(values: Any, offsets: Any, places: Any) -> Scores:
     """Maps `values` at `offsets` to other `places` in the text, as means over their characters."""
     starts, ends = np.array(offsets, int).reshape(-1, 2).T
     by_character = np.zeros((2, max(ends.max(initial=0), np.max(places)) + 1))
@@ -134,7 +188,7 @@ def moved(values: Any, offsets: Any, places: Any) -> Scores:
     return totals / counts.clip(1)
 
 
-def _unit_scores(units: Units, explanation: SignedExplanation) -> Scores:
+def _unit_scores(units: SplitText, explanation: SignedExplanation) -> Scores:
     """Returns a score for each of the `units`. Units that `max_queries` joined share one score."""
     ends = [end for _, end in explanation.offsets]
     owners = np.searchsorted(ends, units.offsets[:, 0], side="right")
@@ -143,7 +197,7 @@ def _unit_scores(units: Units, explanation: SignedExplanation) -> Scores:
 
 def _gold_of(text: _Text, explanation: SignedExplanation) -> tuple[bool, ...] | None:
     offsets = text.question.units.offsets
-    return text.gold and tuple((moved(text.gold, offsets, explanation.offsets) > 0).tolist())
+    return text.gold and tuple((remap_values(text.gold, offsets, explanation.offsets) > 0).tolist())
 
 
 def _clear_leads(one: Measures, other: Measures) -> list[str]:
@@ -161,7 +215,9 @@ def _explain_rows(
         found = zip(chunk, explainer._explanations(chunk), originals, strict=False)
         for question, explanation, (_, example) in found:
             if (units := question.units).size:
-                gold = example and moved(example.rationale, example.offsets, units.offsets) > 0
+                gold = (
+                    example and remap_values(example.rationale, example.offsets, units.offsets) > 0
+                )
                 yield _Text(question, None if gold is None else tuple(gold.tolist())), explanation
 
 

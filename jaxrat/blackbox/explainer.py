@@ -3,23 +3,76 @@
 import bisect
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrat.blackbox.methods import METHODS, default_method, methods_for
-from jaxrat.blackbox.predictor import Answers, Outputs, Predictor
-from jaxrat.blackbox.questions import Found, Question
-from jaxrat.blackbox.units import UNITS, Units, words_of
+from jaxrat.blackbox import gradients, perturbations, search
+from jaxrat.blackbox.hugging_face import Pretrained
+from jaxrat.blackbox.predictor import Answers, Found, Outputs, Question, WrappedModel
+from jaxrat.blackbox.units import UNITS, SplitText, words_of
 from jaxrat.core.targets.base import NamedLabel
 from jaxrat.data.tables.streams import inputs_in_frame
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export.spans import kept_runs, scored_spans
 from jaxrat.metrics import top_share
-from jaxrat.report.explanation import SignedExplanation, Span, with_row
+from jaxrat.report.explanation import SignedExplanation, Span, attach_row
 
 _TEXTS_AT_ONCE = 32
+
+
+class ScoringMethod(NamedTuple):
+    """A way to score units. It `suits` some models, and `needs` describes those in words.
+
+    `queries(units, labels)` bounds its queries for a text with that many units and explained
+    labels. A query is one copy of the text that the model reads, with or without a gradient.
+    """
+
+    score: Callable[[Any, Sequence[Question]], list[Found]]
+    queries: Callable[[int, int], int]
+    suits: Callable[[WrappedModel], bool] = lambda model: True
+    needs: str = ""
+
+
+def _has_gradients(model: WrappedModel) -> bool:
+    return isinstance(model, Pretrained)
+
+
+def _has_classes(model: WrappedModel) -> bool:
+    return model.label_type != "number"
+
+
+def _search_queries(units: int, labels: int) -> int:
+    return _gate_path_queries(units, labels) + labels * search.most_queries(units)
+
+
+def _gate_path_queries(units: int, labels: int) -> int:
+    return (gradients.POINTS + 3) * labels + units
+
+
+_GRADIENTS = _has_gradients, "the gradients of a Hugging Face model that jaxrat reads"
+
+METHODS = {
+    "gate_path": ScoringMethod(gradients.gate_path, _gate_path_queries, *_GRADIENTS),
+    "search": ScoringMethod(search.search, _search_queries, _has_classes, "a model with classes"),
+    "leave_one_out": ScoringMethod(perturbations.leave_one_out, lambda units, _: units),
+    "lime": ScoringMethod(perturbations.lime, lambda units, _: 3 * units + 2),
+    "shapley": ScoringMethod(perturbations.shapley, lambda units, _: 3 * units + 2),
+    "integrated_gradients": ScoringMethod(
+        gradients.integrated_gradients,
+        lambda units, labels: gradients.STEPS * labels + units,
+        *_GRADIENTS,
+    ),
+}
+
+
+def methods_for(model: WrappedModel) -> list[str]:
+    return [name for name, method in METHODS.items() if method.suits(model)]
+
+
+def default_method(model: WrappedModel) -> str:
+    return "gate_path" if _has_gradients(model) else "shapley"
 
 
 class Settings(NamedTuple):
@@ -53,7 +106,7 @@ class Explainer:
         max_queries: The most copies of a text that the model is asked about, or None.
     """
 
-    def __init__(self, model: Predictor, settings: Settings) -> None:
+    def __init__(self, model: WrappedModel, settings: Settings) -> None:
         self._model, self._warned = model, set[str]()
         method, self.selection, self.unit, self.max_queries = settings
         self.method = method or default_method(model)
@@ -78,7 +131,7 @@ class Explainer:
         its explanation is `truncated`, and the first such text gives a warning.
         """
         inputs, rows = inputs_in_frame(texts, self._model.paired, self._model.columns)
-        return list(map(with_row, self._explain_stream(inputs, target_label), rows))
+        return list(map(attach_row, self._explain_stream(inputs, target_label), rows))
 
     def _outputs(self, texts: Any) -> Outputs:
         return self._model.outputs(self._model.reading(words)[1] for words in words_of(texts))
@@ -195,7 +248,7 @@ class Explainer:
             commit=model.commit,
         )
 
-    def _warn_of_length(self, long: Units) -> None:
+    def _warn_of_length(self, long: SplitText) -> None:
         unread = "\n".join(long.read) != long.text
         limit = f"{self._model.name} reads" if unread else "jaxrat scores"
         self._warn_once(

@@ -1,4 +1,4 @@
-"""Wraps a user's function, or a scikit-learn estimator, as a `Predictor`."""
+"""Wraps a user's function, or a scikit-learn estimator, as a `WrappedModel`."""
 
 import functools
 from collections.abc import Callable
@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from jaxrat.blackbox.predictor import Answers, Outputs, Predictor
+from jaxrat.blackbox.predictor import Answers, Outputs, WrappedModel
 from jaxrat.errors import JaxratError
 
 _ROUNDING = 0.01  # Probabilities in half precision miss a sum of 1 by less than this.
 
 
-class Function(Predictor):
+class Function(WrappedModel):
     """A function that maps texts, pairs or an array of images to a row of outputs for each."""
 
     advice = (

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrat.blackbox.hugging_face import Pretrained
-from jaxrat.blackbox.questions import Found, Question, cut_one_by_one, log_odds_on
-from jaxrat.blackbox.units import Kept, Scores, Units
+from jaxrat.blackbox.predictor import Found, Question, cut_one_by_one, log_odds_on
+from jaxrat.blackbox.units import Kept, Scores, SplitText
 from jaxrat.metrics import top_share
 from jaxrat.pretrained.classifier import BLENDS, GATES
 from jaxrat.pretrained.encoding import Pieces
@@ -175,7 +175,7 @@ def _slopes(
 ) -> list[Levels]:
     """Returns each unit's gradient at each of its text's points."""
     texts = [_pieces(model, question.units, kept) for question in questions]
-    parts = [shares(pieces, q.units) for pieces, q in zip(texts, questions, strict=True)]
+    parts = [piece_shares(pieces, q.units) for pieces, q in zip(texts, questions, strict=True)]
     each = zip(texts, parts, levels, strict=True)
     copies = [
         _set_levels(pieces, variable, part, at) for pieces, part, points in each for at in points
@@ -199,15 +199,15 @@ def _set_levels(
     return pieces._replace(dials=values)
 
 
-def _pieces(model: Pretrained, units: Units, kept: Kept | None) -> Pieces:
+def _pieces(model: Pretrained, units: SplitText, kept: Kept | None) -> Pieces:
     pieces = model.network.reader.encode(units.read)
     if kept is None:
         return pieces
-    stay = (pieces.sides < 0) | (shares(pieces, units) @ kept > 0)
+    stay = (pieces.sides < 0) | (piece_shares(pieces, units) @ kept > 0)
     return Pieces._make([*(each[stay] for each in pieces[:4]), pieces.dials[:, stay], False])
 
 
-def shares(pieces: Pieces, units: Units) -> Float[np.ndarray, "pieces units"]:
+def piece_shares(pieces: Pieces, units: SplitText) -> Float[np.ndarray, "pieces units"]:
     """Returns each unit's share of each piece's characters. White space goes with the next unit."""
     spans, offsets = pieces.spans + units.starts[pieces.sides][:, None], units.offsets
     starts = np.maximum(spans[:, :1], offsets[None, :, 0])

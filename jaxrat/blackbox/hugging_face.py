@@ -1,4 +1,4 @@
-"""Wraps a Hugging Face classifier as a `Predictor`, from files or from a `transformers` object.
+"""Wraps a Hugging Face classifier as a `WrappedModel`, from files or from a `transformers` object.
 
 jaxrat never imports `transformers` unless the user hands it one of that library's objects.
 """
@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxrat.blackbox.functions import Function
-from jaxrat.blackbox.predictor import Outputs, Predictor
-from jaxrat.blackbox.units import Sides, Units
+from jaxrat.blackbox.predictor import Outputs, WrappedModel
+from jaxrat.blackbox.units import Sides, SplitText
 from jaxrat.errors import JaxratError, warn
-from jaxrat.pretrained import head
+from jaxrat.pretrained import classifier
 from jaxrat.pretrained.classifier import Classifier, outputs_of
 
 _CHARACTERS_A_PIECE = 100  # WordPiece gives up on a longer word.
@@ -31,7 +31,7 @@ _PAIR = ("text", "text_pair")
 _ACTIVATIONS = {"class": "softmax", "multi": "sigmoid", "number": "none"}
 
 
-class Pretrained(Predictor):
+class Pretrained(WrappedModel):
     """A classifier that runs in JAX, and so has gradients. `source` is a folder or a Hub name."""
 
     def __init__(self, name: str, source: str, label_type: str | None) -> None:
@@ -47,7 +47,7 @@ class Pretrained(Predictor):
         """Pickles the call that loads the model again, and not the weights."""
         return *self.loader, {"labels": self.labels}
 
-    def reading(self, words: Units) -> tuple[Units, Sides]:
+    def reading(self, words: SplitText) -> tuple[SplitText, Sides]:
         reader = self.network.reader
         most = _CHARACTERS_A_PIECE * reader.longest
         parts = tuple(side[-most:] if reader.keeps_ends else side[:most] for side in words.sides)
@@ -67,9 +67,9 @@ class Pipeline(Function):
     def __init__(self, pipeline: Any, label_type: str | None) -> None:
         config = pipeline.model.config
         names = {str(place): name for place, name in config.id2label.items()}
-        labels = head.labels_in({"id2label": names}, config.num_labels)
+        labels = classifier.labels_in({"id2label": names}, config.num_labels)
         # A pipeline gives the sigmoid of a lone logit, unless the model is a regression.
-        usual = head.PROBLEM_TYPES.get(config.problem_type, "class")
+        usual = classifier.PROBLEM_TYPES.get(config.problem_type, "class")
         usual = "multi" if (usual, len(labels)) == ("class", 1) else usual
         # transformers has no public way to read the arguments that a pipeline was made with.
         activation = pipeline._postprocess_params.get("function_to_apply")
@@ -83,7 +83,7 @@ class Pipeline(Function):
         self._pipeline = pipeline
         self._encoding = {"truncation": True, **pipeline._preprocess_params}
 
-    def reading(self, words: Units) -> tuple[Units, Sides]:
+    def reading(self, words: SplitText) -> tuple[SplitText, Sides]:
         tokenizer = self._pipeline.tokenizer
         if not tokenizer.is_fast:  # Only a fast tokenizer gives its pieces' offsets.
             return words, words.sides
@@ -112,7 +112,7 @@ def is_of_transformers(model: Any) -> bool:
     return any(kind.__module__.startswith("transformers.") for kind in type(model).__mro__)
 
 
-def from_transformers(model: Any, label_type: str | None) -> Predictor:
+def from_transformers(model: Any, label_type: str | None) -> WrappedModel:
     """Returns a JAX copy of a pipeline or a model if the two answer alike, or else the original.
 
     The copy is of the weights in memory, which may have been trained since they were loaded.
@@ -124,7 +124,7 @@ def from_transformers(model: Any, label_type: str | None) -> Predictor:
             "pipeline with a tokenizer. Wrap any other in a function from texts to probabilities."
         )
     if pipeline is not model:  # A bare model's lone logit is a number, as it is under hf:.
-        label_type = label_type or head.label_type_in(
+        label_type = label_type or classifier.label_type_in(
             model.config.to_dict(), {}, model.config.num_labels
         )
     original = Pipeline(pipeline, label_type)
@@ -163,7 +163,7 @@ def _pipeline_of(model: Any) -> Any:
     advice = "Give transformers.pipeline('text-classification', model=model, tokenizer=tokenizer)."
     if not hasattr(model, "config"):
         raise JaxratError(f"A {type(model).__name__} is not a classifier. {advice}")
-    head.require_classifier(model.name_or_path, _class_of(model))
+    classifier.require_classifier(model.name_or_path, _class_of(model))
     source = {"revision": getattr(model.config, "_commit_hash", None)}
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path, **source)
@@ -200,12 +200,12 @@ def _encodable(sides: Sequence[str]) -> list[str]:
 
 
 def _covered_words(
-    words: Units,
+    words: SplitText,
     parts: Sides,
     sides: Int[np.ndarray, " pieces"],
     spans: Int[np.ndarray, "pieces 2"],
     keeps_ends: bool,
-) -> Units:
+) -> SplitText:
     """Keeps the words that the pieces cover. `parts` are the starts, or the ends, of the sides."""
     covered = [spans[sides == number] for number in range(len(parts))]
     if not keeps_ends:

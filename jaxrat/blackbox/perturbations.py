@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxrat.blackbox.predictor import Predictor
-from jaxrat.blackbox.questions import (
+from jaxrat.blackbox.predictor import (
     Found,
     Masks,
     Question,
+    WrappedModel,
     cut_one_by_one,
     find_needed_units,
     log_odds_on,
@@ -23,14 +23,14 @@ _COPIES, _COPIES_PER_UNIT = 500, 4
 Ranks = Int[np.ndarray, "orders units"]
 
 
-def leave_one_out(model: Predictor, questions: Sequence[Question]) -> list[Found]:
+def leave_one_out(model: WrappedModel, questions: Sequence[Question]) -> list[Found]:
     """Scores each unit by how far the log-odds fall without it (Li et al., 2016)."""
     every = [np.ones(question.units.size, bool) for question in questions]
     cuts = zip(questions, cut_one_by_one(model, questions, every), strict=True)
     return [Found(falls, flips & (question.sign * falls < 0)) for question, (falls, flips) in cuts]
 
 
-def lime(model: Predictor, questions: Sequence[Question]) -> list[Found]:
+def lime(model: WrappedModel, questions: Sequence[Question]) -> list[Found]:
     """LIME (Ribeiro et al., 2016), fitted to the log-odds where the paper fits the probability."""
 
     def masks(question: Question) -> Masks:
@@ -41,7 +41,7 @@ def lime(model: Predictor, questions: Sequence[Question]) -> list[Found]:
     return find_needed_units(model, questions, list(map(Found, scores)))
 
 
-def shapley(model: Predictor, questions: Sequence[Question]) -> list[Found]:
+def shapley(model: WrappedModel, questions: Sequence[Question]) -> list[Found]:
     """Scores each unit by what it adds to the log-odds, averaged over orders of arrival.
 
     A short text's values are exact. A longer text's values are estimated from random orders, each

@@ -1,18 +1,20 @@
-"""The interface through which explainers ask a model for its outputs and its labels."""
+"""The interface through which explainers ask a model about texts and their copies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from jaxrat.blackbox.units import Sides, Units
-from jaxrat.data.new_texts import chunks
+from jaxrat.blackbox.units import Kept, Scores, Sides, SplitText
+from jaxrat.data.new_inputs import chunks
 from jaxrat.data.tables.columns import Columns
-from jaxrat.data.tables.table import listed
+from jaxrat.data.tables.table import format_list
 from jaxrat.errors import JaxratError
 from jaxrat.objectives.divergences import class_log_odds, log_odds
+
+Masks = Bool[np.ndarray, "copies units"]
 
 LABEL_TYPES = ("class", "multi", "number")
 
@@ -26,7 +28,7 @@ class Answers(NamedTuple):
     given: Bool[np.ndarray, "texts labels"]
 
 
-class Predictor(ABC):
+class WrappedModel(ABC):
     """The base of all wrapped models. A subclass defines `_outputs`, and may override `_answers`.
 
     Attributes:
@@ -79,10 +81,10 @@ class Predictor(ABC):
             return int(name)
         raise JaxratError(
             f"`target_label` is {name!r}, but the labels of {self.name} are: "
-            f"{listed(self.labels, 30)}. Give one of those."
+            f"{format_list(self.labels, 30)}. Give one of those."
         )
 
-    def reading(self, words: Units) -> tuple[Units, Sides]:
+    def reading(self, words: SplitText) -> tuple[SplitText, Sides]:
         """Returns the words that the model reads, and the input to give it for the whole text."""
         return words, words.sides
 
@@ -96,7 +98,7 @@ class Predictor(ABC):
         if folded[0] != folded[1] and sorted(folded[0]) == sorted(folded[1]):
             raise JaxratError(
                 f"`labels` would swap the labels of {self.name}, whose order is: "
-                f"{listed(self.labels, 30)}. Leave it out."
+                f"{format_list(self.labels, 30)}. Leave it out."
             )
         self.labels = tuple(labels)
 
@@ -118,3 +120,103 @@ class Predictor(ABC):
                 "It must answer on any input, even one with all its words cut out."
             )
         return outputs
+
+
+class Question(NamedTuple):
+    """A text whose `units` are to be scored for the `target` label.
+
+    `outputs` and `given` are the model's answer on the whole text. A method that samples copies
+    may ask about `queries` of them, if that is not None.
+    """
+
+    units: SplitText
+    outputs: Float[np.ndarray, " labels"]
+    given: Bool[np.ndarray, " labels"]
+    target: int
+    queries: int | None = None
+
+    @property
+    def sign(self) -> int:
+        """The sign of a score that supports the answer: -1 if the target is not given."""
+        return 1 if self.given[self.target] else -1
+
+
+class Found(NamedTuple):
+    """A method's scores, and any of a `SignedExplanation`'s masks that the method fills in."""
+
+    scores: Scores
+    needed: Kept | None = None
+    flip: Kept | None = None
+    keep: Kept | None = None
+
+
+def outputs_on(
+    model: WrappedModel, questions: Sequence[Question], masks: Iterable[Masks]
+) -> Iterator[Float[np.ndarray, "copies labels"]]:
+    """Yields, for each question, the model's outputs on the copies that its masks keep."""
+    outputs, rows = _ask_about_copies(model.outputs, questions, masks)
+    return (outputs[each] for each in rows)
+
+
+def answers_on(
+    model: WrappedModel, questions: Sequence[Question], masks: Iterable[Masks]
+) -> Iterator[Answers]:
+    """Yields the same as `outputs_on`, with the labels that the model gives."""
+    (outputs, given), rows = _ask_about_copies(model.answers, questions, masks)
+    return (Answers(outputs[each], given[each]) for each in rows)
+
+
+def log_odds_on(
+    model: WrappedModel, questions: Sequence[Question], masks: Iterable[Masks]
+) -> Iterator[Float[np.ndarray, " copies"]]:
+    targets = (question.target for question in questions)
+    return map(model.log_odds, outputs_on(model, questions, masks), targets)
+
+
+def cut_one_by_one(
+    model: WrappedModel, questions: Sequence[Question], tested: Sequence[Kept]
+) -> Iterator[tuple[Scores, Kept]]:
+    """Cuts each `tested` unit alone. Yields the falls in log-odds, and which flip the answer."""
+    masks = (np.flatnonzero(each)[:, None] != np.arange(len(each)) for each in tested)
+    for question, chosen, (outputs, given) in zip(
+        questions, tested, answers_on(model, questions, masks), strict=True
+    ):
+        values = model.log_odds(np.vstack([question.outputs, outputs]), question.target)
+        falls, flips = np.zeros(len(chosen)), np.zeros(len(chosen), bool)
+        falls[chosen] = values[0] - values[1:]
+        flips[chosen] = given[:, question.target] != question.given[question.target]
+        yield falls, flips
+
+
+def find_needed_units(
+    model: WrappedModel, questions: Sequence[Question], found: Sequence[Found]
+) -> list[Found]:
+    """Cuts each unit that scores against the answer, and records those that flip it."""
+    if model.label_type == "number":
+        return list(found)
+    against = [q.sign * each.scores < 0 for q, each in zip(questions, found, strict=True)]
+    tests = zip(found, cut_one_by_one(model, questions, against), strict=True)
+    return [each._replace(needed=flips) for each, (_, flips) in tests]
+
+
+def _ask_about_copies(
+    ask: Callable[[Iterator[Sides]], Any], questions: Sequence[Question], masks: Iterable[Masks]
+) -> tuple[Any, list[Int[np.ndarray, " copies"]]]:
+    """Returns the model's replies on all the copies, and each question's rows in them.
+
+    Texts share batches, and a text's labels share its copies, so that no copy is asked about twice.
+    """
+    known: dict[tuple[int, bytes], int] = {}
+    rows = []
+
+    def new_copies() -> Iterator[Sides]:
+        for question, copies in zip(questions, masks, strict=True):
+            places = []
+            for mask, bits in zip(copies, np.packbits(copies, -1), strict=True):
+                if (key := (id(question.units), bits.tobytes())) not in known:
+                    known[key] = len(known)
+                    yield question.units.copy_with(mask)
+                places.append(known[key])
+            rows.append(np.array(places, int))
+
+    return ask(new_copies()), rows

@@ -13,8 +13,7 @@ from jaxtyping import Bool, Float
 from jaxrat.blackbox.gradients import gate_path, integrate, quadrature
 from jaxrat.blackbox.hugging_face import Pretrained
 from jaxrat.blackbox.perturbations import leave_one_out
-from jaxrat.blackbox.predictor import Predictor
-from jaxrat.blackbox.questions import Found, Question
+from jaxrat.blackbox.predictor import Found, Question, WrappedModel
 from jaxrat.blackbox.units import Kept, Scores
 from jaxrat.pretrained.classifier import GATES
 
@@ -31,7 +30,7 @@ class _Round(NamedTuple):
     holds: bool
 
 
-def search(model: Predictor, questions: Sequence[Question]) -> list[Found]:
+def search(model: WrappedModel, questions: Sequence[Question]) -> list[Found]:
     propose: Callable = gate_path if isinstance(model, Pretrained) else leave_one_out
     pairs = zip(questions, propose(model, questions), strict=True)
     return [_Search(model, question, first.scores).improve(first) for question, first in pairs]
@@ -52,7 +51,7 @@ class _Search:
     The answer's log-odds are its support.
     """
 
-    def __init__(self, model: Predictor, question: Question, scores: Scores) -> None:
+    def __init__(self, model: WrappedModel, question: Question, scores: Scores) -> None:
         self._model, self._question, self._size = model, question, question.units.size
         self._sign, self._scores = question.sign, question.sign * scores
 

@@ -1,12 +1,15 @@
-"""Wraps whatever a user gives as a model, other than the folder of a run."""
+"""Wraps whatever a user gives as a model, so that the explainers can ask it."""
 
 from typing import Any
 
+import numpy as np
+
 from jaxrat.blackbox.functions import Estimator, Function
 from jaxrat.blackbox.hugging_face import Pretrained, from_transformers, is_of_transformers
-from jaxrat.blackbox.predictor import Predictor
-from jaxrat.blackbox.runs import RunPredictor
+from jaxrat.blackbox.predictor import Answers, Outputs, WrappedModel
+from jaxrat.blackbox.units import Sides, SplitText
 from jaxrat.core.functions import FUNCTION, function_named
+from jaxrat.data.text.ignoring import cut_phrases
 from jaxrat.errors import JaxratError
 
 
@@ -15,10 +18,10 @@ def is_name(model: Any) -> bool:
     return isinstance(model, str) and bool(model.startswith("hf:") or FUNCTION.fullmatch(model))
 
 
-def predictor_of(model: Any, option: str, label_type: str | None = None) -> Predictor:
+def predictor_of(model: Any, option: str, label_type: str | None = None) -> WrappedModel:
     """Wraps a name, an estimator, a pipeline or a function that the user gave as `option`."""
     name = f"The {option.replace('_', ' ')}"
-    if isinstance(model, Predictor):
+    if isinstance(model, WrappedModel):
         return model
     if isinstance(model, str) and model.startswith("hf:"):
         return Pretrained(model, model.removeprefix("hf:"), label_type)
@@ -47,3 +50,41 @@ def predictor_of(model: Any, option: str, label_type: str | None = None) -> Pred
         f"`{option}` is a {type(model).__name__}, which is not a function. Give hf:MODEL, a run "
         "folder, an estimator, a pipeline, or a function from a list of texts to probabilities."
     )
+
+
+class RunPredictor(WrappedModel):
+    """The model of a `LoadedRun` or a `LoadedExport`."""
+
+    def __init__(self, run: Any) -> None:
+        self.name, self._run, self.columns = str(run.folder.path), run, run.columns
+        self.labels = self.classes = tuple(run.labels)
+        if run.task.kind == "images":
+            raise JaxratError(f"{self.name} classifies images, and an explainer scores words.")
+        self.paired = run.task.kind == "pairs"
+        [first] = run.explain([("a", "a") if self.paired else "a"])
+        named_type = "multi" if isinstance(first.label, list) else "class"
+        self.label_type = named_type if first.probabilities else "number"
+
+    def reading(self, words: SplitText) -> tuple[SplitText, Sides]:
+        """Leaves out ignored phrases. Cutting one word from such a phrase would expose the rest."""
+        if not self._run.ignored:
+            return words, words.sides
+        kept = cut_phrases(self._run.ignored, words.sides[0], words.spans[0]).kept
+        return words._replace(spans=([words.spans[0][place] for place in kept],)), words.sides
+
+    def _outputs(self, batch: list[Sides]) -> Outputs:
+        return self._answers(batch).outputs
+
+    def _answers(self, batch: list[Sides]) -> Answers:
+        # A model of pairs refuses an empty side.
+        inputs = [
+            tuple(side if side.strip() else "." for side in sides) if len(sides) > 1 else sides[0]
+            for sides in batch
+        ]
+        found = self._run.explain(inputs)
+        if self.label_type == "number":
+            several = len(self.labels) > 1
+            numbers = np.array([list(e.label.values()) if several else [e.label] for e in found])
+            return Answers(numbers, np.ones(numbers.shape, bool))
+        outputs = np.array([list(e.probabilities.values()) for e in found])
+        return Answers(outputs, np.array([np.isin(self.labels, e.label) for e in found]))

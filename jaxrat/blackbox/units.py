@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxrat.core.examples import Span
-from jaxrat.data.new_texts import MAX_WORDS, example_of, in_words
-from jaxrat.data.text.cutting import cut
+from jaxrat.data.new_inputs import MAX_WORDS, example_of, join_into_words
 from jaxrat.data.text.sentences import sentence_numbers
+from jaxrat.data.text.tokenizer import cut
 from jaxrat.errors import JaxratError
 
 MOST_UNITS = 2048  # This limits each side, since the cost of the copies is quadratic in it.
@@ -35,7 +35,7 @@ UNITS: dict[str, Callable[[str, Sequence[Span]], Iterable[int]]] = {
 }
 
 
-class Units(NamedTuple):
+class SplitText(NamedTuple):
     """A text or a pair, split into units.
 
     `spans` has the offsets of each side's units, and `ends` has where the model stops reading each
@@ -79,32 +79,34 @@ class Units(NamedTuple):
         masks = np.split(kept, [len(self.spans[0])])
         return tuple(map(cut, self.read, self.spans, (mask.tolist() for mask in masks)))
 
-    def cut_after(self, limits: Sequence[int]) -> "Units":
+    def cut_after(self, limits: Sequence[int]) -> "SplitText":
         """Keeps the words that start before each side's limit. The rest is not read at all."""
         each = zip(self.spans, limits, strict=False)
         spans = tuple([span for span in side if span[0] < limit] for side, limit in each)
-        return Units(self.sides, spans, tuple(side[-1][1] if side else 0 for side in spans), True)
+        return SplitText(
+            self.sides, spans, tuple(side[-1][1] if side else 0 for side in spans), True
+        )
 
-    def cut_before(self, starts: Sequence[int]) -> "Units":
+    def cut_before(self, starts: Sequence[int]) -> "SplitText":
         """Keeps the words that follow each side's start."""
         each = list(zip(self.sides, starts, strict=False))
         rest = _split_words(tuple(side[start:] for side, start in each))
         return rest._replace(truncated=True, skipped=tuple(side[:start] for side, start in each))
 
-    def group_words(self, unit: str) -> "Units":
+    def group_words(self, unit: str) -> "SplitText":
         """Groups words into units of that kind, of which a side keeps `MOST_UNITS`."""
         spans = list(map(_merge_spans, self.spans, map(UNITS[unit], self.sides, self.spans)))
         truncated = self.truncated or max(map(len, spans)) > MOST_UNITS
         return self._replace(spans=tuple(side[:MOST_UNITS] for side in spans), truncated=truncated)
 
-    def join_units(self, count: int) -> "Units":
+    def join_units(self, count: int) -> "SplitText":
         """Joins neighbours into `count` units of nearly equal size. No unit spans two sides."""
         runs = count - sum(map(bool, self.spans[1:]))  # One run may be split between the sides.
         numbers = np.split(np.arange(self.size) * runs // self.size, [len(self.spans[0])])
         return self._replace(spans=tuple(map(_merge_spans, self.spans, numbers)))
 
 
-def words_of(inputs: Any) -> Iterator[Units]:
+def words_of(inputs: Any) -> Iterator[SplitText]:
     """Checks a user's texts or pairs, and splits each into words."""
     if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
         raise JaxratError(
@@ -113,7 +115,7 @@ def words_of(inputs: Any) -> Iterator[Units]:
     return map(_check_and_split, inputs, itertools.count(1))
 
 
-def _check_and_split(given: Any, number: int) -> Units:
+def _check_and_split(given: Any, number: int) -> SplitText:
     paired = isinstance(given, tuple | list | np.ndarray) and len(given) == 2
     sides = tuple(given) if paired else (given,)
     if wrong := [type(side).__name__ for side in sides if not isinstance(side, str)]:
@@ -123,11 +125,11 @@ def _check_and_split(given: Any, number: int) -> Units:
     return _split_words(tuple(map(str, sides)))
 
 
-def _split_words(sides: Sides) -> Units:
+def _split_words(sides: Sides) -> SplitText:
     examples = [example_of(side, MAX_WORDS + 1) for side in sides]
     truncated = any(example.size > MAX_WORDS for example in examples)
-    spans = tuple(in_words(example).offsets[:MAX_WORDS] for example in examples)
-    return Units(sides, spans, tuple(map(len, sides)), truncated)
+    spans = tuple(join_into_words(example).offsets[:MAX_WORDS] for example in examples)
+    return SplitText(sides, spans, tuple(map(len, sides)), truncated)
 
 
 def _merge_spans(spans: Sequence[Span], numbers: Iterable[int]) -> list[Span]:

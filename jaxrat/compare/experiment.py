@@ -1,7 +1,9 @@
-"""Describes what to compare, and parses the flags that a method or a condition carries."""
+"""Describes what to compare, and loads the papers' tables from `experiments.toml`."""
 
 import re
+import tomllib
 from collections.abc import Mapping, Sequence
+from importlib import resources
 from typing import Any, NamedTuple
 
 from jaxrat.config.settings import all_options
@@ -40,7 +42,9 @@ class Experiment(NamedTuple):
     conditions: Sequence[str] = ()
 
 
-def changed(base: Experiment, fields: Mapping[str, Any], options: Mapping[str, Any]) -> Experiment:
+def apply_flags(
+    base: Experiment, fields: Mapping[str, Any], options: Mapping[str, Any]
+) -> Experiment:
     """Applies a user's flags. Published figures are dropped if irrelevant, or get a caveat."""
     new = base._replace(options={**base.options, **options}, **fields)
 
@@ -98,3 +102,24 @@ def _parse_flag(flag: str, method: str) -> tuple[str, Any]:
     except (KeyError, ValueError):
         pass
     raise JaxratError(f"--methods has {method!r}, in which --{name} has no value that it can take.")
+
+
+def _read_experiments() -> dict[str, Experiment]:
+    file = resources.files("jaxrat.compare").joinpath("experiments.toml")
+    entries = tomllib.loads(file.read_text("utf-8"))
+    caveats = entries.pop("caveats")
+    return {name: _parse_experiment(fields, caveats) for name, fields in entries.items()}
+
+
+def _parse_experiment(fields: dict[str, Any], caveats: dict[str, str]) -> Experiment:
+    columns, rows = fields.pop("columns", ()), fields.pop("published", {})
+    return Experiment(
+        published={source: dict(zip(columns, row, strict=True)) for source, row in rows.items()},
+        options={"faithfulness_examples": 0} | fields.pop("options", {}),
+        differences=fields.pop("differences", "").format_map(caveats),
+        own_recipes=True,
+        **fields,
+    )
+
+
+EXPERIMENTS = _read_experiments()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxrat.compare.plan import BASELINES
 from jaxrat.compare.results import Block, Comparison, Result
-from jaxrat.evaluation.bootstrap import RESAMPLES
+from jaxrat.core.parts import RESAMPLES
 from jaxrat.report.summary import ENDINGS
 from jaxrat.report.tables import TextTable
 
@@ -207,7 +207,7 @@ def _reference_rows(
 ) -> Iterator[tuple[str, Mapping[str, float]]]:
     """Yields the rows under the methods: the trivial baselines, and the published figures."""
     experiment = comparison.experiment
-    yield from ((f"Floor: {name}", scores) for name, scores in block.baselines())
+    yield from ((f"Baseline: {name}", scores) for name, scores in block.baselines())
     for source, figures in experiment.published.items():
         by_metric = {experiment.metrics[0]: figures.get(block.task.rpartition(" ")[2]), **figures}
         scores = {

@@ -13,7 +13,7 @@ from jaxrat import files
 from jaxrat.core.examples import fixed_sample, labels_of
 from jaxrat.core.parts import Parts, scores_of
 from jaxrat.data.tasks import split_of
-from jaxrat.evaluation.audit.references import constant_answer
+from jaxrat.evaluation.audit.accuracy import constant_answer
 from jaxrat.evaluation.inference import logits_of
 from jaxrat.report.explanation import EXPLANATIONS, Case
 from jaxrat.run.folder import RunFolder

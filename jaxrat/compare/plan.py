@@ -15,7 +15,6 @@ from jaxrat.config.presets import Facts, prefers_linear
 from jaxrat.config.resolve import default_workdir, digest_of, flat_values, resolve
 from jaxrat.config.settings import Config, check_method, from_flat
 from jaxrat.core.options import accepts, unused_options, values_for
-from jaxrat.data.own import read_own
 from jaxrat.data.tasks import (
     HAS_ASPECTS,
     DataConfig,
@@ -24,12 +23,13 @@ from jaxrat.data.tasks import (
     load_corpus,
     split_of,
 )
-from jaxrat.data.text.embeddings import file_fingerprint
+from jaxrat.data.user_data import read_user_data
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation import highlights
 from jaxrat.evaluation.evaluators import metric_names
 from jaxrat.methods import LINEAR_METHODS
 from jaxrat.methods.posthoc.shared import is_function
+from jaxrat.pretrained.embeddings import file_fingerprint
 from jaxrat.run.black_box_sources import labeller_of
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.resume import differences, encoder_sizes
@@ -53,7 +53,7 @@ class Cell(NamedTuple):
         return is_function(self.options.get("black_box"))
 
 
-class Row(NamedTuple):
+class PlannedRow(NamedTuple):
     """A method on a task, at any rate. If it cannot run there, it has a `misfit` and no cells."""
 
     task: str
@@ -74,7 +74,9 @@ class Row(NamedTuple):
         return f"{self.title} on {self.task}"
 
 
-def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str]) -> list[Row]:
+def plan(
+    experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str]
+) -> list[PlannedRow]:
     """A row for each task, method and rate. Each option in `asked` must act on some row."""
     for method in experiment.methods:
         check_method(options_of(method)["method"])
@@ -95,7 +97,7 @@ def plan(experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str
     return rows
 
 
-def require_metrics(asked: Sequence[str], rows: Sequence[Row]) -> None:
+def require_metrics(asked: Sequence[str], rows: Sequence[PlannedRow]) -> None:
     known = dict.fromkeys(name for row in rows for name in row.metrics)
     for name in asked:
         if name not in known and _without_baseline(name) not in known:
@@ -119,7 +121,7 @@ def _conditioned(experiment: Experiment) -> Iterator[tuple[str, Options]]:
 def _tasks(experiment: Experiment) -> Iterator[tuple[str, Options]]:
     names = [Path(task).name for task in experiment.tasks]
     for task, name in zip(experiment.tasks, names, strict=True):
-        title = name if names.count(name) == 1 and DataConfig(task=task).own else task
+        title = name if names.count(name) == 1 and DataConfig(task=task).is_user_data else task
         if task not in HAS_ASPECTS:
             yield title, {"task": task}
             continue
@@ -141,15 +143,15 @@ class _Task:
         # Data that cannot be read should stop the command now, and not fail each cell in turn.
         self._read(self._common())
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[PlannedRow]:
         fair = {} if self._experiment.own_recipes else self._fair_changes()
         for method in self._experiment.methods:
             try:
                 yield from list(self._rows_of(method, fair.get(method, {})))
             except JaxratError as error:
-                yield Row(self._title, method, misfit=str(error))
+                yield PlannedRow(self._title, method, misfit=str(error))
 
-    def _rows_of(self, method: str, fair: Options) -> Iterator[Row]:
+    def _rows_of(self, method: str, fair: Options) -> Iterator[PlannedRow]:
         flags, rates = options_of(method), self._experiment.rates
         fair = self._with_usable_selector(flags, fair)
         options = self._acting(flags, fair)
@@ -163,7 +165,9 @@ class _Task:
             at_rate = options if rate is None else options | {"selection": rate}
             cells = [self._cell(at_rate | {"seed": seed}) for seed in self._experiment.seeds]
             config = self._config(at_rate)
-            row = Row(self._title, method, rate, cells, config.in_effect(), config.run.balanced)
+            row = PlannedRow(
+                self._title, method, rate, cells, config.in_effect(), config.run.balanced
+            )
             yield row._replace(metrics=metric_names(config, *self._scored))
 
     def _fair_changes(self) -> dict[str, Options]:
@@ -228,14 +232,14 @@ class _Task:
         wanted, labeller = values_for(DataConfig, options), labeller_of(options)
         key = json.dumps([wanted, labeller and options["black_box"]], sort_keys=True)
         if key not in self._known:
-            found, corpus, statistics = read_own(options, {}, labeller)
+            found, corpus, statistics = read_user_data(options, {}, labeller)
             data = DataConfig(**wanted | found)
             corpus = finish_corpus(corpus, data) if corpus else load_corpus(data, self._data_dir)
             # The examples that are scored, and their classes, are the same for all.
             self._scored = split_of(corpus, self._experiment.split), corpus.labels
             kind = {"kind": data.kind} if data.kind else {}
             self._known[key] = Facts(kind | found, statistics), corpus.fingerprint()
-            self._gold = corpus.marks_fingerprint()
+            self._gold = corpus.gold_fingerprint()
         return self._known[key]
 
     def _cell(self, options: Options) -> Cell:
@@ -275,7 +279,7 @@ def _holds_another(folder: RunFolder, config: Config, corpus: str, vector_file: 
     return bool(differences(saved, config.flat())) or saved.corpus != corpus or not same_vectors
 
 
-def cells_in(rows: Sequence[Row]) -> list[tuple[Row, Cell]]:
+def cells_in(rows: Sequence[PlannedRow]) -> list[tuple[PlannedRow, Cell]]:
     """Each run once, and seed by seed, so that a whole table exists as early as it can."""
     by_seed = itertools.zip_longest(*([(row, cell) for cell in row.cells] for row in rows))
     pairs = [pair for each in by_seed for pair in each if pair]

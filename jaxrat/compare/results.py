@@ -15,11 +15,10 @@ from scipy.special import stdtrit
 from jaxrat.compare import fairness
 from jaxrat.compare.experiment import Experiment
 from jaxrat.compare.outcome import Clock, Outcome, Sidecar
-from jaxrat.compare.plan import BASELINES, Row
+from jaxrat.compare.plan import BASELINES, PlannedRow
 from jaxrat.config.flags import as_flags
-from jaxrat.core.parts import Parts, pooled
+from jaxrat.core.parts import RESAMPLES, Parts, bootstrap_interval, pooled
 from jaxrat.evaluation import posthoc
-from jaxrat.evaluation.bootstrap import RESAMPLES, bootstrap_interval
 from jaxrat.metrics import token_f1
 from jaxrat.training.choice import RATE_TOLERANCE
 
@@ -111,7 +110,7 @@ def _masks_at(outcome: Outcome, places: Int[np.ndarray, " shared"]) -> np.ndarra
 class Result(NamedTuple):
     """A row's finished cells and its failed ones, by seed."""
 
-    row: Row
+    row: PlannedRow
     outcomes: dict[int, Outcome]
     failures: dict[int, str]
     clocks: list[Clock]
@@ -146,7 +145,7 @@ class Result(NamedTuple):
         return masks, None if self.explains else label_agreement(pairs)
 
 
-def result_of(row: Row, split: str, failures: Mapping[Path, str]) -> Result:
+def result_of(row: PlannedRow, split: str, failures: Mapping[Path, str]) -> Result:
     result = Result(row, {}, {}, [])
     for cell in row.cells:
         sidecar = Sidecar(cell.folder)
@@ -280,8 +279,8 @@ class Comparison(NamedTuple):
         return [as_flags(note) for note in dict.fromkeys(notes) if note]
 
 
-def gathered(
-    experiment: Experiment, rows: Sequence[Row], failures: Mapping[Path, str]
+def gather_results(
+    experiment: Experiment, rows: Sequence[PlannedRow], failures: Mapping[Path, str]
 ) -> Comparison:
     results = [result_of(row, experiment.split, failures) for row in rows]
     tasks = itertools.groupby(results, key=lambda result: result.row.task)

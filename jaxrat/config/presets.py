@@ -16,10 +16,10 @@ from jaxrat.config.settings import (
 from jaxrat.core.method import Architecture, Recipe
 from jaxrat.core.options import check_value, check_values, fields_of
 from jaxrat.data.datasets import beer
-from jaxrat.data.own import Statistics
 from jaxrat.data.tasks import TASK_NAMES, VERY_LONG, Task, is_user_data, task_of
+from jaxrat.data.user_data import Statistics
 from jaxrat.errors import JaxratError
-from jaxrat.methods import FITTING, presets
+from jaxrat.methods import RECIPES, presets
 from jaxrat.pretrained.weights import learning_rate
 
 Values = Mapping[str, Any]
@@ -62,7 +62,7 @@ _LONG_TEXTS = {"switch_cost": 0.0, "kernel_size": 3, "batch_size": 32, "principa
 # A squared error is much smaller than a cross-entropy, so the penalties must be too.
 _RATINGS = {"damping": 0.5, "multiplier_rate": 1e-3}
 _MASK_OPTIONS = {"budget", "calibrate", "relative", "keep_one", "unit", "match_marks"}
-_KEY_WORDS = {"default", "paper", "word", "sentence", "pretrained", *FITTING, *beer.RATING_RATES}
+_KEY_WORDS = {"default", "paper", "word", "sentence", "pretrained", *RECIPES, *beer.RATING_RATES}
 _KEY_WORDS -= {"linear"}
 
 

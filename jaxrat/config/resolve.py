@@ -20,7 +20,7 @@ from jaxrat.config.settings import (
 from jaxrat.core.options import check_values, fields_of
 from jaxrat.data.tasks import HAS_ASPECTS, is_user_data, task_of
 from jaxrat.errors import JaxratError
-from jaxrat.methods import FITTING
+from jaxrat.methods import RECIPES
 
 NO_FACTS = Facts()
 
@@ -94,7 +94,7 @@ def _refuse_unused(given: list[str], config: Config) -> None:
                     f"`{name}` only acts with `linear={not run.linear}`, which trains another "
                     "model. Give that too, or leave it out."
                 )
-            recipes = (each[run.method] for each in FITTING.values() if run.method in each)
+            recipes = (each[run.method] for each in RECIPES.values() if run.method in each)
             on_another_task = any(name in fields_of(recipe.config) for recipe in recipes)
             where = f" on {run.task}" if on_another_task else ""
             raise JaxratError(

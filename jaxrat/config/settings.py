@@ -24,7 +24,7 @@ from jaxrat.core.options import (
 )
 from jaxrat.data.tasks import CLASSIFIES_TEXTS, DataConfig, Task
 from jaxrat.errors import JaxratError
-from jaxrat.methods import ALIASES, FITTING, LINEAR_METHODS, method_names
+from jaxrat.methods import ALIASES, LINEAR_METHODS, RECIPES, method_names
 from jaxrat.methods.classifier import EncoderConfig, pretrained_model, tuned_layers
 from jaxrat.methods.linear.phrases import PhraseConfig, passage_of
 from jaxrat.methods.linear.predictor import LinearConfig
@@ -131,7 +131,7 @@ def recipe_of(method: str, task_name: str, task: Task, linear: bool) -> Recipe:
     """Returns the method's recipe for this kind of task. Refuses a method that does not fit it."""
     if linear and has_linear_recipe(method, task):
         return LINEAR_METHODS[method]
-    recipes = FITTING.get(task_name, FITTING[task.kind])
+    recipes = RECIPES.get(task_name, RECIPES[task.kind])
     if (name := ALIASES.get(method, method)) not in recipes:
         content = task.kind.replace("labels", "several labels a text")
         which = "" if task.kind == "texts" else f", which has {content}"
@@ -201,7 +201,7 @@ class Config(NamedTuple):
 
     def gold_fingerprint(self, corpus: Corpus) -> str:
         """Returns the gold rationales' fingerprint if they train, as they are then data too."""
-        return corpus.marks_fingerprint() if self.trains_on_gold else ""
+        return corpus.gold_fingerprint() if self.trains_on_gold else ""
 
     def flat(self) -> dict[str, Any]:
         return vars(self.run) | vars(self.method)
@@ -217,7 +217,7 @@ class Config(NamedTuple):
 
 def all_options() -> dict[str, dataclasses.Field]:
     """Returns the options of the run and of every method, by name."""
-    classes = [RunConfig, *(recipe.config for each in FITTING.values() for recipe in each.values())]
+    classes = [RunConfig, *(recipe.config for each in RECIPES.values() for recipe in each.values())]
     return dict(_all_fields(*classes))
 
 

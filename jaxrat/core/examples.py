@@ -106,7 +106,7 @@ class Corpus(NamedTuple):
                 digest.update(b"" if example.pixels is None else example.pixels.tobytes())
         return digest.hexdigest()[:16]
 
-    def marks_fingerprint(self) -> str:
+    def gold_fingerprint(self) -> str:
         """Of the marks that a selector can learn from."""
         marks = [example.evidence for name in SPLITS[:2] for example in self.splits[name]]
         return hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:16]

@@ -128,7 +128,7 @@ def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
     return data._replace(window=vocabulary.window, lexicon=lexicon, by_passage=by_passage)
 
 
-def marks_of(examples: Sequence[Example]) -> Float[np.ndarray, " words"]:
+def gold_masks(examples: Sequence[Example]) -> Float[np.ndarray, " words"]:
     """Returns 1 for each word of a gold rationale, 0 for others, and -1 if the text has none."""
     each = (
         np.full(e.size, -1) if e.evidence is None else mask_of(e.evidence, e.size) for e in examples

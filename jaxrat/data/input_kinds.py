@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxrat.core.examples import Example
-from jaxrat.data.new_images import image_examples
-from jaxrat.data.new_texts import pair_examples, text_examples
+from jaxrat.data.new_inputs import image_examples, pair_examples, text_examples
 from jaxrat.data.text.vocabulary import Vocabulary
 
 PerUnit = Float[np.ndarray, " units"]
@@ -38,7 +37,7 @@ class InputKind(ABC):
     def batch_shape(self, length: int, by_piece: bool) -> Shape:
         """Returns the shape of the inference batches that take an example of this length."""
 
-    def own_units(self, length: int, sentences: Int[np.ndarray, " steps"]) -> tuple[slice, ...]:
+    def unit_index(self, length: int, sentences: Int[np.ndarray, " steps"]) -> tuple[slice, ...]:
         """Returns the index of an example's units in its padded row of a method's output."""
         return (slice(length),)
 
@@ -80,7 +79,7 @@ class Pairs(InputKind):
         rows = max(2048 // steps, 1)
         return Shape(4 * rows, steps, rows)  # Few, as a pair's output grows with the steps squared.
 
-    def own_units(self, length: int, sentences: Int[np.ndarray, " steps"]) -> tuple[slice, ...]:
+    def unit_index(self, length: int, sentences: Int[np.ndarray, " steps"]) -> tuple[slice, ...]:
         boundary = length - sentences.sum()
         return slice(boundary), slice(boundary, length)
 

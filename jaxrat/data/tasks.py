@@ -37,7 +37,7 @@ from jaxrat.data.datasets import (
     tweeteval,
     yelp,
 )
-from jaxrat.data.datasets.bias import with_bias
+from jaxrat.data.datasets.preparation import with_bias
 from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS, InputKind
 from jaxrat.errors import JaxratError
 
@@ -137,7 +137,7 @@ _BEER = when("task", *HAS_ASPECTS)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OwnDataConfig:
+class UserDataConfig:
     """The options that only a user's data has."""
 
     dev_file: str | None = option(
@@ -218,7 +218,7 @@ class OwnDataConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DataConfig(OwnDataConfig):
+class DataConfig(UserDataConfig):
     """The options that decide which examples a run sees."""
 
     task: str = option(None, "The data to train on.", TASK_NAMES)
@@ -250,7 +250,9 @@ class DataConfig(OwnDataConfig):
     )
 
     RULES = rules(
-        Needs(Condition(lambda s: s.own, "a `task` of your own"), fields_of(OwnDataConfig)),
+        Needs(
+            Condition(lambda s: s.is_user_data, "a `task` of your own"), fields_of(UserDataConfig)
+        ),
         Conflict(
             lambda c: (c.task, c.aspect) == ("beer", beer.ALL),
             "`aspect='all'` predicts five ratings, so it needs `task='beer_rating'`.",
@@ -258,7 +260,7 @@ class DataConfig(OwnDataConfig):
     )
 
     @property
-    def own(self) -> bool:
+    def is_user_data(self) -> bool:
         """Whether the task is a user's data."""
         return is_user_data(self.task)
 

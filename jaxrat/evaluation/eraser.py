@@ -11,10 +11,9 @@ from jaxrat.core.examples import Example, labels_of, mask_of, spans_of
 from jaxrat.core.parts import scores_of
 from jaxrat.core.targets import target_of
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
+from jaxrat.data import text_files
 from jaxrat.data.batching import Encoded
-from jaxrat.data.io import records
-from jaxrat.data.io.lines import TextFile
-from jaxrat.data.io.records import Malformed, field, shown
+from jaxrat.data.text_files import Malformed, TextFile, field, json_excerpt
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation import faithfulness
 from jaxrat.evaluation.faithfulness import AOPC_METRICS, MASK_METRICS, Erased, mean_falls
@@ -115,9 +114,9 @@ def _read_rows(file: TextFile, examples: Sequence[Example], labels: Sequence[str
     lengths = {example.name: len(example.offsets) for example in examples}
     rows: dict[str, Fields] = {}
     parse = functools.partial(_parse_row, lengths, labels)
-    for number, (name, row) in records.read_records(file, file.lines(), parse):
+    for number, (name, row) in text_files.read_records(file, file.lines(), parse):
         if name in rows:
-            raise file.error(number, f"{shown(name)} has a prediction already.")
+            raise file.error(number, f"{json_excerpt(name)} has a prediction already.")
         if unmatched := sorted(row.keys() ^ next(iter(rows.values()), row).keys()):
             raise file.error(number, f'"{unmatched[0]}" must be on every line or on none.')
         rows[name] = row
@@ -135,13 +134,13 @@ def _parse_row(
     name = field(record, "annotation_id", str)
     if name not in lengths:
         raise Malformed(
-            f"{shown(name)} is not in this split. Check `task`, `split` and any `aspect`."
+            f"{json_excerpt(name)} is not in this split. Check `task`, `split` and any `aspect`."
         )
     row = _parse_rationale(field(record, "rationales", list), name, lengths[name])
     given = {key for key in (LABEL, PROBABILITIES, *ERASED, BY_RANK) if record.get(key) is not None}
     if given:
         if (label := field(record, LABEL, str)) not in labels:
-            raise Malformed(f'"{LABEL}" is {shown(label)}, not one of: {", ".join(labels)}.')
+            raise Malformed(f'"{LABEL}" is {json_excerpt(label)}, not one of: {", ".join(labels)}.')
         row[LABEL] = labels.index(label)
         for key in [PROBABILITIES, *(key for key in ERASED if given & {key, BY_RANK})]:
             row[key] = _parse_probabilities(record, key, labels)
@@ -152,17 +151,21 @@ def _parse_row(
 
 def _parse_rationale(documents: list[Any], name: str, length: int) -> Fields:
     if len(documents) != 1 or field(documents[0], "docid", str) != name:
-        raise Malformed(f'"rationales" must hold one object, whose "docid" is {shown(name)}.')
+        raise Malformed(
+            f'"rationales" must hold one object, whose "docid" is {json_excerpt(name)}.'
+        )
     document, row = documents[0], dict[str, Any]()
     if document.get(HARD) is not None:
-        row[HARD] = sorted(records.token_span(span, length) for span in field(document, HARD, list))
+        row[HARD] = sorted(
+            text_files.token_span(span, length) for span in field(document, HARD, list)
+        )
         if empty := [span for span in row[HARD] if span[0] == span[1]]:
             raise Malformed(f"the span {list(empty[0])} is empty.")
         for one, other in itertools.pairwise(row[HARD]):
             if other[0] < one[1]:
                 raise Malformed(f"the spans {list(one)} and {list(other)} overlap.")
     if document.get(SOFT) is not None:
-        row[SOFT] = np.array(records.numbers(field(document, SOFT, list), SOFT))
+        row[SOFT] = np.array(text_files.numbers(field(document, SOFT, list), SOFT))
         if len(row[SOFT]) != length:
             raise Malformed(f'"{SOFT}" has {len(row[SOFT])} scores for {length} tokens.')
     return row
@@ -172,7 +175,7 @@ def _parse_by_rank(cases: list[Any], labels: Sequence[str]) -> list[list[list[fl
     found = {}
     for case in cases:
         erased = [_parse_probabilities(case, key, labels) for key in ERASED]
-        [share] = records.numbers([case.get("threshold")], "threshold")
+        [share] = text_files.numbers([case.get("threshold")], "threshold")
         if round(share, 6) in found:
             raise Malformed(f'"{BY_RANK}" has the threshold {share} twice.')
         found[round(share, 6)] = erased
@@ -185,7 +188,7 @@ def _parse_probabilities(record: Any, key: str, labels: Sequence[str]) -> list[f
     given = field(record, key, dict)
     if given.keys() != set(labels):
         raise Malformed(f'"{key}" must have exactly the keys {", ".join(labels)}.')
-    values = records.numbers((given[label] for label in labels), key)
+    values = text_files.numbers((given[label] for label in labels), key)
     if not all(0 <= value <= 1 + 1e-6 for value in values):
         raise Malformed(f'"{key}" must hold probabilities, from 0 to 1.')
     return values

@@ -10,7 +10,7 @@ from jaxrat.core.parts import Measures
 from jaxrat.core.targets import Target
 from jaxrat.data.input_kinds import InputKind
 from jaxrat.evaluation import faithfulness, posthoc, shortcuts, stability
-from jaxrat.evaluation.highlights import Highlights, highlight_measures, selected
+from jaxrat.evaluation.highlights import Highlights, highlight_measures, selected_share
 from jaxrat.evaluation.inference import Prediction, logits_of
 
 
@@ -20,7 +20,7 @@ def prediction_measures(
     """Returns the metrics that every run has, which need no further pass of the model."""
     found = target.measures(labels_of(examples), logits_of(predictions))
     if not kind.sequential:
-        return {**found, "selected": selected([p.mask for p in predictions])}
+        return {**found, "selected": selected_share([p.mask for p in predictions])}
     return {**found, **highlight_measures(examples, Highlights.of(predictions))}
 
 

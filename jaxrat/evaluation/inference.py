@@ -49,7 +49,7 @@ def drops_any(predictions: Sequence[Prediction]) -> bool:
     return not all(prediction.mask.all() for prediction in predictions)
 
 
-def under_gates(
+def make_gated_predictor(
     method: Method, gates_of: Callable[[Batch], Any] = lambda batch: batch.importance
 ) -> Callable[[Params, Batch], Output]:
     """Returns the predictor alone, under given gates: by default the batch's `importance`."""
@@ -63,10 +63,10 @@ def under_gates(
     return jit(predict)
 
 
-def infer_under(
+def infer_with_gates(
     predict: Callable[[Batch], Output], data: Encoded, gates: Float[np.ndarray, " words"]
 ) -> list[Prediction]:
-    """Runs a predictor from `under_gates` with these gates."""
+    """Runs a predictor from `make_gated_predictor` with these gates."""
     return infer(predict, data._replace(importance=gates))
 
 
@@ -75,7 +75,7 @@ def infer(explain: Callable[[Batch], Output], data: Encoded) -> list[Prediction]
     return _predictions(functools.partial(in_turn, explain), data)
 
 
-def on_every_device(
+def make_parallel_infer(
     method: Method, params: Params, extra: Extra
 ) -> Callable[[Encoded], list[Prediction]]:
     """Returns a function like `infer` that runs a batch on each device at once."""
@@ -89,7 +89,7 @@ def _predictions(outputs: Callable[[Any], Any], data: Encoded) -> list[Predictio
     for (texts, batch), output in outputs((each, each[1]) for each in inference_batches(data)):
         logits = output.logits.astype(np.float64)
         for row, text in enumerate(texts):
-            units = row, *data.kind.own_units(data.lengths[text], batch.sentences[row])
+            units = row, *data.kind.unit_index(data.lengths[text], batch.sentences[row])
             scores, gates = output.scores[units].flatten(), output.gates[units].flatten()
             votes = np.array(output.votes[units]) if isinstance(output, VotedOutput) else None
             predictions[text] = Prediction(logits[row], scores, gates, votes)

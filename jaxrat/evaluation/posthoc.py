@@ -91,7 +91,7 @@ def _features(example: Example) -> Features:
     return np.arange(example.size) * _LEVELS + levels.astype(np.int64)
 
 
-def with_answers(
+def add_answers(
     data: Encoded,
     examples: Sequence[Example],
     black_box: BlackBox,
@@ -106,7 +106,7 @@ def with_answers(
     return data._replace(importance=np.concatenate(attribute(black_box, examples, seed), dtype="f"))
 
 
-def from_kept_units(ask: Probe, predictions: Sequence[Prediction]) -> list[Prediction]:
+def predict_from_kept_units(ask: Probe, predictions: Sequence[Prediction]) -> list[Prediction]:
     """Replaces each prediction's logits with the black box's answer on the kept units alone."""
     logits = np.log(np.maximum(ask([p.mask[None] for p in predictions]), 1e-30))
     return [p._replace(logits=row) for p, row in zip(predictions, logits, strict=True)]
@@ -127,7 +127,9 @@ def posthoc_measures(
 
     A baseline keeps as many units as the explanation does: at random, or from a fixed list.
     """
-    pairs = zip(predictions, from_kept_units(black_box.on(examples), predictions), strict=True)
+    pairs = zip(
+        predictions, predict_from_kept_units(black_box.on(examples), predictions), strict=True
+    )
     accuracy = parts([whole.label == part.label for whole, part in pairs])
     examples, predictions = (
         fixed_sample(examples, _SAMPLE_SIZE),

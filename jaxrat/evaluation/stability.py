@@ -23,10 +23,10 @@ from jaxrat.core.precision import jit
 from jaxrat.core.targets.calibration import Calibration
 from jaxrat.core.types import Extra, Params, Shift
 from jaxrat.data.batching import Encoded, encode
-from jaxrat.data.text.embeddings import Embeddings
-from jaxrat.data.text.swaps import swapped
 from jaxrat.evaluation import faithfulness
 from jaxrat.evaluation.inference import Masks, Prediction, Scores, batched, infer, logits_of
+from jaxrat.pretrained.embeddings import Embeddings
+from jaxrat.pretrained.neighbours import swap_words
 
 NOISE = 0.1  # This is a share of the word vectors' standard deviation.
 TOP_K = 7
@@ -76,7 +76,7 @@ def as_output(attended: Attended) -> Output:
     return Output(attended.logits, attended.attention, attended.attention)
 
 
-def compared(one: Predictions, other: Predictions) -> dict[str, float]:
+def compare_models(one: Predictions, other: Predictions) -> dict[str, float]:
     """Returns how far two models' attentions and predictions differ on the same texts."""
     return differences(one, other, "_against") | {"topk_overlap_against": overlap(one, other)}
 
@@ -113,7 +113,7 @@ class Stability:
         """Returns the metrics in `NAMES`. Only a student has a top-k overlap, with its teacher."""
         vocabulary = self._embeddings.vocabulary
         data = encode(examples, vocabulary)
-        reworded = predict(encode(swapped(examples, self._embeddings, swaps), vocabulary))
+        reworded = predict(encode(swap_words(examples, self._embeddings, swaps), vocabulary))
         shared = overlap(clean, infer(self._teacher, data)) if self._teacher else None
         distances = *_distances(clean, self.under_noise(data)), *_distances(clean, reworded)
         found = zip(NAMES, (entropy(clean), shared, *distances), strict=True)

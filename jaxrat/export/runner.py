@@ -18,10 +18,10 @@ import jax
 import jax.export  # An old JAX needs this import to reach the error about its version.
 import numpy as np
 
-from jaxrat.data.text.ignoring import in_original, without
+from jaxrat.data.text.ignoring import cut_phrases, map_to_original
 from jaxrat.data.text.reading import read_text, room_for
 from jaxrat.data.text.token_pattern import TOKEN
-from jaxrat.data.text.unspaced import joined
+from jaxrat.data.text.unspaced import join_letters
 from jaxrat.data.text.vocabulary import NgramVocabulary, Vocabulary, vocabulary_from_json
 from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.spans import direction_of, highlight_fields
@@ -68,10 +68,10 @@ def explain_with(
     if not (ignored := model.facts.get("ignored")):
         return _explain_whole(model, texts, warn, probabilities)
     given = [(sides[0], offsets[0]) for sides, offsets in texts]
-    shortened = [without(ignored, *each) for each in given]
+    shortened = [cut_phrases(ignored, *each) for each in given]
     read = (((each.text,), [list(each.offsets)]) for each in shortened)
     results = zip(_explain_whole(model, read, warn, probabilities), shortened, given, strict=True)
-    return [fields | in_original(fields, short, *whole) for fields, short, whole in results]
+    return [fields | map_to_original(fields, short, *whole) for fields, short, whole in results]
 
 
 def _explain_whole(
@@ -171,7 +171,7 @@ def _encode(model: Package, text: Words, warn: Callable[[str], None]) -> _Input:
     sides, offsets = text
     paired, most = model.facts["paired"], model.facts["most_words"]
     if model.facts.get("segmented"):
-        offsets = [joined(sides[0], offsets[0])]
+        offsets = [join_letters(sides[0], offsets[0])]
     if pieces := model.facts["most_pieces"]:  # An older export limits the number of pieces.
         ids = model.vocabulary.encode(_tokens(sides, offsets)[0])
         most = int(np.searchsorted(_pieces_needed(ids), pieces, side="right")) - 1

@@ -44,7 +44,7 @@ LINEAR_METHODS: dict[str, Recipe] = {
 }
 _IMAGE_METHODS = {"cnn": _from("classifiers.cnn"), **POSTHOC_METHODS}
 # By the task's name or its kind, or for `linear`. `jaxrat.extend.register` adds a user's methods.
-FITTING: dict[str, dict[str, Recipe]] = {
+RECIPES: dict[str, dict[str, Recipe]] = {
     "texts": METHODS | _IMAGE_METHODS,
     "ratings": {name: recipe for name, recipe in METHODS.items() if recipe.regression},
     "labels": {name: METHODS[name] for name in LINEAR_METHODS},
@@ -57,4 +57,4 @@ ALIASES = {"rnp": "bernoulli"}
 
 
 def method_names() -> list[str]:
-    return [*dict.fromkeys(name for recipes in FITTING.values() for name in recipes), *ALIASES]
+    return [*dict.fromkeys(name for recipes in RECIPES.values() for name in recipes), *ALIASES]

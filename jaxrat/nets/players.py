@@ -16,11 +16,11 @@ from jaxrat.nets.encoders.elman import Elman, LaiRCNN
 from jaxrat.nets.encoders.recurrent import Bidirectional
 from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
 from jaxrat.pretrained.dropout import dropout, dropout_by_row
-from jaxrat.pretrained.transformer import Source, Transformer
+from jaxrat.pretrained.transformer import SharedWeights, Transformer
 
 ENCODERS = ("lstm", "gru", "rnn", "rcnn", "lai_rcnn", "conv")
 
-Vectors = States | Source
+Vectors = States | SharedWeights
 
 _glorot = nn.initializers.glorot_uniform()
 
@@ -44,7 +44,7 @@ class Encoding(NamedTuple):
     def embed(self, params: Params, batch: Batch, shift: Shift | None = None) -> Vectors:
         """A vector for each word, or what a transformer makes its own from."""
         if isinstance(self.encoder, Architecture):
-            return Source(params[EMBEDDINGS], params.get(FROZEN), shift)
+            return SharedWeights(params[EMBEDDINGS], params.get(FROZEN), shift)
         vectors = embed(params[EMBEDDINGS], batch)
         return vectors if shift is None else vectors + batch.packing.pack(shift)
 
@@ -72,7 +72,7 @@ class _Player(nn.Module):
     def read(
         self, vectors: Vectors, batch: Batch, gates: Gates | None, key: PRNGKeyArray | None
     ) -> States:
-        if isinstance(vectors, Source):
+        if isinstance(vectors, SharedWeights):
             return self._normed(self.encoder(vectors, batch, gates, key).words)
         if not self.encoding.drops_states:
             vectors = dropout_by_row(key, vectors, self.encoding.dropout)

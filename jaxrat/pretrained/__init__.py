@@ -1,1 +1,1 @@
-"""Pretrained transformers: one network, and a short file for each family of models."""
+"""Pretrained models: the hub, word vectors, one transformer, and a short file for each family."""

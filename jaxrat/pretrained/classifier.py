@@ -1,6 +1,7 @@
 """Runs a Hugging Face sequence classifier: its tokenizer, its layers and its head."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +14,8 @@ from jaxrat.core.dispatch import EveryDevice
 from jaxrat.core.groups import segment_sums
 from jaxrat.core.method import Architecture
 from jaxrat.core.precision import jit
-from jaxrat.data.io import hub
-from jaxrat.data.io.hub import HubModel
-from jaxrat.pretrained import sentence
+from jaxrat.errors import JaxratError
+from jaxrat.pretrained import hub, sentence
 from jaxrat.pretrained.architecture import FAMILIES, architecture_of, family_of, report_unsupported
 from jaxrat.pretrained.encoding import (
     NARROW,
@@ -25,10 +25,32 @@ from jaxrat.pretrained.encoding import (
     Pieces,
     pack_rows,
 )
-from jaxrat.pretrained.family import ACTIVATIONS, Config, Family, Head, States, dense, require
-from jaxrat.pretrained.head import head_weights, label_type_in, labels_in, require_classifier
+from jaxrat.pretrained.family import (
+    ACTIVATIONS,
+    Config,
+    Family,
+    Head,
+    States,
+    Unsupported,
+    choice,
+    dense,
+    require,
+)
+from jaxrat.pretrained.hub import HubModel
 from jaxrat.pretrained.layers import PieceRow, Stack
 from jaxrat.pretrained.weights import SavedTensors
+
+PROBLEM_TYPES = {
+    "single_label_classification": "class",
+    "multi_label_classification": "multi",
+    "regression": "number",
+}
+_FUNCTIONS = {"softmax": "class", "sigmoid": "multi", "none": "number"}
+# A tagger and a multiple-choice model have the same weights as a classifier, under the same names.
+_OTHER_TASKS = re.compile(
+    "Token|Tagg|Span|NER|Ner(?![a-z])|MultipleChoice|QuestionAnswering|MaskedLM|PreTraining"
+    "|NextSentence|ConditionalGeneration"
+)
 
 GATES, BLENDS = 0, 1  # The two rows of `Pieces.dials`.
 LONGEST = 2048  # This many pieces are read. Attention's gradient needs memory quadratic in them.
@@ -36,6 +58,65 @@ _ADVICE = (
     "Load it as a transformers pipeline or wrap it in a function, and give that to "
     "jaxrat.explainer, or name it as `model='MODULE:NAME'`."
 )
+
+
+def require_classifier(model: str, config: Config) -> None:
+    """Refuses a model whose class is named for another task, before its weights are downloaded."""
+    bare = config.get("model_type", "bert").replace("-", "") + "model"
+    for name in config.get("architectures") or ():
+        if "SequenceClassification" not in name and (
+            _OTHER_TASKS.search(name) or name.lower() == bare
+        ):
+            raise _no_head_error(model, f"it is a {name}")
+
+
+def head_weights(model: str, head: Head, saved: SavedTensors, size: int) -> dict[str, Any]:
+    for name in (head.output, head.dense):
+        if f"{name}.weight" not in saved.tensors:
+            raise _no_head_error(model, f"its weights lack {name}")
+    outputs = len(saved.tensors[f"{head.output}.weight"])
+    return {
+        "dense": saved.affine(head.dense, (size, size)),
+        **({"norm": saved.affine(head.norm, (size,))} if head.norm else {}),
+        "output": saved.affine(head.output, (outputs, size)),
+    }
+
+
+def labels_in(config: Config, outputs: int) -> tuple[str, ...]:
+    """Returns the name of each logit, with the defaults of `transformers`."""
+    if (given := config.get("id2label") or {}) and len(given) != outputs:
+        raise ValueError(f"its id2label has {len(given)} names for {outputs} outputs")
+    names = [str(given.get(str(place), f"LABEL_{place}")) for place in range(outputs)]
+    return tuple(f"{n} ({place})" if names.count(n) > 1 else n for place, n in enumerate(names))
+
+
+def label_type_in(config: Config, sentence_settings: Config, outputs: int) -> str:
+    """Returns what the logits mean. A lone logit is a number, unless it is given a sigmoid."""
+    stated = config.get("problem_type") and choice(config, "problem_type", "", PROBLEM_TYPES)
+    label_type = PROBLEM_TYPES.get(stated or "", "class")
+    if function := config.get("function_to_apply"):
+        asked = _FUNCTIONS.get(function.lower())
+        if asked and outputs == 1 and not stated:
+            label_type = asked
+        elif asked != label_type:  # A pipeline would follow the problem_type instead.
+            raise Unsupported(f"has function_to_apply={function!r}, but problem_type={stated!r}")
+    activation = (
+        sentence_settings.get("activation_fn")
+        or (config.get("sentence_transformers") or {}).get("activation_fn")
+        or config.get("sbert_ce_default_activation_function")
+    )
+    if activation:  # Under Identity a cross-encoder gives its logits, whatever they mean.
+        types = {"Identity": label_type, "Sigmoid": "multi", "Softmax": "class"}
+        name = re.sub(r"^torch\..*\.", "", activation)
+        label_type = types[choice({"activation_fn": name}, "activation_fn", "", types)]
+    return "number" if (outputs, label_type) == (1, "class") else label_type
+
+
+def _no_head_error(model: str, reason: str) -> JaxratError:
+    return JaxratError(
+        f"hf:{model} has no head that classifies texts: {reason}. Give a fine-tuned classifier, or "
+        f"train one on this model with `encoder={f'hf:{model}'!r}`."
+    )
 
 
 class _Blueprint(NamedTuple):
@@ -55,7 +136,7 @@ class Classifier:
     """A pretrained classifier. `label_type` is "class", "multi" or "number", as its config says."""
 
     def __init__(self, name: str) -> None:
-        model = HubModel(hub.pinned(name))
+        model = HubModel(hub.pin_commit(name))
         self.commit, config = hub.commit_of(model.name), model.config
         with report_unsupported(model.name, _ADVICE):
             with model.blame():

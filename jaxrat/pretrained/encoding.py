@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxrat.data.io.hub import SAVE_AGAIN, HubModel
 from jaxrat.errors import JaxratError
+from jaxrat.pretrained.hub import SAVE_AGAIN, HubModel
 
 TEXTS_A_ROW = 32
 NARROW = 512  # Wider rows have coarser widths, and recompute their layers in the gradient.

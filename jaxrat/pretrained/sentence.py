@@ -5,9 +5,9 @@ import math
 import warnings
 from typing import Any, NamedTuple
 
-from jaxrat.data.io.hub import HubModel
-from jaxrat.data.io.snapshots import read_json
 from jaxrat.pretrained.family import Config, Unsupported, forbid
+from jaxrat.pretrained.hub import HubModel
+from jaxrat.pretrained.snapshots import read_json
 
 POOLINGS = ("mean", "cls", "max")  # `Transformer` can reproduce these poolings.
 _MODEL_SETTINGS = "config_sentence_transformers.json"

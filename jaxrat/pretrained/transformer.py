@@ -5,16 +5,18 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxrat.core.batch import Batch
-from jaxrat.core.groups import INSIDE, segment_sums
+from jaxrat.core.groups import INSIDE, Groups, segment_sums
 from jaxrat.core.method import Architecture
 from jaxrat.core.types import PerUnit, Shift
 from jaxrat.pretrained.architecture import FAMILIES
 from jaxrat.pretrained.layers import PieceRow, Stack
-from jaxrat.pretrained.pieces import Layout, lay_out
+from jaxrat.pretrained.pieces import Layout, lay_out, lay_out_passages
 from jaxrat.pretrained.weights import split_weights, weight_shapes
+
+_ROWS_AT_ONCE = 2
 
 # The name under which a player holds the weights that learn, so that pretrained ones can go there.
 WEIGHTS = "bert"
@@ -23,7 +25,7 @@ _WINDOWS_AT_ONCE = 4
 Cells = Float[Array, "rows width size"]
 
 
-class Source(NamedTuple):
+class SharedWeights(NamedTuple):
     """The embedding table and frozen weights that players share. `shift` is added to each word."""
 
     table: Float[Array, "vocabulary size"]
@@ -31,7 +33,7 @@ class Source(NamedTuple):
     shift: Shift | None = None
 
 
-class Read(NamedTuple):
+class EncoderStates(NamedTuple):
     """A transformer's output: the mean state of each word's pieces, and each text's pooling."""
 
     words: Float[Array, "steps rows size"]
@@ -54,11 +56,11 @@ class Transformer(nn.Module):
     @nn.compact
     def __call__(
         self,
-        source: Source,
+        source: SharedWeights,
         batch: Batch,
         gates: PerUnit | None = None,
         key: PRNGKeyArray | None = None,
-    ) -> Read:
+    ) -> EncoderStates:
         learned = {} if self.tuned == 0 else self.param(WEIGHTS, self._placeholder)
         weights, z = (
             (source.frozen or {}) | learned,
@@ -84,7 +86,7 @@ class Transformer(nn.Module):
         slots = jnp.where(layout.words >= 0, batch.packing.slots.ravel()[layout.words], -1)
         totals = segment_sums(x, slots, steps * height).reshape(steps, height, -1)
         words = totals / jnp.maximum(batch.packing.pack(counts), 1)[..., None]
-        return Read(words, _pool(x, layout, cell_gates, texts, self.architecture.pooling))
+        return EncoderStates(words, _pool(x, layout, cell_gates, texts, self.architecture.pooling))
 
     @nn.nowrap
     def _stack(self, weights: Any, layers: Any, first: int = 0) -> Stack:
@@ -97,7 +99,7 @@ class Transformer(nn.Module):
 
 
 def frozen_states(
-    architecture: Architecture, source: Source, batch: Batch
+    architecture: Architecture, source: SharedWeights, batch: Batch
 ) -> Float[Array, "cells size"]:
     """Returns the frozen layers' states for whole texts, to be cached in `Batch.frozen`."""
     layout = lay_out(piece_counts(batch), batch, architecture.positions)
@@ -127,7 +129,7 @@ def with_pretrained(params: Any, weights: Any) -> Any:
 
 
 def piece_vectors(
-    source: Source, weights: Any, batch: Batch, layout: Layout, blend: Array | None
+    source: SharedWeights, weights: Any, batch: Batch, layout: Layout, blend: Array | None
 ) -> Cells:
     """Returns each cell's input embedding. A `blend` of 0 turns a piece into [MASK]."""
     cls, sep, mask = weights["specials"][:, None, None]
@@ -162,3 +164,64 @@ def _pool(x: Cells, layout: Layout, gates: Array, texts: int, pooling: str) -> A
     shares = (layout.positions == 0 if pooling == "cls" else gates).astype(x.dtype)[..., None]
     totals, counts = (segment_sums(each, layout.texts, texts) for each in (shares * x, shares))
     return totals / jnp.maximum(counts, 1)
+
+
+def word_states(
+    architecture: Architecture,
+    source: SharedWeights,
+    batch: Batch,
+    passages: Groups,
+    kept: Bool[Array, "texts units"],
+    window: int,
+) -> Float[Array, "steps rows size"]:
+    """Returns a state for each kept word. The other words are cut out before the encoder reads.
+
+    Each passage is read alone. The passages are packed into rows on the device, and empty rows are
+    skipped, so time and memory grow only with the number of pieces.
+
+    The mean over a passage's words is the mean over its pieces and special tokens, as
+    sentence-transformers pools them. A passage longer than the `window` is read in several.
+    """
+    (steps, rows), count = batch.packing.sources.shape, passages.texts.shape[0]
+    pieces = kept * (batch.ids > 0).sum(-1)
+    totals = passages.total(batch.packing.pack(pieces)).astype(int)
+    cells = lay_out_passages(pieces, totals, steps * rows, window)
+    layout, windows = _fill_rows(cells, jax.core.min_dim(window, steps))
+    stack = Stack(
+        FAMILIES[architecture.family], architecture, source.frozen, source.frozen["layers"]
+    )
+
+    def read(layout: Layout, windows: Int[Array, "rows width"]) -> Array:
+        x = piece_vectors(source, source.frozen, batch, layout, None)
+        return jax.vmap(stack.__call__)(x, PieceRow(layout.positions, windows)).astype(jnp.float32)
+
+    def skip(layout: Layout, windows: Int[Array, "rows width"]) -> Array:
+        return jnp.zeros((*windows.shape, architecture.size))
+
+    x = jax.lax.map(lambda r: jax.lax.cond(r[1][0, 0] >= 0, read, skip, *r), (layout, windows))
+    slots = jnp.where(layout.words >= 0, batch.packing.slots.ravel()[layout.words], -1)
+    word_sums = segment_sums(x, slots, steps * rows).reshape(steps, rows, -1)
+    special_sums = segment_sums(x, jnp.where(layout.words < 0, layout.texts, -1), count)
+    sizes = segment_sums(jnp.ones_like(x[..., :1]), layout.texts, count)
+    words = passages.total(batch.packing.pack(kept))[:, None]
+    at = passages.cells
+    return (words[at] * word_sums + special_sums[at]) / jnp.maximum(sizes[at], 1)
+
+
+def _fill_rows(cells: Layout, width: Any) -> tuple[Layout, Int[Array, "groups rows width"]]:
+    """Fills rows with whole windows, in order. Also returns each cell's window, or -1 for none."""
+    size, used = cells.places.shape[0], jnp.sum(cells.places >= 0)
+    window_starts = jnp.where(cells.places >= 0, cells.places - cells.positions, used)
+
+    def fill(start: Array, _: Array) -> tuple[Array, Array]:
+        end = jnp.where(start + width < size, window_starts[start + width], used)
+        places = start + jnp.arange(width)
+        return end, jnp.where(places < end, places, -1)
+
+    # Any two consecutive rows hold more than `width` cells.
+    groups = 2 * size // (_ROWS_AT_ONCE * width) + 1
+    _, places = jax.lax.scan(fill, jnp.zeros_like(used), jnp.arange(groups * _ROWS_AT_ONCE))
+    places = places.reshape(groups, _ROWS_AT_ONCE, width)
+    blank = Layout(words=-1, pieces=0, positions=0, texts=-1, places=-1)  # type: ignore[arg-type]
+    layout = jax.tree.map(lambda x, fill: jnp.where(places >= 0, x[places], fill), cells, blank)
+    return layout, jnp.where(places >= 0, window_starts[places], -1)

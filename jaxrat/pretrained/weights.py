@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrat.core.method import Architecture
-from jaxrat.data.io.hub import HubModel
-from jaxrat.data.io.tensors import modern_name
 from jaxrat.errors import JaxratError
 from jaxrat.pretrained import sentence
 from jaxrat.pretrained.architecture import FAMILIES, architecture_of, family_of, report_unsupported
 from jaxrat.pretrained.family import Family, Unsupported
+from jaxrat.pretrained.hub import HubModel
+from jaxrat.pretrained.tensors import modern_name
 
 TensorShape = tuple[int, ...]
 

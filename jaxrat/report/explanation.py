@@ -212,7 +212,7 @@ EXPLANATIONS: dict[str, Any] = {
 _E = TypeVar("_E", bound=_Drawable)
 
 
-def with_row(explanation: _E, row: Mapping[str, Any]) -> _E:
+def attach_row(explanation: _E, row: Mapping[str, Any]) -> _E:
     """Returns the explanation with the other columns of its input attached."""
     if row or hasattr(row, "index"):
         object.__setattr__(explanation := copy.copy(explanation), "row", row)

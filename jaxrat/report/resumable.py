@@ -17,11 +17,11 @@ import numpy as np
 
 import jaxrat
 from jaxrat import files
-from jaxrat.data.new_texts import chunks
+from jaxrat.data.new_inputs import chunks
 from jaxrat.data.tables.streams import InputRow
-from jaxrat.data.tables.table import Note, counted
+from jaxrat.data.tables.table import Note, format_count
 from jaxrat.errors import JaxratError
-from jaxrat.report.explanation import AnyExplanation, fields_of, with_row
+from jaxrat.report.explanation import AnyExplanation, attach_row, fields_of
 
 Explain = Callable[[Sequence[Any]], Sequence[AnyExplanation]]
 
@@ -67,7 +67,7 @@ class Job:
 
     def results(self, rows: Iterable[InputRow]) -> Iterator[AnyExplanation]:
         for chunk in self._explain_chunks(rows):
-            yield from (with_row(found, row.others) for row, found in chunk)
+            yield from (attach_row(found, row.others) for row, found in chunk)
 
     @contextlib.contextmanager
     def saved_results(
@@ -96,7 +96,7 @@ class Job:
             journal.seek(0)
             each = zip(journal, rows(), strict=True)
             yield (
-                with_row(_restore_explanation(json.loads(line)), row.others) for line, row in each
+                attach_row(_restore_explanation(json.loads(line)), row.others) for line, row in each
             )
         path.unlink()
 
@@ -155,7 +155,7 @@ class Job:
             count, end = count + len(chunk), end + sum(len(line) for line, _ in chunk)
         size = journal.seek(0, 2)
         if count:
-            self.note(f"Going on after the {counted(count, 'finished row')} in {path}.")
+            self.note(f"Going on after the {format_count(count, 'finished row')} in {path}.")
         elif size:
             self.note(f"{path} is from another input or model, so the work starts again.")
         journal.seek(journal.truncate(end))
@@ -165,7 +165,7 @@ class Job:
         return line.endswith(f'"_digest": "{self._digest(row)}"}}\n'.encode())
 
 
-def outputs_in(found: AnyExplanation) -> list[float]:
+def model_outputs(found: AnyExplanation) -> list[float]:
     """Returns the model's probabilities, or the numbers that it gave."""
     given: Any = found.probabilities or found.label
     return list(given.values()) if isinstance(given, dict) else [given]
@@ -176,7 +176,7 @@ def _answers_alike(
 ) -> bool:
     """Whether the model gives the saved answers, allowing for a model that answers at random."""
     saved_outputs = np.array(
-        [outputs_in(_restore_explanation(json.loads(line))) for line, _ in finished]
+        [model_outputs(_restore_explanation(json.loads(line))) for line, _ in finished]
     )
     inputs = [row.input for _, row in finished]
     if (current := np.asarray(outputs(inputs))).shape != saved_outputs.shape:

@@ -16,20 +16,19 @@ from jaxrat.config.settings import Config, from_flat
 from jaxrat.core.examples import Corpus, Example, fixed_sample, labels_of
 from jaxrat.core.targets.base import Errors, Labels, Target
 from jaxrat.data.batching import Encoded, encode
-from jaxrat.evaluation.audit import gold, references
+from jaxrat.evaluation.audit import accuracy, masks
 from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit.accuracy import ClassesByF1, accuracy_checks, audited_target
-from jaxrat.evaluation.audit.added_words import added_words
-from jaxrat.evaluation.audit.advice import with_remedies
+from jaxrat.evaluation.audit.added_words import check_added_words
 from jaxrat.evaluation.audit.splicing import count_flips
-from jaxrat.evaluation.audit.verdict import FEW_TEXTS, Check, audit_of
+from jaxrat.evaluation.audit.verdict import FEW_TEXTS, Check, add_remedies, audit_of
 from jaxrat.evaluation.inference import (
     Prediction,
     drops_any,
     infer,
-    infer_under,
+    infer_with_gates,
     logits_of,
-    under_gates,
+    make_gated_predictor,
 )
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.load import LoadedRun
@@ -67,7 +66,7 @@ def audit_run(
     borrowed = _MOST_FROM_TEST if len(examples["dev"]) < FEW_TEXTS else 0
     dev = [*examples["dev"], *fixed_sample(examples["test"], borrowed)]
     predictions = [*predicted["dev"], *fixed_sample(predicted["test"], borrowed)]
-    target, overlap = audited_target(run.target), references.overlap_by_chance(predictions)
+    target, overlap = audited_target(run.target), accuracy.overlap_by_chance(predictions)
     errors = {} if run.config.posthoc else _errors(trained, target, corpus, dev, predictions)
     scores = {f"{target.metric}_{name}": target.score(each) for name, each in errors.items()}
     checks = list(accuracy_checks(errors, target, overlap)) if errors else []
@@ -78,10 +77,10 @@ def audit_run(
         if (flips := count_flips(dev, run.predict, target)).splices:
             checks.append(flips.check())
             scores |= flips.scores()
-        checks += added_words(train, dev, run.predict, target)
-        split = "dev" if gold.has_gold(examples["dev"]) else "test"
-        checks += gold.agreement(examples[split], [p.mask for p in predicted[split]], split)
-    checks = [with_remedies(check, run.config) for check in checks]
+        checks += check_added_words(train, dev, run.predict, target)
+        split = "dev" if masks.has_gold(examples["dev"]) else "test"
+        checks += masks.check_agreement(examples[split], [p.mask for p in predicted[split]], split)
+    checks = [add_remedies(check, run.config) for check in checks]
     audit = audit_of(checks, scores, len(dev), from_test=len(dev) - len(examples["dev"]))
     return audit | {"seconds": round(time.monotonic() - start, 1)}
 
@@ -108,28 +107,28 @@ def _errors(
 
     answers = {
         "model": target.predicted(logits_of(predictions)),
-        "majority": references.constant_answer(train, labels, target),
+        "majority": accuracy.constant_answer(train, labels, target),
     }
     if by_f1:  # By macro F1, guessing at random beats any constant.
         answers["shuffled"] = np.random.RandomState(0).permutation(answers["model"])
     if (config := trained.manifest.config).selects:
-        moved = references.moved_at_random(predictions)
+        moved = accuracy.rotate_masks(predictions)
         data, gates = encode(dev, trained.embeddings.vocabulary), [p.gates for p in moved]
-        predict = functools.partial(under_gates(trained.method), trained.params)
-        at_random = infer_under(predict, data, np.concatenate(gates))
+        predict = functools.partial(make_gated_predictor(trained.method), trained.params)
+        at_random = infer_with_gates(predict, data, np.concatenate(gates))
         if config.gives_evidence:  # Its votes learnt with every phrase kept.
-            ungated = under_gates(trained.method, lambda batch: None)
+            ungated = make_gated_predictor(trained.method, lambda batch: None)
             whole = infer(functools.partial(ungated, trained.params), data)
         else:
             whole = _full_text(trained, corpus, data)
-        rivals = references.Rivals(train, target)
+        rivals = accuracy.LinearBaselines(train, target)
         read = rivals.reader(np.concatenate([p.mask for p in predictions]).mean())
         answers |= {
             "full_text": answered(whole),
             "bag_of_words": rivals.bag_of_words([example.tokens for example in dev], tuning),
             "random_mask": answered(at_random),
-            "reader": read(references.kept_words(dev, predictions), tuning),
-            "reader_random": read(references.kept_words(dev, moved), tuning),
+            "reader": read(accuracy.kept_words(dev, predictions), tuning),
+            "reader_random": read(accuracy.kept_words(dev, moved), tuning),
         }
     return {name: target.errors(labels, each) for name, each in answers.items()}
 
@@ -162,11 +161,11 @@ def _mask_checks(
     dev, predictions = [dev[i] for i in worded], [predictions[i] for i in worded]
     masks = [prediction.mask for prediction in predictions]
     if not posthoc:  # A black box's answer may rest on what is absent.
-        yield mask_checks.collapse(masks)
-    yield mask_checks.position(dev, masks)
+        yield mask_checks.check_collapse(masks)
+    yield mask_checks.check_position(dev, masks)
     sample = fixed_sample(train, _TEXTS_FOR_STOP_WORDS)
     _, classes, _ = target.as_classes(*[labels_of(sample)] * 2)
-    yield from mask_checks.filler(dev, masks, mask_checks.stop_words(sample, classes))
+    yield from mask_checks.check_filler(dev, masks, mask_checks.stop_words(sample, classes))
     told = trained.masks_or_attention(predictions)
-    yield from mask_checks.mask_alone(told, labels[worded], predicted[worded])
-    yield from mask_checks.one_token(dev, masks, predicted[worded], names)
+    yield from mask_checks.check_mask_alone(told, labels[worded], predicted[worded])
+    yield from mask_checks.check_one_token(dev, masks, predicted[worded], names)

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from jaxrat import files
-from jaxrat.blackbox import class_order
-from jaxrat.blackbox.predictor import Predictor
+from jaxrat.blackbox import probes
+from jaxrat.blackbox.predictor import WrappedModel
 from jaxrat.blackbox.probes import PredictorBox
 from jaxrat.blackbox.sources import is_name, predictor_of
 from jaxrat.config.settings import Config, RunConfig, check_method
 from jaxrat.core.examples import Corpus, fixed_sample, labels_of
 from jaxrat.core.method import BlackBox
 from jaxrat.data.tables.corpus import Labeller
-from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.errors import JaxratError, warn
 from jaxrat.methods import POSTHOC_METHODS
 from jaxrat.methods.posthoc.shared import IN_MEMORY, is_function, is_pretrained
+from jaxrat.pretrained.embeddings import Embeddings
 from jaxrat.run.checkpoint import open_run
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.run.run_box import RunBox
@@ -34,13 +34,13 @@ def settings_of(options: Mapping[str, Any]) -> dict[str, Any]:
     """What `config.json` says of a black box, and of its classes, that were given in Python."""
     box, classes = options.get("black_box"), options.get("black_box_classes")
     if isinstance(classes, Iterable) and not isinstance(classes, str):
-        classes = class_order.as_setting(classes)
+        classes = probes.as_setting(classes)
     in_memory = callable(box) or hasattr(box, "predict_proba")
     box = IN_MEMORY if in_memory else getattr(box, "workdir", box)
     return {"black_box": box, "black_box_classes": classes}
 
 
-def function_of(black_box: Any) -> Predictor:
+def function_of(black_box: Any) -> WrappedModel:
     """The model that a user gave or named. What a run folder names is never imported."""
     if black_box is None:
         raise JaxratError("The run explains a function. Give that again as `black_box`.")
@@ -87,27 +87,27 @@ def _require_no_gradients(settings: Mapping[str, Any]) -> None:
 
 
 def function_box(
-    function: Predictor, config: Config, labels: tuple[str, ...], embeddings: Embeddings
+    function: WrappedModel, config: Config, labels: tuple[str, ...], embeddings: Embeddings
 ) -> BlackBox:
     _require_no_gradients(config.flat())
-    columns = class_order.columns_of(config.method.black_box_classes, labels)
+    columns = probes.columns_of(config.method.black_box_classes, labels)
     return PredictorBox(function, labels, columns, embeddings.table)
 
 
 def with_class_order(
-    config: Config, function: Predictor, corpus: Corpus, embeddings: Embeddings
+    config: Config, function: WrappedModel, corpus: Corpus, embeddings: Embeddings
 ) -> Config:
     """The config with the function's class order, which must fit the labels or be the user's."""
     given, labels = config.method.black_box_classes, corpus.labels
-    order = given or class_order.declared(function.classes, labels)
+    order = given or probes.declared_order(function.classes, labels)
     config = config._replace(method=dataclasses.replace(config.method, black_box_classes=order))
     examples = fixed_sample(corpus.splits["train"], _ORDER_EXAMPLES)
     answers = function_box(function, config, labels, embeddings).on(examples)()
     wanted = labels_of(examples)
-    if (meant := class_order.better_order(wanted, answers)) is not None:
-        in_columns = np.argsort(class_order.columns_of(order, labels))
+    if (meant := probes.better_order(wanted, answers)) is not None:
+        in_columns = np.argsort(probes.columns_of(order, labels))
         now, better = (
-            shlex.quote(class_order.as_setting(labels[label] for label in each))
+            shlex.quote(probes.as_setting(labels[label] for label in each))
             for each in (in_columns, meant[in_columns])
         )
         finding = (
@@ -202,9 +202,9 @@ def reopened(
         function = function_of(_pretrained_of(folder, manifest) if given is None else given)
         labels = manifest.labels
         if names_its_classes(manifest):
-            class_order.refuse_other_names(function.classes, labels)
-        own = class_order.declared(function.classes, labels)
-        then = config.method.black_box_classes or class_order.as_setting(labels)
+            probes.refuse_other_names(function.classes, labels)
+        own = probes.declared_order(function.classes, labels)
+        then = config.method.black_box_classes or probes.as_setting(labels)
         if own not in (None, then) and "black_box_classes" not in manifest.typed:
             raise JaxratError(
                 f"The run in {folder.path} read its black box's classes in another order than this "

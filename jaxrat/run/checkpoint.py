@@ -11,9 +11,9 @@ from jaxrat.core.examples import Example, from_pixels
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import encode, inference_batches
-from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.errors import JaxratError
 from jaxrat.evaluation.inference import Prediction
+from jaxrat.pretrained.embeddings import Embeddings
 from jaxrat.run.folder import Manifest, RunFolder
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.loop import restore_best

@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from jaxrat import compilations, files
-from jaxrat.blackbox.comparison import Scorer, given_scores, moved, scorer_of
-from jaxrat.blackbox.explainer import Explainer, Settings
+from jaxrat.blackbox.comparison import Scorer, make_scorer, remap_values, scorer_of
+from jaxrat.blackbox.explainer import METHODS, Explainer, Settings
 from jaxrat.blackbox.functions import Function
-from jaxrat.blackbox.methods import METHODS
-from jaxrat.blackbox.predictor import LABEL_TYPES, Predictor
-from jaxrat.blackbox.runs import RunPredictor
-from jaxrat.blackbox.sources import is_name, predictor_of
-from jaxrat.blackbox.units import Scores, Units
+from jaxrat.blackbox.predictor import LABEL_TYPES, WrappedModel
+from jaxrat.blackbox.sources import RunPredictor, is_name, predictor_of
+from jaxrat.blackbox.units import Scores, SplitText
 from jaxrat.errors import JaxratError
-from jaxrat.report.rivals import FLOOR
+from jaxrat.report.method_comparison import RANDOM_BASELINE
 
 
 def explainer(
@@ -55,8 +53,8 @@ def explainer(
     names = [] if labels is None else list(map(str, labels))
     if isinstance(labels, str) or len(set(names)) < len(names):
         raise JaxratError("`labels` must be a list with a different name for each output.")
-    compilations.keep()
-    found: Predictor
+    compilations.enable_cache()
+    found: WrappedModel
     if isinstance(model, str | os.PathLike) and not is_name(model):
         found = RunPredictor(_opened(_run_folder(model, "model")))
     else:
@@ -74,7 +72,7 @@ def scorers_of(methods: Sequence[str] | None, chosen: Explainer) -> dict[str, Sc
     return {
         name: scorer_of(name, chosen) if name in METHODS else _trained_scorer(name, chosen)
         for name in names
-        if name != FLOOR
+        if name != RANDOM_BASELINE
     }
 
 
@@ -92,16 +90,16 @@ def _trained_scorer(name: str, chosen: Explainer) -> Scorer:
     except JaxratError:  # It holds its own black box, or needs none.
         trained = _opened(folder)
 
-    def score(texts: Sequence[Units]) -> Iterator[Scores]:
+    def score(texts: Sequence[SplitText]) -> Iterator[Scores]:
         if any(units.sides[1:] for units in texts):
             raise JaxratError(f"`methods` has {name}, but a trained explainer takes single texts.")
         for units, e in zip(texts, trained.explain([t.read[0] for t in texts]), strict=True):
-            yield moved(e.scores, np.add(e.offsets, units.starts[0]), units.offsets)
+            yield remap_values(e.scores, np.add(e.offsets, units.starts[0]), units.offsets)
 
-    return given_scores(chosen, score)
+    return make_scorer(chosen, score)
 
 
-def _opened(folder: Path, black_box: Predictor | None = None) -> Any:
+def _opened(folder: Path, black_box: WrappedModel | None = None) -> Any:
     from jaxrat.run.exported import load_run_or_export  # Other models need not wait for this.
 
     return load_run_or_export(folder, black_box)

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxrat.blackbox.class_order import columns_of
+from jaxrat.blackbox.probes import columns_of
 from jaxrat.core.method import EMBEDDINGS, NGRAMS
 from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Params
-from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE
+from jaxrat.data.new_inputs import MAX_WORDS, MAX_WORDS_A_SIDE
 from jaxrat.data.tables.table import digest_of
-from jaxrat.data.text.embeddings import COMMON_WORDS
-from jaxrat.data.text.shared_words import shared_words
+from jaxrat.data.text.ngram_table import shared_words
 from jaxrat.data.text.vocabulary import UNKNOWN, NgramVocabulary, Vocabulary
 from jaxrat.errors import JaxratError
 from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.function import explain_for_any_shape
 from jaxrat.export.package import write_package
 from jaxrat.methods.posthoc.shared import is_pretrained
+from jaxrat.pretrained.embeddings import COMMON_WORDS
 from jaxrat.run.black_box_sources import names_its_classes
 from jaxrat.run.load import LoadedRun
 
@@ -33,7 +33,7 @@ def export_run(run: LoadedRun, path: Path, all_words: bool = False) -> str | Non
     if path.is_file() or any(path.glob("*")):
         raise JaxratError(f"{path} is in the way. Remove it, or choose another `output`.")
     vocabulary, note = run.vocabulary, None
-    if config.own and not all_words:
+    if config.is_user_data and not all_words:
         if run.config.retired:
             raise JaxratError(
                 f"The n-grams of {run.folder.path} can give away names and numbers from its rows. "

@@ -10,13 +10,13 @@ import jax
 import numpy as np
 
 from jaxrat import compilations, files
-from jaxrat.blackbox import class_order
+from jaxrat.blackbox import probes
 from jaxrat.blackbox.probes import PredictorBox
-from jaxrat.blackbox.runs import RunPredictor
+from jaxrat.blackbox.sources import RunPredictor
 from jaxrat.core.examples import Example
 from jaxrat.core.targets import Classes, SeveralLabels
 from jaxrat.core.targets.calibration import Calibration
-from jaxrat.data.new_texts import pair_examples, text_examples
+from jaxrat.data.new_inputs import pair_examples, text_examples
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.text.vocabulary import NgramVocabulary
 from jaxrat.errors import JaxratError, warn
@@ -68,7 +68,7 @@ class LoadedExport:
         if answers is not None:  # In the black box's own order, as the export takes them.
             answers = answers[:, np.argsort(self._package.facts["columns"])]
         try:
-            with compilations.not_kept():
+            with compilations.suspend_cache():
                 results = runner.explain_with(self._package, map(_words, examples), warn, answers)
         except runner.ExportError as error:
             raise JaxratError(str(error)) from error
@@ -87,11 +87,9 @@ class LoadedExport:
             source = RunPredictor(load_run_or_export(source, None))
         function = function_of(source)
         if self._package.facts["named"]:
-            class_order.refuse_other_names(function.classes, self.labels)
-        own = class_order.declared(function.classes, self.labels)
-        columns = (
-            class_order.columns_of(own, self.labels) if own else self._package.facts["columns"]
-        )
+            probes.refuse_other_names(function.classes, self.labels)
+        own = probes.declared_order(function.classes, self.labels)
+        columns = probes.columns_of(own, self.labels) if own else self._package.facts["columns"]
         return PredictorBox(function, self.labels, columns, np.zeros((0, 0)))
 
     def __getstate__(self) -> dict[str, Any]:

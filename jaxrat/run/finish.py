@@ -6,8 +6,7 @@ from typing import Any
 from jaxrat import files
 from jaxrat.core.examples import SPLITS, Corpus
 from jaxrat.evaluation import posthoc
-from jaxrat.evaluation.audit.advice import with_remedies
-from jaxrat.evaluation.audit.verdict import Check
+from jaxrat.evaluation.audit.verdict import Check, add_remedies
 from jaxrat.report import html
 from jaxrat.report.summary import Summary
 from jaxrat.run.audit import audit_run, is_audited
@@ -38,7 +37,7 @@ def finish(request: Request, corpus: Corpus, notes: Sequence[str]) -> tuple[Mode
 
     if request.audit and not audit and is_audited(request.config, dev[1]):
         audit = audit_run(run, corpus, examples, predictions, faults("dev") + of_explainer)
-        files.write_json(folder.audit, files.sealed(audit))
+        files.write_json(folder.audit, files.add_checksum(audit))
     found = faults("dev", "test")
     if audit:  # It has said all but what only test shows.
         found = found[len(faults("dev")) :]
@@ -51,7 +50,7 @@ def finish(request: Request, corpus: Corpus, notes: Sequence[str]) -> tuple[Mode
         metrics=scores,
         history=checkpoints.history,
         best=best,
-        complaints=[with_remedies(check, run.config).warning for check in found],
+        complaints=[add_remedies(check, run.config).warning for check in found],
         cases=list(map(run.case, *dev)),
         marking=run.marking,
         audit=audit,

@@ -21,11 +21,11 @@ from jaxrat.core.examples import Scale
 from jaxrat.core.method import NGRAMS, Architecture, Problem
 from jaxrat.core.targets import Target
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
-from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.data.text.ngrams import NgramTable
 from jaxrat.data.text.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
 from jaxrat.methods import method_names
+from jaxrat.pretrained.embeddings import Embeddings
 from jaxrat.run.formats import migration
 from jaxrat.training.devices import hardware
 
@@ -136,7 +136,7 @@ class RunFolder:
         saved = {**facts.pop("config").flat(), **facts}
         saved["pretrained"] = manifest.pretrained and manifest.pretrained._asdict()
         saved["versions"] = {"jaxrat": jaxrat.__version__, **versions, "device": hardware()}
-        files.write_json(self.config, files.sealed(saved))
+        files.write_json(self.config, files.add_checksum(saved))
 
     def is_export(self) -> bool:
         return not self.config.exists() and (self.path / "explain.jax").exists()
@@ -161,7 +161,7 @@ class RunFolder:
                 f"this jaxrat's ({FORMAT_VERSION}). Upgrade jaxrat to open it."
             )
         with files.reading(self.config):
-            method = files.unsealed(saved)["method"]
+            method = files.verify_checksum(saved)["method"]
         if method not in method_names():  # A folder never gets to say what is imported.
             raise JaxratError(
                 f"{self.path} is a run of {method}, which is not one of jaxrat's own methods. Give "
@@ -212,7 +212,7 @@ class RunFolder:
         if not self.audit.exists():
             return None
         with files.reading(self.audit):
-            return files.unsealed(json.loads(self.audit.read_bytes()))
+            return files.verify_checksum(json.loads(self.audit.read_bytes()))
 
     @property
     def parts(self) -> list[Path]:

@@ -19,7 +19,7 @@ from jaxrat.core.method import EMBEDDINGS, FROZEN, Architecture, Method
 from jaxrat.core.precision import jit
 from jaxrat.core.types import Params
 from jaxrat.data.batching import Encoded, inference_batches
-from jaxrat.pretrained.transformer import Source, frozen_states
+from jaxrat.pretrained.transformer import SharedWeights, frozen_states
 
 States = Float[np.ndarray, "steps size"]
 
@@ -75,7 +75,7 @@ def _states_of_batch(method: Method, architecture: Any, fixed: Params, batch: Ba
         (words,) = jnp.nonzero(batch.valid.ravel(), size=size)
         states = method.word_states(fixed, batch).reshape(size, -1)
         return states[batch.packing.slots.ravel()[words]]
-    return frozen_states(architecture, Source(fixed[EMBEDDINGS], fixed[FROZEN]), batch)
+    return frozen_states(architecture, SharedWeights(fixed[EMBEDDINGS], fixed[FROZEN]), batch)
 
 
 def _keys(fixed: Params, data: Encoded, settings: Any) -> list[bytes]:

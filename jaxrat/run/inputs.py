@@ -18,7 +18,7 @@ _PATHS = (*_ROWS, "embeddings", "encoder", "teacher", "black_box")
 def located(config: Config, data_dir: Path) -> dict[str, str]:
     """Where each option that names a file or a folder points, from here."""
     paths = {name: _path(value) for name, value in _named(config).items()}
-    paths |= {} if config.run.own else {"data_dir": data_dir}
+    paths |= {} if config.run.is_user_data else {"data_dir": data_dir}
     return {name: str(path.resolve()) for name, path in paths.items() if os.path.exists(path)}  # noqa: PTH110
 
 
@@ -45,7 +45,7 @@ def refuse_overwriting(
         raise JaxratError(f"`output` would overwrite {output}, which is part of the run.")
     if not output.exists():
         return
-    files.refuse_among(output, [*others, *_places(folder, manifest, data_dir)])
+    files.refuse_overwriting(output, [*others, *_places(folder, manifest, data_dir)])
     for name, value in _named(manifest.config).items():
         lost = name not in manifest.inputs or not Path(manifest.inputs[name]).exists()
         if name in _ROWS and lost and _path(value).name in (output.name, output.resolve().name):
@@ -58,7 +58,7 @@ def refuse_overwriting(
 def _places(folder: RunFolder, manifest: Manifest, data_dir: Path) -> Iterator[Path]:
     """Where its inputs were, and where they are if the project was copied with its runs."""
     paths = [(name, Path(path)) for name, path in manifest.inputs.items()]
-    paths += [] if manifest.config.run.own else [("data_dir", data_dir)]
+    paths += [] if manifest.config.run.is_user_data else [("data_dir", data_dir)]
     for name, value in _named(manifest.config).items():
         paths += [(name, base / _path(value)) for base in (Path(), *folder.path.resolve().parents)]
     for name, path in paths:
@@ -71,7 +71,7 @@ def _places(folder: RunFolder, manifest: Manifest, data_dir: Path) -> Iterator[P
 
 
 def _named(config: Config) -> Mapping[str, str]:
-    names = _PATHS if config.run.own else _PATHS[1:]
+    names = _PATHS if config.run.is_user_data else _PATHS[1:]
     settings = config.flat()
     values = {name: settings.get(name) for name in names}
     held = [name for name in _ROWS if values.get(name) == IN_MEMORY]

@@ -10,30 +10,30 @@ from typing import Any
 import numpy as np
 
 from jaxrat import files
-from jaxrat.blackbox.predictor import Predictor
+from jaxrat.blackbox.predictor import WrappedModel
 from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
 from jaxrat.core.method import BlackBox
 from jaxrat.core.parts import Measures, scores_of
 from jaxrat.core.precision import jit
 from jaxrat.core.targets import SeveralLabels
 from jaxrat.data.batching import encode
-from jaxrat.data.io.saved_splits import read_splits
-from jaxrat.data.io.snapshots import one_commit_each
-from jaxrat.data.new_texts import ignoring, in_words
+from jaxrat.data.new_inputs import cut_ignored, join_into_words
+from jaxrat.data.saved_splits import read_splits
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tasks import load_corpus, shorten
-from jaxrat.data.text.ignoring import digests_of, in_original, phrases_in, without
+from jaxrat.data.text.ignoring import cut_phrases, digests_of, map_to_original, phrases_in
 from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import posthoc, shortcuts
 from jaxrat.evaluation.evaluators import evaluators_of, prediction_measures
 from jaxrat.evaluation.faithfulness import faithfulness_scores
-from jaxrat.evaluation.inference import Prediction, drops_any, on_every_device
+from jaxrat.evaluation.inference import Prediction, drops_any, make_parallel_infer
 from jaxrat.evaluation.stability import Stability
 from jaxrat.export.function import explain_padded
 from jaxrat.export.spans import direction_of, highlight_fields
 from jaxrat.methods.linear.phrases import passage_of
 from jaxrat.methods.posthoc.shared import is_function
+from jaxrat.pretrained.snapshots import one_commit_each
 from jaxrat.report.explanation import EXPLANATIONS, RATING_TOLERANCE, AnyExplanation, Case
 from jaxrat.run import black_box_sources
 from jaxrat.run.checkpoint import Trained, open_run
@@ -41,7 +41,7 @@ from jaxrat.run.folder import RunFolder
 from jaxrat.run.formats.retired import advise_training_again
 from jaxrat.run.run_box import RunBox
 
-Function = Predictor | Callable[[Any], Any] | str | None
+Function = WrappedModel | Callable[[Any], Any] | str | None
 
 
 class LoadedRun:
@@ -68,7 +68,7 @@ class LoadedRun:
         if method.attend and self.task.classifies_texts:
             problem = trained.problem._replace(target=self.target)
             self.stability = Stability(method, *weights, problem, trained.embeddings)
-        self.infer = on_every_device(method, *weights)
+        self.infer = make_parallel_infer(method, *weights)
         self.explain_padded = jit(functools.partial(explain_padded, method))
 
     @property
@@ -88,7 +88,7 @@ class LoadedRun:
     def corpus(self, data_dir: str | os.PathLike | None) -> Corpus:
         """The task's corpus, with a warning if it is not the one that was trained on."""
         run, folder = self.config.run, files.find_data_dir(data_dir)
-        if run.own:
+        if run.is_user_data:
             corpus = read_splits(self.folder.splits, self.manifest.labels, self.manifest.corpus)
             corpus = corpus._replace(scale=self.manifest.scale)
         else:
@@ -115,14 +115,14 @@ class LoadedRun:
         return list(map(self._in_original, found, given) if self.ignored else found)
 
     def _as_read(self, example: Example) -> Example:
-        example = ignoring(self.ignored, example) if self.ignored else example
-        if self.config.run.own and self.config.run.segment_words:
-            example = in_words(example)
+        example = cut_ignored(self.ignored, example) if self.ignored else example
+        if self.config.run.is_user_data and self.config.run.segment_words:
+            example = join_into_words(example)
         return self.task.prepare(example) if self.task.prepare else example
 
     def _in_original(self, found: Any, given: Example) -> Any:
-        shortened = without(self.ignored, given.text, given.offsets)
-        moved = in_original(vars(found), shortened, given.text, given.offsets)
+        shortened = cut_phrases(self.ignored, given.text, given.offsets)
+        moved = map_to_original(vars(found), shortened, given.text, given.offsets)
         return dataclasses.replace(found, **moved)
 
     def explanation(self, example: Example, prediction: Prediction) -> AnyExplanation:
@@ -162,7 +162,7 @@ class LoadedRun:
         if self.config.posthoc:
             method, seed = self.trained.method, self.config.run.seed
             attribute = None if method.stages else method.attribute
-            data = posthoc.with_answers(data, examples, self.black_box(), attribute, seed)
+            data = posthoc.add_answers(data, examples, self.black_box(), attribute, seed)
         return self.infer(data)
 
     def score(

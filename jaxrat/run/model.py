@@ -20,9 +20,9 @@ from jaxrat.data.tables.streams import inputs_in_frame
 from jaxrat.data.tasks import split_of
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser
-from jaxrat.evaluation.stability import compared
+from jaxrat.evaluation.stability import compare_models
 from jaxrat.export.function import Padded
-from jaxrat.report.explanation import Explanation, ImageExplanation, PairExplanation, with_row
+from jaxrat.report.explanation import Explanation, ImageExplanation, PairExplanation, attach_row
 from jaxrat.run.checkpoint import Trained
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.inputs import refuse_overwriting
@@ -78,7 +78,7 @@ class Model:
         A text is cut after 65,536 words, and a pair's side after 500, with a warning.
         """
         inputs, rows = self._in_frame(texts)
-        return list(map(with_row, self._run.explain(inputs), rows))
+        return list(map(attach_row, self._run.explain(inputs), rows))
 
     @property
     def params(self) -> Params:
@@ -175,7 +175,7 @@ class Model:
             with files.writing(path) as stream:
                 stream.writelines(json.dumps(record) + "\n" for record in records)
         scores = run.score(corpus, examples, predictions)
-        return scores | compared(predictions, other.predict(examples)) if other else scores
+        return scores | compare_models(predictions, other.predict(examples)) if other else scores
 
     def _trained(self) -> Trained:
         if self._run.config.posthoc:

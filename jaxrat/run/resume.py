@@ -18,11 +18,11 @@ from jaxrat.config.settings import check_method
 from jaxrat.core.examples import Corpus
 from jaxrat.core.method import Architecture
 from jaxrat.core.options import fields_of, values_for
-from jaxrat.data.io import hub
-from jaxrat.data.io.snapshots import held_commits
-from jaxrat.data.own import read_own, set_aside
 from jaxrat.data.tasks import DataConfig, find_kind, finish_corpus
+from jaxrat.data.user_data import read_user_data, set_aside
 from jaxrat.errors import JaxratError, warn
+from jaxrat.pretrained import hub
+from jaxrat.pretrained.snapshots import held_commits
 from jaxrat.pretrained.weights import read_architecture
 from jaxrat.run import black_box_sources
 from jaxrat.run.folder import Manifest, RunFolder
@@ -69,7 +69,7 @@ def read_command(options: Values, workdir: Any, data_dir: Any, seeds: bool) -> C
     facts, corpus = gather_facts(typed, in_memory, data_dir)
     fingerprint = ""
     if corpus and in_memory:
-        gold = corpus.marks_fingerprint() if typed.get("rationale_weight") else ""
+        gold = corpus.gold_fingerprint() if typed.get("rationale_weight") else ""
         fingerprint = corpus.fingerprint() + gold
     values = flat_values(typed, facts)
     path = _default_folder(default_workdir(typed, facts, fingerprint), typed, values, seeds)
@@ -87,7 +87,9 @@ def gather_facts(
     teacher = {} if saved else teacher_settings(typed)
     options = {**(saved or teacher), **typed}
     kind = find_kind(options, data_dir)
-    found, corpus, statistics = read_own(options, in_memory, black_box_sources.labeller_of(options))
+    found, corpus, statistics = read_user_data(
+        options, in_memory, black_box_sources.labeller_of(options)
+    )
     if corpus:
         corpus = finish_corpus(corpus, DataConfig(**values_for(DataConfig, options | found)))
     encoder = None if saved else encoder_sizes(options)
@@ -149,7 +151,7 @@ def _keep_commits(commits: Mapping[str, str], path: Path) -> bool:
     for model, commit in commits.items():
         newest = None
         with contextlib.suppress(JaxratError):  # The run may need nothing more from the hub.
-            newest = hub.commit_of(hub.pinned(model))
+            newest = hub.commit_of(hub.pin_commit(model))
         if newest not in (None, commit):
             moved = True
             warn(

@@ -16,8 +16,8 @@ from jaxrat.core.precision import jit
 from jaxrat.core.targets.calibration import Calibration
 from jaxrat.core.types import Params
 from jaxrat.data.batching import Encoded, encode
-from jaxrat.data.new_texts import MAX_WORDS, example_of, in_words
-from jaxrat.data.text.cutting import cut
+from jaxrat.data.new_inputs import MAX_WORDS, example_of, join_into_words
+from jaxrat.data.text.tokenizer import cut
 from jaxrat.evaluation.faithfulness import probabilities_of
 from jaxrat.evaluation.inference import infer
 from jaxrat.run.checkpoint import Trained
@@ -67,8 +67,8 @@ class RunBox:
         pairs = zip(examples, copies, strict=True)
         texts = (cut(e.text, e.offsets, mask) for e, masks in pairs for mask in masks.tolist())
         shown = (example_of(text, MAX_WORDS) for text in texts)
-        segmented = run.own and run.segment_words
-        return encode(list(map(in_words, shown) if segmented else shown), self._vocabulary)
+        segmented = run.is_user_data and run.segment_words
+        return encode(list(map(join_into_words, shown) if segmented else shown), self._vocabulary)
 
     def saliency(self, examples: Sequence[Example], times_input: bool) -> Importance:
         slopes = functools.partial(self._slopes, self._run.params, times_input=times_input)

@@ -10,16 +10,16 @@ from typing import NamedTuple
 import filelock
 
 from jaxrat import files
-from jaxrat.blackbox.predictor import Predictor
+from jaxrat.blackbox.predictor import WrappedModel
 from jaxrat.config.resolve import resolve
 from jaxrat.config.settings import Config
 from jaxrat.core.examples import Corpus
 from jaxrat.core.types import Params
-from jaxrat.data.io.saved_splits import write_splits
-from jaxrat.data.io.snapshots import held_commits, one_commit_each
+from jaxrat.data.saved_splits import write_splits
 from jaxrat.data.tasks import DataConfig
-from jaxrat.data.text.embeddings import Embeddings, file_fingerprint
 from jaxrat.errors import JaxratError
+from jaxrat.pretrained.embeddings import Embeddings, file_fingerprint
+from jaxrat.pretrained.snapshots import held_commits, one_commit_each
 from jaxrat.pretrained.transformer import with_pretrained
 from jaxrat.pretrained.weights import read_weights, split_weights
 from jaxrat.run import black_box_sources
@@ -40,7 +40,7 @@ class Request(NamedTuple):
     config: Config
     folder: RunFolder
     data_dir: Path
-    function: Predictor | None = None
+    function: WrappedModel | None = None
     audit: bool = False
     typed: tuple[str, ...] = ()
 
@@ -72,7 +72,7 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
     )
     inputs = located(config, data_dir)
     folder.write_manifest(manifest._replace(scale=corpus.scale, typed=request.typed, inputs=inputs))
-    if config.run.own:
+    if config.run.is_user_data:
         write_splits(corpus, folder.splits)
     folder.write_embeddings(embeddings)
     if explained:
@@ -96,7 +96,7 @@ def _resumed(request: Request, corpus: Corpus, vector_file: str | None) -> Embed
         raise JaxratError(
             f"The rows of {run.task} are not those that {folder.path} was trained on. "
             "Choose another `workdir`."
-            if run.own
+            if run.is_user_data
             else f"The {run.task} in {data_dir} is not the data that {folder.path} was trained on. "
             "Give the same `data_dir`, or choose another `workdir`."
         )

@@ -10,7 +10,7 @@ from jaxrat import files
 from jaxrat.config.presets import ENGLISH, MULTILINGUAL, prefers_linear
 from jaxrat.config.settings import Config, has_linear_recipe
 from jaxrat.core.examples import SPLITS, Corpus
-from jaxrat.data.tables.table import counted
+from jaxrat.data.tables.table import format_count
 from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import Diverged
 from jaxrat.report.progress import Monitor
@@ -135,7 +135,8 @@ def _notes(config: Config, corpus: Corpus) -> Iterator[str]:
     limit = config.run.training_words
     if long := limit and sum(example.size > limit for example in corpus.splits["train"]):
         yield (
-            f"Training reads only the first {limit:,} words of {counted(long, 'long text')}, for "
+            f"Training reads only the first {limit:,} words of "
+            f"{format_count(long, 'long text')}, for "
             "speed. `training_words=0` reads them whole, as the final scores and explain do."
         )
     if "sample" in config.flat():
@@ -146,7 +147,7 @@ def _notes(config: Config, corpus: Corpus) -> Iterator[str]:
 
 def _of_recipe(config: Config, corpus: Corpus) -> Iterator[str]:
     run, settings = config.run, config.in_effect()
-    if run.own and run.embeddings == MULTILINGUAL:
+    if run.is_user_data and run.embeddings == MULTILINGUAL:
         yield f"The model is multilingual. For English, `embeddings={ENGLISH!r}` is quicker."
     if run.linear and config.pretrained:
         yield f"{config.method.encoder} first reads each text once, which takes most of the time."
@@ -162,8 +163,9 @@ def _of_recipe(config: Config, corpus: Corpus) -> Iterator[str]:
         yield "This trains a network, and not the linear recipe that is the default on such texts."
     marked = {s: sum(e.evidence is not None for e in corpus.splits[s]) for s in SPLITS}
     if settings.get("rationale_weight"):
-        yield f"The marked words of {counted(marked['train'], 'training row')} teach the selector."
-    elif any(marked.values()) and (run.own or linear_by_default):
+        rows = format_count(marked["train"], "training row")
+        yield f"The marked words of {rows} teach the selector."
+    elif any(marked.values()) and (run.is_user_data or linear_by_default):
         could = marked["train"] and "rationale_weight" in settings
         hint = " `rationale_weight=1` would train on them." if could else ""
         yield f"The marked words only score the highlights, and train nothing.{hint}"

@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxrat.core.examples import Corpus, fixed_sample
 from jaxrat.core.method import FROZEN, BlackBox
-from jaxrat.data.batching import TrainingBatches, class_quotas, encode, marks_of
+from jaxrat.data.batching import TrainingBatches, class_quotas, encode, gold_masks
 from jaxrat.data.tasks import shorten
-from jaxrat.data.text.embeddings import Embeddings
 from jaxrat.evaluation import posthoc
+from jaxrat.pretrained.embeddings import Embeddings
 from jaxrat.run.folder import Manifest
 from jaxrat.run.frozen import state_reader
 from jaxrat.run.start import inherited
@@ -43,15 +43,15 @@ def make_trainer(
     hooks["fixed"] = embeddings.constants
     if config.trains_on_gold:
         data, dev = (
-            data._replace(marks=marks_of(examples)),
-            dev._replace(marks=marks_of(dev_examples)),
+            data._replace(marks=gold_masks(examples)),
+            dev._replace(marks=gold_masks(dev_examples)),
         )
     hooks["fits_probabilities"] = fits_probabilities and not box  # A black box has its own.
     if box:
         attribute = build(manifest.problem(embeddings, 1)).attribute if attributing else None
-        data = posthoc.with_answers(data, examples, box, attribute, run.seed)
-        dev = posthoc.with_answers(dev, dev_examples, box)
-        hooks["rescore"] = functools.partial(posthoc.from_kept_units, box.on(dev_examples))
+        data = posthoc.add_answers(data, examples, box, attribute, run.seed)
+        dev = posthoc.add_answers(dev, dev_examples, box)
+        hooks["rescore"] = functools.partial(posthoc.predict_from_kept_units, box.on(dev_examples))
 
     slots = class_quotas(data.labels, repeating=run.balance) if run.balanced else None
     batches = TrainingBatches(data, config.method.batch_size, run.seed, slots, devices.count)

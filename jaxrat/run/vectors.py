@@ -9,14 +9,13 @@ from jaxrat.config.settings import Config
 from jaxrat.core.examples import Corpus, labels_of, within_words
 from jaxrat.core.method import FROZEN, NGRAMS, Architecture
 from jaxrat.data.input_kinds import IMAGES
-from jaxrat.data.io.snapshots import UnreachableError
-from jaxrat.data.text.embeddings import Embeddings, load_embeddings, model_embeddings, pixel_means
-from jaxrat.data.text.ngram_table import MOST_WORDS, ngram_table
+from jaxrat.data.text.ngram_table import MOST_WORDS, ngram_table, shared_words
 from jaxrat.data.text.ngrams import NgramTable
-from jaxrat.data.text.shared_words import shared_words
 from jaxrat.data.text.vocabulary import NgramVocabulary
 from jaxrat.errors import JaxratError
 from jaxrat.methods.linear.predictor import window_for
+from jaxrat.pretrained.embeddings import Embeddings, load_embeddings, model_embeddings, pixel_means
+from jaxrat.pretrained.snapshots import UnreachableError
 from jaxrat.pretrained.weights import (
     read_architecture,
     read_weights,
@@ -85,7 +84,7 @@ def _of_words(config: Config, corpus: Corpus, data_dir: Path) -> Embeddings:
     run = config.run
     random = run.embedding_size, run.seed, run.unknown_buckets, run.vocabulary_size
     # The words of a user's own rows may be private, and a vocabulary would list them.
-    listed = run.own and not run.embeddings.startswith("hf:")
+    listed = run.is_user_data and not run.embeddings.startswith("hf:")
     allowed = shared_words(e.tokens for e in corpus.splits["train"]) if listed else None
     embeddings = load_embeddings(run.embeddings, corpus, data_dir, *random, allowed=allowed)
     if run.principal_components:

@@ -35,7 +35,7 @@ def top_k_mask(
     [1.0, 1.0, 0.0, 0.0]
     """
     scores, k, valid = broadcast_rows(scores, k, valid)
-    inputs = _in_order(stop_gradient(scores)), jnp.floor(k), valid
+    inputs = _sortable_bits(stop_gradient(scores)), jnp.floor(k), valid
     # On a CPU, a sort takes over ten times as long. Elsewhere, a loop's steps each cost a launch.
     mask = jax.lax.platform_dependent(*inputs, cpu=_top_by_bisection, default=_top_by_sorting)
     return mask.astype(jnp.result_type(jnp.float32, scores))
@@ -68,7 +68,7 @@ def _top_by_bisection(
     return above | tied & (jnp.cumsum(tied, -1) + above.sum(-1, keepdims=True) <= k)
 
 
-def _in_order(scores: Real[Array, "..."]) -> UInt[Array, "..."]:
+def _sortable_bits(scores: Real[Array, "..."]) -> UInt[Array, "..."]:
     """Unsigned integers that compare as the scores do. NaN counts as -inf, and -0 as 0."""
     if not jnp.issubdtype(scores.dtype, jnp.inexact) and scores.dtype.kind != "i":
         return scores.astype(f"uint{8 * scores.dtype.itemsize}")

@@ -50,7 +50,7 @@ class Checkpoints:
 
     def reload(self) -> None:
         with files.reading(self._folder / "index.json") as index:
-            saved = files.unsealed(json.loads(index.read_bytes()))
+            saved = files.verify_checksum(json.loads(index.read_bytes()))
         self.latest: Mark | None = saved["latest"] and Mark(**saved["latest"])
         self.best: Mark | None = saved["best"] and Mark(**saved["best"])
         self.history: list[Record] = saved["history"]
@@ -187,7 +187,7 @@ def _alone() -> dict[str, Any]:
 
 def _write_index(folder: Path, history: list[Record], **tuples: Mark | Calibration | None) -> None:
     index = {name: each and each._asdict() for name, each in tuples.items()}
-    files.write_json(folder / "index.json", files.sealed({**index, "history": history}))
+    files.write_json(folder / "index.json", files.add_checksum({**index, "history": history}))
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

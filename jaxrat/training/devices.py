@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrat.core.batch import Batch, Packing
-from jaxrat.data.tables.table import counted
+from jaxrat.data.tables.table import format_count
 
 Tree = TypeVar("Tree")
 
@@ -26,7 +26,7 @@ def hardware() -> str:
     if count > 1 or jax.default_backend() != "cpu":
         return f"{count} x {jax.devices()[0].device_kind}" + f" on {hosts} hosts" * (hosts > 1)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return counted(cores or 1, "CPU core")
+    return format_count(cores or 1, "CPU core")
 
 
 class Devices:

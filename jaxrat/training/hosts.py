@@ -52,7 +52,7 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
             f"Not all {hosts} hosts met at {address} within {seconds} s. Start the command on "
             "every host, with the same `hosts` and its own `host_index`."
         ) from None
-    compilations.keep()
+    compilations.enable_cache()
     with _without_stdout():  # On CPUs, the first exchange announces itself there.
         leaders(np.int32(0))
 

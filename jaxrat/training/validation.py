@@ -16,8 +16,14 @@ from jaxrat.core.targets import Target
 from jaxrat.core.targets.base import Errors
 from jaxrat.core.types import Extra, Params
 from jaxrat.data.batching import Encoded
-from jaxrat.evaluation.highlights import selected
-from jaxrat.evaluation.inference import Prediction, infer, infer_under, logits_of, under_gates
+from jaxrat.evaluation.highlights import selected_share
+from jaxrat.evaluation.inference import (
+    Prediction,
+    infer,
+    infer_with_gates,
+    logits_of,
+    make_gated_predictor,
+)
 from jaxrat.objectives import decoding
 from jaxrat.training import thresholds
 
@@ -28,7 +34,7 @@ class Validator:
     def __init__(self, method: Method, dev: Encoded, target: Target, rescore: Rescore) -> None:
         self._method, self.dev, self._target, self._rescore = method, dev, target, rescore
         self._explain, self._selector = _dev_pass(method), _selector_pass(method)
-        self._predictor = functools.cache(functools.partial(under_gates, method))
+        self._predictor = functools.cache(functools.partial(make_gated_predictor, method))
 
     def validate(
         self, stage: Stage, params: Params, extra: Extra, final: bool = True
@@ -44,7 +50,7 @@ class Validator:
         else:
             predictions = self.explain(params, extra, self.dev)
         found = self._target.epoch_measures(self.dev.labels, logits_of(self._rescore(predictions)))
-        scores = scores_of({**found, "selected": selected([p.mask for p in predictions])})
+        scores = scores_of({**found, "selected": selected_share([p.mask for p in predictions])})
         return extra, scores | facts, predictions
 
     def explain(self, params: Params, extra: Extra, data: Encoded) -> list[Prediction]:
@@ -104,7 +110,7 @@ class Validator:
                 own = {**extra, "threshold": threshold}
                 return infer(functools.partial(self._explain, params, own), data)
             predict = functools.partial(self._predictor(), params)
-            return infer_under(predict, data, gates * (scores > threshold))
+            return infer_with_gates(predict, data, gates * (scores > threshold))
 
         return scores, under
 

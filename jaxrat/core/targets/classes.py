@@ -122,14 +122,11 @@ def _log_loss(labels: Labels, log_p: Logits) -> Parts:
     return parts(-log_p[np.arange(len(labels)), labels])
 
 
-def auc(
-    scores: Float[np.ndarray, " texts"], members: Bool[np.ndarray, "texts *classes"]
-) -> Float[np.ndarray, "*classes"]:
-    """How often a member of a class outscores another text. A tie counts half."""
-    ordered = np.sort(scores)
-    leads = ordered.searchsorted(scores) + ordered.searchsorted(scores, "right") - len(scores)
-    pairs = np.maximum(members.sum(0) * (~members).sum(0), 1)
-    return (1 + leads @ members / pairs) / 2
+def auc(scores: Float[np.ndarray, " texts"], members: Bool[np.ndarray, " texts"]) -> float:
+    """Returns the area under the ROC curve, which is NaN for the scores of a diverged model."""
+    from sklearn.metrics import roc_auc_score
+
+    return np.nan if np.isnan(scores).any() else roc_auc_score(members, np.nan_to_num(scores))
 
 
 def class_scores(labels: Labels, predicted: Labels, names: Sequence[str]) -> dict[str, float]:

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from jaxrat.core.parts import Measures, Parts, parts
+from jaxrat.core.parts import Measures, Parts, bootstrap_interval, parts, pooled
 from jaxrat.core.targets.base import ENDS, Errors, Labels, Logits, Target
 from jaxrat.core.targets.calibration import Calibration
 from jaxrat.core.targets.classes import scores_from_counts
@@ -78,12 +78,14 @@ class SeveralLabels(Target):
         predicted = self.predicted(logits)
         wanted, given, right = (x.sum(0) for x in (labels, predicted, labels * predicted))
         by_label = scores_from_counts(wanted, given, right, self.names)
-        rng = np.random.RandomState(0)
-        draws = (rng.randint(len(labels), size=len(labels)) for _ in range(_RESAMPLES))
-        scores = [self.score(self.errors(labels[rows], predicted[rows])) for rows in draws]
-        ends = zip(ENDS, np.quantile(scores, [0.025, 0.975]).tolist(), strict=True)
+        found = self.label_parts(labels, predicted)
+
+        def macro_f1(weights: np.ndarray) -> Float[np.ndarray, " draws"]:
+            return pooled(np.tensordot(weights, found["macro_f1"], 1))
+
+        ends = zip(ENDS, bootstrap_interval(macro_f1, len(labels), _RESAMPLES), strict=True)
         interval = {f"macro_f1_{end}": bound for end, bound in ends}
-        return {**self.label_parts(labels, predicted), **interval, **by_label}
+        return {**found, **interval, **by_label}
 
     def epoch_measures(self, labels: Labels, logits: Logits) -> Measures:
         found = self.label_parts(labels, self.tuned(logits, labels).predicted(logits))

@@ -19,9 +19,9 @@ from jaxrat.core.examples import (
     mask_of,
     spans_of,
 )
-from jaxrat.data.io import records
-from jaxrat.data.io.downloads import Download, fetch, find_local
-from jaxrat.data.io.lines import TextFile
+from jaxrat.data import text_files
+from jaxrat.data.downloads import Download, fetch, find_local
+from jaxrat.data.text_files import TextFile
 from jaxrat.errors import JaxratError, warn
 
 UPSTREAM = "http://people.csail.mit.edu/taolei/beer/"
@@ -99,7 +99,7 @@ def _load(
         notes += [f"Train also has {len(extra):,} reviews from the other aspects' held-out files."]
     file = _find_or_fetch(folder, "annotations.json")
     parse = functools.partial(_parse_annotation, aspect, test_labeller)
-    annotated = records.read_records(file, file.lines(), parse)
+    annotated = text_files.read_records(file, file.lines(), parse)
     every = dict(annotated)
     test = {line: example for line, example in every.items() if aspect is None or example.evidence}
     splits = {
@@ -211,22 +211,22 @@ def _parse_rating(text: str) -> float:
 def _parse_annotation(
     aspect: int | None, labeller: Callable[[FiveRatings], Label], record: Any
 ) -> Example:
-    tokens = records.field(record, "x", list)
-    ratings = tuple(records.numbers(records.field(record, "y", list), "y"))
+    tokens = text_files.field(record, "x", list)
+    ratings = tuple(text_files.numbers(text_files.field(record, "y", list), "y"))
     if len(ratings) != len(RATINGS) or not all(0 <= rating <= 1 for rating in ratings):
-        raise records.Malformed('"y" must hold five ratings from 0 to 1.')
+        raise text_files.Malformed('"y" must hold five ratings from 0 to 1.')
     if not all(isinstance(token, str) and token for token in tokens):
-        raise records.Malformed('"x" must hold words.')
+        raise text_files.Malformed('"x" must hold words.')
     example = from_sentences(_split_paragraphs(tokens, _raw_text(record)), labeller(ratings))
     evidence = None if aspect is None else _evidence(record, aspect, len(tokens))
     return example._replace(evidence=evidence, name=str(record.get("rid", "")))
 
 
 def _evidence(record: Any, aspect: int, length: int) -> tuple[Span, ...]:
-    pairs = records.field(record, str(aspect), list)
+    pairs = text_files.field(record, str(aspect), list)
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
-        raise records.Malformed(f'"{aspect}" must hold [start, end] pairs.')
-    spans = [records.checked_span(start, end, length) for start, end in pairs]
+        raise text_files.Malformed(f'"{aspect}" must hold [start, end] pairs.')
+    spans = [text_files.checked_span(start, end, length) for start, end in pairs]
     # The annotators chose whole sentences. Adjacent ones become one span, as in a prediction.
     return spans_of(mask_of(spans, length))
 

@@ -9,8 +9,8 @@ from typing import Any
 from jaxrat import files
 from jaxrat.core.examples import Corpus, Example, from_tokens, spans_of
 from jaxrat.data.datasets.preparation import size_notes
-from jaxrat.data.io.downloads import Download, fetch, find_local
-from jaxrat.data.io.lines import TextFile
+from jaxrat.data.downloads import Download, fetch, find_local
+from jaxrat.data.text_files import TextFile
 
 URL = "https://raw.githubusercontent.com/hate-alert/HateXplain/master/Data"
 LABELS = ("normal", "offensive", "hatespeech")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from jaxrat.core.examples import Corpus, Example
 from jaxrat.data.datasets.preparation import cut_texts, prepend_tokens, size_notes, split_off_dev
-from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.io.lines import incomplete_download, members
+from jaxrat.data.downloads import Download, fetch
+from jaxrat.data.text_files import incomplete_download, members
 from jaxrat.errors import JaxratError
 
 ARCHIVE = Download(

@@ -10,8 +10,8 @@ from jaxtyping import UInt8
 
 from jaxrat.core.examples import Corpus, Example, from_pixels
 from jaxrat.data.datasets.preparation import size_notes, split_off_dev
-from jaxrat.data.io.downloads import Download, fetch, find_local
-from jaxrat.data.io.lines import TextFile, damaged_download, incomplete_download
+from jaxrat.data.downloads import Download, fetch, find_local
+from jaxrat.data.text_files import TextFile, damaged_download, incomplete_download
 from jaxrat.errors import JaxratError
 
 _KINDS = ("images-idx3", "labels-idx1")

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxrat.core.examples import Corpus, Example, from_sentences
-from jaxrat.data.io import records
-from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.io.lines import incomplete_download, members
+from jaxrat.data import text_files
+from jaxrat.data.downloads import Download, fetch
+from jaxrat.data.text_files import incomplete_download, members
 from jaxrat.errors import warn
 
 ARCHIVE = Download(
@@ -32,7 +32,7 @@ def load_movies(data_dir: Path) -> Corpus:
         if name not in texts:
             raise incomplete_download(source, name)
         lines = enumerate(texts[name].split("\n"), 1)
-        found = records.read_records(
+        found = text_files.read_records(
             f"{source} ({name})", lines, functools.partial(_parse_review, texts)
         )
         splits[split] = [example for _, example in found]
@@ -54,17 +54,21 @@ def _contents(source: Path) -> Iterator[tuple[str, bytes]]:
 def _parse_review(texts: dict[str, str], record: Any) -> Example:
     # The annotation's id is also the document's name, which a review without evidence lacks
     # elsewhere.
-    name = records.field(record, "annotation_id", str)
-    label = records.field(record, "classification", str)
-    groups = records.field(record, "evidences", list)
+    name = text_files.field(record, "annotation_id", str)
+    label = text_files.field(record, "classification", str)
+    groups = text_files.field(record, "evidences", list)
     if f"docs/{name}" not in texts:
-        raise records.Malformed(f"there is no document docs/{name}.")
+        raise text_files.Malformed(f"there is no document docs/{name}.")
     if label not in _LABELS:
-        raise records.Malformed(f'"classification" is {records.shown(label)}, not NEG or POS.')
+        raise text_files.Malformed(
+            f'"classification" is {text_files.json_excerpt(label)}, not NEG or POS.'
+        )
     if not all(isinstance(group, list) for group in groups):
-        raise records.Malformed('"evidences" must be a list of lists.')
+        raise text_files.Malformed('"evidences" must be a list of lists.')
     # Only spaces separate tokens, as in ERASER's reader.
     lines = (line.strip().split(" ") for line in texts[f"docs/{name}"].split("\n"))
     example = from_sentences([list(filter(None, line)) for line in lines], _LABELS.index(label))
-    spans = {records.token_span(span, len(example.offsets)) for group in groups for span in group}
+    spans = {
+        text_files.token_span(span, len(example.offsets)) for group in groups for span in group
+    }
     return example._replace(evidence=tuple(sorted(spans)), name=name)

@@ -3,8 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from jaxrat.core.examples import SPLITS, Example, fixed_sample, from_tokens
-from jaxrat.data.text.tokenizer import shifted, tokenize, tokenize_end
+import numpy as np
+
+from jaxrat.core.examples import SPLITS, Corpus, Example, fixed_sample, from_tokens
+from jaxrat.data.text.tokenizer import shift_spans, tokenize, tokenize_end
+from jaxrat.errors import JaxratError
+
+# Each class has one sign. The paper gives negative reviews the stop, and positive ones the comma.
+SIGNS = ".,;:!?-*"
 
 T = TypeVar("T")
 
@@ -58,8 +64,8 @@ def prepend_tokens(example: Example, *tokens: str) -> Example:
     prefix = from_tokens(tokens, 0)
     return example._replace(
         text=f"{prefix.text} {example.text}",
-        offsets=prefix.offsets + shifted(example.offsets, len(prefix.text) + 1),
-        evidence=example.evidence and shifted(example.evidence, len(tokens)),
+        offsets=prefix.offsets + shift_spans(example.offsets, len(prefix.text) + 1),
+        evidence=example.evidence and shift_spans(example.evidence, len(tokens)),
     )
 
 
@@ -75,3 +81,25 @@ def size_notes(found: Iterable[int], published: Sequence[int], what: str) -> tup
         for part, count, size in zip(parts, found, published, strict=True)
         if count != size
     )
+
+
+def with_bias(corpus: Corpus, agreement: float) -> Corpus:
+    """Starts each text with its class's sign with probability `agreement`, or else a wrong one.
+
+    This is Beer-Biased of Yu et al. (2021), for any task.
+    """
+    classes = len(corpus.labels)
+    if classes > len(SIGNS):
+        raise JaxratError(f"`bias` works for up to {len(SIGNS)} classes, not {classes}.")
+    rng, planted = np.random.RandomState(0), {}
+    for split in corpus.splits.values():
+        for example in split:
+            if id(example) not in planted:  # One split may be part of another.
+                assert isinstance(example.label, int)
+                shift = 0 if rng.rand() < agreement else rng.randint(1, classes)
+                planted[id(example)] = prepend_tokens(
+                    example, SIGNS[(example.label + shift) % classes]
+                )
+    splits = {name: [planted[id(e)] for e in split] for name, split in corpus.splits.items()}
+    note = f"Each text starts with a planted sign that gives its label {agreement:.0%} of the time."
+    return corpus._replace(splits=splits, notes=(*corpus.notes, note))

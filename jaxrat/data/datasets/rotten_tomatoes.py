@@ -4,9 +4,9 @@ from pathlib import Path
 
 from jaxrat.core.examples import SPLITS, Corpus, Example
 from jaxrat.data.datasets.preparation import size_notes
-from jaxrat.data.io.downloads import Download, fetch_members
-from jaxrat.data.io.lines import UNICODE, TextFile, encoding_of
+from jaxrat.data.downloads import Download, fetch_members
 from jaxrat.data.text.tokenizer import tokenize
+from jaxrat.data.text_files import UNICODE, TextFile, encoding_of
 from jaxrat.errors import JaxratError
 
 ARCHIVE = Download(

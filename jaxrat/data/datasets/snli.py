@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrat.core.examples import SPLITS, Corpus, Example, from_pair
-from jaxrat.data.io import records
-from jaxrat.data.io.downloads import Download, fetch_members
+from jaxrat.data import text_files
+from jaxrat.data.downloads import Download, fetch_members
 from jaxrat.data.text.tokenizer import tokenize
 
 ARCHIVE = Download(
@@ -21,7 +21,7 @@ def load_snli(data_dir: Path) -> Corpus:
     splits, notes, dropped = {}, [], []
     members = [f"snli_1.0/snli_1.0_{name}.jsonl" for name in SPLITS]
     for name, file in zip(SPLITS, fetch_members(ARCHIVE, data_dir / "snli", members), strict=True):
-        rows = [row for _, row in records.read_records(file, file.lines(), _parse_pair)]
+        rows = [row for _, row in text_files.read_records(file, file.lines(), _parse_pair)]
         splits[name] = [example for example in rows if example]
         dropped.append(f"{len(rows) - len(splits[name]):,} of {name}")
         if len(rows) != _ROWS[name]:
@@ -35,15 +35,16 @@ def load_snli(data_dir: Path) -> Corpus:
 
 def _parse_pair(record: Any) -> Example | None:
     """Returns a record's pair, or None if its annotators reached no majority."""
-    label = records.field(record, "gold_label", str)
+    label = text_files.field(record, "gold_label", str)
     if label not in (*_LABELS, _NO_MAJORITY):
-        raise records.Malformed(
-            f'"gold_label" is {records.shown(label)}, not one of: {", ".join(_LABELS)} or -.'
+        raise text_files.Malformed(
+            f'"gold_label" is {text_files.json_excerpt(label)}, '
+            f"not one of: {', '.join(_LABELS)} or -."
         )
     sides = []
     for field in ("sentence1", "sentence2"):
-        text = records.field(record, field, str)
+        text = text_files.field(record, field, str)
         sides.append(Example(text, tokenize(text)))
         if not sides[-1].offsets:
-            raise records.Malformed(f'"{field}" is empty, but a pair needs both its sides.')
+            raise text_files.Malformed(f'"{field}" is empty, but a pair needs both its sides.')
     return None if label == _NO_MAJORITY else from_pair(sides[0], sides[1], _LABELS.index(label))

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from jaxrat.core.examples import SPLITS, Corpus, Example, from_tokens
-from jaxrat.data.io.downloads import Download, fetch_members
-from jaxrat.data.io.lines import TextFile
+from jaxrat.data.downloads import Download, fetch_members
+from jaxrat.data.text_files import TextFile
 from jaxrat.errors import warn
 
 ARCHIVE = Download(

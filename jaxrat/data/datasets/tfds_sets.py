@@ -18,8 +18,8 @@ from PIL import Image
 from pyarrow import parquet
 
 from jaxrat.core.examples import Corpus, Example, fixed_sample, from_pixels
+from jaxrat.data import downloads
 from jaxrat.data.datasets.preparation import cut_texts, hold_out
-from jaxrat.data.io import downloads
 from jaxrat.errors import JaxratError
 
 MAX_SIDE = 64

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from jaxrat.core.examples import Corpus, Example
 from jaxrat.data.datasets.preparation import size_notes
-from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.io.lines import TextFile
+from jaxrat.data.downloads import Download, fetch
 from jaxrat.data.text.tokenizer import tokenize
+from jaxrat.data.text_files import TextFile
 
 URL = "https://raw.githubusercontent.com/cardiffnlp/tweeteval/main/datasets"
 _SPLITS = {"train": "train", "dev": "val", "test": "test"}

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxrat.core.examples import Corpus, Example
+from jaxrat.data import text_files
 from jaxrat.data.datasets.preparation import cut_texts, size_notes, split_off_dev
-from jaxrat.data.io import records
-from jaxrat.data.io.downloads import Download, fetch_members
-from jaxrat.data.io.lines import TextFile
+from jaxrat.data.downloads import Download, fetch_members
+from jaxrat.data.text_files import TextFile
 from jaxrat.errors import JaxratError
 
 ARCHIVE = Download(
@@ -64,7 +64,7 @@ def _read_reviews(file: TextFile) -> Iterator[_Review]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise file.error(line, f"the row is cut short or is not CSV ({error}). {_FORM}") from error
-    except records.Malformed as error:
+    except text_files.Malformed as error:
         raise file.error(line, f"{error} {_FORM}") from error
     if empty:
         raise JaxratError(f"{file} holds no reviews. Fetch it again.")
@@ -72,12 +72,14 @@ def _read_reviews(file: TextFile) -> Iterator[_Review]:
 
 def _parse_review(fields: list[str]) -> _Review:
     if len(fields) != 2:
-        raise records.Malformed(f"expected 2 fields, but found {records.shown(fields)}.")
+        raise text_files.Malformed(
+            f"expected 2 fields, but found {text_files.json_excerpt(fields)}."
+        )
     label, text = fields
     if label.strip() not in _LABELS:
-        raise records.Malformed(f"the class is {records.shown(label)}.")
+        raise text_files.Malformed(f"the class is {text_files.json_excerpt(label)}.")
     if not text.strip():
-        raise records.Malformed("the review is empty.")
+        raise text_files.Malformed("the review is empty.")
     return _LABELS[label.strip()], text
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxrat.core.examples import Example, Span, from_pair, spans_of
-from jaxrat.data.io.records import Malformed
-from jaxrat.data.new_texts import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, example_of
+from jaxrat.data.new_inputs import MAX_WORDS, MAX_WORDS_A_SIDE, Tokenized, example_of
 from jaxrat.data.tables.table import Row, Table, as_text, excerpt
+from jaxrat.data.text_files import Malformed
 
 # A spreadsheet shows these for a failed formula, such as a text that starts with - or =.
 SPREADSHEET_ERRORS = {

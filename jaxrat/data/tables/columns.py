@@ -7,12 +7,12 @@ from typing import NamedTuple
 from jaxrat.data.tables.cells import are_spans, holds_tokens, parse_mask
 from jaxrat.data.tables.table import (
     Note,
-    Reading,
+    ReadOptions,
     Row,
     Table,
     excerpt,
     fold_name,
-    listed,
+    format_list,
     nested_hint,
     parse_split,
 )
@@ -69,14 +69,14 @@ class Columns(NamedTuple):
 
     def reading(
         self, note: Note, encoding: str | None, sheet: str | None, *also: str | None
-    ) -> Reading:
-        """Returns a `Reading` that expects these names in a header, the usual ones, and `also`."""
+    ) -> ReadOptions:
+        """Returns options that expect these names in a header, the usual ones, and `also`."""
         names = (*self.named().values(), *also)
         given = {fold_name(name) for name in names if name and not name.isdigit()}
         usual = {"id"}.union(*_TEXT, *_LABEL, *_PAIRS)
         numbered = any(name and name.isdigit() for name in self)
         expected = dict.fromkeys(usual, 1) | dict.fromkeys(given, 2)
-        return Reading(expected, note, encoding, sheet, numbered)
+        return ReadOptions(expected, note, encoding, sheet, numbered)
 
 
 def find_columns(table: Table, columns: Columns) -> dict[str, int]:
@@ -318,7 +318,7 @@ def _ambiguity_error(table: Table, role: str, flags: str, candidates: Sequence[i
 
 
 def _list_names(table: Table, columns: Iterable[int]) -> str:
-    return listed((repr(table.columns[column][:60]) for column in columns), 40)
+    return format_list((repr(table.columns[column][:60]) for column in columns), 40)
 
 
 def is_binary(table: Table, column: int) -> bool:

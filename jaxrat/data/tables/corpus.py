@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxrat import files
 from jaxrat.core.examples import SPLITS, Corpus, Example, Label, fixed_sample
-from jaxrat.data.io.records import Malformed
-from jaxrat.data.new_texts import ignoring, in_words
+from jaxrat.data.new_inputs import cut_ignored, join_into_words
 from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.cells import (
     SPREADSHEET_ERRORS,
@@ -27,19 +26,20 @@ from jaxrat.data.tables.table import (
     MAX_BYTES,
     SAMPLE_ROWS,
     Note,
-    Reading,
+    ReadOptions,
     Row,
     Table,
     Unlabelled,
-    counted,
     excerpt,
     fold_name,
-    listed,
+    format_count,
+    format_list,
     parse_split,
     too_large_error,
 )
-from jaxrat.data.tasks import OwnDataConfig
+from jaxrat.data.tasks import UserDataConfig
 from jaxrat.data.text.ignoring import digests_of, occurrences, phrases_in
+from jaxrat.data.text_files import Malformed
 from jaxrat.errors import JaxratError
 
 MIN_TEXTS = 20
@@ -60,7 +60,7 @@ class _Entry(NamedTuple):
 
 
 def read_corpus(
-    sources: Mapping[str, Any], config: OwnDataConfig, labeller: Labeller | None = None
+    sources: Mapping[str, Any], config: UserDataConfig, labeller: Labeller | None = None
 ) -> tuple[Corpus, dict[str, str]]:
     """Returns the corpus, and the options that name its columns and its type of label.
 
@@ -102,7 +102,7 @@ def read_corpus(
                 "are in no other file. To be split, a class needs three different texts."
             )
     if config.segment_words and not columns.pair:
-        splits = {split: list(map(in_words, examples)) for split, examples in splits.items()}
+        splits = {split: list(map(join_into_words, examples)) for split, examples in splits.items()}
     _note_summary(splits, labels, note)
     # A resumed run must not get `class`, which would make a class of each NA left out here.
     cells = (entry.label for each in entries.values() for entry in each)
@@ -116,7 +116,7 @@ def read_corpus(
 
 
 def _infer_columns(
-    opened: dict[str, tuple[Table, list[Row]]], config: OwnDataConfig, labelled: bool
+    opened: dict[str, tuple[Table, list[Row]]], config: UserDataConfig, labelled: bool
 ) -> tuple[Columns, str | None, bool]:
     """Returns the columns, the type of label if it is known, and whether cells list labels.
 
@@ -175,7 +175,7 @@ def _cut_ignored(
 
     def shorten(entry: _Entry) -> _Entry:
         counts.update(found := {digest for digest, *_ in occurrences(digests, entry.example.text)})
-        return entry._replace(example=ignoring(digests, entry.example)) if found else entry
+        return entry._replace(example=cut_ignored(digests, entry.example)) if found else entry
 
     cut = {split: list(map(shorten, each)) for split, each in entries.items()}
     texts = {phrase: counts[digest] for phrase in phrases for digest in digests_of([phrase])}
@@ -184,10 +184,12 @@ def _cut_ignored(
             f"`ignore` has the phrase {excerpt(absent[0])}, which is in no text. If it is several "
             "phrases, leave out the space after each comma."
         )
-    found = (f"{excerpt(phrase)} in {counted(count, 'text')}" for phrase, count in texts.items())
-    note(f"Ignored: {listed(found, 8)}.")
+    found = (
+        f"{excerpt(phrase)} in {format_count(count, 'text')}" for phrase, count in texts.items()
+    )
+    note(f"Ignored: {format_list(found, 8)}.")
     if emptied := sum(not entry.example.size for each in cut.values() for entry in each):
-        note(f"Left out: {counted(emptied, 'row')} with only ignored words.")
+        note(f"Left out: {format_count(emptied, 'row')} with only ignored words.")
     return {split: [entry for entry in each if entry.example.size] for split, each in cut.items()}
 
 
@@ -200,7 +202,7 @@ def _label_by_model(
     return answered, Labelling(names, {name: place for place, name in enumerate(names)})
 
 
-def _open_table(source: Any, split: str, reading: Reading) -> tuple[Table, list[Row]]:
+def _open_table(source: Any, split: str, reading: ReadOptions) -> tuple[Table, list[Row]]:
     """Returns the table and all its rows. Its sample is random, as files are often sorted."""
     path = files.user_path(source) if isinstance(source, str | os.PathLike) else None
     if path and path.is_file() and path.stat().st_size > MAX_BYTES:
@@ -314,8 +316,8 @@ def _note_left_out(table: Table, reason: str, numbers: Sequence[int], note: Note
     unit = table.unit
     if len(numbers) > 1:
         reason, unit = reason.replace("in it", "in them"), f"{unit}s"
-    where = f"{unit} {listed(map(table.place, numbers))}"
-    note(f"{table.name}: left out {counted(len(numbers), 'row')} {reason} ({where}).")
+    where = f"{unit} {format_list(map(table.place, numbers))}"
+    note(f"{table.name}: left out {format_count(len(numbers), 'row')} {reason} ({where}).")
 
 
 def _require_enough(table: Table, columns: Columns, entries: Sequence[_Entry]) -> None:
@@ -326,7 +328,7 @@ def _require_enough(table: Table, columns: Columns, entries: Sequence[_Entry]) -
             return
     labelled = f" with a label in {columns.label!r}" if columns.label else ""
     raise JaxratError(
-        f"{table.name} has too few rows: {counted(len(distinct), 'different text')} in "
+        f"{table.name} has too few rows: {format_count(len(distinct), 'different text')} in "
         f"{columns.text!r}{labelled}. Training needs at least {MIN_TEXTS}, "
         "and highlights worth trusting need thousands."
     )
@@ -369,10 +371,16 @@ def _note_summary(splits: Mapping[str, Sequence[Example]], labels: Labelling, no
         ordered = len(sizes) > 2 and all(name.lstrip("-").isdigit() for name in labels.names)
         hint = " `label_type='number'` would predict them as amounts." if ordered else ""
         if labels.several:
-            note(f"Labels, any number a text: {listed(sizes, 8)}. For none, write [] or all zeros.")
+            note(
+                f"Labels, any number a text: {format_list(sizes, 8)}. "
+                f"For none, write [] or all zeros."
+            )
         else:
-            note(f"Classes: {listed(sizes, 8)}.{hint}")
+            note(f"Classes: {format_list(sizes, 8)}.{hint}")
         held = set(_classes_in(e.label for split in ("dev", "test") for e in splits[split]))
         if rare := [excerpt(name) for place, name in enumerate(labels.names) if place not in held]:
-            note(f"In neither dev nor test, so not scored: {listed(rare)}. Is one a typing error?")
+            note(
+                f"In neither dev nor test, so not scored: {format_list(rare)}. "
+                f"Is one a typing error?"
+            )
     note(f"Rows: {', '.join(f'{len(splits[split]):,} {split}' for split in SPLITS)}.")

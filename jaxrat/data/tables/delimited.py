@@ -6,9 +6,17 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from jaxrat.data.io.lines import LONGEST_LINE, TextFile
 from jaxrat.data.tables.header import find_opening, table_under_header
-from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, listed, make_table
+from jaxrat.data.tables.table import (
+    Note,
+    ReadOptions,
+    Row,
+    Table,
+    format_count,
+    format_list,
+    make_table,
+)
+from jaxrat.data.text_files import LONGEST_LINE, TextFile
 from jaxrat.errors import JaxratError
 
 _DELIMITERS = ",;\t|"
@@ -18,7 +26,7 @@ _DECLARED = re.compile(r"sep=(.)\s*")  # Excel names the delimiter this way on t
 _FEWEST_ROWS = 10  # In fewer lines, commas may fall into columns by chance.
 
 
-def read_delimited(file: TextFile, usual: str, reading: Reading) -> Table:
+def read_delimited(file: TextFile, usual: str, reading: ReadOptions) -> Table:
     """Reads a CSV or TSV file as a table. `usual` is the delimiter that its name suggests."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     delimiter = _find_delimiter(file, usual, reading.expected)
@@ -35,7 +43,7 @@ def read_delimited(file: TextFile, usual: str, reading: Reading) -> Table:
     )
 
 
-def has_columns(file: TextFile, reading: Reading) -> bool:
+def has_columns(file: TextFile, reading: ReadOptions) -> bool:
     """Returns whether a file of unknown format has a header or a column of labels."""
     delimiter = _find_delimiter(file, ",", reading.expected)
     if delimiter == _ONE_COLUMN or not (filled := _opening_rows(file, delimiter)):
@@ -174,5 +182,7 @@ def _check_widths(table: Table, delimiter: str, note: Note) -> Iterable[Row]:
         (joined, "a cell of several lines", "A stray quote"),
     ):
         if numbers:
-            rows = f"{counted(len(numbers), 'row')} with {oddity}"
-            note(f"{table.name} has {rows} (line {listed(numbers)}). {cause} would do that too.")
+            rows = f"{format_count(len(numbers), 'row')} with {oddity}"
+            note(
+                f"{table.name} has {rows} (line {format_list(numbers)}). {cause} would do that too."
+            )

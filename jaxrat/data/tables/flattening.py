@@ -7,10 +7,18 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxrat.data.io.records import Malformed
 from jaxrat.data.tables.cells import Annotators, are_spans, labels_of_spans, parse_cell
 from jaxrat.data.tables.labelling_tools import READERS, ExportFormat, Record
-from jaxrat.data.tables.table import Reading, Row, Table, Unlabelled, as_text, digest_of, fold_name
+from jaxrat.data.tables.table import (
+    ReadOptions,
+    Row,
+    Table,
+    Unlabelled,
+    as_text,
+    digest_of,
+    fold_name,
+)
+from jaxrat.data.text_files import Malformed
 from jaxrat.errors import JaxratError
 
 Getters = Mapping[str, Callable[[Record], Any]]
@@ -19,7 +27,7 @@ _ROW_NUMBER = "\0"  # A record keeps its row's number under this key, which no c
 _SHAPE_ERRORS = (AttributeError, KeyError, TypeError, ValueError, IndexError)
 
 
-def flatten_table(table: Table, reading: Reading) -> Table:
+def flatten_table(table: Table, reading: ReadOptions) -> Table:
     """Returns the table with a plain column for each field and question that its sample shows."""
     nested = dict(_named_fields(table, reading))
     try:
@@ -126,7 +134,9 @@ def _labels_of_spans(read: Callable[[Record], Any], record: Record) -> Any:
     return (answers := read(record)) and list(map(labels_of_spans, filter(None, answers)))
 
 
-def _named_fields(table: Table, reading: Reading) -> Iterator[tuple[str, Callable[[Record], Any]]]:
+def _named_fields(
+    table: Table, reading: ReadOptions
+) -> Iterator[tuple[str, Callable[[Record], Any]]]:
     """Yields the nested fields, such as data.text, that the user or the model's training named."""
 
     def paths(prefix: tuple[str, ...], value: Any) -> Iterator[tuple[str, ...]]:

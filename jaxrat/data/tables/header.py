@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from jaxrat.data.tables.table import (
     SAMPLE_ROWS,
-    Reading,
+    ReadOptions,
     Row,
     Table,
-    counted,
     excerpt,
     fold_name,
+    format_count,
     make_table,
 )
 from jaxrat.errors import JaxratError
@@ -33,7 +33,7 @@ class Opening(NamedTuple):
     weight: int  # The total weight of the expected names in the row.
 
 
-def table_under_header(name: str, unit: str, rows: Iterable[Row], reading: Reading) -> Table:
+def table_under_header(name: str, unit: str, rows: Iterable[Row], reading: ReadOptions) -> Table:
     """Returns the rows under the header as a table. With no header, columns are named 1, 2, ..."""
     rows = iter(rows)
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
@@ -48,7 +48,9 @@ def table_under_header(name: str, unit: str, rows: Iterable[Row], reading: Readi
             "columns by their numbers, as in `text_column=1`."
         )
     if above := filled.index(first):
-        reading.note(f"{name} starts at {unit} {first.number}. Left out: {counted(above, unit)}.")
+        reading.note(
+            f"{name} starts at {unit} {first.number}. Left out: {format_count(above, unit)}."
+        )
     if more := last_header_row(filled[above:]) if is_header else None:
         reading.note(f"{name} has a header of several rows, as far as {unit} {more.number}.")
     below = itertools.chain(sample[sample.index(more or first) + bool(is_header) :], rows)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxrat.core.examples import Label, Scale
-from jaxrat.data.tables.table import counted, excerpt, listed
+from jaxrat.data.tables.table import excerpt, format_count, format_list
 from jaxrat.errors import JaxratError
 
 MAX_CLASSES = 2000
@@ -224,8 +224,9 @@ def _check_classes(classes: Labelling, counts: Mapping[str, int], column: str) -
         )
     if len(names) > min(MAX_CLASSES, max(sum(counts.values()) / 2, _FEW_CLASSES)):
         raise JaxratError(
-            f"The column {column!r} has {counted(len(names), 'class')} "
-            f"({listed(map(excerpt, names), 3)}) in {counted(sum(counts.values()), 'row')}. The "
+            f"The column {column!r} has {format_count(len(names), 'class')} "
+            f"({format_list(map(excerpt, names), 3)}) "
+            f"in {format_count(sum(counts.values()), 'row')}. The "
             f"limit is {MAX_CLASSES:,}, and one for every two rows. Is it the right `label_column`?"
         )
     return classes

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from jaxrat import files
-from jaxrat.data.io.lines import TextFile, encoding_of
 from jaxrat.data.tables.delimited import has_columns, read_delimited
 from jaxrat.data.tables.header import table_under_header
 from jaxrat.data.tables.table import (
@@ -21,17 +20,18 @@ from jaxrat.data.tables.table import (
     SAMPLE_ROWS,
     TO_CONVERT,
     UNSAVED,
-    Reading,
+    ReadOptions,
     Row,
     Table,
-    counted,
     excerpt,
+    format_count,
+    format_list,
     format_of,
-    listed,
     make_table,
     parse_split,
 )
 from jaxrat.data.tables.values import from_records, from_values, read_json_table, with_class_names
+from jaxrat.data.text_files import TextFile, encoding_of
 from jaxrat.errors import JaxratError
 
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
@@ -45,7 +45,7 @@ _UNLABELLED_FOLDERS = {"unsup", "unlabeled", "unlabelled"}
 _SAMPLED_FILES = 100
 
 
-def open_source(source: Any, name: str, reading: Reading) -> Table:
+def open_source(source: Any, name: str, reading: ReadOptions) -> Table:
     """Opens a path or Python data as a table. Data is called `name`, and its rows count from 0."""
     if isinstance(source, str | os.PathLike):
         return open_file(files.user_path(source), reading)
@@ -57,7 +57,7 @@ def open_source(source: Any, name: str, reading: Reading) -> Table:
     return table
 
 
-def open_file(path: Path, reading: Reading) -> Table:
+def open_file(path: Path, reading: ReadOptions) -> Table:
     """Opens a file or a folder as a table, by its name or content. Plain lines have no columns."""
     if path.is_dir():
         return read_folder(path, reading)
@@ -110,7 +110,7 @@ def _format_in_zip(path: Path) -> str | None:
     return format_of(member)
 
 
-def _open_text(path: Path, reading: Reading) -> TextFile:
+def _open_text(path: Path, reading: ReadOptions) -> TextFile:
     if reading.encoding:
         return TextFile(path, encoding=reading.encoding)
     file = TextFile(path).detect_encoding()
@@ -137,12 +137,12 @@ def read_parquet(path: Path) -> Table:
         return with_class_names(table, parquet.read_schema(path).metadata)
 
 
-def read_workbook(path: Path, reading: Reading) -> Table:
+def read_workbook(path: Path, reading: ReadOptions) -> Table:
     """Reads one sheet as a table. A formula counts as the value that was saved with it."""
     return table_under_header(str(path), "row", _sheet_rows(path, reading), reading)
 
 
-def _sheet_rows(path: Path, reading: Reading) -> Iterator[Row]:
+def _sheet_rows(path: Path, reading: ReadOptions) -> Iterator[Row]:
     from openpyxl.cell.read_only import EMPTY_CELL
 
     with _report_damage(path, "xlsx"), path.open("rb") as file, path.open("rb") as again:
@@ -187,7 +187,7 @@ def _choose_sheet(path: Path, sheets: Sequence[Any], wanted: str | None) -> Any:
         found = [sheet for sheet in sheets if sheet.title.casefold() == wanted.casefold()]
     if len(found) != 1:
         problem = "several sheets" if found else f"no sheet {wanted!r}"
-        titles = listed((repr(sheet.title) for sheet in found or sheets), 20)
+        titles = format_list((repr(sheet.title) for sheet in found or sheets), 20)
         raise JaxratError(f"{path} has {problem}. Give `sheet` as one of: {titles}.")
     return found[0]
 
@@ -207,7 +207,7 @@ def _report_damage(path: Path, kind: str) -> Iterator[None]:
         raise JaxratError(f"{path} is not a whole {kind} file. Save it again.") from error
 
 
-def read_folder(root: Path, reading: Reading) -> Table:
+def read_folder(root: Path, reading: ReadOptions) -> Table:
     """Reads a folder with a subfolder for each class, perhaps inside one for each split.
 
     Each file is one text, and the rows are in the order of the files' paths.
@@ -217,13 +217,13 @@ def read_folder(root: Path, reading: Reading) -> Table:
         raise JaxratError(f"{root} is empty.")
     tops = _split_folders(paths)
     if others := sorted({path.parts[0] for path in paths if tops and path.parts[1:]} - set(tops)):
-        reading.note(f"{root}: left out the folders of no split ({listed(others)}).")
+        reading.note(f"{root}: left out the folders of no split ({format_list(others)}).")
         paths = [path for path in paths if path.parts[0] not in others]
     splits = int(bool(tops))
     if classed := [path for path in paths if len(path.parts) > 1 + splits]:
         if loose := [path for path in paths if len(path.parts) <= 1 + splits]:
-            left_out = f"{counted(len(loose), 'file')} in no class's folder"
-            reading.note(f"{root}: left out {left_out} ({listed(loose)}).")
+            left_out = f"{format_count(len(loose), 'file')} in no class's folder"
+            reading.note(f"{root}: left out {left_out} ({format_list(loose)}).")
         paths = classed
     if table := next(filter(format_of, paths), None):
         raise JaxratError(
@@ -261,7 +261,7 @@ def _split_folders(paths: Sequence[Path]) -> dict[str, str]:
     return named if len(set(named.values())) > 1 else {}
 
 
-def _read_texts(paths: Sequence[Path], reading: Reading) -> Iterator[str]:
+def _read_texts(paths: Sequence[Path], reading: ReadOptions) -> Iterator[str]:
     """Yields each file's text. Non-Unicode files share one detected encoding, as each is short."""
 
     @functools.cache

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from jaxrat.core.examples import Example
-from jaxrat.data.tables.table import Note, counted
+from jaxrat.data.tables.table import Note, format_count
 
 HELD_OUT = 0.1  # Dev and test each get this share of the rows.
 _LEVELS = 5  # A numeric label is stratified into this many quantiles.
@@ -32,8 +32,10 @@ def complete_splits(
         conflicting = sum(
             len({train[place].label for place in group}) > 1 for group in groups.values()
         )
-        clash = f" {counted(conflicting, 'text')} with different labels." if conflicting else ""
-        note(f"Duplicates: {counted(repeats, 'row')}, each kept in its text's split.{clash}")
+        clash = (
+            f" {format_count(conflicting, 'text')} with different labels." if conflicting else ""
+        )
+        note(f"Duplicates: {format_count(repeats, 'row')}, each kept in its text's split.{clash}")
 
     # Sorting by hash makes the split independent of the order of the rows.
     salt = seed.to_bytes(4, "little")
@@ -60,7 +62,8 @@ def _remove_overlap(given: Mapping[str, list[Example]], note: Note) -> dict[str,
         splits[name] = [e for e in given[name] if not seen or identity(e) not in seen]
         if lost := len(given[name]) - len(splits[name]):
             note(
-                f"Left out of {name}: {counted(lost, 'row')} with a duplicate in a held-out split."
+                f"Left out of {name}: {format_count(lost, 'row')} "
+                f"with a duplicate in a held-out split."
             )
         if name != "train":
             seen.update(map(identity, splits[name]))

@@ -9,14 +9,22 @@ from string import digits
 from typing import Any, NamedTuple
 
 from jaxrat.core.examples import Example
-from jaxrat.data.io.records import Malformed
-from jaxrat.data.new_texts import size_of
+from jaxrat.data.new_inputs import size_of
 from jaxrat.data.tables import columns as column_choice
 from jaxrat.data.tables.cells import read_example, text_reader
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.flattening import flatten_table
 from jaxrat.data.tables.sources import open_file, open_source
-from jaxrat.data.tables.table import Note, Reading, Row, Table, counted, digest_of, fold_name
+from jaxrat.data.tables.table import (
+    Note,
+    ReadOptions,
+    Row,
+    Table,
+    digest_of,
+    fold_name,
+    format_count,
+)
+from jaxrat.data.text_files import Malformed
 from jaxrat.errors import JaxratError
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -47,7 +55,7 @@ class IndexedRow(dict[str, Any]):
 
 
 def read_inputs(
-    path: Path, paired: bool | None, given: Columns, trained: Columns, reading: Reading
+    path: Path, paired: bool | None, given: Columns, trained: Columns, reading: ReadOptions
 ) -> Iterator[InputRow]:
     """Yields a file's texts or pairs, from the columns `given`, or `trained` on, or inferred.
 
@@ -61,8 +69,8 @@ def read_inputs(
     return (found for _, found in _rows_and_inputs(table, paired, given, trained, reading.note))
 
 
-def read_marked(
-    path: Path, paired: bool | None, given: Columns, trained: Columns, reading: Reading
+def read_annotated(
+    path: Path, paired: bool | None, given: Columns, trained: Columns, reading: ReadOptions
 ) -> Iterator[InputRow]:
     """Yields the rows as `read_inputs` does, with their gold rationales."""
     table = _open_table(path, paired, given, reading)
@@ -106,7 +114,7 @@ def inputs_in_frame(
     return [row.input for row in rows], others
 
 
-def _open_table(path: Path, paired: bool | None, given: Columns, reading: Reading) -> Table:
+def _open_table(path: Path, paired: bool | None, given: Columns, reading: ReadOptions) -> Table:
     sides = 0 if given.text or given.pair else 1 + bool(paired)
     return flatten_table(open_file(path, reading._replace(sides=sides)), reading)
 
@@ -158,7 +166,8 @@ def _rows_and_inputs(
         yield row, InputRow(found, others, table.where(row.number))
     if empty:
         note(
-            f"{table.name} has {counted(empty, 'row')} with no text, whose results rest on no word."
+            f"{table.name} has {format_count(empty, 'row')} with no text, "
+            f"whose results rest on no word."
         )
 
 
@@ -179,7 +188,7 @@ def _aligned_rows(table: Table, note: Note) -> Iterator[Row]:
         else:
             skipped += 1
     if skipped + waiting:
-        note(f"{table.name}: left out {counted(skipped + waiting, f'empty {table.unit}')}.")
+        note(f"{table.name}: left out {format_count(skipped + waiting, f'empty {table.unit}')}.")
 
 
 def _read_pairs(file: Table) -> Iterator[tuple[int, tuple[str, str]]]:

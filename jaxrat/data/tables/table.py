@@ -25,7 +25,7 @@ _SPLITS = {
 Note = Callable[[str], None]
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """The options for opening a table. `note` receives what the user should be told.
 
     `expected` maps the folded names that a header may have to a weight: 2 if the user gave the
@@ -193,11 +193,11 @@ def too_large_error(name: str) -> JaxratError:
     return JaxratError(f"{name} is over the limit of {MAX_BYTES / 1e9:g} GB. Give a part of it.")
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
-def listed(items: Iterable[Any], most: int = 5) -> str:
+def format_list(items: Iterable[Any], most: int = 5) -> str:
     items = [str(item) for item in items]
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxrat.data.io.lines import TextFile
-from jaxrat.data.io.records import Malformed, read_records, shown
 from jaxrat.data.tables.table import (
     MAX_BYTES,
     SAMPLE_ROWS,
@@ -16,11 +14,12 @@ from jaxrat.data.tables.table import (
     Table,
     as_text,
     fold_name,
-    listed,
+    format_list,
     make_table,
     parse_split,
     too_large_error,
 )
+from jaxrat.data.text_files import Malformed, TextFile, json_excerpt, read_records
 from jaxrat.errors import JaxratError
 
 Numbered = tuple[int, Mapping[str, Any]]
@@ -140,14 +139,14 @@ def _to_list(column: Any) -> list[Any]:
 
 def _from_frame(name: str, frame: Any, names: Sequence[Any]) -> Table:
     if len(set(names)) < len(names):
-        raise JaxratError(f"Two columns of {name} have one name: {listed(names, 20)}.")
+        raise JaxratError(f"Two columns of {name} have one name: {format_list(names, 20)}.")
     return _from_columns(name, {column: _to_list(frame[column]) for column in names}, 0)
 
 
 def _from_columns(name: str, columns: Mapping[Any, Sequence[Any]], first: int) -> Table:
     if len({len(column) for column in columns.values()}) > 1:
         lengths = (f"{key} has {len(column):,}" for key, column in columns.items())
-        raise JaxratError(f"The columns of {name} differ in length: {listed(lengths, 20)}.")
+        raise JaxratError(f"The columns of {name} differ in length: {format_list(lengths, 20)}.")
     rows = enumerate(zip(*columns.values(), strict=True), first)
     return make_table(name, "row", columns, itertools.starmap(Row, rows))
 
@@ -208,5 +207,5 @@ def _is_list_of(values: Any, kind: type) -> bool:
 
 def _as_object(record: Any) -> Mapping[str, Any]:
     if not isinstance(record, dict):
-        raise Malformed(f"expected one JSON object a line, but found {shown(record)}.")
+        raise Malformed(f"expected one JSON object a line, but found {json_excerpt(record)}.")
     return record

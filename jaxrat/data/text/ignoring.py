@@ -59,7 +59,7 @@ def occurrences(digests: Mapping[str, int], text: str) -> Iterator[tuple[str, in
                 yield digest, found[start].start(), found[start + size - 1].end()
 
 
-def without(digests: Mapping[str, int], text: str, offsets: Offsets) -> Shortened:
+def cut_phrases(digests: Mapping[str, int], text: str, offsets: Offsets) -> Shortened:
     """Cuts out the phrases, and any punctuation that is then left alone in its sentence."""
     starts, ends = ([bounds[side] for bounds in offsets] for side in (0, 1))
     ignored: set[int] = set()
@@ -86,7 +86,7 @@ def without(digests: Mapping[str, int], text: str, offsets: Offsets) -> Shortene
     return Shortened("".join(parts), tuple(shortened), kept)
 
 
-def in_original(
+def map_to_original(
     fields: Mapping[str, Any], shortened: Shortened, text: str, offsets: Offsets
 ) -> dict[str, Any]:
     """Maps an explanation's `text`, `offsets`, `tokens` and `spans` back to the original text.

@@ -1,14 +1,17 @@
 """Chooses the n-grams that a linear predictor has weights for, and gives each its value."""
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Real
 
 from jaxrat.data.text.ngrams import BUCKETS, NgramTable, pair_bucket
-from jaxrat.data.text.shared_words import FEWEST_ROWS, shared_words
 from jaxrat.data.text.vocabulary import ngram_hashes
+
+FEWEST_ROWS = 5
+_MOST_DIGITS = 5  # A longer number may be a phone or account number, however often it occurs.
 
 MOST_WORDS = 2_000_000  # N-grams are counted in a sample of this many words.
 _MOST_ROWS, _MOST_WEIGHTS = 500_000, 4_000_000
@@ -73,3 +76,19 @@ def presence(texts: Sequence[Sequence[str]]) -> Any:
         places = rows.astype(np.int32), buckets.astype(np.int32)
         blocks.append(sparse.csr_array((np.ones(len(rows), bool), places), (len(some), BUCKETS)))
     return sparse.vstack(blocks, "csr")
+
+
+def shared_words(texts: Iterable[Sequence[str]]) -> set[str]:
+    """Returns the words, in lower case, that are in at least five different texts.
+
+    Only these get features, and so could be read from an export. The rule counts rows and digits,
+    so it holds in any script. It is applied before training, which makes an export the very model
+    that was audited.
+
+    >>> shared_words([["Call", "5550123", name] for name in ("Al", "Al", "Bo", "Cy", "Di", "Ed")])
+    {'call'}
+    """
+    different = {frozenset(word.lower() for word in text) for text in texts}
+    rows = collections.Counter(word for text in different for word in text)
+    common = (word for word, count in rows.items() if word and count >= FEWEST_ROWS)
+    return {word for word in common if sum(map(str.isdigit, word)) <= _MOST_DIGITS}

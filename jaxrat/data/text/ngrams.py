@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # An export copies this file, and may lack jaxtyping.
 BUCKETS = 2**21
 # A word's last ids are this many hashes of its n-grams, the whole word's first. They are negated,
 # so that they are never taken for word pieces.
-A_WORD = 32
+NGRAMS_PER_WORD = 32
 
 
 class NgramTable(NamedTuple):

@@ -1,14 +1,17 @@
-"""Splits text into tokens, as character offsets in the original string."""
+"""Splits a text into tokens, as character offsets, and cuts tokens out of it."""
 
 import functools
 import itertools
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Int, Shaped
 
 from jaxrat.core.examples import Span
-from jaxrat.data.text.token_pattern import TOKEN
+from jaxrat.data.text.token_pattern import TOKEN, UNSPACED
+
+_NEEDS_NO_SPACE = re.compile(rf"[^\w\s]|{UNSPACED}")
 
 _SHARED_STARTS, _SHARED_LENGTHS = 4096, 16
 
@@ -37,7 +40,7 @@ def tokenize_end(text: str, limit: int) -> tuple[str, tuple[Span, ...]]:
     return text[start:], _intern_spans(bounds[-limit:] - start)
 
 
-def shifted(offsets: Iterable[Span], distance: int) -> tuple[Span, ...]:
+def shift_spans(offsets: Iterable[Span], distance: int) -> tuple[Span, ...]:
     bounds = np.fromiter(itertools.chain.from_iterable(offsets), int).reshape(-1, 2)
     return _intern_spans(bounds + distance)
 
@@ -63,3 +66,23 @@ def _span_pool() -> Shaped[np.ndarray, " places"]:
     ends = list(range(_SHARED_STARTS + _SHARED_LENGTHS))
     spans = ((i, end) for i in ends[:_SHARED_STARTS] for end in ends[i : i + _SHARED_LENGTHS])
     return np.fromiter(spans, object)
+
+
+def cut(text: str, offsets: Sequence[Span], kept: Iterable[bool]) -> str:
+    """Returns the text with only the `kept` words. Any text after the last word stays.
+
+    >>> cut("A dull, dull film.", [(0, 1), (2, 6), (6, 7), (8, 12), (13, 17)], [1, 0, 1, 1, 0])
+    'A, dull.'
+    """
+    if not offsets:
+        return text
+    parts, last = [text[: offsets[0][0]]], None
+    for place in itertools.compress(range(len(offsets)), kept):
+        start, end = offsets[place]
+        if last is not None:
+            gap = text[offsets[place - 1][1] : start]
+            joins = last == place - 1 or _NEEDS_NO_SPACE.match(text, start)
+            parts.append(gap or ("" if joins else " "))
+        parts.append(text[start:end])
+        last = place
+    return "".join([*parts, text[offsets[-1][1] :]])

@@ -11,10 +11,10 @@ _RUN = re.compile(f"{UNSPACED}{{2,}}")
 _ENDING = re.compile("[\u3041-\u309f]{1,2}")
 
 
-def joined(text: str, tokens: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+def join_letters(text: str, tokens: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
     """Returns the tokens' offsets, with the letters of each word joined into one token.
 
-    >>> joined("\u5473\u9053\u597d", [(0, 1), (1, 2), (2, 3)])
+    >>> join_letters("\u5473\u9053\u597d", [(0, 1), (1, 2), (2, 3)])
     [(0, 2), (2, 3)]
     """
     inside: set[int] = set()

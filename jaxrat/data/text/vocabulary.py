@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from jaxrat.data.text.ngrams import A_WORD
+from jaxrat.data.text.ngrams import NGRAMS_PER_WORD
 from jaxrat.data.text.token_pattern import UNSPACED
 
 if TYPE_CHECKING:  # An export copies this file, and may lack jaxtyping.
@@ -179,12 +179,15 @@ class NgramVocabulary:
 def ngram_hashes(words: Sequence[str]) -> Int[np.ndarray, "words ngrams"]:
     """Hashes each word and its n-grams of 3 to 5 letters, or of 1 to 3 in Chinese or Korean."""
     distinct = {word: row for row, word in enumerate(dict.fromkeys(words))}
-    hashes = np.zeros((len(distinct), A_WORD), np.int32)
+    hashes = np.zeros((len(distinct), NGRAMS_PER_WORD), np.int32)
     for word, row in distinct.items():
         plain = f" {unicodedata.normalize('NFKC', word).translate(_PLAIN_SIGNS).casefold()} "
-        sizes, opening = (1, 2, 3) if _SYLLABLES.search(plain) else (3, 4, 5), plain[:A_WORD]
+        sizes, opening = (
+            (1, 2, 3) if _SYLLABLES.search(plain) else (3, 4, 5),
+            plain[:NGRAMS_PER_WORD],
+        )
         runs = (opening[i : i + n] for n in sizes for i in range(len(opening) - n + 1))
-        found = [run for run in dict.fromkeys([plain, *runs]) if run.strip()][:A_WORD]
+        found = [run for run in dict.fromkeys([plain, *runs]) if run.strip()][:NGRAMS_PER_WORD]
         codes = (zlib.crc32(run.encode(errors="replace")) for run in found)
         hashes[row, : len(found)] = [max(code >> 1, 1) for code in codes]
     return hashes[[distinct[word] for word in words]]

@@ -169,7 +169,7 @@ def _count_texts(places: Places) -> int:
     return len({number for number, _ in places})
 
 
-def added_words(
+def check_added_words(
     train: Sequence[Example], dev: Sequence[Example], predict: Predict, target: Target
 ) -> Iterator[Check]:
     """Warns if the model follows a string that looks planted. An ordinary cue is only named."""

@@ -1,4 +1,4 @@
-"""Checks of where the highlights fall, and of whether they leak the label."""
+"""Checks where the highlights fall, whether they leak the label, and whether they match gold."""
 
 import collections
 import itertools
@@ -8,11 +8,17 @@ from collections.abc import Iterator, Sequence, Set
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxrat.core.examples import Example
+from jaxrat.core.examples import Example, mask_of
 from jaxrat.data.text.sentences import sentence_numbers
 from jaxrat.evaluation import shortcuts
+from jaxrat.evaluation.audit.accuracy import NEARLY_ALL
 from jaxrat.evaluation.audit.verdict import Check, check
 from jaxrat.evaluation.inference import Masks
+
+_FEWEST_GOLD_TEXTS = 20
+# The highlights must lead chance by this many standard errors, and by this share of the largest
+# lead that is possible with as many words.
+_LEAD, _LEAST_GAIN = 2.0, 0.1
 
 Classes = Int[np.ndarray, " texts"]
 
@@ -34,7 +40,7 @@ _STOP_WORDS = 50
 _CLASS_SKEW = 0.15  # A stop word's mix of classes is this near the usual mix, in total variation.
 
 
-def collapse(masks: Masks) -> Check:
+def check_collapse(masks: Masks) -> Check:
     """Warns if many texts have no highlight."""
     empty = np.mean([not mask.any() for mask in masks])
     kept = np.concatenate(masks).mean()
@@ -47,7 +53,7 @@ def collapse(masks: Masks) -> Check:
     )
 
 
-def position(examples: Sequence[Example], masks: Masks) -> Check:
+def check_position(examples: Sequence[Example], masks: Masks) -> Check:
     """Finds the part of a text that most attracts the highlights, and warns if it does too much."""
     totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
     for example, mask in zip(examples, masks, strict=True):
@@ -97,7 +103,9 @@ def stop_words(train: Sequence[Example], classes: Classes) -> set[str]:
     return {word for word in commonest if not predicts_class(word)}
 
 
-def filler(examples: Sequence[Example], masks: Masks, stop_words: Set[str]) -> Iterator[Check]:
+def check_filler(
+    examples: Sequence[Example], masks: Masks, stop_words: Set[str]
+) -> Iterator[Check]:
     """Warns if punctuation or stop words are commoner in the highlights than in the text."""
     tokens = [token.casefold() for example in examples for token in example.tokens]
     kept = np.concatenate(masks)
@@ -125,7 +133,9 @@ def is_punctuation(token: str) -> bool:
     )
 
 
-def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> Iterator[Check]:
+def check_mask_alone(
+    masks: shortcuts.Rows, classes: Classes, predicted: Classes
+) -> Iterator[Check]:
     """Warns if a probe reads the label from the masks better than from the texts' lengths."""
     found = shortcuts.probe(masks, classes.tolist(), balanced=True)
     control = shortcuts.probe(list(map(np.ones_like, masks)), classes.tolist(), balanced=True)
@@ -148,7 +158,7 @@ def mask_alone(masks: shortcuts.Rows, classes: Classes, predicted: Classes) -> I
     )
 
 
-def one_token(
+def check_one_token(
     examples: Sequence[Example], masks: Masks, predicted: Classes, names: Sequence[str]
 ) -> Iterator[Check]:
     """Warns if one highlighted token tells a predicted class from the rest, by Youden's J.
@@ -201,4 +211,43 @@ def one_token(
         inside - outside > _LARGEST_GAP,
         "The model relies on this token. Unless it is a real reason for the label, train again on "
         "texts without it.",
+    )
+
+
+def has_gold(examples: Sequence[Example]) -> bool:
+    """Whether enough texts have gold rationales for `agreement` to judge."""
+    return sum(bool(example.evidence) for example in examples) >= _FEWEST_GOLD_TEXTS
+
+
+def check_agreement(examples: Sequence[Example], masks: Masks, split: str) -> Iterator[Check]:
+    """Warns unless the highlights hit clearly more gold words than as many random words would."""
+    if not has_gold(examples):
+        return
+    counts = [
+        (np.sum(mask & (gold := mask_of(e.evidence, e.size))), gold.sum(), mask.sum(), e.size)
+        for e, mask in zip(examples, masks, strict=True)
+        if e.evidence is not None and e.size
+    ]
+    hits, annotated, kept, sizes = np.transpose(counts)
+    by_chance = annotated * kept / sizes
+    f1, random_f1 = (2 * each.sum() / np.sum(annotated + kept) for each in (hits, by_chance))
+    finding = (
+        f"Against the words that annotators gave as their reasons in the {split} split, the "
+        f"highlights have a token F1 of {f1:.1%}. As many random words would have {random_f1:.1%}."
+    )
+    gains = hits - by_chance
+    most = np.minimum(annotated, kept)
+    needed = _LEAD * gains.std() / np.sqrt(len(gains)), _LEAST_GAIN * np.mean(most - by_chance)
+    # If random words already get nearly every possible hit, no highlights could lead them.
+    no_room = by_chance.sum() > NEARLY_ALL * most.sum()
+    yield check(
+        "agreement",
+        finding,
+        gains.mean() <= max(needed) and not no_room,
+        "The highlights agree with the annotators little or no better than chance.",
+        [
+            "`unit='sentence'`",
+            "`rationale_weight=1.0` with gold rationales in the training rows",
+            "another `seed`",
+        ],
     )

@@ -9,7 +9,7 @@ import numpy as np
 from jaxrat.core.examples import Example, fixed_sample, labels_of, within_words
 from jaxrat.core.targets import Target
 from jaxrat.data.text.sentences import sentence_numbers
-from jaxrat.data.text.tokenizer import shifted
+from jaxrat.data.text.tokenizer import shift_spans
 from jaxrat.evaluation.audit.verdict import Check, check
 from jaxrat.evaluation.inference import Prediction, logits_of
 
@@ -106,7 +106,7 @@ def excerpt(example: Example, start: int, end: int) -> Example:
     """Returns the tokens from `start` to `end` as a separate example."""
     offsets = example.offsets[start:end]
     first, last = offsets[0][0], offsets[-1][1]
-    return Example(example.text[first:last], shifted(offsets, -first), example.label)
+    return Example(example.text[first:last], shift_spans(offsets, -first), example.label)
 
 
 def join_texts(first: Example, second: Example) -> Example:
@@ -116,5 +116,5 @@ def join_texts(first: Example, second: Example) -> Example:
     >>> join_texts(from_tokens(["Fine", "soup"], 0), from_tokens(["Rude"], 0)).tokens
     ['Fine', 'soup', 'Rude']
     """
-    offsets = first.offsets + shifted(second.offsets, len(first.text) + 1)
+    offsets = first.offsets + shift_spans(second.offsets, len(first.text) + 1)
     return Example(f"{first.text}\n{second.text}", offsets, first.label)

@@ -1,7 +1,14 @@
-"""The results of an audit's checks and its verdict, as `audit.json` holds them."""
+"""An audit's checks, their remedies and its verdict, as `audit.json` holds them."""
 
+import ast
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from jaxrat.config.settings import Config
+from jaxrat.core.options import accepts
+
+_OPTION = re.compile(r"`(\w+)(?:=([^`]+))?`")
 
 FEW_TEXTS = 100
 
@@ -9,7 +16,7 @@ FEW_TEXTS = 100
 class Check(NamedTuple):
     """The result of one check. It has `advice` only if it failed.
 
-    Advice names no option. Options go in `remedies`, in backticks, and `advice.with_remedies` adds
+    Advice names no option. Options go in `remedies`, in backticks, and `add_remedies` adds
     to the advice those that a run can follow.
     """
 
@@ -64,5 +71,37 @@ def audit_of(
     }
 
 
-def warnings_in(audit: dict[str, Any]) -> list[str]:
+def audit_warnings(audit: dict[str, Any]) -> list[str]:
     return [f"{c['finding']} {c['advice']}" for c in audit["checks"] if not c["passed"]]
+
+
+def add_remedies(check: Check, config: Config) -> Check:
+    """Appends to the check's advice those of its remedies that this run could follow."""
+    usable = [
+        remedy
+        for remedy in check.remedies
+        if all(_can_set(config, name, value) for name, value in _OPTION.findall(remedy))
+    ]
+    if not usable:
+        return check._replace(remedies=())
+    *others, last = usable
+    listed = f"{', '.join(others)} or {last}" if others else last
+    return check._replace(advice=f"{check.advice} Try {listed}.", remedies=())
+
+
+def _can_set(config: Config, name: str, literal: str) -> bool:
+    """Whether the option acts in this run, and would accept the value as a change."""
+    settings = config.in_effect()
+    if name not in settings:
+        return False
+    if not literal:
+        return True
+    if (value := ast.literal_eval(literal)) == settings[name]:
+        return False
+    if name == "method":  # On a user's file, a paper's method is a weaker model than the default.
+        return config.posthoc or (
+            config.run.source.target.has_classes and not config.run.is_user_data
+        )
+    if name not in config.method.__dataclass_fields__:
+        return True
+    return accepts(config.method, name, value)

@@ -19,11 +19,11 @@ from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, Method, Problem, Recipe, task_losses
 from jaxrat.core.options import POSITIVE, option
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Shift, Step
-from jaxrat.data.text.neighbours import nearest
 from jaxrat.methods.attention import shared as attention
 from jaxrat.methods.attention.shared import AttentionModel, PerturbedConfig, Reading
 from jaxrat.methods.training import make_stage
 from jaxrat.objectives.objective import Terms
+from jaxrat.pretrained.neighbours import nearest
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.groups import Groups
-from jaxrat.data.text.ngrams import A_WORD, BUCKETS, NgramTable, pair_bucket
+from jaxrat.data.text.ngrams import BUCKETS, NGRAMS_PER_WORD, NgramTable, pair_bucket
 
 # The floor keeps a few words that say little from being blown up to a firm answer.
 _LEAST_SQUARES = 1.0
@@ -19,7 +19,7 @@ def tf_idf(
 
     A word's first n-gram is the pair that it makes with the kept word before it in its passage.
     """
-    pack, hashes = batch.packing.pack, (-batch.ids[..., -A_WORD:]).astype(jnp.uint32)
+    pack, hashes = batch.packing.pack, (-batch.ids[..., -NGRAMS_PER_WORD:]).astype(jnp.uint32)
     previous = jnp.pad(_latest(kept), [(0, 0), (1, 0)], constant_values=-1)[:, :-1]
     neighbours = jnp.take_along_axis(batch.sentences, previous, axis=1) == batch.sentences
     paired = pack(neighbours & (previous >= 0))[..., None]

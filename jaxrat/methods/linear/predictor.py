@@ -23,15 +23,14 @@ from jaxrat.core.method import EMBEDDINGS, FROZEN, NGRAMS, Problem, Stage, Updat
 from jaxrat.core.options import Condition, Conflict, Needs, option, rules
 from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
-from jaxrat.data.text.ngrams import A_WORD
+from jaxrat.data.text.ngrams import NGRAMS_PER_WORD
 from jaxrat.methods.classifier import TUNABLE_LAYERS, pretrained_model, tuned_layers
 from jaxrat.methods.linear.ngrams import ngram_votes, tf_idf
 from jaxrat.methods.training import TrainingConfig
 from jaxrat.nets.embedding import embed
 from jaxrat.objectives.objective import Terms, as_loss
 from jaxrat.pretrained.dropout import dropout
-from jaxrat.pretrained.passages import word_states
-from jaxrat.pretrained.transformer import Read, Source
+from jaxrat.pretrained.transformer import EncoderStates, SharedWeights, word_states
 
 # The strongest and the weakest L2 penalty to try, in units of scikit-learn's 1 / C.
 _PENALTIES = (5.0, 0.02)
@@ -47,7 +46,7 @@ _PHRASE_WINDOW = 128
 Kept = Bool[Array, "texts units"]
 Predict = Callable[[Params, Extra, Batch, Key], Logits]
 States = dict[str, Float[Array, "steps rows size"]]  # Each word's, by the keys of `_LENGTHS`.
-Reads = dict[str, Read]  # The same, and as `texts` their mean in each group of words.
+Reads = dict[str, EncoderStates]  # The same, and as `texts` their mean in each group of words.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -141,7 +140,7 @@ class LinearPredictor:
 
     def states(self, params: Params, batch: Batch, kept: Kept | None = None) -> States:
         """The encoder reads the kept words alone, or else all words."""
-        opening = batch._replace(ids=batch.ids[..., :-A_WORD][..., :_PIECES_OF_A_VECTOR])
+        opening = batch._replace(ids=batch.ids[..., :-NGRAMS_PER_WORD][..., :_PIECES_OF_A_VECTOR])
         states = {"vectors": embed(params[EMBEDDINGS], opening).astype(jnp.float32)}
         if self._problem.pretrained:
             states["encoder"] = self.encoded(params, batch, kept)
@@ -157,7 +156,10 @@ class LinearPredictor:
         sizes, passage = self._problem.pretrained, self._passage
         assert sizes
         weights = jax.tree.map(lambda x: x.astype(self._config.precision), params[FROZEN])
-        source, pieces = Source(params[EMBEDDINGS], weights), batch.ids[..., :-A_WORD]
+        source, pieces = (
+            SharedWeights(params[EMBEDDINGS], weights),
+            batch.ids[..., :-NGRAMS_PER_WORD],
+        )
         kept, window = batch.valid if kept is None else kept, window_for(passage, sizes.positions)
         passages = self.passages(batch)
         return word_states(sizes, source, batch._replace(ids=pieces), passages, kept, window)
@@ -232,7 +234,9 @@ class LinearPredictor:
 
 def pooled(states: States, batch: Batch, groups: Groups, kept: Kept) -> Reads:
     shares = _shares(batch, groups, kept)
-    return {name: Read(words, groups.total(shares * words)) for name, words in states.items()}
+    return {
+        name: EncoderStates(words, groups.total(shares * words)) for name, words in states.items()
+    }
 
 
 def standardised(scaling: Params, summaries: Float[Array, "n size"]) -> Float[Array, "n size"]:

@@ -15,7 +15,7 @@ from jaxrat.core.groups import texts_of
 from jaxrat.core.method import Method, Output, Problem, Recipe, Stage, VotedOutput
 from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
-from jaxrat.data.text.ngrams import A_WORD
+from jaxrat.data.text.ngrams import NGRAMS_PER_WORD
 from jaxrat.methods.classifier import ClassifierConfig, make_encoding
 from jaxrat.methods.linear.predictor import Kept, LinearPredictor, Reads, Votes, pooled, unit_length
 from jaxrat.methods.rationale.options import DependentConfig
@@ -24,7 +24,7 @@ from jaxrat.nets.network import as_network
 from jaxrat.nets.players import Selector
 from jaxrat.objectives import decoding
 from jaxrat.objectives.hardkuma import hardkuma_gate
-from jaxrat.pretrained.transformer import Read
+from jaxrat.pretrained.transformer import EncoderStates
 
 _HINTS, _DEVIATION = 6, 0.4
 
@@ -52,8 +52,8 @@ class _Predictor(LinearPredictor):
     def encoded(self, params: Params, batch: Batch, kept: Kept | None = None) -> Array:
         return self._read(params, batch, kept).words
 
-    def _read(self, params: Params, batch: Batch, kept: Kept | None) -> Read:
-        batch = batch._replace(ids=batch.ids[..., :-A_WORD])
+    def _read(self, params: Params, batch: Batch, kept: Kept | None) -> EncoderStates:
+        batch = batch._replace(ids=batch.ids[..., :-NGRAMS_PER_WORD])
         gates = None if kept is None else 1.0 * kept
         return self._encoder.apply({}, self._encoding.embed(params, batch), batch, gates)
 

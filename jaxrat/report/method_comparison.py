@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from jaxrat.report.explanation import Case
 from jaxrat.report.templating import template
 
-FLOOR = "random"
+RANDOM_BASELINE = "random"
 _FEWEST_TEXTS = 10  # A bootstrap of fewer texts says nothing.
 _DRIVERS_PER_LINE = 8
 
@@ -85,7 +85,7 @@ class MethodComparison(NamedTuple):
     def verdict(self) -> str:
         if self.sampled < _FEWEST_TEXTS:
             return f"These are too few texts to choose a method by. Give {_FEWEST_TEXTS} or more."
-        credible = [name for name in self.seconds if self._beats(name, FLOOR)]
+        credible = [name for name in self.seconds if self._beats(name, RANDOM_BASELINE)]
         if not credible:
             return "No method clearly beats random words here, so believe none of them."
         best = [name for name in credible if not any(self._beats(o, name) for o in credible)]
@@ -116,7 +116,7 @@ class MethodComparison(NamedTuple):
         return _join_with_and([measure.title for each, measure in JUDGED.items() if each in found])
 
     def table(self) -> list[list[str]]:
-        shown = [name for name in _COLUMNS if name in self.measures[FLOOR]]
+        shown = [name for name in _COLUMNS if name in self.measures[RANDOM_BASELINE]]
         seconds = {name: f"{each:.3g}" for name, each in self.seconds.items()}
         rows = [
             [method, *(str(found[name]) for name in shown), seconds.get(method, "")]
@@ -136,7 +136,7 @@ class MethodComparison(NamedTuple):
         for name, values in self.measures.items():
             for measure, (mean, low, high) in values.items():
                 methods[name] |= {measure: mean, f"{measure}_low": low, f"{measure}_high": high}
-            methods[name] |= {"seconds": self.seconds[name]} if name != FLOOR else {}
+            methods[name] |= {"seconds": self.seconds[name]} if name != RANDOM_BASELINE else {}
         drivers = {
             k: [each._asdict() for each in values] for k, (_, values) in self.drivers.items()
         }

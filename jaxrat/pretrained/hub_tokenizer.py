@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from jaxrat.data.io.snapshots import read_json
 from jaxrat.errors import JaxratError, warn
+from jaxrat.pretrained.snapshots import read_json
 
 Settings = Mapping[str, Any]
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.data.io.tensors import modern_name
 from jaxrat.errors import JaxratError
+from jaxrat.pretrained.tensors import modern_name
 
 Tensors = dict[str, np.ndarray]
 

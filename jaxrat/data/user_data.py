@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +15,18 @@ from jaxrat.data.tables.corpus import Labeller, read_corpus
 from jaxrat.data.tables.table import format_of
 from jaxrat.data.tasks import IN_MEMORY, TASK_NAMES, DataConfig
 from jaxrat.data.text.ignoring import as_setting
-from jaxrat.data.text.language import is_english
 from jaxrat.data.text.phrases import phrase_numbers
 from jaxrat.errors import JaxratError
 
 _SOURCES = {"train": "task", "dev": "dev_file", "test": "test_file"}
+
+# These words are common in English, and rare elsewhere. "is", "of" and "was" are Dutch too.
+_ENGLISH = {
+    *("the", "and", "to", "you", "my", "it", "that", "with", "for", "this", "not", "have", "what"),
+    *("how", "are", "be", "but", "they", "your", "from", "n't", "'s", "just", "can", "his", "she"),
+}
+_WORDS_A_STRETCH = 24
+_ENOUGH = 0.8
 
 
 class Statistics(NamedTuple):
@@ -58,7 +65,7 @@ def set_aside(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     return {name: value for name, value in options.items() if value is not None}, in_memory
 
 
-def read_own(
+def read_user_data(
     options: Mapping[str, Any], in_memory: Mapping[str, Any], labeller: Labeller | None = None
 ) -> tuple[dict[str, Any], Corpus | None, Statistics | None]:
     """Returns the task and the columns that were found, the corpus, and its statistics.
@@ -69,7 +76,7 @@ def read_own(
     if isinstance(task := given.get("task"), str | os.PathLike) and _is_bare_folder(task):
         given["task"] = f"{task}/"
     config = DataConfig(**values_for(DataConfig, given))
-    if config.task is None or not config.own:
+    if config.task is None or not config.is_user_data:
         return {}, None, None
     corpus, found = read_corpus(_sources(config, in_memory), config, labeller)
     if found.get("label_type") == "multi" and found.get("pair_column"):
@@ -120,3 +127,19 @@ def _measure(corpus: Corpus, test_language: bool) -> Statistics:
         ratings=bool(corpus.scale),
         not_english=test_language and not is_english(e.tokens for e in fixed_sample(train, 1000)),
     )
+
+
+def is_english(texts: Iterable[Sequence[str]]) -> bool:
+    """Returns whether most stretches of text have two common English words. Short texts join.
+
+    >>> is_english([["the", "soup", "and", "bread"]] * 9), is_english([["sopa", "y", "pan"]] * 9)
+    (True, False)
+    """
+    passed, stretch = [], list[str]()
+    for text in texts:
+        stretch += (word.casefold() for word in text if word[-1:].isalpha())
+        if len(stretch) >= _WORDS_A_STRETCH:
+            found = [word for word in stretch if word in _ENGLISH]
+            passed.append(len(set(found)) >= 2 and len(found) >= len(stretch) / _WORDS_A_STRETCH)
+            stretch = []
+    return sum(passed) >= _ENOUGH * len(passed)

@@ -8,8 +8,8 @@ import jax.numpy as jnp  # Importing JAX registers bfloat16 with NumPy.
 import numpy as np
 import safetensors
 
-from jaxrat.data.io.snapshots import ModelFiles, Snapshot, read_json
 from jaxrat.errors import JaxratError
+from jaxrat.pretrained.snapshots import ModelFiles, Snapshot, read_json
 
 USE_A_PIPELINE = (
     "To explain the model as it is, give jaxrat.explainer a transformers pipeline, or name one as "

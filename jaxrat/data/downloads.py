@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxrat import files
-from jaxrat.data.io.lines import TextFile
+from jaxrat.data.text_files import TextFile
 from jaxrat.errors import JaxratError
 
 PROBE_SECONDS = 6.0

@@ -11,7 +11,7 @@ import msgpack
 import numpy as np
 from jaxtyping import Float
 
-from jaxrat.data.io.lines import UNDECODED, TextFile, incomplete_download, members
+from jaxrat.data.text_files import UNDECODED, TextFile, incomplete_download, members
 from jaxrat.errors import warn
 
 # spaCy also uses these words as tags, and gives them a fixed key in place of their hash.

@@ -11,11 +11,7 @@ from jaxtyping import Float
 
 from jaxrat import files
 from jaxrat.core.examples import Corpus
-from jaxrat.data.io.downloads import Download, fetch
-from jaxrat.data.io.hub import HubModel
-from jaxrat.data.io.lines import TextFile
-from jaxrat.data.io.snapshots import model_name_in
-from jaxrat.data.text.vector_files import read_spacy_vectors, read_vectors
+from jaxrat.data.downloads import Download, fetch
 from jaxrat.data.text.vocabulary import (
     UNKNOWN,
     PixelVocabulary,
@@ -23,7 +19,11 @@ from jaxrat.data.text.vocabulary import (
     WordVocabulary,
     spellings,
 )
+from jaxrat.data.text_files import TextFile
 from jaxrat.errors import JaxratError, warn
+from jaxrat.pretrained.hub import HubModel
+from jaxrat.pretrained.snapshots import model_name_in
+from jaxrat.pretrained.vector_files import read_spacy_vectors, read_vectors
 
 _GLOVE = "https://nlp.stanford.edu/data"
 _SPACY = "https://github.com/explosion/spacy-models/releases/download/en_core_web_lg-3.8.0"

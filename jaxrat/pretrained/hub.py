@@ -12,9 +12,11 @@ from jaxtyping import Float
 from tokenizers import Tokenizer
 
 from jaxrat import files
-from jaxrat.data.io import lora, tensors
-from jaxrat.data.io.hub_tokenizer import VOCABULARIES, UnreadableError, read_tokenizer
-from jaxrat.data.io.snapshots import (
+from jaxrat.data.text.vocabulary import PieceVocabulary
+from jaxrat.errors import JaxratError
+from jaxrat.pretrained import lora, tensors
+from jaxrat.pretrained.hub_tokenizer import VOCABULARIES, UnreadableError, read_tokenizer
+from jaxrat.pretrained.snapshots import (
     LocalModel,
     ModelFiles,
     Snapshot,
@@ -22,8 +24,6 @@ from jaxrat.data.io.snapshots import (
     files_of,
     read_json,
 )
-from jaxrat.data.text.vocabulary import PieceVocabulary
-from jaxrat.errors import JaxratError
 
 SAVE_AGAIN = (
     "Load the model and its tokenizer with transformers, call save_pretrained(FOLDER) on both, and "
@@ -188,29 +188,15 @@ class HubModel:
         )
 
 
-def pinned(model: str) -> str:
+def pin_commit(model: str) -> str:
     """Returns the model's name as NAME@COMMIT. A folder's name is unchanged."""
     source = files_of(model)
     return f"{source.repository}@{source.commit}" if isinstance(source, Snapshot) else model
 
 
 def commit_of(model: str) -> str | None:
-    """Returns the commit in a name from `pinned`, or None for a folder."""
+    """Returns the commit in a name from `pin_commit`, or None for a folder."""
     return None if files.user_path(model).is_dir() else commit_in(model)
-
-
-def find(model: str, name: str) -> Path:
-    return HubModel(model).find(name)
-
-
-def read_vocabulary(model: str, window: int = 0) -> tuple[PieceVocabulary, dict[str, str]]:
-    return HubModel(model).read_vocabulary(window)
-
-
-def read_tensors(
-    model: str, wanted: Callable[[str], bool], dtype: type | None = np.float32
-) -> tuple[Path, dict[str, np.ndarray]]:
-    return HubModel(model).read_tensors(wanted, dtype)
 
 
 def _find_optional(source: ModelFiles, name: str) -> Path | None:

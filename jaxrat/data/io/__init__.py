@@ -1,1 +1,0 @@
-"""Reads and fetches files: downloads, archives, text files and Hugging Face models."""
