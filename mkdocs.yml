@@ -21,19 +21,26 @@ validation:
   anchors: warn
 
 nav:
-  - index.md
-  - steps.md
-  - your-data.md
-  - your-model.md
-  - hugging-face.md
-  - methods.md
-  - black-boxes.md
-  - metrics.md
-  - compare.md
-  - runs.md
-  - datasets.md
-  - reproduction.md
-  - speed.md
-  - architecture.md
-  - flags.md
-  - api.md
+  - Start:
+      - index.md
+  - A CSV file:
+      - phrases.md
+      - your-data.md
+  - A classifier:
+      - your-model.md
+      - hugging-face.md
+  - A paper's method:
+      - methods.md
+      - black-boxes.md
+      - datasets.md
+      - compare.md
+      - reproduction.md
+  - A JAX model:
+      - steps.md
+      - architecture.md
+  - For everyone:
+      - metrics.md
+      - runs.md
+      - speed.md
+      - flags.md
+      - api.md

@@ -30,7 +30,7 @@ OF_OTHER_PROGRAMS |= {"sentences", "reviews", "rows"}
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_flags_exist(page):
-    """As the repository's host shows a page, which names anchors by its own rule."""
+    """Checks the links as a repository's host renders them, with its rule for naming anchors."""
     text = page.read_text(encoding="utf-8")
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         path = page.parent / target if target else page
@@ -49,7 +49,7 @@ def test_a_generated_page_is_current(generator):
 
 
 def test_the_site_builds_with_no_broken_link(tmp_path):
-    """It is strict: a broken link or anchor, or a page outside the menu, aborts the build."""
+    """The build is strict: a broken link or anchor, or a page outside the menu, aborts it."""
     build(load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path / "site")))
     assert {p.stem for p in PAGES[3:]} <= {p.stem for p in tmp_path.glob("site/*.html")}
 
@@ -61,7 +61,7 @@ def test_the_readme_lists_every_page():
 
 @pytest.fixture
 def stand_ins(tiny_run, monkeypatch, own_registry):
-    """Options are checked as they are in earnest, and a tiny run stands in for the training."""
+    """Replaces training with a copy of a tiny run, but still checks the options."""
 
     def train(workdir=None, data_dir=None, quiet=0, audit=0, seeds=0, seeds_at_once=0, **options):
         if options.get("teacher"):
@@ -99,7 +99,7 @@ def commands_in(page):
 WITH_COMMANDS = [
     ROOT / "README.md",
     *(ROOT / f"docs/{name}.md" for name in ("index", "your-data", "methods", "black-boxes")),
-    ROOT / "docs/your-model.md",
+    *(ROOT / f"docs/{name}.md" for name in ("phrases", "your-model")),
     *(ROOT / f"docs/{name}.md" for name in ("metrics", "compare", "runs", "reproduction")),
     ROOT / "docs/architecture.md",
 ]
@@ -128,24 +128,21 @@ def test_the_commands_run(page, stand_ins, monkeypatch):
         assert all(Path(output).exists() for output in outputs)
 
 
-def run_examples(page, start=0):
-    exec("\n".join(python_examples(page)[start:]), names := {})
+def run_examples(page):
+    exec("\n".join(python_examples(page)), names := {})
     return names
 
 
 def test_every_python_example_has_a_test():
-    here = {"README", "index", "your-data", "your-model", "methods", "black-boxes"}
-    elsewhere = {"architecture", "runs", "steps"}  # In the tests of extend, export and steps.
+    here = {"index", "your-data", "your-model", "black-boxes"}
+    # test_extend.py, test_own_data.py and test_steps.py run the examples of these pages.
+    elsewhere = {"architecture", "runs", "steps", "README"}
     assert {page.stem for page in PAGES if python_examples(page)} == here | elsewhere
-
-
-def test_the_readmes_example_runs(stand_ins):
-    """`test_steps.py` runs its first one."""
-    assert run_examples("README.md", start=1)["e"].tokens[1] == "gorgeous"
 
 
 def test_the_quickstarts_examples_run(stand_ins):
     names = run_examples("docs/index.md")
+    assert names["e"].tokens[1] == "gorgeous"
     assert (names["out"].gates[0] > 0).tolist() == names["e"].mask
 
 
@@ -154,7 +151,9 @@ def test_the_data_frame_example_runs(stand_ins):
 
 
 def test_the_controller_example_runs():
-    assert float(run_examples("docs/methods.md")["rate"]) == pytest.approx(0.3, abs=0.01)
+    [example] = [code for code in python_examples("docs/steps.md") if "controller" in code]
+    exec(example, names := {})
+    assert float(names["rate"]) == pytest.approx(0.3, abs=0.01)
 
 
 def test_the_black_box_example_runs():
