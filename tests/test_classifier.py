@@ -10,6 +10,7 @@ from conftest import refused
 from test_bert import ALBERT, DEBERTA, MODERNBERT, PIECES, SIZES, saved_bert
 
 import jaxrat
+from jaxrat.blackbox.gradients import piece_shares
 from jaxrat.pretrained.classifier import BLENDS, GATES, Classifier, label_type_in, outputs_of
 from jaxrat.pretrained.family import ACTIVATIONS
 from jaxrat.pretrained.weights import read_weights
@@ -204,13 +205,17 @@ def test_real_models_and_their_tokenizers_match_transformers(name, tmp_path):
         name = str(tmp_path)
     texts = [*TEXTS, *PAIRS, "Naïve  CAFÉ’s 味道好，ｆｕｌｌ", "so dull " * 400]
     texts.append(("a fine film " * 200, "not " * 300))
-    found, logits = jaxrat.explainer(f"hf:{name}").explain(texts), in_transformers(name, texts)
+    explainer = jaxrat.explainer(f"hf:{name}")
+    found, logits = explainer.explain(texts), in_transformers(name, texts)
     ours = [[*e.probabilities.values()] or [e.label] for e in found]
     np.testing.assert_allclose(
         ours, logits.softmax(-1) if "marco" not in name else logits, atol=1e-4
     )
     assert [e.truncated for e in found] == [False] * 8 + [True] * 2
-    assert all(any(e.scores) for e in found if e.tokens)
+    for chunk in explainer._questions(texts, None):
+        for units, *_ in chunk:  # Each word has some piece.
+            pieces = explainer._model.network.reader.encode(units.read)
+            assert piece_shares(pieces, units).any(0).all()
 
 
 @pytest.mark.slow

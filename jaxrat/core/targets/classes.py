@@ -126,7 +126,7 @@ def auc(scores: Float[np.ndarray, " texts"], members: Bool[np.ndarray, " texts"]
     """Returns the area under the ROC curve, which is NaN for the scores of a diverged model."""
     from sklearn.metrics import roc_auc_score
 
-    return np.nan if np.isnan(scores).any() else roc_auc_score(members, np.nan_to_num(scores))
+    return np.nan if np.isnan(scores).any() else roc_auc_score(members, scores.clip(-1e30))
 
 
 def class_scores(labels: Labels, predicted: Labels, names: Sequence[str]) -> dict[str, float]:
