@@ -67,7 +67,7 @@ def command(monkeypatch, capsys):
     """Runs `jaxrat` in this process, without its lasting set-up. Gives the status and output."""
     for lasting in (
         "_silence_libraries",
-        "compilations.keep_in_command",
+        "compilations.enable_cache_in_environment",
         "signal.signal",
         "gc.freeze",
     ):

@@ -168,7 +168,7 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(name, tmp_path, mon
         return entered(name, 0)
 
     monkeypatch.setattr(lockstep, "make_steps", steps_of)
-    for compiled in ("_dev_pass", "_selector_pass", "under_gates"):
+    for compiled in ("_dev_pass", "_selector_pass", "make_gated_predictor"):
         monkeypatch.setattr(validation, compiled, functools.cache(getattr(validation, compiled)))
     monkeypatch.setattr(loop, "initial_weights", lambda *_: start(name))
     monkeypatch.setattr(loop, "enter_stage", entering)

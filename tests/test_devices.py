@@ -47,7 +47,7 @@ def main(_):
     min(before).write_bytes(min(before).read_bytes()[:50])  # As a write that was stopped leaves it.
     pathlib.Path(str(min(before)).removesuffix("cache") + "atime").unlink()
     del os.environ["JAX_COMPILATION_CACHE_DIR"]
-    compilations.keep_in_command()
+    compilations.enable_cache_in_environment()
     after = compile_both()
     jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
     compile_both()
