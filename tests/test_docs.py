@@ -1,4 +1,7 @@
-"""The docs' site, links, flags and examples."""
+"""The docs' site, links and flags, and quick checks of the examples.
+
+Most examples meet a stand-in for training here. `test_docs_examples.py` runs them for real.
+"""
 
 import re
 import shlex
@@ -92,8 +95,8 @@ def stop(*_, **__):
     raise Parsed
 
 
-def commands_in(page):
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S))
+def commands_in(markdown):
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", markdown, re.S))
     lines = re.findall(r"^(?:jaxrat |python -m launch\.)(.*)", blocks.replace("\\\n", " "), re.M)
     return [shlex.split(line, comments=True) for line in lines]
 
@@ -108,15 +111,15 @@ WITH_COMMANDS = [
 
 
 def test_every_command_has_a_test():
-    assert {page for page in PAGES if commands_in(page)} == set(WITH_COMMANDS)
+    assert {page for page in PAGES if commands_in(page.read_text("utf-8"))} == set(WITH_COMMANDS)
 
 
 @pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
-def test_the_commands_run(page, stand_ins, monkeypatch):
+def test_the_commands_accept_their_flags(page, stand_ins, monkeypatch):
     """A run is opened only for the quickstart and the export. Other such commands are parsed."""
     monkeypatch.setattr("launch.compare._train", stop)
     monkeypatch.setattr("jaxrat.training.hosts.connect", stop)
-    commands = commands_in(page)
+    commands = commands_in(page.read_text("utf-8"))
     assert commands
     for name, *arguments in commands:
         with monkeypatch.context() as patch:
@@ -142,13 +145,13 @@ def test_every_python_example_has_a_test():
     assert {page.stem for page in PAGES if python_examples(page)} == here | elsewhere
 
 
-def test_the_quickstarts_examples_run(stand_ins):
+def test_the_quickstarts_examples_run_on_a_stand_in(stand_ins):
     names = run_examples("docs/index.md")
     assert names["e"].tokens[1] == "gorgeous"
     assert (names["out"].gates[0] > 0).tolist() == names["e"].mask
 
 
-def test_the_data_frame_example_runs(stand_ins):
+def test_the_data_frame_example_runs_on_a_stand_in(stand_ins):
     assert run_examples("docs/your-data.md")["model"].workdir.name.startswith("hardkuma-data")
 
 
