@@ -29,9 +29,9 @@ NARROW = [[0, 1], [2, 3], [4, 5]], 16
 WIDE = [[3, 2, 0, 1], [5, 4]], 256, 3
 BATCH = packed(random_texts(LENGTHS), *NARROW)
 TABLE, KEY = random_table(4), jax.random.key(0)
-NGRAM_ROWS, IMAGE = 50, (3, 2, 1)
+NGRAM_ROWS, IMAGE, PIXELS = 50, (4, 3, 1), 12
 NGRAMS = NgramTable(np.arange(BUCKETS, dtype=np.int32) % NGRAM_ROWS, np.ones(NGRAM_ROWS, "f4"))
-# The options that ask for each group of the registry. A new group needs a line here.
+# The options that ask for each group of the registry. A group with new recipes needs a line here.
 GROUP_OPTIONS = {
     "texts": {"task": "beer"},
     "ratings": {"task": "beer_rating"},
@@ -57,8 +57,6 @@ def make_batch(entry, lengths, *packing):
     """Returns random texts, with all that the recipe's group reads."""
     if entry.group == "pairs":
         lengths = np.maximum(lengths, 2)
-    if entry.group == "images":
-        lengths = [np.prod(IMAGE)] * len(lengths)
     data, rng = random_texts(lengths), np.random.default_rng(0)
     if entry.group == "pairs":
         sides = [np.arange(length) >= length // 2 for length in lengths]
@@ -81,7 +79,7 @@ def make_method(entry, **options):
     assert config.run.recipe is entry.recipe
     problem = Problem(2, 4, steps_per_epoch=3, rows=ROWS, ngrams=(NGRAM_ROWS, 2))
     if entry.group == "images":
-        problem = Problem(2, 1, steps_per_epoch=3, rows=np.prod(IMAGE), image=IMAGE)
+        problem = Problem(2, 1, steps_per_epoch=3, rows=PIXELS, image=IMAGE)
     method = entry.recipe.build(config.method, problem)
     if entry.group != "linear":
         return method
@@ -138,8 +136,8 @@ def assert_steps_lower(entry, preset):
     if entry.name in ("gumbel_topk", "dr", "mcd"):  # Every gate has the same warm start.
         method = method._replace(stages=method.stages[-1:])
     if entry.group == "images":
-        table = np.full((np.prod(IMAGE), 1), 0.5, np.float32)
-        batch = make_batch(entry, [0, 0], [[0], [1]], np.prod(IMAGE))
+        table = np.full((PIXELS, 1), 0.5, np.float32)
+        batch = make_batch(entry, [PIXELS] * 2, [[0], [1]], PIXELS)
     else:
         table, batch = TABLE, make_batch(entry, LENGTHS, *NARROW)
     assert_lowers_for_accelerators(method, table, batch)
