@@ -22,7 +22,7 @@ def finished(values: flags.FlagValues, **options: Any) -> Path:
     """The folder of a finished run, under `runs/`. Faithfulness is left out unless asked for."""
     from jaxrat.config.resolve import default_workdir, resolve
     from jaxrat.run.folder import RunFolder
-    from jaxrat.run.resume import refuse_conflicts
+    from jaxrat.run.request import refuse_conflicts
 
     if values.embeddings:
         options["embeddings"] = values.embeddings

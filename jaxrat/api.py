@@ -2,16 +2,17 @@
 
 import dataclasses
 import os
+import statistics
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
 import jax
 
 from jaxrat import compilations, files
-from jaxrat.config.resolve import overrides_of
-from jaxrat.core.examples import SPLITS, Corpus
+from jaxrat.blackbox.option import function_of
+from jaxrat.core.examples import SPLITS
 from jaxrat.data.tasks import load_corpus
 from jaxrat.errors import Diverged, JaxratError, warn
 from jaxrat.evaluation.audit.verdict import audit_warnings
@@ -19,15 +20,12 @@ from jaxrat.methods.posthoc.shared import is_function, is_pretrained
 from jaxrat.pretrained.snapshots import one_commit_each
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
-from jaxrat.run import black_box_sources, frozen, resume
-from jaxrat.run.exported import ExportedModel, LoadedExport, load_run_or_export
+from jaxrat.run.exported import load_run_or_export
 from jaxrat.run.folder import RunFolder
-from jaxrat.run.formats import retired
 from jaxrat.run.model import Model
-from jaxrat.run.seeds import checked_seeds, spread
-from jaxrat.run.start import Request
-from jaxrat.run.train import Finished, run, train_only
-from jaxrat.training import hosts
+from jaxrat.run.request import Request, check_retired_run, parse_seeds, read_request, saved_run
+from jaxrat.run.train import Finished, train_and_finish, train_only
+from jaxrat.training import frozen, hosts
 from jaxrat.training.devices import Devices
 
 Folder = str | os.PathLike | None
@@ -74,26 +72,25 @@ def train(
         raise JaxratError("Give either `seed` or `seeds`.")
     if seeds is None and seeds_at_once is not None:
         raise JaxratError("`seeds_at_once` only acts with `seeds`. Leave it out.")
-    seeds = None if seeds is None else checked_seeds(seeds)
+    seeds = None if seeds is None else parse_seeds(seeds)
     compilations.enable_cache()
     with hosts.together(), one_commit_each():
-        command = resume.read_command(options, workdir, data_dir, bool(seeds))
-        request, corpus = command.request(), command.corpus
+        request = read_request(options, workdir, data_dir, bool(seeds))
         settings = request.config.flat()
         hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **settings})
-        saved = resume.saved_run(request.folder.path, bool(seeds))
+        saved = saved_run(request.folder.path, bool(seeds))
         if saved and saved.config.retired:
-            return _open_retired(command, seeds)
+            return _open_retired(request, seeds)
         function = None
         if is_function(name := settings.get("black_box")):
             # A model on the hub is loaded by name, but code that a folder names is never imported.
             given = name if is_pretrained(name) else options.get("black_box")
-            function = black_box_sources.function_of(given)
+            function = function_of(given)
         request = request._replace(function=function, audit=audit)
         quiet = quiet or not hosts.leads()
         if seeds is None:
-            return _train_one(request, corpus, quiet)
-        return _train_seeds(request, seeds, seeds_at_once, corpus, quiet)
+            return _train_one(request, quiet)
+        return _train_seeds(request, seeds, seeds_at_once, quiet)
 
 
 def load(
@@ -105,18 +102,16 @@ def load(
     An explainer's export needs its black box too. A Hugging Face model is loaded by its name.
     """
     compilations.enable_cache()
-    opened = load_run_or_export(workdir, black_box)
-    return ExportedModel(opened) if isinstance(opened, LoadedExport) else Model(opened)
+    return Model(load_run_or_export(workdir, black_box))
 
 
 @one_commit_each()
 def train_in_memory(**options: Any) -> Model:
     """Trains a model of a user's texts without a folder. The rows of the test split train too."""
     compilations.enable_cache()
-    with tempfile.TemporaryDirectory(prefix="jaxrat-") as folder, frozen.remembering():
-        command = resume.read_command(options, folder, None, seeds=False)
-        request, corpus = command.request(), command.corpus
-        if request.config.posthoc or not corpus:
+    with tempfile.TemporaryDirectory(prefix="jaxrat-") as folder, frozen.sharing_states():
+        request = read_request(options, folder, None, seeds=False)
+        if request.config.posthoc or not (corpus := request.corpus):
             method = request.config.run.method
             raise JaxratError(f"`method={method!r}` explains another model's answers.")
         train, dev, test = (corpus.splits[split] for split in SPLITS)
@@ -129,25 +124,22 @@ def settings_of(
     workdir: Folder, data_dir: Folder, seeds: bool, **options: Any
 ) -> dict[str, tuple[Any, str]]:
     """Returns each setting that `train` would use, and where it comes from. It writes nothing."""
-    command = resume.read_command(options, workdir, data_dir, seeds)
-    settings = command.request().config.in_effect()
-    overrides = overrides_of(command.typed, command.facts, command.saved)
-    sources = {name: source for source, values in overrides.items() for name in values}
+    request = read_request(options, workdir, data_dir, seeds)
+    settings = request.config.in_effect()
+    sources = {name: source for source, values in request.overrides.items() for name in values}
     return {name: (value, sources.get(name, "the default")) for name, value in settings.items()}
 
 
-def _open_retired(command: resume.Command, seeds: list[int] | None) -> Model | list[Model]:
-    path = command.folder.path
-    if seeds is None:
-        retired.require_finished(command.folder, command.typed, command.corpus)
-        return load(path)
-    for seed in seeds:
-        retired.require_finished(RunFolder(path / f"seed-{seed}"), command.typed, command.corpus)
-    return [load(path / f"seed-{seed}") for seed in seeds]
+def _open_retired(request: Request, seeds: list[int] | None) -> Model | list[Model]:
+    parent = request.folder.path
+    paths = [parent] if seeds is None else [parent / f"seed-{seed}" for seed in seeds]
+    for path in paths:
+        check_retired_run(RunFolder(path), request.typed, request.corpus)
+    return load(parent) if seeds is None else list(map(load, paths))
 
 
-def _train_one(request: Request, corpus: Corpus | None, quiet: bool) -> Model:
-    [result] = run([request], corpus, quiet, Devices(jax.devices()))
+def _train_one(request: Request, quiet: bool) -> Model:
+    [result] = train_and_finish([request], quiet, Devices(jax.devices()))
     assert not isinstance(result, Diverged)  # A single run raises when it diverges.
     model, summary = result
     if not quiet:
@@ -157,11 +149,12 @@ def _train_one(request: Request, corpus: Corpus | None, quiet: bool) -> Model:
 
 
 def _train_seeds(
-    common: Request, seeds: list[int], at_once: bool | None, corpus: Corpus | None, quiet: bool
+    common: Request, seeds: list[int], at_once: bool | None, quiet: bool
 ) -> list[Model]:
     config, parent = common.config, common.folder.path
     if common.folder.config.exists():
         raise JaxratError(f"{parent} holds a single run. Choose another `workdir` for `seeds`.")
+    common = common._replace(corpus=common.corpus or load_corpus(config.run, common.data_dir))
     requests = [
         common._replace(
             config=config._replace(run=dataclasses.replace(config.run, seed=seed)),
@@ -169,14 +162,14 @@ def _train_seeds(
         )
         for seed in seeds
     ]
-    corpus, devices = corpus or load_corpus(config.run, common.data_dir), Devices(jax.devices())
+    devices = Devices(jax.devices())
     if at_once is None:
         at_once = jax.default_backend() != "cpu"
     groups = [requests] if at_once else [[request] for request in requests]
     results: list[Finished | Diverged] = []
     for group in groups:
         try:
-            results += run(group, corpus, quiet, devices)
+            results += train_and_finish(group, quiet, devices)
         except Diverged as error:
             results += [error] * len(group)
     by_seed = dict(zip(seeds, results, strict=True))
@@ -193,7 +186,7 @@ def _train_seeds(
 def _report_seeds(
     summaries: dict[int, Summary], failed: list[int], parent: Path, quiet: bool
 ) -> None:
-    scores = spread([summary.metrics for summary in summaries.values()])
+    scores = _spread([summary.metrics for summary in summaries.values()])
     if hosts.leads():
         diverged = {"diverged": failed} if failed else {}
         files.write_json(parent / "seeds.json", {"seeds": list(summaries), **diverged, **scores})
@@ -201,6 +194,24 @@ def _report_seeds(
         terminal.print_spread(scores, summaries, parent)
     for seed, summary in summaries.items():
         _warn_of(summary, verdict_shown=False, prefix=f"Seed {seed}: ")
+
+
+def _spread(
+    metrics: Sequence[Mapping[str, Mapping[str, float]]],
+) -> dict[str, dict[str, dict[str, float | None]]]:
+    """Returns the mean and the sample deviation of each metric that every run has."""
+
+    def over_runs(split: str, name: str) -> dict[str, float | None]:
+        values = [run[split][name] for run in metrics]
+        deviation = statistics.stdev(values) if len(values) > 1 else None
+        return {"mean": statistics.fmean(values), "deviation": deviation}
+
+    return {
+        split: {
+            name: over_runs(split, name) for name in names if all(name in m[split] for m in metrics)
+        }
+        for split, names in metrics[0].items()
+    }
 
 
 def _warn_of(summary: Summary, verdict_shown: bool, prefix: str = "") -> None:

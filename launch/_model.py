@@ -11,6 +11,7 @@ from absl import flags
 from jaxrat import files
 from jaxrat.core.functions import FUNCTION
 from jaxrat.errors import JaxratError
+from jaxrat.pretrained.snapshots import model_name_in
 from launch import _command
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def explainer_and_rows(
     from jaxrat.report.resumable import Spool
 
     source = files.user_path(values.input)
-    if values.model.startswith("hf:"):  # A wrong file fails before a download.
+    if model_name_in(values.model) is not None:  # A wrong file fails before a download.
         given, opening = input_options(values)
         rows = Spool(read(source, None, given, Columns(), opening))
         return make_explainer(values), rows
@@ -90,14 +91,14 @@ def explainer_and_rows(
 
 
 def is_function(name: str | None) -> bool:
-    return bool(name and FUNCTION.fullmatch(name) and not name.startswith("hf:"))
+    return bool(name and FUNCTION.fullmatch(name) and model_name_in(name) is None)
 
 
 def fingerprint(name: str | None) -> list[str]:
     """Returns digests of the model's settings or code and of its weights, to notice a change."""
     if name is None:
         return []
-    folder, paths = files.user_path(name.removeprefix("hf:")), []
+    folder, paths = files.user_path(model_name_in(name) or name), []
     if folder.is_dir():
         paths = [path for each in _MODEL_FILES for path in sorted(folder.glob(each))]
     elif is_function(name):

@@ -94,7 +94,7 @@ def main(values: flags.FlagValues) -> None:
 
 def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experiment":
     from jaxrat.compare.experiment import EXPERIMENTS, Experiment, apply_flags
-    from jaxrat.run.seeds import checked_seeds
+    from jaxrat.run.request import parse_seeds
 
     texts = {name: values[name].value for name in (*_PLURALS.values(), "rates", "metrics")}
     for one, several in _PLURALS.items():
@@ -108,7 +108,7 @@ def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experimen
         k: _split_list(k, text) for k, text in texts.items() if text is not None
     }
     if "seeds" in fields:
-        fields["seeds"] = checked_seeds(texts["seeds"])
+        fields["seeds"] = parse_seeds(texts["seeds"])
     if "rates" in fields or "selection" in options:
         fields["rates"] = _rates(fields.get("rates", []))
     fields |= {k: values[k].value for k in ("split", "own_recipes") if values[k].value is not None}

@@ -18,6 +18,7 @@ from absl import flags
 import jaxrat
 from jaxrat import files
 from jaxrat.errors import JaxratError
+from jaxrat.pretrained.snapshots import model_name_in
 from launch import _command, _model, _plugins
 
 _NEED_MODEL = (
@@ -98,9 +99,9 @@ def _compare_methods(values: flags.FlagValues) -> dict[str, Any]:
     with files.writing(output) as page:  # Opened first, so that a wrong path loses no work.
         explainer, rows = _model.explainer_and_rows(values, read_annotated)
         scorers, most = scorers_of(methods, explainer), values.max_examples or _EXAMPLES
-        marked = ((row.input, row.marked) for row in rows)
+        annotated = ((row.input, row.annotated) for row in rows)
         comparison = compare_methods(
-            explainer, scorers, marked, most, values.target_label, values.method, _command.say
+            explainer, scorers, annotated, most, values.target_label, values.method, _command.say
         )
         page.write(comparison.page())
     table = [list(map(inert, row)) for row in comparison.table()]
@@ -112,7 +113,8 @@ def _compare_methods(values: flags.FlagValues) -> dict[str, Any]:
 
 def _report_path(source: Path, values: flags.FlagValues) -> Path:
     if values.output is None:
-        names = Path(values.model.removeprefix("hf:")).name, source.name.partition(".")[0]
+        model = model_name_in(values.model) or values.model
+        names = Path(model).name, source.name.partition(".")[0]
         name = re.sub(r"[^\w-]", "_", "-".join(each[:80] for each in names))
         Path("runs").mkdir(exist_ok=True)
         return Path("runs", f"methods-{name}.html")

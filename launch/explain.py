@@ -22,8 +22,8 @@ from launch import _command, _model, _plugins
 
 if TYPE_CHECKING:
     from jaxrat.data.tables.streams import InputRow
+    from jaxrat.export.loaded import LoadedExport
     from jaxrat.report.resumable import Job
-    from jaxrat.run.exported import LoadedExport
     from jaxrat.run.load import LoadedRun
 
 INTERRUPTED = "Interrupted. With --output, the same command goes on from here."
@@ -120,8 +120,9 @@ def _explainer_job(
 def _run_job(
     values: flags.FlagValues, output: Path | None
 ) -> tuple["Job", Iterable["InputRow"], str]:
+    from jaxrat.export.loaded import LoadedExport
     from jaxrat.report.resumable import Job, model_outputs
-    from jaxrat.run.exported import LoadedExport, load_run_or_export
+    from jaxrat.run.exported import load_run_or_export
     from jaxrat.run.inputs import refuse_overwriting
 
     run = load_run_or_export(files.user_path(values.workdir), values.black_box)
@@ -142,11 +143,11 @@ def _rows(run: "LoadedRun | LoadedExport", values: flags.FlagValues) -> Iterable
     from jaxrat.data.tables.streams import InputRow, read_inputs
     from jaxrat.report.resumable import Spool
 
-    paired, image = run.task.kind == "pairs", run.vocabulary.image
+    paired, image = run.input_kind.paired, run.vocabulary.image
     source = values.input and files.user_path(values.input)
     if image:
         if not source:
-            raise JaxratError(f"The model in {run.folder.path} explains images. Give --input.")
+            raise JaxratError(f"The model in {run.path} explains images. Give --input.")
         images = enumerate(read_images(source, image), 1)
         return [InputRow(each, {}, f"{source}, image {number}") for number, each in images]
     if source:
@@ -154,7 +155,7 @@ def _rows(run: "LoadedRun | LoadedExport", values: flags.FlagValues) -> Iterable
         return Spool(read_inputs(source, paired, given, run.columns, reading))
     if paired != (values.text is None):
         wanted = "pairs. Give --premise and --hypothesis" if paired else "single texts. Give --text"
-        raise JaxratError(f"The model in {run.folder.path} explains {wanted}, or --input.")
+        raise JaxratError(f"The model in {run.path} explains {wanted}, or --input.")
     return [InputRow(_typed_input(values))]
 
 
@@ -163,14 +164,15 @@ def _typed_input(values: flags.FlagValues) -> Any:
 
 
 def _draw_each(explanations: Iterable[Any], marking: str) -> Iterator[Any]:
-    from jaxrat.report import summary, terminal
+    from jaxrat.report import terminal
+    from jaxrat.report.explanation import Case
 
     console = terminal.make_console(stderr=True)
     for number, explanation in enumerate(explanations):
         yield explanation
         if number == 0:
             terminal.print_legend(console, explanation, marking)
-        terminal.print_case(console, summary.Case(explanation))
+        terminal.print_case(console, Case(explanation))
 
 
 if __name__ == "__main__":

@@ -24,10 +24,9 @@ def main(values: flags.FlagValues) -> None:
     workdir, output = (_command.require(values, name) for name in ("workdir", "output"))
 
     from jaxrat.report.text import inert
-    from jaxrat.run.export import export_run
     from jaxrat.run.load import load_run
 
-    if note := export_run(load_run(workdir), files.user_path(output), values.all_words):
+    if note := load_run(workdir).export(files.user_path(output), values.all_words):
         _command.note_once()(note)
     print(inert(output))
 

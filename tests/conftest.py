@@ -159,10 +159,9 @@ def imported(folder):
 
 def assert_exports_the_same(model, texts):
     import jaxrat
-    from jaxrat.run.export import export_run
 
     folder, expected = Path(f"exported{len(sys.modules)}"), model.explain(texts)
-    export_run(model._run, folder)
+    model._run.export(folder)
     package = imported(folder)
     assert_same_results(package.explain(texts), expected)
     opened = jaxrat.load(folder).explain(texts[:1])

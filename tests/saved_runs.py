@@ -18,7 +18,6 @@ import safetensors.numpy
 import jaxrat
 from jaxrat import files
 from jaxrat.report.progress import Monitor
-from jaxrat.run.export import export_run
 from jaxrat.run.folder import FORMAT_VERSION
 from jaxrat.run.load import load_run
 
@@ -127,7 +126,7 @@ def write_run(family):
     explained = jaxrat.load(workdir).explain(PAIRS if family == "pairs" else TEXTS)
     saved |= {"workdir": workdir.as_posix(), "explained": list(map(vars, explained))}
     if family in EXPORTED:
-        export_run(load_run(workdir), Path("export"), all_words=True)
+        load_run(workdir).export(Path("export"), all_words=True)
     for note in Path().rglob("commit_success.txt"):  # Orbax writes the absolute path there.
         note.write_text(note.read_text().replace(f"{Path.cwd()}/", ""))
     for config in Path().rglob("*/config.json"):

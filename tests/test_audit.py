@@ -289,7 +289,9 @@ def test_a_small_dev_is_joined_by_test():
 
 
 def test_a_planted_sign_is_caught(optimised, monkeypatch):
-    monkeypatch.setattr("jaxrat.run.audit._errors", lambda *_: {})  # The masks alone must show it.
+    monkeypatch.setattr(
+        "jaxrat.evaluation.audit.auditor._errors", lambda *_: {}
+    )  # The masks alone must show it.
     assert audited(method="a2r", bias=1.0)[1] >= {"position", "one_token"}
 
 

@@ -17,7 +17,6 @@ import jaxrat
 from jaxrat.data.text.tokenizer import cut, tokenize
 from jaxrat.report import terminal
 from jaxrat.report.explanation import Case
-from jaxrat.run.export import export_run
 
 WEIGHTS = {"superb": 2.0, "fine": 0.7, "dull": -1.5, "mess": -2.5, "zzz": -4.0}
 FILLERS = ["the", "plot", "is", "a", "film", "and", "so", "very", "cast"]
@@ -302,7 +301,7 @@ def test_l2x_learns_from_a_hugging_face_model_with_no_labels_and_is_exported(
     for ours, other in zip(found, theirs, strict=True):
         assert (ours.probabilities, sum(ours.mask)) == (pytest.approx(other.probabilities, 1e-4), 2)
 
-    export_run(run._run, Path("exported"))
+    run._run.export(Path("exported"))
     assert str(tmp_path) not in Path("exported/model.json").read_text()
     package, answers = imported(Path("exported")), [[*e.probabilities.values()] for e in theirs]
     assert_same_results(package.explain(texts, answers), found)

@@ -26,7 +26,6 @@ from jaxrat.data.text.vocabulary import PieceVocabulary, WordVocabulary
 from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.package import write_package
 from jaxrat.pretrained import embeddings
-from jaxrat.run.export import export_run
 from jaxrat.run.load import load_run
 
 RELEASED = ROOT / "tests/fixtures/exports/release.zip"
@@ -160,7 +159,7 @@ def test_the_spelling_of_rare_names_and_numbers_leaves_no_trace_in_the_tables(em
         ]
         options = {"embeddings": embeddings, "epochs": 1, "faithfulness_examples": 0}
         model = jaxrat.train(task=rows, workdir=folder, method="full", quiet=True, **options)
-        export_run(model._run, Path(f"{folder}.export"))
+        model._run.export(Path(f"{folder}.export"))
         files = contents(Path(f"{folder}.export"))
         rows, values, _ = jax.device_get(model.params["ngrams"])
         assert np.sort(rows[rows > 0]).tolist() == list(range(1, len(values)))  # With no gap.
@@ -180,7 +179,7 @@ def test_the_rare_words_of_an_earlier_releases_run_are_withheld_without_a_gap(ca
     [workdir] = Path("runs").iterdir()
     run = load_run(workdir)
     run.vocabulary._words[-1] = "ysolde"  # As if two rows had had that name.
-    assert re.match(r"1 of \d+ words may be private", export_run(run, Path("shared")))
+    assert re.match(r"1 of \d+ words may be private", run.export(Path("shared")))
     digests = json.loads(Path("shared/vocabulary.json").read_text())["digests"]
     assert None not in digests and len(digests) == len(run.vocabulary._words) - 1
 
@@ -190,7 +189,7 @@ def test_an_export_runs_in_a_clean_environment_after_its_documented_install(tmp_
     saved_bert(Path("bert"))
     options = {"linear": True, "encoder": "hf:bert", "method": "hardkuma", "pretrain": 1}
     model, texts = train(tmp_path, **options), ["The film was fine, but stale.", "味道不错"]
-    export_run(model._run, Path("shared"))
+    model._run.export(Path("shared"))
     venv.create("clean", with_pip=True)
     python, clean = "clean/bin/python", {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
     install = [python, "-m", "pip", "install", "--quiet", "-r", "shared/requirements.txt"]

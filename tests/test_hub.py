@@ -16,9 +16,8 @@ import jaxrat
 from jaxrat import JaxratWarning
 from jaxrat.pretrained import hub, snapshots
 from jaxrat.pretrained.classifier import Classifier
-from jaxrat.run.export import export_run
 from jaxrat.run.folder import RunFolder
-from jaxrat.run.start import inherited
+from jaxrat.run.start import inherit_weights
 
 NAME = "some/bert"
 INFO = f"/api/models/{NAME}/revision/main"
@@ -225,7 +224,7 @@ def test_a_run_records_its_one_commit_and_resumes_with_it(
     if option == "encoder":
         monkeypatch.setattr("jaxrat.run.start.with_pretrained", lambda _, weights: weights)
         saved = safetensors.numpy.load_file("old/model.safetensors")
-        found = inherited(manifest, {})["layers"]["widen"]["weight"][0]
+        found = inherit_weights(manifest, {})["layers"]["widen"]["weight"][0]
         np.testing.assert_array_equal(
             found, saved["bert.encoder.layer.0.intermediate.dense.weight"]
         )
@@ -240,7 +239,7 @@ def test_a_run_and_its_export_go_on_explaining_the_commit_that_they_learnt(versi
     options |= {"embeddings": "random", "embedding_size": 4, "audit": False, "k": 1}
     commit = push(NAME, "old")
     model = jaxrat.train(workdir="run", quiet=True, **options)
-    export_run(model._run, Path("export"))
+    model._run.export(Path("export"))
     [expected] = model.explain(["the films"])
     push(NAME, "new")
     assert RunFolder(Path("run")).read_manifest().commits == {NAME: commit}

@@ -22,7 +22,6 @@ from test_classifier import saved_classifier
 from test_explainer import FILLERS, additive
 
 import jaxrat
-from jaxrat.run.export import export_run
 
 RNG = random.Random(1)
 NAMES = ["late", "pricey", "rude"]
@@ -119,7 +118,7 @@ def test_a_run_and_its_export_read_the_column_of_training(capsys):
     model = jaxrat.train(
         method="full", task="rows.csv", text_column="gist", workdir="run", audit=False, **small
     )
-    export_run(model._run, Path("exported"))
+    model._run.export(Path("exported"))
     frame[:1].to_csv("new.csv", index=False)
     for given in ("--model=run", "--model=exported", "--workdir=exported"):
         run_command("explain", given, "--input=new.csv")
@@ -180,10 +179,10 @@ def test_a_pipelines_own_arguments_hold(pipeline):
 
 
 def test_a_run_as_a_black_box_gets_words_cut_out_as_any_model_does():
+    from jaxrat.blackbox.probes import RunBox
     from jaxrat.core.examples import from_tokens
     from jaxrat.run.checkpoint import open_run
     from jaxrat.run.folder import RunFolder
-    from jaxrat.run.run_box import RunBox
 
     box = RunBox(open_run(RunFolder(ROOT / "tests/fixtures/format-1/run")))
     whole, short = from_tokens(["the", "soup", "was", "bad"], 0), from_tokens(["the", "bad"], 0)

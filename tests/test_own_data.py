@@ -34,7 +34,7 @@ from jaxrat.data.text.vocabulary import WordVocabulary
 from jaxrat.data.user_data import read_user_data, set_aside
 from jaxrat.methods.linear.phrases import promised_rate
 from jaxrat.report import outputs
-from jaxrat.run.resume import read_command
+from jaxrat.run.request import read_request
 
 TOY = corpus_of("toy", None, max_examples=300).splits["train"]
 SMALL = {"embeddings": "random", "embedding_size": 4, "hidden_size": 4, "encoder": "conv"}
@@ -48,7 +48,7 @@ def train(**options):
 
 
 def settings(task, **options):
-    request = read_command({"task": task, **options}, None, None, seeds=False).request()
+    request = read_request({"task": task, **options}, None, None, seeds=False)
     return request.config, request.folder.path
 
 

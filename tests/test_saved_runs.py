@@ -23,10 +23,9 @@ from saved_runs import (
 import jaxrat
 from jaxrat.config.resolve import resolve
 from jaxrat.core.targets.calibration import Calibration
-from jaxrat.run.export import export_run
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import load_run
-from jaxrat.run.resume import refuse_conflicts
+from jaxrat.run.request import refuse_conflicts
 from jaxrat.training.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
@@ -143,7 +142,7 @@ def test_the_linear_recipe_of_format_2_opens_with_one_warning_and_trains_no_more
         assert len(warned) == 1
     assert model.workdir == workdir and contents(Path("runs")) == before
     with refused("can give away names and numbers"):
-        export_run(model._run, Path("again"))
+        model._run.export(Path("again"))
     with refused("with other settings or rows"):
         jaxrat.train(**saved["options"] | {"epochs": 2, "workdir": workdir})
     (workdir / "metrics.json").unlink()
@@ -238,6 +237,6 @@ def test_an_exported_explainer_of_a_run_takes_that_runs_calibrated_probabilities
     run.__setstate__(run.__getstate__())
     expected = jaxrat.Model(run).explain(TEXTS)
     assert any(e.probabilities[e.label] < 0.5 for e in expected)
-    export_run(run, Path("again"))
+    run.export(Path("again"))
     answers = [[*e.probabilities.values()] for e in expected]
     assert_same_results(imported(Path("again")).explain(TEXTS, answers), expected)

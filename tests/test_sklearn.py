@@ -17,8 +17,8 @@ from sklearn.utils import estimator_checks
 from test_bert import saved_bert
 
 import jaxrat
-from jaxrat.run import frozen
 from jaxrat.sklearn import RationaleClassifier
+from jaxrat.training import frozen
 
 RNG, FILL = (
     random.Random(0),

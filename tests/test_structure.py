@@ -27,7 +27,8 @@ LAYERS = """
     api
     run
     blackbox
-    report training export
+    export
+    report training
     evaluation
     config
     methods steps losses

@@ -11,11 +11,14 @@ from jaxrat.blackbox.units import Sides, SplitText
 from jaxrat.core.functions import FUNCTION, function_named
 from jaxrat.data.text.ignoring import cut_phrases
 from jaxrat.errors import JaxratError
+from jaxrat.pretrained.snapshots import model_name_in
 
 
 def is_name(model: Any) -> bool:
     """Whether `model` is hf:MODEL or MODULE:FUNCTION, and so not the folder of a run."""
-    return isinstance(model, str) and bool(model.startswith("hf:") or FUNCTION.fullmatch(model))
+    return model_name_in(model) is not None or bool(
+        isinstance(model, str) and FUNCTION.fullmatch(model)
+    )
 
 
 def predictor_of(model: Any, option: str, label_type: str | None = None) -> WrappedModel:
@@ -23,8 +26,8 @@ def predictor_of(model: Any, option: str, label_type: str | None = None) -> Wrap
     name = f"The {option.replace('_', ' ')}"
     if isinstance(model, WrappedModel):
         return model
-    if isinstance(model, str) and model.startswith("hf:"):
-        return Pretrained(model, model.removeprefix("hf:"), label_type)
+    if (hub_model := model_name_in(model)) is not None:
+        return Pretrained(model, hub_model, label_type)
     if isinstance(model, str) and FUNCTION.fullmatch(model):
         name, model = model, function_named(model, option)
     if hasattr(model, "workdir") and hasattr(model, "_run"):
@@ -56,14 +59,12 @@ class RunPredictor(WrappedModel):
     """The model of a `LoadedRun` or a `LoadedExport`."""
 
     def __init__(self, run: Any) -> None:
-        self.name, self._run, self.columns = str(run.folder.path), run, run.columns
+        self.name, self._run, self.columns = str(run.path), run, run.columns
         self.labels = self.classes = tuple(run.labels)
-        if run.task.kind == "images":
+        if run.vocabulary.image:
             raise JaxratError(f"{self.name} classifies images, and an explainer scores words.")
-        self.paired = run.task.kind == "pairs"
-        [first] = run.explain([("a", "a") if self.paired else "a"])
-        named_type = "multi" if isinstance(first.label, list) else "class"
-        self.label_type = named_type if first.probabilities else "number"
+        run.check_black_box()
+        self.paired, self.label_type = run.input_kind.paired, run.target.label_type
 
     def reading(self, words: SplitText) -> tuple[SplitText, Sides]:
         """Leaves out ignored phrases. Cutting one word from such a phrase would expose the rest."""

@@ -53,7 +53,7 @@ class Clock(NamedTuple):
 
 def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
     corpus, saved = run.corpus(data_dir), run.folder.read_metrics() or {}
-    examples = run.affordable(split_of(corpus, split))
+    examples = run.scored_sample(split_of(corpus, split))
     predictions = run.predict(examples)
     scores = saved.get(split) or run.score(corpus, examples, predictions)
     shown = fixed_sample(corpus.splits["dev"], _CASES)

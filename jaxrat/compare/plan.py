@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrat import files
+from jaxrat.blackbox.option import labeller_of
 from jaxrat.compare import fairness
 from jaxrat.compare.experiment import Experiment, condition_of, options_of
 from jaxrat.config.presets import Facts, prefers_linear
@@ -30,10 +31,9 @@ from jaxrat.evaluation.evaluators import metric_names
 from jaxrat.methods import LINEAR_METHODS
 from jaxrat.methods.posthoc.shared import is_function
 from jaxrat.pretrained.embeddings import file_fingerprint
-from jaxrat.run.black_box_sources import labeller_of
+from jaxrat.pretrained.snapshots import model_name_in
 from jaxrat.run.folder import RunFolder
-from jaxrat.run.resume import differences, encoder_sizes
-from jaxrat.run.teacher import teacher_settings
+from jaxrat.run.request import differences, encoder_sizes, teacher_settings
 from jaxrat.training.checkpoints import Checkpoints
 
 Options = dict[str, Any]
@@ -257,7 +257,7 @@ class _Task:
 
 def _without_vectors(offered: Options, flags: Options) -> Options:
     """Drops the shared word vectors if the encoder is pretrained, and so brings its own."""
-    if not str((offered | flags).get("encoder")).startswith("hf:"):
+    if model_name_in((offered | flags).get("encoder")) is None:
         return offered
     return {k: v for k, v in offered.items() if k not in ("embeddings", "principal_components")}
 
@@ -267,7 +267,8 @@ def _other_runs(options: Options) -> list[str]:
     paths = [options[name] for name in ("teacher", "black_box") if name in options]
     folders = [RunFolder(files.user_path(path)) for path in paths if not is_function(path)]
     bests = [Checkpoints(folder.checkpoints).best for folder in folders if folder.is_set_up()]
-    return list(map(repr, bests))
+    # Released folder names hold a digest of this spelling.
+    return [repr(best).replace("Entry", "Mark") for best in bests]
 
 
 def _holds_another(folder: RunFolder, config: Config, corpus: str, vector_file: str | None) -> bool:

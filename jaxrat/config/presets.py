@@ -20,6 +20,7 @@ from jaxrat.data.tasks import TASK_NAMES, VERY_LONG, Task, is_user_data, task_of
 from jaxrat.data.user_data import Statistics
 from jaxrat.errors import JaxratError
 from jaxrat.methods import RECIPES, presets
+from jaxrat.pretrained.snapshots import model_name_in
 from jaxrat.pretrained.weights import learning_rate
 
 Values = Mapping[str, Any]
@@ -108,7 +109,7 @@ def default_overrides(given: Values, facts: Facts) -> dict[str, Values]:
     if encoder is None:  # The default word vectors come with an encoder.
         asked = "finetune" in given and prefers_linear(task_name, task)
         encoder = _default_encoder(current()["embeddings"], statistics, linear, asked)
-    encoder = encoder if str(encoder).startswith("hf:") else None
+    encoder = None if model_name_in(encoder) is None else encoder
 
     if linear:
         overrides["the linear recipe"] = _linear_defaults(method, given, task, statistics)
@@ -156,8 +157,8 @@ def merge(overrides: Mapping[str, Values]) -> dict[str, Any]:
 
 
 def _task_defaults(name: str, task: Task, aspect: str) -> Values:
-    gold = task.selection.get(aspect) if isinstance(task.selection, Mapping) else task.selection
-    share = gold or (0.1 if task.kind == "pairs" else 0.3)
+    gold = task.gold_share.get(aspect) if isinstance(task.gold_share, Mapping) else task.gold_share
+    share = gold or (0.1 if task.input_kind.paired else 0.3)
     images = _IMAGES if task.kind == "images" else {}
     return {"selection": share, "embeddings": ENGLISH, **images, **_TASK_DEFAULTS.get(name, {})}
 

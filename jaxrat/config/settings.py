@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxrat.core.examples import Corpus
-from jaxrat.core.method import Recipe
+from jaxrat.core.examples import Corpus, Scale
+from jaxrat.core.method import NGRAMS, Architecture, Problem, Recipe
 from jaxrat.core.options import (
     NOT_NEGATIVE,
     POSITIVE,
@@ -22,6 +22,8 @@ from jaxrat.core.options import (
     values_for,
     when,
 )
+from jaxrat.core.targets import Target
+from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
 from jaxrat.data.tasks import CLASSIFIES_TEXTS, DataConfig, Task
 from jaxrat.errors import JaxratError
 from jaxrat.methods import ALIASES, LINEAR_METHODS, RECIPES, method_names
@@ -31,6 +33,8 @@ from jaxrat.methods.linear.predictor import LinearConfig
 from jaxrat.methods.posthoc.shared import PosthocConfig
 from jaxrat.methods.rationale.options import GateConfig, RationaleConfig
 from jaxrat.methods.training import TrainingConfig
+from jaxrat.pretrained.embeddings import Embeddings
+from jaxrat.pretrained.snapshots import model_name_in
 
 WORD_VECTOR_OPTIONS = (
     *("embeddings", "embedding_size", "vocabulary_size", "unknown_buckets"),
@@ -79,7 +83,7 @@ class RunConfig(DataConfig):
         "The number of random vectors that unknown words share. A word's hash picks its vector.",
         POSITIVE,
         needs=[
-            Condition(lambda s: not s.embeddings.startswith("hf:"), "`embeddings` of whole words")
+            Condition(lambda s: model_name_in(s.embeddings) is None, "`embeddings` of whole words")
         ],
     )
     principal_components: int = option(
@@ -213,6 +217,47 @@ class Config(NamedTuple):
         """Returns the settings, without those that other settings switch off."""
         unused = self.unused_options()
         return {name: value for name, value in self.flat().items() if name not in unused}
+
+
+class Manifest(NamedTuple):
+    """The settings of a run and the facts about its inputs, as `config.json` holds them.
+
+    Attributes:
+        corpus: The fingerprint of the examples.
+        vector_file: The fingerprint of the file that `embeddings` named, if it named one.
+        answers: A black-box function's answers on a few examples, by which it is recognised.
+        scale: The range of a user's numeric labels.
+        typed: The options that the user gave.
+        inputs: The absolute path that each option named.
+        marks: The fingerprint of the gold rationales, if they train.
+        commits: The commit of each model from the Hugging Face Hub, by the model's name.
+    """
+
+    config: Config
+    labels: tuple[str, ...]
+    corpus: str
+    vector_file: str | None
+    pretrained: Architecture | None
+    answers: list[list[float]] | None
+    scale: Scale | None
+    typed: Sequence[str]
+    inputs: Mapping[str, str]
+    marks: str
+    commits: Mapping[str, str]
+    format_version: int
+
+    def target(self, calibration: Calibration = UNCALIBRATED) -> Target:
+        run = self.config.run
+        return run.source.target(self.labels, self.scale, run.balanced, calibration, run.balance)
+
+    def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
+        (rows, size), deviation = embeddings.table.shape, embeddings.deviation
+        sizes = len(self.labels), size, steps_per_epoch, rows
+        problem = Problem(*sizes, deviation, self.pretrained, embeddings.vocabulary.image)
+        if table := embeddings.constants.get(NGRAMS):
+            slots = problem.logits if table.classes is None else table.classes.shape[1]
+            problem = problem._replace(ngrams=(len(table.values), slots))
+        return problem._replace(target=self.target())
 
 
 def all_options() -> dict[str, dataclasses.Field]:

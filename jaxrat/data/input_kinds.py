@@ -27,6 +27,7 @@ class InputKind(ABC):
     units: ClassVar[str]  # What its units are called in messages.
     # Whether the units are one run of words, which gold rationales, baselines and the audit need.
     sequential: ClassVar[bool] = False
+    paired: ClassVar[bool] = False  # Whether an example is two texts.
     fixed_size: ClassVar[bool] = False  # Whether every example has the same units.
 
     @abstractmethod
@@ -69,7 +70,7 @@ class Texts(InputKind):
 class Pairs(InputKind):
     """The units are cells: row by row, a row for each token of the premise."""
 
-    name, units = "pairs", "links between them"
+    name, units, paired = "pairs", "links between them", True
 
     def examples(self, inputs: object, vocabulary: Vocabulary) -> list[Example]:
         return pair_examples(inputs)

@@ -47,14 +47,14 @@ class Task(NamedTuple):
 
     Attributes:
         load: Reads the corpus from the data folder. The beer tasks also take their options.
-        selection: The share of words in the gold rationales, if it is known. It may be by aspect.
+        gold_share: The share of words in the gold rationales, if it is known. It may be by aspect.
         balanced: Whether training takes as many texts of one class as of another.
         prepare: Does to a new text what `load` did to the texts of the corpus.
         long: Whether the texts run to many sentences.
     """
 
     load: Callable[..., Corpus]
-    selection: float | Mapping[str, float] | None = None
+    gold_share: float | Mapping[str, float] | None = None
     balanced: bool = False
     target: type[Target] = Classes
     input_kind: InputKind = TEXTS
@@ -93,7 +93,7 @@ HAS_ASPECTS = ("beer", "beer_rating")
 TFDS = "tfds:"
 IN_MEMORY = "data"  # The `task` of a run on a data frame or on lists.
 VERY_LONG = 4096  # A text with more words than this is cut short for repeated passes.
-_TARGETS: dict[str, type[Target]] = {"class": Classes, "number": Ratings, "multi": SeveralLabels}
+_TARGETS: dict[str, type[Target]] = {t.label_type: t for t in (Classes, Ratings, SeveralLabels)}
 
 
 def is_user_data(name: str) -> bool:
@@ -132,7 +132,7 @@ CLASSIFIES_TEXTS = Condition(
     lambda s: s.source.classifies_texts and not s.source.prepare,
     "a task that classifies single texts",
 )
-_SINGLE_TEXTS = Condition(lambda s: s.source.input_kind is not PAIRS, "single texts")
+_SINGLE_TEXTS = Condition(lambda s: not s.source.input_kind.paired, "single texts")
 _BEER = when("task", *HAS_ASPECTS)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.targets.base import NamedLabel
-from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS
+from jaxrat.data.input_kinds import IMAGES, PAIRS, TEXTS, InputKind
 from jaxrat.report.templating import template
 
 RATING_TOLERANCE = 0.2  # This share of the ratings' range is one star in the beer reviews.
@@ -207,6 +207,11 @@ EXPLANATIONS: dict[str, Any] = {
     PAIRS.name: PairExplanation,
     IMAGES.name: ImageExplanation,
 }
+
+
+def make_explanation(kind: InputKind, fields: Mapping[str, Any]) -> AnyExplanation:
+    """Returns an explanation of the class that suits the input, and any `masks` of its labels."""
+    return EXPLANATIONS[SeveralLabels.kind if "masks" in fields else kind.name](**fields)
 
 
 _E = TypeVar("_E", bound=_Drawable)

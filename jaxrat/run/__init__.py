@@ -1,1 +1,1 @@
-"""A run's life: its folder, starting, resuming, finishing and loading."""
+"""A run's life: its request, its folder, starting, training, finishing and loading."""

@@ -28,7 +28,7 @@ def explainer(
     labels: Iterable[str] | None = None,
     label_type: str | None = None,
 ) -> Explainer:
-    """An explainer of a classifier that you have. It needs no training and no labels.
+    """Returns an explainer of a classifier that you have. It needs no training and no labels.
 
     Args:
         model: "hf:MODEL" for a sequence classifier on the Hugging Face Hub or in a folder. Or a
@@ -36,13 +36,13 @@ def explainer(
             export, a `Model`, or a function from a list of texts to their probabilities.
         method: gate_path, search, leave_one_out, lime, shapley or integrated_gradients. By
             default, gate_path for a Hugging Face model, and shapley for any other.
-        selection: The share of a text's units that `mask` marks.
+        selection: The share of a text's units that `mask` selects.
         unit: What gets a score: a "word", a "sentence", or a "passage" between empty lines.
         max_queries: The most copies of a text that the model is asked about. lime and shapley
             spend up to that. If they are too few for a text, its neighbouring units are joined.
-        labels: A name for each of the model's outputs, in place of its own.
-        label_type: "class" if the outputs are probabilities that sum to 1, "multi" if each is a
-            label's own, or "number". By default, what the model says, or else "class".
+        labels: A name for each of the model's outputs, to replace the names that it has.
+        label_type: "class" if the outputs are probabilities that sum to 1, "multi" if each is
+            one label's probability, or "number". By default, the model's type, or else "class".
 
     Raises:
         JaxratError: The model cannot be read, or the method does not suit it.
@@ -56,7 +56,7 @@ def explainer(
     compilations.enable_cache()
     found: WrappedModel
     if isinstance(model, str | os.PathLike) and not is_name(model):
-        found = RunPredictor(_opened(_run_folder(model, "model")))
+        found = RunPredictor(_open_run(_run_folder(model, "model")))
     else:
         found = predictor_of(model, "model", label_type)
     if isinstance(found, RunPredictor) and (names or label_type):
@@ -67,7 +67,7 @@ def explainer(
 
 
 def scorers_of(methods: Sequence[str] | None, chosen: Explainer) -> dict[str, Scorer]:
-    """The methods to compare. A name may also be the folder of a trained explainer."""
+    """Returns a scorer for each method to compare. A name may also be a trained explainer's run."""
     names = methods or [chosen.method, "leave_one_out"]
     return {
         name: scorer_of(name, chosen) if name in METHODS else _trained_scorer(name, chosen)
@@ -86,9 +86,9 @@ def _trained_scorer(name: str, chosen: Explainer) -> Scorer:
     # The explainer's box renames the outputs of the function that it is given.
     unnamed = Function(model.name, lambda texts: model.outputs((t,) for t in texts), None)
     try:
-        trained = _opened(folder, unnamed)
-    except JaxratError:  # It holds its own black box, or needs none.
-        trained = _opened(folder)
+        trained = _open_run(folder, unnamed)
+    except JaxratError:  # The run holds its black box, or needs none.
+        trained = _open_run(folder)
 
     def score(texts: Sequence[SplitText]) -> Iterator[Scores]:
         if any(units.sides[1:] for units in texts):
@@ -99,14 +99,14 @@ def _trained_scorer(name: str, chosen: Explainer) -> Scorer:
     return make_scorer(chosen, score)
 
 
-def _opened(folder: Path, black_box: WrappedModel | None = None) -> Any:
-    from jaxrat.run.exported import load_run_or_export  # Other models need not wait for this.
+def _open_run(folder: Path, black_box: WrappedModel | None = None) -> Any:
+    from jaxrat.run.exported import load_run_or_export  # This import is slow.
 
     return load_run_or_export(folder, black_box)
 
 
 def _run_folder(name: str | os.PathLike, option: str) -> Path:
-    """Refuses what is likely to be given in place of a run or an export."""
+    """Returns the folder of a run or an export, and refuses what is often given in its place."""
     folder = files.user_path(name)
     if folder.is_dir() and not (any(folder.glob("*.safetensors")) or any(folder.glob("*.bin"))):
         return folder

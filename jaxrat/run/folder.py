@@ -5,9 +5,9 @@ import hashlib
 import importlib.metadata
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import filelock
 import jax
@@ -16,11 +16,9 @@ from flax.traverse_util import unflatten_dict
 
 import jaxrat
 from jaxrat import files
-from jaxrat.config.settings import Config
+from jaxrat.config.settings import Manifest
 from jaxrat.core.examples import Scale
-from jaxrat.core.method import NGRAMS, Architecture, Problem
-from jaxrat.core.targets import Target
-from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration
+from jaxrat.core.method import NGRAMS, Architecture
 from jaxrat.data.text.ngrams import NgramTable
 from jaxrat.data.text.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
@@ -32,36 +30,6 @@ from jaxrat.training.devices import hardware
 FORMAT_VERSION = 3
 _LOCK = ".lock"
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-
-
-class Manifest(NamedTuple):
-    """What `config.json` says."""
-
-    config: Config
-    labels: tuple[str, ...]
-    corpus: str  # The fingerprint of the examples.
-    vector_file: str | None  # That of the file that `embeddings` named, if it named one.
-    pretrained: Architecture | None
-    answers: list[list[float]] | None = None  # A black-box function's, to know it again.
-    scale: Scale | None = None  # Of a user's numeric labels.
-    typed: Sequence[str] = ()  # The options that the user gave.
-    inputs: Mapping[str, str] = {}  # The absolute path that an option named.
-    marks: str = ""  # The fingerprint of the marked words, if they train.
-    commits: Mapping[str, str] = {}  # Of each model from the Hugging Face Hub, by its name.
-    format_version: int = FORMAT_VERSION
-
-    def target(self, calibration: Calibration = UNCALIBRATED) -> Target:
-        run = self.config.run
-        return run.source.target(self.labels, self.scale, run.balanced, calibration, run.balance)
-
-    def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
-        (rows, size), deviation = embeddings.table.shape, embeddings.deviation
-        sizes = len(self.labels), size, steps_per_epoch, rows
-        problem = Problem(*sizes, deviation, self.pretrained, embeddings.vocabulary.image)
-        if table := embeddings.constants.get(NGRAMS):
-            slots = problem.logits if table.classes is None else table.classes.shape[1]
-            problem = problem._replace(ngrams=(len(table.values), slots))
-        return problem._replace(target=self.target())
 
 
 # What config.json holds beside the options.
@@ -84,7 +52,7 @@ class RunFolder:
 
     @property
     def black_box(self) -> "RunFolder":
-        """A post-hoc run's copy of the run that it explains."""
+        """The copy that a post-hoc run keeps of the run that it explains."""
         return RunFolder(self.path / "black_box")
 
     @contextlib.contextmanager
@@ -127,7 +95,7 @@ class RunFolder:
             )
 
     def is_set_up(self) -> bool:
-        """Whether all that precedes the first step was written. If so, it is never rewritten."""
+        """Whether the files that precede the first step are written. They are never rewritten."""
         return any(self.checkpoints.glob("[!.]*")) or self.history.exists() or self.metrics.exists()
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -141,14 +109,9 @@ class RunFolder:
     def is_export(self) -> bool:
         return not self.config.exists() and (self.path / "explain.jax").exists()
 
-    def only_an_export(self) -> JaxratError:
-        return JaxratError(
-            f"{self.path} is an export, which can only explain. For this, give its run's folder."
-        )
-
     def read_manifest(self) -> Manifest:
         if self.is_export():
-            raise self.only_an_export()
+            raise export_error(self.path)
         if not self.config.exists():
             problem = "has no config.json" if self.path.exists() else "does not exist"
             raise JaxratError(f"{self.path} {problem}. Give the `workdir` of a training run.")
@@ -201,7 +164,7 @@ class RunFolder:
             return Embeddings(vocabulary_from_json(json.loads(text)), table, constants)
 
     def read_metrics(self) -> dict[str, dict[str, Any]] | None:
-        """None until the run has finished."""
+        """Returns the content of `metrics.json`, or None until the run has finished."""
         if not self.metrics.exists():
             return None
         with files.reading(self.metrics):
@@ -216,4 +179,11 @@ class RunFolder:
 
     @property
     def parts(self) -> list[Path]:
+        """The paths of all the files and folders that a run may have."""
         return [*(part for part in vars(self).values() if part != self.path), self.black_box.path]
+
+
+def export_error(path: Path) -> JaxratError:
+    return JaxratError(
+        f"{path} is an export, which can only explain. For this, give its run's folder."
+    )

@@ -6,29 +6,30 @@ from pathlib import Path
 from typing import Any
 
 from jaxrat import files
-from jaxrat.config.settings import Config
+from jaxrat.config.settings import Config, Manifest
 from jaxrat.data.tasks import IN_MEMORY
 from jaxrat.errors import JaxratError
-from jaxrat.run.folder import Manifest, RunFolder
+from jaxrat.pretrained.snapshots import model_name_in
+from jaxrat.run.folder import RunFolder
 
 _ROWS = ("task", "dev_file", "test_file")
 _PATHS = (*_ROWS, "embeddings", "encoder", "teacher", "black_box")
 
 
 def located(config: Config, data_dir: Path) -> dict[str, str]:
-    """Where each option that names a file or a folder points, from here."""
-    paths = {name: _path(value) for name, value in _named(config).items()}
+    """Returns the absolute path of each option that names an existing file or folder."""
+    paths = {name: _path(value) for name, value in _path_options(config).items()}
     paths |= {} if config.run.is_user_data else {"data_dir": data_dir}
     return {name: str(path.resolve()) for name, path in paths.items() if os.path.exists(path)}  # noqa: PTH110
 
 
 def differing_options(asked: Mapping[str, Any], saved: Manifest) -> list[str]:
-    """The options whose asked and saved values differ. Two spellings of a path are the same."""
+    """Returns the options whose asked and saved values differ. A path's spelling does not count."""
 
     def same(name: str, ours: Any, theirs: Any) -> bool:
         if name not in _PATHS or ours is None or theirs is None:
             return bool(ours == theirs) or str(ours) == theirs  # As in `finetune=2`.
-        if os.fspath(ours).startswith("hf:") != theirs.startswith("hf:"):
+        if (model_name_in(ours) is None) != (model_name_in(theirs) is None):
             return False
         return str(_path(ours).resolve()) in (str(_path(theirs).resolve()), saved.inputs.get(name))
 
@@ -45,8 +46,8 @@ def refuse_overwriting(
         raise JaxratError(f"`output` would overwrite {output}, which is part of the run.")
     if not output.exists():
         return
-    files.refuse_overwriting(output, [*others, *_places(folder, manifest, data_dir)])
-    for name, value in _named(manifest.config).items():
+    files.refuse_overwriting(output, [*others, *_input_paths(folder, manifest, data_dir)])
+    for name, value in _path_options(manifest.config).items():
         lost = name not in manifest.inputs or not Path(manifest.inputs[name]).exists()
         if name in _ROWS and lost and _path(value).name in (output.name, output.resolve().name):
             raise JaxratError(
@@ -55,11 +56,11 @@ def refuse_overwriting(
             )
 
 
-def _places(folder: RunFolder, manifest: Manifest, data_dir: Path) -> Iterator[Path]:
-    """Where its inputs were, and where they are if the project was copied with its runs."""
+def _input_paths(folder: RunFolder, manifest: Manifest, data_dir: Path) -> Iterator[Path]:
+    """Yields where the run's inputs were, and where they are if the project has been copied."""
     paths = [(name, Path(path)) for name, path in manifest.inputs.items()]
     paths += [] if manifest.config.run.is_user_data else [("data_dir", data_dir)]
-    for name, value in _named(manifest.config).items():
+    for name, value in _path_options(manifest.config).items():
         paths += [(name, base / _path(value)) for base in (Path(), *folder.path.resolve().parents)]
     for name, path in paths:
         if name in ("teacher", "black_box"):
@@ -70,13 +71,13 @@ def _places(folder: RunFolder, manifest: Manifest, data_dir: Path) -> Iterator[P
             yield path
 
 
-def _named(config: Config) -> Mapping[str, str]:
+def _path_options(config: Config) -> Mapping[str, str]:
     names = _PATHS if config.run.is_user_data else _PATHS[1:]
     settings = config.flat()
     values = {name: settings.get(name) for name in names}
-    held = [name for name in _ROWS if values.get(name) == IN_MEMORY]
-    return {name: value for name, value in values.items() if value and name not in held}
+    in_memory = [name for name in _ROWS if values.get(name) == IN_MEMORY]
+    return {name: value for name, value in values.items() if value and name not in in_memory}
 
 
 def _path(value: str | os.PathLike) -> Path:
-    return files.user_path(os.fspath(value).removeprefix("hf:"))
+    return files.user_path(model_name_in(value) or value)

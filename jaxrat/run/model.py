@@ -3,7 +3,7 @@
 import json
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -13,18 +13,20 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrat import files
-from jaxrat.core.targets import Ratings, SeveralLabels
+from jaxrat.core.examples import Example
+from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.types import Params
 from jaxrat.data.batching import encode
 from jaxrat.data.tables.streams import inputs_in_frame
 from jaxrat.data.tasks import split_of
 from jaxrat.errors import JaxratError, warn
 from jaxrat.evaluation import eraser
+from jaxrat.evaluation.inference import Prediction
 from jaxrat.evaluation.stability import compare_models
 from jaxrat.export.function import Padded
+from jaxrat.export.loaded import LoadedExport
 from jaxrat.report.explanation import Explanation, ImageExplanation, PairExplanation, attach_row
-from jaxrat.run.checkpoint import Trained
-from jaxrat.run.folder import RunFolder
+from jaxrat.run.folder import RunFolder, export_error
 from jaxrat.run.inputs import refuse_overwriting
 from jaxrat.run.load import LoadedRun
 
@@ -55,11 +57,13 @@ class Model:
         audit: The verdict on the highlights, as `audit.json` holds it, or None if there was none.
     """
 
-    def __init__(self, run: LoadedRun) -> None:
-        self._run = run
-        self.workdir, self.labels = run.folder.path, run.manifest.labels
-        self.config: dict[str, Any] = run.config.in_effect()
-        self.metrics, self.audit = run.folder.read_metrics(), run.folder.read_audit()
+    def __init__(self, run: LoadedRun | LoadedExport) -> None:
+        self._run, self.workdir, self.labels = run, run.path, run.labels
+        self.config: dict[str, Any] = {}
+        self.metrics, self.audit = None, None
+        if isinstance(run, LoadedRun):  # An export has no settings, metrics or audit.
+            self.config = run.config.in_effect()
+            self.metrics, self.audit = run.folder.read_metrics(), run.folder.read_audit()
 
     @overload
     def explain(self, texts: Iterable[str]) -> list[Explanation]: ...
@@ -71,10 +75,11 @@ class Model:
     def explain(self, texts: Iterable[np.ndarray]) -> list[ImageExplanation]: ...
 
     def explain(self, texts: Iterable[Any]) -> list[Any]:
-        """One explanation a text, in order. A model of pairs takes (premise, hypothesis).
+        """Returns an explanation for each text, in order.
 
-        A model of images takes arrays, of whole numbers up to 255 or of fractions up to 1.
-        A data frame is explained row by row, in the column of training.
+        A model of pairs takes (premise, hypothesis). A model of images takes arrays, of whole
+        numbers up to 255 or of fractions up to 1. A data frame is explained row by row, and its
+        texts are taken from the column that training read.
         A text is cut after 65,536 words, and a pair's side after 500, with a warning.
         """
         inputs, rows = self._in_frame(texts)
@@ -83,21 +88,20 @@ class Model:
     @property
     def params(self) -> Params:
         """The weights that `apply` takes, by player, with the word vectors under "embeddings"."""
-        return jax.tree.map(jnp.asarray, self._trained().params)
+        return jax.tree.map(jnp.asarray, self._pure_run().trained.params)
 
     def encode(self, texts: Iterable[Any], width: int | None = None) -> Padded:
-        """What `explain` takes, as a batch for `apply`: a pytree of arrays with a row a text.
+        """Turns the inputs of `explain` into a batch for `apply`, with one row for each text.
 
         Rows are padded to the longest text, or to `width`, so that batches can share one compiled
         program. `batch.valid` is false on padding. Under a pretrained encoder, a row needs room
         for the text's word pieces and two more.
         """
-        self._trained()
-        run = self._run
+        run = self._pure_run()
         if not (examples := run.examples(self._in_frame(texts)[0])):
             raise JaxratError("encode needs at least one text.")
         data = encode(examples, run.vocabulary)
-        needed, fixed = max(int(data.room().max()), 2), run.task.input_kind.fixed_size
+        needed, fixed = max(int(data.room().max()), 2), run.input_kind.fixed_size
         if width is not None and (width < needed or (fixed and width > needed)):
             raise JaxratError(f"`width` is {width}, but these {run.task.kind} need {needed}.")
         valid = np.arange(width or needed) < data.lengths[:, None]
@@ -107,32 +111,25 @@ class Model:
         return Padded(*map(jnp.asarray, (ids, sentences, data.lengths.astype(np.int32))))
 
     def apply(self, params: Params, batch: Padded) -> Applied:
-        """The model as a pure function, for `jax.jit`, `jax.grad` and `jax.vmap`.
+        """Runs the model as a pure function, for `jax.jit`, `jax.grad` and `jax.vmap`.
 
             out = jax.jit(model.apply)(model.params, model.encode(texts))
 
         `out.gates` and `out.scores` are `[texts, words]`, and a word is highlighted if its gate is
         above 0. A pair's are `[texts, words, words]`, over the premise's tokens and then the
-        hypothesis's. `out.logits` are the network's own. As in `explain`, `out.probabilities` are
+        hypothesis's. `out.logits` are not calibrated. As in `explain`, `out.probabilities` are
         calibrated, and a model of numbers has `out.ratings` in the user's units.
         A hard selection passes no gradient, so reach a selector's weights through `out.scores`.
         A linear predictor's `params` hold a table of integers, so give `jax.grad` `allow_int=True`.
         """
-        trained = self._trained()
+        run = self._pure_run()
         if not isinstance(batch, Padded):
             raise JaxratError(f"apply takes what `encode` returns, not a {type(batch).__name__}.")
         axes = jnp.ndim(batch.lengths)
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[axes:]), batch)
-        output = self._run.explain_padded(params, trained.extra, rows)
+        output = run.explain_padded(params, run.trained.extra, rows)
         output = jax.tree.map(lambda x: x.reshape(batch.lengths.shape + x.shape[1:]), output)
-        out, target = Applied(**output._asdict()), self._run.target
-        if not isinstance(target, Ratings):
-            scale, bias, _ = trained.calibration
-            scaled = scale * out.logits + jnp.broadcast_to(jnp.asarray(bias), out.logits.shape)
-            squash = jax.nn.softmax if target.has_classes else jax.nn.sigmoid
-            return out._replace(probabilities=squash(scaled))
-        low, high = trained.manifest.scale or (0, 1)
-        return out._replace(ratings=low + (high - low) * jax.nn.sigmoid(out.logits))
+        return Applied(**output._asdict(), **run.target.outputs(output.logits))
 
     def evaluate(
         self,
@@ -142,17 +139,17 @@ class Model:
         output: str | os.PathLike | None = None,
         against: str | os.PathLike | None = None,
     ) -> dict[str, float]:
-        """The metrics on a split of the run's task, computed afresh.
+        """Computes the metrics afresh on a split of the run's task.
 
         `output` is a .jsonl file, which gets the predictions in ERASER's format. `against` is
         the run folder of another attention model, such as another seed's, to compare this one with.
         """
-        run = self._run
-        other = None if against is None else self._comparable(against)
-        path = None if output is None else self._predictions_path(output, data_dir, other)
+        run = self._whole_run()
+        other = None if against is None else _open_comparable(against, run)
+        path = None if output is None else _predictions_path(output, data_dir, run, other)
         corpus = run.corpus(data_dir)
         whole = split_of(corpus, split)
-        examples = run.affordable(whole)
+        examples = run.scored_sample(whole)
         predictions = run.predict(examples)
         if path:
             if (capped := run.config.run.max_examples) or len(examples) < len(whole):
@@ -160,65 +157,80 @@ class Model:
                     f"This run has {'`max_examples`' if capped else '`sample`'}, so {path} may "
                     f"cover only a sample of {split}. `predictions` takes whole splits."
                 )
-            records = eraser.rationale_records(examples, predictions)
-            if run.target.has_classes and not run.config.posthoc:
-                data = encode(examples, run.vocabulary)
-                classes = eraser.class_records(
-                    predictions, self.labels, data, run.infer, run.calibration
-                )
-                records = map(operator.or_, records, classes)
-            elif isinstance(run.target, SeveralLabels):
-                explained: Any = map(run.explanation, examples, predictions)
-                records = map(
-                    operator.or_, records, (eraser.label_record(e.masks) for e in explained)
-                )
+            records = _eraser_records(run, examples, predictions)
             with files.writing(path) as stream:
                 stream.writelines(json.dumps(record) + "\n" for record in records)
         scores = run.score(corpus, examples, predictions)
         return scores | compare_models(predictions, other.predict(examples)) if other else scores
 
-    def _trained(self) -> Trained:
-        if self._run.config.posthoc:
+    def _whole_run(self) -> LoadedRun:
+        """Returns the run, and refuses an export."""
+        if isinstance(self._run, LoadedExport):
+            raise export_error(self.workdir)
+        return self._run
+
+    def _pure_run(self) -> LoadedRun:
+        """Returns the run, and refuses one whose prediction is not a pure function for JAX."""
+        if (run := self._whole_run()).config.posthoc:
             raise JaxratError(
-                f"{self._run.config.title} needs its black box, which is not a JAX function, so it "
+                f"{run.config.title} needs its black box, which is not a JAX function, so it "
                 "has no params, encode or apply. Use explain."
             )
-        return self._run.trained
+        return run
 
     def _in_frame(self, frame: Any) -> tuple[Iterable[Any], Iterable[Mapping[str, Any]]]:
-        return inputs_in_frame(frame, self._run.task.kind == "pairs", self._run.columns)
-
-    def _comparable(self, workdir: str | os.PathLike) -> LoadedRun:
-        other = LoadedRun(RunFolder(files.user_path(workdir)))
-        for run in (self._run, other):
-            if not run.stability:
-                raise JaxratError(
-                    f"`against` compares attention over a text's words, and the classes that it "
-                    f"gives. {run.folder.path} is {run.config.title}."
-                )
-        if other.manifest.labels != self.labels:
-            raise JaxratError(f"`against` is {other.folder.path}, which has other classes.")
-        return other
-
-    def _predictions_path(
-        self, output: str | os.PathLike, data_dir: str | os.PathLike | None, other: LoadedRun | None
-    ) -> Path:
-        path, task = files.user_path(output), self._run.task
-        if path.suffix.lower() != ".jsonl":
-            raise JaxratError(f"`output` is {path}, but must end in .jsonl.")
-        for run in filter(None, (self._run, other)):
-            refuse_overwriting(path, run.folder, files.find_data_dir(data_dir))
-        if not task.input_kind.sequential:
-            raise JaxratError(
-                f"ERASER's format has no place for {task.kind}. Leave out `output`, and "
-                "write them with jaxrat explain."
-            )
-        if self._run.config.run.bias is not None:
-            raise JaxratError(
-                "`bias` adds a token to each text, so this run's predictions would not fit the "
-                "task's documents. Leave out `output`."
-            )
-        return path
+        return inputs_in_frame(frame, self._run.input_kind.paired, self._run.columns)
 
     def __repr__(self) -> str:
-        return f"<jaxrat.Model: {self._run.config.title}, in {self.workdir}>"
+        title = self._run.config.title if isinstance(self._run, LoadedRun) else "an export"
+        return f"<jaxrat.Model: {title}, in {self.workdir}>"
+
+
+def _eraser_records(
+    run: LoadedRun, examples: Sequence[Example], predictions: Sequence[Prediction]
+) -> Iterable[dict[str, Any]]:
+    records = eraser.rationale_records(examples, predictions)
+    if run.target.has_classes and not run.config.posthoc:
+        data = encode(examples, run.vocabulary)
+        classes = eraser.class_records(predictions, run.labels, data, run.infer, run.calibration)
+        return map(operator.or_, records, classes)
+    if isinstance(run.target, SeveralLabels):
+        explained: Any = map(run.explanation, examples, predictions)
+        return map(operator.or_, records, (eraser.label_record(e.masks) for e in explained))
+    return records
+
+
+def _open_comparable(workdir: str | os.PathLike, run: LoadedRun) -> LoadedRun:
+    other = LoadedRun(RunFolder(files.user_path(workdir)))
+    for each in (run, other):
+        if not each.stability:
+            raise JaxratError(
+                "`against` compares attention over a text's words, and the classes that it "
+                f"gives. {each.path} is {each.config.title}."
+            )
+    if other.labels != run.labels:
+        raise JaxratError(f"`against` is {other.path}, which has other classes.")
+    return other
+
+
+def _predictions_path(
+    output: str | os.PathLike,
+    data_dir: str | os.PathLike | None,
+    run: LoadedRun,
+    other: LoadedRun | None,
+) -> Path:
+    if (path := files.user_path(output)).suffix.lower() != ".jsonl":
+        raise JaxratError(f"`output` is {path}, but must end in .jsonl.")
+    for each in filter(None, (run, other)):
+        refuse_overwriting(path, each.folder, files.find_data_dir(data_dir))
+    if not run.input_kind.sequential:
+        raise JaxratError(
+            f"ERASER's format has no place for {run.task.kind}. Leave out `output`, and "
+            "write them with jaxrat explain."
+        )
+    if run.config.run.bias is not None:
+        raise JaxratError(
+            "`bias` adds a token to each text, so this run's predictions would not fit the "
+            "task's documents. Leave out `output`."
+        )
+    return path

@@ -1,51 +1,65 @@
 """Takes runs from their folders, through training, to their scores and reports."""
 
 import contextlib
+import functools
+import math
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
 
 from jaxrat import files
 from jaxrat.config.presets import ENGLISH, MULTILINGUAL, prefers_linear
-from jaxrat.config.settings import Config, has_linear_recipe
-from jaxrat.core.examples import SPLITS, Corpus
+from jaxrat.config.settings import Config, Manifest, from_flat, has_linear_recipe
+from jaxrat.core.examples import SPLITS, Corpus, Example, fixed_sample
+from jaxrat.core.method import FROZEN, BlackBox
+from jaxrat.data.batching import TrainingBatches, class_quotas, encode, gold_masks
 from jaxrat.data.tables.table import format_count
-from jaxrat.data.tasks import load_corpus
+from jaxrat.data.tasks import load_corpus, shorten
 from jaxrat.errors import Diverged
+from jaxrat.evaluation import posthoc
+from jaxrat.evaluation.inference import Prediction
+from jaxrat.evaluation.trained import Trained
+from jaxrat.pretrained.embeddings import Embeddings
 from jaxrat.report.progress import Monitor
 from jaxrat.report.summary import Summary
 from jaxrat.report.terminal import make_console
-from jaxrat.run import black_box_sources
 from jaxrat.run.finish import finish
 from jaxrat.run.folder import RunFolder
-from jaxrat.run.load import LoadedRun
+from jaxrat.run.load import LoadedRun, open_black_box
 from jaxrat.run.model import Model
-from jaxrat.run.resume import refuse_conflicts
-from jaxrat.run.start import Request, set_up
-from jaxrat.run.trainer import make_trainer
+from jaxrat.run.request import Request, refuse_conflicts
+from jaxrat.run.start import inherit_weights, set_up
 from jaxrat.training import hosts
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.devices import Devices, hardware
+from jaxrat.training.frozen import state_reader
 from jaxrat.training.loop import Trainer, Unobserved, fit
 
 Finished = tuple[Model, Summary]
 
+# The share of the run's epochs that the audit's full-text model gets.
+_REFERENCE_SHARE = 0.4
 
-def run(
-    requests: Sequence[Request], corpus: Corpus | None, quiet: bool, devices: Devices
+
+def train_and_finish(
+    requests: Sequence[Request], quiet: bool, devices: Devices
 ) -> list[Finished | Diverged]:
     """Trains and finishes the runs together. They may differ only in their seeds and folders.
 
     If only some diverge, each of those gives its error in place of a result.
     """
-    start, config = time.monotonic(), requests[0].config
+    start, config, corpus = time.monotonic(), requests[0].config, requests[0].corpus
     with contextlib.ExitStack() as folders:
         runs = []
         for asked in requests:
             request = folders.enter_context(_locked(asked, devices))
             resuming = request.folder.config.exists()
-            corpus, trainer = _prepared(request, corpus, quiet, devices)
+            corpus, trainer = _prepare(request, corpus, quiet, devices)
             runs.append((request, trainer, resuming))
         assert corpus
         notes = list(_notes(config, corpus))
@@ -65,7 +79,7 @@ def run(
                 fit(learners)
                 monitors[0].end(time.monotonic() - start)
         return [
-            (trainer and trainer.failure) or finish(request, corpus, notes)
+            (trainer and trainer.failure) or finish(request, corpus, notes, _predict_full_text)
             for request, trainer, _ in runs
         ]
 
@@ -73,9 +87,57 @@ def run(
 def train_only(request: Request, corpus: Corpus) -> Model:
     """Trains one run, without its scores, audit or report."""
     with request.folder.locked():
-        if trainer := _prepared(request, corpus, True, Devices(jax.local_devices()))[1]:
+        if trainer := _prepare(request, corpus, True, Devices(jax.local_devices()))[1]:
             fit([(trainer, Unobserved())])
         return Model(LoadedRun(request.folder))
+
+
+def make_trainer(
+    manifest: Manifest,
+    corpus: Corpus,
+    embeddings: Embeddings,
+    checkpoints: Checkpoints,
+    devices: Devices,
+    box: BlackBox | None = None,
+    attributing: bool = True,
+    fits_probabilities: bool = True,
+) -> Trainer:
+    """Returns the run's trainer. Without `attributing`, a black box gives no importances."""
+    config, run, target = manifest.config, manifest.config.run, manifest.target()
+    build = functools.partial(run.recipe.build, config.method)
+    examples, dev_examples = corpus.splits["train"], corpus.splits["dev"]
+    if box:
+        examples = fixed_sample(examples, config.flat().get("sample"))
+    if run.training_words:
+        examples = [example.first(run.training_words) for example in examples]
+        dev_examples = [shorten(example, run.training_words) for example in dev_examples]
+    data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
+    if config.trains_on_gold:
+        data = data._replace(marks=gold_masks(examples))
+        dev = dev._replace(marks=gold_masks(dev_examples))
+    hooks: dict[str, Any] = {
+        "inherit": functools.partial(inherit_weights, manifest),
+        "target": target,
+        "fixed": embeddings.constants,
+        "fits_probabilities": fits_probabilities and not box,  # A black box brings probabilities.
+    }
+    if box:
+        attribute = build(manifest.problem(embeddings, 1)).attribute if attributing else None
+        data = posthoc.add_answers(data, examples, box, attribute, run.seed)
+        dev = posthoc.add_answers(dev, dev_examples, box)
+        hooks["rescore"] = functools.partial(posthoc.predict_from_kept_units, box.on(dev_examples))
+
+    slots = class_quotas(data.labels, repeating=run.balance) if run.balanced else None
+    batches = TrainingBatches(data, config.method.batch_size, run.seed, slots, devices.count)
+    problem = manifest.problem(embeddings, len(batches))
+    if target.has_classes and not run.balanced:
+        counts = np.bincount(data.labels, minlength=problem.logits)
+        problem = problem._replace(shares=tuple((counts / counts.sum()).tolist()))
+    method = build(problem)
+    frozen = FROZEN in embeddings.constants and not config.method.train_embeddings
+    if manifest.pretrained and frozen:
+        hooks["precomputed"] = state_reader(method, manifest.pretrained, config.method.precision)
+    return Trainer(method, embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks)
 
 
 @contextlib.contextmanager
@@ -89,7 +151,7 @@ def _locked(request: Request, devices: Devices) -> Iterator[Request]:
         yield request
 
 
-def _prepared(
+def _prepare(
     request: Request, corpus: Corpus | None, quiet: bool, devices: Devices
 ) -> tuple[Corpus, Trainer | None]:
     """Sets the folder up, or checks it. A method that learns nothing has no trainer."""
@@ -99,37 +161,54 @@ def _prepared(
     unfinished = folder.read_metrics() is None
     corpus = corpus or load_corpus(config.run, request.data_dir)
     here = Devices(jax.local_devices())
-    embeddings = set_up(request, corpus, lambda other: run([other], corpus, quiet, here))
+    embeddings = set_up(request, corpus, lambda other: train_and_finish([other], quiet, here))
     checkpoints = Checkpoints(folder.checkpoints)
-    for mark in filter(None, {checkpoints.latest, checkpoints.best}):
-        checkpoints.read(mark)  # Damage should stop the run now, not at its end.
+    for entry in filter(None, {checkpoints.latest, checkpoints.best}):
+        checkpoints.read(entry)  # Damage should stop the run now, not at its end.
     if devices.hosts > 1 and hosts.leads():
         hosts.mirror(folder.path)
     if not config.learns:
         return corpus, None
     manifest = folder.read_manifest()
-    box = black_box_sources.reopened(folder, manifest, embeddings, request.function)
+    box = open_black_box(folder, manifest, embeddings, request.function)
     if box and unfinished and not quiet:
         make_console(stderr=True).print("Asking the black box about the examples. It may be slow.")
-    manifest = manifest._replace(config=config)  # Its paths as they are spelt from here.
+    manifest = manifest._replace(config=config)  # This has the paths as the command spells them.
     return corpus, make_trainer(manifest, corpus, embeddings, checkpoints, devices, box, unfinished)
 
 
+def _predict_full_text(
+    trained: Trained, corpus: Corpus, examples: Sequence[Example]
+) -> list[Prediction]:
+    """Trains the run's predictor afresh on whole texts, and returns its predictions."""
+    epochs = math.ceil(_REFERENCE_SHARE * sum(stage.epochs for stage in trained.method.stages))
+    changes = {"method": "full", "epochs": epochs, "schedule": "cosine"}
+    manifest = trained.manifest._replace(config=from_flat(trained.config.flat() | changes))
+    with tempfile.TemporaryDirectory() as folder:
+        Checkpoints.create(Path(folder))
+        place = Checkpoints(Path(folder)), Devices(jax.local_devices())
+        trainer = make_trainer(
+            manifest, corpus, trained.embeddings, *place, fits_probabilities=False
+        )
+        fit([(trainer, Unobserved())])
+        return trainer.predict_with_best(encode(examples, trained.vocabulary))
+
+
 def _monitor(request: Request, quiet: bool, several: bool, bar: bool) -> Monitor:
-    folder, prefix = request.folder, f"seed {request.config.run.seed}  " * several
+    folder, prefix = request.folder, f"seed {request.config.run.seed}  " if several else ""
     history = Checkpoints(folder.checkpoints).history
     return Monitor(folder.history, folder.events, history, quiet, prefix, bar)
 
 
 def _notes(config: Config, corpus: Corpus) -> Iterator[str]:
     yield from corpus.notes
-    yield from _of_recipe(config, corpus)
+    yield from _recipe_notes(config, corpus)
     if config.run.balance:
-        evened = (
+        weighting = (
             " They also count as much as common ones in training." if config.run.balanced else ""
         )
         yield (
-            f"The classes are uneven, so dev may lower the rare ones' thresholds.{evened} "
+            f"The classes are uneven, so dev may lower the rare ones' thresholds.{weighting} "
             "`balance=False` changes that."
         )
     limit = config.run.training_words
@@ -145,7 +224,7 @@ def _notes(config: Config, corpus: Corpus) -> Iterator[str]:
         yield f"{config.run.method} {use} {sample}. `sample` changes that."
 
 
-def _of_recipe(config: Config, corpus: Corpus) -> Iterator[str]:
+def _recipe_notes(config: Config, corpus: Corpus) -> Iterator[str]:
     run, settings = config.run, config.in_effect()
     if run.is_user_data and run.embeddings == MULTILINGUAL:
         yield f"The model is multilingual. For English, `embeddings={ENGLISH!r}` is quicker."
@@ -161,11 +240,11 @@ def _of_recipe(config: Config, corpus: Corpus) -> Iterator[str]:
     linear_by_default = prefers_linear(run.task, run.source)
     if linear_by_default and has_linear_recipe(run.method, run.source) and not run.linear:
         yield "This trains a network, and not the linear recipe that is the default on such texts."
-    marked = {s: sum(e.evidence is not None for e in corpus.splits[s]) for s in SPLITS}
+    annotated = {s: sum(e.evidence is not None for e in corpus.splits[s]) for s in SPLITS}
     if settings.get("rationale_weight"):
-        rows = format_count(marked["train"], "training row")
-        yield f"The marked words of {rows} teach the selector."
-    elif any(marked.values()) and (run.is_user_data or linear_by_default):
-        could = marked["train"] and "rationale_weight" in settings
+        rows = format_count(annotated["train"], "training row")
+        yield f"The gold rationales of {rows} teach the selector."
+    elif any(annotated.values()) and (run.is_user_data or linear_by_default):
+        could = annotated["train"] and "rationale_weight" in settings
         hint = " `rationale_weight=1` would train on them." if could else ""
-        yield f"The marked words only score the highlights, and train nothing.{hint}"
+        yield f"The gold rationales only score the highlights, and train nothing.{hint}"

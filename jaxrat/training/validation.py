@@ -95,7 +95,7 @@ class Validator:
 
     def _errors(self, predictions: list[Prediction]) -> Errors:
         target, labels, logits = self._target, self.dev.labels, logits_of(predictions)
-        return target.errors(labels, target.tuned(logits, labels).predicted(logits))
+        return target.errors(labels, target.predict_tuned(logits, labels))
 
     def _by_threshold(
         self, params: Params, extra: Extra, data: Encoded

@@ -36,6 +36,7 @@ class Target(ABC):
     uneven: bool = False
 
     kind: ClassVar[str]  # `Task.kind`, on single texts.
+    label_type: ClassVar[str]  # The value of the option `label_type` that asks for this target.
     has_classes: ClassVar[bool]
     constant_name: ClassVar[str]  # What `constant` gives, in words.
     score_format: ClassVar[str]  # For `score`, in a sentence.
@@ -61,6 +62,19 @@ class Target(ABC):
         """One text's, by name."""
         return {}
 
+    def answer(self, logits: Logits) -> dict[str, Any]:
+        """Returns the `label` and the `probabilities` of one text's explanation."""
+        label = self.named(self.predicted(logits))
+        return {"label": label, "probabilities": self.probabilities(logits)}
+
+    @abstractmethod
+    def outputs(self, logits: Array) -> dict[str, Array]:
+        """Returns the calibrated `probabilities`, or the `ratings`, as a function for JAX."""
+
+    def highlighted_labels(self, predicted: Labels) -> dict[str, int] | None:
+        """Returns the logit's index for each label that gets a separate highlight, if any do."""
+        return None
+
     def thresholds(self) -> dict[str, float]:
         """The thresholds on `probabilities` that give the label, by name, if there are any."""
         return {}
@@ -68,6 +82,10 @@ class Target(ABC):
     def tuned(self, logits: Logits, labels: Labels) -> "Target":
         """With any thresholds that `predicted` needs, set on these texts."""
         return self
+
+    def predict_tuned(self, logits: Logits, labels: Labels) -> Labels:
+        """Predicts under thresholds that are set on the first texts, which have the `labels`."""
+        return self.tuned(logits[: len(labels)], labels).predicted(logits)
 
     def fit_calibration(self, logits: Logits, labels: Labels, training: Labels) -> Calibration:
         """From dev's logits and labels, and the labels of training."""

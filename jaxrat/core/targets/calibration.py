@@ -5,10 +5,10 @@ evened-out classes adds a bias a class, which restores the mix of the data.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 # What a small dev split falls back on: odds that vary by about this much, in nats. Dev also chose
 # the epoch, so its own estimate is too bold.
@@ -29,8 +29,9 @@ class Calibration(NamedTuple):
     bias: Sequence[float] | float = 0.0
     thresholds: Sequence[float] | float = 0.0
 
-    def scaled(self, logits: Float[np.ndarray, "*texts classes"]) -> np.ndarray:
-        return self.scale * logits + np.asarray(self.bias)
+    def scaled(self, logits: Float[np.ndarray | Array, "*texts classes"]) -> Any:
+        """Returns the calibrated logits. They may be NumPy's or JAX's."""
+        return self.scale * logits + np.broadcast_to(self.bias, logits.shape)
 
     @np.errstate(invalid="ignore")  # A diverged model is the trainer's to report.
     def log_probabilities(

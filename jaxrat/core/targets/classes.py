@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
@@ -18,7 +19,7 @@ _ROUNDING = 1e-9
 
 class Classes(Target):
     kind, has_classes, constant_name = "texts", True, "the commonest class"
-    score_format = "z.1%"
+    label_type, score_format = "class", "z.1%"
 
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]:
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
@@ -38,6 +39,9 @@ class Classes(Target):
     def probabilities(self, logits: Logits) -> dict[str, float]:
         shares = np.exp(self.calibration.log_probabilities(logits))
         return dict(zip(self.names, shares.tolist(), strict=True))
+
+    def outputs(self, logits: Array) -> dict[str, Array]:
+        return {"probabilities": jax.nn.softmax(self.calibration.scaled(logits))}
 
     def thresholds(self) -> dict[str, float]:
         """The label is the class with the highest probability over threshold. They sum to 1.

@@ -15,7 +15,7 @@ from jaxrat.core.targets.base import Errors, Labels, Logits, NamedLabel, Target,
 
 class Ratings(Target):
     kind, has_classes, constant_name = "ratings", False, "the mean"
-    metric, score_format = "mse", ".3g"
+    label_type, metric, score_format = "number", "mse", ".3g"
 
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]:
         return jnp.mean((jax.nn.sigmoid(logits) - labels) ** 2, axis=-1)
@@ -36,6 +36,10 @@ class Ratings(Target):
         if self.scale:
             return self.scale.low + self.scale.spread * first
         return dict(zip(self.names, ratings, strict=True)) if ratings[1:] else first
+
+    def outputs(self, logits: Array) -> dict[str, Array]:
+        low, high = self.scale or (0, 1)
+        return {"ratings": low + (high - low) * jax.nn.sigmoid(logits)}
 
     def label_parts(self, labels: Labels, predicted: Labels) -> dict[str, Parts]:
         return {"mse": parts(self.errors(labels, predicted))}

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -22,7 +23,7 @@ class SeveralLabels(Target):
     """Labels are rows of 0 and 1. A label is given if its logit passes its threshold."""
 
     kind, has_classes, constant_name = "labels", False, "every label"
-    metric, score_format = "macro_f1", "z.1%"
+    label_type, metric, score_format = "multi", "macro_f1", "z.1%"
 
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]:
         return optax.sigmoid_binary_cross_entropy(logits, labels).sum(-1)
@@ -42,6 +43,12 @@ class SeveralLabels(Target):
     def probabilities(self, logits: Logits) -> dict[str, float]:
         shares = np.tanh(self.calibration.scaled(logits) / 2) / 2 + 0.5
         return dict(zip(self.names, shares.tolist(), strict=True))
+
+    def outputs(self, logits: Array) -> dict[str, Array]:
+        return {"probabilities": jax.nn.sigmoid(self.calibration.scaled(logits))}
+
+    def highlighted_labels(self, predicted: Labels) -> dict[str, int]:
+        return {self.names[c]: c for c in np.flatnonzero(predicted).tolist()}
 
     def thresholds(self) -> dict[str, float]:
         return self.probabilities(np.broadcast_to(self.calibration.thresholds, len(self.names)))
@@ -88,7 +95,7 @@ class SeveralLabels(Target):
         return {**found, **interval, **by_label}
 
     def epoch_measures(self, labels: Labels, logits: Logits) -> Measures:
-        found = self.label_parts(labels, self.tuned(logits, labels).predicted(logits))
+        found = self.label_parts(labels, self.predict_tuned(logits, labels))
         loss = np.sum(np.logaddexp(0, logits) - labels * logits, -1)
         return {"loss": parts(loss), "macro_f1": found["macro_f1"]}
 

@@ -112,7 +112,7 @@ def _fit_linear_model(
         outputs = scores(texts)
         if isinstance(target, Ratings):  # A text of a few words can overshoot the scale.
             return outputs.clip(train_labels.min(), train_labels.max())
-        return target.tuned(outputs[: len(labels)], labels).predicted(outputs)
+        return target.predict_tuned(outputs, labels)
 
     return answer
 

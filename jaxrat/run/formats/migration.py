@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from jaxrat.config.settings import Config, RunConfig
 from jaxrat.core.options import fields_of, values_for
+from jaxrat.errors import warn
 from jaxrat.run.formats.linear_2 import RetiredRunConfig
 
 # The keys that formats 2 and 3 added. Format 1 does not record which options the user gave.
@@ -17,6 +19,15 @@ def read_config(saved: Mapping[str, Any]) -> Config:
     retired = saved.get("linear") and saved["format_version"] == 2
     run = _build(RetiredRunConfig if retired else RunConfig, saved)
     return Config(run, _build(run.recipe.config, saved))
+
+
+def advise_training_again(path: Path) -> None:
+    """Warns about a run or an export of 0.2.0's default recipe, which can no longer train."""
+    warn(
+        f"{path} is from jaxrat 0.2.0's linear recipe, in which words that are not highlighted can "
+        "decide the label, and whose exports can give private words away. It answers as it did. "
+        "Train it again, in a new `workdir`."
+    )
 
 
 def _build(config: type[Any], saved: Mapping[str, Any]) -> Any:

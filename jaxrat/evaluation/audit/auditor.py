@@ -1,23 +1,18 @@
-"""Audits a finished run: scores the reference models, and runs the checks that apply."""
+"""Audits a trained model: scores the reference models, and runs the checks that apply."""
 
 import dataclasses
 import functools
-import math
-import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxrat.config.settings import Config, from_flat
+from jaxrat.config.settings import Config
 from jaxrat.core.examples import Corpus, Example, fixed_sample, labels_of
 from jaxrat.core.targets.base import Errors, Labels, Target
-from jaxrat.data.batching import Encoded, encode
+from jaxrat.data.batching import encode
 from jaxrat.evaluation.audit import accuracy, masks
-from jaxrat.evaluation.audit import masks as mask_checks
 from jaxrat.evaluation.audit.accuracy import ClassesByF1, accuracy_checks, audited_target
 from jaxrat.evaluation.audit.added_words import check_added_words
 from jaxrat.evaluation.audit.splicing import count_flips
@@ -30,15 +25,10 @@ from jaxrat.evaluation.inference import (
     logits_of,
     make_gated_predictor,
 )
-from jaxrat.run.checkpoint import Trained
-from jaxrat.run.load import LoadedRun
-from jaxrat.run.trainer import make_trainer
-from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.devices import Devices
-from jaxrat.training.loop import Unobserved, fit
+from jaxrat.evaluation.trained import Trained
 
-# The share of the run's epochs that the full-text model gets. Its steps cost under half as much.
-_REFERENCE_SHARE = 0.4
+Predict = Callable[[Sequence[Example]], list[Prediction]]
+
 _TEXTS_FOR_STOP_WORDS = 5000
 _MOST_FROM_TEST = 1000
 
@@ -51,36 +41,42 @@ def is_audited(config: Config, predictions: Sequence[Prediction]) -> bool:
 
 
 def audit_run(
-    run: LoadedRun,
+    trained: Trained,
     corpus: Corpus,
     examples: Mapping[str, Sequence[Example]],
     predicted: Mapping[str, Sequence[Prediction]],
     complaints: Sequence[Check],
+    predict: Predict,
+    predict_full_text: Predict,
 ) -> dict[str, Any]:
-    """What `audit.json` holds. `complaints` are the trainer's failed checks, or an explainer's.
+    """Returns the content of `audit.json`.
 
-    It leaves test unseen, unless dev is too small to tell a good model from one that guesses, or
-    only test has gold rationales.
+    The audit leaves the test split unseen, unless dev is too small to tell a good model from one
+    that guesses, or only test has gold rationales. `complaints` are the checks that training or an
+    explainer has failed already. `predict_full_text` trains the predictor afresh on whole texts.
     """
-    start, trained, train = time.monotonic(), run.trained, corpus.splits["train"]
+    start, config, train = time.monotonic(), trained.config, corpus.splits["train"]
     borrowed = _MOST_FROM_TEST if len(examples["dev"]) < FEW_TEXTS else 0
     dev = [*examples["dev"], *fixed_sample(examples["test"], borrowed)]
     predictions = [*predicted["dev"], *fixed_sample(predicted["test"], borrowed)]
-    target, overlap = audited_target(run.target), accuracy.overlap_by_chance(predictions)
-    errors = {} if run.config.posthoc else _errors(trained, target, corpus, dev, predictions)
+    target = audited_target(trained.manifest.target(trained.calibration))
+    errors = {}
+    if not config.posthoc:
+        errors = _errors(trained, target, corpus, dev, predictions, predict_full_text)
+    overlap = accuracy.overlap_by_chance(predictions)
     scores = {f"{target.metric}_{name}": target.score(each) for name, each in errors.items()}
     checks = list(accuracy_checks(errors, target, overlap)) if errors else []
     checks += complaints
-    said = {check.name for check in checks}
-    checks += [c for c in _mask_checks(trained, train, dev, predictions) if c.name not in said]
-    if run.config.selects:
-        if (flips := count_flips(dev, run.predict, target)).splices:
+    reported = {check.name for check in checks}
+    checks += [c for c in _mask_checks(trained, train, dev, predictions) if c.name not in reported]
+    if config.selects:
+        if (flips := count_flips(dev, predict, target)).splices:
             checks.append(flips.check())
             scores |= flips.scores()
-        checks += check_added_words(train, dev, run.predict, target)
+        checks += check_added_words(train, dev, predict, target)
         split = "dev" if masks.has_gold(examples["dev"]) else "test"
         checks += masks.check_agreement(examples[split], [p.mask for p in predicted[split]], split)
-    checks = [add_remedies(check, run.config) for check in checks]
+    checks = [add_remedies(check, config) for check in checks]
     audit = audit_of(checks, scores, len(dev), from_test=len(dev) - len(examples["dev"]))
     return audit | {"seconds": round(time.monotonic() - start, 1)}
 
@@ -91,17 +87,19 @@ def _errors(
     corpus: Corpus,
     dev: Sequence[Example],
     predictions: Sequence[Prediction],
+    predict_full_text: Predict,
 ) -> dict[str, Errors]:
+    """Returns the errors on `dev` of the model and of each reference model."""
     train, labels = corpus.splits["train"], labels_of(dev)
     # The texts from test come last. The references tune on the others, as the model did.
     tuning = labels[: len(corpus.splits["dev"])]
     by_f1 = isinstance(target, ClassesByF1)
 
-    def answered(predictions: Sequence[Prediction]) -> Labels:
-        """A reference's labels, under thresholds that are set for its own logits."""
+    def answers_of(predictions: Sequence[Prediction]) -> Labels:
+        """Returns a reference model's labels, under thresholds that are set for its logits."""
         logits = logits_of(predictions)
         if not by_f1:
-            return target.tuned(logits[: len(tuning)], tuning).predicted(logits)
+            return target.predict_tuned(logits, tuning)
         calibration = target.fit_calibration(logits[: len(tuning)], tuning, labels_of(train))
         return dataclasses.replace(target, calibration=calibration).predicted(logits)
 
@@ -111,41 +109,26 @@ def _errors(
     }
     if by_f1:  # By macro F1, guessing at random beats any constant.
         answers["shuffled"] = np.random.RandomState(0).permutation(answers["model"])
-    if (config := trained.manifest.config).selects:
+    if (config := trained.config).selects:
         moved = accuracy.rotate_masks(predictions)
-        data, gates = encode(dev, trained.embeddings.vocabulary), [p.gates for p in moved]
+        data, gates = encode(dev, trained.vocabulary), [p.gates for p in moved]
         predict = functools.partial(make_gated_predictor(trained.method), trained.params)
         at_random = infer_with_gates(predict, data, np.concatenate(gates))
-        if config.gives_evidence:  # Its votes learnt with every phrase kept.
+        if config.gives_evidence:  # The phrases' votes were fitted with every phrase kept.
             ungated = make_gated_predictor(trained.method, lambda batch: None)
             whole = infer(functools.partial(ungated, trained.params), data)
         else:
-            whole = _full_text(trained, corpus, data)
-        rivals = accuracy.LinearBaselines(train, target)
-        read = rivals.reader(np.concatenate([p.mask for p in predictions]).mean())
+            whole = predict_full_text(dev)
+        baselines = accuracy.LinearBaselines(train, target)
+        read = baselines.reader(np.concatenate([p.mask for p in predictions]).mean())
         answers |= {
-            "full_text": answered(whole),
-            "bag_of_words": rivals.bag_of_words([example.tokens for example in dev], tuning),
-            "random_mask": answered(at_random),
+            "full_text": answers_of(whole),
+            "bag_of_words": baselines.bag_of_words([example.tokens for example in dev], tuning),
+            "random_mask": answers_of(at_random),
             "reader": read(accuracy.kept_words(dev, predictions), tuning),
             "reader_random": read(accuracy.kept_words(dev, moved), tuning),
         }
     return {name: target.errors(labels, each) for name, each in answers.items()}
-
-
-def _full_text(trained: Trained, corpus: Corpus, data: Encoded) -> list[Prediction]:
-    """The predictions of the run's predictor, trained afresh on whole texts."""
-    epochs = math.ceil(_REFERENCE_SHARE * sum(stage.epochs for stage in trained.method.stages))
-    changes = {"method": "full", "epochs": epochs, "schedule": "cosine"}
-    manifest = trained.manifest._replace(config=from_flat(trained.manifest.config.flat() | changes))
-    with tempfile.TemporaryDirectory() as folder:
-        Checkpoints.create(Path(folder))
-        place = Checkpoints(Path(folder)), Devices(jax.local_devices())
-        trainer = make_trainer(
-            manifest, corpus, trained.embeddings, *place, fits_probabilities=False
-        )
-        fit([(trainer, Unobserved())])
-        return trainer.best_on(data)
 
 
 def _mask_checks(
@@ -154,18 +137,18 @@ def _mask_checks(
     dev: Sequence[Example],
     predictions: Sequence[Prediction],
 ) -> Iterator[Check]:
-    target, posthoc = trained.manifest.target(trained.calibration), trained.manifest.config.posthoc
+    target, posthoc = trained.manifest.target(trained.calibration), trained.config.posthoc
     answers = target.predicted(logits_of(predictions))
     names, labels, predicted = target.as_classes(answers if posthoc else labels_of(dev), answers)
-    worded = [place for place, example in enumerate(dev) if example.size]
-    dev, predictions = [dev[i] for i in worded], [predictions[i] for i in worded]
-    masks = [prediction.mask for prediction in predictions]
+    nonempty = [place for place, example in enumerate(dev) if example.size]
+    dev, predictions = [dev[i] for i in nonempty], [predictions[i] for i in nonempty]
+    highlights = [prediction.mask for prediction in predictions]
     if not posthoc:  # A black box's answer may rest on what is absent.
-        yield mask_checks.check_collapse(masks)
-    yield mask_checks.check_position(dev, masks)
+        yield masks.check_collapse(highlights)
+    yield masks.check_position(dev, highlights)
     sample = fixed_sample(train, _TEXTS_FOR_STOP_WORDS)
     _, classes, _ = target.as_classes(*[labels_of(sample)] * 2)
-    yield from mask_checks.check_filler(dev, masks, mask_checks.stop_words(sample, classes))
+    yield from masks.check_filler(dev, highlights, masks.stop_words(sample, classes))
     told = trained.masks_or_attention(predictions)
-    yield from mask_checks.check_mask_alone(told, labels[worded], predicted[worded])
-    yield from mask_checks.check_one_token(dev, masks, predicted[worded], names)
+    yield from masks.check_mask_alone(told, labels[nonempty], predicted[nonempty])
+    yield from masks.check_one_token(dev, highlights, predicted[nonempty], names)
