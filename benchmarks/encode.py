@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.cases import MINILM, Contender, as_pieces
 
-# A step reads this many texts. The rivals sort them, and take them in batches.
+# A step reads this many texts. The baselines sort them, and take them in batches.
 _TEXTS, _BATCH = 1024, 64
 _ONNX = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 STEPS = 1

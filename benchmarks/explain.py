@@ -138,17 +138,17 @@ def _compare(
         RANDOM_BASELINE: comparison.scorer_of(RANDOM_BASELINE, explainer)
     }
     scorers = {Path(k).name: functools.partial(by_us, k, scorer) for k, scorer in ours.items()}
-    rivals: dict[str, Any] = {
+    baselines: dict[str, Any] = {
         "captum": theirs.captum,
         f"captum_{_EVEN_STEPS}": functools.partial(theirs.captum, steps=_EVEN_STEPS),
         "shap": theirs.shap,
     }
-    scorers |= {name: functools.partial(on_words, method) for name, method in rivals.items()}
+    scorers |= {name: functools.partial(on_words, method) for name, method in baselines.items()}
     # Each width of row is compiled once, which is not what is timed.
     for width in range(64, 513, 64):
         pieces = [model.network.reader.encode(["word " * (width - 2)])]
         model.network.logits(pieces)
-        model.network.slopes(pieces, [0], GATES, rivals=True)
+        model.network.slopes(pieces, [0], GATES, log_odds=True)
     folder.mkdir(parents=True, exist_ok=True)
     found: dict[str, list[Any]] = {name: [] for name in scorers}
     for start in range(0, len(texts), size := _A_TURN[folder.name]):

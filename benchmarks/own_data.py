@@ -25,9 +25,8 @@ from benchmarks.timing import run_command
 from jaxrat import files
 from jaxrat.core.examples import Corpus, labels_of
 from jaxrat.core.targets.several import best_thresholds
-from jaxrat.data.saved_splits import read_splits
 from jaxrat.data.tasks import DataConfig, load_corpus
-from jaxrat.run.folder import RunFolder
+from jaxrat.run.folder import RunFolder, read_splits
 from launch import _command
 
 COLUMNS = ("jaxrat", "full", "TF-IDF", "Kept", "Token F1", "Minutes", "GB", "Warnings")

@@ -99,9 +99,9 @@ def _measure(name: str, case: Any, values: flags.FlagValues, gflops: float) -> d
     )
     buffers = memory.argument_size_in_bytes + memory.temp_size_in_bytes
     buffers += memory.output_size_in_bytes - memory.alias_size_in_bytes
-    rivals = {"ratio_sorted": _quickest_sorted(speeds), "ratio": "torch_shuffled"}
+    baselines = {"ratio_sorted": _quickest_sorted(speeds), "ratio": "torch_shuffled"}
     return {
-        **{k: round(speeds["jaxrat"] / speeds[v], 2) for k, v in rivals.items() if v in speeds},
+        **{k: round(speeds["jaxrat"] / speeds[v], 2) for k, v in baselines.items() if v in speeds},
         "tokens_per_second": {each: round(speed) for each, speed in speeds.items()},
         "compile_seconds": round(starts["jaxrat"][0], 1),
         "peak_gb": {each: round(peak, 2) for each, (_, peak) in starts.items()},

@@ -60,7 +60,7 @@ def _sentences(values: flags.FlagValues) -> tuple[Sentences, Labels]:
     folder = files.find_data_dir(values.data_dir)
     corpus = load_corpus(run, folder)
     embeddings = load_embeddings(run.embeddings, corpus, folder, run.embedding_size, run.seed)
-    vocabulary, table, _ = embeddings.reduced(50, corpus).normalized()
+    vocabulary, table, _ = embeddings.reduce(50, corpus).normalize()
     examples = corpus.splits["train"]
     means = [table[vocabulary.encode(example.tokens)].sum(1).mean(0) for example in examples]
     return np.array(means, float), np.array([example.label for example in examples])

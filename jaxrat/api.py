@@ -77,7 +77,7 @@ def train(
     with hosts.together(), one_commit_each():
         request = read_request(options, workdir, data_dir, bool(seeds))
         settings = request.config.flat()
-        hosts.require_leaders({"seeds": seeds, "seeds_at_once": seeds_at_once, **settings})
+        hosts.require_same_settings({"seeds": seeds, "seeds_at_once": seeds_at_once, **settings})
         saved = saved_run(request.folder.path, bool(seeds))
         if saved and saved.config.retired:
             return _open_retired(request, seeds)

@@ -20,11 +20,18 @@ from jaxrat.report.explanation import Explanation
 __all__ = ["RationaleClassifier"]
 
 # `fit` gets the data, so the options that describe files and built-in tasks do not apply.
-_OF_TEXTS = {"ignore", "segment_words", "split_seed", "balance", "training_words", "max_examples"}
+_DATA_OPTIONS = {
+    "ignore",
+    "segment_words",
+    "split_seed",
+    "balance",
+    "training_words",
+    "max_examples",
+}
 _KEYWORDS = [
     name
     for name in all_options()
-    if (name in _OF_TEXTS or name not in DataConfig.__dataclass_fields__)
+    if (name in _DATA_OPTIONS or name not in DataConfig.__dataclass_fields__)
     and not name.startswith("black_box")
 ]
 
@@ -40,7 +47,7 @@ class RationaleClassifier(ClassifierMixin, BaseEstimator):
     `balance` is off unless it is given, so that `predict` gives the likeliest class.
 
     Attributes:
-        classes_: The classes, with their own type, in the order of `predict_proba`'s columns.
+        classes_: The classes, with their type in `y`, in the order of `predict_proba`'s columns.
     """
 
     def __init__(self, **options: Any) -> None:
@@ -85,7 +92,7 @@ class RationaleClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
-        """Each text's class, or its row of 0 and 1."""
+        """Returns each text's class, or its row of 0 and 1."""
         labels: list[Any] = [each.label for each in self.explain(X)]
         if self._several:
             rows = [np.isin(self.classes_, given) for given in labels]
@@ -93,16 +100,16 @@ class RationaleClassifier(ClassifierMixin, BaseEstimator):
         return np.array(labels, self.classes_.dtype)
 
     def predict_proba(self, X: Iterable[str]) -> Float[np.ndarray, "texts classes"]:
-        """Each text's calibrated probabilities."""
+        """Returns each text's calibrated probabilities."""
         rows = [list(each.probabilities.values()) for each in self.explain(X)]
         return np.array(rows).reshape(-1, len(self.classes_))
 
     def explain(self, X: Iterable[str]) -> list[Explanation]:
-        """One explanation a text, as from `Model.explain`, with the labels of `classes_`."""
+        """Explains each text as `Model.explain` does, with the labels of `classes_`."""
         check_is_fitted(self)
         classes = {str(place): label for place, label in enumerate(self.classes_.tolist())}
 
-        def relabelled(found: Any) -> Explanation:
+        def relabel(found: Any) -> Explanation:
             given = found.label
             fields = {"label": [classes[k] for k in given] if self._several else classes[given]}
             for name in {"thresholds", "masks"} & vars(found).keys():
@@ -112,7 +119,7 @@ class RationaleClassifier(ClassifierMixin, BaseEstimator):
             result: Explanation = dataclasses.replace(found, probabilities=probabilities, **fields)
             return result
 
-        return list(map(relabelled, self._model.explain(_texts_in(X))))
+        return list(map(relabel, self._model.explain(_texts_in(X))))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

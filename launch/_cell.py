@@ -35,9 +35,11 @@ def _start() -> None:
     threading.Thread(target=_watch_parent, args=[order["parent"]], daemon=True).start()
 
     def main(values: flags.FlagValues) -> None:
-        from jaxrat.compare.worker import finish
+        from jaxrat.compare.pool import finish_cell
 
-        finish(Path(order["folder"]), order["options"], order["split"], Path(order["data_dir"]))
+        finish_cell(
+            Path(order["folder"]), order["options"], order["split"], Path(order["data_dir"])
+        )
 
     _command.run(__doc__, _plugins.define, main)
 

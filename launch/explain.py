@@ -123,6 +123,7 @@ def _run_job(
     from jaxrat.export.loaded import LoadedExport
     from jaxrat.report.resumable import Job, model_outputs
     from jaxrat.run.exported import load_run_or_export
+    from jaxrat.run.folder import RunFolder
     from jaxrat.run.inputs import refuse_overwriting
 
     run = load_run_or_export(files.user_path(values.workdir), values.black_box)
@@ -130,7 +131,7 @@ def _run_job(
     if output and isinstance(run, LoadedExport):
         files.refuse_overwriting(output, [*read, *run.parts])
     elif output:
-        refuse_overwriting(output, run.folder, files.find_data_dir(None), read)
+        refuse_overwriting(output, RunFolder(run.path), files.find_data_dir(None), read)
     model = [*_model.fingerprint(values.workdir), *_model.fingerprint(values.black_box)]
     job = Job(run.explain, model, _RUN_CHUNK, _command.note_once())
     if _model.is_function(values.black_box):

@@ -43,7 +43,7 @@ def flops(devices):
     batch = next(TrainingBatches(random_texts([40] * 32), 32, 0, devices=4).epoch(0))
     fixed, stage = constants(method, table), method.stages[-1]
     state = enter_stage(stage, 0, 0, *initial_weights(method, 0, table, batch), fixed, batch)
-    lowered = make_step(stage).lower(*devices.replicated((state, fixed)), devices.shared_out(batch))
+    lowered = make_step(stage).lower(*devices.replicate((state, fixed)), devices.shard(batch))
     return lowered.compile().cost_analysis()["flops"]
 
 

@@ -209,11 +209,11 @@ def bag_of_words(train, target):
 
 
 def test_the_rival_reads_a_word_by_its_letters_and_the_reader_needs_the_right_words():
-    rivals = LinearBaselines(
+    baselines = LinearBaselines(
         [from_tokens([f"n{i}", ("refunded", "delivered")[i % 2]], i % 2) for i in range(60)],
         Classes(),
     )
-    assert rivals.bag_of_words([["delivery"], ["refunds"]], np.zeros(2)).tolist() == [1, 0]
+    assert baselines.bag_of_words([["delivery"], ["refunds"]], np.zeros(2)).tolist() == [1, 0]
     read = LinearBaselines(TOY.splits["train"], Classes()).reader(0.2)
     marked, rest = (
         [
@@ -312,8 +312,8 @@ def test_it_can_be_switched_off(tiny_run):
 
 def test_a_rival_sets_its_thresholds_on_the_first_texts_alone():
     rows = [(["a", "x"], (1, 0)), (["b", "x"], (0, 1)), (["c", "x"], (0, 0))] * 10
-    rivals = LinearBaselines([from_tokens(*row) for row in rows], SeveralLabels(("one", "two")))
+    baselines = LinearBaselines([from_tokens(*row) for row in rows], SeveralLabels(("one", "two")))
     texts, labels = [["a", "x"], ["b", "x"]] * 20, np.array([[1, 0], [0, 1]] * 20)
-    alone = rivals.bag_of_words(texts, labels)
-    joined = rivals.bag_of_words(texts + [["c", "x"]] * 50, labels)
+    alone = baselines.bag_of_words(texts, labels)
+    joined = baselines.bag_of_words(texts + [["c", "x"]] * 50, labels)
     assert joined.tolist() == alone.tolist() + [[0, 0]] * 50

@@ -128,10 +128,10 @@ def test_each_activation_is_that_of_transformers():
         np.testing.assert_allclose(ours(x), theirs, atol=2e-6, err_msg=name)
 
 
-def turned(pieces, dial, places, level):
-    dials = pieces.dials.copy()
-    dials[dial, places] = level
-    return pieces._replace(dials=dials)
+def turned(pieces, variable, places, level):
+    gates_and_blends = pieces.gates_and_blends.copy()
+    gates_and_blends[variable, places] = level
+    return pieces._replace(gates_and_blends=gates_and_blends)
 
 
 @pytest.fixture(scope="module")
@@ -157,18 +157,18 @@ def test_a_closed_gate_hides_a_word_from_all_of_bart_even_if_it_is_the_last(bart
     assert np.ptp(classifier.logits([pieces, other]), axis=0).max() > 1e-3
 
 
-@pytest.mark.parametrize("dial", [GATES, pytest.param(BLENDS, marks=pytest.mark.slow)])
-def test_the_slopes_of_bart_are_its_finite_differences_whatever_shares_the_row(bart, dial):
+@pytest.mark.parametrize("variable", [GATES, pytest.param(BLENDS, marks=pytest.mark.slow)])
+def test_the_slopes_of_bart_are_its_finite_differences_whatever_shares_the_row(bart, variable):
     classifier, words = bart[0], np.arange(1, 5)
     pieces, *others = (
-        turned(classifier.reader.encode([text]), dial, np.s_[1:-1], 0.5)
+        turned(classifier.reader.encode([text]), variable, np.s_[1:-1], 0.5)
         for text in ("the film a .", "a filmsy films the", "a")
     )
     up, down = (
-        classifier.logits([turned(pieces, dial, word, level) for word in words])[:, 1]
+        classifier.logits([turned(pieces, variable, word, level) for word in words])[:, 1]
         for level in (0.51, 0.49)
     )
-    found = classifier.slopes([pieces, *others], [1, 0, 2], dial, rivals=False)[0]
+    found = classifier.slopes([pieces, *others], [1, 0, 2], variable, log_odds=False)[0]
     assert abs(found[4]) > 1e-2
     np.testing.assert_allclose(found[words], (up - down) / 0.02, rtol=5e-3, atol=1e-3)
 
@@ -179,7 +179,9 @@ def test_closing_every_gate_in_a_window_of_modernbert_leaves_the_answer_finite(t
     network = type(network).from_pretrained(tmp_path)
     classifier, torch = Classifier(str(tmp_path)), pytest.importorskip("torch")
     pieces = turned(classifier.reader.encode(["the film a . " * 4]), GATES, np.s_[4:14], 0)
-    ids, mask = (torch.tensor(np.array([x], int)) for x in (pieces.ids, pieces.dials[GATES]))
+    ids, mask = (
+        torch.tensor(np.array([x], int)) for x in (pieces.ids, pieces.gates_and_blends[GATES])
+    )
     expected = network(ids, attention_mask=mask).logits.detach()
     np.testing.assert_allclose(classifier.logits([pieces]), expected, atol=1e-5)
 

@@ -167,7 +167,7 @@ def test_host_0_listens_only_at_the_address_that_its_name_has(name, address, mon
     found = [(socket.AF_INET, socket.SOCK_STREAM, 6, "", ("127.0.0.1", int(port)))]
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
     monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: asked.update(named))
-    monkeypatch.setattr(hosts, "leaders", lambda _: None)
+    monkeypatch.setattr(hosts, "broadcast", lambda _: None)
     with warnings.catch_warnings(record=True, action="always") as said:
         hosts.connect(f"{name}:{port}", 2, 0)
     assert asked["coordinator_bind_address"] == address
@@ -210,9 +210,9 @@ def test_a_command_passes_on_the_fall_back_to_the_cpu_and_mends_its_cache(tmp_pa
 
 def test_a_host_with_other_settings_is_refused(monkeypatch):
     monkeypatch.setattr("jax.process_count", lambda: 2)
-    monkeypatch.setattr(hosts, "leaders_json", lambda _: {"seeds": [0, 1]})
+    monkeypatch.setattr(hosts, "broadcast_json", lambda _: {"seeds": [0, 1]})
     with refused(r"--seeds is \[0\] here, and \[0, 1\] on host 0"):
-        hosts.require_leaders({"seeds": [0]})
+        hosts.require_same_settings({"seeds": [0]})
 
 
 def test_every_seeds_batches_have_one_shape():

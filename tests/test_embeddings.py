@@ -122,9 +122,9 @@ def test_a_models_input_table_is_read_by_pieces(bert, tmp_path):
 
 def test_normalizing_undoes_a_shift_and_a_scale(tmp_path):
     plain = load("random", tmp_path)
-    table = plain.normalized().table
+    table = plain.normalize().table
     moved = plain._replace(table=0.01 * plain.table + 0.02)
-    np.testing.assert_allclose(moved.normalized().table, table, atol=1e-4)
+    np.testing.assert_allclose(moved.normalize().table, table, atol=1e-4)
     np.testing.assert_allclose(np.linalg.norm(table, axis=1), [0, *[0.4 * 5**0.5] * 2], rtol=1e-5)
 
 

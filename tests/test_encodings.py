@@ -14,7 +14,7 @@ from jaxrat import JaxratWarning
 from jaxrat.data.tables.sources import open_file
 from jaxrat.data.tables.table import ReadOptions
 from jaxrat.data.text_files import TextFile
-from jaxrat.pretrained.vector_files import read_vectors
+from jaxrat.pretrained.embeddings import read_vectors
 from jaxrat.report import outputs
 from jaxrat.report.explanation import Explanation
 

@@ -23,8 +23,8 @@ from test_bert import saved_bert
 import jaxrat
 from jaxrat.core.examples import spans_of
 from jaxrat.data.text.vocabulary import PieceVocabulary, WordVocabulary
-from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.package import write_package
+from jaxrat.export.runner import DigestVocabulary
 from jaxrat.pretrained import embeddings
 from jaxrat.run.load import load_run
 

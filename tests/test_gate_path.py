@@ -20,12 +20,12 @@ def test_a_gate_is_the_slope_that_finite_differences_give_and_0_hides_a_word(mod
     pieces, other = network.reader.encode(["the film a ."]), network.reader.encode(["the . a ."])
 
     def log_odds(text, place, gate):
-        dials = text.dials.copy()
-        dials[0, place] = gate
-        [logits] = network.logits([text._replace(dials=dials)])
+        gates_and_blends = text.gates_and_blends.copy()
+        gates_and_blends[0, place] = gate
+        [logits] = network.logits([text._replace(gates_and_blends=gates_and_blends)])
         return logits[1] - np.logaddexp(logits[0], logits[2])
 
-    [slopes] = network.slopes([pieces], [1], 0, rivals=True)
+    [slopes] = network.slopes([pieces], [1], 0, log_odds=True)
     gaps = [(log_odds(pieces, i, 1.01) - log_odds(pieces, i, 0.99)) / 0.02 for i in range(6)]
     np.testing.assert_allclose(slopes, gaps, atol=2e-3)
     assert log_odds(pieces, 2, 0) == pytest.approx(log_odds(other, 2, 0), abs=1e-6)
@@ -36,7 +36,7 @@ def test_the_gates_gradients_add_up_to_what_the_words_add_with_enough_points(mod
     predictor = (explainer := jaxrat.explainer(model))._model
     [questions] = explainer._questions([("a filmsy film", "the .")], 2)
     whole = predictor.network.reader.encode(questions[0].units.sides)
-    closed = whole._replace(dials=np.stack([whole.sides < 0, whole.dials[1]]))
+    closed = whole._replace(gates_and_blends=np.stack([whole.sides < 0, whole.gates_and_blends[1]]))
     logits = predictor.network.logits([whole, closed])
     odds = logits[:, 2] - np.logaddexp(logits[:, 0], logits[:, 1])
     [scores] = gradients.integrate(predictor, questions, 0, *gradients.quadrature(400))
@@ -51,8 +51,10 @@ def test_the_gates_slopes_are_their_three_points_by_finite_differences(model):
 
     def slopes(gates):
         steps = np.vstack([np.diag(gates), -np.diag(gates)]) / 100
-        dials = [np.stack([[1, *(gates + step), 1], np.ones(7)]) for step in steps]
-        logits = network.logits([pieces._replace(dials=each) for each in dials])
+        gates_and_blends = [np.stack([[1, *(gates + step), 1], np.ones(7)]) for step in steps]
+        logits = network.logits(
+            [pieces._replace(gates_and_blends=each) for each in gates_and_blends]
+        )
         up, down = (logits[:, 1] - np.logaddexp(logits[:, 0], logits[:, 2])).reshape(2, 5)
         return (up - down) * 50 / gates
 

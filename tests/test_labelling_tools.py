@@ -125,7 +125,7 @@ def test_an_export_gives_its_labels_and_marks_with_no_flag(name):
     assert read(name, rationale_column="none")[0] == {t: (y, None) for t, y, _ in ROWS}
     given = Columns()
     rows = list(read_annotated(Path(name), None, given, given, given.reading(print, None, None)))
-    marked = [np.compress(row.marked.rationale, row.marked.tokens).tolist() for row in rows]
+    marked = [np.compress(row.annotated.rationale, row.annotated.tokens).tolist() for row in rows]
     assert [row.input for row in rows] == [text for text, *_ in ROWS]
     assert marked == [[cue] for *_, cue in ROWS]
 
@@ -167,7 +167,7 @@ def test_a_key_that_first_comes_late_is_found():
     assert read(save("late.jsonl", unseen + marked))[0] == {t: (y, cue) for t, y, cue in ROWS}
     given = Columns()
     rows = read_annotated(Path("late.jsonl"), None, given, given, given.reading(print, None, None))
-    assert sum(bool(row.marked) for row in rows) == len(ROWS)
+    assert sum(bool(row.annotated) for row in rows) == len(ROWS)
 
 
 def test_a_sheet_that_only_resembles_an_export_is_read_as_it_is():

@@ -12,7 +12,7 @@ from texts import random_texts
 
 import jaxrat
 from jaxrat.core.parts import scores_of
-from jaxrat.core.targets import SeveralLabels, calibration, classes, rare_classes, ratings
+from jaxrat.core.targets import SeveralLabels, calibration, classes, ratings
 from jaxrat.evaluation.eraser import class_records
 from jaxrat.evaluation.faithfulness import faithfulness_scores
 from jaxrat.evaluation.inference import Prediction
@@ -73,7 +73,7 @@ def test_the_scores_match_scikit_learns(count):
 
 @pytest.mark.parametrize("right", [0, 21, 30])
 def test_the_interval_on_accuracy_is_wilsons(right):
-    found = classes.intervals(np.zeros(30, int), 1 * (np.arange(30) >= right))
+    found = classes.accuracy_intervals(np.zeros(30, int), 1 * (np.arange(30) >= right))
     expected = binomtest(right, 30).proportion_ci(method="wilson")
     assert (found["accuracy_low"], found["accuracy_high"]) == pytest.approx(expected, abs=1e-6)
 
@@ -82,8 +82,8 @@ def test_the_other_intervals_cover_the_truth_about_as_often_as_they_say():
     rng, labels, covered = np.random.default_rng(0), np.repeat([0, 1], [285, 15]), []
     for _ in range(1000):
         right = rng.random(300) < np.array([0.8, 0.6])[labels]
-        found = classes.intervals(labels, np.where(right, labels, 1 - labels))
-        found |= ratings.interval(rng.normal(size=100) ** 2)
+        found = classes.accuracy_intervals(labels, np.where(right, labels, 1 - labels))
+        found |= ratings.mse_interval(rng.normal(size=100) ** 2)
         truths = {"balanced_accuracy": 0.7, "mse": 1}
         covered.append([found[f"{k}_low"] < v < found[f"{k}_high"] for k, v in truths.items()])
     assert np.mean(covered, 0) == pytest.approx([0.95, 0.95], abs=0.025)
@@ -145,7 +145,7 @@ def test_the_errors_of_macro_f1_have_its_mean_and_its_spread():
     for _ in range(300):
         labels = rng.choice(3, 500, p=[0.8, 0.15, 0.05])
         given = np.where(rng.random(500) < 0.7, labels, rng.choice(3, 500))
-        errors = rare_classes.macro_f1_errors(labels, given)
+        errors = classes.macro_f1_errors(labels, given)
         scores.append(1 - errors.mean())
         estimates.append(errors.std() / np.sqrt(500))
     assert scores[-1] == pytest.approx(f1_score(labels, given, average="macro"))

@@ -87,8 +87,10 @@ def test_several_labels_are_rows_of_zeros_and_ones():
 
 def test_a_later_fit_reuses_the_encoders_work_and_learns_the_same(tmp_path, monkeypatch):
     encoder, y, read = saved_bert(tmp_path / "bert")[0], ["a", "A"] * 40, []
-    only = frozen.Encoded.only
-    monkeypatch.setattr(frozen.Encoded, "only", lambda d, at: read.append(at.sum()) or only(d, at))
+    select = frozen.Encoded.select
+    monkeypatch.setattr(
+        frozen.Encoded, "select", lambda d, at: read.append(at.sum()) or select(d, at)
+    )
     model = RationaleClassifier(method="full", encoder=f"hf:{encoder}", finetune="none", epochs=1)
     first = model.fit(X, y).predict_proba(X)
     assert read and model.classes_.tolist() == ["A", "a"]

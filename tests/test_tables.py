@@ -22,7 +22,6 @@ from conftest import refused
 
 from jaxrat import JaxratError
 from jaxrat.data.new_inputs import text_examples
-from jaxrat.data.saved_splits import read_splits, write_splits
 from jaxrat.data.tables.columns import Columns
 from jaxrat.data.tables.corpus import read_corpus
 from jaxrat.data.tables.splitting import identity
@@ -30,6 +29,7 @@ from jaxrat.data.tables.streams import read_inputs
 from jaxrat.data.tasks import UserDataConfig
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.data.user_data import read_user_data
+from jaxrat.run.folder import read_splits, write_splits
 
 ODD = [
     "NA",

@@ -23,7 +23,7 @@ from jaxrat.data.batching import TrainingBatches
 from jaxrat.methods.training import make_optimizer
 from jaxrat.training import lockstep, loop
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.choice import complaints, improves
+from jaxrat.training.choice import improves, missed_targets
 from jaxrat.training.devices import Devices
 from jaxrat.training.loop import Trainer, restore_best
 from jaxrat.training.step import constants, enter_stage, make_step
@@ -211,8 +211,8 @@ def test_the_best_epoch_has_the_best_dev_score_of_those_that_meet_the_rate(bette
 
 def test_the_rate_in_training_is_no_fault_if_the_masks_meet_it():
     warming = record(0.9, gap=0.4)
-    assert complaints(AT_RATE, warming, {"dev": {"selected": 0.3}}) == []
-    [fault] = complaints(AT_RATE, warming, {"dev": {"selected": 0.7}})
+    assert missed_targets(AT_RATE, warming, {"dev": {"selected": 0.3}}) == []
+    [fault] = missed_targets(AT_RATE, warming, {"dev": {"selected": 0.7}})
     assert "keep 70.0% of dev" in fault.finding
 
 

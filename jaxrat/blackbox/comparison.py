@@ -67,30 +67,47 @@ class Judge:
         return found | {"lds": np.array(list(map(_lds, scores, self._subsets, self._odds)))}
 
 
-def text_generator(units: SplitText, purpose: int) -> np.random.RandomState:
-    """Returns a random generator that is seeded by the text, so batching changes nothing."""
-    return np.random.RandomState([zlib.crc32(units.text.encode(errors="replace")), purpose])
-
-
-def _random_subsets(units: SplitText) -> Masks:
-    return text_generator(units, 0).rand(_SUBSETS, units.size) < 0.5
-
-
-def _lds(scores: Scores, subsets: Masks, log_odds: Float[np.ndarray, " copies"]) -> float:
-    """Returns the linear datamodeling score (Park et al., 2023), or 0 if either side is constant.
-
-    It is the rank correlation between the subsets' summed scores and their real log-odds.
-    """
-    from scipy.stats import spearmanr
-
-    # Rounding makes ties of sums that differ only by the error of floating point.
-    predicted, real = (each.round(9) for each in (subsets @ scores, log_odds))
-    return float(spearmanr(predicted, real)[0]) if np.ptp(predicted) and np.ptp(real) else 0.0
-
-
 class _Text(NamedTuple):
     question: Question
     gold: tuple[bool, ...] | None
+
+
+class DriverCounter:
+    """Adds up each word's scores over the texts of each label, to find the words that drive it."""
+
+    def __init__(self) -> None:
+        self.texts = self.truncated = 0
+        self._sizes = collections.Counter[str]()
+        self._totals: dict[str, Totals] = collections.defaultdict(dict)
+
+    def add(self, explanation: SignedExplanation) -> None:
+        self.texts, self.truncated = self.texts + 1, self.truncated + explanation.truncated
+        self._sizes[label := explanation.target] += 1
+        in_text = collections.defaultdict[str, float](float)
+        for token, score in zip(explanation.tokens, explanation.scores, strict=True):
+            in_text[token.lower()] += score
+        totals = self._totals[label]
+        for word, score in in_text.items():
+            total, texts = totals.get(word, (0.0, 0))
+            totals[word] = total + score, texts + 1
+        if len(totals) > _MOST_COUNTED:
+            self._totals[label] = _strongest_words(totals, _MOST_COUNTED // 2)
+
+    def strongest(self, labels: Sequence[str]) -> dict[str, tuple[int, list[Driver]]]:
+        """Returns, for each label that some text has, its number of texts and its leading words."""
+
+        def drivers(totals: Totals) -> list[Driver]:
+            best = _strongest_words(totals, _DRIVERS_SHOWN).items()
+            return [
+                Driver(word, count, total / count) for word, (total, count) in best if total > 0
+            ]
+
+        return {k: (self._sizes[k], drivers(self._totals[k])) for k in labels if self._sizes[k]}
+
+
+def text_generator(units: SplitText, purpose: int) -> np.random.RandomState:
+    """Returns a random generator that is seeded by the text, so batching changes nothing."""
+    return np.random.RandomState([zlib.crc32(units.text.encode(errors="replace")), purpose])
 
 
 def compare_methods(
@@ -188,6 +205,22 @@ def remap_values(values: Any, offsets: Any, places: Any) -> Scores:
     return totals / counts.clip(1)
 
 
+def _random_subsets(units: SplitText) -> Masks:
+    return text_generator(units, 0).rand(_SUBSETS, units.size) < 0.5
+
+
+def _lds(scores: Scores, subsets: Masks, log_odds: Float[np.ndarray, " copies"]) -> float:
+    """Returns the linear datamodeling score (Park et al., 2023), or 0 if either side is constant.
+
+    It is the rank correlation between the subsets' summed scores and their real log-odds.
+    """
+    from scipy.stats import spearmanr
+
+    # Rounding makes ties of sums that differ only by the error of floating point.
+    predicted, real = (each.round(9) for each in (subsets @ scores, log_odds))
+    return float(spearmanr(predicted, real)[0]) if np.ptp(predicted) and np.ptp(real) else 0.0
+
+
 def _unit_scores(units: SplitText, explanation: SignedExplanation) -> Scores:
     """Returns a score for each of the `units`. Units that `max_queries` joined share one score."""
     ends = [end for _, end in explanation.offsets]
@@ -230,39 +263,6 @@ def _agreement(sample: Sequence[_Text], scores: Sequence[Scores], selection: flo
     f1 = [metrics.token_f1(gold, metrics.top_share(each, selection)) for gold, each in annotated]
     areas = [metrics.auprc(gold, each) for gold, each in annotated]
     return {"token_f1": np.array(f1), "auprc": np.array(areas)}
-
-
-class DriverCounter:
-    """Adds up each word's scores over the texts of each label, to find the words that drive it."""
-
-    def __init__(self) -> None:
-        self.texts = self.truncated = 0
-        self._sizes = collections.Counter[str]()
-        self._totals: dict[str, Totals] = collections.defaultdict(dict)
-
-    def add(self, explanation: SignedExplanation) -> None:
-        self.texts, self.truncated = self.texts + 1, self.truncated + explanation.truncated
-        self._sizes[label := explanation.target] += 1
-        in_text = collections.defaultdict[str, float](float)
-        for token, score in zip(explanation.tokens, explanation.scores, strict=True):
-            in_text[token.lower()] += score
-        totals = self._totals[label]
-        for word, score in in_text.items():
-            total, texts = totals.get(word, (0.0, 0))
-            totals[word] = total + score, texts + 1
-        if len(totals) > _MOST_COUNTED:
-            self._totals[label] = _strongest_words(totals, _MOST_COUNTED // 2)
-
-    def strongest(self, labels: Sequence[str]) -> dict[str, tuple[int, list[Driver]]]:
-        """Returns, for each label that some text has, its number of texts and its leading words."""
-
-        def drivers(totals: Totals) -> list[Driver]:
-            best = _strongest_words(totals, _DRIVERS_SHOWN).items()
-            return [
-                Driver(word, count, total / count) for word, (total, count) in best if total > 0
-            ]
-
-        return {k: (self._sizes[k], drivers(self._totals[k])) for k in labels if self._sizes[k]}
 
 
 def _strongest_words(totals: Mapping[str, tuple[float, int]], count: int) -> Totals:

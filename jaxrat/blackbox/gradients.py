@@ -182,7 +182,7 @@ def _slopes(
     ]
     targets = np.repeat([q.target for q in questions], list(map(len, levels))).tolist()
     slopes = iter(
-        model.network.slopes(copies, targets, variable, rivals=model.label_type == "class")
+        model.network.slopes(copies, targets, variable, log_odds=model.label_type == "class")
     )
     return [
         np.stack([next(slopes) for _ in points]) @ part
@@ -196,7 +196,7 @@ def _set_levels(
     """Sets each piece's gate or blend to its unit's level. Special tokens stay at 1."""
     values = np.ones((2, len(pieces.ids)))
     values[variable] = np.where(parts.any(-1), parts @ levels, 1)
-    return pieces._replace(dials=values)
+    return pieces._replace(gates_and_blends=values)
 
 
 def _pieces(model: Pretrained, units: SplitText, kept: Kept | None) -> Pieces:
@@ -204,7 +204,9 @@ def _pieces(model: Pretrained, units: SplitText, kept: Kept | None) -> Pieces:
     if kept is None:
         return pieces
     stay = (pieces.sides < 0) | (piece_shares(pieces, units) @ kept > 0)
-    return Pieces._make([*(each[stay] for each in pieces[:4]), pieces.dials[:, stay], False])
+    return Pieces._make(
+        [*(each[stay] for each in pieces[:4]), pieces.gates_and_blends[:, stay], False]
+    )
 
 
 def piece_shares(pieces: Pieces, units: SplitText) -> Float[np.ndarray, "pieces units"]:

@@ -99,9 +99,9 @@ def with_class_order(
             for each in (in_columns, meant[in_columns])
         )
         finding = (
-            f"The black box's classes seem to be swapped. With its columns read as {current}, it gets "
-            f"{np.mean(answers.argmax(-1) == wanted):.0%} of the labels right, and as {better}, "
-            f"{np.mean(meant[answers.argmax(-1)] == wanted):.0%}."
+            f"The black box's classes seem to be swapped. With its columns read as {current}, it "
+            f"gets {np.mean(answers.argmax(-1) == wanted):.0%} of the labels right, and as "
+            f"{better}, {np.mean(meant[answers.argmax(-1)] == wanted):.0%}."
         )
         if not given:
             raise JaxratError(f"{finding} Give its order, as in `black_box_classes={better!r}`.")

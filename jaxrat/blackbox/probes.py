@@ -148,7 +148,7 @@ class RunBox:
         """
         run = self._run.config.run
         if run.method == "cnn" or self._run.problem.image:
-            return data.hiding(copies)
+            return data.hide_words(copies)
         pairs = zip(examples, copies, strict=True)
         texts = (cut(e.text, e.offsets, mask) for e, masks in pairs for mask in masks.tolist())
         shown = (example_of(text, MAX_WORDS) for text in texts)
@@ -228,18 +228,6 @@ def refuse_other_names(names: Sequence[str], labels: Sequence[str]) -> None:
         )
 
 
-def _match_names(names: Sequence[Any], labels: Sequence[str]) -> list[int] | None:
-    """Returns each label's index in `names`, matching as typed, or in any case, or as numbers."""
-    for key in (str, lambda name: " ".join(str(name).casefold().split()), float):
-        try:
-            theirs, ours = list(map(key, names)), list(map(key, labels))
-        except (TypeError, ValueError):
-            continue
-        if len(theirs) == len(set(ours)) == len(ours) and set(theirs) == set(ours):
-            return list(map(theirs.index, ours))
-    return None
-
-
 def better_order(
     labels: Int[np.ndarray, " examples"], answers: Float[np.ndarray, "examples classes"]
 ) -> Int[np.ndarray, " classes"] | None:
@@ -266,3 +254,15 @@ def better_order(
     standard_error = np.sqrt((examples + 1) / (12 * pairs[meant[moved]]))
     clear = np.mean(better / standard_error) > _STANDARD_ERRORS
     return meant if clear and np.mean(better - current) > _GAIN else None
+
+
+def _match_names(names: Sequence[Any], labels: Sequence[str]) -> list[int] | None:
+    """Returns each label's index in `names`, matching as typed, or in any case, or as numbers."""
+    for key in (str, lambda name: " ".join(str(name).casefold().split()), float):
+        try:
+            theirs, ours = list(map(key, names)), list(map(key, labels))
+        except (TypeError, ValueError):
+            continue
+        if len(theirs) == len(set(ours)) == len(ours) and set(theirs) == set(ours):
+            return list(map(theirs.index, ours))
+    return None

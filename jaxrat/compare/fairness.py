@@ -15,13 +15,13 @@ _EPOCHS = ("epochs", "warm_start", "pretrain", "teacher_epochs", "random_epochs"
 
 
 def total_epochs(settings: Settings) -> int:
-    """The epochs, with those of a warm start, of pretraining and of a teacher."""
+    """Returns the number of epochs, including a warm start, pretraining and a teacher."""
     counted = set(_EPOCHS) - ({"teacher_epochs"} if settings.get("teacher") else set())
     return sum(settings.get(name, 0) for name in counted)
 
 
 def shared_encoder(recipes: Sequence[Settings]) -> dict[str, Any]:
-    """The encoder that most recipes have. A tie goes to the first."""
+    """Returns the settings of the encoder that most recipes have. A tie goes to the first."""
     readers = [settings for settings in recipes if "encoder" in settings]
     if not readers:
         return {}
@@ -33,7 +33,7 @@ def shared_encoder(recipes: Sequence[Settings]) -> dict[str, Any]:
 
 
 def changes_for(settings: Settings, encoder: Settings, epochs: int) -> dict[str, Any]:
-    """The settings that give a method this encoder, and this many epochs in all."""
+    """Returns the settings that give a method this encoder, and this many epochs in all."""
     changes = dict(encoder) if "encoder" in settings and not settings.get("teacher") else {}
     follows = encoder.get("selector_encoder") == changes.get("encoder")
     if follows and not settings.get("selector_encoder"):
@@ -43,13 +43,13 @@ def changes_for(settings: Settings, encoder: Settings, epochs: int) -> dict[str,
     return changes
 
 
-def described(recipes: Sequence[Settings]) -> str:
-    """The encoders and the epochs that the methods have.
+def describe_settings(recipes: Sequence[Settings]) -> str:
+    """Describes the encoders and the epochs that the methods have.
 
     >>> warm = {"encoder": "gru", "hidden_size": 8, "epochs": 3, "warm_start": 2}
-    >>> described([warm, {"epochs": 4}])
+    >>> describe_settings([warm, {"epochs": 4}])
     'gru of 8, 4 to 5 epochs'
-    >>> described([{"linear": True, "encoder": None, "hidden_size": 8, "epochs": 1}])
+    >>> describe_settings([{"linear": True, "encoder": None, "hidden_size": 8, "epochs": 1}])
     'a linear predictor over word vectors and n-grams, 1 epoch'
     """
 
@@ -67,5 +67,5 @@ def described(recipes: Sequence[Settings]) -> str:
         parts.append(f"{' or '.join(selectors)} for a selector")
     if epochs := sorted({total_epochs(settings) for settings in recipes} - {0}):
         span = " to ".join(map(str, dict.fromkeys((epochs[0], epochs[-1]))))
-        parts.append(f"{span} epoch{'s' * (epochs[-1] > 1)}")
+        parts.append(f"{span} epochs" if epochs[-1] > 1 else f"{span} epoch")
     return ", ".join(parts)

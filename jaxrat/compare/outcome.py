@@ -1,4 +1,4 @@
-"""What a comparison needs of a finished run, and where it keeps that."""
+"""The results that a comparison needs of a finished run, and the folder that caches them."""
 
 import hashlib
 import json
@@ -19,17 +19,20 @@ from jaxrat.report.explanation import EXPLANATIONS, Case
 from jaxrat.run.folder import RunFolder
 from jaxrat.run.load import LoadedRun
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.choice import complaints
+from jaxrat.training.choice import missed_targets
 
 _CASES = 8
 _KINDS = {kind.__name__: kind for kind in EXPLANATIONS.values()}
 
 
 class Outcome(NamedTuple):
-    """`names` tell the examples apart. `masks` has all their units end to end.
+    """A finished run's results on one split.
 
-    `scores` include the baseline `NAME_constant`. `cases` are from dev, so that reading them spends
-    nothing of the test split.
+    Attributes:
+        scores: The metrics, including the baseline `NAME_constant`.
+        names: A different name for each example.
+        masks: The masks of all the examples, end to end.
+        cases: Explanations from dev, so that reading them gives away nothing of the test split.
     """
 
     scores: dict[str, float]
@@ -45,7 +48,7 @@ class Outcome(NamedTuple):
 
 
 class Clock(NamedTuple):
-    """The time of a cell's training and scoring, over all its tries."""
+    """The time that a cell has taken to train and be scored, over all its attempts."""
 
     seconds: float
     hardware: str
@@ -62,7 +65,7 @@ def outcome_of(run: LoadedRun, split: str, data_dir: Path) -> Outcome:
     answer = constant_answer(corpus.splits["train"], labels, run.target)
     constant = run.target.label_parts(labels, np.broadcast_to(answer, labels.shape))
     best = Checkpoints(run.folder.checkpoints).best_record
-    faults = complaints(run.trained.method.stages[-1], best, {split: scores}) if best else []
+    faults = missed_targets(run.trained.method.stages[-1], best, {split: scores}) if best else []
     names = [example.name for example in examples]
     if len(set(names)) < len(names):
         names = [f"{name}-{place}" for place, name in enumerate(names)]
@@ -97,7 +100,7 @@ class Sidecar:
         files.write_json(self._clock, clock._asdict())
 
     def read_clock(self) -> Clock | None:
-        """None if no comparison has timed this run from its start."""
+        """Returns the clock, or None if no comparison has timed this run from its start."""
         try:
             saved = json.loads(self._clock.read_bytes())
             return Clock(float(saved["seconds"]), str(saved["hardware"]))
@@ -115,7 +118,7 @@ class Sidecar:
             np.savez_compressed(file, **saved)
 
     def read_outcome(self, split: str) -> Outcome | None:
-        """None if there is none that is whole, and of the run as it is now."""
+        """Returns the saved outcome, or None if it is missing, damaged or out of date."""
         try:
             with (self.path / f"{split}.npz").open("rb") as file:
                 saved: dict[str, Any] = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))

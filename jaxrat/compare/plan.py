@@ -49,12 +49,12 @@ class Cell(NamedTuple):
 
     @property
     def explains_function(self) -> bool:
-        """Whether its black box is a function. It is then scored afresh, to check that."""
+        """Whether the black box is a function. Such a cell is scored afresh, to check it."""
         return is_function(self.options.get("black_box"))
 
 
 class PlannedRow(NamedTuple):
-    """A method on a task, at any rate. If it cannot run there, it has a `misfit` and no cells."""
+    """A method on a task, at one rate. If it cannot run, `misfit` says why, and it has no cells."""
 
     task: str
     method: str
@@ -63,7 +63,7 @@ class PlannedRow(NamedTuple):
     settings: Mapping[str, Any] = {}
     balanced: bool = False
     misfit: str = ""
-    metrics: Sequence[str] = ()  # All that its runs can have, apart from some baselines.
+    metrics: Sequence[str] = ()  # The metrics that its runs can have, except some baselines.
 
     @property
     def title(self) -> str:
@@ -77,10 +77,10 @@ class PlannedRow(NamedTuple):
 def plan(
     experiment: Experiment, runs: Path, data_dir: Path, asked: Sequence[str]
 ) -> list[PlannedRow]:
-    """A row for each task, method and rate. Each option in `asked` must act on some row."""
+    """Returns a row for each task, method and rate. Each option in `asked` must act on some row."""
     for method in experiment.methods:
         check_method(options_of(method)["method"])
-    tasks = (_Task(*task, experiment, runs, data_dir) for task in _conditioned(experiment))
+    tasks = (_Task(*task, experiment, runs, data_dir) for task in _tasks_by_condition(experiment))
     rows = [row for task in tasks for row in task.rows()]
     if not any(row.cells for row in rows):
         raise JaxratError(rows[0].misfit)
@@ -111,7 +111,7 @@ def _without_baseline(metric: str) -> str:
     return name if ending in BASELINES else metric
 
 
-def _conditioned(experiment: Experiment) -> Iterator[tuple[str, Options]]:
+def _tasks_by_condition(experiment: Experiment) -> Iterator[tuple[str, Options]]:
     for title, naming in _tasks(experiment):
         if not experiment.conditions:
             yield title, naming
@@ -141,7 +141,7 @@ class _Task:
         self._has_namesake = stems[1:].count(stems[0]) > 1
         self._known: dict[str, tuple[Facts, str]] = {}
         # Data that cannot be read should stop the command now, and not fail each cell in turn.
-        self._read(self._common())
+        self._read(self._common_options())
 
     def rows(self) -> Iterator[PlannedRow]:
         fair = {} if self._experiment.own_recipes else self._fair_changes()
@@ -154,31 +154,29 @@ class _Task:
     def _rows_of(self, method: str, fair: Options) -> Iterator[PlannedRow]:
         flags, rates = options_of(method), self._experiment.rates
         fair = self._with_usable_selector(flags, fair)
-        options = self._acting(flags, fair)
+        options = self._active_options(flags, fair)
         wanted = bool(rates) or "selection" in self._experiment.options
         if wanted and self._config(options).flat().get("budget") == "one":
-            options = self._acting(
-                flags, fair | {"budget": "corpus"}
-            )  # One sentence meets no rate.
+            # One sentence a text can meet no rate.
+            options = self._active_options(flags, fair | {"budget": "corpus"})
         has_rate = "selection" in self._config(options).in_effect() and "selection" not in flags
         for rate in rates if rates and has_rate else [None]:
             at_rate = options if rate is None else options | {"selection": rate}
             cells = [self._cell(at_rate | {"seed": seed}) for seed in self._experiment.seeds]
             config = self._config(at_rate)
-            row = PlannedRow(
-                self._title, method, rate, cells, config.in_effect(), config.run.balanced
-            )
-            yield row._replace(metrics=metric_names(config, *self._scored))
+            settings, metrics = config.in_effect(), metric_names(config, *self._scored)
+            row = PlannedRow(self._title, method, rate, cells, settings, config.run.balanced)
+            yield row._replace(metrics=metrics)
 
     def _fair_changes(self) -> dict[str, Options]:
         recipes = {}
         for method in self._experiment.methods:
             if "preset" not in (flags := options_of(method)):  # A paper's preset is left as it is.
-                with contextlib.suppress(JaxratError):  # Its row says why.
-                    recipes[method] = self._config(self._acting(flags, {})).in_effect()
+                with contextlib.suppress(JaxratError):  # The method's row will give the reason.
+                    recipes[method] = self._config(self._active_options(flags, {})).in_effect()
         # The linear recipe already gives each method the same predictor.
         recipes = {m: settings for m, settings in recipes.items() if not settings.get("linear")}
-        # A method's own flags set it apart on purpose, so they decide nothing for the others.
+        # A method's flags set it apart on purpose, so they decide nothing for the others.
         usual = [s for m, s in recipes.items() if not set(options_of(m)) & set(fairness.ENCODER)]
         encoder = fairness.shared_encoder(usual)
         paced = [s for m, s in recipes.items() if "epochs" not in options_of(m)]
@@ -191,11 +189,11 @@ class _Task:
         others = {key: value for key, value in fair.items() if key != name}
         if name not in fair or "encoder" in flags:
             return others
-        config = self._offered_config(others | self._common(), flags).method
+        config = self._offered_config(others | self._common_options(), flags).method
         return fair if hasattr(config, name) and accepts(config, name, fair[name]) else others
 
-    def _common(self) -> Options:
-        """The task, and the options for all methods but those that this task has no use for."""
+    def _common_options(self) -> Options:
+        """Returns the task, and the options for all methods that have an effect on it."""
         options = {**self._experiment.options, **self._naming}
         data = DataConfig(**values_for(DataConfig, options))
         methods = {options_of(method)["method"] for method in self._experiment.methods}
@@ -206,9 +204,9 @@ class _Task:
         unused = unused_options(data)
         return {name: value for name, value in options.items() if name not in unused}
 
-    def _acting(self, flags: Options, fair: Options) -> Options:
+    def _active_options(self, flags: Options, fair: Options) -> Options:
         """Returns a method's flags, and whichever of the shared options act beside them."""
-        offered = _without_vectors(fair | self._common(), flags)
+        offered = _without_vectors(fair | self._common_options(), flags)
         acting = self._offered_config(offered, flags).in_effect()
         return {name: value for name, value in offered.items() if name in acting} | flags
 
@@ -243,7 +241,7 @@ class _Task:
         return self._known[key]
 
     def _cell(self, options: Options) -> Cell:
-        """A cell, in the folder that `jaxrat train` would choose unless another run is there."""
+        """Returns a cell, in the folder that `jaxrat train` would choose unless that is taken."""
         facts, corpus = self._facts(options)
         config, folder = resolve(options, facts), self._runs / default_workdir(options, facts).name
         identity = config.flat(), corpus, file_fingerprint(config.run.embeddings, self._data_dir)
@@ -256,14 +254,14 @@ class _Task:
 
 
 def _without_vectors(offered: Options, flags: Options) -> Options:
-    """Drops the shared word vectors if the encoder is pretrained, and so brings its own."""
+    """Drops the shared word vectors if the encoder is pretrained, and so brings vectors."""
     if model_name_in((offered | flags).get("encoder")) is None:
         return offered
     return {k: v for k, v in offered.items() if k not in ("embeddings", "principal_components")}
 
 
 def _other_runs(options: Options) -> list[str]:
-    """The fingerprints of any teacher and black box, whose folders may be trained anew."""
+    """Returns the fingerprints of any teacher and black box, which may have been trained anew."""
     paths = [options[name] for name in ("teacher", "black_box") if name in options]
     folders = [RunFolder(files.user_path(path)) for path in paths if not is_function(path)]
     bests = [Checkpoints(folder.checkpoints).best for folder in folders if folder.is_set_up()]
@@ -281,7 +279,7 @@ def _holds_another(folder: RunFolder, config: Config, corpus: str, vector_file: 
 
 
 def cells_in(rows: Sequence[PlannedRow]) -> list[tuple[PlannedRow, Cell]]:
-    """Each run once, and seed by seed, so that a whole table exists as early as it can."""
+    """Lists each run once, seed by seed, so that a whole table exists as early as possible."""
     by_seed = itertools.zip_longest(*([(row, cell) for cell in row.cells] for row in rows))
     pairs = [pair for each in by_seed for pair in each if pair]
     return list({pair[1].folder: pair for pair in pairs}.values())

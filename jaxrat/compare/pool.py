@@ -1,16 +1,28 @@
 """Runs cells side by side, each in a separate process, so that none can take the others down."""
 
 import concurrent.futures
+import contextlib
 import json
 import os
 import queue
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from jaxrat.compare.outcome import Sidecar
+import jax
+
+from jaxrat.api import train
+from jaxrat.compare.outcome import Clock, Sidecar, outcome_of
 from jaxrat.compare.plan import Cell
+from jaxrat.methods.posthoc.shared import is_function
+from jaxrat.run.load import LoadedRun
+from jaxrat.training.devices import hardware
+
+_SECONDS_PER_TICK = 2.0
 
 
 def run_cells(
@@ -51,6 +63,16 @@ def run_cells(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def finish_cell(folder: Path, options: Mapping[str, Any], split: str, data_dir: Path) -> None:
+    """Trains what is left of a cell and saves its outcome. This runs in the cell's process."""
+    sidecar = Sidecar(folder)
+    if sidecar.run.read_metrics() is None:
+        with _timing(sidecar):
+            train(workdir=folder, data_dir=data_dir, audit=False, **options)
+    function = options["black_box"] if is_function(options.get("black_box")) else None
+    sidecar.write_outcome(split, outcome_of(LoadedRun(sidecar.run, function), split, data_dir))
+
+
 def _shares_of_cores(jobs: int) -> list[list[int]]:
     """Divides the cores, or each job would start a thread for every core. No cores means all."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
@@ -74,3 +96,31 @@ def _run_process(
     lines = sidecar.read_log() or ["Its process failed with no output."]
     errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
     return errors[-1] if errors else f"{lines[-1]} (see {sidecar.log})"
+
+
+@contextlib.contextmanager
+def _timing(sidecar: Sidecar) -> Iterator[None]:
+    """Saves the time as it passes, so that a run which is killed and resumed is charged in full."""
+    before = sidecar.read_clock() if sidecar.run.config.exists() else Clock(0.0, "")
+    if before is None:
+        yield
+        return
+    # On a CPU, at most the process's CPU time counts, so that waiting for a core is free.
+    on_cpu = jax.default_backend() == "cpu"
+    clocks = [time.monotonic, time.process_time] if on_cpu else [time.monotonic]
+    starts, device, done = {clock: clock() for clock in clocks}, hardware(), threading.Event()
+
+    def tick() -> None:
+        stopped = False
+        while not stopped:
+            stopped = done.wait(_SECONDS_PER_TICK)
+            elapsed = min(clock() - start for clock, start in starts.items())
+            sidecar.write_clock(Clock(before.seconds + elapsed, device))
+
+    sidecar.write_clock(before._replace(hardware=device))
+    (ticking := threading.Thread(target=tick, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticking.join()

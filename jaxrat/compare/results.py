@@ -265,7 +265,10 @@ class Comparison(NamedTuple):
         """Returns what a reader must know before trusting the figures."""
         outcomes = [o for result in self.results for o in result.outcomes.values()]
         recipes = [
-            (block.task, fairness.described([result.row.settings for result in block.finished]))
+            (
+                block.task,
+                fairness.describe_settings([result.row.settings for result in block.finished]),
+            )
             for block in self.blocks
         ]
         notes = [self.experiment.differences, *(n for o in outcomes for n in o.data_notes)]

@@ -18,19 +18,19 @@ SPLITS = ("train", "dev", "test")
 
 
 class Example(NamedTuple):
-    """`offsets` place each token in `text`. `evidence` is the gold spans, counted in tokens."""
+    """A text or an image. `offsets` place each token, and `evidence` has gold spans of tokens."""
 
     text: str
     offsets: tuple[Span, ...]
     label: Label = 0
     evidence: tuple[Span, ...] | None = None
-    name: str = ""  # What a file of predictions calls it.
-    boundary: int | None = None  # In a pair, the first token of the hypothesis.
+    name: str = ""  # The example's id in a file of predictions.
+    boundary: int | None = None  # The index of the hypothesis's first token, in a pair.
     pixels: UInt8[np.ndarray, "height width channels"] | None = None  # An image has no text.
 
     @property
     def size(self) -> int:
-        """How many units it has: tokens, or pixels."""
+        """The number of its units, which are tokens or pixels."""
         return len(self.offsets) if self.pixels is None else self.pixels[..., 0].size
 
     @property
@@ -39,7 +39,7 @@ class Example(NamedTuple):
 
     @property
     def sides(self) -> tuple[str, ...]:
-        """Its text, or a pair's two."""
+        """The text, or the two texts of a pair."""
         if self.boundary is None:
             return (self.text,)
         second = self.offsets[self.boundary][0]
@@ -47,13 +47,13 @@ class Example(NamedTuple):
 
     @property
     def rationale(self) -> tuple[bool, ...] | None:
-        """Whether each token is gold."""
+        """Whether each token is in the gold rationale."""
         if self.evidence is None:
             return None
         return tuple(mask_of(self.evidence, len(self.offsets)).tolist())
 
     def first(self, words: int) -> "Example":
-        """Its opening, for training."""
+        """Returns the example, cut after that many words."""
         if len(self.offsets) <= words:
             return self
         text = self.text[: self.offsets[words - 1][1]]
@@ -62,7 +62,7 @@ class Example(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """What ratings of 0 and 1 stand for, in a user's own units."""
+    """The values in a user's units that ratings of 0 and 1 stand for."""
 
     low: float
     high: float
@@ -73,12 +73,12 @@ class Scale(NamedTuple):
 
 
 def spread_of(scale: Scale | None) -> float:
-    """The range of a rating. Those of the built-in tasks run from 0 to 1."""
+    """Returns the range of a rating. The built-in tasks' ratings run from 0 to 1."""
     return scale.spread if scale else 1.0
 
 
 class Corpus(NamedTuple):
-    """`labels` name the classes or the ratings. `notes` are what a reader of results must know."""
+    """A task's examples. `labels` name the classes or ratings, and `notes` go with the results."""
 
     labels: tuple[str, ...]
     splits: dict[str, list[Example]]
@@ -86,7 +86,7 @@ class Corpus(NamedTuple):
     scale: Scale | None = None
 
     def named(self) -> "Corpus":
-        """Each example without a name gets its place as one."""
+        """Returns the corpus, with each unnamed example named after its split and its place."""
         splits = {
             name: [e if e.name else e._replace(name=f"{name}-{i}") for i, e in enumerate(split)]
             for name, split in self.splits.items()
@@ -107,9 +107,9 @@ class Corpus(NamedTuple):
         return digest.hexdigest()[:16]
 
     def gold_fingerprint(self) -> str:
-        """Of the marks that a selector can learn from."""
-        marks = [example.evidence for name in SPLITS[:2] for example in self.splits[name]]
-        return hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:16]
+        """Returns a digest of the gold rationales that a selector can learn from."""
+        gold = [example.evidence for name in SPLITS[:2] for example in self.splits[name]]
+        return hashlib.sha256(json.dumps(gold).encode()).hexdigest()[:16]
 
 
 def labels_of(examples: Sequence[Example]) -> np.ndarray:
@@ -117,20 +117,20 @@ def labels_of(examples: Sequence[Example]) -> np.ndarray:
 
 
 def fixed_sample(items: Sequence[T], limit: int | None) -> list[T]:
-    """At most `limit` items, in order. Not the first ones: files are often sorted by label."""
+    """Samples at most `limit` items, in order. The first ones may all have the same label."""
     # RandomState's stream, unlike Generator's, is the same in every NumPy release.
     chosen = np.random.RandomState(0).permutation(len(items))[:limit]
     return [items[index] for index in sorted(chosen)]
 
 
 def within_words(examples: Sequence[Example], words: int) -> list[Example]:
-    """A fixed sample that has about that many words at most."""
+    """Returns a fixed sample of the examples that has about that many words at most."""
     total = max(sum(example.size for example in examples), 1)
     return fixed_sample(examples, max(words * len(examples) // total, 1))
 
 
 def from_tokens(tokens: Iterable[str], label: Label) -> Example:
-    """An example whose text is its tokens, with a space between each two."""
+    """Returns an example whose text is its tokens, joined by spaces."""
     tokens = list(tokens)
     offsets, start = [], 0
     for token in tokens:
@@ -144,13 +144,13 @@ def from_pixels(pixels: UInt8[np.ndarray, "height width channels"], label: Label
 
 
 def from_sentences(sentences: Sequence[Sequence[str]], label: Label) -> Example:
-    """An example whose text has one sentence a line."""
+    """Returns an example whose text has one sentence a line."""
     example = from_tokens((token for sentence in sentences for token in sentence), label)
     return example._replace(text="\n".join(" ".join(tokens) for tokens in sentences if tokens))
 
 
 def from_pair(premise: Example, hypothesis: Example, label: Label = 0) -> Example:
-    """Both sides with a tab between. Each starts with an empty token, to which words may align.
+    """Joins two sides with a tab. Each starts with an empty token, to which words may align.
 
     >>> from_pair(from_tokens(["A", "dog"], 0), from_tokens(["Fur"], 0)).tokens
     ['', 'A', 'dog', '', 'Fur']
@@ -170,7 +170,7 @@ def mask_of(spans: Iterable[Span], length: int) -> Bool[np.ndarray, " units"]:
 
 
 def spans_of(mask: Sequence[bool] | Bool[np.ndarray, " units"]) -> tuple[Span, ...]:
-    """The unbroken runs of a mask.
+    """Returns the unbroken runs of a mask.
 
     >>> spans_of([True, True, False, True])
     ((0, 2), (3, 4))
@@ -181,5 +181,5 @@ def spans_of(mask: Sequence[bool] | Bool[np.ndarray, " units"]) -> tuple[Span, .
 
 @functools.cache
 def _span(start: int, end: int) -> Span:
-    """Millions of tokens share a few thousand places, and a tuple each would fill the memory."""
+    """Interns a span. Millions of tokens share a few thousand, and copies would fill the memory."""
     return start, end

@@ -14,17 +14,17 @@ RESAMPLES = 2000
 _WEIGHTS_AT_ONCE = 5_000_000
 
 Parts = Real[np.ndarray, "examples groups 2"]
-Measures = Mapping[str, Parts | float]  # By metric. One that is no such ratio is just its score.
+Measures = Mapping[str, Parts | float]  # A metric that is no such ratio has only its score.
 
 
 def parts(numerators: Any, denominators: Any = 1) -> Parts:
-    """Each has a number for each example, or a row with one for each group."""
+    """Stacks numerators and denominators. Each has one number or one row for each example."""
     both = np.stack(np.broadcast_arrays(numerators, denominators), -1)
     return both.reshape(len(both), -1, 2)
 
 
 def pooled(sums: Float[np.ndarray, "*draws groups 2"]) -> Float[np.ndarray, "*draws"]:
-    """The metric, from its parts summed over examples.
+    """Returns the metric, given its parts summed over the examples.
 
     >>> float(pooled(np.array([[1, 2], [3, 4], [0, 0]])))
     0.625
@@ -57,7 +57,7 @@ def bootstrap_interval(
     """
     from scipy.stats import bootstrap
 
-    def of_indices(drawn: Int[np.ndarray, "draws examples"], axis: int) -> np.ndarray:
+    def resampled_statistic(drawn: Int[np.ndarray, "draws examples"], axis: int) -> np.ndarray:
         return statistic(np.array([np.bincount(row, minlength=examples) for row in drawn], "f"))
 
     if examples == 1:  # SciPy refuses a single example.
@@ -65,7 +65,7 @@ def bootstrap_interval(
         return float(value), float(value)
     low, high = bootstrap(
         [np.arange(examples)],
-        of_indices,
+        resampled_statistic,
         n_resamples=resamples,
         batch=max(_WEIGHTS_AT_ONCE // examples, 1),
         method="percentile",

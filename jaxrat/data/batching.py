@@ -62,12 +62,12 @@ class Encoded(NamedTuple):
             return room_for(pieces, (last + 1) * (self.lengths > 0), self.window)
         return pieces + 2 * (np.maximum(-(-pieces // (self.window - 2)), 1) if self.window else 1)
 
-    def repeated(self, times: int) -> "Encoded":
+    def repeat(self, times: int) -> "Encoded":
         """Returns all the texts, `times` times over."""
         texts, words = (np.tile(np.arange(len(x)), times) for x in (self.lengths, self.ids))
         return self._take_words(words, self.lengths[texts])._replace(labels=self.labels[texts])
 
-    def only(self, chosen: Bool[np.ndarray, " texts"]) -> "Encoded":
+    def select(self, chosen: Bool[np.ndarray, " texts"]) -> "Encoded":
         """Returns the chosen texts."""
         taken = self._take_words(np.repeat(chosen, self.lengths), self.lengths[chosen])
         return taken._replace(labels=self.labels[chosen])
@@ -79,7 +79,7 @@ class Encoded(NamedTuple):
         running = np.cumsum(np.diff(left.sentences, prepend=0) != 0)
         return left._replace(sentences=running - running[left.starts[texts]])
 
-    def hiding(self, copies: Sequence[Bool[np.ndarray, "copies units"]]) -> "Encoded":
+    def hide_words(self, copies: Sequence[Bool[np.ndarray, "copies units"]]) -> "Encoded":
         """Returns a copy of each text for each of its masks, with id 0 where the mask is false."""
         texts = np.repeat(np.arange(len(copies)), [len(masks) for masks in copies])
         lengths = self.lengths[texts]

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxrat.core.examples import Example, from_pair, from_pixels, from_tokens, mask_of, spans_of
 from jaxrat.data.text.ignoring import cut_phrases
+from jaxrat.data.text.token_pattern import join_letters
 from jaxrat.data.text.tokenizer import tokenize
-from jaxrat.data.text.unspaced import join_letters
 from jaxrat.errors import JaxratError, warn
 
 MAX_WORDS = 65_536
@@ -105,19 +105,6 @@ def pair_examples(pairs: object) -> list[Example]:
     return examples
 
 
-def _check_text(text: object, name: str, limit: int) -> Example:
-    if isinstance(text, list) and all(isinstance(t, str) and " " not in t for t in text):
-        text = Tokenized(text)
-    if not isinstance(text, str):
-        raise JaxratError(
-            f"{name} is a {type(text).__name__}, not a string. For a missing one, pass ''."
-        )
-    example = example_of(text, limit + 1)
-    if example.size > limit:
-        warn(f"The text that begins {text[:30]!r} is too long. It was cut after {limit:,} words.")
-    return example._replace(offsets=example.offsets[:limit])
-
-
 def image_examples(images: object, shape: tuple[int, int, int]) -> list[Example]:
     """Checks a user's images, whose levels are integers from 0 to 255 or fractions from 0 to 1."""
     shapes = (shape[:2], shape) if shape[2] == 1 else (shape,)
@@ -167,6 +154,19 @@ def read_images(path: Path, shape: tuple[int, int, int]) -> Iterable[Any]:
             f"Resize it to {shape[1]} by {shape[0]}, as the model's images are."
         )
     return [pixels]
+
+
+def _check_text(text: object, name: str, limit: int) -> Example:
+    if isinstance(text, list) and all(isinstance(t, str) and " " not in t for t in text):
+        text = Tokenized(text)
+    if not isinstance(text, str):
+        raise JaxratError(
+            f"{name} is a {type(text).__name__}, not a string. For a missing one, pass ''."
+        )
+    example = example_of(text, limit + 1)
+    if example.size > limit:
+        warn(f"The text that begins {text[:30]!r} is too long. It was cut after {limit:,} words.")
+    return example._replace(offsets=example.offsets[:limit])
 
 
 def _to_pixels(picture: Any, channels: int) -> np.ndarray:

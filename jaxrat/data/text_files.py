@@ -171,6 +171,10 @@ class TextFile(NamedTuple):
         return names[0]
 
 
+class Malformed(Exception):
+    """Says what is wrong with one record. The reader that catches it adds the file and the line."""
+
+
 def members(archive: Path) -> Iterator[tuple[str, bytes]]:
     """Yields the name and the content of each file in a .tar.gz."""
     try:
@@ -197,10 +201,6 @@ def encoding_of(sample: bytes, candidates: Sequence[str] = _COMMON_ENCODINGS) ->
         sample, include_encodings=candidates, no_match_encoding="utf-8", compat_names=False
     )
     return found["encoding"] or "utf-8"  # None stands for binary data, which `lines` refuses.
-
-
-class Malformed(Exception):
-    """Says what is wrong with one record. The reader that catches it adds the file and the line."""
 
 
 def read_records(

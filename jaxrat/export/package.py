@@ -23,22 +23,20 @@ from jaxrat.data.tables.table import digest_of
 from jaxrat.data.text.stops import STOPS
 from jaxrat.data.text.vocabulary import UNKNOWN, NgramVocabulary, Vocabulary
 from jaxrat.evaluation.trained import Trained
-from jaxrat.export.digests import DigestVocabulary
 from jaxrat.export.function import explain_for_any_shape
+from jaxrat.export.runner import DigestVocabulary
 from jaxrat.pretrained.embeddings import COMMON_WORDS
 
 # These files import only each other, NumPy and the standard library, so an export splits a text
 # with the code that training used.
 _SOURCES = {
     "__init__.py": "export/runner.py",
-    "digests.py": "export/digests.py",
     "token_pattern.py": "data/text/token_pattern.py",
     "sentences.py": "data/text/sentences.py",
     "ignoring.py": "data/text/ignoring.py",
     "phrases.py": "data/text/phrases.py",
     "reading.py": "data/text/reading.py",
     "ngrams.py": "data/text/ngrams.py",
-    "unspaced.py": "data/text/unspaced.py",
     "spans.py": "export/spans.py",
     "vocabulary.py": "data/text/vocabulary.py",
 }

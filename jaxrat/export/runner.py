@@ -10,7 +10,7 @@ import hashlib
 import itertools
 import json
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,17 +20,52 @@ import numpy as np
 
 from jaxrat.data.text.ignoring import cut_phrases, map_to_original
 from jaxrat.data.text.reading import read_text, room_for
-from jaxrat.data.text.token_pattern import TOKEN
-from jaxrat.data.text.unspaced import join_letters
-from jaxrat.data.text.vocabulary import NgramVocabulary, Vocabulary, vocabulary_from_json
-from jaxrat.export.digests import DigestVocabulary
+from jaxrat.data.text.token_pattern import TOKEN, join_letters
+from jaxrat.data.text.vocabulary import (
+    NgramVocabulary,
+    Vocabulary,
+    WordVocabulary,
+    vocabulary_from_json,
+)
 from jaxrat.export.spans import direction_of, highlight_fields
+
+# At most one unknown word in this many passes for a known one. Longer digests would let a search
+# through all strings recover the words.
+_MISTAKEN_ONCE_IN = 2**16
 
 DATA_FILES = ("model.json", "vocabulary.json", "explain.jax")
 _CELLS_AT_ONCE = 8192
 _FIRST_JAX = "0.10.2"  # Exports that name no JAX version were written with this one.
 
 Words = tuple[tuple[str, ...], list[list[tuple[int, int]]]]  # Each side, and its offsets.
+
+
+class DigestVocabulary(WordVocabulary):
+    """A vocabulary that holds each word's digest, so it can look a word up but not list them.
+
+    In older exports, some digests are None.
+    """
+
+    def __init__(self, digests: Sequence[Any], size: int, buckets: int) -> None:
+        super().__init__(digests, buckets)
+        self._size = size
+
+    @classmethod
+    def of(cls, words: Sequence[str], buckets: int) -> "DigestVocabulary":
+        known = set(words)
+        size = (len(known) * _MISTAKEN_ONCE_IN).bit_length() // 8 + 1
+        while len({_digest(word, size) for word in known}) < len(known):
+            size += 1
+        return cls([_digest(word, size) for word in words], size, buckets)
+
+    def _find(self, spelling: str) -> int | None:
+        return self._index.get(_digest(spelling, self._size))
+
+    def whole_words(self) -> dict[str, int]:
+        return {}
+
+    def to_json(self) -> dict[str, Any]:
+        return {"digests": self._words, "size": self._size, "buckets": self._buckets}
 
 
 class ExportError(RuntimeError):
@@ -74,6 +109,26 @@ def explain_with(
     return [fields | map_to_original(fields, short, *whole) for fields, short, whole in results]
 
 
+def read_package(folder: Path) -> Package:
+    """Reads the export in a folder. Only its data is read, and none of its Python is run."""
+    data = {name: (folder / name).read_bytes() for name in DATA_FILES}
+    facts = json.loads(data["model.json"])
+    for name, expected in facts.get("sha256", {}).items():
+        if hashlib.sha256(data[name]).hexdigest() != expected:
+            raise ExportError(f"{folder / name} is damaged (its checksum is wrong). Copy it again.")
+    with _explain_version_errors(folder, facts):
+        function = jax.export.deserialize(bytearray(data["explain.jax"]))
+    saved = json.loads(data["vocabulary.json"])
+    ngrams, passage = saved.pop("ngrams", False), saved.pop("passage", None)
+    vocabulary = DigestVocabulary(**saved) if "digests" in saved else vocabulary_from_json(saved)
+    vocabulary = NgramVocabulary(vocabulary, passage) if ngrams else vocabulary
+    return Package(folder, function, vocabulary, facts)
+
+
+def _digest(word: str, size: int) -> str:
+    return hashlib.shake_128(word.encode(errors="surrogatepass")).hexdigest(size)
+
+
 def _explain_whole(
     model: Package, texts: Iterable[Words], warn: Callable[[str], None], probabilities: Any
 ) -> list[dict[str, Any]]:
@@ -93,22 +148,6 @@ def _explain_whole(
                 text_output = {name: values[row] for name, values in output.items()}
                 results[place] = _result(model.facts, inputs[place], **text_output)
     return [results[place] for place in range(len(inputs))]
-
-
-def read_package(folder: Path) -> Package:
-    """Reads the export in a folder. Only its data is read, and none of its Python is run."""
-    data = {name: (folder / name).read_bytes() for name in DATA_FILES}
-    facts = json.loads(data["model.json"])
-    for name, expected in facts.get("sha256", {}).items():
-        if hashlib.sha256(data[name]).hexdigest() != expected:
-            raise ExportError(f"{folder / name} is damaged (its checksum is wrong). Copy it again.")
-    with _explain_version_errors(folder, facts):
-        function = jax.export.deserialize(bytearray(data["explain.jax"]))
-    saved = json.loads(data["vocabulary.json"])
-    ngrams, passage = saved.pop("ngrams", False), saved.pop("passage", None)
-    vocabulary = DigestVocabulary(**saved) if "digests" in saved else vocabulary_from_json(saved)
-    vocabulary = NgramVocabulary(vocabulary, passage) if ngrams else vocabulary
-    return Package(folder, function, vocabulary, facts)
 
 
 @functools.cache

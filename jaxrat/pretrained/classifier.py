@@ -52,12 +52,67 @@ _OTHER_TASKS = re.compile(
     "|NextSentence|ConditionalGeneration"
 )
 
-GATES, BLENDS = 0, 1  # The two rows of `Pieces.dials`.
+GATES, BLENDS = 0, 1  # The two rows of `Pieces.gates_and_blends`.
 LONGEST = 2048  # This many pieces are read. Attention's gradient needs memory quadratic in them.
 _ADVICE = (
     "Load it as a transformers pipeline or wrap it in a function, and give that to "
     "jaxrat.explainer, or name it as `model='MODULE:NAME'`."
 )
+
+
+class _Blueprint(NamedTuple):
+    """Everything that a classifier's computation depends on, apart from its weights.
+
+    The piece with the id `uncounted` takes no position in a text, as RoBERTa's padding does.
+    """
+
+    encoder: Architecture
+    decoder: Architecture | None
+    head: Head
+    table_scale: float
+    uncounted: int | None
+
+
+class Classifier:
+    """A pretrained classifier. `label_type` is "class", "multi" or "number", as its config says."""
+
+    def __init__(self, name: str) -> None:
+        model = HubModel(hub.pin_commit(name))
+        self.commit, config = hub.commit_of(model.name), model.config
+        with report_unsupported(model.name, _ADVICE):
+            with model.blame():
+                self._blueprint = _blueprint_of(config)
+                require_classifier(model.name, config)
+            sentence_settings, longest = sentence.cross_encoder_settings(model)
+            self.reader = PieceReader(model, int(min(self._blueprint.encoder.positions, longest)))
+            weights = _read_weights(model, self._blueprint, self.reader)
+            outputs = len(weights["head"]["output"]["bias"])
+            with model.blame():
+                self.labels = labels_in(config, outputs)
+                self.label_type = label_type_in(config, sentence_settings, outputs)
+        self._devices = EveryDevice(weights)
+
+    def logits(self, texts: Sequence[Pieces]) -> Float[np.ndarray, "texts outputs"]:
+        found = np.zeros((len(texts), len(self.labels)))
+        for places, logits in self._devices.map(_logits, pack_rows(texts), self._blueprint):
+            found[places] = logits[: len(places)]
+        return found
+
+    def slopes(
+        self, texts: Sequence[Pieces], targets: Sequence[int], variable: int, log_odds: bool
+    ) -> list[Float[np.ndarray, " pieces"]]:
+        """Returns the gradient of each text's target logit in its pieces' gates or blends.
+
+        `variable` is `GATES` or `BLENDS`. With `log_odds`, the logit's margin over the other
+        classes is differentiated instead. The gradient in a gate that is exactly 0 is NaN.
+        """
+        wanted = np.array(targets, np.int32)
+        rows = ((at, (row, np.resize(wanted[at], TEXTS_A_ROW))) for at, row in pack_rows(texts))
+        found: dict[int, np.ndarray] = {}
+        for places, slopes in self._devices.map(_slopes, rows, self._blueprint, variable, log_odds):
+            ends = np.cumsum([len(texts[place].ids) for place in places])
+            found |= dict(zip(places, np.split(slopes, ends), strict=False))
+        return [found[place] for place in range(len(texts))]
 
 
 def require_classifier(model: str, config: Config) -> None:
@@ -112,68 +167,6 @@ def label_type_in(config: Config, sentence_settings: Config, outputs: int) -> st
     return "number" if (outputs, label_type) == (1, "class") else label_type
 
 
-def _no_head_error(model: str, reason: str) -> JaxratError:
-    return JaxratError(
-        f"hf:{model} has no head that classifies texts: {reason}. Give a fine-tuned classifier, or "
-        f"train one on this model with `encoder={f'hf:{model}'!r}`."
-    )
-
-
-class _Blueprint(NamedTuple):
-    """Everything that a classifier's computation depends on, apart from its weights.
-
-    The piece with the id `uncounted` takes no position in a text, as RoBERTa's padding does.
-    """
-
-    encoder: Architecture
-    decoder: Architecture | None
-    head: Head
-    table_scale: float
-    uncounted: int | None
-
-
-class Classifier:
-    """A pretrained classifier. `label_type` is "class", "multi" or "number", as its config says."""
-
-    def __init__(self, name: str) -> None:
-        model = HubModel(hub.pin_commit(name))
-        self.commit, config = hub.commit_of(model.name), model.config
-        with report_unsupported(model.name, _ADVICE):
-            with model.blame():
-                self._blueprint = _blueprint_of(config)
-                require_classifier(model.name, config)
-            sentence_settings, longest = sentence.cross_encoder_settings(model)
-            self.reader = PieceReader(model, int(min(self._blueprint.encoder.positions, longest)))
-            weights = _read_weights(model, self._blueprint, self.reader)
-            outputs = len(weights["head"]["output"]["bias"])
-            with model.blame():
-                self.labels = labels_in(config, outputs)
-                self.label_type = label_type_in(config, sentence_settings, outputs)
-        self._devices = EveryDevice(weights)
-
-    def logits(self, texts: Sequence[Pieces]) -> Float[np.ndarray, "texts outputs"]:
-        found = np.zeros((len(texts), len(self.labels)))
-        for places, logits in self._devices.map(_logits, pack_rows(texts), self._blueprint):
-            found[places] = logits[: len(places)]
-        return found
-
-    def slopes(
-        self, texts: Sequence[Pieces], targets: Sequence[int], variable: int, rivals: bool
-    ) -> list[Float[np.ndarray, " pieces"]]:
-        """Returns the gradient of each text's target logit in its pieces' gates or blends.
-
-        `variable` is `GATES` or `BLENDS`. With `rivals`, the logit's margin over the other classes,
-        its log-odds, is differentiated instead. The gradient in a gate that is exactly 0 is NaN.
-        """
-        wanted = np.array(targets, np.int32)
-        rows = ((at, (row, np.resize(wanted[at], TEXTS_A_ROW))) for at, row in pack_rows(texts))
-        found: dict[int, np.ndarray] = {}
-        for places, slopes in self._devices.map(_slopes, rows, self._blueprint, variable, rivals):
-            ends = np.cumsum([len(texts[place].ids) for place in places])
-            found |= dict(zip(places, np.split(slopes, ends), strict=False))
-        return [found[place] for place in range(len(texts))]
-
-
 @np.errstate(invalid="ignore")  # The caller refuses NaN with a clearer message.
 def outputs_of(
     logits: Float[np.ndarray, "texts outputs"], label_type: str
@@ -184,6 +177,13 @@ def outputs_of(
     if label_type == "multi":
         return np.exp(-np.logaddexp(0, -logits))
     return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True))
+
+
+def _no_head_error(model: str, reason: str) -> JaxratError:
+    return JaxratError(
+        f"hf:{model} has no head that classifies texts: {reason}. Give a fine-tuned classifier, or "
+        f"train one on this model with `encoder={f'hf:{model}'!r}`."
+    )
 
 
 def _blueprint_of(config: Config) -> _Blueprint:
@@ -229,7 +229,7 @@ def _logits(
     weights: Any, packed: PackedTexts, blueprint: _Blueprint
 ) -> Float[Array, "texts outputs"]:
     family, head = FAMILIES[blueprint.encoder.family], blueprint.head
-    (gates, blends), padding = packed.dials, weights["padding"][None]
+    (gates, blends), padding = packed.gates_and_blends, weights["padding"][None]
     vectors = padding + blends[:, None] * (weights["table"][packed.ids] - padding)
     x = vectors = blueprint.table_scale * vectors
     if (segments := weights["segments"]) is not None:
@@ -284,21 +284,21 @@ def _slopes(
     row: tuple[PackedTexts, Int[Array, " texts"]],
     blueprint: _Blueprint,
     variable: int,
-    rivals: bool,
+    log_odds: bool,
 ) -> Float[Array, " width"]:
     packed, targets = row
 
     def total(values: Float[Array, " width"]) -> Float[Array, ""]:
-        controls = list(packed.dials)
+        controls = list(packed.gates_and_blends)
         controls[variable] = values
-        logits = _logits(weights, packed._replace(dials=controls), blueprint)
+        logits = _logits(weights, packed._replace(gates_and_blends=controls), blueprint)
         chosen = jax.nn.one_hot(targets, logits.shape[-1], dtype=bool)
         margins = logits.sum(-1, where=chosen)
-        if rivals:
+        if log_odds:
             margins -= jax.nn.logsumexp(logits, -1, where=~chosen)
         return margins.sum(where=jnp.arange(TEXTS_A_ROW) <= packed.texts.max())
 
-    return jax.grad(total)(packed.dials[variable])
+    return jax.grad(total)(packed.gates_and_blends[variable])
 
 
 def _shift_right(x: States, row: PieceRow, start: Float[Array, " size"]) -> tuple[States, PieceRow]:

@@ -19,16 +19,16 @@ _WIDTH_STEP = 64  # Widths are multiples of this, since each width is compiled a
 class Pieces(NamedTuple):
     """A text or a pair as word pieces. `sides` is 0 or 1, or -1 for a special token like [CLS].
 
-    `spans` are each piece's characters in its side. `dials` holds each piece's gate, which scales
-    the attention paid to it, and its blend, which moves its embedding from that of padding (0) to
-    that of the piece (1).
+    `spans` are each piece's characters in its side. `gates_and_blends` holds each piece's gate,
+    which scales the attention paid to it, and its blend, which moves its embedding from that of
+    padding (0) to that of the piece (1).
     """
 
     ids: Int[np.ndarray, " pieces"]
     segments: Int[np.ndarray, " pieces"]
     sides: Int[np.ndarray, " pieces"]
     spans: Int[np.ndarray, "pieces 2"]
-    dials: Float[np.ndarray, "2 pieces"]
+    gates_and_blends: Float[np.ndarray, "2 pieces"]
     truncated: bool
 
 
@@ -76,7 +76,7 @@ class PackedTexts(NamedTuple):
     texts: Int[Array, " width"]
     firsts: Int[Array, " texts"]
     lasts: Int[Array, " texts"]
-    dials: Sequence[Float[Array, " width"]]
+    gates_and_blends: Sequence[Float[Array, " width"]]
 
 
 def pack_rows(texts: Sequence[Pieces]) -> Iterator[tuple[list[int], PackedTexts]]:
@@ -122,5 +122,7 @@ def _pack_row(texts: Sequence[Pieces]) -> PackedTexts:
         texts=join(map(np.full, lengths, range(len(texts))), -1),
         firsts=firsts,
         lasts=lasts,
-        dials=[join((text.dials[i] for text in texts), 1, np.float32) for i in range(2)],
+        gates_and_blends=[
+            join((text.gates_and_blends[i] for text in texts), 1, np.float32) for i in range(2)
+        ],
     )

@@ -1,9 +1,12 @@
-"""One record of a Hugging Face model: its config, its tokenizer, its weights and any adapter."""
+"""One record of a Hugging Face model: its config, its tokenizer, its weights and any adapter.
+
+A LoRA adapter (Hu et al., 2021), as `peft` saves it, is merged into its base model's weights.
+"""
 
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ from tokenizers import Tokenizer
 from jaxrat import files
 from jaxrat.data.text.vocabulary import PieceVocabulary
 from jaxrat.errors import JaxratError
-from jaxrat.pretrained import lora, tensors
+from jaxrat.pretrained import tensors
 from jaxrat.pretrained.hub_tokenizer import VOCABULARIES, UnreadableError, read_tokenizer
 from jaxrat.pretrained.snapshots import (
     LocalModel,
@@ -24,6 +27,7 @@ from jaxrat.pretrained.snapshots import (
     files_of,
     read_json,
 )
+from jaxrat.pretrained.tensors import modern_name
 
 SAVE_AGAIN = (
     "Load the model and its tokenizer with transformers, call save_pretrained(FOLDER) on both, and "
@@ -33,6 +37,30 @@ _TABLES = ("embeddings.word_embeddings.weight", "embeddings.tok_embeddings.weigh
 _CONFIG = "config.json"
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 _ADAPTER_CONFIG, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
+Tensors = dict[str, np.ndarray]
+
+MERGE_IT = (
+    "Merge the adapter with peft's merge_and_unload(), call save_pretrained(FOLDER) on the result "
+    "and on its tokenizer, and give hf:FOLDER."
+)
+_APPLIED = ("base_model_name_or_path", "revision", "lora_alpha", "alpha_pattern", "use_rslora")
+# These settings need no handling, since the saved tensors show what they chose.
+_IN_THE_TENSORS = (
+    *("r", "rank_pattern", "target_modules", "exclude_modules", "layers_to_transform"),
+    *("layers_pattern", "modules_to_save", "bias"),
+)
+# peft disregards `fan_in_fan_out` for linear layers, and the encoders have no other kind.
+_WITHOUT_EFFECT = (
+    *("task_type", "auto_mapping", "peft_version", "inference_mode", "lora_dropout"),
+    *("fan_in_fan_out", "megatron_core", "qalora_group_size", "eva_config"),
+)
+# The other ways to initialise an adapter, such as PiSSA, also change the base's weights.
+_ALLOWED = {
+    "peft_type": ("LORA",),
+    "init_lora_weights": (True, False, "gaussian", "eva", "orthogonal"),
+}
+_DOWN = re.compile(r"(.+)\.(lora_A\.weight|lora_embedding_A)")
 
 
 class HubModel:
@@ -47,7 +75,7 @@ class HubModel:
         self._source = self._base = files_of(name)
         if self._source.has(_ADAPTER_CONFIG):
             self.adapter = read_json(self._source.find(_ADAPTER_CONFIG))
-            lora.require_plain(name, self.adapter)
+            require_plain_adapter(name, self.adapter)
             self._base = self._open_base()
 
     def find(self, name: str) -> Path:
@@ -121,12 +149,12 @@ class HubModel:
             lacking = "model.safetensors" + ("" if self._base is self._source else " in its base")
             if isinstance(self._base, Snapshot):
                 lacking += ", and the hub has no conversion to it"
-            raise self._pickle_error(lacking, lora.MERGE_IT if self.adapter else SAVE_AGAIN)
+            raise self._pickle_error(lacking, MERGE_IT if self.adapter else SAVE_AGAIN)
         path, found, names = weights
         if self.adapter:
             saved = self._read_adapter()
             try:
-                found = lora.merge(self.name, self.adapter, saved, found, names, wanted)
+                found = merge_adapter(self.name, self.adapter, saved, found, names, wanted)
             except (AttributeError, TypeError, re.error) as error:
                 path = self._source.find(_ADAPTER_CONFIG)
                 raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
@@ -163,7 +191,7 @@ class HubModel:
         elif name == source.repository:
             return source
         if not (name and isinstance(name, str)):
-            raise JaxratError(f"The adapter of hf:{self.name} names no base model. {lora.MERGE_IT}")
+            raise JaxratError(f"The adapter of hf:{self.name} names no base model. {MERGE_IT}")
         if self.adapter.get("revision") and not files.user_path(name).is_dir():
             name = f"{name}@{self.adapter['revision']}"
         try:
@@ -172,12 +200,12 @@ class HubModel:
             raise type(error)(f"hf:{self.name} is an adapter for {name}. {error}") from error
         if base.has(_ADAPTER_CONFIG):
             problem = f"The base of hf:{self.name}, {name}, is an adapter too."
-            raise JaxratError(f"{problem} {lora.MERGE_IT}")
+            raise JaxratError(f"{problem} {MERGE_IT}")
         return base
 
     def _read_adapter(self) -> dict[str, np.ndarray]:
         if not self._source.has(_ADAPTER_WEIGHTS):
-            raise self._pickle_error(_ADAPTER_WEIGHTS, lora.MERGE_IT)
+            raise self._pickle_error(_ADAPTER_WEIGHTS, MERGE_IT)
         saved = tensors.read_file(self.name, self._source.find(_ADAPTER_WEIGHTS), lambda _: True)
         return {name: np.asarray(tensor, np.float32) for name, tensor in saved.tensors.items()}
 
@@ -199,5 +227,82 @@ def commit_of(model: str) -> str | None:
     return None if files.user_path(model).is_dir() else commit_in(model)
 
 
+def require_plain_adapter(model: str, settings: Mapping[str, Any]) -> None:
+    """Refuses an adapter_config.json whose adapter does more than add low-rank products."""
+    for name, value in ({"peft_type": None} | dict(settings)).items():
+        known = name in (*_APPLIED, *_IN_THE_TENSORS, *_WITHOUT_EFFECT)
+        if not (value in _ALLOWED[name] if name in _ALLOWED else known or not value):
+            raise JaxratError(
+                f"The adapter of hf:{model} has {name}={value!r}, and jaxrat merges only plain "
+                f"LoRA. {MERGE_IT}"
+            )
+
+
+def merge_adapter(
+    model: str,
+    settings: Mapping[str, Any],
+    adapter: Tensors,
+    base: Tensors,
+    base_names: Collection[str],
+    wanted: Callable[[str], bool],
+) -> Tensors:
+    """Returns the adapted model's `wanted` weights. `base` holds the base model's wanted ones.
+
+    An adapter holds pairs of low-rank factors, and whole tensors such as a head, which replace the
+    base model's tensors. `base_names` are all the names in the base model.
+    """
+    in_base = {_plain_name(name): name for name in base_names}
+    unprefixed = {name.partition(".")[2]: saved for name, saved in in_base.items()}
+
+    def base_name(name: str) -> str | None:
+        """Finds a name in the base, though either may lack a prefix such as `bert.`."""
+        return in_base.get(name) or unprefixed.get(name) or in_base.get(name.partition(".")[2])
+
+    def misfit_error(name: str) -> JaxratError:
+        return JaxratError(
+            f"The adapter of hf:{model} has {name}, which fits no weight. {MERGE_IT}"
+        )
+
+    tensors = {name.removeprefix("base_model.model."): value for name, value in adapter.items()}
+    whole = {_plain_name(name): value for name, value in tensors.items() if ".lora_" not in name}
+    merged = base | {base_name(name) or name: value for name, value in whole.items()}
+    unused = {name for name in tensors if ".lora_" in name}
+    for match in filter(None, map(_DOWN.fullmatch, tensors)):
+        module, up = match[1], f"{match[1]}.{match[2].replace('_A', '_B')}"
+        if not (up in tensors and (name := base_name(f"{module}.weight"))):
+            raise misfit_error(match[0])
+        unused -= {match[0], up}
+        if wanted(name):
+            # A table has a row for each input, and a linear layer has one for each output.
+            weight = merged[name].T if (is_table := "embedding" in match[2]) else merged[name]
+            factors = tensors[match[0]], tensors[up]
+            rank = factors[0].shape[:1]
+            if [f.shape for f in factors] != [rank + weight.shape[1:], weight.shape[:1] + rank]:
+                raise misfit_error(match[0])
+            weight = weight + _low_rank_update(settings, module, *factors)
+            merged[name] = np.ascontiguousarray(weight.T) if is_table else weight
+    if unused:
+        raise misfit_error(min(unused))
+    return {name: value for name, value in merged.items() if wanted(name)}
+
+
 def _find_optional(source: ModelFiles, name: str) -> Path | None:
     return source.find(name) if source.has(name) else None
+
+
+def _low_rank_update(
+    settings: Mapping[str, Any],
+    module: str,
+    down: Float[np.ndarray, "rank inputs"],
+    up: Float[np.ndarray, "outputs rank"],
+) -> Float[np.ndarray, "outputs inputs"]:
+    """Returns the update BA times alpha / rank, or alpha / sqrt(rank) in rank-stabilised LoRA."""
+    patterns = (settings.get("alpha_pattern") or {}).items()
+    alphas = (alpha for ending, alpha in patterns if re.search(rf"(^|\.)({ending})$", module))
+    alpha, rank = next(alphas, settings.get("lora_alpha", 8)), len(down)
+    return alpha / (rank**0.5 if settings.get("use_rslora") else rank) * (up @ down)
+
+
+def _plain_name(name: str) -> str:
+    """Returns a weight's name without peft's wrapper."""
+    return modern_name(name.replace(".base_layer.", "."))

@@ -13,7 +13,6 @@ from jaxrat.core.method import Architecture
 from jaxrat.core.types import PerUnit, Shift
 from jaxrat.pretrained.architecture import FAMILIES
 from jaxrat.pretrained.layers import PieceRow, Stack
-from jaxrat.pretrained.pieces import Layout, lay_out, lay_out_passages
 from jaxrat.pretrained.weights import split_weights, weight_shapes
 
 _ROWS_AT_ONCE = 2
@@ -98,6 +97,19 @@ class Transformer(nn.Module):
         return split_weights(blank_weights(self.architecture), self.tuned)[1]
 
 
+class Layout(NamedTuple):
+    """What each cell holds. `words` index [texts, units], or are -1 for special tokens and padding.
+
+    `places` number the cells of all texts end to end, as in `Batch.frozen`.
+    """
+
+    words: Int[Array, "rows width"]
+    pieces: Int[Array, "rows width"]  # The piece's index within its word.
+    positions: Int[Array, "rows width"]
+    texts: Int[Array, "rows width"]  # Padding has -1.
+    places: Int[Array, "rows width"]
+
+
 def frozen_states(
     architecture: Architecture, source: SharedWeights, batch: Batch
 ) -> Float[Array, "cells size"]:
@@ -143,29 +155,6 @@ def piece_vectors(
     return jnp.where((layout.words >= 0)[..., None], x, specials)
 
 
-def _run_stack(
-    stack: Stack, x: Cells, rows: PieceRow, batch: Batch, key: PRNGKeyArray | None = None
-) -> Cells:
-    keys = None if key is None else jax.random.split(key, x.shape[0])
-    if batch.packing.sources.shape[0] <= stack.architecture.positions:
-        return jax.vmap(stack.__call__)(x, rows, keys)
-    # Windows run a few at a time, so that memory does not grow with the texts.
-    window = jax.checkpoint(lambda row: stack(*row))
-    at_once = None if jax.export.is_symbolic_dim(x.shape[0]) else _WINDOWS_AT_ONCE
-    return jax.lax.map(window, (x, rows, keys), batch_size=at_once)
-
-
-def _pool(x: Cells, layout: Layout, gates: Array, texts: int, pooling: str) -> Array:
-    """Pools as sentence-transformers does, special tokens included. Windows are averaged."""
-    if pooling == "max":
-        lowest = jnp.full((texts, x.shape[-1]), -jnp.inf, x.dtype)
-        peaks = lowest.at[jnp.where(gates > 0, layout.texts, -1)].max(x, **INSIDE)
-        return jnp.where(peaks == -jnp.inf, 0, peaks)
-    shares = (layout.positions == 0 if pooling == "cls" else gates).astype(x.dtype)[..., None]
-    totals, counts = (segment_sums(each, layout.texts, texts) for each in (shares * x, shares))
-    return totals / jnp.maximum(counts, 1)
-
-
 def word_states(
     architecture: Architecture,
     source: SharedWeights,
@@ -208,6 +197,58 @@ def word_states(
     return (words[at] * word_sums + special_sums[at]) / jnp.maximum(sizes[at], 1)
 
 
+def lay_out(counts: Int[Array, "texts units"], batch: Batch, longest: int) -> Layout:
+    """Lays out words of `counts` pieces each, for a model that reads `longest` positions.
+
+    Each text lies between [CLS] and [SEP]. If the batch's rows fit the model, they are the rows,
+    and the batching has left room in them for every piece. Otherwise each text is cut into windows
+    of a row each.
+    """
+    (steps, rows), span, totals = batch.packing.sources.shape, longest - 2, counts.sum(-1)
+    if steps <= longest:
+        shape = rows, steps
+        first_step, row = jnp.divmod(batch.packing.slots[:, 0], rows)
+        starts = row * steps + first_step
+    else:
+        shape = rows * steps // span + counts.shape[0], longest
+        starts = _exclusive_cumsum(-(-totals // span)) * longest
+
+    columns = _fill_cells(counts, totals, starts, shape[0] * shape[1], steps * rows, longest)
+    return Layout(*(column.reshape(shape) for column in columns))
+
+
+def lay_out_passages(
+    counts: Int[Array, "texts units"], totals: Int[Array, " passages"], size: int, longest: int
+) -> Layout:
+    """Lays out passages of `totals` pieces each in one row of `size` cells, as its `texts`."""
+    return _fill_cells(
+        counts, totals, _exclusive_cumsum(_count_cells(totals, longest)), size, size, longest
+    )
+
+
+def _run_stack(
+    stack: Stack, x: Cells, rows: PieceRow, batch: Batch, key: PRNGKeyArray | None = None
+) -> Cells:
+    keys = None if key is None else jax.random.split(key, x.shape[0])
+    if batch.packing.sources.shape[0] <= stack.architecture.positions:
+        return jax.vmap(stack.__call__)(x, rows, keys)
+    # Windows run a few at a time, so that memory does not grow with the texts.
+    window = jax.checkpoint(lambda row: stack(*row))
+    at_once = None if jax.export.is_symbolic_dim(x.shape[0]) else _WINDOWS_AT_ONCE
+    return jax.lax.map(window, (x, rows, keys), batch_size=at_once)
+
+
+def _pool(x: Cells, layout: Layout, gates: Array, texts: int, pooling: str) -> Array:
+    """Pools as sentence-transformers does, special tokens included. Windows are averaged."""
+    if pooling == "max":
+        lowest = jnp.full((texts, x.shape[-1]), -jnp.inf, x.dtype)
+        peaks = lowest.at[jnp.where(gates > 0, layout.texts, -1)].max(x, **INSIDE)
+        return jnp.where(peaks == -jnp.inf, 0, peaks)
+    shares = (layout.positions == 0 if pooling == "cls" else gates).astype(x.dtype)[..., None]
+    totals, counts = (segment_sums(each, layout.texts, texts) for each in (shares * x, shares))
+    return totals / jnp.maximum(counts, 1)
+
+
 def _fill_rows(cells: Layout, width: Any) -> tuple[Layout, Int[Array, "groups rows width"]]:
     """Fills rows with whole windows, in order. Also returns each cell's window, or -1 for none."""
     size, used = cells.places.shape[0], jnp.sum(cells.places >= 0)
@@ -225,3 +266,48 @@ def _fill_rows(cells: Layout, width: Any) -> tuple[Layout, Int[Array, "groups ro
     blank = Layout(words=-1, pieces=0, positions=0, texts=-1, places=-1)  # type: ignore[arg-type]
     layout = jax.tree.map(lambda x, fill: jnp.where(places >= 0, x[places], fill), cells, blank)
     return layout, jnp.where(places >= 0, window_starts[places], -1)
+
+
+def _fill_cells(
+    counts: Int[Array, "texts units"],
+    totals: Int[Array, " n"],
+    starts: Int[Array, " n"],
+    size: int,
+    most_pieces: int,
+    longest: int,
+) -> Layout:
+    cells = _count_cells(totals, longest)
+    text, offset = _locate_in_runs(starts, totals > 0, size)
+    inside = (text >= 0) & (offset < cells[text])
+    window, position = jnp.divmod(offset, longest)
+    special = (position == 0) | (position == longest - 1) | (offset == cells[text] - 1)
+    word, piece = _locate_in_runs(
+        _exclusive_cumsum(counts.ravel()), counts.ravel() > 0, most_pieces
+    )
+    piece_index = _exclusive_cumsum(totals)[text] + window * (longest - 2) + position - 1
+    return Layout(
+        jnp.where(inside & ~special, word[piece_index], -1),
+        jnp.where(inside & ~special, piece[piece_index], 0),
+        jnp.where(inside, position, 0),
+        jnp.where(inside, text, -1),
+        jnp.where(inside, _exclusive_cumsum(cells)[text] + offset, -1),
+    )
+
+
+def _count_cells(pieces: Int[Array, " n"], longest: int) -> Int[Array, " n"]:
+    """Returns the cells that these many pieces take, with [CLS] and [SEP] for each window."""
+    return pieces + 2 * -(-pieces // (longest - 2))
+
+
+def _exclusive_cumsum(sizes: Int[Array, " n"]) -> Int[Array, " n"]:
+    return jnp.cumsum(sizes) - sizes
+
+
+def _locate_in_runs(
+    starts: Int[Array, " runs"], present: Bool[Array, " runs"], size: int
+) -> tuple[Int[Array, " size"], Int[Array, " size"]]:
+    """Returns the run that started last before each place (or -1), and the offset in that run."""
+    numbers, places = jnp.arange(starts.shape[0]), jnp.arange(size)
+    starting = jnp.full(size, -1).at[jnp.where(present, starts, size)].set(numbers, mode="drop")
+    start = jax.lax.cummax(jnp.where(starting >= 0, places, 0))
+    return starting[start], places - start

@@ -17,7 +17,7 @@ from jaxrat.run.load import LoadedRun
 from jaxrat.run.model import Model
 from jaxrat.run.request import Request
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.choice import complaints
+from jaxrat.training.choice import missed_targets
 from jaxrat.training.devices import hardware
 
 
@@ -44,7 +44,7 @@ def finish(
 
     def faults(*splits: str) -> list[Check]:
         chosen = {name: scores[name] for name in splits}
-        return complaints(run.trained.method.stages[-1], best, chosen) if best else []
+        return missed_targets(run.trained.method.stages[-1], best, chosen) if best else []
 
     if request.audit and not audit and is_audited(request.config, dev[1]):
         failed = faults("dev") + explainer_checks

@@ -19,7 +19,6 @@ from jaxrat.core.parts import Measures, scores_of
 from jaxrat.core.precision import jit
 from jaxrat.data.batching import encode
 from jaxrat.data.new_inputs import cut_ignored, join_into_words
-from jaxrat.data.saved_splits import read_splits
 from jaxrat.data.tasks import load_corpus, shorten
 from jaxrat.data.text.ignoring import cut_phrases, map_to_original
 from jaxrat.data.text.ngram_table import shared_words
@@ -40,7 +39,7 @@ from jaxrat.pretrained.embeddings import Embeddings
 from jaxrat.pretrained.snapshots import model_name_in, one_commit_each
 from jaxrat.report.explanation import RATING_TOLERANCE, AnyExplanation, Case, make_explanation
 from jaxrat.run.checkpoint import open_run
-from jaxrat.run.folder import RunFolder
+from jaxrat.run.folder import RunFolder, read_splits
 from jaxrat.run.formats.migration import advise_training_again
 
 GivenBox = WrappedModel | Callable[[Any], Any] | str | None

@@ -55,7 +55,7 @@ class Request(NamedTuple):
     folder: RunFolder
     data_dir: Path
     corpus: Corpus | None = None
-    typed: Values = {}
+    typed: Mapping[str, Any] = {}
     overrides: Mapping[str, Values] = {}
     function: WrappedModel | None = None
     audit: bool = False
@@ -219,7 +219,7 @@ def _saved_settings(path: Path, typed: Values, seeds: bool) -> tuple[Values | No
     resumable = saved if saved and not saved.config.retired else None
     settings, commits = resumable and resumable.config.flat(), saved.commits if saved else {}
     if jax.process_count() > 1:  # Only host 0 has the folder.
-        settings, commits = hosts.leaders_json([settings, commits])
+        settings, commits = hosts.broadcast_json([settings, commits])
     if resumable:
         # Columns can be compared only once the data has shown how it spells them.
         asked = {k: v for k, v in typed.items() if not k.endswith("_column")}

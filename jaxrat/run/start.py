@@ -20,7 +20,6 @@ from jaxrat.core.examples import Corpus, labels_of, within_words
 from jaxrat.core.method import FROZEN, NGRAMS, Architecture
 from jaxrat.core.types import Params
 from jaxrat.data.input_kinds import IMAGES
-from jaxrat.data.saved_splits import write_splits
 from jaxrat.data.tasks import DataConfig
 from jaxrat.data.text.ngram_table import MOST_WORDS, ngram_table, shared_words
 from jaxrat.data.text.ngrams import NgramTable
@@ -48,7 +47,7 @@ from jaxrat.pretrained.weights import (
     split_weights,
 )
 from jaxrat.run.checkpoint import open_run
-from jaxrat.run.folder import FORMAT_VERSION, RunFolder
+from jaxrat.run.folder import FORMAT_VERSION, RunFolder, write_splits
 from jaxrat.run.inputs import located
 from jaxrat.run.request import Request, teacher_folder
 from jaxrat.training.checkpoints import Checkpoints
@@ -201,8 +200,8 @@ def _word_vectors(config: Config, corpus: Corpus, data_dir: Path) -> Embeddings:
     allowed = shared_words(e.tokens for e in corpus.splits["train"]) if listed else None
     embeddings = load_embeddings(run.embeddings, corpus, data_dir, *random, allowed=allowed)
     if run.principal_components:
-        embeddings = embeddings.reduced(run.principal_components, corpus)
-    return embeddings.normalized() if run.normalize_embeddings else embeddings
+        embeddings = embeddings.reduce(run.principal_components, corpus)
+    return embeddings.normalize() if run.normalize_embeddings else embeddings
 
 
 def _default_black_box(

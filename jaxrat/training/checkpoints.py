@@ -30,8 +30,8 @@ Record = dict[str, Any]  # One epoch of the history.
 _FOLLOWERS_FILE = "arrays.npz"
 
 
-class Mark(NamedTuple):
-    """Names a checkpoint. `step` counts from the start of its stage."""
+class Entry(NamedTuple):
+    """A checkpoint's entry in the index. `step` counts from the start of its stage."""
 
     stage: int
     step: int
@@ -51,14 +51,14 @@ class Checkpoints:
     def reload(self) -> None:
         with files.reading(self._folder / "index.json") as index:
             saved = files.verify_checksum(json.loads(index.read_bytes()))
-        self.latest: Mark | None = saved["latest"] and Mark(**saved["latest"])
-        self.best: Mark | None = saved["best"] and Mark(**saved["best"])
+        self.latest: Entry | None = saved["latest"] and Entry(**saved["latest"])
+        self.best: Entry | None = saved["best"] and Entry(**saved["best"])
         self.history: list[Record] = saved["history"]
         self.calibration = Calibration(**saved.get("calibration", {}))  # Format 1 has none.
 
     @property
     def best_record(self) -> Record | None:
-        """The epoch that the best checkpoint ends."""
+        """The record of the epoch that ended with the best checkpoint."""
         if self.best is None:
             return None
         stages = [list(each) for _, each in itertools.groupby(self.history, lambda r: r["stage"])]
@@ -73,56 +73,56 @@ class Checkpoints:
     def save(
         self, state: State, stage: int, record: Record | None, best: Calibration | None
     ) -> None:
-        """Makes `state` the latest, and adds the record of the epoch that it ends, if any.
+        """Makes `state` the latest checkpoint, and adds the `record` of an epoch that it ends.
 
-        Given the calibration of its probabilities as `best`, it becomes the best too.
+        If `best` gives the calibration of its probabilities, it becomes the best checkpoint too.
         """
-        arrays = {name: np.asarray(leaf) for name, leaf in _by_name(state).items()}
-        mark = Mark(stage, int(state.step), _digest_of_arrays(arrays))
+        arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(state).items()}
+        entry = Entry(stage, int(state.step), _digest_of_arrays(arrays))
         self._remove_unnamed()
         try:
-            _write((self._folder / mark.name).resolve(), arrays)
+            _write((self._folder / entry.name).resolve(), arrays)
         except Exception as error:  # TensorStore raises a ValueError, of many lines.
             self._remove_unnamed()
             kept = " The last one is kept." if self.latest else ""
             raise JaxratError(
                 f"Cannot write a checkpoint in {self._folder}: {_cause(error)}.{kept} "
-                "Mend that, and run the same command to go on."
+                "Fix that, and run the same command to go on."
             ) from error
-        self.latest = mark
+        self.latest = entry
         if best:
-            self.best, self.calibration = mark, best
+            self.best, self.calibration = entry, best
         self.history = [*self.history, record] if record else self.history
         _write_index(
-            self._folder, self.history, latest=mark, best=self.best, calibration=self.calibration
+            self._folder, self.history, latest=entry, best=self.best, calibration=self.calibration
         )
         self._remove_unnamed()
 
-    def restore(self, mark: Mark, template: Tree) -> Tree:
-        """The parts of a saved state that `template` has, in its structure."""
-        arrays = self.read(mark)
+    def restore(self, entry: Entry, template: Tree) -> Tree:
+        """Returns the parts of a saved state that `template` has, in the template's structure."""
+        arrays = self.read(entry)
         leaves = []
-        with files.reading(self._folder / mark.name):
-            for name, expected in _by_name(template).items():
+        with files.reading(self._folder / entry.name):
+            for name, expected in _named_leaves(template).items():
                 if arrays[name].shape != expected.shape:
                     raise ValueError("its weights do not have the sizes that config.json gives")
                 leaves.append(jax.numpy.array(arrays[name]))
         return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
-    def read(self, mark: Mark) -> dict[str, np.ndarray]:
-        """A checkpoint's arrays, checked against the index."""
-        with files.reading(self._folder / mark.name) as path:
+    def read(self, entry: Entry) -> dict[str, np.ndarray]:
+        """Returns a checkpoint's arrays, after checking them against the index."""
+        with files.reading(self._folder / entry.name) as path:
             path.stat()
             try:
                 arrays = jax.tree.map(np.asarray, _read(path.resolve()))
             except Exception as error:
                 raise ValueError("Orbax cannot read it") from error
-            if _digest_of_arrays(arrays) != mark.sha256:
+            if _digest_of_arrays(arrays) != entry.sha256:
                 raise ValueError("its checksum is wrong")
         return arrays
 
     def _remove_unnamed(self) -> None:
-        named = {self._folder / mark.name for mark in (self.latest, self.best) if mark}
+        named = {self._folder / entry.name for entry in (self.latest, self.best) if entry}
         for path in set(self._folder.glob("stage*")) - named:
             shutil.rmtree(path)
 
@@ -137,14 +137,14 @@ def _write(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
-    """Each host saves alone. Orbax's v1 would make several hosts all save to one path."""
+    """Saves the arrays from this host alone. Orbax's v1 would have all hosts save to one path."""
     import orbax.checkpoint as ocp
     from orbax.checkpoint import v1
 
     if jax.process_count() == 1:
         v1.save(path, arrays)
     elif jax.process_index() == 0:
-        alone = ocp.options.MultiprocessingOptions(**_alone())
+        alone = ocp.options.MultiprocessingOptions(**_single_host_options())
         handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
         with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             checkpointer.save(path, arrays)
@@ -154,7 +154,7 @@ def _save(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _cause(error: Exception) -> str:
-    """The system's own words, where a library has wrapped them."""
+    """Returns the operating system's message, which a library may have wrapped in a longer one."""
     known = (words for words in map(os.strerror, errno.errorcode) if words in str(error))
     return max(known, key=len, default=str(error).partition("\n")[0][:200])
 
@@ -173,24 +173,24 @@ def _read(path: Path) -> Any:
         with np.load(path / _FOLLOWERS_FILE) as arrays:
             return dict(arrays)
     context = v1.Context()
-    for name, value in _alone().items():
+    for name, value in _single_host_options().items():
         setattr(context.multiprocessing, name, value)
     with context:
         return v1.load(path)
 
 
-def _alone() -> dict[str, Any]:
-    """Orbax's options under which a host waits for no other."""
+def _single_host_options() -> dict[str, Any]:
+    """Returns the options under which Orbax waits for no other host."""
     host = jax.process_index()
     return {"primary_host": host, "active_processes": {host}, "barrier_sync_key_prefix": f"{host}"}
 
 
-def _write_index(folder: Path, history: list[Record], **tuples: Mark | Calibration | None) -> None:
+def _write_index(folder: Path, history: list[Record], **tuples: Entry | Calibration | None) -> None:
     index = {name: each and each._asdict() for name, each in tuples.items()}
     files.write_json(folder / "index.json", files.add_checksum({**index, "history": history}))
 
 
-def _by_name(tree: Any) -> dict[str, Any]:
+def _named_leaves(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 

@@ -7,9 +7,9 @@ from jaxrat.core.method import GAP, Stage
 from jaxrat.evaluation.audit.verdict import Check
 from jaxrat.training.checkpoints import Record
 
-# How far the masks' share may be from the requested one.
+# The share of words that the masks keep may be this far from the requested share.
 RATE_TOLERANCE = 0.02
-# How far an epoch's mean statistic may be from its target, once a warm-up is over.
+# An epoch's mean of a constrained statistic may be this far from its target.
 GAP_TOLERANCE = 0.05
 # A share this near to 0 or 1 is a collapse, unless it was asked for.
 COLLAPSE = 0.02
@@ -18,8 +18,8 @@ COLLAPSE = 0.02
 def improves(stage: Stage, record: Record, best: Record | None) -> bool:
     """Whether an epoch replaces the best so far: the highest dev score whose masks meet the rate.
 
-    If none does, the nearest count, in steps of the tolerance, and empty masks come last. What
-    the gates did in training only breaks a tie, since the masks that users see are dev's.
+    If no epoch meets the rate, the nearest wins, in steps of the tolerance, and empty masks come
+    last. The gates' rate in training only breaks a tie, since users see masks like those on dev.
     """
 
     def rank(record: Record) -> tuple[float, ...]:
@@ -36,10 +36,10 @@ def improves(stage: Stage, record: Record, best: Record | None) -> bool:
     return bool(stage.pretraining_gates or stage.last or rank(record) > rank(best))
 
 
-def complaints(
+def missed_targets(
     stage: Stage, record: Record, metrics: Mapping[str, Mapping[str, float]]
 ) -> list[Check]:
-    """Why the kept epoch is not what was asked for, if it is not."""
+    """Returns a failed check for each way in which the kept epoch is not what was asked for."""
     train, gaps, found = record["train"], _gaps(record), []
     met = stage.selection is not None and not _miss(stage, record["dev"]["selected"])
     if met or "cost" in record["dev"]:
@@ -67,8 +67,8 @@ def complaints(
             f"{stage.selection:.1%}."
         )
         advice = (
-            "A threshold meets it only if it is calibrated on enough similar texts, whose scores "
-            "are not tied, and if the least that a text keeps is not too much."
+            "A threshold meets the share only if it is calibrated on enough similar texts whose "
+            "scores are not tied, and if the one unit that each text keeps is not too much."
         )
         remedies = ["`calibrate=True`", "a higher `selection`", "`budget='text'`"]
         found.append(Check("rate", finding, advice, remedies))

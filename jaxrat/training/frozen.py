@@ -1,4 +1,4 @@
-"""Has the frozen layers of an encoder read each text once, before training."""
+"""Runs the frozen layers of an encoder over each text once, before training."""
 
 import contextlib
 import contextvars
@@ -23,15 +23,15 @@ from jaxrat.pretrained.transformer import SharedWeights, frozen_states
 
 States = Float[np.ndarray, "steps size"]
 
-_MOST_BYTES = 1_000_000_000  # Of the states that outlast a run.
+_MOST_BYTES = 1_000_000_000  # The states that outlast a run take at most this much.
 
-_remembered: dict[bytes, States] = {}  # From the least recently used.
+_remembered: dict[bytes, States] = {}  # The least recently used states come first.
 _remembering = contextvars.ContextVar("remembering", default=False)
 
 
 @contextlib.contextmanager
-def remembering() -> Iterator[None]:
-    """Runs in such blocks share the states of any texts that they have in common."""
+def sharing_states() -> Iterator[None]:
+    """Lets the runs in such blocks share the states of the texts that they have in common."""
     token = _remembering.set(True)
     try:
         yield
@@ -42,7 +42,7 @@ def remembering() -> Iterator[None]:
 def state_reader(
     method: Method, architecture: Architecture, precision: str
 ) -> Callable[[Params, Encoded, type], Encoded]:
-    """A function that adds to texts what the frozen layers make of them, unless it is too large."""
+    """Returns a function that adds the frozen layers' states to texts, if they fit in memory."""
     read = jit(functools.partial(_states_of_batch, method, architecture))
 
     def with_states(fixed: Params, data: Encoded, dtype: type) -> Encoded:
@@ -57,7 +57,7 @@ def state_reader(
             if (known := _remembered.pop(key, None)) is not None:
                 states[text][:], _remembered[key], unread[text] = known, known, False
         places, room = np.flatnonzero(unread), _MOST_BYTES
-        for rows, batch in inference_batches(data.only(unread)) if len(places) else ():
+        for rows, batch in inference_batches(data.select(unread)) if len(places) else ():
             found = np.split(np.asarray(read(fixed, batch)), sizes[places[rows]].cumsum())
             for text, each in zip(places[rows], found, strict=False):
                 states[text][:] = each
@@ -79,7 +79,7 @@ def _states_of_batch(method: Method, architecture: Any, fixed: Params, batch: Ba
 
 
 def _keys(fixed: Params, data: Encoded, settings: Any) -> list[bytes]:
-    """For each text, a digest of all that its states depend on."""
+    """Returns, for each text, a digest of all that its states depend on."""
     weights = [
         zlib.crc32(np.asarray(x).data) for x in jax.tree.leaves([fixed[EMBEDDINGS], fixed[FROZEN]])
     ]

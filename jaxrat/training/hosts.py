@@ -19,7 +19,7 @@ from jaxrat import compilations
 from jaxrat.errors import JaxratError, warn
 
 SECONDS_TO_MEET = 120
-_SECONDS_OF_SILENCE = 60  # After which a host counts as lost.
+_SECONDS_OF_SILENCE = 60  # A host that is silent for this long counts as lost.
 _BYTES_AT_ONCE = 2**26
 
 
@@ -50,15 +50,15 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
     except TimeoutError:
         raise JaxratError(
             f"Not all {hosts} hosts met at {address} within {seconds} s. Start the command on "
-            "every host, with the same `hosts` and its own `host_index`."
+            "every host, with the same `hosts` and a different `host_index`."
         ) from None
     compilations.enable_cache()
     with _without_stdout():  # On CPUs, the first exchange announces itself there.
-        leaders(np.int32(0))
+        broadcast(np.int32(0))
 
 
 def _listening_address(name: str, port: int) -> str:
-    """The one address that the name has here. JAX would listen on all, or crash on a taken port."""
+    """Returns the name's one address here. JAX would listen on all, or crash on a taken port."""
     try:
         found = socket.getaddrinfo(name.strip("[]"), port, type=socket.SOCK_STREAM)
         family, *_, place = min(found, key=lambda each: each[0] != socket.AF_INET)
@@ -69,7 +69,7 @@ def _listening_address(name: str, port: int) -> str:
             "an address of host 0, and a free port."
         ) from error
     number = str(place[0])
-    # On Debian, a machine's own name is a loopback address.
+    # On Debian, a machine's name is a loopback address.
     if ipaddress.ip_address(number).is_loopback and name.strip("[]") not in ("localhost", number):
         warn(
             f"{name} is {number} here, which no other machine can reach. If the hosts are on "
@@ -94,20 +94,20 @@ def leads() -> bool:
     return jax.process_index() == 0
 
 
-def leaders(tree: Any) -> Any:
-    """The leader's value of a tree of arrays, on every host."""
+def broadcast(tree: Any) -> Any:
+    """Returns host 0's value of a tree of arrays, on every host."""
     from jax.experimental import multihost_utils
 
     return multihost_utils.broadcast_one_to_all(tree)
 
 
-def leaders_json(value: Any) -> Any:
-    return json.loads(_leaders_bytes(json.dumps(value).encode()))
+def broadcast_json(value: Any) -> Any:
+    return json.loads(_broadcast_bytes(json.dumps(value).encode()))
 
 
-def require_leaders(settings: Mapping[str, Any]) -> None:
-    """Refuses settings that differ from host 0's, whose arrays would have other shapes."""
-    theirs = leaders_json(settings) if jax.process_count() > 1 else settings
+def require_same_settings(settings: Mapping[str, Any]) -> None:
+    """Refuses settings that differ from those on host 0, since the arrays' shapes would differ."""
+    theirs = broadcast_json(settings) if jax.process_count() > 1 else settings
     for name, value in settings.items():
         if theirs.get(name) != value:
             raise JaxratError(
@@ -123,18 +123,18 @@ def mirror(folder: Path) -> None:
             for top in folder.glob("[!.]*"):
                 for path in (top, *top.rglob("*")):
                     packed.write(path, path.relative_to(folder))
-    content = _leaders_bytes(archive.getvalue())
+    content = _broadcast_bytes(archive.getvalue())
     if not leads():
         with zipfile.ZipFile(io.BytesIO(content)) as packed:
             packed.extractall(folder)
 
 
-def _leaders_bytes(content: bytes) -> bytes:
-    high, low = leaders(np.array(divmod(len(content), 2**30), np.int32)).tolist()
+def _broadcast_bytes(content: bytes) -> bytes:
+    high, low = broadcast(np.array(divmod(len(content), 2**30), np.int32)).tolist()
     size = high * 2**30 + low
     whole = np.frombuffer(content[:size].ljust(size + -size % 4), np.uint8)
     parts = (whole[start : start + _BYTES_AT_ONCE] for start in range(0, size, _BYTES_AT_ONCE))
-    return b"".join(leaders(part.view(np.int32)).tobytes() for part in parts)[:size]
+    return b"".join(broadcast(part.view(np.int32)).tobytes() for part in parts)[:size]
 
 
 @contextlib.contextmanager
@@ -145,7 +145,7 @@ def together() -> Iterator[None]:
         return
     try:
         yield
-        leaders(np.int32(0))
+        broadcast(np.int32(0))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if not any(word in str(error) for word in ("Gloo", "NCCL", "UNAVAILABLE", "DEADLINE")):
             raise

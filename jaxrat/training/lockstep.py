@@ -22,12 +22,12 @@ _BYTES_PER_DISPATCH = 2**25
 
 
 class Lockstep:
-    """A stage's compiled step. `fixed` are each run's constants, and equal ones are shared."""
+    """A stage's compiled step. `fixed` has each run's constants, which are shared if all equal."""
 
     def __init__(self, stage: Stage, fixed: Sequence[Params], devices: Devices) -> None:
         self._devices, self._several = devices, len(fixed) > 1
         differ = any(not jax.tree.all(jax.tree.map(np.array_equal, fixed[0], x)) for x in fixed[1:])
-        self._fixed = devices.replicated(_stacked(fixed) if differ else fixed[0])
+        self._fixed = devices.replicate(_stack_trees(fixed) if differ else fixed[0])
         self._steps: Any = make_steps(stage)
         self._height = 0  # Until there is a batch to find it from.
         if self._several:
@@ -38,15 +38,15 @@ class Lockstep:
     def run(
         self, states: Sequence[State], batches: Sequence[Iterable[Batch]]
     ) -> Iterator[list[State]]:
-        """Yields each run's state now and then, and at the end. Going on consumes those states."""
+        """Yields each run's state now and then, and at the end. The next step consumes them."""
         devices, several = self._devices, self._several
-        state = devices.replicated(_stacked(states) if several else states[0])
+        state = devices.replicate(_stack_trees(states) if several else states[0])
         rounds = (_stack(each) if several else each[0] for each in zip(*batches, strict=True))
         unreported = 0
         for first in rounds:
             self._height = self._height or self._height_for(state, first)
             some = [first, *itertools.islice(rounds, self._height - 1)]
-            stack = self._placed(some, self._height)
+            stack = self._place(some, self._height)
             # Only now, so that the device worked while the host made those batches.
             if unreported >= STEPS_PER_REPORT:
                 yield self._each_run(state)
@@ -57,8 +57,8 @@ class Lockstep:
             yield self._each_run(state)
 
     def _height_for(self, state: State, batch: Batch) -> int:
-        """How many batches go in one dispatch."""
-        traced = self._steps.trace(state, self._fixed, self._placed([batch], 1), 1)
+        """Returns how many batches go in one dispatch."""
+        traced = self._steps.trace(state, self._fixed, self._place([batch], 1), 1)
         if _types(traced.out_info) != _types(state):  # No loop can carry such a state.
             return 1
         # Inside a loop, XLA takes over ten times as long for a convolution's gradient on a CPU.
@@ -67,14 +67,14 @@ class Lockstep:
         size = sum(array.nbytes for array in jax.tree.leaves(batch))
         return int(np.clip(_BYTES_PER_DISPATCH // size, 1, STEPS_PER_REPORT))
 
-    def _placed(self, batches: Sequence[Batch], height: int) -> Batch:
-        """Repeats fill the stack up, since another height would be compiled anew."""
+    def _place(self, batches: Sequence[Batch], height: int) -> Batch:
+        """Stacks and shards the batches. Repeats fill the stack, as a new height would compile."""
         stack = _stack([*batches, *[batches[0]] * (height - len(batches))])
-        return self._devices.shared_out(stack, outer=1 + self._several)
+        return self._devices.shard(stack, outer=1 + self._several)
 
     def _each_run(self, state: State) -> list[State]:
         local = self._devices.local(state)
-        return _unstacked(local) if self._several else [local]
+        return _unstack_states(local) if self._several else [local]
 
 
 def _types(state: State) -> Any:
@@ -82,8 +82,8 @@ def _types(state: State) -> Any:
 
 
 def _convolves(jaxpr: Jaxpr) -> bool:
-    own = any(equation.primitive is jax.lax.conv_general_dilated_p for equation in jaxpr.eqns)
-    return own or any(map(_convolves, subjaxprs(jaxpr)))
+    here = any(equation.primitive is jax.lax.conv_general_dilated_p for equation in jaxpr.eqns)
+    return here or any(map(_convolves, subjaxprs(jaxpr)))
 
 
 def _stack(batches: Sequence[Batch]) -> Batch:
@@ -91,10 +91,10 @@ def _stack(batches: Sequence[Batch]) -> Batch:
 
 
 @jax.jit
-def _stacked(trees: Sequence[Any]) -> Any:
+def _stack_trees(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
 
 
 @jax.jit
-def _unstacked(states: State) -> list[State]:
+def _unstack_states(states: State) -> list[State]:
     return [jax.tree.map(lambda leaf, i=i: leaf[i], states) for i in range(len(states.step))]

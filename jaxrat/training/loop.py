@@ -1,7 +1,9 @@
 """Runs a method's stages from the latest checkpoint to the end."""
 
+import contextlib
 import functools
 import math
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +29,6 @@ from jaxrat.training import hosts
 from jaxrat.training.checkpoints import Checkpoints, Record
 from jaxrat.training.choice import improves
 from jaxrat.training.devices import Devices
-from jaxrat.training.interrupts import deferred_interrupt
 from jaxrat.training.lockstep import Lockstep
 from jaxrat.training.step import constants, enter_stage, initial_weights, weight_shapes
 from jaxrat.training.validation import Rescore, Validator
@@ -36,7 +37,7 @@ SECONDS_PER_SAVE = 60.0
 
 
 class Observer(Protocol):
-    """Hears of a run's progress. Steps count from the start of the run."""
+    """Receives a run's progress. Steps count from the start of the run."""
 
     def on_steps(self, step: int, means: dict[str, float]) -> None:
         return
@@ -81,7 +82,7 @@ def _run_epoch(
     team: Sequence[tuple["Trainer", Observer]],
     interrupted: threading.Event,
 ) -> None:
-    """Finishes the epoch that the team is in, unless interrupted, and saves where it got to."""
+    """Finishes the current epoch of some runs, unless it is interrupted, and saves their states."""
     starts, batches = zip(*(trainer.resume(index) for trainer, _ in team), strict=True)
     saved_at = time.monotonic()
     for states in lockstep.run(starts, batches):
@@ -105,7 +106,7 @@ def restore_best(
     batch: Batch,
     checkpoints: Checkpoints,
 ) -> tuple[Params, Extra]:
-    """The weights that predict in the best checkpoint, without the constants."""
+    """Returns the weights that predict in the best checkpoint, without the constants."""
     params, extra = weight_shapes(method, table, batch)
     while True:
         best = checkpoints.best
@@ -121,7 +122,15 @@ def restore_best(
 
 
 class Trainer:
-    """One run's position, and its work between steps: reporting, validating and saving."""
+    """One run's position, and its work between steps: reporting, validating and saving.
+
+    Args:
+        inherit: Puts weights that were trained elsewhere into the first, random ones.
+        rescore: Replaces the logits in dev's predictions, if another model scores the masks.
+        fits_probabilities: Whether each best checkpoint gets a calibration.
+        fixed: The constants beside the table of word vectors.
+        precomputed: Adds to texts the states that a frozen encoder gives them.
+    """
 
     def __init__(
         self,
@@ -139,12 +148,6 @@ class Trainer:
         fixed: Params | None = None,
         precomputed: Callable[[Params, Encoded, type], Encoded] | None = None,
     ) -> None:
-        """`inherit` puts weights that were trained elsewhere into the first, random ones.
-
-        `rescore` replaces the logits in dev's predictions, if another model is to score the masks.
-        With `fits_probabilities`, each best checkpoint gets a calibration.
-        `fixed` are constants beside the table. `precomputed` adds to texts what those make of them.
-        """
         self.method, self.fixed = method, constants(method, table, fixed or {})
         self._precomputed = precomputed
         self.devices, self._target = devices or Devices(), target or target_of(dev.labels)
@@ -152,52 +155,54 @@ class Trainer:
         self._table, self._seed, self._inherit = table, seed, inherit
         self._batches, self._checkpoints = batches, checkpoints
         self._validator = Validator(method, dev, self._target, rescore)
-        self._firsts = np.cumsum([0, *(stage.epochs * len(batches) for stage in method.stages)])
-        self.total_steps = int(self._firsts[-1])
+        self._first_steps = np.cumsum(
+            [0, *(stage.epochs * len(batches) for stage in method.stages)]
+        )
+        self.total_steps = int(self._first_steps[-1])
         self.failure: Diverged | None = None
-        self._latest: State | None = None  # Spares reading it back between epochs.
+        self._latest: State | None = None  # This saves reading the checkpoint after each epoch.
 
     @property
     def saved_steps(self) -> int:
         latest = self._checkpoints.latest
-        return self._overall(latest.stage, latest.step) if latest else 0
+        return self._run_step(latest.stage, latest.step) if latest else 0
 
     def precompute(self) -> None:
-        """Training's is most of a run's memory, so it is kept in half precision."""
+        """Caches the frozen encoder's states. The training split uses float16, to save memory."""
         if self._precomputed and self.saved_steps < self.total_steps:
             self._batches.data = self._precomputed(self.fixed, self._batches.data, np.float16)
             self._validator.dev = self._precomputed(self.fixed, self._dev, np.float32)
 
     def stage_at(self, step: int) -> int:
-        return int(np.searchsorted(self._firsts, step, side="right")) - 1
+        return int(np.searchsorted(self._first_steps, step, side="right")) - 1
 
     def resume(self, index: int) -> tuple[State, Iterator[Batch]]:
-        """The state to go on from, and the rest of its epoch."""
+        """Returns the state to go on from, and the remaining batches of its epoch."""
         state, self._latest = self._latest, None
-        if state is None or self.saved_steps == self._overall(index, 0):
+        if state is None or self.saved_steps == self._run_step(index, 0):
             state = self._enter(index)
         return state, self._batches.epoch(*divmod(self.saved_steps, len(self._batches)))
 
     def report(self, index: int, state: State, observer: Observer, save: bool) -> None:
-        """Reports a state. One that ends an epoch is also scored on dev, and always saved."""
+        """Reports a state. If it ends an epoch, it is also scored on dev and saved."""
         step, sums = jax.device_get((state.step, state.sums))
         epoch, done = divmod(int(step) - 1, len(self._batches))
         means = {name: float(total) / (done + 1) for name, total in sums.items()}
         self._require_finite(means, "training loss", index, state)
-        observer.on_steps(self._overall(index, int(step)), means)
+        observer.on_steps(self._run_step(index, int(step)), means)
         if done + 1 == len(self._batches):
             self._latest = self._close_epoch(index, epoch, state, means, observer)
         elif save:
             self._save(index, state, record=None, best=None)
 
-    def best_on(self, data: Encoded) -> list[Prediction]:
-        """What the checkpoint that dev chose makes of any texts."""
+    def predict_with_best(self, data: Encoded) -> list[Prediction]:
+        """Returns the predictions of the best checkpoint for any texts."""
         batch = next(self._batches.epoch(0))
         params, extra = restore_best(self.method, self._table, batch, self._checkpoints)
         return self._validator.explain(self.fixed | params, extra, data)
 
     def _enter(self, index: int) -> State:
-        """The saved state if the stage is under way, or else its first."""
+        """Returns the saved state if the stage is under way, or else the stage's first state."""
         batch, latest = next(self._batches.epoch(0)), self._checkpoints.latest
         stage = self.method.stages[index]
 
@@ -213,7 +218,7 @@ class Trainer:
                 params |= jit(self.method.fitted)(self.fixed | params, batch)
             weights = params, extra
             if self.devices.hosts > 1:  # Other hardware may round differently.
-                weights = hosts.leaders(weights)
+                weights = hosts.broadcast(weights)
         elif latest.stage < index:
             weights = restore_best(self.method, self._table, batch, self._checkpoints)
         else:
@@ -229,12 +234,12 @@ class Trainer:
             stage, self.fixed | state.weights, state.extra, final=epoch + 1 == stage.epochs
         )
         if self.devices.hosts > 1:
-            extra, dev = hosts.leaders(extra), hosts.leaders_json(dev)
+            extra, dev = hosts.broadcast(extra), hosts.broadcast_json(dev)
         self._require_finite(dev, "dev loss", index, state)
         record = {
             "stage": stage.name,
             "epoch": epoch + 1,
-            "step": self._overall(index, int(state.step)),
+            "step": self._run_step(index, int(state.step)),
             "train": means,
             "dev": dev,
         }
@@ -252,8 +257,8 @@ class Trainer:
     def _calibration(self, stage: Stage, state: State, dev: list[Prediction]) -> Calibration:
         if not self._fits_probabilities:
             return UNCALIBRATED
-        # Dev was scored under those, but users get the selector's. To a linear predictor, a
-        # whole text is like any other, and its selector has yet to learn.
+        # Dev was scored under the pretraining gates, but users get the selector's gates. A stage
+        # `by_loss` fits a linear predictor, whose selector has yet to learn.
         if stage.pretraining_gates and not stage.by_loss:
             dev = self._validator.explain(
                 self.fixed | state.weights, state.extra, self._validator.dev
@@ -277,10 +282,36 @@ class Trainer:
             if self._checkpoints.latest:
                 kept = f"The last good checkpoint, of step {self.saved_steps}, is kept"
             raise Diverged(
-                f"The {what} became non-finite by step {self._overall(index, int(state.step))}, "
+                f"The {what} became non-finite by step {self._run_step(index, int(state.step))}, "
                 f"so training stopped, at seed {self._seed}. {kept}. "
                 "Try a lower `learning_rate` in a new `workdir`."
             )
 
-    def _overall(self, stage: int, step: int) -> int:
-        return int(self._firsts[stage]) + step
+    def _run_step(self, stage: int, step: int) -> int:
+        return int(self._first_steps[stage]) + step
+
+
+@contextlib.contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """Makes Ctrl-C wait for the end of the block, so that the state can be saved.
+
+    It yields an event that Ctrl-C sets. A second Ctrl-C acts at once.
+    """
+    asked = threading.Event()
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield asked
+        return
+
+    def note(*_: object) -> None:
+        asked.set()
+        signal.signal(signal.SIGINT, previous)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield asked
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if asked.is_set():
+        previous(signal.SIGINT, None)
+        raise KeyboardInterrupt

@@ -28,21 +28,21 @@ def initial_weights(
 def weight_shapes(
     method: Method, table: Float[ArrayLike, "vocabulary size"], batch: Batch
 ) -> tuple[Params, Extra]:
-    """The template into which saved weights are loaded."""
+    """Returns the template into which saved weights are loaded."""
     return jax.eval_shape(functools.partial(_start, method), _key(0, 0), table, batch)
 
 
 def constants(
     method: Method, table: Float[ArrayLike, "vocabulary size"], others: Mapping[str, Any] = {}
 ) -> Params:
-    """What never learns stays out of the state, and so out of every checkpoint."""
+    """Returns the weights that never learn. They stay out of the state and of every checkpoint."""
     return jax.device_put({**others} if _trains_table(method) else {**others, EMBEDDINGS: table})
 
 
 def enter_stage(
     stage: Stage, index: int, seed: int, params: Params, extra: Extra, fixed: Params, batch: Batch
 ) -> State:
-    """A stage's first state, with fresh optimizers and its own stream of noise."""
+    """Returns a stage's first state, with fresh optimizers and a separate stream of noise."""
 
     def enter(params: Params, extra: Extra, fixed: Params, batch: Batch) -> State:
         enter_key, noise_key = jax.random.split(_key(seed, 1 + index))
@@ -51,12 +51,12 @@ def enter_stage(
         state = first_state(stage, params, extra, jax.random.key_data(noise_key))
         return state._replace(sums=_blank_sums(stage, state, fixed, batch))
 
-    # Copies, because a step may not be given one buffer twice.
+    # The leaves are copied, because a step may not be given one buffer twice.
     return jax.tree.map(jnp.copy, jit(enter)(params, extra, fixed, batch))
 
 
 def make_step(stage: Stage) -> Callable[[State, Params, Batch], State]:
-    """The stage's updates on one batch, compiled. It consumes the state that it is given."""
+    """Compiles the stage's updates on one batch. The step consumes the state that it is given."""
 
     def step(state: State, fixed: Params, batch: Batch) -> State:
         state, info = train_step(stage, state, fixed, batch)
@@ -66,17 +66,19 @@ def make_step(stage: Stage) -> Callable[[State, Params, Batch], State]:
 
 
 def make_steps(stage: Stage) -> Callable[[State, Params, Batch, int], State]:
-    """The same on the first `count` of some stacked batches, in one dispatch.
+    """Compiles the steps on the first `count` of some stacked batches, as one dispatch.
 
     A dispatch allocates its working memory anew, which on a CPU can take a fifth of a step.
     """
     step = make_step(stage)
 
     def steps(state: State, fixed: Params, batches: Batch, count: int) -> State:
-        def on(index: Array | int, state: State) -> State:
+        def step_at(index: Array | int, state: State) -> State:
             return step(state, fixed, jax.tree.map(lambda each: each[index], batches))
 
-        return jax.lax.fori_loop(0, count, on, state) if len(batches.real) > 1 else on(0, state)
+        if len(batches.real) == 1:
+            return step_at(0, state)
+        return jax.lax.fori_loop(0, count, step_at, state)
 
     return jit(steps, donate_argnums=0)
 

@@ -19,7 +19,7 @@ _CLEARLY = 2.0  # In standard errors.
 def cheapest_rate(
     costs_at: Callable[[float], Errors], first: float, most: float, limit: float
 ) -> float:
-    """The `first` rate, unless it clearly costs more than the limit against keeping every word.
+    """Returns the `first` rate, unless it clearly costs more than the limit against all words.
 
     If it does, the result is the smallest rate, in steps of 10% down from `most`, that is cheap by
     a standard error, as all above it are. A small dev split would otherwise choose by luck.
@@ -41,12 +41,14 @@ def cheapest_rate(
     return next((a for a, b in itertools.pairwise(rates) if cost(b, 1) >= limit), rates[-1])
 
 
-def matching(logits: Logits, wanted: Logits) -> tuple[np.float32, Float[np.ndarray, " outputs"]]:
-    """The gain and the shifts that bring the logits nearest to the wanted ones, by least squares.
+def match_logits(
+    logits: Logits, wanted: Logits
+) -> tuple[np.float32, Float[np.ndarray, " outputs"]]:
+    """Returns the least-squares gain and shifts that bring the logits nearest to the wanted ones.
 
-    The loudest phrases overshoot when they vote alone, which would spoil a rating.
+    The strongest phrases overshoot when they vote alone, which would spoil a rating.
 
-    >>> gain, shift = matching(np.array([[0.0], [4.0]]), np.array([[1.0], [3.0]]))
+    >>> gain, shift = match_logits(np.array([[0.0], [4.0]]), np.array([[1.0], [3.0]]))
     >>> float(gain), shift.tolist()
     (0.5, [1.0])
     """
@@ -55,16 +57,16 @@ def matching(logits: Logits, wanted: Logits) -> tuple[np.float32, Float[np.ndarr
     return np.float32(gain), (wanted - gain * logits).mean(0, dtype=np.float32)
 
 
-def like_marks(scores: Scores, marks: Scores, lengths: np.ndarray) -> np.float32:
-    """The threshold with the best token F1, as a mean over the marked texts, or else 1/2."""
-    known, texts = marks >= 0, np.repeat(np.arange(len(lengths)), lengths)
+def like_marks(scores: Scores, gold: Scores, lengths: np.ndarray) -> np.float32:
+    """Returns the threshold with the best mean token F1 against gold, or 1/2 if there is none."""
+    known, texts = gold >= 0, np.repeat(np.arange(len(lengths)), lengths)
     if not known.any():
         return np.float32(0.5)
-    scores, marks, texts = scores[known], marks[known], texts[known]
+    scores, gold, texts = scores[known], gold[known], texts[known]
 
     def f1(threshold: np.float32) -> float:
         kept = scores > threshold
-        return np.sum(np.bincount(texts, kept * marks) / np.bincount(texts, kept + marks).clip(1))
+        return np.sum(np.bincount(texts, kept * gold) / np.bincount(texts, kept + gold).clip(1))
 
     rates = np.arange(0.01, 1, 0.02)
     return max((decoding.usable_threshold(scores, rate) for rate in rates), key=f1)

@@ -11,7 +11,7 @@ __all__ = ["Classes", "Ratings", "SeveralLabels", "Target", "target_of"]
 
 
 def target_of(labels: Any) -> Target:
-    """The target that an array of labels implies, with no names or scale."""
+    """Returns the target that an array of labels implies, with no names or scale."""
     if labels.ndim != 2:
         return Classes()
     return SeveralLabels() if labels.dtype.kind == "i" else Ratings()

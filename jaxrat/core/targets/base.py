@@ -17,16 +17,20 @@ Logits = Float[np.ndarray, "*texts outputs"]
 Errors = Float[np.ndarray, " texts"]
 NamedLabel = str | float | dict[str, float] | list[str]
 
-ENDS = ("low", "high")  # Of the 95% interval on a metric, whose keys are METRIC_END.
-Z = 1.959964  # The standard errors from the middle of such an interval to an end.
+ENDS = ("low", "high")  # The ends of a metric's 95% interval have the keys METRIC_END.
+Z = 1.959964  # Each end of that interval is this many standard errors from its middle.
 
 
 @dataclasses.dataclass(frozen=True)
 class Target(ABC):
-    """`names` are those of the logits. If `balanced`, every class counts alike in training.
+    """What a model predicts, and how that is trained, named and scored.
 
-    If the classes are `uneven`, the label follows the calibrated probabilities, and dev may lower
-    the rare classes' thresholds. Otherwise it is the largest logit, as a paper's protocol may ask.
+    Attributes:
+        names: The name of each logit.
+        scale: The range of a user's ratings.
+        balanced: Whether every class counts alike in training.
+        uneven: Whether the label follows the calibrated probabilities, and dev may lower the rare
+            classes' thresholds. Otherwise it is the largest logit, as a paper's protocol may ask.
     """
 
     names: Sequence[str] = ()
@@ -35,11 +39,11 @@ class Target(ABC):
     calibration: Calibration = UNCALIBRATED
     uneven: bool = False
 
-    kind: ClassVar[str]  # `Task.kind`, on single texts.
+    kind: ClassVar[str]  # The value of `Task.kind` on single texts.
     label_type: ClassVar[str]  # The value of the option `label_type` that asks for this target.
     has_classes: ClassVar[bool]
-    constant_name: ClassVar[str]  # What `constant` gives, in words.
-    score_format: ClassVar[str]  # For `score`, in a sentence.
+    constant_name: ClassVar[str]  # How messages describe the result of `constant`.
+    score_format: ClassVar[str]  # How messages format the result of `score`.
 
     @abstractmethod
     def losses(self, logits: Array, labels: Array) -> Float[Array, " texts"]: ...
@@ -48,7 +52,8 @@ class Target(ABC):
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]: ...
 
     @abstractmethod
-    def predicted(self, logits: Logits) -> Labels: ...
+    def predicted(self, logits: Logits) -> Labels:
+        """Returns the labels that the logits give, under any thresholds."""
 
     @abstractmethod
     def differs(self, before: Labels, after: Labels) -> Bool[np.ndarray, " texts"]:
@@ -56,10 +61,10 @@ class Target(ABC):
 
     @abstractmethod
     def named(self, label: Any) -> NamedLabel:
-        """One label, as users see it."""
+        """Returns one label as users see it."""
 
     def probabilities(self, logits: Logits) -> dict[str, float]:
-        """One text's, by name."""
+        """Returns one text's calibrated probabilities, by name."""
         return {}
 
     def answer(self, logits: Logits) -> dict[str, Any]:
@@ -76,11 +81,11 @@ class Target(ABC):
         return None
 
     def thresholds(self) -> dict[str, float]:
-        """The thresholds on `probabilities` that give the label, by name, if there are any."""
+        """Returns the thresholds on `probabilities` that give the label, by name, if any do."""
         return {}
 
     def tuned(self, logits: Logits, labels: Labels) -> "Target":
-        """With any thresholds that `predicted` needs, set on these texts."""
+        """Returns the target with any thresholds that `predicted` needs, set on these texts."""
         return self
 
     def predict_tuned(self, logits: Logits, labels: Labels) -> Labels:
@@ -88,20 +93,20 @@ class Target(ABC):
         return self.tuned(logits[: len(labels)], labels).predicted(logits)
 
     def fit_calibration(self, logits: Logits, labels: Labels, training: Labels) -> Calibration:
-        """From dev's logits and labels, and the labels of training."""
+        """Fits a calibration to dev's logits and labels, given the `training` labels."""
         return UNCALIBRATED
 
     @abstractmethod
     def label_parts(self, labels: Labels, predicted: Labels) -> dict[str, Parts]:
-        """The metrics that need only the predicted labels."""
+        """Returns the metrics that need only the predicted labels."""
 
     @abstractmethod
     def measures(self, labels: Labels, logits: Logits) -> Measures:
-        """The metrics of `metrics.json`."""
+        """Returns the metrics of `metrics.json`."""
 
     @abstractmethod
     def epoch_measures(self, labels: Labels, logits: Logits) -> Measures:
-        """The few that follow every epoch and pick the checkpoint, `loss` among them."""
+        """Returns `loss` and the few metrics that choose the checkpoint after each epoch."""
 
     @property
     @abstractmethod
@@ -110,22 +115,22 @@ class Target(ABC):
 
     @abstractmethod
     def errors(self, labels: Labels, predicted: Any) -> Errors:
-        """Each text's error. `predicted` may be one label for all."""
+        """Returns each text's error. `predicted` may be one label for all texts."""
 
     @abstractmethod
     def score(self, errors: Errors) -> float:
-        """The main metric, from the `errors`."""
+        """Returns the main metric, given the result of `errors`."""
 
-    def tolerance(self, of_constant: Errors) -> float:
-        """By how much the mean error may exceed a reference model's."""
+    def tolerance(self, constant_errors: Errors) -> float:
+        """Returns by how much the mean error may exceed a reference model's mean error."""
         return 0.03
 
     @abstractmethod
     def constant(self, labels: Labels) -> Any:
-        """The best label to give every text."""
+        """Returns the best label to give every text."""
 
     @abstractmethod
     def as_classes(
         self, labels: Labels, predicted: Labels
     ) -> tuple[Sequence[str], Int[np.ndarray, " texts"], Int[np.ndarray, " texts"]]:
-        """Names of classes, and both sets of labels as such classes."""
+        """Returns names of classes, and the true and the predicted labels as those classes."""

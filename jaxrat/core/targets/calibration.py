@@ -1,7 +1,7 @@
-"""From a network's logits to probabilities that come true as often as they say.
+"""Turns a network's logits into probabilities that come true as often as they say.
 
-It is temperature scaling (Guo et al., 2017), with smoothed targets (Platt, 1999). Training on
-evened-out classes adds a bias a class, which restores the mix of the data.
+This is temperature scaling (Guo et al., 2017), with smoothed targets (Platt, 1999). Training on
+balanced classes adds a bias for each class, which restores the mix of the data.
 """
 
 from collections.abc import Sequence
@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-# What a small dev split falls back on: odds that vary by about this much, in nats. Dev also chose
-# the epoch, so its own estimate is too bold.
+# The prior is that log odds vary by about this much, in nats. Dev also chose the epoch, so an
+# estimate from dev alone would be too confident.
 _USUAL_SPREAD, _LOG_SPREAD_DEVIATION = 0.6, 0.7
 _BIAS_DEVIATION = 2.0
-_DOUBTED_LABELS = 4  # So that a dev split with no mistake does not give certainty.
+_DOUBTED_LABELS = 4  # These keep a dev split with no mistake from giving certainty.
 _MOST_CELLS = 2_000_000
 
 
 class Calibration(NamedTuple):
-    """softmax(scale * logits + bias). By default it changes nothing.
+    """The probabilities are softmax(scale * logits + bias). The defaults change nothing.
 
-    `thresholds` are on the logits, and the label is the class that most exceeds its threshold.
-    With several labels a text, the softmax is a sigmoid, and each label past its threshold counts.
+    `thresholds` are on the logits, and the label is the class that most exceeds its threshold. With
+    several labels a text, the softmax is a sigmoid, and each label past its threshold counts.
     """
 
     scale: float = 1.0
@@ -50,12 +50,12 @@ def fit(
     counts: Int[np.ndarray, " classes"],
     with_bias: bool,
 ) -> Calibration:
-    """The most probable calibration, given dev. `counts` are those of the training rows."""
+    """Returns the most probable calibration, given dev. `counts` are class sizes in training."""
     from scipy.optimize import minimize
 
     chosen = np.random.RandomState(0).permutation(len(labels))[: _MOST_CELLS // len(counts)]
     logits, labels = logits[chosen], labels[chosen]
-    size = np.sqrt(2 * logits.var(-1, ddof=1).mean()) or 1.0  # Of the odds between two classes.
+    size = np.sqrt(2 * logits.var(-1, ddof=1).mean()) or 1.0  # The log odds' typical size.
     shares = counts.clip(1) / counts.clip(1).sum()
     doubt = _DOUBTED_LABELS / (len(labels) + _DOUBTED_LABELS)
     targets = (1 - doubt) * (labels[:, None] == np.arange(len(counts))) + doubt * shares
@@ -66,7 +66,7 @@ def fit(
         return Calibration(float(scale), bias)
 
     def loss_and_slopes(x: Float[np.ndarray, " 1+classes"]) -> tuple[float, np.ndarray]:
-        """Each of `x` has a standard normal prior."""
+        """Returns the loss and its gradient. Each entry of `x` has a standard normal prior."""
         log_p = (found := calibration(x)).log_probabilities(logits)
         errors = np.exp(log_p) - targets
         by_scale = _LOG_SPREAD_DEVIATION * found.scale * np.sum(errors * logits)

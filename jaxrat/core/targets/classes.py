@@ -6,15 +6,21 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.core.parts import Measures, Parts, parts
 from jaxrat.core.targets.base import ENDS, Errors, Labels, Logits, Target, Z
 from jaxrat.core.targets.calibration import UNCALIBRATED, Calibration, fit
-from jaxrat.core.targets.rare_classes import log_thresholds
 
 BY_CLASS = ("precision", "recall", "f1", "count")
 _ROUNDING = 1e-9
+
+# A class's threshold is in proportion to its share of the rows, raised to one of these powers.
+_STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+# A gain must pass this many standard errors. One comparison would need 1.64 to leave luck a chance
+# of 5%, and the best of four that are so alike needs about 2.
+_CLEAR = 2.0
+_LEAST_GAIN = 0.01  # A smaller gain is not worth a label that disagrees with its probability.
 
 
 class Classes(Target):
@@ -44,7 +50,7 @@ class Classes(Target):
         return {"probabilities": jax.nn.softmax(self.calibration.scaled(logits))}
 
     def thresholds(self) -> dict[str, float]:
-        """The label is the class with the highest probability over threshold. They sum to 1.
+        """Returns thresholds that sum to 1. The label has the most probability per threshold.
 
         There are none if they are all equal, since the label is then the likeliest class.
         """
@@ -76,7 +82,7 @@ class Classes(Target):
         return {
             **self.label_parts(labels, predicted),
             **probability_measures(labels, self.calibration.log_probabilities(logits)),
-            **intervals(labels, predicted),
+            **accuracy_intervals(labels, predicted),
             **class_scores(labels, predicted, self.names),
         }
 
@@ -86,7 +92,7 @@ class Classes(Target):
         return {"loss": loss} | {name: found[name] for name in ("accuracy", self.metric)}
 
     def _loss(self, labels: Labels, logits: Logits) -> Parts:
-        """Unweighted, it would favour an epoch that has drifted towards the common classes."""
+        """Returns the weighted loss. An unweighted one would favour drifting to common classes."""
         losses = _log_loss(labels, UNCALIBRATED.log_probabilities(logits))
         return losses * self._weights(labels)[:, None, None]
 
@@ -112,7 +118,7 @@ class Classes(Target):
 
 
 def probability_measures(labels: Labels, log_p: Logits) -> Measures:
-    """The log loss, that of the best constant guess for these labels, and the mean AUC."""
+    """Returns the log loss, the log loss of the best constant guess, and the mean AUC."""
     classes, counts = np.unique(labels, return_counts=True)
     shares = counts / counts.sum()
     constant = float(shares @ np.log(1 / shares))
@@ -120,10 +126,6 @@ def probability_measures(labels: Labels, log_p: Logits) -> Measures:
     if len(classes) == 1:
         return found
     return {**found, "auc": float(np.mean([auc(log_p[:, c], labels == c) for c in classes]))}
-
-
-def _log_loss(labels: Labels, log_p: Logits) -> Parts:
-    return parts(-log_p[np.arange(len(labels)), labels])
 
 
 def auc(scores: Float[np.ndarray, " texts"], members: Bool[np.ndarray, " texts"]) -> float:
@@ -134,7 +136,7 @@ def auc(scores: Float[np.ndarray, " texts"], members: Bool[np.ndarray, " texts"]
 
 
 def class_scores(labels: Labels, predicted: Labels, names: Sequence[str]) -> dict[str, float]:
-    """`METRIC[CLASS]`, for each class that occurs or is predicted."""
+    """Returns `METRIC[CLASS]` for each class that occurs or is predicted."""
     wanted, given, right = (
         np.bincount(each, minlength=len(names))
         for each in (labels, predicted, labels[labels == predicted])
@@ -145,7 +147,7 @@ def class_scores(labels: Labels, predicted: Labels, names: Sequence[str]) -> dic
 def scores_from_counts(
     wanted: np.ndarray, given: np.ndarray, right: np.ndarray, names: Sequence[str]
 ) -> dict[str, float]:
-    """The same, from how many texts have each class, are given it, and are given it rightly."""
+    """Returns `METRIC[CLASS]`, from each class's true, predicted and correct counts."""
     ratios = right / given.clip(1), right / wanted.clip(1), 2 * right / (wanted + given).clip(1)
     return {
         f"{metric}[{names[c]}]": values[c].item()
@@ -154,8 +156,8 @@ def scores_from_counts(
     }
 
 
-def intervals(labels: Labels, predicted: Labels) -> dict[str, float]:
-    """Wilson's. A mean of recalls gets the number of texts that would make it as precise."""
+def accuracy_intervals(labels: Labels, predicted: Labels) -> dict[str, float]:
+    """Returns Wilson intervals. Balanced accuracy uses its effective number of texts."""
     right, weights = labels == predicted, 1 / np.bincount(labels)[labels]
     balanced = np.average(right, weights=weights), weights.sum() ** 2 / np.sum(weights**2)
     both = {"accuracy": (right.mean(), len(right)), "balanced_accuracy": balanced}
@@ -164,6 +166,44 @@ def intervals(labels: Labels, predicted: Labels) -> dict[str, float]:
         for name, (share, size) in both.items()
         for end, bound in zip(ENDS, _wilson(share, size), strict=True)
     }
+
+
+def log_thresholds(
+    log_p: Float[np.ndarray, "texts classes"], labels: Labels, counts: Int[np.ndarray, " classes"]
+) -> Float[np.ndarray, " classes"]:
+    """Lowers the thresholds of rare classes, if dev shows a clear gain in macro F1.
+
+    This is logit adjustment (Menon et al., 2021). The result is subtracted from the log
+    probabilities, and is usually 0. `counts` are the sizes of the classes in training.
+    """
+    log_shares = np.log(counts.clip(1) / counts.sum())
+    log_shares[counts == 0] = log_shares.max()  # A class that was never learnt gets no help.
+    likeliest = macro_f1_errors(labels, log_p.argmax(-1))
+    best_strength, best_gain = 0.0, _LEAST_GAIN
+    for strength in _STRENGTHS:
+        gains = likeliest - macro_f1_errors(labels, (log_p - strength * log_shares).argmax(-1))
+        if gains.mean() > max(best_gain, _CLEAR * gains.std() / np.sqrt(len(gains))):
+            best_strength, best_gain = strength, gains.mean()
+    return best_strength * log_shares
+
+
+def macro_f1_errors(labels: Labels, predicted: Labels) -> Errors:
+    """Returns an error for each text. Their mean is 1 - macro F1, with the right standard error.
+
+    F1 is no mean over texts, so these are its linear approximation (the delta method).
+
+    >>> float(macro_f1_errors(np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1])).mean().round(3))
+    0.267
+    """
+    right, classes = labels == predicted, max(labels.max(), predicted.max()) + 1
+    sizes = np.bincount(np.append(labels, predicted), minlength=classes)
+    f1 = 2 * np.bincount(labels, right, classes) / sizes.clip(1)
+    influence = sum((right - f1[each]) / sizes[each] for each in (labels, predicted))
+    return 1 - (f1.sum() + len(labels) * influence) / np.count_nonzero(sizes)
+
+
+def _log_loss(labels: Labels, log_p: Logits) -> Parts:
+    return parts(-log_p[np.arange(len(labels)), labels])
 
 
 def _wilson(share: float, size: float) -> Float[np.ndarray, " 2"]:

@@ -21,7 +21,7 @@ class Ratings(Target):
         return jnp.mean((jax.nn.sigmoid(logits) - labels) ** 2, axis=-1)
 
     def is_correct(self, logits: Array, labels: Array) -> Bool[Array, " texts"]:
-        """Within a tenth of the range, which is half a star of beer's."""
+        """Whether the error is within a tenth of the range, which is half a star on beer."""
         return self.losses(logits, labels) <= 0.1**2
 
     def predicted(self, logits: Logits) -> Labels:
@@ -46,7 +46,10 @@ class Ratings(Target):
 
     def measures(self, labels: Labels, logits: Logits) -> Measures:
         predicted = self.predicted(logits)
-        return {**self.label_parts(labels, predicted), **interval(self.errors(labels, predicted))}
+        return {
+            **self.label_parts(labels, predicted),
+            **mse_interval(self.errors(labels, predicted)),
+        }
 
     def epoch_measures(self, labels: Labels, logits: Logits) -> Measures:
         predicted = self.predicted(logits)
@@ -54,26 +57,26 @@ class Ratings(Target):
         return {"loss": parts(unscaled), **self.label_parts(labels, predicted)}
 
     def errors(self, labels: Labels, predicted: Any) -> Errors:
-        """Squared, in the user's units, and averaged over the ratings."""
+        """Returns the squared errors in the user's units, averaged over the ratings."""
         return np.mean((labels - predicted) ** 2, -1) * spread_of(self.scale) ** 2
 
     def score(self, errors: Errors) -> float:
         return float(errors.mean())
 
-    def tolerance(self, of_constant: Errors) -> float:
-        return 0.1 * self.score(of_constant)
+    def tolerance(self, constant_errors: Errors) -> float:
+        return 0.1 * self.score(constant_errors)
 
     def constant(self, labels: Labels) -> Any:
         return labels.mean(0)
 
     def as_classes(self, labels: Labels, predicted: Labels) -> tuple[Sequence[str], Any, Any]:
-        """Two, either side of the mean."""
+        """Returns two classes: the ratings below and above the mean."""
         middle = labels.mean()
         return ("low", "high"), 1 * (labels.mean(-1) > middle), 1 * (predicted.mean(-1) > middle)
 
 
-def interval(errors: Errors) -> dict[str, float]:
-    """The MSE's: normal in its logarithm, since squared errors are skewed and never below 0."""
+def mse_interval(errors: Errors) -> dict[str, float]:
+    """Returns an interval that is normal in log MSE, as squared errors are skewed and positive."""
     mean = errors.mean()
     reach = Z * errors.std() / np.sqrt(max(len(errors) - 1, 1)) / (mean or 1)
     return {"mse_low": float(mean * np.exp(-reach)), "mse_high": float(mean * np.exp(reach))}

@@ -15,7 +15,7 @@ from jaxrat.core.targets.base import ENDS, Errors, Labels, Logits, Target
 from jaxrat.core.targets.calibration import Calibration
 from jaxrat.core.targets.classes import scores_from_counts
 
-_FEWEST_FOR_OWN_THRESHOLD = 10
+_FEWEST_FOR_THRESHOLD = 10
 _RESAMPLES = 200
 
 
@@ -58,7 +58,7 @@ class SeveralLabels(Target):
         return dataclasses.replace(self, calibration=calibration)
 
     def fit_calibration(self, logits: Logits, labels: Labels, training: Labels) -> Calibration:
-        """Platt's scaling, with a standard normal prior on the log scale and on each bias."""
+        """Fits Platt's scaling, with a standard normal prior on the log scale and on each bias."""
         from scipy.optimize import minimize
         from scipy.special import expit
 
@@ -100,7 +100,7 @@ class SeveralLabels(Target):
         return {"loss": parts(loss), "macro_f1": found["macro_f1"]}
 
     def errors(self, labels: Labels, predicted: Any) -> Errors:
-        """Each text's part in what the macro F1 lacks."""
+        """Returns each text's contribution to 1 - macro F1."""
         both = np.sum(labels + predicted, 0)
         return (labels != predicted) @ (len(labels) / both.clip(1)) / max(np.sum(both > 0), 1)
 
@@ -111,7 +111,7 @@ class SeveralLabels(Target):
         return np.ones(labels.shape[1], int)
 
     def as_classes(self, labels: Labels, predicted: Labels) -> tuple[Sequence[str], Any, Any]:
-        """Each text's rarest label, if it has any."""
+        """Takes each text's rarest label as its class, if it has any label."""
         rarity = 1 / (1 + labels.sum(0))
         wanted, given = (
             np.pad(x * rarity, [(0, 0), (1, 0)]).argmax(-1) for x in (labels, predicted)
@@ -120,7 +120,7 @@ class SeveralLabels(Target):
 
 
 def best_thresholds(logits: Logits, labels: Labels) -> Float[np.ndarray, " labels"]:
-    """Those that give each label its best F1. Rare labels get the best one for all labels.
+    """Returns the threshold with the best F1 for each label. Rare labels share one threshold.
 
     >>> best_thresholds(np.repeat([[3.0], [2.0], [0.0]], 5, 0), np.repeat([[1], [1], [0]], 5, 0))
     array([1.])
@@ -133,7 +133,6 @@ def best_thresholds(logits: Logits, labels: Labels) -> Float[np.ndarray, " label
         return -float(np.append(levels, levels[-1] + 1)[last : last + 2].mean())
 
     shared = best(logits.ravel(), labels.ravel())
-    enough = labels.sum(0) >= _FEWEST_FOR_OWN_THRESHOLD
-    return np.array(
-        [best(*own) if ok else shared for ok, *own in zip(enough, logits.T, labels.T, strict=True)]
-    )
+    enough = labels.sum(0) >= _FEWEST_FOR_THRESHOLD
+    columns = zip(enough, logits.T, labels.T, strict=True)
+    return np.array([best(scores, wanted) if ok else shared for ok, scores, wanted in columns])

@@ -33,13 +33,13 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 class InputRow(NamedTuple):
     """A text, a pair or an image to explain, with its row's other columns as they were typed.
 
-    `place` says where the row is in its file. `marked` is its example, if it has a gold rationale.
+    `place` says where the row is in its file. `annotated` is set if it has a gold rationale.
     """
 
     input: Any
     others: Mapping[str, Any] = {}
     place: str = ""
-    marked: Example | None = None
+    annotated: Example | None = None
 
     @property
     def size(self) -> int:
@@ -82,12 +82,12 @@ def read_annotated(
     places = column_choice.find_columns(table, columns)
     given = columns if "rationale" in places else given
     for row, found in _rows_and_inputs(table, paired, given, trained, reading.note):
-        marked = "rationale" in places and not columns.pair and found.input.strip()
+        annotated = "rationale" in places and not columns.pair and found.input.strip()
         try:
-            example = read_example(row, [found.input], places) if marked else None
+            example = read_example(row, [found.input], places) if annotated else None
         except Malformed as error:
             raise table.error(row.number, str(error)) from error
-        yield found._replace(marked=example if example and example.evidence else None)
+        yield found._replace(annotated=example if example and example.evidence else None)
 
 
 def inputs_in_frame(

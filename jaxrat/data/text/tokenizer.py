@@ -45,6 +45,26 @@ def shift_spans(offsets: Iterable[Span], distance: int) -> tuple[Span, ...]:
     return _intern_spans(bounds + distance)
 
 
+def cut(text: str, offsets: Sequence[Span], kept: Iterable[bool]) -> str:
+    """Returns the text with only the `kept` words. Any text after the last word stays.
+
+    >>> cut("A dull, dull film.", [(0, 1), (2, 6), (6, 7), (8, 12), (13, 17)], [1, 0, 1, 1, 0])
+    'A, dull.'
+    """
+    if not offsets:
+        return text
+    parts, last = [text[: offsets[0][0]]], None
+    for place in itertools.compress(range(len(offsets)), kept):
+        start, end = offsets[place]
+        if last is not None:
+            gap = text[offsets[place - 1][1] : start]
+            joins = last == place - 1 or _NEEDS_NO_SPACE.match(text, start)
+            parts.append(gap or ("" if joins else " "))
+        parts.append(text[start:end])
+        last = place
+    return "".join([*parts, text[offsets[-1][1] :]])
+
+
 def _token_bounds(text: str, limit: int | None = None) -> Int[np.ndarray, "tokens 2"]:
     pieces = TOKEN.split(text, limit or 0)[:-1]  # The pieces are gaps and tokens, in turn.
     return np.fromiter(map(len, pieces), int, len(pieces)).cumsum().reshape(-1, 2)[:limit]
@@ -66,23 +86,3 @@ def _span_pool() -> Shaped[np.ndarray, " places"]:
     ends = list(range(_SHARED_STARTS + _SHARED_LENGTHS))
     spans = ((i, end) for i in ends[:_SHARED_STARTS] for end in ends[i : i + _SHARED_LENGTHS])
     return np.fromiter(spans, object)
-
-
-def cut(text: str, offsets: Sequence[Span], kept: Iterable[bool]) -> str:
-    """Returns the text with only the `kept` words. Any text after the last word stays.
-
-    >>> cut("A dull, dull film.", [(0, 1), (2, 6), (6, 7), (8, 12), (13, 17)], [1, 0, 1, 1, 0])
-    'A, dull.'
-    """
-    if not offsets:
-        return text
-    parts, last = [text[: offsets[0][0]]], None
-    for place in itertools.compress(range(len(offsets)), kept):
-        start, end = offsets[place]
-        if last is not None:
-            gap = text[offsets[place - 1][1] : start]
-            joins = last == place - 1 or _NEEDS_NO_SPACE.match(text, start)
-            parts.append(gap or ("" if joins else " "))
-        parts.append(text[start:end])
-        last = place
-    return "".join([*parts, text[offsets[-1][1] :]])

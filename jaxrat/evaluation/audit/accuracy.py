@@ -11,8 +11,7 @@ import numpy as np
 from jaxrat.core.examples import Example, fixed_sample, labels_of, within_words
 from jaxrat.core.targets import Ratings
 from jaxrat.core.targets.base import Errors, Labels, Target
-from jaxrat.core.targets.classes import Classes
-from jaxrat.core.targets.rare_classes import macro_f1_errors
+from jaxrat.core.targets.classes import Classes, macro_f1_errors
 from jaxrat.data.text.token_pattern import UNSPACED
 from jaxrat.evaluation.audit.verdict import Check, check
 from jaxrat.evaluation.inference import Prediction
@@ -44,12 +43,6 @@ _WHOLE_TEXT = {
         ["`embeddings` for your language and field"],
     ),
 }
-
-
-def constant_answer(train: Sequence[Example], labels: Labels, target: Target) -> Any:
-    """Returns the training split's best constant answer, or a better one for `labels`."""
-    answers = map(target.constant, (labels_of(train), labels))
-    return min(answers, key=lambda answer: target.errors(labels, answer).mean())
 
 
 class LinearBaselines:
@@ -85,6 +78,100 @@ class LinearBaselines:
         answer = _fit_linear_model(weighting.transform(counts), self._labels, self._target)
         return lambda texts, labels: answer(
             weighting.transform(self._counter.transform(texts)), labels
+        )
+
+
+class ClassesByF1(Classes):
+    """A class target scored by macro F1, which does not reward a bias towards rare classes.
+
+    By balanced accuracy, a class-weighted SVM would beat any model that gives the likeliest class.
+    """
+
+    metric = "macro_f1"
+
+    def errors(self, labels: Labels, predicted: Any) -> Errors:
+        return macro_f1_errors(labels, np.broadcast_to(predicted, labels.shape))
+
+
+def constant_answer(train: Sequence[Example], labels: Labels, target: Target) -> Any:
+    """Returns the training split's best constant answer, or a better one for `labels`."""
+    answers = map(target.constant, (labels_of(train), labels))
+    return min(answers, key=lambda answer: target.errors(labels, answer).mean())
+
+
+def rotate_masks(predictions: Sequence[Prediction]) -> list[Prediction]:
+    """Rotates each mask by a random number of words, which keeps its size and its spans."""
+    rng = np.random.RandomState(0)
+    return [p._replace(gates=np.roll(p.gates, rng.randint(len(p.gates) or 1))) for p in predictions]
+
+
+def overlap_by_chance(predictions: Sequence[Prediction]) -> float:
+    """Returns the share of the highlights that `rotate_masks` keeps, on average."""
+    kept, sizes = np.transpose([(p.mask.sum(), max(len(p.mask), 1)) for p in predictions])
+    return float(np.sum(kept**2 / sizes) / max(kept.sum(), 1))
+
+
+def kept_words(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Tokenized:
+    pairs = zip(examples, predictions, strict=True)
+    return [list(itertools.compress(example.tokens, p.mask)) for example, p in pairs]
+
+
+def audited_target(target: Target) -> Target:
+    """Returns the target whose metric the audit compares models by."""
+    return ClassesByF1(**vars(target)) if target.has_classes and target.uneven else target
+
+
+def accuracy_checks(
+    errors: Mapping[str, Errors], target: Target, overlap: float = 0.0
+) -> Iterator[Check]:
+    """Yields a check for each reference model. `errors` must have "model" and "majority".
+
+    `overlap` is the share of the highlights that a random mask of their size would keep.
+    """
+    model = errors["model"]
+    shown = {name: format(target.score(each), target.score_format) for name, each in errors.items()}
+    metric = target.metric.replace("_", " ").replace("mse", "MSE").replace("f1", "F1")
+    guesses = [errors[name] for name in ("majority", "shuffled") if name in errors]
+    shuffled = ""
+    if "shuffled" in errors:
+        shuffled = f", and shuffling the model's answers gets {shown['shuffled']}"
+    yield check(
+        "majority",
+        f"The model's held-out {metric} is {shown['model']}. Always answering "
+        f"{target.constant_name} gets {shown['majority']}{shuffled}.",
+        not all(_leads(model, guess, _CLEAR_LEAD) for guess in guesses),
+        "The model is not clearly better than guessing. Check that each label belongs to its "
+        "text, or add rows.",
+    )
+    tolerance = target.tolerance(errors["majority"])
+    keep_more = ["a higher `selection`", "a lower `selection_cost`"] if overlap < 1 else []
+    for name, (reference, advice, remedies) in _WHOLE_TEXT.items():
+        if name in errors:
+            lost = (model - errors[name]).mean() > tolerance and _leads(errors[name], model, _LEAD)
+            yield check(
+                name, f"{reference} gets {shown[name]}.", lost, advice, keep_more + remedies
+            )
+    margin = float(np.interp(overlap, _OVERLAPS, (_LEAD, -_LEAD)))
+    same_words = overlap > NEARLY_ALL
+    note = " Nearly every phrase is needed, so random words are mostly the highlighted ones."
+    if "random_mask" in errors:
+        yield check(
+            "random_mask",
+            f"With the highlights moved to random places, the model gets {shown['random_mask']}."
+            f"{note if same_words else ''}",
+            not same_words and _falls_short(model, errors["random_mask"], margin),
+            "The highlights are not clearly better than random words.",
+            ["a lower `selection`", "more `epochs`", "`method='a2r'`"],
+        )
+    if "reader" in errors:
+        yield check(
+            "reader",
+            f"An independent model, trained on randomly masked texts, gets {shown['reader']} from "
+            f"the highlights alone, and {shown['reader_random']} from as many random words.",
+            not same_words
+            and _falls_short(errors["reader"], errors["reader_random"], min(margin, 0)),
+            "The highlights may signal the label in a way that only the audited model can read.",
+            ["`mitigation='pretrain'`", "another `seed`"],
         )
 
 
@@ -169,94 +256,6 @@ def _terms(words: Sequence[str]) -> list[str]:
 def _letter_ngrams(word: str) -> list[str]:
     padded, sizes = f" {word[:40]} ", (1, 2, 3) if _UNSPACED.search(word) else (2, 3, 4, 5)
     return [padded, *(padded[i : i + n] for n in sizes for i in range(len(padded) - n + 1))]
-
-
-def rotate_masks(predictions: Sequence[Prediction]) -> list[Prediction]:
-    """Rotates each mask by a random number of words, which keeps its size and its spans."""
-    rng = np.random.RandomState(0)
-    return [p._replace(gates=np.roll(p.gates, rng.randint(len(p.gates) or 1))) for p in predictions]
-
-
-def overlap_by_chance(predictions: Sequence[Prediction]) -> float:
-    """Returns the share of the highlights that `rotate_masks` keeps, on average."""
-    kept, sizes = np.transpose([(p.mask.sum(), max(len(p.mask), 1)) for p in predictions])
-    return float(np.sum(kept**2 / sizes) / max(kept.sum(), 1))
-
-
-def kept_words(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Tokenized:
-    pairs = zip(examples, predictions, strict=True)
-    return [list(itertools.compress(example.tokens, p.mask)) for example, p in pairs]
-
-
-class ClassesByF1(Classes):
-    """A class target scored by macro F1, which does not reward a bias towards rare classes.
-
-    By balanced accuracy, a class-weighted SVM would beat any model that gives the likeliest class.
-    """
-
-    metric = "macro_f1"
-
-    def errors(self, labels: Labels, predicted: Any) -> Errors:
-        return macro_f1_errors(labels, np.broadcast_to(predicted, labels.shape))
-
-
-def audited_target(target: Target) -> Target:
-    """Returns the target whose metric the audit compares models by."""
-    return ClassesByF1(**vars(target)) if target.has_classes and target.uneven else target
-
-
-def accuracy_checks(
-    errors: Mapping[str, Errors], target: Target, overlap: float = 0.0
-) -> Iterator[Check]:
-    """Yields a check for each reference model. `errors` must have "model" and "majority".
-
-    `overlap` is the share of the highlights that a random mask of their size would keep.
-    """
-    model = errors["model"]
-    shown = {name: format(target.score(each), target.score_format) for name, each in errors.items()}
-    metric = target.metric.replace("_", " ").replace("mse", "MSE").replace("f1", "F1")
-    guesses = [errors[name] for name in ("majority", "shuffled") if name in errors]
-    shuffled = ""
-    if "shuffled" in errors:
-        shuffled = f", and shuffling the model's answers gets {shown['shuffled']}"
-    yield check(
-        "majority",
-        f"The model's held-out {metric} is {shown['model']}. Always answering "
-        f"{target.constant_name} gets {shown['majority']}{shuffled}.",
-        not all(_leads(model, guess, _CLEAR_LEAD) for guess in guesses),
-        "The model is not clearly better than guessing. Check that each label belongs to its "
-        "text, or add rows.",
-    )
-    tolerance = target.tolerance(errors["majority"])
-    keep_more = ["a higher `selection`", "a lower `selection_cost`"] if overlap < 1 else []
-    for name, (reference, advice, remedies) in _WHOLE_TEXT.items():
-        if name in errors:
-            lost = (model - errors[name]).mean() > tolerance and _leads(errors[name], model, _LEAD)
-            yield check(
-                name, f"{reference} gets {shown[name]}.", lost, advice, keep_more + remedies
-            )
-    margin = float(np.interp(overlap, _OVERLAPS, (_LEAD, -_LEAD)))
-    same_words = overlap > NEARLY_ALL
-    note = " Nearly every phrase is needed, so random words are mostly the highlighted ones."
-    if "random_mask" in errors:
-        yield check(
-            "random_mask",
-            f"With the highlights moved to random places, the model gets {shown['random_mask']}."
-            f"{note if same_words else ''}",
-            not same_words and _falls_short(model, errors["random_mask"], margin),
-            "The highlights are not clearly better than random words.",
-            ["a lower `selection`", "more `epochs`", "`method='a2r'`"],
-        )
-    if "reader" in errors:
-        yield check(
-            "reader",
-            f"An independent model, trained on randomly masked texts, gets {shown['reader']} from "
-            f"the highlights alone, and {shown['reader_random']} from as many random words.",
-            not same_words
-            and _falls_short(errors["reader"], errors["reader_random"], min(margin, 0)),
-            "The highlights may signal the label in a way that only the audited model can read.",
-            ["`mitigation='pretrain'`", "another `seed`"],
-        )
 
 
 def _falls_short(errors: Errors, others: Errors, margin: float) -> bool:

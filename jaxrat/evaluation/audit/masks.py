@@ -79,15 +79,6 @@ def check_position(examples: Sequence[Example], masks: Masks) -> Check:
     )
 
 
-def _zones(example: Example) -> Iterator[tuple[str, Bool[np.ndarray, " words"]]]:
-    sentences = np.array(sentence_numbers(example.text, example.offsets))
-    places = np.arange(example.size)
-    for end, order, outer in (("first", places, 0), ("last", places[::-1], -1)):
-        yield f"{end} fifth", order < len(places) / 5
-        yield f"{end} sentence", sentences == sentences[outer]
-        yield f"{end} word", order == 0
-
-
 def stop_words(train: Sequence[Example], classes: Classes) -> set[str]:
     """Returns the commonest words that say nothing of the class. This works in any language."""
     texts = [{token.casefold() for token in example.tokens} for example in train]
@@ -251,3 +242,12 @@ def check_agreement(examples: Sequence[Example], masks: Masks, split: str) -> It
             "another `seed`",
         ],
     )
+
+
+def _zones(example: Example) -> Iterator[tuple[str, Bool[np.ndarray, " words"]]]:
+    sentences = np.array(sentence_numbers(example.text, example.offsets))
+    places = np.arange(example.size)
+    for end, order, outer in (("first", places, 0), ("last", places[::-1], -1)):
+        yield f"{end} fifth", order < len(places) / 5
+        yield f"{end} sentence", sentences == sentences[outer]
+        yield f"{end} word", order == 0
