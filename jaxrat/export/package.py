@@ -83,33 +83,11 @@ def write_export(
         "most_pieces": None,
         "window": window,
     }
-    _write_package(path, function, vocabulary, facts | black_box)
+    write_package(path, function, vocabulary, facts | black_box)
     return note
 
 
-def _withhold_words(
-    trained: Trained, shared: Collection[str] | None
-) -> tuple[Vocabulary, Params, str | None]:
-    """Returns a vocabulary of digests, the weights that go with it, and a note on lost words."""
-    params, saved, note = trained.params, trained.vocabulary.to_json(), None
-    words, buckets = saved["words"], saved["buckets"]
-    public = 0 if trained.config.run.embeddings == "random" else COMMON_WORDS
-    kept = [shared is None or i < public or word.lower() in shared for i, word in enumerate(words)]
-    if not all(kept):
-        # The other words' rows close up, since a gap would tell where a word had been.
-        rows = np.flatnonzero([True] * (UNKNOWN + buckets) + kept)
-        params = params | {EMBEDDINGS: params[EMBEDDINGS][rows]}
-        note = (
-            f"{kept.count(False):,} of {len(words):,} words may be private, and were left out, so "
-            "some answers differ from the run's. A new run learns without them, and `all_words` "
-            "keeps them."
-        )
-    digests = DigestVocabulary.of(list(itertools.compress(words, kept)), buckets)
-    passage = trained.vocabulary.passage
-    return NgramVocabulary(digests, passage) if NGRAMS in params else digests, params, note
-
-
-def _write_package(
+def write_package(
     path: Path, function: jax.export.Exported, vocabulary: Vocabulary, facts: dict[str, Any]
 ) -> None:
     """Writes the export's folder atomically. `runner.py` reads the `facts` from model.json."""
@@ -132,6 +110,28 @@ def _write_package(
         **{name: _standalone(source) for name, source in _SOURCES.items()},
     }
     files.write_folder(path, data | {name: text.encode() for name, text in texts.items()})
+
+
+def _withhold_words(
+    trained: Trained, shared: Collection[str] | None
+) -> tuple[Vocabulary, Params, str | None]:
+    """Returns a vocabulary of digests, the weights that go with it, and a note on lost words."""
+    params, saved, note = trained.params, trained.vocabulary.to_json(), None
+    words, buckets = saved["words"], saved["buckets"]
+    public = 0 if trained.config.run.embeddings == "random" else COMMON_WORDS
+    kept = [shared is None or i < public or word.lower() in shared for i, word in enumerate(words)]
+    if not all(kept):
+        # The other words' rows close up, since a gap would tell where a word had been.
+        rows = np.flatnonzero([True] * (UNKNOWN + buckets) + kept)
+        params = params | {EMBEDDINGS: params[EMBEDDINGS][rows]}
+        note = (
+            f"{kept.count(False):,} of {len(words):,} words may be private, and were left out, so "
+            "some answers differ from the run's. A new run learns without them, and `all_words` "
+            "keeps them."
+        )
+    digests = DigestVocabulary.of(list(itertools.compress(words, kept)), buckets)
+    passage = trained.vocabulary.passage
+    return NgramVocabulary(digests, passage) if NGRAMS in params else digests, params, note
 
 
 def _standalone(source: str) -> str:
