@@ -47,14 +47,14 @@ class Task(NamedTuple):
 
     Attributes:
         load: Reads the corpus from the data folder. The beer tasks also take their options.
-        gold_share: The share of words in the gold rationales, if it is known. It may be by aspect.
+        selection: The share of words in the gold rationales, if it is known. It may be by aspect.
         balanced: Whether training takes as many texts of one class as of another.
         prepare: Does to a new text what `load` did to the texts of the corpus.
         long: Whether the texts run to many sentences.
     """
 
     load: Callable[..., Corpus]
-    gold_share: float | Mapping[str, float] | None = None
+    selection: float | Mapping[str, float] | None = None
     balanced: bool = False
     target: type[Target] = Classes
     input_kind: InputKind = TEXTS

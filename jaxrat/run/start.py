@@ -62,7 +62,7 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
     has_gold = any(example.evidence is not None for example in corpus.splits["train"])
     if config.trains_on_gold and not has_gold:
         raise JaxratError(
-            "`rationale_weight` needs training rows with gold rationales, and there are none. "
+            "`rationale_weight` needs training rows with marked words, and there are none. "
             "Leave it out, or give your file a `rationale_column`."
         )
     embeddings, sizes = _first_vectors(config, corpus, data_dir)
