@@ -53,7 +53,7 @@ def main(_):
     compile_both()
     same, hits = before.items() & after.items(), sum("cache_hits" in event for event in events)
     print(f"{len(after)} entries, {len(same)} untouched, {hits} hits")
-    with compilations.not_kept():
+    with compilations.suspend_cache():
         jax.jit(jax.numpy.cos)(numpy.ones(3))
     print(len(compile_both()), jax.config.jax_compilation_cache_max_size)
 
