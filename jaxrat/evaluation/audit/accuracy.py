@@ -11,8 +11,7 @@ import numpy as np
 from jaxrat.core.examples import Example, fixed_sample, labels_of, within_words
 from jaxrat.core.targets import Ratings
 from jaxrat.core.targets.base import Errors, Labels, Target
-from jaxrat.core.targets.classes import Classes
-from jaxrat.core.targets.rare_classes import macro_f1_errors
+from jaxrat.core.targets.classes import Classes, macro_f1_errors
 from jaxrat.data.text.token_pattern import UNSPACED
 from jaxrat.evaluation.audit.verdict import Check, check
 from jaxrat.evaluation.inference import Prediction
@@ -44,12 +43,6 @@ _WHOLE_TEXT = {
         ["`embeddings` for your language and field"],
     ),
 }
-
-
-def constant_answer(train: Sequence[Example], labels: Labels, target: Target) -> Any:
-    """Returns the training split's best constant answer, or a better one for `labels`."""
-    answers = map(target.constant, (labels_of(train), labels))
-    return min(answers, key=lambda answer: target.errors(labels, answer).mean())
 
 
 class LinearBaselines:
@@ -88,87 +81,22 @@ class LinearBaselines:
         )
 
 
-def _fit_linear_model(
-    features: Any, train_labels: Labels, target: Target
-) -> Callable[[Any, Labels], Labels]:
-    from sklearn.linear_model import Ridge
+class ClassesByF1(Classes):
+    """A class target scored by macro F1, which does not reward a bias towards rare classes.
 
-    if target.has_classes:
-        classes, numbers = np.unique(train_labels, return_inverse=True)
-        if not 1 < len(classes) <= _MOST_SVM_CLASSES:
-            centroids = _centroids(features, numbers)
-            return lambda texts, _: classes[(texts @ centroids.T).toarray().argmax(-1)]
-        weighted = target.balanced or target.uneven
-        scores = _sparse_scorer(_svms(features, numbers, weighted), len(classes))
-        if len(classes) == 2:  # Only the second class has an SVM.
-            return lambda texts, _: classes[1 * (scores(texts)[:, 0] > 0)]
-        return lambda texts, _: classes[scores(texts).argmax(-1)]
-
-    alpha = 1.0 if isinstance(target, Ratings) else 3.0
-    ridges = (Ridge(alpha=alpha, tol=1e-2).fit(features, column) for column in train_labels.T)
-    scores = _sparse_scorer(ridges, train_labels.shape[1])
-
-    def answer(texts: Any, labels: Labels) -> Labels:
-        outputs = scores(texts)
-        if isinstance(target, Ratings):  # A text of a few words can overshoot the scale.
-            return outputs.clip(train_labels.min(), train_labels.max())
-        return target.tuned(outputs[: len(labels)], labels).predicted(outputs)
-
-    return answer
-
-
-def _svms(features: Any, classes: Labels, balanced: bool) -> Iterator[Any]:
-    """Yields an SVM for each class against the rest, with scikit-learn's class weights."""
-    from sklearn.svm import LinearSVC
-
-    counts, features = np.bincount(classes), features.astype(np.float64)
-    weights = counts.mean() / counts if balanced else np.ones(len(counts))
-    two = len(counts) == 2
-    for label in [1] if two else range(len(counts)):
-        by_side = {0: weights[0] if two else 1.0, 1: weights[label]}
-        svm = LinearSVC(C=0.5, tol=0.1, class_weight=by_side, dual=True, random_state=0)
-        yield svm.fit(features, 1 * (classes == label))
-
-
-def _centroids(features: Any, classes: Labels) -> Any:
-    """Returns each class's Rocchio centroid. A term is weighted by the class's share of its texts.
-
-    A class has weights only for the terms in its texts, so any number of classes fits in memory.
+    By balanced accuracy, a class-weighted SVM would beat any model that gives the likeliest class.
     """
-    from scipy.sparse import csr_matrix
-    from sklearn.preprocessing import normalize
 
-    members = csr_matrix((np.ones(len(classes)), (classes, np.arange(len(classes)))))
-    holders = members @ (features > 0)
-    shares = holders.multiply(1 / (holders.sum(0) + _SMOOTHING))
-    return normalize((members @ features).multiply(shares))
+    metric = "macro_f1"
+
+    def errors(self, labels: Labels, predicted: Any) -> Errors:
+        return macro_f1_errors(labels, np.broadcast_to(predicted, labels.shape))
 
 
-def _sparse_scorer(models: Iterable[Any], count: int) -> Callable[[Any], np.ndarray]:
-    """Returns a function that gives the models' scores, from only their largest weights."""
-    from scipy.sparse import csr_matrix, vstack
-
-    rows, biases = [], []
-    for model in models:
-        row = model.coef_.ravel().astype(np.float32)
-        if (spare := len(row) - _MOST_WEIGHTS // count) > 0:
-            row[np.argpartition(np.abs(row), spare)[:spare]] = 0
-        rows.append(csr_matrix(row))
-        biases.append(model.intercept_)
-    weights = vstack(rows).T
-    return lambda texts: (texts @ weights).toarray() + np.hstack(biases)
-
-
-def _terms(words: Sequence[str]) -> list[str]:
-    words = [word.casefold() for word in words]
-    pairs = map("\t".join, itertools.pairwise(words))
-    return ["", *itertools.chain.from_iterable(map(_letter_ngrams, words)), *pairs]
-
-
-@functools.lru_cache(50_000)
-def _letter_ngrams(word: str) -> list[str]:
-    padded, sizes = f" {word[:40]} ", (1, 2, 3) if _UNSPACED.search(word) else (2, 3, 4, 5)
-    return [padded, *(padded[i : i + n] for n in sizes for i in range(len(padded) - n + 1))]
+def constant_answer(train: Sequence[Example], labels: Labels, target: Target) -> Any:
+    """Returns the training split's best constant answer, or a better one for `labels`."""
+    answers = map(target.constant, (labels_of(train), labels))
+    return min(answers, key=lambda answer: target.errors(labels, answer).mean())
 
 
 def rotate_masks(predictions: Sequence[Prediction]) -> list[Prediction]:
@@ -186,18 +114,6 @@ def overlap_by_chance(predictions: Sequence[Prediction]) -> float:
 def kept_words(examples: Sequence[Example], predictions: Sequence[Prediction]) -> Tokenized:
     pairs = zip(examples, predictions, strict=True)
     return [list(itertools.compress(example.tokens, p.mask)) for example, p in pairs]
-
-
-class ClassesByF1(Classes):
-    """A class target scored by macro F1, which does not reward a bias towards rare classes.
-
-    By balanced accuracy, a class-weighted SVM would beat any model that gives the likeliest class.
-    """
-
-    metric = "macro_f1"
-
-    def errors(self, labels: Labels, predicted: Any) -> Errors:
-        return macro_f1_errors(labels, np.broadcast_to(predicted, labels.shape))
 
 
 def audited_target(target: Target) -> Target:
@@ -257,6 +173,89 @@ def accuracy_checks(
             "The highlights may signal the label in a way that only the audited model can read.",
             ["`mitigation='pretrain'`", "another `seed`"],
         )
+
+
+def _fit_linear_model(
+    features: Any, train_labels: Labels, target: Target
+) -> Callable[[Any, Labels], Labels]:
+    from sklearn.linear_model import Ridge
+
+    if target.has_classes:
+        classes, numbers = np.unique(train_labels, return_inverse=True)
+        if not 1 < len(classes) <= _MOST_SVM_CLASSES:
+            centroids = _centroids(features, numbers)
+            return lambda texts, _: classes[(texts @ centroids.T).toarray().argmax(-1)]
+        weighted = target.balanced or target.uneven
+        scores = _sparse_scorer(_svms(features, numbers, weighted), len(classes))
+        if len(classes) == 2:  # Only the second class has an SVM.
+            return lambda texts, _: classes[1 * (scores(texts)[:, 0] > 0)]
+        return lambda texts, _: classes[scores(texts).argmax(-1)]
+
+    alpha = 1.0 if isinstance(target, Ratings) else 3.0
+    ridges = (Ridge(alpha=alpha, tol=1e-2).fit(features, column) for column in train_labels.T)
+    scores = _sparse_scorer(ridges, train_labels.shape[1])
+
+    def answer(texts: Any, labels: Labels) -> Labels:
+        outputs = scores(texts)
+        if isinstance(target, Ratings):  # A text of a few words can overshoot the scale.
+            return outputs.clip(train_labels.min(), train_labels.max())
+        return target.predict_tuned(outputs, labels)
+
+    return answer
+
+
+def _svms(features: Any, classes: Labels, balanced: bool) -> Iterator[Any]:
+    """Yields an SVM for each class against the rest, with scikit-learn's class weights."""
+    from sklearn.svm import LinearSVC
+
+    counts, features = np.bincount(classes), features.astype(np.float64)
+    weights = counts.mean() / counts if balanced else np.ones(len(counts))
+    two = len(counts) == 2
+    for label in [1] if two else range(len(counts)):
+        by_side = {0: weights[0] if two else 1.0, 1: weights[label]}
+        svm = LinearSVC(C=0.5, tol=0.1, class_weight=by_side, dual=True, random_state=0)
+        yield svm.fit(features, 1 * (classes == label))
+
+
+def _centroids(features: Any, classes: Labels) -> Any:
+    """Returns each class's Rocchio centroid. A term is weighted by the class's share of its texts.
+
+    A class has weights only for the terms in its texts, so any number of classes fits in memory.
+    """
+    from scipy.sparse import csr_matrix
+    from sklearn.preprocessing import normalize
+
+    members = csr_matrix((np.ones(len(classes)), (classes, np.arange(len(classes)))))
+    holders = members @ (features > 0)
+    shares = holders.multiply(1 / (holders.sum(0) + _SMOOTHING))
+    return normalize((members @ features).multiply(shares))
+
+
+def _sparse_scorer(models: Iterable[Any], count: int) -> Callable[[Any], np.ndarray]:
+    """Returns a function that gives the models' scores, from only their largest weights."""
+    from scipy.sparse import csr_matrix, vstack
+
+    rows, biases = [], []
+    for model in models:
+        row = model.coef_.ravel().astype(np.float32)
+        if (spare := len(row) - _MOST_WEIGHTS // count) > 0:
+            row[np.argpartition(np.abs(row), spare)[:spare]] = 0
+        rows.append(csr_matrix(row))
+        biases.append(model.intercept_)
+    weights = vstack(rows).T
+    return lambda texts: (texts @ weights).toarray() + np.hstack(biases)
+
+
+def _terms(words: Sequence[str]) -> list[str]:
+    words = [word.casefold() for word in words]
+    pairs = map("\t".join, itertools.pairwise(words))
+    return ["", *itertools.chain.from_iterable(map(_letter_ngrams, words)), *pairs]
+
+
+@functools.lru_cache(50_000)
+def _letter_ngrams(word: str) -> list[str]:
+    padded, sizes = f" {word[:40]} ", (1, 2, 3) if _UNSPACED.search(word) else (2, 3, 4, 5)
+    return [padded, *(padded[i : i + n] for n in sizes for i in range(len(padded) - n + 1))]
 
 
 def _falls_short(errors: Errors, others: Errors, margin: float) -> bool:
