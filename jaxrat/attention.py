@@ -1,5 +1,5 @@
 """HardKuma attention, as a Flax module for any model."""
 
-from jaxrat.nets.sparse_attention import Cells, HardKumaAttention
+from jaxrat.nets.alignment import Cells, HardKumaAttention
 
 __all__ = ["Cells", "HardKumaAttention"]

@@ -19,11 +19,10 @@ from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
 from jaxrat.losses import reinforce_loss
 from jaxrat.methods import METHODS
-from jaxrat.methods.rationale.players import Players, chosen_gate
-from jaxrat.methods.rationale.rates import rate_control
-from jaxrat.objectives import policies
+from jaxrat.methods.rationale.players import Players, chosen_gate, rate_control
 from jaxrat.objectives.decoding import calibrated
 from jaxrat.objectives.divergences import jensen_shannon, kullback_leibler
+from jaxrat.objectives.gates import draw_each_unit, draw_one_unit
 from jaxrat.training.step import enter_stage, make_step
 
 KEY = jax.random.key(0)
@@ -115,7 +114,7 @@ def test_attention_topk_keeps_the_heaviest_words_and_uncut_is_the_model_that_tra
 
 
 @pytest.mark.parametrize("samples", [1, 3])
-@pytest.mark.parametrize("policy", [policies.each_unit, policies.one_unit])
+@pytest.mark.parametrize("policy", [draw_each_unit, draw_one_unit])
 def test_reinforce_has_the_mean_of_the_exact_gradient(policy, samples):
     rng, exploration, draws = np.random.default_rng(0), 0.2, 100_000
     logits, payoffs = jnp.array(rng.normal(size=7), float), jnp.array(rng.random(64))
@@ -125,7 +124,7 @@ def test_reinforce_has_the_mean_of_the_exact_gradient(policy, samples):
         return payoffs[(masks[..., :6] @ 2 ** jnp.arange(6)).astype(int)]
 
     def exact(logits):
-        if policy is policies.one_unit:
+        if policy is draw_one_unit:
             law = (1 - exploration) * jax.nn.softmax(logits[:6]) + exploration / 6
             return -law @ reward(jnp.eye(6))
         p = (1 - exploration) * jax.nn.sigmoid(logits[None, :6]) + exploration / 2

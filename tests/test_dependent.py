@@ -15,7 +15,7 @@ from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
 from jaxrat.methods.rationale.players import Players
-from jaxrat.nets.encoders.recurrent import Bidirectional
+from jaxrat.nets.encoders import Bidirectional
 
 KEY = jax.random.key(0)
 TABLE = random_table(5)

@@ -27,7 +27,7 @@ from jaxrat.data.tasks import DataConfig, load_corpus
 from jaxrat.data.text.ngram_table import ngram_table, presence
 from jaxrat.data.text.ngrams import BUCKETS
 from jaxrat.data.text.vocabulary import NgramVocabulary, WordVocabulary, ngram_hashes
-from jaxrat.methods.linear.ngrams import tf_idf
+from jaxrat.methods.linear.predictor import tf_idf
 from jaxrat.report import terminal
 from jaxrat.report.explanation import Case
 from jaxrat.training.checkpoints import Checkpoints

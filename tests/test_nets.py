@@ -7,11 +7,8 @@ import pytest
 from texts import packed, random_table, random_texts
 
 from jaxrat.core.batch import units_of
-from jaxrat.nets.embedding import embed
-from jaxrat.nets.encoders.convolution import Convolution
-from jaxrat.nets.encoders.projection import project
-from jaxrat.nets.encoders.recurrent import Bidirectional
-from jaxrat.nets.pooling import POOLINGS, by_unit
+from jaxrat.nets.encoders import Bidirectional, Convolution, project
+from jaxrat.nets.layers import POOLINGS, embed, pool_by_unit
 from jaxrat.pretrained.dropout import dropout
 
 KEY = jax.random.key(0)
@@ -119,7 +116,7 @@ def test_pooling_matches_slicing_in_values_and_gradients(name):
 def test_a_sentence_is_the_maximum_of_its_words():
     states = np.asarray(jax.random.normal(KEY, (*BATCH.valid.shape, 4)))
     units = units_of(BATCH, "sentence")
-    pooled = by_unit(BATCH.packing.pack(states), units)
+    pooled = pool_by_unit(BATCH.packing.pack(states), units)
     assert units.valid.sum(-1).tolist() == [1, 1, 2, 1, 0, 0]
     np.testing.assert_array_equal(pooled[2, :2], [states[2, :3].max(0), states[2, 3:5].max(0)])
     assert not pooled[~units.valid].any()

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 import jaxrat
 from jaxrat.core.examples import from_tokens
-from jaxrat.objectives import occlusion
+from jaxrat.objectives import l2x
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 
@@ -22,11 +22,11 @@ def summing(texts):
 
 
 def test_the_true_effects_of_an_additive_black_box_have_no_loss(monkeypatch):
-    monkeypatch.setattr(occlusion, "_AT_ONCE", 2)
+    monkeypatch.setattr(l2x, "_AT_ONCE", 2)
     rng = np.random.default_rng(0)
     words = [rng.normal(size=size).round(2) for size in (3, 8, 9, 21, 2)]
     examples = [from_tokens(list(map(str, each)), 0) for each in words]
-    shares = occlusion.occlusion_falls(box_of(summing), examples, 0)
+    shares = l2x.occlusion_falls(box_of(summing), examples, 0)
 
     effects = [each * np.sign(each.sum()) for each in words]  # For the class that it answers.
     falls = [each[group::8].sum() for each in effects for group in range(8)]
@@ -38,15 +38,13 @@ def test_the_true_effects_of_an_additive_black_box_have_no_loss(monkeypatch):
 
     valid = np.arange(21) < np.array([[len(each)] for each in words])
     scores = padded(effects) / scale
-    np.testing.assert_allclose(
-        occlusion.occlusion_loss(scores, padded(shares), valid), 0, atol=1e-9
-    )
+    np.testing.assert_allclose(l2x.occlusion_loss(scores, padded(shares), valid), 0, atol=1e-9)
     scores[:, 0] += 2
-    np.testing.assert_allclose(occlusion.occlusion_loss(scores, padded(shares), valid), 4 / 8, 1e-5)
+    np.testing.assert_allclose(l2x.occlusion_loss(scores, padded(shares), valid), 4 / 8, 1e-5)
 
 
 def test_a_word_counts_even_where_the_black_box_is_sure_without_it():
-    [shares] = occlusion.occlusion_falls(box_of(summing), [from_tokens(["40", "5", "0"], 0)], 0)
+    [shares] = l2x.occlusion_falls(box_of(summing), [from_tokens(["40", "5", "0"], 0)], 0)
     assert shares / shares[1] == pytest.approx([8, 1, 0])
 
 
@@ -56,9 +54,9 @@ def test_hard_and_constant_answers_give_finite_falls_and_no_text_is_emptied():
         return np.eye(3)[[2 * ("cue" in text) for text in texts]]
 
     examples = [from_tokens(["a", "cue", "b"], 0), from_tokens(["cue"], 0)]
-    three, one = occlusion.occlusion_falls(box_of(hard, 3), examples, 0)
+    three, one = l2x.occlusion_falls(box_of(hard, 3), examples, 0)
     assert three == pytest.approx([0, 4, 0]) and one == [0]  # One fall in sixteen has all the size.
-    [unmoved] = occlusion.occlusion_falls(box_of(hard, 3), [from_tokens("xyz", 0)], 0)
+    [unmoved] = l2x.occlusion_falls(box_of(hard, 3), [from_tokens("xyz", 0)], 0)
     assert unmoved.tolist() == [0, 0, 0]
 
 

@@ -27,8 +27,8 @@ from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.methods.posthoc import cxplain, l2x, lime
-from jaxrat.methods.posthoc.approximating import Approximating
-from jaxrat.objectives.l2x import approximation, concrete_max
+from jaxrat.methods.posthoc.shared import ExplainerAndApproximator
+from jaxrat.objectives.l2x import approximator_losses, concrete_max
 from jaxrat.objectives.mitigation import random_mask
 
 IMAGE = (4, 3, 2)
@@ -118,10 +118,10 @@ def test_cold_relaxed_masks_are_k_draws_with_replacement():
 def test_softening_changes_the_gradient_of_the_mask_alone():
     def slopes(softening):
         config = l2x.L2XConfig(train_embeddings=True)
-        players = Approximating(config, Problem(2, 4, 3, ROWS), queries=False)
+        players = ExplainerAndApproximator(config, Problem(2, 4, 3, ROWS), queries=False)
 
         def error(params, mask):
-            return approximation(players, params, BATCH, mask, None, softening)[0].sum()
+            return approximator_losses(players, params, BATCH, mask, None, softening)[0].sum()
 
         def by_hand(mask):
             logits = players.predict(params, BATCH, mask) / softening

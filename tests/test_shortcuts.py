@@ -22,8 +22,8 @@ from jaxrat.core.method import Problem
 from jaxrat.core.parts import scores_of
 from jaxrat.evaluation import shortcuts
 from jaxrat.methods.mitigation import Mitigation, MitigationConfig
-from jaxrat.nets.encoders.elman import LaiRCNN
-from jaxrat.objectives.mitigation import borrow
+from jaxrat.nets.elman import LaiRCNN
+from jaxrat.objectives.mitigation import borrow_masks
 
 DATA = random_texts([9, 4, 12, 1, 7, 3])._replace(labels=np.array([0, 1, 1, 0, 1, 0]))
 DATA = DATA._replace(answers=np.eye(2, dtype=np.float32)[DATA.labels])
@@ -87,7 +87,7 @@ def test_a_borrowed_mask_is_a_real_examples_and_carries_no_gradient():
     @jax.jit
     @jax.vmap
     def draw(key):
-        return jax.jvp(lambda m: borrow(key, m, batch, 0.6), (masks,), (np.ones_like(masks),))
+        return jax.jvp(lambda m: borrow_masks(key, m, batch, 0.6), (masks,), (np.ones_like(masks),))
 
     drawn, slopes = map(np.asarray, draw(jax.random.split(jax.random.key(0), 4000)))
     expected = np.zeros((4, 8))

@@ -23,9 +23,9 @@ from jaxrat.core.kernel import first_state, train_step
 from jaxrat.core.method import Problem
 from jaxrat.methods.attention.shared import AttentionModel
 from jaxrat.methods.mitigation import Mitigation
-from jaxrat.methods.posthoc.approximating import Approximating
+from jaxrat.methods.posthoc.shared import ExplainerAndApproximator
 from jaxrat.methods.rationale.players import Players
-from jaxrat.steps._threshold import follow
+from jaxrat.steps._rationales import next_threshold
 from jaxrat.training.step import weight_shapes
 
 KEY, ADAM, WORDS = jax.random.key(0), optax.adam(2e-2), 120
@@ -241,7 +241,7 @@ def test_optaxs_wrappers_fit_and_a_step_keeps_the_states_types_in_float64(name):
 
 
 def test_the_threshold_moves_by_the_ranks_that_scipy_gives():
-    rng, moved = np.random.RandomState(0), jax.jit(follow)
+    rng, moved = np.random.RandomState(0), jax.jit(next_threshold)
     for levels in [4, 1000] * 25:  # With many ties, and with few.
         scores, valid = rng.randint(levels, size=(2, 3, 7)) / levels, rng.rand(3, 7) < 0.8
         threshold, shares, step = rng.uniform(-0.2, 1.2), rng.rand(2), rng.randint(30)
@@ -373,7 +373,10 @@ def as_functions(name, config, params):
     names, units = {"selector": "selector", "predictor": "predictor"}, units_of(BATCH, "word")
     more = {}
     if name == "l2x":
-        players, weigher = Approximating(config, PROBLEM, True), Mitigation(config, PROBLEM)
+        players, weigher = (
+            ExplainerAndApproximator(config, PROBLEM, True),
+            Mitigation(config, PROBLEM),
+        )
         names = {"selector": "explainer", "predictor": "approximator"}
         names["mask_classifier"] = "mask_classifier"
         more["mask_classifier"] = lambda p, z, *_: weigher._classifier.apply(p, z, BATCH)

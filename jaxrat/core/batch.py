@@ -72,11 +72,7 @@ class Batch(NamedTuple):
 
     def first(self, units: int) -> "Batch":
         """The opening of each text, in a row of its own."""
-        ids, valid, sentences = (
-            self.ids[:, :units],
-            self.valid[:, :units],
-            self.sentences[:, :units],
-        )
+        ids, valid, sentences = (x[:, :units] for x in (self.ids, self.valid, self.sentences))
         return Batch(ids, valid, sentences, self.labels, self.real, one_text_a_row(valid))
 
 
@@ -101,14 +97,18 @@ class Units(NamedTuple):
     """What a selector chooses among: a batch's words, or its sentences, one to a column."""
 
     valid: Bool[Array, "texts units"]
-    batch: Any
-    by_sentence: bool
+    batch: Any = None
+    by_sentence: bool = False
+
+    @property
+    def valid_words(self) -> Bool[Array, "texts units"]:
+        return self.batch.valid if self.by_sentence else self.valid
 
     def to_words(self, values: Shaped[Array, "texts units"]) -> Shaped[Array, "texts units"]:
-        """Gives each word its unit's value, and padding 0."""
+        """Gives each word its unit's value, and gives padding 0."""
         if self.by_sentence:
             values = jnp.take_along_axis(values, self.batch.sentences, axis=1)
-        return jnp.where(self.batch.valid, values, jnp.zeros_like(values))
+        return jnp.where(self.valid_words, values, jnp.zeros_like(values))
 
     def quota(self, share: Float[ArrayLike, ""]) -> Int[Array, " texts"]:
         """That share of each text's units, to the nearest one, and at least one."""

@@ -32,7 +32,7 @@ class EveryDevice:
         self._mesh = Mesh(np.array(jax.local_devices()), (_AXIS,))
         everywhere = NamedSharding(self._mesh, PartitionSpec()) if self._mesh.size > 1 else None
         self._weights = jax.device_put(weights, everywhere)
-        self._sharded = functools.cache(functools.partial(_sharded, self._mesh))
+        self._sharded = functools.cache(functools.partial(_shard, self._mesh))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle cannot hold devices, and another process may have others."""
@@ -52,7 +52,7 @@ class EveryDevice:
         )
 
 
-def _sharded(mesh: Mesh, function: Callable[..., Any], *static: Any) -> Callable[[Any, Any], Any]:
+def _shard(mesh: Mesh, function: Callable[..., Any], *static: Any) -> Callable[[Any, Any], Any]:
     """One program for all devices. Given a device at a time, JAX would compile it for each."""
 
     def own(weights: Any, stack: Any) -> Any:

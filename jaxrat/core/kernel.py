@@ -41,7 +41,7 @@ class State(NamedTuple):
 
 
 def first_state(stage: Stage, params: Params, extra: Extra, key: UInt32[Array, " 2"]) -> State:
-    opt = tuple(update.optimizer.init(_own(update, params)) for update in stage.updates)
+    opt = tuple(update.optimizer.init(_learning_params(update, params)) for update in stage.updates)
     return State(params, params if stage.average_decay else {}, extra, opt, jnp.int32(0), key, {})
 
 
@@ -55,7 +55,7 @@ def train_step(stage: Stage, state: State, fixed: Params, batch: Any) -> tuple[S
         def loss(own: Params, others: Params, *rest: Any, update: Update = update) -> Any:
             return update.loss(others | own, *rest)
 
-        own = _own(update, params)
+        own = _learning_params(update, params)
         (value, (extra, reported)), gradient = jax.value_and_grad(loss, has_aux=True)(
             own, fixed | params, extra, batch, jax.random.fold_in(key, i), state.step
         )
@@ -75,5 +75,5 @@ def train_step(stage: Stage, state: State, fixed: Params, batch: Any) -> tuple[S
     return State(params, average, extra, tuple(opt), state.step + 1, state.key, state.sums), info
 
 
-def _own(update: Update, params: Params) -> Params:
+def _learning_params(update: Update, params: Params) -> Params:
     return {player: params[player] for player in update.players}

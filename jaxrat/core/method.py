@@ -118,6 +118,9 @@ class Attended(NamedTuple):
     attention: Float[Array, "texts units"]
 
 
+LearningRateFactors = Callable[[Info], Mapping[str, ArrayLike]]
+
+
 class Update(NamedTuple):
     """One gradient step on `loss(params, extra, batch, key, step)`. Only `players` move.
 
@@ -127,7 +130,7 @@ class Update(NamedTuple):
     players: tuple[str, ...]
     loss: Loss
     optimizer: optax.GradientTransformation
-    learning_rate_factors: Callable[[Info], Mapping[str, ArrayLike]] = lambda info: {}
+    learning_rate_factors: LearningRateFactors = lambda info: {}
 
 
 class Stage(NamedTuple):

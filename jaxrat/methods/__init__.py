@@ -6,43 +6,43 @@ from typing import Any
 from jaxrat.core.method import Recipe
 
 
-def _from(file: str, name: str = "RECIPE") -> Any:
+def _recipe_in(file: str, name: str = "RECIPE") -> Any:
     return getattr(importlib.import_module(f"{__name__}.{file}"), name)
 
 
 METHODS: dict[str, Recipe] = {
-    "full": _from("classifiers.full"),
-    "hardkuma": _from("rationale.hardkuma"),
-    "bernoulli": _from("rationale.bernoulli"),
-    "gumbel_topk": _from("rationale.gumbel_topk"),
-    "3player": _from("rationale.bernoulli", "THREE_PLAYER_RECIPE"),
-    "a2r": _from("rationale.a2r"),
-    "fr": _from("rationale.fr"),
-    "dr": _from("rationale.dr"),
-    "mcd": _from("rationale.mcd"),
-    "attention_topk": _from("rationale.attention_topk"),
-    "attention": _from("attention.vanilla"),
-    "seat": _from("attention.seat"),
-    **_from("attention.robust", "RECIPES"),
+    "full": _recipe_in("full"),
+    "hardkuma": _recipe_in("rationale.hardkuma"),
+    "bernoulli": _recipe_in("rationale.bernoulli"),
+    "gumbel_topk": _recipe_in("rationale.gumbel_topk"),
+    "3player": _recipe_in("rationale.bernoulli", "THREE_PLAYER_RECIPE"),
+    "a2r": _recipe_in("rationale.a2r"),
+    "fr": _recipe_in("rationale.fr"),
+    "dr": _recipe_in("rationale.dr"),
+    "mcd": _recipe_in("rationale.mcd"),
+    "attention_topk": _recipe_in("rationale.attention_topk"),
+    "attention": _recipe_in("attention.vanilla"),
+    "seat": _recipe_in("attention.seat"),
+    **_recipe_in("attention.robust", "RECIPES"),
 }
 PAIR_METHODS: dict[str, Recipe] = {
-    "attention": _from("attention.alignment", "SOFTMAX_RECIPE"),
-    "hardkuma": _from("attention.alignment", "HARDKUMA_RECIPE"),
+    "attention": _recipe_in("attention.alignment", "SOFTMAX_RECIPE"),
+    "hardkuma": _recipe_in("attention.alignment", "HARDKUMA_RECIPE"),
 }
 POSTHOC_METHODS: dict[str, Recipe] = {
-    "l2x": _from("posthoc.l2x"),
-    "vibi": _from("posthoc.vibi"),
-    "ail": _from("posthoc.ail"),
-    "cxplain": _from("posthoc.cxplain"),
-    "gradient": _from("posthoc.gradient"),
-    "lime": _from("posthoc.lime"),
+    "l2x": _recipe_in("posthoc.l2x"),
+    "vibi": _recipe_in("posthoc.vibi"),
+    "ail": _recipe_in("posthoc.ail"),
+    "cxplain": _recipe_in("posthoc.cxplain"),
+    "gradient": _recipe_in("posthoc.gradient"),
+    "lime": _recipe_in("posthoc.lime"),
 }
 # Under `linear`, these replace the networks of the same names.
 LINEAR_METHODS: dict[str, Recipe] = {
-    "hardkuma": _from("linear.phrases"),
-    "full": _from("linear.whole_text"),
+    "hardkuma": _recipe_in("linear.phrases"),
+    "full": _recipe_in("linear.whole_text"),
 }
-_IMAGE_METHODS = {"cnn": _from("classifiers.cnn"), **POSTHOC_METHODS}
+_IMAGE_METHODS = {"cnn": _recipe_in("posthoc.cnn"), **POSTHOC_METHODS}
 # By the task's name or its kind, or for `linear`. `jaxrat.extend.register` adds a user's methods.
 RECIPES: dict[str, dict[str, Recipe]] = {
     "texts": METHODS | _IMAGE_METHODS,
@@ -51,7 +51,7 @@ RECIPES: dict[str, dict[str, Recipe]] = {
     "pairs": PAIR_METHODS,
     "images": _IMAGE_METHODS,
     "linear": LINEAR_METHODS,
-    "imdb_shortcut": {"attention": _from("attention.shortcut")},
+    "imdb_shortcut": {"attention": _recipe_in("attention.shortcut")},
 }
 ALIASES = {"rnp": "bernoulli"}
 

@@ -12,15 +12,15 @@ from jaxrat.core.method import EMBEDDINGS, FROZEN, Problem
 from jaxrat.core.options import POSITIVE, Allowed, Condition, Conflict, Needs, one_of, option, rules
 from jaxrat.core.types import Params
 from jaxrat.methods.training import TrainingConfig
-from jaxrat.nets.embedding import embed
+from jaxrat.nets.layers import POOLINGS, embed
 from jaxrat.nets.network import Network, as_network
 from jaxrat.nets.players import ENCODERS, Encoding, Predictor
-from jaxrat.nets.pooling import POOLINGS
+from jaxrat.pretrained.snapshots import model_name_in
 from jaxrat.pretrained.transformer import blank_weights
 from jaxrat.pretrained.weights import split_weights
 
 _ENCODER = Allowed(
-    lambda name: name in ENCODERS or (name.startswith("hf:") and name != "hf:"),
+    lambda name: name in ENCODERS or bool(model_name_in(name)),
     f"one of: {', '.join(ENCODERS)}, hf:MODEL",
 )
 TUNABLE_LAYERS = Allowed(
@@ -30,8 +30,7 @@ TUNABLE_LAYERS = Allowed(
 
 def pretrained_model(config: Any) -> str | None:
     """Returns the name of the Hugging Face model that the config's `encoder` is, if it is one."""
-    encoder = config.encoder or ""
-    return encoder.removeprefix("hf:") if encoder.startswith("hf:") else None
+    return model_name_in(config.encoder)
 
 
 def tuned_layers(config: Any) -> int | None:
@@ -98,9 +97,12 @@ class ClassifierConfig(EncoderConfig):
 
 def make_encoding(config: EncoderConfig, problem: Problem) -> Encoding:
     """Returns the config's encoder. Attention has no `masking`, and only selectors `dropout_on`."""
-    sizes = config.hidden_size, config.kernel_size
-    encoder = problem.pretrained or config.encoder
-    return Encoding(encoder, *sizes, config.layer_norm, config.dropout)._replace(
+    return Encoding(
+        problem.pretrained or config.encoder,
+        config.hidden_size,
+        config.kernel_size,
+        config.layer_norm,
+        config.dropout,
         tuned=tuned_layers(config),
         cuts=getattr(config, "masking", None) == "cut",
         drops_states=getattr(config, "dropout_on", None) == "states",

@@ -1,20 +1,19 @@
 """`mitigation`: the options, the player and the stage that the remedies for shortcuts add."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrat.core.batch import Batch
-from jaxrat.core.method import Problem, Stage, Update
+from jaxrat.core.method import LearningRateFactors, Problem, Stage, Update
 from jaxrat.core.options import BELOW_ONE, POSITIVE, Conflict, one_of, option, when
-from jaxrat.core.types import Info, Key, Params, PerUnit
+from jaxrat.core.types import Key, Params, PerUnit
 from jaxrat.methods.training import TrainingConfig, make_optimizer, stage_optimizer
-from jaxrat.nets.mask_classifier import MaskClassifier
 from jaxrat.nets.network import as_network
-from jaxrat.objectives.mitigation import MASK_CLASSIFIER, mask_neutral
+from jaxrat.nets.posthoc import MaskClassifier
+from jaxrat.objectives.mitigation import MASK_CLASSIFIER, mask_neutral_weights
 from jaxrat.objectives.objective import Objective, Weights, as_loss
 
 PRETRAINING, WEIGHTING = when("mitigation", "pretrain"), when("mitigation", "weight")
@@ -72,20 +71,20 @@ class Mitigation:
         classes = self._problem.logits
         prior = jnp.array(self._problem.shares or (1 / classes,) * classes)
         shift = self._classifier.apply(params[MASK_CLASSIFIER], jax.lax.stop_gradient(mask), batch)
-        return mask_neutral(shift, batch.labels, prior, batch)
+        return mask_neutral_weights(shift, batch.labels, prior, batch)
 
     def update(
         self,
         objective: Objective,
         players: tuple[str, ...],
-        factors: Callable[[Info], Mapping[str, Any]] = lambda info: {},
+        factors: LearningRateFactors = lambda info: {},
     ) -> Update:
         """Moves the `players` on the objective. With weights, the mask classifier learns too."""
         optimizer = make_optimizer(self._config, self._problem)
         if not self.weighs:
             return Update(players, as_loss(objective), optimizer, factors)
-        own, loss = {MASK_CLASSIFIER: self._config.mask_rate}, as_loss(objective, self.weigh)
-        return Update((*players, *own), loss, optimizer, lambda info: {**factors(info), **own})
+        rate, loss = {MASK_CLASSIFIER: self._config.mask_rate}, as_loss(objective, self.weigh)
+        return Update((*players, *rate), loss, optimizer, lambda info: {**factors(info), **rate})
 
     def stages(
         self, stages: tuple[Stage, ...], predicting: tuple[str, ...], on_random_masks: Objective
@@ -94,7 +93,7 @@ class Mitigation:
         if self._config.mitigation != "pretrain":
             return stages
 
-        def frozen(stage: Stage) -> Stage:
+        def freeze_predictor(stage: Stage) -> Stage:
             updates = (
                 update._replace(players=tuple(p for p in update.players if p not in predicting))
                 for update in stage.updates
@@ -104,4 +103,4 @@ class Mitigation:
         epochs = self._config.random_epochs
         optimizer = stage_optimizer(self._config, self._problem, epochs, self._config.schedule)
         update = Update(predicting, as_loss(on_random_masks), optimizer)
-        return Stage("random_masks", (update,), epochs, last=True), *map(frozen, stages)
+        return Stage("random_masks", (update,), epochs, last=True), *map(freeze_predictor, stages)

@@ -9,12 +9,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrat.core.batch import Batch, Units, units_of
 from jaxrat.core.method import EMBEDDINGS, FROZEN, Architecture
-from jaxrat.core.types import Params, Shift
-from jaxrat.nets.embedding import embed
-from jaxrat.nets.encoders.convolution import Convolution
-from jaxrat.nets.encoders.elman import Elman, LaiRCNN
-from jaxrat.nets.encoders.recurrent import Bidirectional
-from jaxrat.nets.pooling import POOLINGS, Gates, States, by_unit, weighted_mean
+from jaxrat.core.types import Params, PerUnit, Shift
+from jaxrat.nets.elman import Elman, LaiRCNN
+from jaxrat.nets.encoders import Bidirectional, Convolution
+from jaxrat.nets.layers import POOLINGS, Gates, States, embed, pool_by_unit, weighted_mean
+from jaxrat.nets.rcnn import Carry, rcnn_cell
+from jaxrat.objectives.gates import Decide
 from jaxrat.pretrained.dropout import dropout, dropout_by_row
 from jaxrat.pretrained.transformer import SharedWeights, Transformer
 
@@ -23,6 +23,8 @@ ENCODERS = ("lstm", "gru", "rnn", "rcnn", "lai_rcnn", "conv")
 Vectors = States | SharedWeights
 
 _glorot = nn.initializers.glorot_uniform()
+
+SIMILARITIES = ("additive", "dot")
 
 
 class Encoding(NamedTuple):
@@ -106,10 +108,10 @@ class Selector(_Player):
             states = dropout_by_row(jax.random.fold_in(key, 1), states, self.encoding.dropout)
         batch = units.batch
         if units.by_sentence:
-            return self._project(self.head, by_unit(states, units))
+            return self._project(self.head, pool_by_unit(states, units))
         if not self.hierarchical:
             return batch.packing.unpack(self._project(self.head, states))
-        sentences = self.head(by_unit(states, units_of(batch, "sentence")))
+        sentences = self.head(pool_by_unit(states, units_of(batch, "sentence")))
         shared = jnp.take_along_axis(sentences, batch.sentences[..., None], axis=1)
         own = batch.packing.unpack(self._project(self.word_head, states))
         return own.at[..., : self.outputs].add(shared)
@@ -165,6 +167,58 @@ class AttentionHead(nn.Module):
     def __call__(
         self, states: States, units: Units, attention: Gates, key: PRNGKeyArray | None = None
     ) -> Float[Array, "texts classes"]:
-        summary = (attention[..., None] * by_unit(states, units)).sum(axis=1)
+        summary = (attention[..., None] * pool_by_unit(states, units)).sum(axis=1)
         head = nn.Dense(self.classes, kernel_init=_glorot, name="head")
         return head(dropout(key, summary, self.dropout_rate))
+
+
+class Memory(nn.Module):
+    """Equation 16 of Bastings et al. (2019), in one scan, with an RCNN for the state s.
+
+        outputs_i = f(h_i, s_i-1);  z_i = decide(outputs_i, u_i);  s_i = rnn([h_i, z_i], s_i-1)
+
+    f and the RCNN's input maps are linear, so their terms in h_i come ready made, as `features`.
+    """
+
+    size: int
+
+    @nn.compact
+    def __call__(
+        self, features: Float[Array, "texts units outputs+3*size"], decide: Decide, noise: PerUnit
+    ) -> tuple[PerUnit, Float[Array, "texts units outputs"]]:
+        """The gates, and the outputs that each was decided from."""
+        glorot, zeros, size = nn.initializers.glorot_uniform(), nn.initializers.zeros, self.size
+        count = features.shape[-1] - 3 * size
+        # Zeros, so that the gates start out independent, as a warm start leaves them.
+        recall = self.param("recall", zeros, (size, count))
+        gate_weights = self.param("gate", glorot, (1, 3 * size))
+        weights = self.param("recurrent", glorot, (size, size))
+        decay_bias = jnp.pad(self.param("decay_bias", zeros, (size,)), (0, 2 * size))
+        bias = self.param("bias", zeros, (size,))
+
+        @jax.checkpoint  # Recomputing a step is cheaper than stacking its many small residuals.
+        def step(state: Carry, now: tuple[Array, ...]) -> tuple[Carry, tuple[Array, Array]]:
+            own, heard, u = now
+            outputs = own + state[0] @ recall
+            z = decide(outputs, u)
+            return rcnn_cell(state, heard + z[:, None] * gate_weights, weights, bias), (z, outputs)
+
+        own, heard = jnp.split(features.swapaxes(0, 1), [count], axis=-1)
+        blank = jnp.zeros((features.shape[0], size), features.dtype)
+        inputs = own, heard + decay_bias[None, None], noise.T
+        _, (z, outputs) = jax.lax.scan(step, (blank, blank, blank), inputs)
+        return z.T, outputs.swapaxes(0, 1)
+
+
+class Scorer(nn.Module):
+    """`additive` is v . tanh(W1 h + W2 Q), with W2 Q as a bias. `dot` is h . Q / sqrt(m)."""
+
+    similarity: str
+
+    @nn.compact
+    def __call__(self, states: States) -> Float[Array, "steps rows"]:
+        size = states.shape[-1]
+        if self.similarity == "dot":
+            return states @ self.param("query", nn.initializers.normal(1.0), (size,)) / size**0.5
+        hidden = jnp.tanh(nn.Dense(max(size // 2, 1), name="hidden")(states))
+        return nn.Dense(1, use_bias=False, name="v")(hidden)[..., 0]

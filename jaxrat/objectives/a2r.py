@@ -14,9 +14,9 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxrat import samplers
 from jaxrat.core.batch import Units
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
-from jaxrat.objectives import policies
 from jaxrat.objectives.divergences import cross_entropy, jensen_shannon
-from jaxrat.objectives.objective import Objective, Players, TaskLoss, Terms
+from jaxrat.objectives.gates import draw_one_unit
+from jaxrat.objectives.objective import Objective, SelectorAndPredictor, TaskLoss, Terms
 
 
 def a2r_loss(
@@ -43,7 +43,7 @@ def a2r_loss(
 
 
 def a2r_objective(
-    players: Players,
+    players: SelectorAndPredictor,
     attend: Callable[[Params, Units, PerUnit, Key], Logits],
     quota: Callable[[Units], Int[Array, " texts"]],
     js_weight: float,
@@ -54,7 +54,7 @@ def a2r_objective(
     def draw(key: Key, scores: PerUnit, units: Units) -> PerUnit:
         """M ~ alpha(X) for sentences, or the largest q% of alpha(X) for words."""
         if units.by_sentence:
-            return policies.one_unit(key, scores, units.valid, exploration)[0]
+            return draw_one_unit(key, scores, units.valid, exploration)[0]
         explore_key, noise_key = jax.random.split(key)
         explores = jax.random.bernoulli(explore_key, exploration, (len(scores), 1))
         scores = jnp.where(explores, jax.random.uniform(noise_key, scores.shape), scores)

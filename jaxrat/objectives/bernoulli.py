@@ -16,9 +16,14 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxrat.core.batch import Units
 from jaxrat.core.targets import target_of
 from jaxrat.core.types import Extra, Info, Key, Logits, Params, PerUnit, Step
-from jaxrat.objectives import policies
-from jaxrat.objectives.gates import Unroll
-from jaxrat.objectives.objective import Masks, Objective, Outputs, Players, Terms
+from jaxrat.objectives.gates import (
+    Unroll,
+    bernoulli_log_probability,
+    bernoulli_quantile,
+    draw_each_unit,
+    draw_one_unit,
+)
+from jaxrat.objectives.objective import Masks, Objective, Outputs, SelectorAndPredictor, Terms
 from jaxrat.objectives.rate_control import Counts, RateControl, expected_counts
 
 Samples = Float[Array, "samples batch"]
@@ -54,7 +59,7 @@ def reinforce_loss(
 
 
 def bernoulli_objective(
-    players: Players,
+    players: SelectorAndPredictor,
     control: RateControl | None,
     samples: int,
     exploration: float,
@@ -68,7 +73,7 @@ def bernoulli_objective(
     player `complement` predicts from the other units, and the selector loses by its reward.
     `extra["baseline"]` is the moving average of the reward.
     """
-    policy = policies.each_unit if control else policies.one_unit
+    policy = draw_each_unit if control else draw_one_unit
 
     def draw(params: Params, outputs: Outputs, units: Units, key: Key) -> tuple[Array, ...]:
         """A mask, its log-probability, and the logits that it was drawn from."""
@@ -76,11 +81,11 @@ def bernoulli_objective(
             return *policy(key, outputs[..., 0], units.valid, exploration), outputs[..., 0]
 
         def decide(outputs: Outputs, u: PerUnit) -> PerUnit:
-            return policies.bernoulli_quantile(outputs[..., 0], u, exploration)
+            return bernoulli_quantile(outputs[..., 0], u, exploration)
 
         z, outputs = unroll(params, outputs, decide, key)
         logits = outputs[..., 0]
-        return z, policies.bernoulli_log_probability(z, logits, units.valid, exploration), logits
+        return z, bernoulli_log_probability(z, logits, units.valid, exploration), logits
 
     def play(params: Params, batch: Any, masks: Masks, key: Key) -> tuple[Array, Samples, Samples]:
         """The predictor's logits on each mask, its loss and its reward."""

@@ -21,7 +21,7 @@ def usable_threshold(scores: Float[np.ndarray, " units"], rate: float) -> np.flo
     return min(threshold_for_rate(scores, rate), _HIGHEST_THRESHOLD)
 
 
-def at_least_one(
+def keep_at_least_one(
     kept: Bool[Array, "texts units"],
     scores: Float[Array, "texts units"],
     valid: Bool[Array, "texts units"],
@@ -47,13 +47,13 @@ def threshold_for_rate(scores: Float[np.ndarray, " units"], rate: float) -> np.f
     return np.float32(thresholds[np.argmin(np.abs(shares - rate))])
 
 
-def relative(
+def relative_scores(
     scores: Float[Array, "texts units"], valid: Bool[Array, "texts units"]
 ) -> Float[Array, "texts units"]:
     """Each score over the sum of its text's mean and best. One threshold then suits texts whose
     gates are all timid, and texts whose gates are all bold.
 
-    >>> relative(jnp.array([[0.75, 0.0, 0.0], [0.375, 0.0, 0.0]]), jnp.ones((2, 3), bool))[:, 0]
+    >>> relative_scores(jnp.array([[0.75, 0.0, 0.0], [0.375, 0.0, 0.0]]), jnp.ones((2, 3), bool))[:, 0]
     Array([0.75, 0.75], dtype=float32)
     """
     scores = jnp.where(valid, scores, 0)
@@ -61,7 +61,7 @@ def relative(
     return scores / jnp.maximum(mean + scores.max(-1, keepdims=True), 1e-30)
 
 
-def fused(
+def fuse_scores(
     scores: Float[Array, "texts units"],
     valid: Bool[Array, "texts units"],
     sentences: Int[Array, "texts units"],
@@ -74,7 +74,7 @@ def fused(
     the fused lasso's proximal point. It is found by accelerated projected ascent on the dual.
 
     >>> x, valid = jnp.array([[1.0, 0.25, 1.0, 0.0]]), jnp.ones((1, 4), bool)
-    >>> (fused(x, valid, jnp.zeros((1, 4)), 0.25) > 0.5).tolist()
+    >>> (fuse_scores(x, valid, jnp.zeros((1, 4)), 0.25) > 0.5).tolist()
     [[True, True, True, False]]
     """
     limit = switch_cost * (valid[:, 1:] & (sentences[:, 1:] == sentences[:, :-1]))

@@ -11,13 +11,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat import samplers
 from jaxrat.core.batch import Units
-from jaxrat.core.types import Key, Params, PerUnit
+from jaxrat.core.types import Key, Params, PerUnit, Valid
 from jaxrat.objectives.objective import Outputs
 
 # From one unit's outputs and its uniform noise to its gate.
 Decide = Callable[[Float[Array, "*units outputs"], Float[Array, " *units"]], Array]
 # Decides dependent gates one after another. It gives them, and the outputs that each came from.
 Unroll = Callable[[Params, Outputs, Decide, Key], tuple[PerUnit, Outputs]]
+
+PerText = Float[Array, " texts"]
 
 
 class Verdict(NamedTuple):
@@ -117,3 +119,43 @@ def attention_verdict(outputs: Outputs, units: Units) -> Verdict:
 
 def _straight_through(hard: Array, soft: PerUnit) -> PerUnit:
     return hard + (soft - stop_gradient(soft))
+
+
+def draw_one_unit(
+    key: Key, logits: PerUnit, valid: Valid, exploration: float
+) -> tuple[PerUnit, PerText]:
+    """One unit a text from the softmax, mixed with the uniform law; and its log-probability."""
+    log_share = jnp.where(valid, jax.nn.log_softmax(jnp.where(valid, logits, -1e9)), 0)
+    log_p = _mix_with_uniform(
+        log_share, 1 / jnp.maximum(valid.sum(-1, keepdims=True), 1), exploration
+    )
+    chosen = jax.random.categorical(key, jnp.where(valid, log_p, -jnp.inf))
+    mask = valid * jax.nn.one_hot(chosen, valid.shape[-1])
+    return mask, jnp.sum(mask * log_p, axis=-1)
+
+
+def draw_each_unit(
+    key: Key, logits: PerUnit, valid: Valid, exploration: float
+) -> tuple[PerUnit, PerText]:
+    """Independent Bernoulli draws, each mixed with a fair coin; and their log-probability."""
+    mask = valid * bernoulli_quantile(logits, jax.random.uniform(key, logits.shape), exploration)
+    return mask, bernoulli_log_probability(mask, logits, valid, exploration)
+
+
+def bernoulli_quantile(logits: PerUnit, u: PerUnit, exploration: float) -> PerUnit:
+    return (u < jnp.exp(_mix_with_uniform(jax.nn.log_sigmoid(logits), 0.5, exploration))).astype(
+        logits.dtype
+    )
+
+
+def bernoulli_log_probability(
+    mask: PerUnit, logits: PerUnit, valid: Valid, exploration: float
+) -> PerText:
+    drawn = jax.nn.log_sigmoid(jnp.where(mask > 0, logits, -logits))
+    return jnp.sum(_mix_with_uniform(drawn, 0.5, exploration), -1, where=valid)
+
+
+def _mix_with_uniform(log_p: PerUnit, uniform: Array | float, exploration: float) -> PerUnit:
+    if not exploration:
+        return log_p
+    return jnp.logaddexp(log_p + jnp.log1p(-exploration), jnp.log(exploration * uniform))

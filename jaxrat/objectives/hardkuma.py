@@ -15,8 +15,8 @@ from jaxrat import regularizers, samplers
 from jaxrat.core.batch import Units
 from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
 from jaxrat.objectives.gates import Gate, Unroll, Verdict
-from jaxrat.objectives.objective import Objective, Outputs, Players, Terms
-from jaxrat.objectives.rate_control import RateControl
+from jaxrat.objectives.objective import Objective, Outputs, SelectorAndPredictor, Terms
+from jaxrat.objectives.rate_control import Constraint, RateControl, expected_counts, lagrangian
 from jaxrat.samplers.hardkuma import opening
 
 
@@ -34,7 +34,8 @@ def hardkuma_loss(
 
     R holds the expected L0 (equation 11) and fused lasso (equation 12), as shares of a text's
     length. Minimise it in the networks and maximise it in the multipliers, for which
-    `jaxrat.regularizers` has controllers.
+    `jaxrat.regularizers` has controllers. Training computes lambda (R - r) with the same
+    functions, on the batch's mean R.
 
     Args:
         task_losses: -E, the predictor's loss under gates from `samplers.hardkuma_sample`.
@@ -52,20 +53,33 @@ def hardkuma_loss(
     """
     chex.assert_equal_shape([a, b, valid])
     chex.assert_shape(task_losses, valid.shape[:-1])
-    p_zero, lengths = samplers.hardkuma_masses(a, b)[0], jnp.maximum(valid.sum(-1), 1)
-    l0 = regularizers.expected_l0(p_zero, valid) / lengths
-    lasso = regularizers.expected_transitions(p_zero, valid) / lengths
-    penalty = multiplier * (l0 - selection) + transitions_multiplier * (lasso - transitions)
-    return task_losses + penalty
+    counts = expected_counts(samplers.hardkuma_masses(a, b)[0], Units(valid))
+    rates = {name: count / jnp.maximum(valid.sum(-1), 1) for name, count in counts.items()}
+    undamped = regularizers.augmented_lagrangian(damping=0.0)
+    constraints = {
+        "selection": Constraint(selection, False, undamped),
+        "transitions": Constraint(transitions, False, undamped),
+    }
+    multipliers = {
+        "selection": undamped.init()._replace(value=jnp.asarray(multiplier)),
+        "transitions": undamped.init()._replace(value=jnp.asarray(transitions_multiplier)),
+    }
+    return task_losses + lagrangian(constraints, multipliers, rates)[0]
+
+
+def hardkuma_shapes(
+    raw_a: Float[Array, "*units"], raw_b: Float[Array, "*units"]
+) -> tuple[Float[Array, "*units"], Float[Array, "*units"]]:
+    """Returns the shapes from a selector's outputs. A larger a opens a gate, and b closes it."""
+    a, b = (jnp.clip(jax.nn.softplus(raw), 1e-6, 100.0) for raw in (raw_a, raw_b))
+    return a, b
 
 
 def hardkuma_gate() -> Gate:
     """z ~ HardKuma(a, b), where a, b = g(x; phi): section 5. A unit's score is P(z > 0)."""
 
     def shapes(outputs: Outputs) -> tuple[PerUnit, PerUnit]:
-        apart = jnp.unstack(outputs, axis=-1)
-        a, b = (jnp.clip(jax.nn.softplus(each), 1e-6, 100.0) for each in apart)
-        return a, b
+        return hardkuma_shapes(*jnp.unstack(outputs, axis=-1))
 
     def draw(key: Key, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
         a, b = shapes(outputs)
@@ -83,7 +97,7 @@ def hardkuma_gate() -> Gate:
 
 
 def gated_objective(
-    players: Players, gate: Gate, control: RateControl, unroll: Unroll | None = None
+    players: SelectorAndPredictor, gate: Gate, control: RateControl, unroll: Unroll | None = None
 ) -> Objective:
     """Equation 13, with one reparameterised draw for the expectation E of equation 15.
 

@@ -4,17 +4,24 @@ Chen, Song, Wainwright and Jordan, "Learning to Explain", ICML 2018. The selecto
 explainer, and the predictor is an approximator that mimics a black box from the k kept units.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxrat.core.examples import Example
+from jaxrat.core.method import BlackBox, Importance
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step, Valid
-from jaxrat.objectives.divergences import cross_entropy
-from jaxrat.objectives.mitigation import borrow, random_mask
-from jaxrat.objectives.objective import Objective, Players, Terms
+from jaxrat.objectives.divergences import cross_entropy, log_odds
+from jaxrat.objectives.mitigation import borrow_masks, random_mask
+from jaxrat.objectives.objective import Objective, SelectorAndPredictor, Terms
+
+GROUPS = 8
+_AT_ONCE = 1000  # Examples, so that their copies take little memory.
 
 
 def l2x_loss(
@@ -42,8 +49,13 @@ def concrete_max(key: Key, logits: PerUnit, k: int, temperature: float, valid: V
     return jax.nn.softmax(noisy / temperature, where=valid[:, None]).max(1)
 
 
-def approximation(
-    players: Players, params: Params, batch: Any, mask: PerUnit, key: Key, softening: float
+def approximator_losses(
+    players: SelectorAndPredictor,
+    params: Params,
+    batch: Any,
+    mask: PerUnit,
+    key: Key,
+    softening: float,
 ) -> tuple[Float[Array, " texts"], Logits]:
     """The approximator's losses and logits.
 
@@ -59,7 +71,7 @@ def approximation(
 
 
 def l2x_objective(
-    players: Players,
+    players: SelectorAndPredictor,
     relax: Callable[[Key, PerUnit, Valid], PerUnit],
     borrowing: float = 0.0,
     softening: float = 1.0,
@@ -69,15 +81,15 @@ def l2x_objective(
     def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
         mask_key, borrow_key, selector_key, predictor_key = jax.random.split(key, 4)
         scores = players.select(params, players.units(batch), selector_key)[..., 0]
-        mask = borrow(borrow_key, relax(mask_key, scores, batch.valid), batch, borrowing)
-        losses, logits = approximation(players, params, batch, mask, predictor_key, softening)
+        mask = borrow_masks(borrow_key, relax(mask_key, scores, batch.valid), batch, borrowing)
+        losses, logits = approximator_losses(players, params, batch, mask, predictor_key, softening)
         shares = jax.nn.softmax(scores, where=batch.valid)
         return Terms(losses, {"loss": losses}, mask, logits, shares)
 
     return objective
 
 
-def random_mask_objective(players: Players, k: int, masks: int) -> Objective:
+def random_mask_objective(players: SelectorAndPredictor, k: int, masks: int) -> Objective:
     """The approximator's loss on that many random masks: section 4.1 of Bai et al. (2021)."""
 
     def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
@@ -90,3 +102,39 @@ def random_mask_objective(players: Players, k: int, masks: int) -> Objective:
         return Terms(losses, {"loss": losses}, gates)
 
     return objective
+
+
+def occlusion_falls(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
+    """Each unit's even share of the fall in the answer's log-odds, when its group is hidden.
+
+    The falls are scaled to a mean square of 1, so that one weight suits any black box.
+    """
+    starts = range(0, len(examples), _AT_ONCE)
+    odds = np.concatenate([_ask_black_box(black_box, examples[i : i + _AT_ONCE]) for i in starts])
+    values = log_odds(odds[..., 0], odds[..., 1])
+    falls = values[:, :1] - values[:, 1:]
+    falls /= np.sqrt(np.mean(falls**2)) or 1
+    pairs = zip(falls, map(_groups, examples), strict=True)
+    return [row[groups] / np.bincount(groups)[groups] for row, groups in pairs]
+
+
+def occlusion_loss(scores: PerUnit, shares: PerUnit, valid: Valid) -> Float[Array, " texts"]:
+    """The mean squared gap between the sum of a group's scores and its fall."""
+    groups = jax.nn.one_hot(jnp.arange(scores.shape[-1]) % GROUPS, GROUPS)
+    return jnp.mean((jnp.where(valid, scores - shares, 0) @ groups) ** 2, -1)
+
+
+def _groups(example: Example) -> Int[np.ndarray, " units"]:
+    return np.arange(example.size) % GROUPS
+
+
+def _ask_black_box(
+    black_box: BlackBox, examples: Sequence[Example]
+) -> Float[np.ndarray, "texts copies 2"]:
+    """The probability of the whole text's class, and that of all the others."""
+    # The first copy hides nothing. Nor does one that would leave the black box an empty text.
+    hidden = np.arange(-1, GROUPS)[:, None]
+    copies = [(_groups(example) != hidden) | (example.size == 1) for example in examples]
+    answers = black_box.on(examples)(copies).reshape(len(examples), len(hidden), -1)
+    chosen = np.arange(answers.shape[-1]) == answers[:, :1].argmax(-1, keepdims=True)
+    return np.stack([answers.sum(-1, where=chosen), answers.sum(-1, where=~chosen)], -1)

@@ -42,7 +42,7 @@ def instance_weights(
     return stop_gradient(prior[labels] / jnp.maximum(likelihood, least))
 
 
-def mask_neutral(
+def mask_neutral_weights(
     shift: Logits, labels: Int[Array, " texts"], prior: Float[Array, " classes"], batch: Any
 ) -> Weights:
     """Instance weights with a mean of 1, from a mask classifier's `shift` of the prior's logits.
@@ -58,7 +58,7 @@ def mask_neutral(
     return Weights(weights / batch.mean(weights), loss, info)
 
 
-def borrow(key: Key, masks: PerUnit, batch: Any, share: float) -> PerUnit:
+def borrow_masks(key: Key, masks: PerUnit, batch: Any, share: float) -> PerUnit:
     """The masks, with that share of them replaced by other examples' masks. This is ours.
 
     The weights need each mask to occur with each label (equation 3), and borrowing sees to that.
@@ -71,7 +71,7 @@ def borrow(key: Key, masks: PerUnit, batch: Any, share: float) -> PerUnit:
     places = jnp.arange(units)[None] % jnp.maximum(batch.valid.sum(-1, keepdims=True), 1)
     lent = jnp.zeros_like(masks).at[jnp.arange(texts)[:, None], places].max(stop_gradient(lent))
     borrows = jax.random.bernoulli(who, share, (texts, 1))
-    return jnp.where(borrows, _onto_valid(lent, batch.valid), masks)
+    return jnp.where(borrows, _spread_over_valid(lent, batch.valid), masks)
 
 
 def random_attention(key: Key, valid: Bool[Array, "texts units"]) -> PerUnit:
@@ -83,9 +83,9 @@ def random_mask(key: Key, k: int, valid: Bool[Array, "texts units"]) -> PerUnit:
     """k uniform draws with replacement: L2X's mask at equal scores and a temperature of 0."""
     places = jax.random.randint(key, (len(valid), k), 0, valid.sum(-1, keepdims=True))
     drawn = jnp.zeros(valid.shape).at[jnp.arange(len(valid))[:, None], places].set(1)
-    return _onto_valid(drawn, valid)
+    return _spread_over_valid(drawn, valid)
 
 
-def _onto_valid(values: PerUnit, valid: Bool[Array, "texts units"]) -> PerUnit:
+def _spread_over_valid(values: PerUnit, valid: Bool[Array, "texts units"]) -> PerUnit:
     """Gives the i-th valid unit the i-th value, since padding need not come last."""
     return valid * jnp.take_along_axis(values, jnp.maximum(jnp.cumsum(valid, -1) - 1, 0), -1)

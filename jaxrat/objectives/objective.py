@@ -4,23 +4,27 @@ An objective sees every player's parameters. Of a batch it reads only `valid`, `
 and hands the rest to the players, so the commands and `jaxrat.steps` can both use it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxrat.core.batch import Units
+from jaxrat.core.batch import Units, mean_over
 from jaxrat.core.types import Extra, Info, Key, Logits, Loss, Params, PerUnit, Step
+from jaxrat.errors import JaxratError
 
 Outputs = Float[Array, "texts units outputs"]
 Masks = Float[Array, "*samples texts units"]
 Losses = Float[Array, "*samples texts"]
 TaskLoss = Callable[[Logits, Any], Float[Array, " texts"]]
 
+RATIONALE_LOSS = "rationale_loss"
+_EPSILON = 1e-6
 
-class Players(Protocol):
+
+class SelectorAndPredictor(Protocol):
     """A selector and a predictor. They drop out only if given a key."""
 
     def units(self, batch: Any) -> Units: ...
@@ -68,7 +72,7 @@ Objective = Callable[[Params, Extra, Any, Key, Step], Terms]
 Weigh = Callable[[Params, Any, PerUnit], Weights]
 
 
-def averaged(
+def average_terms(
     terms: Terms, params: Params, batch: Any, weigh: Weigh | None
 ) -> tuple[Float[Array, ""], Info]:
     """The number to minimise, and the scalars to report."""
@@ -93,13 +97,36 @@ def as_loss(objective: Objective, weigh: Weigh | None = None) -> Loss:
 
     def loss(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Any:
         terms = objective(params, extra, batch, key, step)
-        total, info = averaged(terms, params, batch, weigh)
+        total, info = average_terms(terms, params, batch, weigh)
         return total, (extra | terms.extra, info)
 
     return loss
 
 
-def supervised(predict: Callable[[Params, Any, Key], Logits], task_loss: TaskLoss) -> Objective:
+def sum_over_selectors(loss: Loss, selectors: Sequence[str]) -> Loss:
+    """Returns the sum of a loss over several selectors, each of which draws a separate mask.
+
+    The loss finds each selector in turn as `params["selector"]`. A later selector keeps its
+    multipliers and other state in `extra[name]`. Only the first selector's scalars are reported.
+    """
+    if len(selectors) == 1:
+        return loss
+
+    def summed_loss(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Any:
+        first_key, *later_keys = jax.random.split(key, len(selectors))
+        total, (extra, info) = loss(params, extra, batch, first_key, step)
+        for name, key in zip(selectors[1:], later_keys, strict=True):
+            swapped = params | {"selector": params[name]}
+            value, (state, _) = loss(swapped, extra[name], batch, key, step)
+            total, extra = total + value, extra | {name: state}
+        return total, (extra, info)
+
+    return summed_loss
+
+
+def supervised_objective(
+    predict: Callable[[Params, Any, Key], Logits], task_loss: TaskLoss
+) -> Objective:
     """The task's loss of `predict(params, batch, key)`, and nothing else."""
 
     def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
@@ -107,3 +134,38 @@ def supervised(predict: Callable[[Params, Any, Key], Logits], task_loss: TaskLos
         return Terms(losses, {"loss": losses})
 
     return objective
+
+
+def add_rationale_loss(objective: Objective, weight: Any) -> Objective:
+    """The objective, plus the loss of its scores against the batch's marks. 0 changes nothing."""
+    if isinstance(weight, int | float) and not weight:
+        return objective
+
+    def taught(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
+        if batch.marks is None:
+            raise JaxratError("`rationale_weight` needs `marks`. Give -1 where nobody marked.")
+        terms = objective(params, extra, batch, key, step)
+        if terms.scores is None:  # An update that is not the selector's own.
+            return terms
+        loss = rationale_loss(terms.scores, batch.marks, batch.valid)
+        info = terms.info | {RATIONALE_LOSS: loss}
+        return terms._replace(penalty=terms.penalty + weight * loss, info=info)
+
+    return taught
+
+
+def rationale_loss(
+    scores: PerUnit, marks: PerUnit, valid: Bool[Array, "texts units"]
+) -> Float[Array, ""]:
+    """The cross-entropy of a unit's score against its mark, as a mean over the marked texts.
+
+    A mark of -1 means that nobody looked at the unit. However few texts are marked, they count as
+    much in a batch.
+
+    >>> scores, valid = jnp.full((2, 2), 0.5), jnp.ones((2, 2), bool)
+    >>> print(rationale_loss(scores, jnp.array([[1, 0], [-1, -1]]), valid).round(3))
+    0.693
+    """
+    known = valid & (marks >= 0)
+    losses = -jnp.log(jnp.where(marks > 0, scores, 1 - scores) + _EPSILON)
+    return mean_over(known.any(-1), losses.sum(-1, where=known) / jnp.maximum(known.sum(-1), 1))

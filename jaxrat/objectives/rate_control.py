@@ -67,15 +67,17 @@ class RateControl(NamedTuple):
         """
         sizes = jnp.maximum(batch.valid.sum(-1) if sizes is None else sizes, 1)
         rates = {name: batch.mean(count / sizes) for name, count in counts.items()}
+        statistics = dict(rates)
+        if self.on_counts or self.drawn:
+            statistics = {name: batch.mean(count) for name, count in counts.items()}
+        if self.drawn:
+            statistics["selection"] /= batch.mean(1.0 * sizes)
+            statistics["transitions"] /= _PADDED_PLACES
         slack = jnp.maximum(1 - step / self.warmup_steps, 0) if self.warmup_steps else 0.0
-        total, info, multipliers = jnp.float32(0), dict(rates), dict(extra["multipliers"])
-        for name, (target, at_most, controller) in self.constraints.items():
-            statistic = batch.mean(counts[name]) if self.on_counts or self.drawn else rates[name]
-            if self.drawn:
-                statistic /= batch.mean(1.0 * sizes) if name == "selection" else _PADDED_PLACES
-            violation = statistic - (slack if target is None else target + slack * (1 - target))
-            term, multipliers[name] = controller.update(multipliers[name], violation)
-            total += term
+        total, multipliers = lagrangian(self.constraints, extra["multipliers"], statistics, slack)
+
+        info = dict(rates)
+        for name, (target, at_most, _) in self.constraints.items():
             info[f"{name}_multiplier"] = multipliers[name].value
             if target is not None:
                 info[name + GAP] = jnp.maximum(rates[name] - target, 0 if at_most else -1)
@@ -88,10 +90,28 @@ class RateControl(NamedTuple):
         return total, info, {"multipliers": multipliers}
 
 
+def lagrangian(
+    constraints: Mapping[str, Constraint],
+    multipliers: Mapping[str, Multiplier],
+    statistics: Mapping[str, Float[Array, "*texts"]],
+    slack: Float[ArrayLike, ""] = 0.0,
+) -> tuple[Float[Array, "*texts"], dict[str, Multiplier]]:
+    """Returns the sum of lambda (R - r) in equation 13, and the multipliers for the next step.
+
+    During a warm-up, `slack` raises each target r by that share of its distance from 1.
+    """
+    total, moved = jnp.float32(0), dict(multipliers)
+    for name, (target, _, controller) in constraints.items():
+        r = slack if target is None else target + slack * (1 - target)
+        term, moved[name] = controller.update(multipliers[name], statistics[name] - r)
+        total += term
+    return total, moved
+
+
 def expected_counts(p_zero: PerUnit, units: Units) -> Counts:
     """Each text's kept words and switches: equations 11 and 12 of Bastings et al. (2019)."""
     return {
-        "selection": regularizers.expected_l0(units.to_words(p_zero), units.batch.valid),
+        "selection": regularizers.expected_l0(units.to_words(p_zero), units.valid_words),
         "transitions": regularizers.expected_transitions(p_zero, units.valid),
     }
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrat.adversarial import pgd, top_k_surrogate
 from jaxrat.core.method import Attended
-from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step, Valid
 from jaxrat.objectives.divergences import cross_entropy
 from jaxrat.objectives.objective import Objective, TaskLoss, Terms
 
@@ -54,8 +54,27 @@ def seat_loss(
     """
     chex.assert_equal_shape([attention, teacher_attention, valid])
     student, teacher = Attended(logits, attention), Attended(teacher_logits, teacher_attention)
-    terms = _terms(student, teacher, attacked_logits, valid, top_k)
-    return terms["closeness"] + stability_weight * terms["stability"] + topk_weight * terms["topk"]
+    weights = {"closeness": 1.0, "stability": stability_weight, "topk": topk_weight}
+    return equation_6(student, teacher, attacked_logits, valid, top_k, weights)[0]
+
+
+def equation_6(
+    student: Attended,
+    teacher: Attended,
+    attacked_logits: Logits,
+    valid: Valid,
+    top_k: int,
+    weights: Mapping[str, Float[ArrayLike, ""]],
+) -> tuple[Float[Array, " texts"], dict[str, Float[Array, " texts"]]]:
+    """Returns the weighted sum of the terms that have `weights`, and those terms by name."""
+    terms = {
+        "closeness": _divergence(teacher.logits, student.logits),
+        "stability": _divergence(student.logits, attacked_logits),
+        "topk": top_k_surrogate(teacher.attention, student.attention, top_k, valid),  # Equation 5.
+    }
+    terms = {name: term for name, term in terms.items() if name in weights}
+    zeros = jnp.zeros(valid.shape[:-1])
+    return sum((weights[name] * term for name, term in terms.items()), zeros), terms
 
 
 def seat_objective(
@@ -71,7 +90,7 @@ def seat_objective(
     def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
         dropout_key, attack_key, _ = jax.random.split(key, 3)
         w, y = read(params, batch, dropout_key)
-        old_w, old_y = read(params | extra["teacher"], batch, None)
+        teacher_w, teacher_y = read(params | extra["teacher"], batch, None)
         logits = attacked = y(w)
         if "stability" in weights:  # The delta of each text that changes its prediction most.
 
@@ -79,23 +98,11 @@ def seat_objective(
                 return _divergence(logits, y(moved))
 
             attacked = y(w + pgd(attack_key, change, w, radius, mask=batch.valid, **attack))
-        teacher = Attended(old_y(old_w), old_w)
-        terms = _terms(Attended(logits, w), teacher, attacked, batch.valid, top_k)
-        parts = {name: term for name, term in terms.items() if name in weights}
-        losses = sum((weights[name] * part for name, part in parts.items()), jnp.zeros(len(w)))
+        student, teacher = Attended(logits, w), Attended(teacher_y(teacher_w), teacher_w)
+        losses, parts = equation_6(student, teacher, attacked, batch.valid, top_k, weights)
         return Terms(losses, parts | {"loss": task_loss(logits, batch)}, w, logits, w)
 
     return objective
-
-
-def _terms(
-    student: Attended, teacher: Attended, attacked: Logits, valid: Array, top_k: int
-) -> dict[str, Float[Array, " texts"]]:
-    return {
-        "closeness": _divergence(teacher.logits, student.logits),
-        "stability": _divergence(student.logits, attacked),
-        "topk": top_k_surrogate(teacher.attention, student.attention, top_k, valid),
-    }
 
 
 def _divergence(p: Logits, q: Logits) -> Float[Array, " texts"]:

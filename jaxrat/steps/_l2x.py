@@ -10,11 +10,10 @@ from jaxrat.core.method import Output
 from jaxrat.core.options import BELOW_ONE, POSITIVE
 from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
 from jaxrat.errors import JaxratError
-from jaxrat.objectives.l2x import concrete_max, l2x_objective, random_mask_objective
-from jaxrat.objectives.mitigation import MASK_CLASSIFIER, mask_neutral
+from jaxrat.objectives.l2x import concrete_max, l2x_loss, l2x_objective, random_mask_objective
+from jaxrat.objectives.mitigation import MASK_CLASSIFIER, mask_neutral_weights
 from jaxrat.objectives.objective import TaskLoss, Terms, Weights
-from jaxrat.steps._arguments import COUNT, require
-from jaxrat.steps._players import Arrays, Function, Functions, check_labels
+from jaxrat.steps._arguments import COUNT, Arrays, Function, Functions, check_labels, require
 from jaxrat.steps._trainer import MoreTerms, Trainer, make_trainer, make_update
 
 _MITIGATIONS = ("pretrain", "weight", "none")
@@ -68,7 +67,7 @@ def l2x(
     _check_mitigation(mitigation, mask_classifier, pretrain_steps)
     players = {"selector": selector, "predictor": predictor}
     players |= {MASK_CLASSIFIER: mask_classifier} if mask_classifier else {}
-    functions = Functions(players, 1, task_loss)
+    functions = Functions(players, 1, task_loss, default_loss=l2x_loss)
 
     def relax(key: Key, logits: PerUnit, valid: Bool[Array, "batch units"]) -> PerUnit:
         return concrete_max(key, logits, k, temperature, valid)
@@ -79,7 +78,7 @@ def l2x(
         check_labels(batch.labels, shift, "`mitigation='weight'` needs classes.")
         labels = batch.labels.argmax(-1) if batch.labels.ndim == 2 else batch.labels
         counts = 1 + batch.real @ jax.nn.one_hot(labels, shift.shape[1])  # No class has none.
-        return mask_neutral(shift, labels, counts / counts.sum(), batch)
+        return mask_neutral_weights(shift, labels, counts / counts.sum(), batch)
 
     def at_random(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Terms:
         found = random_mask_objective(functions, k, random_masks)(params, extra, batch, key, step)

@@ -7,26 +7,34 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from jaxrat import regularizers
+from jaxrat import regularizers, samplers
 from jaxrat.core.batch import Units
 from jaxrat.core.kernel import State
 from jaxrat.core.method import Output
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE
-from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step, Valid
 from jaxrat.errors import JaxratError
 from jaxrat.objectives.a2r import a2r_objective
 from jaxrat.objectives.bernoulli import bernoulli_objective
 from jaxrat.objectives.gates import Verdict, attention_verdict, bernoulli_verdict, top_k_gate
 from jaxrat.objectives.hardkuma import gated_objective, hardkuma_gate
-from jaxrat.objectives.marks import MARKS_LOSS, with_marks
-from jaxrat.objectives.objective import Objective, Outputs, TaskLoss, Terms
+from jaxrat.objectives.objective import (
+    RATIONALE_LOSS,
+    Objective,
+    Outputs,
+    TaskLoss,
+    Terms,
+    add_rationale_loss,
+)
 from jaxrat.objectives.rate_control import Constraint, RateControl
-from jaxrat.steps._arguments import COUNT, as_rate, require
-from jaxrat.steps._players import Arrays, Function, Functions
-from jaxrat.steps._threshold import bounded, follow
+from jaxrat.steps._arguments import COUNT, Arrays, Function, Functions, as_rate, require
 from jaxrat.steps._trainer import MoreTerms, Trainer, make_trainer, make_update, weights_of
 
 Share = Float[Array, ""]
+
+_GAIN = 0.05  # So the threshold rests on about the last 40 batches.
+# What stands in for a score: of a unit that no threshold keeps, of one that all do, and of padding.
+_NEVER, _ALWAYS, _PADDING = -1, 2, 3
 
 
 def hardkuma(
@@ -65,7 +73,7 @@ def hardkuma(
     control = _rate_control(transitions, multiplier_rate, damping)
 
     def objective(rate: Share) -> Objective:
-        return with_marks(gated_objective(functions, gate, control(rate)), rationale_weight)
+        return add_rationale_loss(gated_objective(functions, gate, control(rate)), rationale_weight)
 
     extra = control(jnp.ones(())).init
     return _trainer(functions, objective, gate.judge, extra, optimizer, selection, terms)
@@ -103,7 +111,7 @@ def bernoulli(
 
     def objective(rate: Share) -> Objective:
         own = bernoulli_objective(functions, control(rate), samples, exploration, "probability")
-        return with_marks(own, rationale_weight)
+        return add_rationale_loss(own, rationale_weight)
 
     def extra() -> Extra:
         return {"baseline": jnp.float32(0), **control(jnp.ones(())).init()}
@@ -222,7 +230,7 @@ def _trainer(
     def objective(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Terms:
         terms = objective_at(rate(step))(params, extra, batch, key, step)
         assert terms.gates is not None
-        if batch.marks is not None and MARKS_LOSS not in terms.info:
+        if batch.marks is not None and RATIONALE_LOSS not in terms.info:
             raise JaxratError(
                 "`marks` need a `rationale_weight`, which hardkuma and bernoulli take."
             )
@@ -234,12 +242,14 @@ def _trainer(
         """The selector's verdict, and the scores that the threshold applies to."""
         units = functions.units(batch)
         verdict = judge(functions.select(weights_of(state), units, None), units)
-        return verdict, bounded(verdict.scores, batch.valid, rate(state.step) if each else None)
+        return verdict, bound_scores(
+            verdict.scores, batch.valid, rate(state.step) if each else None
+        )
 
     def after_step(before: State, after: State, batch: Arrays) -> Extra:
         scores = jnp.stack([decode(state, batch)[1] for state in (before, after)])
         shares, last = jnp.stack([rate(before.step), rate(after.step)]), before.extra["threshold"]
-        return {"threshold": follow(last, scores, shares, batch.valid, before.step)}
+        return {"threshold": next_threshold(last, scores, shares, batch.valid, before.step)}
 
     def explain(params: Params, state: State, batch: Arrays) -> Output:
         verdict, ranked = decode(state, batch)
@@ -252,3 +262,54 @@ def _trainer(
 
     update = make_update(functions, tuple(functions.functions), objective, optimizer, more)
     return make_trainer(functions, [update], explain, first_extra, after_step)
+
+
+def bound_scores(scores: PerUnit, valid: Valid, share: Float[Array, ""] | None) -> PerUnit:
+    """Scores from 0 to 1, changed so that any threshold keeps each row's best unit.
+
+    With a `share`, any threshold keeps that share of each row, rounded up or down.
+    """
+    if share is None:
+        best = jnp.where(valid, scores, _NEVER).argmax(-1, keepdims=True)
+        return jnp.where(jnp.arange(valid.shape[1])[None] == best, _ALWAYS, scores)
+    exact = share * valid.sum(-1)  # The margins absorb the rounding of one that should be whole.
+    counts = jnp.stack([jnp.floor(exact + 1e-3), jnp.ceil(exact - 1e-3)]).clip(1)
+    fewest, most = samplers.top_k_mask(scores, counts, valid) > 0
+    return jnp.where(fewest, _ALWAYS, jnp.where(most, scores, _NEVER))
+
+
+def next_threshold(
+    threshold: Float[Array, ""],
+    scores: Float[Array, "2 batch units"],
+    shares: Float[Array, " 2"],
+    valid: Valid,
+    step: Step,
+) -> Float[Array, ""]:
+    """The next threshold, from a batch's scores and the share to keep, before and after an update.
+
+    One batch's quantile is noisy, and an average of quantiles lags behind the scores. So the
+    threshold keeps its rank in the batch through the update, and only that rank is averaged.
+    """
+    before, after = jnp.where(valid[None], scores, _PADDING).reshape(2, -1)
+    wanted = (1 - shares) * valid.sum()
+    nearest = jnp.max(before, where=before <= threshold, initial=before.min())
+    error = jnp.interp(threshold, *_neighbouring_ranks(nearest, before)) - wanted[0]
+    rank = wanted[1] + (1 - jnp.maximum(_GAIN, 1 / (step + 1))) * error
+    lower = samplers.top_k_mask(-after, jnp.maximum(rank + 1, 1)) > 0
+    values, ranks = _neighbouring_ranks(jnp.max(after, where=lower, initial=_NEVER), after)
+    moved = jnp.where(shares[1] < 1, jnp.interp(rank, ranks, values), _NEVER)
+    moved = moved.clip(_NEVER + 0.5, _ALWAYS - 0.5)
+    return jnp.where(valid.any(), moved, threshold).astype(threshold.dtype)
+
+
+def _neighbouring_ranks(
+    score: Float[Array, ""], scores: Float[Array, " n"]
+) -> tuple[Float[Array, " 3"], Float[Array, " 3"]]:
+    """One of the scores between its neighbours, and their ranks. On a CPU, a sort is far slower.
+
+    Equal scores share the middle rank. With the last of theirs, the threshold would creep upwards.
+    """
+    below = jnp.max(scores, where=scores < score, initial=scores.min())
+    above = jnp.min(scores, where=scores > score, initial=scores.max())
+    values = jnp.stack([below, score, above])
+    return values, (len(scores) + jnp.sign(values[:, None] - scores[None]).sum(-1)) / 2

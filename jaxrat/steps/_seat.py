@@ -15,8 +15,7 @@ from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.errors import JaxratError
 from jaxrat.objectives.objective import TaskLoss
 from jaxrat.objectives.seat import seat_objective
-from jaxrat.steps._arguments import COUNT, as_rate, require
-from jaxrat.steps._players import Arrays, Function, Functions
+from jaxrat.steps._arguments import COUNT, Arrays, Function, Functions, as_rate, require
 from jaxrat.steps._trainer import MoreTerms, Trainer, make_trainer, make_update
 
 

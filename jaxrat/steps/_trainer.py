@@ -13,8 +13,8 @@ from jaxrat.core.method import Output, Stage, Update
 from jaxrat.core.types import Extra, Info, Key, Params, Step
 from jaxrat.errors import JaxratError
 from jaxrat.objectives.mitigation import MASK_CLASSIFIER
-from jaxrat.objectives.objective import Objective, Terms, Weigh, averaged
-from jaxrat.steps._players import MODEL_STATE, Arrays, Functions, checked_batch
+from jaxrat.objectives.objective import Objective, Terms, Weigh, average_terms
+from jaxrat.steps._arguments import MODEL_STATE, Arrays, Functions, make_batch
 
 
 class Trainer(NamedTuple):
@@ -87,7 +87,7 @@ def make_update(
     def loss(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Any:
         params = params | {player: jax.lax.stop_gradient(params[player]) for player in still}
         terms = objective(params, extra, batch, key, step)
-        total, info = averaged(terms, params, batch, weigh)
+        total, info = average_terms(terms, params, batch, weigh)
         own = {player: params[player] for player in functions.functions}
         computed = Computed(own, *batch[:3], *_first_draw(terms), step)
         for name, term in (more or {}).items():
@@ -131,13 +131,13 @@ def make_trainer(
     ) -> tuple[State, Info]:
         _check_state(state)
         specs = jax.tree.map(lambda x: jax.typeof(x).sharding.spec, state), jax.P()
-        return _on_its_mesh(advance, state, checked_batch(inputs, valid, labels, marks), specs)
+        return _run_on_mesh(advance, state, make_batch(inputs, valid, labels, marks), specs)
 
     def explain_batch(state: State, inputs: Any, valid: ArrayLike) -> Output:
         _check_state(state)
-        batch = checked_batch(inputs, valid)
+        batch = make_batch(inputs, valid)
         by_example = jax.P(*jax.typeof(batch.valid).sharding.spec[:1])
-        return _on_its_mesh(lambda s, b: explain(weights_of(s), s, b), state, batch, by_example)
+        return _run_on_mesh(lambda s, b: explain(weights_of(s), s, b), state, batch, by_example)
 
     return Trainer(init, step, explain_batch)
 
@@ -147,7 +147,7 @@ def weights_of(state: State) -> Params:
     return state.params | {MODEL_STATE: state.extra[MODEL_STATE]}
 
 
-def _on_its_mesh(function: Callable[..., Any], state: State, batch: Arrays, specs: Any) -> Any:
+def _run_on_mesh(function: Callable[..., Any], state: State, batch: Arrays, specs: Any) -> Any:
     """Explicit axes would need a sharding for each gather, so here the compiler chooses them."""
     meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((batch, state)))
     if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:

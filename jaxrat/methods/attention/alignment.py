@@ -14,10 +14,16 @@ from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, task
 from jaxrat.core.options import Needs, option, rules, same_as
 from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.methods.rationale.options import AIMS_AT_SELECTION, GateConfig, no_drawn_controller
-from jaxrat.methods.rationale.rates import selection_control
+from jaxrat.methods.rationale.players import selection_control
 from jaxrat.methods.training import TrainingConfig, make_stage, trained_players
-from jaxrat.nets.decomposable import Aligned, DecomposableAttention, by_pair, links, total_by_pair
-from jaxrat.nets.embedding import embed
+from jaxrat.nets.alignment import (
+    Alignment,
+    DecomposableAttention,
+    links,
+    total_by_pair,
+    unpack_grid,
+)
+from jaxrat.nets.layers import embed
 from jaxrat.nets.network import as_network
 from jaxrat.objectives.objective import Terms
 
@@ -61,11 +67,11 @@ def alignment(config: AlignmentConfig, problem: Problem) -> Method:
         extra = {**control.init(), "threshold": jnp.float32(0.5)} if control else {}
         return {"predictor": params}, extra
 
-    def align(params: Params, batch: Batch, *arguments: Any, **options: Any) -> Aligned:
+    def align(params: Params, batch: Batch, *arguments: Any, **options: Any) -> Alignment:
         vectors = embed(params[EMBEDDINGS], batch)
         if config.unit_vectors:
             vectors *= jax.lax.rsqrt(jnp.sum(vectors**2, -1, keepdims=True) + 1e-12)
-        return Aligned(*network.apply(params["predictor"], vectors, batch, *arguments, **options))
+        return Alignment(*network.apply(params["predictor"], vectors, batch, *arguments, **options))
 
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         rngs = dict(zip(("dropout", "gates"), jax.random.split(key), strict=True))
@@ -81,7 +87,7 @@ def alignment(config: AlignmentConfig, problem: Problem) -> Method:
         logits, *grids = align(
             params, batch, True, threshold=extra["threshold"] if calibrate else None
         )
-        return Output(logits, *(by_pair(grid, batch) for grid in grids))
+        return Output(logits, *(unpack_grid(grid, batch) for grid in grids))
 
     stage = make_stage(config, problem, objective, trained_players(config, "predictor"))
     rate = sparse.selection if sparse and AIMS_AT_SELECTION.test(sparse) else None

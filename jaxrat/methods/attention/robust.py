@@ -20,7 +20,7 @@ from jaxrat.core.method import EMBEDDINGS, Method, Problem, Recipe, task_losses
 from jaxrat.core.options import POSITIVE, option
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Shift, Step
 from jaxrat.methods.attention import shared as attention
-from jaxrat.methods.attention.shared import AttentionModel, PerturbedConfig, Reading
+from jaxrat.methods.attention.shared import AttentionModel, PerturbedConfig, ScoredWords
 from jaxrat.methods.training import make_stage
 from jaxrat.objectives.objective import Terms
 from jaxrat.pretrained.neighbours import nearest
@@ -41,7 +41,7 @@ class NeighbourConfig(RobustConfig):
 class Attack(NamedTuple):
     """What a perturbation may use. `shifted` gives the logits of shifted word vectors."""
 
-    clean: Reading
+    clean: ScoredWords
     shifted: Callable[[Shift], Logits]
     table: Float[Array, "vocabulary size"]
     extra: Extra
@@ -121,10 +121,10 @@ def robust(perturbed: Callable[[Attack], Logits], config: RobustConfig, problem:
         return Terms(error + config.adversarial_weight * under, parts)
 
     method = model.method(make_stage(config, problem, objective, model.players))
-    return _with_neighbours(method, config, problem) if perturbed is word_iat else method
+    return _add_neighbours(method, config, problem) if perturbed is word_iat else method
 
 
-def _with_neighbours(method: Method, config: Any, problem: Problem) -> Method:
+def _add_neighbours(method: Method, config: Any, problem: Problem) -> Method:
     """Finds each training word's neighbours among the others, once, in the first vectors."""
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:

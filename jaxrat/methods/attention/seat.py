@@ -29,7 +29,7 @@ from jaxrat.core.types import Extra, Key, Params, PerUnit, Shift, Step
 from jaxrat.methods.attention import shared as attention
 from jaxrat.methods.attention.shared import AttentionModel, PerturbedConfig
 from jaxrat.methods.training import stage_optimizer, train_stage
-from jaxrat.objectives.objective import Terms, as_loss, supervised
+from jaxrat.objectives.objective import Terms, as_loss, supervised_objective
 from jaxrat.objectives.seat import seat_objective
 
 _TERMS = ("closeness", "stability", "topk", "embedding", "consistency")
@@ -151,7 +151,7 @@ def seat(config: SeatConfig, problem: Problem) -> Method:
         return Terms(losses, {**terms.parts, **more})
 
     optimizer = stage_optimizer(config, problem, config.teacher_epochs, config.schedule)
-    loss = as_loss(supervised(model.predict, task_losses))
+    loss = as_loss(supervised_objective(model.predict, task_losses))
     teacher = train_stage(config, Update(model.players, loss, optimizer))
     optimizer = stage_optimizer(
         config, problem, config.epochs, config.schedule, config.student_rate

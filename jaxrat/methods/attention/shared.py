@@ -21,8 +21,7 @@ from jaxrat.methods.classifier import EncoderConfig
 from jaxrat.methods.rationale.options import RationaleConfig
 from jaxrat.methods.training import trained_players
 from jaxrat.nets.network import as_network
-from jaxrat.nets.players import Voter
-from jaxrat.nets.scorer import SIMILARITIES, Scorer
+from jaxrat.nets.players import SIMILARITIES, Scorer, Voter
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,7 +33,7 @@ class AttentionConfig(EncoderConfig):
         "How many words of a text are swapped for similar words, to measure stability.",
         POSITIVE,
         needs=[
-            Condition(lambda s: s.source.kind != "ratings", "a task that classifies single texts")
+            Condition(lambda s: s.source.target.has_classes, "a task that classifies single texts")
         ],
     )
 
@@ -49,7 +48,7 @@ class PerturbedConfig(AttentionConfig):
     )
 
 
-class Reading(NamedTuple):
+class ScoredWords(NamedTuple):
     """Each word's score phi(h_t, Q) and vote theta . h_t, and the head's bias."""
 
     scores: PerUnit
@@ -93,13 +92,13 @@ class AttentionModel:
         batch: Batch,
         key: Key | None = None,
         shift: Shift | None = None,
-    ) -> Reading:
+    ) -> ScoredWords:
         """`shift` is added to the word vectors. The pieces of a word share its shift."""
         vectors = self._encoding.embed(params, batch, shift)
         states, votes = self._voter.apply(params["predictor"], vectors, batch, key)
         scores = self._scorer.apply(params["attention"], states)
         bias = params["predictor"]["head"]["bias"]
-        return Reading(batch.packing.unpack(scores), batch.packing.unpack(votes), bias, batch)
+        return ScoredWords(batch.packing.unpack(scores), batch.packing.unpack(votes), bias, batch)
 
     def no_shift(self, batch: Batch) -> Shift:
         return jnp.zeros((*batch.valid.shape, self._problem.embedding_size))

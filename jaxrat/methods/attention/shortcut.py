@@ -17,13 +17,12 @@ from jaxrat.core.options import BELOW_ONE, Needs, never, one_of, option, rules
 from jaxrat.core.types import Extra, Key, Logits, Params, Step
 from jaxrat.data.datasets.imdb import DEFAULT_TOKENS
 from jaxrat.methods.mitigation import WEIGHTING, Mitigation, MitigationConfig, borrowing_option
-from jaxrat.nets.embedding import embed
-from jaxrat.nets.encoders.convolution import Convolution
-from jaxrat.nets.encoders.elman import LaiRCNN
+from jaxrat.nets.elman import LaiRCNN
+from jaxrat.nets.encoders import Convolution
+from jaxrat.nets.layers import POOLINGS, States, embed, weighted_mean
 from jaxrat.nets.network import as_network
-from jaxrat.nets.pooling import POOLINGS, States, weighted_mean
-from jaxrat.objectives.mitigation import borrow, random_attention
-from jaxrat.objectives.objective import Terms, supervised
+from jaxrat.objectives.mitigation import borrow_masks, random_attention
+from jaxrat.objectives.objective import Terms, supervised_objective
 
 _OPEN = len(DEFAULT_TOKENS) + 5
 
@@ -98,7 +97,7 @@ def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
         attention = attender.apply(params["attention"], params[EMBEDDINGS], batch)
         if mitigation.weighs:
             (whose, who, how), opening = jax.random.split(key, 3), batch.first(_OPEN)
-            attention = borrow(whose, attention, opening, config.borrowing)
+            attention = borrow_masks(whose, attention, opening, config.borrowing)
             # Attention that has settled on the default tokens would show the reader no words.
             explores = jax.random.bernoulli(who, config.exploration, (len(attention), 1))
             attention = jnp.where(explores, random_attention(how, opening.valid), attention)
@@ -117,7 +116,9 @@ def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
     update = mitigation.update(objective, ("attention", "predictor"))
     # Accuracy is what the shortcut buys, so it must not pick the epoch.
     stage = Stage("train", (update,), config.epochs, last=True)
-    stages = mitigation.stages((stage,), ("predictor",), supervised(at_random, task_losses))
+    stages = mitigation.stages(
+        (stage,), ("predictor",), supervised_objective(at_random, task_losses)
+    )
     return Method(init, stages, explain)
 
 

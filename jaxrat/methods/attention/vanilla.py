@@ -11,7 +11,7 @@ from jaxrat.methods.attention.shared import OVERRIDES, AttentionConfig, Attentio
 from jaxrat.methods.mitigation import Mitigation, MitigationConfig
 from jaxrat.methods.training import train_stage, trained_players
 from jaxrat.objectives.mitigation import random_attention
-from jaxrat.objectives.objective import Terms, supervised
+from jaxrat.objectives.objective import Terms, supervised_objective
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ def attention(config: VanillaConfig, problem: Problem) -> Method:
     update = mitigation.update(objective, model.players)
     stage = train_stage(config, update)
     predicting = trained_players(config, "predictor")
-    stages = mitigation.stages((stage,), predicting, supervised(at_random, task_losses))
+    stages = mitigation.stages((stage,), predicting, supervised_objective(at_random, task_losses))
     return model.method(*stages)._replace(init=init)
 
 

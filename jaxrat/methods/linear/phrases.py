@@ -38,13 +38,13 @@ from jaxrat.methods.linear.predictor import (
     LinearConfig,
     LinearPredictor,
     States,
-    pooled,
-    standardised,
+    pool_states,
+    standardise,
 )
 from jaxrat.methods.rationale.options import NOT_MATCHING_GOLD, GateConfig
 from jaxrat.methods.training import make_optimizer
-from jaxrat.objectives.marks import with_marks
-from jaxrat.objectives.objective import Terms, as_loss
+from jaxrat.objectives.hardkuma import hardkuma_shapes
+from jaxrat.objectives.objective import Terms, add_rationale_loss, as_loss
 from jaxrat.objectives.rate_control import Constraint, RateControl
 from jaxrat.pretrained.dropout import dropout
 
@@ -52,7 +52,7 @@ from jaxrat.pretrained.dropout import dropout
 _UNITS_A_TEXT = {"phrase": 1.6, "sentence": 1.6, "word": 6.0}
 _INPUT_SCALE = 10.0  # The gate's inputs have a length near 1, which Adam's steps would barely move.
 # L2 penalties, in units of scikit-learn's 1 / C. Labels alone tell a gate little, and marks more.
-_GATE_PENALTY, _MARKED_GATE_PENALTY, _PROBE_PENALTY = 150.0, 10.0, 1.0
+_GATE_PENALTY, _GOLD_GATE_PENALTY, _PROBE_PENALTY = 150.0, 10.0, 1.0
 _REFITTED = "kept_predictor"  # The player that reads the kept words, if that is another.
 _QUIET_VOTE = 0.1  # Smaller votes count about alike.
 
@@ -149,11 +149,14 @@ class PhraseModel:
 
     def candidates(self, params: Params, batch: Batch, states: States) -> Candidates:
         phrases, scaling = self.predictor.passages(batch), params["phrase_scaling"]
-        alone, reads = params | {"scaling": scaling}, pooled(states, batch, phrases, batch.valid)
+        alone, reads = (
+            params | {"scaling": scaling},
+            pool_states(states, batch, phrases, batch.valid),
+        )
         votes, of_ngrams, of_states = self.predictor.votes(
             alone, batch, phrases, batch.valid, reads
         )
-        summaries = jnp.hstack([standardised(scaling[name], reads[name].texts) for name in reads])
+        summaries = jnp.hstack([standardise(scaling[name], reads[name].texts) for name in reads])
         if self._config.unit != "word":
             numbers = jnp.arange(votes.shape[0])
             return Candidates(phrases, numbers, summaries, self._loudness(votes))
@@ -165,7 +168,7 @@ class PhraseModel:
         loudness = self._loudness(words.total(of_ngrams + of_states))
         lengths = phrases.total(phrases.cells >= 0).clip(1)
         sizes = jnp.stack([loudness + 1, self._loudness(votes)[at], jnp.log(lengths[at] / 8)], -1)
-        own = [standardised(scaling[name], words.total(states[name])) for name in states]
+        own = [standardise(scaling[name], words.total(states[name])) for name in states]
         return Candidates(words, at, jnp.hstack([*own, summaries[at], 0.3 * sizes]), loudness)
 
     def _loudness(self, votes: Float[Array, "groups logits"]) -> Float[Array, " groups"]:
@@ -260,7 +263,7 @@ class PhraseModel:
         news = mean_over(units.texts >= 0, loudness) - extra["usual_loudness"]
         running = {"usual_loudness": extra["usual_loudness"] + news / (step + 1)}
         openness = self.openness(params, running, candidates, selector_key)
-        z = samplers.hardkuma_sample(gate_key, *_shapes(openness))
+        z = samplers.hardkuma_sample(gate_key, *hardkuma_shapes(openness, -openness))
 
         probe, floor = params["probe"], 0.01  # The floor gives a text with no open gate a loss.
         alone = dropout(probe_key, features, config.dropout) @ probe["weights"]
@@ -271,7 +274,7 @@ class PhraseModel:
         usual = 1.25 * _UNITS_A_TEXT[config.unit] * batch.real.sum() / jnp.sum(units.texts >= 0)
         control = self.control(promised_rate(config) or jnp.minimum(usual, 0.5))
         penalty, info, extra = control.penalty(extra, {"selection": scores.sum(-1)}, batch, step)
-        strength = _MARKED_GATE_PENALTY if config.rationale_weight else _GATE_PENALTY
+        strength = _GOLD_GATE_PENALTY if config.rationale_weight else _GATE_PENALTY
         squares = strength * optax.tree.norm(params["selector"]["weights"], squared=True)
         squares += _PROBE_PENALTY * jnp.sum(probe["weights"] ** 2)
         penalty += squares / (2 * self._problem.steps_per_epoch * config.batch_size)
@@ -279,17 +282,11 @@ class PhraseModel:
         return Terms(scaled, {"loss": losses}, None, None, scores, penalty, info, extra | running)
 
 
-def _shapes(openness: Float[Array, " groups"]) -> tuple[Array, Array]:
-    """HardKuma's a opens the gate, and its b closes it."""
-    a, b = (jnp.clip(jax.nn.softplus(x), 1e-6, 100.0) for x in (openness, -openness))
-    return a, b
-
-
 def _p_open(openness: Float[Array, " groups"]) -> Float[Array, " groups"]:
-    return 1 - samplers.hardkuma_masses(*_shapes(openness))[0]
+    return 1 - samplers.hardkuma_masses(*hardkuma_shapes(openness, -openness))[0]
 
 
-def _with_second_predictor(params: Params, extra: Extra, key: Key) -> tuple[Params, Extra]:
+def _copy_predictor(params: Params, extra: Extra, key: Key) -> tuple[Params, Extra]:
     return params | {_REFITTED: params["predictor"]}, extra
 
 
@@ -303,7 +300,7 @@ def phrases(config: PhraseConfig, problem: Problem) -> Method:
             extra |= {"gain": jnp.float32(1), "shift": jnp.zeros(problem.logits)}
         return model.init(key), {**model.control(0.5).init(), **extra}
 
-    loss = as_loss(with_marks(model.objective, config.rationale_weight))
+    loss = as_loss(add_rationale_loss(model.objective, config.rationale_weight))
     faster = {"selector": 2.0, "probe": 4.0}
     update = Update(tuple(faster), loss, make_optimizer(config, problem), lambda info: faster)
     votes = model.predictor.stage("pretrain", config.pretrain)
@@ -313,7 +310,7 @@ def phrases(config: PhraseConfig, problem: Problem) -> Method:
         Stage("train", (update,), config.epochs, rate, decay, last=True),
     )
     if model.refits:
-        stages = (stages[0], stages[1]._replace(enter=_with_second_predictor), model.refit_stage())
+        stages = (stages[0], stages[1]._replace(enter=_copy_predictor), model.refit_stage())
     units = _UNITS_A_TEXT[config.unit]
     return Method(
         init,

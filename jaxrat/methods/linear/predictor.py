@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.core.batch import Batch
 from jaxrat.core.groups import Groups, groups_of, texts_of
@@ -23,11 +23,10 @@ from jaxrat.core.method import EMBEDDINGS, FROZEN, NGRAMS, Problem, Stage, Updat
 from jaxrat.core.options import Condition, Conflict, Needs, option, rules
 from jaxrat.core.targets import Ratings
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
-from jaxrat.data.text.ngrams import NGRAMS_PER_WORD
+from jaxrat.data.text.ngrams import BUCKETS, NGRAMS_PER_WORD, NgramTable, pair_bucket
 from jaxrat.methods.classifier import TUNABLE_LAYERS, pretrained_model, tuned_layers
-from jaxrat.methods.linear.ngrams import ngram_votes, tf_idf
 from jaxrat.methods.training import TrainingConfig
-from jaxrat.nets.embedding import embed
+from jaxrat.nets.layers import embed
 from jaxrat.objectives.objective import Terms, as_loss
 from jaxrat.pretrained.dropout import dropout
 from jaxrat.pretrained.transformer import EncoderStates, SharedWeights, word_states
@@ -38,7 +37,7 @@ _PENALTIES = (5.0, 0.02)
 _LENGTHS = {"vectors": 0.6, "encoder": 0.8}
 _FEW_ROWS = 100  # With so few, the summaries count twice: most n-grams have not been seen.
 # Inputs so short need weights far larger than a network's. This is for batches of 128.
-_FASTER = 6
+_RATE_FACTOR = 6
 _PIECES_OF_A_VECTOR = 4
 _SQUARED_ERROR_SCALE = 20.0  # A cross-entropy is about that many times a squared error.
 _PHRASE_WINDOW = 128
@@ -46,7 +45,12 @@ _PHRASE_WINDOW = 128
 Kept = Bool[Array, "texts units"]
 Predict = Callable[[Params, Extra, Batch, Key], Logits]
 States = dict[str, Float[Array, "steps rows size"]]  # Each word's, by the keys of `_LENGTHS`.
-Reads = dict[str, EncoderStates]  # The same, and as `texts` their mean in each group of words.
+PooledStates = dict[
+    str, EncoderStates
+]  # The same, and as `texts` their mean in each group of words.
+
+# The floor keeps a few words that say little from being blown up to a firm answer.
+_LEAST_SQUARED_NORM = 1.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,7 +68,7 @@ class LinearConfig(TrainingConfig):
             Condition(pretrained_model, "`encoder='hf:MODEL'` and `finetune='none'`"), ["precision"]
         ),
         Conflict(
-            lambda c: c.encoder and not c.encoder.startswith("hf:"),
+            lambda c: c.encoder and pretrained_model(c) is None,
             "`encoder={config.encoder!r}` needs `linear=False`.",
         ),
         Conflict(
@@ -126,7 +130,9 @@ class LinearPredictor:
         real, scaling = groups.total(groups.cells >= 0)[:, None] > 0, {}
         count = jnp.maximum(real.sum(), 2)
         trust = 1 + _FEW_ROWS / (self._problem.steps_per_epoch * self._config.batch_size)
-        for name, read in pooled(self.states(params, batch), batch, groups, batch.valid).items():
+        for name, read in pool_states(
+            self.states(params, batch), batch, groups, batch.valid
+        ).items():
             centre = jnp.sum(unit_length(read.texts), 0, where=real) / count
             variance = jnp.maximum(1 - centre @ centre, 1e-2) * count / (count - 1)
             factor = trust * _LENGTHS[name] / jnp.sqrt(variance)
@@ -170,7 +176,7 @@ class LinearPredictor:
         batch: Batch,
         groups: Groups,
         kept: Kept,
-        reads: Reads,
+        reads: PooledStates,
         key: Key | None = None,
     ) -> Votes:
         """What each group's kept words would add to the bias, if they were a text."""
@@ -181,7 +187,7 @@ class LinearPredictor:
         for number, (name, read) in enumerate(reads.items()):
             scaling = params["scaling"][name]
             noise = None if key is None else jax.random.fold_in(key, number)
-            summaries = dropout(noise, standardised(scaling, read.texts), self._config.dropout)
+            summaries = dropout(noise, standardise(scaling, read.texts), self._config.dropout)
             votes += summaries @ weights[name]
             scaled = scaling["factor"] * weights[name]
             each = (read.words @ scaled) * _inverse_length(read.texts)[groups.cells]
@@ -194,7 +200,7 @@ class LinearPredictor:
     ) -> tuple[Logits, Float[Array, "texts units logits"]]:
         """The logits, and what each word adds to them."""
         texts = texts_of(batch)
-        votes = self.votes(params, batch, texts, kept, pooled(states, batch, texts, kept), key)
+        votes = self.votes(params, batch, texts, kept, pool_states(states, batch, texts, kept), key)
         of_words = batch.packing.unpack(votes.of_ngrams + votes.of_states)
         return params["predictor"]["bias"][None] + votes.groups, of_words
 
@@ -222,7 +228,7 @@ class LinearPredictor:
             weight = jnp.asarray(path)[step // steps] + config.weight_decay
             return Terms(self.loss_scale * losses, {"loss": losses}, penalty=weight * squares / 2)
 
-        first = _FASTER * config.learning_rate * (config.batch_size / 128) ** (1 / 3)
+        first = _RATE_FACTOR * config.learning_rate * (config.batch_size / 128) ** (1 / 3)
         falling, norm = optax.cosine_decay_schedule(first, steps), config.clip_norm
         optimizer = optax.chain(
             optax.clip_by_global_norm(norm) if norm else optax.identity(),
@@ -232,14 +238,14 @@ class LinearPredictor:
         return Stage(name, (update,), epochs, by_loss=True)
 
 
-def pooled(states: States, batch: Batch, groups: Groups, kept: Kept) -> Reads:
+def pool_states(states: States, batch: Batch, groups: Groups, kept: Kept) -> PooledStates:
     shares = _shares(batch, groups, kept)
     return {
         name: EncoderStates(words, groups.total(shares * words)) for name, words in states.items()
     }
 
 
-def standardised(scaling: Params, summaries: Float[Array, "n size"]) -> Float[Array, "n size"]:
+def standardise(scaling: Params, summaries: Float[Array, "n size"]) -> Float[Array, "n size"]:
     return scaling["factor"] * (unit_length(summaries) - scaling["centre"][None])
 
 
@@ -255,3 +261,45 @@ def _shares(batch: Batch, groups: Groups, kept: Kept) -> Float[Array, "steps row
 
 def _inverse_length(vectors: Float[Array, "*n size"]) -> Float[Array, "*n 1"]:
     return jax.lax.rsqrt(jnp.sum(vectors**2, -1, keepdims=True) + 1e-12)
+
+
+def tf_idf(
+    table: NgramTable, batch: Batch, groups: Groups, kept: Bool[Array, "texts units"]
+) -> tuple[Int[Array, "steps rows ngrams"], Float[Array, "steps rows ngrams"]]:
+    """Each word's rows of weights, and their values, whose squares sum to 1 in each group.
+
+    A word's first n-gram is the pair that it makes with the kept word before it in its passage.
+    """
+    pack, hashes = batch.packing.pack, (-batch.ids[..., -NGRAMS_PER_WORD:]).astype(jnp.uint32)
+    previous = jnp.pad(_last_kept_place(kept), [(0, 0), (1, 0)], constant_values=-1)[:, :-1]
+    neighbours = jnp.take_along_axis(batch.sentences, previous, axis=1) == batch.sentences
+    paired = pack(neighbours & (previous >= 0))[..., None]
+    first, own = pack(jnp.take_along_axis(hashes[..., 0], previous, axis=1)), pack(hashes)
+    buckets = jnp.concatenate([pair_bucket(first[..., None], own[..., :1]), own % BUCKETS], -1)
+    counted = jnp.concatenate([paired & (own[..., :1] > 0), own > 0], -1) & pack(kept)[..., None]
+    rows = jnp.asarray(table.rows)[buckets]
+    values = counted * jnp.asarray(table.values)[rows]
+    squares = jnp.maximum(groups.total(jnp.sum(values**2, -1)), _LEAST_SQUARED_NORM)
+    return rows, values * jax.lax.rsqrt(squares)[groups.cells][..., None]
+
+
+def ngram_votes(
+    table: NgramTable,
+    weights: Float[Array, "ngram_rows slots"],
+    rows: Int[Array, "steps rows ngrams"],
+    values: Float[Array, "steps rows ngrams"],
+    logits: int,
+) -> Float[Array, "steps rows logits"]:
+    """What each word's n-grams add to each logit."""
+    terms = weights[rows] * values[..., None]
+    if table.classes is None:
+        return terms.sum(2)
+    step, row = (jax.lax.broadcasted_iota(jnp.int32, terms.shape, axis) for axis in (0, 1))
+    votes = jnp.zeros((*rows.shape[:2], logits))
+    return votes.at[step, row, jnp.asarray(table.classes)[rows]].add(terms)
+
+
+def _last_kept_place(marked: Bool[Array, "texts units"]) -> Int[Array, "texts units"]:
+    """The place of the last marked word up to each word, or -1."""
+    places = jax.lax.broadcasted_iota(jnp.int32, marked.shape, 1)
+    return jax.lax.cummax(jnp.where(marked, places, -1), axis=1)

@@ -15,15 +15,19 @@ from jaxrat.core.examples import Example
 from jaxrat.core.method import BlackBox, Importance, Method, Problem, Recipe, Update
 from jaxrat.core.options import NOT_NEGATIVE, Conflict, option, rules
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.methods.posthoc.approximating import OVERRIDES, Approximating, ApproximatingConfig
+from jaxrat.methods.posthoc.shared import (
+    L2X_OVERRIDES,
+    ApproximatorConfig,
+    ExplainerAndApproximator,
+)
 from jaxrat.methods.training import make_optimizer, train_stage, trained_players
 from jaxrat.objectives.divergences import cross_entropy
-from jaxrat.objectives.l2x import approximation
+from jaxrat.objectives.l2x import approximator_losses
 from jaxrat.objectives.objective import Terms, as_loss
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AILConfig(ApproximatingConfig):
+class AILConfig(ApproximatorConfig):
     rival_weight: float = option(
         1.0, "The weight of ail's loss on the dropped units.", NOT_NEGATIVE
     )
@@ -41,7 +45,7 @@ class AILConfig(ApproximatingConfig):
 
 
 def ail(config: AILConfig, problem: Problem) -> Method:
-    players = Approximating(config, problem, queries=True)
+    players = ExplainerAndApproximator(config, problem, queries=True)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         keys = jax.random.split(key, 3)
@@ -62,7 +66,7 @@ def ail(config: AILConfig, problem: Problem) -> Method:
             epoch = step // problem.steps_per_epoch  # From 0, which is better on dev than 1.
             logits = (epoch * logits + prior) / (epoch + 1)
         mask = players.relax(key, logits, batch.valid)
-        error, _ = approximation(players, params, batch, mask, key, config.softening)
+        error, _ = approximator_losses(players, params, batch, mask, key, config.softening)
         rest = players.predict(
             params | {"approximator": params["rival"]}, batch, batch.valid - mask
         )
@@ -88,7 +92,7 @@ _PAPER = {"approximator": "cnn"}
 RECIPE = Recipe(
     AILConfig,
     ail,
-    OVERRIDES
+    L2X_OVERRIDES
     | {
         "images": {"rival_weight": 1e-3},
         "texts": {"gradient_prior": False},  # As in the authors' code, and far better on dev.

@@ -36,7 +36,7 @@ def omega(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Import
 
 
 def cxplain(config: CXPlainConfig, problem: Problem) -> Method:
-    explainer = posthoc.Explainer(config, problem, query_prediction=False)
+    explainer = posthoc.ExplainerPlayer(config, problem, query_prediction=False)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         return explainer.init(key, batch), {}

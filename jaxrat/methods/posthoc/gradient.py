@@ -19,11 +19,11 @@ def gradient(config: GradientConfig, problem: Problem) -> Method:
     def attribute(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
         return black_box.saliency(examples, config.times_input)
 
-    return posthoc.untrained(config, attribute)
+    return posthoc.untrained_method(config, attribute)
 
 
 _OVERRIDES: dict[str, dict[str, Any]] = {
-    "": posthoc.OWN_VECTORS,
+    "": posthoc.L2X_VECTORS,
     "images": {"times_input": False},
     "paper": {"times_input": False},
 }

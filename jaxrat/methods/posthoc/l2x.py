@@ -13,15 +13,23 @@ from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, Condition, option
 from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.methods.mitigation import PRETRAINING, Mitigation, MitigationConfig, borrowing_option
-from jaxrat.methods.posthoc.approximating import OVERRIDES, Approximating, ApproximatingConfig
+from jaxrat.methods.posthoc.shared import (
+    L2X_OVERRIDES,
+    ApproximatorConfig,
+    ExplainerAndApproximator,
+)
 from jaxrat.methods.training import train_stage, trained_players
-from jaxrat.objectives.l2x import l2x_objective, random_mask_objective
+from jaxrat.objectives.l2x import (
+    l2x_objective,
+    occlusion_falls,
+    occlusion_loss,
+    random_mask_objective,
+)
 from jaxrat.objectives.objective import Terms
-from jaxrat.objectives.occlusion import occlusion_falls, occlusion_loss
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class L2XConfig(ApproximatingConfig, MitigationConfig):
+class L2XConfig(ApproximatorConfig, MitigationConfig):
     borrowing: float = borrowing_option()
     query_prediction: bool = option(
         True,
@@ -33,7 +41,10 @@ class L2XConfig(ApproximatingConfig, MitigationConfig):
     word_slopes: bool = option(
         False,
         "Whether a word's score has a product of its vector and the explainer's query.",
-        needs=[PRETRAINING, Condition(lambda s: s.source.kind != "images", "a `task` of texts")],
+        needs=[
+            PRETRAINING,
+            Condition(lambda s: s.source.input_kind.sequential, "a `task` of texts"),
+        ],
     )
     occlusion_weight: float = option(
         0.0,
@@ -49,7 +60,7 @@ def l2x(config: L2XConfig, problem: Problem) -> Method:
     """The approximator's cross-entropy against the black box, on a relaxed draw of k units."""
     # Beside an approximator that is still learning, slopes would quickly agree on a code with it.
     slopes = config.word_slopes and config.mitigation == "pretrain"
-    players = Approximating(config, problem, config.query_prediction, slopes)
+    players = ExplainerAndApproximator(config, problem, config.query_prediction, slopes)
     mitigation = Mitigation(config, problem)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
@@ -79,8 +90,8 @@ def l2x(config: L2XConfig, problem: Problem) -> Method:
     return Method(init, stages, players.explainer.explain, attribute=attribute)
 
 
-_OWN = {
+_OVERRIDES = {
     "default": {"mitigation": "pretrain", "borrowing": 0.5, "word_slopes": True},
-    "default texts": OVERRIDES["default texts"] | {"occlusion_weight": 0.3},
+    "default texts": L2X_OVERRIDES["default texts"] | {"occlusion_weight": 0.3},
 }
-RECIPE = Recipe(L2XConfig, l2x, OVERRIDES | _OWN, regression=False)
+RECIPE = Recipe(L2XConfig, l2x, L2X_OVERRIDES | _OVERRIDES, regression=False)

@@ -43,11 +43,11 @@ def lime(config: LimeConfig, problem: Problem) -> Method:
 
         return [explained(example) if example.size else np.zeros(0) for example in examples]
 
-    return posthoc.untrained(config, attribute)
+    return posthoc.untrained_method(config, attribute)
 
 
 _OVERRIDES: dict[str, dict[str, Any]] = {
-    "": posthoc.OWN_VECTORS | {"sample": 200},
+    "": posthoc.L2X_VECTORS | {"sample": 200},
     "paper": {"perturbations": 5000, "lime_target": "probability"},
 }
 RECIPE = Recipe(LimeConfig, lime, _OVERRIDES, regression=False)

@@ -10,21 +10,25 @@ from jaxrat.core.batch import Batch
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, option
 from jaxrat.core.types import Extra, Key, Params, Step
-from jaxrat.methods.posthoc.approximating import OVERRIDES, Approximating, ApproximatingConfig
+from jaxrat.methods.posthoc.shared import (
+    L2X_OVERRIDES,
+    ApproximatorConfig,
+    ExplainerAndApproximator,
+)
 from jaxrat.methods.training import make_stage, trained_players
-from jaxrat.objectives.l2x import approximation
+from jaxrat.objectives.l2x import approximator_losses
 from jaxrat.objectives.objective import Terms
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class VIBIConfig(ApproximatingConfig):
+class VIBIConfig(ApproximatorConfig):
     beta: float = option(
         0.1, "The weight of vibi's KL divergence from a uniform prior.", NOT_NEGATIVE
     )
 
 
 def vibi(config: VIBIConfig, problem: Problem) -> Method:
-    players = Approximating(config, problem, queries=False)
+    players = ExplainerAndApproximator(config, problem, queries=False)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         first, second = jax.random.split(key)
@@ -35,7 +39,7 @@ def vibi(config: VIBIConfig, problem: Problem) -> Method:
         """The cross-entropy in bits + beta k KL(uniform || p), as in the authors' code."""
         logits = players.explainer.logits(params, batch)
         mask = players.relax(key, logits, batch.valid)
-        error, _ = approximation(players, params, batch, mask, key, config.softening)
+        error, _ = approximator_losses(players, params, batch, mask, key, config.softening)
         units = jnp.maximum(batch.valid.sum(-1), 1)
         log_p = jnp.where(batch.valid, jax.nn.log_softmax(jnp.where(batch.valid, logits, -1e9)), 0)
         divergence = -jnp.log(units) - log_p.sum(-1) / units
@@ -47,8 +51,8 @@ def vibi(config: VIBIConfig, problem: Problem) -> Method:
     return Method(init, (stage,), players.explainer.explain)
 
 
-_OVERRIDES = OVERRIDES | {
+_OVERRIDES = L2X_OVERRIDES | {
     "texts": {"temperature": 0.7},
-    "paper": OVERRIDES["paper"] | {"target": "class"},
+    "paper": L2X_OVERRIDES["paper"] | {"target": "class"},
 }
 RECIPE = Recipe(VIBIConfig, vibi, _OVERRIDES, regression=False)

@@ -14,8 +14,7 @@ from jaxrat.core.options import NOT_NEGATIVE, option
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.methods import presets
 from jaxrat.methods.rationale.options import ALWAYS, RationaleConfig, exploration_option
-from jaxrat.methods.rationale.players import Players, select_then_predict
-from jaxrat.methods.rationale.rates import make_quota
+from jaxrat.methods.rationale.players import Players, make_quota, select_then_predict
 from jaxrat.objectives.a2r import a2r_objective
 from jaxrat.objectives.gates import attention_verdict
 

@@ -23,11 +23,9 @@ from jaxrat.methods.rationale.options import (
     DependentConfig,
     GateConfig,
     exploration_option,
-    gates_compete,
     no_drawn_controller,
 )
-from jaxrat.methods.rationale.players import Players, select_then_predict, warm_start
-from jaxrat.methods.rationale.rates import rate_control
+from jaxrat.methods.rationale.players import Players, rate_control, select_then_predict, warm_start
 from jaxrat.objectives.bernoulli import REWARDS, bernoulli_objective
 from jaxrat.objectives.gates import attention_verdict, bernoulli_verdict, gumbel_gate
 
@@ -46,7 +44,7 @@ class BernoulliConfig(GateConfig):
         one_of(REWARDS),
     )
 
-    GATES_COMPETE = when("budget", "one")
+    GATES_COMPETE = GATES_MEET_RATE = when("budget", "one")
     RULES = rules(
         Needs(HAS_RATE, RATE_CONTROL_OPTIONS),
         Needs(HAS_RATE, ["transitions", "continuity_weight", "dependent", "memory_size"]),
@@ -63,21 +61,22 @@ class ThreePlayerConfig(BernoulliConfig):
 
 def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
     """E[loss] + lambda (R - r) over masks z ~ Bernoulli(g(x)), or over single sentences."""
-    compete, control = gates_compete(config), rate_control(config, problem)
-    memory_size = config.memory_size if config.dependent and not compete else 0
+    control = rate_control(config, problem)
+    one_sentence = config.budget == "one"
+    memory_size = config.memory_size if config.dependent and not one_sentence else 0
     players = Players(config, problem, outputs=1, memory_size=memory_size)
     weight = config.complement_weight if isinstance(config, ThreePlayerConfig) else None
     third = () if weight is None else ("complement",)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
-        own_key, third_key = jax.random.split(key)
-        params = players.init(own_key, batch)
-        params |= {name: players.init(third_key, batch)["predictor"] for name in third}
+        players_key, complement_key = jax.random.split(key)
+        params = players.init(players_key, batch)
+        params |= {name: players.init(complement_key, batch)["predictor"] for name in third}
         return params, {"baseline": jnp.float32(0), **control.init()}
 
     objective = bernoulli_objective(
         players,
-        None if compete else control,
+        None if one_sentence else control,
         config.samples,
         config.exploration,
         config.reward,
@@ -85,7 +84,7 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
         weight,
     )
     update = players.update(objective, ("selector", *third, *players.predicting))
-    judge = attention_verdict if compete else bernoulli_verdict
+    judge = attention_verdict if one_sentence else bernoulli_verdict
     warm = warm_start(config, players, gumbel_gate(1.0))  # It is 0 as often as a Bernoulli gate.
     return select_then_predict(players, init, (update,), judge, (warm,))
 
@@ -130,12 +129,12 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
     "sentence": {"budget": "one"},
 }
 RECIPE = Recipe(BernoulliConfig, bernoulli, _OVERRIDES)
-# Their reward is 0.1 c + 1.2 (c - c'), for the correctness c of the predictor and c' of its rival.
-_RIVALRY = {
+# Their reward is 0.1 c + 1.2 (c - c'), for the correctness c of the predictor and c' of the other.
+_COMPLEMENT_WEIGHTS = {
     "complement_weight": 1.2 / 1.3,
     "sparsity_weight": 1 / 1.3,
     "continuity_weight": 1 / 1.3,
 }
 THREE_PLAYER_RECIPE = Recipe(
-    ThreePlayerConfig, bernoulli, _OVERRIDES | {"paper": _OVERRIDES["paper"] | _RIVALRY}
+    ThreePlayerConfig, bernoulli, _OVERRIDES | {"paper": _OVERRIDES["paper"] | _COMPLEMENT_WEIGHTS}
 )

@@ -14,7 +14,7 @@ from jaxrat.core.types import Info
 from jaxrat.methods import presets
 from jaxrat.methods.mitigation import no_frozen_predictor
 from jaxrat.methods.rationale.options import AnyGateConfig
-from jaxrat.methods.rationale.players import chosen_gate, jointly
+from jaxrat.methods.rationale.players import chosen_gate, joint_method
 
 _SLOWEST = 0.05
 
@@ -36,7 +36,7 @@ def dr(config: DecoupledConfig, problem: Problem) -> Method:
         factor = jnp.where(share > 0, jnp.maximum(share, _SLOWEST), 1.0)
         return {"predictor": config.selector_rate * factor}
 
-    return jointly(config, problem, chosen_gate(config), factors=learning_rate_factors)
+    return joint_method(config, problem, chosen_gate(config), factors=learning_rate_factors)
 
 
 _PAPER = {"learning_rate": 2e-4, "batch_size": 128, "epochs": 200}

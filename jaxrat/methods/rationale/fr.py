@@ -10,7 +10,7 @@ from jaxrat.core.options import Conflict, rules
 from jaxrat.methods import presets
 from jaxrat.methods.mitigation import no_frozen_predictor
 from jaxrat.methods.rationale.options import AnyGateConfig
-from jaxrat.methods.rationale.players import chosen_gate, jointly
+from jaxrat.methods.rationale.players import chosen_gate, joint_method
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class FoldedConfig(AnyGateConfig):
 
 
 def fr(config: FoldedConfig, problem: Problem) -> Method:
-    return jointly(config, problem, chosen_gate(config), shared=True)
+    return joint_method(config, problem, chosen_gate(config), shared=True)
 
 
 _FOLDED = {"encoder": "gru", "selector_encoder": None, "learning_rate": 3e-3, "selector_rate": 1.0}

@@ -5,8 +5,7 @@ import dataclasses
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.methods import presets
 from jaxrat.methods.rationale.options import ALWAYS, GateConfig, temperature_option
-from jaxrat.methods.rationale.players import jointly
-from jaxrat.methods.rationale.rates import make_quota
+from jaxrat.methods.rationale.players import joint_method, make_quota
 from jaxrat.objectives.gates import top_k_gate
 
 
@@ -14,11 +13,11 @@ from jaxrat.objectives.gates import top_k_gate
 class GumbelTopKConfig(GateConfig):
     temperature: float = temperature_option()
 
-    GATES_COMPETE = ALWAYS
+    GATES_COMPETE = GATES_MEET_RATE = ALWAYS
 
 
 def gumbel_topk(config: GumbelTopKConfig, problem: Problem) -> Method:
-    return jointly(config, problem, top_k_gate(config.temperature, make_quota(config)))
+    return joint_method(config, problem, top_k_gate(config.temperature, make_quota(config)))
 
 
 RECIPE = Recipe(GumbelTopKConfig, gumbel_topk, {"": {"budget": "text"}, **presets.GATES})

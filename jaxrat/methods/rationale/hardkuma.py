@@ -7,8 +7,7 @@ Variables", ACL 2019. `jaxrat.objectives.hardkuma` has the gate and the objectiv
 from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.methods import presets
 from jaxrat.methods.rationale.options import DependentConfig
-from jaxrat.methods.rationale.players import Players, gated_method
-from jaxrat.methods.rationale.rates import rate_control
+from jaxrat.methods.rationale.players import Players, gated_method, rate_control
 from jaxrat.objectives.hardkuma import gated_objective, hardkuma_gate
 
 

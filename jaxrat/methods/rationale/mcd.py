@@ -15,15 +15,12 @@ from jaxrat.core.options import Condition, one_of, option, rules
 from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.methods import presets
 from jaxrat.methods.mitigation import no_frozen_predictor
-from jaxrat.methods.rationale.options import AnyGateConfig, gates_compete, penalises_switches
-from jaxrat.methods.rationale.players import Players, chosen_gate, gated_method
-from jaxrat.methods.rationale.rates import rate_control
+from jaxrat.methods.rationale.options import HAS_PENALTY, AnyGateConfig
+from jaxrat.methods.rationale.players import Players, chosen_gate, gated_method, rate_control
 from jaxrat.objectives.divergences import DIVERGENCES
 from jaxrat.objectives.objective import Terms
 
-_PENALTY = Condition(
-    lambda s: not gates_compete(s) or penalises_switches(s), "a penalty, such as `transitions`"
-)
+_PENALTY = Condition(HAS_PENALTY.test, "a penalty, such as `transitions`")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,23 +46,24 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
     def draw(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> tuple[Any, ...]:
         (selector_key, gate_key), units = jax.random.split(key), players.units(batch)
         z, p_zero = gate.draw(gate_key, players.select(params, units, selector_key), units)
-        counts = control.counts(z, p_zero, units)
-        return (
-            units.to_words(z),
-            units.to_words(1 - p_zero),
-            *control.penalty(extra, counts, batch, step),
-        )
+        penalty = control.penalty(extra, control.counts(z, p_zero, units), batch, step)
+        return units.to_words(z), units.to_words(1 - p_zero), *penalty
 
-    def predictor(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+    def predictor_objective(
+        params: Params, extra: Extra, batch: Batch, key: Key, step: Step
+    ) -> Terms:
         """The task's loss from the rationale, and from the whole text."""
         z, _, penalty, _, _ = draw(params, extra, batch, key, step)
         dropout_key = jax.random.split(key, 3)[2]
         part = players.predict(params, batch, jax.lax.stop_gradient(z), dropout_key)
         whole = batch.mean(task_losses(players.predict(params, batch, None, dropout_key), batch))
-        losses, rest = task_losses(part, batch), whole + penalty if config.penalty_step else whole
+        losses = task_losses(part, batch)
+        rest = whole + penalty if config.penalty_step else whole
         return Terms(losses, {"loss": losses}, z, penalty=rest, info={"full_loss": whole})
 
-    def selector(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
+    def selector_objective(
+        params: Params, extra: Extra, batch: Batch, key: Key, step: Step
+    ) -> Terms:
         """The divergence between those two predictions."""
         z, scores, penalty, info, moved = draw(params, extra, batch, key, step)
         whole, part = players.predict(params, batch, None), players.predict(params, batch, z)
@@ -73,8 +71,8 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
         return Terms(gaps, {"divergence": gaps}, z, None, scores, penalty, info, moved)
 
     penalised = ["selector"] if config.penalty_step else []
-    first = players.update(predictor, (*players.predicting, *penalised))
-    second = players.update(selector, ("selector",))
+    first = players.update(predictor_objective, (*players.predicting, *penalised))
+    second = players.update(selector_objective, ("selector",))
     return gated_method(config, players, gate, control, first, second)
 
 
@@ -89,9 +87,6 @@ _PAPER = {
 RECIPE = Recipe(
     MCDConfig,
     mcd,
-    {
-        **presets.GATES,
-        "paper": presets.LIU | _PAPER,
-    },
+    {**presets.GATES, "paper": presets.LIU | _PAPER},
     regression=False,  # Its divergence is between distributions over classes.
 )

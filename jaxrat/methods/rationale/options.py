@@ -37,11 +37,23 @@ NOT_MATCHING_GOLD = when("match_marks", False)
 _MULTIPLIERS, _GECO = when("controller", "augmented", "geco"), when("controller", "geco")
 _WORDS, _THRESHOLD = when("unit", "word"), when("budget", "corpus")
 RANKS_SCORES = Condition(lambda s: s.calibrate or s.budget != "corpus", "`calibrate`")
+_MASK_FROM_SCORES = Condition(
+    lambda s: not s.GATES_BRING_MASK, "another `method`, since this one's gate makes the mask"
+)
+HAS_PENALTY = Condition(
+    lambda s: not gates_meet_rate(s) or penalises_switches(s),
+    "`transitions`, since top-k meets the rate by itself",
+)
 
 
 def gates_compete(config: Any) -> bool:
     """Returns whether a text's units share one softmax, instead of having a gate each."""
     return bool(config.GATES_COMPETE.test(config))
+
+
+def gates_meet_rate(config: Any) -> bool:
+    """Returns whether every mask keeps the right share, so that training needs no penalty on it."""
+    return bool(config.GATES_MEET_RATE.test(config))
 
 
 def penalises_switches(config: Any) -> bool:
@@ -135,10 +147,13 @@ class RationaleConfig(EncoderConfig):
     )
 
     GATES_COMPETE = never("")
+    # Whether the test-time mask is the gate's `Verdict.kept`, with no threshold or top-k on top.
+    GATES_BRING_MASK = False
     RULES = rules(
         *ClassifierConfig.RULES,
         Needs(_THRESHOLD, ["calibrate"]),
         Needs(HAS_RATE, ["selection"]),
+        Needs(_MASK_FROM_SCORES, ["budget", "calibrate", "switch_cost", "relative", "keep_one"]),
         Conflict(
             lambda c: c.budget == "one" and c.unit != "sentence",
             "`budget='one'` keeps one sentence, so it needs `unit='sentence'`.",
@@ -150,7 +165,7 @@ class RationaleConfig(EncoderConfig):
         ),
         Conflict(
             lambda c: c.budget == "corpus" and gates_compete(c) and not c.calibrate,
-            "Gates that compete, as those of a2r and top-k do, have no threshold of their own. "
+            "Gates that compete, as those of a2r and top-k do, come with no threshold. "
             "Leave out `calibrate=False`, or give `budget='text'`.",
         ),
     )
@@ -228,18 +243,13 @@ class GateConfig(RationaleConfig):
         before=False,
     )
 
+    GATES_MEET_RATE = never("")
     RULES = rules(
         Needs(AIMS_AT_SELECTION, ["selection"]),
         Needs(NOT_MATCHING_GOLD, ["selection"]),
+        Needs(HAS_PENALTY, RATE_CONTROL_OPTIONS),
         Needs(
-            Condition(
-                lambda s: not gates_compete(s) or penalises_switches(s),
-                "`transitions`, since top-k meets the rate by itself",
-            ),
-            RATE_CONTROL_OPTIONS,
-        ),
-        Needs(
-            Condition(lambda s: not gates_compete(s), "a gate that is not top-k"),
+            Condition(lambda s: not gates_meet_rate(s), "a gate that is not top-k"),
             ["sparsity_weight"],
         ),
         Conflict(
@@ -279,4 +289,4 @@ class AnyGateConfig(GateConfig):
         one_of(["gumbel", "hardkuma", "hard_concrete", "topk"]),
     )
 
-    GATES_COMPETE = when("gate", "topk")
+    GATES_COMPETE = GATES_MEET_RATE = when("gate", "topk")

@@ -1,15 +1,17 @@
 """What select-then-predict methods share: the two networks, the test-time mask and the stages."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
-from jaxrat import samplers
+from jaxrat import regularizers, samplers
 from jaxrat.core.batch import Batch, Units, units_of
 from jaxrat.core.method import (
+    LearningRateFactors,
     Method,
     Output,
     Problem,
@@ -19,21 +21,22 @@ from jaxrat.core.method import (
     Update,
     task_losses,
 )
-from jaxrat.core.types import Extra, Info, Key, Logits, Params, PerUnit, Step
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
 from jaxrat.methods import classifier, presets
 from jaxrat.methods.mitigation import Mitigation
 from jaxrat.methods.rationale.options import (
+    AIMS_AT_SELECTION,
+    FIXED_WEIGHTS,
     RANKS_SCORES,
     AnyGateConfig,
     GateConfig,
     RationaleConfig,
+    gates_meet_rate,
 )
-from jaxrat.methods.rationale.rates import make_quota, promised_rate, rate_control
 from jaxrat.methods.training import stage_optimizer, trained_players
-from jaxrat.nets.memory import Memory
 from jaxrat.nets.network import as_network
-from jaxrat.nets.players import AttentionHead, Selector
-from jaxrat.objectives import decoding
+from jaxrat.nets.players import AttentionHead, Memory, Selector
+from jaxrat.objectives.decoding import fuse_scores, keep_at_least_one, relative_scores
 from jaxrat.objectives.gates import (
     Decide,
     Gate,
@@ -43,13 +46,26 @@ from jaxrat.objectives.gates import (
     top_k_gate,
 )
 from jaxrat.objectives.hardkuma import gated_objective, hardkuma_gate
-from jaxrat.objectives.marks import with_marks
-from jaxrat.objectives.objective import Objective, Outputs, Terms, as_loss, supervised
-from jaxrat.objectives.rate_control import RateControl
+from jaxrat.objectives.objective import (
+    Objective,
+    Outputs,
+    Terms,
+    add_rationale_loss,
+    as_loss,
+    sum_over_selectors,
+    supervised_objective,
+)
+from jaxrat.objectives.rate_control import Constraint, RateControl, fixed_weight
 
 
 class Players:
-    """A selector and a predictor. If they share an encoder, that is a third player."""
+    """One predictor, and one or more selectors. An encoder that they share is a further player.
+
+    Attributes:
+        selectors: The selectors' names. All of them train, and the first explains at test time.
+        predicting: The names of the players that a prediction depends on, given its gates.
+        unroll: Decides dependent gates one after another. It is None for independent gates.
+    """
 
     task_loss = staticmethod(task_losses)
 
@@ -60,64 +76,68 @@ class Players:
         outputs: int,
         shared: bool = False,
         memory_size: int = 0,
+        selectors: int = 1,
     ) -> None:
         """With a `memory_size`, each gate sees the earlier ones through a state of that size."""
-        self._encoding = classifier.make_encoding(config, problem)
-        gated = config if isinstance(config, GateConfig) else None
-        self.hierarchical = bool(gated and gated.hierarchical and config.unit == "word")
-        self.match_marks = bool(gated and gated.match_marks)
-        self._rationale_weight = gated.rationale_weight if gated else 0.0
-        self._memory_size = memory_size
-        encoding = self._encoding._replace(layer_norm=config.layer_norm or config.selector_norm)
-        if config.selector_encoder:
-            encoding = encoding._replace(encoder=config.selector_encoder)
-        self._selector_encoding = encoding
-        selector = Selector(encoding, outputs, memory_size, self.hierarchical)
-        self.selector = as_network(selector, config.precision)
-        self._memory = as_network(Memory(memory_size))
-        self.predictor = classifier.make_predictor(config, problem)
-        self._attention = as_network(
-            AttentionHead(problem.logits, config.dropout), config.precision
-        )
-        self.mitigation = Mitigation(config, problem)
+        self.config, self.problem, self._outputs = config, problem, outputs
+        self._shared, self._memory_size = shared, memory_size
+        self.selectors = ("selector", *(f"selector_{n}" for n in range(2, selectors + 1)))
+        self.predicting = trained_players(config, "predictor", *(["encoder"] if shared else []))
         self.unroll = self._unroll if memory_size else None
-        self.config, self.problem, self.outputs, self._shared = config, problem, outputs, shared
-        alike = problem.pretrained and not (shared or config.selector_encoder)
-        self.hands_on = (
-            alike
-            and config.pretrain
-            and config.masking == "cut"
-            and classifier.tuned_layers(config) != 0
+        self.mitigation = Mitigation(config, problem)
+        self.hierarchical = getattr(config, "hierarchical", False) and config.unit == "word"
+
+        self._encoding = classifier.make_encoding(config, problem)
+        self._selector_encoding = self._encoding._replace(
+            encoder=config.selector_encoder or self._encoding.encoder,
+            layer_norm=config.layer_norm or config.selector_norm,
         )
-        # The players that a prediction depends on, given its gates.
-        self.predicting = trained_players(config, "predictor", *["encoder"] * shared)
+        selector = Selector(self._selector_encoding, outputs, memory_size, self.hierarchical)
+        self._selector = as_network(selector, config.precision)
+        self._memory = as_network(Memory(memory_size))
+        self._predictor = classifier.make_predictor(config, problem)
+        head = AttentionHead(problem.logits, config.dropout)
+        self._attention = as_network(head, config.precision)
+
+    @property
+    def copies_encoder(self) -> bool:
+        """Whether the selectors can start from the transformer that the predictor has tuned."""
+        config = self.config
+        same_model = self.problem.pretrained and not (self._shared or config.selector_encoder)
+        tuned = config.pretrain and classifier.tuned_layers(config) != 0
+        return bool(same_model and tuned and config.masking == "cut")
 
     def init(self, key: Key, batch: Batch) -> Params:
         selector_key, predictor_key = jax.random.split(key)
-        vectors = classifier.blank_vectors(self._selector_encoding, self.problem, batch)
-        selector = self.selector.init(selector_key, vectors, self.units(batch))
+        memory_key = jax.random.fold_in(key, 2)
+        params = {"selector": self._init_selector(selector_key, memory_key, batch)}
+        for number, name in enumerate(self.selectors[1:], 4):  # The lower numbers are taken.
+            keys = jax.random.split(jax.random.fold_in(key, number))
+            params[name] = self._init_selector(keys[0], keys[1], batch)
         vectors = classifier.blank_vectors(self._encoding, self.problem, batch)
-        predictor = self.predictor.init(predictor_key, vectors, batch)
-        if size := self._memory_size:
-            features = jnp.zeros((1, 1, self.outputs + 3 * size))
-            blank = features, lambda outputs, u: u, features[..., 0]
-            selector["memory"] = self._memory.init(jax.random.fold_in(key, 2), *blank)
+        predictor = self._predictor.init(predictor_key, vectors, batch)
         if not self._shared:
-            return {"selector": selector, "predictor": predictor}
-        heads = {
-            "selector": {name: selector[name] for name in selector if name.endswith("head")},
-            "predictor": {"head": predictor.pop("head")},
-        }
-        return heads | {"encoder": predictor}
+            return params | {"predictor": predictor}
+        return params | {"predictor": {"head": predictor.pop("head")}, "encoder": predictor}
+
+    def _init_selector(self, key: Key, memory_key: Key, batch: Batch) -> Params:
+        vectors = classifier.blank_vectors(self._selector_encoding, self.problem, batch)
+        selector = self._selector.init(key, vectors, self.units(batch))
+        if self._memory_size:
+            features = jnp.zeros((1, 1, self._outputs + 3 * self._memory_size))
+            blank = features, lambda outputs, u: u, features[..., 0]
+            selector["memory"] = self._memory.init(memory_key, *blank)
+        if self._shared:
+            return {name: selector[name] for name in selector if name.endswith("head")}
+        return selector
 
     def units(self, batch: Batch) -> Units:
         return units_of(batch, self.config.unit)
 
     def select(self, params: Params, units: Units, key: Key | None = None) -> Outputs:
         """Each unit's outputs. Those of dependent gates are not final until `unroll`."""
-        own = params.get("encoder", {}) | params["selector"]
         vectors = self._selector_encoding.embed(params, units.batch)
-        return self.selector.apply(own, vectors, units, key)
+        return self._selector.apply(_weights_of("selector", params), vectors, units, key)
 
     def _unroll(
         self, params: Params, outputs: Outputs, decide: Decide, key: Key | None = None
@@ -136,29 +156,44 @@ class Players:
         weights: PerUnit | None = None,
     ) -> Logits:
         """No `gates` show every word. A mean of the states under `weights` replaces the pooling."""
-        own = params.get("encoder", {}) | params["predictor"]
-        vectors = self._encoding.embed(params, batch)
-        return self.predictor.apply(own, vectors, batch, gates, key, weights)
+        predictor, vectors = _weights_of("predictor", params), self._encoding.embed(params, batch)
+        return self._predictor.apply(predictor, vectors, batch, gates, key, weights)
 
     def attend(self, params: Params, head: Any, units: Units, alpha: PerUnit, key: Key) -> Logits:
         """What `head` makes of the predictor's states for the whole text, weighted by `alpha`."""
         read_key, head_key = jax.random.split(key)
-        own, batch = params.get("encoder", {}) | params["predictor"], units.batch
+        predictor, batch = _weights_of("predictor", params), units.batch
         vectors = self._encoding.embed(params, batch)
-        states = self.predictor.apply(own, vectors, batch, None, read_key, method="read")
+        states = self._predictor.apply(predictor, vectors, batch, None, read_key, method="read")
         return self._attention.apply({"head": head}, states, units, alpha, head_key)
 
     def update(
         self,
         objective: Objective,
         players: tuple[str, ...],
-        factors: Callable[[Info], Mapping[str, Any]] = lambda info: {},
+        factors: LearningRateFactors = lambda info: {},
     ) -> Update:
-        """Moves the `players`, with these `factors` on their learning rates."""
-        slower = {"selector": self.config.selector_rate} if "selector" in players else {}
+        """Returns the update that moves the `players`, with `factors` on their learning rates.
+
+        The objective is summed over the selectors, and the player "selector" stands for them all.
+        """
+        rates = {}
         if "selector" in players:
-            objective = with_marks(objective, self._rationale_weight)
-        return self.mitigation.update(objective, players, lambda info: {**slower, **factors(info)})
+            rates = dict.fromkeys(self.selectors, self.config.selector_rate)
+            objective = add_rationale_loss(objective, getattr(self.config, "rationale_weight", 0))
+        update = self.mitigation.update(objective, players, lambda info: {**rates, **factors(info)})
+        return self.for_every_selector(update)
+
+    def for_every_selector(self, update: Update) -> Update:
+        """Extends an update that is written for one selector to all of them."""
+        later = self.selectors[1:] if "selector" in update.players else ()
+        loss = sum_over_selectors(update.loss, self.selectors)
+        return update._replace(players=(*update.players, *later), loss=loss)
+
+
+def _weights_of(player: str, params: Params) -> Params:
+    """Returns a player's parameters, joined with those of any shared encoder."""
+    return params.get("encoder", {}) | params[player]
 
 
 def select_then_predict(
@@ -168,68 +203,77 @@ def select_then_predict(
     judge: Callable[[Outputs, Units], Verdict],
     warm_starts: tuple[Stage, ...] = (),
 ) -> Method:
-    """The method that trains by `updates`, and makes its test-time masks from `judge`."""
+    """Returns the method that trains by `updates`, and makes its test-time masks from `judge`."""
     config, quota = players.config, make_quota(players.config)
-    calibrates = config.budget == "corpus" and config.calibrate
+    calibrates = config.budget == "corpus" and config.calibrate and not config.GATES_BRING_MASK
 
     def init_all(key: Key, batch: Batch) -> tuple[Params, Extra]:
         params, extra = init(key, batch)
         params |= players.mitigation.init(jax.random.fold_in(key, 3), batch)
-        return params, {**extra, "threshold": jnp.float32(0.5)}
+        later = {name: jax.tree.map(jnp.copy, extra) for name in players.selectors[1:]}
+        return params, {**extra, **later, "threshold": jnp.float32(0.5)}
+
+    def decode(verdict: Verdict, units: Units, extra: Extra) -> tuple[Array, PerUnit]:
+        """Returns the units that are kept at test time, and the scores that they were chosen by."""
+        kept, scores = verdict.kept, verdict.scores
+        if config.GATES_BRING_MASK:
+            return kept, scores
+        if config.switch_cost and config.unit == "word" and RANKS_SCORES.test(config):
+            scores = fuse_scores(scores, units.valid, units.batch.sentences, config.switch_cost)
+        if config.budget != "corpus":
+            return samplers.top_k_mask(scores, quota(units), units.valid), scores
+        if calibrates:
+            scores = relative_scores(scores, units.valid) if config.relative else scores
+            kept = scores > extra["threshold"]
+        return keep_at_least_one(kept, scores, units.valid) if config.keep_one else kept, scores
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
         units = players.units(batch)
 
-        def by_own_rule(outputs: Outputs, _: PerUnit) -> PerUnit:
+        def decide(outputs: Outputs, noise: PerUnit) -> PerUnit:
             verdict = judge(outputs, units)
             return jnp.where(verdict.kept, verdict.openings, 0)
 
         outputs = players.select(params, units)
         if players.unroll:
-            _, outputs = players.unroll(params, outputs, by_own_rule)
+            _, outputs = players.unroll(params, outputs, decide)
         verdict = judge(outputs, units)
-        scores = verdict.scores
-        if config.switch_cost and config.unit == "word" and RANKS_SCORES.test(config):
-            scores = decoding.fused(scores, units.valid, batch.sentences, config.switch_cost)
-        if config.relative and calibrates:
-            scores = decoding.relative(scores, units.valid)
-        if config.budget != "corpus":
-            kept = samplers.top_k_mask(scores, quota(units), units.valid)
-        else:
-            kept = scores > extra["threshold"] if calibrates else verdict.kept
-            if config.keep_one:
-                kept = decoding.at_least_one(kept, scores, units.valid)
+        kept, scores = decode(verdict, units, extra)
         gates = units.to_words(verdict.gates(kept))
         return Output(players.predict(params, batch, gates), gates, units.to_words(scores))
 
-    def at_random(params: Params, batch: Batch, key: Key) -> Logits:
+    def predict_from_random_mask(params: Params, batch: Batch, key: Key) -> Logits:
         (mask_key, predictor_key), units = jax.random.split(key), players.units(batch)
         even = jnp.zeros(units.valid.shape)
         mask = samplers.gumbel_top_k(mask_key, even, quota(units), units.valid)
         return players.predict(params, batch, units.to_words(mask), predictor_key)
 
     train = Stage("train", updates, config.epochs, promised_rate(config), config.average_decay)
-    if players.hands_on and not any(stage.epochs for stage in warm_starts):
-        train = train._replace(enter=_from_predictor)
+    if players.copies_encoder and not any(stage.epochs for stage in warm_starts):
+        train = train._replace(enter=functools.partial(_copy_encoder, players.selectors))
     stages = (
-        _pretraining(players, "pretrain", config.pretrain, lambda batch: batch.valid),
-        _pretraining(players, "skew", config.skew, lambda b: b.valid & (b.sentences == 0)),
+        _pretraining_stage(players, "pretrain", config.pretrain, lambda batch: batch.valid),
+        _pretraining_stage(players, "skew", config.skew, lambda b: b.valid & (b.sentences == 0)),
         *players.mitigation.stages(
-            (*warm_starts, train), players.predicting, supervised(at_random, task_losses)
+            (*warm_starts, train),
+            players.predicting,
+            supervised_objective(predict_from_random_mask, task_losses),
         ),
     )
     run = tuple(stage for stage in stages if stage.epochs)
-    threshold = ThresholdRule(config.selection, marks=players.match_marks)
+    threshold = ThresholdRule(config.selection, marks=getattr(config, "match_marks", False))
     return Method(init_all, run, explain, players.predict, calibrates, threshold=threshold)
 
 
-def _from_predictor(params: Params, extra: Extra, key: Key) -> tuple[Params, Extra]:
-    """The selector starts from the predictor's transformer, which knows the task. This is ours."""
-    selector = params["selector"] | {"encoder": params["predictor"]["encoder"]}
-    return params | {"selector": selector}, extra
+def _copy_encoder(
+    selectors: tuple[str, ...], params: Params, extra: Extra, key: Key
+) -> tuple[Params, Extra]:
+    """Starts the selectors from the predictor's transformer, which knows the task. This is ours."""
+    encoder = {"encoder": params["predictor"]["encoder"]}
+    return params | {name: params[name] | encoder for name in selectors}, extra
 
 
-def _pretraining(
+def _pretraining_stage(
     players: Players, name: str, epochs: int, shown: Callable[[Batch], Bool[Array, "texts units"]]
 ) -> Stage:
     """Trains the predictor alone, on the words that are `shown`."""
@@ -242,7 +286,7 @@ def _pretraining(
 
     schedule = "warm" if players.config.schedule == "warm" else "constant"
     optimizer = stage_optimizer(players.config, players.problem, max(epochs, 1), schedule)
-    loss = as_loss(supervised(predict, task_losses))
+    loss = as_loss(supervised_objective(predict, task_losses))
     update = Update(players.predicting, loss, optimizer)
     return Stage(name, (update,), epochs, pretraining_gates=gates)
 
@@ -254,7 +298,7 @@ def gated(make_gate: Callable[[Any], Gate], config: type[GateConfig] = GateConfi
     """
 
     def build(config: GateConfig, problem: Problem) -> Method:
-        return jointly(config, problem, make_gate(config))
+        return joint_method(config, problem, make_gate(config))
 
     return Recipe(config, build, presets.GATES)
 
@@ -269,12 +313,12 @@ def chosen_gate(config: AnyGateConfig) -> Gate:
     }[config.gate]
 
 
-def jointly(
+def joint_method(
     config: GateConfig,
     problem: Problem,
     gate: Gate,
     shared: bool = False,
-    factors: Callable[[Info], Mapping[str, Any]] = lambda info: {},
+    factors: LearningRateFactors = lambda info: {},
 ) -> Method:
     """The method in which one update on `gated_objective` moves both players."""
     players, control = Players(config, problem, gate.outputs, shared), rate_control(config, problem)
@@ -315,4 +359,60 @@ def warm_start(config: GateConfig, players: Players, gate: Gate) -> Stage:
 
     optimizer = stage_optimizer(config, players.problem, config.warm_start, "constant")
     update = Update(("selector", *players.predicting), as_loss(objective), optimizer)
-    return Stage("warm_start", (update,), config.warm_start)
+    return Stage("warm_start", (players.for_every_selector(update),), config.warm_start)
+
+
+def make_quota(config: RationaleConfig) -> Callable[[Units], Int[Array, " texts"]]:
+    """Returns a function for the number of units that each text keeps, under a budget per text."""
+    share = 0 if config.budget == "one" else config.selection
+    return lambda units: units.quota(share)
+
+
+def promised_rate(config: RationaleConfig) -> float | None:
+    """Returns the share of words that the masks should keep, or None if they promise none."""
+    counts_sentences = config.unit == "sentence" and config.budget != "corpus"
+    has_no_target = isinstance(config, GateConfig) and (
+        config.match_marks or not AIMS_AT_SELECTION.test(config)
+    )
+    return None if counts_sentences or has_no_target else config.selection
+
+
+def rate_control(config: GateConfig, problem: Problem, warm_start: bool = False) -> RateControl:
+    """Returns the penalties on the share of kept units, and on switches between them."""
+    constraints = {}
+    if not (gates_meet_rate(config) or config.match_marks):
+        constraints["selection"] = _selection_constraint(config)
+    if FIXED_WEIGHTS.test(config):
+        constraints["transitions"] = _constraint(config, None, config.continuity_weight, True)
+    elif config.transitions and not warm_start:  # A ceiling would flatten a warm start's attention.
+        constraints["transitions"] = _constraint(config, config.transitions, 0.0, True)
+    return _control(config, constraints, 0 if warm_start else problem.steps_per_epoch)
+
+
+def selection_control(config: Any, problem: Problem) -> RateControl:
+    """Returns the penalty on the share of kept units, for a config with `RATE_CONTROL_OPTIONS`."""
+    return _control(config, {"selection": _selection_constraint(config)}, problem.steps_per_epoch)
+
+
+def _control(config: Any, constraints: dict[str, Constraint], steps_per_epoch: int) -> RateControl:
+    on_counts = config.controller == "counts"
+    warmup_steps = 0.0 if on_counts else config.warmup * config.epochs * steps_per_epoch
+    barrier, drawn = config.controller == "augmented", config.controller == "drawn"
+    return RateControl(constraints, warmup_steps, barrier, on_counts, drawn)
+
+
+def _selection_constraint(config: Any) -> Constraint:
+    return _constraint(config, config.selection, config.sparsity_weight, at_most=False)
+
+
+def _constraint(config: Any, target: float | None, weight: float, at_most: bool) -> Constraint:
+    rate = config.multiplier_rate
+    if config.controller == "geco":
+        geco = regularizers.geco(rate, config.multiplier_decay, config.multiplier_start)
+        return Constraint(target, True, geco)
+    if config.controller == "counts":
+        return Constraint(None, True, fixed_weight(weight, at_most=True))
+    if FIXED_WEIGHTS.test(config):
+        return Constraint(target, at_most, fixed_weight(weight, at_most))
+    augmented = regularizers.augmented_lagrangian(rate, config.damping, at_most=at_most)
+    return Constraint(target, at_most, augmented)

@@ -17,9 +17,16 @@ from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.data.text.ngrams import NGRAMS_PER_WORD
 from jaxrat.methods.classifier import ClassifierConfig, make_encoding
-from jaxrat.methods.linear.predictor import Kept, LinearPredictor, Reads, Votes, pooled, unit_length
+from jaxrat.methods.linear.predictor import (
+    Kept,
+    LinearPredictor,
+    PooledStates,
+    Votes,
+    pool_states,
+    unit_length,
+)
 from jaxrat.methods.rationale.options import DependentConfig
-from jaxrat.methods.rationale.rates import rate_control
+from jaxrat.methods.rationale.players import rate_control
 from jaxrat.nets.network import as_network
 from jaxrat.nets.players import Selector
 from jaxrat.objectives import decoding
@@ -37,8 +44,8 @@ class RetiredRunConfig(RunConfig):
     @property
     def recipe(self) -> Recipe:
         if self.method == "full":
-            return Recipe(ClassifierConfig, _full)
-        return Recipe(DependentConfig, _guided)
+            return Recipe(ClassifierConfig, _full_method)
+        return Recipe(DependentConfig, _guided_method)
 
 
 class _Predictor(LinearPredictor):
@@ -57,9 +64,9 @@ class _Predictor(LinearPredictor):
         gates = None if kept is None else 1.0 * kept
         return self._encoder.apply({}, self._encoding.embed(params, batch), batch, gates)
 
-    def _vote(self, params: Params, batch: Batch, kept: Kept) -> tuple[Logits, Votes, Reads]:
+    def _vote(self, params: Params, batch: Batch, kept: Kept) -> tuple[Logits, Votes, PooledStates]:
         texts = texts_of(batch)
-        reads = pooled(self.states(params, batch), batch, texts, kept)
+        reads = pool_states(self.states(params, batch), batch, texts, kept)
         if "encoder" in reads:
             reads["encoder"] = self._read(params, batch, kept)
         unbroken = batch._replace(sentences=0 * batch.sentences)  # Its pairs crossed sentences.
@@ -98,7 +105,7 @@ class _Predictor(LinearPredictor):
         return jnp.concatenate([states, packed], -1)
 
 
-def _full(config: ClassifierConfig, problem: Problem) -> Method:
+def _full_method(config: ClassifierConfig, problem: Problem) -> Method:
     predictor = _Predictor(config, problem)
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
@@ -108,7 +115,7 @@ def _full(config: ClassifierConfig, problem: Problem) -> Method:
     return Method(lambda key, batch: (predictor.init(), {}), stages, explain, predictor.predict)
 
 
-def _guided(config: DependentConfig, problem: Problem) -> Method:
+def _guided_method(config: DependentConfig, problem: Problem) -> Method:
     predictor, gate = _Predictor(config, problem), hardkuma_gate()
     encoding = make_encoding(config, problem)._replace(encoder=config.selector_encoder or "conv")
     encoding = encoding._replace(layer_norm=config.selector_norm)
@@ -126,11 +133,11 @@ def _guided(config: DependentConfig, problem: Problem) -> Method:
         outputs = start + selector.apply(params["selector"], seen, units, None)
         scores = batch.valid * gate.judge(outputs, units).scores
         if config.switch_cost:
-            scores = decoding.fused(scores, batch.valid, batch.sentences, config.switch_cost)
+            scores = decoding.fuse_scores(scores, batch.valid, batch.sentences, config.switch_cost)
         if config.relative:
-            scores = decoding.relative(scores, batch.valid)
+            scores = decoding.relative_scores(scores, batch.valid)
         kept = scores > extra["threshold"]
-        kept = decoding.at_least_one(kept, scores, batch.valid) if config.keep_one else kept
+        kept = decoding.keep_at_least_one(kept, scores, batch.valid) if config.keep_one else kept
         return predictor.output(params, batch, batch.valid & kept, scores)
 
     stages = (

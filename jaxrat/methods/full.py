@@ -5,7 +5,7 @@ from jaxrat.core.method import Method, Output, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.methods import classifier, presets
 from jaxrat.methods.training import make_stage, trained_players
-from jaxrat.objectives.objective import supervised
+from jaxrat.objectives.objective import supervised_objective
 
 
 def full(config: classifier.ClassifierConfig, problem: Problem) -> Method:
@@ -26,7 +26,7 @@ def full(config: classifier.ClassifierConfig, problem: Problem) -> Method:
         everything = batch.valid.astype(float)
         return Output(predict(params, batch, None), gates=everything, scores=everything)
 
-    objective = supervised(
+    objective = supervised_objective(
         lambda params, batch, key: predict(params, batch, None, key), task_losses
     )
     stage = make_stage(config, problem, objective, trained_players(config, "predictor"))

@@ -10,7 +10,17 @@ States = Float[Array, "steps rows features"]
 Gates = Float[Array, "texts units"]
 
 
-def by_unit(states: States, units: Units) -> Float[Array, "texts units features"]:
+def embed(table: Float[Array, "vocabulary size"], batch: Batch) -> Float[Array, "steps rows size"]:
+    """Sums each word's pieces over the root of their number, which keeps the scale of one."""
+    ids = batch.packing.pack(batch.ids)
+    present = ids > 0  # Row 0 stands for no piece.
+    weights = present / jnp.sqrt(jnp.maximum(present.sum(-1, keepdims=True), 1))
+    weights = weights.astype(table.dtype)
+    pieces = [table[ids[..., i]] * weights[..., i, None] for i in range(ids.shape[-1])]
+    return sum(pieces[1:], pieces[0])
+
+
+def pool_by_unit(states: States, units: Units) -> Float[Array, "texts units features"]:
     """A word's state, or the maximum over a sentence's."""
     batch = units.batch
     if not units.by_sentence:

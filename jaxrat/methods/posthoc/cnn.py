@@ -3,9 +3,9 @@
 from jaxrat.core.batch import Batch
 from jaxrat.core.method import EMBEDDINGS, Method, Output, Problem, Recipe, task_losses
 from jaxrat.core.types import Extra, Key, Logits, Params
-from jaxrat.methods.posthoc.shared import OWN_VECTORS, blank_table, make_cnn
+from jaxrat.methods.posthoc.shared import L2X_VECTORS, blank_table, make_cnn
 from jaxrat.methods.training import TrainingConfig, make_stage, trained_players
-from jaxrat.objectives.objective import supervised
+from jaxrat.objectives.objective import supervised_objective
 
 
 def cnn(config: TrainingConfig, problem: Problem) -> Method:
@@ -22,7 +22,7 @@ def cnn(config: TrainingConfig, problem: Problem) -> Method:
         return Output(predict(params, batch), gates=everything, scores=everything)
 
     players = trained_players(config, "predictor")
-    stage = make_stage(config, problem, supervised(predict, task_losses), players)
+    stage = make_stage(config, problem, supervised_objective(predict, task_losses), players)
     return Method(init, (stage,), explain)
 
 
@@ -31,7 +31,7 @@ RECIPE = Recipe(
     TrainingConfig,
     cnn,
     {
-        "": _COMMON | OWN_VECTORS,
+        "": _COMMON | L2X_VECTORS,
         "texts": {"hidden_size": 250, "dropout": 0.2, "batch_size": 40, "epochs": 3},
         "images": {"hidden_size": 128, "dropout": 0.5, "batch_size": 64, "epochs": 4},
         "default texts": {"learning_rate": 5e-3},

@@ -1,20 +1,65 @@
 """The LSTM, the GRU and Lei's RCNN as Flax modules. Each cell's scan has a file of its own."""
 
+import functools
+
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 from jaxrat.core.batch import Packing
-from jaxrat.nets.encoders.gru import gru_scan
-from jaxrat.nets.encoders.lstm import lstm_scan
-from jaxrat.nets.encoders.projection import project
-from jaxrat.nets.encoders.rcnn import rcnn_scan
+from jaxrat.nets.gru import gru_scan
+from jaxrat.nets.lstm import lstm_scan
+from jaxrat.nets.rcnn import rcnn_scan
 
 # Glorot's rule with the fan-out of one gate, not of all side by side.
 _gate_init = nn.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=1)
 # The gates are in PyTorch's order. LSTM: input, forget, candidate, output. GRU: reset, update,
 # candidate. RCNN: decay, unigram, bigram.
 _GATES = {"lstm": 4, "gru": 3, "rcnn": 3}
+
+
+class Convolution(nn.Module):
+    """ReLU of a centred window of `gates * vectors`, with zeros beyond each text's ends."""
+
+    size: int
+    width: int
+
+    @nn.compact
+    def __call__(
+        self,
+        vectors: Float[Array, "steps rows features"],
+        packing: Packing,
+        gates: Float[Array, "steps rows"] | None = None,
+    ) -> Float[Array, "steps rows size"]:
+        features = vectors.shape[-1]
+        kernel = self.param(
+            "kernel", nn.initializers.lecun_normal(), (self.width, features, self.size)
+        )
+        bias = self.param("bias", nn.initializers.zeros, (self.size,))
+        if gates is not None:
+            vectors *= gates[..., None]
+        text = packing.texts
+        shifts = [tap - (self.width - 1) // 2 for tap in range(self.width)]
+
+        def neighbour(values: Array, shift: int) -> Array:
+            same = (_shift(text + 1, shift) == text + 1)[..., None]
+            return jnp.where(same, _shift(values, shift), 0)
+
+        # The shifts go on whichever side of the product is narrower.
+        if features <= self.size:
+            windows = jnp.concatenate([neighbour(vectors, shift) for shift in shifts], -1)
+            sums = windows @ kernel.reshape(-1, self.size)
+        else:
+            taps = [vectors @ tap for tap in kernel]
+            sums = functools.reduce(jnp.add, map(neighbour, taps, shifts))
+        return nn.relu(sums + bias[None, None])
+
+
+def _shift(values: Shaped[Array, "steps ..."], shift: int) -> Shaped[Array, "steps ..."]:
+    """At each step, the value `shift` steps on, or 0 beyond the ends."""
+    padded = jnp.pad(values, [(abs(shift), abs(shift))] + [(0, 0)] * (values.ndim - 1))
+    return jax.lax.slice_in_dim(padded, abs(shift) + shift, abs(shift) + shift + values.shape[0])
 
 
 class Recurrent(nn.Module):
@@ -74,3 +119,24 @@ class Bidirectional(nn.Module):
         backward = Recurrent(self.cell, self.size, reverse=True, name="backward")
         both = forward(vectors, packing.starts, gates), backward(vectors, packing.ends, gates)
         return jnp.concatenate(both, axis=-1)
+
+
+@jax.custom_vjp
+def project(
+    x: Float[Array, "... features"], weights: Float[Array, "features size"]
+) -> Float[Array, "... size"]:
+    """`x @ weights`. JAX would transpose its gradient, which on a CPU can take twice as long.
+
+    It has no forward mode, so it is for the recurrences, which have none either.
+    """
+    return x @ weights
+
+
+def _backward(saved: tuple[Array, Array], d_outputs: Array) -> tuple[Array, Array]:
+    x, weights = saved
+    outer = tuple(range(x.ndim - 1))
+    d_weights = jnp.tensordot(x, d_outputs, (outer, outer))
+    return (d_outputs @ weights.T).astype(x.dtype), d_weights.astype(weights.dtype)
+
+
+project.defvjp(lambda x, weights: (x @ weights, (x, weights)), _backward)

@@ -1,1 +1,0 @@
-"""Classifiers that read everything, as baselines and as black boxes."""

@@ -1,1 +1,0 @@
-"""From word vectors to one state a word."""
