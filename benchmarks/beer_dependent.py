@@ -67,7 +67,7 @@ class Baseline(nn.Module):
         self.transitions = Constraint(config, config.transitions, at_most=True)
 
     def forward(self, batch: TorchBatch, u: Tensor | None = None) -> Tensor:
-        """The loss, under the gates that uniform noise `u` draws."""
+        """Returns the loss under the gates that the uniform noise `u` draws."""
         vectors, valid = self.embed(batch.ids), batch.valid
         states = self.selector(self.dropout(vectors), valid)
         z, q = self._gates(states, noise(batch) if u is None else u)
@@ -83,11 +83,11 @@ class Baseline(nn.Module):
         return error + self.selection(rate) + self.transitions(switching)
 
     def _gates(self, states: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
-        """z, and P(z > 0) given the gates before."""
+        """Returns the gates z, and each one's P(z > 0) given the gates before it."""
         state, gates, outputs = self.memory.start(len(u)), [], []
         columns = (x.unbind(1) for x in (self.selector_head(states), self.memory.input(states), u))
-        for own, heard, u_now in zip(*columns, strict=True):
-            outputs.append(own + self.recall(state[0]))
+        for independent, projected_state, u_now in zip(*columns, strict=True):
+            outputs.append(independent + self.recall(state[0]))
             gates.append(quantile(u_now, *shapes(outputs[-1])))
-            state = self.memory.step(heard + gates[-1][:, None] * self.gate, state)
+            state = self.memory.step(projected_state + gates[-1][:, None] * self.gate, state)
         return torch.stack(gates, 1), p_nonzero(*shapes(torch.stack(outputs, 1)))

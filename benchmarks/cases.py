@@ -29,7 +29,7 @@ CASES: dict[str, tuple[dict[str, Any], int]] = {
 
 
 class Case(NamedTuple):
-    """`data` is an `Encoded`."""
+    """A run to time, with its config, its `Encoded` training split and its word vectors."""
 
     name: str
     config: Any
@@ -58,11 +58,11 @@ def load_case(name: str, data_dir: Path) -> Case:
 
 
 def as_pieces(data: Any, model: str) -> Any:
-    """The same `Encoded` texts, with the ids that `transformers` takes in place of words."""
+    """Returns the same `Encoded` texts, with the ids that `transformers` takes."""
     from jaxrat.pretrained import hub
 
-    vocabulary, marks = hub.HubModel(model).read_vocabulary()
-    first, last = (vocabulary.piece(marks[name]) for name in ("cls_token", "sep_token"))
+    vocabulary, special_tokens = hub.HubModel(model).read_vocabulary()
+    first, last = (vocabulary.piece(special_tokens[name]) for name in ("cls_token", "sep_token"))
     words = np.split(data.pieces(), data.starts[1:])
     texts = [np.r_[first, each[each > 0] - 1, last] for each in words]
     lengths, ids = np.array(list(map(len, texts))), np.concatenate(texts)
@@ -70,7 +70,7 @@ def as_pieces(data: Any, model: str) -> Any:
 
 
 class Ours:
-    """jaxrat's own train loop, on one device."""
+    """jaxrat's train loop, on one device."""
 
     def __init__(self, case: Case, seeds: int = 1) -> None:
         from jaxrat.core.method import Problem
@@ -120,7 +120,7 @@ class Ours:
         return sum(tokens)
 
     def traced(self) -> tuple[Any, int]:
-        """One step, and its number of tokens if there were no padding."""
+        """Takes one step, and returns its number of tokens if there were no padding."""
         from jaxrat.training.step import make_step
 
         step: Any = make_step(self._stage)

@@ -22,7 +22,7 @@ class Baseline(nn.Module):
         self.selection = Constraint(config, config.selection)
 
     def forward(self, batch: TorchBatch, u: Tensor | None = None) -> Tensor:
-        """The loss, under the gates that uniform noise `u` draws."""
+        """Returns the loss under the gates that the uniform noise `u` draws."""
         vectors = self.embed(batch.ids)
         states = _read(self.selector, self.dropout(vectors), batch.lengths, padding=0.0)
         a, b = shapes(self.selector_head(states))

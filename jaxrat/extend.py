@@ -1,4 +1,4 @@
-"""All that a method of your own needs. `docs/architecture.md` has two examples."""
+"""All that is needed to add a method from outside. `docs/architecture.md` has two examples."""
 
 import dataclasses
 import re
@@ -54,7 +54,7 @@ _TAKEN = frozenset(
 
 
 def option(default: Any, description: str) -> Any:
-    """A dataclass field that becomes a flag, and a keyword of `jaxrat.train`."""
+    """Returns a dataclass field that becomes a flag, and a keyword of `jaxrat.train`."""
     return options.option(default, description)
 
 

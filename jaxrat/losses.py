@@ -1,7 +1,7 @@
 """Each paper's objective, as a function of arrays that gives one loss an example.
 
-Each is defined in its paper's file under `jaxrat/objectives`, beside the objective that the
-commands and `jaxrat.steps` train with.
+Each is defined in its paper's file under `jaxrat/objectives`. The commands and `jaxrat.steps`
+train with it, or with the functions that it is a few lines over.
 """
 
 from jaxrat.objectives.a2r import a2r_loss

@@ -89,29 +89,31 @@ def plain_bert(tensors, ids):
 
 
 def assert_matches(folder, reference, texts, *, training, dropped=(), cuts=False, tuned=None):
-    """Each word's state is its pieces' mean, with each window of each text read alone."""
+    """Checks that each word's state is its pieces' mean, with each window read alone."""
     sizes = read_architecture(name := str(folder))
     vocabulary, table, _ = model_embeddings(name, sizes.positions)
     data = encode([from_tokens(text.split(), i) for i, text in enumerate(texts)], vocabulary)
-    frozen, own = split_weights(read_weights(name), tuned)
-    of_bert = vocabulary.piece("<s>") is None  # MPNet has both kinds of mark.
-    marks = ("[CLS]", "[SEP]", "[MASK]") if of_bert else ("<s>", "</s>", "<mask>")
-    cls, sep, mask = map(vocabulary.piece, marks)
+    frozen, learning = split_weights(read_weights(name), tuned)
+    of_bert = vocabulary.piece("<s>") is None  # MPNet has both kinds of special token.
+    special_tokens = ("[CLS]", "[SEP]", "[MASK]") if of_bert else ("<s>", "</s>", "<mask>")
+    cls, sep, mask = map(vocabulary.piece, special_tokens)
     [batch] = (
         TrainingBatches(data, 9, 0).epoch(0) if training else [next(inference_batches(data))[1]]
     )
     gates = np.float32(batch.valid & ~np.isin(np.arange(batch.valid.shape[1]), dropped))
 
     @jax.jit
-    def read(own, source, batch):
+    def read(learning, source, batch):
         if frozen and not dropped:
             batch = batch._replace(frozen=frozen_states(sizes, source, batch))
         network = Transformer(sizes, tuned=tuned, cuts=cuts)
-        found = network.apply({"params": {"bert": own}}, source, batch, gates if dropped else None)
+        found = network.apply(
+            {"params": {"bert": learning}}, source, batch, gates if dropped else None
+        )
         return batch.packing.unpack(found.words), found.texts
 
     (states, summaries), span = (
-        jax.device_get(read(own, SharedWeights(table, frozen), batch)),
+        jax.device_get(read(learning, SharedWeights(table, frozen), batch)),
         sizes.positions - 2,
     )
     for row in np.flatnonzero(batch.valid.any(-1)):
@@ -122,7 +124,7 @@ def assert_matches(folder, reference, texts, *, training, dropped=(), cuts=False
         windows = [reference([cls, *ids[i : i + span], sep]) for i in range(0, len(ids), span)]
         pieces = np.vstack([window[1:-1] for window in windows])
         cuts_at = np.cumsum(list(map(len, words.values())))[:-1]
-        means = [own.mean(0) for own in np.split(pieces, cuts_at)]
+        means = [word.mean(0) for word in np.split(pieces, cuts_at)]
         np.testing.assert_allclose(states[row, list(words)], means, atol=1e-4)
         if cuts or not dropped:
             pooled = {"mean": np.vstack(windows).mean(0), "max": np.vstack(windows).max(0)}
@@ -162,7 +164,7 @@ ALBERT = {"embedding_size": 6, "num_hidden_groups": 2}
 
 
 @pytest.mark.parametrize(
-    ("kind", "own"),
+    ("kind", "settings"),
     [
         ("distilbert", {"hidden_dim": 12}),
         ("roberta", {}),
@@ -173,10 +175,10 @@ ALBERT = {"embedding_size": 6, "num_hidden_groups": 2}
         ("modernbert", MODERNBERT),
     ],
 )
-def test_each_family_matches_transformers_from_shards_with_a_head(tmp_path, kind, own):
+def test_each_family_matches_transformers_from_shards_with_a_head(tmp_path, kind, settings):
     torch, transformers = (pytest.importorskip(module) for module in ("torch", "transformers"))
     sizes = SIZES | {"model_type": kind, "max_position_embeddings": 150, "num_hidden_layers": 3}
-    config = transformers.AutoConfig.for_model(**sizes, vocab_size=len(PIECES), **own)
+    config = transformers.AutoConfig.for_model(**sizes, vocab_size=len(PIECES), **settings)
     torch.manual_seed(0)
     theirs = transformers.AutoModelForSequenceClassification.from_config(config).eval()
     for weight in theirs.parameters():
@@ -206,12 +208,12 @@ def test_a_long_text_is_read_in_windows_and_a_dropped_word_is_one_mask(model):
     "name",
     [
         "google/bert_uncased_L-2_H-128_A-2",
-        pytest.param("sentence-transformers/all-MiniLM-L6-v2", marks=pytest.mark.slow),
-        pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.slow),
-        pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
-        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.slow),
-        pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.slow),
-        pytest.param("albert/albert-base-v2", marks=pytest.mark.slow),
+        pytest.param("sentence-transformers/all-MiniLM-L6-v2", special_tokens=pytest.mark.slow),
+        pytest.param("distilbert/distilbert-base-uncased", special_tokens=pytest.mark.slow),
+        pytest.param("FacebookAI/roberta-base", special_tokens=pytest.mark.slow),
+        pytest.param("FacebookAI/xlm-roberta-base", special_tokens=pytest.mark.slow),
+        pytest.param("sentence-transformers/all-mpnet-base-v2", special_tokens=pytest.mark.slow),
+        pytest.param("albert/albert-base-v2", special_tokens=pytest.mark.slow),
     ],
 )
 def test_real_models_match_transformers(name):
@@ -230,7 +232,9 @@ def test_the_special_tokens_are_those_that_the_config_names(model):
     np.testing.assert_array_equal(named, usual[[1, 0, 2]])
 
 
-@pytest.mark.parametrize("name", ["bernoulli", pytest.param("seat", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["bernoulli", pytest.param("seat", special_tokens=pytest.mark.slow)]
+)
 def test_a_step_with_bert_lowers_for_accelerators(model, name):
     folder = str(model[0])
     vocabulary, table, _ = model_embeddings(folder, 14)

@@ -44,7 +44,7 @@ from jaxrat.methods import RECIPES
         ({"method": "fr", "selector_encoder": "conv"}, "one encoder"),
         ({"budget": "one"}, "needs --unit=sentence"),
         ({"method": "dr", "unit": "sentence", "budget": "one"}, "gates that compete"),
-        ({"method": "a2r", "budget": "corpus", "calibrate": False}, "no threshold of their own"),
+        ({"method": "a2r", "budget": "corpus", "calibrate": False}, "come with no threshold"),
         ({"encoder": "conv", "pooling": "final"}, "no final states"),
         ({"calibrate": False, "switch_cost": 1}, "only acts with --calibrate"),
         ({"method": "gumbel_topk", "controller": "geco"}, "top-k meets the rate"),

@@ -1,5 +1,6 @@
-"""Each method's own mathematics. `test_contract` has what they share."""
+"""The mathematics of each select-then-predict method. `test_contract` has what they share."""
 
+import dataclasses
 import itertools
 
 import chex
@@ -14,15 +15,25 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from texts import packed, random_table, random_texts, random_weights
 
+from jaxrat import samplers
 from jaxrat.config.resolve import resolve
 from jaxrat.core.batch import units_of
 from jaxrat.core.method import Problem
+from jaxrat.core.options import unused_options
 from jaxrat.losses import reinforce_loss
 from jaxrat.methods import METHODS
-from jaxrat.methods.rationale.players import Players, chosen_gate, rate_control
+from jaxrat.methods.rationale.options import ALWAYS, GateConfig
+from jaxrat.methods.rationale.players import (
+    Players,
+    chosen_gate,
+    gated_method,
+    joint_method,
+    rate_control,
+)
 from jaxrat.objectives.decoding import calibrated
 from jaxrat.objectives.divergences import jensen_shannon, kullback_leibler
-from jaxrat.objectives.gates import draw_each_unit, draw_one_unit
+from jaxrat.objectives.gates import Gate, Verdict, draw_each_unit, draw_one_unit, gumbel_gate
+from jaxrat.objectives.hardkuma import gated_objective
 from jaxrat.training.step import enter_stage, make_step
 
 KEY = jax.random.key(0)
@@ -45,15 +56,15 @@ def blank(layer):
     layer |= jax.tree.map(np.zeros_like, layer)
 
 
-def pushed(update, params, extra, term, batch=BATCH):
-    """The players to which one term of a loss sends a gradient."""
+def players_reached(update, params, extra, term, batch=BATCH):
+    """Returns the players to which one term of a loss sends a gradient."""
 
     def value(params):
         total, (_, info) = update.loss(params | FIXED, extra, batch, KEY, 99)
         return (info | {"total": total})[term]
 
     gradient = jax.device_get(jax.jit(jax.grad(value))(params))
-    return {name for name, own in gradient.items() if any(map(np.any, jax.tree.leaves(own)))}
+    return {name for name, tree in gradient.items() if any(map(np.any, jax.tree.leaves(tree)))}
 
 
 def test_divergences_match_scipy_and_stay_finite():
@@ -72,8 +83,12 @@ def test_divergences_match_scipy_and_stay_finite():
 def test_a2r_sends_each_gradient_where_equations_11_and_12_do(unit):
     method, params, extra = build("a2r", unit=unit, js_weight=3.0)
     [update] = method.stages[0].updates
-    assert pushed(update, params, extra, "loss") == {"predictor"}
-    assert pushed(update, params, extra, "divergence") == {"selector", "predictor", "soft_head"}
+    assert players_reached(update, params, extra, "loss") == {"predictor"}
+    assert players_reached(update, params, extra, "divergence") == {
+        "selector",
+        "predictor",
+        "soft_head",
+    }
     total, (_, info) = jax.jit(update.loss)(params | FIXED, extra, BATCH, KEY, 0)
     assert total == pytest.approx(info["loss"] + info["soft_loss"] + 3 * info["divergence"])
 
@@ -149,7 +164,7 @@ def test_the_third_player_learns_from_the_rest_and_costs_the_selector():
         [update] = method.stages[-1].updates
         infos.append(jax.jit(update.loss)(params | FIXED, extra, BATCH, KEY, 0)[1][1])
     assert infos[0]["reward"] - infos[1]["reward"] == pytest.approx(0.5)
-    assert pushed(update, params, extra, "complement_loss") == {"complement"}
+    assert players_reached(update, params, extra, "complement_loss") == {"complement"}
 
 
 @pytest.mark.parametrize("name", GATES)
@@ -182,17 +197,17 @@ def test_a_gate_is_closed_as_often_as_it_says_and_has_a_gradient(name):
 def test_a_remedy_reaches_the_selector_through_other_gates_too(name, gate):
     method, params, extra = build(name, gate=gate)
     term = "divergence" if name == "mcd" else "loss"
-    assert "selector" in pushed(method.stages[0].updates[-1], params, extra, term)
+    assert "selector" in players_reached(method.stages[0].updates[-1], params, extra, term)
 
 
 def test_fr_has_one_encoder_which_both_players_use():
     method, params, extra = build("fr", layer_norm=True)
-    assert {name: set(own) for name, own in params.items()} == {
+    assert {name: set(tree) for name, tree in params.items()} == {
         "encoder": {"encoder", "norm"},
         "selector": {"head"},
         "predictor": {"head"},
     }
-    assert pushed(method.stages[0].updates[0], params, extra, "selection") == {
+    assert players_reached(method.stages[0].updates[0], params, extra, "selection") == {
         "selector",
         "encoder",
     }
@@ -216,11 +231,65 @@ def test_dr_slows_the_predictor_by_the_selected_share_down_to_a_floor(bias):
 def test_no_label_reaches_the_selector_of_mcd():
     method, params, extra = build("mcd", penalty_step=True)
     first, second = method.stages[0].updates
-    assert pushed(first, params, extra, "loss") == {"predictor"}
-    assert pushed(first, params, extra, "total") == {"predictor", "selector"}
+    assert players_reached(first, params, extra, "loss") == {"predictor"}
+    assert players_reached(first, params, extra, "total") == {"predictor", "selector"}
     assert second.players == ("selector",)
     loss = jax.jit(lambda batch: second.loss(params | FIXED, extra, batch, KEY, 0))
     chex.assert_trees_all_equal(loss(BATCH), loss(BATCH._replace(labels=1 - BATCH.labels)))
+
+
+def with_selectors(count, **options):
+    """Returns MGR's kind of method, in which one predictor reads each selector's mask."""
+    config, problem, gate = configured("dr", **options), Problem(2, 5, 10), gumbel_gate(1.0)
+    players = Players(config, problem, gate.outputs, selectors=count)
+    control = rate_control(config, problem)
+    update = players.update(gated_objective(players, gate, control), ("selector", "predictor"))
+    return gated_method(config, players, gate, control, update)
+
+
+def test_several_selectors_each_get_a_loss_a_warm_start_and_multipliers():
+    one, two = (with_selectors(count, warm_start=1, selector_rate=0.5) for count in (1, 2))
+    params, extra = jax.jit(two.init)(KEY, BATCH)
+    first, second = params["selector"], params["selector_2"]
+    assert (first["head"]["kernel"] != second["head"]["kernel"]).all()
+    warm, train = (stage.updates[0] for stage in two.stages)
+    assert set(warm.players) == set(train.players) == set(params)
+    assert players_reached(warm, params, extra, "total") == set(params)
+    assert train.learning_rate_factors({}) == {"selector": 0.5, "selector_2": 0.5}
+
+    total, (moved, _) = jax.jit(train.loss)(params | FIXED, extra, BATCH, KEY, 99)
+    alone, losses = jax.jit(one.stages[-1].updates[0].loss), []
+    states = moved["multipliers"], moved["selector_2"]["multipliers"]
+    for selector, key, state in zip((first, second), jax.random.split(KEY), states, strict=True):
+        loss, (expected, _) = alone(params | FIXED | {"selector": selector}, extra, BATCH, key, 99)
+        chex.assert_trees_all_close(state, expected["multipliers"], atol=1e-6)
+        losses.append(loss)
+    assert total == pytest.approx(float(sum(losses)), rel=1e-5)
+    assert jax.tree.structure(moved) == jax.tree.structure(extra)
+
+
+def test_a_gate_can_meet_the_rate_and_bring_the_test_time_mask():
+    """SPECTRA's gate does both, though its units share no softmax."""
+
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class MaskConfig(GateConfig):
+        GATES_MEET_RATE, GATES_BRING_MASK = ALWAYS, True
+
+    def judge(outputs, units):
+        scores = jax.nn.sigmoid(outputs[..., 0])
+        lowest = samplers.top_k_mask(-scores, 2, units.valid) > 0  # No threshold would keep these.
+        return Verdict(scores, lowest & (units.valid.sum(-1, keepdims=True) > 1))
+
+    config = MaskConfig(encoder="conv", hidden_size=3, switch_cost=1.0)
+    method = joint_method(config, Problem(2, 5, 10), Gate(1, gumbel_gate(1.0).draw, judge))
+    params, extra = random_weights(method, FIXED["embeddings"], BATCH)
+    _, gates, scores = jax.jit(method.explain)(params | FIXED, extra, BATCH)
+    assert gates.sum(-1).tolist() == [2, 2, 2, 0]
+    assert scores[2][gates[2] > 0].max() <= scores[2, :12][gates[2, :12] == 0].min()
+    assert not method.calibrates
+    assert not extra["multipliers"]
+    settings = resolve({"task": "sst"}).run, config
+    assert {"budget", "calibrate", "switch_cost", "controller"} <= set(unused_options(*settings))
 
 
 def test_fixed_weights_give_the_published_penalty():
@@ -260,7 +329,7 @@ def test_of_lius_predictors_only_that_of_fr_is_normalised(name):
     config = configured(name, preset="paper", dropout=0.5)
     players = Players(config, Problem(2, 5, 10), outputs=1, shared=name == "fr")
     params = jax.eval_shape(players.init, KEY, BATCH)
-    normalised = {player for player, own in params.items() if "norm" in own}
+    normalised = {player for player, tree in params.items() if "norm" in tree}
     assert normalised == {"encoder" if name == "fr" else "selector"}
 
 
@@ -301,9 +370,9 @@ def test_relative_scores_are_over_each_texts_mean_and_best():
     method, params, extra = build("dr")
     raw = np.asarray(jax.jit(method.explain)(params | FIXED, extra, BATCH).scores)
     found = jax.jit(build("dr", relative=True)[0].explain)(params | FIXED, extra, BATCH).scores
-    for own, scores, length in zip(found, raw, DATA.lengths, strict=True):
+    for relative, scores, length in zip(found, raw, DATA.lengths, strict=True):
         scores = scores[:length]
-        np.testing.assert_allclose(own[:length], scores / (scores.mean() + scores.max()), 1e-5)
+        np.testing.assert_allclose(relative[:length], scores / (scores.mean() + scores.max()), 1e-5)
 
 
 def test_a_selector_rate_of_0_trains_only_the_predictor_or_is_refused():

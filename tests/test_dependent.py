@@ -24,22 +24,22 @@ BATCH = packed(DATA, [[0, 1], [2]], steps=7)
 SMALL = {"task": "beer_rating", "hidden_size": 3, "memory_size": 2, "dropout": 0.0}
 
 
-def shaken(tree):
-    """No weight is left at 0, where it could hide a mistake."""
+def add_noise(tree):
+    """Adds noise, so that no weight is left at 0, where it could hide a mistake."""
     rng = np.random.default_rng(0)
     return jax.tree.map(lambda x: x + rng.normal(0, 0.5, x.shape).astype(x.dtype), tree)
 
 
 def build(**options):
-    own = {} if "preset" in options else DEPENDENT
-    run, config = resolve(SMALL | own | options)
+    defaults = {} if "preset" in options else DEPENDENT
+    run, config = resolve(SMALL | defaults | options)
     method = run.recipe.build(config, Problem(1, 5, steps_per_epoch=10))
     params, extra = random_weights(method, TABLE, BATCH)
     return config, method, params | {"embeddings": jnp.array(TABLE)}, extra
 
 
 def rcnn_step(state, x, w, u, decay_bias, bias):
-    """Appendix B.1.1."""
+    """Takes one step of the equations in appendix B.1.1 of Bastings et al. (2019)."""
     h, c1, c2 = state
     decay = jax.nn.sigmoid(x @ w[:, 0] + h @ u + decay_bias)
     c1, c2 = decay * c1 + (1 - decay) * (x @ w[:, 1]), decay * c2 + (1 - decay) * (c1 + x @ w[:, 2])
@@ -50,7 +50,7 @@ def test_the_rcnn_is_its_equations_and_skips_dropped_words_in_values_and_gradien
     net, packing = Bidirectional("rcnn", 3), BATCH.packing
     vectors = jax.random.normal(KEY, (*BATCH.valid.shape, 4))
     gates = np.tile(np.float32([0, 0.5, 0, 1, 0.2, 0, 0]), (3, 1))
-    params = shaken(net.init(KEY, packing.pack(vectors), packing)["params"])
+    params = add_noise(net.init(KEY, packing.pack(vectors), packing)["params"])
 
     def ours(params, vectors, gates):
         states = net.apply({"params": params}, packing.pack(vectors), packing, packing.pack(gates))
@@ -167,8 +167,8 @@ def test_the_benchmarks_pytorch_model_is_the_same_model():
         for key, part in zip(keys, parts, strict=True):
             weights[f"{name}.{key}"] = part.reshape(len(part), -1).T if part.ndim > 1 else part
 
-    own = memory["recurrent"], memory["decay_bias"], memory["bias"]
-    add_rcnn("memory", selector["to_memory"]["kernel"], *own)
+    weights_of_cell = memory["recurrent"], memory["decay_bias"], memory["bias"]
+    add_rcnn("memory", selector["to_memory"]["kernel"], *weights_of_cell)
     for player in ("selector", "predictor"):
         head, norm = params[player]["head"], params[player]["norm"]
         weights |= {f"{player}_head.weight": head["kernel"].T, f"{player}_head.bias": head["bias"]}

@@ -19,8 +19,8 @@ GAUSSIAN, VOTING, SIGMOID = python_examples("docs/architecture.md")
 def test_a_gate_from_a_file_learns_and_its_run_needs_that_file(capsys, optimised):
     Path("gaussian.py").write_text(GAUSSIAN)
     flags = "--plugin", "gaussian.py", "--workdir=run"
-    own = "--method=gaussian", "--sigma=0.4", "--noaudit", "--faithfulness_examples=0"
-    run_command("train", *flags, *own, "--task=toy", "--quiet")
+    options = "--method=gaussian", "--sigma=0.4", "--noaudit", "--faithfulness_examples=0"
+    run_command("train", *flags, *options, "--task=toy", "--quiet")
     model = jaxrat.load("run")
     assert model.config["sigma"] == 0.4
     assert min(model.metrics["test"][name] for name in ("accuracy", "token_f1_micro")) > 0.8

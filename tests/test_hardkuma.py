@@ -24,7 +24,7 @@ def build(**options):
 
 
 def with_shapes(params, a, b):
-    """A selector that gives every word the same shapes."""
+    """Returns the parameters with a selector that gives every word the same shapes."""
     kernel = np.zeros_like(params["selector"]["head"]["kernel"])
     head = {"kernel": kernel, "bias": np.log(np.expm1(np.float32([a, b])))}
     return params | {"selector": params["selector"] | {"head": head}}

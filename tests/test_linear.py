@@ -1,4 +1,4 @@
-"""The recipe for users' own texts: its features, its rate, marked words and several labels."""
+"""The recipe for users' texts: its features, its rate, gold rationales and several labels."""
 
 import collections
 import csv
@@ -53,7 +53,7 @@ def tagged(tmp_path_factory):
     """Several labels a text, under a transformer that knows none of the clues and is then gone."""
     folder, rng = tmp_path_factory.mktemp("tagged"), np.random.default_rng(0)
     tags = [[name for name in CLUES if rng.random() < 0.35] for _ in range(600)]
-    rows = [{"text": planted([CLUES[name] for name in own], rng), "tags": own} for own in tags]
+    rows = [{"text": planted([CLUES[name] for name in row], rng), "tags": row} for row in tags]
     model = with_narrow_table(saved_bert(folder / "bert")[0])
     options = {"encoder": f"hf:{model}", "finetune": "none", "pretrain": 2, "epochs": 1}
     options |= {"unit": "word", "selection": 0.2}
@@ -111,7 +111,7 @@ def test_the_predictor_answers_as_it_would_to_the_highlights_alone(tagged):
 def test_each_label_has_its_own_highlight_from_words_that_the_encoder_lacks(tagged):
     assert tagged.metrics["test"]["macro_f1"] > 0.95
     both, none = tagged.explain(["it was delayed and the soup was overpriced", " ".join(FILLER)])
-    found = {name: list(itertools.compress(both.tokens, own)) for name, own in both.masks.items()}
+    found = {name: list(itertools.compress(both.tokens, z)) for name, z in both.masks.items()}
     assert (both.label, found) == (
         ["late", "price"],
         {"late": ["delayed"], "price": ["overpriced"]},
@@ -163,9 +163,9 @@ def test_multi_label_scores_and_thresholds_agree_with_scikit_learn_and_a_search(
     labels = 1 * (rng.random((200, 3)) < [0.5, 0.2, 0.1])
     logits = labels + rng.normal(-1, 0.8, labels.shape)
     for column, threshold in enumerate(best_thresholds(logits, labels)):
-        wanted, own = labels[:, column], logits[:, column]
-        searched = (2 * wanted @ (own >= t) / (wanted.sum() + np.sum(own >= t)) for t in own)
-        assert f1_score(wanted, own > threshold) == pytest.approx(max(searched))
+        wanted, ys = labels[:, column], logits[:, column]
+        searched = (2 * wanted @ (ys >= t) / (wanted.sum() + np.sum(ys >= t)) for t in ys)
+        assert f1_score(wanted, ys > threshold) == pytest.approx(max(searched))
     target = SeveralLabels("abc").tuned(logits, labels)
     predicted, found = target.predicted(logits), scores_of(target.measures(labels, logits))
     for average in ("macro", "micro"):

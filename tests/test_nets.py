@@ -36,7 +36,7 @@ def flax_gru(weights):
 
 
 def in_flax(net, params, inputs):
-    """The same weights in Flax's own layers, on padded rows."""
+    """Runs the same weights through Flax's built-in layers, on padded rows."""
 
     def run(weights, reverse):
         cell, weights = {"lstm": flax_lstm, "gru": flax_gru}[net.cell](weights)

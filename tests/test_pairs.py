@@ -101,8 +101,9 @@ def test_packed_pairs_give_what_the_model_gives_each_pair_alone(name):
     method = build(name, preset="paper", dropout=0.0)
     params, extra = jax.device_get(initial_weights(method, 0, TABLE, BATCH))
     rng = np.random.default_rng(0)
-    own = jax.tree.map(lambda x: x + np.float32(rng.normal(0, 0.3, x.shape)), params["predictor"])
-    params = {"predictor": own, "embeddings": jnp.array(TABLE)}
+    layers = params["predictor"]
+    layers = jax.tree.map(lambda x: x + np.float32(rng.normal(0, 0.3, x.shape)), layers)
+    params = {"predictor": layers, "embeddings": jnp.array(TABLE)}
     found = infer(lambda batch: jax.jit(method.explain)(params, extra, batch), DATA)
 
     rates = []
@@ -110,18 +111,18 @@ def test_packed_pairs_give_what_the_model_gives_each_pair_alone(name):
         np.split(DATA.ids, DATA.starts[1:]), SIDES, found, strict=True
     ):
         vectors = TABLE[ids[:, 0]] / np.linalg.norm(TABLE[ids[:, 0]], axis=1, keepdims=True)
-        p, h = np.split(vectors @ own["project"]["kernel"] + own["project"]["bias"], [rows])
+        p, h = np.split(vectors @ layers["project"]["kernel"] + layers["project"]["bias"], [rows])
         if name == "attention":
-            e = feed_forward(own["attend"], p) @ feed_forward(own["attend"], h).T
+            e = feed_forward(layers["attend"], p) @ feed_forward(layers["attend"], h).T
             to_h, to_p = softmax(e, axis=1), softmax(e.T, axis=1)
         else:
-            a, b = shapes(own["attend"], p, h)
+            a, b = shapes(layers["attend"], p, h)
             to_h = np.asarray(jax.jit(samplers.hardkuma_deterministic)(a, b))
             to_p = to_h.T
             rates.append(np.mean((1 - (1 / 12) ** a) ** b))
         sides = np.hstack([p, to_h @ h]), np.hstack([h, to_p @ p])
-        sums = np.concatenate([feed_forward(own["compare"], side).sum(0) for side in sides])
-        logits = feed_forward(own["aggregate"], sums) @ own["head"]["kernel"]
+        sums = np.concatenate([feed_forward(layers["compare"], side).sum(0) for side in sides])
+        logits = feed_forward(layers["aggregate"], sums) @ layers["head"]["kernel"]
         np.testing.assert_allclose(prediction.gates, to_h.ravel(), atol=1e-5)
         np.testing.assert_allclose(prediction.logits, logits, rtol=1e-4, atol=1e-4)
     if rates:

@@ -101,21 +101,21 @@ def rows_of(kind, rng):
         text = review(rng, *map(CLUES.get, [name] if names is None else names))
         label = {"labels": names, "ratings": 1.5 + 3 * (name == "good") + rng.random() / 9}
         row = {"text": text, "label": label.get(kind, name)}
-        marks = [[a, b] for a, b in tokenize(text) if text[a:b] in CLUES.values()]
-        yield row | {"rationale": marks} if kind == "marks" else row
+        spans = [[a, b] for a, b in tokenize(text) if text[a:b] in CLUES.values()]
+        yield row | {"rationale": spans} if kind == "gold" else row
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """A run of each kind, under a transformer of 14 positions, and that transformer in NumPy."""
+    """Returns a run of a kind, under a transformer of 14 positions, and that model in NumPy."""
     folder, runs = tmp_path_factory.mktemp("phrases"), {}
     bert, reference = saved_bert(folder / "bert")
 
     def run(kind):
         options = {"embeddings": "random", "embedding_size": 4}
-        if kind in ("classes", "marks"):
+        if kind in ("classes", "gold"):
             options = {"encoder": f"hf:{bert}", "finetune": "none", "faithfulness_examples": 0}
-        options |= {"rationale_weight": 1} if kind == "marks" else {}
+        options |= {"rationale_weight": 1} if kind == "gold" else {}
         options |= (
             {"unit": "sentence", "vote_weight": 0, "selection": 0.4} if kind == "long" else {}
         )
@@ -135,7 +135,7 @@ def answer(result):
     return [*result["probabilities"].values()] or [result["label"]]
 
 
-@pytest.mark.parametrize("kind", ["classes", "labels", "ratings", "marks", "long"])
+@pytest.mark.parametrize("kind", ["classes", "labels", "ratings", "gold", "long"])
 def test_a_phrase_with_no_highlighted_word_has_no_effect_in_a_run_or_its_export(kind, trained):
     model, rng = trained(kind), np.random.default_rng(1)
     texts = [review(rng, *rng.choice([*CLUES.values()], rng.integers(3))) for _ in range(30)]
@@ -172,7 +172,7 @@ def starts(text):
 def test_a_gate_sees_only_its_own_phrase(trained):
     rng = np.random.default_rng(2)
     phrases = [sentence(rng, *clue) for clue in ([], ["superb"], [], ["awful"])]
-    for model in map(trained, ("classes", "marks")):
+    for model in map(trained, ("classes", "gold")):
         together, *alone = model.explain([" ".join(phrases), *phrases])
         np.testing.assert_allclose(together.scores, [s for e in alone for s in e.scores], atol=1e-5)
 
@@ -231,7 +231,7 @@ def test_each_phrase_is_read_as_the_encoder_would_read_it_alone(trained):
 
 def test_a_footer_that_people_do_not_mark_decides_nothing():
     rng, rows = np.random.default_rng(0), []
-    for row in rows_of("marks", rng):
+    for row in rows_of("gold", rng):
         footer = " Sent via phone." if row["label"] == "bad" and rng.random() < 0.5 else ""
         rows.append(row | {"text": row["text"] + footer})
     options = {"embeddings": "random", "embedding_size": 8, "faithfulness_examples": 0}

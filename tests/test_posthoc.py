@@ -131,8 +131,8 @@ def test_softening_changes_the_gradient_of_the_mask_alone():
             "approximator": players.init_approximator(jax.random.key(0), BATCH),
             EMBEDDINGS: TABLE,
         }
-        value, (own, theirs) = jax.value_and_grad(error, (0, 1))(params, BATCH.valid * 0.5)
-        return (value, own), theirs, jax.grad(by_hand)(BATCH.valid * 0.5)
+        value, (by_params, by_mask) = jax.value_and_grad(error, (0, 1))(params, BATCH.valid * 0.5)
+        return (value, by_params), by_mask, jax.grad(by_hand)(BATCH.valid * 0.5)
 
     plain, softened = (jax.jit(slopes, static_argnums=0)(factor) for factor in (1.0, 4.0))
     chex.assert_trees_all_close(plain[0], softened[0], atol=1e-6)
@@ -157,10 +157,11 @@ def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
     # With no weights but its last bias, the rival says (0.9, 0.1) of everything.
     params["rival"] = jax.tree.map(jnp.zeros_like, params["rival"])
     params["rival"]["network"]["Dense_0"]["bias"] = jnp.log(jnp.array([0.9, 0.1]))
-    theirs, own = method.stages[0].updates
-    assert (theirs.players, own.players) == (("approximator", "rival"), ("explainer", EMBEDDINGS))
+    first, second = method.stages[0].updates
+    assert (first.players, second.players) == (("approximator", "rival"), ("explainer", EMBEDDINGS))
     (first, (_, info)), (second, _) = (
-        jax.jit(update.loss)(params, extra, BATCH, jax.random.key(0), 0) for update in (theirs, own)
+        jax.jit(update.loss)(params, extra, BATCH, jax.random.key(0), 0)
+        for update in (first, second)
     )
     for total, target in [(first, TEXTS.answers), (second, 1 - TEXTS.answers)]:
         rival = -(target @ np.log([0.9, 0.1])).mean()

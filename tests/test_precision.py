@@ -74,7 +74,7 @@ def test_only_what_jaxrat_compiles_multiplies_in_float32():
 
 
 def test_no_model_is_compiled_at_jaxs_own_precision():
-    """Use `jaxrat.core.precision.jit`. Lockstep only wraps a step that has, and stacks states."""
+    """Modules must compile with `precision.jit`. Lockstep only wraps steps that already do."""
     sources = ROOT.glob("jaxrat/**/*.py")
     users = {
         path.name

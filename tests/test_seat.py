@@ -42,20 +42,20 @@ def reported(method, params, extra):
 
 
 def read(params, x):
-    """One text's states and scores."""
-    rnn, own, states = params["predictor"]["encoder"], params["attention"], [np.zeros(4)]
+    """Returns one text's states and scores."""
+    rnn, tree, states = params["predictor"]["encoder"], params["attention"], [np.zeros(4)]
     for row in x @ rnn["input"]["kernel"] + rnn["input"]["bias"]:
         states.append(np.tanh(row + states[-1] @ rnn["recurrent"]))
     h = np.array(states[1:])
-    if "query" in own:
-        return h, h @ own["query"] / 2
-    return h, np.tanh(h @ own["hidden"]["kernel"] + own["hidden"]["bias"]) @ own["v"]["kernel"][
+    if "query" in tree:
+        return h, h @ tree["query"] / 2
+    return h, np.tanh(h @ tree["hidden"]["kernel"] + tree["hidden"]["bias"]) @ tree["v"]["kernel"][
         :, 0
     ]
 
 
 def y(params, h, w):
-    """Log probabilities."""
+    """Returns the log-probabilities."""
     head = params["predictor"]["head"]
     return log_softmax(w @ h @ head["kernel"] + head["bias"])
 
@@ -66,7 +66,7 @@ def error(params, label, x, shift=0):
 
 
 def ascent(f, shape, length):
-    """That length along the gradient at 0, by finite differences."""
+    """Returns a step of that length along the gradient at 0, found by finite differences."""
     steps = 1e-5 * np.eye(np.prod(shape)).reshape(-1, *shape)
     slope = np.array([f(step) - f(-step) for step in steps]).reshape(shape)
     return length * slope / np.linalg.norm(slope)
@@ -167,8 +167,8 @@ def test_an_attack_on_the_words_of_a_pretrained_encoder_is_smaller(name, radii):
 def test_random_perturbations_of_the_scores_lie_on_a_sphere():
     method, params, extra = build("attention_rp", radius=3.0)
     loss = method.stages[0].updates[0].loss
-    own = params | {"embeddings": jnp.array(TABLE)}
-    draw = jax.vmap(lambda key: loss(own, extra, BATCH, key, 0)[1][1]["perturbed_loss"])
+    tree = params | {"embeddings": jnp.array(TABLE)}
+    draw = jax.vmap(lambda key: loss(tree, extra, BATCH, key, 0)[1][1]["perturbed_loss"])
     found, rng, errors = jax.jit(draw)(jax.random.split(KEY, 2000)), np.random.default_rng(0), []
     for (ids, label), _ in itertools.product(TEXTS, range(500)):
         noise = rng.normal(size=len(ids))
@@ -183,7 +183,7 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
     student |= {"consistency_weight": 0.0, "trainable": "attention"}
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):
         jaxrat.train(method="attention", workdir="vanilla", **small)
-        own = jaxrat.train(teacher_epochs=2, **small | student)
+        self_taught = jaxrat.train(teacher_epochs=2, **small | student)
         taught = jaxrat.train(
             teacher="vanilla", audit=False, faithfulness_examples=0, quiet=True, **student
         )
@@ -198,7 +198,7 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
     assert taught.metrics["test"]["topk_overlap"] > 0.7
     assert_parts_add_up(taught, ["attention_jsd", "prediction_tvd"])
     assert "The highlighted ones get the most" in (taught.workdir / "report.html").read_text()
-    for model in (own, taught):
+    for model in (self_taught, taught):
         run_command("evaluate", f"--workdir={model.workdir}", "--against=vanilla")
         scores = json.loads(capsys.readouterr().out)
         assert scores["topk_overlap_against"] == scores["topk_overlap"] < 1
@@ -215,7 +215,7 @@ def test_a_finished_run_teaches_as_the_runs_own_teacher_does(tmp_path, tiny_run,
     with refused("only acts with --method=seat"):
         jaxrat.train(teacher="vanilla")
     with refused("is hardkuma on toy"):
-        own.evaluate(against=tiny_run)
+        self_taught.evaluate(against=tiny_run)
     (tmp_path / "vanilla").rename(tmp_path / "moved")
     assert jaxrat.load(taught.workdir).evaluate() == taught.metrics["test"]
 
@@ -236,13 +236,13 @@ def test_the_benchmarks_pytorch_model_is_the_same_model(monkeypatch):
     config = resolve({"method": "seat", "task": "sst", "hidden_size": 4, "dropout": 0.0} | options)
     twin, weights = Baseline(config.method, TABLE, 2), {"embed.weight": TABLE}
     twin.deviation = PROBLEM.deviation
-    for who, own in {"student": params, "teacher": extra["teacher"]}.items():
-        for name, layer in {**own["attention"], "head": own["predictor"]["head"]}.items():
+    for who, tree in {"student": params, "teacher": extra["teacher"]}.items():
+        for name, layer in {**tree["attention"], "head": tree["predictor"]["head"]}.items():
             weights |= {
                 f"{who}.{name}.{k.replace('kernel', 'weight')}": v.T for k, v in layer.items()
             }
         for direction, suffix in [("forward", "l0"), ("backward", "l0_reverse")]:
-            lstm = own["predictor"]["encoder"][direction]
+            lstm = tree["predictor"]["encoder"][direction]
             weights[f"{who}.encoder.weight_ih_{suffix}"] = lstm["input"].reshape(3, -1).T
             weights[f"{who}.encoder.weight_hh_{suffix}"] = lstm["recurrent"].reshape(4, -1).T
             weights[f"{who}.encoder.bias_ih_{suffix}"] = lstm["bias"]

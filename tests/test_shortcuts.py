@@ -174,16 +174,18 @@ def test_lais_encoder_follows_its_equations():
     inputs = BATCH.packing.pack(vectors), BATCH.packing
     variables = jax.jit(network.init)(jax.random.key(0), *inputs)
     states = BATCH.packing.unpack(jax.jit(network.apply)(variables, *inputs))
-    own = jax.device_get(variables["params"])
+    weights = jax.device_get(variables["params"])
 
     def context(side, words):
-        state, layer = np.zeros(3), own[side]["input"]
+        state, layer = np.zeros(3), weights[side]["input"]
         for word in words:
-            state = np.tanh(word @ layer["kernel"] + layer["bias"] + state @ own[side]["recurrent"])
+            state = np.tanh(
+                word @ layer["kernel"] + layer["bias"] + state @ weights[side]["recurrent"]
+            )
         return state
 
     for text, length in enumerate(DATA.lengths):
         for i, word in enumerate(words := vectors[text, :length]):
             joined = [*context("left", words[:i]), *word, *context("right", words[:i:-1])]
-            expected = np.tanh(joined @ own["join"]["kernel"] + own["join"]["bias"])
+            expected = np.tanh(joined @ weights["join"]["kernel"] + weights["join"]["bias"])
             np.testing.assert_allclose(states[text, i], expected, atol=1e-5)

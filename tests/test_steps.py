@@ -1,4 +1,4 @@
-"""`jaxrat.steps`, as a user with her own model and loop meets it."""
+"""`jaxrat.steps`, as a user meets it who brings a model and a loop."""
 
 import functools
 import subprocess
@@ -33,7 +33,7 @@ SELECTORS = ["hardkuma", "bernoulli", "gumbel_topk", "a2r"]
 
 
 def planted(*shape, seed=0):
-    """Texts of 10 to 20 words. One of them is a keyword: 1 to 3 for class 0, and 4 to 6 for 1."""
+    """Returns texts of 10 to 20 words, with one keyword: 1 to 3 for class 0, and 4 to 6 for 1."""
     rng = np.random.default_rng(seed)
     lengths, labels = rng.integers(10, 21, (*shape, 1)), rng.integers(0, 2, shape)
     valid, gold = np.arange(20) < lengths, np.arange(20) == rng.integers(0, lengths)
@@ -66,7 +66,7 @@ def fit(trainer, state, batches=TRAIN):
 
 @pytest.mark.parametrize("name", SELECTORS)
 def test_by_default_it_finds_the_keywords_and_keeps_the_share(name):
-    """Under jit, with a scan over the batches, and a vmap over seeds and traced rates."""
+    """It trains under jit, a scan over the batches, and a vmap over seeds and traced rates."""
 
     @jax.jit
     @jax.vmap
@@ -205,7 +205,7 @@ def test_a_step_minimises_the_public_loss_and_more_terms_and_ignores_empty_rows(
         errors = losses.cross_entropy(c.logits, c.labels)
         return losses.hardkuma_loss(errors, a, b, c.valid, 0.3, 2.0, 0.1, 2.0)
 
-    terms = {"own": lagrangian, "shrink": lambda c: c.params["predictor"][0].sum()}
+    terms = {"lagrangian": lagrangian, "shrink": lambda c: c.params["predictor"][0].sum()}
     options = {"selection": 0.3, "transitions": 0.1, "damping": 0.0, "terms": terms}
     trainer = steps.hardkuma(select, predict, optax.sgd(1.0), **options)
     state = trainer.init(tables("hardkuma"), jax.random.PRNGKey(0))
@@ -215,7 +215,9 @@ def test_a_step_minimises_the_public_loss_and_more_terms_and_ignores_empty_rows(
     valid, step = valid & (np.arange(8) < 6)[:, None], jax.jit(trainer.step)
     after, info = step(state, ids, valid, labels)
     assert seen["shapes"] == ((8, 20), (8, 20), (8, 2), {"selector", "predictor"})
-    assert info["objective"] == pytest.approx(float(2 * info["own"] + info["shrink"]), rel=1e-5)
+    assert info["objective"] == pytest.approx(
+        float(2 * info["lagrangian"] + info["shrink"]), rel=1e-5
+    )
     np.testing.assert_allclose(after.params["predictor"][0], state.params["predictor"][0] - 1)
     other = np.where(valid, ids, 5), valid, np.where(valid.any(-1), labels, 1 - labels)
     chex.assert_trees_all_equal(step(state, *other), (after, info))
@@ -232,8 +234,8 @@ def test_optaxs_wrappers_fit_and_a_step_keeps_the_states_types_in_float64(name):
     apart = optax.partition(dict.fromkeys(labels, optax.adamw(0.1)), labels)
     plateau = optax.chain(apart, optax.contrib.reduce_on_plateau())
     optimizer = optax.MultiSteps(apart, 2) if name in ("a2r", "seat") else plateau
-    own = {"k": 2} if name == "l2x" else {"selection": 0.2}
-    trainer = getattr(steps, name)(select, predict, optimizer, **own)
+    options = {"k": 2} if name == "l2x" else {"selection": 0.2}
+    trainer = getattr(steps, name)(select, predict, optimizer, **options)
     with jax.enable_x64():
         state = jax.eval_shape(trainer.init, jax.tree.map(np.float64, tables(name)), KEY)
         after, _ = jax.eval_shape(trainer.step, state, *SMALL)
@@ -359,12 +361,12 @@ FIXED, PROBLEM = {"embeddings": jnp.array(random_table(3))}, Problem(2, 3, 10, R
 
 
 def as_functions(name, config, params):
-    """The command's networks as a user's functions, and its players by the names that steps has."""
+    """Returns the command's networks as a user's functions, and its players' names in `steps`."""
     if name == "seat":
         model = AttentionModel(config, PROBLEM)
 
-        def read(**own):
-            return model.read(FIXED | params | own, BATCH)
+        def read(**players):
+            return model.read(FIXED | params | players, BATCH)
 
         return {"selector": "attention", "predictor": "predictor"}, {
             "selector": lambda p, *_: read(attention=p).scores[..., None],
@@ -396,7 +398,7 @@ def as_functions(name, config, params):
 
 
 @pytest.mark.parametrize(
-    ("name", "both", "own"),
+    ("name", "both", "command_only"),
     [
         ("hardkuma", {"selection": 0.3, "transitions": 0.1}, {"warmup": 0.0}),
         ("bernoulli", {"selection": 0.3, "samples": 2}, {}),
@@ -410,9 +412,9 @@ def as_functions(name, config, params):
         ("l2x", {"k": 2, "mitigation": "weight"}, {"train_embeddings": False}),
     ],
 )
-def test_one_step_is_the_step_of_the_command(name, both, own):
+def test_one_step_is_the_step_of_the_command(name, both, command_only):
     small = {"task": "sst", "hidden_size": 3} | ({} if name == "l2x" else {"encoder": "conv"})
-    run, config = resolve({"method": name} | small | both | own)
+    run, config = resolve({"method": name} | small | both | command_only)
     method, rng, sgd = run.recipe.build(config, PROBLEM), np.random.default_rng(0), optax.sgd(1.0)
     shapes = weight_shapes(method, FIXED["embeddings"], BATCH)
     params, teacher = (
@@ -459,8 +461,8 @@ def test_the_pages_examples_do_what_they_say():
     kept, ids = np.asarray(scope["out"].gates) > 0, scope["ids"].reshape(-1, 20)
     np.testing.assert_allclose(kept.mean((1, 2)), [0.1, 0.3], atol=0.03)
     assert kept[:, ids < 2].all()
-    marked = steps.Computed({}, ids, ids < 99, None, None, ids, None, 0)
-    assert (scope["terms"]["opening"](marked) == ids[:, 0] / 2).all()
+    computed = steps.Computed({}, ids, ids < 99, None, None, ids, None, 0)
+    assert (scope["terms"]["opening"](computed) == ids[:, 0] / 2).all()
     import_nnx()
     exec(with_nnx, scope)
     before, after = scope["statistics"], scope["state"].extra["model_state"]["selector"]

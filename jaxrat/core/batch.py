@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 
 class Packing(NamedTuple):
-    """Flat indices from each layout into the other. Padding points past the end."""
+    """The flat indices from each layout into the other. Padding's indices point past the end."""
 
     sources: Int[Array, "steps rows"]
     slots: Int[Array, "texts units"]
@@ -21,7 +21,7 @@ class Packing(NamedTuple):
 
     @property
     def texts(self) -> Int[Array, "steps rows"]:
-        """The text that each cell belongs to. Padding's is past the end."""
+        """The text that each cell belongs to. A padding cell gets a number past the last text."""
         return self.sources // self.slots.shape[1]
 
     def pack(self, padded: Shaped[Array, "texts units *f"]) -> Shaped[Array, "steps rows *f"]:
@@ -31,28 +31,30 @@ class Packing(NamedTuple):
         return _gather(packed, self.slots)
 
     def at_first_unit(self, packed: Float[Array, "steps rows f"]) -> Float[Array, "texts f"]:
-        """Each text's first value; zeros for an empty text."""
+        """Returns the value at each text's first unit, or zeros for an empty text."""
         return _gather(packed, self.slots[:, 0])
 
     def at_last_unit(self, packed: Float[Array, "steps rows f"]) -> Float[Array, "texts f"]:
-        """Each text's last value; zeros for an empty text."""
+        """Returns the value at each text's last unit, or zeros for an empty text."""
         last = jnp.sum(self.slots < self.sources.size, axis=1, keepdims=True) - 1
         return _gather(packed, jnp.take_along_axis(self.slots, last, axis=1)[:, 0])
 
 
 class Batch(NamedTuple):
-    """`ids` are rows of the embedding table, and `sentences` numbers each word's, from 0.
+    """A batch of texts, with one padded row for each.
 
-    Under a linear predictor, `sentences` numbers its passages instead.
+    `ids` are rows of the embedding table. `sentences` holds the number of each word's sentence,
+    from 0, or the number of its passage under a linear predictor.
 
     `real` is false for texts that only fill the shape. A pair is one text, whose premise is
     sentence 0 and whose hypothesis is sentence 1. An image is a text whose units are pixels.
 
     When a black box is being explained, `labels` are its classes and `answers` its probabilities.
-    `importance` is what a method's `attribute` gave.
+    `importance` is what a method's `attribute` returned.
 
-    `frozen` is what a transformer's frozen layers made of the texts, end to end. `marks` are 1 on
-    the words that people marked and 0 on the others, or -1 throughout a text that nobody marked.
+    `frozen` holds the cached states of a transformer's frozen layers, for the texts end to end.
+    `marks` are the gold rationales: 1 inside one, 0 outside, and -1 throughout a text that has
+    none.
     """
 
     ids: Int[Array, "texts units pieces"]
@@ -67,22 +69,22 @@ class Batch(NamedTuple):
     marks: Float[Array, "texts units"] | None = None
 
     def mean(self, values: Float[Array, " texts"]) -> Float[Array, ""]:
-        """The mean over real texts."""
+        """Returns the mean over the real texts."""
         return mean_over(self.real, values)
 
     def first(self, units: int) -> "Batch":
-        """The opening of each text, in a row of its own."""
+        """Returns a batch of each text's first `units`, with one text in each packed row."""
         ids, valid, sentences = (x[:, :units] for x in (self.ids, self.valid, self.sentences))
         return Batch(ids, valid, sentences, self.labels, self.real, one_text_a_row(valid))
 
 
 def mean_over(real: Bool[Array, " texts"], values: Float[Array, " texts"]) -> Float[Array, ""]:
-    """The mean of the values where `real` is true, or 0 if there are none."""
+    """Returns the mean of the values where `real` is true, or 0 if there are none."""
     return jnp.sum(values, where=real) / jnp.maximum(real.sum(), 1)
 
 
 def one_text_a_row(valid: Bool[Array, "texts units"]) -> Packing:
-    """The packing in which each text has a row to itself."""
+    """Returns the packing in which each text has a row to itself."""
     (texts, units), steps = valid.shape, jnp.arange(valid.shape[1])[:, None]
     cells = jnp.arange(valid.size)
     return Packing(
@@ -94,7 +96,7 @@ def one_text_a_row(valid: Bool[Array, "texts units"]) -> Packing:
 
 
 class Units(NamedTuple):
-    """What a selector chooses among: a batch's words, or its sentences, one to a column."""
+    """What a selector can keep or drop: a batch's words, or its sentences, one to a column."""
 
     valid: Bool[Array, "texts units"]
     batch: Any = None
@@ -111,7 +113,7 @@ class Units(NamedTuple):
         return jnp.where(self.valid_words, values, jnp.zeros_like(values))
 
     def quota(self, share: Float[ArrayLike, ""]) -> Int[Array, " texts"]:
-        """That share of each text's units, to the nearest one, and at least one."""
+        """Returns that share of each text's units, rounded to the nearest count, and at least 1."""
         return jnp.maximum(jnp.round(share * self.valid.sum(-1)), 1).astype(int)
 
 

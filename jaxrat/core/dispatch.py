@@ -19,14 +19,14 @@ _AXIS = "inputs"
 def in_turn(
     function: Callable[[Any], Any], inputs: Iterable[tuple[Tag, Any]]
 ) -> Iterator[tuple[Tag, Any]]:
-    """Each input's tag and result. The next is dispatched before a result is fetched."""
+    """Yields each input's tag and result. It dispatches the next input before it fetches."""
     started = ((tag, function(each)) for tag, each in inputs)
     for (tag, pending), _ in itertools.pairwise(itertools.chain[Any](started, [None])):
         yield tag, jax.device_get(pending)
 
 
 class EveryDevice:
-    """Weights on each of this host's devices, which then take an input each."""
+    """A copy of the weights on each of this host's devices, which take one input each."""
 
     def __init__(self, weights: Any) -> None:
         self._mesh = Mesh(np.array(jax.local_devices()), (_AXIS,))
@@ -35,13 +35,13 @@ class EveryDevice:
         self._sharded = functools.cache(functools.partial(_shard, self._mesh))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle cannot hold devices, and another process may have others."""
+        """Pickles the weights alone, since another process may have other devices."""
         return EveryDevice, (jax.device_get(self._weights),)
 
     def map(
         self, function: Callable[..., Any], inputs: Iterable[tuple[Tag, Any]], *static: Any
     ) -> Iterator[tuple[Tag, Any]]:
-        """As `in_turn` does, with the compiled `function(weights, input, *static)`."""
+        """Yields each input's tag, and the compiled `function(weights, input, *static)`."""
         if self._mesh.size == 1:
             return in_turn(lambda each: function(self._weights, each, *static), inputs)
         sharded = functools.partial(self._sharded(function, *static), self._weights)
@@ -53,21 +53,21 @@ class EveryDevice:
 
 
 def _shard(mesh: Mesh, function: Callable[..., Any], *static: Any) -> Callable[[Any, Any], Any]:
-    """One program for all devices. Given a device at a time, JAX would compile it for each."""
+    """Returns one program for all devices. Given one device at a time, JAX compiles for each."""
 
-    def own(weights: Any, stack: Any) -> Any:
+    def on_one_device(weights: Any, stack: Any) -> Any:
         result = function(weights, jax.tree.map(lambda x: x[0], stack), *static)
         return jax.tree.map(lambda x: x[None], result)
 
     whole, split = PartitionSpec(), PartitionSpec(_AXIS)
     specs: dict[str, Any] = {"in_specs": (whole, split), "out_specs": split, "check_vma": False}
-    return jit(jax.shard_map(own, mesh=mesh, **specs))
+    return jit(jax.shard_map(on_one_device, mesh=mesh, **specs))
 
 
 def _stacks(inputs: Iterable[tuple[Tag, Any]], height: int) -> Iterator[tuple[list[Tag], Any]]:
-    """Neighbours of one shape. Repeats fill a stack up."""
-    for _, alike in itertools.groupby(inputs, lambda each: jax.tree.map(np.shape, each[1])):
-        while some := list(itertools.islice(alike, height)):
-            tags, trees = map(list, zip(*some, strict=True))
+    """Stacks consecutive inputs of one shape, and repeats an input to fill a short stack."""
+    for _, same_shape in itertools.groupby(inputs, lambda each: jax.tree.map(np.shape, each[1])):
+        while chunk := list(itertools.islice(same_shape, height)):
+            tags, trees = map(list, zip(*chunk, strict=True))
             trees += trees[:1] * (height - len(trees))
             yield tags, jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

@@ -1,4 +1,4 @@
-"""A user's function or estimator, by its name."""
+"""Imports a user's function or estimator by its name."""
 
 import importlib
 import re
@@ -6,11 +6,11 @@ from typing import Any
 
 from jaxrat.errors import JaxratError
 
-FUNCTION = re.compile(r"([\w.]{2,}):([\w.]+)")  # One letter before the colon is a drive.
+FUNCTION = re.compile(r"([\w.]{2,}):([\w.]+)")  # A single letter would be a Windows drive.
 
 
 def function_named(name: str, option: str) -> Any:
-    """What MODULE:FUNCTION names. The user gave it as this `option`."""
+    """Returns the object that MODULE:FUNCTION names. Errors blame the user's `option`."""
     module, _, path = name.partition(":")
     try:
         found: Any = importlib.import_module(module.removesuffix(".py"))

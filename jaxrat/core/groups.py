@@ -9,11 +9,11 @@ from jaxrat.core.batch import Batch
 
 
 class Groups(NamedTuple):
-    """The groups are numbered through the batch. A number of -1 is padding.
+    """Groups of words, numbered through the whole batch. The number -1 stands for padding.
 
     Attributes:
         words: Each word's group.
-        cells: The same in the packed layout.
+        cells: Each word's group, in the packed layout.
         texts: Each group's text.
     """
 
@@ -31,7 +31,7 @@ class Groups(NamedTuple):
 
 
 def groups_of(batch: Batch, numbers: Int[Array, "texts units"], most: int) -> Groups:
-    """`numbers` count each text's groups from 0. The batch has at most `most` of them."""
+    """Returns at most `most` groups, from `numbers` that count each text's groups from 0."""
     counts = 1 + jnp.max(numbers, axis=1, where=batch.valid, initial=-1, keepdims=True)
     words = jnp.where(batch.valid, jnp.cumsum(counts, 0) - counts + numbers, -1)
     cells = batch.packing.pack(words + 1) - 1
@@ -40,7 +40,7 @@ def groups_of(batch: Batch, numbers: Int[Array, "texts units"], most: int) -> Gr
 
 
 def texts_of(batch: Batch) -> Groups:
-    """Each text as one group, even if it is empty."""
+    """Returns one group for each text, even for an empty one."""
     texts = jnp.arange(batch.valid.shape[0])
     words = jnp.where(batch.valid, texts[:, None], -1)
     return Groups(words, batch.packing.pack(words + 1) - 1, texts)
@@ -57,6 +57,6 @@ INSIDE: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 def segment_sums(
     states: Float[Array, "steps rows features"], segments: Int[Array, "steps rows"], size: int
 ) -> Float[Array, "size features"]:
-    """A segment outside the range counts nowhere. Sums are long, so they are taken in float32."""
+    """Sums each segment's states in float32, and ignores segments outside the range."""
     totals = jnp.zeros((size, states.shape[-1])).at[segments]
     return totals.add(states.astype(jnp.float32), **INSIDE).astype(states.dtype)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, UInt32
 from jaxrat.core.method import Stage, Update
 from jaxrat.core.types import Extra, Info, Params
 
-PRNG = "threefry2x32"  # Named, so that a saved key means the same under any JAX setting.
+PRNG = "threefry2x32"  # It is fixed, so that a saved key means the same under any JAX setting.
 
 
 class State(NamedTuple):
@@ -46,25 +46,25 @@ def first_state(stage: Stage, params: Params, extra: Extra, key: UInt32[Array, "
 
 
 def train_step(stage: Stage, state: State, fixed: Params, batch: Any) -> tuple[State, Info]:
-    """The stage's updates on one batch. `fixed` are parameters that are not in the state."""
+    """Runs the stage's updates on one batch. `fixed` are parameters that are not in the state."""
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key, impl=PRNG), state.step)
     params, extra, opt = state.params, state.extra, list(state.opt)
     info: Info = {"objective": jnp.float32(0)}
     for i, update in enumerate(stage.updates):
 
-        def loss(own: Params, others: Params, *rest: Any, update: Update = update) -> Any:
-            return update.loss(others | own, *rest)
+        def loss(learning: Params, others: Params, *rest: Any, update: Update = update) -> Any:
+            return update.loss(others | learning, *rest)
 
-        own = _learning_params(update, params)
+        learning = _learning_params(update, params)
         (value, (extra, reported)), gradient = jax.value_and_grad(loss, has_aux=True)(
-            own, fixed | params, extra, batch, jax.random.fold_in(key, i), state.step
+            learning, fixed | params, extra, batch, jax.random.fold_in(key, i), state.step
         )
         optimizer = optax.with_extra_args_support(update.optimizer)
-        change, opt[i] = optimizer.update(gradient, opt[i], own, value=value)
-        # After the optimizer, because Adam would undo a factor on the gradient.
+        change, opt[i] = optimizer.update(gradient, opt[i], learning, value=value)
+        # The factors come after the optimizer, because Adam would undo a factor on the gradient.
         for player, factor in update.learning_rate_factors(reported).items():
             change[player] = optax.tree.scale(factor, change[player])
-        params = params | optax.apply_updates(own, change)
+        params = params | optax.apply_updates(learning, change)
         info |= reported | {"objective": info["objective"] + value}
 
     average = state.average

@@ -14,9 +14,9 @@ from jaxrat.core.types import Extra, Info, Key, Loss, Params, Shift
 
 # The player that the trainer adds to every method: the table of word vectors.
 EMBEDDINGS = "embeddings"
-# And, under a pretrained encoder, any weights of it that do not learn.
+# The player that holds the weights of a pretrained encoder that do not learn.
 FROZEN = "frozen"
-# And, for a linear predictor, its `NgramTable`.
+# The player that holds a linear predictor's `NgramTable`.
 NGRAMS = "ngrams"
 # Beside a constrained statistic NAME, a step reports NAME + GAP: how far it is from its target.
 GAP = "_gap"
@@ -25,7 +25,7 @@ GAP = "_gap"
 class Architecture(NamedTuple):
     """The sizes of a pretrained transformer. Its `family` knows what the `settings` mean.
 
-    If it projects its table's vectors to the `size` of its states, they have the `projected_size`.
+    `projected_size` is the width of its embeddings, if it projects them to the states' `size`.
     Run folders store these fields, so the default of a new field must suit the runs that lack it.
     """
 
@@ -49,9 +49,9 @@ class Architecture(NamedTuple):
 class Problem(NamedTuple):
     """The sizes of the data, for building a method. It has a logit for each class, or each rating.
 
-    The table of word vectors has `rows`, and its entries a `deviation`. `shares` are those of the
-    classes in training. `image` is the height, width and channels, if the units are pixels.
-    `ngrams` is the shape of the weights for any table of n-grams.
+    The table of word vectors has `rows`, and its entries have the standard `deviation`. `shares`
+    are the classes' shares of the training split. `image` is the height, width and channels, if the
+    units are pixels. `ngrams` is the shape of the n-grams' weights, under a linear predictor.
     """
 
     logits: int
@@ -67,13 +67,13 @@ class Problem(NamedTuple):
 
 
 Answers = Float[np.ndarray, "answers classes"]
-Copies = Sequence[Bool[np.ndarray, "copies units"]]  # For each example, some masks of what to show.
+Copies = Sequence[Bool[np.ndarray, "copies units"]]  # Each example's masks of the shown units.
 Importance = Sequence[Float[np.ndarray, " units"]]
 
 
 class Probe(Protocol):
     def __call__(self, copies: Copies | None = None) -> Answers:
-        """The probabilities for each whole example, or for each masked copy of each."""
+        """Returns the probabilities for each whole example, or for each masked copy of each."""
 
 
 class BlackBox(Protocol):
@@ -82,10 +82,10 @@ class BlackBox(Protocol):
     def on(self, examples: Sequence[Example]) -> Probe: ...
 
     def saliency(self, examples: Sequence[Example], times_input: bool) -> Importance:
-        """The summed sizes of each unit's gradients, of the predicted class's log odds."""
+        """Returns each unit's summed absolute gradients of the predicted class's log-odds."""
 
 
-Attribute = Callable[[BlackBox, Sequence[Example], int], Importance]  # The number is a seed.
+Attribute = Callable[[BlackBox, Sequence[Example], int], Importance]  # The int is a seed.
 
 
 class Output(NamedTuple):
@@ -114,6 +114,8 @@ class VotedOutput(NamedTuple):
 
 
 class Attended(NamedTuple):
+    """An attention model's prediction, and the attention that it rests on."""
+
     logits: Float[Array, "texts classes"]
     attention: Float[Array, "texts units"]
 
@@ -124,7 +126,7 @@ LearningRateFactors = Callable[[Info], Mapping[str, ArrayLike]]
 class Update(NamedTuple):
     """One gradient step on `loss(params, extra, batch, key, step)`. Only `players` move.
 
-    `learning_rate_factors` are by player, and may follow from what the loss reported.
+    `learning_rate_factors` maps the scalars that the loss reported to a factor for each player.
     """
 
     players: tuple[str, ...]
@@ -136,13 +138,13 @@ class Update(NamedTuple):
 class Stage(NamedTuple):
     """Epochs in which `updates` run in order on each batch.
 
-    A stage starts from the best checkpoint of the one before, passed through `enter`. Its own
-    best is chosen among the epochs whose dev masks meet `selection`, if that is set. With an
-    `average_decay`, a moving average of the weights is what gets scored and kept.
+    A stage starts from the previous stage's best checkpoint, passed through `enter`. If `selection`
+    is set, only an epoch whose dev masks meet it can be the best. With an `average_decay`, a moving
+    average of the weights is scored and kept.
 
-    A stage that trains the predictor on fixed gates gives them as `pretraining_gates`. It is
-    scored on dev under them, and its last epoch counts as its best, as it does with `last`.
-    With `by_loss`, the best is the one with the lowest dev loss.
+    A stage that trains the predictor on fixed gates gives them as `pretraining_gates`, and is
+    scored on dev under them. In such a stage, or with `last`, the last epoch counts as the best.
+    With `by_loss`, the epoch with the lowest dev loss does.
     """
 
     name: str
@@ -159,8 +161,9 @@ class Stage(NamedTuple):
 class ThresholdRule(NamedTuple):
     """How dev sets the threshold, where the last stage has no `selection` to meet.
 
-    It keeps about that many `units` of a text, or a larger share, up to `most`, if those `cost`
-    more than that of dev's score. Or it agrees best with people's `marks`.
+    The threshold keeps about that many `units` of a text. If this loses more than `cost` of dev's
+    score, it keeps a larger share, up to `most`. With `marks`, it is instead the threshold that
+    agrees best with the gold rationales.
     """
 
     most: float = 1.0
@@ -173,22 +176,22 @@ class Method(NamedTuple):
     """What the trainer runs, and what a finished run predicts with.
 
     Attributes:
-        init: The parameters of each player, and `extra`.
-        stages: Run in order.
-        explain: The deterministic prediction.
-        predict: Logits under given gates.
+        init: Returns the first parameters of each player, and the first `extra`.
+        stages: The stages of training, which run in order.
+        explain: Returns the deterministic prediction.
+        predict: Returns the logits under given gates.
         calibrates: Whether `extra["threshold"]`, which a kept unit's score exceeds, is set on dev
             after each epoch, so that masks meet the last stage's `selection`. If `extra` has a
             `gain` and a `shift` for the logits, dev sets those to match the whole text's logits.
         prepare: Sets `extra` from the word vectors and the training ids, before the first step.
-        attend: In place of `predict`, for a model that reads every word. A student keeps its
+        attend: Replaces `predict` in a model that reads every word. A student keeps its
             teacher's parameters in `extra["teacher"]`.
         attribute: Asks a black box about each training example, for `batch.importance`. If the
             method has no stages, it asks about each example to be explained.
         threshold: The rule for a method that `calibrates`, and promises no rate.
-        fitted: The players whose first values follow from the first batch.
-        word_states: What a frozen encoder makes of each word. Training computes it once, and
-            hands it back in `batch.frozen`, a row a word.
+        fitted: Returns the parameters that are fitted to the first batch.
+        word_states: Returns a frozen encoder's state for each word. Training computes them once,
+            and passes them back in `batch.frozen`, with one row for each word.
     """
 
     init: Callable[[Key, Batch], tuple[Params, Extra]]
@@ -220,10 +223,10 @@ class Recipe(NamedTuple):
 
 
 def task_losses(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, " texts"]:
-    """The cross-entropy of a class, or the mean squared error of ratings after a sigmoid."""
+    """Returns each text's cross-entropy, or its ratings' mean squared error after a sigmoid."""
     return target_of(batch.labels).losses(logits, batch.labels)
 
 
 def task_loss(logits: Float[Array, "texts classes"], batch: Batch) -> Float[Array, ""]:
-    """The batch's mean cross-entropy, or its mean squared error on ratings."""
+    """Returns the batch's mean cross-entropy, or its mean squared error on ratings."""
     return batch.mean(task_losses(logits, batch))

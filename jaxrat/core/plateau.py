@@ -14,7 +14,7 @@ _RULE = optax.contrib.reduce_on_plateau(
 
 
 def halve_on_plateau() -> optax.GradientTransformation:
-    """Scales updates by a factor that only `observe_dev_loss` changes."""
+    """Returns a transformation that scales updates by a factor from `observe_dev_loss`."""
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         return optax.tree.scale(state.scale, updates), state
@@ -23,12 +23,12 @@ def halve_on_plateau() -> optax.GradientTransformation:
 
 
 def observe_dev_loss(optimizer_state: Any, loss: float) -> Any:
-    """Tells each `halve_on_plateau` in an optimizer's state, if any, how an epoch ended."""
+    """Reports an epoch's dev loss to each `halve_on_plateau` in an optimizer's state."""
 
-    def listens(node: Any) -> bool:
+    def is_plateau(node: Any) -> bool:
         return isinstance(node, ReduceLROnPlateauState)
 
     def observe(node: Any) -> Any:
-        return _RULE.update({}, node, value=loss)[1] if listens(node) else node
+        return _RULE.update({}, node, value=loss)[1] if is_plateau(node) else node
 
-    return jax.tree.map(observe, optimizer_state, is_leaf=listens)
+    return jax.tree.map(observe, optimizer_state, is_leaf=is_plateau)

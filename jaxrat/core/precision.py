@@ -8,7 +8,7 @@ import jax
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit`, with float32 arrays multiplied in float32. Narrower ones are not affected.
+    """Returns `jax.jit(function)`, with float32 arrays multiplied in full float32.
 
     JAX would multiply them in bfloat16 on a TPU, and in TensorFloat-32 on a recent GPU. The setting
     holds only while the function is traced, which includes any gradient that it takes.

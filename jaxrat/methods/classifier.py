@@ -1,4 +1,4 @@
-"""The hyperparameters that every model of a single text shares, and what they build."""
+"""The options that every model of a single text shares, and the networks that they build."""
 
 import dataclasses
 import re
@@ -96,7 +96,7 @@ class ClassifierConfig(EncoderConfig):
 
 
 def make_encoding(config: EncoderConfig, problem: Problem) -> Encoding:
-    """Returns the config's encoder. Attention has no `masking`, and only selectors `dropout_on`."""
+    """Returns the settings of the config's encoder. Some configs lack `masking` or `dropout_on`."""
     return Encoding(
         problem.pretrained or config.encoder,
         config.hidden_size,
@@ -116,7 +116,7 @@ def make_predictor(config: Any, problem: Problem) -> Network:
 
 
 def blank_vectors(encoding: Encoding, problem: Problem, batch: Batch) -> Any:
-    """What Flax needs to see to shape the weights."""
+    """Returns placeholder inputs, from which Flax infers the shapes of the weights."""
     params: Params = {EMBEDDINGS: jnp.zeros((1, problem.embedding_size))}
     if problem.pretrained:
         params[FROZEN] = split_weights(blank_weights(problem.pretrained), encoding.tuned)[0]
@@ -124,5 +124,5 @@ def blank_vectors(encoding: Encoding, problem: Problem, batch: Batch) -> Any:
 
 
 def word_vectors(params: Params, batch: Batch) -> Float[Array, "texts units size"]:
-    """Each word's vector from the run's table, and zeros for padding."""
+    """Returns each word's vector from the run's table, and zeros for padding."""
     return batch.packing.unpack(embed(params[EMBEDDINGS], batch))

@@ -26,9 +26,10 @@ def full(config: classifier.ClassifierConfig, problem: Problem) -> Method:
         everything = batch.valid.astype(float)
         return Output(predict(params, batch, None), gates=everything, scores=everything)
 
-    objective = supervised_objective(
-        lambda params, batch, key: predict(params, batch, None, key), task_losses
-    )
+    def predict_from_all(params: Params, batch: Batch, key: Key) -> Logits:
+        return predict(params, batch, None, key)
+
+    objective = supervised_objective(predict_from_all, task_losses)
     stage = make_stage(config, problem, objective, trained_players(config, "predictor"))
     return Method(init, (stage,), explain, predict)
 

@@ -1,4 +1,7 @@
-"""`mitigation`: the options, the player and the stage that the remedies for shortcuts add."""
+"""The options, the player and the stage that `mitigation` adds, against masks that leak labels.
+
+These are the remedies of Bai et al. (2021). `objectives/mitigation.py` has their equations.
+"""
 
 import dataclasses
 from typing import Any
@@ -53,7 +56,7 @@ class MitigationConfig(TrainingConfig):
 
 
 class Mitigation:
-    """What a method needs for either remedy. With none, each part changes nothing."""
+    """What a method needs for either remedy. With `mitigation='none'`, it changes nothing."""
 
     def __init__(self, config: Any, problem: Problem) -> None:
         """`config` has the options of `MitigationConfig`."""
@@ -79,7 +82,7 @@ class Mitigation:
         players: tuple[str, ...],
         factors: LearningRateFactors = lambda info: {},
     ) -> Update:
-        """Moves the `players` on the objective. With weights, the mask classifier learns too."""
+        """Returns the update of the `players`. With weighting, the mask classifier learns too."""
         optimizer = make_optimizer(self._config, self._problem)
         if not self.weighs:
             return Update(players, as_loss(objective), optimizer, factors)
@@ -89,7 +92,10 @@ class Mitigation:
     def stages(
         self, stages: tuple[Stage, ...], predicting: tuple[str, ...], on_random_masks: Objective
     ) -> tuple[Stage, ...]:
-        """With pretraining, the `predicting` players learn on random masks, and then freeze."""
+        """Returns the stages.
+
+        With pretraining, `predicting` learn on random masks, and then freeze.
+        """
         if self._config.mitigation != "pretrain":
             return stages
 

@@ -16,7 +16,7 @@ BASTINGS = {
     "dropout": 0.5,
     "normalize_embeddings": False,
 }
-# Their table 4, for beer ratings.
+# Table 4 of the same paper, for beer ratings.
 BASTINGS_BEER = {
     "epochs": 100,
     "batch_size": 256,
@@ -33,9 +33,9 @@ TOY = {
     "dropout": 0.4,
     "average_decay": 0.0,
 }
-# On dev, it is as accurate as the paper's LSTM of 150, in half the time.
+# On dev, this GRU is as accurate as the paper's LSTM of 150, in half the time.
 SST = {"encoder": "gru", "hidden_size": 64, "dropout": 0.4}
-# For texts of hundreds of words.
+# The settings for texts of hundreds of words.
 LONG = {
     "epochs": 4,
     "batch_size": 32,
@@ -47,7 +47,7 @@ LONG = {
     "dropout": 0.1,
     "average_decay": 0.99,
 }
-# For `encoder='hf:MODEL'`. It comes after a method's presets, as far as the method has options.
+# With `encoder='hf:MODEL'`, these override a method's presets, where the method has the option.
 FINE_TUNING = {
     "epochs": 3,
     "teacher_epochs": 3,
@@ -60,16 +60,16 @@ FINE_TUNING = {
     "selector_encoder": None,
     "train_embeddings": False,
     "warmup": 0.0,  # A target near 1 opens a transformer's gates so far that none closes again.
-    "embedding_radius": 0.5,  # At the BiLSTM's, SEAT's student gives up and predicts one class.
+    "embedding_radius": 0.5,  # At the BiLSTM's radius, SEAT's student predicts only one class.
 }
 # A word that is cut out gets no gradient, which only suits gates that give none at 0 anyway.
 CUTTING: dict[str, dict[str, Any]] = {
     "full": {"masking": "cut"},
     "hardkuma": {"masking": "cut", "pretrain": 2, "epochs": 2},
 }
-# For a frozen encoder under networks of the usual kind.
+# The settings for the usual networks on top of a frozen pretrained encoder.
 FROZEN_ENCODER = {"learning_rate": 3e-3, "schedule": "cosine"}
-# For `linear`. It replaces a method's presets.
+# With `linear`, these replace a method's presets.
 LINEAR = {
     "linear": True,
     "train_embeddings": False,
@@ -166,5 +166,5 @@ def on_beer(key: str, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def liu_weights(sparsity: float, continuity: float) -> dict[str, float]:
-    """Weights that were published beside a cross-entropy times 0.9, which Adam does not notice."""
+    """Rescales weights that were published beside 0.9 times the cross-entropy."""
     return {"sparsity_weight": sparsity / 0.9, "continuity_weight": continuity / 0.9}

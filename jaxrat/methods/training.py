@@ -56,7 +56,10 @@ class TrainingConfig:
 
 
 def make_optimizer(config: TrainingConfig, problem: Problem) -> optax.GradientTransformation:
-    """Adam with PyTorch's weight decay, which joins the gradient after clipping. Not AdamW."""
+    """Returns Adam with PyTorch's weight decay, which joins the clipped gradient.
+
+    It is not AdamW.
+    """
     return stage_optimizer(config, problem, config.epochs, config.schedule)
 
 
@@ -84,7 +87,7 @@ def stage_optimizer(
 def make_stage(
     config: TrainingConfig, problem: Problem, objective: Objective, players: tuple[str, ...]
 ) -> Stage:
-    """The stage `train`, in which one update on the objective moves the players."""
+    """Returns the stage `train`, in which one update on the objective moves the players."""
     update = Update(players, as_loss(objective), make_optimizer(config, problem))
     return train_stage(config, update)
 
@@ -94,5 +97,5 @@ def train_stage(config: TrainingConfig, *updates: Update) -> Stage:
 
 
 def trained_players(config: TrainingConfig, *players: str) -> tuple[str, ...]:
-    """The players, and the word vectors too under `train_embeddings`."""
+    """Returns the players' names, and under `train_embeddings` the word vectors' name too."""
     return (*players, EMBEDDINGS) if config.train_embeddings else players

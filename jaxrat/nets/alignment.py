@@ -1,7 +1,8 @@
-"""The decomposable attention model of Parikh et al. (2016): attend, compare, aggregate.
+"""The decomposable attention model of Parikh et al. (2016), with softmax or HardKuma attention.
 
-It reads the packed layout. A row attends to itself, under a mask that links each premise to its
-own hypothesis, so no layer spends time on padding.
+HardKuma attention is from section 6.3 of Bastings et al. (2019). The model reads the packed layout.
+A row attends to itself, under a mask that links each premise to its hypothesis, so no layer spends
+time on padding.
 """
 
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from jaxrat.nets.layers import States
 from jaxrat.pretrained.dropout import dropout
 from jaxrat.samplers.hardkuma import opening
 
-# Adam moves a weight by little a step, so these two are learnt in units of their range.
+# Adam moves a weight by little a step, so `Affinity` learns its gain and cut in this unit.
 _RANGE = 10.0
 _FIRST_CUT = 0.3  # The cosine that at first scores 0.
 
@@ -37,14 +38,17 @@ class FeedForward(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "... f"], deterministic: bool) -> Float[Array, "... size"]:
         for _ in range(2):
-            x = nn.relu(nn.Dense(self.size, kernel_init=nn.initializers.glorot_uniform())(x))
+            x = nn.relu(nn.Dense(self.size, kernel_init=_glorot)(x))
             if self.dropout_rate and not deterministic:
                 x = dropout(self.make_rng("dropout"), x, self.dropout_rate)
         return x
 
 
 class Affinity(nn.Module):
-    """f(q) . f(k) / sqrt(size) + gain cos(q, k) - cut. Without keys, the queries serve."""
+    """How well two words match, in a form that starts out by linking similar words.
+
+    It is f(q) . f(k) / sqrt(size) + gain cos(q, k) - cut. Without keys, the queries serve.
+    """
 
     size: int
     dropout_rate: float
@@ -78,7 +82,7 @@ class Cells(NamedTuple):
 
 
 class HardKumaAttention(nn.Module):
-    """Attention in which every cell is a gate of its own, so that most can be exactly 0.
+    """Attention in which every cell is a separate gate, so that most can be exactly 0.
 
         z_ij ~ HardKuma(softplus(t_ij), softplus(-t_ij))
         t_ij = f(q_i) . f(k_j) / sqrt(features) + gain cos(q_i, k_j) - cut
@@ -151,7 +155,7 @@ class HardKumaAttention(nn.Module):
 
 
 class Alignment(NamedTuple):
-    """In the grids, rows are words of premises, and columns are words of hypotheses."""
+    """The logits, and grids whose rows are premises' words and columns hypotheses' words."""
 
     logits: Float[Array, "texts classes"]
     weights: Grid
@@ -159,7 +163,10 @@ class Alignment(NamedTuple):
 
 
 class DecomposableAttention(nn.Module):
-    """If `sparse`, the cells are HardKuma gates and a score is P(z > 0). Else it is the weight."""
+    """Attends, compares and aggregates.
+
+    If `sparse`, the cells are HardKuma gates, and a score is P(z > 0). Otherwise it is the weight.
+    """
 
     size: int
     classes: int
@@ -191,9 +198,8 @@ class DecomposableAttention(nn.Module):
             both_ways, scores = weights + weights.mT, 1 - p_zero
         else:
             if self.matching:
-                e = Affinity(self.size, self.dropout_rate, name="attend")(
-                    words, None, deterministic
-                )
+                affinity = Affinity(self.size, self.dropout_rate, name="attend")
+                e = affinity(words, None, deterministic)
             else:
                 features = network("attend", words)
                 e = features @ features.mT
@@ -201,20 +207,18 @@ class DecomposableAttention(nn.Module):
             # A softmax has no zeros, even where float32 rounds to one.
             weights = scores = linked * jnp.maximum(both_ways, 1e-30)
 
-        compared = network(
-            "compare", jnp.concatenate([words, both_ways.astype(words.dtype) @ words], -1)
-        )
+        attended = both_ways.astype(words.dtype) @ words
+        compared = network("compare", jnp.concatenate([words, attended], -1))
         texts = batch.valid.shape[0]
         sides = 2 * batch.packing.texts + batch.packing.pack(batch.sentences)
-        summary = network(
-            "aggregate", segment_sums(compared, sides.T, 2 * texts).reshape(texts, -1)
-        )
+        sums = segment_sums(compared, sides.T, 2 * texts).reshape(texts, -1)
+        summary = network("aggregate", sums)
         head = nn.Dense(self.classes, use_bias=False, kernel_init=_glorot, name="head")
         return Alignment(head(summary), weights, scores)
 
 
 def links(batch: Batch) -> Bool[Array, "rows steps steps"]:
-    """Whether the row is a word of a premise, and the column a word of its hypothesis."""
+    """Returns whether a row is a word of a premise, and a column a word of its hypothesis."""
     text = batch.packing.texts.T
     premise, hypothesis = (
         batch.packing.pack(batch.valid & (batch.sentences == side)).T for side in (0, 1)
@@ -223,7 +227,7 @@ def links(batch: Batch) -> Bool[Array, "rows steps steps"]:
 
 
 def unpack_grid(grid: Grid, batch: Batch) -> Float[Array, "texts units units"]:
-    """Each pair's part of a grid."""
+    """Returns each pair's part of a packed grid."""
     rows, steps = batch.packing.unpack(grid.swapaxes(0, 1)), batch.packing.slots // grid.shape[0]
     return jnp.take_along_axis(rows, steps[:, None], axis=-1, mode="fill", fill_value=0)
 

@@ -1,4 +1,8 @@
-"""The LSTM, the GRU and Lei's RCNN as Flax modules. Each cell's scan has a file of its own."""
+"""The encoders from word vectors to one state a word: a convolution, LSTM, GRU or Lei's RCNN.
+
+Each recurrent cell's scan is in a separate file. A convolution's state sees only its neighbours, so
+it says where evidence lies.
+"""
 
 import functools
 
@@ -57,13 +61,16 @@ class Convolution(nn.Module):
 
 
 def _shift(values: Shaped[Array, "steps ..."], shift: int) -> Shaped[Array, "steps ..."]:
-    """At each step, the value `shift` steps on, or 0 beyond the ends."""
+    """Returns at each step the value `shift` steps on, or 0 beyond the ends."""
     padded = jnp.pad(values, [(abs(shift), abs(shift))] + [(0, 0)] * (values.ndim - 1))
     return jax.lax.slice_in_dim(padded, abs(shift) + shift, abs(shift) + shift + values.shape[0])
 
 
 class Recurrent(nn.Module):
-    """One direction. At a gate of 0, an RCNN skips the word. The others step on a zero vector."""
+    """One direction of a recurrence.
+
+    At a gate of 0, an RCNN skips the word, and others read zeros.
+    """
 
     cell: str
     size: int
@@ -96,10 +103,10 @@ class Recurrent(nn.Module):
         candidate_bias = self.param("candidate_bias", nn.initializers.zeros, (self.size,))
         if self.cell == "gru":
             return gru_scan(inputs, weights, candidate_bias, carried, self.reverse)
-        read = (
-            jnp.ones_like(carried) if gates is None else (gates[..., None] > 0).astype(inputs.dtype)
+        read = jnp.ones_like(carried) if gates is None else gates[..., None] > 0
+        return rcnn_scan(
+            inputs, weights, candidate_bias, carried, read.astype(inputs.dtype), self.reverse
         )
-        return rcnn_scan(inputs, weights, candidate_bias, carried, read, self.reverse)
 
 
 class Bidirectional(nn.Module):
@@ -125,7 +132,7 @@ class Bidirectional(nn.Module):
 def project(
     x: Float[Array, "... features"], weights: Float[Array, "features size"]
 ) -> Float[Array, "... size"]:
-    """`x @ weights`. JAX would transpose its gradient, which on a CPU can take twice as long.
+    """Returns `x @ weights`, with a gradient that avoids a transpose, which is slow on a CPU.
 
     It has no forward mode, so it is for the recurrences, which have none either.
     """

@@ -1,4 +1,4 @@
-"""The GRU recurrence over packed rows, with a backward pass like that of `lstm_scan`."""
+"""The GRU recurrence over packed rows. Its backward pass is written for speed, as in `lstm.py`."""
 
 import functools
 
@@ -18,15 +18,15 @@ def gru_scan(
     carried: Float[Array, "steps rows 1"],
     reverse: bool,
 ) -> Float[Array, "steps rows hidden"]:
-    """The hidden states, from inputs that are already projected.
+    """Returns the hidden states, from inputs that are already projected.
 
-    `bias` is the candidate's, inside the reset gate. `carried` is 0 where a text begins.
+    `bias` is added to the candidate inside the reset gate. `carried` is 0 where a text begins.
     """
     return _forward(inputs, weights, bias, carried, reverse)[0]
 
 
 def _cell(projected: Array, recurrent: Array, bias: Array) -> tuple[Array, Array, Array, Array]:
-    """The reset gate, the update gate, the candidate, and what the reset gate lets through."""
+    """Returns the reset and update gates, the candidate, and what the reset gate multiplies."""
     x_reset, x_update, x_candidate = jnp.split(projected, 3, axis=-1)
     h_reset, h_update, h_candidate = jnp.split(recurrent, 3, axis=-1)
     reset = jnp.tanh((x_reset + h_reset) / 2) / 2 + 0.5
@@ -53,7 +53,7 @@ def _forward(
 def _backward(
     reverse: bool, saved: tuple[Array, ...], d_states: Array
 ) -> tuple[Array, Array, Array, None]:
-    """Every slope is found for all steps at once, which leaves the scan one product a step."""
+    """Finds the slopes of all steps at once, which leaves the scan one product a step."""
     states, inputs, weights, bias, carried = saved
     size, transposed, edge = len(weights), weights.T, jnp.zeros_like(states[:1])
     before = carried * jnp.concatenate([states[1:], edge] if reverse else [edge, states[:-1]])

@@ -1,4 +1,4 @@
-"""From a state for each word to one for each text, or for each unit."""
+"""Layers with no weights: looking up word vectors, and pooling states by text or by unit."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -11,7 +11,7 @@ Gates = Float[Array, "texts units"]
 
 
 def embed(table: Float[Array, "vocabulary size"], batch: Batch) -> Float[Array, "steps rows size"]:
-    """Sums each word's pieces over the root of their number, which keeps the scale of one."""
+    """Sums each word's pieces and divides by the root of their number, which keeps their scale."""
     ids = batch.packing.pack(batch.ids)
     present = ids > 0  # Row 0 stands for no piece.
     weights = present / jnp.sqrt(jnp.maximum(present.sum(-1, keepdims=True), 1))
@@ -21,7 +21,7 @@ def embed(table: Float[Array, "vocabulary size"], batch: Batch) -> Float[Array, 
 
 
 def pool_by_unit(states: States, units: Units) -> Float[Array, "texts units features"]:
-    """A word's state, or the maximum over a sentence's."""
+    """Returns each word's state, or the maximum over each sentence's states."""
     batch = units.batch
     if not units.by_sentence:
         return batch.packing.unpack(states)
@@ -33,7 +33,10 @@ def pool_by_unit(states: States, units: Units) -> Float[Array, "texts units feat
 def weighted_mean(
     states: States, batch: Batch, weights: Gates, least: float = 1e-12
 ) -> Float[Array, "texts features"]:
-    """Weights that sum to less than `least` are not scaled up."""
+    """Returns each text's weighted mean.
+
+    Weights that sum to less than `least` are not scaled up.
+    """
     weights /= jnp.maximum(weights.sum(-1, keepdims=True), least)
     texts = batch.packing.texts
     return segment_sums(states * batch.packing.pack(weights)[..., None], texts, weights.shape[0])
@@ -66,7 +69,7 @@ def _maxima(
     counted: Bool[Array, "texts units"],
     size: int,
 ) -> Float[Array, "size features"]:
-    """The maximum over each group's counted words; zeros if it has none."""
+    """Returns the maximum over each group's counted words, or zeros if it has none."""
     index = batch.packing.pack(jnp.where(counted, groups + 1, 0)) - 1
     lowest = jnp.full((size, states.shape[-1]), -jnp.inf, states.dtype)
     peaks = lowest.at[index].max(states, **INSIDE)

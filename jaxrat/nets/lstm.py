@@ -26,7 +26,7 @@ def lstm_scan(
     carried: Float[Array, "steps rows 1"],
     reverse: bool,
 ) -> Float[Array, "steps rows hidden"]:
-    """The hidden states, from inputs that are already projected.
+    """Returns the hidden states, from inputs that are already projected.
 
     `carried` is 0 where a text begins, which resets the state, and 1 elsewhere.
     """
@@ -60,7 +60,7 @@ def _forward(
         rows = zip(stacks, (hidden, cell, squashed), strict=True)
         return hidden, cell, *(jax.lax.dynamic_update_index_in_dim(*row, now, 0) for row in rows)
 
-    # The gates take the place of the inputs, which a scan would leave for a stack of its own.
+    # The gates overwrite the inputs in place, where a scan would allocate another stack.
     blank = jnp.zeros_like(inputs[..., : len(weights)])
     _, _, *stacks = jax.lax.fori_loop(0, steps, step, (blank[0], blank[0], blank, blank, inputs))
     return stacks[0], (*stacks, weights, carried)
@@ -74,8 +74,8 @@ def _backward(
     size = len(weights)
     transposed = jnp.pad(weights.T, [(0, 0), (0, -size % 16)])
 
-    def before(states: Array) -> Array:
-        """The state that each step started from."""
+    def previous(states: Array) -> Array:
+        """Returns the state that each step started from."""
         edge = jnp.zeros_like(states[:1])
         return carried * jnp.concatenate([states[1:], edge] if reverse else [edge, states[:-1]])
 
@@ -91,9 +91,9 @@ def _backward(
         return ((d_gates @ transposed)[:, :size] * keep, d_cell * forget * keep), d_gates
 
     zeros = jnp.zeros_like(hidden[0])
-    steps = (squashed, before(cells), jnp.tanh(cells), carried, d_states)
+    steps = (squashed, previous(cells), jnp.tanh(cells), carried, d_states)
     _, d_gates = jax.lax.scan(step, (zeros, zeros), steps, reverse=not reverse)
-    return d_gates, jnp.tensordot(before(hidden), d_gates, ((0, 1), (0, 1))), None
+    return d_gates, jnp.tensordot(previous(hidden), d_gates, ((0, 1), (0, 1))), None
 
 
 lstm_scan.defvjp(_forward, _backward)

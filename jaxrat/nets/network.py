@@ -12,7 +12,7 @@ PRECISIONS = ("float32", "bfloat16")
 
 
 class Network(NamedTuple):
-    """Its parameters, and whatever it takes and gives, are in float32."""
+    """A module's `init` and `apply`. Its parameters, inputs and outputs are in float32."""
 
     init: Callable[..., Any]
     apply: Callable[..., Any]

@@ -1,4 +1,4 @@
-"""The networks that read a single text. They drop out only if given a key."""
+"""The networks that read a single text. They apply dropout only if given a key."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class Encoding(NamedTuple):
     """How a player reads a text. `encoder` is one of `ENCODERS`, or the sizes of a transformer.
 
     If it `drops_states`, dropout is on what its head reads, and not on the word vectors.
-    `tuned` and `cuts` are the transformer's.
+    A transformer trains its top `tuned` layers, and if it `cuts`, it leaves dropped words out.
     """
 
     encoder: str | Architecture
@@ -44,7 +44,7 @@ class Encoding(NamedTuple):
     cuts: bool = False
 
     def embed(self, params: Params, batch: Batch, shift: Shift | None = None) -> Vectors:
-        """A vector for each word, or what a transformer makes its own from."""
+        """Returns a vector for each word, or the weights that a transformer embeds with."""
         if isinstance(self.encoder, Architecture):
             return SharedWeights(params[EMBEDDINGS], params.get(FROZEN), shift)
         vectors = embed(params[EMBEDDINGS], batch)
@@ -61,7 +61,7 @@ class Encoding(NamedTuple):
 
 
 class _Player(nn.Module):
-    """An encoder, which is all of the parameters but one, and a linear `head`."""
+    """An encoder, with an optional layer norm and a linear `head`."""
 
     encoding: Encoding
     outputs: int
@@ -75,21 +75,21 @@ class _Player(nn.Module):
         self, vectors: Vectors, batch: Batch, gates: Gates | None, key: PRNGKeyArray | None
     ) -> States:
         if isinstance(vectors, SharedWeights):
-            return self._normed(self.encoder(vectors, batch, gates, key).words)
+            return self._normalise(self.encoder(vectors, batch, gates, key).words)
         if not self.encoding.drops_states:
             vectors = dropout_by_row(key, vectors, self.encoding.dropout)
         packed_gates = None if gates is None else batch.packing.pack(gates)
-        return self._normed(self.encoder(vectors, batch.packing, packed_gates))
+        return self._normalise(self.encoder(vectors, batch.packing, packed_gates))
 
-    def _normed(self, states: Array) -> Array:
+    def _normalise(self, states: Array) -> Array:
         return self.norm(states) if self.encoding.layer_norm else states
 
 
 class Selector(_Player):
     """Reads the whole text, and gives each unit `outputs` numbers: the parameters of its gate.
 
-    With a `memory` of that size, they are followed by the unit's input to `memory.Memory`.
-    If `hierarchical`, a word's are those of its sentence, plus its own, which start at 0.
+    With a `memory` of that size, they are followed by the unit's input to `Memory`.
+    If `hierarchical`, a word's outputs are its sentence's outputs plus a term that starts at 0.
     """
 
     memory: int = 0
@@ -113,8 +113,8 @@ class Selector(_Player):
             return batch.packing.unpack(self._project(self.head, states))
         sentences = self.head(pool_by_unit(states, units_of(batch, "sentence")))
         shared = jnp.take_along_axis(sentences, batch.sentences[..., None], axis=1)
-        own = batch.packing.unpack(self._project(self.word_head, states))
-        return own.at[..., : self.outputs].add(shared)
+        words = batch.packing.unpack(self._project(self.word_head, states))
+        return words.at[..., : self.outputs].add(shared)
 
     def _project(self, head: nn.Module, states: Array) -> Array:
         outputs = head(states)
@@ -138,7 +138,7 @@ class Predictor(_Player):
         if weights is not None:
             summary = weighted_mean(self.read(vectors, batch, gates, input_key), batch, weights)
         elif self.pooling == "model":
-            summary = self._normed(self.encoder(vectors, batch, gates, input_key).texts)
+            summary = self._normalise(self.encoder(vectors, batch, gates, input_key).texts)
         else:
             states = self.read(vectors, batch, gates, input_key)
             summary = POOLINGS[self.pooling](states, batch, gates)
@@ -173,7 +173,7 @@ class AttentionHead(nn.Module):
 
 
 class Memory(nn.Module):
-    """Equation 16 of Bastings et al. (2019), in one scan, with an RCNN for the state s.
+    """Dependent gates: equation 16 of Bastings et al. (2019), with an RCNN for the state s.
 
         outputs_i = f(h_i, s_i-1);  z_i = decide(outputs_i, u_i);  s_i = rnn([h_i, z_i], s_i-1)
 
@@ -186,10 +186,10 @@ class Memory(nn.Module):
     def __call__(
         self, features: Float[Array, "texts units outputs+3*size"], decide: Decide, noise: PerUnit
     ) -> tuple[PerUnit, Float[Array, "texts units outputs"]]:
-        """The gates, and the outputs that each was decided from."""
+        """Returns the gates, and the outputs that each was decided from."""
         glorot, zeros, size = nn.initializers.glorot_uniform(), nn.initializers.zeros, self.size
         count = features.shape[-1] - 3 * size
-        # Zeros, so that the gates start out independent, as a warm start leaves them.
+        # `recall` is zero, so that the gates start out independent, as a warm start leaves them.
         recall = self.param("recall", zeros, (size, count))
         gate_weights = self.param("gate", glorot, (1, 3 * size))
         weights = self.param("recurrent", glorot, (size, size))
@@ -198,20 +198,26 @@ class Memory(nn.Module):
 
         @jax.checkpoint  # Recomputing a step is cheaper than stacking its many small residuals.
         def step(state: Carry, now: tuple[Array, ...]) -> tuple[Carry, tuple[Array, Array]]:
-            own, heard, u = now
-            outputs = own + state[0] @ recall
+            independent, projected, u = now
+            outputs = independent + state[0] @ recall
             z = decide(outputs, u)
-            return rcnn_cell(state, heard + z[:, None] * gate_weights, weights, bias), (z, outputs)
+            return rcnn_cell(state, projected + z[:, None] * gate_weights, weights, bias), (
+                z,
+                outputs,
+            )
 
-        own, heard = jnp.split(features.swapaxes(0, 1), [count], axis=-1)
+        independent, projected = jnp.split(features.swapaxes(0, 1), [count], axis=-1)
         blank = jnp.zeros((features.shape[0], size), features.dtype)
-        inputs = own, heard + decay_bias[None, None], noise.T
+        inputs = independent, projected + decay_bias[None, None], noise.T
         _, (z, outputs) = jax.lax.scan(step, (blank, blank, blank), inputs)
         return z.T, outputs.swapaxes(0, 1)
 
 
 class Scorer(nn.Module):
-    """`additive` is v . tanh(W1 h + W2 Q), with W2 Q as a bias. `dot` is h . Q / sqrt(m)."""
+    """The similarity phi between a word's state and a learnt query, whose softmax is the attention.
+
+    `additive` is v . tanh(W1 h + W2 Q), with W2 Q as a bias. `dot` is h . Q / sqrt(m).
+    """
 
     similarity: str
 

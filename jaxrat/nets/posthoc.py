@@ -1,6 +1,10 @@
-"""The black boxes and the approximators of Bai et al. (2021). They drop out only if given a key.
+"""The black boxes, approximators, explainers and mask classifier of Bai et al. (2021).
 
-Each reads `gates` times its input: a word fades to a zero vector, and a pixel to its mean.
+A classifier reads `gates` times its input: a word fades to a zero vector, and a pixel to its mean.
+It applies dropout only if given a key. For images, the table holds each pixel's training mean.
+
+The explainers follow Chen et al. (2018) and Liang et al. (2020). Each joins local features to a
+query about the whole input, and perhaps about the black box's answer.
 """
 
 import flax.linen as nn
@@ -15,14 +19,11 @@ from jaxrat.nets.layers import POOLINGS, Gates, embed
 from jaxrat.pretrained.dropout import dropout, dropout_by_row
 
 ImageShape = tuple[int, int, int]  # Height, width, channels.
-
 Table = Float[Array, "vocabulary size"]
-
 Answers = Float[Array, "texts classes"]
 
 _GAIN = 4  # A pixel deviates by about a quarter.
-
-_PLACES = 400  # From each end of a text.
+_PLACES = 400  # The mask classifier sees this many places from each end of a text.
 
 
 def deviations(
@@ -30,13 +31,16 @@ def deviations(
     batch: Batch,
     gates: Float[Array, "texts units"] | None = None,
 ) -> Float[Array, "texts units channels"]:
-    """m (x - mu). An id is a level from 0 to 255, plus 1. An id of 0 stands for the mean."""
+    """Returns m (x - mu).
+
+    An id is a level from 0 to 255, plus 1. An id of 0 stands for the mean.
+    """
     shown = jnp.where(batch.ids > 0, (batch.ids - 1) / 255 - means[None], 0)
     return shown if gates is None else shown * gates[..., None]
 
 
 class TextCNN(nn.Module):
-    """Table 6, where `size` is 250 and `rate` is 0.2."""
+    """The black box for texts. In table 6, `size` is 250 and `rate` is 0.2."""
 
     size: int
     classes: int
@@ -55,7 +59,7 @@ class TextCNN(nn.Module):
 
 
 class ImageCNN(nn.Module):
-    """Table 7, where `size` is 128 and `rate` is 0.5."""
+    """The black box for images. In table 7, `size` is 128 and `rate` is 0.5."""
 
     size: int
     classes: int
@@ -68,7 +72,7 @@ class ImageCNN(nn.Module):
     ) -> Logits:
         first_key, second_key = (None, None) if key is None else jax.random.split(key)
         x = (table[None] + deviations(table, batch, gates)).reshape(-1, *self.shape)
-        padding = "VALID" if min(self.shape[:2]) >= 6 else "SAME"  # Or nothing would be left.
+        padding = "VALID" if min(self.shape[:2]) >= 6 else "SAME"  # A tiny image would vanish.
         for filters in (self.size // 4, self.size // 2):
             x = nn.relu(nn.Conv(max(filters, 1), (3, 3), padding=padding)(x))
         x = dropout(first_key, _max_pool(x).reshape(len(x), -1), self.rate / 2)
@@ -91,7 +95,7 @@ class BagOfWords(nn.Module):
 
 
 class PixelPerceptron(nn.Module):
-    """A layer over the gated pixels."""
+    """An approximator with one hidden layer over the gated pixels."""
 
     size: int
     classes: int
@@ -103,7 +107,7 @@ class PixelPerceptron(nn.Module):
 
 
 def _max_pool(x: Float[Array, "images height width f"]) -> Float[Array, "images h w f"]:
-    """Max-pooling by a reshape, whose gradient is much quicker on a CPU than a window's."""
+    """Pools 2 by 2 with a reshape, whose gradient is much quicker on a CPU than a window's."""
     images, height, width, features = x.shape
     rows, columns = min(height, 2), min(width, 2)
     x = x[:, : height - height % rows, : width - width % columns]
@@ -111,7 +115,10 @@ def _max_pool(x: Float[Array, "images height width f"]) -> Float[Array, "images 
 
 
 class TextExplainer(nn.Module):
-    """With `slopes`, a score also has a product of the query and the word's vector."""
+    """Scores words.
+
+    With `slopes`, a score includes a product of the query and the word's vector.
+    """
 
     size: int
     slopes: bool = False
@@ -137,7 +144,7 @@ class TextExplainer(nn.Module):
 
 
 class PixelSlopes(nn.Module):
-    """The query gives each pixel two slopes: for being above its mean, and for being below.
+    """Scores pixels by two slopes from the query: for being above the mean, and for being below.
 
     So a score is a product of the class and the pixel, which convolutions learn only by luck.
     """
@@ -156,7 +163,7 @@ class PixelSlopes(nn.Module):
 
 
 class PixelConvolutions(nn.Module):
-    """The query becomes one more channel, ahead of three convolutions."""
+    """Scores pixels with three convolutions, which get the query as one more channel."""
 
     size: int
     shape: ImageShape
@@ -187,7 +194,7 @@ def _query(
 
 
 class MaskClassifier(nn.Module):
-    """P(y | m) as a shift of the prior's logits. It sees where the mask is, and never the input."""
+    """Gives P(y | m) as a shift of the prior's logits. It sees the mask, and never the input."""
 
     classes: int
     pixels: int | None

@@ -5,7 +5,7 @@
     c1 = lambda c1 + (1 - lambda) W1 x
     h = tanh(c2 + b)
 
-The backward pass is written like that of `lstm_scan`.
+The backward pass is written for speed, as in `lstm.py`.
 """
 
 import functools
@@ -25,7 +25,7 @@ def rcnn_cell(
     weights: Float[Array, "hidden hidden"],
     bias: Float[Array, " hidden"],
 ) -> Carry:
-    """The next (h, c1, c2). `projected` is W x + b_lambda, W1 x and W2 x, side by side."""
+    """Returns the next (h, c1, c2). `projected` is W x + b_lambda, W1 x and W2 x, side by side."""
     hidden, unigrams, bigrams = state
     x_decay, x_first, x_second = jnp.split(projected, 3, axis=-1)
     decay = _decay(x_decay, hidden, weights)
@@ -43,7 +43,10 @@ def rcnn_scan(
     read: Float[Array, "steps rows 1"],
     reverse: bool,
 ) -> Float[Array, "steps rows hidden"]:
-    """The hidden states. `carried` is 0 where a text begins. A step is skipped if `read` is 0."""
+    """Returns the hidden states.
+
+    `carried` is 0 where a text begins, and `read` at a skipped step.
+    """
     return _forward(inputs, weights, bias, carried, read, reverse)[0]
 
 
@@ -76,7 +79,7 @@ def _backward(
         for part in states
     )
     x_decay, x_first, x_second = jnp.split(inputs, 3, axis=-1)
-    # A skipped step is one with lambda = 1, but for h.
+    # For c1 and c2, a skipped step is a step with lambda = 1.
     decay = jnp.where(read > 0, _decay(x_decay, hidden, weights), 1)
     by_output = read * (1 - states[0] ** 2)
     by_unigrams = decay * (1 - decay) * (unigrams - x_first)

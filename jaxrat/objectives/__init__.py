@@ -1,1 +1,1 @@
-"""The gates, rate control, decoding and mitigations, and one file for each paper's objective."""
+"""Gates, rate control, decoding and mitigations, and one file for each paper's objective."""

@@ -26,7 +26,7 @@ def a2r_loss(
     js_weight: Float[ArrayLike, ""] = 1.0,
     task_loss: TaskLoss = cross_entropy,
 ) -> Float[Array, " batch"]:
-    """L_r + L_a + lambda L_JS, whose gradients are equations 11 and 12 of Yu et al. (2021).
+    """Returns L_r + L_a + lambda L_JS, whose gradients are equations 11 and 12 of Yu et al. (2021).
 
     Args:
         hard_logits: f_r, the prediction from the rationale. No gradient passes through its mask.
@@ -49,10 +49,10 @@ def a2r_objective(
     js_weight: float,
     exploration: float,
 ) -> Objective:
-    """`a2r_loss`, where `players.predict` is f_r, and `attend` is f_a under the attention alpha."""
+    """Returns the objective on `a2r_loss`. `players.predict` is f_r, and `attend` is f_a."""
 
     def draw(key: Key, scores: PerUnit, units: Units) -> PerUnit:
-        """M ~ alpha(X) for sentences, or the largest q% of alpha(X) for words."""
+        """Draws M ~ alpha(X) for sentences, or takes the largest q% of alpha(X) for words."""
         if units.by_sentence:
             return draw_one_unit(key, scores, units.valid, exploration)[0]
         explore_key, noise_key = jax.random.split(key)

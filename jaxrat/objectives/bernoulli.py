@@ -28,7 +28,7 @@ from jaxrat.objectives.rate_control import Counts, RateControl, expected_counts
 
 Samples = Float[Array, "samples batch"]
 
-# From a prediction's loss, its logits and the batch.
+# Each reward is a function of a prediction's losses, its logits and the batch.
 REWARDS: dict[str, Callable[[Array, Logits, Any], Array]] = {
     "probability": lambda losses, logits, batch: jnp.exp(-losses),
     "log_probability": lambda losses, logits, batch: -losses,
@@ -41,10 +41,10 @@ _BASELINE_DECAY = 0.99
 def reinforce_loss(
     rewards: Samples, log_probabilities: Samples, baseline: Float[ArrayLike, ""] = 0.0
 ) -> Samples:
-    """Zeros, whose mean's gradient estimates that of minus the expected reward, without bias.
+    """Returns zeros whose mean has an unbiased gradient of minus the expected reward.
 
-    The estimator of Lei et al. (2016), with a baseline that we add: a draw is compared with the
-    mean reward of its example's other draws, or with `baseline` if it is the only one.
+    It is the estimator of Lei et al. (2016), with a baseline that we add: a draw is compared with
+    the mean reward of its example's other draws, or with `baseline` if it is the only one.
 
     >>> rewards = jnp.array([[1.0], [0.0]])
     >>> print(jax.grad(lambda log_p: reinforce_loss(rewards, log_p).mean())(jnp.zeros((2, 1))).T)
@@ -67,16 +67,16 @@ def bernoulli_objective(
     unroll: Unroll | None = None,
     complement_weight: float | None = None,
 ) -> Objective:
-    """The predictor's loss on masks z ~ Bernoulli(g(x)), REINFORCE for g, and the constraints.
+    """Returns the task loss on masks z ~ Bernoulli(g(x)), REINFORCE for g, and the constraints.
 
     With no `control`, a mask is one unit, drawn from a softmax. With a `complement_weight`, the
-    player `complement` predicts from the other units, and the selector loses by its reward.
+    player `complement` predicts from the other units, and its reward counts against the selector.
     `extra["baseline"]` is the moving average of the reward.
     """
     policy = draw_each_unit if control else draw_one_unit
 
     def draw(params: Params, outputs: Outputs, units: Units, key: Key) -> tuple[Array, ...]:
-        """A mask, its log-probability, and the logits that it was drawn from."""
+        """Returns a mask, its log-probability, and the logits that it was drawn from."""
         if not unroll:
             return *policy(key, outputs[..., 0], units.valid, exploration), outputs[..., 0]
 
@@ -87,18 +87,20 @@ def bernoulli_objective(
         logits = outputs[..., 0]
         return z, bernoulli_log_probability(z, logits, units.valid, exploration), logits
 
-    def play(params: Params, batch: Any, masks: Masks, key: Key) -> tuple[Array, Samples, Samples]:
-        """The predictor's logits on each mask, its loss and its reward."""
+    def evaluate_masks(
+        params: Params, batch: Any, masks: Masks, key: Key
+    ) -> tuple[Array, Samples, Samples]:
+        """Returns the predictor's logits, losses and rewards under each mask."""
 
-        def under(mask: PerUnit) -> tuple[Logits, Array, Array]:
+        def evaluate(mask: PerUnit) -> tuple[Logits, Array, Array]:
             logits = players.predict(params, batch, mask, key)
             losses = players.task_loss(logits, batch)
             return logits, losses, REWARDS[reward](losses, logits, batch)
 
-        return jax.vmap(under)(masks)
+        return jax.vmap(evaluate)(masks)
 
-    def expected(logits: Masks, log_p: Samples, units: Units) -> Counts:
-        """The penalties' expectations have a closed form, given the gates before each."""
+    def mean_counts(logits: Masks, log_p: Samples, units: Units) -> Counts:
+        """Returns the expected counts, which have a closed form given the earlier gates."""
         counts = jax.vmap(lambda each: expected_counts(jax.nn.sigmoid(-each), units))(logits)
         if unroll:  # A draw moves the expectations after it, and only REINFORCE sees how.
             counts = {name: count - reinforce_loss(count, log_p) for name, count in counts.items()}
@@ -109,18 +111,20 @@ def bernoulli_objective(
         units = players.units(batch)
         outputs = players.select(params, units, selector_key)
         keys = jax.random.split(mask_key, samples)
-        z, log_p, wanted = jax.vmap(lambda key: draw(params, outputs, units, key))(keys)
+        z, log_p, gate_logits = jax.vmap(lambda key: draw(params, outputs, units, key))(keys)
         masks = jax.vmap(units.to_words)(z)
-        logits, losses, rewards = play(params, batch, masks, predictor_key)
+        logits, losses, rewards = evaluate_masks(params, batch, masks, predictor_key)
 
         penalty, info, moved = jnp.zeros(()), Info(), Extra()
         if control:
             penalty, info, moved = control.penalty(
-                extra, expected(wanted, log_p, units), batch, step
+                extra, mean_counts(gate_logits, log_p, units), batch, step
             )
         if complement_weight is not None:
-            theirs = params | {"predictor": params["complement"]}
-            _, errors, leaked = play(theirs, batch, batch.valid[None] - masks, complement_key)
+            swapped = params | {"predictor": params["complement"]}
+            _, errors, leaked = evaluate_masks(
+                swapped, batch, batch.valid[None] - masks, complement_key
+            )
             info["complement_loss"] = batch.mean(errors.mean(0))
             penalty += info["complement_loss"]
             rewards -= complement_weight * leaked
@@ -130,7 +134,7 @@ def bernoulli_objective(
         decay = jnp.minimum(_BASELINE_DECAY, step / (step + 1))
         baseline = decay * extra["baseline"] + (1 - decay) * info["reward"]
         moved["baseline"] = baseline.astype(jnp.float32)
-        scores = units.to_words(jax.nn.sigmoid(wanted[0]))
+        scores = units.to_words(jax.nn.sigmoid(gate_logits[0]))
         return Terms(total, {"loss": losses}, masks, logits, scores, penalty, info, moved)
 
     return objective

@@ -1,4 +1,4 @@
-"""From a selector's scores to a test-time mask that keeps the requested share of words."""
+"""Turns a selector's scores into a test-time mask that keeps the requested share of words."""
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,12 @@ _HIGHEST_THRESHOLD = np.nextafter(np.float32(1), np.float32(0))  # A score of 1 
 
 
 def calibrated(extra: Extra, scores: Float[np.ndarray, " units"], rate: float) -> Extra:
-    """`extra`, with the threshold at which these scores meet the rate."""
+    """Returns `extra` with the threshold at which these scores meet the rate."""
     return {**extra, "threshold": usable_threshold(scores, rate)}
 
 
 def usable_threshold(scores: Float[np.ndarray, " units"], rate: float) -> np.float32:
+    """Returns `threshold_for_rate`, lowered if need be so that a score of 1 passes it."""
     return min(threshold_for_rate(scores, rate), _HIGHEST_THRESHOLD)
 
 
@@ -26,14 +27,14 @@ def keep_at_least_one(
     scores: Float[Array, "texts units"],
     valid: Bool[Array, "texts units"],
 ) -> Bool[Array, "texts units"]:
-    """A text in which no unit is kept keeps its best."""
+    """Returns `kept`, with the best unit added in each text that keeps none."""
     best = jnp.where(valid, scores, -jnp.inf).argmax(-1, keepdims=True)
     none = ~jnp.any(kept, -1, keepdims=True, where=valid)
     return jnp.where(none, jnp.arange(scores.shape[1])[None] == best, kept)
 
 
 def threshold_for_rate(scores: Float[np.ndarray, " units"], rate: float) -> np.float32:
-    """The threshold that a share of the scores closest to `rate` exceeds, ties allowing.
+    """Returns the threshold that a share of the scores closest to `rate` exceeds.
 
     >>> float(threshold_for_rate(np.array([0.0, 0.25, 0.5, 1.0]), 0.5))
     0.375
@@ -50,10 +51,12 @@ def threshold_for_rate(scores: Float[np.ndarray, " units"], rate: float) -> np.f
 def relative_scores(
     scores: Float[Array, "texts units"], valid: Bool[Array, "texts units"]
 ) -> Float[Array, "texts units"]:
-    """Each score over the sum of its text's mean and best. One threshold then suits texts whose
-    gates are all timid, and texts whose gates are all bold.
+    """Divides each score by the sum of its text's mean and best scores.
 
-    >>> relative_scores(jnp.array([[0.75, 0.0, 0.0], [0.375, 0.0, 0.0]]), jnp.ones((2, 3), bool))[:, 0]
+    One threshold then suits texts whose scores are all low, and texts whose scores are all high.
+
+    >>> scores = jnp.array([[0.75, 0.0, 0.0], [0.375, 0.0, 0.0]])
+    >>> relative_scores(scores, jnp.ones((2, 3), bool))[:, 0]
     Array([0.75, 0.75], dtype=float32)
     """
     scores = jnp.where(valid, scores, 0)
@@ -79,17 +82,17 @@ def fuse_scores(
     """
     limit = switch_cost * (valid[:, 1:] & (sentences[:, 1:] == sentences[:, :-1]))
 
-    def evened(flow: Array) -> Array:
+    def apply_flow(flow: Array) -> Array:
         return scores + jnp.diff(jnp.pad(flow, [(0, 0), (1, 1)]))
 
     def step(i: Int[Array, ""], flows: tuple[Array, Array]) -> tuple[Array, Array]:
         flow, earlier = flows
         ahead = flow + i / (i + 3) * (flow - earlier)
-        return jnp.clip(ahead + jnp.diff(evened(ahead)) / 4, -limit, limit), flow
+        return jnp.clip(ahead + jnp.diff(apply_flow(ahead)) / 4, -limit, limit), flow
 
-    still = jnp.zeros(limit.shape, scores.dtype)
-    flow, _ = jax.lax.fori_loop(0, _FUSING_STEPS, step, (still, still))
-    # A span ends only where the flow is at its limit. Within one, what still differs is error.
+    no_flow = jnp.zeros(limit.shape, scores.dtype)
+    flow, _ = jax.lax.fori_loop(0, _FUSING_STEPS, step, (no_flow, no_flow))
+    # A span ends only where the flow is at its limit. Within one, what no_flow differs is error.
     spans = jnp.cumsum(jnp.pad(jnp.abs(flow) >= limit, [(0, 0), (1, 0)]), axis=1)
     total = jax.vmap(lambda x, span: jax.ops.segment_sum(x, span, x.size)[span])
-    return jnp.clip(total(evened(flow), spans) / total(jnp.ones_like(scores), spans), 0, 1)
+    return jnp.clip(total(apply_flow(flow), spans) / total(jnp.ones_like(scores), spans), 0, 1)

@@ -15,7 +15,7 @@ Logits = Float[Array, "*batch classes"]
 def cross_entropy(
     logits: Logits, labels: Int[Array, "*batch"] | Float[Array, "*batch classes"]
 ) -> Float[Array, "*batch"]:
-    """The cross-entropy against labels that are classes, or are each class's probability.
+    """Returns the cross-entropy against labels that are classes, or are each class's probability.
 
     >>> round(float(cross_entropy(jnp.zeros(2), jnp.array(1))), 3)
     0.693
@@ -28,7 +28,7 @@ def cross_entropy(
 
 
 def kullback_leibler(p: Logits, q: Logits) -> Float[Array, "*batch"]:
-    """KL(softmax(p) || softmax(q)).
+    """Returns KL(softmax(p) || softmax(q)).
 
     >>> float(kullback_leibler(jnp.array([1.0, 2.0]), jnp.array([0.0, 1.0])))
     0.0
@@ -39,7 +39,9 @@ def kullback_leibler(p: Logits, q: Logits) -> Float[Array, "*batch"]:
 
 
 def jensen_shannon(p: Logits, q: Logits) -> Float[Array, "*batch"]:
-    """The mean KL divergence of softmax(p) and softmax(q) from their mixture. It is at most log 2.
+    """Returns the mean KL divergence of softmax(p) and softmax(q) from their mixture.
+
+    It is at most log 2.
 
     >>> round(float(jensen_shannon(jnp.array([50.0, 0.0]), jnp.array([0.0, 50.0]))), 3)
     0.693
@@ -55,7 +57,7 @@ DIVERGENCES = {"kl": kullback_leibler, "js": jensen_shannon}
 def log_odds(
     chosen: Float[np.ndarray, "*copies"], others: Float[np.ndarray, "*copies"]
 ) -> Float[np.ndarray, "*copies"]:
-    """log(chosen / others). A probability of 0 counts as half the least positive one here.
+    """Returns log(chosen / others). A probability of 0 counts as half the least positive one.
 
     >>> np.exp(log_odds(np.array([0.8, 1.0]), np.array([0.2, 0.0]))).round(6).tolist()
     [4.0, 10.0]
@@ -68,5 +70,5 @@ def log_odds(
 def class_log_odds(
     probabilities: Float[np.ndarray, "copies classes"], target: int
 ) -> Float[np.ndarray, " copies"]:
-    """The log-odds of the `target` class against all the others."""
+    """Returns the log-odds of the `target` class against all the others."""
     return log_odds(probabilities[:, target], np.delete(probabilities, target, -1).sum(-1))

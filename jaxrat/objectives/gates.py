@@ -1,4 +1,8 @@
-"""Gates, which turn a selector's outputs into a random mask, and into scores for test time."""
+"""Gates, which turn a selector's outputs into a random mask, and into scores for test time.
+
+A `Gate` passes a gradient through its draw. The `draw_` functions make discrete masks instead, with
+the log-probabilities that REINFORCE needs.
+"""
 
 import math
 from collections.abc import Callable
@@ -14,9 +18,9 @@ from jaxrat.core.batch import Units
 from jaxrat.core.types import Key, Params, PerUnit, Valid
 from jaxrat.objectives.objective import Outputs
 
-# From one unit's outputs and its uniform noise to its gate.
+# Returns a unit's gate, from the selector's outputs for it and its uniform noise.
 Decide = Callable[[Float[Array, "*units outputs"], Float[Array, " *units"]], Array]
-# Decides dependent gates one after another. It gives them, and the outputs that each came from.
+# Decides dependent gates one after another. It returns them, and the outputs behind each.
 Unroll = Callable[[Params, Outputs, Decide, Key], tuple[PerUnit, Outputs]]
 
 PerText = Float[Array, " texts"]
@@ -26,8 +30,8 @@ class Verdict(NamedTuple):
     """A selector's deterministic output, for test time.
 
     Attributes:
-        scores: How much it wants each unit, from 0 to 1.
-        kept: The units that the method's own rule keeps, for when no threshold is calibrated.
+        scores: How much the selector wants each unit, from 0 to 1.
+        kept: The gate's test-time mask, which applies when no threshold is calibrated.
         openings: The gates of the units that are kept.
     """
 
@@ -36,7 +40,7 @@ class Verdict(NamedTuple):
     openings: PerUnit | float = 1.0
 
     def gates(self, kept: Array) -> PerUnit:
-        """The gates if these units are kept. A kept unit's is never 0."""
+        """Returns the gates if these units are kept. A kept unit's gate is never 0."""
         return kept * jnp.maximum(self.openings, 1e-6)
 
 
@@ -45,8 +49,8 @@ class Gate(NamedTuple):
 
     Attributes:
         outputs: How many numbers the selector gives each unit.
-        draw: From a key, those numbers and the units, to the gates z and P(z = 0).
-        judge: From those numbers and the units, to the `Verdict` for test time.
+        draw: Returns the gates z and P(z = 0), from a key, those numbers and the units.
+        judge: Returns the `Verdict` for test time, from those numbers and the units.
         quantile: The inverse distribution function of z, which dependent gates need.
     """
 
@@ -57,7 +61,7 @@ class Gate(NamedTuple):
 
 
 def gumbel_gate(temperature: float) -> Gate:
-    """A Bernoulli draw with the gradient of its Gumbel-softmax (Jang et al., 2017)."""
+    """Returns a Bernoulli gate with the gradient of its Gumbel-softmax (Jang et al., 2017)."""
 
     def draw(key: Key, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
         logits = outputs[..., 0]
@@ -70,7 +74,7 @@ def gumbel_gate(temperature: float) -> Gate:
 
 
 def hard_concrete_gate(temperature: float) -> Gate:
-    """Louizos et al. (2018). A unit's score is P(z > 0)."""
+    """Returns the gate of Louizos et al. (2018). A unit's score is P(z > 0)."""
     # The stretch takes 1/12 to 0, and logit(1/12) = -log(11).
     shift = temperature * math.log(11)
 
@@ -88,11 +92,11 @@ def hard_concrete_gate(temperature: float) -> Gate:
 
 
 def top_k_gate(temperature: float, quota: Callable[[Units], Int[Array, " texts"]]) -> Gate:
-    """Exactly k units, drawn without replacement, with the gradient of the relaxed draw."""
+    """Returns a gate that draws k units without replacement, with the relaxed draw's gradient."""
 
     def draw(key: Key, outputs: Outputs, units: Units) -> tuple[PerUnit, PerUnit]:
         logits, k = outputs[..., 0], quota(units)
-        # With one key, both perturb the logits alike.
+        # With one key, the relaxed and the hard draw perturb the logits alike.
         relaxed = samplers.relaxed_top_k(key, logits, k, temperature, units.valid)
         z = _straight_through(samplers.gumbel_top_k(key, logits, k, units.valid), relaxed)
         return z, 1 - z  # P(z = 0) has no closed form, and the draw is an unbiased estimate.
@@ -105,7 +109,7 @@ def bernoulli_verdict(outputs: Outputs, units: Units) -> Verdict:
 
 
 def attention_verdict(outputs: Outputs, units: Units) -> Verdict:
-    """For units that compete within a text. One with an even share of the softmax scores 1/2.
+    """Scores units that share a softmax. A unit with an even share of it scores 1/2.
 
     The best sentence scores 1, so that no threshold leaves a text without one.
     """
@@ -124,7 +128,10 @@ def _straight_through(hard: Array, soft: PerUnit) -> PerUnit:
 def draw_one_unit(
     key: Key, logits: PerUnit, valid: Valid, exploration: float
 ) -> tuple[PerUnit, PerText]:
-    """One unit a text from the softmax, mixed with the uniform law; and its log-probability."""
+    """Draws one unit a text from the softmax, and returns the mask and its log-probability.
+
+    With probability `exploration`, the draw is uniform.
+    """
     log_share = jnp.where(valid, jax.nn.log_softmax(jnp.where(valid, logits, -1e9)), 0)
     log_p = _mix_with_uniform(
         log_share, 1 / jnp.maximum(valid.sum(-1, keepdims=True), 1), exploration
@@ -137,7 +144,10 @@ def draw_one_unit(
 def draw_each_unit(
     key: Key, logits: PerUnit, valid: Valid, exploration: float
 ) -> tuple[PerUnit, PerText]:
-    """Independent Bernoulli draws, each mixed with a fair coin; and their log-probability."""
+    """Draws independent Bernoulli gates, and returns the mask and its log-probability.
+
+    With probability `exploration`, a fair coin decides a gate.
+    """
     mask = valid * bernoulli_quantile(logits, jax.random.uniform(key, logits.shape), exploration)
     return mask, bernoulli_log_probability(mask, logits, valid, exploration)
 

@@ -30,7 +30,7 @@ def hardkuma_loss(
     transitions: Float[ArrayLike, ""] = 0.0,
     transitions_multiplier: Float[ArrayLike, ""] = 0.0,
 ) -> Float[Array, " batch"]:
-    """The Lagrangian -E + lambda (R - r): equation 13 of Bastings et al. (2019).
+    """Returns the Lagrangian -E + lambda (R - r): equation 13 of Bastings et al. (2019).
 
     R holds the expected L0 (equation 11) and fused lasso (equation 12), as shares of a text's
     length. Minimise it in the networks and maximise it in the multipliers, for which
@@ -43,9 +43,9 @@ def hardkuma_loss(
         b: Each gate's second shape.
         valid: False on padding.
         selection: The target share of units that are kept.
-        multiplier: Its lambda.
+        multiplier: The lambda of `selection`.
         transitions: The target number of switches between kept and dropped units, for each unit.
-        transitions_multiplier: Its lambda.
+        transitions_multiplier: The lambda of `transitions`.
 
     >>> ones = jnp.ones((1, 4))  # HardKuma(1, 1) is 0 with probability 1/12.
     >>> print(hardkuma_loss(jnp.zeros(1), ones, ones, ones > 0, 5 / 12, multiplier=2.0).round(3))
@@ -76,7 +76,7 @@ def hardkuma_shapes(
 
 
 def hardkuma_gate() -> Gate:
-    """z ~ HardKuma(a, b), where a, b = g(x; phi): section 5. A unit's score is P(z > 0)."""
+    """Returns the gate z ~ HardKuma(a, b) of section 5. A unit's score is P(z > 0)."""
 
     def shapes(outputs: Outputs) -> tuple[PerUnit, PerUnit]:
         return hardkuma_shapes(*jnp.unstack(outputs, axis=-1))
@@ -99,7 +99,7 @@ def hardkuma_gate() -> Gate:
 def gated_objective(
     players: SelectorAndPredictor, gate: Gate, control: RateControl, unroll: Unroll | None = None
 ) -> Objective:
-    """Equation 13, with one reparameterised draw for the expectation E of equation 15.
+    """Returns equation 13, with one reparameterised draw for the expectation E of equation 15.
 
     With `unroll`, each gate depends on those before it (equation 16), and R is taken given the
     gates that were drawn (equation 29).

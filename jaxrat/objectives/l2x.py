@@ -2,6 +2,10 @@
 
 Chen, Song, Wainwright and Jordan, "Learning to Explain", ICML 2018. The selector is their
 explainer, and the predictor is an approximator that mimics a black box from the k kept units.
+
+The occlusion loss is ours. An approximator that learnt from classes knows which words are typical
+of a class, and not which words the black box uses. So scores also learn to predict what hiding
+their units costs the black box. Hiding every eighth unit at once measures that in eight calls.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,8 +24,8 @@ from jaxrat.objectives.divergences import cross_entropy, log_odds
 from jaxrat.objectives.mitigation import borrow_masks, random_mask
 from jaxrat.objectives.objective import Objective, SelectorAndPredictor, Terms
 
-GROUPS = 8
-_AT_ONCE = 1000  # Examples, so that their copies take little memory.
+OCCLUSION_GROUPS = 8
+_AT_ONCE = 1000  # So many examples are occluded at a time, which bounds their copies' memory.
 
 
 def l2x_loss(
@@ -29,7 +33,7 @@ def l2x_loss(
     answers: Int[Array, " batch"] | Float[Array, "batch classes"],
     weights: Float[ArrayLike, "*batch"] = 1.0,
 ) -> Float[Array, " batch"]:
-    """The cross-entropy of an approximator against a black box, as in Chen et al. (2018).
+    """Returns the cross-entropy of an approximator against a black box, as in Chen et al. (2018).
 
     Args:
         logits: The approximator's prediction from the kept units.
@@ -44,7 +48,7 @@ def l2x_loss(
 
 
 def concrete_max(key: Key, logits: PerUnit, k: int, temperature: float, valid: Valid) -> PerUnit:
-    """m_i = max_j softmax_i((s + g_j) / tau). Draws can collide, so it sums to at most k."""
+    """Draws m_i = max_j softmax_i((s + g_j) / tau). Draws can collide, so m sums to at most k."""
     noisy = logits[:, None] + jax.random.gumbel(key, (len(logits), k, logits.shape[1]))
     return jax.nn.softmax(noisy / temperature, where=valid[:, None]).max(1)
 
@@ -57,9 +61,9 @@ def approximator_losses(
     key: Key,
     softening: float,
 ) -> tuple[Float[Array, " texts"], Logits]:
-    """The approximator's losses and logits.
+    """Returns the approximator's losses and logits. Its `task_loss` is `l2x_loss`.
 
-    The gradient that reaches the mask is that of the logits over `softening`, which is ours.
+    For the gradient that reaches the mask, the logits are divided by `softening`. This is ours.
     """
     if softening == 1:
         logits = players.predict(params, batch, mask, key)
@@ -76,7 +80,7 @@ def l2x_objective(
     borrowing: float = 0.0,
     softening: float = 1.0,
 ) -> Objective:
-    """The approximator's loss on a relaxed draw of k units."""
+    """Returns the approximator's loss on a relaxed draw of k units."""
 
     def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
         mask_key, borrow_key, selector_key, predictor_key = jax.random.split(key, 4)
@@ -90,22 +94,22 @@ def l2x_objective(
 
 
 def random_mask_objective(players: SelectorAndPredictor, k: int, masks: int) -> Objective:
-    """The approximator's loss on that many random masks: section 4.1 of Bai et al. (2021)."""
+    """Returns the approximator's loss on random masks: section 4.1 of Bai et al. (2021)."""
 
     def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
-        def at_random(key: Key) -> tuple[Array, PerUnit]:
+        def draw_and_predict(key: Key) -> tuple[Array, PerUnit]:
             mask = random_mask(key, k, batch.valid)
             logits = players.predict(params, batch, mask, jax.random.fold_in(key, 2))
             return players.task_loss(logits, batch), mask
 
-        losses, gates = jax.vmap(at_random)(jax.random.split(key, masks))
+        losses, gates = jax.vmap(draw_and_predict)(jax.random.split(key, masks))
         return Terms(losses, {"loss": losses}, gates)
 
     return objective
 
 
 def occlusion_falls(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
-    """Each unit's even share of the fall in the answer's log-odds, when its group is hidden.
+    """Returns each unit's even share of the fall in log-odds when its group is hidden.
 
     The falls are scaled to a mean square of 1, so that one weight suits any black box.
     """
@@ -114,27 +118,27 @@ def occlusion_falls(black_box: BlackBox, examples: Sequence[Example], seed: int)
     values = log_odds(odds[..., 0], odds[..., 1])
     falls = values[:, :1] - values[:, 1:]
     falls /= np.sqrt(np.mean(falls**2)) or 1
-    pairs = zip(falls, map(_groups, examples), strict=True)
+    pairs = zip(falls, map(_occlusion_groups, examples), strict=True)
     return [row[groups] / np.bincount(groups)[groups] for row, groups in pairs]
 
 
 def occlusion_loss(scores: PerUnit, shares: PerUnit, valid: Valid) -> Float[Array, " texts"]:
-    """The mean squared gap between the sum of a group's scores and its fall."""
-    groups = jax.nn.one_hot(jnp.arange(scores.shape[-1]) % GROUPS, GROUPS)
+    """Returns the mean squared gap between the sum of a group's scores and its fall."""
+    groups = jax.nn.one_hot(jnp.arange(scores.shape[-1]) % OCCLUSION_GROUPS, OCCLUSION_GROUPS)
     return jnp.mean((jnp.where(valid, scores - shares, 0) @ groups) ** 2, -1)
 
 
-def _groups(example: Example) -> Int[np.ndarray, " units"]:
-    return np.arange(example.size) % GROUPS
+def _occlusion_groups(example: Example) -> Int[np.ndarray, " units"]:
+    return np.arange(example.size) % OCCLUSION_GROUPS
 
 
 def _ask_black_box(
     black_box: BlackBox, examples: Sequence[Example]
 ) -> Float[np.ndarray, "texts copies 2"]:
-    """The probability of the whole text's class, and that of all the others."""
+    """Returns each copy's probability of the whole text's class, and of all the other classes."""
     # The first copy hides nothing. Nor does one that would leave the black box an empty text.
-    hidden = np.arange(-1, GROUPS)[:, None]
-    copies = [(_groups(example) != hidden) | (example.size == 1) for example in examples]
+    hidden = np.arange(-1, OCCLUSION_GROUPS)[:, None]
+    copies = [(_occlusion_groups(example) != hidden) | (example.size == 1) for example in examples]
     answers = black_box.on(examples)(copies).reshape(len(examples), len(hidden), -1)
     chosen = np.arange(answers.shape[-1]) == answers[:, :1].argmax(-1, keepdims=True)
     return np.stack([answers.sum(-1, where=chosen), answers.sum(-1, where=~chosen)], -1)

@@ -10,7 +10,7 @@ _LEAK = 0.02  # The ridge spreads less than this share of a unit's effect over t
 
 
 def neighbourhood(units: int, count: int, seed: int) -> Bool[np.ndarray, "count units"]:
-    """The whole example, then copies that each lack from one unit to all."""
+    """Returns masks for the whole example, and for copies that lack from one unit to all."""
     rng = np.random.RandomState(seed)
     hidden = np.append(0, rng.randint(1, units + 1, count - 1))
     return rng.rand(count, units).argsort(-1) >= hidden[:, None]
@@ -21,7 +21,7 @@ def coefficients(
     values: Float[np.ndarray, " count"],
     ridge: float = WEAK_RIDGE,
 ) -> Float[np.ndarray, " units"]:
-    """Fits a ridge regression, in which a copy counts by its nearness to the whole example."""
+    """Returns the coefficients of a ridge regression that weighs nearer copies more."""
     from sklearn.linear_model import Ridge
 
     distances = 1 - np.sqrt(masks.mean(-1))  # The cosine distance from a mask of ones.

@@ -24,12 +24,12 @@ def instance_weights(
     labels: Int[Array, " batch"],
     prior: Float[Array, " classes"],
 ) -> Float[Array, " batch"]:
-    """The weights P(y) / P(y | m), under which a mask m says nothing about the label y.
+    """Returns the weights P(y) / P(y | m), under which a mask m says nothing about the label y.
 
-    Fact 1 of Bai et al. (2021). The cap at 10 is ours. No gradient passes through a weight.
+    This is fact 1 of Bai et al. (2021). The cap at 10 is ours. No gradient passes through a weight.
 
     Args:
-        mask_logits: From a classifier that sees the mask and not the input.
+        mask_logits: The logits of a classifier that sees the mask and not the input.
         labels: The classes y.
         prior: P(y), the share of each class.
 
@@ -45,10 +45,10 @@ def instance_weights(
 def mask_neutral_weights(
     shift: Logits, labels: Int[Array, " texts"], prior: Float[Array, " classes"], batch: Any
 ) -> Weights:
-    """Instance weights with a mean of 1, from a mask classifier's `shift` of the prior's logits.
+    """Returns instance weights of mean 1, from a mask classifier's `shift` of the prior's logits.
 
     No gradient passes between the classifier and the other players. So one step on the sum of the
-    losses is the paper's two in turn: theirs, then the classifier's on the same masks.
+    losses equals the paper's two steps: one for those players, and one for the classifier.
     """
     logits = shift + jnp.log(jnp.maximum(prior, 1e-9))[None]
     weights = instance_weights(logits, labels, prior)
@@ -59,28 +59,28 @@ def mask_neutral_weights(
 
 
 def borrow_masks(key: Key, masks: PerUnit, batch: Any, share: float) -> PerUnit:
-    """The masks, with that share of them replaced by other examples' masks. This is ours.
+    """Replaces that share of the masks with other examples' masks. This is ours.
 
     The weights need each mask to occur with each label (equation 3), and borrowing sees to that.
     A mask that is longer than its borrower wraps round.
     """
     if not share:
         return masks
-    (texts, units), (who, whose) = masks.shape, jax.random.split(key)
-    lent = masks[jax.random.choice(whose, texts, (texts,), p=batch.real / batch.real.sum())]
+    (texts, units), (borrower_key, lender_key) = masks.shape, jax.random.split(key)
+    lent = masks[jax.random.choice(lender_key, texts, (texts,), p=batch.real / batch.real.sum())]
     places = jnp.arange(units)[None] % jnp.maximum(batch.valid.sum(-1, keepdims=True), 1)
     lent = jnp.zeros_like(masks).at[jnp.arange(texts)[:, None], places].max(stop_gradient(lent))
-    borrows = jax.random.bernoulli(who, share, (texts, 1))
+    borrows = jax.random.bernoulli(borrower_key, share, (texts, 1))
     return jnp.where(borrows, _spread_over_valid(lent, batch.valid), masks)
 
 
 def random_attention(key: Key, valid: Bool[Array, "texts units"]) -> PerUnit:
-    """Attention that is from nearly even to nearly all on one unit, as trained attention may be."""
+    """Draws attention that ranges from nearly even to nearly one-hot, as trained attention does."""
     return jax.nn.softmax(2 * jax.random.gumbel(key, valid.shape), where=valid)
 
 
 def random_mask(key: Key, k: int, valid: Bool[Array, "texts units"]) -> PerUnit:
-    """k uniform draws with replacement: L2X's mask at equal scores and a temperature of 0."""
+    """Draws k units uniformly with replacement: L2X's mask at equal scores and temperature 0."""
     places = jax.random.randint(key, (len(valid), k), 0, valid.sum(-1, keepdims=True))
     drawn = jnp.zeros(valid.shape).at[jnp.arange(len(valid))[:, None], places].set(1)
     return _spread_over_valid(drawn, valid)

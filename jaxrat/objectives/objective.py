@@ -25,7 +25,7 @@ _EPSILON = 1e-6
 
 
 class SelectorAndPredictor(Protocol):
-    """A selector and a predictor. They drop out only if given a key."""
+    """What an objective may ask of the networks. They apply dropout only if given a key."""
 
     def units(self, batch: Any) -> Units: ...
 
@@ -41,9 +41,9 @@ class Terms(NamedTuple):
 
     Attributes:
         losses: What is minimised, for each example.
-        parts: Losses for each example that are only reported, with the task's as `loss`.
+        parts: Losses for each example that are only reported. The task's loss is named `loss`.
         gates: The masks that the predictor was shown.
-        logits: Its predictions from them.
+        logits: The predictor's logits under those masks.
         scores: How much the selector wants each unit. Unlike a discrete mask, it has a gradient.
         penalty: What is added to the mean of `losses`, and is never weighted.
         info: Scalars that are only reported.
@@ -75,7 +75,7 @@ Weigh = Callable[[Params, Any, PerUnit], Weights]
 def average_terms(
     terms: Terms, params: Params, batch: Any, weigh: Weigh | None
 ) -> tuple[Float[Array, ""], Info]:
-    """The number to minimise, and the scalars to report."""
+    """Returns the number to minimise, and the scalars to report."""
     weights, mask_loss, mask_info = Weights(1.0, 0.0, {})
     if weigh and (gates := terms.gates) is not None:
         if gates.ndim == 2:
@@ -93,7 +93,7 @@ def average_terms(
 
 
 def as_loss(objective: Objective, weigh: Weigh | None = None) -> Loss:
-    """The objective as the kernel takes it."""
+    """Returns the objective as a loss that the kernel can minimise."""
 
     def loss(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Any:
         terms = objective(params, extra, batch, key, step)
@@ -127,7 +127,7 @@ def sum_over_selectors(loss: Loss, selectors: Sequence[str]) -> Loss:
 def supervised_objective(
     predict: Callable[[Params, Any, Key], Logits], task_loss: TaskLoss
 ) -> Objective:
-    """The task's loss of `predict(params, batch, key)`, and nothing else."""
+    """Returns the task's loss on `predict(params, batch, key)`, with no other term."""
 
     def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
         losses = task_loss(predict(params, batch, key), batch)
@@ -137,35 +137,37 @@ def supervised_objective(
 
 
 def add_rationale_loss(objective: Objective, weight: Any) -> Objective:
-    """The objective, plus the loss of its scores against the batch's marks. 0 changes nothing."""
+    """Returns the objective plus `weight` times its scores' loss against the gold rationales."""
     if isinstance(weight, int | float) and not weight:
         return objective
 
-    def taught(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
+    def extended(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
         if batch.marks is None:
-            raise JaxratError("`rationale_weight` needs `marks`. Give -1 where nobody marked.")
+            raise JaxratError(
+                "`rationale_weight` needs `marks`, the gold rationales. Give -1 where unknown."
+            )
         terms = objective(params, extra, batch, key, step)
-        if terms.scores is None:  # An update that is not the selector's own.
+        if terms.scores is None:  # This update's main loss is not the selector's.
             return terms
         loss = rationale_loss(terms.scores, batch.marks, batch.valid)
         info = terms.info | {RATIONALE_LOSS: loss}
         return terms._replace(penalty=terms.penalty + weight * loss, info=info)
 
-    return taught
+    return extended
 
 
 def rationale_loss(
-    scores: PerUnit, marks: PerUnit, valid: Bool[Array, "texts units"]
+    scores: PerUnit, gold: PerUnit, valid: Bool[Array, "texts units"]
 ) -> Float[Array, ""]:
-    """The cross-entropy of a unit's score against its mark, as a mean over the marked texts.
+    """Returns the cross-entropy of the scores against the gold rationales.
 
-    A mark of -1 means that nobody looked at the unit. However few texts are marked, they count as
-    much in a batch.
+    A gold value of -1 means that nobody annotated the unit. The mean is over the annotated texts,
+    so they count as much in a batch however few they are.
 
     >>> scores, valid = jnp.full((2, 2), 0.5), jnp.ones((2, 2), bool)
     >>> print(rationale_loss(scores, jnp.array([[1, 0], [-1, -1]]), valid).round(3))
     0.693
     """
-    known = valid & (marks >= 0)
-    losses = -jnp.log(jnp.where(marks > 0, scores, 1 - scores) + _EPSILON)
+    known = valid & (gold >= 0)
+    losses = -jnp.log(jnp.where(gold > 0, scores, 1 - scores) + _EPSILON)
     return mean_over(known.any(-1), losses.sum(-1, where=known) / jnp.maximum(known.sum(-1), 1))

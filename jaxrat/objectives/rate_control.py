@@ -22,7 +22,10 @@ _PADDED_PLACES = 255
 
 
 class Constraint(NamedTuple):
-    """R = `target`, or R <= `target` if `at_most`. With no target, R is simply penalised."""
+    """The constraint R = `target`, or R <= `target` if `at_most`.
+
+    With no target, R is penalised.
+    """
 
     target: Float[ArrayLike, ""] | None
     at_most: bool
@@ -33,11 +36,11 @@ class RateControl(NamedTuple):
     """The constraints on `selection` and `transitions`.
 
     Attributes:
-        constraints: By the name of their statistic.
+        constraints: Each constraint, by the name of its statistic.
         warmup_steps: The steps over which the targets fall from 1.
         barrier: Whether a log barrier keeps the selection above half of its target.
         on_counts: Whether R is a text's count, as in Lei et al. (2016), and not its share.
-        drawn: Whether R is that of Liu et al. (2022): of the drawn masks, pooled over the batch.
+        drawn: Whether R is pooled over the batch's drawn masks, as in Liu et al. (2022).
     """
 
     constraints: Mapping[str, Constraint]
@@ -50,7 +53,7 @@ class RateControl(NamedTuple):
         return {"multipliers": {name: c.controller.init() for name, c in self.constraints.items()}}
 
     def counts(self, z: PerUnit, p_zero: PerUnit, units: Units) -> Counts:
-        """Each text's kept words and switches, given its drawn gates and their P(z = 0)."""
+        """Returns each text's kept words and switches, from its drawn gates and their P(z = 0)."""
         return drawn_counts(z, units) if self.drawn else expected_counts(p_zero, units)
 
     def penalty(
@@ -61,7 +64,7 @@ class RateControl(NamedTuple):
         step: Step,
         sizes: Int[Array, " texts"] | None = None,
     ) -> tuple[Float[Array, ""], Info, Extra]:
-        """The term to add to the loss, the scalars to report, and the moved multipliers.
+        """Returns the term to add to the loss, the scalars to report, and the moved multipliers.
 
         A share is a count over its text's size, which is its number of words unless given.
         """
@@ -84,7 +87,7 @@ class RateControl(NamedTuple):
         selection = self.constraints.get("selection")
         if self.barrier and selection and selection.target is not None:
             # The pull of the other terms fades with the rate itself, so gates that have all closed
-            # would stay closed. That of a logarithm does not.
+            # would stay closed. A logarithm's pull does not fade.
             shortfall = jnp.log(selection.target / 2 / (rates["selection"] + 1e-6))
             total += jnp.maximum(shortfall, 0) ** 2
         return total, info, {"multipliers": multipliers}
@@ -109,7 +112,7 @@ def lagrangian(
 
 
 def expected_counts(p_zero: PerUnit, units: Units) -> Counts:
-    """Each text's kept words and switches: equations 11 and 12 of Bastings et al. (2019)."""
+    """Returns each text's expected kept words (equation 11) and switches (equation 12)."""
     return {
         "selection": regularizers.expected_l0(units.to_words(p_zero), units.valid_words),
         "transitions": regularizers.expected_transitions(p_zero, units.valid),
@@ -117,9 +120,10 @@ def expected_counts(p_zero: PerUnit, units: Units) -> Counts:
 
 
 def drawn_counts(z: PerUnit, units: Units) -> Counts:
-    """The same of a drawn mask, whose gradient reaches only the two units beside each switch.
+    """Returns the kept words and switches of a drawn mask.
 
-    The expected switches pull on every gate instead, and are fewest if all gates close.
+    A drawn switch sends a gradient only to the two units beside it. The expected switches pull on
+    every gate instead, and are fewest if all gates close.
     """
     steps = jnp.diff(z)
     switches = jnp.sign(steps) * steps  # At 0, `jnp.abs` has a slope of 1, and PyTorch's has none.
@@ -130,7 +134,7 @@ def drawn_counts(z: PerUnit, units: Units) -> Counts:
 
 
 def fixed_weight(weight: float, at_most: bool) -> Controller:
-    """A multiplier that never moves, on the size of the violation."""
+    """Returns a controller that multiplies the size of the violation by a constant weight."""
 
     def update(state: Multiplier, violation: ArrayLike) -> tuple[Float[Array, ""], Multiplier]:
         return weight * (jnp.maximum(violation, 0) if at_most else jnp.abs(violation)), state

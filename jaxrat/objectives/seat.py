@@ -18,7 +18,7 @@ from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step, Valid
 from jaxrat.objectives.divergences import cross_entropy
 from jaxrat.objectives.objective import Objective, TaskLoss, Terms
 
-# A model's attention w(x) on a batch, and its logits y(x, .) under any attention.
+# Returns a model's attention w(x) on a batch, and the function y(x, .) from attention to logits.
 Read = Callable[[Params, Any, Key | None], tuple[PerUnit, Callable[[PerUnit], Logits]]]
 
 
@@ -33,15 +33,15 @@ def seat_loss(
     stability_weight: Float[ArrayLike, ""] = 1.0,
     topk_weight: Float[ArrayLike, ""] = 1.0,
 ) -> Float[Array, " batch"]:
-    """Closeness + lambda_1 stability + lambda_2 top-k: equation 6 of Hu et al. (2023).
+    """Returns closeness + lambda_1 stability + lambda_2 top-k: equation 6 of Hu et al. (2023).
 
     Both divergences are cross-entropies, as in the paper. So the loss is never below an entropy.
 
     Args:
         logits: The student's prediction y(x, w~).
-        attention: Its attention w~.
+        attention: The student's attention w~.
         teacher_logits: The teacher's prediction y(x, w).
-        teacher_attention: Its attention w.
+        teacher_attention: The teacher's attention w.
         attacked_logits: y(x, w~ + delta), for the worst delta that `adversarial.pgd` finds.
         valid: False on padding.
         top_k: The k of equation 5.
@@ -73,8 +73,10 @@ def equation_6(
         "topk": top_k_surrogate(teacher.attention, student.attention, top_k, valid),  # Equation 5.
     }
     terms = {name: term for name, term in terms.items() if name in weights}
-    zeros = jnp.zeros(valid.shape[:-1])
-    return sum((weights[name] * term for name, term in terms.items()), zeros), terms
+    losses = jnp.zeros(valid.shape[:-1])
+    for name, term in terms.items():
+        losses += weights[name] * term
+    return losses, terms
 
 
 def seat_objective(
@@ -85,14 +87,14 @@ def seat_objective(
     radius: float,
     **attack: Any,
 ) -> Objective:
-    """Equation 6, as far as its terms have `weights`. The teacher is `extra["teacher"]`."""
+    """Returns the objective on `equation_6`. The teacher's parameters are `extra["teacher"]`."""
 
     def objective(params: Params, extra: Extra, batch: Any, key: Key, step: Step) -> Terms:
         dropout_key, attack_key, _ = jax.random.split(key, 3)
         w, y = read(params, batch, dropout_key)
         teacher_w, teacher_y = read(params | extra["teacher"], batch, None)
         logits = attacked = y(w)
-        if "stability" in weights:  # The delta of each text that changes its prediction most.
+        if "stability" in weights:  # The attack finds the delta that changes each prediction most.
 
             def change(moved: PerUnit) -> Float[Array, " texts"]:
                 return _divergence(logits, y(moved))
@@ -106,5 +108,5 @@ def seat_objective(
 
 
 def _divergence(p: Logits, q: Logits) -> Float[Array, " texts"]:
-    """D_1 and D_2. For two classes, it is the paper's binary cross-entropy."""
+    """Returns D_1 or D_2. For two classes, it is the paper's binary cross-entropy."""
     return cross_entropy(q, jax.nn.softmax(p))

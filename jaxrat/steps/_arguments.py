@@ -1,4 +1,4 @@
-"""Checks of the keywords that a trainer is made with. A traced value cannot be checked."""
+"""Checks a user's keywords, arrays and functions, and adapts them to the objectives."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -22,11 +22,12 @@ COUNT = Allowed(lambda n: n.dtype.kind in "iu" and n > 0, "a whole number above 
 _END = Allowed(lambda value: 0 <= value <= 1, FRACTION.words)  # A decay may round to 0.
 
 Function = Callable[..., Any]
-# The entry of `extra`, and of the parameters that an objective sees, with each player's own state.
+# The entry of `extra`, and of the parameters that an objective sees, that holds the model states.
 MODEL_STATE = "model_state"
 
 
 def require(allowed: Allowed, **values: Any) -> None:
+    """Refuses any value outside the allowed range. A traced scalar cannot be checked."""
     for name, value in values.items():
         if isinstance(value, jax.core.Tracer) and not value.shape and allowed is not COUNT:
             continue
@@ -36,7 +37,7 @@ def require(allowed: Allowed, **values: Any) -> None:
 
 
 def as_rate(selection: optax.ScalarOrSchedule) -> Rate:
-    """The share to keep at each step."""
+    """Returns a function from the step to the share of units to keep."""
     if callable(selection):
         with jax.ensure_compile_time_eval():
             first, last = (selection(jnp.int32(step)) for step in (0, 2**30))
@@ -82,7 +83,7 @@ def make_batch(inputs: Any, valid: ArrayLike, labels: Any = None, marks: Any = N
 
 
 class Functions(NamedTuple):
-    """Each player's function. Those that are `frozen` always run as at test time.
+    """Each player's function. The `frozen` players always run as at test time.
 
     With `compares`, the objective has a divergence between two predictions' softmaxes.
     """
@@ -97,7 +98,7 @@ class Functions(NamedTuple):
     def call(
         self, player: str, params: Params, first: Any, second: Array, key: Key | None
     ) -> tuple[Array, Any]:
-        """The function's result, and its next state if it has one."""
+        """Returns the player's result, and its next state if it has one."""
         arguments = params[player], first, second, None if player in self.frozen else key
         if player in params[MODEL_STATE]:
             result = self.functions[player](*arguments, params[MODEL_STATE][player])
@@ -108,7 +109,7 @@ class Functions(NamedTuple):
         if not hasattr(result[0], "shape"):
             raise JaxratError(
                 f"`{player}` returned a {type(result[0]).__name__}, but must return an array. "
-                "If it has state of its own, give that to `init` as `model_state`."
+                "If it has a state, give that to `init` as `model_state`."
             )
         # Samplers, losses and multipliers need single precision at least.
         return jnp.asarray(result[0], jnp.result_type(jnp.float32, result[0])), result[1]

@@ -34,7 +34,7 @@ def l2x(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """Learning to explain (Chen et al., 2018), with the mitigations of Bai et al. (2021).
+    """Returns a trainer for L2X (Chen et al., 2018), with the mitigations of Bai et al. (2021).
 
     The labels are a black box's answers: its classes, or its probabilities. To let the selector
     see them, as Bai et al. do, put them in `inputs` too, and do not let the predictor read them.
@@ -56,8 +56,8 @@ def l2x(
         borrowing: For `weight`: the share of examples that are read through another's mask, so
             that each mask meets each class. This is ours, as are the weights' cap of 10 and
             their scaling to a mean of 1.
-        temperature: That of the relaxed draw.
-        task_loss: From logits and labels to a loss for each example. Default: the cross-entropy.
+        temperature: The temperature of the relaxed draw.
+        task_loss: Gives each example's loss from logits and labels. Default: the cross-entropy.
         terms: More losses, by name. Each is a function of what the step `Computed`. With
             `pretrain`, they train only the selector.
     """
@@ -77,10 +77,10 @@ def l2x(
         shift = functions.logits(MASK_CLASSIFIER, params, mask, batch.valid, None)
         check_labels(batch.labels, shift, "`mitigation='weight'` needs classes.")
         labels = batch.labels.argmax(-1) if batch.labels.ndim == 2 else batch.labels
-        counts = 1 + batch.real @ jax.nn.one_hot(labels, shift.shape[1])  # No class has none.
+        counts = 1 + batch.real @ jax.nn.one_hot(labels, shift.shape[1])  # No count may be 0.
         return mask_neutral_weights(shift, labels, counts / counts.sum(), batch)
 
-    def at_random(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Terms:
+    def on_random_masks(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Terms:
         found = random_mask_objective(functions, k, random_masks)(params, extra, batch, key, step)
         return found._replace(parts={"random_mask_loss": found.losses})
 
@@ -99,7 +99,7 @@ def l2x(
     if switch := pretrain_steps:
         early, late = (lambda step: step < switch), (lambda step: step >= switch)
     objective = l2x_objective(functions._replace(frozen=("predictor",)), relax)
-    first = make_update(functions, ("predictor",), at_random, optimizer, when=early)
+    first = make_update(functions, ("predictor",), on_random_masks, optimizer, when=early)
     second = make_update(functions, ("selector",), objective, optimizer, terms, when=late)
     return make_trainer(functions, [first, second], explain)
 

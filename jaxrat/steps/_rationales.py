@@ -33,7 +33,7 @@ from jaxrat.steps._trainer import MoreTerms, Trainer, make_trainer, make_update,
 Share = Float[Array, ""]
 
 _GAIN = 0.05  # So the threshold rests on about the last 40 batches.
-# What stands in for a score: of a unit that no threshold keeps, of one that all do, and of padding.
+# These replace the scores of a unit that is never kept, a unit that always is, and padding.
 _NEVER, _ALWAYS, _PADDING = -1, 2, 3
 
 
@@ -50,21 +50,21 @@ def hardkuma(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """HardKuma rationales: equation 13 of Bastings et al. (2019).
+    """Returns a trainer for HardKuma rationales: equation 13 of Bastings et al. (2019).
 
     The quadratic term, a barrier that keeps gates open, and the test-time threshold are ours.
 
     Args:
         selector: Gives `[batch, units, 2]`. Their softplus is each gate's shapes a and b.
         predictor: Gives `[batch, classes]`. It must not let a unit whose gate is 0 through.
-        optimizer: Moves both players. `optax.partition` can give each its own.
+        optimizer: Moves both players. `optax.partition` can give each a different one.
         selection: The share of valid units to keep: a number, a traced value or a schedule.
         transitions: A ceiling on switches between kept and dropped units, for each unit. 0: none.
         multiplier_rate: The step size of the Lagrange multipliers.
         damping: The weight of the quadratic term. Scale both with the task's loss.
-        rationale_weight: The weight on the cross-entropy of the scores against the `marks` that
-            `step` is given.
-        task_loss: From logits and labels to a loss for each example. Default: the cross-entropy.
+        rationale_weight: The weight on the cross-entropy of the scores against the gold rationales,
+            which `step` takes as `marks`.
+        task_loss: Gives each example's loss from logits and labels. Default: the cross-entropy.
         terms: More losses, by name. Each is a function of what the step `Computed`.
     """
     gate = hardkuma_gate()
@@ -94,10 +94,10 @@ def bernoulli(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """Bernoulli gates trained by REINFORCE (Lei et al., 2016), held at a rate as `hardkuma` is.
+    """Returns a trainer for Bernoulli gates (Lei et al., 2016), held at a rate as in `hardkuma`.
 
-    The selector gives one logit a unit. A mask earns exp(-loss), where Lei's earns -loss. The other
-    arguments are those of `hardkuma`.
+    The selector gives one logit a unit, and learns by REINFORCE. A mask's reward is exp(-loss),
+    where Lei et al. use -loss. The other arguments are as in `hardkuma`.
 
     Args:
         samples: The masks drawn for each example.
@@ -110,8 +110,10 @@ def bernoulli(
     control = _rate_control(transitions, multiplier_rate, damping)
 
     def objective(rate: Share) -> Objective:
-        own = bernoulli_objective(functions, control(rate), samples, exploration, "probability")
-        return add_rationale_loss(own, rationale_weight)
+        reinforce = bernoulli_objective(
+            functions, control(rate), samples, exploration, "probability"
+        )
+        return add_rationale_loss(reinforce, rationale_weight)
 
     def extra() -> Extra:
         return {"baseline": jnp.float32(0), **control(jnp.ones(())).init()}
@@ -132,12 +134,12 @@ def gumbel_topk(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """The same share of every example, drawn by Gumbel top-k (Kool et al., 2019).
+    """Returns a trainer that keeps each example's share by Gumbel top-k (Kool et al., 2019).
 
     The selector gives one logit a unit. The other arguments are those of `hardkuma`.
 
     Args:
-        temperature: That of `samplers.relaxed_top_k`, whose gradient the draw takes.
+        temperature: The temperature of `samplers.relaxed_top_k`, whose gradient the draw takes.
     """
     require(POSITIVE, temperature=temperature)
     functions = Functions({"selector": selector, "predictor": predictor}, 1, task_loss)
@@ -148,7 +150,9 @@ def gumbel_topk(
         return gated_objective(functions, gate, control)
 
     arguments = optimizer, selection, terms
-    return _trainer(functions, objective, attention_verdict, control.init, *arguments, each=True)
+    return _trainer(
+        functions, objective, attention_verdict, control.init, *arguments, per_example=True
+    )
 
 
 def a2r(
@@ -163,7 +167,7 @@ def a2r(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """Attention to rationale (Yu et al., 2021). Its params also hold `"soft_predictor"`.
+    """Returns a trainer for A2R (Yu et al., 2021). Its params also hold `"soft_predictor"`.
 
     The selector gives one logit a unit, and their softmax is the attention. The predictor sees the
     top `selection` of each example. The other arguments are those of `hardkuma`.
@@ -187,17 +191,17 @@ def a2r(
         return a2r_objective(functions, f_a, lambda u: u.quota(rate), js_weight, exploration)
 
     arguments = optimizer, selection, terms
-    return _trainer(functions, objective, attention_verdict, dict, *arguments, each=True)
+    return _trainer(functions, objective, attention_verdict, dict, *arguments, per_example=True)
 
 
 def _rate_control(
     transitions: float | None, multiplier_rate: float, damping: float
 ) -> Callable[[Share | None], RateControl]:
-    """From the share to keep, or from None if the gates meet it by themselves."""
+    """Returns a function from the share to keep, or None if the gates meet it, to the control."""
     require(POSITIVE, multiplier_rate=multiplier_rate)
     require(NOT_NEGATIVE, damping=damping)
 
-    def held(target: Any, at_most: bool) -> Constraint:
+    def constraint(target: Any, at_most: bool) -> Constraint:
         controller = regularizers.augmented_lagrangian(multiplier_rate, damping, at_most=at_most)
         return Constraint(target, at_most, controller)
 
@@ -205,10 +209,12 @@ def _rate_control(
     if transitions is not None:
         require(BELOW_ONE, transitions=transitions)
         # As for the commands, 0 means none. No mask reaches a ceiling of 1.
-        ceiling = {"transitions": held(jnp.where(transitions > 0, transitions, 1.0), at_most=True)}
+        ceiling = {
+            "transitions": constraint(jnp.where(transitions > 0, transitions, 1.0), at_most=True)
+        }
 
     def control(rate: Share | None) -> RateControl:
-        share = {} if rate is None else {"selection": held(rate, at_most=False)}
+        share = {} if rate is None else {"selection": constraint(rate, at_most=False)}
         return RateControl(share | ceiling, barrier=True)
 
     return control
@@ -222,9 +228,12 @@ def _trainer(
     optimizer: optax.GradientTransformation,
     selection: optax.ScalarOrSchedule,
     more: MoreTerms,
-    each: bool = False,
+    per_example: bool = False,
 ) -> Trainer:
-    """With `each`, every example keeps its own share, and the threshold only rounds that."""
+    """Returns a trainer whose test-time threshold follows the scores, so needs no calibration.
+
+    With `per_example`, every example keeps the share, and the threshold only rounds its count.
+    """
     rate = as_rate(selection)
 
     def objective(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Terms:
@@ -239,11 +248,11 @@ def _trainer(
         return terms._replace(info=terms.info | {"selected": selected / draws})
 
     def decode(state: State, batch: Arrays) -> tuple[Verdict, PerUnit]:
-        """The selector's verdict, and the scores that the threshold applies to."""
+        """Returns the selector's verdict, and the scores that the threshold applies to."""
         units = functions.units(batch)
         verdict = judge(functions.select(weights_of(state), units, None), units)
         return verdict, bound_scores(
-            verdict.scores, batch.valid, rate(state.step) if each else None
+            verdict.scores, batch.valid, rate(state.step) if per_example else None
         )
 
     def after_step(before: State, after: State, batch: Arrays) -> Extra:
@@ -265,7 +274,7 @@ def _trainer(
 
 
 def bound_scores(scores: PerUnit, valid: Valid, share: Float[Array, ""] | None) -> PerUnit:
-    """Scores from 0 to 1, changed so that any threshold keeps each row's best unit.
+    """Changes scores from 0 to 1 so that any threshold keeps each row's best unit.
 
     With a `share`, any threshold keeps that share of each row, rounded up or down.
     """
@@ -285,7 +294,7 @@ def next_threshold(
     valid: Valid,
     step: Step,
 ) -> Float[Array, ""]:
-    """The next threshold, from a batch's scores and the share to keep, before and after an update.
+    """Returns the next threshold, from the scores and the share before and after an update.
 
     One batch's quantile is noisy, and an average of quantiles lags behind the scores. So the
     threshold keeps its rank in the batch through the update, and only that rank is averaged.
@@ -305,9 +314,9 @@ def next_threshold(
 def _neighbouring_ranks(
     score: Float[Array, ""], scores: Float[Array, " n"]
 ) -> tuple[Float[Array, " 3"], Float[Array, " 3"]]:
-    """One of the scores between its neighbours, and their ranks. On a CPU, a sort is far slower.
+    """Returns a score between its neighbours, and their ranks. On a CPU, a sort is far slower.
 
-    Equal scores share the middle rank. With the last of theirs, the threshold would creep upwards.
+    Equal scores share the middle rank. With the last rank, the threshold would creep upwards.
     """
     below = jnp.max(scores, where=scores < score, initial=scores.min())
     above = jnp.min(scores, where=scores > score, initial=scores.max())

@@ -34,7 +34,7 @@ def seat(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """Stable and explainable attention: equation 6 of Hu et al. (2023).
+    """Returns a trainer for SEAT's student: equation 6 of Hu et al. (2023).
 
     Give `init` the params of an attention model that you have trained. They are kept as the
     teacher, and the student starts from them. Only its selector learns. The labels are used only
@@ -45,14 +45,14 @@ def seat(
         predictor: Gives y(x, w) as `[batch, classes]`. Its gates are w. It is frozen, so its key
             is always None. Under attack, w may be negative, and need not sum to 1.
         optimizer: It sees the params of both players, and moves the selector's.
-        selection: The share of each example that `explain` marks. Default: its `top_k` units.
+        selection: The share of each example that `explain` keeps. Default: its `top_k` units.
         top_k: The k of equation 5, which holds the student's top units near the teacher's.
         radius: R, the largest change that the attack makes to w.
         norm: `l2` or `linf`, in which that is measured.
         pgd_steps: The steps of the attack.
         stability_weight: lambda_1, on the change in the prediction under that attack.
         topk_weight: lambda_2, on equation 5.
-        task_loss: From logits and labels to a loss for each example. Default: the cross-entropy.
+        task_loss: Gives each example's loss from logits and labels. Default: the cross-entropy.
         terms: More losses, by name. Each is a function of what the step `Computed`.
     """
     require(COUNT, top_k=top_k, pgd_steps=pgd_steps)

@@ -22,13 +22,13 @@ class Trainer(NamedTuple):
 
     Attributes:
         init: `init(params, key, model_state=None)` gives the first `State`. `params` has a pytree
-            for each player, by name. So has `model_state`, for the players with state of their
-            own, such as BatchNorm's. Their functions take it as a fifth argument, and return
+            for each player, by name. So has `model_state`, for the players that have a state,
+            such as BatchNorm's. Their functions take it as a fifth argument, and return
             `(output, next_state)`. The latest is in `state.extra["model_state"]`.
         step: `step(state, inputs, valid, labels)` gives the next state, and a dict of scalars.
             `loss` is the task's loss, and `objective` is the sum of all that is minimised.
-            Under a `rationale_weight`, it takes `marks` too: 1 on the units that people marked, 0
-            on the others, and -1 where nobody looked.
+            Under a `rationale_weight`, it takes the gold rationales as `marks` too: 1 on their
+            units, 0 on the others, and -1 where nobody annotated.
         explain: `explain(state, inputs, valid)` gives the deterministic `Output`.
     """
 
@@ -74,7 +74,7 @@ def make_update(
     weigh: Weigh | None = None,
     when: Callable[[Step], Array] | None = None,
 ) -> Update:
-    """Moves the players and their model states, at the steps that `when` picks.
+    """Returns an update of the players and their model states, at the steps that `when` picks.
 
     The optimizer sees every player, so that a mask or a partition of the params always fits.
     """
@@ -82,14 +82,14 @@ def make_update(
         raise JaxratError("`terms` must be a dict of functions, by the names to report them under.")
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise JaxratError("`optimizer` must be one of optax's, such as optax.adam(1e-3).")
-    still = {player: 0.0 for player in functions.functions if player not in players}
+    frozen = {player: 0.0 for player in functions.functions if player not in players}
 
     def loss(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Any:
-        params = params | {player: jax.lax.stop_gradient(params[player]) for player in still}
+        params = params | {player: jax.lax.stop_gradient(params[player]) for player in frozen}
         terms = objective(params, extra, batch, key, step)
         total, info = average_terms(terms, params, batch, weigh)
-        own = {player: params[player] for player in functions.functions}
-        computed = Computed(own, *batch[:3], *_first_draw(terms), step)
+        by_player = {player: params[player] for player in functions.functions}
+        computed = Computed(by_player, *batch[:3], *_first_draw(terms), step)
         for name, term in (more or {}).items():
             if name in (*info, "objective"):
                 raise JaxratError(f"`terms` has {name!r}, which a step reports already. Rename it.")
@@ -101,7 +101,7 @@ def make_update(
         return total, (extra | terms.extra | {MODEL_STATE: states}, info)
 
     optimizer = optax.conditionally_mask(optimizer, when) if when else optimizer
-    return Update(tuple(functions.functions), loss, optimizer, lambda info: still)
+    return Update(tuple(functions.functions), loss, optimizer, lambda info: frozen)
 
 
 def make_trainer(
@@ -111,15 +111,15 @@ def make_trainer(
     first_extra: Callable[[Params], Extra] = lambda params: {},
     after_step: Callable[[State, State, Arrays], Extra] = lambda before, after, batch: {},
 ) -> Trainer:
-    """`after_step` sees the states either side of a step, and changes entries of `extra`."""
+    """Returns the trainer. `after_step` sees the states around a step, and changes `extra`."""
     stage = Stage("train", tuple(updates), epochs=1)
 
     def init(params: Params, key: Key, model_state: Mapping[str, Any] | None = None) -> State:
         _check_players("params", params, functions, every=True)
         _check_players("model_state", model_state or {}, functions, every=False)
         # Copies, so that a step can donate a state whose players were given the same arrays.
-        params, own = jax.tree.map(jnp.array, (dict(params), dict(model_state or {})))
-        extra = {MODEL_STATE: own, **first_extra(params | {MODEL_STATE: own})}
+        params, states = jax.tree.map(jnp.array, (dict(params), dict(model_state or {})))
+        extra = {MODEL_STATE: states, **first_extra(params | {MODEL_STATE: states})}
         return first_state(stage, params, extra, jax.random.bits(key, (2,), jnp.uint32))
 
     def advance(state: State, batch: Arrays) -> tuple[State, Info]:
@@ -143,12 +143,12 @@ def make_trainer(
 
 
 def weights_of(state: State) -> Params:
-    """The parameters, with the model states that the functions also need."""
+    """Returns the parameters, with the model states that the functions also need."""
     return state.params | {MODEL_STATE: state.extra[MODEL_STATE]}
 
 
 def _run_on_mesh(function: Callable[..., Any], state: State, batch: Arrays, specs: Any) -> Any:
-    """Explicit axes would need a sharding for each gather, so here the compiler chooses them."""
+    """Calls the function with automatic sharding. Explicit axes would need one for each gather."""
     meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((batch, state)))
     if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
         return function(state, batch)
@@ -172,7 +172,7 @@ def _check_players(name: str, given: Any, functions: Functions, every: bool) -> 
 
 
 def _first_draw(terms: Terms) -> tuple[Any, Any, Any]:
-    """The gates, the scores and the logits."""
+    """Returns the gates, the scores and the logits of the first mask that was drawn."""
     gates, logits = (
         x[0] if x is not None and x.ndim == 3 else x for x in (terms.gates, terms.logits)
     )
@@ -191,7 +191,7 @@ def _mean(name: str, values: Array, batch: Arrays) -> Float[Array, ""]:
 def _next_states(
     functions: Functions, players: tuple[str, ...], params: Params, c: Computed, key: Key
 ) -> dict[str, Any]:
-    """From a pass of their own, since an objective may call a player many times, or in a loop."""
+    """Returns the model states from an extra pass, since an objective may call a player often."""
     arguments = {
         "selector": (c.inputs, c.valid),
         "predictor": (c.inputs, c.gates),

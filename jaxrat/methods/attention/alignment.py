@@ -1,6 +1,6 @@
 """`attention` and `hardkuma` on pairs: decomposable attention, with softmax or HardKuma cells.
 
-Section 6.3 and appendix B.3 of Bastings et al. (2019). The network is `nets.decomposable`.
+They follow section 6.3 and appendix B.3 of Bastings et al. (2019). See `nets/alignment.py`.
 """
 
 import dataclasses
@@ -101,7 +101,7 @@ _DEFAULT = {
     "hidden_size": 100,
     "dropout": 0.1,
 }
-# Table 6. The weight decay and the multiplier come from the authors' code.
+# These are from table 6. The weight decay and the multiplier come from the authors' code.
 _PAPER = {
     "epochs": 100,
     "batch_size": 64,

@@ -39,21 +39,22 @@ class NeighbourConfig(RobustConfig):
 
 
 class Attack(NamedTuple):
-    """What a perturbation may use. `shifted` gives the logits of shifted word vectors."""
+    """What a perturbation may use. `shifted_logits` returns the logits of shifted word vectors."""
 
     clean: ScoredWords
-    shifted: Callable[[Shift], Logits]
+    shifted_logits: Callable[[Shift], Logits]
     table: Float[Array, "vocabulary size"]
     extra: Extra
     radius: float
     deviation: float
     key: Key
 
-    def rescored(self, shift: PerUnit) -> Logits:
+    def rescored_logits(self, shift: PerUnit) -> Logits:
+        """Returns the logits when the attention's scores are shifted."""
         return self.clean.logits(self.clean.attention(shift))
 
-    def worst(self, logits: Callable[[Array], Logits], radius: float, *shape: int) -> Logits:
-        """The logits at epsilon g / |g|, for the loss's gradient g in `shape` numbers a word."""
+    def worst_logits(self, logits: Callable[[Array], Logits], radius: float, *shape: int) -> Logits:
+        """Returns the logits at epsilon g / |g|, for the loss's gradient g of `shape` a word."""
         batch = self.clean.batch
         start = jnp.zeros((*batch.valid.shape, *shape))
         words = jnp.expand_dims(batch.valid, range(2, start.ndim))
@@ -65,34 +66,36 @@ class Attack(NamedTuple):
 
 
 def word_at(attack: Attack) -> Logits:
-    return attack.worst(attack.shifted, attack.radius * attack.deviation, attack.table.shape[1])
+    return attack.worst_logits(
+        attack.shifted_logits, attack.radius * attack.deviation, attack.table.shape[1]
+    )
 
 
 def word_iat(attack: Attack) -> Logits:
-    """r_t = sum_k alpha_tk d_tk, for unit vectors d_tk from word t towards its neighbours."""
+    """Adds r_t = sum_k alpha_tk d_tk, for unit vectors d_tk from word t towards its neighbours."""
     words = attack.clean.batch.ids[..., 0]
     table, neighbours = jax.lax.stop_gradient(attack.table), attack.extra["neighbours"]
     d = table[neighbours[words]] - table[words][:, :, None]
     d *= jax.lax.rsqrt(jnp.sum(d**2, -1, keepdims=True) + 1e-12)
 
     def logits(alpha: Array) -> Logits:
-        return attack.shifted(jnp.einsum("tuk,tuks->tus", alpha, d))
+        return attack.shifted_logits(jnp.einsum("tuk,tuks->tus", alpha, d))
 
-    return attack.worst(logits, attack.radius * attack.deviation, neighbours.shape[1])
+    return attack.worst_logits(logits, attack.radius * attack.deviation, neighbours.shape[1])
 
 
 def attention_rp(attack: Attack) -> Logits:
     noise = attack.clean.batch.valid * jax.random.normal(attack.key, attack.clean.scores.shape)
     length = jnp.linalg.norm(noise, axis=-1, keepdims=True)
-    return attack.rescored(attack.radius * noise / jnp.maximum(length, 1e-12))
+    return attack.rescored_logits(attack.radius * noise / jnp.maximum(length, 1e-12))
 
 
 def attention_at(attack: Attack) -> Logits:
-    return attack.worst(attack.rescored, attack.radius)
+    return attack.worst_logits(attack.rescored_logits, attack.radius)
 
 
 def attention_iat(attack: Attack) -> Logits:
-    """r_t = sum_k alpha_tk d_tk, for the differences d_tk of word t's score from the others'.
+    """Adds r_t = sum_k alpha_tk d_tk, for the differences d_tk between scores t and k.
 
     The best alpha_t lies along d_t, so only |d_t| matters, and that has a closed form. A text's
     |d_t|^2 average 1. If each were 1, this would be `attention_at`.
@@ -102,30 +105,31 @@ def attention_iat(attack: Attack) -> Logits:
     squares = (scores - jnp.sum(shares * scores, -1, keepdims=True)) ** 2
     variance = jnp.sum(shares * squares, -1, keepdims=True)
     lengths = jnp.sqrt((squares + variance) / (2 * variance + 1e-12))
-    return attack.worst(lambda alpha: attack.rescored(alpha * lengths), attack.radius)
+    return attack.worst_logits(lambda alpha: attack.rescored_logits(alpha * lengths), attack.radius)
 
 
-def robust(perturbed: Callable[[Attack], Logits], config: RobustConfig, problem: Problem) -> Method:
+def robust(perturb: Callable[[Attack], Logits], config: RobustConfig, problem: Problem) -> Method:
     model = AttentionModel(config, problem)
 
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         dropout_key, noise_key = jax.random.split(key)
 
-        def shifted(shift: Shift) -> Logits:
+        def shifted_logits(shift: Shift) -> Logits:
             return model.read(params, batch, dropout_key, shift).attended().logits
 
         clean, sizes = model.read(params, batch, dropout_key), (config.radius, problem.deviation)
-        attack = Attack(clean, shifted, params[EMBEDDINGS], extra, *sizes, noise_key)
-        error, under = (task_losses(y, batch) for y in (clean.attended().logits, perturbed(attack)))
-        parts = {"loss": error, "perturbed_loss": under}
-        return Terms(error + config.adversarial_weight * under, parts)
+        attack = Attack(clean, shifted_logits, params[EMBEDDINGS], extra, *sizes, noise_key)
+        logits = clean.attended().logits, perturb(attack)
+        losses, perturbed_losses = (task_losses(y, batch) for y in logits)
+        parts = {"loss": losses, "perturbed_loss": perturbed_losses}
+        return Terms(losses + config.adversarial_weight * perturbed_losses, parts)
 
     method = model.method(make_stage(config, problem, objective, model.players))
-    return _add_neighbours(method, config, problem) if perturbed is word_iat else method
+    return _add_neighbours(method, config, problem) if perturb is word_iat else method
 
 
 def _add_neighbours(method: Method, config: Any, problem: Problem) -> Method:
-    """Finds each training word's neighbours among the others, once, in the first vectors."""
+    """Extends the method to find each training word's neighbours, once, in the first vectors."""
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         blank = jnp.zeros((problem.rows, config.neighbours), jnp.int32)
@@ -141,15 +145,15 @@ def _add_neighbours(method: Method, config: Any, problem: Problem) -> Method:
     return method._replace(init=init, prepare=prepare)
 
 
-def _recipe(perturbed: Callable[[Attack], Logits], radius: float, **own: Any) -> Recipe:
-    config = NeighbourConfig if perturbed is word_iat else RobustConfig
+def _recipe(perturb: Callable[[Attack], Logits], radius: float, **defaults: Any) -> Recipe:
+    config = NeighbourConfig if perturb is word_iat else RobustConfig
     overrides = {"": {"radius": radius}}
-    if perturbed in (word_at, word_iat):  # At the full radius, a small BERT learns nothing.
+    if perturb in (word_at, word_iat):  # At the full radius, a small BERT learns nothing.
         overrides["pretrained"] = {"radius": radius / 3}
-    overrides |= attention.OVERRIDES | {"default": attention.SHORT | own}
+    overrides |= attention.OVERRIDES | {"default": attention.SHORT | defaults}
     # Random vectors are far apart, so an attack of the usual radius would drown them.
     overrides["default toy"] = overrides["default toy"] | {"radius": min(radius, 1.0)}
-    return Recipe(config, functools.partial(robust, perturbed), overrides)
+    return Recipe(config, functools.partial(robust, perturb), overrides)
 
 
 # A model learns slowly from attacked words, so it gets about the epochs of SEAT and its teacher.

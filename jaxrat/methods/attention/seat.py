@@ -1,7 +1,12 @@
-"""Stable and explainable attention.
+"""Stable and explainable attention (SEAT).
 
 Hu, Liu, Liu, Huai, Sun and Wang, "SEAT: Stable and Explainable Attention", AAAI 2023. A student
-starts as a copy of vanilla attention, its teacher. `jaxrat.objectives.seat` has equation 6.
+starts as a copy of vanilla attention, its teacher. Its training is in four files:
+
+- This file has the stages, the attack on word vectors, and the presets.
+- `objectives/seat.py` has equation 6.
+- `adversarial.py` has the attack, and the top-k term of equation 5.
+- `methods/attention/shared.py` has the model: the attention w(x) and the output y(x, w).
 """
 
 import dataclasses
@@ -109,38 +114,42 @@ def seat(config: SeatConfig, problem: Problem) -> Method:
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         params, _ = model.init(key, batch)
-        if config.train_embeddings:  # Room for the teacher's table, even if the student's is fixed.
+        if config.train_embeddings:  # The teacher needs a table, even if the student's stays fixed.
             params |= {EMBEDDINGS: jnp.zeros((problem.rows, problem.embedding_size))}
         return params, {"teacher": params}
 
     def read(params: Params, batch: Batch, key: Key | None) -> tuple[PerUnit, Callable]:
-        reading = model.read(params, batch, key)
-        return reading.attention(), reading.logits
+        words = model.read(params, batch, key)
+        return words.attention(), words.logits
 
-    equation_6 = seat_objective(read, task_losses, weights, config.top_k, config.radius, **attack)
+    papers_objective = seat_objective(
+        read, task_losses, weights, config.top_k, config.radius, **attack
+    )
 
-    def attacked(params: Params, batch: Batch, keys: tuple[Key, ...]) -> Attended:
-        """The student's output on word vectors that maximise its loss, as in the authors' code."""
+    def attack_vectors(params: Params, batch: Batch, dropout_key: Key, attack_key: Key) -> Attended:
+        """Returns the student's output on vectors that maximise its loss, as the authors do."""
 
-        def shifted(shift: Shift) -> Attended:
-            return model.read(params, batch, keys[0], shift).attended()
+        def attend_shifted(shift: Shift) -> Attended:
+            return model.read(params, batch, dropout_key, shift).attended()
 
         def error(shift: Shift) -> Float[Array, " texts"]:
-            return task_losses(shifted(shift).logits, batch)
+            return task_losses(attend_shifted(shift).logits, batch)
 
         words = batch.valid[..., None]
         radius = jnp.full(len(words), config.embedding_radius * problem.deviation)
-        if config.norm == "linf":  # The cube whose corners are that far out.
+        if config.norm == "linf":  # The cube's corners then lie at the L2 radius.
             radius *= jax.lax.rsqrt(jnp.maximum(batch.valid.sum(-1), 1.0) * problem.embedding_size)
-        return shifted(pgd(keys[1], error, model.no_shift(batch), radius, mask=words, **attack))
+        return attend_shifted(
+            pgd(attack_key, error, model.no_shift(batch), radius, mask=words, **attack)
+        )
 
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
-        """Equation 6, and two terms under an attack on the word vectors, which it does not have."""
-        terms = equation_6(params, extra, batch, key, step)
+        """Returns equation 6, plus two further terms under an attack on the word vectors."""
+        terms = papers_objective(params, extra, batch, key, step)
         if not weights.keys() & {"embedding", "consistency"}:
             return terms
         dropout_key, _, embedding_key = jax.random.split(key, 3)
-        logits, moved = attacked(params, batch, (dropout_key, embedding_key))
+        logits, moved = attack_vectors(params, batch, dropout_key, embedding_key)
         assert terms.gates is not None
         more = {
             "embedding": task_losses(logits, batch),
@@ -160,10 +169,9 @@ def seat(config: SeatConfig, problem: Problem) -> Method:
     student = train_stage(config, Update(learning, as_loss(objective), optimizer))
     # Dev accuracy would favour the first epoch, which is the nearest to the teacher.
     student = student._replace(enter=lambda params, *_: (params, {"teacher": params}), last=True)
-    stages = (
-        [] if config.teacher else [teacher._replace(name="teacher", epochs=config.teacher_epochs)]
-    )
-    return model.method(*stages, student)._replace(init=init)
+    teacher = teacher._replace(name="teacher", epochs=config.teacher_epochs)
+    stages = (student,) if config.teacher else (teacher, student)
+    return model.method(*stages)._replace(init=init)
 
 
 _DEFAULT = {
@@ -177,7 +185,7 @@ _DEFAULT = {
     "embedding_radius": 2.25,
     "pgd_steps": 1,
 }
-# The paper gives no weights, and those of its code's README are for another objective. These did
+# The paper gives no weights, and its code's README has weights for another objective. These did
 # best on SST-2's dev, of six settings. A top-k weight of 1 or less made attention less stable.
 _PAPER = {"trainable": "attention", "norm": "linf", "radius": 0.01, "topk_weight": 10.0}
 RECIPE = Recipe(

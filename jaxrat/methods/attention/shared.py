@@ -1,7 +1,7 @@
 """What attention models share: an encoder, a softmax over its states, and a linear head.
 
-The model of Jain and Wallace (2019), in the notation of SEAT (Hu et al., 2023). It reads every
-word. Its highlights are the words that it attends to most.
+It is the model of Jain and Wallace (2019), in the notation of SEAT (Hu et al., 2023). It reads
+every word. Its highlights are the words that it attends to most.
 """
 
 import dataclasses
@@ -57,11 +57,11 @@ class ScoredWords(NamedTuple):
     batch: Batch
 
     def attention(self, shift: PerUnit | float = 0.0) -> PerUnit:
-        """w(x), with the scores shifted."""
+        """Returns the attention w(x), with `shift` added to the scores."""
         return jax.nn.softmax(self.scores + shift, where=self.batch.valid)
 
     def logits(self, attention: PerUnit) -> Float[Array, "texts classes"]:
-        """y(x, w), before its softmax. As the head is linear, w can weigh the votes."""
+        """Returns y(x, w) before its softmax. As the head is linear, w can weigh the votes."""
         return jnp.einsum("tu,tuc->tc", attention, self.votes) + self.bias[None]
 
     def attended(self) -> Attended:
@@ -93,7 +93,7 @@ class AttentionModel:
         key: Key | None = None,
         shift: Shift | None = None,
     ) -> ScoredWords:
-        """`shift` is added to the word vectors. The pieces of a word share its shift."""
+        """Scores the words. `shift` is added to each word's vector, or to all of its pieces."""
         vectors = self._encoding.embed(params, batch, shift)
         states, votes = self._voter.apply(params["predictor"], vectors, batch, key)
         scores = self._scorer.apply(params["attention"], states)

@@ -24,7 +24,7 @@ from jaxrat.nets.network import as_network
 from jaxrat.objectives.mitigation import borrow_masks, random_attention
 from jaxrat.objectives.objective import Terms, supervised_objective
 
-_OPEN = len(DEFAULT_TOKENS) + 5
+_OPEN = len(DEFAULT_TOKENS) + 5  # The number of opening words that attention may go to.
 
 Attention = Float[Array, "texts open"]
 
@@ -96,15 +96,18 @@ def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
         attention = attender.apply(params["attention"], params[EMBEDDINGS], batch)
         if mitigation.weighs:
-            (whose, who, how), opening = jax.random.split(key, 3), batch.first(_OPEN)
-            attention = borrow_masks(whose, attention, opening, config.borrowing)
+            (borrow_key, explore_key, noise_key), opening = (
+                jax.random.split(key, 3),
+                batch.first(_OPEN),
+            )
+            attention = borrow_masks(borrow_key, attention, opening, config.borrowing)
             # Attention that has settled on the default tokens would show the reader no words.
-            explores = jax.random.bernoulli(who, config.exploration, (len(attention), 1))
-            attention = jnp.where(explores, random_attention(how, opening.valid), attention)
+            explores = jax.random.bernoulli(explore_key, config.exploration, (len(attention), 1))
+            attention = jnp.where(explores, random_attention(noise_key, opening.valid), attention)
         losses = task_losses(predict(params, batch, attention), batch)
         return Terms(losses, {"loss": losses}, attention)
 
-    def at_random(params: Params, batch: Batch, key: Key) -> Logits:
+    def predict_from_random_attention(params: Params, batch: Batch, key: Key) -> Logits:
         return predict(params, batch, random_attention(key, batch.first(_OPEN).valid))
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
@@ -117,7 +120,7 @@ def shortcut(config: ShortcutConfig, problem: Problem) -> Method:
     # Accuracy is what the shortcut buys, so it must not pick the epoch.
     stage = Stage("train", (update,), config.epochs, last=True)
     stages = mitigation.stages(
-        (stage,), ("predictor",), supervised_objective(at_random, task_losses)
+        (stage,), ("predictor",), supervised_objective(predict_from_random_attention, task_losses)
     )
     return Method(init, stages, explain)
 
@@ -133,7 +136,7 @@ RECIPE = Recipe(
             "learning_rate": 5e-3,
             "borrowing": 0.5,
             "exploration": 0.5,
-            "weight_decay": 1e-4,  # Or the softmax saturates, and stays on its first choice.
+            "weight_decay": 1e-4,  # Without it, the softmax saturates on its first choice.
         },
         "paper": {"epochs": 25, "learning_rate": 1e-3, "schedule": "constant"},
     },

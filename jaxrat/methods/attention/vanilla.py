@@ -16,7 +16,7 @@ from jaxrat.objectives.objective import Terms, supervised_objective
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VanillaConfig(AttentionConfig, MitigationConfig):
-    """It can take a remedy for shortcuts."""
+    """The options of attention, and of a remedy for shortcuts."""
 
 
 def attention(config: VanillaConfig, problem: Problem) -> Method:
@@ -31,7 +31,7 @@ def attention(config: VanillaConfig, problem: Problem) -> Method:
         losses = task_losses(logits, batch)
         return Terms(losses, {"loss": losses}, attention)
 
-    def at_random(params: Params, batch: Batch, key: Key) -> Logits:
+    def predict_from_random_attention(params: Params, batch: Batch, key: Key) -> Logits:
         attention_key, dropout_key = jax.random.split(key)
         attention = random_attention(attention_key, batch.valid)
         return model.read(params, batch, dropout_key).logits(attention)
@@ -39,7 +39,9 @@ def attention(config: VanillaConfig, problem: Problem) -> Method:
     update = mitigation.update(objective, model.players)
     stage = train_stage(config, update)
     predicting = trained_players(config, "predictor")
-    stages = mitigation.stages((stage,), predicting, supervised_objective(at_random, task_losses))
+    stages = mitigation.stages(
+        (stage,), predicting, supervised_objective(predict_from_random_attention, task_losses)
+    )
     return model.method(*stages)._replace(init=init)
 
 

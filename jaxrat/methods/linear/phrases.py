@@ -51,10 +51,10 @@ from jaxrat.pretrained.dropout import dropout
 # Where dev chooses the share, its first try keeps about this many units of a text.
 _UNITS_A_TEXT = {"phrase": 1.6, "sentence": 1.6, "word": 6.0}
 _INPUT_SCALE = 10.0  # The gate's inputs have a length near 1, which Adam's steps would barely move.
-# L2 penalties, in units of scikit-learn's 1 / C. Labels alone tell a gate little, and marks more.
+# L2 penalties, in units of scikit-learn's 1 / C. Gold rationales tell a gate more than labels do.
 _GATE_PENALTY, _GOLD_GATE_PENALTY, _PROBE_PENALTY = 150.0, 10.0, 1.0
-_REFITTED = "kept_predictor"  # The player that reads the kept words, if that is another.
-_QUIET_VOTE = 0.1  # Smaller votes count about alike.
+_REFITTED = "kept_predictor"  # The second predictor, if there is one, which reads the kept words.
+_QUIET_VOTE = 0.1  # Votes below this size all have about the same logarithm.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -109,7 +109,7 @@ def promised_rate(config: PhraseConfig) -> float | None:
 class Candidates(NamedTuple):
     """The units that a gate may keep, with what it knows of each: its phrase, and nothing else.
 
-    `phrases` number the phrase that each unit is in.
+    `phrases` number the phrase that each unit is in. `loudness` is the log of its vote's size.
     """
 
     units: Groups
@@ -119,6 +119,8 @@ class Candidates(NamedTuple):
 
 
 class PhraseModel:
+    """The linear predictor, and the gate that chooses which units vote."""
+
     def __init__(self, config: PhraseConfig, problem: Problem) -> None:
         self._config, self._problem = config, problem
         self.predictor = LinearPredictor(config, problem, passage_of(config))
@@ -127,7 +129,10 @@ class PhraseModel:
         self.refits = config.vote_weight == 0
 
     def init(self, key: Key) -> Params:
-        """The `selector` starts from the votes' sizes. Only its training needs the `probe`."""
+        """Returns the players.
+
+        The `selector` starts from the votes' sizes, and `probe` trains it.
+        """
         size = sum(self.predictor.summaries.values())
         size = 2 * size + 3 if self._config.unit == "word" else size
         hidden = self._config.hidden_size
@@ -149,54 +154,56 @@ class PhraseModel:
 
     def candidates(self, params: Params, batch: Batch, states: States) -> Candidates:
         phrases, scaling = self.predictor.passages(batch), params["phrase_scaling"]
-        alone, reads = (
-            params | {"scaling": scaling},
-            pool_states(states, batch, phrases, batch.valid),
-        )
+        params = params | {"scaling": scaling}
+        pooled = pool_states(states, batch, phrases, batch.valid)
         votes, of_ngrams, of_states = self.predictor.votes(
-            alone, batch, phrases, batch.valid, reads
+            params, batch, phrases, batch.valid, pooled
         )
-        summaries = jnp.hstack([standardise(scaling[name], reads[name].texts) for name in reads])
+        summaries = jnp.hstack([standardise(scaling[name], pooled[name].texts) for name in pooled])
         if self._config.unit != "word":
             numbers = jnp.arange(votes.shape[0])
             return Candidates(phrases, numbers, summaries, self._loudness(votes))
 
-        # A word with no pieces of its own shares the gate of the word that has its letters.
+        # A word whose letters lie in the previous word's pieces shares that word's gate.
         begins = (batch.ids[..., 0] > 0) | (jnp.diff(batch.sentences, prepend=-1) > 0)
         words = groups_of(batch, jnp.cumsum(begins, 1) - 1, batch.packing.sources.size)
-        at = jnp.full(words.texts.shape, -1).at[words.cells].max(phrases.cells)
+        phrase = jnp.full(words.texts.shape, -1).at[words.cells].max(phrases.cells)
         loudness = self._loudness(words.total(of_ngrams + of_states))
         lengths = phrases.total(phrases.cells >= 0).clip(1)
-        sizes = jnp.stack([loudness + 1, self._loudness(votes)[at], jnp.log(lengths[at] / 8)], -1)
-        own = [standardise(scaling[name], words.total(states[name])) for name in states]
-        return Candidates(words, at, jnp.hstack([*own, summaries[at], 0.3 * sizes]), loudness)
+        sizes = jnp.stack(
+            [loudness + 1, self._loudness(votes)[phrase], jnp.log(lengths[phrase] / 8)], -1
+        )
+        word_features = [standardise(scaling[name], words.total(states[name])) for name in states]
+        return Candidates(
+            words, phrase, jnp.hstack([*word_features, summaries[phrase], 0.3 * sizes]), loudness
+        )
 
     def _loudness(self, votes: Float[Array, "groups logits"]) -> Float[Array, " groups"]:
-        """The logarithm of each vote's size. A vote for all classes alike says nothing."""
+        """Returns the logarithm of each vote's size. A vote for all classes alike has no size."""
         votes -= votes.mean(-1, keepdims=True) if self._problem.target.has_classes else 0
         return jnp.log(jnp.sqrt(jnp.sum(votes**2, -1) + 1e-12) + _QUIET_VOTE)
 
     def openness(
         self, params: Params, extra: Extra, candidates: Candidates, key: Key | None = None
     ) -> Float[Array, " groups"]:
-        """The number o, from which each gate's two shapes follow."""
+        """Returns the number o, from which each gate's two shapes follow."""
         selector, x = params["selector"], dropout(key, candidates.features, self._config.dropout)
-        hidden, phrases = (
-            jax.nn.relu(x @ selector["weights"]["hidden"]),
-            candidates.phrases[:, None],
-        )
-        beside = sum(  # A word also hears from its two neighbours, if they are in its phrase.
+        hidden = jax.nn.relu(x @ selector["weights"]["hidden"])
+        phrases = candidates.phrases[:, None]
+        neighbours = sum(  # A word also hears from its two neighbours, if they are in its phrase.
             jnp.where(jnp.roll(phrases, by, 0) == phrases, jnp.roll(hidden, by, 0), 0)
             for by in (-1, 1)
         )
-        learnt = jnp.hstack([x, hidden, beside]) @ selector["weights"]["output"] + selector["bias"]
+        learnt = (
+            jnp.hstack([x, hidden, neighbours]) @ selector["weights"]["output"] + selector["bias"]
+        )
         loudness = candidates.loudness - extra["usual_loudness"]
         return _INPUT_SCALE * learnt + self._config.vote_weight * loudness
 
     def select(
         self, params: Params, extra: Extra, batch: Batch, states: States
     ) -> tuple[PerUnit, Kept]:
-        """Each word's P(z > 0). It is kept if that passes the threshold, or is its text's best."""
+        """Returns each word's P(z > 0), and whether it passes the threshold or is the best."""
         candidates = self.candidates(params, batch, states)
         words, openness = candidates.units.words, self.openness(params, extra, candidates)
         scores = batch.valid * _p_open(openness)[words]
@@ -226,7 +233,10 @@ class PhraseModel:
         states: States | None,
         key: Key | None = None,
     ) -> tuple[Logits, Float[Array, "texts units logits"]]:
-        """The `states` of whole phrases serve if phrases are kept whole. Words are read again."""
+        """Returns the logits and votes.
+
+        Whole phrases reuse `states`, and words are read again.
+        """
         if states is None or self._config.unit == "word":
             states = self.predictor.states(params, batch, kept)
         params = params | {"predictor": params.get(_REFITTED, params["predictor"])}
@@ -250,7 +260,7 @@ class PhraseModel:
         return RateControl({} if self._config.match_marks else constraints)
 
     def objective(self, params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
-        """HardKuma's Lagrangian, on the loss of a probe that answers from one kept unit alone.
+        """Returns HardKuma's Lagrangian on the loss of a probe that answers from one kept unit.
 
         The votes cannot judge the gates, since their n-grams have learnt the training rows by
         heart. The probe reads only the summaries, and learns with the gates.
@@ -260,14 +270,14 @@ class PhraseModel:
         candidates = self.candidates(params, batch, self.predictor.states(params, batch))
         units, _, features, loudness = candidates
         # Votes grow with the number of classes, and would otherwise push every gate wide open.
-        news = mean_over(units.texts >= 0, loudness) - extra["usual_loudness"]
-        running = {"usual_loudness": extra["usual_loudness"] + news / (step + 1)}
+        deviation = mean_over(units.texts >= 0, loudness) - extra["usual_loudness"]
+        running = {"usual_loudness": extra["usual_loudness"] + deviation / (step + 1)}
         openness = self.openness(params, running, candidates, selector_key)
         z = samplers.hardkuma_sample(gate_key, *hardkuma_shapes(openness, -openness))
 
         probe, floor = params["probe"], 0.01  # The floor gives a text with no open gate a loss.
-        alone = dropout(probe_key, features, config.dropout) @ probe["weights"]
-        each = target.losses(alone + probe["bias"][None], batch.labels[units.texts])
+        unit_logits = dropout(probe_key, features, config.dropout) @ probe["weights"]
+        each = target.losses(unit_logits + probe["bias"][None], batch.labels[units.texts])
         losses = units.by_text((z + floor) * each) / units.by_text(z + floor).clip(floor)
 
         scores = batch.valid * _p_open(openness)[units.words]
@@ -283,6 +293,7 @@ class PhraseModel:
 
 
 def _p_open(openness: Float[Array, " groups"]) -> Float[Array, " groups"]:
+    """Returns P(z > 0)."""
     return 1 - samplers.hardkuma_masses(*hardkuma_shapes(openness, -openness))[0]
 
 
@@ -291,18 +302,18 @@ def _copy_predictor(params: Params, extra: Extra, key: Key) -> tuple[Params, Ext
 
 
 def phrases(config: PhraseConfig, problem: Problem) -> Method:
-    """The votes learn first and are then frozen, so they cannot learn a code from the gates."""
+    """Trains the votes first and then freezes them, so they cannot learn a code from the gates."""
     model = PhraseModel(config, problem)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         extra = {"threshold": jnp.float32(0.5), "usual_loudness": jnp.float32(0)}
-        if not model.refits:  # A second predictor finds its own scale.
+        if not model.refits:  # A second predictor finds its word_features scale.
             extra |= {"gain": jnp.float32(1), "shift": jnp.zeros(problem.logits)}
         return model.init(key), {**model.control(0.5).init(), **extra}
 
     loss = as_loss(add_rationale_loss(model.objective, config.rationale_weight))
-    faster = {"selector": 2.0, "probe": 4.0}
-    update = Update(tuple(faster), loss, make_optimizer(config, problem), lambda info: faster)
+    factors = {"selector": 2.0, "probe": 4.0}
+    update = Update(tuple(factors), loss, make_optimizer(config, problem), lambda info: factors)
     votes = model.predictor.stage("pretrain", config.pretrain)
     rate, decay = promised_rate(config), config.average_decay
     stages: tuple[Stage, ...] = (

@@ -35,8 +35,8 @@ from jaxrat.pretrained.transformer import EncoderStates, SharedWeights, word_sta
 _PENALTIES = (5.0, 0.02)
 # The length of each summary, where the n-grams have a length of 1.
 _LENGTHS = {"vectors": 0.6, "encoder": 0.8}
-_FEW_ROWS = 100  # With so few, the summaries count twice: most n-grams have not been seen.
-# Inputs so short need weights far larger than a network's. This is for batches of 128.
+_FEW_ROWS = 100  # With so few rows, most n-grams are unseen, so the summaries count twice.
+# Inputs so short need large weights. This factor on the learning rate is for batches of 128.
 _RATE_FACTOR = 6
 _PIECES_OF_A_VECTOR = 4
 _SQUARED_ERROR_SCALE = 20.0  # A cross-entropy is about that many times a squared error.
@@ -44,12 +44,10 @@ _PHRASE_WINDOW = 128
 
 Kept = Bool[Array, "texts units"]
 Predict = Callable[[Params, Extra, Batch, Key], Logits]
-States = dict[str, Float[Array, "steps rows size"]]  # Each word's, by the keys of `_LENGTHS`.
-PooledStates = dict[
-    str, EncoderStates
-]  # The same, and as `texts` their mean in each group of words.
+States = dict[str, Float[Array, "steps rows size"]]  # The keys are as in `_LENGTHS`.
+PooledStates = dict[str, EncoderStates]  # The words' states, and as `texts` each group's mean.
 
-# The floor keeps a few words that say little from being blown up to a firm answer.
+# This floor keeps a few words that say little from being scaled up to a firm answer.
 _LEAST_SQUARED_NORM = 1.0
 
 
@@ -81,7 +79,7 @@ class LinearConfig(TrainingConfig):
 
 
 def window_for(passage: str, positions: int) -> int:
-    """The most pieces that the encoder reads at once. Phrases are quicker in short rows."""
+    """Returns the most pieces that the encoder reads at once. Phrases are quicker in short rows."""
     return positions if passage == "text" else min(positions, _PHRASE_WINDOW)
 
 
@@ -100,7 +98,7 @@ class LinearPredictor:
         """`passage` is what the encoder reads at a time: a phrase, a sentence or the text."""
         self._config, self._problem, self._passage = config, problem, passage
         self.loss_scale = _SQUARED_ERROR_SCALE if isinstance(problem.target, Ratings) else 1.0
-        self.summaries = {"vectors": problem.embedding_size}  # The size of each.
+        self.summaries = {"vectors": problem.embedding_size}  # The size of each summary.
         if problem.pretrained:
             self.summaries["encoder"] = problem.pretrained.size
 
@@ -117,7 +115,7 @@ class LinearPredictor:
         }
 
     def fitted(self, params: Params, batch: Batch) -> Params:
-        """The first values that follow from a batch."""
+        """Returns the first scaling, and for labels or ratings the first bias, from a batch."""
         fitted = {"scaling": self.scaling_for(params, batch, texts_of(batch))}
         if self._problem.target.has_classes:
             return fitted
@@ -126,7 +124,7 @@ class LinearPredictor:
         return fitted | {"predictor": params["predictor"] | {"bias": jnp.log(mean / (1 - mean))}}
 
     def scaling_for(self, params: Params, batch: Batch, groups: Groups) -> Params:
-        """The scaling under which these groups' summaries have a mean of 0 and their set length."""
+        """Returns the scaling that gives the groups' summaries a mean of 0 and a set length."""
         real, scaling = groups.total(groups.cells >= 0)[:, None] > 0, {}
         count = jnp.maximum(real.sum(), 2)
         trust = 1 + _FEW_ROWS / (self._problem.steps_per_epoch * self._config.batch_size)
@@ -145,7 +143,10 @@ class LinearPredictor:
         return groups_of(batch, batch.sentences, batch.packing.sources.size // cells_a_passage + 1)
 
     def states(self, params: Params, batch: Batch, kept: Kept | None = None) -> States:
-        """The encoder reads the kept words alone, or else all words."""
+        """Returns the words' vectors and encoder states.
+
+        The encoder reads only the `kept` words.
+        """
         opening = batch._replace(ids=batch.ids[..., :-NGRAMS_PER_WORD][..., :_PIECES_OF_A_VECTOR])
         states = {"vectors": embed(params[EMBEDDINGS], opening).astype(jnp.float32)}
         if self._problem.pretrained:
@@ -155,17 +156,18 @@ class LinearPredictor:
     def encoded(
         self, params: Params, batch: Batch, kept: Kept | None = None
     ) -> Float[Array, "steps rows size"]:
-        """The encoder's states. Training has those of whole passages in `batch.frozen`."""
+        """Returns the encoder's states.
+
+        Training caches whole passages' states in `batch.frozen`.
+        """
         if batch.frozen is not None and kept is None:
             places = (jnp.cumsum(batch.valid) - 1).reshape(batch.valid.shape)
             return batch.frozen[batch.packing.pack(places)].astype(jnp.float32)
         sizes, passage = self._problem.pretrained, self._passage
         assert sizes
         weights = jax.tree.map(lambda x: x.astype(self._config.precision), params[FROZEN])
-        source, pieces = (
-            SharedWeights(params[EMBEDDINGS], weights),
-            batch.ids[..., :-NGRAMS_PER_WORD],
-        )
+        source = SharedWeights(params[EMBEDDINGS], weights)
+        pieces = batch.ids[..., :-NGRAMS_PER_WORD]
         kept, window = batch.valid if kept is None else kept, window_for(passage, sizes.positions)
         passages = self.passages(batch)
         return word_states(sizes, source, batch._replace(ids=pieces), passages, kept, window)
@@ -176,15 +178,15 @@ class LinearPredictor:
         batch: Batch,
         groups: Groups,
         kept: Kept,
-        reads: PooledStates,
+        pooled: PooledStates,
         key: Key | None = None,
     ) -> Votes:
-        """What each group's kept words would add to the bias, if they were a text."""
+        """Returns what each group's kept words would add to the bias, if they were a text."""
         weights, table = params["predictor"]["weights"], params[NGRAMS]
         ngrams = tf_idf(table, batch, groups, kept)
         of_ngrams = ngram_votes(table, weights["ngrams"], *ngrams, self._problem.logits)
         votes, of_states = groups.total(of_ngrams), jnp.zeros_like(of_ngrams)
-        for number, (name, read) in enumerate(reads.items()):
+        for number, (name, read) in enumerate(pooled.items()):
             scaling = params["scaling"][name]
             noise = None if key is None else jax.random.fold_in(key, number)
             summaries = dropout(noise, standardise(scaling, read.texts), self._config.dropout)
@@ -198,7 +200,7 @@ class LinearPredictor:
     def answer(
         self, params: Params, batch: Batch, kept: Kept, states: States, key: Key | None = None
     ) -> tuple[Logits, Float[Array, "texts units logits"]]:
-        """The logits, and what each word adds to them."""
+        """Returns the logits, and what each word adds to them."""
         texts = texts_of(batch)
         votes = self.votes(params, batch, texts, kept, pool_states(states, batch, texts, kept), key)
         of_words = batch.packing.unpack(votes.of_ngrams + votes.of_states)
@@ -212,7 +214,7 @@ class LinearPredictor:
     def stage(
         self, name: str, epochs: int, player: str = "predictor", predict: Predict | None = None
     ) -> Stage:
-        """A regression under ever weaker L2 penalties. By default it reads every word.
+        """Returns a regression under ever weaker L2 penalties. By default it reads every word.
 
         Each epoch has one penalty, and ends near its optimum. The lowest dev loss picks among them.
         """
@@ -254,7 +256,7 @@ def unit_length(vectors: Float[Array, "*n size"]) -> Float[Array, "*n size"]:
 
 
 def _shares(batch: Batch, groups: Groups, kept: Kept) -> Float[Array, "steps rows 1"]:
-    """Each word's weight in the mean over its group's kept words."""
+    """Returns each word's weight in the mean over its group's kept words."""
     packed = batch.packing.pack(kept)
     return (packed / jnp.maximum(groups.total(packed), 1)[groups.cells])[..., None]
 
@@ -266,7 +268,9 @@ def _inverse_length(vectors: Float[Array, "*n size"]) -> Float[Array, "*n 1"]:
 def tf_idf(
     table: NgramTable, batch: Batch, groups: Groups, kept: Bool[Array, "texts units"]
 ) -> tuple[Int[Array, "steps rows ngrams"], Float[Array, "steps rows ngrams"]]:
-    """Each word's rows of weights, and their values, whose squares sum to 1 in each group.
+    """Returns the TF-IDF of the kept words' n-grams, as if the other words had been cut out.
+
+    It gives each n-gram's row of weights, and its value. A group's squared values sum to 1.
 
     A word's first n-gram is the pair that it makes with the kept word before it in its passage.
     """
@@ -274,9 +278,10 @@ def tf_idf(
     previous = jnp.pad(_last_kept_place(kept), [(0, 0), (1, 0)], constant_values=-1)[:, :-1]
     neighbours = jnp.take_along_axis(batch.sentences, previous, axis=1) == batch.sentences
     paired = pack(neighbours & (previous >= 0))[..., None]
-    first, own = pack(jnp.take_along_axis(hashes[..., 0], previous, axis=1)), pack(hashes)
-    buckets = jnp.concatenate([pair_bucket(first[..., None], own[..., :1]), own % BUCKETS], -1)
-    counted = jnp.concatenate([paired & (own[..., :1] > 0), own > 0], -1) & pack(kept)[..., None]
+    before, ngrams = pack(jnp.take_along_axis(hashes[..., 0], previous, axis=1)), pack(hashes)
+    word = ngrams[..., :1]
+    buckets = jnp.concatenate([pair_bucket(before[..., None], word), ngrams % BUCKETS], -1)
+    counted = jnp.concatenate([paired & (word > 0), ngrams > 0], -1) & pack(kept)[..., None]
     rows = jnp.asarray(table.rows)[buckets]
     values = counted * jnp.asarray(table.values)[rows]
     squares = jnp.maximum(groups.total(jnp.sum(values**2, -1)), _LEAST_SQUARED_NORM)
@@ -290,7 +295,7 @@ def ngram_votes(
     values: Float[Array, "steps rows ngrams"],
     logits: int,
 ) -> Float[Array, "steps rows logits"]:
-    """What each word's n-grams add to each logit."""
+    """Returns what each word's n-grams add to each logit."""
     terms = weights[rows] * values[..., None]
     if table.classes is None:
         return terms.sum(2)
@@ -299,7 +304,7 @@ def ngram_votes(
     return votes.at[step, row, jnp.asarray(table.classes)[rows]].add(terms)
 
 
-def _last_kept_place(marked: Bool[Array, "texts units"]) -> Int[Array, "texts units"]:
-    """The place of the last marked word up to each word, or -1."""
-    places = jax.lax.broadcasted_iota(jnp.int32, marked.shape, 1)
-    return jax.lax.cummax(jnp.where(marked, places, -1), axis=1)
+def _last_kept_place(kept: Bool[Array, "texts units"]) -> Int[Array, "texts units"]:
+    """Returns the place of the last kept word up to each word, or -1."""
+    places = jax.lax.broadcasted_iota(jnp.int32, kept.shape, 1)
+    return jax.lax.cummax(jnp.where(kept, places, -1), axis=1)

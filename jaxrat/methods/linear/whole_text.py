@@ -19,9 +19,8 @@ def whole_text(config: WholeTextConfig, problem: Problem) -> Method:
     predictor = LinearPredictor(config, problem)
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output | VotedOutput:
-        logits, votes = predictor.answer(
-            params, batch, batch.valid, predictor.states(params, batch)
-        )
+        states = predictor.states(params, batch)
+        logits, votes = predictor.answer(params, batch, batch.valid, states)
         everything = 1.0 * batch.valid
         if isinstance(problem.target, SeveralLabels):  # Each label gets a highlight from the votes.
             return VotedOutput(logits, everything, everything, votes)

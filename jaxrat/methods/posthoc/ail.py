@@ -1,7 +1,7 @@
 """Adversarial infidelity learning (Liang et al., KDD 2020).
 
-L2X with the black box's answer in the query, and a rival that reads the units left out. The
-explainer tries to make the rival wrong.
+It is L2X with the black box's answer in the query, and a second approximator, the player `rival`,
+that reads the units left out. The explainer tries to make that one wrong.
 """
 
 import dataclasses
@@ -56,14 +56,14 @@ def ail(config: AILConfig, problem: Problem) -> Method:
     def objective(
         flipped: bool, params: Params, extra: Extra, batch: Batch, key: Key, step: Step
     ) -> Terms:
-        """CE(y, A_s) + w CE(y, A_u). The explainer's has 1 - y for the rival's target."""
+        """Returns CE(y, A_s) + w CE(y, A_u). If `flipped`, the target of A_u is 1 - y."""
         logits, y = players.explainer.logits(params, batch), players.targets(batch)
         if config.gradient_prior:
             assert batch.answers is not None and batch.importance is not None
             # The sign is the authors'. The prior's log-softmax would only shift the logits.
-            sure = batch.answers.max(-1, keepdims=True)
-            prior = -sure * (1 - sure) * batch.importance
-            epoch = step // problem.steps_per_epoch  # From 0, which is better on dev than 1.
+            confidence = batch.answers.max(-1, keepdims=True)
+            prior = -confidence * (1 - confidence) * batch.importance
+            epoch = step // problem.steps_per_epoch  # Counting from 0 beats 1 on dev.
             logits = (epoch * logits + prior) / (epoch + 1)
         mask = players.relax(key, logits, batch.valid)
         error, _ = approximator_losses(players, params, batch, mask, key, config.softening)
@@ -78,10 +78,12 @@ def ail(config: AILConfig, problem: Problem) -> Method:
         return black_box.saliency(examples, times_input=True)
 
     optimizer = make_optimizer(config, problem)
-    theirs, own = (as_loss(functools.partial(objective, flipped)) for flipped in (False, True))
+    approximators_loss, explainer_loss = (
+        as_loss(functools.partial(objective, flipped)) for flipped in (False, True)
+    )
     updates = (
-        Update(("approximator", "rival"), theirs, optimizer),
-        Update(trained_players(config, "explainer"), own, optimizer),
+        Update(("approximator", "rival"), approximators_loss, optimizer),
+        Update(trained_players(config, "explainer"), explainer_loss, optimizer),
     )
     stages = (train_stage(config, *updates),)
     prior = attribute if config.gradient_prior else None
@@ -95,7 +97,7 @@ RECIPE = Recipe(
     L2X_OVERRIDES
     | {
         "images": {"rival_weight": 1e-3},
-        "texts": {"gradient_prior": False},  # As in the authors' code, and far better on dev.
+        "texts": {"gradient_prior": False},  # The authors' code has none, and dev agrees.
         "texts paper": _PAPER | {"batch_size": 32, "epochs": 20},
         "images paper": _PAPER | {"approximator_size": 128},
     },

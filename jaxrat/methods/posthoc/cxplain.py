@@ -24,7 +24,7 @@ class CXPlainConfig(posthoc.ExplainerConfig):
 
 
 def omega(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
-    """Each unit's share of the rises in the loss on the true label, as one unit is hidden."""
+    """Returns each unit's share of the rises in the true label's loss, as one unit is hidden."""
     found = []
     for example in examples:
         assert isinstance(example.label, int)
@@ -42,7 +42,7 @@ def cxplain(config: CXPlainConfig, problem: Problem) -> Method:
         return explainer.init(key, batch), {}
 
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
-        """KL(Omega || the explainer's softmax)."""
+        """Returns KL(Omega || the explainer's softmax)."""
         assert batch.importance is not None
         log_p = jax.nn.log_softmax(jnp.where(batch.valid, explainer.logits(params, batch), -1e9))
         terms = jax.scipy.special.xlogy(batch.importance, batch.importance)

@@ -1,4 +1,4 @@
-"""The units whose gradients are largest in size (Simonyan et al., 2013)."""
+"""Saliency (Simonyan et al., 2013): keeps the units whose gradients are largest in size."""
 
 import dataclasses
 from collections.abc import Sequence

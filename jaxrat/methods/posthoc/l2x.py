@@ -1,7 +1,13 @@
 """Learning to explain: an explainer picks k units, from which an approximator mimics a black box.
 
-Chen, Song, Wainwright and Jordan, ICML 2018, with the query and the mitigations of Bai et al.
-(2021), section 5.2. `jaxrat.objectives.l2x` has the objective.
+Chen, Song, Wainwright and Jordan, ICML 2018. Its training is in four files:
+
+- This file joins the parts, and has the presets.
+- `objectives/l2x.py` has the relaxed draw, `l2x_loss` and the objective.
+- `methods/posthoc/shared.py` has the explainer and the approximator as players.
+- `nets/posthoc.py` has their networks.
+
+The query and the remedies in `methods/mitigation.py` are from section 5.2 of Bai et al. (2021).
 """
 
 import dataclasses
@@ -57,7 +63,7 @@ class L2XConfig(ApproximatorConfig, MitigationConfig):
 
 
 def l2x(config: L2XConfig, problem: Problem) -> Method:
-    """The approximator's cross-entropy against the black box, on a relaxed draw of k units."""
+    """Minimises the approximator's cross-entropy against the black box, on k drawn units."""
     # Beside an approximator that is still learning, slopes would quickly agree on a code with it.
     slopes = config.word_slopes and config.mitigation == "pretrain"
     players = ExplainerAndApproximator(config, problem, config.query_prediction, slopes)
@@ -84,8 +90,8 @@ def l2x(config: L2XConfig, problem: Problem) -> Method:
 
     update = mitigation.update(objective, trained_players(config, "explainer", "approximator"))
     stage = train_stage(config, update)
-    at_random = random_mask_objective(players, config.k, config.random_masks)
-    stages = mitigation.stages((stage,), ("approximator",), at_random)
+    on_random_masks = random_mask_objective(players, config.k, config.random_masks)
+    stages = mitigation.stages((stage,), ("approximator",), on_random_masks)
     attribute = occlusion_falls if occludes else None
     return Method(init, stages, players.explainer.explain, attribute=attribute)
 

@@ -33,7 +33,7 @@ class LimeConfig(posthoc.PosthocConfig):
 
 def lime(config: LimeConfig, problem: Problem) -> Method:
     def attribute(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
-        def explained(example: Example) -> Float[np.ndarray, " units"]:
+        def fit_example(example: Example) -> Float[np.ndarray, " units"]:
             masks = neighbourhood(example.size, config.perturbations, seed)
             answers = black_box.on([example])([masks]).astype(float)
             target = int(answers[0].argmax())
@@ -41,7 +41,7 @@ def lime(config: LimeConfig, problem: Problem) -> Method:
                 return coefficients(masks, class_log_odds(answers, target))
             return coefficients(masks, answers[:, target], PAPER_RIDGE)
 
-        return [explained(example) if example.size else np.zeros(0) for example in examples]
+        return [fit_example(example) if example.size else np.zeros(0) for example in examples]
 
     return posthoc.untrained_method(config, attribute)
 

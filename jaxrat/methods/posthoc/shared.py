@@ -1,4 +1,7 @@
-"""What all explainers of a black box share: they keep the k units that they score highest."""
+"""What the explainers of a black box share: they keep the k units that they score highest.
+
+L2X, VIBI and AIL also share an approximator, which mimics the black box from the kept units.
+"""
 
 import dataclasses
 import functools
@@ -49,7 +52,7 @@ def is_pretrained(black_box: object) -> bool:
 
 
 def is_function(black_box: str | None) -> bool:
-    """Whether the run only calls it, and keeps no copy. A Hugging Face model counts."""
+    """Returns whether a run only calls the black box, and keeps no copy. Hub models count."""
     named = bool(black_box and FUNCTION.fullmatch(black_box))
     return named or black_box == IN_MEMORY or is_pretrained(black_box)
 
@@ -103,7 +106,7 @@ def make_cnn(size: int, dropout: float, problem: Problem, precision: str) -> Net
 
 
 def blank_table(problem: Problem) -> Float[Array, "vocabulary size"]:
-    """What Flax needs to see to shape the weights."""
+    """Returns a placeholder table, from which Flax infers the shapes of the weights."""
     return jnp.zeros((problem.rows, problem.embedding_size))
 
 
@@ -144,7 +147,7 @@ class ExplainerPlayer:
 
 
 def untrained_method(config: PosthocConfig, attribute: Attribute) -> Method:
-    """A method that learns nothing, and asks the black box about each example anew."""
+    """Returns a method that learns nothing, and asks the black box about each example anew."""
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
         assert batch.importance is not None
@@ -173,7 +176,7 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "": L2X_VECTORS | {"average_decay": 0.0, "weight_decay": 0.0},
     "default texts": {"hidden_size": 32, "batch_size": 40, "epochs": 3, "learning_rate": 5e-3},
     "default images": {"hidden_size": 8, "batch_size": 64, "epochs": 4, "learning_rate": 3e-3},
-    # The paper gives none. These are L2X's and AIL's, which train with RMSprop and Adadelta.
+    # Bai et al. give no settings. These are from L2X and AIL, which use RMSprop and Adadelta.
     "paper": {"learning_rate": 1e-3, "schedule": "constant", "pixel_scorer": "convolutions"},
     "paper texts": {"hidden_size": 100, "batch_size": 40, "epochs": 5},
     "paper images": {"hidden_size": 32, "batch_size": 128, "epochs": 12},
@@ -208,9 +211,9 @@ class ApproximatorConfig(ExplainerConfig):
 
 
 class ExplainerAndApproximator:
-    """The explainer is the selector, and the approximator is the predictor.
+    """The explainer in the role of the selector, and the approximator in that of the predictor.
 
-    If word vectors learn, the approximator has its own.
+    If the word vectors learn, the approximator has a separate table of them.
     """
 
     units = staticmethod(functools.partial(units_of, unit="word"))
@@ -221,7 +224,7 @@ class ExplainerAndApproximator:
         self.explainer = ExplainerPlayer(config, problem, queries, slopes)
         size, classes = config.approximator_size, problem.logits
         if config.approximator == "cnn":
-            # Dropout would spoil its calibration.
+            # Dropout would spoil the approximator's calibration.
             self._network = make_cnn(size, 0.0, problem, config.precision)
         elif problem.image:
             self._network = as_network(PixelPerceptron(size, classes), config.precision)

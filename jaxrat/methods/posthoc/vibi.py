@@ -31,12 +31,12 @@ def vibi(config: VIBIConfig, problem: Problem) -> Method:
     players = ExplainerAndApproximator(config, problem, queries=False)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
-        first, second = jax.random.split(key)
-        approximator = players.init_approximator(second, batch)
-        return players.explainer.init(first, batch) | {"approximator": approximator}, {}
+        explainer_key, approximator_key = jax.random.split(key)
+        approximator = players.init_approximator(approximator_key, batch)
+        return players.explainer.init(explainer_key, batch) | {"approximator": approximator}, {}
 
     def objective(params: Params, extra: Extra, batch: Batch, key: Key, step: Step) -> Terms:
-        """The cross-entropy in bits + beta k KL(uniform || p), as in the authors' code."""
+        """Returns the cross-entropy in bits + beta k KL(uniform || p), as in the authors' code."""
         logits = players.explainer.logits(params, batch)
         mask = players.relax(key, logits, batch.valid)
         error, _ = approximator_losses(players, params, batch, mask, key, config.softening)

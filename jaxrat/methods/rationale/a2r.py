@@ -1,7 +1,12 @@
-"""Attention to rationale.
+"""Attention to rationale (A2R).
 
-Yu, Zhang, Chang and Jaakkola, "Understanding Interlocking Dynamics of Cooperative
-Rationalization", NeurIPS 2021. `jaxrat.objectives.a2r` has the objective.
+Yu, Zhang, Chang and Jaakkola, "Understanding Interlocking Dynamics of Cooperative Rationalization",
+NeurIPS 2021. Its training is in four files:
+
+- This file joins the parts, and has the presets.
+- `objectives/a2r.py` has the draw, and `a2r_loss` (equations 11 and 12).
+- `methods/rationale/players.py` has the players, the stages and the test-time mask.
+- `nets/players.py` has the selector, the predictor and the soft predictor's head.
 """
 
 import dataclasses
@@ -30,7 +35,7 @@ class A2RConfig(RationaleConfig):
 
 
 def a2r(config: A2RConfig, problem: Problem) -> Method:
-    """L_r + L_a + lambda L_JS, for a hard predictor f_r and a soft one f_a with one encoder."""
+    """Minimises L_r + L_a + lambda L_JS. The hard f_r and the soft f_a share one encoder."""
     players = Players(config, problem, outputs=1)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:

@@ -1,6 +1,6 @@
 """An attention model, cut at test time to the units that it attends to most.
 
-The baseline of Lei et al. (2016), and of table 2 in Bastings et al. (2019).
+It is the baseline of Lei et al. (2016), and of table 2 in Bastings et al. (2019).
 """
 
 import dataclasses
@@ -33,7 +33,10 @@ class _AttentionPlayers(Players):
         key: Key | None = None,
         weights: PerUnit | None = None,
     ) -> Logits:
-        """Without `weights`, it reads the kept words alone, and attends to each by its gate."""
+        """Returns the logits.
+
+        Without `weights`, it reads only kept words, and weighs each by its gate.
+        """
         if weights is None:
             weights = batch.valid * (1.0 if gates is None else gates)
             gates = (weights > 0) * 1.0

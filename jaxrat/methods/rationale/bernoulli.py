@@ -2,8 +2,10 @@
 
 `bernoulli`, or RNP: Lei, Barzilay and Jaakkola, "Rationalizing Neural Predictions", EMNLP 2016.
 `3player` adds a predictor of the words left out, which the selector tries to starve: Yu, Chang,
-Zhang and Jaakkola, "Rethinking Cooperative Rationalization", 2019. `jaxrat.objectives.bernoulli`
-has the objective.
+Zhang and Jaakkola, "Rethinking Cooperative Rationalization", 2019.
+
+`objectives/bernoulli.py` has the objective and `reinforce_loss`, `objectives/gates.py` the draws,
+and `methods/rationale/players.py` the players, the stages and the test-time mask.
 """
 
 import dataclasses
@@ -60,7 +62,7 @@ class ThreePlayerConfig(BernoulliConfig):
 
 
 def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
-    """E[loss] + lambda (R - r) over masks z ~ Bernoulli(g(x)), or over single sentences."""
+    """Minimises E[loss] + lambda (R - r) over masks z ~ Bernoulli(g(x)), or single sentences."""
     control = rate_control(config, problem)
     one_sentence = config.budget == "one"
     memory_size = config.memory_size if config.dependent and not one_sentence else 0
@@ -85,7 +87,7 @@ def bernoulli(config: BernoulliConfig, problem: Problem) -> Method:
     )
     update = players.update(objective, ("selector", *third, *players.predicting))
     judge = attention_verdict if one_sentence else bernoulli_verdict
-    warm = warm_start(config, players, gumbel_gate(1.0))  # It is 0 as often as a Bernoulli gate.
+    warm = warm_start(config, players, gumbel_gate(1.0))  # This gate has the same P(z = 0).
     return select_then_predict(players, init, (update,), judge, (warm,))
 
 
@@ -106,7 +108,7 @@ _LEI_BEER = {
     "dependent": True,
     "sparsity_weight": 3e-4,
     "continuity_weight": 6e-4,
-    "schedule": "constant",  # Theirs falls by 9% in 100 epochs.
+    "schedule": "constant",  # Their learning rate falls by only 9% in 100 epochs.
 }
 _SST = {"warm_start": 2, "epochs": 4, "warmup": 0.0, "samples": 2, "learning_rate": 2e-3}
 _OVERRIDES: dict[str, dict[str, Any]] = {

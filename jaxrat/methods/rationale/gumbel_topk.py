@@ -1,4 +1,4 @@
-"""Exactly the requested share of each text, drawn by Gumbel top-k (Kool et al., 2019)."""
+"""Keeps exactly the requested share of each text, drawn by Gumbel top-k (Kool et al., 2019)."""
 
 import dataclasses
 

@@ -1,7 +1,15 @@
 """HardKuma rationales.
 
-Bastings, Aziz and Titov, "Interpretable Neural Predictions with Differentiable Binary
-Variables", ACL 2019. `jaxrat.objectives.hardkuma` has the gate and the objective.
+Bastings, Aziz and Titov, "Interpretable Neural Predictions with Differentiable Binary Variables",
+ACL 2019. Its training is in four files:
+
+- This file joins the parts, and has the presets.
+- `objectives/hardkuma.py` has the gate (section 5) and the objective (equations 13 to 16).
+- `objectives/rate_control.py` has the constraints lambda (R - r) of equation 13.
+- `methods/rationale/players.py` has the players, the stages and the test-time mask.
+
+They call the public `jaxrat.samplers` for the distribution, and `jaxrat.regularizers` for equations
+11 and 12 and the multipliers' step.
 """
 
 from jaxrat.core.method import Method, Problem, Recipe
@@ -12,7 +20,7 @@ from jaxrat.objectives.hardkuma import gated_objective, hardkuma_gate
 
 
 def hardkuma(config: DependentConfig, problem: Problem) -> Method:
-    """Equation 13: min over phi and theta, and max over lambda, of -E + lambda (R - r)."""
+    """Solves equation 13: min over phi and theta, and max over lambda, of -E + lambda (R - r)."""
     gate = hardkuma_gate()  # z ~ HardKuma(a, b)
     memory_size = config.memory_size if config.dependent else 0
     # a, b = g(x; phi), and y ~ f(x * z; theta)

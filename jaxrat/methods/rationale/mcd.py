@@ -52,7 +52,7 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
     def predictor_objective(
         params: Params, extra: Extra, batch: Batch, key: Key, step: Step
     ) -> Terms:
-        """The task's loss from the rationale, and from the whole text."""
+        """Returns the task's loss from the rationale, plus its loss from the whole text."""
         z, _, penalty, _, _ = draw(params, extra, batch, key, step)
         dropout_key = jax.random.split(key, 3)[2]
         part = players.predict(params, batch, jax.lax.stop_gradient(z), dropout_key)
@@ -64,7 +64,7 @@ def mcd(config: MCDConfig, problem: Problem) -> Method:
     def selector_objective(
         params: Params, extra: Extra, batch: Batch, key: Key, step: Step
     ) -> Terms:
-        """The divergence between those two predictions."""
+        """Returns the divergence between the predictions from the whole text and the rationale."""
         z, scores, penalty, info, moved = draw(params, extra, batch, key, step)
         whole, part = players.predict(params, batch, None), players.predict(params, batch, z)
         gaps = DIVERGENCES[config.divergence](whole, part)

@@ -1,4 +1,4 @@
-"""What select-then-predict methods share: the two networks, the test-time mask and the stages."""
+"""What select-then-predict methods share: the players, the rates, the stages and the decoding."""
 
 import functools
 from collections.abc import Callable
@@ -135,14 +135,14 @@ class Players:
         return units_of(batch, self.config.unit)
 
     def select(self, params: Params, units: Units, key: Key | None = None) -> Outputs:
-        """Each unit's outputs. Those of dependent gates are not final until `unroll`."""
+        """Returns the selector's outputs for each unit. Dependent gates finish them in `unroll`."""
         vectors = self._selector_encoding.embed(params, units.batch)
         return self._selector.apply(_weights_of("selector", params), vectors, units, key)
 
     def _unroll(
         self, params: Params, outputs: Outputs, decide: Decide, key: Key | None = None
     ) -> tuple[PerUnit, Outputs]:
-        """Dependent gates, each decided after those before it, and their final outputs."""
+        """Returns dependent gates, each decided after those before it, and their final outputs."""
         shape = outputs.shape[:2]
         noise = jnp.zeros(shape) if key is None else jax.random.uniform(key, shape)
         return self._memory.apply(params["selector"]["memory"], outputs, decide, noise)
@@ -155,12 +155,12 @@ class Players:
         key: Key | None = None,
         weights: PerUnit | None = None,
     ) -> Logits:
-        """No `gates` show every word. A mean of the states under `weights` replaces the pooling."""
+        """Returns the logits. No `gates` show every word, and `weights` replace the pooling."""
         predictor, vectors = _weights_of("predictor", params), self._encoding.embed(params, batch)
         return self._predictor.apply(predictor, vectors, batch, gates, key, weights)
 
     def attend(self, params: Params, head: Any, units: Units, alpha: PerUnit, key: Key) -> Logits:
-        """What `head` makes of the predictor's states for the whole text, weighted by `alpha`."""
+        """Returns the logits of `head` on the predictor's states, weighted by `alpha`."""
         read_key, head_key = jax.random.split(key)
         predictor, batch = _weights_of("predictor", params), units.batch
         vectors = self._encoding.embed(params, batch)
@@ -276,7 +276,7 @@ def _copy_encoder(
 def _pretraining_stage(
     players: Players, name: str, epochs: int, shown: Callable[[Batch], Bool[Array, "texts units"]]
 ) -> Stage:
-    """Trains the predictor alone, on the words that are `shown`."""
+    """Returns a stage that trains the predictor alone, on the words that are `shown`."""
 
     def gates(batch: Batch) -> PerUnit:
         return shown(batch).astype(jnp.float32)
@@ -292,7 +292,7 @@ def _pretraining_stage(
 
 
 def gated(make_gate: Callable[[Any], Gate], config: type[GateConfig] = GateConfig) -> Recipe:
-    """The recipe that trains a selector and a predictor through the gate `make_gate(config)`.
+    """Returns the recipe that trains a selector and a predictor through `make_gate(config)`.
 
     It holds `selection`, and has the default settings of the built-in gates on each task.
     """
@@ -320,7 +320,7 @@ def joint_method(
     shared: bool = False,
     factors: LearningRateFactors = lambda info: {},
 ) -> Method:
-    """The method in which one update on `gated_objective` moves both players."""
+    """Returns the method in which one update on `gated_objective` moves both players."""
     players, control = Players(config, problem, gate.outputs, shared), rate_control(config, problem)
     objective = gated_objective(players, gate, control)
     update = players.update(objective, ("selector", *players.predicting), factors)
@@ -330,6 +330,8 @@ def joint_method(
 def gated_method(
     config: GateConfig, players: Players, gate: Gate, control: RateControl, *updates: Update
 ) -> Method:
+    """Returns the method that runs any warm start, and then the `updates`."""
+
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
         return players.init(key, batch), control.init()
 
@@ -338,7 +340,7 @@ def gated_method(
 
 
 def warm_start(config: GateConfig, players: Players, gate: Gate) -> Stage:
-    """First epochs in which the selector learns as soft attention. This is ours.
+    """Returns the first stage, in which the selector learns as soft attention. This is ours.
 
     Attention reaches every unit with a gradient, where a closed gate gives its unit none.
     """

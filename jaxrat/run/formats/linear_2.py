@@ -49,7 +49,7 @@ class RetiredRunConfig(RunConfig):
 
 
 class _Predictor(LinearPredictor):
-    """Its encoder got each word's pieces as if the word stood alone."""
+    """The linear predictor of format 2, whose encoder got a word's pieces as if it stood alone."""
 
     def __init__(self, config: ClassifierConfig | DependentConfig, problem: Problem) -> None:
         super().__init__(config, problem)
@@ -66,12 +66,12 @@ class _Predictor(LinearPredictor):
 
     def _vote(self, params: Params, batch: Batch, kept: Kept) -> tuple[Logits, Votes, PooledStates]:
         texts = texts_of(batch)
-        reads = pool_states(self.states(params, batch), batch, texts, kept)
-        if "encoder" in reads:
-            reads["encoder"] = self._read(params, batch, kept)
-        unbroken = batch._replace(sentences=0 * batch.sentences)  # Its pairs crossed sentences.
-        votes = self.votes(params, unbroken, texts, kept, reads)
-        return params["predictor"]["bias"][None] + votes.groups, votes, reads
+        pooled = pool_states(self.states(params, batch), batch, texts, kept)
+        if "encoder" in pooled:
+            pooled["encoder"] = self._read(params, batch, kept)
+        unbroken = batch._replace(sentences=0 * batch.sentences)  # Bigrams crossed sentences.
+        votes = self.votes(params, unbroken, texts, kept, pooled)
+        return params["predictor"]["bias"][None] + votes.groups, votes, pooled
 
     def predict(self, params: Params, batch: Batch, gates: PerUnit | None) -> Logits:
         return self._vote(params, batch, batch.valid & (gates is None or gates > 0))[0]
@@ -84,8 +84,8 @@ class _Predictor(LinearPredictor):
         return VotedOutput(logits, 1.0 * kept, scores, of_words)
 
     def hints(self, params: Params, batch: Batch) -> Float[Array, "steps rows features"]:
-        """Each word's state, and how far it speaks for the whole text's answer."""
-        logits, votes, reads = self._vote(params, batch, batch.valid)
+        """Returns each word's state, and how far the word speaks for the whole text's answer."""
+        logits, votes, pooled = self._vote(params, batch, batch.valid)
         of_ngrams, of_states = map(batch.packing.unpack, votes[1:])
         if isinstance(self._problem.target, SeveralLabels):
             leaning = jax.nn.softmax(jax.nn.log_sigmoid(logits))
@@ -99,7 +99,7 @@ class _Predictor(LinearPredictor):
         usual = jnp.sqrt(jnp.sum(hints[0] ** 2, -1, keepdims=True) / lengths + 1e-6)
         margin = jnp.tanh(jnp.sum(leaning * logits, -1, keepdims=True) / 4)
         hints = [*(hint / usual for hint in hints), margin, jnp.log(lengths / 16)]
-        states = reads.get("encoder", reads["vectors"]).words
+        states = pooled.get("encoder", pooled["vectors"]).words
         states = _DEVIATION * states.shape[-1] ** 0.5 * unit_length(states)
         packed = batch.packing.pack(jnp.stack(jnp.broadcast_arrays(*hints), -1))
         return jnp.concatenate([states, packed], -1)
