@@ -208,12 +208,12 @@ def test_a_long_text_is_read_in_windows_and_a_dropped_word_is_one_mask(model):
     "name",
     [
         "google/bert_uncased_L-2_H-128_A-2",
-        pytest.param("sentence-transformers/all-MiniLM-L6-v2", special_tokens=pytest.mark.slow),
-        pytest.param("distilbert/distilbert-base-uncased", special_tokens=pytest.mark.slow),
-        pytest.param("FacebookAI/roberta-base", special_tokens=pytest.mark.slow),
-        pytest.param("FacebookAI/xlm-roberta-base", special_tokens=pytest.mark.slow),
-        pytest.param("sentence-transformers/all-mpnet-base-v2", special_tokens=pytest.mark.slow),
-        pytest.param("albert/albert-base-v2", special_tokens=pytest.mark.slow),
+        pytest.param("sentence-transformers/all-MiniLM-L6-v2", marks=pytest.mark.slow),
+        pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.slow),
+        pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
+        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.slow),
+        pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.slow),
+        pytest.param("albert/albert-base-v2", marks=pytest.mark.slow),
     ],
 )
 def test_real_models_match_transformers(name):
@@ -232,9 +232,7 @@ def test_the_special_tokens_are_those_that_the_config_names(model):
     np.testing.assert_array_equal(named, usual[[1, 0, 2]])
 
 
-@pytest.mark.parametrize(
-    "name", ["bernoulli", pytest.param("seat", special_tokens=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["bernoulli", pytest.param("seat", marks=pytest.mark.slow)])
 def test_a_step_with_bert_lowers_for_accelerators(model, name):
     folder = str(model[0])
     vocabulary, table, _ = model_embeddings(folder, 14)

@@ -229,7 +229,9 @@ def test_the_benchmarks_pytorch_model_is_the_same_model(monkeypatch):
     # Both attacks start from one point, and not at random.
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)
     monkeypatch.setattr(
-        adversarial, "_sample_unit_ball", lambda _, free, __: adversarial._unit(1.0 * free)
+        adversarial,
+        "_sample_unit_ball",
+        lambda _, free, __: adversarial._normalize_rows(1.0 * free),
     )
     options = {"encoder": "lstm", "top_k": 2}
     method, params, extra = build("seat", **options)
