@@ -27,8 +27,8 @@ from jaxrat.data.batching import Encoded
 from jaxrat.evaluation import posthoc
 from jaxrat.evaluation.inference import Prediction
 from jaxrat.methods.posthoc import cxplain, l2x, lime
-from jaxrat.methods.posthoc.approximating import Approximating
-from jaxrat.objectives.l2x import approximation, concrete_max
+from jaxrat.methods.posthoc.shared import ExplainerAndApproximator
+from jaxrat.objectives.l2x import approximator_losses, concrete_max
 from jaxrat.objectives.mitigation import random_mask
 
 IMAGE = (4, 3, 2)
@@ -118,10 +118,10 @@ def test_cold_relaxed_masks_are_k_draws_with_replacement():
 def test_softening_changes_the_gradient_of_the_mask_alone():
     def slopes(softening):
         config = l2x.L2XConfig(train_embeddings=True)
-        players = Approximating(config, Problem(2, 4, 3, ROWS), queries=False)
+        players = ExplainerAndApproximator(config, Problem(2, 4, 3, ROWS), queries=False)
 
         def error(params, mask):
-            return approximation(players, params, BATCH, mask, None, softening)[0].sum()
+            return approximator_losses(players, params, BATCH, mask, None, softening)[0].sum()
 
         def by_hand(mask):
             logits = players.predict(params, BATCH, mask) / softening
@@ -131,8 +131,8 @@ def test_softening_changes_the_gradient_of_the_mask_alone():
             "approximator": players.init_approximator(jax.random.key(0), BATCH),
             EMBEDDINGS: TABLE,
         }
-        value, (own, theirs) = jax.value_and_grad(error, (0, 1))(params, BATCH.valid * 0.5)
-        return (value, own), theirs, jax.grad(by_hand)(BATCH.valid * 0.5)
+        value, (by_params, by_mask) = jax.value_and_grad(error, (0, 1))(params, BATCH.valid * 0.5)
+        return (value, by_params), by_mask, jax.grad(by_hand)(BATCH.valid * 0.5)
 
     plain, softened = (jax.jit(slopes, static_argnums=0)(factor) for factor in (1.0, 4.0))
     chex.assert_trees_all_close(plain[0], softened[0], atol=1e-6)
@@ -157,10 +157,11 @@ def test_ails_rival_reads_the_rest_and_the_explainer_wants_it_wrong():
     # With no weights but its last bias, the rival says (0.9, 0.1) of everything.
     params["rival"] = jax.tree.map(jnp.zeros_like, params["rival"])
     params["rival"]["network"]["Dense_0"]["bias"] = jnp.log(jnp.array([0.9, 0.1]))
-    theirs, own = method.stages[0].updates
-    assert (theirs.players, own.players) == (("approximator", "rival"), ("explainer", EMBEDDINGS))
+    first, second = method.stages[0].updates
+    assert (first.players, second.players) == (("approximator", "rival"), ("explainer", EMBEDDINGS))
     (first, (_, info)), (second, _) = (
-        jax.jit(update.loss)(params, extra, BATCH, jax.random.key(0), 0) for update in (theirs, own)
+        jax.jit(update.loss)(params, extra, BATCH, jax.random.key(0), 0)
+        for update in (first, second)
     )
     for total, target in [(first, TEXTS.answers), (second, 1 - TEXTS.answers)]:
         rival = -(target @ np.log([0.9, 0.1])).mean()

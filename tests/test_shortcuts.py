@@ -22,8 +22,8 @@ from jaxrat.core.method import Problem
 from jaxrat.core.parts import scores_of
 from jaxrat.evaluation import shortcuts
 from jaxrat.methods.mitigation import Mitigation, MitigationConfig
-from jaxrat.nets.encoders.elman import LaiRCNN
-from jaxrat.objectives.mitigation import borrow
+from jaxrat.nets.elman import LaiRCNN
+from jaxrat.objectives.mitigation import borrow_masks
 
 DATA = random_texts([9, 4, 12, 1, 7, 3])._replace(labels=np.array([0, 1, 1, 0, 1, 0]))
 DATA = DATA._replace(answers=np.eye(2, dtype=np.float32)[DATA.labels])
@@ -87,7 +87,7 @@ def test_a_borrowed_mask_is_a_real_examples_and_carries_no_gradient():
     @jax.jit
     @jax.vmap
     def draw(key):
-        return jax.jvp(lambda m: borrow(key, m, batch, 0.6), (masks,), (np.ones_like(masks),))
+        return jax.jvp(lambda m: borrow_masks(key, m, batch, 0.6), (masks,), (np.ones_like(masks),))
 
     drawn, slopes = map(np.asarray, draw(jax.random.split(jax.random.key(0), 4000)))
     expected = np.zeros((4, 8))
@@ -174,16 +174,18 @@ def test_lais_encoder_follows_its_equations():
     inputs = BATCH.packing.pack(vectors), BATCH.packing
     variables = jax.jit(network.init)(jax.random.key(0), *inputs)
     states = BATCH.packing.unpack(jax.jit(network.apply)(variables, *inputs))
-    own = jax.device_get(variables["params"])
+    weights = jax.device_get(variables["params"])
 
     def context(side, words):
-        state, layer = np.zeros(3), own[side]["input"]
+        state, layer = np.zeros(3), weights[side]["input"]
         for word in words:
-            state = np.tanh(word @ layer["kernel"] + layer["bias"] + state @ own[side]["recurrent"])
+            state = np.tanh(
+                word @ layer["kernel"] + layer["bias"] + state @ weights[side]["recurrent"]
+            )
         return state
 
     for text, length in enumerate(DATA.lengths):
         for i, word in enumerate(words := vectors[text, :length]):
             joined = [*context("left", words[:i]), *word, *context("right", words[:i:-1])]
-            expected = np.tanh(joined @ own["join"]["kernel"] + own["join"]["bias"])
+            expected = np.tanh(joined @ weights["join"]["kernel"] + weights["join"]["bias"])
             np.testing.assert_allclose(states[text, i], expected, atol=1e-5)

@@ -1,4 +1,4 @@
-"""The hyperparameters that every model of a single text shares, and what they build."""
+"""The options that every model of a single text shares, and the networks that they build."""
 
 import dataclasses
 import re
@@ -12,15 +12,15 @@ from jaxrat.core.method import EMBEDDINGS, FROZEN, Problem
 from jaxrat.core.options import POSITIVE, Allowed, Condition, Conflict, Needs, one_of, option, rules
 from jaxrat.core.types import Params
 from jaxrat.methods.training import TrainingConfig
-from jaxrat.nets.embedding import embed
+from jaxrat.nets.layers import POOLINGS, embed
 from jaxrat.nets.network import Network, as_network
 from jaxrat.nets.players import ENCODERS, Encoding, Predictor
-from jaxrat.nets.pooling import POOLINGS
+from jaxrat.pretrained.snapshots import model_name_in
 from jaxrat.pretrained.transformer import blank_weights
 from jaxrat.pretrained.weights import split_weights
 
 _ENCODER = Allowed(
-    lambda name: name in ENCODERS or (name.startswith("hf:") and name != "hf:"),
+    lambda name: name in ENCODERS or bool(model_name_in(name)),
     f"one of: {', '.join(ENCODERS)}, hf:MODEL",
 )
 TUNABLE_LAYERS = Allowed(
@@ -30,8 +30,7 @@ TUNABLE_LAYERS = Allowed(
 
 def pretrained_model(config: Any) -> str | None:
     """Returns the name of the Hugging Face model that the config's `encoder` is, if it is one."""
-    encoder = config.encoder or ""
-    return encoder.removeprefix("hf:") if encoder.startswith("hf:") else None
+    return model_name_in(config.encoder)
 
 
 def tuned_layers(config: Any) -> int | None:
@@ -97,10 +96,13 @@ class ClassifierConfig(EncoderConfig):
 
 
 def make_encoding(config: EncoderConfig, problem: Problem) -> Encoding:
-    """Returns the config's encoder. Attention has no `masking`, and only selectors `dropout_on`."""
-    sizes = config.hidden_size, config.kernel_size
-    encoder = problem.pretrained or config.encoder
-    return Encoding(encoder, *sizes, config.layer_norm, config.dropout)._replace(
+    """Returns the settings of the config's encoder. Some configs lack `masking` or `dropout_on`."""
+    return Encoding(
+        problem.pretrained or config.encoder,
+        config.hidden_size,
+        config.kernel_size,
+        config.layer_norm,
+        config.dropout,
         tuned=tuned_layers(config),
         cuts=getattr(config, "masking", None) == "cut",
         drops_states=getattr(config, "dropout_on", None) == "states",
@@ -114,7 +116,7 @@ def make_predictor(config: Any, problem: Problem) -> Network:
 
 
 def blank_vectors(encoding: Encoding, problem: Problem, batch: Batch) -> Any:
-    """What Flax needs to see to shape the weights."""
+    """Returns placeholder inputs, from which Flax infers the shapes of the weights."""
     params: Params = {EMBEDDINGS: jnp.zeros((1, problem.embedding_size))}
     if problem.pretrained:
         params[FROZEN] = split_weights(blank_weights(problem.pretrained), encoding.tuned)[0]
@@ -122,5 +124,5 @@ def blank_vectors(encoding: Encoding, problem: Problem, batch: Batch) -> Any:
 
 
 def word_vectors(params: Params, batch: Batch) -> Float[Array, "texts units size"]:
-    """Each word's vector from the run's table, and zeros for padding."""
+    """Returns each word's vector from the run's table, and zeros for padding."""
     return batch.packing.unpack(embed(params[EMBEDDINGS], batch))

@@ -7,26 +7,34 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from jaxrat import regularizers
+from jaxrat import regularizers, samplers
 from jaxrat.core.batch import Units
 from jaxrat.core.kernel import State
 from jaxrat.core.method import Output
 from jaxrat.core.options import BELOW_ONE, NOT_NEGATIVE, POSITIVE
-from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step
+from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit, Step, Valid
 from jaxrat.errors import JaxratError
 from jaxrat.objectives.a2r import a2r_objective
 from jaxrat.objectives.bernoulli import bernoulli_objective
 from jaxrat.objectives.gates import Verdict, attention_verdict, bernoulli_verdict, top_k_gate
 from jaxrat.objectives.hardkuma import gated_objective, hardkuma_gate
-from jaxrat.objectives.marks import MARKS_LOSS, with_marks
-from jaxrat.objectives.objective import Objective, Outputs, TaskLoss, Terms
+from jaxrat.objectives.objective import (
+    RATIONALE_LOSS,
+    Objective,
+    Outputs,
+    TaskLoss,
+    Terms,
+    add_rationale_loss,
+)
 from jaxrat.objectives.rate_control import Constraint, RateControl
-from jaxrat.steps._arguments import COUNT, as_rate, require
-from jaxrat.steps._players import Arrays, Function, Functions
-from jaxrat.steps._threshold import bounded, follow
+from jaxrat.steps._arguments import COUNT, Arrays, Function, Functions, as_rate, require
 from jaxrat.steps._trainer import MoreTerms, Trainer, make_trainer, make_update, weights_of
 
 Share = Float[Array, ""]
+
+_GAIN = 0.05  # So the threshold rests on about the last 40 batches.
+# These replace the scores of a unit that is never kept, a unit that always is, and padding.
+_NEVER, _ALWAYS, _PADDING = -1, 2, 3
 
 
 def hardkuma(
@@ -42,21 +50,21 @@ def hardkuma(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """HardKuma rationales: equation 13 of Bastings et al. (2019).
+    """Returns a trainer for HardKuma rationales: equation 13 of Bastings et al. (2019).
 
     The quadratic term, a barrier that keeps gates open, and the test-time threshold are ours.
 
     Args:
         selector: Gives `[batch, units, 2]`. Their softplus is each gate's shapes a and b.
         predictor: Gives `[batch, classes]`. It must not let a unit whose gate is 0 through.
-        optimizer: Moves both players. `optax.partition` can give each its own.
+        optimizer: Moves both players. `optax.partition` can give each a different one.
         selection: The share of valid units to keep: a number, a traced value or a schedule.
         transitions: A ceiling on switches between kept and dropped units, for each unit. 0: none.
         multiplier_rate: The step size of the Lagrange multipliers.
         damping: The weight of the quadratic term. Scale both with the task's loss.
-        rationale_weight: The weight on the cross-entropy of the scores against the `marks` that
-            `step` is given.
-        task_loss: From logits and labels to a loss for each example. Default: the cross-entropy.
+        rationale_weight: The weight on the cross-entropy of the scores against the gold rationales,
+            which `step` takes as `marks`.
+        task_loss: Gives each example's loss from logits and labels. Default: the cross-entropy.
         terms: More losses, by name. Each is a function of what the step `Computed`.
     """
     gate = hardkuma_gate()
@@ -65,7 +73,7 @@ def hardkuma(
     control = _rate_control(transitions, multiplier_rate, damping)
 
     def objective(rate: Share) -> Objective:
-        return with_marks(gated_objective(functions, gate, control(rate)), rationale_weight)
+        return add_rationale_loss(gated_objective(functions, gate, control(rate)), rationale_weight)
 
     extra = control(jnp.ones(())).init
     return _trainer(functions, objective, gate.judge, extra, optimizer, selection, terms)
@@ -86,10 +94,10 @@ def bernoulli(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """Bernoulli gates trained by REINFORCE (Lei et al., 2016), held at a rate as `hardkuma` is.
+    """Returns a trainer for Bernoulli gates (Lei et al., 2016), held at a rate as in `hardkuma`.
 
-    The selector gives one logit a unit. A mask earns exp(-loss), where Lei's earns -loss. The other
-    arguments are those of `hardkuma`.
+    The selector gives one logit a unit, and learns by REINFORCE. A mask's reward is exp(-loss),
+    where Lei et al. use -loss. The other arguments are as in `hardkuma`.
 
     Args:
         samples: The masks drawn for each example.
@@ -102,8 +110,10 @@ def bernoulli(
     control = _rate_control(transitions, multiplier_rate, damping)
 
     def objective(rate: Share) -> Objective:
-        own = bernoulli_objective(functions, control(rate), samples, exploration, "probability")
-        return with_marks(own, rationale_weight)
+        reinforce = bernoulli_objective(
+            functions, control(rate), samples, exploration, "probability"
+        )
+        return add_rationale_loss(reinforce, rationale_weight)
 
     def extra() -> Extra:
         return {"baseline": jnp.float32(0), **control(jnp.ones(())).init()}
@@ -124,12 +134,12 @@ def gumbel_topk(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """The same share of every example, drawn by Gumbel top-k (Kool et al., 2019).
+    """Returns a trainer that keeps each example's share by Gumbel top-k (Kool et al., 2019).
 
     The selector gives one logit a unit. The other arguments are those of `hardkuma`.
 
     Args:
-        temperature: That of `samplers.relaxed_top_k`, whose gradient the draw takes.
+        temperature: The temperature of `samplers.relaxed_top_k`, whose gradient the draw takes.
     """
     require(POSITIVE, temperature=temperature)
     functions = Functions({"selector": selector, "predictor": predictor}, 1, task_loss)
@@ -140,7 +150,9 @@ def gumbel_topk(
         return gated_objective(functions, gate, control)
 
     arguments = optimizer, selection, terms
-    return _trainer(functions, objective, attention_verdict, control.init, *arguments, each=True)
+    return _trainer(
+        functions, objective, attention_verdict, control.init, *arguments, per_example=True
+    )
 
 
 def a2r(
@@ -155,7 +167,7 @@ def a2r(
     task_loss: TaskLoss | None = None,
     terms: MoreTerms = None,
 ) -> Trainer:
-    """Attention to rationale (Yu et al., 2021). Its params also hold `"soft_predictor"`.
+    """Returns a trainer for A2R (Yu et al., 2021). Its params also hold `"soft_predictor"`.
 
     The selector gives one logit a unit, and their softmax is the attention. The predictor sees the
     top `selection` of each example. The other arguments are those of `hardkuma`.
@@ -179,17 +191,17 @@ def a2r(
         return a2r_objective(functions, f_a, lambda u: u.quota(rate), js_weight, exploration)
 
     arguments = optimizer, selection, terms
-    return _trainer(functions, objective, attention_verdict, dict, *arguments, each=True)
+    return _trainer(functions, objective, attention_verdict, dict, *arguments, per_example=True)
 
 
 def _rate_control(
     transitions: float | None, multiplier_rate: float, damping: float
 ) -> Callable[[Share | None], RateControl]:
-    """From the share to keep, or from None if the gates meet it by themselves."""
+    """Returns a function from the share to keep, or None if the gates meet it, to the control."""
     require(POSITIVE, multiplier_rate=multiplier_rate)
     require(NOT_NEGATIVE, damping=damping)
 
-    def held(target: Any, at_most: bool) -> Constraint:
+    def constraint(target: Any, at_most: bool) -> Constraint:
         controller = regularizers.augmented_lagrangian(multiplier_rate, damping, at_most=at_most)
         return Constraint(target, at_most, controller)
 
@@ -197,10 +209,12 @@ def _rate_control(
     if transitions is not None:
         require(BELOW_ONE, transitions=transitions)
         # As for the commands, 0 means none. No mask reaches a ceiling of 1.
-        ceiling = {"transitions": held(jnp.where(transitions > 0, transitions, 1.0), at_most=True)}
+        ceiling = {
+            "transitions": constraint(jnp.where(transitions > 0, transitions, 1.0), at_most=True)
+        }
 
     def control(rate: Share | None) -> RateControl:
-        share = {} if rate is None else {"selection": held(rate, at_most=False)}
+        share = {} if rate is None else {"selection": constraint(rate, at_most=False)}
         return RateControl(share | ceiling, barrier=True)
 
     return control
@@ -214,15 +228,18 @@ def _trainer(
     optimizer: optax.GradientTransformation,
     selection: optax.ScalarOrSchedule,
     more: MoreTerms,
-    each: bool = False,
+    per_example: bool = False,
 ) -> Trainer:
-    """With `each`, every example keeps its own share, and the threshold only rounds that."""
+    """Returns a trainer whose test-time threshold follows the scores, so needs no calibration.
+
+    With `per_example`, every example keeps the share, and the threshold only rounds its count.
+    """
     rate = as_rate(selection)
 
     def objective(params: Params, extra: Extra, batch: Arrays, key: Key, step: Step) -> Terms:
         terms = objective_at(rate(step))(params, extra, batch, key, step)
         assert terms.gates is not None
-        if batch.marks is not None and MARKS_LOSS not in terms.info:
+        if batch.marks is not None and RATIONALE_LOSS not in terms.info:
             raise JaxratError(
                 "`marks` need a `rationale_weight`, which hardkuma and bernoulli take."
             )
@@ -231,15 +248,17 @@ def _trainer(
         return terms._replace(info=terms.info | {"selected": selected / draws})
 
     def decode(state: State, batch: Arrays) -> tuple[Verdict, PerUnit]:
-        """The selector's verdict, and the scores that the threshold applies to."""
+        """Returns the selector's verdict, and the scores that the threshold applies to."""
         units = functions.units(batch)
         verdict = judge(functions.select(weights_of(state), units, None), units)
-        return verdict, bounded(verdict.scores, batch.valid, rate(state.step) if each else None)
+        return verdict, bound_scores(
+            verdict.scores, batch.valid, rate(state.step) if per_example else None
+        )
 
     def after_step(before: State, after: State, batch: Arrays) -> Extra:
         scores = jnp.stack([decode(state, batch)[1] for state in (before, after)])
         shares, last = jnp.stack([rate(before.step), rate(after.step)]), before.extra["threshold"]
-        return {"threshold": follow(last, scores, shares, batch.valid, before.step)}
+        return {"threshold": next_threshold(last, scores, shares, batch.valid, before.step)}
 
     def explain(params: Params, state: State, batch: Arrays) -> Output:
         verdict, ranked = decode(state, batch)
@@ -252,3 +271,54 @@ def _trainer(
 
     update = make_update(functions, tuple(functions.functions), objective, optimizer, more)
     return make_trainer(functions, [update], explain, first_extra, after_step)
+
+
+def bound_scores(scores: PerUnit, valid: Valid, share: Float[Array, ""] | None) -> PerUnit:
+    """Changes scores from 0 to 1 so that any threshold keeps each row's best unit.
+
+    With a `share`, any threshold keeps that share of each row, rounded up or down.
+    """
+    if share is None:
+        best = jnp.where(valid, scores, _NEVER).argmax(-1, keepdims=True)
+        return jnp.where(jnp.arange(valid.shape[1])[None] == best, _ALWAYS, scores)
+    exact = share * valid.sum(-1)  # The margins absorb the rounding of one that should be whole.
+    counts = jnp.stack([jnp.floor(exact + 1e-3), jnp.ceil(exact - 1e-3)]).clip(1)
+    fewest, most = samplers.top_k_mask(scores, counts, valid) > 0
+    return jnp.where(fewest, _ALWAYS, jnp.where(most, scores, _NEVER))
+
+
+def next_threshold(
+    threshold: Float[Array, ""],
+    scores: Float[Array, "2 batch units"],
+    shares: Float[Array, " 2"],
+    valid: Valid,
+    step: Step,
+) -> Float[Array, ""]:
+    """Returns the next threshold, from the scores and the share before and after an update.
+
+    One batch's quantile is noisy, and an average of quantiles lags behind the scores. So the
+    threshold keeps its rank in the batch through the update, and only that rank is averaged.
+    """
+    before, after = jnp.where(valid[None], scores, _PADDING).reshape(2, -1)
+    wanted = (1 - shares) * valid.sum()
+    nearest = jnp.max(before, where=before <= threshold, initial=before.min())
+    error = jnp.interp(threshold, *_neighbouring_ranks(nearest, before)) - wanted[0]
+    rank = wanted[1] + (1 - jnp.maximum(_GAIN, 1 / (step + 1))) * error
+    lower = samplers.top_k_mask(-after, jnp.maximum(rank + 1, 1)) > 0
+    values, ranks = _neighbouring_ranks(jnp.max(after, where=lower, initial=_NEVER), after)
+    moved = jnp.where(shares[1] < 1, jnp.interp(rank, ranks, values), _NEVER)
+    moved = moved.clip(_NEVER + 0.5, _ALWAYS - 0.5)
+    return jnp.where(valid.any(), moved, threshold).astype(threshold.dtype)
+
+
+def _neighbouring_ranks(
+    score: Float[Array, ""], scores: Float[Array, " n"]
+) -> tuple[Float[Array, " 3"], Float[Array, " 3"]]:
+    """Returns a score between its neighbours, and their ranks. On a CPU, a sort is far slower.
+
+    Equal scores share the middle rank. With the last rank, the threshold would creep upwards.
+    """
+    below = jnp.max(scores, where=scores < score, initial=scores.min())
+    above = jnp.min(scores, where=scores > score, initial=scores.max())
+    values = jnp.stack([below, score, above])
+    return values, (len(scores) + jnp.sign(values[:, None] - scores[None]).sum(-1)) / 2

@@ -1,7 +1,7 @@
 """What attention models share: an encoder, a softmax over its states, and a linear head.
 
-The model of Jain and Wallace (2019), in the notation of SEAT (Hu et al., 2023). It reads every
-word. Its highlights are the words that it attends to most.
+It is the model of Jain and Wallace (2019), in the notation of SEAT (Hu et al., 2023). It reads
+every word. Its highlights are the words that it attends to most.
 """
 
 import dataclasses
@@ -21,8 +21,7 @@ from jaxrat.methods.classifier import EncoderConfig
 from jaxrat.methods.rationale.options import RationaleConfig
 from jaxrat.methods.training import trained_players
 from jaxrat.nets.network import as_network
-from jaxrat.nets.players import Voter
-from jaxrat.nets.scorer import SIMILARITIES, Scorer
+from jaxrat.nets.players import SIMILARITIES, Scorer, Voter
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,7 +33,7 @@ class AttentionConfig(EncoderConfig):
         "How many words of a text are swapped for similar words, to measure stability.",
         POSITIVE,
         needs=[
-            Condition(lambda s: s.source.kind != "ratings", "a task that classifies single texts")
+            Condition(lambda s: s.source.target.has_classes, "a task that classifies single texts")
         ],
     )
 
@@ -49,7 +48,7 @@ class PerturbedConfig(AttentionConfig):
     )
 
 
-class Reading(NamedTuple):
+class ScoredWords(NamedTuple):
     """Each word's score phi(h_t, Q) and vote theta . h_t, and the head's bias."""
 
     scores: PerUnit
@@ -58,11 +57,11 @@ class Reading(NamedTuple):
     batch: Batch
 
     def attention(self, shift: PerUnit | float = 0.0) -> PerUnit:
-        """w(x), with the scores shifted."""
+        """Returns the attention w(x), with `shift` added to the scores."""
         return jax.nn.softmax(self.scores + shift, where=self.batch.valid)
 
     def logits(self, attention: PerUnit) -> Float[Array, "texts classes"]:
-        """y(x, w), before its softmax. As the head is linear, w can weigh the votes."""
+        """Returns y(x, w) before its softmax. As the head is linear, w can weigh the votes."""
         return jnp.einsum("tu,tuc->tc", attention, self.votes) + self.bias[None]
 
     def attended(self) -> Attended:
@@ -93,13 +92,13 @@ class AttentionModel:
         batch: Batch,
         key: Key | None = None,
         shift: Shift | None = None,
-    ) -> Reading:
-        """`shift` is added to the word vectors. The pieces of a word share its shift."""
+    ) -> ScoredWords:
+        """Scores the words. `shift` is added to each word's vector, or to all of its pieces."""
         vectors = self._encoding.embed(params, batch, shift)
         states, votes = self._voter.apply(params["predictor"], vectors, batch, key)
         scores = self._scorer.apply(params["attention"], states)
         bias = params["predictor"]["head"]["bias"]
-        return Reading(batch.packing.unpack(scores), batch.packing.unpack(votes), bias, batch)
+        return ScoredWords(batch.packing.unpack(scores), batch.packing.unpack(votes), bias, batch)
 
     def no_shift(self, batch: Batch) -> Shift:
         return jnp.zeros((*batch.valid.shape, self._problem.embedding_size))

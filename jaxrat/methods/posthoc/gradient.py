@@ -1,4 +1,4 @@
-"""The units whose gradients are largest in size (Simonyan et al., 2013)."""
+"""Saliency (Simonyan et al., 2013): keeps the units whose gradients are largest in size."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ def gradient(config: GradientConfig, problem: Problem) -> Method:
     def attribute(black_box: BlackBox, examples: Sequence[Example], seed: int) -> Importance:
         return black_box.saliency(examples, config.times_input)
 
-    return posthoc.untrained(config, attribute)
+    return posthoc.untrained_method(config, attribute)
 
 
 _OVERRIDES: dict[str, dict[str, Any]] = {
-    "": posthoc.OWN_VECTORS,
+    "": posthoc.L2X_VECTORS,
     "images": {"times_input": False},
     "paper": {"times_input": False},
 }

@@ -1,7 +1,13 @@
 """Learning to explain: an explainer picks k units, from which an approximator mimics a black box.
 
-Chen, Song, Wainwright and Jordan, ICML 2018, with the query and the mitigations of Bai et al.
-(2021), section 5.2. `jaxrat.objectives.l2x` has the objective.
+Chen, Song, Wainwright and Jordan, ICML 2018. Its training is in four files:
+
+- This file joins the parts, and has the presets.
+- `objectives/l2x.py` has the relaxed draw, `l2x_loss` and the objective.
+- `methods/posthoc/shared.py` has the explainer and the approximator as players.
+- `nets/posthoc.py` has their networks.
+
+The query and the remedies in `methods/mitigation.py` are from section 5.2 of Bai et al. (2021).
 """
 
 import dataclasses
@@ -13,15 +19,23 @@ from jaxrat.core.method import Method, Problem, Recipe
 from jaxrat.core.options import NOT_NEGATIVE, POSITIVE, Condition, option
 from jaxrat.core.types import Extra, Key, Params, Step
 from jaxrat.methods.mitigation import PRETRAINING, Mitigation, MitigationConfig, borrowing_option
-from jaxrat.methods.posthoc.approximating import OVERRIDES, Approximating, ApproximatingConfig
+from jaxrat.methods.posthoc.shared import (
+    L2X_OVERRIDES,
+    ApproximatorConfig,
+    ExplainerAndApproximator,
+)
 from jaxrat.methods.training import train_stage, trained_players
-from jaxrat.objectives.l2x import l2x_objective, random_mask_objective
+from jaxrat.objectives.l2x import (
+    l2x_objective,
+    occlusion_falls,
+    occlusion_loss,
+    random_mask_objective,
+)
 from jaxrat.objectives.objective import Terms
-from jaxrat.objectives.occlusion import occlusion_falls, occlusion_loss
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class L2XConfig(ApproximatingConfig, MitigationConfig):
+class L2XConfig(ApproximatorConfig, MitigationConfig):
     borrowing: float = borrowing_option()
     query_prediction: bool = option(
         True,
@@ -33,7 +47,10 @@ class L2XConfig(ApproximatingConfig, MitigationConfig):
     word_slopes: bool = option(
         False,
         "Whether a word's score has a product of its vector and the explainer's query.",
-        needs=[PRETRAINING, Condition(lambda s: s.source.kind != "images", "a `task` of texts")],
+        needs=[
+            PRETRAINING,
+            Condition(lambda s: s.source.input_kind.sequential, "a `task` of texts"),
+        ],
     )
     occlusion_weight: float = option(
         0.0,
@@ -46,10 +63,10 @@ class L2XConfig(ApproximatingConfig, MitigationConfig):
 
 
 def l2x(config: L2XConfig, problem: Problem) -> Method:
-    """The approximator's cross-entropy against the black box, on a relaxed draw of k units."""
+    """Minimises the approximator's cross-entropy against the black box, on k drawn units."""
     # Beside an approximator that is still learning, slopes would quickly agree on a code with it.
     slopes = config.word_slopes and config.mitigation == "pretrain"
-    players = Approximating(config, problem, config.query_prediction, slopes)
+    players = ExplainerAndApproximator(config, problem, config.query_prediction, slopes)
     mitigation = Mitigation(config, problem)
 
     def init(key: Key, batch: Batch) -> tuple[Params, Extra]:
@@ -73,14 +90,14 @@ def l2x(config: L2XConfig, problem: Problem) -> Method:
 
     update = mitigation.update(objective, trained_players(config, "explainer", "approximator"))
     stage = train_stage(config, update)
-    at_random = random_mask_objective(players, config.k, config.random_masks)
-    stages = mitigation.stages((stage,), ("approximator",), at_random)
+    on_random_masks = random_mask_objective(players, config.k, config.random_masks)
+    stages = mitigation.stages((stage,), ("approximator",), on_random_masks)
     attribute = occlusion_falls if occludes else None
     return Method(init, stages, players.explainer.explain, attribute=attribute)
 
 
-_OWN = {
+_OVERRIDES = {
     "default": {"mitigation": "pretrain", "borrowing": 0.5, "word_slopes": True},
-    "default texts": OVERRIDES["default texts"] | {"occlusion_weight": 0.3},
+    "default texts": L2X_OVERRIDES["default texts"] | {"occlusion_weight": 0.3},
 }
-RECIPE = Recipe(L2XConfig, l2x, OVERRIDES | _OWN, regression=False)
+RECIPE = Recipe(L2XConfig, l2x, L2X_OVERRIDES | _OVERRIDES, regression=False)

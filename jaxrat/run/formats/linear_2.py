@@ -17,9 +17,16 @@ from jaxrat.core.targets import SeveralLabels
 from jaxrat.core.types import Extra, Key, Logits, Params, PerUnit
 from jaxrat.data.text.ngrams import NGRAMS_PER_WORD
 from jaxrat.methods.classifier import ClassifierConfig, make_encoding
-from jaxrat.methods.linear.predictor import Kept, LinearPredictor, Reads, Votes, pooled, unit_length
+from jaxrat.methods.linear.predictor import (
+    Kept,
+    LinearPredictor,
+    PooledStates,
+    Votes,
+    pool_states,
+    unit_length,
+)
 from jaxrat.methods.rationale.options import DependentConfig
-from jaxrat.methods.rationale.rates import rate_control
+from jaxrat.methods.rationale.players import rate_control
 from jaxrat.nets.network import as_network
 from jaxrat.nets.players import Selector
 from jaxrat.objectives import decoding
@@ -37,12 +44,12 @@ class RetiredRunConfig(RunConfig):
     @property
     def recipe(self) -> Recipe:
         if self.method == "full":
-            return Recipe(ClassifierConfig, _full)
-        return Recipe(DependentConfig, _guided)
+            return Recipe(ClassifierConfig, _full_method)
+        return Recipe(DependentConfig, _guided_method)
 
 
 class _Predictor(LinearPredictor):
-    """Its encoder got each word's pieces as if the word stood alone."""
+    """The linear predictor of format 2, whose encoder got a word's pieces as if it stood alone."""
 
     def __init__(self, config: ClassifierConfig | DependentConfig, problem: Problem) -> None:
         super().__init__(config, problem)
@@ -57,14 +64,14 @@ class _Predictor(LinearPredictor):
         gates = None if kept is None else 1.0 * kept
         return self._encoder.apply({}, self._encoding.embed(params, batch), batch, gates)
 
-    def _vote(self, params: Params, batch: Batch, kept: Kept) -> tuple[Logits, Votes, Reads]:
+    def _vote(self, params: Params, batch: Batch, kept: Kept) -> tuple[Logits, Votes, PooledStates]:
         texts = texts_of(batch)
-        reads = pooled(self.states(params, batch), batch, texts, kept)
-        if "encoder" in reads:
-            reads["encoder"] = self._read(params, batch, kept)
-        unbroken = batch._replace(sentences=0 * batch.sentences)  # Its pairs crossed sentences.
-        votes = self.votes(params, unbroken, texts, kept, reads)
-        return params["predictor"]["bias"][None] + votes.groups, votes, reads
+        pooled = pool_states(self.states(params, batch), batch, texts, kept)
+        if "encoder" in pooled:
+            pooled["encoder"] = self._read(params, batch, kept)
+        unbroken = batch._replace(sentences=0 * batch.sentences)  # Bigrams crossed sentences.
+        votes = self.votes(params, unbroken, texts, kept, pooled)
+        return params["predictor"]["bias"][None] + votes.groups, votes, pooled
 
     def predict(self, params: Params, batch: Batch, gates: PerUnit | None) -> Logits:
         return self._vote(params, batch, batch.valid & (gates is None or gates > 0))[0]
@@ -77,8 +84,8 @@ class _Predictor(LinearPredictor):
         return VotedOutput(logits, 1.0 * kept, scores, of_words)
 
     def hints(self, params: Params, batch: Batch) -> Float[Array, "steps rows features"]:
-        """Each word's state, and how far it speaks for the whole text's answer."""
-        logits, votes, reads = self._vote(params, batch, batch.valid)
+        """Returns each word's state, and how far the word speaks for the whole text's answer."""
+        logits, votes, pooled = self._vote(params, batch, batch.valid)
         of_ngrams, of_states = map(batch.packing.unpack, votes[1:])
         if isinstance(self._problem.target, SeveralLabels):
             leaning = jax.nn.softmax(jax.nn.log_sigmoid(logits))
@@ -92,13 +99,13 @@ class _Predictor(LinearPredictor):
         usual = jnp.sqrt(jnp.sum(hints[0] ** 2, -1, keepdims=True) / lengths + 1e-6)
         margin = jnp.tanh(jnp.sum(leaning * logits, -1, keepdims=True) / 4)
         hints = [*(hint / usual for hint in hints), margin, jnp.log(lengths / 16)]
-        states = reads.get("encoder", reads["vectors"]).words
+        states = pooled.get("encoder", pooled["vectors"]).words
         states = _DEVIATION * states.shape[-1] ** 0.5 * unit_length(states)
         packed = batch.packing.pack(jnp.stack(jnp.broadcast_arrays(*hints), -1))
         return jnp.concatenate([states, packed], -1)
 
 
-def _full(config: ClassifierConfig, problem: Problem) -> Method:
+def _full_method(config: ClassifierConfig, problem: Problem) -> Method:
     predictor = _Predictor(config, problem)
 
     def explain(params: Params, extra: Extra, batch: Batch) -> Output:
@@ -108,7 +115,7 @@ def _full(config: ClassifierConfig, problem: Problem) -> Method:
     return Method(lambda key, batch: (predictor.init(), {}), stages, explain, predictor.predict)
 
 
-def _guided(config: DependentConfig, problem: Problem) -> Method:
+def _guided_method(config: DependentConfig, problem: Problem) -> Method:
     predictor, gate = _Predictor(config, problem), hardkuma_gate()
     encoding = make_encoding(config, problem)._replace(encoder=config.selector_encoder or "conv")
     encoding = encoding._replace(layer_norm=config.selector_norm)
@@ -126,11 +133,11 @@ def _guided(config: DependentConfig, problem: Problem) -> Method:
         outputs = start + selector.apply(params["selector"], seen, units, None)
         scores = batch.valid * gate.judge(outputs, units).scores
         if config.switch_cost:
-            scores = decoding.fused(scores, batch.valid, batch.sentences, config.switch_cost)
+            scores = decoding.fuse_scores(scores, batch.valid, batch.sentences, config.switch_cost)
         if config.relative:
-            scores = decoding.relative(scores, batch.valid)
+            scores = decoding.relative_scores(scores, batch.valid)
         kept = scores > extra["threshold"]
-        kept = decoding.at_least_one(kept, scores, batch.valid) if config.keep_one else kept
+        kept = decoding.keep_at_least_one(kept, scores, batch.valid) if config.keep_one else kept
         return predictor.output(params, batch, batch.valid & kept, scores)
 
     stages = (
