@@ -20,8 +20,8 @@ from jaxrat.methods.posthoc.shared import is_function, is_pretrained
 from jaxrat.pretrained.snapshots import one_commit_each
 from jaxrat.report import terminal
 from jaxrat.report.summary import Summary
-from jaxrat.run.exported import load_run_or_export
 from jaxrat.run.folder import RunFolder
+from jaxrat.run.load import load_run_or_export
 from jaxrat.run.model import Model
 from jaxrat.run.request import Request, check_retired_run, parse_seeds, read_request, saved_run
 from jaxrat.run.train import Finished, train_and_finish, train_only

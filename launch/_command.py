@@ -131,7 +131,7 @@ def _help(usage: str | None, values: flags.FlagValues) -> str:
 
 def _say(kind: str, message: object) -> None:
     if "`" in (text := str(message)):  # Only then is it worth waiting for the options to load.
-        from jaxrat.config.flags import as_flags
+        from jaxrat.config.settings import as_flags
 
         text = as_flags(text)
     say(f"{kind}: {text}")

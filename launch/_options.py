@@ -51,7 +51,7 @@ def given(values: flags.FlagValues) -> dict[str, Any]:
 
 def describe(field: dataclasses.Field) -> str:
     """Returns an option's meaning, its valid range and what it needs, with flags for keywords."""
-    from jaxrat.config.flags import as_flags
+    from jaxrat.config.settings import as_flags
     from jaxrat.methods import RECIPES, method_names
 
     parts = _sentences(field)

@@ -133,7 +133,7 @@ def _score_file(values: flags.FlagValues) -> dict[str, float]:
     data_dir = files.find_data_dir(values.data_dir)
     options = {"task": values.task, "aspect": values.aspect}
     run = resolve(options | find_kind(options, data_dir)).run
-    if not (kind := run.source.input_kind).sequential:
+    if not (kind := run.dataset.input_kind).sequential:
         raise JaxratError(f"--predictions marks words, but {run.task} has {kind.units}.")
     file = TextFile(files.user_path(_command.require(values, "predictions")))
     corpus = load_corpus(run, data_dir)

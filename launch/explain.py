@@ -122,9 +122,9 @@ def _run_job(
 ) -> tuple["Job", Iterable["InputRow"], str]:
     from jaxrat.export.loaded import LoadedExport
     from jaxrat.report.resumable import Job, model_outputs
-    from jaxrat.run.exported import load_run_or_export
     from jaxrat.run.folder import RunFolder
     from jaxrat.run.inputs import refuse_overwriting
+    from jaxrat.run.load import load_run_or_export
 
     run = load_run_or_export(files.user_path(values.workdir), values.black_box)
     read = [files.user_path(values.input)] if values.input else []

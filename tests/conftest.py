@@ -77,7 +77,7 @@ def shared(path):
 def refused(pattern):
     """Expects a `JaxratError` whose message, as a command shows it, has the pattern."""
     from jaxrat import JaxratError
-    from jaxrat.config.flags import as_flags
+    from jaxrat.config.settings import as_flags
 
     with pytest.raises(JaxratError) as caught:
         yield caught
@@ -96,6 +96,15 @@ def box_of(function, labels, means=None):
     from jaxrat.blackbox.sources import predictor_of
 
     return PredictorBox(predictor_of(function, "black_box"), labels, range(len(labels)), means)
+
+
+def write_file(explanations, path):
+    from jaxrat import files
+    from jaxrat.report.outputs import writer_for
+
+    write = writer_for(path, "seen")
+    with files.writing(path) as stream:
+        write(explanations, stream)
 
 
 def as_flags(options):

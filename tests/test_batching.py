@@ -78,7 +78,7 @@ def test_balanced_epochs_are_even_and_between_them_see_every_text(seed):
 
 def test_deleting_words_renumbers_the_sentences_that_are_left():
     data = numbered([7, 2, 4])
-    left = data.keeping(np.isin(data.ids[:, 0], [2, 3, 7, 13]))
+    left = data.keep_words(np.isin(data.ids[:, 0], [2, 3, 7, 13]))
     assert (left.lengths.tolist(), left.starts.tolist()) == ([3, 0, 1], [0, 3, 3])
     assert (left.ids[:, 0].tolist(), left.sentences.tolist()) == ([2, 3, 7, 13], [0, 0, 1, 0])
-    assert data.keeping(np.zeros(13, bool)).lengths.tolist() == [0, 0, 0]
+    assert data.keep_words(np.zeros(13, bool)).lengths.tolist() == [0, 0, 0]

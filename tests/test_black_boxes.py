@@ -24,8 +24,7 @@ from jaxrat.blackbox.probes import RunBox
 from jaxrat.config.resolve import resolve
 from jaxrat.core.examples import from_pixels, from_tokens
 from jaxrat.data.new_inputs import image_examples, read_images
-from jaxrat.run.checkpoint import open_run
-from jaxrat.run.folder import RunFolder
+from jaxrat.run.folder import RunFolder, open_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 TOY = {"task": "toy", "quiet": True, "workdir": "run"}

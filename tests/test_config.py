@@ -7,10 +7,9 @@ import pytest
 from conftest import refused, run_command
 
 from jaxrat import JaxratError
-from jaxrat.config.flags import as_flags
 from jaxrat.config.presets import check_presets
 from jaxrat.config.resolve import default_workdir, resolve
-from jaxrat.config.settings import RunConfig
+from jaxrat.config.settings import RunConfig, as_flags
 from jaxrat.core.options import accepts
 from jaxrat.data.tasks import TASKS
 from jaxrat.methods import RECIPES

@@ -81,7 +81,7 @@ def test_the_real_treebank_has_its_published_counts():
 def test_toy_plants_one_span_anywhere_at_its_default_rate(tmp_path):
     splits = corpus_of("toy", tmp_path).splits
     gold = [np.array(example.rationale) for example in splits["train"]]
-    assert np.concatenate(gold).mean() == pytest.approx(TASKS["toy"].selection, abs=0.005)
+    assert np.concatenate(gold).mean() == pytest.approx(TASKS["toy"].gold_share, abs=0.005)
     assert all(np.count_nonzero(np.diff(mask, prepend=False)) == 2 for mask in gold)
     thirds = np.histogram([np.flatnonzero(m).mean() / len(m) for m in gold], 3, (0, 1))[0]
     assert thirds.min() > 0.25 * len(gold)

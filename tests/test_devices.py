@@ -226,7 +226,7 @@ def test_every_seeds_batches_have_one_shape():
 
 @pytest.mark.slow
 def test_seeds_at_once_are_the_runs_that_each_would_be_even_after_a_stop(monkeypatch, capsys):
-    close = loop.Trainer._close_epoch
+    close = loop.RunTrainer._close_epoch
 
     def die_between_two_saves(self, index, epoch, *rest):
         if (self._seed, epoch) == (5, 1):
@@ -235,7 +235,7 @@ def test_seeds_at_once_are_the_runs_that_each_would_be_even_after_a_stop(monkeyp
 
     options = {"epochs": 3, "seeds": [2, 5], "train_embeddings": False}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop.Trainer, "_close_epoch", die_between_two_saves)
+        patch.setattr(loop.RunTrainer, "_close_epoch", die_between_two_saves)
         train(workdir="both", seeds_at_once=True, **options)
     together = train(workdir="both", seeds_at_once=True, **options, quiet=False)
     in_turn = train(workdir="each", **options)

@@ -8,14 +8,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from conftest import refused
+from conftest import refused, write_file
 
 from jaxrat import JaxratWarning
 from jaxrat.data.tables.sources import open_file
 from jaxrat.data.tables.table import ReadOptions
 from jaxrat.data.text_files import TextFile
 from jaxrat.pretrained.embeddings import read_vectors
-from jaxrat.report import outputs
 from jaxrat.report.explanation import Explanation
 
 RUSSIAN = "Очень вкусный суп, но официант был грубый и мы долго ждали счёт"
@@ -83,7 +82,7 @@ def test_a_cut_word_costs_a_vector_file_only_that_word():
 @pytest.mark.parametrize("text", ["a;=1+1", 'a, b;"@x', "a\t+1", "é, b\n-2+3", "a; =1", "=1;=2"])
 def test_no_cell_is_a_formula_whatever_the_list_separator(text, delimiter):
     fields = text, text, {text: 1.0}, [text], [(0, len(text))], [1.0], [True]
-    outputs.write_file([Explanation(*fields)], Path("out.csv"))
+    write_file([Explanation(*fields)], Path("out.csv"))
     assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbftext,")
     written = Path("out.csv").read_text("utf-8-sig")
     cells = [cell for row in csv.reader(io.StringIO(written), delimiter=delimiter) for cell in row]

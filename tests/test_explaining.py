@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from conftest import refused
+from conftest import refused, write_file
 from rich.console import Console
 from saved_runs import assert_applies_as_it_explains
 
@@ -19,7 +19,7 @@ import jaxrat
 from jaxrat import JaxratError
 from jaxrat.data.batching import encode, inference_batches
 from jaxrat.data.new_inputs import text_examples
-from jaxrat.report import outputs, terminal
+from jaxrat.report import terminal
 from jaxrat.report.summary import Case
 
 HOSTILE = "a<b <!-- & \"q\" 'r' </div><script>x</script> [bold]y[/bold] :smile: {{ 1 }}"
@@ -115,7 +115,7 @@ def test_evaluating_again_gives_the_saved_metrics(model):
 def test_text_stays_text_in_html(model, tmp_path):
     [explanation] = model.explain([HOSTILE])
     explanation.mask[:] = [i in (1, 2, 4) for i in range(len(explanation.mask))]
-    outputs.write_file([explanation], tmp_path / "out.html")
+    write_file([explanation], tmp_path / "out.html")
     for source in (explanation._repr_html_(), (tmp_path / "out.html").read_text()):
         page = Page(source)
         assert HOSTILE in page.text
@@ -132,7 +132,7 @@ def test_text_stays_text_in_the_terminal(model):
 
 def test_text_stays_text_in_csv(model, tmp_path):
     texts = ["=SUM(A1)", " @x", "-1+2", 'two\nlines, "quoted"']
-    outputs.write_file(model.explain(texts), tmp_path / "out.csv")
+    write_file(model.explain(texts), tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         found = [row["text"] for row in csv.DictReader(file)]
     assert found == ["'=SUM(A1)", "' @x", "'-1+2", texts[3]]
@@ -145,7 +145,7 @@ def test_a_failed_output_leaves_the_old_file(model, tmp_path):
 
     (tmp_path / "out.jsonl").write_text("old")
     with refused("bad line"):
-        outputs.write_file(failing(), tmp_path / "out.jsonl")
+        write_file(failing(), tmp_path / "out.jsonl")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

@@ -31,7 +31,7 @@ from jaxrat.methods.linear.predictor import tf_idf
 from jaxrat.report import terminal
 from jaxrat.report.explanation import Case
 from jaxrat.training.checkpoints import Checkpoints
-from jaxrat.training.thresholds import cheapest_rate, like_marks
+from jaxrat.training.validation import cheapest_rate, threshold_for_gold
 
 FILLER = ["the", "films", "a", "and", "it", "was", "my", "to", "with", "soup"]
 CLUES = {"late": "delayed", "price": "overpriced", "staff": "rude"}
@@ -207,14 +207,14 @@ def test_a_few_marked_rows_teach_the_selector_and_each_text_keeps_what_it_needs(
     rows[0]["rationale"] = rows[1]["rationale"] = rows[2]["rationale"] = None
     with refused("rows of data are not those"):
         train(task=rows, rationale_weight=1, pretrain=1, workdir=model.workdir, **options)
-    with refused("needs training rows with marked words"):
+    with refused("needs training rows with gold rationales"):
         jaxrat.train(task=[(r["text"], r["label"]) for r in rows], rationale_weight=1, **RANDOM)
 
 
 def test_the_threshold_for_marks_is_judged_on_the_marked_texts_alone():
     scores, marks = np.array([0.9, 0.3, 0.1, 0.2, 0.25]), np.array([1, 1, 0, -1, -1])
-    assert like_marks(scores, marks, np.array([3, 2])) == pytest.approx(0.2)
-    assert like_marks(scores, np.full(5, -1), np.array([3, 2])) == 0.5
+    assert threshold_for_gold(scores, marks, np.array([3, 2])) == pytest.approx(0.2)
+    assert threshold_for_gold(scores, np.full(5, -1), np.array([3, 2])) == 0.5
 
 
 @pytest.mark.parametrize(("make", "outputs"), [(steps.hardkuma, 2), (steps.bernoulli, 1)])

@@ -181,8 +181,7 @@ def test_a_pipelines_own_arguments_hold(pipeline):
 def test_a_run_as_a_black_box_gets_words_cut_out_as_any_model_does():
     from jaxrat.blackbox.probes import RunBox
     from jaxrat.core.examples import from_tokens
-    from jaxrat.run.checkpoint import open_run
-    from jaxrat.run.folder import RunFolder
+    from jaxrat.run.folder import RunFolder, open_run
 
     box = RunBox(open_run(RunFolder(ROOT / "tests/fixtures/format-1/run")))
     whole, short = from_tokens(["the", "soup", "was", "bad"], 0), from_tokens(["the", "bad"], 0)

@@ -21,6 +21,7 @@ from conftest import (
     corpus_of,
     refused,
     run_command,
+    write_file,
 )
 
 import jaxrat
@@ -33,7 +34,6 @@ from jaxrat.data.tasks import shorten
 from jaxrat.data.text.vocabulary import WordVocabulary
 from jaxrat.data.user_data import read_user_data, set_aside
 from jaxrat.methods.linear.phrases import promised_rate
-from jaxrat.report import outputs
 from jaxrat.run.request import read_request
 
 TOY = corpus_of("toy", None, max_examples=300).splits["train"]
@@ -107,7 +107,7 @@ def test_a_data_frame_is_explained_row_by_row(rated):
 
 
 def test_a_negative_number_stays_a_number_in_csv(rated):
-    outputs.write_file([dataclasses.replace(rated.explain(["-a"])[0], label=-1.25)], Path("o.csv"))
+    write_file([dataclasses.replace(rated.explain(["-a"])[0], label=-1.25)], Path("o.csv"))
     assert Path("o.csv").read_text().splitlines()[1].startswith("'-a,-1.25,")
 
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import assert_exports_the_same, corpus_of, refused, run_command, shared
+from conftest import assert_exports_the_same, corpus_of, refused, run_command, shared, write_file
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from texts import assert_lowers_for_accelerators, packed, random_table, random_texts
@@ -28,7 +28,6 @@ from jaxrat.data.input_kinds import PAIRS
 from jaxrat.data.text.vocabulary import WordVocabulary, vocabulary_from_json
 from jaxrat.evaluation.inference import infer
 from jaxrat.methods import PAIR_METHODS
-from jaxrat.report import outputs
 from jaxrat.training.step import initial_weights
 
 KEY, TABLE = jax.random.key(0), random_table(5)
@@ -224,7 +223,7 @@ def test_a_pair_is_explained_by_a_matrix_and_its_text_stays_text(model, tmp_path
     assert re.search(r'"row">cat</th>(<td[^>]*>\d*</td>){2}<td[^>]*>87<', page)
     assert "&lt;" in page
     assert "\x1b" not in page
-    outputs.write_file(explanations, tmp_path / "out.csv")
+    write_file(explanations, tmp_path / "out.csv")
     row = next(csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
     assert row["premise"] == "'=cat <b>\truns"
     assert "cat ~ cat 0.87" in row["rationale"]
@@ -249,7 +248,7 @@ def test_what_is_not_a_list_of_pairs_is_refused(model, pairs, message):
     [("cat", "no tab"), ("a\tb\tc", "2 tabs"), ("cat\t ", "hypothesis is"), ("\na\tb", "empty")],
 )
 def test_a_bad_line_of_pairs_is_named(model, tmp_path, monkeypatch, line, message):
-    monkeypatch.setattr("jaxrat.run.exported.load_run_or_export", lambda *_: model._run)
+    monkeypatch.setattr("jaxrat.run.load.load_run_or_export", lambda *_: model._run)
     (tmp_path / "in.txt").write_text(f"cat runs\tone cat\n{line}\n")
     with refused(f"in.txt, line 2: .*{message}"):
         run_command("explain", "--workdir=run", "--input=in.txt")
@@ -263,7 +262,7 @@ def test_an_export_gives_the_same_links(model):
 
 
 def test_the_command_explains_one_pair(model, monkeypatch, capsys):
-    monkeypatch.setattr("jaxrat.run.exported.load_run_or_export", lambda *_: model._run)
+    monkeypatch.setattr("jaxrat.run.load.load_run_or_export", lambda *_: model._run)
     run_command("explain", "--workdir=run", "--premise=cat runs", "--hypothesis=one cat")
     assert json.loads(capsys.readouterr().out)["tokens"] == [
         ["", "cat", "runs"],

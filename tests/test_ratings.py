@@ -7,7 +7,7 @@ import warnings
 import jax
 import numpy as np
 import pytest
-from conftest import assert_parts_add_up, run_command
+from conftest import assert_parts_add_up, run_command, write_file
 from scipy.special import expit
 from texts import assert_lowers_for_accelerators, packed, random_table, random_texts
 
@@ -16,7 +16,6 @@ from benchmarks.cases import DEPENDENT
 from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem, task_loss
 from jaxrat.data.datasets.beer import RATINGS
-from jaxrat.report import outputs
 from jaxrat.report.explanation import Case, Explanation
 
 DATA = random_texts([9, 4, 12])._replace(labels=np.float32([[0, 1], [0.5, 0.2], [0.9, 0.9]]))
@@ -103,7 +102,7 @@ def test_its_file_of_predictions_scores_as_the_run_does(run, capsys):
 def test_several_ratings_get_a_column_each_and_the_worst_decides_a_mistake(tmp_path):
     ratings = dict.fromkeys(RATINGS, 0.5)
     e = Explanation("ok", ratings, {}, ["ok"], [(0, 2)], [1.0], [True])
-    outputs.write_file([e], tmp_path / "out.csv")
+    write_file([e], tmp_path / "out.csv")
     [row] = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
     assert {name: float(row[name]) for name in RATINGS} == ratings
     assert "aroma 0.50, palate" in e._repr_html_()

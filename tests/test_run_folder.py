@@ -11,7 +11,7 @@ from jaxrat.core.examples import labels_of
 from jaxrat.data.tasks import TASKS
 from jaxrat.evaluation.inference import logits_of
 from jaxrat.run.folder import FORMAT_VERSION, RunFolder
-from jaxrat.run.inputs import located
+from jaxrat.run.inputs import locate_inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
 
@@ -155,7 +155,7 @@ def test_a_url_is_refused_at_once(url, tmp_path):
 
 def test_a_command_resumes_its_run_after_a_default_has_changed(run_copy, monkeypatch):
     before, toy = jaxrat.load(run_copy), TASKS["toy"]
-    monkeypatch.setitem(TASKS, "toy", toy._replace(selection=0.5))
+    monkeypatch.setitem(TASKS, "toy", toy._replace(gold_share=0.5))
     assert jaxrat.train(workdir=run_copy, **TINY).config == before.config
     refused_untouched(run_copy, "was 0.18 and is now 0.5", lambda: resume(run_copy, selection=0.5))
 
@@ -199,7 +199,7 @@ def test_no_output_replaces_a_corpus(run_copy, tmp_path, data_dir):
     (file := tmp_path / data_dir / "toy/val.jsonl").parent.mkdir(parents=True)
     file.write_text("{}")
     manifest = (folder := RunFolder(run_copy)).read_manifest()
-    inputs = located(manifest.config, tmp_path / "that of training")
+    inputs = locate_inputs(manifest.config, tmp_path / "that of training")
     folder.write_manifest(manifest._replace(inputs=inputs))
     with refused("would overwrite"):
         jaxrat.load(run_copy).evaluate(output=file)

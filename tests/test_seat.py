@@ -16,8 +16,7 @@ from texts import ROWS, packed, random_table, random_texts
 import jaxrat
 from jaxrat.config.resolve import resolve
 from jaxrat.core.method import Problem
-from jaxrat.run.checkpoint import open_run
-from jaxrat.run.folder import RunFolder
+from jaxrat.run.folder import RunFolder, open_run
 from jaxrat.training.step import weight_shapes
 
 DATA, TABLE, KEY = random_texts([5, 3, 4]), random_table(3), jax.random.key(0)

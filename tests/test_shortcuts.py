@@ -164,7 +164,7 @@ def test_the_demonstration_attends_only_to_the_opening_but_reads_the_rest():
 
 
 def test_the_opening_of_a_batch_is_the_batch_of_the_openings():
-    cut = DATA.keeping(np.concatenate([np.arange(n) < 5 for n in DATA.lengths]))
+    cut = DATA.keep_words(np.concatenate([np.arange(n) < 5 for n in DATA.lengths]))
     expected = packed(cut, [[i] for i in range(6)], steps=5)
     chex.assert_trees_all_equal(BATCH.first(5), expected._replace(answers=None))
 

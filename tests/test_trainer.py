@@ -25,7 +25,7 @@ from jaxrat.training import lockstep, loop
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.choice import improves, missed_targets
 from jaxrat.training.devices import Devices
-from jaxrat.training.loop import Trainer, restore_best
+from jaxrat.training.loop import RunTrainer, restore_best
 from jaxrat.training.step import constants, enter_stage, make_step
 
 DATA = random_texts([3] * 4)._replace(labels=np.ones(4, np.int32))
@@ -61,7 +61,7 @@ def fit(method, folder, observer=None):
         Checkpoints.create(folder)
     checkpoints = Checkpoints(folder)
     loop.fit(
-        [(Trainer(method, TABLE, BATCHES, DATA, 0, checkpoints), observer or loop.Unobserved())]
+        [(RunTrainer(method, TABLE, BATCHES, DATA, 0, checkpoints), observer or loop.Unobserved())]
     )
     return checkpoints
 

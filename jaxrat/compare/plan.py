@@ -199,7 +199,7 @@ class _Task:
         methods = {options_of(method)["method"] for method in self._experiment.methods}
         # Only some methods have the linear recipe, which would not be like for like.
         all_linear = self._experiment.own_recipes or methods <= {*LINEAR_METHODS}
-        if prefers_linear(data.task, data.source) and not all_linear:
+        if prefers_linear(data.task, data.dataset) and not all_linear:
             options = {"linear": False} | options
         unused = unused_options(data)
         return {name: value for name, value in options.items() if name not in unused}

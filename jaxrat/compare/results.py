@@ -16,7 +16,7 @@ from jaxrat.compare import fairness
 from jaxrat.compare.experiment import Experiment
 from jaxrat.compare.outcome import Clock, Outcome, Sidecar
 from jaxrat.compare.plan import BASELINES, PlannedRow
-from jaxrat.config.flags import as_flags
+from jaxrat.config.settings import as_flags
 from jaxrat.core.parts import RESAMPLES, Parts, bootstrap_interval, pooled
 from jaxrat.evaluation import posthoc
 from jaxrat.metrics import token_f1

@@ -157,7 +157,7 @@ def merge(overrides: Mapping[str, Values]) -> dict[str, Any]:
 
 
 def _task_defaults(name: str, task: Task, aspect: str) -> Values:
-    gold = task.selection.get(aspect) if isinstance(task.selection, Mapping) else task.selection
+    gold = task.gold_share.get(aspect) if isinstance(task.gold_share, Mapping) else task.gold_share
     share = gold or (0.1 if task.input_kind.paired else 0.3)
     images = _IMAGES if task.kind == "images" else {}
     return {"selection": share, "embeddings": ENGLISH, **images, **_TASK_DEFAULTS.get(name, {})}

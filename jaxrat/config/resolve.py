@@ -40,7 +40,7 @@ def resolve(typed: Values, facts: Facts = NO_FACTS, saved: Values | None = None)
     config = from_flat(flat_values(typed, facts, saved))
     given = [name for name, value in typed.items() if value is not None]
     _refuse_unused(given, config)
-    run, kind = config.run, config.run.source.kind
+    run, kind = config.run, config.run.dataset.kind
     if kind == "ratings" and typed.get("mitigation") == "weight":
         raise JaxratError("`mitigation='weight'` needs classes. On ratings, use pretrain.")
     if kind == "labels" and not run.linear:
@@ -88,7 +88,7 @@ def _refuse_unused(given: list[str], config: Config) -> None:
             hint = f" Did you mean `{close[0]}`?" if close else ""
             raise JaxratError(f"There is no option `{name}`.{hint}")
         if name not in settings:
-            other = recipe_of(run.method, run.task, run.source, not run.linear)
+            other = recipe_of(run.method, run.task, run.dataset, not run.linear)
             if name in fields_of(other.config):
                 raise JaxratError(
                     f"`{name}` only acts with `linear={not run.linear}`, which trains another "

@@ -1,7 +1,9 @@
 """The settings of a run: the options that every run has, and those of its method."""
 
+import ast
 import dataclasses
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -43,12 +45,20 @@ WORD_VECTOR_OPTIONS = (
 _RANDOM_VECTORS = when("embeddings", "random")
 _LEARNS = Condition(lambda s: hasattr(s, "epochs"), "a method that learns")
 _LEARNS_FROM_TEXTS = Condition(
-    lambda s: _LEARNS.test(s) and s.source.kind != "images", "a method that learns from texts"
+    lambda s: _LEARNS.test(s) and s.dataset.kind != "images", "a method that learns from texts"
 )
 _HAS_LINEAR_RECIPE = Condition(
-    lambda s: has_linear_recipe(s.method, s.source),
+    lambda s: has_linear_recipe(s.method, s.dataset),
     f"a `method` of {' or '.join(LINEAR_METHODS)}, on single texts",
 )
+
+# What the commands and the functions take besides the options of a run.
+_ARGUMENTS = (
+    *("workdir", "data_dir", "seeds", "seeds_at_once", "coordinator", "hosts", "host_index"),
+    *("plugin", "split", "output", "against", "predictions", "all_words"),
+    *("model", "methods", "input", "labels", "target_label", "max_queries"),
+)
+_KEYWORD = re.compile(r"""`(\w+)(?:=('(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"|[\w.+-]+))?`""")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -113,37 +123,11 @@ class RunConfig(DataConfig):
 
         A linear predictor does not, since it would only learn a rare class's texts by heart.
         """
-        return self.source.balanced or (self.balance and not self.linear)
+        return self.dataset.balanced or (self.balance and not self.linear)
 
     @property
     def recipe(self) -> Recipe:
-        return recipe_of(self.method, self.task, self.source, self.linear)
-
-
-def check_method(name: Any) -> str:
-    """Returns the registered name of a method, which may be a plugin's. Refuses an unknown one."""
-    if check_value(fields_of(RunConfig)["method"], name) not in method_names():
-        raise JaxratError(f"`method` is {name!r}, but must be one of: {', '.join(method_names())}.")
-    return ALIASES.get(name, str(name))
-
-
-def has_linear_recipe(method: str, task: Task) -> bool:
-    return method in LINEAR_METHODS and task.input_kind.sequential and not task.prepare
-
-
-def recipe_of(method: str, task_name: str, task: Task, linear: bool) -> Recipe:
-    """Returns the method's recipe for this kind of task. Refuses a method that does not fit it."""
-    if linear and has_linear_recipe(method, task):
-        return LINEAR_METHODS[method]
-    recipes = RECIPES.get(task_name, RECIPES[task.kind])
-    if (name := ALIASES.get(method, method)) not in recipes:
-        content = task.kind.replace("labels", "several labels a text")
-        which = "" if task.kind == "texts" else f", which has {content}"
-        raise JaxratError(
-            f"`method={method!r}` does not fit `task={task_name!r}`{which}. "
-            f"Choose one of: {', '.join(recipes)}."
-        )
-    return recipes[name]
+        return recipe_of(self.method, self.task, self.dataset, self.linear)
 
 
 class Config(NamedTuple):
@@ -248,7 +232,7 @@ class Manifest(NamedTuple):
 
     def target(self, calibration: Calibration = UNCALIBRATED) -> Target:
         run = self.config.run
-        return run.source.target(self.labels, self.scale, run.balanced, calibration, run.balance)
+        return run.dataset.target(self.labels, self.scale, run.balanced, calibration, run.balance)
 
     def problem(self, embeddings: Embeddings, steps_per_epoch: int) -> Problem:
         (rows, size), deviation = embeddings.table.shape, embeddings.deviation
@@ -260,10 +244,64 @@ class Manifest(NamedTuple):
         return problem._replace(target=self.target())
 
 
+def check_method(name: Any) -> str:
+    """Returns the registered name of a method, which may be a plugin's. Refuses an unknown one."""
+    if check_value(fields_of(RunConfig)["method"], name) not in method_names():
+        raise JaxratError(f"`method` is {name!r}, but must be one of: {', '.join(method_names())}.")
+    return ALIASES.get(name, str(name))
+
+
+def has_linear_recipe(method: str, task: Task) -> bool:
+    return method in LINEAR_METHODS and task.input_kind.sequential and not task.prepare
+
+
+def recipe_of(method: str, task_name: str, task: Task, linear: bool) -> Recipe:
+    """Returns the method's recipe for this kind of task. Refuses a method that does not fit it."""
+    if linear and has_linear_recipe(method, task):
+        return LINEAR_METHODS[method]
+    recipes = RECIPES.get(task_name, RECIPES[task.kind])
+    if (name := ALIASES.get(method, method)) not in recipes:
+        content = task.kind.replace("labels", "several labels a text")
+        which = "" if task.kind == "texts" else f", which has {content}"
+        raise JaxratError(
+            f"`method={method!r}` does not fit `task={task_name!r}`{which}. "
+            f"Choose one of: {', '.join(recipes)}."
+        )
+    return recipes[name]
+
+
 def all_options() -> dict[str, dataclasses.Field]:
     """Returns the options of the run and of every method, by name."""
     classes = [RunConfig, *(recipe.config for each in RECIPES.values() for recipe in each.values())]
     return dict(_all_fields(*classes))
+
+
+def from_flat(values: Mapping[str, Any]) -> Config:
+    """Returns the configs that hold these values. Those of other methods' options are dropped."""
+    run = RunConfig(**values_for(RunConfig, values))
+    config = run.recipe.config
+    return Config(run, config(**values_for(config, values)))
+
+
+def as_flags(text: str) -> str:
+    """Returns the text with each option that it names spelt as a flag.
+
+    Messages and help texts name an option as Python's keyword, in backticks.
+
+    >>> as_flags("Try `budget='text'`, `calibrate=False` or a higher `selection`, not `this`.")
+    'Try --budget=text, --nocalibrate or a higher --selection, not `this`.'
+    """
+
+    def flag(match: re.Match[str]) -> str:
+        name, value = match.groups()
+        if name not in _ARGUMENTS and name not in all_options():
+            return match[0]
+        if value in (None, "True", "False"):
+            return f"--no{name}" if value == "False" else f"--{name}"
+        quoted = value.startswith(("'", '"'))
+        return f"--{name}={ast.literal_eval(value) if quoted else value}"
+
+    return _KEYWORD.sub(flag, text)
 
 
 @functools.lru_cache(1)
@@ -272,10 +310,3 @@ def _all_fields(*classes: type) -> dict[str, dataclasses.Field]:
     for cls in classes:
         found |= {name: field for name, field in fields_of(cls).items() if name not in found}
     return found
-
-
-def from_flat(values: Mapping[str, Any]) -> Config:
-    """Returns the configs that hold these values. Those of other methods' options are dropped."""
-    run = RunConfig(**values_for(RunConfig, values))
-    config = run.recipe.config
-    return Config(run, config(**values_for(config, values)))

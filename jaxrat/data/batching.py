@@ -72,7 +72,7 @@ class Encoded(NamedTuple):
         taken = self._take_words(np.repeat(chosen, self.lengths), self.lengths[chosen])
         return taken._replace(labels=self.labels[chosen])
 
-    def keeping(self, kept: Bool[np.ndarray, " words"]) -> "Encoded":
+    def keep_words(self, kept: Bool[np.ndarray, " words"]) -> "Encoded":
         """Returns the texts with only the `kept` words. The rest of a sentence stays a sentence."""
         texts = np.repeat(np.arange(len(self.lengths)), self.lengths)[kept]
         left = self._take_words(kept, np.bincount(texts, minlength=len(self.lengths)))

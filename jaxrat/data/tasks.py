@@ -47,14 +47,14 @@ class Task(NamedTuple):
 
     Attributes:
         load: Reads the corpus from the data folder. The beer tasks also take their options.
-        selection: The share of words in the gold rationales, if it is known. It may be by aspect.
+        gold_share: The share of words in the gold rationales, if it is known. It may be by aspect.
         balanced: Whether training takes as many texts of one class as of another.
         prepare: Does to a new text what `load` did to the texts of the corpus.
         long: Whether the texts run to many sentences.
     """
 
     load: Callable[..., Corpus]
-    selection: float | Mapping[str, float] | None = None
+    gold_share: float | Mapping[str, float] | None = None
     balanced: bool = False
     target: type[Target] = Classes
     input_kind: InputKind = TEXTS
@@ -129,10 +129,10 @@ TASK_NAMES = Allowed(
 )
 ENCODING = Allowed(_is_text_encoding, "the name of an encoding, such as cp1251 or shift_jis")
 CLASSIFIES_TEXTS = Condition(
-    lambda s: s.source.classifies_texts and not s.source.prepare,
+    lambda s: s.dataset.classifies_texts and not s.dataset.prepare,
     "a task that classifies single texts",
 )
-_SINGLE_TEXTS = Condition(lambda s: not s.source.input_kind.paired, "single texts")
+_SINGLE_TEXTS = Condition(lambda s: not s.dataset.input_kind.paired, "single texts")
 _BEER = when("task", *HAS_ASPECTS)
 
 
@@ -203,7 +203,7 @@ class UserDataConfig:
         False,
         "Whether rare classes get help: dev may lower their thresholds, and a network trains on "
         "all classes equally. It is on if one class is 3 times as common as another.",
-        needs=[Condition(lambda s: s.source.target.has_classes, "classes")],
+        needs=[Condition(lambda s: s.dataset.target.has_classes, "classes")],
     )
     training_words: int = option(
         0,
@@ -265,7 +265,7 @@ class DataConfig(UserDataConfig):
         return is_user_data(self.task)
 
     @property
-    def source(self) -> Task:
+    def dataset(self) -> Task:
         return task_of(vars(self))
 
 
@@ -284,7 +284,7 @@ def find_kind(options: Mapping[str, Any], data_dir: Path) -> dict[str, Any]:
 
 def load_corpus(config: DataConfig, data_dir: Path) -> Corpus:
     of_beer = {"aspect": config.aspect, "extra_data": config.extra_data}
-    corpus = config.source.load(data_dir, **(of_beer if config.task in HAS_ASPECTS else {}))
+    corpus = config.dataset.load(data_dir, **(of_beer if config.task in HAS_ASPECTS else {}))
     for name in SPLITS:
         if not corpus.splits[name]:
             raise JaxratError(f"The {name} split of {config.task} in {data_dir} has no examples.")

@@ -26,7 +26,7 @@ def prediction_measures(
 
 def evaluators_of(config: Config, classes: Sequence[str]) -> dict[str, Sequence[str]]:
     """Returns the further evaluators that apply to a run, with the names of their metrics."""
-    task, settings = config.run.source, config.in_effect()
+    task, settings = config.run.dataset, config.in_effect()
     limit, kind = settings.get("faithfulness_examples"), task.input_kind
     attends = limit is not None and "swaps" in settings
     has_places = kind.sequential or kind.fixed_size
@@ -46,7 +46,7 @@ def metric_names(config: Config, examples: Sequence[Example], classes: Sequence[
 
     Some baselines are left out. A run that turns out to keep every word lacks some metrics.
     """
-    task = config.run.source
+    task = config.run.dataset
     # Made-up predictions are scored, on one example of each class, with and without gold.
     by_kind = {(task.target.has_classes and e.label, e.evidence is None): e for e in examples}
     few = list(by_kind.values())

@@ -33,7 +33,7 @@ class Erased(NamedTuple):
 def erase(predict: Predict, data: Encoded, *choices: Masks) -> Erased:
     """Predicts without each choice of words and from it alone, with all copies sharing batches."""
     kept = [words for masks in map(np.concatenate, choices) for words in (~masks, masks)]
-    found = probabilities_of(predict(data.repeat(len(kept)).keeping(np.concatenate(kept))))
+    found = probabilities_of(predict(data.repeat(len(kept)).keep_words(np.concatenate(kept))))
     return Erased(*found.reshape(len(choices), 2, len(data.lengths), -1).swapaxes(0, 1))
 
 

@@ -39,7 +39,7 @@ class Trained:
     @property
     def attends(self) -> bool:
         """Whether the model reads every word, so that a highlight is only where it attends most."""
-        return bool(self.method.attend or self.config.run.source.prepare)
+        return bool(self.method.attend or self.config.run.dataset.prepare)
 
     @property
     def marking(self) -> str:

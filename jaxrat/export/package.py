@@ -58,7 +58,7 @@ def write_export(
         shared: The words that are not private, for a run whose vocabulary may have others.
         all_words: Whether to list the vocabulary's words, instead of their digests.
     """
-    manifest, input_kind = trained.manifest, trained.config.run.source.input_kind
+    manifest, input_kind = trained.manifest, trained.config.run.dataset.input_kind
     vocabulary, params, note = trained.vocabulary, trained.params, None
     if not all_words:
         vocabulary, params, note = _withhold_words(trained, shared)
@@ -69,7 +69,7 @@ def write_export(
     function = explain_for_any_shape(trained.method, params, trained.extra, pieces, window, classes)
     facts = {
         "labels": manifest.labels,
-        "kind": trained.config.run.source.kind,
+        "kind": trained.config.run.dataset.kind,
         "rated": isinstance(target, Ratings),
         "segmented": bool(trained.config.in_effect().get("segment_words")),
         "scale": manifest.scale or (0, 1),

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from jaxrat import files
 from jaxrat.errors import JaxratError
 from jaxrat.report.explanation import (
     AnyExplanation,
@@ -101,13 +100,6 @@ def writer_for(path: Path, marking: str) -> Writer:
     if (suffix := path.suffix.lower()) not in writers:
         raise JaxratError(f"--output is {path}, but must end in one of: {', '.join(writers)}.")
     return writers[suffix]
-
-
-def write_file(explanations: Iterable[AnyExplanation], path: Path, marking: str = "seen") -> None:
-    """Writes the explanations atomically: the file appears whole or not at all."""
-    write = writer_for(path, marking)
-    with files.writing(path) as stream:
-        write(explanations, stream)
 
 
 def not_a_formula(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from rich import progress
 
 from jaxrat import files
-from jaxrat.config.flags import as_flags
+from jaxrat.config.settings import as_flags
 from jaxrat.report.terminal import make_console
 from jaxrat.report.text import inert
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrat.config.flags import as_flags
+from jaxrat.config.settings import as_flags
 from jaxrat.report import captions, text
 
 _HIGHLIGHT = np.array([255, 196, 0])

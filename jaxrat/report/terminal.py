@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from jaxrat.config.flags import as_flags
+from jaxrat.config.settings import as_flags
 from jaxrat.report import captions
 from jaxrat.report.explanation import (
     AnyExplanation,

@@ -100,7 +100,7 @@ def _trained_scorer(name: str, chosen: Explainer) -> Scorer:
 
 
 def _open_run(folder: Path, black_box: WrappedModel | None = None) -> Any:
-    from jaxrat.run.exported import load_run_or_export  # This import is slow.
+    from jaxrat.run.load import load_run_or_export  # This import is slow.
 
     return load_run_or_export(folder, black_box)
 

@@ -17,16 +17,22 @@ from flax.traverse_util import unflatten_dict
 import jaxrat
 from jaxrat import files
 from jaxrat.config.settings import Manifest
-from jaxrat.core.examples import SPLITS, Corpus, Example, Scale, from_pair
+from jaxrat.core.examples import SPLITS, Corpus, Example, Scale, from_pair, from_pixels
 from jaxrat.core.method import NGRAMS, Architecture
+from jaxrat.core.targets.calibration import UNCALIBRATED
+from jaxrat.data.batching import encode, inference_batches
 from jaxrat.data.text.ngrams import NgramTable
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.data.text.vocabulary import vocabulary_from_json
 from jaxrat.errors import JaxratError
+from jaxrat.evaluation.trained import Trained
 from jaxrat.methods import method_names
 from jaxrat.pretrained.embeddings import Embeddings
 from jaxrat.run.formats import migration
+from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.devices import hardware
+from jaxrat.training.loop import restore_best
+from jaxrat.training.step import constants
 
 FORMAT_VERSION = 3
 _LOCK = ".lock"
@@ -218,6 +224,30 @@ def read_splits(path: Path, labels: tuple[str, ...], fingerprint: str) -> Corpus
         if corpus.fingerprint() != fingerprint:
             raise ValueError("its checksum is wrong")
     return corpus
+
+
+def open_run(folder: RunFolder) -> Trained:
+    """Returns the run's method with the weights of its best checkpoint."""
+    manifest = folder.read_manifest()
+    checkpoints = Checkpoints(folder.checkpoints) if folder.is_set_up() else None
+    if checkpoints is None or (checkpoints.best is None and manifest.config.learns):
+        raise JaxratError(
+            f"The run in {folder.path} has not finished an epoch. "
+            "Run its training command again to go on with it."
+        )
+    embeddings = folder.read_embeddings()
+    trained = Trained(manifest, embeddings, {}, {}, UNCALIBRATED)
+    if trained.method.stages:
+        image, method, table = trained.problem.image, trained.method, embeddings.table
+        blank = from_pixels(np.zeros(image, np.uint8)) if image else Example("", ())
+        _, batch = next(inference_batches(encode([blank], embeddings.vocabulary)))
+        params, trained.extra = restore_best(method, table, batch, checkpoints)
+        trained.params = constants(method, table, embeddings.constants) | params
+        # The constants may be hundreds of MB, so the weights and the embeddings share one copy.
+        shared = {name: trained.params[name] for name in embeddings.constants}
+        trained.embeddings = embeddings._replace(constants=shared)
+        trained.calibration = checkpoints.calibration
+    return trained
 
 
 def _may_have_given_tokens(example: Example) -> bool:

@@ -16,7 +16,7 @@ _ROWS = ("task", "dev_file", "test_file")
 _PATHS = (*_ROWS, "embeddings", "encoder", "teacher", "black_box")
 
 
-def located(config: Config, data_dir: Path) -> dict[str, str]:
+def locate_inputs(config: Config, data_dir: Path) -> dict[str, str]:
     """Returns the absolute path of each option that names an existing file or folder."""
     paths = {name: _path(value) for name, value in _path_options(config).items()}
     paths |= {} if config.run.is_user_data else {"data_dir": data_dir}

@@ -12,6 +12,7 @@ from jaxrat import files
 from jaxrat.blackbox import option
 from jaxrat.blackbox.predictor import WrappedModel
 from jaxrat.blackbox.probes import RunBox
+from jaxrat.blackbox.sources import RunPredictor
 from jaxrat.config.settings import Manifest
 from jaxrat.core.examples import Corpus, Example, fixed_sample, spread_of
 from jaxrat.core.method import BlackBox
@@ -31,15 +32,15 @@ from jaxrat.evaluation.inference import Prediction, drops_any, make_parallel_inf
 from jaxrat.evaluation.stability import Stability
 from jaxrat.evaluation.trained import Trained
 from jaxrat.export.function import explain_padded
+from jaxrat.export.loaded import LoadedExport
 from jaxrat.export.package import write_export
 from jaxrat.export.spans import direction_of, highlight_fields
 from jaxrat.methods.linear.phrases import passage_of
-from jaxrat.methods.posthoc.shared import is_function
+from jaxrat.methods.posthoc.shared import is_function, is_pretrained
 from jaxrat.pretrained.embeddings import Embeddings
 from jaxrat.pretrained.snapshots import model_name_in, one_commit_each
 from jaxrat.report.explanation import RATING_TOLERANCE, AnyExplanation, Case, make_explanation
-from jaxrat.run.checkpoint import open_run
-from jaxrat.run.folder import RunFolder, read_splits
+from jaxrat.run.folder import RunFolder, open_run, read_splits
 from jaxrat.run.formats.migration import advise_training_again
 
 GivenBox = WrappedModel | Callable[[Any], Any] | str | None
@@ -59,7 +60,7 @@ class LoadedRun:
         self.folder, trained, self._box = state
         self.path, self.trained, self.manifest = self.folder.path, trained, trained.manifest
         self.config, self.labels = trained.config, trained.manifest.labels
-        self.task, self.vocabulary = self.config.run.source, trained.vocabulary
+        self.task, self.vocabulary = self.config.run.dataset, trained.vocabulary
         self.input_kind, self.columns = self.task.input_kind, trained.columns
         self.ignored, self.marking = trained.ignored, trained.marking
         self.calibration = (self._box if isinstance(self._box, RunBox) else trained).calibration
@@ -253,3 +254,24 @@ def open_black_box(
     if given is not None:
         raise JaxratError(f"The run in {folder.path} explains no function. Leave out `black_box`.")
     return RunBox(open_run(folder.black_box)) if config.posthoc else None
+
+
+def load_run_or_export(
+    workdir: str | os.PathLike, black_box: GivenBox = None
+) -> LoadedRun | LoadedExport:
+    """Opens a run or an export. An exported explainer's black box is given, or is on the hub."""
+    if not RunFolder(path := files.user_path(workdir)).is_export():
+        return load_run(workdir, black_box)
+    export = LoadedExport(path)
+    if export.retired:
+        advise_training_again(path)
+    if black_box is not None and not export.needs_box:
+        raise JaxratError(f"{path} is an export, which has no black box. Leave that out.")
+    if black_box is None and is_pretrained(name := export.facts.get("black_box")):
+        black_box = name
+    if isinstance(black_box, str | os.PathLike) and not is_function(os.fspath(black_box)):
+        black_box = RunPredictor(load_run_or_export(black_box))
+    if black_box is not None and export.needs_box:
+        export.box = option.export_box(export, black_box)
+    export.check_black_box()
+    return export

@@ -46,9 +46,8 @@ from jaxrat.pretrained.weights import (
     require_pooling,
     split_weights,
 )
-from jaxrat.run.checkpoint import open_run
-from jaxrat.run.folder import FORMAT_VERSION, RunFolder, write_splits
-from jaxrat.run.inputs import located
+from jaxrat.run.folder import FORMAT_VERSION, RunFolder, open_run, write_splits
+from jaxrat.run.inputs import locate_inputs
 from jaxrat.run.request import Request, teacher_folder
 from jaxrat.training.checkpoints import Checkpoints
 
@@ -62,7 +61,7 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
     has_gold = any(example.evidence is not None for example in corpus.splits["train"])
     if config.trains_on_gold and not has_gold:
         raise JaxratError(
-            "`rationale_weight` needs training rows with marked words, and there are none. "
+            "`rationale_weight` needs training rows with gold rationales, and there are none. "
             "Leave it out, or give your file a `rationale_column`."
         )
     embeddings, sizes = _first_vectors(config, corpus, data_dir)
@@ -77,7 +76,7 @@ def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object])
     manifest = Manifest(
         *(config, corpus.labels, corpus.fingerprint(), vector_file, sizes, answers, corpus.scale),
         typed=tuple(request.typed),
-        inputs=located(config, data_dir),
+        inputs=locate_inputs(config, data_dir),
         marks=config.gold_fingerprint(corpus),
         commits=_commits_read(config),
         format_version=FORMAT_VERSION,
@@ -142,7 +141,7 @@ def _first_vectors(
     config: Config, corpus: Corpus, data_dir: Path
 ) -> tuple[Embeddings, Architecture | None]:
     """Returns a new run's vectors and constants, and the sizes of any pretrained encoder."""
-    if config.run.source.input_kind is IMAGES:
+    if config.run.dataset.input_kind is IMAGES:
         return pixel_means(corpus), None
     if path := config.flat().get("teacher"):
         teacher = open_run(teacher_folder(path))  # Damage should stop the run current.
@@ -236,7 +235,7 @@ def _black_box_run(
     theirs = folder.read_manifest()
     if folder.read_metrics() is None:
         raise refuse("which has not finished")
-    task = theirs.config.run.source
+    task = theirs.config.run.dataset
     if theirs.config.posthoc or task.kind not in ("texts", "images") or task.prepare:
         raise refuse(f"which is {theirs.config.title}")
     if theirs.config.run.ignore:

@@ -38,7 +38,7 @@ from jaxrat.training import hosts
 from jaxrat.training.checkpoints import Checkpoints
 from jaxrat.training.devices import Devices, hardware
 from jaxrat.training.frozen import state_reader
-from jaxrat.training.loop import Trainer, Unobserved, fit
+from jaxrat.training.loop import RunTrainer, Unobserved, fit
 
 Finished = tuple[Model, Summary]
 
@@ -101,7 +101,7 @@ def make_trainer(
     box: BlackBox | None = None,
     attributing: bool = True,
     fits_probabilities: bool = True,
-) -> Trainer:
+) -> RunTrainer:
     """Returns the run's trainer. Without `attributing`, a black box gives no importances."""
     config, run, target = manifest.config, manifest.config.run, manifest.target()
     build = functools.partial(run.recipe.build, config.method)
@@ -137,7 +137,9 @@ def make_trainer(
     frozen = FROZEN in embeddings.constants and not config.method.train_embeddings
     if manifest.pretrained and frozen:
         hooks["precomputed"] = state_reader(method, manifest.pretrained, config.method.precision)
-    return Trainer(method, embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks)
+    return RunTrainer(
+        method, embeddings.table, batches, dev, run.seed, checkpoints, devices, **hooks
+    )
 
 
 @contextlib.contextmanager
@@ -153,7 +155,7 @@ def _locked(request: Request, devices: Devices) -> Iterator[Request]:
 
 def _prepare(
     request: Request, corpus: Corpus | None, quiet: bool, devices: Devices
-) -> tuple[Corpus, Trainer | None]:
+) -> tuple[Corpus, RunTrainer | None]:
     """Sets the folder up, or checks it. A method that learns nothing has no trainer."""
     config, folder = request.config, request.folder
     if folder.config.exists():
@@ -237,8 +239,8 @@ def _recipe_notes(config: Config, corpus: Corpus) -> Iterator[str]:
         )
     if config.gives_evidence and config.method.unit == "word" and not config.trains_on_gold:
         yield "Single words are kept. For whole phrases, leave out `selection` and `unit`."
-    linear_by_default = prefers_linear(run.task, run.source)
-    if linear_by_default and has_linear_recipe(run.method, run.source) and not run.linear:
+    linear_by_default = prefers_linear(run.task, run.dataset)
+    if linear_by_default and has_linear_recipe(run.method, run.dataset) and not run.linear:
         yield "This trains a network, and not the linear recipe that is the default on such texts."
     annotated = {s: sum(e.evidence is not None for e in corpus.splits[s]) for s in SPLITS}
     if settings.get("rationale_weight"):

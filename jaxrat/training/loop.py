@@ -50,7 +50,7 @@ class Unobserved(Observer):
     """An observer that does nothing."""
 
 
-def fit(runs: Sequence[tuple["Trainer", Observer]]) -> None:
+def fit(runs: Sequence[tuple["RunTrainer", Observer]]) -> None:
     """Trains runs that differ only in their seed, in lockstep. Any that lag catch up first.
 
     A run that diverges keeps that as its `failure`, and the others go on, if there are any.
@@ -58,7 +58,7 @@ def fit(runs: Sequence[tuple["Trainer", Observer]]) -> None:
     lead = runs[0][0]
 
     @functools.lru_cache(1)
-    def lockstep(index: int, *team: Trainer) -> Lockstep:
+    def lockstep(index: int, *team: RunTrainer) -> Lockstep:
         return Lockstep(lead.method.stages[index], [each.fixed for each in team], lead.devices)
 
     for trainer, _ in runs:
@@ -79,7 +79,7 @@ def fit(runs: Sequence[tuple["Trainer", Observer]]) -> None:
 def _run_epoch(
     index: int,
     lockstep: Lockstep,
-    team: Sequence[tuple["Trainer", Observer]],
+    team: Sequence[tuple["RunTrainer", Observer]],
     interrupted: threading.Event,
 ) -> None:
     """Finishes the current epoch of some runs, unless it is interrupted, and saves their states."""
@@ -121,7 +121,7 @@ def restore_best(
                 raise
 
 
-class Trainer:
+class RunTrainer:
     """One run's position, and its work between steps: reporting, validating and saving.
 
     Args:

@@ -35,7 +35,7 @@ _MOST_FROM_TEST = 1000
 
 def is_audited(config: Config, predictions: Sequence[Prediction]) -> bool:
     """Whether a run has highlights on single texts, which are all that the audit can judge."""
-    if not config.run.source.input_kind.sequential:
+    if not config.run.dataset.input_kind.sequential:
         return False
     return config.selects or drops_any(predictions)
 

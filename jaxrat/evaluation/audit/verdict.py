@@ -100,7 +100,7 @@ def _can_set(config: Config, name: str, literal: str) -> bool:
         return False
     if name == "method":  # On a user's file, a paper's method is a weaker model than the default.
         return config.posthoc or (
-            config.run.source.target.has_classes and not config.run.is_user_data
+            config.run.dataset.target.has_classes and not config.run.is_user_data
         )
     if name not in config.method.__dataclass_fields__:
         return True

@@ -33,7 +33,7 @@ class AttentionConfig(EncoderConfig):
         "How many words of a text are swapped for similar words, to measure stability.",
         POSITIVE,
         needs=[
-            Condition(lambda s: s.source.target.has_classes, "a task that classifies single texts")
+            Condition(lambda s: s.dataset.target.has_classes, "a task that classifies single texts")
         ],
     )
 

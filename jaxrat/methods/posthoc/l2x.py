@@ -49,7 +49,7 @@ class L2XConfig(ApproximatorConfig, MitigationConfig):
         "Whether a word's score has a product of its vector and the explainer's query.",
         needs=[
             PRETRAINING,
-            Condition(lambda s: s.source.input_kind.sequential, "a `task` of texts"),
+            Condition(lambda s: s.dataset.input_kind.sequential, "a `task` of texts"),
         ],
     )
     occlusion_weight: float = option(

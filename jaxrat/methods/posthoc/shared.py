@@ -93,7 +93,7 @@ class ExplainerConfig(PosthocConfig, TrainingConfig):
         "slopes",
         "What scores an image: two `slopes` for each pixel, or the paper's `convolutions`.",
         one_of(["slopes", "convolutions"]),
-        needs=[Condition(lambda s: s.source.input_kind is IMAGES, "a `task` of images")],
+        needs=[Condition(lambda s: s.dataset.input_kind is IMAGES, "a `task` of images")],
     )
 
     RULES = rules(Needs(never("a method that trains its own classifier"), ["dropout"]))
