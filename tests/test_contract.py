@@ -187,10 +187,11 @@ def test_an_update_moves_no_player_of_another():
 @pytest.mark.parametrize("name", ["hardkuma", "bernoulli"])
 def test_more_padding_changes_no_rate(name):
     entry = Entry("texts", name)
+    start = weights(entry)
 
     @jax.jit
     def rates(batch):
-        _, (_, info) = build(entry).stages[-1].updates[0].loss(*weights(entry), batch, KEY, 99)
+        _, (_, info) = build(entry).stages[-1].updates[0].loss(*start, batch, KEY, 99)
         return info["selection"], info["transitions"]
 
     np.testing.assert_allclose(rates(make_batch(entry, LENGTHS, *WIDE)), rates(BATCH), atol=1e-5)
