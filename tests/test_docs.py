@@ -152,7 +152,8 @@ def test_the_quickstarts_examples_run_on_a_stand_in(stand_ins):
 
 
 def test_the_data_frame_example_runs_on_a_stand_in(stand_ins):
-    assert run_examples("docs/your-data.md")["model"].workdir.name.startswith("hardkuma-data")
+    exec(python_examples("docs/your-data.md")[0], names := {})
+    assert names["model"].workdir.name.startswith("hardkuma-data")
 
 
 def test_the_controller_example_runs():
