@@ -113,7 +113,10 @@ def train_in_memory(**options: Any) -> Model:
         request = read_request(options, folder, None, seeds=False)
         if request.config.posthoc or not (corpus := request.corpus):
             method = request.config.run.method
-            raise JaxratError(f"`method={method!r}` explains another model's answers.")
+            raise JaxratError(
+                f"`method={method!r}` explains another model's answers, and is not a classifier. "
+                "Choose another `method`, or use jaxrat.train."
+            )
         train, dev, test = (corpus.splits[split] for split in SPLITS)
         splits = {"train": train + test, "dev": dev, "test": []}
         return train_only(request, corpus._replace(splits=splits))

@@ -89,7 +89,7 @@ def main(values: flags.FlagValues) -> None:
         _command.say(f"table.md, table.tex, table.csv, plot.svg and report.html are in {folder}")
     if failures:
         others = f" {folder / 'table.md'} lists {len(failures) - 1} more." if failures[1:] else ""
-        raise JaxratError(f"The table is not whole. {failures[0]}{others}")
+        raise JaxratError(f"The table is incomplete. {failures[0]}{others}")
 
 
 def _experiment(values: flags.FlagValues, options: dict[str, Any]) -> "Experiment":

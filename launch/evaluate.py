@@ -134,7 +134,10 @@ def _score_file(values: flags.FlagValues) -> dict[str, float]:
     options = {"task": values.task, "aspect": values.aspect}
     run = resolve(options | find_kind(options, data_dir)).run
     if not (kind := run.dataset.input_kind).sequential:
-        raise JaxratError(f"--predictions marks words, but {run.task} has {kind.units}.")
+        raise JaxratError(
+            f"--predictions scores highlighted words, but {run.task} has {kind.units}. Choose a "
+            "task of single texts."
+        )
     file = TextFile(files.user_path(_command.require(values, "predictions")))
     corpus = load_corpus(run, data_dir)
     return score_file(file, split_of(corpus, values.split), corpus.labels)

@@ -109,7 +109,7 @@ def test_highlights_need_no_lead_over_masks_that_share_most_words(overlap, at_ra
     errors = {name: 1.0 * (np.arange(1000) >= 1000 * x) for name, x in accuracies.items()}
     checks = list(accuracy_checks(errors, Classes(), overlap))
     assert failed(checks) == faults
-    assert ("every phrase is needed" in checks[1].finding) == (overlap == 1)
+    assert ("every word is highlighted" in checks[1].finding) == (overlap == 1)
 
 
 def test_the_overlap_by_chance_is_that_of_moved_masks():
@@ -282,7 +282,7 @@ def test_a_healthy_run_passes_and_keeps_its_verdict(optimised, capsys):
 def test_a_small_dev_is_joined_by_test():
     model, _ = audited(method="a2r", max_examples=60, epochs=1)
     assert model.audit["verdict"].endswith(
-        "Dev has only 60 texts, so most checks add 60 from test."
+        "The dev split has only 60 texts, so most checks also use 60 test texts."
     )
     both = np.mean([scores["accuracy"] for scores in model.metrics.values()])
     assert model.audit["scores"]["accuracy_model"] == pytest.approx(both)
@@ -302,7 +302,7 @@ def test_shuffled_labels_are_caught(optimised):
     small = {"embeddings": "random", "embedding_size": 8, "hidden_size": 8, "encoder": "conv"}
     model, faults = audited(task=rows, method="a2r", epochs=3, **small)
     assert faults >= {"majority", "random_mask"}
-    assert "guesses" in model.audit["verdict"]
+    assert "guessing" in model.audit["verdict"]
 
 
 def test_it_can_be_switched_off(tiny_run):

@@ -62,7 +62,7 @@ def test_a_killed_comparison_goes_on_and_a_failed_cell_stops_no_other(
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     methods = "--methods=gaussian,full --encoder=hf:./absent/,l2x --k=0"
-    with pytest.warns(jaxrat.JaxratWarning, match="left out"), refused("^The table is not whole."):
+    with pytest.warns(jaxrat.JaxratWarning, match="left out"), refused("^The table is incomplete."):
         run_command("compare", methods, "--plugin=gaussian.py", *flags)
     table = capsys.readouterr().out
     assert table.strip() == Path("out/table.md").read_text("utf-8").strip()
@@ -199,7 +199,7 @@ def test_files_of_one_name_get_their_own_rows_and_runs():
         (["--methods=full", "--task=absent.csv"], "does not exist"),
         (["--methods=full", "--task=toy", "--js_weight=1"], "acts on none"),
         (["--methods=full", "--task=toy", "--aspect=aroma"], "acts on none"),
-        (["--methods=full", "--task=toy", "--rates=0.1"], "none of these methods"),
+        (["--methods=full", "--task=toy", "--rates=0.1"], "--rates varies --selection"),
         (["--methods=a2r", "--task=toy", "--rates=10,20"], "must be fractions"),
         (["--methods=a2r", "--task=toy", "--rates=0.1", "--selection=0.2"], "either"),
         (["--methods=a2r", "--task=toy", "--split=valid"], "--split is 'valid'"),

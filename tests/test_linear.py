@@ -152,9 +152,9 @@ def test_frozen_weights_are_stored_once_and_outside_the_checkpoints(tagged):
 
 def test_several_labels_refuse_a_recipe_that_cannot_highlight_each():
     rows = [{"text": f"soup {i}", "tags": ["a", "b"][: 1 + i % 2]} for i in range(40)]
-    with refused("need the linear recipe.*Leave out --encoder.$"):
+    with refused("needs the linear recipe.*Leave out --encoder.$"):
         jaxrat.train(task=rows, selection=0.2, encoder="gru")
-    with refused("which has several labels a text. Choose one of: hardkuma, full"):
+    with refused("which has several labels per text. Choose one of: hardkuma, full"):
         jaxrat.train(task=rows, method="a2r")
 
 

@@ -174,7 +174,7 @@ def test_a_pipelines_own_arguments_hold(pipeline):
     sigmoid = type(pipeline)(**parts, function_to_apply="sigmoid")
     assert_answers_as(jaxrat.explainer(sigmoid), sigmoid)
     short = type(pipeline)(**parts, truncation=True, max_length=4)
-    with pytest.warns(jaxrat.JaxratWarning, match="made with max_length|too long"):
+    with pytest.warns(jaxrat.JaxratWarning, match="made with the settings max_length|too long"):
         assert_answers_as(jaxrat.explainer(short), short)
 
 

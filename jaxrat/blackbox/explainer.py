@@ -209,8 +209,8 @@ class Explainer:
             return size
         if cost(fewest) > self.max_queries:
             raise JaxratError(
-                f"`max_queries` is {self.max_queries}, but {self.method} needs {cost(fewest)}. "
-                "Raise it, or choose another `method`."
+                f"`max_queries` is {self.max_queries}, but {self.method} needs {cost(fewest)} "
+                "queries for this text. Raise `max_queries`, or choose another `method`."
             )
         return bisect.bisect(range(1, size + 1), self.max_queries, key=cost)
 

@@ -109,8 +109,9 @@ class Estimator(Function):
         given = decisions.reshape(-1, 1) == np.asarray(self._estimator.classes_)[None]
         if not given.any(-1).all():
             raise JaxratError(
-                f"The predict of {self.name} gave {decisions[given.any(-1).argmin()]!r}, which is "
-                "not in its classes_. Give a function that returns its probabilities."
+                f"The `predict` method of {self.name} returned "
+                f"{decisions[given.any(-1).argmin()]!r}, which is not in its classes_. Give a "
+                "function that returns its probabilities."
             )
         return given
 

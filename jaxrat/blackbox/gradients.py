@@ -43,7 +43,7 @@ def gate_path(model: Pretrained, questions: Sequence[Question]) -> list[Found]:
 
 
 class _Game(NamedTuple):
-    """What all units add to the answer's log-odds, and what the units of negative slope add."""
+    """The log-odds that all units add to the answer, and that negative-gradient units add."""
 
     total: float
     against: float
@@ -121,7 +121,7 @@ def _is_fragile(model: Pretrained, question: Question) -> bool:
 
 
 def _suspects(scores: Scores, fragile: bool) -> Kept:
-    """Selects the negative scores to test: the lowest, and in a fragile text all that are drawn."""
+    """Selects the negative scores to verify: the lowest, and if `fragile` all visible ones."""
     drawn = np.abs(scores) >= FAINT * np.abs(scores).max()
     return (scores < 0) & ((fragile & drawn) | (np.arange(len(scores)) == scores.argmin()))
 

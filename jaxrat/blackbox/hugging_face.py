@@ -39,7 +39,10 @@ class Pretrained(WrappedModel):
         self.labels = self.classes = self.network.labels
         self.label_type, self.commit = label_type or self.network.label_type, self.network.commit
         if (self.label_type, len(self.labels)) == ("class", 1):
-            raise JaxratError(f"{name} has one output. For its sigmoid, give `label_type='multi'`.")
+            raise JaxratError(
+                f"{name} has one output, so it has no classes to choose between. To explain the "
+                "sigmoid of that output as a probability, give `label_type='multi'`."
+            )
         source = f"{source.partition('@')[0]}@{self.commit}" if self.commit else source
         self.loader: tuple[Any, ...] = Pretrained, (name, source, label_type)
 
@@ -141,7 +144,7 @@ def from_transformers(model: Any, label_type: str | None) -> WrappedModel:
 
 def _copy_in_jax(pipeline: Any, original: Pipeline) -> Pretrained:
     if settings := pipeline._preprocess_params.keys() - {"truncation", "padding"}:
-        raise JaxratError(f"it was made with {', '.join(sorted(settings))}")
+        raise JaxratError(f"it was made with the settings {', '.join(sorted(settings))}")
     with tempfile.TemporaryDirectory() as folder:
         pipeline.model.save_pretrained(folder)
         pipeline.tokenizer.save_pretrained(folder)
@@ -206,7 +209,10 @@ def _covered_words(
     spans: Int[np.ndarray, "pieces 2"],
     keeps_ends: bool,
 ) -> SplitText:
-    """Keeps the words that the pieces cover. `parts` are the starts, or the ends, of the sides."""
+    """Drops the words that the tokenizer truncated, and so has no pieces for.
+
+    `parts` holds the text that was tokenized for each side: the start, or the end if `keeps_ends`.
+    """
     covered = [spans[sides == number] for number in range(len(parts))]
     if not keeps_ends:
         return words.cut_after([each.max(initial=0) for each in covered])

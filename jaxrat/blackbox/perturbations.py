@@ -42,7 +42,7 @@ def lime(model: WrappedModel, questions: Sequence[Question]) -> list[Found]:
 
 
 def shapley(model: WrappedModel, questions: Sequence[Question]) -> list[Found]:
-    """Scores each unit by what it adds to the log-odds, averaged over orders of arrival.
+    """Estimates each unit's Shapley value: its mean gain in log-odds over permutations.
 
     A short text's values are exact. A longer text's values are estimated from random orders, each
     of them also reversed (Mitchell et al., 2022). The values add up to the text's log-odds less
@@ -61,13 +61,13 @@ def shapley(model: WrappedModel, questions: Sequence[Question]) -> list[Found]:
 
 
 def _count_copies(question: Question) -> int:
-    """Returns how many copies to sample. `find_needed_units` is left a query for each unit."""
+    """Returns how many masked copies to sample, saving a query per unit for `find_needed_units`."""
     size = question.units.size
     return question.queries - size if question.queries else max(_COPIES, _COPIES_PER_UNIT * size)
 
 
 def _orders(question: Question) -> Ranks | None:
-    """Returns when each unit arrives in each order, or None if all subsets can be asked about."""
+    """Samples permutations of the units, as ranks. Returns None if all subsets fit the budget."""
     size, copies = question.units.size, _count_copies(question)
     if 2**size <= (copies if question.queries else 2 * _COPIES):
         return None
@@ -76,7 +76,7 @@ def _orders(question: Question) -> Ranks | None:
 
 
 def _arrivals(ranks: Ranks) -> Masks:
-    """Returns each order's masks: before any unit has arrived, and after each arrival."""
+    """Returns the masks of each permutation's prefixes, from no unit to all units."""
     size = ranks.shape[1]
     return (ranks[:, None] < np.arange(size + 1)[None, :, None]).reshape(-1, size)
 

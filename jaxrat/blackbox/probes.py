@@ -74,7 +74,7 @@ class PredictorBox:
         raise JaxratError("The black box is a plain function, which has no gradients.")
 
     def _answer_whole(self, inputs: list[Any]) -> Answers:
-        """Answers on whole inputs. The model must give its likeliest class, which is explained."""
+        """Returns outputs on unmasked inputs. Refuses a model that does not predict its argmax."""
         model = self._model
         if isinstance(model, Pretrained) and not self._warned:
             self._warn_of_long_text(model, inputs)

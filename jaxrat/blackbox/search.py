@@ -72,7 +72,7 @@ class _Search:
         return Found(self._sign * scores, needed, *masks)
 
     def _rounds(self, cutting: bool) -> Iterator[_Round]:
-        """Cuts words from the whole text to lower the support, or adds them to none to raise it."""
+        """Yields rounds of a greedy search that removes words if `cutting`, or else adds words."""
         picked, scores = list[int](), self._scores
         while len(picked) < self._size:
             ranked = np.argsort(-scores, kind="stable")
@@ -110,7 +110,7 @@ class _Search:
     def _ask(
         self, choices: list[list[int]], cutting: bool
     ) -> tuple[Float[np.ndarray, " choices"], Bool[np.ndarray, " choices"]]:
-        """Returns the support under each choice of words, and whether the answer holds."""
+        """Returns the answer's log-odds for each choice of words, and whether the answer holds."""
         units, _, given, target, _ = self._question
         answers = self._model.answers(units.copy_with(self._mask(c) != cutting) for c in choices)
         support = self._sign * self._model.log_odds(answers.outputs, target)

@@ -94,7 +94,7 @@ class SplitText(NamedTuple):
         return rest._replace(truncated=True, skipped=tuple(side[:start] for side, start in each))
 
     def group_words(self, unit: str) -> "SplitText":
-        """Groups words into units of that kind, of which a side keeps `MOST_UNITS`."""
+        """Groups words into units of the kind `unit`. Each side is cut after `MOST_UNITS` units."""
         spans = list(map(_merge_spans, self.spans, map(UNITS[unit], self.sides, self.spans)))
         truncated = self.truncated or max(map(len, spans)) > MOST_UNITS
         return self._replace(spans=tuple(side[:MOST_UNITS] for side in spans), truncated=truncated)

@@ -91,8 +91,8 @@ def plan(
         raise JaxratError(f"--{unused[0]} acts on none of these methods and tasks. Leave it out.")
     if experiment.rates and all(row.rate is None for row in rows):
         raise JaxratError(
-            "--rates sets --selection, which none of these methods takes from it. To vary an "
-            'explainer\'s budget, give --methods="l2x --k=5,l2x --k=10".'
+            "--rates varies --selection, but each of these methods ignores or fixes that option. "
+            'To vary an explainer\'s budget, give --methods="l2x --k=5,l2x --k=10".'
         )
     return rows
 
@@ -184,7 +184,7 @@ class _Task:
         return {m: fairness.changes_for(s, encoder, epochs) for m, s in recipes.items()}
 
     def _with_usable_selector(self, flags: Options, fair: Options) -> Options:
-        """Returns the `fair` changes, without a selector's encoder that the method cannot take."""
+        """Returns the `fair` options, without `selector_encoder` if the method cannot take it."""
         name = "selector_encoder"
         others = {key: value for key, value in fair.items() if key != name}
         if name not in fair or "encoder" in flags:

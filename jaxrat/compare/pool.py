@@ -74,7 +74,10 @@ def finish_cell(folder: Path, options: Mapping[str, Any], split: str, data_dir: 
 
 
 def _shares_of_cores(jobs: int) -> list[list[int]]:
-    """Divides the cores, or each job would start a thread for every core. No cores means all."""
+    """Divides the CPU cores among the jobs. An empty list lets a job use every core.
+
+    Without this, each job would start a thread for every core.
+    """
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     each = len(cores) // jobs if jobs > 1 else 0
     return [cores[job * each : (job + 1) * each] for job in range(jobs)]

@@ -232,7 +232,7 @@ class Block:
 
         balanced = any(result.row.balanced for result in self.finished)
         task_metrics = ["mse", "balanced_accuracy" if balanced else "accuracy"]
-        if any(have("micro_f1")):  # The task has several labels a text.
+        if any(have("micro_f1")):  # The task has several labels per text.
             task_metrics = ["macro_f1", "micro_f1"]
         if all(have("posthoc_accuracy")):  # Accuracy would only describe the black box.
             task_metrics = []

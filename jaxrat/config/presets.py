@@ -186,7 +186,7 @@ def _data_defaults(statistics: Statistics, task: Task) -> Values:
 
 
 def _usual_length(lengths: np.ndarray) -> int:
-    """Returns twice the 99th percentile, within bounds that no share of long texts can lift.
+    """Returns twice the 99th percentile of the lengths, bounded so that outliers cannot raise it.
 
     >>> _usual_length([20] * 300 + [56_000] * 12), _usual_length([56_000] * 300)
     (512, 4096)

@@ -42,15 +42,20 @@ def resolve(typed: Values, facts: Facts = NO_FACTS, saved: Values | None = None)
     _refuse_unused(given, config)
     run, kind = config.run, config.run.dataset.kind
     if kind == "ratings" and typed.get("mitigation") == "weight":
-        raise JaxratError("`mitigation='weight'` needs classes. On ratings, use pretrain.")
+        raise JaxratError(
+            "`mitigation='weight'` needs classes. On ratings, give `mitigation='pretrain'`."
+        )
     if kind == "labels" and not run.linear:
         unfit = next(name for name in ("linear", "encoder", "preset") if name in given)
         raise JaxratError(
-            "Several labels a text need the linear recipe, whose encoder is frozen. Leave out "
+            "Multi-label data needs the linear recipe, whose encoder is frozen. Leave out "
             f"`{unfit}`."
         )
     if run.linear and run.preset == "paper":
-        raise JaxratError("`linear` is in no paper. Leave out `preset`, or `linear`.")
+        raise JaxratError(
+            "`linear` is in no paper, so it conflicts with `preset='paper'`. Leave out one of "
+            "the two."
+        )
     return config
 
 

@@ -261,7 +261,7 @@ def recipe_of(method: str, task_name: str, task: Task, linear: bool) -> Recipe:
         return LINEAR_METHODS[method]
     recipes = RECIPES.get(task_name, RECIPES[task.kind])
     if (name := ALIASES.get(method, method)) not in recipes:
-        content = task.kind.replace("labels", "several labels a text")
+        content = task.kind.replace("labels", "several labels per text")
         which = "" if task.kind == "texts" else f", which has {content}"
         raise JaxratError(
             f"`method={method!r}` does not fit `task={task_name!r}`{which}. "

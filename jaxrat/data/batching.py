@@ -27,7 +27,7 @@ class Encoded(NamedTuple):
 
     If words have many ids each, the `lexicon` stores them once for each distinct word, and `ids`
     index its rows. `frozen` caches a frozen encoder's states: one for each step of a text's `room`,
-    or one for each word if the encoder reads `by_passage`. `marks` are the gold rationales.
+    or one for each word if the encoder reads `by_passage`. `gold` holds the gold rationales.
     """
 
     ids: Int[np.ndarray, "words pieces"]
@@ -42,7 +42,7 @@ class Encoded(NamedTuple):
     window: int = 0
     lexicon: Int[np.ndarray, "distinct pieces"] | None = None
     frozen: Sequence[Float[np.ndarray, "steps size"]] | None = None
-    marks: Float[np.ndarray, " words"] | None = None
+    gold: Float[np.ndarray, " words"] | None = None
     by_passage: bool = False  # Whether an encoder reads each of the `sentences` alone.
 
     def pieces(self, words: Any = np.s_[:]) -> Int[np.ndarray, "words pieces"]:
@@ -92,7 +92,7 @@ class Encoded(NamedTuple):
         """Returns the words at that index, grouped into texts of these lengths."""
         ids, sentences, starts = self.ids[words], self.sentences[words], lengths.cumsum() - lengths
         taken = self._replace(ids=ids, sentences=sentences, starts=starts, lengths=lengths)
-        return taken._replace(frozen=None, marks=None)
+        return taken._replace(frozen=None, gold=None)
 
 
 def encode(examples: Sequence[Example], vocabulary: Vocabulary) -> Encoded:
@@ -176,16 +176,16 @@ def assemble(
     labels = np.zeros((len(real), *data.labels.shape[1:]), data.labels.dtype)
     labels[real] = data.labels[members[real]]
     answers = None if data.answers is None else data.answers[members]
-    importance, marks = (
+    importance, gold = (
         None if values is None else grid(valid.shape, 0.0, valid, values[words])
-        for values in (data.importance, data.marks)
+        for values in (data.importance, data.gold)
     )
     frozen = None
     if data.frozen is not None:
         frozen = np.concatenate([data.frozen[member] for member in members[real]])
         frozen = np.pad(frozen, [(0, shape.steps * shape.rows - len(frozen)), (0, 0)])
     arrays: list[Any] = [ids, valid, sentences, labels, real, packing, answers, importance]
-    return Batch._make([*arrays, frozen, marks])
+    return Batch._make([*arrays, frozen, gold])
 
 
 class TrainingBatches:
@@ -244,7 +244,7 @@ class TrainingBatches:
 
 
 def class_quotas(labels: Int[np.ndarray, " texts"], repeating: bool = False) -> dict[int, int]:
-    """Returns equal slots for each class: the rarest's size, or the mean size if `repeating`.
+    """Returns each class's texts per epoch: the rarest class's size, or the mean if `repeating`.
 
     >>> class_quotas(np.repeat([0, 1, 2], [500, 99, 1]), repeating=True)
     {0: 200, 1: 200, 2: 10}
@@ -258,7 +258,7 @@ def class_quotas(labels: Int[np.ndarray, " texts"], repeating: bool = False) -> 
 def _share_slots(
     data: Encoded, seed: int, slots: Mapping[int, int] | None
 ) -> tuple[Int[np.ndarray, " texts"], Int[np.ndarray, " slots"], Int[np.ndarray, " slots"]]:
-    """Returns a queue of the texts, and the start and the length of each slot's part of it."""
+    """Assigns texts to an epoch's slots. Returns the texts, and each slot's start and count."""
     all_texts = np.arange(len(data.labels))
     if slots is None:
         return all_texts, all_texts, np.ones_like(all_texts)
@@ -277,7 +277,7 @@ def _share_slots(
 def _balance_batches(
     descending: Int[np.ndarray, " texts"], batches: int
 ) -> Int[np.ndarray, "batches slots"]:
-    """Deals the sizes to batches in rounds, the largest of each round to the lightest batch."""
+    """Assigns texts to batches greedily, longest first, so that the batches' total sizes match."""
     slots = np.full((batches, -(-len(descending) // batches)), _PADDING)
     load = np.zeros(batches, np.int64)
     for slot in range(slots.shape[1]):

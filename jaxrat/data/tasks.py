@@ -151,7 +151,7 @@ class UserDataConfig:
     pair_column: str | None = option(None, "The column of second sentences, for pairs.")
     label_column: str | None = option(
         None,
-        "The column of labels, if it cannot be inferred. For several labels a text, it may list "
+        "The column of labels, if it cannot be inferred. For several labels per text, it may list "
         "columns of 0 and 1, with commas.",
     )
     rationale_column: str | None = option(

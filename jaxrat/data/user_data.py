@@ -80,13 +80,16 @@ def read_user_data(
         return {}, None, None
     corpus, found = read_corpus(_sources(config, in_memory), config, labeller)
     if found.get("label_type") == "multi" and found.get("pair_column"):
-        raise JaxratError("A pair of texts takes one class, and not several labels.")
+        raise JaxratError(
+            "A pair of texts takes one class, and not several labels. Give each row one label, "
+            "or leave out `pair_column`."
+        )
     statistics = _measure(corpus.capped(config.max_examples), "embeddings" not in given)
     return {"task": config.task, **found}, corpus, statistics
 
 
 def _is_bare_folder(task: str | os.PathLike) -> bool:
-    """Returns whether it names a folder without the dot or slash that signals a user's data."""
+    """Returns whether `task` names a folder, but lacks the dot or slash that makes it a path."""
     return not TASK_NAMES.test(os.fspath(task)) and os.fspath(task) != "" and Path(task).is_dir()
 
 
@@ -130,7 +133,7 @@ def _measure(corpus: Corpus, test_language: bool) -> Statistics:
 
 
 def is_english(texts: Iterable[Sequence[str]]) -> bool:
-    """Returns whether most stretches of text have two common English words. Short texts join.
+    """Returns whether most texts have two common English words. Short texts are tested together.
 
     >>> is_english([["the", "soup", "and", "bread"]] * 9), is_english([["sopa", "y", "pan"]] * 9)
     (True, False)

@@ -206,5 +206,5 @@ def checks(dev: Mapping[str, float], classes: Sequence[int]) -> list[Check]:
 
 
 def _trails_list(score: float, random: float, listed: float) -> bool:
-    """Whether a score's lead over random units is clearly under half of the fixed list's lead."""
+    """Whether `score` beats random units by clearly less than half as much as a fixed list does."""
     return score + _NOISE < (random + listed) / 2

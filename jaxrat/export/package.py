@@ -51,7 +51,7 @@ def write_export(
     shared: Collection[str] | None,
     all_words: bool,
 ) -> str | None:
-    """Writes the model's export. If words are withheld, it returns a note on what that changes.
+    """Writes the model's export. Returns a note if it leaves out words that may be private.
 
     Args:
         black_box: What a post-hoc explainer's export records of its black box.

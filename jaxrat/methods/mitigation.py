@@ -56,7 +56,7 @@ class MitigationConfig(TrainingConfig):
 
 
 class Mitigation:
-    """What a method needs for either remedy. With `mitigation='none'`, it changes nothing."""
+    """Adds Bai et al.'s pretraining or instance weighting to a method, as `mitigation` says."""
 
     def __init__(self, config: Any, problem: Problem) -> None:
         """`config` has the options of `MitigationConfig`."""
@@ -92,7 +92,7 @@ class Mitigation:
     def stages(
         self, stages: tuple[Stage, ...], predicting: tuple[str, ...], on_random_masks: Objective
     ) -> tuple[Stage, ...]:
-        """Returns the stages.
+        """Returns the `stages`, after a pretraining stage if `mitigation` is "pretrain".
 
         With pretraining, `predicting` learn on random masks, and then freeze.
         """

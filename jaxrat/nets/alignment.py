@@ -163,7 +163,7 @@ class Alignment(NamedTuple):
 
 
 class DecomposableAttention(nn.Module):
-    """Attends, compares and aggregates.
+    """The decomposable attention model of Parikh et al. (2016), which classifies pairs of texts.
 
     If `sparse`, the cells are HardKuma gates, and a score is P(z > 0). Otherwise it is the weight.
     """

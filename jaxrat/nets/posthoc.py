@@ -31,7 +31,7 @@ def deviations(
     batch: Batch,
     gates: Float[Array, "texts units"] | None = None,
 ) -> Float[Array, "texts units channels"]:
-    """Returns m (x - mu).
+    """Returns each pixel's deviation from its mean, times its gate: m (x - mu).
 
     An id is a level from 0 to 255, plus 1. An id of 0 stands for the mean.
     """
@@ -115,7 +115,7 @@ def _max_pool(x: Float[Array, "images height width f"]) -> Float[Array, "images 
 
 
 class TextExplainer(nn.Module):
-    """Scores words.
+    """The explainer network for texts, which gives each word a score.
 
     With `slopes`, a score includes a product of the query and the word's vector.
     """

@@ -135,7 +135,10 @@ def _occlusion_groups(example: Example) -> Int[np.ndarray, " units"]:
 def _ask_black_box(
     black_box: BlackBox, examples: Sequence[Example]
 ) -> Float[np.ndarray, "texts copies 2"]:
-    """Returns each copy's probability of the whole text's class, and of all the other classes."""
+    """Asks the black box about each text, and about copies that each hide one group of units.
+
+    Returns the probability of the class predicted for the whole text, and of all other classes.
+    """
     # The first copy hides nothing. Nor does one that would leave the black box an empty text.
     hidden = np.arange(-1, OCCLUSION_GROUPS)[:, None]
     copies = [(_occlusion_groups(example) != hidden) | (example.size == 1) for example in examples]

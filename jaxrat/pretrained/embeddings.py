@@ -127,7 +127,7 @@ def file_fingerprint(source: str, data_dir: Path) -> str | None:
 def read_vectors(
     file: TextFile, wanted: Container[str], leading: int
 ) -> dict[str, Float[np.ndarray, " size"]]:
-    """Reads the vectors of the `wanted` words and of the `leading` ones, the commonest."""
+    """Reads the vectors of the `wanted` words, and of the file's first `leading` words."""
     vectors, cut = dict[str, np.ndarray](), []
     for number, word, values in _vector_lines(file):
         if not word.isascii() and UNDECODED.search(word):  # word2vec cuts long words by bytes.
@@ -188,7 +188,9 @@ def _file_embeddings(
 
     known = np.mean(vocabulary.encode(words) >= UNKNOWN + buckets)
     if known == 0:
-        raise JaxratError(f"{file} has a vector for none of the task's words. Choose another.")
+        raise JaxratError(
+            f"{file} has a vector for none of the task's words. Choose other `embeddings`."
+        )
     if known < 0.5:
         warn(f"{file} has vectors for only {known:.0%} of the task's words.")
     size = len(next(iter(vectors.values())))

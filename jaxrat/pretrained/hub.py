@@ -142,7 +142,7 @@ class HubModel:
     def read_tensors(
         self, wanted: Callable[[str], bool], dtype: type | None = np.float32
     ) -> tuple[Path, dict[str, np.ndarray]]:
-        """Returns the path of the weights or of their index, and those with a `wanted` name."""
+        """Returns the path of the weights file or its index, and the `wanted` tensors by name."""
         config = read_json(_find_optional(self._base, _CONFIG))
         weights = tensors.read_model(self.name, self._base, config, wanted)
         if weights is None:

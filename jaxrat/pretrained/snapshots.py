@@ -48,7 +48,7 @@ _held_commits: contextvars.ContextVar[dict[str, str]] = contextvars.ContextVar("
 
 @contextlib.contextmanager
 def one_commit_each(commits: Mapping[str, str] = {}) -> Iterator[None]:
-    """Makes each model's name keep one commit in the block: its first, or the one in `commits`."""
+    """Pins each hub model in the block to its entry in `commits`, or to the first commit read."""
     outer = _held_commits.get({})
     token = _held_commits.set({**outer, **commits} if commits else outer)
     try:

@@ -12,7 +12,10 @@ _SIDES = {True: ("Orange (+)", "blue (\u2212)"), False: ("[+A phrase]", "[-a phr
 
 
 def legend(explanation: Any, marking: str | None) -> str:
-    """Says how to read explanations like this one. With no `marking`, nothing is highlighted."""
+    """Returns the legend for an explanation's highlights and thresholds.
+
+    `marking` is a key of `report.text.MARKINGS`, or None if nothing is highlighted.
+    """
     if hasattr(explanation, "alignment"):
         highlights = (
             "Rows are the premise and columns the hypothesis. Weights are in hundredths, and an "
@@ -58,7 +61,7 @@ def probability_text(explanation: Any, name: str) -> str:
 
 
 def confidence_text(explanation: Any) -> str:
-    """Returns the figures after the label. Ratings and labels with `label_rows` get none."""
+    """Returns the probability to show after the label, or "" for ratings and with `label_rows`."""
     label, thresholds = explanation.label, getattr(explanation, "thresholds", {})
     if explanation.probabilities and not isinstance(label, list):
         return probability_text(explanation, label)

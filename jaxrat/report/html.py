@@ -68,7 +68,7 @@ def _profiles(summary: Summary) -> list[ClassProfile]:
 
 
 def _facets(case: Case) -> dict[str, str | int | None]:
-    """Returns the HTML attributes that the page filters a case by. Words stand between spaces."""
+    """Returns the HTML attributes that the page filters a case by. Spaces surround each word."""
     explanation = case.explanation
     found: dict[str, str | int | None] = {"data-wrong": "" if case.wrong else None}
     if classes := list(explanation.probabilities):

@@ -53,7 +53,7 @@ class Spool:
 
 @dataclasses.dataclass
 class Job:
-    """The work of explaining rows, in chunks of at first `at_once` inputs.
+    """Explains rows in chunks, and can resume. The first chunk has `at_once` inputs.
 
     `model` identifies the model and all its settings. A user's function may load weights from
     anywhere, so only its `outputs` show whether it has changed.
@@ -143,7 +143,7 @@ class Job:
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 
     def _truncate_journal(self, journal: BinaryIO, rows: Iterator[InputRow], path: Path) -> int:
-        """Keeps only the journal's rows that this model would explain alike, and counts them."""
+        """Cuts the journal to the rows that match this input and model, and returns their count."""
         journal.seek(0)
         each = zip(journal, rows, strict=False)
         same = itertools.takewhile(lambda pair: self._line_matches(*pair), each)

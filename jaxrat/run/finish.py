@@ -27,7 +27,7 @@ def finish(
     notes: Sequence[str],
     full_text: Callable[[Trained, Corpus, Sequence[Example]], list[Prediction]],
 ) -> tuple[Model, Summary]:
-    """Scores the model as `load` will find it. `metrics.json` is written last, to show the end.
+    """Scores the saved model. `metrics.json` is written last, and shows that the run finished.
 
     `full_text` trains the audit's reference model, and returns its predictions for the examples.
     """

@@ -67,7 +67,9 @@ class RunFolder:
         """Holds the folder for one process. The system frees it if that process is killed."""
         self._refuse_foreign()
         if "\\" in str(self.path.resolve()).replace(os.sep, ""):  # Orbax would take it for a /.
-            raise JaxratError(f"{self.path.resolve()} has a backslash. Choose another `workdir`.")
+            raise JaxratError(
+                f"The path {self.path.resolve()} has a backslash. Choose another `workdir`."
+            )
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         lock = filelock.FileLock(self.path / _LOCK)
         try:
@@ -192,7 +194,8 @@ class RunFolder:
 
 def export_error(path: Path) -> JaxratError:
     return JaxratError(
-        f"{path} is an export, which can only explain. For this, give its run's folder."
+        f"{path} is an export, which can only explain. Give the folder of the run that it was "
+        "exported from."
     )
 
 

@@ -192,7 +192,7 @@ class LoadedRun:
         return found
 
     def export(self, path: Path, all_words: bool = False) -> str | None:
-        """Writes the run's export. If words are withheld, it returns a note on the effect."""
+        """Writes the run's export. Returns a note if it leaves out words that may be private."""
         config, run = self.config, self.config.run
         if not config.learns or self.vocabulary.image or self.task.prepare:
             why = "does not read plain texts" if config.learns else "learns nothing"
@@ -266,7 +266,7 @@ def load_run_or_export(
     if export.retired:
         advise_training_again(path)
     if black_box is not None and not export.needs_box:
-        raise JaxratError(f"{path} is an export, which has no black box. Leave that out.")
+        raise JaxratError(f"{path} is an export, which has no black box. Leave out `black_box`.")
     if black_box is None and is_pretrained(name := export.facts.get("black_box")):
         black_box = name
     if isinstance(black_box, str | os.PathLike) and not is_function(os.fspath(black_box)):

@@ -34,7 +34,7 @@ from jaxrat.run.load import LoadedRun
 class Applied(NamedTuple):
     """What `Model.apply` returns. A model has `probabilities` or `ratings`; the other is None.
 
-    Under the phrase recipe, and with several labels a text, `votes` are what each kept word adds
+    Under the phrase recipe, and with several labels per text, `votes` are what each kept word adds
     to each logit.
     """
 
@@ -103,7 +103,10 @@ class Model:
         data = encode(examples, run.vocabulary)
         needed, fixed = max(int(data.room().max()), 2), run.input_kind.fixed_size
         if width is not None and (width < needed or (fixed and width > needed)):
-            raise JaxratError(f"`width` is {width}, but these {run.task.kind} need {needed}.")
+            raise JaxratError(
+                f"`width` is {width}, but these {run.task.kind} need a width of {needed}. Give "
+                "that width, or leave `width` out."
+            )
         valid = np.arange(width or needed) < data.lengths[:, None]
         ids = np.zeros((*valid.shape, data.pieces(np.s_[:0]).shape[1]), np.int32)
         sentences = np.zeros(valid.shape, np.int32)
@@ -205,11 +208,13 @@ def _open_comparable(workdir: str | os.PathLike, run: LoadedRun) -> LoadedRun:
     for each in (run, other):
         if not each.stability:
             raise JaxratError(
-                "`against` compares attention over a text's words, and the classes that it "
-                f"gives. {each.path} is {each.config.title}."
+                f"`against` compares two models that attend over a text's words, but {each.path} "
+                f"is {each.config.title}. Give two runs of attention methods."
             )
     if other.labels != run.labels:
-        raise JaxratError(f"`against` is {other.path}, which has other classes.")
+        raise JaxratError(
+            f"`against` is {other.path}, which has other classes. Give a run with the same classes."
+        )
     return other
 
 

@@ -239,7 +239,7 @@ def _keep_commits(commits: Mapping[str, str], path: Path) -> bool:
             moved = True
             warn(
                 f"hf:{model} has changed since the run in {path} began. The run keeps commit "
-                f"{commit[:7]}, and a new `workdir` gets today's."
+                f"{commit[:7]}. To use the newest commit, train in a new `workdir`."
             )
     held_commits().update(commits)
     return moved

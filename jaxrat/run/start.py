@@ -53,7 +53,10 @@ from jaxrat.training.checkpoints import Checkpoints
 
 
 def set_up(request: Request, corpus: Corpus, train: Callable[[Request], object]) -> Embeddings:
-    """Fills or checks the folder, and returns its vectors. `train` makes a default black box."""
+    """Writes a new run's folder, or checks a resumed run's folder. Returns the word vectors.
+
+    `train` trains the default black box, if the method needs a black box and none is given.
+    """
     config, folder, data_dir, *_ = request
     vector_file = file_fingerprint(config.run.embeddings, data_dir)
     if folder.is_set_up():
@@ -106,7 +109,7 @@ def inherit_weights(manifest: Manifest, params: Params) -> Params:
 
 
 def _commits_read(config: Config) -> dict[str, str]:
-    """Returns the commits of the run's hub models. A student reads none, and has its teacher's."""
+    """Returns the commits of the run's hub models. A student inherits its teacher's commits."""
     path = config.flat().get("teacher")
     return dict(teacher_folder(path).read_manifest().commits if path else held_commits())
 
@@ -146,7 +149,10 @@ def _first_vectors(
     if path := config.flat().get("teacher"):
         teacher = open_run(teacher_folder(path))  # Damage should stop the run current.
         if teacher.manifest.corpus != corpus.fingerprint():
-            raise JaxratError(f"The teacher in {path} was not trained on the data in {data_dir}.")
+            raise JaxratError(
+                f"The teacher in {path} was not trained on the data in {data_dir}. Give the "
+                "`data_dir` that the teacher used, or train a new teacher."
+            )
         return teacher.embeddings, teacher.manifest.pretrained
     try:
         if model := config.pretrained:
@@ -248,7 +254,10 @@ def _black_box_run(
 
 
 def _copy_run(source: RunFolder, owner: RunFolder) -> None:
-    """Copies what `open_run` reads. The owner's checkpoints follow, so no half copy is used."""
+    """Copies the black box's run into the folder of its explainer, the `owner`.
+
+    The owner's checkpoints are created afterwards, so an interrupted copy is never used.
+    """
     target = owner.black_box
     shutil.rmtree(target.path, ignore_errors=True)
     shutil.copytree(source.checkpoints, target.checkpoints)
@@ -257,7 +266,7 @@ def _copy_run(source: RunFolder, owner: RunFolder) -> None:
 
 
 def _refuse_other_run(path: str, owner: RunFolder) -> None:
-    """Refuses a run at `path` that differs from the owner's copy. It may be gone."""
+    """Refuses a black box at `path` that differs from the `owner`'s copy. A deleted one passes."""
     source, copy = RunFolder(files.user_path(path)), owner.black_box
     if source.is_set_up() and (
         source.read_manifest() != copy.read_manifest()

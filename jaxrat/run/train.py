@@ -113,8 +113,8 @@ def make_trainer(
         dev_examples = [shorten(example, run.training_words) for example in dev_examples]
     data, dev = (encode(each, embeddings.vocabulary) for each in (examples, dev_examples))
     if config.trains_on_gold:
-        data = data._replace(marks=gold_masks(examples))
-        dev = dev._replace(marks=gold_masks(dev_examples))
+        data = data._replace(gold=gold_masks(examples))
+        dev = dev._replace(gold=gold_masks(dev_examples))
     hooks: dict[str, Any] = {
         "inherit": functools.partial(inherit_weights, manifest),
         "target": target,

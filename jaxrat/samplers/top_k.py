@@ -136,7 +136,7 @@ def _perturb(
 def _gap_centre(
     scores: Float[Array, "... units"], k: Int[Array, "... 1"], valid: Bool[Array, "... units"]
 ) -> Float[Array, "... 1"]:
-    """Halfway between the k-th score and the next. Measured from here, the cut is small."""
+    """Returns the midpoint of the k-th score and the next. Subtracting it keeps the cut near 0."""
     ranked = jnp.sort(jnp.where(valid, scores, -1e21), descending=True)
     neighbours = jnp.concatenate([k - 1, k], -1).astype(int).clip(0, scores.shape[-1] - 1)
     return jnp.take_along_axis(ranked, neighbours, -1).mean(-1, keepdims=True)

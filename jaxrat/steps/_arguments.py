@@ -77,7 +77,10 @@ def make_batch(inputs: Any, valid: ArrayLike, labels: Any = None, marks: Any = N
                     f"must be an array whose first axis is the batch of {len(valid)} in `valid`."
                 )
     if marks is not None and jnp.shape(marks) != valid.shape:
-        raise JaxratError(f"`marks` has the shape {jnp.shape(marks)}, but `valid` {valid.shape}.")
+        raise JaxratError(
+            f"`marks` has the shape {jnp.shape(marks)}, but must have the shape of `valid`, "
+            f"{valid.shape}."
+        )
     # NumPy's arrays cannot be indexed by a tracer, as JAX's can.
     return jax.tree.map(jnp.asarray, Arrays(inputs, valid, labels, marks))
 

@@ -197,7 +197,7 @@ def a2r(
 def _rate_control(
     transitions: float | None, multiplier_rate: float, damping: float
 ) -> Callable[[Share | None], RateControl]:
-    """Returns a function from the share to keep, or None if the gates meet it, to the control."""
+    """Returns a function that builds the `RateControl` for a share to keep, or for no share."""
     require(POSITIVE, multiplier_rate=multiplier_rate)
     require(NOT_NEGATIVE, damping=damping)
 
@@ -230,7 +230,7 @@ def _trainer(
     more: MoreTerms,
     per_example: bool = False,
 ) -> Trainer:
-    """Returns a trainer whose test-time threshold follows the scores, so needs no calibration.
+    """Returns a trainer that updates its test-time threshold at each step, to meet `selection`.
 
     With `per_example`, every example keeps the share, and the threshold only rounds its count.
     """
@@ -314,7 +314,7 @@ def next_threshold(
 def _neighbouring_ranks(
     score: Float[Array, ""], scores: Float[Array, " n"]
 ) -> tuple[Float[Array, " 3"], Float[Array, " 3"]]:
-    """Returns a score between its neighbours, and their ranks. On a CPU, a sort is far slower.
+    """Returns `score` with the next lower and higher scores, and their ranks, without a slow sort.
 
     Equal scores share the middle rank. With the last rank, the threshold would creep upwards.
     """

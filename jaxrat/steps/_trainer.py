@@ -148,7 +148,7 @@ def weights_of(state: State) -> Params:
 
 
 def _run_on_mesh(function: Callable[..., Any], state: State, batch: Arrays, specs: Any) -> Any:
-    """Calls the function with automatic sharding. Explicit axes would need one for each gather."""
+    """Calls the function with automatic sharding, so that no gather needs an `out_sharding`."""
     meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves((batch, state)))
     if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
         return function(state, batch)

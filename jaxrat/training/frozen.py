@@ -42,7 +42,7 @@ def sharing_states() -> Iterator[None]:
 def state_reader(
     method: Method, architecture: Architecture, precision: str
 ) -> Callable[[Params, Encoded, type], Encoded]:
-    """Returns a function that adds the frozen layers' states to texts, if they fit in memory."""
+    """Returns a function that caches the frozen layers' states in an `Encoded`, if they fit."""
     read = jit(functools.partial(_states_of_batch, method, architecture))
 
     def with_states(fixed: Params, data: Encoded, dtype: type) -> Encoded:

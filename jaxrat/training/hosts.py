@@ -58,7 +58,10 @@ def connect(address: str, hosts: int, index: int, seconds: int = SECONDS_TO_MEET
 
 
 def _listening_address(name: str, port: int) -> str:
-    """Returns the name's one address here. JAX would listen on all, or crash on a taken port."""
+    """Resolves `name` to one local address, and checks that the port is free.
+
+    JAX alone would listen on every address, and would crash on a port that is in use.
+    """
     try:
         found = socket.getaddrinfo(name.strip("[]"), port, type=socket.SOCK_STREAM)
         family, *_, place = min(found, key=lambda each: each[0] != socket.AF_INET)

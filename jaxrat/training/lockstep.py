@@ -68,7 +68,7 @@ class Lockstep:
         return int(np.clip(_BYTES_PER_DISPATCH // size, 1, STEPS_PER_REPORT))
 
     def _place(self, batches: Sequence[Batch], height: int) -> Batch:
-        """Stacks and shards the batches. Repeats fill the stack, as a new height would compile."""
+        """Stacks and shards the batches, padded to `height` with repeats to avoid recompiling."""
         stack = _stack([*batches, *[batches[0]] * (height - len(batches))])
         return self._devices.shard(stack, outer=1 + self._several)
 

@@ -93,8 +93,8 @@ class Validator:
             return self._errors(predictions) - self._errors(whole)
 
         if rule.marks:
-            assert dev.marks is not None
-            return *fit_at(threshold_for_gold(scores, dev.marks, dev.lengths)), {}
+            assert dev.gold is not None
+            return *fit_at(threshold_for_gold(scores, dev.gold, dev.lengths)), {}
         facts = {}
         if rule.cost:
             first = rule.units * float(np.mean(scores == 1))  # Each text's best unit scores 1.
@@ -128,7 +128,7 @@ class Validator:
 def cheapest_rate(
     costs_at: Callable[[float], Errors], first: float, most: float, limit: float
 ) -> float:
-    """Returns the `first` rate, unless it clearly costs more than the limit against all words.
+    """Returns the `first` rate, unless it scores clearly more than `limit` below the whole text.
 
     If it does, the result is the smallest rate, in steps of 10% down from `most`, that is cheap by
     a standard error, as all above it are. A small dev split would otherwise choose by luck.

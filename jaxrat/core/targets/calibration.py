@@ -22,7 +22,7 @@ class Calibration(NamedTuple):
     """The probabilities are softmax(scale * logits + bias). The defaults change nothing.
 
     `thresholds` are on the logits, and the label is the class that most exceeds its threshold. With
-    several labels a text, the softmax is a sigmoid, and each label past its threshold counts.
+    several labels per text, the softmax is a sigmoid, and each label past its threshold counts.
     """
 
     scale: float = 1.0

@@ -282,7 +282,9 @@ def _complete_splits(
     if not dev:
         train, dev = hold_out(train)
     if not train:
-        raise JaxratError(f"tfds:{name} has too few labelled examples to train on. Choose another.")
+        raise JaxratError(
+            f"tfds:{name} has too few labelled examples to train on. Choose another set."
+        )
     return {"train": train, "dev": dev, "test": test}, notes
 
 

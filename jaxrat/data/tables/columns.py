@@ -173,8 +173,8 @@ def infer_all(table: Table, rows: Sequence[Row], given: Columns) -> Columns:
             free := [c for c in _free_columns(table, given, "label") if not _holds_spans(table, c)]
         ):
             raise JaxratError(
-                f"{table.name} has texts, but no column of labels: {given.text!r} is taken for the "
-                f"texts. {describe_columns(table)}"
+                f"{table.name} has texts, but no column of labels: {given.text!r} is taken for "
+                f"the texts. Add a column of labels. {describe_columns(table)}"
             )
         likely = _columns_called(table, _LABEL[0], free) or [
             c for c in free if _may_hold_labels(table, c)

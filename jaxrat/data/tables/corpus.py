@@ -98,8 +98,9 @@ def read_corpus(
     for split, examples in splits.items():
         if not examples:
             raise JaxratError(
-                f"No row is left for {split}. It needs rows with a text and a label, whose texts "
-                "are in no other file. To be split, a class needs three different texts."
+                f"No row is left for {split}. Add rows that have a text and a label, and whose "
+                "texts are in no other file. A class needs three different texts to be divided "
+                "among train, dev and test."
             )
     if config.segment_words and not columns.pair:
         splits = {split: list(map(join_into_words, examples)) for split, examples in splits.items()}
@@ -140,7 +141,10 @@ def _infer_columns(
     else:
         columns = column_choice.infer_all_but_label(*opened["train"], asked)._replace(label=None)
         if columns.pair or label_type not in (None, "class"):
-            raise JaxratError("An explainer learns from single texts, with one class each.")
+            raise JaxratError(
+                "An explainer learns from single texts, with one class each. Give a file with "
+                "one column of texts, and leave out `label_type`."
+            )
     if not (columns.rationale or columns.pair):  # Often only dev or test has gold rationales.
         unsplit = columns._replace(split=None)
         found = (column_choice.find_rationale(table, unsplit) for table in held_out)
@@ -233,7 +237,9 @@ def _join_label_columns(
     """Adds a column that lists the labels to each table, and returns the columns with its name."""
     name = ",".join(opened["train"][0].columns[column] for column in binary)
     if kind not in (None, "multi"):
-        raise JaxratError(f"`label_type={kind!r}` needs one `label_column`, of: {name}.")
+        raise JaxratError(
+            f"`label_type={kind!r}` needs one `label_column`. Choose it from: {name}."
+        )
     for split, (table, rows) in opened.items():
         indices = binary if split == "train" else column_choice.named_columns(table, name)
         if indices:  # Otherwise a later error names the missing column.
@@ -262,7 +268,10 @@ def _entries_by_split(
             f"assigns to train. To split it anew, give `split_column={NO_COLUMN!r}`."
         )
     if "split" in columns.named() and (lacking := [s for s in SPLITS[1:] if s not in entries]):
-        note(f"No row is marked {' or '.join(lacking)}, so train gives a tenth for that.")
+        note(
+            f"No row is marked {' or '.join(lacking)}, so each missing split takes a tenth of "
+            "train."
+        )
     return entries
 
 

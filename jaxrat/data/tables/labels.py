@@ -92,7 +92,10 @@ def _named_classes(names: Sequence[str], counts: Mapping[str, int]) -> Labelling
 def _label_sets(
     counts: collections.Counter[str], column: str, names: Sequence[str], sure: bool
 ) -> Labelling:
-    """Returns multi-hot labels. Unless the user is `sure` of the type, lookalikes are refused."""
+    """Returns multi-hot labels. Unless `sure`, it refuses labels that are spelt nearly alike.
+
+    `sure` means that the user gave the type of label.
+    """
     lists, singles = split_cells(counts), collections.Counter[str]()
     for cell, labels in lists.items():
         singles.update(dict.fromkeys(labels, counts[cell]))
@@ -327,7 +330,7 @@ def _are_decimals(pairs: Collection[list[str]], alone: Collection[str]) -> bool:
 
 
 def _movable_parts(lists: Collection[list[str]]) -> set[str]:
-    """Returns the parts that come first in one list and later in another, unlike a hierarchy's."""
+    """Returns the labels that come first in one list and later in another. A hierarchy has none."""
     firsts = collections.defaultdict(set)
     for parts in lists:
         for place, part in enumerate(parts):

@@ -45,7 +45,7 @@ def room_for(pieces: Any, passages: Any, window: int) -> Any:
 def _pieces_by_word(
     vocabulary: PieceVocabulary, text: str, offsets: Offsets
 ) -> Iterator[tuple[int, ...]]:
-    """Returns each word's pieces. The first of words that share a piece ("do", "n't") gets all."""
+    """Returns each word's pieces. If words share a piece ("do", "n't"), the first gets them all."""
     first, ends = offsets[0][0], [end for _, end in offsets]
     owners, by_word = list(range(len(offsets))), [list[int]() for _ in offsets]
     for piece, (start, end) in vocabulary.split(text[first : ends[-1]]):

@@ -71,7 +71,7 @@ def _token_bounds(text: str, limit: int | None = None) -> Int[np.ndarray, "token
 
 
 def _intern_spans(bounds: Int[np.ndarray, "tokens 2"]) -> tuple[Span, ...]:
-    """Returns the spans as tuples shared between texts. A tuple a token would fill the memory."""
+    """Returns the spans as tuples that texts share, since one tuple per token would fill memory."""
     starts, lengths = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
     spans = _span_pool().take(starts * _SHARED_LENGTHS + lengths, mode="clip").tolist()
     (rare,) = ((starts >= _SHARED_STARTS) | (lengths >= _SHARED_LENGTHS)).nonzero()

@@ -39,8 +39,8 @@ _WHOLE_TEXT = {
     ),
     "bag_of_words": (
         "A simple linear model over word and letter n-grams (TF-IDF)",
-        "That is clearly better than the audited model.",
-        ["`embeddings` for your language and field"],
+        "That is clearly better than your model.",
+        ["`embeddings` that suit your texts' language and subject"],
     ),
 }
 
@@ -149,16 +149,20 @@ def accuracy_checks(
         if name in errors:
             lost = (model - errors[name]).mean() > tolerance and _leads(errors[name], model, _LEAD)
             yield check(
-                name, f"{reference} gets {shown[name]}.", lost, advice, keep_more + remedies
+                name,
+                f"{reference} gets {shown[name]} {metric}.",
+                lost,
+                advice,
+                keep_more + remedies,
             )
     margin = float(np.interp(overlap, _OVERLAPS, (_LEAD, -_LEAD)))
     same_words = overlap > NEARLY_ALL
-    note = " Nearly every phrase is needed, so random words are mostly the highlighted ones."
+    note = " Nearly every word is highlighted, so moving the highlights changes little."
     if "random_mask" in errors:
         yield check(
             "random_mask",
-            f"With the highlights moved to random places, the model gets {shown['random_mask']}."
-            f"{note if same_words else ''}",
+            f"With the highlights moved to random places, the model gets {shown['random_mask']} "
+            f"{metric}.{note if same_words else ''}",
             not same_words and _falls_short(model, errors["random_mask"], margin),
             "The highlights are not clearly better than random words.",
             ["a lower `selection`", "more `epochs`", "`method='a2r'`"],
@@ -166,11 +170,12 @@ def accuracy_checks(
     if "reader" in errors:
         yield check(
             "reader",
-            f"An independent model, trained on randomly masked texts, gets {shown['reader']} from "
-            f"the highlights alone, and {shown['reader_random']} from as many random words.",
+            f"An independent model gets {shown['reader']} {metric} from the highlighted words "
+            f"alone, and {shown['reader_random']} from as many random words.",
             not same_words
             and _falls_short(errors["reader"], errors["reader_random"], min(margin, 0)),
-            "The highlights may signal the label in a way that only the audited model can read.",
+            "The highlights do not help another model, so they may be a code for the label and "
+            "not a reason for it.",
             ["`mitigation='pretrain'`", "another `seed`"],
         )
 
@@ -259,7 +264,7 @@ def _letter_ngrams(word: str) -> list[str]:
 
 
 def _falls_short(errors: Errors, others: Errors, margin: float) -> bool:
-    """Whether `errors` lead by less than `margin`. A negative margin lets them trail by as much."""
+    """Whether `errors` beat `others` by less than `margin` standard errors. It may be negative."""
     return _leads(others, errors, -margin) if margin < 0 else not _leads(errors, others, margin)
 
 

@@ -205,9 +205,11 @@ def _check_flips(flips: Sequence[tuple[float, Cue]], names: Sequence[str]) -> Ch
     planted = [(share, cue) for share, cue in flips if cue.suspect and share >= _WARNING_SHARE]
     named = [*planted, *(pair for pair in flips if pair not in planted)][:_NAMED]
     listed = ", ".join(
-        f"{quoted(cue)} flips {share:.0%} to {names[cue.label]!r}" for share, cue in named
+        f"{quoted(cue)} flips {share:.0%} of them to {names[cue.label]!r}" for share, cue in named
     )
-    finding = f"Added to texts of other classes, these words flip the most labels: {listed}."
+    finding = (
+        f"When added to texts of other classes, these words flip the most predictions: {listed}."
+    )
     if not planted:
         return Check("added_words", finding)
     _, cue = planted[0]

@@ -73,8 +73,9 @@ def check_position(examples: Sequence[Example], masks: Masks) -> Check:
         f"The {name} of a text holds {found:.0%} of the highlights, and would hold {chance:.0%} "
         "by chance.",
         excess(name) > 1,
-        "Unless your texts make their point there, the model highlights by position and not by "
-        "meaning. Look there for something that gives the label away.",
+        "The model may be highlighting by position and not by meaning. Check that part of your "
+        "texts for a tag or a template that gives the label away. If your texts do make their "
+        "point there, ignore this warning.",
         ["another `seed`", "`method='a2r'`"],
     )
 
@@ -110,8 +111,8 @@ def check_filler(
             name,
             f"{kind} {share:.0%} of the highlights, and {found.mean():.0%} of the text.",
             share > found.mean() + _EXCESS,
-            "The model may be highlighting these tokens to signal the label, or to fill its quota "
-            "of words.",
+            "These tokens are unlikely to be reasons. The model may use them as a code for the "
+            "label, or to reach the share of words that it must highlight.",
             ["a lower `selection`", "`mitigation='pretrain'`"],
         )
 
@@ -141,8 +142,9 @@ def check_mask_alone(
     doubt = " There are too few texts to tell these scores apart." if unclear else ""
     yield check(
         "mask_alone",
-        f"A classifier that sees only where the highlights are, and not their words, gets "
-        f"{found:.0%} of the labels right. From the texts' lengths it gets {control:.0%}.{doubt}",
+        "A classifier that sees only where the highlights are, and not their words, gets "
+        f"{found:.0%} of the labels right. One that sees only the texts' lengths gets "
+        f"{control:.0%}.{doubt}",
         leaks and clear,
         "The highlights' positions give the label away, so their words may not be the reason.",
         ["`mitigation='pretrain'`", "`mitigation='weight'`", "another `seed`"],
@@ -223,8 +225,8 @@ def check_agreement(examples: Sequence[Example], masks: Masks, split: str) -> It
     by_chance = annotated * kept / sizes
     f1, random_f1 = (2 * each.sum() / np.sum(annotated + kept) for each in (hits, by_chance))
     finding = (
-        f"Against the words that annotators gave as their reasons in the {split} split, the "
-        f"highlights have a token F1 of {f1:.1%}. As many random words would have {random_f1:.1%}."
+        f"The highlights overlap the words that annotators gave as their reasons in the {split} "
+        f"split with a token F1 of {f1:.1%}. As many random words would have {random_f1:.1%}."
     )
     gains = hits - by_chance
     most = np.minimum(annotated, kept)

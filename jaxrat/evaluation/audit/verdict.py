@@ -41,7 +41,7 @@ def audit_of(
     """Returns the content of `audit.json`. The checks saw `texts` texts, including `from_test`."""
     failed = list(dict.fromkeys(check.name for check in checks if check.advice))
     if "majority" in failed:
-        verdict = "Do not trust these highlights: the model cannot be told from one that guesses."
+        verdict = "Do not trust these highlights: the model is not clearly better than guessing."
         # The other checks' remedies would only pull against each other.
         advice = "See the first warning."
         checks = [
@@ -56,7 +56,8 @@ def audit_of(
         verdict = "No check found a reason to distrust these highlights."
     if from_test:
         verdict += (
-            f" Dev has only {texts - from_test} texts, so most checks add {from_test:,} from test."
+            f" The dev split has only {texts - from_test} texts, so most checks also use "
+            f"{from_test:,} test texts."
         )
     if texts < FEW_TEXTS:
         verdict += f" With only {texts} texts, the checks are imprecise."

@@ -39,7 +39,7 @@ class NeighbourConfig(RobustConfig):
 
 
 class Attack(NamedTuple):
-    """What a perturbation may use. `shifted_logits` returns the logits of shifted word vectors."""
+    """The inputs of an adversarial attack. `shifted_logits` runs on perturbed word vectors."""
 
     clean: ScoredWords
     shifted_logits: Callable[[Shift], Logits]
@@ -54,7 +54,10 @@ class Attack(NamedTuple):
         return self.clean.logits(self.clean.attention(shift))
 
     def worst_logits(self, logits: Callable[[Array], Logits], radius: float, *shape: int) -> Logits:
-        """Returns the logits at epsilon g / |g|, for the loss's gradient g of `shape` a word."""
+        """Returns the logits under the perturbation `radius` g / |g|, for the loss's gradient g.
+
+        `shape` is the shape of one word's perturbation.
+        """
         batch = self.clean.batch
         start = jnp.zeros((*batch.valid.shape, *shape))
         words = jnp.expand_dims(batch.valid, range(2, start.ndim))

@@ -45,7 +45,7 @@ class ShortcutConfig(MitigationConfig):
 
 
 class _Attender(nn.Module):
-    """Scores each open word against a query that is made from the whole text."""
+    """Attends over the first `_OPEN` tokens, with a query that is made from the whole text."""
 
     size: int
 

@@ -107,7 +107,7 @@ def promised_rate(config: PhraseConfig) -> float | None:
 
 
 class Candidates(NamedTuple):
-    """The units that a gate may keep, with what it knows of each: its phrase, and nothing else.
+    """The units that a gate may keep. Each unit's features come from its phrase alone.
 
     `phrases` number the phrase that each unit is in. `loudness` is the log of its vote's size.
     """
@@ -129,7 +129,7 @@ class PhraseModel:
         self.refits = config.vote_weight == 0
 
     def init(self, key: Key) -> Params:
-        """Returns the players.
+        """Returns the initial parameters of every player.
 
         The `selector` starts from the votes' sizes, and `probe` trains it.
         """
@@ -179,14 +179,14 @@ class PhraseModel:
         )
 
     def _loudness(self, votes: Float[Array, "groups logits"]) -> Float[Array, " groups"]:
-        """Returns the logarithm of each vote's size. A vote for all classes alike has no size."""
+        """Returns the log norm of each vote. Votes on classes are centred first."""
         votes -= votes.mean(-1, keepdims=True) if self._problem.target.has_classes else 0
         return jnp.log(jnp.sqrt(jnp.sum(votes**2, -1) + 1e-12) + _QUIET_VOTE)
 
     def openness(
         self, params: Params, extra: Extra, candidates: Candidates, key: Key | None = None
     ) -> Float[Array, " groups"]:
-        """Returns the number o, from which each gate's two shapes follow."""
+        """Returns each unit's gate logit, which sets the two shape parameters of its HardKuma."""
         selector, x = params["selector"], dropout(key, candidates.features, self._config.dropout)
         hidden = jax.nn.relu(x @ selector["weights"]["hidden"])
         phrases = candidates.phrases[:, None]

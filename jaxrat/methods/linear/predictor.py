@@ -115,7 +115,7 @@ class LinearPredictor:
         }
 
     def fitted(self, params: Params, batch: Batch) -> Params:
-        """Returns the first scaling, and for labels or ratings the first bias, from a batch."""
+        """Fits the initial feature scaling to a batch, and the bias for multi-label or ratings."""
         fitted = {"scaling": self.scaling_for(params, batch, texts_of(batch))}
         if self._problem.target.has_classes:
             return fitted
@@ -214,7 +214,7 @@ class LinearPredictor:
     def stage(
         self, name: str, epochs: int, player: str = "predictor", predict: Predict | None = None
     ) -> Stage:
-        """Returns a regression under ever weaker L2 penalties. By default it reads every word.
+        """Returns a stage that fits the predictor along an L2 path, by default on every word.
 
         Each epoch has one penalty, and ends near its optimum. The lowest dev loss picks among them.
         """

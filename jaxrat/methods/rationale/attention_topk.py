@@ -33,7 +33,7 @@ class _AttentionPlayers(Players):
         key: Key | None = None,
         weights: PerUnit | None = None,
     ) -> Logits:
-        """Returns the logits.
+        """Returns the logits from the words' states, pooled with `weights`.
 
         Without `weights`, it reads only kept words, and weighs each by its gate.
         """

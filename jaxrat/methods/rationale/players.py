@@ -155,7 +155,7 @@ class Players:
         key: Key | None = None,
         weights: PerUnit | None = None,
     ) -> Logits:
-        """Returns the logits. No `gates` show every word, and `weights` replace the pooling."""
+        """Returns the logits. If `gates` is None, all words are read. `weights` replace pooling."""
         predictor, vectors = _weights_of("predictor", params), self._encoding.embed(params, batch)
         return self._predictor.apply(predictor, vectors, batch, gates, key, weights)
 

@@ -37,7 +37,7 @@ _HINTS, _DEVIATION = 6, 0.4
 
 
 class RetiredRunConfig(RunConfig):
-    """The settings of such a run, which name today's options but this file's recipes."""
+    """The settings of a linear run in format 2, which uses the recipes in this file."""
 
     RETIRED = True
 
