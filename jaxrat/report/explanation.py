@@ -67,7 +67,7 @@ class Explanation(_Drawable):
         evidence: Under the phrase recipe, each word's part of its span's score, and otherwise None.
         thresholds: Each class's threshold on its probability, if they were tuned on dev. The label
             is the class whose probability is the largest multiple of its threshold. With several
-            labels a text, every label that passes its threshold is given.
+            labels per text, every label that passes its threshold is given.
         row: If the text is from a data frame, that row's other columns, by name.
     """
 

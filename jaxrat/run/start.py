@@ -174,7 +174,7 @@ def _count_ngrams(corpus: Corpus) -> NgramTable:
     labels = labels_of(train)
     if labels.dtype.kind == "f":  # For ratings, an n-gram leans to the high or to the low ones.
         labels = 1 * (labels.mean(-1) > labels.mean())
-    if labels.ndim == 1:  # Several labels a text are rows of 0 and 1 already.
+    if labels.ndim == 1:  # Several labels per text are rows of 0 and 1 already.
         labels = labels[:, None] == np.arange(max(len(corpus.labels), 2))
     return ngram_table([example.tokens for example in train], labels)
 

@@ -1,4 +1,4 @@
-"""Multi-label classification: any number of labels a text, each from the sigmoid of its logit."""
+"""Multi-label classification: any number of labels per text, each from the sigmoid of its logit."""
 
 import dataclasses
 from collections.abc import Sequence
