@@ -51,7 +51,7 @@ class Judge:
         self, model: WrappedModel, questions: Sequence[Question], selection: float
     ) -> None:
         self._model, self._questions, self._selection = model, questions, selection
-        self._subsets = [_random_subsets(question.units) for question in questions]
+        self._subsets = [random_subsets(question.units) for question in questions]
         self._odds = list(log_odds_on(model, questions, self._subsets))
 
     def __call__(self, scores: Sequence[Scores]) -> Measures:
@@ -64,7 +64,7 @@ class Judge:
         names = metrics.Faithfulness._fields
         found = {name: falls[:, side, 0] for side, name in enumerate(names)}
         found |= {f"{name}_aopc": falls[:, side, 1:].mean(-1) for side, name in enumerate(names)}
-        return found | {"lds": np.array(list(map(_lds, scores, self._subsets, self._odds)))}
+        return found | {"lds": np.array(list(map(lds, scores, self._subsets, self._odds)))}
 
 
 class _Text(NamedTuple):
@@ -205,11 +205,11 @@ def remap_values(values: Any, offsets: Any, places: Any) -> Scores:
     return totals / counts.clip(1)
 
 
-def _random_subsets(units: SplitText) -> Masks:
+def random_subsets(units: SplitText) -> Masks:
     return text_generator(units, 0).rand(_SUBSETS, units.size) < 0.5
 
 
-def _lds(scores: Scores, subsets: Masks, log_odds: Float[np.ndarray, " copies"]) -> float:
+def lds(scores: Scores, subsets: Masks, log_odds: Float[np.ndarray, " copies"]) -> float:
     """Returns the linear datamodeling score (Park et al., 2023), or 0 if either side is constant.
 
     It is the rank correlation between the subsets' summed scores and their real log-odds.

@@ -90,12 +90,12 @@ class SplitText(NamedTuple):
     def cut_before(self, starts: Sequence[int]) -> "SplitText":
         """Keeps the words that follow each side's start."""
         each = list(zip(self.sides, starts, strict=False))
-        rest = _split_words(tuple(side[start:] for side, start in each))
+        rest = split_words(tuple(side[start:] for side, start in each))
         return rest._replace(truncated=True, skipped=tuple(side[:start] for side, start in each))
 
     def group_words(self, unit: str) -> "SplitText":
         """Groups words into units of the kind `unit`. Each side is cut after `MOST_UNITS` units."""
-        spans = list(map(_merge_spans, self.spans, map(UNITS[unit], self.sides, self.spans)))
+        spans = list(map(merge_spans, self.spans, map(UNITS[unit], self.sides, self.spans)))
         truncated = self.truncated or max(map(len, spans)) > MOST_UNITS
         return self._replace(spans=tuple(side[:MOST_UNITS] for side in spans), truncated=truncated)
 
@@ -103,7 +103,7 @@ class SplitText(NamedTuple):
         """Joins neighbours into `count` units of nearly equal size. No unit spans two sides."""
         runs = count - sum(map(bool, self.spans[1:]))  # One run may be split between the sides.
         numbers = np.split(np.arange(self.size) * runs // self.size, [len(self.spans[0])])
-        return self._replace(spans=tuple(map(_merge_spans, self.spans, numbers)))
+        return self._replace(spans=tuple(map(merge_spans, self.spans, numbers)))
 
 
 def words_of(inputs: Any) -> Iterator[SplitText]:
@@ -122,17 +122,17 @@ def _check_and_split(given: Any, number: int) -> SplitText:
         raise JaxratError(
             f"Text {number} is a {wrong[0]}, not a string or two. For a missing one, pass ''."
         )
-    return _split_words(tuple(map(str, sides)))
+    return split_words(tuple(map(str, sides)))
 
 
-def _split_words(sides: Sides) -> SplitText:
+def split_words(sides: Sides) -> SplitText:
     examples = [example_of(side, MAX_WORDS + 1) for side in sides]
     truncated = any(example.size > MAX_WORDS for example in examples)
     spans = tuple(join_into_words(example).offsets[:MAX_WORDS] for example in examples)
     return SplitText(sides, spans, tuple(map(len, sides)), truncated)
 
 
-def _merge_spans(spans: Sequence[Span], numbers: Iterable[int]) -> list[Span]:
+def merge_spans(spans: Sequence[Span], numbers: Iterable[int]) -> list[Span]:
     """Returns one span for each run of spans that share a number."""
     runs = itertools.groupby(zip(numbers, spans, strict=True), key=lambda each: each[0])
     members = ([span for _, span in run] for _, run in runs)

@@ -39,14 +39,20 @@ def family_of(config: Config) -> Family:
         raise Unsupported("is a decoder, which reads from left to right")
     if (kind := config.get("model_type", "bert")) not in FAMILIES:
         raise Unsupported(f"is a {kind} model, and jaxrat reads only: {', '.join(FAMILIES)}")
-    if any(name.startswith(("AutoConfig", "AutoModel")) for name in config.get("auto_map") or ()):
-        raise Unsupported("has an auto_map, which names custom code that jaxrat does not run")
-    forbid(config, "is_causal", "add_cross_attention")
-    if any((config.get("pruned_heads") or {}).values()):
-        forbid(config, "pruned_heads")
+    refuse_custom_layers(config)
+    forbid(config, "is_causal")
     if FAMILIES[kind].positions:
         require(config, "position_embedding_type", "absolute", usual="absolute")
     return FAMILIES[kind]
+
+
+def refuse_custom_layers(config: Config) -> None:
+    """Refuses the settings by which a model of any family has other layers than its family's."""
+    if any(name.startswith(("AutoConfig", "AutoModel")) for name in config.get("auto_map") or ()):
+        raise Unsupported("has an auto_map, which names custom code that jaxrat does not run")
+    forbid(config, "add_cross_attention")
+    if any((config.get("pruned_heads") or {}).values()):
+        forbid(config, "pruned_heads")
 
 
 def architecture_of(config: Config, family: Family, window: int) -> Architecture:

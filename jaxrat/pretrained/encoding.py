@@ -53,7 +53,7 @@ class PieceReader:
             self.longest, direction="left" if self.keeps_ends else "right"
         )
         self.rows = max(self._tokenizer.get_vocab().values()) + 1
-        self.padding = self._tokenizer.token_to_id(specials["pad_token"])
+        self.padding = self._tokenizer.token_to_id(specials.get("pad_token", ""))
         self._has_segments = "token_type_ids" in settings["model_input_names"]
 
     def encode(self, sides: Sequence[str]) -> Pieces:

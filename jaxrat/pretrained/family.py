@@ -31,7 +31,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # The keys are those of co
 
 
 def dense(weights: Any, x: States) -> States:
-    return x @ weights["weight"].T + weights["bias"][None]
+    product = x @ weights["weight"].T
+    return product + weights["bias"][None] if "bias" in weights else product
 
 
 def layer_norm(weights: Any, x: States, epsilon: float) -> States:

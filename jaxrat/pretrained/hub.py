@@ -50,7 +50,7 @@ _IN_THE_TENSORS = (
     *("r", "rank_pattern", "target_modules", "exclude_modules", "layers_to_transform"),
     *("layers_pattern", "modules_to_save", "bias"),
 )
-# peft disregards `fan_in_fan_out` for linear layers, and the encoders have no other kind.
+# peft sets `fan_in_fan_out` from the kind of layer, whatever was saved.
 _WITHOUT_EFFECT = (
     *("task_type", "auto_mapping", "peft_version", "inference_mode", "lora_dropout"),
     *("fan_in_fan_out", "megatron_core", "qalora_group_size", "eva_config"),
@@ -60,6 +60,7 @@ _ALLOWED = {
     "peft_type": ("LORA",),
     "init_lora_weights": (True, False, "gaussian", "eva", "orthogonal"),
 }
+_GPT2_LAYERS = (".c_attn", ".c_proj", ".c_fc")
 _DOWN = re.compile(r"(.+)\.(lora_A\.weight|lora_embedding_A)")
 
 
@@ -109,7 +110,8 @@ class HubModel:
             config.pop("architectures", None)
             saved = self._read_adapter()
             biases = (name for name in saved if "classifi" in name and name.endswith(".bias"))
-            sizes = {len(saved[name]) for name in biases}
+            heads = (*biases, *(name for name in saved if name.endswith("score.weight")))
+            sizes = {len(saved[name]) for name in heads}
             if sizes and len(config.get("id2label") or ()) not in sizes:
                 config.pop("id2label", None)
         return config
@@ -143,6 +145,13 @@ class HubModel:
         self, wanted: Callable[[str], bool], dtype: type | None = np.float32
     ) -> tuple[Path, dict[str, np.ndarray]]:
         """Returns the path of the weights file or its index, and the `wanted` tensors by name."""
+        path, found = self.read_as_saved(wanted)
+        names = list(found)
+        widened = (tensors.widen_bfloat16(found.pop(name)) for name in names)
+        return path, {name: np.asarray(x, dtype) for name, x in zip(names, widened, strict=True)}
+
+    def read_as_saved(self, wanted: Callable[[str], bool]) -> tuple[Path, dict[str, np.ndarray]]:
+        """Returns the same as `read_tensors`, but widens only weights that an adapter changes."""
         config = read_json(_find_optional(self._base, _CONFIG))
         weights = tensors.read_model(self.name, self._base, config, wanted)
         if weights is None:
@@ -158,7 +167,7 @@ class HubModel:
             except (AttributeError, TypeError, re.error) as error:
                 path = self._source.find(_ADAPTER_CONFIG)
                 raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
-        return path, {name: np.asarray(found.pop(name), dtype) for name in list(found)}
+        return path, found
 
     def read_table(self, rows: int) -> Float[np.ndarray, "rows size"]:
         """Returns the embeddings of the first `rows` word pieces, in the file's precision."""
@@ -273,14 +282,15 @@ def merge_adapter(
             raise misfit_error(match[0])
         unused -= {match[0], up}
         if wanted(name):
-            # A table has a row for each input, and a linear layer has one for each output.
-            weight = merged[name].T if (is_table := "embedding" in match[2]) else merged[name]
+            # A linear layer has a row for each output. Tables and GPT-2's layers are transposed.
+            transposed = "embedding" in match[2] or module.endswith(_GPT2_LAYERS)
+            weight = merged[name].T if transposed else merged[name]
             factors = tensors[match[0]], tensors[up]
             rank = factors[0].shape[:1]
             if [f.shape for f in factors] != [rank + weight.shape[1:], weight.shape[:1] + rank]:
                 raise misfit_error(match[0])
             weight = weight + _low_rank_update(settings, module, *factors)
-            merged[name] = np.ascontiguousarray(weight.T) if is_table else weight
+            merged[name] = np.ascontiguousarray(weight.T) if transposed else weight
     if unused:
         raise misfit_error(min(unused))
     return {name: value for name, value in merged.items() if wanted(name)}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from jaxrat.errors import JaxratError, warn
 from jaxrat.pretrained.snapshots import read_json
@@ -51,6 +51,13 @@ def _roberta(tokenizer: Tokenizer, settings: Settings) -> None:
     tokenizer.normalizer = None
     spaced = bool(settings.get("add_prefix_space"))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=spaced)
+
+
+def _gpt2(tokenizer: Tokenizer, settings: Settings) -> None:
+    """Completes a vocab.json. A tokenizer.json stays as saved, since the model learnt from that."""
+    if tokenizer.pre_tokenizer is None or settings.get("add_prefix_space"):
+        _roberta(tokenizer, settings)
+        tokenizer.decoder = decoders.ByteLevel()
 
 
 def _xlm_roberta(tokenizer: Tokenizer, settings: Settings) -> None:
@@ -107,6 +114,8 @@ _ALBERT_SPECIALS = _SQUARE_SPECIALS | {"unk_token": "<unk>", "pad_token": "<pad>
 
 BERT = TokenizerClass("WordPiece", _bert, _SQUARE_SPECIALS, segments=True)
 AS_SAVED = TokenizerClass(None, lambda *_: None, _SQUARE_SPECIALS)
+_LLAMA = AS_SAVED._replace(specials={"bos_token": "<s>", "eos_token": "</s>"})
+_END_OF_TEXT = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>")
 CLASSES = {  # The keys are `tokenizer_class`, without any "Fast" at the end.
     "BertTokenizer": BERT,
     "ElectraTokenizer": BERT,
@@ -120,6 +129,10 @@ CLASSES = {  # The keys are `tokenizer_class`, without any "Fast" at the end.
     "CamembertTokenizer": TokenizerClass("Unigram", _xlm_roberta, _ANGLED_SPECIALS, doubled=True),
     "AlbertTokenizer": TokenizerClass("Unigram", _albert, _ALBERT_SPECIALS),
     "DebertaV2Tokenizer": TokenizerClass("Unigram", _deberta, _SQUARE_SPECIALS, segments=True),
+    "GPT2Tokenizer": TokenizerClass("BPE", _gpt2, _END_OF_TEXT),
+    "LlamaTokenizer": _LLAMA,
+    "Qwen2Tokenizer": AS_SAVED._replace(specials={"eos_token": "<|endoftext|>"}),
+    "GemmaTokenizer": AS_SAVED._replace(specials={"bos_token": "<bos>", "eos_token": "<eos>"}),
     "PreTrainedTokenizer": AS_SAVED,
     "TokenizersBackend": AS_SAVED,
 }
@@ -135,6 +148,10 @@ USUAL_CLASSES = {  # A model that names no class gets the one for its `model_typ
     "albert": "AlbertTokenizer",
     "deberta-v2": "DebertaV2Tokenizer",
     "modernbert": "TokenizersBackend",
+    "gpt2": "GPT2Tokenizer",
+    **dict.fromkeys(("llama", "mistral"), "LlamaTokenizer"),
+    **dict.fromkeys(("qwen2", "qwen3"), "Qwen2Tokenizer"),
+    **dict.fromkeys(("gemma3", "gemma3_text"), "GemmaTokenizer"),
 }
 
 
@@ -158,7 +175,8 @@ _WITHOUT_EFFECT = (
     *("clean_up_tokenization_spaces", "trim_offsets", "padding", "padding_side"),
     *("pad_to_multiple_of", "pad_token_type_id", "truncation", "truncation_strategy"),
     *("max_length", "stride", "return_tensors", "add_bos_token", "add_eos_token"),
-    "problem_type",
+    *("problem_type", "vocab_size", "legacy", "use_default_system_prompt"),
+    *("spaces_between_special_tokens", "response_schema"),
 )
 _USUAL = {"do_basic_tokenize": True, "remove_space": True}
 _MATCHING = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -195,7 +213,7 @@ def read_tokenizer(
     tokenizer = _load(path, merges)
     try:
         specials = {
-            key: _token_text(settings.get(key) or usual) for key, usual in kind.specials.items()
+            key: token_text(settings.get(key) or usual) for key, usual in kind.specials.items()
         }
         _configure(tokenizer, kind, settings, specials, path)
     except UnreadableError:
@@ -287,7 +305,7 @@ def _configure(
         tokenizer.model.unk_token = specials["unk_token"]
         if "do_lower_case" not in settings:
             _warn_if_cased(tokenizer, path)
-    cls, sep = specials["cls_token"], specials["sep_token"]
+    cls, sep = specials.get("cls_token", ""), specials.get("sep_token", "")
     first, last = tokenizer.token_to_id(cls), tokenizer.token_to_id(sep)
     if kind.algorithm and first is not None and last is not None:
         tokenizer.post_processor = make_post_processor(kind, (cls, first), (sep, last))
@@ -307,13 +325,13 @@ def _add_tokens(tokenizer: Tokenizer, settings: Settings, specials: Mapping[str,
     tokens = [*({**specials} | named).values()]
     for extra in filter(None, map(settings.get, _EXTRA_SPECIALS)):
         tokens += extra.values() if isinstance(extra, dict) else extra
-    numbered, special = settings.get("added_tokens_decoder", {}), set(map(_token_text, tokens))
+    numbered, special = settings.get("added_tokens_decoder", {}), set(map(token_text, tokens))
     tokenizer.add_tokens([_added_token(numbered[n], special) for n in sorted(numbered, key=int)])
     matched = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     # A special token that the vocabulary lacks would have no row in the model's table.
     unmatched = {text for text in special - matched if tokenizer.token_to_id(text) is not None}
     tokenizer.add_tokens(
-        [_added_token(each, special) for each in tokens if _token_text(each) in unmatched]
+        [_added_token(each, special) for each in tokens if token_text(each) in unmatched]
     )
 
 
@@ -329,11 +347,11 @@ def _warn_if_cased(tokenizer: Tokenizer, path: Path) -> None:
 
 def _added_token(token: str | dict[str, Any], specials: set[str]) -> AddedToken:
     given = {} if isinstance(token, str) else {k: token[k] for k in _MATCHING if k in token}
-    special = _token_text(token) in specials or given.get("special", False)
+    special = token_text(token) in specials or given.get("special", False)
     return AddedToken(
-        _token_text(token), **{"normalized": not special} | given | {"special": special}
+        token_text(token), **{"normalized": not special} | given | {"special": special}
     )
 
 
-def _token_text(token: str | dict[str, Any]) -> str:
+def token_text(token: str | dict[str, Any]) -> str:
     return token if isinstance(token, str) else token["content"]

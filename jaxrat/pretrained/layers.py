@@ -98,25 +98,23 @@ class Stack(NamedTuple):
         family, sizes = self.family, self.architecture
 
         def project(name: str, x: States) -> Heads:
-            return dense(weights[name], x).reshape(x.shape[0], sizes.heads, -1).swapaxes(0, 1)
+            return split_heads(dense(weights[name], x), sizes.heads)
 
         context = Context(sizes, self.weights, project, number, row.positions)
 
         def attend(x: States) -> States:
             scores = family.scores(project("query", x), project("key", x), context)
             attention = jax.nn.softmax(_mask_scores(scores, row.texts, row)[:, wanted])
-            return dense(weights["merge"], _join_heads(attention @ project("value", x)))
+            return dense(weights["merge"], join_heads(attention @ project("value", x)))
 
         def attend_to_encoder(states: States, encoder_row: PieceRow, x: States) -> States:
             scores = dot_product(project("cross_query", x), project("cross_key", states), context)
             attention = jax.nn.softmax(_mask_scores(scores, row.texts[wanted], encoder_row))
             values = project("cross_value", states)
-            return dense(weights["cross_merge"], _join_heads(attention @ values))
+            return dense(weights["cross_merge"], join_heads(attention @ values))
 
         def feed(x: States) -> States:
-            wide, *gate = jnp.split(dense(weights["widen"], x), 1 + family.gated, axis=-1)
-            active = ACTIVATIONS[sizes.activation](wide)
-            return dense(weights["shrink"], active * gate[0] if gate else active)
+            return feed_forward(weights, x, sizes.activation, family.gated)
 
         def add(change: Callable[[States], States], name: str, key: Any, x: States) -> States:
             sublayer = Sublayer(
@@ -137,13 +135,29 @@ class Stack(NamedTuple):
         return self.family.norm(weights, x, self.architecture.epsilon)
 
 
+def feed_forward(weights: Any, x: States, activation: str, gated: bool) -> States:
+    """Applies a layer's feed-forward network, which is a GLU if it is `gated`."""
+    wide, *gate = jnp.split(dense(weights["widen"], x), 1 + gated, axis=-1)
+    active = ACTIVATIONS[activation](wide)
+    return dense(weights["shrink"], active * gate[0] if gate else active)
+
+
+def log_gates(gates: Float[Array, " width"]) -> Float[Array, " width"]:
+    """Returns what the gates add to the attention scores of their pieces."""
+    return jnp.maximum(jnp.log(gates), _CLOSED)
+
+
+def split_heads(x: States, heads: int) -> Heads:
+    return x.reshape(x.shape[0], heads, -1).swapaxes(0, 1)
+
+
 def _mask_scores(scores: Scores, query_texts: Int[Array, " queries"], keys: PieceRow) -> Scores:
     """Adds the log of each key's gate to the scores, and masks the keys of other texts."""
     if keys.gates is not None:
-        scores += jnp.maximum(jnp.log(keys.gates), _CLOSED)[None, None]
+        scores += log_gates(keys.gates)[None, None]
     return jnp.where((query_texts[:, None] == keys.texts[None])[None], scores, -jnp.inf)
 
 
-def _join_heads(heads: Heads) -> States:
+def join_heads(heads: Heads) -> States:
     count, width, size = heads.shape
     return heads.swapaxes(0, 1).reshape(width, count * size)

@@ -20,6 +20,7 @@ from jaxrat.pretrained.family import (
     pre_norm,
     require,
 )
+from jaxrat.pretrained.rotary import rotate
 
 _BASES = {"full": ("global_rope_theta", 160_000.0), "sliding": ("local_rope_theta", 10_000.0)}
 
@@ -75,15 +76,9 @@ def _residual(sublayer: Sublayer, x: States) -> States:
 def _scores(q: Heads, k: Heads, context: Context) -> Scores:
     base, reach = jnp.array(context.architecture.settings).reshape(2, -1)[:, context.number]
     frequencies = base ** -(jnp.arange(0, q.shape[-1], 2) / q.shape[-1])
-    angles = context.positions[None, :, None] * frequencies[None, None]
-    cos, sin = jnp.cos(angles).astype(q.dtype), jnp.sin(angles).astype(q.dtype)
-
-    def rotate(x: Heads) -> Heads:
-        first, second = jnp.split(x, 2, axis=-1)
-        return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
-
+    q, k = (rotate(x, context.positions, frequencies) for x in (q, k))
     near = jnp.abs(context.distances)[None] <= reach
-    return jnp.where(near, dot_product(rotate(q), rotate(k), context), -jnp.inf)
+    return jnp.where(near, dot_product(q, k, context), -jnp.inf)
 
 
 FAMILY = Family(

@@ -17,7 +17,8 @@ USE_A_PIPELINE = (
 )
 _WEIGHTS, _INDEX = "model.safetensors", ".index.json"
 _FLOATS = ("F64", "F32", "F16", "BF16")
-_BUFFERS = ("position_ids", "token_type_ids")  # Older models saved these constant integers.
+# Older models saved these constants.
+_BUFFERS = ("position_ids", "token_type_ids", ".attn.bias", ".attn.masked_bias")
 _QUANTIZATION = ("quantization_config", "compression_config", "quantization")
 
 
@@ -52,16 +53,14 @@ def read_model(
 
 
 def read_file(model: str, path: Path, wanted: Callable[[str], bool]) -> ReadTensors:
-    """Reads one file's `wanted` tensors. bfloat16 becomes float32, and other types are kept."""
+    """Reads one file's `wanted` tensors, in the precision in which they were saved."""
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             names = sorted(name for name in file.keys() if not name.endswith(_BUFFERS))  # noqa: SIM118
             for name in names:
                 if (kind := file.get_slice(name).get_dtype()) not in _FLOATS:
                     raise _quantized_error(model, f"its {name} is of type {kind}")
-            tensors = {
-                name: _widen_bfloat16(file.get_tensor(name)) for name in filter(wanted, names)
-            }
+            tensors = {name: file.get_tensor(name) for name in filter(wanted, names)}
     except safetensors.SafetensorError as error:
         raise JaxratError(f"{path} is damaged ({error}). Fetch it again.") from error
     return ReadTensors(path, tensors, set(names))
@@ -81,7 +80,8 @@ def _locate(source: ModelFiles, name: str) -> tuple[ModelFiles, str] | None:
     return None
 
 
-def _widen_bfloat16(tensor: np.ndarray) -> np.ndarray:
+def widen_bfloat16(tensor: np.ndarray) -> np.ndarray:
+    """Returns bfloat16 as float32, since NumPy cannot save it. Other types are kept."""
     return tensor.astype(np.float32) if tensor.dtype == jnp.bfloat16 else tensor
 
 

@@ -1,0 +1,1 @@
+"""Language models that read from left to right: their families, their network and their prompts."""

@@ -1,0 +1,197 @@
+"""Turns a user's words into a decoder's tokens, through its chat template if it has one."""
+
+import datetime
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import jinja2
+import jinja2.ext
+import jinja2.sandbox
+import numpy as np
+from jaxtyping import Int
+from tokenizers import AddedToken, Tokenizer
+
+from jaxrat.core.examples import Span
+from jaxrat.errors import JaxratError
+from jaxrat.pretrained.hub import HubModel
+from jaxrat.pretrained.hub_tokenizer import token_text
+
+_PLACEHOLDER = "\0message\0"
+
+
+class Prompt(NamedTuple):
+    """What a model reads. The user's message is at `message`, with its indices moved by `shift`."""
+
+    text: str
+    message: Span
+    shift: int = 0
+
+
+class Tokens(NamedTuple):
+    """A text's tokens, and each one's characters. A token that the tokenizer adds has none."""
+
+    ids: Int[np.ndarray, " tokens"]
+    spans: Int[np.ndarray, "tokens 2"]
+
+
+class ChatTokenizer:
+    """A decoder's tokenizer and chat template. Only the template can give a control token.
+
+    Attributes:
+        is_chat: Whether the model has a chat template.
+        stops: The tokens that end an answer.
+        rows: How many rows of the embedding table the tokens need.
+    """
+
+    def __init__(self, model: HubModel) -> None:
+        self._name = model.name
+        self._tokenizer, specials, settings = model.read_tokenizer()
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = False
+        named = {k: v for k, v in settings.items() if k.endswith("_token")}
+        self._specials = specials | {
+            role: token_text(token) for role, token in named.items() if isinstance(token, str | dict)
+        }
+        source = _template_source(model, settings)
+        self.is_chat = bool(source)
+        self._template = self._compile(source)
+
+        # A tag such as <think> is often not flagged as special, but the template gives it away.
+        added = self._tokenizer.get_added_tokens_decoder()
+        self._controls = {
+            number: token.content
+            for number, token in added.items()
+            if token.special or (token.content.strip() and token.content in source)
+        }
+        self._literal = Tokenizer.from_str(self._tokenizer.to_str())
+        self._literal.add_special_tokens([AddedToken(each) for each in self._controls.values()])
+        self._literal.encode_special_tokens = True
+        blank = self._tokenizer.encode("a")
+        first = blank.sequence_ids.index(0) if 0 in blank.sequence_ids else 0
+        self._opening = [] if self.is_chat else blank.ids[:first]
+
+        ends = (each.get("eos_token_id") for each in (model.config, model.read_settings(_WRITING)))
+        last = self._tokenizer.token_to_id(self._specials.get("eos_token", ""))
+        listed = (each if isinstance(each, list) else [each] for each in (*ends, last))
+        self.stops = set(itertools.chain(*listed)) - {None}
+        self.rows = max(self._tokenizer.get_vocab().values()) + 1
+
+    def prompt(self, message: str) -> Prompt:
+        """Returns the prompt in which the user says `message`, and the model is about to answer."""
+        if not self.is_chat:
+            return Prompt(message, (0, len(message)))
+        before, found, after = self._render(_PLACEHOLDER).partition(_PLACEHOLDER)
+        text = self._render(message)
+        said = text[len(before) : len(text) - len(after)]  # The template may have trimmed it.
+        if not (found and before + said + after == text and said.strip() == message.strip()):
+            raise JaxratError(
+                f"The chat template of hf:{self._name} drops or rewrites the user's message, so "
+                "its words cannot be traced. Give a copy of the model with another template."
+            )
+        span = len(before), len(before) + len(said)
+        return Prompt(text, span, len(before) - message.find(said))
+
+    def encode(self, prompt: Prompt, answer: str = "") -> Tokens:
+        """Tokenizes the prompt and the answer after it. Both the message and the answer are plain."""
+        # The tokenizer refuses a lone surrogate. A question mark keeps the other offsets right.
+        text = (prompt.text + answer).encode(errors="replace").decode()
+        plain = prompt.message, (len(prompt.text), len(text))
+        found = self._tokenizer.encode(text, add_special_tokens=False)
+
+        def is_control(token: tuple[int, Span]) -> bool:
+            number, (start, end) = token
+            if number not in self._controls:
+                return False
+            start = max(start, text.find(self._controls[number], start, end))  # It may strip spaces.
+            end = min(end, start + len(self._controls[number]))
+            return not any(start < b and a < end for a, b in plain if a < b)
+
+        tokens = [(number, (0, 0)) for number in self._opening]
+        for of_template, group in itertools.groupby(zip(found.ids, found.offsets, strict=True), is_control):
+            run = list(group)
+            spelt = not of_template and any(number in self._controls for number, _ in run)
+            tokens += self._spell_out(text, tokens[-1][1][1] if tokens else 0, run[-1][1][1]) if spelt else run
+        ids, spans = zip(*tokens, strict=True) if tokens else ((), ())
+        return Tokens(np.array(ids, np.int32), np.array(spans, int).reshape(-1, 2))
+
+    def decode(self, prompt: Sequence[int], answer: Sequence[int]) -> str:
+        """Returns the text that the answer's tokens add to the prompt's, with any leading space."""
+        before = list(prompt[-8:])
+        return self._tokenizer.decode([*before, *answer])[len(self._tokenizer.decode(before)) :]
+
+    def _spell_out(self, text: str, start: int, end: int) -> list[tuple[int, Span]]:
+        """Tokenizes a part of the text in which a control token's name is only characters."""
+        found = self._literal.encode(text[start:end], add_special_tokens=False)
+        tokens = [(n, (a + start, b + start)) for n, (a, b) in zip(found.ids, found.offsets, strict=True)]
+        unknown = self._literal.token_to_id(getattr(self._literal.model, "unk_token", None) or "")
+        if reached := [n for n in found.ids if n in self._controls and n != unknown]:
+            raise JaxratError(
+                f"The text has {self._controls[reached[0]]!r}, which the tokenizer of "
+                f"hf:{self._name} can read only as a control token. Remove it."
+            )
+        return tokens
+
+    def _compile(self, source: str) -> jinja2.Template:
+        """Compiles the template in Jinja's sandbox, with what `transformers` offers to it."""
+        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, jinja2.ext.loopcontrols]
+        )
+        environment.filters["tojson"] = lambda x, **options: json.dumps(
+            x, **{"ensure_ascii": False} | options
+        )
+        environment.globals["raise_exception"] = _raise_template_error
+        environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
+        try:
+            return environment.from_string(source)
+        except jinja2.TemplateError as error:
+            raise self._template_error(error) from error
+
+    def _render(self, message: str) -> str:
+        try:
+            return self._template.render(
+                messages=[{"role": "user", "content": message}],
+                add_generation_prompt=True,
+                enable_thinking=False,  # The answer is wanted, and not the reasoning before it.
+                tools=None,
+                documents=None,
+                **self._specials,
+            )
+        except Exception as error:  # A template can raise anything.
+            raise self._template_error(error) from error
+
+    def _template_error(self, error: Exception) -> JaxratError:
+        return JaxratError(
+            f"The chat template of hf:{self._name} fails on one message from a user ({error}). "
+            "Give a copy of the model with another template."
+        )
+
+
+_WRITING = "generation_config.json"
+
+
+class _Generation(jinja2.ext.Extension):
+    """Accepts the {% generation %} blocks with which templates tag the assistant's words."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Any) -> Any:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _raise_template_error(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _template_source(model: HubModel, settings: dict[str, Any]) -> str:
+    """Returns the model's default chat template, or "" if it has none."""
+    if path := model.find_optional("chat_template.jinja"):
+        with model.blame(path.name):
+            return path.read_text("utf-8")
+    with model.blame("tokenizer_config.json"):
+        if isinstance(source := settings.get("chat_template") or "", list):
+            return {each["name"]: each["template"] for each in source}["default"]
+    return source

@@ -1,0 +1,76 @@
+"""Opens a decoder from the hub or a folder, and scores the tokens that follow a prompt."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxrat.errors import JaxratError
+from jaxrat.pretrained import hub
+from jaxrat.pretrained.architecture import report_unsupported
+from jaxrat.pretrained.decoders.chat import ChatTokenizer
+from jaxrat.pretrained.decoders.network import Decoder, Ids, Reading, pad
+from jaxrat.pretrained.decoders.weights import read_weights, settings_of, sizes_of
+from jaxrat.pretrained.hub import HubModel
+
+_ADVICE = (
+    "To explain it as a classifier, wrap it in a function from texts to probabilities, and give "
+    "that as the `model`."
+)
+
+
+def read_decoder(model: HubModel) -> Decoder:
+    with report_unsupported(model.name, _ADVICE):
+        with model.blame():
+            sizes = sizes_of(settings := settings_of(model.config))
+        return Decoder(sizes, read_weights(model, settings, sizes))
+
+
+class LanguageModel:
+    """A decoder that predicts the next token, with its tokenizer and chat template."""
+
+    def __init__(self, model: HubModel) -> None:
+        self.name, self.commit = f"hf:{model.name}", hub.commit_of(model.name)
+        self.decoder, self.tokenizer = read_decoder(model), ChatTokenizer(model)
+        model.first_rows(self.decoder.weights["table"][:, :0], self.tokenizer.rows)
+
+    def require_room(self, tokens: int, what: str) -> None:
+        """Refuses more tokens than the model has positions for."""
+        if tokens > (most := self.decoder.sizes.positions):
+            raise JaxratError(
+                f"{what} {tokens:,} tokens, but {self.name} reads only {most:,}. Shorten it, or "
+                "choose a model that reads more."
+            )
+
+    def continuation(self, prompt: str, words: str) -> str:
+        """Returns the words as they follow the prompt. Without a chat template they need a space."""
+        touches = not (self.tokenizer.is_chat or prompt[-1:].isspace() or words[:1].isspace())
+        return f" {words}" if touches and words else words
+
+    def score(
+        self, ids: Ids, first: int, past: Reading | None, gates: Any = None, gated: int | None = None
+    ) -> tuple[Float[Array, " padded"], Reading]:
+        """Returns the log-probability of each token from index `first` on, and the reading.
+
+        `gated` is the index of the first token whose gate may differ from those of `past`.
+        """
+        start = first - 1 if gated is None else min(gated, first - 1)
+        reading = self.decoder.read(ids[:-1], start, past, gates)
+        places = np.arange(first - 1, len(ids) - 1)
+        return self.decoder.log_probabilities(reading, places, ids[first:]), reading
+
+
+def gate_gradients(
+    function: Callable[[Array], Array],
+    gates: Float[np.ndarray, " tokens"],
+    weights: Callable[[np.ndarray], np.ndarray],
+) -> Float[np.ndarray, "rows tokens"]:
+    """Returns the gradient in the gates of each weighted sum of the function's values.
+
+    `weights` gives the rows of weights, from the values. One forward pass serves them all.
+    """
+    values, pull_back = jax.vjp(function, pad(gates, 1.0))
+    rows = np.asarray(weights(np.asarray(values)), np.float32)
+    return np.array([np.asarray(pull_back(row)[0])[: len(gates)] for row in rows])
