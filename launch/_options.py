@@ -61,7 +61,8 @@ def describe(field: dataclasses.Field) -> str:
         [recipe, *_] = RECIPES[key].values()
         variant = fields_of(recipe.config).get(field.name, field)
         if variant.metadata["help"] != field.metadata["help"]:
-            parts += [opening, *(part for part in _sentences(variant) if part not in parts)]
+            added = " ".join(part for part in _sentences(variant) if part not in parts)
+            parts += [opening, added.replace("Must be", "There it must be")]
     return as_flags(" ".join(parts))
 
 

@@ -26,6 +26,7 @@ def tiny_case(tmp_path):
     return encode.case_of(str(folder), TEXTS[:3])
 
 
+@pytest.mark.slow
 def test_both_libraries_encode_the_same_vectors_and_count_the_same_pieces(tiny_case):
     from benchmarks.finetune import load_encoder, summaries
     from benchmarks.torch_training import padded

@@ -233,6 +233,7 @@ def test_the_special_tokens_are_those_that_the_config_names(model):
 
 
 @pytest.mark.parametrize("name", ["bernoulli", pytest.param("seat", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_step_with_bert_lowers_for_accelerators(model, name):
     folder = str(model[0])
     vocabulary, table, _ = model_embeddings(folder, 14)
@@ -243,6 +244,7 @@ def test_a_step_with_bert_lowers_for_accelerators(model, name):
     assert_lowers_for_accelerators(run.recipe.build(config, problem), table, batch)
 
 
+@pytest.mark.slow
 def test_both_players_start_from_the_weights_and_the_run_then_needs_no_model(model):
     folder = with_narrow_table(model[0])
     options = {"max_examples": 20, "epochs": 1, "faithfulness_examples": 0}

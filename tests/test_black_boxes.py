@@ -38,6 +38,7 @@ def pipeline():
     return steps.fit([e.text for e in examples], [e.label for e in examples])
 
 
+@pytest.mark.slow
 def test_l2x_explains_a_scikit_learn_pipeline(pipeline, optimised, monkeypatch, capsys):
     ask = pipeline.predict_proba
     model = jaxrat.train(

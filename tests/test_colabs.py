@@ -59,7 +59,7 @@ def test_it_has_the_common_set_up_and_uses_only_public_names(notebook):
 @pytest.mark.parametrize(
     "notebook",
     [
-        pytest.param(path, id=path.stem, marks=pytest.mark.slow if path.stem[0] in "345" else ())
+        pytest.param(path, id=path.stem, marks=pytest.mark.slow if path.stem[0] in "3456" else ())
         for path in NOTEBOOKS
     ],
 )

@@ -43,6 +43,7 @@ if "HOLD" in os.environ:
 """
 
 
+@pytest.mark.slow
 def test_a_killed_comparison_goes_on_and_a_failed_cell_stops_no_other(
     tmp_path, own_registry, monkeypatch, capsys
 ):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from corpora import keyword_reviews, write_imdb, write_snli
-from recipes import MAIN_ENTRIES, Entry, each_recipe
+from recipes import Entry, each_recipe
 from test_bert import saved_bert
 from test_contract import build
 
@@ -82,7 +82,12 @@ def interrupt_after(epochs, workdir, patch):
     patch.setattr(np, "stack", stack)
 
 
-@pytest.mark.parametrize("entry", each_recipe())
+# The other main recipes first train a second model, or read with a transformer, which CI cannot
+# afford twice over.
+QUICK_ENTRIES = {Entry("texts", "hardkuma"), Entry("texts", "a2r")}
+
+
+@pytest.mark.parametrize("entry", each_recipe(quick=QUICK_ENTRIES.__contains__))
 def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(entry, capsys):
     if not entry.has_option("epochs"):
         pytest.skip("It learns nothing, so it has no training to resume.")
@@ -102,11 +107,7 @@ def test_resuming_in_the_middle_of_an_epoch_is_bit_identical(entry, capsys):
         assert Path("resumed", name).read_text() == Path("unbroken", name).read_text()
 
 
-# SEAT and L2X each train a second model first, which CI cannot afford at full size.
-QUICK_LEARNERS = MAIN_ENTRIES - {Entry("texts", "seat"), Entry("texts", "l2x")}
-
-
-@pytest.mark.parametrize("entry", each_recipe(quick=QUICK_LEARNERS.__contains__))
+@pytest.mark.parametrize("entry", each_recipe(quick=QUICK_ENTRIES.__contains__))
 def test_by_default_it_learns_and_finds_the_planted_rationale(entry, optimised):
     options = task_options(entry, rows=600)
     with warnings.catch_warnings(action="error", category=jaxrat.JaxratWarning):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import statistics
@@ -279,3 +280,9 @@ def test_bad_seeds_are_refused(options, message):
     with refused(message):
         train(**options)
     assert not Path("runs").exists()
+
+
+def test_a_folder_of_seeds_asks_for_its_seeds(tiny_run):
+    shutil.copytree(tiny_run, "several/seed-0")
+    with refused("several holds several seeds. To resume them, give --seeds"):
+        jaxrat.train(workdir="several")

@@ -283,6 +283,7 @@ def test_evaluate_measures_each_method_and_finds_the_planted_cue(capsys):
 
 
 @pytest.mark.filterwarnings("ignore::jaxrat.JaxratWarning")
+@pytest.mark.slow
 def test_l2x_learns_from_a_hugging_face_model_with_no_labels_and_is_exported(
     tmp_path, capsys, monkeypatch
 ):

@@ -135,7 +135,9 @@ def answer(result):
     return [*result["probabilities"].values()] or [result["label"]]
 
 
-@pytest.mark.parametrize("kind", ["classes", "labels", "ratings", "gold", "long"])
+@pytest.mark.parametrize(
+    "kind", ["classes", "labels", "ratings", "gold", pytest.param("long", marks=pytest.mark.slow)]
+)
 def test_a_phrase_with_no_highlighted_word_has_no_effect_in_a_run_or_its_export(kind, trained):
     model, rng = trained(kind), np.random.default_rng(1)
     texts = [review(rng, *rng.choice([*CLUES.values()], rng.integers(3))) for _ in range(30)]

@@ -67,6 +67,7 @@ def make(name, task="toy", **options):
         ("l2x", {"mitigation": "weight", "query_prediction": False}),
     ],
 )
+@pytest.mark.slow
 def test_each_step_lowers_for_accelerators(name, options):
     assert_lowers_for_accelerators(make(name, **options), TABLE, BATCH)
     means = np.full((12, 2), 0.5, np.float32)

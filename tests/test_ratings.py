@@ -32,6 +32,7 @@ def test_the_loss_is_the_mean_squared_error_of_a_sigmoid_over_real_texts():
 @pytest.mark.parametrize(
     ("name", "preset"), [("hardkuma", "paper"), ("bernoulli", "default"), ("full", "default")]
 )
+@pytest.mark.slow
 def test_a_step_on_ratings_lowers_for_accelerators(name, preset):
     options = {"method": name, "task": "beer_rating", "preset": preset, "hidden_size": 4}
     run, config = resolve(options)

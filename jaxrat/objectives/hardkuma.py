@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxrat import regularizers, samplers
+from jaxrat import samplers
 from jaxrat.core.batch import Units
 from jaxrat.core.types import Extra, Key, Params, PerUnit, Step
 from jaxrat.objectives.gates import Gate, Unroll, Verdict
 from jaxrat.objectives.objective import Objective, Outputs, SelectorAndPredictor, Terms
-from jaxrat.objectives.rate_control import Constraint, RateControl, expected_counts, lagrangian
+from jaxrat.objectives.rate_control import RateControl, expected_counts
 from jaxrat.samplers.hardkuma import opening
 
 
@@ -34,8 +34,8 @@ def hardkuma_loss(
 
     R holds the expected L0 (equation 11) and fused lasso (equation 12), as shares of a text's
     length. Minimise it in the networks and maximise it in the multipliers, for which
-    `jaxrat.regularizers` has controllers. Training computes lambda (R - r) with the same
-    functions, on the batch's mean R.
+    `jaxrat.regularizers` has controllers. `gated_objective` trains on this loss's mean, with the
+    same R. Only its default controller adds a term of ours, which damps the multipliers.
 
     Args:
         task_losses: -E, the predictor's loss under gates from `samplers.hardkuma_sample`.
@@ -54,17 +54,12 @@ def hardkuma_loss(
     chex.assert_equal_shape([a, b, valid])
     chex.assert_shape(task_losses, valid.shape[:-1])
     counts = expected_counts(samplers.hardkuma_masses(a, b)[0], Units(valid))
-    rates = {name: count / jnp.maximum(valid.sum(-1), 1) for name, count in counts.items()}
-    undamped = regularizers.augmented_lagrangian(damping=0.0)
-    constraints = {
-        "selection": Constraint(selection, False, undamped),
-        "transitions": Constraint(transitions, False, undamped),
-    }
-    multipliers = {
-        "selection": undamped.init()._replace(value=jnp.asarray(multiplier)),
-        "transitions": undamped.init()._replace(value=jnp.asarray(transitions_multiplier)),
-    }
-    return task_losses + lagrangian(constraints, multipliers, rates)[0]
+    length = jnp.maximum(valid.sum(-1), 1)
+    return (
+        task_losses
+        + multiplier * (counts["selection"] / length - selection)
+        + transitions_multiplier * (counts["transitions"] / length - transitions)
+    )
 
 
 def hardkuma_shapes(

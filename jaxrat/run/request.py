@@ -67,6 +67,8 @@ def read_request(options: Values, workdir: Any, data_dir: Any, seeds: bool) -> R
     typed, in_memory = set_aside({**options, **option.settings_of(options)})
     if workdir:
         path = files.user_path(workdir)
+        if not (seeds or typed.get("task") or saved_run(path, False)) and saved_run(path, True):
+            raise JaxratError(f"{path} holds several seeds. To resume them, give `seeds` too.")
         saved, _ = _saved_settings(path, typed, seeds)
         facts, corpus = _gather_facts(typed, in_memory, data_dir, saved)
     else:

@@ -147,7 +147,7 @@ def _first_vectors(
     if config.run.dataset.input_kind is IMAGES:
         return pixel_means(corpus), None
     if path := config.flat().get("teacher"):
-        teacher = open_run(teacher_folder(path))  # Damage should stop the run current.
+        teacher = open_run(teacher_folder(path))  # Damage should stop the run before it trains.
         if teacher.manifest.corpus != corpus.fingerprint():
             raise JaxratError(
                 f"The teacher in {path} was not trained on the data in {data_dir}. Give the "
@@ -188,7 +188,9 @@ def _encoder_vectors(config: Config, model: str) -> tuple[Embeddings, Architectu
         )
     if config.in_effect().get("pooling") == "model":
         require_pooling(model, sizes)
-    frozen, _ = split_weights(read_weights(model), tuned)  # Damage should stop the run current.
+    frozen, _ = split_weights(
+        read_weights(model), tuned
+    )  # Damage should stop the run before it trains.
     # The linear predictor loses nothing in half precision, which halves its export.
     dtype = np.float16 if config.passage else np.float32
     frozen = jax.tree.map(lambda x: x.astype(dtype).astype(np.float32), frozen)
