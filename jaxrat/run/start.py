@@ -188,9 +188,7 @@ def _encoder_vectors(config: Config, model: str) -> tuple[Embeddings, Architectu
         )
     if config.in_effect().get("pooling") == "model":
         require_pooling(model, sizes)
-    frozen, _ = split_weights(
-        read_weights(model), tuned
-    )  # Damage should stop the run before it trains.
+    frozen, _ = split_weights(read_weights(model), tuned)  # This finds any damage before training.
     # The linear predictor loses nothing in half precision, which halves its export.
     dtype = np.float16 if config.passage else np.float32
     frozen = jax.tree.map(lambda x: x.astype(dtype).astype(np.float32), frozen)
