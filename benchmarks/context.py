@@ -51,7 +51,9 @@ def main(values: flags.FlagValues) -> None:
     _print_table({name: np.array([each[name] for each in found]) for name in found[0]})
 
 
-def _measure(row: dict[str, Any], rivals: Rivals, ours: dict[str, Any], path: Path) -> dict[str, Any]:
+def _measure(
+    row: dict[str, Any], rivals: Rivals, ours: dict[str, Any], path: Path
+) -> dict[str, Any]:
     """Returns each method's values of the `_COLUMNS` on one question."""
     asked = ContextQuestion(tuple(row["context"]), row["question"])
     units = units_of(asked, "sentence")
@@ -65,7 +67,9 @@ def _measure(row: dict[str, Any], rivals: Rivals, ours: dict[str, Any], path: Pa
     }
     methods |= {_REFERENCE: answer.context_cite, "their_leave_one_out": answer.leave_one_out}
     methods |= {"attention": answer.attention}
-    methods["random"] = lambda: {"random": (comparison.text_generator(units, 1).rand(units.size), 0)}
+    methods["random"] = lambda: {
+        "random": (comparison.text_generator(units, 1).rand(units.size), 0)
+    }
     for name, method in methods.items():
         if name not in saved["methods"]:
             saved["methods"] |= {k: (list(s), seconds) for k, (s, seconds) in method().items()}
@@ -83,7 +87,7 @@ def _time_ours(explainer: Any, asked: ContextQuestion) -> dict[str, Timed]:
 
     compiled: list[str] = []
 
-    def listen(event: str, seconds: float, **_: Any) -> None:
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
         compiled.extend([event] if "/compile/" in event else [])
 
     jax.monitoring.register_event_duration_secs_listener(listen)

@@ -24,7 +24,7 @@ class Rivals:
         import transformers
 
         torch.set_grad_enabled(False)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
         auto = transformers.AutoModelForCausalLM
         self.network: Any = auto.from_pretrained(model, dtype=torch.float32).eval()
 
@@ -90,7 +90,7 @@ class RivalAnswer:
         network.set_attn_implementation("eager")
         layers: Sequence[Any] = network.model(found.input_ids, output_attentions=True).attentions
         network.set_attn_implementation("sdpa")
-        paid = sum(layer[0, :, -len(self._tokens) - 1 : -1].mean((0, 1)) for layer in layers)
+        paid: Any = sum(layer[0, :, -len(self._tokens) - 1 : -1].mean((0, 1)) for layer in layers)
         ends = found.offset_mapping[0, :, 1].numpy() - prompt.index(context)
         scores = [float(paid[(a < ends) & (ends <= b)].sum()) for a, b in self._units.offsets]
         return {"attention": (np.array(scores), time.perf_counter() - start)}

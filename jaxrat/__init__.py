@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from jaxrat.api import load, train
     from jaxrat.blackbox.explainer import Explainer
     from jaxrat.report.explanation import (
+        AnswerExplanation,
+        Citation,
         Explanation,
         ImageExplanation,
         MultiLabelExplanation,
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "AnswerExplanation",
+    "Citation",
     "Explainer",
     "Explanation",
     "ImageExplanation",
@@ -44,6 +48,8 @@ _MODULES = (
     *("metrics", "regularizers", "samplers", "sklearn", "steps"),
 )
 _HOMES = {
+    "AnswerExplanation": "report.explanation",
+    "Citation": "report.explanation",
     "Explanation": "report.explanation",
     "ImageExplanation": "report.explanation",
     "MultiLabelExplanation": "report.explanation",

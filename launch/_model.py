@@ -19,19 +19,24 @@ if TYPE_CHECKING:
     from jaxrat.data.tables.columns import Columns
     from jaxrat.data.tables.table import ReadOptions
 
-MODEL_FLAGS = ("method", "target_label", "selection", "unit", "max_queries", "labels", "label_type")
+MODEL_FLAGS = (
+    *("method", "target_label", "selection", "unit", "max_queries"),
+    *("labels", "label_type", "prompt"),
+)
 INPUT_FLAGS = ("text_column", "pair_column", "sheet", "encoding")
 _MODEL_FILES = ("*config.json", "model.json", "checkpoints/index.json")
 
 
 def define(values: flags.FlagValues) -> None:
     for name, description in {
-        "model": "A classifier to explain with no training: hf:MODEL, hf:FOLDER, a run folder, or "
-        "MODULE:FUNCTION.",
+        "model": "A classifier or a language model to explain with no training: hf:MODEL, "
+        "hf:FOLDER, a run folder, or MODULE:FUNCTION.",
         "method": "What scores the words of --model: gate_path, search, leave_one_out, lime, "
         "shapley or integrated_gradients. Default: gate_path for hf:MODEL, and else shapley.",
         "unit": "The unit that gets a score, with --model: a word, a sentence or a passage. "
-        "Default: word.",
+        "Default: word, or sentence in a language model's context.",
+        "prompt": "What a language model reads, with {context} and {question}. With {text}, it "
+        "chooses among --labels. For an NLI model, a hypothesis with {label}.",
         "target_label": "The label to score the words for. Default: the model's answer.",
         "label_type": "What the outputs of --model are: class, multi or number. Default: what the "
         "model declares, or else class.",
@@ -41,7 +46,8 @@ def define(values: flags.FlagValues) -> None:
         "encoding": "The encoding of a text file, if it is detected wrongly.",
     }.items():
         flags.DEFINE_string(name, None, description, flag_values=values)
-    flags.DEFINE_list("labels", None, "A name for each output of --model.", flag_values=values)
+    description = "A name for each output of --model, or the labels that --prompt offers."
+    flags.DEFINE_list("labels", None, description, flag_values=values)
     description = "The share of the words to highlight, with --model. Default: 0.2."
     flags.DEFINE_float("selection", None, description, flag_values=values)
     description = "The most copies of a text that --model is asked about. Default: no limit."
@@ -90,6 +96,30 @@ def explainer_and_rows(
     return found, Spool(read(source, model.paired, given, model.columns, opening))
 
 
+def finds_sources(values: flags.FlagValues) -> bool:
+    """Whether --model is a language model that is to answer questions. It reads only its config."""
+    if (name := model_name_in(values.model)) is None or values.labels:
+        return False
+    if values.input and not (source := files.user_path(values.input)).exists():
+        raise JaxratError(f"{source} does not exist. Check --input.")
+    from jaxrat.pretrained import hub
+    from jaxrat.run import explainer
+
+    return explainer.finds_sources(hub.HubModel(hub.pin_commit(name)), values.prompt, None)
+
+
+def read_questions(values: flags.FlagValues, gold: str | bool = False) -> Iterable[Any]:
+    """Returns the rows of --input, for a language model."""
+    from jaxrat.data.tables import contexts
+    from jaxrat.report.resumable import Spool
+
+    reason = "has no effect on a language model, which reads the columns context and question"
+    refuse_given(values, ("text_column", "pair_column"), reason)
+    refuse_given(values, ("target_label",), "needs a classifier")
+    reading = contexts.reading_options(_command.note_once(), values.encoding, values.sheet)
+    return Spool(contexts.read_questions(files.user_path(values.input), reading, gold))
+
+
 def is_function(name: str | None) -> bool:
     return bool(name and FUNCTION.fullmatch(name) and model_name_in(name) is None)
 
@@ -111,7 +141,8 @@ def fingerprint(name: str | None) -> list[str]:
 
 def refuse_overwriting(output: Path, values: flags.FlagValues) -> None:
     """Refuses an output that is the input, or that a run or a model needs."""
-    read = [files.user_path(values.input)] if values.input else []
+    names = values.input, "context" in values and values.context
+    read = [files.user_path(name) for name in names if name]
     for name in [values.model, *(values.methods or () if "methods" in values else ())]:
         if (folder := files.user_path(name)).is_dir():
             from jaxrat.run import inputs

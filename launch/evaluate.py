@@ -1,4 +1,4 @@
-"""Scores a trained model, a file of predictions, or the ways to explain a classifier.
+"""Scores a trained model, a file of predictions, or the ways to explain a model that you have.
 
     jaxrat evaluate --workdir=DIR [--split=test] [--output=predictions.jsonl]
     jaxrat evaluate --task=movies --split=dev --predictions=FILE
@@ -11,7 +11,7 @@ a table on stderr, and writes a report.
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -21,6 +21,9 @@ from jaxrat.errors import JaxratError
 from jaxrat.pretrained.snapshots import model_name_in
 from launch import _command, _model, _plugins
 
+if TYPE_CHECKING:
+    from jaxrat.report.method_comparison import MethodComparison
+
 _NEED_MODEL = (
     *_model.MODEL_FLAGS,
     *_model.INPUT_FLAGS,
@@ -29,7 +32,7 @@ _NEED_MODEL = (
     "rationale_column",
     "max_examples",
 )
-_EXAMPLES = 200
+_EXAMPLES, _QUESTIONS = 200, 30
 
 
 def define(values: flags.FlagValues) -> None:
@@ -56,7 +59,8 @@ def define(values: flags.FlagValues) -> None:
         "--method and leave_one_out. If given, --method also finds each label's words."
     )
     flags.DEFINE_list("methods", None, methods, flag_values=values)
-    most = f"How many texts of --input the methods are tested on. Default: {_EXAMPLES}."
+    most = f"How many rows of --input the methods are tested on. Default: {_EXAMPLES} texts, or "
+    most += f"{_QUESTIONS} questions to a language model."
     flags.DEFINE_integer("max_examples", None, most, lower_bound=1, flag_values=values)
 
 
@@ -89,26 +93,43 @@ def _compare_methods(values: flags.FlagValues) -> dict[str, Any]:
     source = files.user_path(_command.require(values, "input"))
     output = _report_path(source, values)
 
-    from jaxrat.blackbox.comparison import compare_methods
-    from jaxrat.data.tables.streams import read_annotated
     from jaxrat.report import terminal
     from jaxrat.report.text import inert
-    from jaxrat.run.explainer import scorers_of
 
     methods = values.methods and list(filter(None, map(str.strip, values.methods)))
     with files.writing(output) as page:  # Opened first, so that a wrong path loses no work.
-        explainer, rows = _model.explainer_and_rows(values, read_annotated)
-        scorers, most = scorers_of(methods, explainer), values.max_examples or _EXAMPLES
-        annotated = ((row.input, row.annotated) for row in rows)
-        comparison = compare_methods(
-            explainer, scorers, annotated, most, values.target_label, values.method, _command.say
-        )
+        compare = _compare_sources if _model.finds_sources(values) else _compare_words
+        comparison = compare(values, methods)
         page.write(comparison.page())
     table = [list(map(inert, row)) for row in comparison.table()]
     terminal.print_table(terminal.make_console(stderr=True, wide=True), *table)
-    drivers = ["The words that drive each label:", *comparison.driver_lines()]
-    _command.say("\n".join(["", comparison.verdict, "", *drivers, "", f"Report: {output}"]))
+    drivers = comparison.driver_lines()
+    drivers = drivers and ["The words that drive each label:", *drivers, ""]
+    _command.say("\n".join(["", comparison.verdict, "", *drivers, f"Report: {output}"]))
     return comparison.as_json()
+
+
+def _compare_words(values: flags.FlagValues, methods: list[str] | None) -> "MethodComparison":
+    from jaxrat.blackbox.comparison import compare_methods
+    from jaxrat.data.tables.streams import read_annotated
+    from jaxrat.run.explainer import scorers_of
+
+    explainer, rows = _model.explainer_and_rows(values, read_annotated)
+    scorers, most = scorers_of(methods, explainer), values.max_examples or _EXAMPLES
+    annotated = ((row.input, row.annotated) for row in rows)
+    return compare_methods(
+        explainer, scorers, annotated, most, values.target_label, values.method, _command.say
+    )
+
+
+def _compare_sources(values: flags.FlagValues, methods: list[str] | None) -> "MethodComparison":
+    from jaxrat.blackbox.context.comparison import compare_sources
+
+    rows = _model.read_questions(values, gold=values.rationale_column or True)
+    explainer: Any = _model.make_explainer(values)
+    return compare_sources(
+        explainer, methods, rows, values.max_examples or _QUESTIONS, _command.say
+    )
 
 
 def _report_path(source: Path, values: flags.FlagValues) -> Path:

@@ -2,6 +2,7 @@
 
     jaxrat explain --workdir=DIR (--text="..." | --input=FILE) [--output=FILE]
     jaxrat explain --model=hf:MODEL (--text="..." | --input=FILE) [--method=M] [--output=FILE]
+    jaxrat explain --model=hf:LANGUAGE_MODEL --context=FILE --question="..." [--answer="..."]
 
 For a pair, give --premise="..." and --hypothesis="..." in place of --text.
 It prints one JSON object a text. In a terminal, it also draws the highlights, on stderr.
@@ -21,13 +22,14 @@ from jaxrat.errors import JaxratError
 from launch import _command, _model, _plugins
 
 if TYPE_CHECKING:
+    from jaxrat.blackbox.explainer import Explainer
     from jaxrat.data.tables.streams import InputRow
     from jaxrat.export.loaded import LoadedExport
     from jaxrat.report.resumable import Job
     from jaxrat.run.load import LoadedRun
 
 INTERRUPTED = "Interrupted. With --output, the same command goes on from here."
-_SOURCES = ("text", "input", "premise", "hypothesis")
+_SOURCES = ("text", "input", "premise", "hypothesis", "context", "question")
 _FIRST_CHUNK, _RUN_CHUNK = 4, 1024  # Rows at a time. An explainer may need minutes for each.
 
 
@@ -38,6 +40,9 @@ def define(values: flags.FlagValues) -> None:
         "text": "One text to explain.",
         "premise": "The first sentence of one pair to explain.",
         "hypothesis": "The second sentence of that pair.",
+        "context": "A text file from which a language model answers --question.",
+        "question": "One question on --context.",
+        "answer": "The answer whose sources to find. Default: the model writes one.",
         "input": "Any file or folder that training reads, or a file with one text a line, or "
         "one pair with a tab between its sides. For a model of images, a picture or a .npy file.",
         "black_box": "MODULE:FUNCTION, if the run explains a function. An explainer's export also "
@@ -62,12 +67,16 @@ def main(values: flags.FlagValues) -> None:
         _model.refuse_given(values, ("workdir", "black_box"), "has no effect with --model")
     given = [name for name in _SOURCES if values[name].value is not None]
     source = None if values.input is None else files.user_path(values.input)
-    if given not in (["text"], ["input"], ["premise", "hypothesis"]):
-        raise JaxratError("Give either --text, or --input, or --premise with --hypothesis.")
-    if not source:
-        _model.refuse_given(
-            values, (*_model.INPUT_FLAGS, "hosts", "host_index"), "only acts with --input"
+    if given not in (["text"], ["input"], ["premise", "hypothesis"], ["context", "question"]):
+        raise JaxratError(
+            "Give either --text, or --input, or --premise with --hypothesis, or --context with "
+            "--question."
         )
+    if values.context is None:
+        _model.refuse_given(values, ("answer",), "only acts with --context")
+    if not source:
+        unread = {*_model.INPUT_FLAGS, "hosts", "host_index"} - {values.context and "encoding"}
+        _model.refuse_given(values, tuple(sorted(unread)), "only acts with --input")
     elif source.is_file() and not source.stat().st_size:
         raise JaxratError(f"{source} is empty, so there is nothing to explain.")
     if (values.hosts is None) != (values.host_index is None):
@@ -77,7 +86,7 @@ def main(values: flags.FlagValues) -> None:
 
     output = None if values.output is None else files.user_path(values.output)
     with _command.results() as stdout:
-        job, rows, marking = (_run_job if values.model is None else _explainer_job)(values, output)
+        job, rows, marking = _make_job(values, output)
 
         def share() -> Iterator["InputRow"]:
             return itertools.islice(rows, values.host_index, None, values.hosts)
@@ -96,11 +105,52 @@ def main(values: flags.FlagValues) -> None:
                     outputs.write_csv_header(like, stream)
 
 
+def _make_job(
+    values: flags.FlagValues, output: Path | None
+) -> tuple["Job", Iterable["InputRow"], str]:
+    """Returns the work to do, the rows to do it on, and the key of the highlights' legend."""
+    if _model.finds_sources(values):
+        return _sources_job(values, output)
+    reason = "needs a language model as --model, with no --labels"
+    _model.refuse_given(values, ("context",), reason)
+    return (_run_job if values.model is None else _explainer_job)(values, output)
+
+
+def _sources_job(
+    values: flags.FlagValues, output: Path | None
+) -> tuple["Job", Iterable["InputRow"], str]:
+    from jaxrat.data.tables import contexts
+    from jaxrat.data.tables.streams import InputRow
+
+    if output:
+        _model.refuse_overwriting(output, values)
+    if values.input:
+        rows = _model.read_questions(values)
+    elif values.context is None:
+        raise JaxratError(
+            f"{values.model} is a language model. Give it --context and --question, or give "
+            "--prompt and --labels to classify the text."
+        )
+    else:
+        reading = contexts.reading_options(_command.note_once(), values.encoding)
+        path = files.user_path(values.context)
+        rows = [InputRow(contexts.read_one(path, values.question, values.answer, reading))]
+    return _job_of(_model.make_explainer(values), values, at_once=1), rows, "sources"
+
+
+def _job_of(explainer: "Explainer", values: flags.FlagValues, at_once: int) -> "Job":
+    from jaxrat.report.resumable import Job
+
+    settings = [values[name].value for name in _model.MODEL_FLAGS]
+    model = [*_model.fingerprint(values.model), explainer._model.commit, *settings]
+    explain = functools.partial(explainer.explain, target_label=values.target_label)
+    return Job(explain, model, at_once, _command.note_once())
+
+
 def _explainer_job(
     values: flags.FlagValues, output: Path | None
 ) -> tuple["Job", Iterable["InputRow"], str]:
     from jaxrat.data.tables.streams import InputRow, read_inputs
-    from jaxrat.report.resumable import Job
 
     if output:
         _model.refuse_overwriting(output, values)
@@ -108,10 +158,7 @@ def _explainer_job(
         explainer, rows = _model.explainer_and_rows(values, read_inputs)
     else:
         explainer, rows = _model.make_explainer(values), [InputRow(_typed_input(values))]
-    settings = [values[name].value for name in _model.MODEL_FLAGS]
-    model = [*_model.fingerprint(values.model), explainer._model.commit, *settings]
-    explain = functools.partial(explainer.explain, target_label=values.target_label)
-    job = Job(explain, model, _FIRST_CHUNK, _command.note_once())
+    job = _job_of(explainer, values, _FIRST_CHUNK)
     if _model.is_function(values.model):
         job.outputs = explainer._outputs
     return job, rows, "signed"
@@ -173,7 +220,10 @@ def _draw_each(explanations: Iterable[Any], marking: str) -> Iterator[Any]:
         yield explanation
         if number == 0:
             terminal.print_legend(console, explanation, marking)
-        terminal.print_case(console, Case(explanation))
+        if marking == "sources":
+            terminal.print_answer(console, explanation)
+        else:
+            terminal.print_case(console, Case(explanation))
 
 
 if __name__ == "__main__":

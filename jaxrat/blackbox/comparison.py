@@ -25,6 +25,7 @@ from jaxrat.report.method_comparison import (
     RANDOM_BASELINE,
     Driver,
     Estimate,
+    Measure,
     MethodComparison,
     strength,
 )
@@ -148,7 +149,10 @@ def compare_methods(
         start, starts = time.perf_counter(), range(0, len(sample), _TEXTS_AT_ONCE)
         explained = [e for i in starts for e in scorer(questions[i : i + _TEXTS_AT_ONCE])]
         seconds[name] = (time.perf_counter() - start) / len(sample)
-        scores = [_unit_scores(q.units, e) for q, e in zip(questions, explained, strict=True)]
+        scores = [
+            unit_scores(q.units, [end for _, end in e.offsets], e.scores)
+            for q, e in zip(questions, explained, strict=True)
+        ]
         measures[name] = judge(scores) | _agreement(sample, scores, explainer.selection)
         each = zip(explained[:_CASES_SHOWN], sample, strict=False)
         cases[name] = [Case(e, None, _gold_of(text, e)) for e, text in each]
@@ -161,7 +165,7 @@ def compare_methods(
         measures={k: {m: estimate(v) for m, v in each.items()} for k, each in measures.items()},
         seconds={name: each for name, each in seconds.items() if name != RANDOM_BASELINE},
         leads={
-            (one, other): _clear_leads(measures[one], measures[other])
+            (one, other): clear_leads(measures[one], measures[other], JUDGED)
             for one, other in itertools.permutations(measures, 2)
         },
         driven_by=driven_by,
@@ -221,11 +225,10 @@ def lds(scores: Scores, subsets: Masks, log_odds: Float[np.ndarray, " copies"]) 
     return float(spearmanr(predicted, real)[0]) if np.ptp(predicted) and np.ptp(real) else 0.0
 
 
-def _unit_scores(units: SplitText, explanation: SignedExplanation) -> Scores:
+def unit_scores(units: SplitText, ends: Sequence[int], scores: Sequence[float]) -> Scores:
     """Returns a score for each of the `units`. Units that `max_queries` joined share one score."""
-    ends = [end for _, end in explanation.offsets]
     owners = np.searchsorted(ends, units.offsets[:, 0], side="right")
-    return (np.array(explanation.scores) / np.bincount(owners))[owners]
+    return (np.array(scores) / np.bincount(owners))[owners]
 
 
 def _gold_of(text: _Text, explanation: SignedExplanation) -> tuple[bool, ...] | None:
@@ -233,10 +236,10 @@ def _gold_of(text: _Text, explanation: SignedExplanation) -> tuple[bool, ...] | 
     return text.gold and tuple((remap_values(text.gold, offsets, explanation.offsets) > 0).tolist())
 
 
-def _clear_leads(one: Measures, other: Measures) -> list[str]:
+def clear_leads(one: Measures, other: Measures, judged: Mapping[str, Measure]) -> list[str]:
     """Returns the judged measures on which `one` is better, text by text, with 95% confidence."""
-    gaps = {name: each.sign * (one[name] - other[name]) for name, each in JUDGED.items()}
-    return [name for name, gap in gaps.items() if estimate(gap).low > JUDGED[name].least_lead]
+    gaps = {name: each.sign * (one[name] - other[name]) for name, each in judged.items()}
+    return [name for name, gap in gaps.items() if estimate(gap).low > judged[name].least_lead]
 
 
 def _explain_rows(

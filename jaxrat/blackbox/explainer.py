@@ -17,6 +17,7 @@ from jaxrat.data.tables.streams import inputs_in_frame
 from jaxrat.errors import JaxratError, warn
 from jaxrat.export.spans import kept_runs, scored_spans
 from jaxrat.metrics import top_share
+from jaxrat.pretrained.decoders.classifiers import DecoderClassifier
 from jaxrat.report.explanation import SignedExplanation, Span, attach_row
 
 _TEXTS_AT_ONCE = 32
@@ -29,7 +30,7 @@ class ScoringMethod(NamedTuple):
     labels. A query is one copy of the text that the model reads, with or without a gradient.
     """
 
-    score: Callable[[Any, Sequence[Question]], list[Found]]
+    score: Callable[[Any, Any], Any]
     queries: Callable[[int, int], int]
     suits: Callable[[WrappedModel], bool] = lambda model: True
     needs: str = ""
@@ -62,7 +63,10 @@ METHODS = {
     "integrated_gradients": ScoringMethod(
         gradients.integrated_gradients,
         lambda units, labels: gradients.STEPS * labels + units,
-        *_GRADIENTS,
+        lambda model: (
+            isinstance(model, Pretrained) and not isinstance(model.network, DecoderClassifier)
+        ),
+        "the gradients of a Hugging Face encoder that jaxrat reads",
     ),
 }
 
@@ -106,6 +110,8 @@ class Explainer:
         max_queries: The most copies of a text that the model is asked about, or None.
     """
 
+    _METHODS = METHODS
+
     def __init__(self, model: WrappedModel, settings: Settings) -> None:
         self._model, self._warned = model, set[str]()
         method, self.selection, self.unit, self.max_queries = settings
@@ -122,13 +128,14 @@ class Explainer:
         """The names of the model's outputs. A function that has none gets "0", "1" and so on."""
         return self._model.labels
 
-    def explain(
-        self, texts: Iterable[str | tuple[str, str]], target_label: str | int | None = None
-    ) -> list[SignedExplanation]:
+    def explain(self, texts: Iterable[Any], target_label: str | int | None = None) -> list[Any]:
         """Returns an explanation for each text, pair or row of a data frame, in order.
 
         The scores are for `target_label`, or else for the model's answer. If a text is too long,
         its explanation is `truncated`, and the first such text gives a warning.
+
+        A classifier gives each text a `SignedExplanation`. A language model takes dicts with a
+        "context", a "question" and perhaps an "answer", and gives each an `AnswerExplanation`.
         """
         inputs, rows = inputs_in_frame(texts, self._model.paired, self._model.columns)
         return list(map(attach_row, self._explain_stream(inputs, target_label), rows))
@@ -203,7 +210,7 @@ class Explainer:
         """Returns how many of `size` units fit in `max_queries`. The whole text takes one query."""
 
         def cost(units: int) -> int:
-            return 1 + METHODS[self.method].queries(units, labels)
+            return 1 + self._METHODS[self.method].queries(units, labels)
 
         if self.max_queries is None:
             return size

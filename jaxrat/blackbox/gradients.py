@@ -34,7 +34,7 @@ def gate_path(model: Pretrained, questions: Sequence[Question]) -> list[Found]:
     odds = log_odds_on(model, questions, sides)
     games = [_game_of_sides(model, *each) for each in zip(questions, odds, strict=True)]
     sized = [
-        _scale_to_total(_scale_side(each, min(against, total - _LEAST_TOTAL, -_TINY)), total)
+        scale_to_total(_scale_side(each, min(against, total - _LEAST_TOTAL, -_TINY)), total)
         for each, (total, against) in zip(slopes, games, strict=True)
     ]
     if model.label_type != "number":
@@ -77,7 +77,7 @@ def _scale_side(scores: Scores, total: float) -> Scores:
     return np.where(side, scores * total / (scores[side].sum() or 1), scores)
 
 
-def _scale_to_total(scores: Scores, total: float) -> Scores:
+def scale_to_total(scores: Scores, total: float) -> Scores:
     """Scales the positive scores, so that all the scores add up to `total`."""
     if total > 0 and not (scores > 0).any():
         return scores + (total - scores.sum()) / len(scores)
@@ -111,7 +111,7 @@ def _verify_by_cutting(
             shares = np.abs(falls) * min(1, against / np.abs(falls[helping]).sum())
             checked = np.where(helping, shares, checked)
         needed = np.maximum(np.abs(falls).clip(max=np.abs(checked).max()), checked)
-        yield _scale_to_total(np.where(flips, needed, checked), total)
+        yield scale_to_total(np.where(flips, needed, checked), total)
 
 
 def _is_fragile(model: Pretrained, question: Question) -> bool:

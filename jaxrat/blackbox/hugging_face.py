@@ -15,8 +15,12 @@ from jaxrat.blackbox.functions import Function
 from jaxrat.blackbox.predictor import Outputs, WrappedModel
 from jaxrat.blackbox.units import Sides, SplitText
 from jaxrat.errors import JaxratError, warn
-from jaxrat.pretrained import classifier
+from jaxrat.pretrained import classifier, hub
 from jaxrat.pretrained.classifier import Classifier, outputs_of
+from jaxrat.pretrained.decoders.classifiers import HeadClassifier, PromptClassifier
+from jaxrat.pretrained.decoders.weights import has_score_head, is_decoder
+from jaxrat.pretrained.hub import HubModel
+from jaxrat.pretrained.zero_shot import ZeroShot
 
 _CHARACTERS_A_PIECE = 100  # WordPiece gives up on a longer word.
 _PROBES: list[Sides] = [
@@ -27,15 +31,26 @@ _PROBES: list[Sides] = [
 _HALF_PRECISION_ERROR = (
     0.01  # A model in half precision differs from its float32 copy by less than this.
 )
+_BY_NAME = "Give hf:MODEL, or hf:FOLDER after save_pretrained(FOLDER) on it and its tokenizer."
 _PAIR = ("text", "text_pair")
 _ACTIVATIONS = {"class": "softmax", "multi": "sigmoid", "number": "none"}
 
 
 class Pretrained(WrappedModel):
-    """A classifier that runs in JAX, and so has gradients. `source` is a folder or a Hub name."""
+    """A classifier that runs in JAX, and so has gradients. `source` is a folder or a Hub name.
 
-    def __init__(self, name: str, source: str, label_type: str | None) -> None:
-        self.name, self.network = name, Classifier(source)
+    With a `prompt`, a language model or an NLI model chooses among the `labels`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        source: str,
+        label_type: str | None,
+        prompt: str | None = None,
+        labels: Sequence[str] = (),
+    ) -> None:
+        self.name, self.network = name, _open_network(source, label_type, prompt, labels)
         self.labels = self.classes = self.network.labels
         self.label_type, self.commit = label_type or self.network.label_type, self.network.commit
         if (self.label_type, len(self.labels)) == ("class", 1):
@@ -44,7 +59,7 @@ class Pretrained(WrappedModel):
                 "sigmoid of that output as a probability, give `label_type='multi'`."
             )
         source = f"{source.partition('@')[0]}@{self.commit}" if self.commit else source
-        self.loader: tuple[Any, ...] = Pretrained, (name, source, label_type)
+        self.loader: tuple[Any, ...] = Pretrained, (name, source, label_type, prompt, labels)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the call that loads the model again, and not the weights."""
@@ -62,6 +77,31 @@ class Pretrained(WrappedModel):
     def _outputs(self, batch: list[Sides]) -> Outputs:
         logits = self.network.logits(list(map(self.network.reader.encode, batch)))
         return outputs_of(logits, self.label_type)
+
+
+def is_language_model(model: HubModel) -> bool:
+    """Whether the model predicts the next token."""
+    return is_decoder(model.config) and not has_score_head(model)
+
+
+def _open_network(
+    source: str, label_type: str | None, prompt: str | None, labels: Sequence[str]
+) -> Any:
+    model = HubModel(hub.pin_commit(source))
+    if not is_decoder(model.config):
+        if prompt is None:
+            return Classifier(model.name)
+        return ZeroShot(model.name, prompt, labels, several=label_type == "multi")
+    if has_score_head(model):
+        return HeadClassifier(model, prompt)
+    if prompt is None:
+        raise JaxratError(
+            f"hf:{source} is a language model, so it classifies texts only with `labels` and a "
+            "`prompt` such as 'Is this spam? {text}'. Both are options of jaxrat.explainer."
+        )
+    if label_type not in (None, "class"):
+        raise JaxratError("A language model chooses one of the `labels`. Leave out `label_type`.")
+    return PromptClassifier(model, prompt, labels)
 
 
 class Pipeline(Function):
@@ -121,6 +161,10 @@ def from_transformers(model: Any, label_type: str | None) -> WrappedModel:
     The copy is of the weights in memory, which may have been trained since they were loaded.
     """
     pipeline = model if hasattr(model, "task") else _pipeline_of(model)
+    if pipeline.task in ("text-generation", "zero-shot-classification"):
+        raise JaxratError(
+            f"The model of a {pipeline.task} pipeline is read from its files. {_BY_NAME}"
+        )
     if not hasattr(pipeline, "function_to_apply") or pipeline.tokenizer is None:
         raise JaxratError(
             f"This is a {type(pipeline).__name__}, and jaxrat explains a text-classification "
@@ -164,6 +208,8 @@ def _pipeline_of(model: Any) -> Any:
     import transformers
 
     advice = "Give transformers.pipeline('text-classification', model=model, tokenizer=tokenizer)."
+    if getattr(model, "can_generate", bool)():
+        raise JaxratError(f"A language model is read from its files. {_BY_NAME}")
     if not hasattr(model, "config"):
         raise JaxratError(f"A {type(model).__name__} is not a classifier. {advice}")
     classifier.require_classifier(model.name_or_path, _class_of(model))

@@ -62,7 +62,7 @@ def cut_ignored(digests: Mapping[str, int], example: Example) -> Example:
 
 def size_of(item: Any) -> int:
     """Returns the number of characters in a text or a pair, or of rows in an image."""
-    return sum(map(len, item)) if isinstance(item, tuple) else len(item)
+    return sum(map(size_of, filter(None, item))) if isinstance(item, tuple) else len(item)
 
 
 def chunks(

@@ -179,6 +179,14 @@ def outputs_of(
     return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True))
 
 
+def margin_weights(
+    logits: Float[np.ndarray, " outputs"], target: int, log_odds: bool
+) -> Float[np.ndarray, " outputs"]:
+    """Returns the gradient in the logits of the target's logit, or of its `log_odds`."""
+    chosen = np.arange(len(logits)) == target
+    return chosen - (outputs_of(np.where(chosen, -np.inf, logits), "class") if log_odds else 0.0)
+
+
 def _no_head_error(model: str, reason: str) -> JaxratError:
     return JaxratError(
         f"hf:{model} has no head that classifies texts: {reason}. Give a fine-tuned classifier, or "

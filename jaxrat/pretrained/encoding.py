@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
+from tokenizers import Tokenizer
 
 from jaxrat.errors import JaxratError
 from jaxrat.pretrained.hub import SAVE_AGAIN, HubModel
@@ -38,9 +39,11 @@ class PieceReader:
     The tokenizer needs `rows` rows in the embedding table, and `padding` is the padding token's id.
     """
 
-    def __init__(self, model: HubModel, positions: int) -> None:
-        self._tokenizer, specials, settings = model.read_tokenizer()
-        if self._tokenizer.post_processor is None:
+    def __init__(self, model: HubModel, positions: int, literal: Tokenizer | None = None) -> None:
+        """A decoder gives its `literal` tokenizer, which need not add any special token."""
+        saved, specials, settings = model.read_tokenizer()
+        self._tokenizer = literal or saved
+        if not literal and saved.post_processor is None:
             raise JaxratError(
                 f"The tokenizer of hf:{model.name} adds no special tokens. {SAVE_AGAIN}"
             )
@@ -63,8 +66,9 @@ class PieceReader:
         found = self._tokenizer.encode(*whole)
         numbers = [-1 if side is None else side for side in found.sequence_ids]
         segments = found.type_ids if self._has_segments else [0] * len(found)
-        arrays = map(np.array, (found.ids, segments, numbers, found.offsets))
-        return Pieces._make([*arrays, np.ones((2, len(found))), bool(found.overflowing)])
+        arrays = (np.array(each, int) for each in (found.ids, segments, numbers))
+        spans = np.array(found.offsets, int).reshape(-1, 2)
+        return Pieces._make([*arrays, spans, np.ones((2, len(found))), bool(found.overflowing)])
 
 
 class PackedTexts(NamedTuple):

@@ -142,7 +142,7 @@ def feed_forward(weights: Any, x: States, activation: str, gated: bool) -> State
     return dense(weights["shrink"], active * gate[0] if gate else active)
 
 
-def log_gates(gates: Float[Array, " width"]) -> Float[Array, " width"]:
+def log_gates(gates: Float[Array, "... width"]) -> Float[Array, "... width"]:
     """Returns what the gates add to the attention scores of their pieces."""
     return jnp.maximum(jnp.log(gates), _CLOSED)
 

@@ -13,13 +13,13 @@ from jaxrat.pretrained.family import Config, Heads, choice, forbid
 Frequencies = Float[np.ndarray, " pairs"]
 
 
-def rotate(
-    x: Heads, positions: Int[Array, " width"], frequencies: Float[Array, " pairs"]
-) -> Heads:
+def rotate(x: Heads, positions: Int[Array, " width"], frequencies: Float[Array, " pairs"]) -> Heads:
     """Turns each pair of features, one from each half of a head, by its angle at each position."""
     angles = positions[None, :, None] * frequencies[None, None]
     # Without the barrier, XLA computes each sine and cosine again for every head.
-    cos, sin = jax.lax.optimization_barrier(jnp.stack([jnp.cos(angles), jnp.sin(angles)])).astype(x.dtype)
+    cos, sin = jax.lax.optimization_barrier(jnp.stack([jnp.cos(angles), jnp.sin(angles)])).astype(
+        x.dtype
+    )
     first, second = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
 
@@ -33,12 +33,12 @@ def frequencies_of(rope: Config, head_size: int, longest: int) -> tuple[Frequenc
         forbid(rope, "partial_rotary_factor")
     kind = choice(rope, "rope_type", rope.get("type", "default"), _SCALINGS)
     exponents = np.arange(0, head_size, 2, dtype=np.float32) / head_size
-    plain = 1 / np.float32(float(rope["rope_theta"]) ** np.float64(exponents))
+    plain = 1 / (float(rope["rope_theta"]) ** exponents.astype(float)).astype(np.float32)
     return _SCALINGS[kind](plain, {"original_max_position_embeddings": longest, **rope})
 
 
 def _blend(plain: Frequencies, rope: Config, slowed: Frequencies) -> Frequencies:
-    """Divides each frequency by the `factor`, to the degree `slowed`, which is clipped to 0 to 1."""
+    """Divides each frequency by the `factor`, to the degree `slowed`, between 0 and 1."""
     slowed = slowed.clip(0, 1)
     return (1 - slowed) * plain + slowed * plain / rope["factor"]
 

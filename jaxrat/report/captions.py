@@ -21,6 +21,8 @@ def legend(explanation: Any, marking: str | None) -> str:
             "Rows are the premise and columns the hypothesis. Weights are in hundredths, and an "
             "empty cell is exactly 0."
         )
+    elif hasattr(explanation, "citations"):
+        highlights = f"{MARKINGS['sources']} Choose a sentence to light only its sources."
     else:
         highlights = highlight_legend(explanation, marking)
     return f"{highlights} {threshold_legend(explanation)}".strip()

@@ -24,7 +24,16 @@ class _Drawable:
         return template("fragment.html").render(case=Case(self))
 
 
-class Span(dict[str, Any]):
+class _Record(dict[str, Any]):
+    """A dict whose keys are attributes too, so that it is plain JSON."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"A {type(self).__name__} has no {name!r}.")
+        return self[name]
+
+
+class Span(_Record):
     """A highlighted phrase, or a run of highlighted words. It is a dict whose keys are attributes.
 
     Attributes:
@@ -41,10 +50,26 @@ class Span(dict[str, Any]):
     text: str
     score: float
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"A Span has no {name!r}.")
-        return self[name]
+
+class Citation(_Record):
+    """A sentence of an answer, and its sources. It is a dict whose keys are attributes.
+
+    Attributes:
+        start: Where the sentence begins in the answer.
+        end: Where it ends.
+        text: The sentence.
+        sources: The indices in `spans` of the units that it rests on, strongest first. There are
+            none if the model would say the sentence without the context too.
+        scores: Each source's score for this sentence, in nats.
+        gain: What the whole context adds to the sentence's log-probability.
+    """
+
+    start: int
+    end: int
+    text: str
+    sources: list[int]
+    scores: list[float]
+    gain: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,6 +225,38 @@ class ImageExplanation(_Drawable):
     mask: list[list[bool]]
 
 
+@dataclasses.dataclass(frozen=True)
+class AnswerExplanation(_Drawable):
+    """A language model's answer, and its sources in the context. It draws itself in a notebook.
+
+    Attributes:
+        context: The context. A list of passages is joined, with an empty line between them.
+        question: The question.
+        answer: The answer that was given or written, exactly as it follows the `prompt`.
+        prompt: The exact text that the model read, after its chat template.
+        log_probability: The sum over the answer's tokens.
+        spans: Every unit of the context, in order. A `score` is in nats, and is above 0 if the unit
+            makes the answer likelier. Each also has `passage`, the index of its passage.
+        citations: A `Citation` for each sentence of the answer.
+        truncated: Whether the model was stopped before it had finished its answer.
+        commit: The commit that was explained, if the model is from the Hugging Face Hub.
+    """
+
+    context: str
+    question: str
+    answer: str
+    prompt: str
+    log_probability: float
+    spans: list[Span]
+    citations: list[Citation]
+    truncated: bool
+    commit: str | None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spans", list(map(Span, self.spans)))
+        object.__setattr__(self, "citations", list(map(Citation, self.citations)))
+
+
 AnyExplanation = Explanation | PairExplanation | ImageExplanation
 EXPLANATIONS: dict[str, Any] = {
     TEXTS.name: Explanation,
@@ -224,14 +281,14 @@ def attach_row(explanation: _E, row: Mapping[str, Any]) -> _E:
     return explanation
 
 
-def fields_of(explanation: AnyExplanation) -> dict[str, Any]:
+def fields_of(explanation: _Drawable) -> dict[str, Any]:
     return {name: value for name, value in vars(explanation).items() if name != "row"}
 
 
 class Case(NamedTuple):
     """An explanation, with the true label and the gold rationale if they are known."""
 
-    explanation: AnyExplanation
+    explanation: Any
     label: NamedLabel | None = None
     rationale: tuple[bool, ...] | None = None
     tolerance: float = RATING_TOLERANCE

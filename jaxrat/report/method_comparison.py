@@ -1,6 +1,6 @@
 """Shows explanation methods side by side on one model and file: as JSON, a table and a page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrat.report.explanation import Case
@@ -28,10 +28,27 @@ JUDGED = {
 _COLUMNS = {
     "comprehensiveness_aopc": "Comprehensiveness AOPC \u2191",
     "sufficiency_aopc": "Sufficiency AOPC \u2193",
+    "drop_1": "Drop at 1 \u2191",
+    "drop_3": "Drop at 3 \u2191",
     "lds": "LDS \u2191",
     "token_f1": "Token F1 \u2191",
+    "gold_first": "Gold first \u2191",
     "auprc": "AUPRC \u2191",
 }
+
+
+class Subject(NamedTuple):
+    """What the methods explain: the measures that judge them, the verdict's nouns, and the page."""
+
+    judged: Mapping[str, Measure]
+    item: str
+    units: str
+    page: str
+
+
+ON_WORDS = Subject(JUDGED, "text", "words", "methods.html")
+_DROPS = {f"drop_{count}": Measure(f"the drop at {count}") for count in (1, 3)}
+ON_SOURCES = Subject(_DROPS | {"lds": JUDGED["lds"]}, "question", "sources", "sources.html")
 
 
 class Estimate(NamedTuple):
@@ -77,17 +94,20 @@ class MethodComparison(NamedTuple):
     measures: dict[str, dict[str, Estimate]]
     seconds: dict[str, float]
     leads: dict[tuple[str, str], list[str]]
-    driven_by: str
-    drivers: dict[str, tuple[int, list[Driver]]]
     cases: dict[str, list[Case]]
+    driven_by: str = ""
+    drivers: Mapping[str, tuple[int, list[Driver]]] = {}
+    subject: Subject = ON_WORDS
 
     @property
     def verdict(self) -> str:
+        items = f"{self.subject.item}s"
         if self.sampled < _FEWEST_TEXTS:
-            return f"These are too few texts to choose a method by. Give {_FEWEST_TEXTS} or more."
+            return f"These are too few {items} to choose a method by. Give {_FEWEST_TEXTS} or more."
         credible = [name for name in self.seconds if self._beats(name, RANDOM_BASELINE)]
         if not credible:
-            return "No method clearly beats random words here, so believe none of them."
+            units = self.subject.units
+            return f"No method clearly beats random {units} here, so believe none of them."
         best = [name for name in credible if not any(self._beats(o, name) for o in credible)]
         best = best or credible  # Methods can beat each other in a circle.
         leads = {name: self._leads_of(name, best) for name in best}
@@ -102,7 +122,9 @@ class MethodComparison(NamedTuple):
             return f"Believe {best[0]}: it beats {wins}. It clearly trails on no measure."
         quickest = f"The quickest is {min(best, key=self.seconds.__getitem__)}."
         if not any(leads.values()):
-            return f"It is a tie: these texts cannot tell {_join_with_and(best)} apart. {quickest}"
+            return (
+                f"It is a tie: these {items} cannot tell {_join_with_and(best)} apart. {quickest}"
+            )
         each = "; ".join(f"{name} leads on {ahead}" for name, ahead in leads.items() if ahead)
         return f"No method of {_join_with_and(best)} wins on every measure: {each}. {quickest}"
 
@@ -113,7 +135,9 @@ class MethodComparison(NamedTuple):
     def _leads_of(self, name: str, others: Sequence[str]) -> str:
         """Lists, in words, the measures on which the method leads any of the others."""
         found = {each for other in others if other != name for each in self.leads[name, other]}
-        return _join_with_and([measure.title for each, measure in JUDGED.items() if each in found])
+        return _join_with_and(
+            [measure.title for each, measure in self.subject.judged.items() if each in found]
+        )
 
     def table(self) -> list[list[str]]:
         shown = [name for name in _COLUMNS if name in self.measures[RANDOM_BASELINE]]
@@ -122,7 +146,10 @@ class MethodComparison(NamedTuple):
             [method, *(str(found[name]) for name in shown), seconds.get(method, "")]
             for method, found in self.measures.items()
         ]
-        return [["Method", *map(_COLUMNS.__getitem__, shown), "Seconds per text"], *rows]
+        return [
+            ["Method", *map(_COLUMNS.__getitem__, shown), f"Seconds per {self.subject.item}"],
+            *rows,
+        ]
 
     def driver_lines(self) -> list[str]:
         """Returns a line for each label with its leading words, for a terminal."""
@@ -141,11 +168,12 @@ class MethodComparison(NamedTuple):
             k: [each._asdict() for each in values] for k, (_, values) in self.drivers.items()
         }
         sizes = {name: getattr(self, name) for name in ("texts", "sampled", "truncated")}
-        found = {"methods": methods, "verdict": self.verdict, "drivers": drivers}
+        found: dict[str, Any] = {"methods": methods, "verdict": self.verdict}
+        found |= {"drivers": drivers} if self.driven_by else {}
         return {"model": self.model, "commit": self.commit, **sizes, **found}
 
     def page(self) -> str:
-        return template("methods.html").render(comparison=self)
+        return template(self.subject.page).render(comparison=self)
 
 
 def _join_with_and(names: Sequence[str]) -> str:

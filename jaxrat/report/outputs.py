@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, TextIO
 import numpy as np
 
 from jaxrat.errors import JaxratError
+from jaxrat.report import sources
 from jaxrat.report.explanation import (
+    AnswerExplanation,
     AnyExplanation,
     Case,
     Explanation,
@@ -42,12 +44,12 @@ _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)*([eE][-+]?[0-9]+)?%?")
 _INNER_FORMULA = re.compile(r'[;\t\r\n][ "]*(?=[-=+@])')
 # These fields follow the others, so that 0.2.0's columns stay where users' scripts expect them.
 _LAST_FIELDS = ("spans", "evidence", "thresholds", "needed", "commit")
-_READABLE_FIELDS = ("text", "label", "target")
+_READABLE_FIELDS = ("text", "label", "target", "context", "question", "answer", "prompt")
 
 Writer = Callable[[Iterable[AnyExplanation], TextIO], None]
 
 
-def to_frame(explanations: Iterable[AnyExplanation]) -> "pandas.DataFrame":
+def to_frame(explanations: Iterable[AnyExplanation | AnswerExplanation]) -> "pandas.DataFrame":
     """Returns a pandas data frame with a row for each explanation, and the CSV output's columns.
 
     Its cells are Python values where the CSV has JSON. Explanations of a data frame also keep that
@@ -58,7 +60,7 @@ def to_frame(explanations: Iterable[AnyExplanation]) -> "pandas.DataFrame":
     except ImportError as error:
         raise JaxratError("to_frame needs pandas. Run `pip install pandas`.") from error
     listed = list(explanations) if isinstance(explanations, Iterable) else [None]
-    if not all(isinstance(each, AnyExplanation) for each in listed):
+    if not all(isinstance(each, AnyExplanation | AnswerExplanation) for each in listed):
         raise JaxratError("to_frame takes the list of explanations that explain returns.")
     index = [getattr(each.row, "index", place) for place, each in enumerate(listed)]
     return pandas.DataFrame([_with_row(_cells(each), each.row) for each in listed], index)
@@ -139,8 +141,10 @@ def _prefix_clashes(
     return renamed
 
 
-def _cells(explanation: AnyExplanation) -> dict[str, Any]:
+def _cells(explanation: AnyExplanation | AnswerExplanation) -> dict[str, Any]:
     """Returns an explanation's columns: its fields, and further columns for people to read."""
+    if isinstance(explanation, AnswerExplanation):
+        return _answer_cells(explanation)
     fields = {k: v for k, v in fields_of(explanation).items() if k not in _READABLE_FIELDS}
     last = {name: fields.pop(name) for name in _LAST_FIELDS if name in fields}
     texts, highlights = _texts_and_highlights(explanation)
@@ -153,6 +157,18 @@ def _cells(explanation: AnyExplanation) -> dict[str, Any]:
     if isinstance(label, list):
         label = " | ".join(map(str, label))
     return texts | {"label": label} | rest
+
+
+def _answer_cells(explanation: AnswerExplanation) -> dict[str, Any]:
+    quoted = sources.quotations(explanation).items()
+    unsourced = (each.text for each in explanation.citations if not each.sources)
+    return {
+        "question": explanation.question,
+        "answer": explanation.answer,
+        "cited_answer": sources.cited_answer(explanation),
+        "sources": "\n".join(f"[{number}] {text}" for number, text in quoted),
+        "unsourced": GAP.join(unsourced),
+    } | fields_of(explanation)
 
 
 def _texts_and_highlights(explanation: AnyExplanation) -> tuple[dict[str, str], dict[str, str]]:

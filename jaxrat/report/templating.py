@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxrat.config.settings import as_flags
-from jaxrat.report import captions, text
+from jaxrat.report import captions, sources, text
 
 _HIGHLIGHT = np.array([255, 196, 0])
 
@@ -25,7 +25,7 @@ def template(name: str) -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(captions=captions, text=text, pictures=pictures)
+    environment.globals.update(captions=captions, sources=sources, text=text, pictures=pictures)
     environment.filters.update(flags=as_flags, inert=text.inert, label=text.label_text)
     environment.filters.update(word=text.word_text, cell=text.cell_text)
     return environment.get_template(name)

@@ -9,8 +9,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jaxrat.config.settings import as_flags
-from jaxrat.report import captions
+from jaxrat.report import captions, sources
 from jaxrat.report.explanation import (
+    AnswerExplanation,
     AnyExplanation,
     Case,
     Explanation,
@@ -115,6 +116,16 @@ def print_legend(console: Console, explanation: AnyExplanation, marking: str) ->
     for line in ("" if marking == "seen" else highlights, captions.threshold_legend(explanation)):
         if line:
             console.print(line, style="dim")
+
+
+def print_answer(console: Console, explanation: AnswerExplanation) -> None:
+    """Prints the question, the answer with its footnotes, and the sources that they number."""
+    console.print(inert(explanation.question), style="bold")
+    console.print(inert(sources.cited_answer(explanation)) or "(an empty answer)")
+    if explanation.truncated:
+        console.print("(the answer was stopped here)", style="dim")
+    for number, text in sources.quotations(explanation).items():
+        console.print(Text.assemble(f"    [{number}] ", (inert(text), _style(1))))
 
 
 def print_case(

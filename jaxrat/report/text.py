@@ -20,6 +20,7 @@ MARKINGS = {
     "unrecorded": "The highlighted words are those that the model kept, or attended to most.",
     "posthoc": "The answers are the black box's, from all its input. The highlights explain them.",
     "signed": "The model read every word. Orange words speak for the label, and blue ones against.",
+    "sources": "The numbers after a sentence are the parts of the context that it rests on.",
 }
 
 GAP = " ... "  # This joins highlights that are quoted without the text between them.

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrat.blackbox.predictor import Outputs, WrappedModel
-from jaxrat.blackbox.units import UNITS, Kept, Scores, Sides, SplitText, merge_spans, split_words
+from jaxrat.blackbox.units import UNITS, Sides, SplitText, merge_spans, split_words
 from jaxrat.core.examples import Span
 from jaxrat.data.tables.contexts import PASSAGE_BREAK, ContextQuestion
 from jaxrat.errors import JaxratError
 from jaxrat.pretrained.decoders.chat import Prompt, Tokens
-from jaxrat.pretrained.decoders.language_model import LanguageModel, gate_gradients
-from jaxrat.pretrained.decoders.network import Reading, pad
+from jaxrat.pretrained.decoders.language_model import LanguageModel, gate_gradient
+from jaxrat.pretrained.decoders.network import Gates, Reading, pad
 
 LONGEST_ANSWER = 256  # A model writes at most this many tokens.
+_LEAST_GAIN = 2.0
 _FIELDS = re.compile(r"\{(context|question)\}")
 _USUAL_PROMPT = "Context: {context}\n\nQuestion: {question}"
 
@@ -48,6 +49,16 @@ class Wording(NamedTuple):
         return before + context + after, len(before)
 
 
+class WithoutContext(NamedTuple):
+    """What the context adds to each sentence's log-probability, and whether the sentence needs it.
+
+    A sentence does not if the model would say it anyway, or if the context adds little to it.
+    """
+
+    gains: Float[np.ndarray, " sentences"]
+    needs_context: Bool[np.ndarray, " sentences"]
+
+
 class _Copy(NamedTuple):
     """A prompt with its answer. The context is at `context`, and the answer's tokens at `first`."""
 
@@ -70,7 +81,7 @@ class Answer(WrappedModel):
     label_type = "number"
 
     def __init__(self, model: LanguageModel, wording: Wording, asked: ContextQuestion) -> None:
-        self.name, self._model, self._wording, self._asked = model.name, model, wording, asked
+        self.name, self._model, self._wording, self.asked = model.name, model, wording, asked
         self.text, self.truncated, past = "", False, None
         opening = self._copy(asked.context)
         self.prompt = opening.prompt.text
@@ -89,30 +100,41 @@ class Answer(WrappedModel):
             self.whole = self._membership(copy) @ np.asarray(values, float)
 
     @functools.cached_property
-    def token_gains(self) -> Float[np.ndarray, "sentences padded"]:
-        """What the context adds to each token's log-probability, in the row of its sentence."""
-        copies = self._copy_of_all, self._copy("")
-        whole, empty = (self._membership(each) * self._score(each) for each in copies)
-        return whole - empty
+    def without_context(self) -> WithoutContext:
+        whole, empty = self._copy_of_all, self._copy("")
+        values, reading = self._model.score(empty.tokens.ids, empty.first, self._reading)
+        membership, said = self._membership(empty), empty.tokens.ids[empty.first :]
+        likeliest = self._model.decoder.likeliest(reading, empty.first - 1 + np.arange(len(said)))
+        differs = (membership @ pad(likeliest != said, 0.0)) > 0
+        gains = self.whole - membership @ np.asarray(values, float)
+        by_token = self._membership(whole) * self._score(whole) - membership * np.asarray(values)
+        self.by_token = by_token
+        return WithoutContext(gains, differs & (gains >= _LEAST_GAIN))
 
-    def gate_slopes(self, units: SplitText, gates: Scores) -> SentenceScores:
-        """Returns the gradient of each sentence's log-probability in each unit's gate.
+    def gate_slopes(self, units: SplitText, gates: SentenceScores) -> SentenceScores:
+        """Returns the answer's gradient in each sentence's gate on each unit.
 
-        The gates act on the attention that the tokens after the context pay to it. The context's
-        keys and values come from the cache, so a gradient costs far less than reading the context.
+        A gate acts on the attention that is paid to the unit while the sentence is predicted. The
+        question counts with the first sentence. The context's keys and values come from the cache,
+        so a gradient costs less than reading the context, however many sentences there are.
         """
         copy = self._copy_of_all
-        owners = _owners(copy, units.offsets)
+        ids, owners, membership = (
+            copy.tokens.ids,
+            _owners(copy, units.offsets),
+            self._membership(copy),
+        )
         inside = owners >= 0
         if not inside.any():
-            return np.zeros((len(self.sentences), units.size))
-        gated = int(np.flatnonzero(inside)[-1]) + 1
+            return np.zeros(gates.shape)
+        rows = np.append(np.zeros(copy.first - 1, int), membership.argmax(0))
+        after = int(np.flatnonzero(inside)[-1]) + 1
 
-        def score(gates: np.ndarray) -> np.ndarray:
-            return self._model.score(copy.tokens.ids, copy.first, self._reading, gates, gated)[0]
+        def score(values: Array) -> Array:
+            return self._model.score(ids, copy.first, self._reading, Gates(values, rows), after)[0]
 
-        slopes = gate_gradients(
-            score, np.where(inside, gates[owners], 1), lambda _: self._membership(copy)
+        slopes = gate_gradient(
+            score, np.where(inside, gates[:, owners], 1), lambda _: membership.sum(0)
         )
         return np.array([np.bincount(owners[inside], row[inside], units.size) for row in slopes])
 
@@ -126,8 +148,10 @@ class Answer(WrappedModel):
         return np.asarray(self._model.score(copy.tokens.ids, copy.first, self._reading)[0], float)
 
     def _copy(self, context: str) -> _Copy:
-        message, start = self._wording.message(context, self._asked.question)
-        tokens = self._model.tokenizer.encode(prompt := self._model.tokenizer.prompt(message), self.text)
+        message, start = self._wording.message(context, self.asked.question)
+        tokens = self._model.tokenizer.encode(
+            prompt := self._model.tokenizer.prompt(message), self.text
+        )
         first = int(np.count_nonzero(tokens.spans[:, 1] <= len(prompt.text)))
         start += prompt.shift
         return _Copy(prompt, tokens, (start, start + len(context)), first)

@@ -1,13 +1,14 @@
 """Reads questions with their contexts, and any answers and gold evidence, from a table."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrat.core.examples import Example
 from jaxrat.data.tables.cells import is_unannotated, parse_cell, read_example
-from jaxrat.data.tables.sources import open_file, open_source
+from jaxrat.data.tables.sources import open_file, open_source, open_text
 from jaxrat.data.tables.streams import IndexedRow, InputRow
 from jaxrat.data.tables.table import (
     Note,
@@ -15,6 +16,7 @@ from jaxrat.data.tables.table import (
     Row,
     Table,
     as_text,
+    excerpt,
     fold_name,
     format_list,
 )
@@ -29,6 +31,7 @@ _NAMES = {
     "answer": ("answer", "response"),
     "rationale": ("evidence", "rationale", "goldevidence", "answers"),
 }
+_MOST_BYTES = 10_000_000
 _PASSAGE_KEYS = ("text", "content", "page_content")
 
 
@@ -44,13 +47,35 @@ class ContextQuestion(NamedTuple):
         return PASSAGE_BREAK.join(self.passages)
 
 
-def reading_options(note: Note, encoding: str | None = None, sheet: str | None = None) -> ReadOptions:
+def reading_options(
+    note: Note, encoding: str | None = None, sheet: str | None = None
+) -> ReadOptions:
     return ReadOptions(dict.fromkeys(itertools.chain(*_NAMES.values()), 1), note, encoding, sheet)
 
 
-def read_questions(path: Path, reading: ReadOptions, gold: str | bool = False) -> Iterator[InputRow]:
-    """Yields a file's questions. `gold` names the column of gold evidence, or is True to find it."""
+def read_questions(
+    path: Path, reading: ReadOptions, gold: str | bool = False
+) -> Iterator[InputRow]:
+    """Yields a file's questions. `gold` names a column of gold evidence, or is True to find it."""
     return _rows_of(open_file(path, reading), gold)
+
+
+def read_one(
+    path: Path, question: str, answer: str | None, reading: ReadOptions
+) -> ContextQuestion:
+    """Returns a question whose context is the whole of a text file."""
+    if len(os.fsencode(path.name)) > 255 or not path.is_file():  # It may be the text itself.
+        raise JaxratError(
+            f"`context` must name a text file, but there is none at {excerpt(str(path))}."
+        )
+    if path.stat().st_size > _MOST_BYTES:
+        raise JaxratError(f"{path} is over {_MOST_BYTES // 10**6} MB. Give a part of it.")
+    if not question.strip():
+        raise JaxratError("`question` is empty.")
+    context = "".join(open_text(path, reading).pieces()).strip()
+    if not context:
+        raise JaxratError(f"{path} is empty, so an answer could have no sources.")
+    return ContextQuestion((context,), question, answer if answer and answer.strip() else None)
 
 
 def questions_in(data: Any) -> list[InputRow]:
@@ -68,7 +93,10 @@ def questions_in(data: Any) -> list[InputRow]:
         )
     rows = list(_rows_of(open_source(data, "The data", reading_options(lambda _: None)), False))
     if hasattr(data, "iloc"):
-        return [r._replace(others=IndexedRow(r.others, i)) for r, i in zip(rows, data.index, strict=True)]
+        return [
+            r._replace(others=IndexedRow(r.others, i))
+            for r, i in zip(rows, data.index, strict=True)
+        ]
     return rows
 
 
@@ -127,7 +155,9 @@ def _question_in(table: Table, row: Row, places: Mapping[str, Any]) -> ContextQu
     answer = "" if places["answer"] is None else table.single(row, places["answer"])
     cell = _as_list(row.cell(places["context"]))
     listed = cell if isinstance(cell, list | tuple) else [table.single(row, places["context"])]
-    return ContextQuestion(tuple(map(_passage_of, listed)), question, answer if answer.strip() else None)
+    return ContextQuestion(
+        tuple(map(_passage_of, listed)), question, answer if answer.strip() else None
+    )
 
 
 def _as_list(cell: Any) -> Any:

@@ -72,7 +72,7 @@ def open_file(path: Path, reading: ReadOptions) -> Table:
     if kind in (".xlsx", ".parquet"):
         return read_workbook(path, reading) if kind == ".xlsx" else read_parquet(path)
     kind = _format_in_zip(path) or kind
-    file = _open_text(path, reading)
+    file = open_text(path, reading)
     opening = "".join(itertools.islice(filter(str.strip, file.pieces()), 3))
     if kind in (".json", ".jsonl") or (kind is None and _JSON.match(opening)):
         return read_json_table(file, by_lines=kind == ".jsonl")
@@ -110,7 +110,7 @@ def _format_in_zip(path: Path) -> str | None:
     return format_of(member)
 
 
-def _open_text(path: Path, reading: ReadOptions) -> TextFile:
+def open_text(path: Path, reading: ReadOptions) -> TextFile:
     if reading.encoding:
         return TextFile(path, encoding=reading.encoding)
     file = TextFile(path).detect_encoding()

@@ -19,14 +19,19 @@ from jaxrat.pretrained.hub import HubModel
 from jaxrat.pretrained.hub_tokenizer import token_text
 
 _PLACEHOLDER = "\0message\0"
+_GENERATION = "generation_config.json"
 
 
 class Prompt(NamedTuple):
-    """What a model reads. The user's message is at `message`, with its indices moved by `shift`."""
+    """What a model reads. Its `plain` parts are from a user, and so hold no control token.
+
+    `shift` is what a chat template adds to the indices of the message.
+    """
 
     text: str
-    message: Span
+    plain: tuple[Span, ...]
     shift: int = 0
+    is_chat: bool = False
 
 
 class Tokens(NamedTuple):
@@ -42,6 +47,7 @@ class ChatTokenizer:
     Attributes:
         is_chat: Whether the model has a chat template.
         stops: The tokens that end an answer.
+        literal: A tokenizer that reads the name of a control token as mere characters.
         rows: How many rows of the embedding table the tokens need.
     """
 
@@ -53,7 +59,9 @@ class ChatTokenizer:
         self._tokenizer.encode_special_tokens = False
         named = {k: v for k, v in settings.items() if k.endswith("_token")}
         self._specials = specials | {
-            role: token_text(token) for role, token in named.items() if isinstance(token, str | dict)
+            role: token_text(token)
+            for role, token in named.items()
+            if isinstance(token, str | dict)
         }
         source = _template_source(model, settings)
         self.is_chat = bool(source)
@@ -66,23 +74,25 @@ class ChatTokenizer:
             for number, token in added.items()
             if token.special or (token.content.strip() and token.content in source)
         }
-        self._literal = Tokenizer.from_str(self._tokenizer.to_str())
-        self._literal.add_special_tokens([AddedToken(each) for each in self._controls.values()])
-        self._literal.encode_special_tokens = True
+        self.literal = Tokenizer.from_str(self._tokenizer.to_str())
+        self.literal.add_special_tokens([AddedToken(each) for each in self._controls.values()])
+        self.literal.encode_special_tokens = True
         blank = self._tokenizer.encode("a")
         first = blank.sequence_ids.index(0) if 0 in blank.sequence_ids else 0
-        self._opening = [] if self.is_chat else blank.ids[:first]
+        self._opening = blank.ids[:first]
 
-        ends = (each.get("eos_token_id") for each in (model.config, model.read_settings(_WRITING)))
+        ends = (
+            each.get("eos_token_id") for each in (model.config, model.read_settings(_GENERATION))
+        )
         last = self._tokenizer.token_to_id(self._specials.get("eos_token", ""))
         listed = (each if isinstance(each, list) else [each] for each in (*ends, last))
-        self.stops = set(itertools.chain(*listed)) - {None}
+        self.stops = {each for each in itertools.chain(*listed) if isinstance(each, int)}
         self.rows = max(self._tokenizer.get_vocab().values()) + 1
 
     def prompt(self, message: str) -> Prompt:
         """Returns the prompt in which the user says `message`, and the model is about to answer."""
         if not self.is_chat:
-            return Prompt(message, (0, len(message)))
+            return Prompt(message, ((0, len(message)),))
         before, found, after = self._render(_PLACEHOLDER).partition(_PLACEHOLDER)
         text = self._render(message)
         said = text[len(before) : len(text) - len(after)]  # The template may have trimmed it.
@@ -92,41 +102,46 @@ class ChatTokenizer:
                 "its words cannot be traced. Give a copy of the model with another template."
             )
         span = len(before), len(before) + len(said)
-        return Prompt(text, span, len(before) - message.find(said))
+        return Prompt(text, (span,), len(before) - message.find(said), is_chat=True)
 
     def encode(self, prompt: Prompt, answer: str = "") -> Tokens:
-        """Tokenizes the prompt and the answer after it. Both the message and the answer are plain."""
+        """Tokenizes the prompt and the answer after it. The answer is plain text."""
         # The tokenizer refuses a lone surrogate. A question mark keeps the other offsets right.
         text = (prompt.text + answer).encode(errors="replace").decode()
-        plain = prompt.message, (len(prompt.text), len(text))
+        plain = *prompt.plain, (len(prompt.text), len(text))
         found = self._tokenizer.encode(text, add_special_tokens=False)
 
-        def is_control(token: tuple[int, Span]) -> bool:
-            number, (start, end) = token
-            if number not in self._controls:
+        def is_of_template(token: tuple[int, Span]) -> bool:
+            if (name := self._controls.get(token[0])) is None:
                 return False
-            start = max(start, text.find(self._controls[number], start, end))  # It may strip spaces.
-            end = min(end, start + len(self._controls[number]))
-            return not any(start < b and a < end for a, b in plain if a < b)
+            start = max(token[1][0], text.find(name, *token[1]))  # Its span may hold spaces too.
+            return not any(a < start + len(name) and start < b for a, b in plain if a < b)
 
-        tokens = [(number, (0, 0)) for number in self._opening]
-        for of_template, group in itertools.groupby(zip(found.ids, found.offsets, strict=True), is_control):
+        # A chat template, or a prompt for a head, writes any start token itself.
+        written = found.ids[:1] == self._opening[:1] and all(a > 0 for a, _ in prompt.plain)
+        opens = not (prompt.is_chat or written)
+        tokens = [(number, (0, 0)) for number in self._opening if opens]
+        each = zip(found.ids, found.offsets, strict=True)
+        for of_template, group in itertools.groupby(each, is_of_template):
             run = list(group)
-            spelt = not of_template and any(number in self._controls for number, _ in run)
-            tokens += self._spell_out(text, tokens[-1][1][1] if tokens else 0, run[-1][1][1]) if spelt else run
+            if not of_template and any(number in self._controls for number, _ in run):
+                run = self._spell_out(text, tokens[-1][1][1] if tokens else 0, run[-1][1][1])
+            tokens += run
         ids, spans = zip(*tokens, strict=True) if tokens else ((), ())
         return Tokens(np.array(ids, np.int32), np.array(spans, int).reshape(-1, 2))
 
-    def decode(self, prompt: Sequence[int], answer: Sequence[int]) -> str:
+    def decode(self, prompt: Int[np.ndarray, " tokens"], answer: Sequence[int]) -> str:
         """Returns the text that the answer's tokens add to the prompt's, with any leading space."""
-        before = list(prompt[-8:])
+        before = prompt[-8:].tolist()
         return self._tokenizer.decode([*before, *answer])[len(self._tokenizer.decode(before)) :]
 
     def _spell_out(self, text: str, start: int, end: int) -> list[tuple[int, Span]]:
         """Tokenizes a part of the text in which a control token's name is only characters."""
-        found = self._literal.encode(text[start:end], add_special_tokens=False)
-        tokens = [(n, (a + start, b + start)) for n, (a, b) in zip(found.ids, found.offsets, strict=True)]
-        unknown = self._literal.token_to_id(getattr(self._literal.model, "unk_token", None) or "")
+        found = self.literal.encode(text[start:end], add_special_tokens=False)
+        tokens = [
+            (n, (a + start, b + start)) for n, (a, b) in zip(found.ids, found.offsets, strict=True)
+        ]
+        unknown = self.literal.token_to_id(getattr(self.literal.model, "unk_token", None) or "")
         if reached := [n for n in found.ids if n in self._controls and n != unknown]:
             raise JaxratError(
                 f"The text has {self._controls[reached[0]]!r}, which the tokenizer of "
@@ -167,9 +182,6 @@ class ChatTokenizer:
             f"The chat template of hf:{self._name} fails on one message from a user ({error}). "
             "Give a copy of the model with another template."
         )
-
-
-_WRITING = "generation_config.json"
 
 
 class _Generation(jinja2.ext.Extension):

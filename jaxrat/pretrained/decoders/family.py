@@ -29,7 +29,7 @@ class DecoderFamily(NamedTuple):
     positions: str | None = None  # A family without a table of positions has rotary ones.
     layer: str = "layers.{}"
     parts: Mapping[str, str] = layer_parts(
-        *(f"self_attn.{name}_proj" for name in "qkvo"),
+        *("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj"),
         *("input_layernorm", "mlp.gate_and_up_proj", "mlp.down_proj", "post_attention_layernorm"),
     )
     final_norm: str = "norm"

@@ -23,7 +23,7 @@ def _rename(config: Config) -> Config:
 
 def _rewrite_tensors(tensors: Tensors) -> Tensors:
     """Transposes the weights, which GPT-2 saves as [inputs, outputs], and splits the fused ones."""
-    found = {}
+    found: Tensors = {}
     for name, tensor in tensors.items():
         tensor = tensor.T if ".c_" in name else tensor
         if ".c_attn." in name:

@@ -1,7 +1,6 @@
 """Opens a decoder from the hub or a folder, and scores the tokens that follow a prompt."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,18 +10,18 @@ from jaxrat.errors import JaxratError
 from jaxrat.pretrained import hub
 from jaxrat.pretrained.architecture import report_unsupported
 from jaxrat.pretrained.decoders.chat import ChatTokenizer
-from jaxrat.pretrained.decoders.network import Decoder, Ids, Reading, pad
+from jaxrat.pretrained.decoders.network import Decoder, Gates, Ids, Reading, pad
 from jaxrat.pretrained.decoders.weights import read_weights, settings_of, sizes_of
 from jaxrat.pretrained.hub import HubModel
 
-_ADVICE = (
+ADVICE = (
     "To explain it as a classifier, wrap it in a function from texts to probabilities, and give "
     "that as the `model`."
 )
 
 
 def read_decoder(model: HubModel) -> Decoder:
-    with report_unsupported(model.name, _ADVICE):
+    with report_unsupported(model.name, ADVICE):
         with model.blame():
             sizes = sizes_of(settings := settings_of(model.config))
         return Decoder(sizes, read_weights(model, settings, sizes))
@@ -45,16 +44,21 @@ class LanguageModel:
             )
 
     def continuation(self, prompt: str, words: str) -> str:
-        """Returns the words as they follow the prompt. Without a chat template they need a space."""
+        """Returns the words as they follow the prompt, with a space if no template parts them."""
         touches = not (self.tokenizer.is_chat or prompt[-1:].isspace() or words[:1].isspace())
         return f" {words}" if touches and words else words
 
     def score(
-        self, ids: Ids, first: int, past: Reading | None, gates: Any = None, gated: int | None = None
+        self,
+        ids: Ids,
+        first: int,
+        past: Reading | None,
+        gates: Gates | None = None,
+        gated: int | None = None,
     ) -> tuple[Float[Array, " padded"], Reading]:
         """Returns the log-probability of each token from index `first` on, and the reading.
 
-        `gated` is the index of the first token whose gate may differ from those of `past`.
+        Any `gates` act on the attention that the tokens from index `gated` on pay.
         """
         start = first - 1 if gated is None else min(gated, first - 1)
         reading = self.decoder.read(ids[:-1], start, past, gates)
@@ -62,15 +66,15 @@ class LanguageModel:
         return self.decoder.log_probabilities(reading, places, ids[first:]), reading
 
 
-def gate_gradients(
+def gate_gradient(
     function: Callable[[Array], Array],
-    gates: Float[np.ndarray, " tokens"],
+    gates: Float[np.ndarray, "rows tokens"],
     weights: Callable[[np.ndarray], np.ndarray],
 ) -> Float[np.ndarray, "rows tokens"]:
-    """Returns the gradient in the gates of each weighted sum of the function's values.
+    """Returns the gradient in the gates of a weighted sum of the function's values.
 
-    `weights` gives the rows of weights, from the values. One forward pass serves them all.
+    The function gets padded gates, and `weights` gives each value's weight from the values.
     """
-    values, pull_back = jax.vjp(function, pad(gates, 1.0))
-    rows = np.asarray(weights(np.asarray(values)), np.float32)
-    return np.array([np.asarray(pull_back(row)[0])[: len(gates)] for row in rows])
+    values, pull_back = jax.vjp(function, pad(pad(gates, 1.0).T, 1.0).T)
+    [slopes] = pull_back(np.float32(weights(np.asarray(values))))
+    return np.asarray(slopes, float)[: len(gates), : gates.shape[1]]

@@ -22,6 +22,7 @@ from jaxrat.pretrained.rotary import rotate
 
 Ids = Int[np.ndarray, " tokens"]
 KeysAndValues = tuple[Heads, Heads]
+Bias = tuple[Float[Array, "rows capacity"], Int[Array, " width"]]  # As `Gates`, in logarithms.
 
 _BLOCK = 64  # In a long row, this many tokens attend, or get logits, at a time.
 _PARTS = 4  # Each of these parts of a row skips the keys that come after it.
@@ -38,7 +39,19 @@ class Reading(NamedTuple):
     cache: list[KeysAndValues]
 
 
+class Gates(NamedTuple):
+    """Rows of gates on the tokens, and the row by which each token attends to earlier ones.
+
+    With several rows, one gradient tells apart the attention that several parts of a text pay.
+    """
+
+    values: Float[Array, "rows padded"]
+    rows: Int[np.ndarray, " tokens"]
+
+
 class Decoder(NamedTuple):
+    """A decoder's sizes, and its weights on the device."""
+
     sizes: DecoderSizes
     weights: Any
 
@@ -47,12 +60,12 @@ class Decoder(NamedTuple):
         ids: Ids,
         first: int,
         past: Reading | None = None,
-        gates: Float[Array, " padded"] | None = None,
+        gates: Gates | None = None,
     ) -> Reading:
         """Reads the tokens, and gives the states of at least those from index `first` on.
 
-        Earlier tokens come from the cache of `past`, as far as it read the same ones, so their
-        `gates` must be the same as they were then. `gates` may be longer than the row.
+        Earlier tokens come from the cache of `past`, as far as it read the same ones. So the
+        `gates` act only on the attention that the later tokens pay.
         """
         start = _count_shared(ids[:first], past.ids) if past else 0
         row = pad(ids[start:], 0)
@@ -61,10 +74,12 @@ class Decoder(NamedTuple):
         cache = past.cache if past and start else self._empty_cache()
         if cache[0][0].shape[1] != capacity:
             cache = _resize_cache(cache, capacity)
-        bias = jnp.zeros(capacity) if gates is None else _bias(gates, capacity)
+        bias = np.zeros((1, capacity), np.float32), np.zeros(len(row), np.int32)
+        if gates:
+            bias = _log_gates(gates.values, capacity), pad(gates.rows[start : len(ids)], 0)
         sizes, outside = self.sizes, {k: self.weights.get(k) for k in ("table", "positions")}
         stored = sizes.layers * len(row) * (2 * sizes.inner_size + 5 * sizes.size)
-        layer = _lean_layer if gates is not None and stored > _MOST_STORED else _quick_layer
+        layer = _lean_layer if gates and stored > _MOST_STORED else _quick_layer
         x, updated = _embed(outside, row, start, sizes), []
         for weights, entries in zip(self.weights["layers"], cache, strict=True):
             x, entries = layer(weights, x, entries, start, bias, sizes)
@@ -78,15 +93,16 @@ class Decoder(NamedTuple):
         cells = pad(places - reading.start, 0)
         return _log_probabilities(self.weights["head"], reading.states, cells, pad(tokens, 0))
 
-    def logits(self, reading: Reading) -> Float[Array, "padded outputs"]:
-        """Returns a classifier's logits after each token from the reading's start on."""
-        return _dense(self.weights["head"], reading.states)
+    def likeliest(self, reading: Reading, places: Ids) -> Ids:
+        """Returns the likeliest token after each of the places."""
+        found = _likeliest(self.weights["head"], reading.states, pad(places - reading.start, 0))
+        return np.asarray(found)[: len(places)]
 
     def write(self, reading: Reading) -> Iterator[int]:
         """Yields the likeliest next token, again and again. Only that token is read each time."""
         while True:
-            cell = len(reading.ids) - 1 - reading.start
-            yield (token := int(_likeliest(self.weights["head"], reading.states, cell)))
+            [token] = self.likeliest(reading, np.array([len(reading.ids) - 1])).tolist()
+            yield token
             reading = self.read(np.append(reading.ids, token), len(reading.ids), reading)
 
     def _empty_cache(self) -> list[KeysAndValues]:
@@ -127,7 +143,7 @@ def _layer(
     x: States,
     cache: KeysAndValues,
     start: Int[Array, ""],
-    bias: Float[Array, " capacity"],
+    bias: Bias,
     sizes: DecoderSizes,
 ) -> tuple[States, KeysAndValues]:
     """Runs a pre-norm layer on the tokens from `start` on, and writes them to its cache."""
@@ -165,27 +181,28 @@ def _attend(
     queries: Heads,
     cache: KeysAndValues,
     positions: Int[Array, " width"],
-    bias: Float[Array, " capacity"],
+    bias: Bias,
     window: Int[Array, ""],
 ) -> States:
     """Returns causal attention's result, with the `bias` added to each key's scores."""
     (heads, width, size), (groups, capacity, _) = queries.shape, cache[0].shape
 
-    def attend_block(seen: int, queries: Heads, positions: Int[Array, " block"]) -> States:
-        keys, values = (each[:, :seen] for each in cache)
+    def attend_block(seen: int, block: tuple[Heads, Array, Array]) -> States:
+        (queries, positions, rows), (keys, values) = block, (each[:, :seen] for each in cache)
         distances = positions[:, None] - jnp.arange(seen)[None]
-        mask = jnp.where((distances >= 0) & (distances < window), bias[None, :seen], -jnp.inf)
+        mask = jnp.where((distances >= 0) & (distances < window), bias[0][rows, :seen], -jnp.inf)
         scores = (queries.reshape(groups, -1, size) @ keys.mT).reshape(heads, -1, seen)
         attention = jax.nn.softmax(scores + mask[None]).reshape(groups, -1, seen)
         return join_heads((attention @ values).reshape(heads, -1, size))
 
     def attend_part(first: int, end: int) -> States:
         attend = functools.partial(attend_block, capacity - width + end)
-        part = queries[:, first:end], positions[first:end]
+        part = queries[:, first:end], positions[first:end], bias[1][first:end]
         if width <= _SHORT_ROW:
-            return attend(*part)
-        blocks = part[0].reshape(heads, -1, _BLOCK, size).swapaxes(0, 1), part[1].reshape(-1, _BLOCK)
-        return jax.lax.map(jax.checkpoint(lambda each: attend(*each)), blocks).reshape(end - first, -1)
+            return attend(part)
+        by_block = part[0].reshape(heads, -1, _BLOCK, size).swapaxes(0, 1)
+        blocks = by_block, *(each.reshape(-1, _BLOCK) for each in part[1:])
+        return jax.lax.map(jax.checkpoint(attend), blocks).reshape(end - first, -1)
 
     edges = range(0, width + 1, width // _PARTS if width >= _PARTS * _BLOCK else width)
     return jnp.concatenate(list(itertools.starmap(attend_part, itertools.pairwise(edges))))
@@ -207,8 +224,8 @@ def _finish(weights: Any, x: States, sizes: DecoderSizes) -> States:
 
 
 @functools.partial(jit, static_argnums=1)
-def _bias(gates: Float[Array, " padded"], capacity: int) -> Float[Array, " capacity"]:
-    return jnp.pad(log_gates(gates), (0, capacity))[:capacity]
+def _log_gates(gates: Float[Array, "rows padded"], capacity: int) -> Float[Array, "rows capacity"]:
+    return jnp.pad(log_gates(gates), ((0, 0), (0, capacity)))[:, :capacity]
 
 
 def _resize_cache(cache: list[KeysAndValues], capacity: int) -> list[KeysAndValues]:
@@ -233,8 +250,6 @@ def _log_probabilities(
 
 
 @jit
-def _likeliest(head: Any, states: States, cell: Int[Array, ""]) -> Int[Array, ""]:
-    return dense(head, states[cell][None]).argmax()
-
-
-_dense = jit(dense)
+def _likeliest(head: Any, states: States, cells: Int[Array, " count"]) -> Int[Array, " count"]:
+    at_once = min(_BLOCK, len(cells))
+    return jax.lax.map(lambda x: dense(head, x[None]).argmax(), states[cells], batch_size=at_once)

@@ -121,7 +121,9 @@ def read_weights(model: HubModel, settings: Config, sizes: DecoderSizes) -> dict
 
     def take(name: str, *shape: int) -> dict[str, Any]:
         """Moves a weight and any bias to the device. A size of -1 stands for any."""
-        found = {k: tensors.pop(key) for k in ("weight", "bias") if (key := f"{name}.{k}") in tensors}
+        found = {
+            k: tensors.pop(key) for k in ("weight", "bias") if (key := f"{name}.{k}") in tensors
+        }
         saved = found["weight"].shape if "weight" in found else ()
         fits = len(saved) == len(shape) and saved[1:] == shape[1:] and shape[0] in (-1, saved[0])
         if not fits or ("bias" in found and found["bias"].shape != saved[:1]):

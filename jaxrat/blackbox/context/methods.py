@@ -1,0 +1,113 @@
+"""Scores the units of a context for each sentence of an answer, in nats."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrat.blackbox import perturbations
+from jaxrat.blackbox.context.answer import Answer, SentenceScores
+from jaxrat.blackbox.explainer import METHODS as CLASSIFIER_METHODS
+from jaxrat.blackbox.explainer import ScoringMethod
+from jaxrat.blackbox.gradients import quadrature, scale_to_total
+from jaxrat.blackbox.predictor import Found, Question
+from jaxrat.blackbox.units import Kept, Scores
+
+# These were chosen on the dev questions of `benchmarks.xquad`.
+_SHUT, _AJAR = 1e-3, 0.25  # The gates of the leading units and of the others, at the last point.
+_LAST_WEIGHT = 0.8
+_UNITS_PER_LEADER = 16
+_PROPOSALS = (2, 4, 4)  # `search` tries this many units in each of its rounds.
+_COPIES = 64  # A sampling method reads this many copies, or two for each unit.
+
+
+class Sources(NamedTuple):
+    """Each unit's score for each sentence of the answer, and for the whole answer."""
+
+    by_sentence: SentenceScores
+    total: Scores
+
+
+def gate_path(answer: Answer, question: Question) -> Sources:
+    """Scores units by three gradients in their gates. A sentence's scores add up to its gain.
+
+    Two gradients are taken as all gates open. At the third, each sentence's leading units are shut,
+    which shows the units that would stand in for them.
+    """
+    units, (levels, weights) = question.units, quadrature(3)
+    ones = np.ones((len(answer.sentences), units.size))
+    early = [answer.gate_slopes(units, level * ones) for level in levels[:2]]
+    path = np.average(early, 0, weights[:2])
+    leads = (-path).argsort(kind="stable").argsort() < max(1, units.size // _UNITS_PER_LEADER)
+    last = answer.gate_slopes(units, np.where(leads, _SHUT, _AJAR))
+    others = (1 - _LAST_WEIGHT) * path + _LAST_WEIGHT * last
+    slopes = np.array(list(map(_put_first, leads, path, others)))
+    scores = np.array(list(map(scale_to_total, slopes, answer.without_context.gains)))
+    return Sources(scores, scores.sum(0))
+
+
+def search(answer: Answer, question: Question) -> Sources:
+    """Finds, one at a time, the three units whose removal lowers the whole answer most.
+
+    Gradients propose units, and the model's answers on the cut text choose among them. The chosen
+    units get the highest scores for the whole answer. Each sentence keeps those of `gate_path`.
+    """
+    units, first = question.units, gate_path(answer, question)
+    cut, hints, values = np.zeros(units.size, bool), first.total, [answer.whole.sum()]
+    picked: list[int] = []
+    for count in _PROPOSALS[: units.size]:
+        if picked:
+            gates = np.where(cut, _SHUT, _AJAR) * np.ones((len(answer.sentences), 1))
+            hints = answer.gate_slopes(units, gates).sum(0)
+        # The next unit by `gate_path` is always tried, so the search starts no worse than that.
+        ranked = [_rank_uncut(first.total, cut)[0], *_rank_uncut(hints, cut)]
+        proposals = list(dict.fromkeys(ranked))[:count]
+        masks = (~cut & (np.arange(units.size) != unit) for unit in proposals)
+        found = answer.outputs(map(units.copy_with, masks)).sum(-1)
+        picked.append(proposals[found.argmin()])
+        cut[picked[-1]] = True
+        values.append(found.min())
+    total = first.total.copy()
+    total[picked] = -np.diff(values)
+    for unit in reversed(picked):  # A unit may have hurt less than one that was cut after it.
+        total = _put_first(np.arange(units.size) == unit, total, total, ~cut)
+        cut[unit] = False
+    return Sources(first.by_sentence, total)
+
+
+def _by_copies(
+    method: Callable[[Answer, Sequence[Question]], list[Found]], answer: Answer, question: Question
+) -> Sources:
+    """Runs a classifier's method for each sentence. The sentences share their copies."""
+    size = question.units.size
+    question = question._replace(queries=question.queries or size + max(_COPIES, 2 * size))
+    each = [question._replace(target=target) for target in range(len(answer.sentences))]
+    scores = np.array([found.scores for found in method(answer, each)])
+    return Sources(scores, scores.sum(0))
+
+
+def _put_first(leads: Kept, leaders: Scores, others: Scores, rivals: Kept | None = None) -> Scores:
+    """Returns `leaders` where a unit `leads`, raised until they are above the `rivals`' scores."""
+    best = others.max(where=~leads if rivals is None else rivals, initial=-np.inf)
+    lowest = leaders[leads].min()
+    rise = 0 if lowest > best else best - lowest + 0.01 * abs(best) + 1e-9
+    return np.where(leads, leaders + rise, others)
+
+
+def _rank_uncut(scores: Scores, cut: Kept) -> list[int]:
+    return [int(unit) for unit in np.argsort(-scores, kind="stable") if not cut[unit]]
+
+
+# The copy with no context is one of the queries of every method.
+METHODS = {
+    "gate_path": ScoringMethod(gate_path, lambda *_: 4),
+    "search": ScoringMethod(search, lambda *_: 3 + len(_PROPOSALS) + sum(_PROPOSALS)),
+    **{
+        name: ScoringMethod(
+            functools.partial(_by_copies, getattr(perturbations, name)),
+            lambda units, _, name=name: 1 + CLASSIFIER_METHODS[name].queries(units, 1),  # type: ignore[misc]
+        )
+        for name in ("leave_one_out", "lime", "shapley")
+    },
+}
