@@ -54,6 +54,7 @@ _HAS_LINEAR_RECIPE = Condition(
 
 # What the commands and the functions take besides the options of a run.
 _ARGUMENTS = (
+    *("prompt", "context", "question", "answer"),
     *("workdir", "data_dir", "seeds", "seeds_at_once", "coordinator", "hosts", "host_index"),
     *("plugin", "split", "output", "against", "predictions", "all_words"),
     *("model", "methods", "input", "labels", "target_label", "max_queries"),

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from jaxrat.pretrained.decoders.language_model import LanguageModel, gate_gradie
 from jaxrat.pretrained.decoders.network import Gates, Reading, pad
 
 LONGEST_ANSWER = 256  # A model writes at most this many tokens.
-_LEAST_GAIN = 2.0
+_LEAST_GAIN = math.log(10)  # A sentence needs a context that makes it ten times as likely.
 _FIELDS = re.compile(r"\{(context|question)\}")
 _USUAL_PROMPT = "Context: {context}\n\nQuestion: {question}"
 
@@ -97,18 +98,17 @@ class Answer(WrappedModel):
         self.whole = np.zeros(0)
         if self.sentences:
             values, self._reading = model.score(copy.tokens.ids, copy.first, past)
-            self.whole = self._membership(copy) @ np.asarray(values, float)
+            whole = self._membership(copy) @ np.asarray(values, float)
+            [self.whole] = self._require_finite(whole[None], [(asked.question,)])
 
     @functools.cached_property
     def without_context(self) -> WithoutContext:
-        whole, empty = self._copy_of_all, self._copy("")
+        empty = self._copy("")
         values, reading = self._model.score(empty.tokens.ids, empty.first, self._reading)
         membership, said = self._membership(empty), empty.tokens.ids[empty.first :]
         likeliest = self._model.decoder.likeliest(reading, empty.first - 1 + np.arange(len(said)))
         differs = (membership @ pad(likeliest != said, 0.0)) > 0
         gains = self.whole - membership @ np.asarray(values, float)
-        by_token = self._membership(whole) * self._score(whole) - membership * np.asarray(values)
-        self.by_token = by_token
         return WithoutContext(gains, differs & (gains >= _LEAST_GAIN))
 
     def gate_slopes(self, units: SplitText, gates: SentenceScores) -> SentenceScores:
