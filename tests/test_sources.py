@@ -16,6 +16,7 @@ from jaxrat.blackbox.context import answer as answers
 from jaxrat.blackbox.context import methods
 from jaxrat.blackbox.predictor import Question
 from jaxrat.data.tables.contexts import ContextQuestion, read_questions, reading_options
+from jaxrat.pretrained.decoders.language_model import pad_gates
 
 ANSWER = "Ann signed it. It is red."
 ASKED = {"context": PASSAGES, "question": QUESTION, "answer": ANSWER}
@@ -87,7 +88,7 @@ def test_a_gates_slope_is_the_finite_difference_of_its_sentences_row(model):
     gates, seen = np.full((2, 5), 0.5), []
 
     def record(function, values, weights):
-        padded = answers.pad(answers.pad(values, 1.0).T, 1.0).T
+        padded = pad_gates(values)
         seen.append(np.asarray(function(padded), float) @ weights(None))
         return values
 

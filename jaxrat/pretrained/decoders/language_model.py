@@ -66,6 +66,11 @@ class LanguageModel:
         return self.decoder.log_probabilities(reading, places, ids[first:]), reading
 
 
+def pad_gates(gates: Float[np.ndarray, "rows tokens"]) -> Float[np.ndarray, "more_rows padded"]:
+    """Pads both axes with open gates. A lone row is padded too, to compile as several rows do."""
+    return pad(pad(np.vstack([gates, np.ones_like(gates[:1])]), 1.0).T, 1.0).T
+
+
 def gate_gradient(
     function: Callable[[Array], Array],
     gates: Float[np.ndarray, "rows tokens"],
@@ -75,6 +80,6 @@ def gate_gradient(
 
     The function gets padded gates, and `weights` gives each value's weight from the values.
     """
-    values, pull_back = jax.vjp(function, pad(pad(gates, 1.0).T, 1.0).T)
+    values, pull_back = jax.vjp(function, pad_gates(gates))
     [slopes] = pull_back(np.float32(weights(np.asarray(values))))
     return np.asarray(slopes, float)[: len(gates), : gates.shape[1]]

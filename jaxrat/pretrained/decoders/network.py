@@ -70,7 +70,7 @@ class Decoder(NamedTuple):
         start = _count_shared(ids[:first], past.ids) if past else 0
         row = pad(ids[start:], 0)
         end = start + len(row)
-        capacity = max(padded_size(end), _round_up(end, 2 * _BLOCK)) if start else end
+        capacity = padded_size(_round_up(end, _PARTS * _BLOCK)) if start else end
         cache = past.cache if past and start else self._empty_cache()
         if cache[0][0].shape[1] != capacity:
             cache = _resize_cache(cache, capacity)
@@ -80,7 +80,7 @@ class Decoder(NamedTuple):
         sizes, outside = self.sizes, {k: self.weights.get(k) for k in ("table", "positions")}
         stored = sizes.layers * len(row) * (2 * sizes.inner_size + 5 * sizes.size)
         layer = _lean_layer if gates and stored > _MOST_STORED else _quick_layer
-        x, updated = _embed(outside, row, start, sizes), []
+        x, updated = _embed(outside, row, start, bias[0][0, :1], sizes), []
         for weights, entries in zip(self.weights["layers"], cache, strict=True):
             x, entries = layer(weights, x, entries, start, bias, sizes)
             updated.append(entries)
@@ -114,10 +114,10 @@ def padded_size(count: int) -> int:
     """Returns the length to which a row is padded, since each length is compiled anew.
 
     >>> [padded_size(count) for count in (1, 2, 40, 65, 1000, 1025, 4000)]
-    [1, 16, 48, 128, 1024, 1280, 4096]
+    [1, 32, 64, 128, 1024, 1280, 4096]
     """
     if count <= _BLOCK:
-        return _round_up(count, 16) if count > 1 else 1
+        return _round_up(count, _BLOCK // 2) if count > 1 else 1
     step = _BLOCK if count <= _SHORT_ROW else max(_PARTS * _BLOCK, 2 ** (count.bit_length() - 4))
     return _round_up(count, step)
 
@@ -208,11 +208,16 @@ def _attend(
     return jnp.concatenate(list(itertools.starmap(attend_part, itertools.pairwise(edges))))
 
 
-@functools.partial(jit, static_argnums=3)
+@functools.partial(jit, static_argnums=4)
 def _embed(
-    weights: Any, ids: Int[Array, " width"], start: Int[Array, ""], sizes: DecoderSizes
+    weights: Any,
+    ids: Int[Array, " width"],
+    start: Int[Array, ""],
+    bias: Float[Array, " 1"],
+    sizes: DecoderSizes,
 ) -> States:
-    x = sizes.table_scale * weights["table"][ids].astype(jnp.float32)
+    """Adds 0 times the `bias`, so that the first layer shares the later ones' compiled gradient."""
+    x = sizes.table_scale * weights["table"][ids].astype(jnp.float32) + 0 * bias[None]
     if weights["positions"] is None:
         return x
     return x + weights["positions"][start + jnp.arange(len(ids))]
