@@ -26,8 +26,9 @@ nav:
   - A CSV file:
       - phrases.md
       - your-data.md
-  - A classifier:
+  - A model that you have:
       - your-model.md
+      - language-models.md
       - hugging-face.md
   - A paper's method:
       - methods.md

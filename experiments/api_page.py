@@ -29,7 +29,14 @@ _INTRODUCTION = """\
 only [the listed members](architecture.md#add-a-whole-method) are public."""
 _OF_FLAX = ("parent", "name")
 _WITHOUT_SIGNATURE = (
-    *("Span", "Explainer", "JaxratError", "JaxratWarning", "Model"),  # Users do not call these.
+    *(
+        "Span",
+        "Citation",
+        "Explainer",
+        "JaxratError",
+        "JaxratWarning",
+        "Model",
+    ),  # Users do not call these.
     "RationaleClassifier",  # Its keywords are on the page of flags.
 )
 

@@ -13,6 +13,7 @@ import numpy as np
 import PIL
 import pytest
 from conftest import ROOT
+from decoders import saved_llama
 from IPython.core.interactiveshell import InteractiveShell
 from test_posthoc_corpora import IDX, put
 from test_structure import PUBLIC
@@ -70,6 +71,7 @@ def test_it_runs_at_a_small_size(notebook, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("JAXRAT_SMALL", "1")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     put(tmp_path / "data" / "mnist", IDX)
+    saved_llama(tmp_path / "small_model", max_position_embeddings=300)
     plt.switch_backend("agg")
     shell = InteractiveShell(user_ns={})
     try:

@@ -28,7 +28,7 @@ PAGES = [
     *sorted((ROOT / "docs").glob("*.md")),
 ]
 OF_OTHER_PROGRAMS = {"help", "wheel", "table", "only", "rounds", "steps", "cases", "device"}
-OF_OTHER_PROGRAMS |= {"sentences", "reviews", "rows"}
+OF_OTHER_PROGRAMS |= {"sentences", "reviews", "rows", "questions"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -104,7 +104,7 @@ def commands_in(markdown):
 WITH_COMMANDS = [
     ROOT / "README.md",
     *(ROOT / f"docs/{name}.md" for name in ("index", "your-data", "methods", "black-boxes")),
-    *(ROOT / f"docs/{name}.md" for name in ("phrases", "your-model")),
+    *(ROOT / f"docs/{name}.md" for name in ("phrases", "your-model", "language-models")),
     *(ROOT / f"docs/{name}.md" for name in ("metrics", "compare", "runs", "reproduction")),
     ROOT / "docs/architecture.md",
 ]
@@ -140,8 +140,8 @@ def run_examples(page):
 
 def test_every_python_example_has_a_test():
     here = {"index", "your-data", "your-model", "black-boxes"}
-    # test_extend.py, test_own_data.py and test_steps.py run the examples of these pages.
-    elsewhere = {"architecture", "runs", "steps", "README"}
+    # Other files of tests run the examples of these pages.
+    elsewhere = {"architecture", "runs", "steps", "README", "language-models"}
     assert {page.stem for page in PAGES if python_examples(page)} == here | elsewhere
 
 

@@ -1,5 +1,6 @@
 """Runs the docs' shell and Python examples for real, with tiny files in place of downloads."""
 
+import json
 import re
 import socket
 from pathlib import Path
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 from conftest import ROOT, python_examples, run_command
 from corpora import keyword_reviews, write_beer, write_imdb, write_snli, write_sst
+from decoders import PASSAGES, QUESTION, saved_llama
 from huggingface_hub import constants
 from PIL import Image
 from test_bert import saved_bert
@@ -48,12 +50,17 @@ def project(tmp_path_factory):
     (folder / "gaussian.py").write_text(python_examples("docs/architecture.md")[0])
 
     # `hf:NAME` reads a folder of that name, if there is one, and then does not ask the hub.
-    for owner in ("sentence-transformers", "distilbert"):
+    for owner in ("sentence-transformers", "distilbert", "facebook"):
         (folder / owner).mkdir()
     saved_bert(folder / "sentence-transformers/all-MiniLM-L6-v2")
     saved_classifier(folder / "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
     for name in ("my_folder", "MODEL"):
         saved_classifier(folder / name)
+    nli = dict(enumerate(["contradiction", "neutral", "entailment"]))
+    saved_classifier(folder / "facebook/bart-large-mnli", id2label=nli)
+    saved_llama(folder / "HuggingFaceTB/SmolLM2-135M-Instruct")
+    (folder / "report.txt").write_text(PASSAGES[1])
+    (folder / "rag_log.jsonl").write_text(json.dumps({"context": PASSAGES, "question": QUESTION}))
     return folder
 
 
