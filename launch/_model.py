@@ -105,7 +105,9 @@ def finds_sources(values: flags.FlagValues) -> bool:
     from jaxrat.pretrained import hub
     from jaxrat.run import explainer
 
-    return explainer.finds_sources(hub.HubModel(hub.pin_commit(name)), values.prompt, None)
+    if found := explainer.finds_sources(hub.HubModel(hub.pin_commit(name)), values.prompt, None):
+        refuse_given(values, ("target_label", "selection"), "has no effect on an answer's sources")
+    return found
 
 
 def read_questions(values: flags.FlagValues, gold: str | bool = False) -> Iterable[Any]:
@@ -115,7 +117,6 @@ def read_questions(values: flags.FlagValues, gold: str | bool = False) -> Iterab
 
     reason = "has no effect on a language model, which reads the columns context and question"
     refuse_given(values, ("text_column", "pair_column"), reason)
-    refuse_given(values, ("target_label",), "needs a classifier")
     reading = contexts.reading_options(_command.note_once(), values.encoding, values.sheet)
     return Spool(contexts.read_questions(files.user_path(values.input), reading, gold))
 

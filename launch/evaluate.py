@@ -125,6 +125,8 @@ def _compare_words(values: flags.FlagValues, methods: list[str] | None) -> "Meth
 def _compare_sources(values: flags.FlagValues, methods: list[str] | None) -> "MethodComparison":
     from jaxrat.blackbox.context.comparison import compare_sources
 
+    if methods:
+        _model.refuse_given(values, ("method",), "has no effect on a language model with --methods")
     rows = _model.read_questions(values, gold=values.rationale_column or True)
     explainer: Any = _model.make_explainer(values)
     return compare_sources(

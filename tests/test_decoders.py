@@ -35,6 +35,8 @@ LLAMA3 |= {"original_max_position_embeddings": 100}
 YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 50}
 GEMMA = {"head_dim": 8, "sliding_window": 5, "sliding_window_pattern": 2}
 GEMMA |= {"query_pre_attn_scalar": 3, "rope_local_base_freq": 20.0}
+MINISTRAL = {"head_dim": 4, "sliding_window": 4}
+MINISTRAL |= {"layer_types": ["full_attention", "sliding_attention"]}
 GPT2 = {"n_embd": 16, "n_layer": 2, "n_head": 4, "n_positions": 200}
 
 
@@ -58,6 +60,7 @@ def saved_by_transformers(folder, kind, settings):
     reference.save_pretrained(folder / "new")
     save_tokenizer(folder / "new")
     shutil.copytree(folder / "new", folder / "old")
+    kind = kind.replace("ministral", "mistral")
     (folder / "old/config.json").write_text(json.dumps(settings | {"model_type": kind}))
     return reference
 
@@ -70,6 +73,7 @@ def saved_by_transformers(folder, kind, settings):
             {"rope_scaling": LLAMA3, "head_dim": 8, "attention_bias": True, "mlp_bias": True},
         ),
         ("mistral", {"sliding_window": 7, "rope_theta": 50.0, "tie_word_embeddings": True}),
+        ("ministral", MINISTRAL),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}),
         ("qwen3", {"head_dim": 8, "rope_scaling": YARN}),
         ("gemma3_text", GEMMA | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}),
@@ -240,6 +244,16 @@ def test_a_chat_template_gives_the_text_and_tokens_of_transformers(template, tmp
     assert prompt.text == theirs.apply_chat_template(chat, tokenize=False, **options)
     assert ours.encode(prompt).ids.tolist() == theirs.apply_chat_template(chat, **options).input_ids
     assert prompt.text[prompt.shift + 1 :].startswith(PASSAGES[1])
+
+
+@pytest.mark.parametrize("gap", ["", " "])
+def test_an_answer_follows_the_prompt_as_the_template_would_write_it(gap, tmp_path):
+    template = (
+        "{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
+        "{% else %}GAP{{ m.content }}{% endif %}{% endfor %}"
+    )
+    tokenizer = chat_tokenizer(tmp_path / "lm", template.replace("GAP", f"{{{{ {gap!r} }}}}"))
+    assert tokenizer.continuation(tokenizer.prompt("Hi").text, "Yes") == f"{gap}Yes"
 
 
 def test_no_words_of_a_user_become_a_control_token(tmp_path):

@@ -4,13 +4,14 @@ import re
 import shutil
 
 import pytest
+from conftest import write_file
 from phrased import explained, summary_of
 from playwright.sync_api import sync_playwright
 
 from jaxrat.core.targets.classes import BY_CLASS
 from jaxrat.data.text.tokenizer import tokenize
 from jaxrat.evaluation.audit.verdict import Check, audit_of
-from jaxrat.report.explanation import Case, Explanation
+from jaxrat.report.explanation import AnswerExplanation, Case, Explanation
 from jaxrat.report.html import render_report
 from jaxrat.report.summary import Summary
 
@@ -148,3 +149,29 @@ def test_the_verdict_comes_first_and_all_is_legible(page, scheme):
     for selector in ("body", "mark", ".wrong", ".failed b", ".ok b", "#typical button"):
         ink = luminance(selector, "color")
         assert max(ink / paper, paper / ink) > 4.5, selector
+
+
+def test_choosing_a_sentence_of_an_answer_lights_only_its_sources(browser, tmp_path):
+    spans = [{"start": at, "end": at + 7, "text": "It was.", "score": 1.0} for at in (0, 8)]
+    citations = [
+        {"start": at, "end": at + 2, "text": "A.", "sources": sources, "scores": [], "gain": 3.0}
+        for at, sources in ((0, [1]), (3, [0]), (6, []))
+    ]
+    fields = "It was. It was.", HOSTILE, "A. A. A.", "", -1.0, spans, citations, False, None
+    write_file([AnswerExplanation(*fields)], tmp_path / "sources.html")
+    page = browser.new_page(offline=True)
+    page.goto((tmp_path / "sources.html").as_uri())
+
+    def lit():
+        return [each.get_attribute("data-unit") for each in page.locator("mark:not(.unlit)").all()]
+
+    first, second = page.get_by_role("button").all()
+    first.click()
+    assert lit() == ["1"]
+    second.press("Enter")
+    assert lit() == ["0"]
+    second.click()
+    assert lit() == ["0", "1"]
+    assert page.locator(".unsourced").count() == 1
+    assert page.locator(".asked").inner_text() == HOSTILE
+    page.close()

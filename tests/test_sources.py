@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from decoders import PASSAGES, QUESTION, saved_llama
 import jaxrat
 from jaxrat.blackbox.context import answer as answers
 from jaxrat.blackbox.context import methods
-from jaxrat.blackbox.predictor import Question
+from jaxrat.blackbox.predictor import Found, Question
 from jaxrat.data.tables.contexts import ContextQuestion, read_questions, reading_options
 from jaxrat.pretrained.decoders.language_model import pad_gates
 
@@ -56,7 +57,7 @@ def log_probability(model, context):
     ("unit", "first", "count"),
     [(None, SENTENCES[0], 5), ("word", "The", 21), ("passage", PASSAGES[0], 2)],
 )
-def test_every_unit_has_a_span_and_the_scores_add_up_to_the_gain(model, unit, first, count):
+def test_every_unit_has_a_span_and_the_sentences_share_the_gain(model, unit, first, count):
     e = explain(model, unit=unit)
     assert (e.spans[0].text, len(e.spans), e.spans[-1].passage) == (first, count, 1)
     assert all(e.context[span.start : span.end] == span.text for span in e.spans)
@@ -126,7 +127,7 @@ def test_a_source_that_another_would_replace_is_found_too(method):
     units = answers.units_of(ContextQuestion(tuple(PASSAGES), QUESTION), "sentence")
     found = method(Redundant(), Question(units, np.zeros(1), np.ones(1, bool), 0))
     assert set(np.argsort(-found.total)[:3]) == {0, 1, 3}
-    assert found.by_sentence.sum() == pytest.approx(21)
+    assert found.by_sentence.sum() >= 21 - 1e-6
 
 
 def test_a_sentence_that_the_context_does_not_help_has_no_source(model, monkeypatch):
@@ -153,6 +154,33 @@ def test_a_model_without_a_template_gets_a_plain_prompt_or_the_users(tmp_path):
     asked = ASKED | {"question": "{context}?"}
     e = explain(plain, "leave_one_out", asked, prompt='{"q": {question}}\n{context}\n')
     assert (e.prompt, e.answer) == (f'{{"q": {{context}}?}}\n{e.context}\n', ANSWER)
+
+
+def test_repeated_sources_are_cited_though_no_single_cut_matters():
+    class Repeated(Redundant):
+        def value(self, z):
+            return -21 * (1 - z[1]) * (1 - z[3]) - 0.1 * (1 - z[0])
+
+    answer = Repeated()
+    units = answers.units_of(ContextQuestion(tuple(PASSAGES), QUESTION), "sentence")
+    question = Question(units, np.zeros(1), np.ones(1, bool), 0)
+    cuts = [Found(np.array([0.1, 0, 0, 0, 0]))]
+    found = methods._by_copies(lambda *_: cuts, answer, question)
+    assert (set(np.argsort(-found.by_sentence[0])[:2]), found.total.argmax()) == ({1, 3}, 0)
+
+
+def test_an_answer_that_fills_the_model_is_explained(model, monkeypatch):
+    monkeypatch.setattr(answers, "LONGEST_ANSWER", 256)
+    for count in (170, 174):
+        e = explain(model, "leave_one_out", {"context": "z" * count, "question": "?"})
+        assert e.answer and e.log_probability < 0
+
+
+def test_an_array_of_passages_a_pickle_and_a_lone_surrogate_change_nothing(model):
+    again = pickle.loads(pickle.dumps(jaxrat.explainer(model)))
+    assert again.explain([ASKED | {"context": np.array(PASSAGES)}]) == [explain(model)]
+    frame = jaxrat.to_frame(again.explain([ASKED | {"answer": "Ann\ud800"}]))
+    assert frame["answer"].tolist() == ["Ann?"]
 
 
 def test_max_queries_joins_units(model):

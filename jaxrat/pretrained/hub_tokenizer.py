@@ -158,7 +158,7 @@ USUAL_CLASSES = {  # A model that names no class gets the one for its `model_typ
     "deberta-v2": "DebertaV2Tokenizer",
     "modernbert": "TokenizersBackend",
     "gpt2": "GPT2Tokenizer",
-    **dict.fromkeys(("llama", "mistral"), "LlamaTokenizer"),
+    **dict.fromkeys(("llama", "ministral", "mistral"), "LlamaTokenizer"),
     **dict.fromkeys(("qwen2", "qwen3"), "Qwen2Tokenizer"),
     **dict.fromkeys(("gemma3", "gemma3_text"), "GemmaTokenizer"),
 }

@@ -63,7 +63,8 @@ def to_frame(explanations: Iterable[AnyExplanation | AnswerExplanation]) -> "pan
     if not all(isinstance(each, AnyExplanation | AnswerExplanation) for each in listed):
         raise JaxratError("to_frame takes the list of explanations that explain returns.")
     index = [getattr(each.row, "index", place) for place, each in enumerate(listed)]
-    return pandas.DataFrame([_with_row(_cells(each), each.row) for each in listed], index)
+    rows = (_with_row(_cells(each), each.row) for each in listed)
+    return pandas.DataFrame([{k: _encodable(v) for k, v in row.items()} for row in rows], index)
 
 
 def write_jsonl(explanations: Iterable[AnyExplanation], stream: TextIO) -> None:
@@ -117,6 +118,11 @@ def not_a_formula(text: str) -> str:
 def _spreadsheet_cell(cell: Any) -> str:
     text = cell_text(cell)
     return text if _NUMBER.fullmatch(text) else not_a_formula(text)
+
+
+def _encodable(cell: Any) -> Any:
+    """Replaces a lone surrogate, which pandas' strings refuse, by "?", so that no offset moves."""
+    return cell.encode(errors="replace").decode() if isinstance(cell, str) else cell
 
 
 def _as_json(cell: Any) -> Any:

@@ -66,8 +66,8 @@ def explainer(
         raise JaxratError("`labels` must be a list with a different name for each output.")
     compilations.enable_cache()
     found: WrappedModel
-    if prompt is not None and not (isinstance(prompt, str) and model_name_in(model)):
-        raise JaxratError("`prompt` must be a text, and only acts with hf:MODEL.")
+    if prompt is not None and not (isinstance(prompt, str) and prompt and model_name_in(model)):
+        raise JaxratError("`prompt` must be a text that is not empty, and only acts with hf:MODEL.")
     if (name := model_name_in(model)) is not None:
         source = HubModel(hub.pin_commit(name))
         if finds_sources(source, prompt, names):

@@ -88,8 +88,11 @@ class Answer(WrappedModel):
         self.prompt = opening.prompt.text
         if asked.answer is None:
             self.text, self.truncated, past = self._write(opening)
+            # An answer may be read as more tokens than were written, and then not fit.
+            while len(self._copy(asked.context).tokens.ids) > model.decoder.sizes.positions:
+                self.text, self.truncated = self.text[:-1], True
         else:
-            self.text = model.continuation(self.prompt, asked.answer)
+            self.text = model.tokenizer.continuation(self.prompt, asked.answer)
         self.sentences = _sentences_of(self.text)
         self.labels = tuple(map(str, range(len(self.sentences))))
         self._copy_of_all = copy = self._copy(asked.context)

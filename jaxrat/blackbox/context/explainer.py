@@ -115,4 +115,4 @@ class ContextExplainer(Explainer):
 def _strongest(scores: Scores) -> list[int]:
     """Returns the units that score near the best one, in order of their scores."""
     ranked = np.argsort(-scores, kind="stable")
-    return ranked[scores[ranked] >= min(_SOURCE_SHARE * scores.max(), scores.max())].tolist()
+    return ranked[scores[ranked] >= _SOURCE_SHARE * scores.max()].tolist()

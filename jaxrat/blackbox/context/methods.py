@@ -19,6 +19,7 @@ _SHUT, _AJAR = 1e-3, 0.25  # The gates of the leading units and of the others, a
 _LAST_WEIGHT = 0.8
 _UNITS_PER_LEADER = 16
 _PROPOSALS = (2, 4, 4)  # `search` tries this many units in each of its rounds.
+_LEAST_EXPLAINED = 0.1  # The share of a sentence's gain that its best source should have.
 _COPIES = 64  # A sampling method reads this many copies, or two for each unit.
 
 
@@ -51,10 +52,11 @@ def search(answer: Answer, question: Question) -> Sources:
     """Finds, one at a time, the three units whose removal lowers the whole answer most.
 
     Gradients propose units, and the model's answers on the cut text choose among them. The chosen
-    units get the highest scores for the whole answer. Each sentence keeps those of `gate_path`.
+    units get the highest scores for the whole answer. For a sentence, each gets at least what its
+    cut cost that sentence.
     """
     units, first = question.units, gate_path(answer, question)
-    cut, hints, values = np.zeros(units.size, bool), first.total, [answer.whole.sum()]
+    cut, hints, values = np.zeros(units.size, bool), first.total, [answer.whole]
     picked: list[int] = []
     for count in _PROPOSALS[: units.size]:
         if picked:
@@ -64,16 +66,20 @@ def search(answer: Answer, question: Question) -> Sources:
         ranked = [_rank_uncut(first.total, cut)[0], *_rank_uncut(hints, cut)]
         proposals = list(dict.fromkeys(ranked))[:count]
         masks = (~cut & (np.arange(units.size) != unit) for unit in proposals)
-        found = answer.outputs(map(units.copy_with, masks)).sum(-1)
-        picked.append(proposals[found.argmin()])
+        found = answer.outputs(map(units.copy_with, masks))
+        picked.append(proposals[best := found.sum(-1).argmin()])
         cut[picked[-1]] = True
-        values.append(found.min())
-    total = first.total.copy()
-    total[picked] = -np.diff(values)
+        values.append(found[best])
+    by_sentence, total, falls = (
+        first.by_sentence.copy(),
+        first.total.copy(),
+        -np.diff(values, axis=0).T,
+    )
+    by_sentence[:, picked], total[picked] = np.maximum(by_sentence[:, picked], falls), falls.sum(0)
     for unit in reversed(picked):  # A unit may have hurt less than one that was cut after it.
         total = _put_first(np.arange(units.size) == unit, total, total, ~cut)
         cut[unit] = False
-    return Sources(first.by_sentence, total)
+    return Sources(by_sentence, total)
 
 
 def _by_copies(
@@ -84,6 +90,11 @@ def _by_copies(
     question = question._replace(queries=question.queries or size + max(_COPIES, 2 * size))
     each = [question._replace(target=target) for target in range(len(answer.sentences))]
     scores = np.array([found.scores for found in method(answer, each)])
+    # No single cut matters if a source is repeated. `gate_path` then finds the sentence's sources.
+    gains, needs_context = answer.without_context
+    if (missed := needs_context & (scores.max(-1) < _LEAST_EXPLAINED * gains)).any():
+        cited = np.where(missed[:, None], gate_path(answer, question).by_sentence, scores)
+        return Sources(cited, scores.sum(0))
     return Sources(scores, scores.sum(0))
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxrat.core.examples import Example
 from jaxrat.data.tables.cells import is_unannotated, parse_cell, read_example
 from jaxrat.data.tables.sources import open_file, open_source, open_text
@@ -161,7 +163,9 @@ def _question_in(table: Table, row: Row, places: Mapping[str, Any]) -> ContextQu
 
 
 def _as_list(cell: Any) -> Any:
-    """Parses a list of passages that a spreadsheet holds as text. Any other cell is unchanged."""
+    """Returns an array, or a list that a spreadsheet holds as text, as a list of passages."""
+    if isinstance(cell, np.ndarray):
+        return cell.tolist()
     written = cell.strip() if isinstance(cell, str) else ""
     if written[:1] + written[-1:] == "[]" and written[1:].lstrip()[0] in "'\"{]":
         try:

@@ -104,6 +104,17 @@ class ChatTokenizer:
         span = len(before), len(before) + len(said)
         return Prompt(text, (span,), len(before) - message.find(said), is_chat=True)
 
+    def continuation(self, prompt: str, words: str) -> str:
+        """Returns the words as they follow the prompt, after any space that the model expects."""
+        if not words or prompt[-1:].isspace() or words[0].isspace():
+            return words
+        if not self.is_chat:
+            return f" {words}"
+        # Some templates, such as Llama 2's, put a space before each of the assistant's turns.
+        before = self._render("a", _PLACEHOLDER).partition(_PLACEHOLDER)[0]
+        gap = before.removeprefix(self._render("a"))
+        return gap + words if gap.isspace() else words
+
     def encode(self, prompt: Prompt, answer: str = "") -> Tokens:
         """Tokenizes the prompt and the answer after it. The answer is plain text."""
         # The tokenizer refuses a lone surrogate. A question mark keeps the other offsets right.
@@ -164,11 +175,13 @@ class ChatTokenizer:
         except jinja2.TemplateError as error:
             raise self._template_error(error) from error
 
-    def _render(self, message: str) -> str:
+    def _render(self, *turns: str) -> str:
+        """Renders the user's message, and then any reply, or else the opening of one."""
+        each = zip(("user", "assistant"), turns, strict=False)
         try:
             return self._template.render(
-                messages=[{"role": "user", "content": message}],
-                add_generation_prompt=True,
+                messages=[{"role": role, "content": content} for role, content in each],
+                add_generation_prompt=len(turns) == 1,
                 enable_thinking=False,  # The answer is wanted, and not the reasoning before it.
                 tools=None,
                 documents=None,

@@ -181,7 +181,7 @@ class PromptClassifier(DecoderClassifier):
         super().__init__(model, language.decoder, min(tokenizer.stops, default=0))
         self.labels, self.reader = tuple(labels), PromptReader(tokenizer, prompt, positions, True)
         sample, _ = self.reader.prompt(["a"] * self.reader.sides)
-        found = (tokenizer.encode(sample, language.continuation(sample.text, x)) for x in labels)
+        found = (tokenizer.encode(sample, tokenizer.continuation(sample.text, x)) for x in labels)
         self._words = [ids[spans[:, 1] > len(sample.text)] for ids, spans in found]
         self.reader.longest -= max(map(len, self._words)) - 1
         for (one, short), (other, long) in itertools.permutations(

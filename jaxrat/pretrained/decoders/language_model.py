@@ -1,6 +1,7 @@
 """Opens a decoder from the hub or a folder, and scores the tokens that follow a prompt."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -35,6 +36,10 @@ class LanguageModel:
         self.decoder, self.tokenizer = read_decoder(model), ChatTokenizer(model)
         model.first_rows(self.decoder.weights["table"][:, :0], self.tokenizer.rows)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles the model's name, and not its weights."""
+        return _open_again, (self.name.removeprefix("hf:"),)
+
     def require_room(self, tokens: int, what: str) -> None:
         """Refuses more tokens than the model has positions for."""
         if tokens > (most := self.decoder.sizes.positions):
@@ -42,11 +47,6 @@ class LanguageModel:
                 f"{what} {tokens:,} tokens, but {self.name} reads only {most:,}. Shorten it, or "
                 "choose a model that reads more."
             )
-
-    def continuation(self, prompt: str, words: str) -> str:
-        """Returns the words as they follow the prompt, with a space if no template parts them."""
-        touches = not (self.tokenizer.is_chat or prompt[-1:].isspace() or words[:1].isspace())
-        return f" {words}" if touches and words else words
 
     def score(
         self,
@@ -64,6 +64,10 @@ class LanguageModel:
         reading = self.decoder.read(ids[:-1], start, past, gates)
         places = np.arange(first - 1, len(ids) - 1)
         return self.decoder.log_probabilities(reading, places, ids[first:]), reading
+
+
+def _open_again(name: str) -> LanguageModel:
+    return LanguageModel(HubModel(name))
 
 
 def pad_gates(gates: Float[np.ndarray, "rows tokens"]) -> Float[np.ndarray, "more_rows padded"]:

@@ -19,6 +19,7 @@ FAMILIES = {  # By `model_type`.
     "gemma3_text": gemma.FAMILY,
     "gpt2": gpt2.FAMILY,
     "llama": llama.LLAMA,
+    "ministral": llama.MISTRAL,
     "mistral": llama.MISTRAL,
     "qwen2": qwen.QWEN2,
     "qwen3": qwen.QWEN3,
