@@ -82,21 +82,22 @@ def _measure(
 
 
 def _time_ours(explainer: Any, asked: ContextQuestion) -> dict[str, Timed]:
-    """Times an explanation. If it had to compile a new length, it is timed again."""
+    """Times an explanation, without the time that JAX reports for compiling new lengths."""
     import jax.monitoring
 
-    compiled: list[str] = []
+    compiling: list[tuple[float, float]] = []
 
-    def listen(event: str, duration_secs: float, **_: Any) -> None:
-        compiled.extend([event] if "/compile/" in event else [])
+    def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
+        if "/compile/" in event:
+            compiling.append((start_time, end_time))
 
-    jax.monitoring.register_event_duration_secs_listener(listen)
+    jax.monitoring.register_event_time_span_listener(listen)
     start = time.perf_counter()
     [found] = explainer.explain([asked])
-    seconds = time.perf_counter() - start
-    jax.monitoring.unregister_event_duration_listener(listen)
-    if compiled:
-        return _time_ours(explainer, asked)
+    seconds, reached = time.perf_counter() - start, 0.0
+    jax.monitoring.unregister_event_time_span_listener(listen)
+    for start, end in sorted(compiling):  # The spans may lie within each other.
+        seconds, reached = seconds - max(end - max(start, reached), 0), max(reached, end)
     return {explainer.method: (np.array([span.score for span in found.spans]), seconds)}
 
 

@@ -189,7 +189,8 @@ def test_a_shared_start_comes_from_the_cache_and_changes_nothing(tmp_path):
     assert model.decoder.likeliest(again, np.arange(49, 57)).tolist() == written
 
 
-def test_weights_in_bfloat16_stay_so_and_are_multiplied_in_float32(tmp_path):
+def test_many_weights_in_bfloat16_stay_so_and_are_multiplied_in_float32(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxrat.pretrained.decoders.weights._MOST_WIDENED", 100)
     name = saved_llama(tmp_path / "lm", dtype=jnp.bfloat16)
     model = opened(name)
     assert {str(x.dtype) for x in jax.tree.leaves(model.decoder.weights) if x.ndim == 2} == {

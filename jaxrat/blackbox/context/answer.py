@@ -17,7 +17,7 @@ from jaxrat.data.tables.contexts import PASSAGE_BREAK, ContextQuestion
 from jaxrat.errors import JaxratError
 from jaxrat.pretrained.decoders.chat import Prompt, Tokens
 from jaxrat.pretrained.decoders.language_model import LanguageModel, gate_gradient
-from jaxrat.pretrained.decoders.network import Gates, Reading, pad
+from jaxrat.pretrained.decoders.network import Gates, Reading, count_shared, pad
 
 LONGEST_ANSWER = 256  # A model writes at most this many tokens.
 _LEAST_GAIN = math.log(10)  # A sentence needs a context that makes it ten times as likely.
@@ -98,6 +98,7 @@ class Answer(WrappedModel):
         self._copy_of_all = copy = self._copy(asked.context)
         model.require_room(len(copy.tokens.ids), "The context, question and answer have")
         self._reading: Reading | None = past
+        self._latest: Reading | None = None
         self.whole = np.zeros(0)
         if self.sentences:
             values, self._reading = model.score(copy.tokens.ids, copy.first, past)
@@ -146,9 +147,15 @@ class Answer(WrappedModel):
         return np.array([self._membership(copy) @ self._score(copy) for copy in copies])
 
     def _score(self, copy: _Copy) -> Float[np.ndarray, " padded"]:
-        """Returns each answer token's log-probability. The unchanged start is not read again."""
+        """Returns each answer token's log-probability.
+
+        The start that the copy shares with the whole context, or with the last copy, is not reread.
+        """
         self._model.require_room(len(copy.tokens.ids) - 1, "A copy of the context has")
-        return np.asarray(self._model.score(copy.tokens.ids, copy.first, self._reading)[0], float)
+        ids, pasts = copy.tokens.ids, filter(None, (self._reading, self._latest))
+        past = max(pasts, key=lambda each: count_shared(ids, each.ids))
+        values, self._latest = self._model.score(ids, copy.first, past)
+        return np.asarray(values, float)
 
     def _copy(self, context: str) -> _Copy:
         message, start = self._wording.message(context, self.asked.question)

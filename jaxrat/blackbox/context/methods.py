@@ -18,7 +18,7 @@ from jaxrat.blackbox.units import Kept, Scores
 _SHUT, _AJAR = 1e-3, 0.25  # The gates of the leading units and of the others, at the last point.
 _LAST_WEIGHT = 0.8
 _UNITS_PER_LEADER = 16
-_PROPOSALS = (2, 4, 4)  # `search` tries this many units in each of its rounds.
+_PROPOSALS = (2, 3, 3)  # `search` tries this many units in each of its rounds.
 _LEAST_EXPLAINED = 0.1  # The share of a sentence's gain that its best source should have.
 _COPIES = 64  # A sampling method reads this many copies, or two for each unit.
 
@@ -64,7 +64,8 @@ def search(answer: Answer, question: Question) -> Sources:
             hints = answer.gate_slopes(units, gates).sum(0)
         # The next unit by `gate_path` is always tried, so the search starts no worse than that.
         ranked = [_rank_uncut(first.total, cut)[0], *_rank_uncut(hints, cut)]
-        proposals = list(dict.fromkeys(ranked))[:count]
+        # Later units go first, so that each copy begins as the one before it did.
+        proposals = sorted(list(dict.fromkeys(ranked))[:count], reverse=True)
         masks = (~cut & (np.arange(units.size) != unit) for unit in proposals)
         found = answer.outputs(map(units.copy_with, masks))
         picked.append(proposals[best := found.sum(-1).argmin()])

@@ -67,7 +67,7 @@ class Decoder(NamedTuple):
         Earlier tokens come from the cache of `past`, as far as it read the same ones. So the
         `gates` act only on the attention that the later tokens pay.
         """
-        start = _count_shared(ids[:first], past.ids) if past else 0
+        start = count_shared(ids[:first], past.ids) if past else 0
         row = pad(ids[start:], 0)
         end = start + len(row)
         capacity = padded_size(_round_up(end, _PARTS * _BLOCK)) if start else end
@@ -133,7 +133,7 @@ def _round_up(count: int, step: int) -> int:
     return -(-count // step) * step
 
 
-def _count_shared(ids: Ids, others: Ids) -> int:
+def count_shared(ids: Ids, others: Ids) -> int:
     length = min(len(ids), len(others))
     return int(np.append(ids[:length] != others[:length], True).argmax())
 

@@ -28,6 +28,9 @@ FAMILIES = {  # By `model_type`.
 _UNGATED = re.compile(r"mamba|rwkv|recurrent|linear_attention|jamba|zamba|bamba|xlstm|^conv$|lfm2")
 # Old checkpoints hold their rotary frequencies, and Gemma's may hold a reader of images.
 _UNUSED = re.compile(r"\.inv_freq$|vision_tower\.|multi_modal_projector\.")
+# A small model's weights become float32 at once, since widening them in every product can double
+# the time of a short row. A larger model's would take too much memory.
+_MOST_WIDENED = 200_000_000
 
 
 class DecoderSizes(NamedTuple):
@@ -109,7 +112,7 @@ def attention_of(settings: Config, sizes: DecoderSizes) -> list[dict[str, Any]]:
 
 
 def read_weights(model: HubModel, settings: Config, sizes: DecoderSizes) -> dict[str, Any]:
-    """Returns the weights on the default device, in the precision in which they were saved."""
+    """Returns the weights on the default device, in their saved precision unless they are few."""
     family = FAMILIES[sizes.family]
     with model.blame():
         attention = attention_of(settings, sizes)
@@ -120,6 +123,8 @@ def read_weights(model: HubModel, settings: Config, sizes: DecoderSizes) -> dict
     with model.blame():
         tensors = family.rewrite_tensors(dict(zip(plain, tensors.values(), strict=True)))
 
+    dtype = np.float32 if sum(each.size for each in tensors.values()) <= _MOST_WIDENED else None
+
     def take(name: str, *shape: int) -> dict[str, Any]:
         """Moves a weight and any bias to the device. A size of -1 stands for any."""
         found = {
@@ -129,7 +134,7 @@ def read_weights(model: HubModel, settings: Config, sizes: DecoderSizes) -> dict
         fits = len(saved) == len(shape) and saved[1:] == shape[1:] and shape[0] in (-1, saved[0])
         if not fits or ("bias" in found and found["bias"].shape != saved[:1]):
             raise JaxratError(f"{path} has no {name} of the size that its config.json gives.")
-        return jax.device_put(found)
+        return jax.device_put({k: np.asarray(v, dtype) for k, v in found.items()})
 
     shapes = _part_shapes(family, sizes)
     weights: dict[str, Any] = {"table": take(family.table, -1, sizes.size)["weight"]}
