@@ -19,6 +19,7 @@ _SHUT, _AJAR = 1e-3, 0.25  # The gates of the leading units and of the others, a
 _LAST_WEIGHT = 0.8
 _UNITS_PER_LEADER = 16
 _PROPOSALS = (2, 3, 3)  # `search` tries this many units in each of its rounds.
+_CLEAR_LEAD = 3  # `search` tries no other first unit if one has this many times their scores.
 _LEAST_EXPLAINED = 0.1  # The share of a sentence's gain that its best source should have.
 _COPIES = 64  # A sampling method reads this many copies, or two for each unit.
 
@@ -59,11 +60,13 @@ def search(answer: Answer, question: Question) -> Sources:
     cut, hints, values = np.zeros(units.size, bool), first.total, [answer.whole]
     picked: list[int] = []
     for count in _PROPOSALS[: units.size]:
-        if picked:
+        if picked not in ([], [first.total.argmax()]):  # `gate_path` has shut its leader already.
             gates = np.where(cut, _SHUT, _AJAR) * np.ones((len(answer.sentences), 1))
             hints = answer.gate_slopes(units, gates).sum(0)
         # The next unit by `gate_path` is always tried, so the search starts no worse than that.
         ranked = [_rank_uncut(first.total, cut)[0], *_rank_uncut(hints, cut)]
+        if not picked and np.sum(first.total > first.total.max() / _CLEAR_LEAD) == 1:
+            count = 1
         # Later units go first, so that each copy begins as the one before it did.
         proposals = sorted(list(dict.fromkeys(ranked))[:count], reverse=True)
         masks = (~cut & (np.arange(units.size) != unit) for unit in proposals)
