@@ -156,6 +156,19 @@ def test_a_model_without_a_template_gets_a_plain_prompt_or_the_users(tmp_path):
     assert (e.prompt, e.answer) == (f'{{"q": {{context}}?}}\n{e.context}\n', ANSWER)
 
 
+def test_of_two_close_sources_the_one_that_is_missed_more_comes_first():
+    class Misleading(Redundant):
+        def gate_slopes(self, units, gates):
+            return np.array([[0, 12.0, 0, 9.0, 0]])
+
+        def value(self, z):
+            return 9 * z[1] + 12 * z[3] - 21
+
+    units = answers.units_of(ContextQuestion(tuple(PASSAGES), QUESTION), "sentence")
+    found = methods.gate_path(Misleading(), Question(units, np.zeros(1), np.ones(1, bool), 0))
+    np.testing.assert_allclose(found.total, [0, 9, 0, 12, 0])
+
+
 def test_repeated_sources_are_cited_though_no_single_cut_matters():
     class Repeated(Redundant):
         def value(self, z):

@@ -99,6 +99,7 @@ class Answer(WrappedModel):
         model.require_room(len(copy.tokens.ids), "The context, question and answer have")
         self._reading: Reading | None = past
         self._latest: Reading | None = None
+        self._known: dict[int, np.ndarray] = {}
         self.whole = np.zeros(0)
         if self.sentences:
             values, self._reading = model.score(copy.tokens.ids, copy.first, past)
@@ -142,9 +143,16 @@ class Answer(WrappedModel):
         )
         return np.array([np.bincount(owners[inside], row[inside], units.size) for row in slopes])
 
+    def forget_copies(self) -> None:
+        """Forgets the copies that were read, so that the next method pays for those it needs."""
+        self._known.clear()
+
     def _outputs(self, batch: list[Sides]) -> Outputs:
-        copies = (self._copy(context) for (context,) in batch)
-        return np.array([self._membership(copy) @ self._score(copy) for copy in copies])
+        for (context,) in batch:
+            if hash(context) not in self._known:
+                copy = self._copy(context)
+                self._known[hash(context)] = self._membership(copy) @ self._score(copy)
+        return np.array([self._known[hash(context)] for (context,) in batch])
 
     def _score(self, copy: _Copy) -> Float[np.ndarray, " padded"]:
         """Returns each answer token's log-probability.

@@ -56,6 +56,7 @@ def compare_sources(
         answer.without_context  # noqa: B018 (Every method needs this, so none is charged alone.)
         shared = time.perf_counter() - start
         for name, each in explainers.items():
+            answer.forget_copies()
             start = time.perf_counter()
             found = each._explain_answer(answer, question)
             seconds[name] += shared + time.perf_counter() - start

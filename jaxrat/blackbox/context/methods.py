@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxrat.blackbox import perturbations
 from jaxrat.blackbox.context.answer import Answer, SentenceScores
@@ -19,7 +20,7 @@ _SHUT, _AJAR = 1e-3, 0.25  # The gates of the leading units and of the others, a
 _LAST_WEIGHT = 0.8
 _UNITS_PER_LEADER = 16
 _PROPOSALS = (2, 3, 3)  # `search` tries this many units in each of its rounds.
-_CLEAR_LEAD = 3  # `search` tries no other first unit if one has this many times their scores.
+_CLEAR_LEAD = 3  # A unit with this many times the next one's score needs no cut to confirm it.
 _LEAST_EXPLAINED = 0.1  # The share of a sentence's gain that its best source should have.
 _COPIES = 64  # A sampling method reads this many copies, or two for each unit.
 
@@ -35,7 +36,8 @@ def gate_path(answer: Answer, question: Question) -> Sources:
     """Scores units by three gradients in their gates. A sentence's scores add up to its gain.
 
     Two gradients are taken as all gates open. At the third, each sentence's leading units are shut,
-    which shows the units that would stand in for them.
+    which shows the units that would stand in for them. If two units are close for the whole answer,
+    each is cut, and the one that is missed more gets the higher of their two scores.
     """
     units, (levels, weights) = question.units, quadrature(3)
     ones = np.ones((len(answer.sentences), units.size))
@@ -46,7 +48,11 @@ def gate_path(answer: Answer, question: Question) -> Sources:
     others = (1 - _LAST_WEIGHT) * path + _LAST_WEIGHT * last
     slopes = np.array(list(map(_put_first, leads, path, others)))
     scores = np.array(list(map(scale_to_total, slopes, answer.without_context.gains)))
-    return Sources(scores, scores.sum(0))
+    total = scores.sum(0)
+    if len(close := _contenders(total)) > 1:
+        copies = (units.copy_with(np.arange(units.size) != unit) for unit in close)
+        total[close[answer.outputs(copies).sum(-1).argsort()]] = total[close]
+    return Sources(scores, total)
 
 
 def search(answer: Answer, question: Question) -> Sources:
@@ -65,8 +71,7 @@ def search(answer: Answer, question: Question) -> Sources:
             hints = answer.gate_slopes(units, gates).sum(0)
         # The next unit by `gate_path` is always tried, so the search starts no worse than that.
         ranked = [_rank_uncut(first.total, cut)[0], *_rank_uncut(hints, cut)]
-        if not picked and np.sum(first.total > first.total.max() / _CLEAR_LEAD) == 1:
-            count = 1
+        count = count if picked else len(_contenders(first.total))
         # Later units go first, so that each copy begins as the one before it did.
         proposals = sorted(list(dict.fromkeys(ranked))[:count], reverse=True)
         masks = (~cut & (np.arange(units.size) != unit) for unit in proposals)
@@ -102,6 +107,12 @@ def _by_copies(
     return Sources(scores, scores.sum(0))
 
 
+def _contenders(scores: Scores) -> Int[np.ndarray, " one_or_two"]:
+    """Returns the best unit, and the second best unless the first has a clear lead."""
+    best = np.argsort(-scores, kind="stable")[:2]
+    return best if scores[best[-1]] > scores[best[0]] / _CLEAR_LEAD else best[:1]
+
+
 def _put_first(leads: Kept, leaders: Scores, others: Scores, rivals: Kept | None = None) -> Scores:
     """Returns `leaders` where a unit `leads`, raised until they are above the `rivals`' scores."""
     best = others.max(where=~leads if rivals is None else rivals, initial=-np.inf)
@@ -116,7 +127,7 @@ def _rank_uncut(scores: Scores, cut: Kept) -> list[int]:
 
 # The copy with no context is one of the queries of every method.
 METHODS = {
-    "gate_path": ScoringMethod(gate_path, lambda *_: 4),
+    "gate_path": ScoringMethod(gate_path, lambda *_: 6),
     "search": ScoringMethod(search, lambda *_: 3 + len(_PROPOSALS) + sum(_PROPOSALS)),
     **{
         name: ScoringMethod(
