@@ -32,13 +32,14 @@ class LanguageModel:
     """A decoder that predicts the next token, with its tokenizer and chat template."""
 
     def __init__(self, model: HubModel) -> None:
-        self.name, self.commit = f"hf:{model.name}", hub.commit_of(model.name)
+        self._source, self.commit = model.name, hub.commit_of(model.name)
+        self.name = "hf:" + model.name.removesuffix(f"@{self.commit}")
         self.decoder, self.tokenizer = read_decoder(model), ChatTokenizer(model)
         model.first_rows(self.decoder.weights["table"][:, :0], self.tokenizer.rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the model's name, and not its weights."""
-        return _open_again, (self.name.removeprefix("hf:"),)
+        return _open_again, (self._source,)
 
     def require_room(self, tokens: int, what: str) -> None:
         """Refuses more tokens than the model has positions for."""
