@@ -236,7 +236,7 @@ WITH_NFKC = saved(True) | {"normalizer": {"type": "NFKC"}}
         (vocab(JAPANESE), {}, "BertJapaneseTokenizer that splits words with mecab.*pipeline"),
         (vocab({"word_tokenizer_type": "mecab"}), {}, "has word_tokenizer_type='mecab'"),
         (WORDPIECE, {"tokenizer_class": "BertweetTokenizer"}, "is a BertweetTokenizer"),
-        (BPE, {"model_type": "gpt2"}, "is that of a gpt2 model"),
+        (BPE, {"model_type": "bloom"}, "is that of a bloom model"),
         (vocab({"do_basic_tokenize": False}), {}, "has do_basic_tokenize=False"),
         (vocab({"never_split": ["a.b"]}), {}, "has never_split="),
         (vocab({"auto_map": {"AutoTokenizer": ["a.B", None]}}), {}, "has auto_map="),

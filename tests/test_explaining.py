@@ -72,7 +72,10 @@ def test_apply_agrees_with_explain_at_any_width(model):
     assert_applies_as_it_explains(out, model.explain(texts))
     assert not np.allclose(out.probabilities, jax.nn.softmax(out.logits), atol=1e-3)
     assert pickle.loads(pickle.dumps(model)).labels == model.labels
-    for arguments, message in [((texts, 6), "is 6, but these texts need 7"), (([],), "one text")]:
+    for arguments, message in [
+        ((texts, 6), "is 6, but these texts need a width of 7"),
+        (([],), "one text"),
+    ]:
         with refused(message):
             model.encode(*arguments)
     with refused("what `encode` returns, not a list"):
