@@ -162,12 +162,9 @@ def compare_methods(
         texts=drivers.texts,
         sampled=len(sample),
         truncated=drivers.truncated,
-        measures={k: {m: estimate(v) for m, v in each.items()} for k, each in measures.items()},
+        measures=estimate_all(measures),
         seconds={name: each for name, each in seconds.items() if name != RANDOM_BASELINE},
-        leads={
-            (one, other): clear_leads(measures[one], measures[other], JUDGED)
-            for one, other in itertools.permutations(measures, 2)
-        },
+        leads=clear_leads(measures, JUDGED),
         driven_by=driven_by,
         drivers=drivers.strongest(model.labels),
         cases={name: each for name, each in cases.items() if name != RANDOM_BASELINE},
@@ -236,10 +233,24 @@ def _gold_of(text: _Text, explanation: SignedExplanation) -> tuple[bool, ...] | 
     return text.gold and tuple((remap_values(text.gold, offsets, explanation.offsets) > 0).tolist())
 
 
-def clear_leads(one: Measures, other: Measures, judged: Mapping[str, Measure]) -> list[str]:
-    """Returns the judged measures on which `one` is better, text by text, with 95% confidence."""
-    gaps = {name: each.sign * (one[name] - other[name]) for name, each in judged.items()}
-    return [name for name, gap in gaps.items() if estimate(gap).low > judged[name].least_lead]
+def estimate_all(measures: Mapping[str, Measures]) -> dict[str, dict[str, Estimate]]:
+    """Returns each method's estimate of each measure."""
+    return {name: {m: estimate(v) for m, v in each.items()} for name, each in measures.items()}
+
+
+def clear_leads(
+    measures: Mapping[str, Measures], judged: Mapping[str, Measure]
+) -> dict[tuple[str, str], list[str]]:
+    """Returns, for each two methods, the measures on which the first is better with 95% confidence.
+
+    The methods are compared text by text.
+    """
+
+    def leads(one: Measures, other: Measures) -> list[str]:
+        gaps = {name: each.sign * (one[name] - other[name]) for name, each in judged.items()}
+        return [name for name, gap in gaps.items() if estimate(gap).low > judged[name].least_lead]
+
+    return {(a, b): leads(measures[a], measures[b]) for a, b in itertools.permutations(measures, 2)}
 
 
 def _explain_rows(

@@ -1,7 +1,6 @@
 """Compares methods on a user's questions, by cutting the sources that they find."""
 
 import collections
-import itertools
 import random
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -82,14 +81,9 @@ def compare_sources(
         texts=total,
         sampled=tested,
         truncated=truncated,
-        measures={
-            k: {m: comparison.estimate(v) for m, v in each.items()} for k, each in measures.items()
-        },
+        measures=comparison.estimate_all(measures),
         seconds={name: each / tested for name, each in seconds.items()},
-        leads={
-            (one, other): comparison.clear_leads(measures[one], measures[other], ON_SOURCES.judged)
-            for one, other in itertools.permutations(measures, 2)
-        },
+        leads=comparison.clear_leads(measures, ON_SOURCES.judged),
         cases=cases,
         subject=ON_SOURCES,
     )

@@ -86,10 +86,11 @@ class ContextExplainer(Explainer):
         asked, offsets = answer.asked, question.units.offsets.tolist()
         context = asked.context
         ends = np.cumsum([len(passage) + len(PASSAGE_BREAK) for passage in asked.passages])
+        passages = ends.searchsorted([start for start, _ in offsets], "right").tolist()
+        each = zip(offsets, (found.total + 0.0).tolist(), passages, strict=True)
         spans = [
-            Span(start=start, end=end, text=context[start:end], score=score)
-            | {"passage": int(ends.searchsorted(start, "right"))}
-            for (start, end), score in zip(offsets, (found.total + 0.0).tolist(), strict=True)
+            Span(start=start, end=end, text=context[start:end], score=score, passage=passage)
+            for (start, end), score, passage in each
         ]
         citations = []
         for number, (start, end) in enumerate(answer.sentences):
@@ -105,7 +106,7 @@ class ContextExplainer(Explainer):
             answer=answer.text,
             prompt=answer.prompt,
             log_probability=float(answer.whole.sum()),
-            spans=list(map(Span, spans)),
+            spans=spans,
             citations=citations,
             truncated=answer.truncated,
             commit=self._model.commit,

@@ -15,7 +15,7 @@ from jaxrat.blackbox.gradients import quadrature, scale_to_total
 from jaxrat.blackbox.predictor import Found, Question
 from jaxrat.blackbox.units import Kept, Scores
 
-# These were chosen on the dev questions of `benchmarks.xquad`.
+# The last point's gates and weight were chosen on the dev questions of `benchmarks.xquad`.
 _SHUT, _AJAR = 1e-3, 0.25  # The gates of the leading units and of the others, at the last point.
 _LAST_WEIGHT = 0.8
 _UNITS_PER_LEADER = 16
